@@ -1,0 +1,21 @@
+"""Expected failures. A message says where, what, and what to try next."""
+
+
+class MemcliError(Exception):
+    """The base of every failure that memcli expects."""
+
+
+class InvalidError(MemcliError, ValueError):
+    """A value that memcli cannot take, such as an unknown state or a negative limit."""
+
+
+class NotFoundError(MemcliError, LookupError):
+    """An id or a name matches nothing, or more than one thing."""
+
+
+class StoreError(MemcliError):
+    """The database cannot be opened, read or written."""
+
+
+class TraceError(MemcliError):
+    """A trace file, or a line of one, cannot be read."""

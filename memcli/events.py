@@ -1,0 +1,59 @@
+"""Events: whatever changes a step later. They are appended, so the log loses nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypeVar, get_args
+
+from memcli.steps import Exchange, Step, implied_state
+from memcli.values import FINAL_STATES, State
+
+E = TypeVar("E", bound=Exchange)
+
+MarkName = Literal["pin", "unpin", "compress", "expand", "summary", "hide", "reset"]
+MARK_NAMES: tuple[MarkName, ...] = get_args(MarkName)
+
+
+@dataclass(frozen=True)
+class Update:
+    """News of the task whose step number is `target`. A field that is None stays as it was."""
+
+    target: int
+    state: State | None = None
+    response: str | None = None
+    error: str | None = None
+    task_id: str | None = None
+    extra: dict[str, Any] | None = None
+    timestamp: datetime | None = None
+
+    def apply(self, step: E) -> E:
+        state = self.state or implied_state(self.response, self.error, step.state)
+        changes: dict[str, Any] = {"state": state}
+        if self.response is not None:
+            changes[step._response_field] = self.response
+        # An error explains a state, so it goes when the task moves on to a better one.
+        recovered = state != step.state and (state == "completed" or state not in FINAL_STATES)
+        if self.error is not None or recovered:
+            changes["error"] = self.error or None
+        if self.task_id is not None and step.kind != "call":
+            changes["task_id"] = self.task_id
+        if self.extra:
+            changes["extra"] = (step.extra or {}) | self.extra
+        return step._with(**changes)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A choice about how the steps numbered `targets` stand in contexts. A reset has none."""
+
+    name: MarkName
+    targets: tuple[int, ...] = ()
+    text: str | None = None
+    """A summary's words."""
+    timestamp: datetime | None = None
+
+
+Event = Update | Mark
+Entry = Step | Update | Mark
+"""One item of a log. An event stands after the step that it followed."""

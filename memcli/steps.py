@@ -1,0 +1,245 @@
+"""Steps: the immutable values that a session's log is made of."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from typing import Any, ClassVar, Literal, Self
+
+from memcli.errors import InvalidError
+from memcli.values import State, as_arguments, as_state, as_text, as_utc, to_json
+
+Kind = Literal["system", "task", "delegation", "call", "message", "note", "compaction"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What every step has. The memory gives out `step_number`, and `id` to outgoing steps."""
+
+    kind: ClassVar[Kind]
+    _text_fields: ClassVar[tuple[str, ...]] = ()
+
+    step_number: int = 0
+    id: str | None = None
+    timestamp: datetime | None = None
+    extra: dict[str, Any] | None = None
+    """JSON that memcli carries and does not interpret."""
+
+    def __post_init__(self) -> None:
+        # The instance's own dict is the one way past `frozen` that costs next to nothing.
+        own = self.__dict__
+        for name in self._text_fields:
+            if own[name] is not None and type(own[name]) is not str:
+                own[name] = as_text(own[name])
+        if self.timestamp is not None:
+            own["timestamp"] = as_utc(self.timestamp)
+        if self.extra is not None and not isinstance(self.extra, dict):
+            raise InvalidError(f"`extra` must be a JSON object, not {type(self.extra).__name__}.")
+
+    @property
+    def text(self) -> str:
+        """What the step says or asks."""
+        return str(self.__dict__[self._text_fields[0]] or "")
+
+    def _with(self, **changes: Any) -> Self:
+        """A copy with changes that are known to be valid: `replace` without the checks."""
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__, **changes)
+        return copy
+
+
+@dataclass(frozen=True)
+class SystemPromptStep(Step):
+    """Standing instructions."""
+
+    kind = "system"
+    _text_fields = ("content",)
+
+    content: str
+
+
+@dataclass(frozen=True)
+class MessageStep(Step):
+    """Something said: by this agent, or by another `speaker`."""
+
+    kind = "message"
+    _text_fields = ("content", "speaker")
+
+    content: str
+    speaker: str | None = None
+    round: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.round is not None and type(self.round) is not int:
+            raise InvalidError(f"A round must be a whole number, not {self.round!r}.")
+
+
+@dataclass(frozen=True)
+class ScratchpadStep(Step):
+    """A note, fact or plan. A pinned one is in every context."""
+
+    kind = "note"
+    _text_fields = ("content",)
+
+    content: str
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class CompactionStep(Step):
+    """The traced agent compacted its own context here."""
+
+    kind = "compaction"
+    _text_fields = ("summary",)
+
+    summary: str = ""
+
+
+def implied_state(response: str | None, error: str | None, otherwise: State) -> State:
+    """The state that a result implies where none is given."""
+    if error is not None:
+        return "failed"
+    return otherwise if response is None else "completed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exchange(Step):
+    """A request and what came of it, under the same names whichever way it went.
+
+    Every exchange has `request`, `peer`, `task_id` and `response`. A `state` that is left out
+    follows from the result.
+    """
+
+    _unanswered: ClassVar[State] = "submitted"
+    _response_field: ClassVar[str] = "response"
+
+    state: State = None  # type: ignore[assignment]  # never None once constructed
+    error: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        own = self.__dict__
+        own["error"] = self.error or None
+        if own["state"] is None:
+            own["state"] = implied_state(own[self._response_field], self.error, self._unanswered)
+        else:
+            own["state"] = as_state(self.state)
+
+    @property
+    def result(self) -> str:
+        """The response and the error, as one text."""
+        return "\n".join(filter(None, (self.__dict__[self._response_field], self.error)))
+
+
+@dataclass(frozen=True)
+class TaskStep(Exchange):
+    """Incoming: what a user or another agent asked of us."""
+
+    kind = "task"
+    _text_fields = ("task", "peer", "task_id", "response", "error")
+
+    task: str
+    peer: str | None = None
+    task_id: str | None = None
+    _: KW_ONLY
+    response: str | None = None
+
+    @property
+    def request(self) -> str:
+        return self.task
+
+
+@dataclass(frozen=True)
+class DelegationStep(Exchange):
+    """Outgoing: what we asked of another agent."""
+
+    kind = "delegation"
+    _text_fields = (
+        "request",
+        "peer",
+        "task_id",
+        "response",
+        "error",
+        "thought",
+        "batch",
+        "call_id",
+    )
+
+    request: str
+    peer: str | None = None
+    task_id: str | None = None
+    _: KW_ONLY
+    response: str | None = None
+    thought: str | None = None
+    batch: str | None = None
+    call_id: str | None = None
+
+
+@dataclass(frozen=True)
+class ActionStep(Exchange):
+    """Outgoing: a tool call with its result. Calls made in parallel share a `batch`."""
+
+    kind = "call"
+    _unanswered = "working"
+    _response_field = "observation"
+    _text_fields = (
+        "tool_name",
+        "thought",
+        "observation",
+        "error",
+        "raw_llm_response",
+        "batch",
+        "call_id",
+    )
+
+    tool_name: str = ""
+    tool_args: dict[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    thought: str | None = None
+    observation: str | None = None
+    is_final: bool = False
+    raw_llm_response: str | None = None
+    batch: str | None = None
+    call_id: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.__dict__.update(tool_name=self.tool_name or "", tool_args=as_arguments(self.tool_args))
+
+    @property
+    def text(self) -> str:
+        return to_json(self.tool_args)
+
+    @property
+    def request(self) -> str:
+        return self.text
+
+    @property
+    def peer(self) -> str:
+        return self.tool_name
+
+    @property
+    def task_id(self) -> None:
+        return None
+
+    @property
+    def response(self) -> str | None:
+        return self.observation
+
+
+Outgoing = DelegationStep | ActionStep
+Task = TaskStep | DelegationStep | ActionStep
+
+STEP_TYPES: dict[str, type[Step]] = {
+    step_type.kind: step_type
+    for step_type in (
+        SystemPromptStep,
+        TaskStep,
+        DelegationStep,
+        ActionStep,
+        MessageStep,
+        ScratchpadStep,
+        CompactionStep,
+    )
+}

@@ -1,0 +1,60 @@
+"""What a reader is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from memcli.runs import Run
+
+
+class Record(NamedTuple):
+    """One JSON value of a file: a line, an element of a top-level array, or the document."""
+
+    line: int
+    value: Any
+
+
+class Skipped(NamedTuple):
+    """Something that was not read. Without a `line`, it is the whole file."""
+
+    path: str
+    line: int | None
+    reason: str
+
+
+@dataclass
+class Reading:
+    """The options of one reading of a file, and what it passed over."""
+
+    path: str
+    direction: Literal["in", "out"] = "out"
+    """Which way the tasks of a protocol log went."""
+    skipped: list[Skipped] = field(default_factory=list)
+    unknown: Counter[str] = field(default_factory=Counter)
+    """How often each record type that the reader does not know came up."""
+
+    def skip(self, line: int, reason: str) -> None:
+        self.skipped.append(Skipped(self.path, line, reason))
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    detect: Callable[[Sequence[Record]], bool]
+    """Whether a file's first records are of this format."""
+    read: Callable[[Iterable[Record], Reading], list[Run]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A file, read. It has at least one run, and every run has at least one step."""
+
+    format: str
+    runs: list[Run]
+    skipped: list[Skipped]
+    unknown: Counter[str]
+    digest: str
+    """A hash of the content, by which the same file is known under another path."""

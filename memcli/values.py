@@ -1,0 +1,89 @@
+"""Loose values, as callers and traces give them, brought into the one form that steps hold."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, Literal, cast, get_args
+
+from memcli.errors import InvalidError
+
+State = Literal[
+    "submitted",
+    "working",
+    "input-required",
+    "auth-required",
+    "completed",
+    "failed",
+    "canceled",
+    "rejected",
+    "unknown",
+]
+STATES: tuple[State, ...] = get_args(State)
+FINAL_STATES: frozenset[State] = frozenset({"completed", "failed", "canceled", "rejected"})
+
+_STATE_SYNONYMS = {"cancelled": "canceled", "unspecified": "unknown"}
+
+
+def as_state(value: object) -> State:
+    """A state, from any letter case and from A2A's `TASK_STATE_INPUT_REQUIRED` spelling."""
+    if value in STATES:
+        return cast(State, value)
+    name = str(value).strip().lower().replace("_", "-").replace(" ", "-")
+    name = name.removeprefix("task-state-")
+    name = _STATE_SYNONYMS.get(name, name)
+    if name not in STATES:
+        raise InvalidError(f"{value!r} is not a state. Use one of: {', '.join(STATES)}.")
+    return name
+
+
+def as_text(value: object) -> str:
+    """Text as it is, a container as JSON, and anything else as it prints."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, dict | list | tuple | bool):
+        return to_json(value)
+    return "" if value is None else str(value)
+
+
+def as_arguments(value: object) -> dict[str, Any]:
+    """A call's arguments as an object. What is not a JSON object becomes `{"input": text}`."""
+    if isinstance(value, dict | Mapping):
+        return dict(value)
+    if value is None or value == "":
+        return {}
+    text = as_text(value)
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"input": text}
+
+
+def as_utc(moment: object) -> datetime:
+    """The moment in UTC. One without a zone is taken to be in UTC already."""
+    if not isinstance(moment, datetime):
+        raise InvalidError(f"A timestamp must be a datetime, not {moment!r}.")
+    try:
+        return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+    except OverflowError:
+        raise InvalidError(f"The time {moment} is out of range.") from None
+
+
+def iso(moment: datetime | None) -> str | None:
+    """A UTC moment as ISO 8601, ending in `Z`."""
+    return moment.isoformat().replace("+00:00", "Z") if moment else None
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=as_text)
+
+
+def to_json(value: object) -> str:
+    """JSON for people and models: not escaped to ASCII, with foreign objects as they print."""
+    try:
+        return _ENCODER.encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidError(f"This value cannot be written as JSON: {error}.") from None

@@ -1,0 +1,28 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+# Set before anything imports memcli, and inherited by the processes that tests start.
+llama_index = Path(next(iter(find_spec("llama_index").submodule_search_locations)))
+os.environ["TIKTOKEN_CACHE_DIR"] = str(llama_index / "core" / "_static" / "tiktoken_cache")
+os.environ["MEMCLI_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def db(tmp_path, monkeypatch):
+    """The path of this test's database. Nothing reaches the user's own folders."""
+    for name in ("MEMCLI_SESSION", "MEMCLI_ENCODING", "FORCE_COLOR", "NO_COLOR", "PAGER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("MEMCLI_DB", str(tmp_path / "memory.db"))
+    return tmp_path / "memory.db"
