@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeVar, get_args
 
-from memcli.steps import Exchange, Step, implied_state
+from memcli.steps import DelegationStep, Exchange, Step, Task, TaskStep, implied_state
 from memcli.values import FINAL_STATES, State
 
 E = TypeVar("E", bound=Exchange)
@@ -26,6 +26,13 @@ class Update:
     task_id: str | None = None
     extra: dict[str, Any] | None = None
     timestamp: datetime | None = None
+
+    @classmethod
+    def from_repeat(cls, known: Task, again: TaskStep | DelegationStep) -> Update:
+        """What it says when a task is added again. No task goes back to being `submitted`."""
+        state = None if again.state == "submitted" else again.state
+        news = state, again.response, again.error
+        return cls(known.step_number, *news, extra=again.extra, timestamp=again.timestamp)
 
     def apply(self, step: E) -> E:
         state = self.state or implied_state(self.response, self.error, step.state)

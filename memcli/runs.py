@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from memcli.events import Entry
-from memcli.window import Limits, Reason
+from memcli.steps import Reason, Step
+from memcli.window import Limits
 
 
 @dataclass
@@ -26,4 +27,9 @@ class Run:
     name: str | None = None
     parent_name: str | None = None
     limits: Limits | None = None
-    pruned: dict[int, Reason] = field(default_factory=dict)
+    pruned: dict[int, Reason] | None = None
+    """All that had left the rolling memory, where the limits alone do not tell."""
+
+    def steps_before(self, index: int) -> int:
+        """How many of the first `index` entries are steps."""
+        return sum(isinstance(entry, Step) for entry in self.entries[:index])

@@ -10,6 +10,7 @@ from memcli.errors import InvalidError
 from memcli.values import State, as_arguments, as_state, as_text, as_utc, to_json
 
 Kind = Literal["system", "task", "delegation", "call", "message", "note", "compaction"]
+Reason = Literal["size", "age", "cleared"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,16 @@ class Step:
     def text(self) -> str:
         """What the step says or asks."""
         return str(self.__dict__[self._text_fields[0]] or "")
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Every text that the step puts before a model."""
+        return (self.text,)
+
+    @property
+    def handle(self) -> str:
+        """An id that names this step and no other: its `id`, or else `step-N`."""
+        return self.id or f"step-{self.step_number}"
 
     def _with(self, **changes: Any) -> Self:
         """A copy with changes that are known to be valid: `replace` without the checks."""
@@ -116,20 +127,27 @@ class Exchange(Step):
 
     state: State = None  # type: ignore[assignment]  # never None once constructed
     error: str | None = None
+    pruned: Reason | None = field(default=None, compare=False)
+    """Why an outgoing step had left the rolling memory when it was read."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         own = self.__dict__
         own["error"] = self.error or None
-        if own["state"] is None:
-            own["state"] = implied_state(own[self._response_field], self.error, self._unanswered)
-        else:
-            own["state"] = as_state(self.state)
+        own["state"] = self.implied_state if own["state"] is None else as_state(self.state)
+
+    @property
+    def implied_state(self) -> State:
+        return implied_state(self.__dict__[self._response_field], self.error, self._unanswered)
 
     @property
     def result(self) -> str:
         """The response and the error, as one text."""
         return "\n".join(filter(None, (self.__dict__[self._response_field], self.error)))
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (self.__dict__.get("thought") or "", self.text, self.result)
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from heapq import heapify, heappop, heappush
-from typing import Literal
 
 from memcli.errors import InvalidError
+from memcli.events import Entry, Mark
+from memcli.steps import Outgoing, Reason, ScratchpadStep
 
-Reason = Literal["size", "age", "cleared"]
 Pruning = tuple[int, Reason]
 """The number of a step that left, and why."""
 
@@ -84,3 +85,19 @@ class Window:
         self._calls.clear()
         self._delegations.clear()
         return gone
+
+
+def play(entries: Iterable[Entry], limits: Limits) -> Iterator[tuple[Entry, list[Pruning]]]:
+    """Each entry of a log with what it pushed out, on the clock of the log's own newest time."""
+    window, now = Window(limits), None
+    for entry in entries:
+        traced = not isinstance(entry, Mark | ScratchpadStep)
+        if traced and entry.timestamp and (now is None or entry.timestamp > now):
+            now = entry.timestamp
+        if isinstance(entry, Outgoing):
+            window.enter(entry.step_number, entry.kind, entry.timestamp)
+        yield entry, window.prune(now)
+
+
+def pruned_afresh(entries: Iterable[Entry], limits: Limits) -> dict[int, Reason]:
+    return {number: why for _, gone in play(entries, limits) for number, why in gone}

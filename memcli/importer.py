@@ -1,0 +1,144 @@
+"""From a trace file to sessions: which file it is, what they are called, and what was left out."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from memcli.errors import InvalidError, TraceError
+from memcli.runs import Run
+from memcli.store import imports, sessions
+from memcli.store.database import Database
+from memcli.store.imports import Source
+from memcli.store.sessions import Session
+from memcli.traces import read_trace
+from memcli.traces.format import Skipped, Trace
+
+_EXTENSIONS = re.compile(r"(?i)(\.(gz|jsonl?|ndjson|traj|txt|log))+$")
+STDIN = "standard input"
+
+
+@dataclass(frozen=True)
+class Options:
+    session: str | None = None
+    format: str | None = None
+    strict: bool = False
+    direction: Literal["in", "out"] = "out"
+    growing: bool = False
+
+
+@dataclass
+class Imported:
+    sessions: list[Session] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    unknown: Counter[str] = field(default_factory=Counter)
+    new_steps: int = 0
+    superseded: list[tuple[str, str]] = field(default_factory=list)
+    """For each run that was rewritten: the session that has the old one, and that with the new."""
+    runs: dict[str, Run] = field(default_factory=dict)
+    """What was read, by session. Nothing, for a file that had not changed."""
+
+
+def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
+    """Store what is new in a file. Unless `reread`, one that looks unchanged is not opened."""
+    path, stamp = _identify(file)
+    shown = str(file) if isinstance(file, Path) else STDIN
+    source = _choose(imports.sources(db, path=path), options.session)
+    if source and stamp and source.stamp == stamp and not reread:
+        skipped = [Skipped(shown, *item) for item in json.loads(source.skipped or "[]")]
+        if not (skipped and options.strict):
+            return Imported(imports.sessions_of(db, source), skipped)
+
+    trace = read_trace(
+        file,
+        name=shown,
+        format=options.format,
+        strict=options.strict,
+        direction=options.direction,
+        growing=options.growing,
+    )
+    source = source or _register(db, path, trace, options.session)
+    before = sum(session.steps for session in imports.sessions_of(db, source))
+    result = Imported(skipped=trace.skipped, unknown=trace.unknown)
+    _store_runs(db, source, trace, result)
+    skipped_lines = json.dumps([item[1:] for item in trace.skipped])
+    done = replace(source, digest=trace.digest, skipped=skipped_lines)
+    if path == source.path and not options.growing:
+        done.stamp = stamp
+    imports.save_source(db, done)
+    result.sessions = [s for s in imports.sessions_of(db, source) if s.name in result.runs]
+    kept = 0 if result.superseded else before
+    result.new_steps = max(sum(session.steps for session in result.sessions) - kept, 0)
+    return result
+
+
+def _identify(file: Path | BinaryIO) -> tuple[str | None, str | None]:
+    """A file's real path, and a stamp that changes when the file does. A pipe has neither."""
+    if not isinstance(file, Path):
+        return None, None
+    try:
+        status = file.stat()
+    except OSError as error:
+        raise TraceError(f"{file}: {error.strerror}. Check the path.") from None
+    if not file.is_file():
+        return None, None
+    return str(file.resolve()), f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _choose(candidates: list[Source], name: str | None) -> Source | None:
+    return next((source for source in candidates if name in (None, source.name)), None)
+
+
+def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> Source:
+    """The source for a path that is new to us: the same file from elsewhere, or a new one."""
+    stem = _printable(_EXTENSIONS.sub("", Path(path).name)) if path else "stdin"
+    with db.writing:
+        if raced := _choose(imports.sources(db, path=path), name):
+            return raced
+        for twin in imports.sources(db, digest=trace.digest):
+            same_name = not path or not twin.path or Path(twin.path).name == Path(path).name
+            if twin.name == name or (name is None and same_name):
+                moved = path and not (twin.path and Path(twin.path).exists())
+                return replace(twin, path=path) if path and moved else twin
+        if name is None:
+            exported = trace.runs[0].name
+            name = imports.free_name(db, *([_printable(exported)] if exported else []), stem)
+        elif sessions.named(db, sessions.check_name(name)):
+            raise InvalidError(
+                f"Session {name!r} exists already, and is not from this file."
+                " Name another with --session, or leave that out."
+            )
+        return imports.save_source(db, Source(0, path or "", name, digest=trace.digest))
+
+
+def _store_runs(db: Database, source: Source, trace: Trace, result: Imported) -> None:
+    """A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`."""
+    names: dict[str, str] = {}
+    siblings: Counter[str | None] = Counter()
+    alone = sum(run.parent_key is None for run in trace.runs) == 1
+    for run in sorted(trace.runs, key=lambda run: run.parent_key is not None):
+        parent = names.get(run.parent_key) if run.parent_key else None
+        siblings[parent] += 1
+        if parent:
+            name = f"{parent}/agent-{siblings[parent]}"
+        else:
+            name = source.name if alone else f"{source.name}/{siblings[None]}"
+        wanted = Session(
+            name,
+            format=trace.format,
+            source=source.id,
+            run=run.key,
+            parent=parent or run.parent_name,
+        )
+        names[run.key], old = imports.store_run(db, run, wanted)
+        result.runs[names[run.key]] = run
+        if old:
+            result.superseded.append((old, names[run.key]))
+
+
+def _printable(name: str) -> str:
+    return "".join(c if c.isprintable() else "_" for c in name).strip() or "trace"

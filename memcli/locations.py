@@ -1,0 +1,31 @@
+"""Where memcli keeps its files. Asking creates nothing."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def data_folder() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("memcli", appauthor=False)
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("memcli", appauthor=False)
+
+
+def default_database() -> str:
+    return os.environ.get("MEMCLI_DB") or str(data_folder() / "memory.db")
+
+
+def create_private(path: Path) -> None:
+    """Make sure that the file exists. A new one is for its owner alone."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not path.exists():
+        # Closing a descriptor drops every POSIX lock that this process has on the file, so
+        # one that is there already, and may be an open database, is left unopened.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))

@@ -1,0 +1,155 @@
+"""`Memory`: the one door to a session."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+from types import EllipsisType
+from typing import Any, Self, TypeVar, cast, overload
+
+from memcli.errors import InvalidError
+from memcli.events import Update
+from memcli.locations import default_database
+from memcli.rolling import RollingMemory
+from memcli.steps import STEP_TYPES, DelegationStep, Exchange, Step, Task, TaskStep
+from memcli.store.database import Database
+from memcli.store.log import Clock, Log, wall_clock
+from memcli.store.sessions import DEFAULT_SESSION
+from memcli.store.writer import Writer
+from memcli.tokens import DEFAULT_ENCODING, Counter
+from memcli.values import as_state, as_text, as_utc
+from memcli.window import Limits
+
+S = TypeVar("S", bound=Step)
+
+
+class Memory:
+    """One session of a SQLite file, or of `":memory:"`. Threads may share it, and processes the file.
+
+    Without a `path` it is the database that the `memcli` command uses. Limits are stored with
+    the session: passing one changes it, leaving it out keeps it, and None lifts it. A write has
+    reached the disk when its method returns.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        session: str = DEFAULT_SESSION,
+        *,
+        max_size: int | EllipsisType | None = ...,
+        max_age: timedelta | EllipsisType | None = ...,
+        encoding: str = DEFAULT_ENCODING,
+        clock: Clock | None = None,
+    ) -> None:
+        given: dict[str, Any] = {"max_size": max_size, "max_age": max_age}
+        given = {name: limit for name, limit in given.items() if limit is not ...}
+        Limits(**given)  # Refuses a bad limit before anything is opened.
+        self._counter = Counter(encoding)
+        now = (lambda: as_utc(clock())) if clock else wall_clock
+        self._log = Log(Database(default_database() if path is None else path), session, now)
+        self.rolling = RollingMemory(self._log)
+        if given:
+            self._change_limits(given)
+
+    @property
+    def session(self) -> str:
+        return self._log.name
+
+    def close(self) -> None:
+        self._log.db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add(self, step: S) -> S:
+        """Record a step, and return it as stored, with its number, id and time.
+
+        A task whose id is known already, in the same direction and with the same peer, updates
+        that task instead.
+        """
+        with self._log.write() as log:
+            return self._add(log, step)
+
+    def add_all(self, steps: Iterable[Step]) -> list[Step]:
+        """Record steps in one commit: all of them, or none."""
+        steps = list(steps)
+        with self._log.write() as log:
+            return [self._add(log, step) for step in steps]
+
+    def update(
+        self,
+        id: str | int,
+        *,
+        state: str | None = None,
+        response: str | None = None,
+        error: str | None = None,
+        task_id: str | None = None,
+        extra: dict[str, Any] | None = None,
+    ) -> Task:
+        """Record news of a task or a late result. It keeps its position and age.
+
+        Without a `state`, a response completes it and an error fails it. `task_id` is for a peer
+        that assigns one after the request was stored; `extra` is merged into the step's.
+        """
+        texts = [None if text is None else as_text(text) for text in (response, error, task_id)]
+        with self._log.read() as reader:
+            step = reader.resolve(id, prefixes=False)
+        if not isinstance(step, Task):
+            raise InvalidError(f"{step.handle} is a {step.kind}, and only tasks can be updated.")
+        change = Update(step.step_number, as_state(state) if state else None, *texts, extra)
+        with self._log.write() as log:
+            return self._update(log, change)
+
+    def get(self, id: str | int) -> Step:
+        """The step with this id, whole, whether or not it has been pruned."""
+        with self._log.read() as log:
+            return log.resolve(id)
+
+    def history(self) -> list[Task]:
+        """Every task, incoming and outgoing, oldest first. `pruned` says why one is not held."""
+        return cast(list[Task], self.steps(Exchange))
+
+    @overload
+    def steps(self) -> list[Step]: ...
+    @overload
+    def steps(self, step_type: type[S]) -> list[S]: ...
+    def steps(self, step_type: type[Step] = Step) -> list[Any]:
+        """Every step, or those of one type, oldest first."""
+        kinds = [kind for kind, each in STEP_TYPES.items() if issubclass(each, step_type)]
+        if not kinds:
+            raise InvalidError(f"{step_type!r} is not a type of step.")
+        with self._log.read() as log:
+            return log.steps(kinds)
+
+    @property
+    def action_count(self) -> int:
+        """How many tool calls the session holds."""
+        with self._log.read() as log:
+            return log.count("call")
+
+    def _add(self, log: Writer, step: S) -> S:
+        if not isinstance(step, Step) or not hasattr(step, "kind"):
+            raise InvalidError(f"A memory takes steps, such as TaskStep, not {step!r:.80}.")
+        if step.kind != "note":
+            log.refuse_if_imported()
+        if isinstance(step, TaskStep | DelegationStep) and step.task_id:
+            for known in log.with_task_id(step.task_id):
+                if (known.kind, known.peer) == (step.kind, step.peer):
+                    return cast(S, self._update(log, Update.from_repeat(known, step)))
+        return log.add_step(step, step.timestamp or log.wall_clock)
+
+    def _update(self, log: Writer, change: Update) -> Task:
+        log.refuse_if_imported()
+        log.add_event(replace(change, timestamp=change.timestamp or log.wall_clock))
+        return cast(Task, log.step(change.target))
+
+    def _change_limits(self, given: dict[str, Any]) -> None:
+        stored = self._log.session()
+        if not stored.id or replace(stored.limits, **given) != stored.limits:
+            with self._log.write() as log:
+                log.set_limits(replace(log.session.limits, **given))

@@ -1,0 +1,55 @@
+"""The rolling memory: a session's latest outgoing requests."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Literal, cast
+
+from memcli.errors import InvalidError
+from memcli.steps import Outgoing
+from memcli.store.log import Log
+from memcli.store.reader import only
+
+STEP_KINDS = {"agent": "delegation", "tool": "call"}
+
+
+class RollingMemory:
+    """The newest `max_size` outgoing steps that are no older than `max_age`.
+
+    Over the size limit the oldest tool call goes, and an agent task only when no call is left.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def tasks(self, kind: Literal["agent", "tool"] | None = None) -> list[Outgoing]:
+        """What is held, oldest first."""
+        if kind is not None and kind not in STEP_KINDS:
+            raise InvalidError(f"{kind!r} is not a kind of task. Use 'agent' or 'tool'.")
+        with self._log.read() as log:
+            return [step for step in log.held() if kind is None or step.kind == STEP_KINDS[kind]]
+
+    def get(self, id: str | int) -> Outgoing | None:
+        """The task with this id, or None if it is not held."""
+        with self._log.read() as log:
+            matches = log.matches(str(id).strip())
+        held = [step for step in matches if isinstance(step, Outgoing) and not step.pruned]
+        return cast(Outgoing, only(held, str(id))) if held else None
+
+    def clear(self) -> int:
+        """Let go of everything, and return how many tasks that was. The history keeps them."""
+        if not self.tasks():
+            return 0
+        with self._log.write() as log:
+            return log.clear()
+
+    @property
+    def max_size(self) -> int | None:
+        return self._log.session().limits.max_size
+
+    @property
+    def max_age(self) -> timedelta | None:
+        return self._log.session().limits.max_age
+
+    def __len__(self) -> int:
+        return len(self.tasks())

@@ -1,0 +1,1 @@
+"""All of memcli's SQL."""

@@ -1,0 +1,71 @@
+"""Steps and events as column values, and back."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from memcli.errors import InvalidError, StoreError
+from memcli.events import Event, Mark, Update
+from memcli.steps import STEP_TYPES, Step
+from memcli.values import as_text
+
+NUMBERS = 2**32
+"""How many keys a session has: a step's key is `session * NUMBERS + step_number`."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_IN_COLUMNS = frozenset({"step_number", "id", "timestamp", "pruned", "target"})
+# Escaping to ASCII is the quickest way, and lets a lone surrogate be stored as it came.
+_encode = json.JSONEncoder(separators=(",", ":"), default=as_text).encode
+
+
+def bindable(text: str | None) -> str | None:
+    """Text that SQLite takes as a parameter, which a lone surrogate is not."""
+    if text is None or text.isascii():
+        return text
+    return text.encode(errors="backslashreplace").decode()
+
+
+def to_micros(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - _EPOCH) // _MICROSECOND
+
+
+def from_micros(micros: int | None) -> datetime | None:
+    return None if micros is None else _EPOCH + micros * _MICROSECOND
+
+
+def encode(entry: Step | Event) -> str:
+    fields = {
+        name: value
+        for name, value in entry.__dict__.items()
+        if value is not None and value is not False and name not in _IN_COLUMNS
+    }
+    try:
+        return _encode(fields)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidError(f"This step cannot be stored as JSON: {error}.") from None
+
+
+def decode_step(key: int, kind: str, ref: int | None, time: int | None, body: str) -> Step:
+    number = key % NUMBERS
+    try:
+        return STEP_TYPES[kind](
+            step_number=number,
+            id=f"TR-{ref}" if ref else None,
+            timestamp=from_micros(time),
+            **json.loads(body),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise StoreError(f"Step {number} is corrupt in the database: {error}.") from None
+
+
+def decode_event(target: int | None, time: int | None, body: str) -> Event:
+    try:
+        fields: dict[str, Any] = json.loads(body)
+        if target is not None:
+            return Update(target % NUMBERS, timestamp=from_micros(time), **fields)
+        return Mark(fields["name"], tuple(fields["targets"]), fields.get("text"), from_micros(time))
+    except (KeyError, TypeError, ValueError) as error:
+        raise StoreError(f"An event is corrupt in the database: {error}.") from None

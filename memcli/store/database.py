@@ -1,0 +1,212 @@
+"""One connection to a memcli database: opening it, transactions, and what its failures mean."""
+
+from __future__ import annotations
+
+import os
+import random
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from memcli.errors import StoreError
+from memcli.locations import create_private
+from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
+
+LOCK_WAIT_SECONDS = 10.0
+
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: "is locked by another program. Let that finish, and try again",
+    sqlite3.SQLITE_READONLY: "is read-only. Make it and its folder writable, or use another --db",
+    sqlite3.SQLITE_FULL: "cannot grow: the disk is full. What was stored before is safe",
+    sqlite3.SQLITE_IOERR: "met a disk error; the disk may be full. What was stored before is safe",
+    sqlite3.SQLITE_CORRUPT: "is corrupt, and was left as it is. Restore it from a backup",
+    sqlite3.SQLITE_NOTADB: "is not a SQLite database, or is corrupt. It was left as it is",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
+}
+_creating = threading.Lock()
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class Database:
+    """Safe to share between threads. The file is created by the first write, never by a read.
+
+    `with db.reading as sql` is one snapshot, and `with db.writing as sql` one synced commit.
+    Either may stand inside a `writing`, and then belongs to it.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = None if path == ":memory:" else Path(path).expanduser().absolute()
+        self.lock = threading.RLock()
+        self.reading = _Transaction(self, writes=False)
+        self.writing = _Transaction(self, writes=True)
+        self.rollbacks = 0
+        """Grows when a write is undone, so that whoever cached its effects can tell."""
+        self._connection: sqlite3.Connection | None = None
+        self._blank: sqlite3.Connection | None = None
+        self._closed = False
+        self._depth = 0
+        self._active: sqlite3.Connection
+        try:
+            self._connection = self._open(create=False)
+        except (sqlite3.Error, OSError) as error:
+            raise self._explained(error) from error
+
+    def close(self) -> None:
+        with self.lock:
+            for connection in filter(None, (self._connection, self._blank)):
+                connection.close()
+            self._connection = self._blank = None
+            self._closed = True
+
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """Within this, a write that would have to wait for another writer fails at once."""
+        with self.lock:
+            connection = self._connect(writes=False)
+            connection.execute("PRAGMA busy_timeout = 0")
+            try:
+                yield
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}")
+
+    def _connect(self, writes: bool) -> sqlite3.Connection:
+        if self._connection is None:
+            if self._closed:
+                raise StoreError(f"{self.path or 'The memory'} has been closed.")
+            self._connection = self._open(create=writes)
+        if self._connection is None and self._blank is None:
+            self._blank = _in_memory()  # Stands in for a file that is not there yet.
+        connection = self._connection or self._blank
+        assert connection is not None
+        return connection
+
+    def _open(self, create: bool) -> sqlite3.Connection | None:
+        if self.path is None:
+            return _in_memory()
+        with _creating:
+            if create:
+                create_private(self.path)
+            elif not self.path.exists():
+                return None
+        connection = _connect_to(self.path)
+        try:
+            version = self._version(connection)
+            if version == 0 and not create:
+                connection.close()
+                return None
+            if version == 0:
+                self.path.chmod(0o600)
+                _enable_wal(connection)
+            connection.execute("PRAGMA synchronous = FULL")
+            if version < len(MIGRATIONS):
+                connection.execute("BEGIN IMMEDIATE")
+                migrate(connection)
+                connection.execute("COMMIT")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if application != APPLICATION_ID and (application or version or tables):
+            raise StoreError(
+                f"{self.path} is another program's database, not memcli's, and was left as it is."
+                " Use another --db."
+            )
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"{self.path} was written by a newer memcli (schema {version}; this one knows"
+                f" {len(MIGRATIONS)}). Upgrade memcli to open it."
+            )
+        return int(version)
+
+    def _explained(self, error: BaseException) -> StoreError:
+        detail = getattr(error, "strerror", None) or error
+        cause = _CAUSES.get(_code(error), f"cannot be used: {detail}")
+        return StoreError(f"{self.path or 'The database'} {cause}.")
+
+
+class _Transaction:
+    """A class, where `contextmanager` would do, because every append passes through here."""
+
+    def __init__(self, db: Database, writes: bool) -> None:
+        self._db, self._writes = db, writes
+
+    def __enter__(self) -> sqlite3.Connection:
+        db = self._db
+        db.lock.acquire()
+        try:
+            if db._depth == 0:
+                db._active = db._connect(self._writes)
+                # A deferred transaction that turns into a write fails without waiting.
+                db._active.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
+        except BaseException as error:
+            if db._depth == 0 and db._connection and db._connection.in_transaction:
+                db._connection.rollback()  # Ctrl-C arrived while we waited for the lock.
+            db.lock.release()
+            if isinstance(error, sqlite3.Error | OSError):
+                raise db._explained(error) from error
+            raise
+        db._depth += 1
+        return db._active
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        db = self._db
+        db._depth -= 1
+        try:
+            if db._depth == 0 and error is None:
+                db._active.commit()
+        except sqlite3.Error as failure:
+            error = failure
+        finally:
+            if error is not None and self._writes:
+                db.rollbacks += 1
+            # When the disk is full, SQLite has rolled back already.
+            if db._depth == 0 and db._active.in_transaction:
+                db._active.rollback()
+            db.lock.release()
+        if isinstance(error, sqlite3.Error):
+            raise db._explained(error) from error
+
+
+def _in_memory() -> sqlite3.Connection:
+    connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    migrate(connection)
+    return connection
+
+
+def _connect_to(path: Path) -> sqlite3.Connection:
+    # Even reading in WAL mode makes files beside the database. Where that cannot be done and
+    # there is no log, no one is writing, and the file can be read as it stands.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    return sqlite3.connect(
+        f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}",
+        uri=True,
+        timeout=LOCK_WAIT_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _enable_wal(connection: sqlite3.Connection) -> None:
+    """Changing the journal mode ignores the busy timeout, so racing first opens must retry."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(random.uniform(0.002, 0.02))

@@ -1,0 +1,52 @@
+"""A session's log, by name: the way to a reader or a writer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from memcli.store import sessions
+from memcli.store.database import Database
+from memcli.store.reader import Reader
+from memcli.store.sessions import Session
+from memcli.store.writer import Writer
+from memcli.window import Window
+
+Clock = Callable[[], datetime]
+
+
+def wall_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+class Log:
+    def __init__(self, db: Database, name: str, clock: Clock = wall_clock) -> None:
+        self.db, self.name, self.clock = db, sessions.check_name(name), clock
+        self._window: Window | None = None
+        self._window_version: tuple[int, int, int] | None = None
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        with self.db.reading as sql:
+            yield Reader(sql, sessions.find(sql, self.name) or Session(self.name), self.clock())
+
+    @contextmanager
+    def write(self) -> Iterator[Writer]:
+        """One transaction, which creates the session if need be."""
+        with self.db.writing as sql:
+            session = sessions.find(sql, self.name) or sessions.insert(sql, Session(self.name))
+            # The window of our last write still holds, unless someone has written since.
+            unchanged = self._window_version == self._version(session)
+            self._window_version = None
+            writer = Writer(sql, session, self.clock(), self._window if unchanged else None)
+            yield writer
+            writer.finish()
+            self._window, self._window_version = writer.window, self._version(session)
+
+    def session(self) -> Session:
+        with self.read() as reader:
+            return reader.session
+
+    def _version(self, session: Session) -> tuple[int, int, int]:
+        return session.id, session.revision, self.db.rollbacks

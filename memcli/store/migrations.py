@@ -1,0 +1,82 @@
+"""The schema. Append migrations; never edit one that has been released."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+APPLICATION_ID = int.from_bytes(b"memc")
+
+
+def _log(db: Database) -> None:
+    db.create_table("settings", {"name": str, "value": str}, pk="name")
+    db.create_table(
+        "sources",
+        {"id": int, "path": str, "name": str, "stamp": str, "digest": str, "skipped": str},
+        pk="id",
+    ).create_index(["path"])
+    db.table("sources").create_index(["digest"])
+    # AUTOINCREMENT, which `create_table` cannot ask for, keeps an id from being given out twice.
+    db.execute("""
+        CREATE TABLE sessions (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, title TEXT,
+            max_size INTEGER, max_age REAL, steps INTEGER, calls INTEGER, size INTEGER,
+            newest INTEGER, revision INTEGER, epoch INTEGER,
+            format TEXT, source INTEGER REFERENCES sources, run TEXT, consumed INTEGER,
+            parent TEXT, trace_id TEXT, parent_trace_id TEXT
+        )""")
+    db.table("sessions").create_index(["source", "run"])
+    db.table("sessions").create_index(["trace_id"])
+    # A step's key is its session's id and its number in one integer, so that a session is a
+    # range of the primary key, here and in every table that shares the key.
+    db.create_table(
+        "steps",
+        {
+            "key": int,
+            "session": int,
+            "kind": str,
+            "ref": int,
+            "task_id": str,
+            "state": str,
+            "time": int,
+            "pruned": str,
+            "position": int,
+        },
+        pk="key",
+    )
+    db.execute("CREATE INDEX steps_by_ref ON steps (session, ref) WHERE ref IS NOT NULL")
+    db.execute("CREATE INDEX steps_by_task ON steps (session, task_id) WHERE task_id IS NOT NULL")
+    db.execute("CREATE INDEX steps_held ON steps (session) WHERE ref NOT NULL AND pruned IS NULL")
+    # Bodies are large and never change, while `steps` is scanned and updated.
+    db.create_table("bodies", {"key": int, "json": str}, pk="key")
+    db.execute("""
+        CREATE TABLE events (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, session INTEGER NOT NULL,
+            after INTEGER NOT NULL, target INTEGER, time INTEGER, json TEXT NOT NULL
+        )""")
+    db.table("events").create_index(["session"])
+    db.execute("CREATE INDEX events_by_target ON events (target) WHERE target IS NOT NULL")
+    db.execute("""
+        CREATE TABLE token_counts (
+            key INTEGER, encoding TEXT, checksum INTEGER, count INTEGER,
+            PRIMARY KEY (key, encoding)
+        ) WITHOUT ROWID""")
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_log]
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Apply what is missing. The caller's transaction makes that and its record one commit."""
+    from sqlite_utils import Database
+
+    db = Database(connection, execute_plugins=False)
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
+        migration(db)
+        db.execute(f"PRAGMA user_version = {number}")
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -1,0 +1,155 @@
+"""Reading one session's log, within one snapshot."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, cast
+
+from memcli.errors import NotFoundError
+from memcli.events import Entry, Update
+from memcli.steps import Exchange, Outgoing, Step, Task
+from memcli.store.codec import NUMBERS, bindable, decode_event, decode_step
+from memcli.store.sessions import Session
+
+HELD = "INDEXED BY steps_held WHERE session = ? AND ref NOT NULL AND pruned IS NULL"
+_STEPS = """
+    SELECT key, kind, ref, time, (SELECT json FROM bodies WHERE bodies.key = steps.key), pruned,
+        EXISTS (SELECT 1 FROM events WHERE target = steps.key)
+    FROM steps"""
+_LISTED_MATCHES = 8
+
+
+class Reader:
+    def __init__(self, sql: sqlite3.Connection, session: Session, wall_clock: datetime) -> None:
+        self.sql, self.session, self.wall_clock = sql, session, wall_clock
+
+    @property
+    def now(self) -> datetime | None:
+        """The time that this session ages by."""
+        return self.session.newest_time if self.session.imported else self.wall_clock
+
+    def steps(
+        self, kinds: Iterable[str] = (), *, first: int | None = None, last: int | None = None
+    ) -> list[Step]:
+        """Steps as they are now, oldest first."""
+        kinds = list(kinds)
+        of_kind = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
+        order = "ASC" if last is None else "DESC"
+        limit = next((count for count in (last, first) if count is not None), -1)
+        found = self._select(
+            f"WHERE key BETWEEN ? AND ? {of_kind} ORDER BY key {order} LIMIT ?",
+            (*self.session.keys, *kinds, limit),
+        )
+        return found if last is None else found[::-1]
+
+    def step(self, number: int) -> Step:
+        found = self._select("WHERE key = ?", (self._key(number),)) if number < NUMBERS else []
+        if not found:
+            raise NotFoundError(f"Session {self.session.name!r} has no step {number}.")
+        return found[0]
+
+    def count(self, kind: str) -> int:
+        of_kind = "SELECT count(*) FROM steps WHERE key BETWEEN ? AND ? AND kind = ?"
+        return int(self.sql.execute(of_kind, (*self.session.keys, kind)).fetchone()[0])
+
+    def held(self) -> list[Outgoing]:
+        """The rolling memory, oldest first."""
+        found = cast(list[Outgoing], self._select(f"{HELD} ORDER BY key", (self.session.id,)))
+        return [step for step in found if not step.pruned]
+
+    def unfinished(self) -> list[Task]:
+        """Tasks sent to agents that may yet change."""
+        return self._tasks(
+            "session = ? AND task_id NOT NULL AND kind = 'delegation'"
+            " AND state NOT IN ('completed', 'failed', 'canceled', 'rejected')"
+        )
+
+    def with_task_id(self, task_id: str) -> list[Task]:
+        return self._tasks("session = ? AND task_id = ?", bindable(task_id))
+
+    def by_handle(self, handle: str) -> Step | None:
+        """The step called `TR-7` or `step-12`."""
+        found: Sequence[Step] = ()
+        if ref := re.fullmatch(r"(?i)tr-?([0-9]{1,18})", handle):
+            found = self._tasks("session = ? AND ref = ?", int(ref[1]))
+        elif number := re.fullmatch(r"(?i)step-?([0-9]{1,9})", handle):
+            found = self._select("WHERE key = ?", (self._key(int(number[1])),))
+        return found[0] if found else None
+
+    def matches(self, typed: str, *, prefixes: bool = True) -> list[Step]:
+        """What an id means: a peer's task id, else a TR or step number, else a task id's start."""
+        found: Sequence[Step] = self.with_task_id(typed)
+        if not found and (step := self.by_handle(f"TR-{typed}" if typed.isdigit() else typed)):
+            found = [step]
+        if not found and prefixes and (start := bindable(typed.removesuffix("…"))):
+            found = self._tasks(
+                "session = ? AND task_id >= ? AND task_id < ?", start, start + "\U0010ffff"
+            )
+        return list(found)
+
+    def resolve(self, typed: str | int, *, prefixes: bool = True) -> Step:
+        found = self.matches(str(typed).strip(), prefixes=prefixes)
+        if not found:
+            raise NotFoundError(
+                f"Nothing in session {self.session.name!r} has the id {str(typed)!r}."
+                " The history lists every id."
+            )
+        return only(found, str(typed))
+
+    def entries(self, after_step: int = 0, after_event: int = 0) -> tuple[list[Entry], int]:
+        """Steps as they were added, with the events between them; and the last event's id."""
+        low, high = self.session.keys
+        steps = self.sql.execute(f"{_STEPS} WHERE key > ? AND key <= ?", (low + after_step, high))
+        placed: list[tuple[int, int, Entry]] = [
+            (row[0] % NUMBERS, 0, decode_step(*row[:5])) for row in steps.fetchall()
+        ]
+        events = self.sql.execute(
+            "SELECT id, after, target, time, json FROM events WHERE session = ? AND id > ?",
+            (self.session.id, after_event),
+        ).fetchall()
+        placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
+        placed.sort(key=lambda item: item[:2])
+        return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
+
+    def _key(self, number: int) -> int:
+        return self.session.id * NUMBERS + number
+
+    def _tasks(self, where: str, *values: Any) -> list[Task]:
+        found = self._select(f"WHERE {where}", (self.session.id, *values))
+        return sorted(cast(list[Task], found), key=lambda step: step.step_number)
+
+    def _select(self, clause: str, values: Sequence[Any]) -> list[Step]:
+        limits, now = self.session.limits, self.now
+        steps = []
+        for *row, pruned, updated in self.sql.execute(f"{_STEPS} {clause}", values).fetchall():
+            step = decode_step(*row)
+            if updated and isinstance(step, Exchange):
+                step = self._updated(step)
+            # Time passes without a write, so the stored reason may lag behind.
+            if step.id and (pruned or limits.expired(step.timestamp, now)):
+                step = step._with(pruned=pruned or "age")
+            steps.append(step)
+        return steps
+
+    def _updated(self, step: Exchange) -> Exchange:
+        for row in self.sql.execute(
+            "SELECT target, time, json FROM events WHERE target = ? ORDER BY id",
+            (self._key(step.step_number),),
+        ).fetchall():
+            step = cast(Update, decode_event(*row)).apply(step)
+        return step
+
+
+def only(found: Sequence[Step], typed: str) -> Step:
+    """The one step that an id matched, or an error that lists the several."""
+    if len(found) == 1:
+        return found[0]
+    listed = ", ".join(
+        f"{step.handle} ({step.task_id}, {'to' if step.id else 'from'} {step.peer or 'unnamed'})"
+        for step in cast(Sequence[Task], found[:_LISTED_MATCHES])
+    )
+    more = ", and more" if len(found) > _LISTED_MATCHES else ""
+    raise NotFoundError(f"{typed!r} matches {len(found)} tasks: {listed}{more}. Name one of them.")

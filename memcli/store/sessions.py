@@ -1,0 +1,125 @@
+"""The list of sessions, and which of them is current."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
+from typing import Any
+
+from memcli.errors import InvalidError
+from memcli.store.codec import NUMBERS, bindable, from_micros
+from memcli.store.database import Database
+from memcli.window import Limits
+
+DEFAULT_SESSION = "default"
+
+
+@dataclass
+class Session:
+    """A row of `sessions`. One that is not stored yet has id 0, and so no steps."""
+
+    name: str
+    id: int = 0
+    title: str | None = None
+    max_size: int | None = Limits.max_size
+    max_age: float | None = 24 * 3600
+    steps: int = 0
+    """The last step number given out."""
+    calls: int = 0
+    """The last TR number given out."""
+    size: int = 0
+    newest: int | None = None
+    revision: int = 0
+    """Grows with every write."""
+    epoch: int = 0
+    """Grows when stored steps are rewritten, which voids whatever was derived from them."""
+    format: str | None = None
+    source: int | None = None
+    run: str | None = None
+    consumed: int = 0
+    """How many entries of its run an imported session has taken."""
+    parent: str | None = None
+    trace_id: str | None = None
+    parent_trace_id: str | None = None
+
+    @property
+    def imported(self) -> bool:
+        return self.format is not None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_size, timedelta(seconds=self.max_age) if self.max_age else None)
+
+    @property
+    def newest_time(self) -> datetime | None:
+        return from_micros(self.newest)
+
+    @property
+    def keys(self) -> tuple[int, int]:
+        """The least and the greatest key that its steps can have."""
+        return self.id * NUMBERS, (self.id + 1) * NUMBERS - 1
+
+    def set_limits(self, limits: Limits) -> None:
+        self.max_size = limits.max_size
+        self.max_age = limits.max_age.total_seconds() if limits.max_age else None
+
+
+_COLUMNS = [column.name for column in fields(Session)]
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM sessions"
+
+
+def check_name(name: str) -> str:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise InvalidError(f"{name!r} cannot name a session. Use printable text.")
+    return name
+
+
+def select(sql: sqlite3.Connection, where: str, *values: Any) -> list[Session]:
+    return [Session(*row) for row in sql.execute(f"{_SELECT} WHERE {where}", values)]
+
+
+def find(sql: sqlite3.Connection, name: str) -> Session | None:
+    row = sql.execute(f"{_SELECT} WHERE name = ?", (name,)).fetchone()
+    return Session(*row) if row else None
+
+
+def insert(sql: sqlite3.Connection, session: Session) -> Session:
+    row = {name: getattr(session, name) for name in _COLUMNS if name != "id"}
+    values = [bindable(value) if isinstance(value, str) else value for value in row.values()]
+    statement = f"INSERT INTO sessions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+    session.id = sql.execute(statement, values).lastrowid or 0
+    return session
+
+
+def every(db: Database) -> list[Session]:
+    """All sessions, the most recently active first."""
+    with db.reading as sql:
+        return select(sql, "1 ORDER BY newest DESC, id DESC")
+
+
+def named(db: Database, name: str) -> Session | None:
+    with db.reading as sql:
+        return find(sql, name)
+
+
+def current(db: Database) -> str:
+    with db.reading as sql:
+        row = sql.execute("SELECT value FROM settings WHERE name = 'session'").fetchone()
+    return str(row[0]) if row else DEFAULT_SESSION
+
+
+def make_current(db: Database, name: str) -> None:
+    if current(db) != name:
+        with db.writing as sql:
+            sql.execute("INSERT OR REPLACE INTO settings VALUES ('session', ?)", (name,))
+
+
+def failures_and_compactions(db: Database, session: Session) -> tuple[int, int]:
+    with db.reading as sql:
+        failures, compactions = sql.execute(
+            "SELECT total(ref NOT NULL AND state = 'failed'), total(kind = 'compaction')"
+            " FROM steps WHERE key BETWEEN ? AND ?",
+            session.keys,
+        ).fetchone()
+    return int(failures), int(compactions)

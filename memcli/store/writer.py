@@ -1,0 +1,157 @@
+"""Appending to one session's log, and keeping its rolling window, within one transaction."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TypeVar, cast
+
+from memcli.errors import InvalidError
+from memcli.events import Event, Update
+from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
+from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
+from memcli.store.reader import HELD, Reader
+from memcli.store.sessions import Session
+from memcli.window import Limits, Pruning, Window
+
+S = TypeVar("S", bound=Step)
+
+_TITLE_LENGTH = 120
+
+
+class Writer(Reader):
+    def __init__(
+        self, sql: sqlite3.Connection, session: Session, wall_clock: datetime, window: Window | None
+    ) -> None:
+        super().__init__(sql, session, wall_clock)
+        self.window = self._stored_window() if window is None else window
+
+    def refuse_if_imported(self) -> None:
+        if self.session.imported:
+            raise InvalidError(
+                f"Session {self.session.name!r} was imported, so its tasks and calls come only"
+                " from its file. It takes notes and marks; record this in another session."
+            )
+
+    def add_step(self, step: S, timestamp: datetime | None, position: int | None = None) -> S:
+        """Append a step. `position` is its place among the steps of the file that it is from."""
+        session, body = self.session, encode(step)
+        session.steps += 1
+        session.size += len(body)
+        ref = state = task_id = None
+        if isinstance(step, Exchange):
+            state, task_id = step.state, bindable(step.__dict__.get("task_id"))
+            if not isinstance(step, TaskStep):
+                ref = session.calls = session.calls + 1
+                self.window.enter(session.steps, step.kind, timestamp)
+            elif session.title is None:
+                self.set_title(step.task)
+        key, time = self._key(session.steps), self._tick(timestamp, step.kind != "note")
+        self.sql.execute(
+            "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+            (key, session.id, step.kind, ref, task_id, state, time, position),
+        )
+        self.sql.execute("INSERT INTO bodies VALUES (?, ?)", (key, body))
+        self._prune()
+        return step._with(
+            step_number=session.steps, id=f"TR-{ref}" if ref else None, timestamp=timestamp
+        )
+
+    def add_event(self, event: Event) -> None:
+        target = self._key(event.target) if isinstance(event, Update) else None
+        time = self._tick(event.timestamp, isinstance(event, Update))
+        body = encode(event)
+        self.session.size += len(body)
+        self.sql.execute(
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
+            (self.session.id, self.session.steps, target, time, body),
+        )
+        if isinstance(event, Update):
+            self._index(self.step(event.target))
+        self._prune()
+
+    def amend(self, step: Step) -> None:
+        """Store what a step's file has come to say of it."""
+        self.sql.execute(
+            "UPDATE bodies SET json = ? WHERE key = ?", (encode(step), self._key(step.step_number))
+        )
+        self._index(self.step(step.step_number))
+        self.session.epoch += 1
+
+    def retract(self, number: int) -> None:
+        """Take back an unnumbered remark that its file has since made part of a later step."""
+        for table in ("steps", "bodies"):
+            self.sql.execute(f"DELETE FROM {table} WHERE key = ?", (self._key(number),))
+        if number == self.session.steps:
+            self.session.steps -= 1
+        self.session.consumed -= 1
+        self.session.epoch += 1
+
+    def set_title(self, text: str) -> None:
+        self.session.title = bindable(" ".join(text[:_TITLE_LENGTH].replace("\0", " ").split()))
+
+    def set_limits(self, limits: Limits) -> None:
+        self._prune()  # What has expired under the old limits must not come back.
+        self.session.set_limits(limits)
+        self.window.limits = limits
+        self._prune()
+
+    def set_pruned(self, pruned: Mapping[int, Reason]) -> None:
+        """Make exactly these steps the pruned ones, as far as the limits allow."""
+        self.sql.execute(
+            "UPDATE steps SET pruned = NULL WHERE key BETWEEN ? AND ? AND pruned NOT NULL",
+            self.session.keys,
+        )
+        self._record(list(pruned.items()))
+        self.window = self._stored_window()
+        self._prune()
+
+    def clear(self) -> int:
+        self._prune()
+        cleared = self.window.clear()
+        self._record(cleared)
+        return len(cleared)
+
+    def finish(self) -> None:
+        s = self.session
+        s.revision += 1
+        self.sql.execute(
+            "UPDATE sessions SET title = ?, max_size = ?, max_age = ?, steps = ?, calls = ?,"
+            " size = ?, newest = ?, revision = ?, epoch = ?, consumed = ? WHERE id = ?",
+            (
+                *(s.title, s.max_size, s.max_age, s.steps, s.calls),
+                *(s.size, s.newest, s.revision, s.epoch, s.consumed, s.id),
+            ),
+        )
+
+    def _index(self, step: Step) -> None:
+        if isinstance(step, Exchange):
+            self.sql.execute(
+                "UPDATE steps SET state = ?, task_id = ? WHERE key = ?",
+                (step.state, bindable(cast(Outgoing, step).task_id), self._key(step.step_number)),
+            )
+
+    def _tick(self, moment: datetime | None, traced: bool) -> int | None:
+        """Notes and marks, which a user may add years later, leave an imported session's clock alone."""
+        micros, newest = to_micros(moment), self.session.newest
+        counts = traced or not self.session.imported
+        if counts and micros is not None and (newest is None or micros > newest):
+            self.session.newest = micros
+        return micros
+
+    def _prune(self) -> None:
+        self._record(self.window.prune(self.now))
+
+    def _record(self, gone: list[Pruning]) -> None:
+        for number, reason in gone:
+            self.sql.execute(
+                "UPDATE steps SET pruned = ? WHERE key = ?", (reason, self._key(number))
+            )
+
+    def _stored_window(self) -> Window:
+        window = Window(self.session.limits)
+        held = f"SELECT key, kind, time FROM steps {HELD} ORDER BY key"
+        for key, kind, time in self.sql.execute(held, (self.session.id,)).fetchall():
+            window.enter(key % NUMBERS, kind, from_micros(time))
+        return window

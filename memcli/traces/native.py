@@ -1,0 +1,283 @@
+"""memcli's own trace format. `docs/trace-format.md` describes it."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, cast
+
+from memcli.errors import MemcliError, TraceError
+from memcli.events import MARK_NAMES, Entry, Mark, MarkName, Update
+from memcli.runs import Run
+from memcli.steps import (
+    ActionStep,
+    CompactionStep,
+    DelegationStep,
+    MessageStep,
+    Reason,
+    ScratchpadStep,
+    Step,
+    SystemPromptStep,
+    Task,
+    TaskStep,
+)
+from memcli.traces.format import Format, Reading, Record
+from memcli.traces.times import parse_time
+from memcli.units import parse_duration
+from memcli.values import as_state, as_text
+from memcli.window import Limits
+
+VERSION = 1
+
+Line = dict[str, Any]
+
+_DIRECTIONS = {"in": "task", "incoming": "task", "out": "delegation", "outgoing": "delegation"}
+_TYPES = {"system", "task", "call", "message", "note", "compaction", "session", "update", "mark"}
+_FOREIGN_KEYS = {"role", "uuid", "sessionid", "payload", "data", "subtype", "session_id"}
+
+
+class Earlier(Protocol):
+    """The steps that a line may refer to: those of its file, or of the session that takes it."""
+
+    def with_task_id(self, task_id: str) -> Sequence[Task]: ...
+    def by_handle(self, handle: str) -> Step | None: ...
+
+
+def parse_line(value: Any, earlier: Earlier) -> Entry | None:
+    """The entry that a line stands for; None for one that is about the session as a whole."""
+    line = _normalised(value)
+    kind = line["type"]
+    common: Line = {"timestamp": parse_time(line.get("time", line.get("timestamp")))}
+    if kind == "session" or (kind == "mark" and _word(line, "mark") == "pruned"):
+        return None
+    if kind == "mark":
+        return _mark(line, earlier, **common)
+    common["extra"] = line.get("extra")
+    if not isinstance(common["extra"], dict | None):
+        raise TraceError('"extra" must be a JSON object')
+    if kind == "update":
+        return _update(line, _target(line.get("id"), earlier), common)
+    if kind == "task":
+        return _task(line, earlier, common)
+    if kind == "call":
+        return _call(line, common)
+    if kind == "compaction":
+        return CompactionStep(as_text(line.get("content")), **common)
+    if kind == "system":
+        return SystemPromptStep(_required(line, "content"), **common)
+    if kind == "note":
+        return ScratchpadStep(_required(line, "content"), _flag(line, "pinned"), **common)
+    if kind == "message":
+        round = _whole_number(line, "round")
+        return MessageStep(_required(line, "content"), line.get("speaker"), round, **common)
+    raise TraceError(f"{kind[:40]!r} is not a type of line")
+
+
+def _normalised(value: Any) -> Line:
+    if not isinstance(value, dict):
+        raise TraceError("a line must be a JSON object")
+    line = {key.strip().lower(): item for key, item in value.items()}
+    if not isinstance(line.get("type"), str):
+        raise TraceError('this line has no "type"')
+    line["type"] = _word(line, "type")
+    return line
+
+
+def _word(line: Line, key: str) -> str:
+    return as_text(line.get(key)).strip().lower()
+
+
+def _text(line: Line, key: str) -> str | None:
+    return None if line.get(key) is None else as_text(line[key])
+
+
+def _id(value: object) -> str | None:
+    """An id as text. A spreadsheet may have made `7.0` of `7`."""
+    return as_text(int(value) if type(value) is float and value.is_integer() else value) or None
+
+
+def _required(line: Line, key: str) -> str:
+    if line.get(key) is None:
+        raise TraceError(f'a {line["type"]} line needs "{key}"')
+    return as_text(line[key])
+
+
+def _flag(line: Line, key: str) -> bool:
+    word = _word(line, key)
+    if word not in ("true", "yes", "1", "false", "no", "0", ""):
+        raise TraceError(f'"{key}" must be true or false, not {word[:40]!r}')
+    return word in ("true", "yes", "1")
+
+
+def _whole_number(line: Line, key: str) -> int | None:
+    text = (_id(line.get(key)) or "").strip()
+    if text and not re.fullmatch(r"-?[0-9]{1,18}", text):
+        raise TraceError(f'"{key}" must be a whole number, not {text[:40]!r}')
+    return int(text) if text else None
+
+
+def _outgoing_fields(line: Line) -> Line:
+    ref = _word(line, "ref").upper()
+    if ref and not re.fullmatch(r"TR-[0-9]{1,9}", ref):
+        raise TraceError(f'"ref" must look like TR-7, not {ref[:40]!r}')
+    ids = {key: _id(line.get(key)) for key in ("batch", "call_id")}
+    return {"id": ref or None, "thought": line.get("thought"), **ids}
+
+
+def _call(line: Line, common: Line) -> ActionStep:
+    return ActionStep(
+        _required(line, "tool"),
+        line.get("args", {}),
+        observation=line.get("output"),
+        error=line.get("error") or None,
+        state=line.get("state") or None,  # type: ignore[arg-type]
+        is_final=_flag(line, "is_final"),
+        raw_llm_response=line.get("raw_llm_response"),
+        **_outgoing_fields(line),
+        **common,
+    )
+
+
+def _task(line: Line, earlier: Earlier, common: Line) -> Entry:
+    direction, task_id, peer = _word(line, "direction"), _id(line.get("id")), _text(line, "peer")
+    if direction and direction not in _DIRECTIONS:
+        raise TraceError(f'"direction" must be "in" or "out", not {direction[:40]!r}')
+    known = [
+        task
+        for task in (earlier.with_task_id(task_id) if task_id else ())
+        if _DIRECTIONS.get(direction, task.kind) == task.kind and peer in (None, task.peer)
+    ]
+    # `export` writes every update as one, and marks a task that merely shares an id as new.
+    if known and not _flag(line, "new"):
+        return _update(line, _only(known, task_id), common)
+    if task_id and line.get("content") is None:
+        raise TraceError(f'no earlier task has the id {task_id!r}, and a new one needs "content"')
+    common |= {"response": line.get("output"), "error": line.get("error") or None}
+    common["state"] = line.get("state") or None
+    if _DIRECTIONS.get(direction) == "delegation":
+        common |= _outgoing_fields(line)
+        return DelegationStep(_required(line, "content"), peer, task_id, **common)
+    return TaskStep(_required(line, "content"), peer, task_id, **common)
+
+
+def _update(line: Line, step: Step, common: Line) -> Update:
+    if not isinstance(step, Task):
+        raise TraceError(f"{step.handle} is not a task, so it cannot be updated")
+    state = as_state(line["state"]) if line.get("state") else None
+    results = _text(line, "output"), _text(line, "error")
+    return Update(step.step_number, state, *results, _id(line.get("task_id")), **common)
+
+
+def _mark(line: Line, earlier: Earlier, **common: Any) -> Mark:
+    name = _word(line, "mark")
+    if name not in MARK_NAMES:
+        raise TraceError(f'"mark" must be one of {", ".join(MARK_NAMES)}, not {name[:40]!r}')
+    targets = () if name == "reset" else _targets(line, earlier)
+    return Mark(cast(MarkName, name), targets, _text(line, "text"), **common)
+
+
+def _targets(line: Line, earlier: Earlier) -> tuple[int, ...]:
+    ids = line["ids"] if isinstance(line.get("ids"), list) else [line.get("id")]
+    return tuple(_target(each, earlier).step_number for each in ids)
+
+
+def _target(value: object, earlier: Earlier) -> Step:
+    handle = _id(value) or ""
+    found = earlier.by_handle(handle)
+    return found or _only(earlier.with_task_id(handle), handle)
+
+
+def _only(tasks: Sequence[Task], task_id: str | None) -> Task:
+    if not tasks:
+        raise TraceError(f"no earlier step has the id {task_id!r}")
+    if len(tasks) > 1:
+        raise TraceError(f'{len(tasks)} tasks have the id {task_id!r}; add "direction" and "peer"')
+    return tasks[0]
+
+
+class _Builder:
+    """One run, as its lines arrive."""
+
+    def __init__(self, key: int) -> None:
+        self.run = Run(str(key))
+        self._steps = self._calls = 0
+        self._handles: dict[str, Step] = {}
+        self._tasks: defaultdict[str, list[Task]] = defaultdict(list)
+
+    def with_task_id(self, task_id: str) -> Sequence[Task]:
+        return self._tasks.get(task_id, ())
+
+    def by_handle(self, handle: str) -> Step | None:
+        return self._handles.get(handle.lower())
+
+    def take(self, value: Any) -> None:
+        entry = parse_line(value, self)
+        if entry is None:
+            self._about_session(_normalised(value))
+            return
+        if isinstance(entry, Step):
+            self._steps += 1
+            entry = entry._with(step_number=self._steps)
+            self._handles[f"step-{self._steps}"] = entry
+            if isinstance(entry, ActionStep | DelegationStep):
+                self._calls = max(self._calls + 1, int((entry.id or "TR-0")[3:]))
+                self._handles[(entry.id or f"TR-{self._calls}").lower()] = entry
+        step = entry if isinstance(entry, Step) else None
+        if isinstance(entry, Update) and entry.task_id:
+            step = entry.apply(cast(Task, self._handles[f"step-{entry.target}"]))
+        if isinstance(step, Task) and step.task_id:
+            others = (t for t in self._tasks[step.task_id] if t.step_number != step.step_number)
+            self._tasks[step.task_id] = [*others, step]
+        self.run.entries.append(entry)
+
+    def _about_session(self, line: Line) -> None:
+        run = self.run
+        if line["type"] == "mark":
+            if (reason := _word(line, "reason")) not in ("size", "age", "cleared"):
+                raise TraceError('"reason" must be size, age or cleared')
+            pruned = dict.fromkeys(_targets(line, self), cast(Reason, reason))
+            run.pruned = (run.pruned or {}) | pruned
+            return
+        run.name, run.title = _text(line, "name"), _text(line, "title")
+        run.parent_name = _text(line, "parent")
+        given: Line = {}
+        if "max_size" in line:
+            given["max_size"] = _whole_number(line, "max_size")
+        if "max_age" in line:
+            given["max_age"] = parse_duration(as_text(line["max_age"]) or "none")
+        run.limits = Limits(**given)
+
+
+def _read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    builders = [_Builder(1)]
+    for number, value in records:
+        try:
+            if (line := _normalised(value))["type"] == "session":
+                version = _whole_number(line, "version") or VERSION
+                if version > VERSION:
+                    break
+                if builders[-1].run.entries:
+                    builders.append(_Builder(len(builders) + 1))
+            builders[-1].take(value)
+        except MemcliError as error:
+            reading.skip(number, str(error).rstrip("."))
+    else:
+        return [builder.run for builder in builders if builder.run.entries]
+    raise TraceError(
+        f"{reading.path}:{number}: this is version {version} of memcli's format, and this memcli"
+        f" reads up to {VERSION}. Upgrade memcli."
+    )
+
+
+def _detect(records: Sequence[Record]) -> bool:
+    lines = [{k.lower(): v for k, v in r.value.items()} for r in records if type(r.value) is dict]
+    ours = [line for line in lines if _word(line, "type") in _TYPES]
+    return (
+        bool(ours)
+        and not any(_FOREIGN_KEYS & line.keys() for line in lines)
+        and (2 * len(ours) >= sum("type" in line for line in lines))
+    )
+
+
+FORMAT = Format("memcli", _detect, _read)

@@ -1,0 +1,59 @@
+"""Quantities as people type and read them: `24h`, `16k`, `none`."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+
+from memcli.errors import InvalidError
+
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([wdhms])\s*")
+
+
+def parse_duration(text: str) -> timedelta | None:
+    """`90s`, `30m`, `24h`, `7d` or `1h30m`; `none` is None."""
+    typed = text.strip().lower()
+    if typed == "none":
+        return None
+    seconds = sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(typed))
+    if _DURATION_PART.sub("", typed) or not 0 < seconds < timedelta.max.total_seconds():
+        raise InvalidError(f"{text!r} is not a length of time. Try 90s, 30m, 24h, 7d or none.")
+    return timedelta(seconds=seconds)
+
+
+def parse_count(text: str) -> int | None:
+    """`50`, `16k` or `1.5m`; `none` is None."""
+    typed = text.strip().lower().replace("_", "")
+    if typed == "none":
+        return None
+    match = re.fullmatch(r"(\d{1,15})|(\d{1,9}(?:\.\d+)?)([km])", typed)
+    if match and match[1]:
+        count = int(match[1])
+    else:
+        count = round(float(match[2]) * (1e3 if match[3] == "k" else 1e6)) if match else 0
+    if count < 1:
+        raise InvalidError(f"{text!r} is not a whole number from 1 up. Try 50, 16k or none.")
+    return count
+
+
+def format_duration(duration: timedelta | None) -> str:
+    """The exact duration, as `parse_duration` reads it."""
+    if duration is None:
+        return "none"
+    seconds = duration.total_seconds()
+    for unit in "dhm":
+        if seconds % _SECONDS[unit] == 0 and seconds != _SECONDS["d"]:
+            return f"{int(seconds // _SECONDS[unit])}{unit}"
+    return "24h" if seconds == _SECONDS["d"] else f"{seconds:f}".rstrip("0").rstrip(".") + "s"
+
+
+def format_age(age: timedelta) -> str:
+    """A duration in its largest whole unit."""
+    seconds = max(int(age.total_seconds()), 0)
+    unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
+    return f"{seconds // _SECONDS[unit]}{unit}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
