@@ -19,14 +19,14 @@ from memcli.store.log import Clock, Log, wall_clock
 from memcli.store.sessions import DEFAULT_SESSION
 from memcli.store.writer import Writer
 from memcli.tokens import DEFAULT_ENCODING, Counter
-from memcli.values import as_state, as_text, as_utc
+from memcli.values import as_state, as_text, as_utc, check_extra
 from memcli.window import Limits
 
 S = TypeVar("S", bound=Step)
 
 
 class Memory:
-    """One session of a SQLite file, or of `":memory:"`. Threads may share it, and processes the file.
+    """One session of a SQLite file, or `":memory:"`. Threads may share it, and processes the file.
 
     Without a `path` it is the database that the `memcli` command uses. Limits are stored with
     the session: passing one changes it, leaving it out keeps it, and None lifts it. A write has
@@ -96,12 +96,15 @@ class Memory:
         Without a `state`, a response completes it and an error fails it. `task_id` is for a peer
         that assigns one after the request was stored; `extra` is merged into the step's.
         """
-        texts = [None if text is None else as_text(text) for text in (response, error, task_id)]
+        check_extra(extra)
+        given = response, error or None, None if task_id == "" else task_id
+        response, error, task_id = (None if text is None else as_text(text) for text in given)
         with self._log.read() as reader:
             step = reader.resolve(id, prefixes=False)
         if not isinstance(step, Task):
             raise InvalidError(f"{step.handle} is a {step.kind}, and only tasks can be updated.")
-        change = Update(step.step_number, as_state(state) if state else None, *texts, extra)
+        new_state = as_state(state) if state else None
+        change = Update(step.step_number, new_state, response, error, task_id, extra)
         with self._log.write() as log:
             return self._update(log, change)
 
@@ -133,8 +136,7 @@ class Memory:
             return log.count("call")
 
     def _add(self, log: Writer, step: S) -> S:
-        if not isinstance(step, Step) or not hasattr(step, "kind"):
-            raise InvalidError(f"A memory takes steps, such as TaskStep, not {step!r:.80}.")
+        _check_step(step)
         if step.kind != "note":
             log.refuse_if_imported()
         if isinstance(step, TaskStep | DelegationStep) and step.task_id:
@@ -153,3 +155,13 @@ class Memory:
         if not stored.id or replace(stored.limits, **given) != stored.limits:
             with self._log.write() as log:
                 log.set_limits(replace(log.session.limits, **given))
+
+
+def _check_step(step: object) -> None:
+    if not isinstance(step, Step) or not hasattr(step, "kind"):
+        raise InvalidError(f"A memory takes steps, such as TaskStep, not {step!r:.80}.")
+    # A subclass is read back as its base, which has no place for fields of the subclass's own.
+    base = STEP_TYPES[step.kind]
+    if type(step) is not base and (own := vars(step).keys() - base.__dataclass_fields__):
+        names = ", ".join(sorted(own))
+        raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")

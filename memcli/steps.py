@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Literal, Self
 
 from memcli.errors import InvalidError
-from memcli.values import State, as_arguments, as_state, as_text, as_utc, to_json
+from memcli.values import State, as_arguments, as_state, as_text, as_utc, check_extra, to_json
 
 Kind = Literal["system", "task", "delegation", "call", "message", "note", "compaction"]
 Reason = Literal["size", "age", "cleared"]
@@ -32,10 +32,11 @@ class Step:
         for name in self._text_fields:
             if own[name] is not None and type(own[name]) is not str:
                 own[name] = as_text(own[name])
+        if self._text_fields and own[self._text_fields[0]] is None:
+            own[self._text_fields[0]] = ""  # As SDKs give it for a message with no words.
         if self.timestamp is not None:
             own["timestamp"] = as_utc(self.timestamp)
-        if self.extra is not None and not isinstance(self.extra, dict):
-            raise InvalidError(f"`extra` must be a JSON object, not {type(self.extra).__name__}.")
+        check_extra(self.extra)
 
     @property
     def text(self) -> str:
@@ -223,7 +224,7 @@ class ActionStep(Exchange):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.__dict__.update(tool_name=self.tool_name or "", tool_args=as_arguments(self.tool_args))
+        self.__dict__["tool_args"] = as_arguments(self.tool_args)
 
     @property
     def text(self) -> str:

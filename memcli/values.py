@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 from memcli.errors import InvalidError
 
@@ -29,7 +29,7 @@ _STATE_SYNONYMS = {"cancelled": "canceled", "unspecified": "unknown"}
 def as_state(value: object) -> State:
     """A state, from any letter case and from A2A's `TASK_STATE_INPUT_REQUIRED` spelling."""
     if value in STATES:
-        return cast(State, value)
+        return value
     name = str(value).strip().lower().replace("_", "-").replace(" ", "-")
     name = name.removeprefix("task-state-")
     name = _STATE_SYNONYMS.get(name, name)
@@ -61,6 +61,11 @@ def as_arguments(value: object) -> dict[str, Any]:
     except (ValueError, RecursionError):
         parsed = None
     return parsed if isinstance(parsed, dict) else {"input": text}
+
+
+def check_extra(extra: object) -> None:
+    if extra is not None and not isinstance(extra, dict):
+        raise InvalidError(f"`extra` must be a JSON object, not {type(extra).__name__}.")
 
 
 def as_utc(moment: object) -> datetime:

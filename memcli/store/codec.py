@@ -16,6 +16,7 @@ NUMBERS = 2**32
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_UNREADABLE = KeyError, TypeError, ValueError, OverflowError, RecursionError
 _IN_COLUMNS = frozenset({"step_number", "id", "timestamp", "pruned", "target"})
 # Escaping to ASCII is the quickest way, and lets a lone surrogate be stored as it came.
 _encode = json.JSONEncoder(separators=(",", ":"), default=as_text).encode
@@ -57,7 +58,7 @@ def decode_step(key: int, kind: str, ref: int | None, time: int | None, body: st
             timestamp=from_micros(time),
             **json.loads(body),
         )
-    except (KeyError, TypeError, ValueError) as error:
+    except _UNREADABLE as error:
         raise StoreError(f"Step {number} is corrupt in the database: {error}.") from None
 
 
@@ -67,5 +68,5 @@ def decode_event(target: int | None, time: int | None, body: str) -> Event:
         if target is not None:
             return Update(target % NUMBERS, timestamp=from_micros(time), **fields)
         return Mark(fields["name"], tuple(fields["targets"]), fields.get("text"), from_micros(time))
-    except (KeyError, TypeError, ValueError) as error:
+    except _UNREADABLE as error:
         raise StoreError(f"An event is corrupt in the database: {error}.") from None

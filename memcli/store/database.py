@@ -49,7 +49,7 @@ class Database:
         """Grows when a write is undone, so that whoever cached its effects can tell."""
         self._connection: sqlite3.Connection | None = None
         self._blank: sqlite3.Connection | None = None
-        self._closed = False
+        self._closed = self._frozen = False
         self._depth = 0
         self._active: sqlite3.Connection
         try:
@@ -68,14 +68,20 @@ class Database:
     def impatient(self) -> Iterator[None]:
         """Within this, a write that would have to wait for another writer fails at once."""
         with self.lock:
-            connection = self._connect(writes=False)
-            connection.execute("PRAGMA busy_timeout = 0")
+            self._wait_for_locks(0)
             try:
                 yield
             finally:
-                connection.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}")
+                self._wait_for_locks(LOCK_WAIT_SECONDS)
+
+    def _wait_for_locks(self, seconds: float) -> None:
+        if self._connection:
+            self._connection.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
+        if self._frozen and self._connection and self._depth == 0:
+            self._connection.close()  # It would never notice a change to the file.
+            self._connection = None
         if self._connection is None:
             if self._closed:
                 raise StoreError(f"{self.path or 'The memory'} has been closed.")
@@ -94,7 +100,10 @@ class Database:
                 create_private(self.path)
             elif not self.path.exists():
                 return None
-        connection = _connect_to(self.path)
+        if not self.path.is_file():  # A device would have its mode changed, and a pipe would hang.
+            raise StoreError(f"{self.path} is not a file. Give --db the path of one.")
+        self._frozen = _is_frozen(self.path.resolve())
+        connection = _connect_to(self.path, self._frozen)
         try:
             version = self._version(connection)
             if version == 0 and not create:
@@ -169,10 +178,11 @@ class _Transaction:
         except sqlite3.Error as failure:
             error = failure
         finally:
-            if error is not None and self._writes:
-                db.rollbacks += 1
             # When the disk is full, SQLite has rolled back already.
-            if db._depth == 0 and db._active.in_transaction:
+            unfinished = db._depth == 0 and db._active.in_transaction
+            if self._writes and (unfinished or error is not None):
+                db.rollbacks += 1
+            if unfinished:
                 db._active.rollback()
             db.lock.release()
         if isinstance(error, sqlite3.Error):
@@ -185,10 +195,17 @@ def _in_memory() -> sqlite3.Connection:
     return connection
 
 
-def _connect_to(path: Path) -> sqlite3.Connection:
-    # Even reading in WAL mode makes files beside the database. Where that cannot be done and
-    # there is no log, no one is writing, and the file can be read as it stands.
-    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+def _is_frozen(path: Path) -> bool:
+    """Whether the file is to be read as it stands: we may not write, and no one else is writing.
+
+    Reading in WAL mode makes files beside the database. Those of a read-only one would stay
+    behind, read-only too, and bar later writers.
+    """
+    writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    return not writable and not Path(f"{path}-wal").exists()
+
+
+def _connect_to(path: Path, frozen: bool) -> sqlite3.Connection:
     return sqlite3.connect(
         f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}",
         uri=True,

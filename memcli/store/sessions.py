@@ -13,6 +13,8 @@ from memcli.store.database import Database
 from memcli.window import Limits
 
 DEFAULT_SESSION = "default"
+# As a float, `timedelta.max` rounds up to more seconds than a timedelta can hold.
+_LONGEST_AGE = timedelta(days=timedelta.max.days).total_seconds()
 
 
 @dataclass
@@ -49,7 +51,8 @@ class Session:
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.max_size, timedelta(seconds=self.max_age) if self.max_age else None)
+        age = timedelta(seconds=min(self.max_age, _LONGEST_AGE)) if self.max_age else None
+        return Limits(self.max_size, age)
 
     @property
     def newest_time(self) -> datetime | None:

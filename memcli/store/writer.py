@@ -53,10 +53,9 @@ class Writer(Reader):
             (key, session.id, step.kind, ref, task_id, state, time, position),
         )
         self.sql.execute("INSERT INTO bodies VALUES (?, ?)", (key, body))
-        self._prune()
-        return step._with(
-            step_number=session.steps, id=f"TR-{ref}" if ref else None, timestamp=timestamp
-        )
+        gone = self._prune()
+        stored = step._with(step_number=session.steps, id=None, timestamp=timestamp)
+        return stored._with(id=f"TR-{ref}", pruned=dict(gone).get(session.steps)) if ref else stored
 
     def add_event(self, event: Event) -> None:
         target = self._key(event.target) if isinstance(event, Update) else None
@@ -133,15 +132,17 @@ class Writer(Reader):
             )
 
     def _tick(self, moment: datetime | None, traced: bool) -> int | None:
-        """Notes and marks, which a user may add years later, leave an imported session's clock alone."""
+        """Notes and marks, which may come years later, leave an imported session's clock alone."""
         micros, newest = to_micros(moment), self.session.newest
         counts = traced or not self.session.imported
         if counts and micros is not None and (newest is None or micros > newest):
             self.session.newest = micros
         return micros
 
-    def _prune(self) -> None:
-        self._record(self.window.prune(self.now))
+    def _prune(self) -> list[Pruning]:
+        gone = self.window.prune(self.now)
+        self._record(gone)
+        return gone
 
     def _record(self, gone: list[Pruning]) -> None:
         for number, reason in gone:
