@@ -32,20 +32,45 @@ _DOWNLOAD_WAIT_SECONDS = 4.0
 _DOWNLOAD_RETRY_SECONDS = 6 * 3600
 _CHUNK = 50_000
 
-# Each match is about one token of o200k_base.
+# Each match is about one token of o200k_base. Its vocabulary has whole words for the most part
+# only where a space comes first, so the words of paths and identifiers break up sooner.
 _PIECE = re.compile(
     r"""
-      [ ._/(-]?[A-Z]?[a-z]{1,10} | [ _]?[A-Z]{1,4}(?![a-z]) | \d{1,3}
-    | [ ]?[\u00c0-\u052f]{1,3}
-    | [ ]?(?:[-=*#_.]{4,32} | [!-/:-@\[-`{-~]{1,3})\n* | \s{0,32}\n | [^\S\n]{1,64}(?!\S) | .
+      [ ][A-Z]?[a-z]{1,12} | [A-Z][a-z]{1,10} | [._(\t]?[A-Z]?[a-z]{1,8} | [/-][a-z]{1,5}
+    | [ _]?[A-Z]{1,4}(?![a-z]) | [0-9]{1,3}
+    | [ ]?(?:[-=*#_.]{4,32} | [!-/:-@\[-`{-~]{1,3})\n*
+    | \s{0,15}\n | [^\S\n]{1,64}(?!\S)
+    | [ ]?[\u00c0-\u052f]{1,3}  # accented Latin, Greek, Cyrillic
+    | [ ]?[\u0530-\u10ff]{1,2}  # Hebrew, Arabic, the scripts of India, Thai
+    | [ ]?[\uac00-\ud7a3]       # Hangul
+    | .
     """,
     re.VERBOSE | re.DOTALL,
 )
-_TOKENS_PER_PIECE = 1.03
+_TOKENS_PER_PIECE = 1.04
+# Base64, keys and sequences only look like words: they are long runs of one letter case, or of
+# letters and digits by turns. Pieces do well enough on hexadecimal.
+_SCRAMBLED = re.compile(
+    r"""
+    \b(?=[A-Za-z0-9]{16})(?![0-9A-Fa-f]+\b)
+    (?=[a-z]{24} | [A-Z]{24} | (?:[A-Za-z]*+[0-9]++){2}[A-Za-z])[A-Za-z0-9]+
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_TOKENS_PER_SCRAMBLED_CHARACTER = 0.72
+_EMOJI = re.compile(r"[\U00010000-\U0010ffff]")
+_MORE_TOKENS_PER_EMOJI = 1.2
 
 
 def estimate(text: str) -> int:
-    return round(_PIECE.subn("", text)[1] * _TOKENS_PER_PIECE)
+    """About how many o200k_base tokens the text has, without the vocabulary."""
+    plain = _SCRAMBLED.sub("", text)
+    emoji = 0 if plain.isascii() else _EMOJI.subn("", plain)[1]
+    return round(
+        _PIECE.subn("", plain)[1] * _TOKENS_PER_PIECE
+        + (len(text) - len(plain)) * _TOKENS_PER_SCRAMBLED_CHARACTER
+        + emoji * _MORE_TOKENS_PER_EMOJI
+    )
 
 
 class Counter:
