@@ -1,0 +1,45 @@
+"""`python -m benchmarks [NAME...]` prints a Markdown table, and exits 1 if a target is missed."""
+
+from __future__ import annotations
+
+import argparse
+import pkgutil
+import sys
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.harness import Result
+
+
+def available() -> list[str]:
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    return [each.name for each in modules if each.name != "harness" and each.name[0] != "_"]
+
+
+def row(result: Result) -> str:
+    verdict = "pass" if result.passed else "MISS"
+    cells = result.name, f"{result.ratio:.2f}", f"{result.target:.2f}", verdict, result.detail
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> int:
+    known = available()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")
+    names = parser.parse_args().names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"{unknown[0]!r} is not a benchmark. Use any of: {', '.join(known)}.")
+
+    print("| Benchmark | Ratio | At most | Result | Detail |\n| --- | --- | --- | --- | --- |")
+    missed = False
+    for name in names:
+        with TemporaryDirectory(prefix="memcli-bench-") as folder:
+            for result in import_module(f"benchmarks.{name}").run(Path(folder)):
+                print(row(result), flush=True)
+                missed |= not result.passed
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

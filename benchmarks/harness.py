@@ -1,0 +1,59 @@
+"""What benchmarks share. A benchmark is a module here whose `run(folder)` yields `Result`s."""
+
+from __future__ import annotations
+
+import resource
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+
+
+@dataclass(frozen=True)
+class Result:
+    """It passes when `ratio` is at most `target`."""
+
+    name: str
+    ratio: float
+    target: float
+    detail: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.ratio <= self.target
+
+
+def cpu_seconds() -> float:
+    """User and system time of every thread, and of the child processes that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def compare(
+    name: str,
+    subject: Callable[[], object],
+    baseline: Callable[[], object],
+    *,
+    target: float,
+    rounds: int,
+    operations: int = 1,
+) -> Result:
+    """The median ratio of CPU time over `rounds`, after one to warm up.
+
+    The two take turns at going first, so that a change in the machine's load falls on both.
+    `operations` is how many a call performs, and only scales the times shown.
+    """
+    subject()
+    baseline()
+    ours: list[float] = []
+    theirs: list[float] = []
+    turns = [(subject, ours), (baseline, theirs)]
+    for _ in range(rounds):
+        for work, times in turns:
+            start = cpu_seconds()
+            work()
+            times.append((cpu_seconds() - start) / operations)
+        turns.reverse()
+    ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
+    detail = f"{median(ours) * 1000:.3g} ms against {median(theirs) * 1000:.3g} ms"
+    return Result(name, ratio, target, detail)
