@@ -7,7 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from memcli.errors import TraceError
 from memcli.runs import Run
+from memcli.traces import limits
+
+
+class LimitError(TraceError):
+    """A limit was passed. Unlike a bad line, this ends the reading."""
 
 
 class Record(NamedTuple):
@@ -35,9 +41,19 @@ class Reading:
     skipped: list[Skipped] = field(default_factory=list)
     unknown: Counter[str] = field(default_factory=Counter)
     """How often each record type that the reader does not know came up."""
+    growing: bool = False
+    """Whether the file is still being written, so that its end may be half a record."""
+    line: int = 1
+    """Where the record now being read starts."""
 
     def skip(self, line: int, reason: str) -> None:
         self.skipped.append(Skipped(self.path, line, reason))
+        if len(self.skipped) > limits.BAD_LINES:
+            first = self.skipped[0]
+            raise LimitError(
+                f"{self.path}:{first.line}: {first.reason.rstrip('.?')}. More lines are unreadable "
+                f"than the limit of {limits.BAD_LINES:,}. Check that this is a trace."
+            )
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,8 @@ class Format:
     detect: Callable[[Sequence[Record]], bool]
     """Whether a file's first records are of this format."""
     read: Callable[[Iterable[Record], Reading], list[Run]]
+    text: bool = False
+    """Whether its records are lines of text, rather than JSON values."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""Trace files in, runs of steps out. The format is told from the content."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib import import_module
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from memcli.errors import TraceError
+from memcli.runs import Run
+from memcli.traces.format import Format, Reading, Record, Skipped, Trace
+
+__all__ = ["FORMAT_NAMES", "Reading", "Record", "Skipped", "Trace", "read_records", "read_trace"]
+
+# In the order of detection: a format comes before those whose looser test it would also pass.
+FORMAT_NAMES = (
+    "memcli",
+    "claude_code",
+    "codex",
+    "tool_trace",
+    "anthropic_messages",
+    "openai_chat",
+)
+_TEXT_FORMATS: tuple[str, ...] = ()
+
+_HEAD_SIZES = (20, 2000)
+"""How many records detection looks at: a few, and more only if those do not tell."""
+_TEXT_HEAD_SIZE = 200
+
+
+def read_trace(
+    source: Path | BinaryIO,
+    *,
+    name: str | None = None,
+    format: str | None = None,
+    strict: bool = False,
+    direction: Literal["in", "out"] = "out",
+    growing: bool = False,
+) -> Trace:
+    """Read a file or a stream, which messages call `name`.
+
+    Bad lines are listed in `Trace.skipped` while the rest loads; with `strict` the first is an
+    error. With `growing`, a half-written end is left for later. Raises `TraceError` if the file
+    cannot be opened, passes a limit, or holds no step.
+    """
+    from memcli.traces.source import Source
+
+    path = name or (str(source) if isinstance(source, Path) else "standard input")
+    reading = Reading(path, direction, growing=growing)
+    chosen = _load(format) if format else None
+    content = Source(source, reading)
+    chosen, records = _open(content.lines(), chosen, reading)
+    runs = _with_steps(chosen.read(records, reading))
+    reading.skipped.sort(key=lambda skipped: skipped.line or 0)
+    if not runs:
+        advice = "Check the file, or name another format with --format."
+        raise _nothing_readable(
+            reading, f"No steps were found when read as {chosen.name}. {advice}"
+        )
+    if strict and reading.skipped:
+        raise TraceError(f"{_sentence(reading.skipped[0])} Fix that line, or leave out --strict.")
+    return Trace(chosen.name, runs, reading.skipped, reading.unknown, content.digest)
+
+
+def read_records(source: Path | BinaryIO, reading: Reading) -> Iterator[Record]:
+    """The JSON values of a file or stream, as they arrive. Bad lines go in `reading.skipped`."""
+    from memcli.traces.records import Scanner
+    from memcli.traces.source import Source
+
+    return Scanner(Source(source, reading).lines(), reading).records()
+
+
+def _load(name: str) -> Format:
+    known = name.strip().lower().replace("-", "_")
+    if known not in FORMAT_NAMES:
+        names = ", ".join(sorted(FORMAT_NAMES))
+        raise TraceError(f"{name!r} is not a trace format. Use one of: {names}.")
+    module = "native" if known == "memcli" else f"readers.{known}"
+    found: Format = import_module(f"{__name__}.{module}").FORMAT
+    return found
+
+
+def _open(
+    lines: Iterator[bytes], chosen: Format | None, reading: Reading
+) -> tuple[Format, Iterator[Record]]:
+    """The file's format, and all its records."""
+    from memcli.traces.records import Scanner
+
+    if chosen is None:
+        chosen, lines = _detect_text(lines)
+    if chosen and chosen.text:
+        return chosen, (Record(*numbered) for numbered in enumerate(lines, 1))
+    records = Scanner(lines, reading).records()
+    return (chosen, records) if chosen else _detect(records, reading)
+
+
+def _detect_text(lines: Iterator[bytes]) -> tuple[Format | None, Iterator[bytes]]:
+    head: list[Record] = []
+    for number, line in enumerate(islice(lines, _TEXT_HEAD_SIZE), 1):
+        head.append(Record(number, line))
+        if line.startswith(b'{"'):
+            break
+    found = next((each for each in map(_load, _TEXT_FORMATS) if each.detect(head)), None)
+    return found, chain((record.value for record in head), lines)
+
+
+def _detect(records: Iterator[Record], reading: Reading) -> tuple[Format, Iterator[Record]]:
+    head: list[Record] = []
+    for size in _HEAD_SIZES:
+        head += islice(records, size - len(head))
+        if not head:
+            raise _nothing_readable(reading, "The file holds no records. Check that it is a trace.")
+        for candidate in map(_load, FORMAT_NAMES):
+            if not candidate.text and candidate.detect(head):
+                return candidate, chain(head, records)
+    names = ", ".join(sorted(FORMAT_NAMES))
+    raise _nothing_readable(reading, f"The format is not known. Name one with --format: {names}.")
+
+
+def _with_steps(runs: list[Run]) -> list[Run]:
+    """The runs that have steps. One whose parent has none stands on its own."""
+    kept = [run for run in runs if run.entries]
+    keys = {run.key for run in kept}
+    for run in kept:
+        if run.parent_key not in keys:
+            run.parent_key = None
+    return kept
+
+
+def _nothing_readable(reading: Reading, conclusion: str) -> TraceError:
+    if not reading.skipped:
+        return TraceError(f"{reading.path}: {conclusion[0].lower()}{conclusion[1:]}")
+    # Text above the data is the least likely cause, so any other fault is named first.
+    cause = min(reading.skipped, key=lambda skipped: skipped.reason == "not a JSON object")
+    return TraceError(f"{_sentence(cause)} {conclusion}")
+
+
+def _sentence(skipped: Skipped) -> str:
+    end = "" if skipped.reason.endswith((".", "?")) else "."
+    return f"{skipped.path}:{skipped.line}: {skipped.reason}{end}"

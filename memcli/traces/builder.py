@@ -1,0 +1,165 @@
+"""The run builder: readers tell it what happened, in order, and it makes the steps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from memcli.runs import Run
+from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
+from memcli.traces.calls import Call, Pairing
+from memcli.traces.content import split_content
+from memcli.traces.fields import Json, ident
+from memcli.traces.format import Reading
+from memcli.traces.injected import voices
+from memcli.traces.results import Result
+from memcli.traces.times import parse_time
+from memcli.values import as_text
+
+
+class RunBuilder:
+    """Builds one run. What it has placed stays in place as more is told.
+
+    What the model says is held back until it is clear whether a call follows: then it is that
+    call's thought, and otherwise a message.
+    """
+
+    def __init__(self, reading: Reading, key: str = "1", title: str | None = None) -> None:
+        self.reading = reading
+        self.run = Run(key, title=title)
+        self.pairing = Pairing()
+        self.time: datetime | None = None
+        self.has_responded = False
+        self._drafts: list[Step | Call] = []
+        self._response = 0
+        self._response_key: object = None
+        self._standing: set[str] = set()
+        self._held = _Held()
+
+    def at(self, time: object) -> None:
+        """Set the time of what is told next."""
+        self.time = parse_time(time)
+
+    def add(self, step: Step) -> None:
+        self.respond()
+        self._drafts.append(step)
+
+    def system(self, text: str) -> None:
+        """Standing instructions. Those that already stand are not added again."""
+        if text.strip() and text not in self._standing:
+            self._standing.add(text)
+            self.add(SystemPromptStep(text, timestamp=self.time))
+
+    def user(self, content: Any, *, peer: str = "user", injected: bool = False) -> None:
+        """A user's turn: one task, apart from whatever a harness put there."""
+        texts, media = split_content(content)
+        own: list[str] = []
+        notices: list[str] = []
+        for voice, text in (part for whole in texts for part in voices(whole)):
+            if voice == "system":
+                self.system(text)
+            else:
+                (own if voice == "user" and not injected else notices).append(text)
+        if notices:
+            self.notice("\n".join(notices), media if injected else None)
+        if own or (media and not injected):
+            self.add(TaskStep("\n".join(own), peer, timestamp=self.time, extra=media))
+
+    def notice(self, text: str, extra: Json | None = None) -> None:
+        """Something that the harness told the agent."""
+        if text.strip():
+            self.add(MessageStep(text, "harness", timestamp=self.time, extra=extra))
+
+    def compaction(self, summary: str) -> None:
+        self.add(CompactionStep(summary, timestamp=self.time))
+
+    def summarize(self, summary: str) -> None:
+        """Give the compaction that was just told its summary, or tell of a new one."""
+        self.respond()
+        for index in range(len(self._drafts) - 1, max(len(self._drafts) - 4, -1), -1):
+            step = self._drafts[index]
+            if isinstance(step, CompactionStep) and not step.summary:
+                self._drafts[index] = CompactionStep(summary, timestamp=step.timestamp)
+                return
+        self.compaction(summary)
+
+    def respond(self, key: object = None) -> None:
+        """Start a new response of the model, unless `key` is that of the current one."""
+        if key is None or key != self._response_key:
+            self._response += 1
+            self._response_key = key
+            if self._held:
+                self._drafts.append(self._held.as_message())
+                self._held = _Held()
+
+    def say(self, text: str, *, reasoning: bool = False) -> None:
+        if text.strip():
+            self._hold().texts.append((text, reasoning))
+
+    def carry(self, name: str, block: Json) -> None:
+        """Keep a block of the response, such as signed reasoning, in the next step's `extra`."""
+        self._hold().extra.setdefault(name, []).append(dict(block))
+
+    def call(self, name: Any, arguments: Any, call_id: Any = None) -> Call:
+        call = Call(as_text(name), arguments, ident(call_id), self._response, self.time)
+        if self._held:
+            call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
+            call.extra = self._held.extra or None
+            self._held = _Held()
+        self.has_responded = True
+        self._drafts.append(call)
+        self.pairing.expect(call)
+        return call
+
+    def delegate(self, request: Any, peer: Any, call_id: Any = None) -> Call:
+        call = self.call(peer, None, call_id)
+        call.request = as_text(request)
+        return call
+
+    def result(self, call_id: Any, result: Result) -> Call | None:
+        """Returns the call that it answers, if that has been told."""
+        if self._response_key is None:
+            self._response += 1  # whatever is called next was not parallel with this
+        return self.pairing.answer(ident(call_id), result, self.reading.line)
+
+    def build(self) -> Run:
+        self.respond()
+        for stray in self.pairing.finish():
+            if not self.reading.growing:
+                named = f"result {stray.call_id!r:.60}" if stray.call_id else "a result"
+                reason = f"{named} has no call. Is the start of the trace missing?"
+                self.reading.skip(stray.line, reason)
+        sizes = Counter(draft.response for draft in self._drafts if isinstance(draft, Call))
+        parallel = (response for response, size in sizes.items() if size > 1)
+        batches = {response: f"b{number}" for number, response in enumerate(parallel, 1)}
+        self.run.entries = [
+            draft.step(batches.get(draft.response)) if isinstance(draft, Call) else draft
+            for draft in self._drafts
+        ]
+        return self.run
+
+    def _hold(self) -> _Held:
+        self.has_responded = True
+        if not self._held:
+            self._held.time = self.time
+        return self._held
+
+
+class _Held:
+    """What the model has said and thought in a response, before any call."""
+
+    def __init__(self) -> None:
+        self.texts: list[tuple[str, bool]] = []
+        """Each with whether it is reasoning."""
+        self.extra: Json = {}
+        self.time: datetime | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.texts or self.extra)
+
+    def as_message(self) -> MessageStep:
+        said = "\n\n".join(text for text, reasoning in self.texts if not reasoning)
+        thought = "\n\n".join(text for text, reasoning in self.texts if reasoning)
+        extra = self.extra | {"thought": thought} if said and thought else self.extra
+        return MessageStep(said or thought, timestamp=self.time, extra=extra or None)

@@ -1,0 +1,141 @@
+"""Pairing results with calls, whose ids may be reused or blank, and whose results come early."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from memcli.steps import ActionStep, DelegationStep
+from memcli.traces.fields import Json, ident
+from memcli.traces.results import Result, state_of
+from memcli.values import FINAL_STATES, as_text
+
+
+@dataclass(slots=True)
+class Call:
+    """An outgoing step in the making. With a `request` it is a delegation, and `name` its peer."""
+
+    name: str
+    arguments: Any
+    call_id: str | None
+    response: int
+    """Which of the model's responses made it. Calls that share one were parallel."""
+    time: datetime | None = None
+    thought: str | None = None
+    extra: Json | None = None
+    request: str | None = None
+    is_final: bool = False
+    result: Result | None = None
+
+    def step(self, batch: str | None) -> ActionStep | DelegationStep:
+        result = self.result or _NO_RESULT
+        extra = (self.extra or {}) | result.extra if result.extra else self.extra
+        shared: Json = {
+            "state": result.state,
+            "error": result.error,
+            "thought": self.thought,
+            "batch": batch,
+            "call_id": self.call_id,
+            "timestamp": self.time,
+            "extra": extra,
+        }
+        if self.request is not None:
+            peer = self.name or None
+            return DelegationStep(
+                self.request, peer, result.task_id, response=result.output, **shared
+            )
+        return ActionStep(
+            self.name, self.arguments, observation=result.output, is_final=self.is_final, **shared
+        )
+
+
+_NO_RESULT = Result(state="working")
+
+
+class Stray(NamedTuple):
+    """A result for which no call was waiting."""
+
+    call_id: str | None
+    result: Result
+    line: int
+    neighbours: deque[Call]
+    """The calls of the response that it followed."""
+
+
+class Pairing:
+    """Gives each result to the latest open call of its id, else to a call by position."""
+
+    def __init__(self) -> None:
+        # By id, then by response. Within one response, results come in the order of the calls.
+        self._open: defaultdict[str | None, list[deque[Call]]] = defaultdict(list)
+        self._latest: deque[Call] = deque()
+        self._response = -1
+        self._answers: dict[str | None, Result] = {}
+        self._strays: list[Stray] = []
+        self._agents: dict[str, Result] = {}
+
+    def expect(self, call: Call) -> None:
+        if call.response != self._response:
+            self._response, self._latest = call.response, deque()
+        self._latest.append(call)
+        groups = self._open[call.call_id]
+        if not groups or not groups[-1] or groups[-1][0].response != call.response:
+            groups.append(deque())
+        groups[-1].append(call)
+
+    def answer(self, call_id: str | None, result: Result, line: int) -> Call | None:
+        """Returns the call that the result belongs to, if it is known yet."""
+        call = self._open_call(call_id) if call_id else _first_open(self._latest)
+        if call is not None:
+            call.result = result
+        elif self._answers.get(call_id) != result:  # else it was merely written twice
+            self._strays.append(Stray(call_id, result, line, self._latest))
+        self._answers[call_id] = result
+        self.watch(result)
+        return call
+
+    def watch(self, result: Result) -> None:
+        """Let `settle` find a delegation's result by its task id."""
+        if result.task_id:
+            self._agents[result.task_id] = result
+
+    def settle(self, task_id: object, status: object, report: object) -> bool:
+        """Record how an agent that ran in the background ended. False if this is no news."""
+        result, state = self._agents.get(ident(task_id) or ""), state_of(status)
+        if result is None or result.state != "working" or state not in FINAL_STATES:
+            return False
+        text = as_text(report) or None
+        result.state = state
+        if state == "failed":
+            result.error = text
+        elif text:
+            result.output = text
+        return True
+
+    def finish(self) -> list[Stray]:
+        """Place the results that came early or under another id. Returns those with no call."""
+        unplaced = [s for s in reversed(self._strays) if not _give(s, self._open_call(s.call_id))]
+        self._strays = []
+        return [s for s in reversed(unplaced) if not _give(s, _first_open(s.neighbours))]
+
+    def _open_call(self, call_id: str | None) -> Call | None:
+        groups = self._open.get(call_id)
+        while groups:
+            if call := _first_open(groups[-1]):
+                return call
+            groups.pop()
+        return None
+
+
+def _first_open(calls: deque[Call]) -> Call | None:
+    while calls and calls[0].result is not None:
+        calls.popleft()
+    return calls[0] if calls else None
+
+
+def _give(stray: Stray, call: Call | None) -> bool:
+    if call is not None:
+        call.result = stray.result
+    return call is not None

@@ -1,0 +1,64 @@
+"""Content as providers write it: nothing, text, or a list of typed blocks."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from memcli.traces.fields import Json, listed, loose, word
+from memcli.values import as_text
+
+TEXT_TYPES = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text"})
+_MEDIA_TYPES = {
+    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "images"),
+    **dict.fromkeys(("document", "file", "input_file", "audio", "input_audio"), "files"),
+}
+
+
+def split_content(content: Any) -> tuple[list[str], Json | None]:
+    """The texts, and the `extra` that carries images and files. Other data is given as JSON."""
+    if isinstance(content, str):
+        return [content], None
+    blocks = listed(content)
+    if not any(map(_is_block, blocks)):
+        return ([] if content is None or content == [] else [as_text(content)]), None
+    texts: list[str] = []
+    media: Json = {}
+    for block in blocks:
+        kind = word(block.get("type")) if isinstance(block, dict) else ""
+        if kind in _MEDIA_TYPES:
+            media.setdefault(_MEDIA_TYPES[kind], []).append(dict(block))
+        else:
+            texts.append(as_text(block.get("text") if kind in TEXT_TYPES else block))
+    return texts, media or None
+
+
+def _is_block(value: Any) -> bool:
+    kind = word(value.get("type")) if isinstance(value, dict) else ""
+    # A tool's own data may have a `type` too, so a block must also have more than that.
+    return "text" in value if kind in TEXT_TYPES else kind in _MEDIA_TYPES and _has_media(value)
+
+
+def _has_media(block: Json) -> bool:
+    keys = ("source", "image_url", "image_urls", "data", "base64", "url", "file", "input_audio")
+    return any(key in block for key in (*keys, "file_id", "file_data", "file_url"))
+
+
+def text_of(content: Any) -> str:
+    return "\n".join(split_content(content)[0])
+
+
+def embedded(value: Any) -> Json:
+    """The object that a value is, or that it holds as JSON text; else an empty one."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return {}
+    return loose(value) if isinstance(value, dict) else {}
+
+
+def tagged(text: str, tag: str) -> str | None:
+    """What stands between the first `<tag>` and the last `</tag>`."""
+    inner, closed, _ = text.partition(f"<{tag}>")[2].rpartition(f"</{tag}>")
+    return inner if closed else None

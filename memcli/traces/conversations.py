@@ -1,0 +1,61 @@
+"""Files that hold one list of items, or many such lists: a run each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from memcli.runs import Run
+from memcli.traces.builder import RunBuilder
+from memcli.traces.fields import Json, feed, feed_items, first, heads, ident, objects
+from memcli.traces.format import Reading, Record
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Reads items that stand bare in a file, in a list a line, or inside documents."""
+
+    items_in: Callable[[Json], list[Any] | None]
+    """A document's items; None for an object that is no document, and so is an item itself."""
+    read_item: Callable[[RunBuilder, Json], None]
+
+    def sample(self, head: Iterable[Record]) -> Iterator[Json]:
+        """The items among a file's first records."""
+        for value in heads(head):
+            items = self.items_in(value)
+            yield from [value] if items is None else objects(items)
+
+    def read(self, records: Iterable[Record], reading: Reading) -> list[Run]:
+        bare = RunBuilder(reading, "0")
+        runs = [bare]
+
+        def read_list(items: list[Any], title: str | None = None) -> None:
+            run = RunBuilder(reading, str(len(runs)), title)
+            runs.append(run)
+            feed_items(items, reading, partial(self.read_item, run))
+
+        def read_object(value: Json) -> None:
+            if (items := self.items_in(value)) is None:
+                self.read_item(bare, value)
+            else:
+                read_list(items, title_of(value))
+
+        for record in records:
+            if isinstance(record.value, list):
+                reading.line = record.line
+                read_list(record.value)
+            else:
+                feed([record], reading, read_object)
+        return [run.build() for run in runs]
+
+
+def title_of(document: Json) -> str | None:
+    return ident(first(document, "title", "instance_id"))
+
+
+def list_under(document: Any, *keys: str) -> list[Any] | None:
+    """The first list that the document has under one of these keys."""
+    values = map(document.get, keys) if isinstance(document, dict) else ()
+    return next((value for value in values if isinstance(value, list)), None)

@@ -1,0 +1,141 @@
+"""Reading JSON that others wrote: keys in any letter case, and records of the wrong shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from memcli.errors import MemcliError, TraceError
+from memcli.traces.format import LimitError, Reading, Record
+
+Json = dict[str, Any]
+
+# Readers take a record's shape for granted. These are what a wrong shape raises.
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+
+
+@lru_cache(maxsize=4096)
+def _fold(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "").replace(" ", "")
+
+
+class Fields(Json):
+    """A JSON object in which `tool_calls` also finds `toolCalls` and `TOOL_CALLS`.
+
+    So do the objects looked up in it. The keys stay as written, for a copy or a dump.
+    """
+
+    def _spelling(self, key: str) -> str:
+        if super().__contains__(key):
+            return key
+        folded = _fold(key)
+        return next((own for own in self if _fold(own) == folded), key)
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(self._spelling(str(key)))
+
+    def __getitem__(self, key: str) -> Any:
+        return loose(super().__getitem__(self._spelling(key)))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return loose(super().get(self._spelling(key), default))
+
+
+def loose(value: Any) -> Any:
+    """An object as `Fields`, a list with its objects so, and anything else as it is."""
+    if type(value) is dict:
+        return Fields(value)
+    if type(value) is list:
+        return [Fields(item) if type(item) is dict else item for item in value]
+    return value
+
+
+def word(value: object) -> str:
+    """A type, role or status in lower case; "" for what is not text."""
+    return value.strip().lower() if isinstance(value, str) else ""
+
+
+def flag(value: object) -> bool:
+    """A boolean, also where it was saved as text or a number."""
+    return word(value) in ("true", "yes", "1") if isinstance(value, str) else bool(value)
+
+
+def ident(value: object) -> str | None:
+    """An id as text, also where it was saved as a number. None if it is blank."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else str(value).strip() or None
+
+
+def first(fields: Json, *keys: str) -> Any:
+    """The value of the first of these keys that has one."""
+    for key in keys:
+        if (value := fields.get(key)) is not None:
+            return value
+    return None
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value at a path of keys; None where the path ends early."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in a list; none in anything else. For detection, which must not raise."""
+    return [item for item in loose(value) if isinstance(item, dict)] if type(value) is list else []
+
+
+def listed(value: Any) -> list[Any]:
+    """A list as it is, None as no items, and a lone item as a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def heads(records: Iterable[Record]) -> Iterator[Json]:
+    """The objects among these records and in those that are lists."""
+    for record in records:
+        yield from objects(listed(record.value))
+
+
+def feed(
+    records: Iterable[Record],
+    reading: Reading,
+    handle: Callable[[Json], object],
+    *,
+    exact_if: str | None = None,
+) -> None:
+    """Hand each object to `handle`, as `Fields`. One that it cannot read is reported as skipped.
+
+    An object with the key `exact_if` is trusted to spell all its keys right, which is faster.
+    """
+    for reading.line, value in records:
+        if type(value) is list:
+            feed_items(value, reading, handle)
+        else:
+            exact = type(value) is dict and exact_if in value
+            _attempt(value if exact else loose(value), reading, handle, "")
+
+
+def feed_items(
+    items: Any, reading: Reading, handle: Callable[[Json], object], name: str = "item"
+) -> None:
+    """As `feed`, for a list inside the current record."""
+    for number, item in enumerate(listed(items), 1):
+        _attempt(loose(item), reading, handle, f"{name} {number}: ")
+
+
+def _attempt(value: Any, reading: Reading, handle: Callable[[Json], object], place: str) -> None:
+    try:
+        if not isinstance(value, dict):
+            raise TraceError("not a JSON object")
+        handle(value)
+    except LimitError:
+        raise
+    except MemcliError as error:
+        reading.skip(reading.line, f"{place}{error}")
+    except KeyError as error:
+        reading.skip(reading.line, f"{place}the field {error} is missing")
+    except _WRONG_SHAPE as error:
+        reading.skip(reading.line, f"{place}a field has the wrong type ({error})")

@@ -1,0 +1,130 @@
+"""Items of OpenAI's Responses API, which Codex writes too."""
+
+from __future__ import annotations
+
+from memcli.traces.builder import RunBuilder
+from memcli.traces.calls import Call
+from memcli.traces.content import embedded, tagged, text_of
+from memcli.traces.fields import Json, first, ident, word
+from memcli.traces.messages import read_blocks
+from memcli.traces.results import command_result, result_of
+
+CALL_ITEMS = frozenset(
+    {
+        "apply_patch_call",
+        "computer_call",
+        "custom_tool_call",
+        "function_call",
+        "local_shell_call",
+        "shell_call",
+    }
+)
+OUTPUT_ITEMS = frozenset(f"{kind}_output" for kind in CALL_ITEMS)
+
+# What the provider does on its own side is no call of the agent's.
+_PASSED_OVER = frozenset(
+    {
+        "code_interpreter_call",
+        "file_search_call",
+        "ghost_snapshot",
+        "image_generation_call",
+        "item_reference",
+        "mcp_approval_request",
+        "mcp_approval_response",
+        "mcp_list_tools",
+        "tool_search_call",
+        "tool_search_output",
+        "web_search_call",
+    }
+)
+
+
+def read_item(run: RunBuilder, item: Json) -> None:
+    kind = word(item.get("type")) or "message"
+    if kind in CALL_ITEMS:
+        _read_call(run, kind, item)
+    elif kind in OUTPUT_ITEMS:
+        _read_output(run, item)
+    elif kind == "message":
+        _read_message(run, item)
+    elif kind == "reasoning":
+        run.say(text_of(item.get("summary") or item.get("content")), reasoning=True)
+    elif kind == "mcp_call":
+        error = item.get("error")
+        result = result_of(error or item.get("output"), failed=bool(error))
+        run.call(item["name"], item.get("arguments"), item.get("id")).result = result
+        run.respond()
+    elif kind in ("compaction", "compaction_summary"):
+        run.compaction("")  # its summary is encrypted
+    elif kind not in _PASSED_OVER:
+        run.reading.unknown[kind] += 1
+
+
+def _read_message(run: RunBuilder, item: Json) -> None:
+    role, content = word(item["role"]), item["content"]
+    if role == "assistant":
+        read_blocks(run, content)
+        if word(item.get("phase")) == "final_answer":
+            run.respond()
+    elif role in ("system", "developer"):
+        run.system(text_of(content))
+    elif not _read_notification(run, text_of(content)):
+        run.user(content)
+
+
+def _read_call(run: RunBuilder, kind: str, item: Json) -> None:
+    name = item.get("name") or kind.removesuffix("_call")
+    arguments = first(item, "arguments", "input", "action", "operation")
+    call_id = first(item, "call_id", "id")
+    if name == "spawn_agent":
+        order = embedded(arguments)
+        request = text_of(first(order, "message", "items") or arguments)
+        run.delegate(request, order.get("agent_type") or "default", call_id)
+    else:
+        run.call(name, {"input": arguments} if kind == "custom_tool_call" else arguments, call_id)
+
+
+def _read_output(run: RunBuilder, item: Json) -> None:
+    output = item.get("output")
+    failed = word(item.get("status")) == "failed"
+    if isinstance(output, dict) and "success" in output and "content" in output:
+        output, failed = output["content"], output["success"] is False
+    result = command_result(output, failed=failed)
+    if (call := run.result(item.get("call_id"), result)) is None:
+        return
+    if call.request is not None:
+        _read_spawn(run, call)
+    elif call.name in ("wait_agent", "wait"):
+        statuses = embedded(result.output).get("status")
+        for agent_id, status in statuses.items() if isinstance(statuses, dict) else ():
+            _settle(run, agent_id, status)
+    elif call.name == "close_agent":
+        agent_id = first(embedded(call.arguments), "target", "id")
+        if not _settle(run, agent_id, first(embedded(result.output), "previous_status", "status")):
+            _settle(run, agent_id, "canceled")
+
+
+def _read_spawn(run: RunBuilder, call: Call) -> None:
+    """The answer to `spawn_agent` is only a receipt: the agent's report comes later."""
+    if (result := call.result) is None:
+        return
+    if agent_id := ident(first(embedded(result.output), "agent_id", "task_name")):
+        result.task_id, result.state = agent_id, "working"
+        run.pairing.watch(result)
+    elif "spawn failed" in (result.output or "")[:40]:
+        result.state = "rejected"
+
+
+def _read_notification(run: RunBuilder, text: str) -> bool:
+    if not text.startswith("<subagent_notification>"):
+        return False
+    news = embedded(tagged(text, "subagent_notification"))
+    return _settle(run, first(news, "agent_id", "agent_path"), news.get("status"))
+
+
+def _settle(run: RunBuilder, agent_id: object, status: object) -> bool:
+    """A status is a word, or an object of one word and the agent's report."""
+    report = None
+    if isinstance(status, dict) and status:
+        status, report = next(iter(status.items()))
+    return run.pairing.settle(agent_id, status, report)

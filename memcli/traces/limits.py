@@ -1,0 +1,14 @@
+"""How much a trace may hold. Past a limit the whole file is refused, before memory runs out."""
+
+MB = 1024 * 1024
+
+LINE_SIZE = 128 * MB
+DOCUMENT_SIZE = 256 * MB
+NESTING = 200
+UNPACKED_SIZE = 4096 * MB
+UNPACKED_RATIO = 200
+"""How many times its own size a gzip file may unpack to, beyond `UNPACKED_ALLOWANCE`."""
+UNPACKED_ALLOWANCE = 64 * MB
+BAD_LINES = 100_000
+BLANK_LINES = 1_000_000
+"""In a row."""

@@ -1,0 +1,133 @@
+"""Chat messages, as OpenAI, Anthropic and those who follow them write them."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from memcli.steps import MessageStep
+from memcli.traces.builder import RunBuilder
+from memcli.traces.content import TEXT_TYPES, embedded, split_content, text_of
+from memcli.traces.fields import Json, first, flag, ident, listed, word
+from memcli.traces.results import Result, result_of, state_of
+from memcli.values import as_text
+
+CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
+RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})
+
+_DELEGATING_TOOLS = frozenset({"Task", "Agent", "task"})
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d{1,10})\b")
+
+
+def read_message(run: RunBuilder, message: Json) -> None:
+    run.at(first(message, "timestamp", "created_at"))
+    role, content = word(message["role"]), message.get("content")
+    if role in ("system", "developer"):
+        run.system(text_of(content))
+    elif role in ("user", "human"):
+        run.user(read_results(run, content), peer=ident(message.get("name")) or "user")
+    elif role in ("assistant", "ai", "model"):
+        read_response(run, message)
+    elif role in ("tool", "function"):
+        _read_tool_message(run, message)
+    elif role:
+        run.add(MessageStep(text_of(content), message["role"], timestamp=run.time))
+    else:
+        raise KeyError("role")
+
+
+def read_response(run: RunBuilder, message: Json) -> None:
+    """A whole response of the model, with its calls as a list or as blocks, or as both."""
+    calls = listed(message.get("tool_calls") or message.get("function_call") or None)
+    run.respond()
+    run.say(as_text(first(message, "reasoning_content", "reasoning")), reasoning=True)
+    for block in listed(message.get("thinking_blocks")):
+        run.carry("reasoning", block)
+    read_blocks(run, message.get("content") or message.get("refusal"), with_calls=not calls)
+    for call in calls:
+        read_call(run, call)
+
+
+def read_blocks(run: RunBuilder, content: Any, *, with_calls: bool = True) -> None:
+    """What the model said, thought and called."""
+    for block in listed(content):
+        if not isinstance(block, dict):
+            run.say(as_text(block))
+        elif (kind := word(block.get("type"))) in CALL_BLOCKS:
+            if with_calls:
+                read_call(run, block)
+        elif kind in TEXT_TYPES or kind == "refusal" or (not kind and "text" in block):
+            run.say(as_text(first(block, "text", "refusal")))
+        elif kind in RESULT_BLOCKS:
+            run.result(block.get("tool_use_id"), block_result(block))
+        else:
+            _read_other_block(run, kind, block)
+
+
+def _read_other_block(run: RunBuilder, kind: str, block: Json) -> None:
+    if kind == "redacted_thinking" or (kind == "thinking" and block.get("signature")):
+        run.carry("reasoning", block)
+    elif kind in ("thinking", "reasoning"):
+        thought = first(block, "thinking", "reasoning", "summary", "text")
+        run.say(text_of(thought), reasoning=True)
+    elif kind == "compaction":
+        run.compaction(text_of(block.get("content")))
+    elif media := split_content(block)[1]:
+        run.carry(next(iter(media)), block)
+    elif not kind:
+        run.say(as_text(block))
+    elif kind != "server_tool_use" and not kind.endswith("_tool_result"):  # the provider's own
+        run.reading.unknown[f"{kind} block"] += 1
+
+
+def read_call(run: RunBuilder, call: Json) -> None:
+    """A call in any provider's shape. One that hands a prompt to a sub-agent is a delegation."""
+    function = call.get("function") or call.get("custom") or call
+    name, call_id = function["name"], first(call, "call_id", "id", "tool_call_id")
+    arguments = first(function, "input", "arguments", "args")
+    if name in _DELEGATING_TOOLS:
+        order = embedded(arguments)
+        peer = order.get("subagent_type")
+        if request := order.get("prompt") or (peer and order.get("description")):
+            run.delegate(request, peer or "general-purpose", call_id)
+            return
+    run.call(name, arguments, call_id)
+
+
+def read_results(run: RunBuilder, content: Any) -> Any:
+    """Take the results out of a user turn's content, and return the rest."""
+    results, rest = split_results(content)
+    for block in results:
+        run.result(block.get("tool_use_id"), block_result(block))
+    return rest
+
+
+def split_results(content: Any) -> tuple[list[Json], Any]:
+    if not isinstance(content, list):
+        return [], content
+    results, rest = [], []
+    for block in content:
+        if not isinstance(block, dict):
+            rest.append({"type": "text", "text": block})
+        elif word(block.get("type")) in RESULT_BLOCKS:
+            results.append(block)
+        else:
+            rest.append(block)
+    return results, rest
+
+
+def block_result(block: Json) -> Result:
+    content = block.get("content")
+    if not flag(block.get("is_error")):
+        return result_of(content)
+    exited = _EXIT_CODE.match(text_of(content))
+    return result_of(content, failed=True, exit_code=exited and exited[1])
+
+
+def _read_tool_message(run: RunBuilder, message: Json) -> None:
+    content = message.get("content")
+    if split_results(content)[0]:
+        read_results(run, content)
+        return
+    failed = flag(message.get("is_error")) or state_of(message.get("status")) == "failed"
+    run.result(message.get("tool_call_id"), result_of(content, failed=failed))

@@ -1,0 +1,1 @@
+"""One reader a format. Each module has a `FORMAT`, named as the module is."""

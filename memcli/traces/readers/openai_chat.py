@@ -1,0 +1,44 @@
+"""OpenAI chat messages: bare, or in a request, a response or a benchmark's record of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from memcli.traces.conversations import Layout, list_under
+from memcli.traces.fields import Json, objects
+from memcli.traces.format import Format, Record
+from memcli.traces.messages import read_message
+
+_KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
+
+
+def messages_in(document: Json) -> list[Any] | None:
+    if "role" in document:
+        return None
+    request = document.get("request") or document.get("body") or document
+    asked = list_under(request, *_KEYS)
+    answered = _reply(document.get("response") or document)
+    if asked is None:
+        return answered or None
+    system = [{"role": "system", "content": request["system"]}] if "system" in request else []
+    return [*system, *asked, *answered]
+
+
+def _reply(response: Any) -> list[Any]:
+    if isinstance(response, dict) and "role" in response:
+        return [response]
+    return [choice.get("message") for choice in objects(list_under(response, "choices"))[:1]]
+
+
+LAYOUT = Layout(messages_in, read_message)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        "role" in message and ("content" in message or "tool_calls" in message)
+        for message in LAYOUT.sample(head)
+    )
+
+
+FORMAT = Format("openai_chat", detect, LAYOUT.read)

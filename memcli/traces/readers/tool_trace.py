@@ -1,0 +1,53 @@
+"""A tool execution trace: a list of actions, each with its result and the reason for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from memcli.traces.builder import RunBuilder
+from memcli.traces.conversations import Layout, list_under
+from memcli.traces.fields import Json, dig, first
+from memcli.traces.format import Format, Record
+from memcli.traces.results import Result, result_of, state_of
+from memcli.values import as_text
+
+
+def _entries_in(document: Json) -> list[Any] | None:
+    if "action_type" in document:
+        return None
+    return list_under(document, "trace", "entries", "actions", "steps", "executions")
+
+
+def _read_entry(run: RunBuilder, entry: Json) -> None:
+    run.at(entry.get("timestamp"))
+    name, context, result = entry["action_type"], entry.get("context"), _result(entry.get("result"))
+    run.respond()
+    run.say(as_text(dig(context, "reasoning") or dig(context, "description")))
+    run.call(name, entry.get("action")).result = result
+
+
+def _result(outcome: Any) -> Result | None:
+    if not isinstance(outcome, dict):
+        return None if outcome is None else Result(as_text(outcome))
+    output, error = outcome.get("output"), as_text(outcome.get("error") or None)
+    if not any(key in outcome for key in ("output", "error", "status")):
+        return Result(as_text(outcome)) if outcome else None
+    exited = result_of(None, exit_code=first(outcome, "exit_code", "returncode")).error
+    state = state_of(outcome.get("status"))
+    if state == "unknown" and error:
+        state = "failed"
+    return Result(None if output is None else as_text(output), error or exited, state)
+
+
+_LAYOUT = Layout(_entries_in, _read_entry)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        "action_type" in entry and ("action" in entry or "result" in entry)
+        for entry in _LAYOUT.sample(head)
+    )
+
+
+FORMAT = Format("tool_trace", detect, _LAYOUT.read)

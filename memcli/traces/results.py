@@ -1,0 +1,76 @@
+"""What came of a call, and the ways in which traces mark a failure."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from memcli.errors import InvalidError
+from memcli.traces.content import embedded, split_content
+from memcli.traces.fields import Json, dig, first, word
+from memcli.values import State, as_state
+
+_STATUSES: dict[str, State] = {
+    **dict.fromkeys(("success", "succeeded", "successful", "ok", "done"), "completed"),
+    **dict.fromkeys(("error", "errored", "failure", "fail", "timeout", "timed_out"), "failed"),
+    **dict.fromkeys(("running", "pending", "in_progress", "executing", "scheduled"), "working"),
+    **dict.fromkeys(("killed", "stopped", "aborted", "interrupted", "shutdown"), "canceled"),
+}
+_STATED_EXIT = re.compile(r"\s*(?:<exception>.*?</exception>\s*)?<returncode>(-?\d{1,10})<", re.S)
+_HEADER_STARTS = ("Chunk ID: ", "Command: ", "Wall time: ", "Exit code: ", "Process exited ")
+_HEADER_EXIT = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.M)
+_JSON_EXIT = re.compile(r'"(?:exit_code|returncode)": ?(?!0)')
+
+
+@dataclass(slots=True)
+class Result:
+    output: str | None = None
+    error: str | None = None
+    state: State | None = None
+    """Left out, it follows from the output and the error."""
+    extra: Json | None = None
+    task_id: str | None = None
+    """The id of the agent that a delegation started."""
+
+
+def result_of(content: Any, *, failed: bool = False, exit_code: Any = None) -> Result:
+    """A non-zero exit keeps its output whole. Any other failure's text is its error."""
+    texts, media = split_content(content)
+    text = "\n".join(texts)
+    if exit_code not in (None, "") and (code := int(exit_code)):
+        return Result(text, f"exit code {code}", extra=media)
+    if failed:
+        return Result(None, text or None, "failed", media)
+    return Result(text, extra=media)
+
+
+def command_result(content: Any, *, failed: bool = False) -> Result:
+    """The result of a call whose output may state an exit code."""
+    result = result_of(content)
+    code = stated_exit_code(result.output or "")
+    return result_of(content, failed=failed, exit_code=code) if code or failed else result
+
+
+def stated_exit_code(output: str) -> int | None:
+    """The exit code that a harness wrapped around an output, never one that the output quotes."""
+    if output.startswith(_HEADER_STARTS):
+        end = output.find("\nOutput:")
+        codes = _HEADER_EXIT.findall(output, 0, end if end >= 0 else len(output))
+        return int(codes[-1]) if codes else None
+    if output.startswith("{") and _JSON_EXIT.search(output):
+        wrapper = embedded(output)
+        code = dig(wrapper, "metadata", "exit_code") or first(wrapper, "returncode", "exit_code")
+        return code if type(code) is int else None
+    found = _STATED_EXIT.match(output)
+    return int(found[1]) if found else None
+
+
+def state_of(status: object) -> State | None:
+    """The state that a producer's status word means; None if there is no word."""
+    if not (name := word(status)):
+        return None
+    try:
+        return _STATUSES.get(name) or as_state(name)
+    except InvalidError:
+        return "unknown"
