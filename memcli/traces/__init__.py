@@ -20,10 +20,23 @@ FORMAT_NAMES = (
     "claude_code",
     "codex",
     "tool_trace",
+    "dashboard",
+    "a2a",
+    "otel",
+    "atif",
+    "gemini_cli",
+    "tinytroupe",
+    "openhands_sdk",
+    "openhands",
+    "swe_agent",
+    "smolagents",
+    "langchain",
+    "openai_responses",
+    "mini_swe_agent",
     "anthropic_messages",
     "openai_chat",
 )
-_TEXT_FORMATS: tuple[str, ...] = ()
+_TEXT_FORMATS = ("dashboard",)
 
 _HEAD_SIZES = (20, 2000)
 """How many records detection looks at: a few, and more only if those do not tell."""

@@ -37,6 +37,10 @@ class RunBuilder:
         self._standing: set[str] = set()
         self._held = _Held()
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._drafts or self._held)
+
     def at(self, time: object) -> None:
         """Set the time of what is told next."""
         self.time = parse_time(time)

@@ -54,6 +54,12 @@ class Call:
 _NO_RESULT = Result(state="working")
 
 
+def answer_jointly(calls: list[Call], result: Result) -> None:
+    """One result for several calls, which cannot be told apart in it, goes to the last."""
+    for call in calls:
+        call.result = result if call is calls[-1] else Result(state="completed")
+
+
 class Stray(NamedTuple):
     """A result for which no call was waiting."""
 
@@ -95,6 +101,11 @@ class Pairing:
         self._answers[call_id] = result
         self.watch(result)
         return call
+
+    def awaits(self, call_id: object = None) -> bool:
+        """Whether a call of this id has no result yet; without an id, one of the latest calls."""
+        known = ident(call_id)
+        return (self._open_call(known) if known else _first_open(self._latest)) is not None
 
     def watch(self, result: Result) -> None:
         """Let `settle` find a delegation's result by its task id."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from memcli.runs import Run
@@ -28,17 +28,20 @@ class Layout:
             yield from [value] if items is None else objects(items)
 
     def read(self, records: Iterable[Record], reading: Reading) -> list[Run]:
-        bare = RunBuilder(reading, "0")
-        runs = [bare]
+        runs: list[RunBuilder] = []
+
+        def new_run(title: str | None = None) -> RunBuilder:
+            runs.append(RunBuilder(reading, str(len(runs) + 1), title))
+            return runs[-1]
+
+        bare_run = cache(new_run)
 
         def read_list(items: list[Any], title: str | None = None) -> None:
-            run = RunBuilder(reading, str(len(runs)), title)
-            runs.append(run)
-            feed_items(items, reading, partial(self.read_item, run))
+            feed_items(items, reading, partial(self.read_item, new_run(title)))
 
         def read_object(value: Json) -> None:
             if (items := self.items_in(value)) is None:
-                self.read_item(bare, value)
+                self.read_item(bare_run(), value)
             else:
                 read_list(items, title_of(value))
 

@@ -3,15 +3,13 @@
 import pytest
 
 from memcli.steps import Outgoing
-from memcli.traces import FORMAT_NAMES, read_trace
+from memcli.traces import read_trace
 from tests.paths import TRACES, manifest, needs_shared
 
 pytestmark = needs_shared
 
-ENTRIES = [entry for entry in manifest() if entry["format"] in FORMAT_NAMES]
 
-
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["file"])
+@pytest.mark.parametrize("entry", manifest(), ids=lambda entry: entry["file"])
 def test_a_public_trace_has_its_known_counts(entry):
     trace = read_trace(TRACES / entry["file"], strict=True)
     own = [run for run in trace.runs if run.parent_key is None]

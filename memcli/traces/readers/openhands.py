@@ -1,0 +1,119 @@
+"""OpenHands 0.x: a list of actions and observations, or evaluation output with a run a line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from memcli.traces.builder import RunBuilder
+from memcli.traces.conversations import Layout, list_under
+from memcli.traces.fields import Json, dig, ident, listed, objects, word
+from memcli.traces.format import Format, Record
+from memcli.traces.results import Result, result_of
+from memcli.values import as_text
+
+# Before function calling, these were calls without `tool_call_metadata`.
+_TOOL_ACTIONS = frozenset(
+    {"browse", "browse_interactive", "delegate", "edit", "read", "run", "run_ipython", "write"}
+)
+_BOOKKEEPING = frozenset({"change_agent_state", "condensation_request", "null", "recall"})
+_STILL_RUNNING = "-1"
+
+
+def _events_in(document: Json) -> list[Any] | None:
+    events = list_under(document, "history", "events", "trajectory")
+    # The oldest evaluation output pairs each action with its observation.
+    return None if events is None else list(chain.from_iterable(map(listed, events)))
+
+
+def _read(run: RunBuilder, event: Json) -> None:
+    run.at(event.get("timestamp"))
+    if "action" in event:
+        _read_action(run, word(event["action"]), event)
+    else:
+        _read_observation(run, word(event["observation"]), event)
+
+
+def _read_action(run: RunBuilder, kind: str, event: Json) -> None:
+    args, own = event.get("args") or {}, word(event.get("source")) == "agent"
+    if event.get("tool_call_metadata") or (own and kind in _TOOL_ACTIONS):
+        _read_call(run, kind, event)
+    elif kind == "system":
+        run.system(as_text(args.get("content")))
+    elif kind == "condensation":
+        run.compaction(as_text(args.get("summary")))
+    elif kind in ("message", "finish", "think", "reject") and own:
+        run.respond()
+        run.say(as_text(args.get("content") or args.get("final_thought") or args.get("thought")))
+        run.respond()
+    elif kind == "message":
+        run.user(args.get("content") or event.get("message"))
+    elif kind not in _BOOKKEEPING | _TOOL_ACTIONS:
+        run.reading.unknown[kind or "untyped"] += 1
+
+
+def _read_call(run: RunBuilder, kind: str, event: Json) -> None:
+    args, metadata = event.get("args") or {}, event.get("tool_call_metadata") or {}
+    response = metadata.get("model_response")
+    run.respond(
+        dig(response, "id") if (metadata.get("total_calls_in_response") or 1) != 1 else None
+    )
+    if kind != "think":
+        run.say(as_text(args.get("thought")))
+    if kind == "delegate":
+        request = dig(args, "inputs", "task") or args.get("inputs")
+        call = run.delegate(request, args.get("agent"), event.get("id"))
+    else:
+        arguments = _as_called(response, metadata.get("tool_call_id")) or {
+            key: value for key, value in args.items() if kind == "think" or word(key) != "thought"
+        }
+        call = run.call(metadata.get("function_name") or kind, arguments, event.get("id"))
+    # Results name the event that caused them, which is what the call was paired by above.
+    call.call_id = ident(metadata.get("tool_call_id"))
+    if kind == "finish":
+        call.is_final, call.result = True, Result(state="completed")
+
+
+def _as_called(response: Any, call_id: object) -> Any:
+    """The arguments as the model wrote them, without the defaults that the event adds."""
+    choices = objects(dig(response, "choices"))
+    calls = [call for choice in choices for call in objects(dig(choice, "message", "tool_calls"))]
+    own = [call for call in calls if call.get("id") == call_id]
+    return dig(own[0], "function", "arguments") if len(own) == 1 else None
+
+
+def _read_observation(run: RunBuilder, kind: str, event: Json) -> None:
+    cause, content = ident(event.get("cause")), event.get("content")
+    answers = bool(event.get("tool_call_metadata")) or (cause and run.pairing.awaits(cause))
+    if answers and kind != "null":
+        run.result(cause, _result(kind, event))
+    elif kind == "error":
+        run.notice(as_text(content))
+    elif kind == "condense":
+        run.compaction(as_text(content))
+
+
+def _result(kind: str, event: Json) -> Result:
+    extras = event.get("extras")
+    code = dig(extras, "metadata", "exit_code") or dig(extras, "exit_code")
+    unfinished = ident(code) == _STILL_RUNNING
+    content = event.get("content")
+    result = result_of(content, failed=kind == "error", exit_code=None if unfinished else code)
+    if unfinished or kind == "user_rejected":
+        result.state = "working" if unfinished else "rejected"
+    return result
+
+
+_LAYOUT = Layout(_events_in, _read)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        (isinstance(event.get("action"), str) and "args" in event and "source" in event)
+        or (isinstance(event.get("observation"), str) and "extras" in event)
+        for event in _LAYOUT.sample(head)
+    )
+
+
+FORMAT = Format("openhands", detect, _LAYOUT.read)

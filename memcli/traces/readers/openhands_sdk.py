@@ -1,0 +1,106 @@
+"""Events of the OpenHands SDK: saved in a list, or printed among the terminal's other output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from memcli.traces.builder import RunBuilder
+from memcli.traces.content import embedded, text_of
+from memcli.traces.conversations import Layout, list_under
+from memcli.traces.fields import Json, dig, first, flag, ident, listed, word
+from memcli.traces.format import Format, Record
+from memcli.traces.messages import read_response
+from memcli.traces.results import Result, result_of, state_of
+from memcli.values import as_text
+
+_BOOKKEEPING = frozenset(
+    {
+        "condensationrequest",
+        "condensationsummaryevent",
+        "conversationstateupdateevent",
+        "hookexecutionevent",
+        "interruptevent",
+        "llmcompletionlogevent",
+        "pauseevent",
+        "securityanalysisevent",
+        "streamingdeltaevent",
+        "tokenevent",
+    }
+)
+_TELLING = frozenset({"actionevent", "messageevent", "observationevent", "systempromptevent"})
+_STILL_RUNNING = "-1"
+
+
+def _events_in(document: Json) -> list[Any] | None:
+    return None if "kind" in document else list_under(document, "history", "events", "items")
+
+
+def _read(run: RunBuilder, event: Json) -> None:
+    kind = word(event["kind"])
+    run.at(event.get("timestamp"))
+    if kind == "actionevent":
+        _read_action(run, event)
+    elif result := _result(kind, event):
+        run.result(event.get("tool_call_id"), result)
+    elif kind == "messageevent":
+        _read_message(run, event)
+    elif kind == "systempromptevent":
+        for part in (event["system_prompt"], event.get("dynamic_context")):
+            run.system(as_text(dig(part, "text")))
+    elif kind == "condensation":
+        run.compaction(as_text(event.get("summary")))
+    elif kind == "conversationerrorevent":
+        run.notice(as_text(first(event, "detail", "code")))
+    elif kind not in _BOOKKEEPING:
+        run.reading.unknown[as_text(event["kind"])] += 1
+
+
+def _read_message(run: RunBuilder, event: Json) -> None:
+    message, source = event["llm_message"], word(event.get("source"))
+    if source == "agent":
+        read_response(run, message)
+    else:
+        peer = ident(event.get("sender")) or "user"
+        run.user(message.get("content"), peer=peer, injected=source != "user")
+
+
+def _read_action(run: RunBuilder, event: Json) -> None:
+    name, call_id, made = event["tool_name"], event.get("tool_call_id"), event.get("tool_call")
+    arguments = dig(made, "arguments") or dig(made, "function", "arguments") or event.get("action")
+    run.respond(event.get("llm_response_id"))
+    run.say(as_text(event.get("reasoning_content")), reasoning=True)
+    run.say(text_of(event.get("thought")))
+    for block in listed(event.get("thinking_blocks")):
+        run.carry("reasoning", block)
+    if name == "task" and (order := embedded(arguments)).get("prompt"):
+        run.delegate(order["prompt"], order.get("subagent_type"), call_id)
+    else:
+        run.call(name, arguments, call_id).is_final = name == "finish"
+
+
+def _result(kind: str, event: Json) -> Result | None:
+    if kind == "agenterrorevent":
+        return result_of(event.get("error"), failed=True)
+    if kind == "userrejectobservation":
+        return Result(as_text(event.get("rejection_reason")), state="rejected")
+    if kind != "observationevent":
+        return None
+    seen = event["observation"]
+    content = first(seen, "content", "output", "message")
+    # A command that fails leaves `is_error` false.
+    code = seen.get("exit_code") or dig(seen, "metadata", "exit_code")
+    failed = flag(seen.get("is_error")) or state_of(seen.get("status")) == "failed"
+    if ident(code) != _STILL_RUNNING:
+        return result_of(content, failed=failed, exit_code=code)
+    return result_of(content, failed=True) if failed else Result(text_of(content), state="working")
+
+
+_LAYOUT = Layout(_events_in, _read)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(word(event.get("kind")) in _TELLING for event in _LAYOUT.sample(head))
+
+
+FORMAT = Format("openhands_sdk", detect, _LAYOUT.read)

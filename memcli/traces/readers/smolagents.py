@@ -1,0 +1,73 @@
+"""The steps of a smolagents agent, as `memory.get_full_steps()` gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from memcli.steps import ScratchpadStep
+from memcli.traces.builder import RunBuilder
+from memcli.traces.calls import answer_jointly
+from memcli.traces.content import text_of
+from memcli.traces.conversations import Layout
+from memcli.traces.fields import Json, dig, first, flag, listed, loose, objects
+from memcli.traces.format import Format, Record
+from memcli.traces.results import Result
+from memcli.values import as_text
+
+
+def _is_step(step: Json) -> bool:
+    if "observations" in step:
+        return "tool_calls" in step or "model_output" in step
+    return "task_images" in step or ("plan" in step and "model_output_message" in step)
+
+
+def _steps_in(document: Json) -> list[Any] | None:
+    """The steps have no key of their own: people save them under any."""
+    if _is_step(document):
+        return None
+    lists = (value for value in document.values() if any(map(_is_step, objects(value)[:2])))
+    steps: list[Any] | None = loose(next(lists, None))
+    return steps
+
+
+def _read(run: RunBuilder, step: Json) -> None:
+    run.at(dig(step, "timing", "start_time") or step.get("start_time"))
+    if "observations" in step or "tool_calls" in step:
+        _read_action(run, step)
+    elif "task" in step:
+        run.user(step["task"])
+    elif "plan" in step:
+        run.add(ScratchpadStep(as_text(step["plan"]), timestamp=run.time))
+    elif "system_prompt" in step:
+        run.system(as_text(step["system_prompt"]))
+    elif "output" not in step:  # the final answer, which the last action already has
+        run.reading.unknown["step"] += 1
+
+
+def _read_action(run: RunBuilder, step: Json) -> None:
+    error = as_text(dig(step, "error", "message") or step.get("error")) or None
+    run.respond()
+    run.say(text_of(step.get("model_output")))
+    calls = [
+        run.call(function["name"], function.get("arguments"), call.get("id"))
+        for call in listed(step.get("tool_calls"))
+        for function in [call.get("function") or call]
+    ]
+    if not calls:
+        run.notice(error or "")
+        return
+    # smolagents joins the results of parallel calls into one text.
+    output = first(step, "observations", "action_output")
+    answer_jointly(calls, Result(None if error and not output else as_text(output), error))
+    calls[-1].is_final = flag(step.get("is_final_answer"))
+
+
+_LAYOUT = Layout(_steps_in, _read)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(map(_is_step, _LAYOUT.sample(head)))
+
+
+FORMAT = Format("smolagents", detect, _LAYOUT.read)

@@ -1,0 +1,74 @@
+"""SWE-agent's `.traj` files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+from memcli.traces.builder import RunBuilder
+from memcli.traces.content import text_of
+from memcli.traces.conversations import Layout, list_under
+from memcli.traces.fields import Json, first, flag, objects, word
+from memcli.traces.format import Format, Record
+from memcli.traces.messages import read_message
+from memcli.traces.results import result_of
+from memcli.values import as_text
+
+# An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.
+_TOOLS = frozenset(
+    {
+        "create",
+        "edit",
+        "filemap",
+        "find_file",
+        "goto",
+        "insert",
+        "open",
+        "scroll_down",
+        "scroll_up",
+        "search_dir",
+        "search_file",
+        "str_replace_editor",
+        "submit",
+    }
+)
+
+
+def _items_in(document: Json) -> list[Any] | None:
+    """The messages that set the task, and then the steps. The rest of `history` repeats those."""
+    if (steps := list_under(document, "trajectory")) is None:
+        return None
+    history = document.get("history") or next(
+        (first(step, "messages", "query") for step in objects(steps)), None
+    )
+    real = (message for message in objects(history) if not flag(message.get("is_demo")))
+    return [*takewhile(lambda message: word(message.get("role")) != "assistant", real), *steps]
+
+
+def _read(run: RunBuilder, item: Json) -> None:
+    if "role" in item:
+        read_message(run, item)
+        return
+    action, observation = as_text(item["action"]).strip(), item.get("observation")
+    run.respond()
+    run.say(text_of(first(item, "thought", "response")))
+    if not action:
+        run.notice(text_of(observation))
+        return
+    command = action.split(maxsplit=1)[0]
+    call = run.call(command if command in _TOOLS else "bash", {"command": action})
+    call.result = None if observation is None else result_of(observation)
+
+
+_LAYOUT = Layout(_items_in, _read)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        isinstance(step.get("action"), str) and "observation" in step and "thought" in step
+        for step in _LAYOUT.sample(head)
+    )
+
+
+FORMAT = Format("swe_agent", detect, _LAYOUT.read)

@@ -1,0 +1,82 @@
+"""TinyTroupe: an agent's saved state, or a simulation's cache of snapshots. A run an agent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from memcli.runs import Run
+from memcli.steps import MessageStep, ScratchpadStep
+from memcli.traces.builder import RunBuilder
+from memcli.traces.fields import Json, dig, feed_items, first, ident, listed, loose, objects, word
+from memcli.traces.format import Format, Reading, Record
+from memcli.values import as_text
+
+
+def _agents(value: Any) -> Iterator[Json]:
+    """The agents in a snapshot, a world or an agent's own state."""
+    for item in listed(loose(value)):
+        if isinstance(item, list):
+            yield from _agents(item)
+        elif isinstance(item, dict) and isinstance(item.get("episodic_memory"), dict):
+            yield item
+        elif isinstance(item, dict):
+            yield from _agents(item.get("environments"))
+            yield from _agents(item.get("agents"))
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    # Each snapshot repeats the one before, so an agent's longest memory is its whole story.
+    longest: dict[str, Record] = {}
+    for line, value in records:
+        for agent in _agents(value):
+            name = ident(agent.get("name") or dig(agent, "persona", "name")) or "agent"
+            memory = agent["episodic_memory"]
+            episodes = [*listed(memory.get("memory")), *listed(memory.get("episodic_buffer"))]
+            if name not in longest or len(episodes) >= len(longest[name].value):
+                longest[name] = Record(line, episodes)
+    runs = []
+    for name, (reading.line, episodes) in longest.items():
+        run = RunBuilder(reading, name, name)
+        feed_items(episodes, reading, partial(_read_episode, run), f"{name}'s episode")
+        runs.append(run.build())
+    return runs
+
+
+def _read_episode(run: RunBuilder, episode: Json) -> None:
+    content = episode["content"]
+    run.at(episode.get("simulation_timestamp"))
+    if not isinstance(content, dict):
+        run.notice(as_text(content))
+        return
+    for stimulus in objects(content.get("stimuli")):
+        _read_stimulus(run, stimulus)
+    for action in objects(listed(first(content, "action", "actions"))):
+        _read_action(run, action)
+
+
+def _read_stimulus(run: RunBuilder, stimulus: Json) -> None:
+    text, source = as_text(stimulus.get("content")), ident(stimulus.get("source"))
+    if word(stimulus.get("type")) != "conversation":
+        run.notice(text)
+    elif source:
+        run.add(MessageStep(text, source, timestamp=run.time))
+    else:
+        run.user(text)
+
+
+def _read_action(run: RunBuilder, action: Json) -> None:
+    kind, text = word(action.get("type")), as_text(action.get("content"))
+    if kind == "talk":
+        run.add(MessageStep(text, timestamp=run.time))
+    elif kind != "done":
+        note = text if kind == "think" else f"{kind.upper()}: {text or action.get('target') or ''}"
+        run.add(ScratchpadStep(note, timestamp=run.time))
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(True for record in head for _ in _agents(record.value))
+
+
+FORMAT = Format("tinytroupe", detect, read)
