@@ -10,5 +10,7 @@ UNPACKED_RATIO = 200
 """How many times its own size a gzip file may unpack to, beyond `UNPACKED_ALLOWANCE`."""
 UNPACKED_ALLOWANCE = 64 * MB
 BAD_LINES = 100_000
+BAD_ELEMENTS = 100
+"""In one list, where placing each fault costs a pass over the document."""
 BLANK_LINES = 1_000_000
 """In a row."""

@@ -14,7 +14,7 @@ from memcli.traces.format import Reading, Record
 
 _decode = json.JSONDecoder().raw_decode
 
-_OPENING = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*([{\[\]]|$))')
+_OPENING = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*([{\[\]]|null\b|"\w*",|$))')
 _COLOURS = re.compile(rb"^(?:\s*\x1b\[[0-9;?]*[A-Za-z])+|(?:\x1b\[[0-9;?]*[A-Za-z]){1,8}(?=\s*$)")
 # What a logger or an event stream puts before a record. A comment mark is not such a prefix.
 _PREFIX = re.compile(rb'(?!\s*(#|//))[^"{}]{1,200}(?=\{\s*")|\xef\xbb\xbf')
@@ -136,6 +136,7 @@ class Scanner:
 
     def _elements(self, text: _Text) -> Iterator[Record]:
         text.position += 1
+        faults = 0
         while (character := text.next_character()) != "]":
             if not character:
                 if not text.quiet:
@@ -143,7 +144,12 @@ class Scanner:
                         text.last_line, "the list is never closed. Is the file cut off?"
                     )
                 return
-            if not (yield from self._value(text)) and not text.go_to_sibling():
+            if (yield from self._value(text)):
+                continue
+            if (faults := faults + 1) > limits.BAD_ELEMENTS:
+                reason = f"more broken elements in a list than the limit of {limits.BAD_ELEMENTS}"
+                raise self._refusal(text.line, f"{reason}. Check that the file is JSON")
+            if not text.go_to_sibling():
                 return
         text.position += 1
 
@@ -168,7 +174,7 @@ class Scanner:
         line = min(text.first_line + error.lineno - 1, text.last_line)
         if text.quiet and line == text.last_line:
             return
-        if text.content.startswith("\n{", text.content.rfind("\n", text.position, error.pos)):
+        if text.content.find("\n{", text.position, error.pos + 1) >= 0:
             line = text.line  # the fault is that the record before this one never ended
         cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
         if error.pos >= len(text.content.rstrip()) or cause == "unterminated string":

@@ -47,11 +47,13 @@ def _read(run: RunBuilder, step: Json) -> None:
 
 def _read_action(run: RunBuilder, step: Json) -> None:
     error = as_text(dig(step, "error", "message") or step.get("error")) or None
+    # When a tool raises, the step lists no calls, and only the model's message has them.
+    made = step.get("tool_calls") or (error and dig(step, "model_output_message", "tool_calls"))
     run.respond()
     run.say(text_of(step.get("model_output")))
     calls = [
         run.call(function["name"], function.get("arguments"), call.get("id"))
-        for call in listed(step.get("tool_calls"))
+        for call in listed(made or None)
         for function in [call.get("function") or call]
     ]
     if not calls:

@@ -1,0 +1,46 @@
+"""Making traces, and looking at what was read."""
+
+import io
+import json
+from pathlib import Path
+
+from memcli.steps import Outgoing
+from memcli.traces import read_trace
+
+SAMPLES = {
+    path.stem: path
+    for path in sorted((Path(__file__).parent / "samples").iterdir())
+    if path.suffix != ".md"
+}
+JSON_SAMPLES = [name for name in SAMPLES if name != "dashboard"]
+
+
+def read(data, **options):
+    """Read bytes, text, or a list of records as JSON Lines."""
+    if isinstance(data, list):
+        data = as_lines(data)
+    return read_trace(io.BytesIO(data.encode() if isinstance(data, str) else data), **options)
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def values_of(name):
+    """The top-level JSON values of a sample."""
+    text = SAMPLES[name].read_text(encoding="utf-8")
+    parts = text.splitlines() if SAMPLES[name].suffix == ".jsonl" else [text]
+    return [json.loads(part) for part in parts]
+
+
+def steps(data, **options):
+    (run,) = read(data, **options).runs
+    return run.entries
+
+
+def calls(data, **options):
+    return [step for step in steps(data, **options) if isinstance(step, Outgoing)]
+
+
+def outline(entries):
+    return [(step.kind, step.text) for step in entries]

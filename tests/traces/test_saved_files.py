@@ -1,0 +1,202 @@
+"""Files as people save them give what the clean file gives, or say why not."""
+
+import codecs
+import gzip
+import io
+import json
+import os
+from datetime import UTC, datetime
+
+import pytest
+
+from memcli.errors import TraceError
+from memcli.traces import Reading, read_records, read_trace
+from memcli.traces.times import parse_time
+from tests.traces.helpers import JSON_SAMPLES, SAMPLES, as_lines, read, steps, values_of
+
+SAVINGS = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-be-bom": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16-le": lambda text: text.encode("utf-16-le"),
+    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "no-last-newline": str.rstrip,
+    "title": lambda text: f"[draft] My trace\n\n{text}\n\n",
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "two-gzips": lambda text: gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
+}
+LAYOUTS = {
+    "pretty": lambda value: json.dumps(value, indent=2) + "\n",
+    "unindented": lambda value: json.dumps(value, indent=0) + "\n",
+    "blank-lines": lambda value: json.dumps(value, indent=1).replace("\n", "\n \n") + "\n\n",
+    "run-together": json.dumps,
+    "noise": lambda value: f"\x1b[1m[INFO] {{go}}\x1b[0m\n\x1b[0m{json.dumps(value, indent=2)}\n",
+}
+DATA_KEYS = {"input", "args", "arguments", "action"}
+WORD_KEYS = {"type", "role", "status", "state", "source", "kind"}
+
+
+def shouted(value):
+    """Structural keys and words in capitals, and a tool's arguments as they were."""
+    if isinstance(value, list):
+        return [shouted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key.upper(): shouted_value(key, item) for key, item in value.items()}
+
+
+def shouted_value(key, value):
+    if key in DATA_KEYS and isinstance(value, dict) and "command" in value:
+        return value
+    if key == "arguments":
+        return value
+    return value.upper() if key in WORD_KEYS and isinstance(value, str) else shouted(value)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_encodings_and_line_endings_change_nothing(name):
+    text, clean = SAMPLES[name].read_text(encoding="utf-8"), read_trace(SAMPLES[name]).runs
+    assert [way for way, save in SAVINGS.items() if read(save(text)).runs != clean] == []
+
+
+@pytest.mark.parametrize("name", JSON_SAMPLES)
+def test_the_layout_of_the_json_changes_nothing(name):
+    clean = read_trace(SAMPLES[name]).runs
+    texts = {way: "".join(map(dump, values_of(name))) for way, dump in LAYOUTS.items()}
+    assert [way for way, text in texts.items() if read(text).runs != clean] == []
+
+
+@pytest.mark.parametrize("name", sorted(set(JSON_SAMPLES) - {"tinytroupe"}))
+def test_letter_case_changes_nothing(name):
+    assert read(shouted(values_of(name)), strict=True).runs == read_trace(SAMPLES[name]).runs
+
+
+def test_the_keys_of_arguments_keep_their_case():
+    (call,) = steps([{"Action_Type": "set", "ACTION": {"Key": 1, "key": {"Deep": 2}}}])
+    assert json.dumps(call.tool_args) == '{"Key": 1, "key": {"Deep": 2}}'
+
+
+def message(text):
+    return json.dumps({"role": "user", "content": text})
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "oops",
+        "17",
+        '{"role": "user", "cont',
+        '{"role": "user",',
+        '{"role": "user", "content":',
+        '{"role": "user", "content": [{"a": 1},',
+        '{"role": "user" "content": "x"}',
+        '{"content": "no role"}',
+        '{"role": "user", "content": "x", "timestamp": "01/02/2024"}',
+        '{"role": "assistant", "tool_calls": [7]}',
+        f"# {message('commented out')}",
+    ],
+)
+def test_a_bad_line_is_reported_by_number_while_the_rest_loads(bad):
+    text = "\n".join([message("a"), "", bad, message("b"), message("c")])
+    trace = read(text, name="t.jsonl")
+    assert [step.text for step in trace.runs[0].entries] == ["a", "b", "c"]
+    assert [skipped.line for skipped in trace.skipped] == [3]
+    with pytest.raises(TraceError, match=r"^t\.jsonl:3: "):
+        read(text, name="t.jsonl", strict=True)
+
+
+def test_a_bad_element_of_a_list_spoils_no_other():
+    text = json.dumps([{"role": "user", "content": each} for each in "abc"], indent=2)
+    trace = read(text.replace('"b"', "b"))
+    assert [step.text for step in trace.runs[0].entries] == ["a", "c"]
+    assert [skipped.line for skipped in trace.skipped] == [8]
+
+
+def test_a_list_that_is_cut_off_gives_its_whole_elements():
+    text = json.dumps([{"role": "user", "content": each} for each in "abc"], indent=2)[:-12]
+    trace = read(text)
+    assert len(trace.runs[0].entries) == 2 and "cut off" in trace.skipped[0].reason
+
+
+def test_text_in_another_encoding_is_never_misread():
+    trace = read(f'{message("a")}\n{{"role": "user", "content": "café"}}\n'.encode("latin-1"))
+    assert len(trace.runs[0].entries) == 1
+    assert [(line, "UTF-8" in reason) for _, line, reason in trace.skipped] == [(2, True)]
+    with pytest.raises(TraceError, match=r":\d+: not valid UTF-8"):
+        read(SAMPLES["atif"].read_text(encoding="utf-8").encode("cp1252"))
+
+
+def test_a_line_separator_inside_text_does_not_end_the_line():
+    assert steps('{"role": "user", "content": "a\u2028b"}')[0].text == "a\u2028b"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "holds no records"),
+        (b"just words\n", ":1: not a JSON object"),
+        (b'{"a": 1}', "format is not known"),
+        (b"PK\x03\x04rest", "zip archive"),
+        (gzip.compress(b"{}" * 99)[:-9], "cut off"),
+        (b"\x1f\x8bnot really gzip", "damaged"),
+    ],
+)
+def test_a_file_with_nothing_readable_is_refused_with_the_cause(data, cause):
+    with pytest.raises(TraceError, match=cause):
+        read(data)
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(TraceError, match=r"gone\.jsonl: no such file"):
+        read_trace(tmp_path / "gone.jsonl")
+    with pytest.raises(TraceError, match="folder"):
+        read_trace(tmp_path)
+
+
+def test_the_digest_follows_the_content_and_not_the_packing():
+    data = message("a").encode()
+    assert read(data).digest == read(gzip.compress(data)).digest != read(message("b")).digest
+
+
+def test_a_pipe_gives_each_record_before_the_next_is_written():
+    reader, writer = os.pipe()
+    os.set_blocking(reader, False)  # so that reading ahead ends the stream, and does not hang
+    with os.fdopen(reader, "rb") as pipe, os.fdopen(writer, "wb", buffering=0) as feed:
+        records = read_records(pipe, Reading("pipe"))
+        for number in (1, 2):
+            feed.write(as_lines([{"n": number}]).encode())
+            assert next(records) == (number, {"n": number})
+
+
+def test_an_event_streams_prefix_is_passed_over():
+    records = read_records(io.BytesIO(b'data: {"n": 1}\n\ndata: {"n": 2}\n'), Reading("sse"))
+    assert list(records) == [(1, {"n": 1}), (3, {"n": 2})]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "2024-03-25T09:30:00Z",
+        "2024-03-25 09:30:00",
+        "2024-03-25T10:30:00+01:00",
+        "2024/03/25 09:30:00 UTC",
+        "25.03.2024 09:30",
+        "3/25/2024 09:30",
+        "Mon, 25 Mar 2024 09:30:00 GMT",
+        "1711359000",
+        1711359000.0,
+        *(1711359000 * 1000**power for power in range(4)),
+    ],
+)
+def test_a_time_is_read_in_any_unambiguous_spelling(value):
+    assert parse_time(value) == datetime(2024, 3, 25, 9, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("value", ["01/02/2024", "soon", True, float("nan"), 10**30, -1, {}])
+def test_any_other_time_is_an_error_that_names_it(value):
+    with pytest.raises(TraceError) as raised:
+        parse_time(value)
+    assert repr(value) in str(raised.value)
