@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from memcli.errors import MemcliError, TraceError
 from memcli.traces.format import LimitError, Reading, Record
@@ -53,7 +54,9 @@ def loose(value: Any) -> Any:
 
 def word(value: object) -> str:
     """A type, role or status in lower case; "" for what is not text."""
-    return value.strip().lower() if isinstance(value, str) else ""
+    if not isinstance(value, str):
+        return ""
+    return (value if value.isascii() else normalize("NFKC", value)).strip(" \t\r\n.").lower()
 
 
 def flag(value: object) -> bool:

@@ -26,11 +26,12 @@ def read_message(run: RunBuilder, message: Json) -> None:
         run.system(text_of(content))
     elif role in ("user", "human"):
         run.user(read_results(run, content), peer=ident(message.get("name")) or "user")
-    elif role in ("assistant", "ai", "model"):
+    elif role in ("assistant", "ai", "model") or message.get("tool_calls"):
         read_response(run, message)
     elif role in ("tool", "function"):
         _read_tool_message(run, message)
     elif role:
+        run.reading.unknown[f"role {role}"] += 1
         run.add(MessageStep(text_of(content), message["role"], timestamp=run.time))
     else:
         raise KeyError("role")

@@ -13,6 +13,8 @@ _NUMBER = re.compile(r"\d{1,20}(\.\d+)?", re.ASCII)
 _ZONE_WORD = re.compile(r" ?(UTC|GMT|Z)$", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d),?(.*)")
+_FRACTION = re.compile(r"(?<=:\d\d)\.\d+")
+_HALF_DAY = re.compile(r"[\d ][AP]M\b", re.IGNORECASE)
 _ADVICE = "Write it as ISO 8601, such as 2024-01-31T09:30:00Z."
 
 
@@ -47,12 +49,17 @@ def _from_text(text: str) -> datetime | None:
         return _from_epoch(float(text) if "." in text else int(text))
     with suppress(ValueError):
         return _in_utc(datetime.fromisoformat(_year_first(_ZONE_WORD.sub("", text.upper()))))
+    return _from_named_month(text)
+
+
+def _from_named_month(text: str) -> datetime:
     from email.utils import parsedate_to_datetime  # slow to import, and seldom needed
 
-    moment = parsedate_to_datetime(text)
-    if moment.tzinfo is None and text[-1].isalpha():
+    fraction = _FRACTION.search(text)
+    moment = parsedate_to_datetime(_FRACTION.sub("", text))
+    if (moment.tzinfo is None and text[-1].isalpha()) or _HALF_DAY.search(text):
         raise ValueError("a zone name or an AM/PM that the parser passed over")
-    return _in_utc(moment)
+    return _in_utc(moment) + timedelta(seconds=float(fraction[0]) if fraction else 0)
 
 
 def _year_first(text: str) -> str:

@@ -74,6 +74,12 @@ def test_letter_case_changes_nothing(name):
     assert read(shouted(values_of(name)), strict=True).runs == read_trace(SAMPLES[name]).runs
 
 
+def test_a_role_that_is_not_known_is_kept_and_counted():
+    trace = read([{"role": " User. ", "content": "a"}, {"role": "critic", "content": "b"}])
+    assert [step.kind for step in trace.runs[0].entries] == ["task", "message"]
+    assert trace.unknown == {"role critic": 1}
+
+
 def test_the_keys_of_arguments_keep_their_case():
     (call,) = steps([{"Action_Type": "set", "ACTION": {"Key": 1, "key": {"Deep": 2}}}])
     assert json.dumps(call.tool_args) == '{"Key": 1, "key": {"Deep": 2}}'
@@ -186,6 +192,7 @@ def test_an_event_streams_prefix_is_passed_over():
         "25.03.2024 09:30",
         "3/25/2024 09:30",
         "Mon, 25 Mar 2024 09:30:00 GMT",
+        "25 Mar 2024 09:30:00.000",
         "1711359000",
         1711359000.0,
         *(1711359000 * 1000**power for power in range(4)),
@@ -195,7 +202,9 @@ def test_a_time_is_read_in_any_unambiguous_spelling(value):
     assert parse_time(value) == datetime(2024, 3, 25, 9, 30, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("value", ["01/02/2024", "soon", True, float("nan"), 10**30, -1, {}])
+@pytest.mark.parametrize(
+    "value", ["01/02/2024", "soon", "25 Mar 2024 9:30 PM", True, float("nan"), 10**30, -1, {}]
+)
 def test_any_other_time_is_an_error_that_names_it(value):
     with pytest.raises(TraceError) as raised:
         parse_time(value)

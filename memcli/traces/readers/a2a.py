@@ -164,8 +164,8 @@ def _text(parts: Any) -> str:
 
 
 def _part(part: Json) -> str:
-    if (content := first(part, "text", "data")) is not None:
-        return as_text(content)
+    if "text" in part or "data" in part:
+        return as_text(first(part, "text", "data"))
     file = part["file"] if isinstance(part.get("file"), dict) else part
     return f"[file: {first(file, 'name', 'filename', 'uri', 'url') or 'unnamed'}]"
 

@@ -57,6 +57,8 @@ def _read_step(run: RunBuilder, step: Json) -> None:
     elif source == "system":
         _read_system(run, step, results)
     else:
+        if source != "agent":
+            run.reading.unknown[f"source {source}"] += 1
         _read_agent(run, step, results)
 
 

@@ -52,7 +52,9 @@ class _Reader:
             parent = dig(header, "source", "subagent", "thread_spawn", "parent_thread_id")
             run.run.trace_id, run.run.parent_trace_id = session, ident(parent)
             instructions = first(header, "base_instructions", "instructions")
-            run.system(as_text(dig(instructions, "text") or instructions))
+            if isinstance(instructions, dict):
+                instructions = instructions.get("text")
+            run.system(as_text(instructions))
         ancestors = ident(header.get("forked_from_id")), run.run.parent_trace_id
         self._lineage.update(filter(None, ancestors))
 

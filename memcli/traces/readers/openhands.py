@@ -48,7 +48,8 @@ def _read_action(run: RunBuilder, kind: str, event: Json) -> None:
         run.say(as_text(args.get("content") or args.get("final_thought") or args.get("thought")))
         run.respond()
     elif kind == "message":
-        run.user(args.get("content") or event.get("message"))
+        injected = word(event.get("source")) != "user"
+        run.user(args.get("content") or event.get("message"), injected=injected)
     elif kind not in _BOOKKEEPING | _TOOL_ACTIONS:
         run.reading.unknown[kind or "untyped"] += 1
 
