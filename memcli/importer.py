@@ -7,16 +7,21 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from memcli.errors import InvalidError, TraceError
+from memcli.events import Update
 from memcli.runs import Run
+from memcli.steps import Step
 from memcli.store import imports, sessions
 from memcli.store.database import Database
 from memcli.store.imports import Source
+from memcli.store.log import Log
 from memcli.store.sessions import Session
-from memcli.traces import read_trace
-from memcli.traces.format import Skipped, Trace
+from memcli.traces import read_records, read_trace
+from memcli.traces.format import Reading, Skipped, Trace
+from memcli.traces.native import parse_line
+from memcli.window import pruned_afresh
 
 _EXTENSIONS = re.compile(r"(?i)(\.(gz|jsonl?|ndjson|traj|txt|log))+$")
 STDIN = "standard input"
@@ -74,6 +79,51 @@ def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread
     kept = 0 if result.superseded else before
     result.new_steps = max(sum(session.steps for session in result.sessions) - kept, 0)
     return result
+
+
+def rewind(db: Database, name: str, run: Run, limits: dict[str, Any]) -> None:
+    """Work an imported session's rolling memory out afresh, with these limits changed."""
+    with Log(db, name).write() as log:
+        log.session.set_limits(replace(log.session.limits, **limits))
+        log.set_pruned(pruned_afresh(log.entries()[0], log.session.limits))
+        if log.session.limits == run.limits:
+            imports.restore_pruning(log, run)
+
+
+def stored_run(log: Log) -> Run:
+    """A session as a run: what importing it again needs."""
+    with log.read() as reader:
+        entries, session, pruned = reader.entries()[0], reader.session, reader.pruned()
+    run = Run("", entries, session.title, name=session.name, limits=session.limits)
+    run.parent_name = session.parent
+    run.pruned = None if pruned == pruned_afresh(entries, session.limits) else pruned
+    return run
+
+
+def add_lines(log: Log, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
+    """Record trace lines in a live session, each as it arrives. Returns the steps they touched."""
+    reading, touched, taken = Reading(STDIN), {}, 0
+    for number, value in read_records(stream, reading):
+        try:
+            with log.write() as writer:
+                writer.refuse_if_imported()
+                entry = parse_line(value, writer)
+                if isinstance(entry, Step):
+                    step = writer.add_step(entry, entry.timestamp or writer.wall_clock)
+                    touched[step.step_number] = step
+                elif entry:
+                    writer.add_event(replace(entry, timestamp=entry.timestamp or writer.wall_clock))
+                    if isinstance(entry, Update):
+                        touched[entry.target] = writer.step(entry.target)
+            taken += 1
+        except (TraceError, InvalidError) as error:
+            if log.session().imported:
+                raise
+            reading.skip(number, str(error))
+    if not taken:
+        first = next((f":{s.line}: {s.reason}" for s in reading.skipped), ": there are no lines")
+        raise TraceError(f"{STDIN}{first}. Nothing was recorded.")
+    return list(touched.values()), reading.skipped
 
 
 def _identify(file: Path | BinaryIO) -> tuple[str | None, str | None]:

@@ -189,12 +189,11 @@ def _changes(log: Log, run: Run) -> _Changes | None:
     changes = _Changes([], [])
     for position, number in numbers.items():
         old, new = stored[number], read[position - 1] if position <= len(read) else None
+        following = position - 1 - len(changes.retracted)
         if new is not None and not changes.retracted and _continues(old, new):
             if encode(old) != encode(new):
                 changes.amended.append(new._with(step_number=number))
-        elif isinstance(old, MessageStep) and _absorbed(
-            old, read[position - 1 - len(changes.retracted) :]
-        ):
+        elif isinstance(old, MessageStep) and _absorbed(old, read[following : following + 3]):
             changes.retracted.append(number)
         else:
             return None
@@ -222,4 +221,4 @@ def _continues(old: Step, new: Step) -> bool:
 
 def _absorbed(remark: MessageStep, following: list[Step]) -> bool:
     """Whether a remark that ended the file has turned out to be the start of the next step."""
-    return any(remark.content.strip() in part for step in following[:3] for part in step.parts)
+    return any(remark.content.strip() in part for step in following for part in step.parts)

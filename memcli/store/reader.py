@@ -10,8 +10,8 @@ from typing import Any, cast
 
 from memcli.errors import NotFoundError
 from memcli.events import Entry, Update
-from memcli.steps import Exchange, Outgoing, Step, Task
-from memcli.store.codec import NUMBERS, bindable, decode_event, decode_step
+from memcli.steps import Exchange, Outgoing, Reason, Step, Task
+from memcli.store.codec import NUMBERS, bindable, decode_event, decode_step, from_micros
 from memcli.store.sessions import Session
 
 HELD = "INDEXED BY steps_held WHERE session = ? AND ref NOT NULL AND pruned IS NULL"
@@ -55,10 +55,21 @@ class Reader:
         of_kind = "SELECT count(*) FROM steps WHERE key BETWEEN ? AND ? AND kind = ?"
         return int(self.sql.execute(of_kind, (*self.session.keys, kind)).fetchone()[0])
 
+    def last_update(self, number: int) -> datetime | None:
+        latest = "SELECT max(time) FROM events WHERE target = ?"
+        return from_micros(self.sql.execute(latest, (self._key(number),)).fetchone()[0])
+
     def held(self) -> list[Outgoing]:
         """The rolling memory, oldest first."""
         found = cast(list[Outgoing], self._select(f"{HELD} ORDER BY key", (self.session.id,)))
         return [step for step in found if not step.pruned]
+
+    def pruned(self) -> dict[int, Reason]:
+        """Why each step that has left the rolling memory did so."""
+        stored = "SELECT key, pruned FROM steps WHERE key BETWEEN ? AND ? AND pruned NOT NULL"
+        gone = {key % NUMBERS: why for key, why in self.sql.execute(stored, self.session.keys)}
+        expired = cast(list[Outgoing], self._select(HELD, (self.session.id,)))
+        return gone | {step.step_number: step.pruned for step in expired if step.pruned}
 
     def unfinished(self) -> list[Task]:
         """Tasks sent to agents that may yet change."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, cast
 
 from memcli.errors import MemcliError, TraceError
-from memcli.events import MARK_NAMES, Entry, Mark, MarkName, Update
+from memcli.events import MARK_NAMES, Entry, Mark, Update
 from memcli.runs import Run
 from memcli.steps import (
     ActionStep,
@@ -174,7 +174,7 @@ def _mark(line: Line, earlier: Earlier, **common: Any) -> Mark:
     if name not in MARK_NAMES:
         raise TraceError(f'"mark" must be one of {", ".join(MARK_NAMES)}, not {name[:40]!r}')
     targets = () if name == "reset" else _targets(line, earlier)
-    return Mark(cast(MarkName, name), targets, _text(line, "text"), **common)
+    return Mark(name, targets, _text(line, "text"), **common)
 
 
 def _targets(line: Line, earlier: Earlier) -> tuple[int, ...]:

@@ -1,0 +1,136 @@
+"""The one registry of commands, which the command line, the REPL, help and completion share."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Annotated, Any, TypeVar, cast
+
+import typer
+from typer.core import TyperGroup
+
+from memcli import __version__
+from memcli.cli.env import Env, Shell
+from memcli.cli.options import Db, Encoding, SessionName
+from memcli.cli.output import complain
+from memcli.errors import MemcliError
+
+F = TypeVar("F", bound=Callable[..., None])
+
+_INTERRUPTED = 130
+
+
+def _examples(lines: Sequence[str]) -> str:
+    return "Examples:\n\n" + "\n".join(f"  memcli {line}".rstrip() for line in lines)
+
+
+app = typer.Typer(
+    name="memcli",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=_examples(
+        ["replay sample:two-agents", "memory", "task TR-2", "replay run.jsonl --repl"]
+    ),
+)
+
+
+def command(
+    name: str, panel: str, examples: Sequence[str], *, hidden: bool = False
+) -> Callable[[F], F]:
+    """Register a function whose first parameter is an `Env`, and give it the common options."""
+
+    def register(function: F) -> F:
+        def invoke(
+            ctx: typer.Context,
+            db: Db = None,
+            session: SessionName = None,
+            encoding: Encoding = None,
+            **own: Any,
+        ) -> None:
+            with Env(ctx.obj, db, session, encoding) as env:
+                _guarded(function, env, **own)
+
+        context, *common, _ = inspect.signature(invoke, eval_str=True).parameters.values()
+        _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
+        merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (context, *parameters, *common)]
+        invoke.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in merged}
+        app.command(
+            name,
+            help=inspect.getdoc(function),
+            epilog=_examples(examples),
+            rich_help_panel=panel,
+            hidden=hidden,
+        )(invoke)
+        return function
+
+    return register
+
+
+def _guarded(function: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """The one place where an expected failure meets the user."""
+    try:
+        function(*args, **kwargs)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except MemcliError as error:
+        complain(str(error))
+        raise typer.Exit(1) from None
+    except OSError as error:
+        complain(f"{error.filename or 'Input or output'}: {error.strerror or error}.")
+        raise typer.Exit(1) from None
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"memcli {__version__}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    ctx: typer.Context,
+    db: Db = None,
+    session: SessionName = None,
+    encoding: Encoding = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """See what an agent asked of others, what it remembers, and what forgetting costs it.
+
+    With no command, memcli opens its REPL.
+    """
+    shell: Shell = ctx.obj
+    if not shell.in_repl:
+        shell.db = db
+        shell.session = session or os.environ.get("MEMCLI_SESSION")
+        shell.encoding = encoding or os.environ.get("MEMCLI_ENCODING")
+    if ctx.invoked_subcommand is None:
+        raise typer.Exit(run(["repl"], shell, configured=True))
+
+
+@cache
+def registry() -> TyperGroup:
+    return cast(TyperGroup, typer.main.get_command(app))
+
+
+def run(arguments: Sequence[str], shell: Shell | None = None, *, configured: bool = False) -> int:
+    """Run one command and return its exit status. A `configured` shell needs no root options."""
+    target: Any = registry()
+    name = "memcli"
+    if configured:
+        name, *arguments = arguments
+        target, name = target.commands[name], f":{name}"
+    try:
+        target.main(arguments, prog_name=name, obj=shell or Shell())
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,100 @@
+"""Commands that list, choose and configure sessions."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from memcli.cli import candidates
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Json, MaxAge, MaxSize, given_limits
+from memcli.cli.output import paged, print_json, say
+from memcli.cli.table import Column, print_table
+from memcli.cli.task_views import describe_limits
+from memcli.errors import NotFoundError
+from memcli.store import sessions
+from memcli.store.log import Log
+from memcli.store.sessions import Session
+from memcli.units import format_size
+from memcli.values import iso
+
+PANEL = "Sessions"
+
+
+@command("sessions", PANEL, ["sessions", "sessions --json"])
+def list_sessions(env: Env, as_json: Json = False) -> None:
+    """List the sessions, the most recently active first. A star marks the current one."""
+    found = sessions.every(env.db)
+    if as_json:
+        print_json([_session_json(each, env.session) for each in found])
+        return
+    if not found:
+        say(f"No sessions yet. Try {env.typed('replay sample:two-agents')}.")
+        return
+    columns = [
+        Column(""),
+        Column("Session", widest=48),
+        Column("Last step"),
+        Column("Calls", right=True),
+        Column("Size", right=True),
+        Column("Title", fills=True),
+    ]
+    rows = (
+        [
+            *("*" if each.name == env.session else "", (each.name, "cyan")),
+            (f"{each.newest_time:%Y-%m-%d %H:%M}" if each.newest_time else "-", "dim"),
+            *(f"{each.calls:,}", format_size(each.size), each.title or ""),
+        ]
+        for each in found
+    )
+    with paged() as out:
+        print_table(out, columns, rows)
+
+
+def _session_json(session: Session, current: str) -> dict[str, Any]:
+    return {
+        "name": session.name,
+        "current": session.name == current,
+        "title": session.title,
+        "format": session.format,
+        "parent": session.parent,
+        "time": iso(session.newest_time),
+        "steps": session.steps,
+        "calls": session.calls,
+        "size": session.size,
+    }
+
+
+@command("use", PANEL, ["use devops", "use experiment --create"])
+def use(
+    env: Env,
+    name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=candidates.session_names)],
+    create: Annotated[bool, typer.Option("--create", help="Start it if it is new.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Choose the current session."""
+    if missing := env.missing_session(name):
+        if not create:
+            raise NotFoundError(f"{missing} Add --create to start it.")
+        with Log(env.db, name).write():
+            pass
+    env.use(name)
+    if as_json:
+        print_json(_session_json(env.log.session(), name))
+    else:
+        say(f"Now in session {name!r}.")
+
+
+@command("limits", PANEL, ["limits", "limits --max-size 20 --max-age 2h", "limits --max-age none"])
+def limits(
+    env: Env, max_size: MaxSize = None, max_age: MaxAge = None, as_json: Json = False
+) -> None:
+    """Show or change the rolling memory's limits. Raising one brings nothing back."""
+    env.memory(**given_limits(max_size, max_age))
+    session = env.log.session()
+    if as_json:
+        print_json({"max_size": session.max_size, "max_age_seconds": session.max_age})
+    else:
+        say(f"Limits of session {session.name!r}: {describe_limits(session.limits)}.")

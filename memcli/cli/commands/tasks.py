@@ -1,0 +1,232 @@
+"""Commands that show and record tasks."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated, Any, Literal
+
+import typer
+
+from memcli.cli import task_views as views
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Id, Json, parsed
+from memcli.cli.output import console, notice, paged, print_json, say
+from memcli.errors import NotFoundError
+from memcli.rolling import STEP_KINDS
+from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep
+from memcli.store.counts import count_steps
+from memcli.units import plural
+from memcli.values import as_arguments, as_state
+
+PANEL = "Tasks"
+
+Kind = Annotated[
+    Literal["agent", "tool"] | None,
+    typer.Option(case_sensitive=False, help="Only tasks for agents, or only tool calls."),
+]
+
+
+@command("memory", PANEL, ["memory", "memory --kind agent --json", "memory clear"])
+def memory(
+    env: Env,
+    action: Annotated[
+        Literal["clear"] | None,
+        typer.Argument(
+            metavar="[clear]", case_sensitive=False, help="Empty it. The history keeps everything."
+        ),
+    ] = None,
+    kind: Kind = None,
+    as_json: Json = False,
+) -> None:
+    """Show the rolling memory: the agent's latest outgoing requests."""
+    if action is None:
+        show_rolling(env, kind, as_json)
+        return
+    if kind:
+        raise typer.BadParameter("`clear` empties all of the memory.", param_hint="--kind")
+    cleared = env.memory().rolling.clear()
+    if as_json:
+        print_json({"cleared": cleared})
+    else:
+        say(f"Cleared {plural(cleared, 'task')} from the rolling memory. The history keeps them.")
+
+
+def show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> None:
+    with env.log.read() as log:
+        held = log.held()
+    tasks = [task for task in held if kind is None or task.kind == STEP_KINDS[kind]]
+    missing = None if log.session.id else env.missing_session()
+    if as_json:
+        print_json([views.task_json(task) for task in tasks])
+    else:
+        pruned = log.session.calls - len(held)
+        views.print_rolling(console(), tasks, log.now, log.session.limits, pruned)
+        if not tasks and log.session.steps:
+            say(f"Nothing is held. Try {env.typed('history')} for every task.")
+        elif not tasks:
+            say(f"Nothing yet. Try {env.typed('replay sample:two-agents')}, or your own trace.")
+    if missing:
+        notice(missing)
+
+
+@command("task", PANEL, ["task TR-7", "task 1234-5678 --json", "task step-1"])
+def task(env: Env, id: Id, as_json: Json = False) -> None:
+    """Show one task in full, also a pruned or incoming one."""
+    with env.log.read() as log:
+        step = log.resolve(id)
+    _show_step(env, step, as_json)
+
+
+@command("memoryTask", PANEL, ["memoryTask TR-7"], hidden=True)
+def memory_task(env: Env, id: Id, as_json: Json = False) -> None:
+    """Show one task of the rolling memory in full."""
+    memory = env.memory()
+    step = memory.rolling.get(id)
+    if step is None:
+        found = memory.get(id)
+        why = getattr(found, "pruned", None)
+        raise NotFoundError(
+            f"{id} is not in the rolling memory ({f'pruned: {why}' if why else 'not outgoing'})."
+            f" {env.typed(f'task {found.handle}')} shows it."
+        )
+    _show_step(env, step, as_json)
+
+
+def _show_step(env: Env, step: Step, as_json: bool) -> None:
+    (count,), estimated = count_steps(env.log, [step], env.counter)
+    if as_json:
+        from memcli.traces.export import step_line
+
+        fields = views.task_json(step) if isinstance(step, Task) else step_line(step)
+        print_json(fields | {"tokens": count, "tokens_estimated": estimated})
+        return
+    with env.log.read() as log:
+        updated = log.last_update(step.step_number)
+    with paged() as out:
+        tokens = f"~{count:,} (estimated)" if estimated else f"{count:,}"
+        views.print_step(out, step, log.now, updated, tokens)
+
+
+@command("history", PANEL, ["history", "history --kind agent", "history --json"])
+def history(env: Env, kind: Kind = None, as_json: Json = False) -> None:
+    """List every task, incoming and outgoing, and why those that were pruned left."""
+    kinds = {None: ("task", "delegation", "call"), "agent": ("task", "delegation")}
+    with env.log.read() as log:
+        tasks = [step for step in log.steps(kinds.get(kind, ("call",))) if isinstance(step, Task)]
+    if as_json:
+        print_json([views.task_json(task) for task in tasks])
+    else:
+        with paged() as out:
+            views.print_history(out, tasks, log.now)
+    if missing := env.missing_session():
+        notice(missing)
+
+
+@command("log", PANEL, ["log --last 20", "log --type message --type note", "log --first 5 --json"])
+def log(
+    env: Env,
+    first: Annotated[
+        int | None, typer.Option(min=0, max=10**9, metavar="N", help="The first N.")
+    ] = None,
+    last: Annotated[
+        int | None, typer.Option(min=0, max=10**9, metavar="N", help="The last N.")
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option("--type", metavar="TYPE", help=f"Only these: {', '.join(STEP_TYPES)}."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the session's steps of every type."""
+    kinds = [name.strip().lower() for given in types or () for name in given.split(",")]
+    if unknown := set(kinds) - STEP_TYPES.keys():
+        known = ", ".join(STEP_TYPES)
+        raise typer.BadParameter(f"{unknown.pop()!r} is not one of {known}.", param_hint="--type")
+    if "task" in kinds:  # As in a trace, where a task goes either way.
+        kinds.append("delegation")
+    with env.log.read() as reader:
+        found = reader.steps(kinds, first=first) if first is not None or last is None else []
+        found += reader.steps(kinds, last=last) if last is not None else []
+    steps = list({step.step_number: step for step in found}.values())
+    if as_json:
+        from memcli.traces.export import step_line
+
+        print_json([{"step": step.step_number} | step_line(step) for step in steps])
+    elif steps:
+        with paged() as out:
+            views.print_log(out, steps)
+    else:
+        notice(env.missing_session() or f"Session {env.session!r} has no such steps.")
+
+
+@command(
+    "add",
+    PANEL,
+    [
+        'add "Weather in Oslo?" --peer weather --id 1234',
+        "add --id 1234 --response Snow",
+        """add '{"path": "a.tf"}' --tool read_file --response "..." """,
+        "add < steps.jsonl",
+    ],
+)
+def add(
+    env: Env,
+    text: Annotated[
+        str | None, typer.Argument(metavar="TEXT", help="The request, or a call's arguments.")
+    ] = None,
+    peer: Annotated[str | None, typer.Option(metavar="NAME", help="The other agent.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Record a tool call.")] = None,
+    task_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The peer's id for the task.")
+    ] = None,
+    direction: Annotated[
+        Literal["out", "in"], typer.Option(case_sensitive=False, help="Who asked whom.")
+    ] = "out",
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Default: as the result implies.")
+    ] = None,
+    response: Annotated[str | None, typer.Option(metavar="TEXT", help="The answer.")] = None,
+    error: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it failed.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Record a task, or news of one. With no arguments, record trace lines from standard input."""
+    if text in (None, "-") and not (tool or task_id):
+        if peer or state or response or error or env.shell.in_repl or sys.stdin.isatty():
+            raise typer.BadParameter("Give a request, or pipe trace lines in.", param_hint="TEXT")
+        _add_lines(env, as_json)
+        return
+    if tool and (peer or task_id or direction == "in"):
+        raise typer.BadParameter("A call has no --peer, --id or --direction.", param_hint="--tool")
+    outcome: dict[str, Any] = {
+        "state": state and parsed("--state", as_state, state),
+        "error": error,
+    }
+    env.leave_imported_session()
+    memory = env.memory()
+    step: Task
+    if tool:
+        step = memory.add(ActionStep(tool, as_arguments(text), observation=response, **outcome))
+    elif text is None:
+        step = memory.update(task_id or "", response=response, **outcome)
+    else:
+        make = TaskStep if direction == "in" else DelegationStep
+        step = memory.add(make(text, peer, task_id, response=response, **outcome))
+    if as_json:
+        print_json(views.task_json(step))
+    else:
+        say(f"Recorded {step.handle} ({step.state}) in session {env.session!r}.")
+
+
+def _add_lines(env: Env, as_json: bool) -> None:
+    from memcli.importer import add_lines
+    from memcli.traces.export import step_line
+
+    env.leave_imported_session()
+    steps, skipped = add_lines(env.log, sys.stdin.buffer)
+    for path, line, reason in skipped:
+        notice(f"{path}:{line}: skipped: {reason}")
+    if as_json:
+        print_json([{"step": step.step_number} | step_line(step) for step in steps])
+    else:
+        say(f"Recorded {plural(len(steps), 'step')} in session {env.session!r}.")

@@ -1,0 +1,101 @@
+"""Which database and session a command works on."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+from memcli.cli.output import notice
+from memcli.locations import default_database
+from memcli.memory import Memory
+from memcli.store import sessions
+from memcli.store.database import Database
+from memcli.store.log import Log
+from memcli.store.sessions import DEFAULT_SESSION
+from memcli.tokens import DEFAULT_ENCODING, Counter
+
+
+@dataclass
+class Shell:
+    """What outlasts one command: the options given before it, and a REPL's state."""
+
+    db: str | None = None
+    session: str | None = None
+    encoding: str | None = None
+    current: str | None = None
+    """The session that a REPL is in. Another process's `use` does not move it."""
+    resources: ExitStack = field(default_factory=ExitStack)
+    """Closed when the REPL ends."""
+
+    @property
+    def in_repl(self) -> bool:
+        return self.current is not None
+
+
+class Env(ExitStack):
+    """One command's database and session, opened when first needed and closed after it."""
+
+    def __init__(
+        self,
+        shell: Shell,
+        db: str | None = None,
+        session: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.shell = shell
+        self.path = db or shell.db or default_database()
+        self.named_session = session or shell.session
+        self.encoding = encoding or shell.encoding or DEFAULT_ENCODING
+
+    @cached_property
+    def db(self) -> Database:
+        db = Database(self.path)
+        self.callback(db.close)
+        return db
+
+    @cached_property
+    def session(self) -> str:
+        return self.named_session or self.shell.current or sessions.current(self.db)
+
+    @property
+    def counter(self) -> Counter:
+        return Counter(self.encoding)
+
+    @property
+    def log(self) -> Log:
+        return Log(self.db, self.session)
+
+    def memory(self, **options: Any) -> Memory:
+        return self.enter_context(
+            Memory(self.path, self.session, encoding=self.encoding, **options)
+        )
+
+    def use(self, name: str) -> None:
+        """Make a session current, for this command and those after it."""
+        sessions.make_current(self.db, name)
+        self.session, self.named_session, self.shell.session = name, None, None
+        if self.shell.in_repl:
+            self.shell.current = name
+
+    def leave_imported_session(self) -> None:
+        """Before recording a task or call, which an imported session takes only from its file."""
+        if not self.named_session and self.log.session().imported:
+            notice(f"{self.session!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
+            self.use(DEFAULT_SESSION)
+
+    def missing_session(self, name: str | None = None) -> str | None:
+        """What to tell the user if the session does not exist. `default` always does."""
+        name = name or self.session
+        if name == DEFAULT_SESSION or sessions.named(self.db, sessions.check_name(name)):
+            return None
+        close = get_close_matches(name, [each.name for each in sessions.every(self.db)], n=1)
+        advice = f"Did you mean {close[0]!r}?" if close else f"{self.typed('sessions')} lists them."
+        return f"There is no session {name!r}. {advice}"
+
+    def typed(self, command: str) -> str:
+        """A command as the user would type it here."""
+        return f"`:{command}`" if self.shell.in_repl else f"`memcli {command}`"

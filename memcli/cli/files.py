@@ -1,0 +1,31 @@
+"""Writing a file that the user asked for."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from memcli.cli.env import Env
+from memcli.errors import InvalidError
+
+
+def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
+    """Write all of it or nothing, for its owner alone, as the database is."""
+    target = path.expanduser().resolve()
+    if env.db.path and target == env.db.path.resolve():
+        raise InvalidError(f"{path} is the database itself. Name another file.")
+    if target.exists() and not target.is_file():  # A device or a pipe cannot be replaced.
+        with path.open("w", encoding="utf-8") as stream:
+            stream.writelines(pieces)
+        return
+    if not target.parent.is_dir():
+        raise InvalidError(f"{path}: the folder {path.parent} does not exist.")
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".memcli-")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.writelines(pieces)
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,113 @@
+"""Printing. Stored text passes through here, and stays text on any terminal."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+_UNSAFE = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+# Each stand-in is as wide as its original, so that columns stay in line.
+_STAND_INS = {"…": "~", "·": "-", "→": ">", "←": "<", "─": "-", "█": "#", "░": ".", "▒": "="}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        raise BrokenPipeError
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes no text for markup."""
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def prepare_streams() -> None:
+    """Let a terminal that lacks a character show something in its place."""
+
+    def stand_in(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        lacking = error.object[error.start : error.end]
+        return "".join(_STAND_INS.get(character, "?") for character in lacking), error.end
+
+    codecs.register_error("memcli", stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="memcli")
+
+
+def safe(text: str) -> str:
+    """Text with colour codes dropped, and whatever else could steer a terminal spelled out."""
+    plain = _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], plain)
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    """The start of a text, safe and on one line."""
+    start = " ".join(safe(text.lstrip()[: limit * 4]).split())
+    return start if len(start) <= limit else start[: limit - 1] + "…"
+
+
+def say(text: str | Text = "", style: str = "") -> None:
+    """A line of results."""
+    console().print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=True)
+
+
+def notice(message: str) -> None:
+    console(stderr=True).print(Text(safe(message), "yellow"), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    text = Text.assemble(("Error: ", "bold red"), safe(message))
+    console(stderr=True).print(text, soft_wrap=True)
+
+
+def write(out: Console, text: str) -> None:
+    """A text of any size, for the terminal to wrap. Rich would take seconds over a megabyte."""
+    out.file.write(safe(text).removesuffix("\n") + "\n")
+
+
+def to_strict_json(value: Any, indent: int | None = None) -> str:
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except ValueError:  # JSON has no NaN or Infinity, so they go as text.
+        return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=indent)
+
+
+def print_json(value: Any) -> None:
+    print(to_strict_json(value, indent=2))
+
+
+@contextmanager
+def paged() -> Iterator[Console]:
+    """A console whose output goes to a pager, if it is for a terminal and too long for it."""
+    screen = console()
+    if not (sys.stdout.isatty() and sys.stdin.isatty()):
+        yield screen
+        return
+    page = console()
+    page._force_terminal = True
+    page.file = buffer = io.StringIO()
+    yield page
+    text = buffer.getvalue()
+    if text.count("\n") + 1 < screen.height and len(text) < screen.width * screen.height:
+        sys.stdout.write(text)
+        return
+    import pydoc
+
+    os.environ.setdefault("LESS", "-FRX")
+    pydoc.pager(
+        text.encode(screen.encoding, sys.stdout.errors or "replace").decode(screen.encoding)
+    )

@@ -1,0 +1,1 @@
+"""The REPL: the commands of the command line, as `:name`."""

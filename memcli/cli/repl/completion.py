@@ -1,0 +1,99 @@
+"""Completion in the REPL, from the commands' own parameters."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from memcli.cli.candidates import Candidate
+from memcli.cli.env import Shell
+from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, command_name, commands, options_of
+from memcli.cli.samples import samples
+from memcli.errors import InvalidError
+
+
+def candidates(line: str, shell: Shell) -> list[Candidate]:
+    """What could stand in place of the line's last word."""
+    *before, word = line.lstrip().split(" ")
+    before = list(filter(None, before))
+    if not before:
+        return _starting_with(f":{word.removeprefix(':')}", _commands(":"))
+    try:
+        name = command_name(before[0])
+    except InvalidError:
+        return []
+    if name in OWN_COMMANDS:
+        return _starting_with(word, _commands("")) if name == "help" else []
+    command = commands()[name]
+    if word.startswith("-"):
+        options = options_of(command).items()
+        return _starting_with(word, [(spelling, each.help or "") for spelling, each in options])
+    parameter = _parameter_at(command, before[1:])
+    if parameter is None:
+        return []
+    if (parameter.metavar or "").startswith(("FILE", "PATH")):
+        return _paths(word) + (
+            _starting_with(word, _samples()) if not parameter.opts[0].startswith("-") else []
+        )
+    found = parameter.shell_complete(typer.Context(command, obj=shell), word)
+    return [(item.value, item.help or "") for item in found]
+
+
+def _parameter_at(command: Any, words: list[str]) -> Any:
+    """The parameter that the next word is a value of, if any."""
+    options, arguments = options_of(command), arguments_of(command)
+    awaiting, position = None, 0
+    for word in words:
+        if awaiting is None and word in options:
+            awaiting = None if options[word].is_flag else options[word]
+        else:
+            awaiting, position = None, position + (awaiting is None)
+    if awaiting or not arguments:
+        return awaiting
+    if position < len(arguments):
+        return arguments[position]
+    return arguments[-1] if arguments[-1].nargs < 0 else None
+
+
+def _commands(prefix: str) -> list[Candidate]:
+    summaries = {name: each.help.split("\n")[0] for name, each in commands().items()}
+    return [(prefix + name, summary) for name, summary in (summaries | OWN_COMMANDS).items()]
+
+
+def _samples() -> list[Candidate]:
+    return [(name, "comes with memcli") for name in samples()]
+
+
+def _paths(word: str) -> list[Candidate]:
+    folder, slash, start = word.rpartition("/")
+    try:
+        found = [
+            (folder + slash + path.name + "/" * path.is_dir(), "")
+            for path in sorted(Path(folder + slash or ".").expanduser().iterdir())
+            if path.name.startswith(start) and (start or not path.name.startswith("."))
+        ]
+    except (OSError, RuntimeError):
+        return []
+    return found
+
+
+def _starting_with(word: str, found: Iterable[Candidate]) -> list[Candidate]:
+    return [each for each in found if each[0].lower().startswith(word.lower())]
+
+
+class ReplCompleter(Completer):
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        line = document.text_before_cursor
+        typed = line.split(" ")[-1]
+        for word, preview in candidates(line, self._shell):
+            text = shlex.quote(word) if set(word) & set(" '\"\\") else word
+            yield Completion(text, -len(typed), display=word, display_meta=preview)

@@ -1,0 +1,80 @@
+"""The interactive prompt: history, completion and the toolbar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from time import monotonic
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+
+from memcli.cli.env import Env, Shell
+from memcli.cli.output import one_line, say
+from memcli.cli.repl.completion import ReplCompleter
+from memcli.errors import MemcliError
+from memcli.locations import create_private, data_folder
+from memcli.store.counts import count_steps
+
+_REFRESH_SECONDS = 1.0
+
+
+def typed_lines(shell: Shell) -> Iterator[str]:
+    """What the user types, until Ctrl-D."""
+    toolbar = _Toolbar(shell)
+    prompt: PromptSession[str] = PromptSession(
+        "memcli> ",
+        history=_history(),
+        completer=ReplCompleter(shell),
+        complete_in_thread=True,
+        auto_suggest=AutoSuggestFromHistory(),
+        bottom_toolbar=toolbar.text,
+        refresh_interval=_REFRESH_SECONDS,
+    )
+    say("Try :memory, :history or :help. Tab completes, and Ctrl-D leaves.", "dim")
+    while True:
+        try:
+            toolbar.refresh()
+            yield prompt.prompt()
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return
+
+
+def _history() -> History:
+    path = data_folder() / "repl-history"
+    try:
+        create_private(path)
+        path.open("a").close()
+    except OSError:
+        return InMemoryHistory()
+    return FileHistory(path)
+
+
+class _Toolbar:
+    """The session, how full its rolling memory is, and its tokens, whoever wrote them."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell, self._text, self._made = shell, "", 0.0
+
+    def text(self) -> str:
+        if monotonic() - self._made > _REFRESH_SECONDS:  # It is asked for at every key.
+            self.refresh()
+        return self._text
+
+    def refresh(self) -> None:
+        try:
+            with Env(self._shell) as env:
+                with env.log.read() as log:
+                    held = log.held()
+                counts, estimated = count_steps(env.log, held, env.counter)
+        except MemcliError as error:
+            self._text = one_line(str(error))
+        else:
+            fill = f"{len(held)}/{log.session.max_size}" if log.session.max_size else len(held)
+            tokens = (
+                f"~{sum(counts):,} tokens (estimated)" if estimated else f"{sum(counts):,} tokens"
+            )
+            self._text = f" {one_line(env.session, 36)} | memory {fill} | {tokens}"
+        self._made = monotonic()

@@ -1,0 +1,125 @@
+"""Playing a session back: tasks entering the rolling memory, and being pruned."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from rich.progress import track
+from rich.text import Text
+
+from memcli.cli import task_views as views
+from memcli.cli.env import Env
+from memcli.cli.output import console, one_line, say
+from memcli.cli.table import fit
+from memcli.events import Entry, Update
+from memcli.importer import Imported
+from memcli.steps import CompactionStep, Outgoing, Step, Task, TaskStep
+from memcli.store import sessions
+from memcli.units import plural
+from memcli.window import Pruning, play
+
+_LONG_TRACE = 40
+_SHOWN_OF_A_LONG_TRACE = 8
+
+
+@dataclass
+class _Stage:
+    """The tasks as they stand at one point of the playback."""
+
+    tasks: dict[int, Task] = field(default_factory=dict)
+    pruned: set[int] = field(default_factory=set)
+    now: datetime | None = None
+
+    def advance(self, entry: Entry, gone: Sequence[Pruning]) -> Iterator[Text]:
+        if isinstance(entry, Task | Update) and entry.timestamp:
+            self.now = max(self.now or entry.timestamp, entry.timestamp)
+        if isinstance(entry, Task):
+            self.tasks[entry.step_number] = entry
+            sign = ("← in ", "blue") if isinstance(entry, TaskStep) else ("→ out", "green")
+            yield _line(entry.step_number, sign, entry, views.gist(entry))
+        elif isinstance(entry, Update):
+            task = self.tasks[entry.target] = entry.apply(self.tasks[entry.target])
+            yield _line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
+        elif isinstance(entry, CompactionStep):
+            yield Text(f"{entry.step_number:5}  the agent compacted its context", "magenta")
+        for number, reason in gone:
+            self.pruned.add(number)
+            yield _line(None, ("  cut", "red"), self.tasks[number], f"pruned by {reason}")
+
+    def held(self) -> list[Outgoing]:
+        return [
+            t for n, t in self.tasks.items() if isinstance(t, Outgoing) and n not in self.pruned
+        ]
+
+
+def play_session(env: Env, imported: Imported, *, step: bool, until: int | None) -> None:
+    with env.log.read() as log:
+        entries, _ = log.entries()
+    session, out = log.session, console()
+    if until is not None:
+        beyond = (i for i, e in enumerate(entries) if isinstance(e, Step) and e.step_number > until)
+        entries = entries[: next(beyond, None)]
+    say(f"Replaying {session.name} ({session.format}, {plural(session.steps, 'step')})", "bold")
+
+    brief = not step and sum(isinstance(entry, Task) for entry in entries) > _LONG_TRACE
+    stage, shown, waits = _Stage(), 0, step
+    playback = play(entries, session.limits)
+    if brief and out.is_terminal:
+        playback = iter(track(playback, "Playing", len(entries), console=out, transient=True))
+    for entry, gone in playback:
+        for line in stage.advance(entry, gone):
+            shown += 1
+            if not brief or shown <= _SHOWN_OF_A_LONG_TRACE:
+                line.truncate(out.width, overflow="ellipsis")
+                out.print(line, soft_wrap=True)
+        if waits and isinstance(entry, Task | Update):
+            waits = _wait()
+    if brief:
+        say(f"       … and {shown - _SHOWN_OF_A_LONG_TRACE:,} more. --step shows each.", "dim")
+
+    say()
+    _summarise(env, imported)
+    say()
+    if until is not None and until < session.steps:
+        say(f"As it was at step {until}. The whole trace is stored.", "dim")
+        views.print_rolling(out, stage.held(), stage.now, session.limits, len(stage.pruned))
+        return
+    with env.log.read() as log:
+        held = log.held()
+    views.print_rolling(out, held, log.now, session.limits, session.calls - len(held))
+
+
+def _line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:
+    return Text.assemble(
+        (f"{number or '':5}  ", "dim"),
+        sign,
+        (f"  {fit(one_line(views.shown_id(task)), 13):9} ", "cyan"),
+        f" {fit(one_line(task.peer or '-'), 16):12}  {one_line(text)}",
+    )
+
+
+def _wait() -> bool:
+    """Wait for Enter, and say whether to wait again."""
+    if sys.stdin.isatty():
+        console(stderr=True).print(Text("       Enter: next · c: to the end ", "dim"), end="")
+    answer = sys.stdin.readline()
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        sys.stderr.write("\x1b[A\x1b[2K\r")
+        sys.stderr.flush()
+    return answer.endswith("\n") and answer.strip().lower() not in ("c", "q")
+
+
+def _summarise(env: Env, imported: Imported) -> None:
+    session = env.log.session()
+    failures, compactions = sessions.failures_and_compactions(env.db, session)
+    say(
+        f"Session {session.name!r}: {plural(session.calls, 'outgoing request')},"
+        f" {failures:,} failed, {plural(compactions, 'compaction')}."
+    )
+    if not imported.new_steps:
+        say("It was stored already, so nothing was added.")
+    if others := len(imported.sessions) - 1:
+        say(f"The file holds {plural(others, 'more session')}: see {env.typed('sessions')}.")

@@ -1,0 +1,70 @@
+"""Tables of one line a row, which stay quick at a hundred thousand rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+
+from memcli.cli.output import one_line
+
+Cell = str | tuple[str, str]
+"""A text, perhaps with a style."""
+
+_GAP = "  "
+_NARROWEST_FILL = 12
+_ROWS_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    widest: int = 200
+    right: bool = False
+    fills: bool = False
+    """Whether it takes the room that the others leave."""
+
+
+def print_table(out: Console, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]) -> None:
+    cells = [[(column.heading, "bold") for column in columns]]
+    cells += [[_cell(cell, out.width) for cell in row] for row in rows]
+    widths = [
+        min(max(cell_len(row[at][0]) for row in cells), column.widest)
+        for at, column in enumerate(columns)
+    ]
+    spare = out.width - sum(widths) - len(_GAP) * (len(columns) - 1)
+    for at, column in enumerate(columns):
+        if column.fills and spare < 0:
+            widths[at] = max(widths[at] + spare, min(widths[at], _NARROWEST_FILL))
+    for start in range(0, len(cells), _ROWS_AT_ONCE):
+        lines = cells[start : start + _ROWS_AT_ONCE]
+        out.print(Segments([s for row in lines for s in _line(row, columns, widths)]), crop=False)
+
+
+def fit(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def _cell(cell: Cell, limit: int) -> tuple[str, str]:
+    text, style = (cell, "") if isinstance(cell, str) else cell
+    return one_line(text, limit), style
+
+
+def _line(
+    row: Sequence[tuple[str, str]], columns: Sequence[Column], widths: Sequence[int]
+) -> Iterator[Segment]:
+    pending = ""  # Padding is written only where something follows it.
+    for (text, style), column, width in zip(row, columns, widths, strict=True):
+        shown = fit(text, width)
+        padding = " " * (width - cell_len(shown))
+        pending += padding if column.right else ""
+        if shown:
+            yield Segment(pending)
+            yield Segment(shown, Style.parse(style) if style else None)
+            pending = ""
+        pending += _GAP if column.right else padding + _GAP
+    yield Segment.line()

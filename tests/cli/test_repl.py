@@ -1,0 +1,120 @@
+import pexpect
+import pytest
+
+from memcli import ActionStep, DelegationStep, Memory
+from memcli.cli.env import Shell
+from memcli.cli.repl.completion import candidates
+from memcli.cli.repl.lines import commands, split_arguments
+from tests.programs import terminal
+
+
+def enter(repl, line, *expected):
+    repl.expect_exact("memcli>")
+    repl.send(line + "\r")
+    for text in expected:
+        repl.expect_exact(text)
+
+
+def leave(repl):
+    repl.expect_exact("memcli>")
+    repl.sendeof()
+    repl.expect(pexpect.EOF)
+    repl.close()
+    assert repl.exitstatus == 0
+
+
+def test_a_newcomer_replays_a_trace_and_inspects_it():
+    repl = terminal("replay", "sample:two-agents", "--repl")
+    enter(repl, ":MEMORY", "Rolling Memory (5 outgoing requests)")
+    enter(repl, ":memorytask 7c1e", "Aurora likely")
+    enter(repl, ":memroy", "Did you mean :memory?")
+    enter(repl, ":task", "Missing argument")
+    enter(repl, ":memory clear", "Cleared 5 tasks")
+    enter(repl, ":help", ":memoryTask ID")
+    leave(repl)
+
+
+def test_it_sees_other_processes_and_remembers_its_history(db):
+    repl = terminal()
+    enter(repl, ":memory --kind agent", "(0 outgoing requests)")
+    with Memory(db) as memory:
+        memory.add(DelegationStep("From elsewhere", "peer", "zz-42"))
+    repl.expect_exact("memcli>")
+    repl.send(":task zz\t")
+    repl.expect_exact("-42")
+    repl.send("\r")
+    repl.expect_exact("Submitted")
+    leave(repl)
+
+    again = terminal()
+    again.expect_exact("memcli>")
+    again.send(":memory --k")
+    again.expect_exact("ind agent")  # Suggested from the history.
+    again.sendintr()
+    enter(again, ":quit")
+    again.expect(pexpect.EOF)
+
+
+def test_ctrl_c_cancels_a_command_and_not_the_repl():
+    repl = terminal()
+    enter(repl, ":replay sample:devops --step", "Enter: next")
+    repl.send("\r")
+    repl.expect_exact("TR-2")
+    repl.expect_exact("Enter: next")
+    repl.sendintr()
+    enter(repl, ":memory", "(9 outgoing requests)")
+    leave(repl)
+
+
+def test_long_output_is_paged(db, monkeypatch):
+    with Memory(db) as memory:
+        memory.add(ActionStep("read", observation="line\n" * 100))
+    monkeypatch.setenv("PAGER", "sed s/^/paged:/")
+    assert "paged:line" in terminal("task", 1).read()
+    assert "paged:" not in terminal("task", 1, rows=200).read()
+
+
+def test_the_toolbar_has_session_fill_and_tokens(db):
+    from memcli.cli.repl.prompt import _Toolbar
+
+    with Memory(db, "work") as memory:
+        memory.add(DelegationStep("one two three"))
+    assert _Toolbar(Shell(current="work")).text() == " work | memory 1/50 | 3 tokens"
+
+
+def test_commands_come_from_a_pipe_too(cli):
+    outcome = cli(
+        stdin=":add what's new? --peer news\n:nonsense\n:task 'open\n:memory\n:quit\n:log"
+    )
+    assert (outcome.status, outcome.err.count("Error")) == (0, 2)
+    assert "news  Submitted  what's new?" in outcome.out
+    assert "Step" not in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("rest", "arguments"),
+    [
+        ("what's  new?", ["--", "what's  new?"]),
+        ('--peer "a b" run -x --json', ["--peer", "a b", "--json", "--", "run -x"]),
+        ('"quoted" --id=7', ["--id=7", "--", "quoted"]),
+        ("-- use --json", ["--", "use --json"]),
+        ("--id 7 --response ok", ["--id", "7", "--response", "ok"]),
+    ],
+)
+def test_text_is_the_raw_rest_of_the_line(rest, arguments):
+    assert split_arguments(commands()["add"], rest) == arguments
+
+
+def test_completion_knows_commands_ids_sessions_and_paths(cli, tmp_path):
+    cli("replay", "sample:two-agents")
+    (tmp_path / "traces").mkdir()
+
+    def offered(line):
+        return dict(candidates(line, Shell(current="two-agents")))
+
+    assert list(offered(":MEM")) == [":memory", ":memoryTask"]
+    assert list(offered(":memory c")) == ["clear"]
+    assert offered(":memoryTask 7")["7c1e"].startswith("weather Will the sky")
+    assert list(offered(":use t")) == list(offered(":log -s t")) == ["two-agents"]
+    assert list(offered(f":replay {tmp_path}/tr")) == [f"{tmp_path}/traces/"]
+    assert list(offered(":limits --max-s")) == ["--max-size"]
