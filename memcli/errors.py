@@ -19,3 +19,11 @@ class StoreError(MemcliError):
 
 class TraceError(MemcliError):
     """A trace file, or a line of one, cannot be read."""
+
+
+class BudgetError(MemcliError):
+    """What a context must hold is more than its budget. `needed` is a budget that would do."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed

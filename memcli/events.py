@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeVar, get_args
@@ -11,7 +12,7 @@ from memcli.values import FINAL_STATES, State
 
 E = TypeVar("E", bound=Exchange)
 
-MarkName = Literal["pin", "unpin", "compress", "expand", "summary", "hide", "reset"]
+MarkName = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
 MARK_NAMES: tuple[MarkName, ...] = get_args(MarkName)
 
 
@@ -64,3 +65,11 @@ class Mark:
 Event = Update | Mark
 Entry = Step | Update | Mark
 """One item of a log. An event stands after the step that it followed."""
+
+
+def up_to(entries: Iterable[Entry], step_number: int) -> Iterator[Entry]:
+    """Everything that came before the step after this one."""
+    for entry in entries:
+        if isinstance(entry, Step) and entry.step_number > step_number:
+            return
+        yield entry

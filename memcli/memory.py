@@ -6,14 +6,15 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from types import EllipsisType
-from typing import Any, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from memcli.errors import InvalidError
-from memcli.events import Update
+from memcli.events import Mark, MarkName, Update
 from memcli.locations import default_database
 from memcli.rolling import RollingMemory
-from memcli.steps import STEP_TYPES, DelegationStep, Exchange, Step, Task, TaskStep
+from memcli.steps import STEP_TYPES, DelegationStep, Exchange, Step, Task, TaskStep, with_lines
 from memcli.store.database import Database
 from memcli.store.log import Clock, Log, wall_clock
 from memcli.store.sessions import DEFAULT_SESSION
@@ -22,7 +23,13 @@ from memcli.tokens import DEFAULT_ENCODING, Counter
 from memcli.values import as_state, as_text, as_utc, check_extra
 from memcli.window import Limits
 
+if TYPE_CHECKING:
+    from memcli.context.context import Context
+    from memcli.context.policies import PolicySpec
+    from memcli.contexts import Contexts
+
 S = TypeVar("S", bound=Step)
+Ids = str | int | Iterable[str | int]
 
 
 class Memory:
@@ -108,10 +115,47 @@ class Memory:
         with self._log.write() as log:
             return self._update(log, change)
 
-    def get(self, id: str | int) -> Step:
-        """The step with this id, whole, whether or not it has been pruned."""
+    def get(self, id: str | int, lines: tuple[int, int] | None = None) -> Step:
+        """The original step, whether or not it was pruned or compressed.
+
+        With `lines`, the first and last from 1, its result is just those lines.
+        """
         with self._log.read() as log:
-            return log.resolve(id)
+            step = log.resolve(id)
+        return step if lines is None else with_lines(step, *lines)
+
+    def context(
+        self, budget: int | None = None, policy: PolicySpec = "adaptive", *, at: int | None = None
+    ) -> Context:
+        """What a model is shown within `budget` tokens: now, or just after step `at`.
+
+        `policy` is a name, one from `memcli.policies`, or a function from steps to steps.
+        """
+        return self._contexts.get(budget, policy, at)
+
+    def compress(self, *ids: Ids) -> list[Step]:
+        """Have these steps stand as one short entry in contexts. Ranges work: `"TR-2..TR-5"`."""
+        return self._mark("compress", ids)
+
+    def expand(self, *ids: Ids) -> list[Step]:
+        """Have these steps whole in contexts, as far as the budget allows."""
+        return self._mark("expand", ids)
+
+    def release(self, *ids: Ids) -> list[Step]:
+        """Leave compressed or expanded steps to the policy again."""
+        return self._mark("release", ids)
+
+    def pin(self, *ids: Ids) -> list[Step]:
+        """Have these steps whole in every context."""
+        return self._mark("pin", ids)
+
+    def unpin(self, *ids: Ids) -> list[Step]:
+        return self._mark("unpin", ids)
+
+    def reset(self) -> None:
+        """Hide all but the system prompt from contexts and statements. The history keeps it."""
+        with self._log.write() as log:
+            log.add_event(Mark("reset", timestamp=log.wall_clock))
 
     def history(self) -> list[Task]:
         """Every task, incoming and outgoing, oldest first. `pruned` says why one is not held."""
@@ -134,6 +178,27 @@ class Memory:
         """How many tool calls the session holds."""
         with self._log.read() as log:
             return log.count("call")
+
+    @cached_property
+    def _contexts(self) -> Contexts:
+        from memcli.contexts import Contexts  # Most commands need none of it.
+
+        return Contexts(self._log, self._counter)
+
+    def _mark(self, name: MarkName, given: tuple[Ids, ...]) -> list[Step]:
+        ids = [one for each in given for one in ([each] if isinstance(each, str | int) else each)]
+        with self._log.read() as reader:
+            steps = reader.resolve_all(ids)
+        if not steps:
+            raise InvalidError(f"Name at least one step to {name}.")
+        if name == "compress" and (kept := [s for s in steps if s.kind in ("system", "task")]):
+            raise InvalidError(
+                f"{kept[0].handle} is a system prompt or a task, which stay as they are."
+            )
+        with self._log.write() as log:
+            numbers = tuple(step.step_number for step in steps)
+            log.add_event(Mark(name, numbers, timestamp=log.wall_clock))
+        return steps
 
     def _add(self, log: Writer, step: S) -> S:
         _check_step(step)

@@ -137,6 +137,11 @@ class Exchange(Step):
         own["error"] = self.error or None
         own["state"] = self.implied_state if own["state"] is None else as_state(self.state)
 
+    def _with_result(self, text: str) -> Self:
+        """A copy with another text for its result, which is still an error if it was one."""
+        response, error = (None, text) if self.error else (text, None)
+        return self._with(**{self._response_field: response, "error": error})
+
     @property
     def implied_state(self) -> State:
         return implied_state(self.__dict__[self._response_field], self.error, self._unanswered)
@@ -249,6 +254,20 @@ class ActionStep(Exchange):
 
 Outgoing = DelegationStep | ActionStep
 Task = TaskStep | DelegationStep | ActionStep
+
+
+def with_lines(step: Step, first: int, last: int) -> Step:
+    """The step with only these lines, from 1, of its result; or of its text, if it has none."""
+    lines = (step.result if isinstance(step, Exchange) else step.text).split("\n")
+    if not 1 <= first <= min(last, len(lines)):
+        raise InvalidError(f"{step.handle} has lines 1 to {len(lines)}, not {first} to {last}.")
+    text = "\n".join(lines[first - 1 : last])
+    return (
+        step._with_result(text)
+        if isinstance(step, Exchange)
+        else step._with(**{step._text_fields[0]: text})
+    )
+
 
 STEP_TYPES: dict[str, type[Step]] = {
     step_type.kind: step_type

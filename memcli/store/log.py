@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import NamedTuple
 
+from memcli.events import Entry
 from memcli.store import sessions
 from memcli.store.database import Database
 from memcli.store.reader import Reader
@@ -18,6 +20,15 @@ Clock = Callable[[], datetime]
 
 def wall_clock() -> datetime:
     return datetime.now(UTC)
+
+
+class Cursor(NamedTuple):
+    """How far into a log someone has read."""
+
+    session: int
+    epoch: int
+    step: int
+    event: int
 
 
 class Log:
@@ -43,6 +54,17 @@ class Log:
             yield writer
             writer.finish()
             self._window, self._window_version = writer.window, self._version(session)
+
+    def since(self, cursor: Cursor | None) -> tuple[list[Entry], Cursor, bool]:
+        """The entries after a cursor, the next cursor, and whether they are the log from its start.
+
+        They are when there was no cursor, or the log has been rewritten since.
+        """
+        with self.read() as log:
+            now = log.session
+            same = cursor and (cursor.session, cursor.epoch) == (now.id, now.epoch)
+            entries, event = log.entries(*(cursor[2:] if cursor and same else ()))
+        return entries, Cursor(now.id, now.epoch, now.steps, event), not same
 
     def session(self) -> Session:
         with self.read() as reader:

@@ -19,6 +19,7 @@ _STEPS = """
     SELECT key, kind, ref, time, (SELECT json FROM bodies WHERE bodies.key = steps.key), pruned,
         EXISTS (SELECT 1 FROM events WHERE target = steps.key)
     FROM steps"""
+_RANGE = re.compile(r"(?i)(?:tr-?)?([0-9]{1,18})(?:\.\.|-|:)(?:tr-?)?([0-9]{1,18})")
 _LISTED_MATCHES = 8
 
 
@@ -109,6 +110,20 @@ class Reader:
                 " The history lists every id."
             )
         return only(found, str(typed))
+
+    def resolve_all(self, ids: Iterable[str | int]) -> list[Step]:
+        """The steps that ids and ranges (`TR-2..TR-5`, `2-5`) name, in order and once each."""
+        found: list[Step] = []
+        for typed in ids:
+            ends = _RANGE.fullmatch(str(typed).strip())
+            if ends and not self.with_task_id(str(typed)):
+                first, last = sorted(int(end) for end in ends.groups())
+                self.resolve(f"TR-{last}")
+                found += self._tasks("session = ? AND ref BETWEEN ? AND ?", first, last)
+            else:
+                found.append(self.resolve(typed))
+        by_number = {step.step_number: step for step in found}
+        return [by_number[number] for number in sorted(by_number)]
 
     def entries(self, after_step: int = 0, after_event: int = 0) -> tuple[list[Entry], int]:
         """Steps as they were added, with the events between them; and the last event's id."""

@@ -1,0 +1,1 @@
+"""What can be learned from a session. Nothing here does I/O."""

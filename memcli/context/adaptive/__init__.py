@@ -1,0 +1,1 @@
+"""The adaptive policy. `docs/policies.md` explains it."""

@@ -1,0 +1,112 @@
+"""When to compact. Between compactions a context only grows, so a prompt cache serves it."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+from memcli.context.adaptive.digest import fill
+from memcli.context.adaptive.knowledge import Knowledge
+from memcli.context.parts import Part
+from memcli.context.planning import NewFrame, whole_history
+from memcli.context.transcript import Transcript
+from memcli.errors import BudgetError
+from memcli.events import Entry, Mark, Update
+from memcli.steps import Step
+
+FILL = 0.75
+"""The share of its free room that a compaction fills. The rest is for the steps to come."""
+NEWEST_SHARE = 0.45
+
+
+@dataclass
+class _Compaction:
+    """Only planned, until a context needs it: replaying a long log writes just the last one."""
+
+    turns: int
+    size: int
+    lessons: int
+    """How many lessons there had been."""
+    summaries: dict[int, str]
+    parts: list[Part] | None = None
+
+
+class AdaptivePlanner:
+    def __init__(self, new_frame: NewFrame, transcript: Transcript) -> None:
+        self._new_frame, self._transcript = new_frame, transcript
+        self._empty = new_frame(0)
+        self._knowledge = Knowledge()
+        self._lessons: deque[Step] = deque()
+        self._learned = 0
+        self._compaction: _Compaction | None = None
+        self._appended: dict[int, Part] = {}
+        self._size = 0
+
+    def notice(self, entry: Entry, turn: int | None) -> None:
+        if self._empty.budget is None:
+            return
+        if isinstance(entry, Mark):
+            if entry.name != "summary":  # A model's summary waits for the next compaction.
+                self._replan(shrinks=entry.name == "compress")
+            return
+        if turn is None:
+            return
+        step = self._transcript.step(entry.target) if isinstance(entry, Update) else entry
+        self._lessons.append(step)
+        if self._compaction and turn < self._compaction.turns:
+            self._replan()
+            return
+        part = self._empty.marked(turn).because(
+            "it came after the last compaction" if self._compaction else "the whole history fits"
+        )
+        self._size += part.cost - (self._appended[turn].cost if turn in self._appended else 0)
+        self._appended[turn] = part
+        if self._size > self._new_frame(1).room_without_gaps:
+            self._replan()
+
+    def plan(self) -> list[Part]:
+        if self._empty.budget is None:
+            return (
+                whole_history(self._new_frame(len(self._transcript.turns)), "there is no budget")
+                or []
+            )
+        compaction = self._compaction
+        if compaction and compaction.parts is None:
+            compaction.parts = self._compact(compaction)
+        return [*((compaction and compaction.parts) or ()), *self._appended.values()]
+
+    def _replan(self, shrinks: bool = False) -> None:
+        turns = len(self._transcript.turns)
+        frame = self._new_frame(turns)
+        if (parts := whole_history(frame, "the whole history fits")) is not None:
+            self._compaction, self._appended = None, dict(enumerate(parts))
+            self._size = sum(part.cost for part in parts)
+            return
+        try:
+            frame.keep_marked_and_standing()
+        except BudgetError:  # It is raised again if this compaction is ever written.
+            size = frame.limit
+        else:
+            standing = frame.used
+            frame.keep_recent(NEWEST_SHARE)
+            size = standing + int((frame.limit - standing) * FILL)
+            size = max(min(size, self._size * 19 // 20) if shrinks else size, frame.used)
+        lessons = self._learned + len(self._lessons)
+        self._compaction = _Compaction(turns, size, lessons, dict(self._transcript.summaries))
+        self._appended, self._size = {}, size
+
+    def _opening(self) -> int:
+        """What a style may put before a context that does not open with the user's words."""
+        return self._empty.used
+
+    def _compact(self, compaction: _Compaction) -> list[Part]:
+        while self._learned < compaction.lessons:
+            self._knowledge.learn(self._lessons.popleft())
+            self._learned += 1
+        frame = self._new_frame(compaction.turns)
+        frame.summaries = compaction.summaries
+        frame.keep_marked_and_standing()
+        frame.keep_recent(NEWEST_SHARE)
+        frame.limit = compaction.size - self._opening()
+        fill(frame, self._knowledge)
+        return frame.finished()

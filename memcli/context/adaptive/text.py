@@ -1,0 +1,136 @@
+"""A result, taken apart into what can be kept of it: names, and passages of lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+Shape = Literal["source", "matches", "diff", "other"]
+
+LONGEST_READ = 200_000
+"""How many characters of a result are looked into: half from each end."""
+
+_WORD = re.compile(r"\w[\w.-]{3,}\w", re.ASCII)
+_UNGUESSABLE = re.compile(r"[0-9_.-]|[a-z][A-Z]")
+_NUMBERED = re.compile(r" *(\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
+_MATCH = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
+_DIFF_FILE = re.compile(r"\+\+\+ (?:b/)?(\S+)")
+_HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
+_HARNESS_HEADER = re.compile(
+    r"\A(?:(?:Chunk ID|Wall time|Process |Original token|Exit code|Command:|Total output).*\n)+Output:\n|\A<returncode>.*\n<output>\n"
+)
+_VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
+_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 5, 10
+_LONGEST_LINE = 400
+
+
+class Line(NamedTuple):
+    number: int | None
+    text: str
+    path: str | None = None
+    follows: bool = True
+    """Whether it comes straight after the line before it."""
+
+
+def bounded(text: str) -> str:
+    half = LONGEST_READ // 2
+    text = text if len(text) <= LONGEST_READ else f"{text[:half]}\n…\n{text[-half:]}"
+    return _HARNESS_HEADER.sub(
+        lambda found: "\n".join(re.findall(r"session ID \d+\n", found[0])), text
+    )
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def names(text: str) -> list[str]:
+    """Words that could not be guessed, once each: symbols, file names, hashes, ids."""
+    return [
+        word
+        for word in dict.fromkeys(words(text))
+        if len(word) <= 100 and _UNGUESSABLE.search(word)
+    ]
+
+
+def strings(value: object) -> str:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return "\n".join(map(strings, value))
+    return str(value) if isinstance(value, str | int) else ""
+
+
+def whole_value(name: str, text: str) -> str:
+    """A name with the path, ARN or URL that it ends in this text. A long path loses its start."""
+    at = text.find(name)
+    start = _VALUE_START.search(text, max(at - 200, 0), max(at, 0))
+    if not start:
+        return name
+    folders = start[0].split("/")
+    if ":" in start[0] or len(folders) <= 3:
+        return start[0] + name
+    return "/".join(["…", *folders[-3:]]) + name
+
+
+def key(line: str) -> str | None:
+    """What identifies a line wherever it is shown. None for one too common to tell, like `}`."""
+    stripped = line.strip()
+    return stripped if len(stripped) >= 20 else None
+
+
+def read_lines(text: str, first: int | None, is_source: bool) -> tuple[Shape, list[Line]]:
+    """A result's lines as they stand in their files, with the numbering and diff signs taken off."""
+    raw = text.split("\n")
+    if not is_source and _HUNK.search(text):
+        return "diff", list(_diff_lines(raw))
+    sample = [line for line in raw[:60] if line]
+    if 2 * sum(bool(_MATCH.match(line)) for line in sample) > len(sample):
+        matches = ((_MATCH.match(line), line) for line in raw)
+        return "matches", _linked(
+            [Line(int(m[2]), line[m.end() :], m[1]) for m, line in matches if m]
+        )
+    if 2 * sum(bool(_NUMBERED.match(line)) for line in sample) > len(sample):
+        numbered = ((_NUMBERED.match(line), line) for line in raw)
+        lines = _linked([Line(int(m[1]), line[m.end() :]) for m, line in numbered if m])
+        return "source" if 2 * sum(line.follows for line in lines) > len(
+            lines
+        ) else "matches", lines
+    lines = [Line(first and first + at, line) for at, line in enumerate(raw)]
+    return "source" if is_source else "other", lines
+
+
+def _linked(lines: list[Line]) -> list[Line]:
+    return [
+        line._replace(follows=(before.path, (before.number or 0) + 1) == (line.path, line.number))
+        for before, line in zip([Line(None, ""), *lines], lines, strict=False)
+    ]
+
+
+def _diff_lines(raw: list[str]) -> Iterator[Line]:
+    """The new side of a diff."""
+    path, number, follows = None, 0, False
+    for line in raw:
+        if file := _DIFF_FILE.match(line):
+            path, number = file[1], 0
+        elif hunk := _HUNK.match(line):
+            number, follows = int(hunk[1]), False
+        elif number and line[:1] in ("+", " "):
+            yield Line(number, line[1:], path, follows)
+            number, follows = number + 1, True
+
+
+def passages(lines: list[Line]) -> Iterator[list[Line]]:
+    """Runs of neighbouring lines, broken at a blank line where one comes in time."""
+    run: list[Line] = []
+    for line in lines:
+        too_long = len(line.text) > _LONGEST_LINE * 4
+        at_break = len(run) >= _SHORTEST_PASSAGE and not run[-1].text.strip()
+        if run and (too_long or at_break or not line.follows or len(run) >= _LONGEST_PASSAGE):
+            yield run
+            run = []
+        if not too_long:
+            run.append(line)
+    if run:
+        yield run

@@ -1,0 +1,236 @@
+"""The guarantees that every policy keeps. A policy fills the room that they leave."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+
+from memcli.context.messages import OPENING
+from memcli.context.parts import Part
+from memcli.context.sizer import COMPRESSED, MESSAGE, Sizer
+from memcli.context.transcript import Transcript
+from memcli.errors import BudgetError
+from memcli.steps import Outgoing
+
+ESTIMATED_FILL = 0.8
+"""How much of a budget is used when counts are estimates, which can run a sixth too low."""
+
+_RECENT_RESULTS = 3
+_LONG_TASK_SHARE = 8
+_SHORTEST_TASK = 100
+_UNLIMITED = 10**15
+
+
+class Frame:
+    """The parts chosen so far, by turn, and the room that is left.
+
+    Room is charged for gap markers too, so whatever `take` accepts does fit.
+    """
+
+    def __init__(
+        self, transcript: Transcript, sizer: Sizer, budget: int | None, exact: bool, turns: int
+    ) -> None:
+        """A frame over the first `turns` turns."""
+        self.transcript, self.sizer, self.budget, self.length = transcript, sizer, budget, turns
+        self.parts: dict[int, Part] = {}
+        self.summaries = transcript.summaries
+        self._interjected: dict[int, list[Part]] = {}
+        self._fill = 1.0 if exact else ESTIMATED_FILL
+        self._marker = sizer.gap(10**6).cost
+        self.limit = int(budget * self._fill) if budget else _UNLIMITED
+        opens_with_user = turns and transcript.turns[0][0].kind in ("system", "task")
+        self.used = 0 if opens_with_user else MESSAGE + sizer.count(OPENING)
+        self.used += self._marker if turns else 0
+
+    @property
+    def room(self) -> int:
+        return self.limit - self.used
+
+    @property
+    def room_without_gaps(self) -> int:
+        """The room of an empty frame, if every turn were to be taken."""
+        return self.room + (self._marker if self.length else 0)
+
+    def free_turns(self) -> Iterator[int]:
+        """The turns that have no part yet, newest first."""
+        return (index for index in reversed(range(self.length)) if index not in self.parts)
+
+    def charge(self, index: int, part: Part) -> int:
+        """What taking a part would cost: a turn can split a gap in two, or close one."""
+        if index in self.parts:
+            return part.cost - self.parts[index].cost
+        beside = sum(
+            0 <= at < self.length and at not in self.parts for at in (index - 1, index + 1)
+        )
+        return part.cost + (beside - 1) * self._marker
+
+    def put(self, index: int, part: Part, why: str) -> None:
+        self.used += self.charge(index, part)
+        self.parts[index] = part.because(why)
+
+    def take(self, index: int, part: Part | None, why: str) -> bool:
+        """Put a part in if it fits."""
+        if part is None or self.charge(index, part) > self.room:
+            return False
+        self.put(index, part, why)
+        return True
+
+    def take_within(
+        self, index: int, part: Part, limit: int, why: str, spare: frozenset[int] = frozenset()
+    ) -> bool:
+        """Put a part in, cut if need be to `limit` or to the room that is left."""
+        limit = min(limit, self.room - (self.charge(index, part) - part.cost))
+        cut = self.sizer.within(part, limit, spare)
+        return self.take(index, cut, why if cut is part else f"{why}; too long to show whole")
+
+    def interject(self, before: int, part: Part | None, why: str) -> None:
+        """Put in, if it fits, a part that stands for no turn."""
+        if part and part.cost + self._marker <= self.room:
+            self.used += part.cost + self._marker
+            self._interjected.setdefault(before, []).append(part.because(why))
+
+    def marked(self, index: int) -> Part:
+        """A turn whole, but for what the user has compressed."""
+        turn = self.transcript.turns[index]
+        compressed = [step for step in turn if self.is_compressed(step.step_number)]
+        if not compressed:
+            return self.sizer.whole(turn)
+        if len(compressed) == len(turn):
+            return self.sizer.brief(turn, self.summaries)
+        shown = tuple(
+            step._with_result(self.sizer.brief([step], self.summaries).text)
+            if step in compressed and isinstance(step, Outgoing)
+            else step
+            for step in turn
+        )
+        return self.sizer.changed(turn, shown)
+
+    def is_compressed(self, number: int) -> bool:
+        return number in self.transcript.compressed and number not in self.transcript.pinned
+
+    def keep_marked_and_standing(self) -> None:
+        """The system prompt, pins and what was expanded; under a budget, the tasks as well."""
+        transcript = self.transcript
+        for index in transcript.systems.values():
+            if index < self.length:
+                self.put(
+                    index, self.sizer.whole(transcript.turns[index]), "it is the system prompt"
+                )
+        for index in sorted({transcript.turn_of[number] for number in transcript.pinned}):
+            if index < self.length:
+                pinned = frozenset(transcript.pinned)
+                part = self.marked(index)
+                least = sum(
+                    self.sizer.whole((s,)).cost if s.step_number in pinned else 200
+                    for s in part.steps
+                )
+                limit = least + (self.limit // _LONG_TASK_SHARE if self.budget else _UNLIMITED)
+                self.put(index, self.sizer.within(part, limit, pinned) or part, "it is pinned")
+        if self.budget:
+            self._keep_tasks()
+        for number in reversed(transcript.expanded):
+            index = transcript.turn_of[number]
+            if index < self.length and (index not in self.parts or index in transcript.tasks):
+                part, why = self.marked(index), "it was expanded"
+                if not self.take_within(
+                    index, part, self.room, why, frozenset(transcript.expanded)
+                ):
+                    self.take_within(index, part, self.room // 2, why)
+
+    def _keep_tasks(self) -> None:
+        tasks = self.transcript.tasks
+        latest = next((index for index in reversed(tasks) if index < self.length), None)
+        wanted = {} if latest is None else {tasks[0]: "the first", latest: "the latest"}
+        wanted = {index: which for index, which in wanted.items() if index not in self.parts}
+        for left, (index, which) in zip((len(wanted), 1), wanted.items(), strict=False):
+            part = self.sizer.whole(self.transcript.turns[index])
+            share = min(
+                self.limit // _LONG_TASK_SHARE * (2 if index == latest else 1),
+                self.room // 3 // left,
+            )
+            cut = self.sizer.within(part, max(share, _SHORTEST_TASK)) or part
+            self.put(index, cut, f"it is {which} task" + ("" if cut is part else ", but very long"))
+        if self.room < 0:
+            needed = self.budget_for(self.used + 4 * self._marker)
+            raise BudgetError(
+                f"The system prompt, pins and tasks do not fit a budget of {self.budget:,} tokens."
+                f" They need {needed:,}. Raise the budget, or unpin something.",
+                needed,
+            )
+
+    def budget_for(self, tokens: int) -> int:
+        return math.ceil(tokens / self._fill) + 1
+
+    def keep_recent(self, newest_share: float) -> None:
+        """The last three results whole, as far as they lie in the newest quarter of the budget.
+
+        The very newest turn is there in any case, in at most `newest_share` of the budget.
+        """
+        recent = frozenset(self._recent_results())
+        for index in sorted({self.transcript.turn_of[number] for number in recent}, reverse=True):
+            part, why = self.marked(index), "it is one of the last three results"
+            if index in self.parts and not self.parts[index].shortened & recent:
+                continue
+            spare = recent | self.transcript.pinned | self.transcript.expanded.keys()
+            needed = sum(self.sizer.whole((s,)).cost for s in part.steps if s.step_number in spare)
+            limit = max(int(self.limit * newest_share), needed + 60 * len(part.steps))
+            self.take_within(index, part, limit, "it was compressed" if part.text else why, spare)
+        if self.length and (newest := self.length - 1) not in self.parts:
+            part, limit = self.marked(newest), int(self.limit * newest_share)
+            if not self.take_within(newest, part, limit, "it is the newest step"):
+                brief = self.sizer.brief(part.steps, self.summaries)
+                self.take(newest, brief, "it is the newest step, but there is no room for more")
+
+    def _recent_results(self) -> Iterator[int]:
+        room, found = (self.budget or 0) // 4, 0
+        for index in reversed(range(self.length)):
+            for step in reversed(self.transcript.turns[index]):
+                turn = self.transcript.turns[index]
+                # Erring low leaves no result out that another way of counting would take in.
+                size = self.sizer.whole(turn if len(turn) == 1 else (step,)).tokens
+                room -= (
+                    0 if step.kind == "system" else size - (8 if step.kind == "delegation" else 0)
+                )
+                if room < 0 or found == _RECENT_RESULTS:
+                    return
+                if step.id:
+                    found += 1
+                    yield step.step_number
+
+    def finished(self) -> list[Part]:
+        """The parts in order, with one marker in each gap."""
+        ordered: list[Part] = []
+        after, waiting = 0, sorted(self._interjected, reverse=True)
+        for index in (*sorted(self.parts), self.length):
+            if index > after:
+                ordered.append(self.sizer.gap(self.transcript.count_steps(after, index)))
+            while waiting and waiting[-1] <= index:
+                ordered += self._interjected[waiting.pop()]
+            if index < self.length:
+                ordered.append(self.parts[index])
+            after = index + 1
+        return ordered
+
+
+def grouped(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Part]:
+    """The parts, with those that the user compressed together standing as one entry."""
+    if not transcript.compressed:
+        return parts
+
+    def group_of(part: Part) -> tuple[int, ...] | None:
+        groups = {transcript.compressed.get(step.step_number) for step in part.steps}
+        return groups.pop() if part.form == "compressed" and len(groups) == 1 else None
+
+    merged: list[Part] = []
+    for group, run in groupby(parts, key=group_of):
+        members = list(run)
+        if group and len(members) > 1:
+            entry = sizer.brief([s for part in members for s in part.steps], transcript.summaries)
+            if entry.tokens <= sum(part.tokens for part in members):
+                members = [entry]
+        merged += [
+            p.because("it was compressed") if group and p.text.endswith(COMPRESSED) else p
+            for p in members
+        ]
+    return merged

@@ -1,0 +1,156 @@
+"""The built-in policies, and finding one by name."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from memcli.context import rules
+from memcli.context.adaptive.planner import AdaptivePlanner
+from memcli.context.parts import Part
+from memcli.context.planning import Policy, Rule, RulePlanner, whole_history
+from memcli.errors import BudgetError, InvalidError
+from memcli.steps import Step
+
+PolicySpec = str | Policy | Callable[[list[Step]], Iterable[Step]] | Callable[[], Policy]
+
+
+def adaptive() -> Policy:
+    """Append until the budget is hit, then keep what the next calls are likeliest to use."""
+    return Policy("adaptive", AdaptivePlanner, "other steps were likelier to be needed")
+
+
+def no_pruning() -> Policy:
+    """Everything. Under a budget that is too small, an error."""
+    return Policy("no_pruning", partial(_Unpruned, rules.trim), "nothing is dropped")
+
+
+def trim() -> Policy:
+    """The newest steps that fit."""
+    return Policy("trim", partial(_IfNeeded, rules.trim), "newer steps filled the budget")
+
+
+def mask() -> Policy:
+    """Results before the last ten give way to a placeholder, so that more calls stay listed."""
+    return _rule("mask", rules.mask, "newer steps filled the budget")
+
+
+def recorded() -> Policy:
+    """What the traced agent had: its last summary, and the steps since."""
+    why = "the agent's own compaction removed it, or newer steps filled the budget"
+    return _rule("recorded", rules.since_compaction, why)
+
+
+def keep_last_n_steps(n: int) -> Policy:
+    """The system prompt, the tasks, and the last `n` other steps."""
+    return _rule(
+        "keep_last_n_steps", rules.keep_last, f"it is not among the last {n} that fit", n=n
+    )
+
+
+def prune_old_observations(keep_last_n: int = 3, max_length: int = 100) -> Policy:
+    """Every step, with results before the last `keep_last_n` cut to `max_length` characters."""
+    return _rule(
+        "prune_old_observations",
+        rules.prune_observations,
+        "newer steps filled the budget",
+        keep_last_n=keep_last_n,
+        max_length=max_length,
+    )
+
+
+def episodic(prefix: int = 100, lookback: int = 100) -> Policy:
+    """The first `prefix` and last `lookback` steps, around one marker."""
+    why = "it lies between the first and last steps that fit"
+    return _rule("episodic", rules.episodic, why, prefix=prefix, lookback=lookback)
+
+
+FACTORIES: dict[str, Callable[..., Policy]] = {
+    factory.__name__: factory
+    for factory in (
+        *(adaptive, no_pruning, trim, mask, recorded),
+        *(keep_last_n_steps, prune_old_observations, episodic),
+    )
+}
+
+
+def _rule(name: str, rule: Callable[..., None], why_dropped: str, **parameters: int) -> Policy:
+    for key, value in parameters.items():
+        if type(value) is not int or value < 0:
+            raise InvalidError(f"{name}: {key} must be a whole number from 0 up, not {value!r}.")
+    given = ",".join(f"{key}={value}" for key, value in parameters.items())
+    bound: Rule = partial(rule, **parameters)
+    return Policy(f"{name}:{given}" if given else name, partial(RulePlanner, bound), why_dropped)
+
+
+@dataclass
+class _IfNeeded(RulePlanner):
+    def plan(self) -> list[Part]:
+        frame = self.new_frame(len(self.transcript.turns))
+        return whole_history(frame, "the whole history fits") or super().plan()
+
+
+@dataclass
+class _Unpruned(RulePlanner):
+    def plan(self) -> list[Part]:
+        frame = self.new_frame(len(self.transcript.turns))
+        parts = whole_history(frame, "nothing is pruned")
+        if parts is None:
+            cost = sum(frame.marked(index).cost for index in range(frame.length))
+            needed = frame.budget_for(cost + frame.used)
+            raise BudgetError(
+                f"Without pruning, the context does not fit a budget of {frame.budget:,} tokens."
+                f" It needs {needed:,}. Raise the budget, or use the policy 'adaptive'.",
+                needed,
+            )
+        return parts
+
+
+def resolve(spec: PolicySpec) -> Policy:
+    """A policy from `name`, `name:1,key=2`, `name(1, key=2)`, `module:function`, or a function."""
+    if isinstance(spec, Policy):
+        return spec
+    if isinstance(spec, str):
+        return _from_text(spec.strip())
+    if not callable(spec):
+        raise InvalidError(f"{spec!r} is not a policy. Give a name, or a function of steps.")
+    name = getattr(spec, "__name__", type(spec).__name__)
+    if FACTORIES.get(name) is spec:
+        return _from_text(name)
+    function: Any = spec
+    rule = partial(rules.apply_function, function=function, name=name)
+    return Policy(
+        name, partial(RulePlanner, rule), f"{name} left it out, or it did not fit", id(spec)
+    )
+
+
+def _from_text(text: str) -> Policy:
+    name, _, rest = re.sub(r"\((.*)\)$", r":\1", text).partition(":")
+    factory = FACTORIES.get(name.lower().replace("-", "_"))
+    if factory is None and rest.isidentifier():
+        return _from_module(name, rest)
+    if factory is None:
+        known = ", ".join(FACTORIES)
+        raise InvalidError(f"{name!r} is not a policy. Use module:function, or one of: {known}.")
+    given = [item.rpartition("=") for item in re.split("[,:]", rest) if item.strip()]
+    try:
+        named = {key.strip(): int(value) for key, _, value in given if key}
+        return factory(*(int(value) for key, _, value in given if not key), **named)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, InvalidError):
+            raise
+        usage = ",".join(f"{key}=N" for key in inspect.signature(factory).parameters)
+        raise InvalidError(f"Write {text!r} as {factory.__name__}{usage and ':'}{usage}.") from None
+
+
+def _from_module(module: str, function: str) -> Policy:
+    try:
+        found = getattr(importlib.import_module(module), function)
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
+        raise InvalidError(f"The policy {module}:{function} cannot be loaded: {error}.") from error
+    return resolve(found)

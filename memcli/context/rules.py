@@ -1,0 +1,152 @@
+"""The simple policies' rules. Each fills a frame, and stops when the room runs out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, zip_longest
+
+from memcli.context.frame import Frame
+from memcli.context.parts import Part
+from memcli.context.planning import NEWEST_SHARE
+from memcli.errors import InvalidError, MemcliError
+from memcli.steps import Outgoing, Step
+
+_UNMASKED = 10
+
+
+def _take(frame: Frame, index: int, why: str, part: Part | None = None) -> bool:
+    """Take a turn. One that is long is cut, so that it does not crowd all others out."""
+    if index in frame.parts:
+        return True
+    part = part or frame.marked(index)
+    cut = frame.sizer.within(part, int(frame.limit * NEWEST_SHARE))
+    return frame.take(index, cut, why if cut is part else f"{why}; too long to show whole")
+
+
+def _take_while_room(frame: Frame, indexes: Iterable[int], why: str) -> None:
+    for index in indexes:
+        if not _take(frame, index, why):
+            return
+
+
+def _covering(frame: Frame, indexes: Iterable[int], steps: int) -> Iterator[int]:
+    """As many of these turns as it takes to hold so many steps."""
+    for index in indexes:
+        if steps <= 0:
+            return
+        steps -= len(frame.transcript.turns[index])
+        yield index
+
+
+def _with_results(frame: Frame, index: int, change: Callable[[Outgoing], str | None]) -> Part:
+    part = frame.marked(index)
+    if part.form != "whole":
+        return part
+    shown = tuple(
+        step._with_result(text) if isinstance(step, Outgoing) and (text := change(step)) else step
+        for step in part.steps
+    )
+    return frame.sizer.changed(part.steps, shown)
+
+
+def trim(frame: Frame) -> None:
+    _take_while_room(frame, frame.free_turns(), "it is among the newest steps that fit")
+
+
+def mask(frame: Frame) -> None:
+    results, masked = 0, []
+    for index in reversed(range(frame.length)):
+        results += sum(isinstance(step, Outgoing) for step in frame.transcript.turns[index])
+        if index in frame.parts or (results <= _UNMASKED and _take(frame, index, "it is recent")):
+            continue
+        part = _with_results(frame, index, lambda call: f"[{call.handle}] cleared")
+        if not _take(frame, index, "old results are masked" if part.shortened else "it fits", part):
+            break
+        masked.append(index)
+    for index in masked if frame.budget else ():
+        if not frame.take(index, frame.marked(index), "there was room left to unmask it"):
+            break
+
+
+def keep_last(frame: Frame, n: int) -> None:
+    turns, newest_first = frame.transcript.turns, reversed(range(frame.length))
+    others = (index for index in newest_first if turns[index][0].kind not in ("system", "task"))
+    _take_while_room(frame, _covering(frame, others, n), f"it is among the last {n} steps")
+    _take_while_room(frame, reversed(frame.transcript.tasks), "it is a task")
+
+
+def prune_observations(frame: Frame, keep_last_n: int, max_length: int) -> None:
+    results = 0
+    for index in reversed(range(frame.length)):
+        calls = [step.id for step in frame.transcript.turns[index] if step.id]
+        old = calls[: max(len(calls) + results - keep_last_n, 0)]
+        results += len(calls)
+
+        def cut(call: Outgoing, old: list[str] = old) -> str | None:
+            if call.id not in old or len(call.result) <= max_length:
+                return None
+            return f"[{call.id}] {call.result[:max_length]}..."
+
+        part = _with_results(frame, index, cut)
+        why = f"old results are cut to {max_length} characters" if part.shortened else "it fits"
+        if not _take(frame, index, why, part):
+            return
+
+
+def episodic(frame: Frame, prefix: int, lookback: int) -> None:
+    first = list(_covering(frame, range(frame.length), prefix))
+    last = list(_covering(frame, reversed(range(frame.length)), lookback))
+    # Taken by turns, so that a budget narrows both ends and leaves one gap between them.
+    both = (index for index in chain(*zip_longest(last, first)) if index is not None)
+    _take_while_room(frame, both, f"it is among the first {prefix} or last {lookback} steps")
+
+
+def since_compaction(frame: Frame) -> None:
+    start, compaction = ([(0, None), *frame.transcript.compactions])[-1]
+    if compaction and start:
+        summary = frame.sizer.within(frame.sizer.whole((compaction,)), frame.room // 2)
+        frame.interject(start, summary, "it is the agent's own summary")
+    _take_while_room(frame, reversed(range(start, frame.length)), "the agent had it")
+
+
+def apply_function(
+    frame: Frame, function: Callable[[list[Step]], Iterable[Step]], name: str
+) -> None:
+    """A user's `steps -> steps`. It may drop steps, change them, and add its own."""
+    transcript, why = frame.transcript, f"{name} chose it"
+    chosen: dict[int, dict[int, Step]] = {}
+    added: list[tuple[int, Step]] = []
+    after = 0
+    for step in _called(function, name, transcript.steps()):
+        index = transcript.turn_of.get(step.step_number)
+        if index is None or transcript.turns[index][0].id and not step.id:
+            added.append((after, step))
+        else:
+            chosen.setdefault(index, {})[step.step_number] = step
+            after = index + 1
+    for number, (before, step) in enumerate(added, start=10**9):
+        part = frame.sizer.whole((step._with(step_number=number),))
+        frame.interject(before, frame.sizer.within(part, frame.room // 2), f"{name} added it")
+    for index in sorted(chosen, reverse=True):
+        turn = transcript.turns[index]
+        shown = tuple(chosen[index].get(step.step_number, step) for step in turn)
+        compressed = any(frame.is_compressed(step.step_number) for step in turn)
+        if not _take(frame, index, why, None if compressed else frame.sizer.changed(turn, shown)):
+            return
+
+
+def _called(
+    function: Callable[[list[Step]], Iterable[Step]], name: str, steps: list[Step]
+) -> list[Step]:
+    try:
+        returned = list(function(steps))
+    except MemcliError:
+        raise
+    except Exception as error:
+        raise InvalidError(
+            f"The policy {name} failed: {error!r}. It must map steps to steps."
+        ) from error
+    for step in returned:
+        if not isinstance(step, Step):
+            raise InvalidError(f"The policy {name} returned {step!r:.60}, which is not a step.")
+    return returned

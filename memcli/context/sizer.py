@@ -1,0 +1,168 @@
+"""Turns made into parts of a known size: whole, cut to a limit, or summed up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from memcli.context import messages
+from memcli.context.excerpts import excerpt
+from memcli.context.parts import Part
+from memcli.context.summaries import summarize
+from memcli.context.transcript import Turn
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
+from memcli.units import plural
+from memcli.values import to_json
+
+Count = Callable[[str], int]
+
+MESSAGE = 4
+"""The tokens that a message costs beside its content."""
+COMPRESSED = "[COMPRESSED]"
+
+_PLAIN_LABELS = 5
+"""What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
+_SHORTEST_CUT = 12
+_REMARK = 40
+
+
+class Sizer:
+    def __init__(self, count: Count) -> None:
+        self.count: Count = lru_cache(maxsize=50_000)(count)
+        self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
+        self._wholes: dict[int, Part] = {}
+
+    def whole(self, turn: Turn) -> Part:
+        known = self._wholes.get(turn[0].step_number)
+        if known is None or known.steps is not turn:
+            known = self._wholes[turn[0].step_number] = Part("whole", turn, *self._size(turn))
+        return known
+
+    def changed(self, turn: Turn, shown: Turn) -> Part:
+        """A turn, some of whose steps have been replaced by shorter ones."""
+        short = frozenset(a.step_number for a, b in zip(turn, shown, strict=True) if a is not b)
+        if not short:
+            return self.whole(turn)
+        return Part("excerpt", shown, *self._size(shown), shortened=short)
+
+    def within(self, part: Part, limit: int, spare: frozenset[int] = frozenset()) -> Part | None:
+        """The part, with its longest texts cut until it costs at most `limit`; None if it cannot.
+
+        Steps whose numbers are in `spare` are left as they are.
+        """
+        if part.cost <= limit or part.text:
+            return part if part.cost <= limit else None
+        cuttable = [step for step in part.steps if step.step_number not in spare]
+        sizes = sorted(self.count(text) for step in cuttable for text in _texts(step))
+        room = limit - (part.cost - sum(sizes))
+        for _ in range(6):
+            cap = _level(sizes, max(room, 0))
+            shown = tuple(s if s.step_number in spare else self._cut(s, cap) for s in part.steps)
+            cut = self.changed(part.steps, shown)
+            if cut.cost <= limit:
+                why, short = part.why, cut.shortened | part.shortened
+                return Part(cut.form, shown, cut.tokens, cut.cost, why=why, shortened=short)
+            if cap <= _SHORTEST_CUT:
+                break
+            room = min(room - (cut.cost - limit), room * 9 // 10)
+        return None
+
+    def text(self, steps: Sequence[Step], text: str) -> Part:
+        """A text that stands in for steps. Its cost allows for its opening a message."""
+        tokens = self.count(text)
+        return Part("compressed", tuple(steps), tokens, tokens + MESSAGE + 1, text)
+
+    def gap(self, omitted: int) -> Part:
+        text = f"[… {plural(omitted, 'step')} omitted]"
+        return Part("gap", (), self.count(text), self.count(text) + MESSAGE + 1, text)
+
+    def summary(self, step: Step, summaries: Mapping[int, str]) -> str:
+        if isinstance(step, Outgoing):
+            return summarize(step, summaries.get(step.step_number))
+        speaker = "task" if step.kind == "task" else getattr(step, "speaker", None) or step.kind
+        return f"{speaker}: {' '.join(self._excerpt(step.text, _REMARK).split())}"
+
+    def brief(self, steps: Sequence[Step], summaries: Mapping[int, str]) -> Part:
+        """Steps as one compressed entry."""
+        ids = ", ".join(step.handle for step in steps)
+        said = "; ".join(self.summary(step, summaries) for step in steps)
+        return self.text(steps, f"[{ids}] {said} {COMPRESSED}")
+
+    def cost(self, parts: Sequence[Part]) -> int:
+        """The most that the parts take in any style, if they open with a message of the user's."""
+        return self.total(parts) + sum(part.cost - part.tokens for part in parts if not part.text)
+
+    def total(self, parts: Sequence[Part]) -> int:
+        return sum(
+            MESSAGE + self.count(piece) if isinstance(piece, str) else piece.tokens
+            for piece in messages.pieces(parts)
+        )
+
+    def _size(self, turn: Turn) -> tuple[int, int]:
+        calls = [step for step in turn if isinstance(step, Outgoing)]
+        if not calls:
+            tokens = sum(MESSAGE + self.count(text) for _, text in messages.spoken(turn[0]))
+            return tokens, tokens
+        asked = self.count(messages.thoughts(calls)) + sum(
+            self.count(messages.tool_name(call)) + self.count(to_json(messages.arguments(call)))
+            for call in calls
+        )
+        rest = MESSAGE + sum(MESSAGE + self.count(messages.result(call)) for call in calls)
+        plain = max(asked, self.count(messages.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
+        return asked + rest, plain + rest
+
+    def _cut(self, step: Step, cap: int) -> Step:
+        """The step with no text much longer than `cap`. Each cut text starts with its id."""
+        label = f"[{step.handle}] "
+
+        def cut(text: Any) -> Any:
+            if not isinstance(text, str) or self.count(text) <= cap:
+                return text
+            return label + (self._excerpt(text, max(cap - self.count(label), 0)) or "…")
+
+        if all(self.count(text) <= cap for text in _texts(step)):
+            return step
+        changes = {name: cut(step.__dict__[name]) for name in _cuttable(step)}
+        if isinstance(step, ActionStep):
+            args = {
+                k: v if _small(v, cap, self.count) else cut(_flat(v))
+                for k, v in step.tool_args.items()
+            }
+            if len(args) > max(cap // 4, 8) and self.count(step.text) > cap:
+                args = {"input": cut(step.text)}
+            changes["tool_args"] = args
+        return step._with(**changes)
+
+
+def _cuttable(step: Step) -> tuple[str, ...]:
+    if isinstance(step, ActionStep):
+        return "thought", "observation", "error", "raw_llm_response"
+    if isinstance(step, DelegationStep):
+        return "thought", "request", "response", "error"
+    return ("task", "response", "error") if isinstance(step, TaskStep) else step._text_fields[:1]
+
+
+def _flat(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def _small(value: object, cap: int, count: Count) -> bool:
+    return count(_flat(value)) <= cap
+
+
+def _texts(step: Step) -> list[str]:
+    texts = [step.__dict__[name] for name in _cuttable(step) if step.__dict__[name]]
+    if isinstance(step, ActionStep):
+        texts += [step.text] if len(step.tool_args) > 8 else map(_flat, step.tool_args.values())
+    return texts
+
+
+def _level(sizes: Sequence[int], room: int) -> int:
+    """The largest cap under which these sizes, in rising order, add up to at most `room`."""
+    for index, size in enumerate(sizes):
+        share = room // (len(sizes) - index)
+        if size > share:
+            return max(share, _SHORTEST_CUT)
+        room -= size
+    return max([*sizes, _SHORTEST_CUT])
