@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -11,7 +13,12 @@ from memcli.cli import candidates
 from memcli.errors import InvalidError
 from memcli.units import parse_count, parse_duration
 
+if TYPE_CHECKING:
+    from memcli.context import planning
+
 T = TypeVar("T")
+
+DEFAULT_BUDGET = "16k"
 
 _COMMON = "Common options"
 
@@ -61,12 +68,36 @@ MaxAge = Annotated[
 ]
 
 
+Policy = Annotated[
+    str | None,
+    typer.Option(
+        "--policy",
+        metavar="NAME",
+        help="adaptive (the default), trim, mask, recorded, no_pruning, keep_last_n_steps:10,"
+        " prune_old_observations, episodic:prefix=5,lookback=20, or your module:function.",
+    ),
+]
+
+
 def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
     """An option's value. One that cannot be read is wrong usage."""
     try:
         return parse(text)
     except InvalidError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
+
+
+def given_policy(name: str | None) -> planning.Policy:
+    """The policy of this name. A user's module may lie in the working folder."""
+    from memcli.context.policies import resolve
+
+    # Last, and only for now, so that no file that happens to lie there stands in for a library.
+    sys.path.append(folder := str(Path.cwd()))
+    try:
+        return parsed("--policy", resolve, "adaptive" if name is None else name)
+    finally:
+        if sys.path[-1] == folder:
+            sys.path.pop()
 
 
 def given_limits(max_size: str | None, max_age: str | None) -> dict[str, Any]:

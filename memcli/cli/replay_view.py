@@ -6,7 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TYPE_CHECKING
 
+from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
@@ -20,6 +22,9 @@ from memcli.steps import CompactionStep, Outgoing, Step, Task, TaskStep
 from memcli.store import sessions
 from memcli.units import plural
 from memcli.window import Pruning, play
+
+if TYPE_CHECKING:
+    from memcli.cli.context_views import ContextWatch
 
 _LONG_TRACE = 40
 _SHOWN_OF_A_LONG_TRACE = 8
@@ -55,7 +60,14 @@ class _Stage:
         ]
 
 
-def play_session(env: Env, imported: Imported, *, step: bool, until: int | None) -> None:
+def play_session(
+    env: Env,
+    imported: Imported,
+    *,
+    step: bool,
+    until: int | None,
+    watch: ContextWatch | None = None,
+) -> None:
     with env.log.read() as log:
         entries, _ = log.entries()
     session, out = log.session, console()
@@ -73,8 +85,12 @@ def play_session(env: Env, imported: Imported, *, step: bool, until: int | None)
         for line in stage.advance(entry, gone):
             shown += 1
             if not brief or shown <= _SHOWN_OF_A_LONG_TRACE:
-                line.truncate(out.width, overflow="ellipsis")
-                out.print(line, soft_wrap=True)
+                _print_line(out, line)
+        if watch and (change := watch.advance(entry)):
+            if brief and watch.compressions > _LONG_TRACE:
+                shown += 1
+            else:
+                _print_line(out, change)
         if waits and isinstance(entry, Task | Update):
             waits = _wait()
     if brief:
@@ -82,6 +98,8 @@ def play_session(env: Env, imported: Imported, *, step: bool, until: int | None)
 
     say()
     _summarise(env, imported)
+    if watch:
+        say(watch.summary())
     say()
     if until is not None and until < session.steps:
         say(f"As it was at step {until}. The whole trace is stored.", "dim")
@@ -90,6 +108,11 @@ def play_session(env: Env, imported: Imported, *, step: bool, until: int | None)
     with env.log.read() as log:
         held = log.held()
     views.print_rolling(out, held, log.now, session.limits, session.calls - len(held))
+
+
+def _print_line(out: Console, line: Text) -> None:
+    line.truncate(out.width, overflow="ellipsis")
+    out.print(line, soft_wrap=True)
 
 
 def _line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:

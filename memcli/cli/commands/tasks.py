@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from memcli.cli import task_views as views
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, parsed
-from memcli.cli.output import console, notice, paged, print_json, say
+from memcli.cli.output import console, notice, paged, print_json, say, write
 from memcli.errors import NotFoundError
 from memcli.rolling import STEP_KINDS
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep
@@ -70,12 +71,35 @@ def show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> No
         notice(missing)
 
 
-@command("task", PANEL, ["task TR-7", "task 1234-5678 --json", "task step-1"])
-def task(env: Env, id: Id, as_json: Json = False) -> None:
+@command("task", PANEL, ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"])
+def task(
+    env: Env,
+    id: Id,
+    lines: Annotated[
+        str | None, typer.Option(metavar="A-B", help="Only these lines of the result: 10-40, 10-.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Show one task in full, also a pruned or incoming one."""
-    with env.log.read() as log:
-        step = log.resolve(id)
-    _show_step(env, step, as_json)
+    wanted = None if lines is None else _line_range(lines)
+    step = env.memory().get(id, wanted)
+    if wanted is None:
+        _show_step(env, step, as_json)
+    elif as_json:
+        from memcli.traces.export import step_line
+
+        print_json(views.task_json(step) if isinstance(step, Task) else step_line(step))
+    else:
+        with paged() as out:
+            write(out, step.result if isinstance(step, Task) else step.text)
+
+
+def _line_range(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})(?:(-|:|\.\.)(\d{1,9})?)?", text.strip())
+    if found is None:
+        raise typer.BadParameter(f"{text!r} is not a range. Try 10-40.", param_hint="--lines")
+    first, dash, last = found.groups()
+    return int(first), int(last or (10**9 if dash else first))
 
 
 @command("memoryTask", PANEL, ["memoryTask TR-7"], hidden=True)

@@ -11,9 +11,19 @@ import typer
 from memcli.cli.app import command
 from memcli.cli.commands.repl import repl as open_repl
 from memcli.cli.env import Env
-from memcli.cli.options import Json, MaxAge, MaxSize, given_limits
+from memcli.cli.options import (
+    DEFAULT_BUDGET,
+    Json,
+    MaxAge,
+    MaxSize,
+    Policy,
+    given_limits,
+    given_policy,
+    parsed,
+)
 from memcli.cli.output import notice, print_json
 from memcli.errors import NotFoundError
+from memcli.units import parse_count
 
 PANEL = "Traces"
 
@@ -29,6 +39,7 @@ Strict = Annotated[bool, typer.Option("--strict", help="Refuse a file that has a
     [
         "replay sample:two-agents",
         "replay run.jsonl --max-size 10 --max-age 30m --step",
+        "replay run.jsonl --budget 8k --policy trim",
         "replay run.jsonl --session monday --repl",
     ],
 )
@@ -39,6 +50,11 @@ def replay(
     ],
     max_size: MaxSize = None,
     max_age: MaxAge = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TOKENS", help="Also show a context of this size being compressed."),
+    ] = None,
+    policy: Policy = None,
     step: Annotated[bool, typer.Option("--step", help="Wait at each task.")] = False,
     until: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Stop the view at step N.")
@@ -54,6 +70,12 @@ def replay(
     from memcli.cli.samples import trace_source
 
     limits = given_limits(max_size, max_age)
+    watch = None
+    if budget is not None or policy is not None:
+        from memcli.cli.context_views import ContextWatch
+
+        tokens = parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
+        watch = ContextWatch(given_policy(policy), tokens, env.counter)
     options = importer.Options(env.named_session, format, strict)
     imported = importer.import_file(env.db, trace_source(file), options, reread=True)
     for name, run in imported.runs.items():
@@ -63,7 +85,7 @@ def replay(
     if as_json:
         print_json(import_views.import_json(env.db, [imported]))
     else:
-        replay_view.play_session(env, imported, step=step, until=until)
+        replay_view.play_session(env, imported, step=step, until=until, watch=watch)
     if repl:
         open_repl(env)
 

@@ -1,0 +1,147 @@
+"""Commands that show what a model would be given, and that mark steps for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import typer
+
+from memcli.cli import candidates
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import DEFAULT_BUDGET, Json, Policy, given_policy, parsed
+from memcli.cli.output import notice, print_json, say
+from memcli.steps import ScratchpadStep, Step
+from memcli.units import parse_count
+
+PANEL = "Context"
+
+Ids = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="ID...",
+        help="Ids such as TR-7 or step-3, or ranges such as TR-2..TR-5 or 2-5.",
+        autocompletion=candidates.ids,
+    ),
+]
+Release = Annotated[bool, typer.Option("--undo", help="Leave them to the policy again.")]
+
+
+@command(
+    "context",
+    PANEL,
+    [
+        "context --budget 8k",
+        "context --policy keep_last_n_steps:10 --budget none",
+        "context --at 40 --why TR-7",
+        "context --messages anthropic",
+    ],
+)
+def context(
+    env: Env,
+    budget: Annotated[
+        str, typer.Option(metavar="TOKENS", help="The most tokens: 8000, 16k or none.")
+    ] = DEFAULT_BUDGET,
+    policy: Policy = None,
+    at: Annotated[
+        int | None, typer.Option(min=0, max=10**9, metavar="N", help="As it was after step N.")
+    ] = None,
+    why: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="Say why this step is whole, compressed or dropped.",
+            autocompletion=candidates.ids,
+        ),
+    ] = None,
+    messages: Annotated[
+        Literal["openai", "anthropic", "plain"] | None,
+        typer.Option(case_sensitive=False, help="Print the messages for a model, as JSON."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a model is given within a budget of tokens."""
+    from memcli.cli import context_views as views
+
+    if why is not None and messages:
+        raise typer.BadParameter("Ask for --why or --messages, not both.", param_hint="--why")
+    memory = env.memory()
+    shown = memory.context(parsed("--budget", parse_count, budget), given_policy(policy), at=at)
+    if why is not None:
+        views.print_why(shown, memory.get(why), as_json)
+    elif messages:
+        print_json(shown.to_messages(messages))
+    elif as_json:
+        print_json(views.context_json(shown))
+    else:
+        views.print_context(shown)
+    if missing := env.missing_session():
+        notice(missing)
+    elif env.log.session().imported:
+        notice(f"This is a simulation of the policy {shown.policy} on an imported trace.")
+    if shown.estimated:
+        notice("The fit is an estimate: no token vocabulary is at hand.")
+
+
+@command("compress", PANEL, ["compress TR-3", "compress TR-2..TR-5 TR-9", "compress --undo 2-5"])
+def compress(env: Env, ids: Ids, undo: Release = False, as_json: Json = False) -> None:
+    """Have results stand as one short entry in contexts. The originals are kept."""
+    if undo:
+        _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
+    else:
+        advice = f"{env.typed('expand ID')} brings a result back."
+        _report(env.memory().compress(*ids), f"Compressed {{}}. {advice}", as_json)
+
+
+@command("expand", PANEL, ["expand TR-3", "expand 2-5", "expand --undo TR-3"])
+def expand(env: Env, ids: Ids, undo: Release = False, as_json: Json = False) -> None:
+    """Have results whole in contexts, as far as the budget allows."""
+    if undo:
+        _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
+    else:
+        _report(env.memory().expand(*ids), "Expanded {}.", as_json)
+
+
+@command("pin", PANEL, ["pin TR-3", "pin --undo TR-3 step-7"])
+def pin(
+    env: Env,
+    ids: Ids,
+    undo: Annotated[bool, typer.Option("--undo", help="Unpin them.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Have steps whole in every context."""
+    if undo:
+        _report(env.memory().unpin(*ids), "Unpinned {}.", as_json)
+    else:
+        _report(env.memory().pin(*ids), "Pinned {}.", as_json)
+
+
+@command("note", PANEL, ['note "The backend is S3"', 'note --pin "Budget is 900 EUR"'])
+def note(
+    env: Env,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A fact or a plan.")],
+    pinned: Annotated[bool, typer.Option("--pin", help="Keep it in every context.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Record a note, such as a plan or a fixed fact."""
+    if not text.strip():
+        raise typer.BadParameter("The note is empty.", param_hint="TEXT")
+    step = env.memory().add(ScratchpadStep(text, pinned))
+    if as_json:
+        print_json({"id": step.handle, "step": step.step_number, "pinned": pinned})
+    elif pinned:
+        say(
+            f"Pinned the note as {step.handle}. {env.typed(f'pin --undo {step.handle}')} unpins it."
+        )
+    else:
+        say(f"Recorded the note as {step.handle}.")
+
+
+def _report(steps: Sequence[Step], sentence: str, as_json: bool) -> None:
+    from memcli.cli.context_views import listed
+
+    if as_json:
+        print_json([{"id": step.handle, "step": step.step_number} for step in steps])
+    else:
+        say(sentence.format(listed([step.handle for step in steps])))

@@ -1,0 +1,79 @@
+"""Where a text may be cut, and which of its lines report an error."""
+
+from __future__ import annotations
+
+import re
+
+# No colon, slash, dot or dash: they stand inside ARNs, paths and versions. Nor the comma of 1,204.
+_BREAK = re.compile(r"[\s;|\uff0c\u3002\u3001\uff1b]|(?<!\d),|,(?!\d)")
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
+_ERROR = re.compile(
+    r"""
+      \b(?:ERROR|FATAL|FAIL|FAILED|CRITICAL)\b(?![_"'=]) | \bERR!
+    | (?:Error|Exception|\berror|\bfatal|\bpanic)(?:\[\w+\]|[ ][A-Z]+\d+)?:[ ]+\S
+    | \b[1-9]\d*[ ](?:failed|errors?)\b | \bpanicked[ ]at\b
+    | command[ ]not[ ]found | No[ ]such[ ]file | Permission[ ]denied
+    """,
+    re.VERBOSE,
+)
+# Plain searches find the candidates, many times faster than the pattern reads a large log.
+_ERROR_HINTS = (
+    *("ERR", "FATAL", "FAIL", "CRITICAL", "rror", "Exception", "fatal", "panic", " failed"),
+    *("not found", "No such", "denied"),
+)
+_LINES_PER_HINT = 60
+_LONGEST_ERROR_LINE = 2_000
+
+Span = tuple[int, int]
+
+
+def break_before(text: str, at: int, reach: int = 300) -> int | None:
+    """The last place between two values, at `at` or at most `reach` characters before it."""
+    for place in range(min(at, len(text)), max(at - reach, 0), -1):
+        if place == len(text) or _BREAK.match(text, place):
+            return place
+    return None
+
+
+def break_after(text: str, at: int, reach: int = 300) -> int | None:
+    """The first place between two values, at `at` or at most `reach` characters after it."""
+    found = _BREAK.search(text, at, at + reach)
+    return found.start() if found else None
+
+
+def uncoloured(text: str) -> str:
+    return _COLOUR_CODES.sub("", text)
+
+
+def clip(text: str, width: int) -> str:
+    """A text's start on one line of about `width` characters, ending between two values."""
+    window = width * 8 + 400
+    start = text.lstrip()[: window + 1]
+    line = " ".join(uncoloured(start).split())
+    if len(start) > window:
+        line = f"{line.rpartition(' ')[0] or line} …"
+    if len(line) <= width:
+        return line
+    end = break_before(line, width, width // 2) or break_after(line, width, 120)
+    if end is None and len(line) <= width + 120:
+        return line
+    # Only what is too long to be a value, such as base64, is cut inside.
+    return line[: end or break_before(line, width) or width].rstrip(" ,;|…") + "…"
+
+
+def error_lines(text: str) -> list[Span]:
+    """Where the lines that report errors lie, in order. Of a great many, the earlier ones."""
+    candidates: set[Span] = set()
+    for hint in _ERROR_HINTS:
+        end = 0
+        for _ in range(_LINES_PER_HINT):
+            if (at := text.find(hint, end)) < 0:
+                break
+            end = text.find("\n", at)
+            end = len(text) if end < 0 else end
+            candidates.add((text.rfind("\n", 0, at) + 1, end))
+    return sorted(
+        (start, end)
+        for start, end in candidates
+        if end - start <= _LONGEST_ERROR_LINE and _ERROR.search(uncoloured(text[start:end]))
+    )
