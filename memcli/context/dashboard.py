@@ -23,9 +23,15 @@ _LOOKALIKE = re.compile(r"^(?=[ \t]{0,40}(?:\[TR-\d+\]|=+ ?ACTIVE TOOL RESULTS))
 
 def render(context: Context) -> str:
     """Calls, whatever stands in for steps, and notes; then the usage of the whole context."""
-    notes, entries = [], []
+    notes: list[str] = []
+    entries: list[str] = []
+    last_gap = ""
     for part in context.parts:
-        if part.text:
+        if part.form == "gap" and entries and entries[-1] == last_gap:
+            entries[-1] = last_gap = _one_gap(last_gap, part.text)
+        elif part.form == "gap":
+            entries.append(last_gap := part.text)
+        elif part.text:
             entries.append(part.text)
         elif part.steps[0].kind == "note":
             notes.append(f"Note ({part.steps[0].handle}): {_quoted(part.steps[0].text)}")
@@ -47,6 +53,12 @@ def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
     calls = [step for step in part.steps if isinstance(step, Outgoing)]
     lengths = [sum(map(len, call.parts)) + 40 for call in calls]
     return [(c, round(part.tokens * n / sum(lengths))) for c, n in zip(calls, lengths, strict=True)]
+
+
+def _one_gap(*markers: str) -> str:
+    """Gaps meet where the only thing between them is conversation, which is not shown here."""
+    omitted = sum(int(re.sub(r"\D", "", marker) or 0) for marker in markers)
+    return f"[… {omitted:,} steps omitted]"
 
 
 def _entries(part: Part) -> Iterator[str]:

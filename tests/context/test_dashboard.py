@@ -51,3 +51,10 @@ def test_a_dashboard_replays_and_no_output_passes_for_an_entry(memory, budget, t
     assert (first.tool_args, first.observation) == ({"command": "list"}, LISTING)
     assert (second.state, second.error) == ("failed", "no backend")
     assert third.observation.endswith("(5 tokens)")
+
+
+def test_gaps_on_both_sides_of_a_task_become_one(memory):
+    memory.add(TaskStep("Now the logs"))
+    memory.add_all(ActionStep("cat", {"n": n}, observation="ok") for n in range(6))
+    shown = memory.context(policy="keep_last_n_steps:3").dashboard()
+    assert re.findall(r"(\d+) steps omitted", shown) == ["5"]
