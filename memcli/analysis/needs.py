@@ -1,0 +1,121 @@
+"""What a call took from earlier results, and whether a context still offers it.
+
+A call needs each name in its arguments that the session first met in a result, and each line
+that it quotes for an edit, if an earlier result held that line.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from memcli.context.parts import Part
+from memcli.steps import ActionStep, Exchange, Outgoing, Step
+
+_WORD = re.compile(r"\w[\w.-]*\w", re.ASCII)
+_CODE_LIKE = re.compile(r"[\d_.-]|[a-z][A-Z]", re.ASCII)
+_NAME_LENGTHS = range(8, 81)
+_NAME_TOKENS = 3
+_SHORTEST_QUOTE = 24
+_OLD_TEXT_ARGUMENTS = ("old_string", "old_str")
+_PATCH = "*** Begin Patch"
+_HEADING = re.compile(r"\W*TR-\d")
+_ID = re.compile(r"TR-\d+")
+
+
+class Seen:
+    """What a session has met so far, and who brought it up."""
+
+    def __init__(self, count: Callable[[str], int]) -> None:
+        self._count = count
+        self._first_in_result: dict[str, bool] = {}
+        self._results: list[str] = []
+
+    def learn(self, step: Step) -> None:
+        """Take in a step, or take it in again once it has its result."""
+        self._meet(_said(step), in_result=False)
+        if isinstance(step, Outgoing) and step.result:
+            self._meet(step.result, in_result=True)
+            self._results.append(step.result)
+
+    def needs(self, call: Outgoing) -> list[str]:
+        """What the call could only have had from the results learned so far, sorted."""
+        names = {
+            word
+            for word in _code_words(_asked(call))
+            if self._first_in_result.get(word) and self._count(word) >= _NAME_TOKENS
+        }
+        lines = {
+            line
+            for line in _quoted(call)
+            if any(line in result for result in reversed(self._results))
+        }
+        return sorted(names | lines)
+
+    def _meet(self, text: str, *, in_result: bool) -> None:
+        for word in _code_words(text):
+            self._first_in_result.setdefault(word, in_result)
+
+
+def lacking(needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str]) -> list[str]:
+    """The needs that a context does not show with their source. `calls` is `full_text` by id.
+
+    A value counts in its own step, or under a heading with the id of a call that held it.
+    """
+    missing = list(needs)
+    for part in reversed(parts):
+        if not missing:
+            break
+        if not part.text:
+            shown = "\n".join(map(full_text, part.steps))
+            missing = [need for need in missing if need not in shown]
+        elif present := [need for need in missing if need in part.text]:
+            found = set(_credited(present, part.text, calls))
+            missing = [need for need in missing if need not in found]
+    return missing
+
+
+def full_text(step: Step) -> str:
+    """All that a step holds, with arguments as they were written rather than as JSON."""
+    return f"{_said(step)}\n{step.result if isinstance(step, Exchange) else ''}"
+
+
+def _credited(needs: Sequence[str], text: str, calls: Mapping[str, str]) -> Iterator[str]:
+    sources: list[str] = []
+    for line in text.split("\n"):
+        if _HEADING.match(line):
+            sources = [calls.get(id, "") for id in _ID.findall(line)]
+        yield from (need for need in needs if need in line and any(need in s for s in sources))
+
+
+def _code_words(text: str) -> set[str]:
+    words = set(_WORD.findall(text))
+    return {word for word in words if len(word) in _NAME_LENGTHS and _CODE_LIKE.search(word)}
+
+
+def _said(step: Step) -> str:
+    return f"{step.thought or ''}\n{_asked(step)}" if isinstance(step, Outgoing) else step.text
+
+
+def _asked(call: Outgoing) -> str:
+    return "\n".join(_texts(call.tool_args)) if isinstance(call, ActionStep) else call.request
+
+
+def _quoted(call: Outgoing) -> set[str]:
+    """The lines that an edit must get exactly right: its old text, or a patch's context."""
+    if not isinstance(call, ActionStep):
+        return set()
+    if _PATCH in (asked := _asked(call)):
+        lines = [line[1:] for line in asked.split("\n") if line.startswith(("-", " "))]
+    else:
+        old = _texts([call.tool_args.get(name) for name in _OLD_TEXT_ARGUMENTS])
+        lines = "\n".join(old).split("\n")
+    return {line for line in map(str.strip, lines) if len(line) >= _SHORTEST_QUOTE}
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

@@ -1,0 +1,115 @@
+"""The command that sets policies side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memcli.cli import candidates
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Json, parsed
+from memcli.cli.output import console, notice, print_json
+from memcli.errors import InvalidError, NotFoundError
+from memcli.events import Entry
+from memcli.store import sessions
+from memcli.store.log import Log
+from memcli.units import parse_count, plural
+
+Named = tuple[str, list[Entry]]
+
+
+@command(
+    "compare",
+    "Context",
+    [
+        "compare sample:refactor --budget 8k,16k",
+        "compare monday.jsonl tuesday.jsonl --budget 16k --misses",
+        "compare --policy adaptive --policy keep_last_n_steps:20 --json",
+    ],
+)
+def compare(
+    env: Env,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SESSION|FILE]...",
+            help="Files are read, not stored. Default: the current session.",
+            autocompletion=candidates.session_names,
+        ),
+    ] = None,
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N,N", help="Budgets in tokens. Default: 8k,16k,32k."),
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Repeat it for several. Default: trim, mask, adaptive, and recorded if the agent"
+            " compacted.",
+        ),
+    ] = None,
+    cache_price: Annotated[
+        float, typer.Option(metavar="SHARE", help="A cached token's share of the full price.")
+    ] = 0.1,
+    misses: Annotated[bool, typer.Option("--misses", help="List each forced repeat.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Replay sessions under several policies, and show what each forgets and costs."""
+    from memcli.analysis.compare import Comparison
+    from memcli.cli import compare_view as view
+    from memcli.context.policies import resolve
+
+    if not 0 <= cache_price <= 1:
+        raise typer.BadParameter("Give a share from 0 to 1.", param_hint="--cache-price")
+    budgets = parsed("--budget", _budgets, ",".join(budget or ["8k,16k,32k"]))
+    policies = list(dict.fromkeys(parsed("--policy", resolve, name) for name in policy or ()))
+    named = [each for typed in dict.fromkeys(sources or ()) for each in _read(env, typed)]
+    comparison = Comparison(named or [_stored(env, env.session)], env.counter)
+    policies = policies or comparison.default_policies()
+    scores = [comparison.score(each, size) for size in budgets for each in policies]
+    if not env.counter.exact:
+        notice("Token counts are estimates, so each context leaves a margin in its budget.")
+    if as_json:
+        print_json([view.score_json(score, cache_price, misses) for score in scores])
+    else:
+        view.print_comparison(console(), comparison, scores, cache_price, misses)
+
+
+def _budgets(text: str) -> list[int]:
+    sizes = {parse_count(each) for each in text.split(",")}
+    if None in sizes:
+        raise InvalidError("Without a budget nothing is forgotten. Try 8k,16k,32k.")
+    return sorted(filter(None, sizes))
+
+
+def _read(env: Env, typed: str) -> Iterator[Named]:
+    """A file's runs, or else the session of that name."""
+    from memcli.cli.samples import trace_source
+    from memcli.traces import read_trace
+
+    source = trace_source(typed)
+    if isinstance(source, Path) and not source.is_file():
+        if typed == sessions.DEFAULT_SESSION or sessions.named(env.db, typed):
+            yield _stored(env, typed)
+            return
+        if not source.exists():
+            raise NotFoundError(f"{typed} is not a file. {env.missing_session(typed)}")
+    trace = read_trace(source)
+    if trace.skipped:
+        path, line, reason = trace.skipped[0]
+        notice(f"Skipped {plural(len(trace.skipped), 'line')}, from {path}:{line}: {reason}")
+    name = Path(typed).name
+    for number, run in enumerate(trace.runs, 1):
+        yield name if len(trace.runs) == 1 else f"{name}/{number}", run.entries
+
+
+def _stored(env: Env, name: str) -> Named:
+    if missing := env.missing_session(name):
+        raise NotFoundError(missing)
+    with Log(env.db, name).read() as log:
+        return name, log.entries()[0]

@@ -1,0 +1,94 @@
+import json
+import re
+
+import pytest
+
+
+def setting(file, row):
+    return f"limit_{file}_{row} = load_setting('{file}', {row})"
+
+
+def five_files(tmp_path, *, edits=True, more=()):
+    """An agent that cycles through five files of about 900 tokens. 4,200 is room for four."""
+    lines = [{"type": "task", "content": "Tune the limits"}, *more]
+    for turn in range(40):
+        file = "abcde"[turn % 5]
+        if edits and turn >= 5:
+            args = {"path": file, "old_string": setting(file, turn)}
+            lines.append({"type": "call", "tool": "edit", "args": args, "error": "read-only"})
+        content = "\n".join(setting(file, row) for row in range(64))
+        lines.append({"type": "call", "tool": "read", "args": {"path": file}, "output": content})
+    path = tmp_path / "cycle.jsonl"
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+@pytest.mark.parametrize(("edits", "figure"), [(True, "forced_repeats"), (False, "rereads")])
+def test_five_files_with_room_for_four_show_repeats_and_a_budget_that_ends_them(
+    cli, tmp_path, edits, figure
+):
+    command = "compare", five_files(tmp_path, edits=edits), "--policy", "trim", "--budget"
+    ample = re.search(r"A budget of (\d+)k ends the repeats", cli(*command, "4200").out)[1]
+    tight, roomy = cli(*command, f"4200,{ample}k", "--json").json
+    assert (tight[figure], roomy[figure]) == (35, 0)
+    assert int(ample) <= 8
+
+
+def test_a_file_is_not_stored_and_scores_as_its_session_does(cli, db, tmp_path):
+    path, options = five_files(tmp_path), ("--budget", "4200", "--json")
+    from_file = cli("compare", path, *options).json
+    assert not db.exists()
+    assert [row["policy"] for row in from_file] == ["trim", "mask", "adaptive"]
+    cli("replay", path)
+    assert cli("compare", *options).json == cli("compare", "cycle", *options).json == from_file
+
+
+def test_the_sample_gets_a_table_and_a_recommendation_within_80_columns(cli):
+    out = cli("compare", "sample:refactor", "--budget", "8k", "--misses").out
+    assert max(map(len, out.split("\n"))) <= 80
+    for expected in ("█", "At 8k: use ", "This is a proxy", "trim at 8k lacked:\n  TR-"):
+        assert expected in out
+
+
+def test_a_short_trace_gets_no_recommendation(cli):
+    out = cli("compare", "sample:devops").out
+    assert "too short to tell" in out
+    assert ": use " not in out
+
+
+def test_a_policy_that_does_not_fit_is_reported_beside_the_others(cli, tmp_path):
+    options = "--budget", "4200", "--policy", "no_pruning", "--policy", "trim"
+    unfit, trim = cli("compare", five_files(tmp_path), *options, "--json").json
+    assert (unfit["forced_repeats"], trim["error"]) == (None, None)
+    assert "no_pruning does not fit" in cli("compare", five_files(tmp_path), *options).out
+
+
+def test_the_agents_own_context_joins_in_and_is_said_to_be_cut(cli, tmp_path):
+    path = five_files(tmp_path, more=[{"type": "compaction", "content": "Nothing yet"}])
+    assert "cut to the budget at 4,200" in " ".join(
+        cli("compare", path, "--budget", 4200).out.split()
+    )
+
+
+def test_cost_follows_the_cache_price(cli, tmp_path):
+    options = "--budget", "8k", "--policy", "adaptive", "--cache-price", "0.5", "--json"
+    (row,) = cli("compare", five_files(tmp_path), *options).json
+    assert 0 < row["cached_share"] < 1
+    assert row["cost"] == pytest.approx(row["tokens_sent"] * (1 - row["cached_share"] / 2), abs=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["--budget", "lots"], 2),
+        (["--budget", "none"], 2),
+        (["--policy", "nope"], 2),
+        (["--cache-price", "nan"], 2),
+        (["missing.jsonl"], 1),
+        (["."], 1),
+    ],
+)
+def test_bad_input_gets_a_message(cli, arguments, status):
+    outcome = cli("compare", *arguments)
+    assert (outcome.status, outcome.out) == (status, "")
+    assert outcome.err
