@@ -117,18 +117,18 @@ class Frame:
                 self.put(
                     index, self.sizer.whole(transcript.turns[index]), "it is the system prompt"
                 )
-        for index in sorted({transcript.turn_of[number] for number in transcript.pinned}):
-            if index < self.length:
-                pinned = frozenset(transcript.pinned)
-                part = self.marked(index)
-                least = sum(
-                    self.sizer.whole((s,)).cost if s.step_number in pinned else 200
-                    for s in part.steps
-                )
-                limit = least + (self.limit // _LONG_TASK_SHARE if self.budget else _UNLIMITED)
-                self.put(index, self.sizer.within(part, limit, pinned) or part, "it is pinned")
+        pinned = frozenset(transcript.pinned)
+        turns = {transcript.turn_of[number] for number in pinned}
+        pins = {index: self.marked(index) for index in sorted(turns) if index < self.length}
+        for index, part in pins.items():
+            self.put(index, self._least(part, pinned), "it is pinned")
         if self.budget:
             self._keep_tasks()
+        # The rest of a pin's batch grows only into spare room, so the budget that an error
+        # names does not depend on the budget that was tried.
+        for index, part in pins.items():
+            limit = self.parts[index].cost + min(self.limit // _LONG_TASK_SHARE, self.room // 3)
+            self.take_within(index, part, limit, "it is pinned", pinned)
         for number in reversed(transcript.expanded):
             index = transcript.turn_of[number]
             if index < self.length and (index not in self.parts or index in transcript.tasks):
@@ -137,6 +137,14 @@ class Frame:
                     index, part, self.room, why, frozenset(transcript.expanded)
                 ):
                     self.take_within(index, part, self.room // 2, why)
+
+    def _least(self, part: Part, pinned: frozenset[int]) -> Part:
+        """A turn with its pinned steps whole, and little of the others."""
+        limit = sum(
+            self.sizer.whole((step,)).cost if step.step_number in pinned else 200
+            for step in part.steps
+        )
+        return self.sizer.within(part, limit, pinned) or part
 
     def _keep_tasks(self) -> None:
         tasks = self.transcript.tasks
