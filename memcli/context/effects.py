@@ -16,7 +16,10 @@ _OLD_KEYS = ("old_string", "old_str", "old_text", "oldText", "oldString", "searc
 _NEW_KEYS = ("new_string", "new_str", "new_text", "newText", "newString", "replace")
 _BODY_KEYS = ("content", "file_text", "contents", "text")
 _READ_TOOL = re.compile(r"(?i)read|view|open|cat")
-_FILE = r"""['"]?((?:[\w.@~-]*/)*[\w@-][\w.@-]*\.[A-Za-z]\w{0,7}|(?:[\w.@~-]*/)*[A-Z]\w*file)(?![\w/.])"""
+_FILE = (
+    r"""['"]?((?:[\w.@~-]*/)*[\w@-][\w.@-]*\.[A-Za-z]\w{0,7}"""
+    r"""|(?:[\w.@~-]*/)*[A-Z]\w*file)(?![\w/.])"""
+)
 _SHELL_READ = re.compile(
     rf"(?:^|[;&|\n(]\s*)(?:cat|nl|head|tail|bat|open|sed\s+-n)\s(?:[^;&|<>\n]{{0,200}}?\s)??{_FILE}"
 )
@@ -47,7 +50,7 @@ class Effects:
 
 
 def same_file(one: str, other: str) -> bool:
-    """Whether two paths may name one file, though one is relative to a folder that we don't know."""
+    """Whether two paths may name one file, though one is relative to an unknown folder."""
     return one == other or one.endswith(f"/{other}") or other.endswith(f"/{one}")
 
 

@@ -70,6 +70,8 @@ class RulePlanner:
     rule: Rule
     new_frame: NewFrame
     transcript: Transcript
+    keeps_recent: bool = True
+    """Off for a user's function, which alone decides what becomes of results."""
 
     def notice(self, entry: Entry, turn: int | None) -> None:
         """A rule keeps no state."""
@@ -77,7 +79,7 @@ class RulePlanner:
     def plan(self) -> list[Part]:
         frame = self.new_frame(len(self.transcript.turns))
         frame.keep_marked_and_standing()
-        if frame.budget:
+        if frame.budget and self.keeps_recent:
             frame.keep_recent(NEWEST_SHARE)
         self.rule(frame)
         return frame.finished()

@@ -124,9 +124,8 @@ def resolve(spec: PolicySpec) -> Policy:
         return _from_text(name)
     function: Any = spec
     rule = partial(rules.apply_function, function=function, name=name)
-    return Policy(
-        name, partial(RulePlanner, rule), f"{name} left it out, or it did not fit", id(spec)
-    )
+    planner = partial(RulePlanner, rule, keeps_recent=False)
+    return Policy(name, planner, f"{name} left it out, or it did not fit", id(spec))
 
 
 def _from_text(text: str) -> Policy:

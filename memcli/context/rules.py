@@ -119,7 +119,7 @@ def apply_function(
     after = 0
     for step in _called(function, name, transcript.steps()):
         index = transcript.turn_of.get(step.step_number)
-        if index is None or transcript.turns[index][0].id and not step.id:
+        if index is None or (transcript.turns[index][0].id and not step.id):
             added.append((after, step))
         else:
             chosen.setdefault(index, {})[step.step_number] = step

@@ -9,7 +9,7 @@ from typing import Any
 from memcli.context import messages
 from memcli.context.excerpts import excerpt
 from memcli.context.parts import Part
-from memcli.context.summaries import summarize
+from memcli.context.summaries import describe, summarize
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.units import plural
@@ -31,6 +31,7 @@ class Sizer:
     def __init__(self, count: Count) -> None:
         self.count: Count = lru_cache(maxsize=50_000)(count)
         self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
+        self._descriptions: dict[tuple[int, int], str] = {}
         self._wholes: dict[int, Part] = {}
 
     def whole(self, turn: Turn) -> Part:
@@ -76,6 +77,12 @@ class Sizer:
     def gap(self, omitted: int) -> Part:
         text = f"[… {plural(omitted, 'step')} omitted]"
         return Part("gap", (), self.count(text), self.count(text) + MESSAGE + 1, text)
+
+    def described(self, call: Outgoing, width: int) -> str:
+        """A call's description, which no update changes."""
+        if (call.step_number, width) not in self._descriptions:
+            self._descriptions[call.step_number, width] = describe(call, width)
+        return self._descriptions[call.step_number, width]
 
     def summary(self, step: Step, summaries: Mapping[int, str]) -> str:
         if isinstance(step, Outgoing):

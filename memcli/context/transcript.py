@@ -118,7 +118,7 @@ def same_batch(first: Step, second: Step) -> bool:
 
 
 def unhidden(entries: list[Entry], mark: Mark) -> list[Entry]:
-    """The entries that are left after a `reset` or `hide`. Standing instructions outlast a reset."""
+    """What is left after a `reset` or `hide`. Standing instructions outlast a reset."""
     if mark.name == "reset":
         return [entry for entry in entries if isinstance(entry, Step) and entry.kind == "system"]
     return [e for e in entries if not (isinstance(e, Step) and e.step_number in mark.targets)]

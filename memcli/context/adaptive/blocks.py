@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memcli.context.adaptive.knowledge import Passage
-from memcli.context.sizer import COMPRESSED
+from memcli.context.adaptive.facts import Passage
 from memcli.steps import Step
 
 GAP = "…"
@@ -21,10 +20,8 @@ class Block:
     passages: list[Passage] = field(default_factory=list)
 
     def text(self) -> str:
-        values = f" ({', '.join(sorted(set(self.values.values())))})" if self.values else ""
-        return "\n".join(
-            [f"[{self.step.handle}] {self.heading}{values} {COMPRESSED}", *self._lines()]
-        )
+        values = f" ({' '.join(sorted(set(self.values.values())))})" if self.values else ""
+        return "\n".join([f"[{self.step.handle}] {self.heading}{values}", *self._lines()])
 
     def _lines(self) -> Iterator[str]:
         before: Passage | None = None
@@ -42,7 +39,7 @@ def shown_lines(passage: Passage) -> Iterator[str]:
     for index, line in enumerate(passage.lines):
         if index in passage.dead:
             if index - 1 not in passage.dead:
-                yield f"{GAP} (since edited)"
+                yield f"{GAP} (edited)"
         elif line.text.strip():
             yield line.text
 
@@ -53,9 +50,9 @@ def _place(passage: Passage, before: Passage | None) -> str:
     new_file = file and (before.file is not file if before else first.path is not None)
     words = [GAP, *([first.path or file.name] if file and new_file else ())]
     if passage.shape == "written":
-        words.append("new text:")
+        words.append("now:")
     elif first.number:
-        words.append(f"line {first.number}:")
+        words.append(f"L{first.number}")
     if file and file.doubted > passage.time:
-        words.append("(may have changed since)")
+        words.append("(stale?)")
     return " ".join(words)

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 
 from memcli.context.adaptive.digest import fill
 from memcli.context.adaptive.knowledge import Knowledge
+from memcli.context.effects import effects
 from memcli.context.parts import Part
 from memcli.context.planning import NewFrame, whole_history
 from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError
 from memcli.events import Entry, Mark, Update
-from memcli.steps import Step
+from memcli.steps import ActionStep, Step
 
-FILL = 0.75
+FILL = 0.81
 """The share of its free room that a compaction fills. The rest is for the steps to come."""
-NEWEST_SHARE = 0.45
+NEWEST_SHARE = 0.6
 
 
 @dataclass
@@ -38,6 +39,7 @@ class AdaptivePlanner:
         self._knowledge = Knowledge()
         self._lessons: deque[Step] = deque()
         self._learned = 0
+        self._files_read: set[str] = set()
         self._compaction: _Compaction | None = None
         self._appended: dict[int, Part] = {}
         self._size = 0
@@ -53,7 +55,8 @@ class AdaptivePlanner:
             return
         step = self._transcript.step(entry.target) if isinstance(entry, Update) else entry
         self._lessons.append(step)
-        if self._compaction and turn < self._compaction.turns:
+        overwrites = self._overwrites_a_read(step)
+        if self._compaction and (overwrites or turn < self._compaction.turns):
             self._replan()
             return
         part = self._empty.marked(turn).because(
@@ -74,6 +77,16 @@ class AdaptivePlanner:
         if compaction and compaction.parts is None:
             compaction.parts = self._compact(compaction)
         return [*((compaction and compaction.parts) or ()), *self._appended.values()]
+
+    def _overwrites_a_read(self, step: Step) -> bool:
+        """Lines kept from a file must go when all of it is replaced: nothing else would say so."""
+        if not isinstance(step, ActionStep) or step.state != "completed":
+            return False
+        done = effects(step)
+        lost = {path.rpartition("/")[2] for path in done.overwritten} & self._files_read
+        self._files_read -= lost
+        self._files_read.update(path.rpartition("/")[2] for path in done.read)
+        return bool(lost)
 
     def _replan(self, shrinks: bool = False) -> None:
         turns = len(self._transcript.turns)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from memcli.steps import ActionStep, Outgoing
 
 Shape = Literal["source", "matches", "diff", "other"]
 
@@ -12,16 +15,18 @@ LONGEST_READ = 200_000
 """How many characters of a result are looked into: half from each end."""
 
 _WORD = re.compile(r"\w[\w.-]{3,}\w", re.ASCII)
+_TERM = re.compile(r"[A-Za-z_]\w{3,}")
 _UNGUESSABLE = re.compile(r"[0-9_.-]|[a-z][A-Z]")
 _NUMBERED = re.compile(r" *(\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
 _MATCH = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
 _DIFF_FILE = re.compile(r"\+\+\+ (?:b/)?(\S+)")
 _HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
 _HARNESS_HEADER = re.compile(
-    r"\A(?:(?:Chunk ID|Wall time|Process |Original token|Exit code|Command:|Total output).*\n)+Output:\n|\A<returncode>.*\n<output>\n"
+    r"\A(?:(?:Chunk ID|Wall time|Process |Original token|Exit code|Command:|Total output).*\n)+"
+    r"Output:\n|\A<returncode>.*\n<output>\n"
 )
 _VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
-_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 5, 10
+_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 4, 8
 _LONGEST_LINE = 400
 
 
@@ -45,13 +50,23 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
+@lru_cache(maxsize=20_000)
+def is_name(word: str) -> bool:
+    """Whether a word could not be guessed: a symbol, a file name, a hash, an id."""
+    return len(word) <= 100 and _UNGUESSABLE.search(word) is not None
+
+
 def names(text: str) -> list[str]:
-    """Words that could not be guessed, once each: symbols, file names, hashes, ids."""
-    return [
-        word
-        for word in dict.fromkeys(words(text))
-        if len(word) <= 100 and _UNGUESSABLE.search(word)
-    ]
+    return list(filter(is_name, dict.fromkeys(_WORD.findall(text))))
+
+
+def asked(call: Outgoing) -> str:
+    return bounded(strings(call.tool_args) if isinstance(call, ActionStep) else call.request)
+
+
+def terms(text: str) -> frozenset[str]:
+    """What a text is about: its identifiers and longer words."""
+    return frozenset(_TERM.findall(text))
 
 
 def strings(value: object) -> str:
@@ -65,13 +80,15 @@ def strings(value: object) -> str:
 def whole_value(name: str, text: str) -> str:
     """A name with the path, ARN or URL that it ends in this text. A long path loses its start."""
     at = text.find(name)
-    start = _VALUE_START.search(text, max(at - 200, 0), max(at, 0))
+    if at < 1 or text[at - 1] not in "/:":
+        return name
+    start = _VALUE_START.search(text[max(at - 200, 0) : at].rsplit(maxsplit=1)[-1])
     if not start:
         return name
     folders = start[0].split("/")
-    if ":" in start[0] or len(folders) <= 3:
+    if ":" in start[0] or len(folders) <= 2:
         return start[0] + name
-    return "/".join(["…", *folders[-3:]]) + name
+    return "/".join(["…", *folders[-2:]]) + name
 
 
 def key(line: str) -> str | None:
@@ -81,7 +98,7 @@ def key(line: str) -> str | None:
 
 
 def read_lines(text: str, first: int | None, is_source: bool) -> tuple[Shape, list[Line]]:
-    """A result's lines as they stand in their files, with the numbering and diff signs taken off."""
+    """A result's lines as they stand in their files, without numbering or diff signs."""
     raw = text.split("\n")
     if not is_source and _HUNK.search(text):
         return "diff", list(_diff_lines(raw))
