@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from a2a.types import Artifact, Message, Part, Role, StreamResponse, Task, TaskState, TaskStatus
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
 from memcli.values import State, to_json
 

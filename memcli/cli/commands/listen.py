@@ -1,0 +1,122 @@
+"""Commands that serve the session as an A2A agent."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import parsed
+from memcli.cli.output import notice, one_line, say
+from memcli.errors import InvalidError
+from memcli.memory import Memory
+from memcli.steps import TaskStep
+from memcli.units import parse_duration
+
+if TYPE_CHECKING:
+    from memcli.integrations.a2a.serving import Listener
+
+PANEL = "Agents"
+
+_background: dict[str, ExitStack] = {}
+"""What ends each listener of the REPL, by its URL."""
+
+
+@command("listen", PANEL, ["listen", "listen --port 9000 --exec 'tr a-z A-Z'"])
+def listen(
+    env: Env,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")
+    ] = 8765,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    line: Annotated[
+        str | None,
+        typer.Option(
+            "--exec",
+            metavar="COMMAND",
+            help="Answer with this shell command's output. It gets the request on standard input.",
+        ),
+    ] = None,
+    token: Annotated[
+        str | None,
+        typer.Option(
+            "--token",
+            metavar="TOKEN",
+            help="The bearer token that callers must send. Default: MEMCLI_LISTEN_TOKEN.",
+        ),
+    ] = None,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a command may run: 90s, 30m or none.")
+    ] = "10m",
+    max_running: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many commands may run at once.")
+    ] = 8,
+    max_output: Annotated[
+        int, typer.Option(min=1, metavar="BYTES", help="How much a command may print.")
+    ] = 1_000_000,
+) -> None:
+    """Serve this session as an A2A agent. Incoming tasks go to the history."""
+    from memcli.integrations.a2a.running import Command
+    from memcli.integrations.a2a.serving import Listener
+
+    time_limit = parsed("--timeout", parse_duration, timeout)
+    if line is not None and not line.strip():
+        raise typer.BadParameter("The command is empty.", param_hint="--exec")
+    env.leave_imported_session()
+    if env.log.session().imported:
+        raise InvalidError(f"{env.session!r} was imported, so it takes no tasks. Name another.")
+    with ExitStack() as resources:
+        listener = Listener(
+            resources.enter_context(Memory(env.path, env.session, encoding=env.encoding)),
+            host,
+            port,
+            command=Command(line, time_limit, max_output, max_running) if line else None,
+            token=token or os.environ.get("MEMCLI_LISTEN_TOKEN"),
+            report=(lambda _: None) if env.shell.in_repl else _report,
+        )
+        resources.callback(listener.close)
+        if env.shell.in_repl:
+            _background[listener.url] = env.shell.resources.enter_context(resources.pop_all())
+            _background[listener.url].callback(_background.pop, listener.url)
+            _announce(env, listener, "`:stop`")
+        else:
+            _serve_until_signalled(env, listener, resources)
+
+
+@command("stop", PANEL, ["stop"], hidden=True)
+def stop(env: Env) -> None:
+    """Stop listening, and cancel the commands that still run."""
+    if not _background:
+        raise InvalidError(f"Nothing is listening here. {env.typed('listen')} starts.")
+    for url, resources in list(_background.items()):
+        resources.close()
+        say(f"Stopped listening on {url}")
+
+
+def _serve_until_signalled(env: Env, listener: Listener, resources: ExitStack) -> None:
+    # Commands run in groups of their own, which would outlive a listener that simply died.
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            before = signal.signal(number, signal.default_int_handler)
+            resources.callback(signal.signal, number, before)
+    with suppress(KeyboardInterrupt):
+        _announce(env, listener, "Ctrl-C")
+        listener.wait()
+
+
+def _announce(env: Env, listener: Listener, how_to_stop: str) -> None:
+    say(f"Listening on {listener.url}")
+    sys.stdout.flush()
+    notice(f"Tasks go to the history of session {env.session!r}. {how_to_stop} ends it.")
+
+
+def _report(step: TaskStep) -> None:
+    notice(f"{step.handle} {step.state}: {one_line(step.request, 60)}")

@@ -1,0 +1,1 @@
+"""memcli inside other programs. Each module imports its framework, and nothing else does."""

@@ -1,0 +1,203 @@
+"""A wrapper round the SDK's client that records what a user's own agent asks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from a2a.client import A2AClientError, Client
+from a2a.types import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    Message,
+    SendMessageRequest,
+    StreamResponse,
+    SubscribeToTaskRequest,
+    Task,
+)
+from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
+
+from memcli.errors import MemcliError
+from memcli.integrations.a2a.replies import Reply, text_of
+from memcli.memory import Memory
+from memcli.steps import DelegationStep
+from memcli.values import FINAL_STATES, State
+
+_logger = logging.getLogger(__name__)
+
+# By name, since the SDK works with both httpx and httpx2, whose classes are unrelated.
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol")
+
+
+class RecordingClient:
+    """An A2A `client` whose requests, and what comes of them, go to `memory` under `peer`.
+
+    Arguments, results and exceptions pass through unchanged. A request that cannot be stored
+    raises a `MemcliError` and is not sent; later news that cannot be stored is logged.
+    """
+
+    def __init__(self, client: Client, memory: Memory, peer: str) -> None:
+        self._client, self._memory, self._peer = client, memory, peer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client, name)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
+
+    def send_message(
+        self, request: SendMessageRequest, **options: Any
+    ) -> AsyncIterator[StreamResponse]:
+        return _recorded(
+            self._client.send_message(request, **options),
+            lambda: _Record(self._memory, self._store(request.message), sending=True),
+        )
+
+    def subscribe(
+        self, request: SubscribeToTaskRequest, **options: Any
+    ) -> AsyncIterator[StreamResponse]:
+        events = self._client.subscribe(request, **options)
+        return _recorded(events, lambda: self._record_of(request.id))
+
+    async def get_task(self, request: GetTaskRequest, **options: Any) -> Task:
+        with self._record_of(request.id).watching() as record:
+            task = await self._client.get_task(request, **options)
+            record.take(task)
+        return task
+
+    async def cancel_task(self, request: CancelTaskRequest, **options: Any) -> Task:
+        with self._record_of(request.id).watching() as record:
+            task = await self._client.cancel_task(request, **options)
+            record.take(task)
+        return task
+
+    def _store(self, message: Message) -> DelegationStep:
+        text = text_of(message.parts)
+        if known := self._known(message.task_id):
+            earlier = (known.extra or {}).get("follow_ups", [])
+            follow_up = {"question": known.response, "reply": text}
+            self._memory.update(known.handle, extra={"follow_ups": [*earlier, follow_up]})
+            return known
+        extra = {"context_id": message.context_id} if message.context_id else None
+        step = DelegationStep(text, self._peer, message.task_id or None, extra=extra)
+        return self._memory.add(step)
+
+    def _record_of(self, task_id: str) -> _Record:
+        known = None
+        with _logging_failure():
+            known = self._known(task_id)
+        return _Record(self._memory, known, sending=False)
+
+    def _known(self, task_id: str) -> DelegationStep | None:
+        # Not `Memory.get`: an id means something only together with its peer.
+        with self._memory._log.read() as log:
+            steps = log.with_task_id(task_id) if task_id else []
+        sent = (step for step in steps if isinstance(step, DelegationStep))
+        return next((step for step in sent if step.peer == self._peer), None)
+
+
+class _Record:
+    """Keeps a stored request up to date during one call. With no step, it stores nothing."""
+
+    def __init__(self, memory: Memory, step: DelegationStep | None, sending: bool) -> None:
+        self._memory, self._step, self._sending = memory, step, sending
+        self._reply = Reply()
+        self._heard = self._unsaved = False
+
+    def take(self, event: StreamResponse | Task) -> None:
+        before = self._reply.state
+        self._reply.take(event)
+        first, self._heard, self._unsaved = not self._heard, True, True
+        # An update holds the whole response, so one for each chunk would be quadratic.
+        if first or self._reply.state != before:
+            self._save_reply()
+
+    @contextmanager
+    def watching(self) -> Iterator[Self]:
+        """Store how the call ends."""
+        try:
+            yield self
+        except BaseException as error:
+            self._save_reply()
+            if isinstance(error, Exception) or (self._sending and not self._heard):
+                self._save_failure(error)
+            raise
+        self._save_reply()
+        if self._sending and not self._heard:
+            self._save(state="unknown", error="The peer's reply was empty.")
+
+    def _save_reply(self) -> None:
+        if self._unsaved:
+            reply, self._unsaved = self._reply, False
+            self._save(
+                state=reply.state,
+                response=reply.response,
+                error=reply.error,
+                task_id=reply.task_id,
+                extra={"context_id": reply.context_id} if reply.context_id else None,
+            )
+
+    def _save_failure(self, error: BaseException) -> None:
+        state: State | None = None  # A failed look-up says nothing about the task.
+        if self._sending and (self._heard or not _was_refused(error)):
+            state = "unknown"
+        elif self._sending and self._step and not self._step.task_id:
+            state = "failed"
+        self._save(state=state, error=f"{type(error).__name__}: {error}".removesuffix(": "))
+
+    def _save(self, *, state: State | None, **news: Any) -> None:
+        if self._step is None:
+            return
+        with _logging_failure():
+            stored = self._memory.get(self._step.handle)
+            if not isinstance(stored, DelegationStep):
+                return
+            if stored.state in FINAL_STATES and state not in FINAL_STATES:
+                return  # A slower call must not undo an ending that another has seen.
+            news["state"] = state or stored.state
+            if _is_news(stored, news):
+                self._memory.update(stored.handle, **news)
+
+
+def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:
+    """Polling must not add an event each time."""
+    merged = fields | {"extra": (step.extra or {}) | (fields.get("extra") or {})}
+    return any(value and value != getattr(step, name) for name, value in merged.items())
+
+
+def _was_refused(error: BaseException) -> bool:
+    """Whether it is certain that the peer did not take the request on."""
+    cause = error.__cause__
+    if type(cause).__name__ in _NEVER_SENT:
+        return True
+    if response := getattr(cause, "response", None):
+        return bool(response.status_code < 500)
+    unsure = (A2AClientError, InternalError, InvalidAgentResponseError)
+    return isinstance(error, A2AError) and not isinstance(error, unsure)
+
+
+async def _recorded(
+    events: AsyncIterator[StreamResponse], begin: Callable[[], _Record]
+) -> AsyncIterator[StreamResponse]:
+    """The same events. As in the SDK, nothing happens until the first is asked for."""
+    try:
+        with begin().watching() as record:
+            async for event in events:
+                record.take(event)
+                yield event
+    finally:
+        if isinstance(events, AsyncGenerator):
+            await events.aclose()
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except MemcliError as error:
+        _logger.warning("News of an A2A task was not recorded: %s", error)

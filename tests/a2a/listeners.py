@@ -1,0 +1,57 @@
+"""Listeners on loopback, and the official client to call them."""
+
+import asyncio
+from contextlib import asynccontextmanager, closing, contextmanager
+from datetime import timedelta
+from uuid import uuid4
+
+import httpx
+from a2a.client import ClientConfig, create_client
+from a2a.types import Message, Part, Role, SendMessageRequest
+
+from memcli import Memory
+from memcli.integrations.a2a.replies import Reply
+from memcli.integrations.a2a.running import Command
+from memcli.integrations.a2a.serving import Listener
+
+
+@contextmanager
+def listening(path, line=None, *, seconds=30, max_output=10_000, max_running=2, **options):
+    command = line and Command(line, timedelta(seconds=seconds), max_output, max_running)
+    with (
+        Memory(path) as memory,
+        closing(Listener(memory, command=command, **options)) as listener,
+    ):
+        yield listener, memory
+
+
+@asynccontextmanager
+async def client_of(url, headers=None, **config):
+    async with httpx.AsyncClient(
+        headers=headers, timeout=30, trust_env=False, verify=False
+    ) as http:
+        yield await create_client(url, ClientConfig(httpx_client=http, **config))
+
+
+def request(text, **fields):
+    message = Message(
+        message_id=uuid4().hex, role=Role.ROLE_USER, parts=[Part(text=text)], **fields
+    )
+    return SendMessageRequest(message=message)
+
+
+async def folded(events, until=lambda reply: False):
+    reply = Reply()
+    async for event in events:
+        reply.take(event)
+        if until(reply):
+            break
+    return reply
+
+
+def ask(url, text, **options):
+    async def asking():
+        async with client_of(url, **options) as client:
+            return await folded(client.send_message(request(text)))
+
+    return asyncio.run(asking())
