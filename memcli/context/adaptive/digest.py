@@ -22,7 +22,7 @@ _LEAST_WORTH = 0.00001
 _NEARLY_FULL = 60
 _TRIES_WHEN_NEARLY_FULL = 40
 _SUMMARISED_CALLS = 8
-_HEADING_WIDTH = 48
+_HEADING_WIDTH = 38
 
 
 def fill(frame: Frame, knowledge: Knowledge) -> None:
@@ -151,7 +151,7 @@ class _Digest:
         return self._blocks[number]
 
     def _list(self, index: int, reserve: int = 0) -> None:
-        frame, turn = self._frame, self._frame.transcript.turns[index]
+        turn = self._frame.transcript.turns[index]
         if index in self._listed or self._room < HEADING_TOKENS // 2 + reserve:
             return
         gaps = sum(at not in self._listed for at in (index - 1, index + 1)) - 1

@@ -19,13 +19,15 @@ GAP_TOKENS = 7
 PLACE_TOKENS = 5
 
 # Worths are on the scale of the odds: the chance that a coming call would miss the thing.
-_TASK_WORTH = 1.5
-_LEDGER_WORTH = 0.06
+_TASK_WORTH = 0.8
+_LEDGER_WORTH = 0.03
 _MARKED_WORTH = 0.5
-_READ_WORTH = 0.045
+_READ_WORTH = 0.04
 """Of source just read, whatever the odds say: an agent reads what it is about to work on."""
 _READ_CALLS = 4
-_PASSAGE_SHARE = 0.35
+_WAITING_WORTH = 0.003
+"""Of source that was read and has not been edited since."""
+_PASSAGE_SHARE = 0.6
 """An edit tends to quote several passages, and is served only if all of them are kept."""
 _OWN_NAME_SHARE = 0.02
 _EASY_NAME_SHARE = 0.04
@@ -57,7 +59,8 @@ def _passages(knowledge: Knowledge) -> Iterator[Offer]:
         worth = _PASSAGE_SHARE * chance
         if passage.shape == "source":
             recency = _READ_CALLS / (_READ_CALLS + knowledge.now - passage.time)
-            worth += _READ_WORTH * recency * (1 - 0.7 * passage.prose)
+            waiting = passage.file is not None and passage.file.edited < passage.time
+            worth += (_READ_WORTH * recency + _WAITING_WORTH * waiting) * (1 - 0.7 * passage.prose)
         yield worth / (passage.size / _CHARACTERS_PER_TOKEN + PLACE_TOKENS), passage
 
 

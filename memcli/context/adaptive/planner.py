@@ -15,7 +15,7 @@ from memcli.errors import BudgetError
 from memcli.events import Entry, Mark, Update
 from memcli.steps import ActionStep, Step
 
-FILL = 0.81
+FILL = 0.8
 """The share of its free room that a compaction fills. The rest is for the steps to come."""
 NEWEST_SHARE = 0.6
 
