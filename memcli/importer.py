@@ -50,13 +50,12 @@ class Imported:
 
 def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
     """Store what is new in a file. Unless `reread`, one that looks unchanged is not opened."""
-    path, stamp = _identify(file)
+    path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(imports.sources(db, path=path), options.session)
     if source and stamp and source.stamp == stamp and not reread:
         skipped = [Skipped(shown, *item) for item in json.loads(source.skipped or "[]")]
-        if not (skipped and options.strict):
-            return Imported(imports.sessions_of(db, source), skipped)
+        return Imported(imports.sessions_of(db, source), skipped)
 
     trace = read_trace(
         file,
@@ -126,8 +125,8 @@ def add_lines(log: Log, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
     return list(touched.values()), reading.skipped
 
 
-def _identify(file: Path | BinaryIO) -> tuple[str | None, str | None]:
-    """A file's real path, and a stamp that changes when the file does. A pipe has neither."""
+def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str | None]:
+    """A file's real path, and a stamp of its state and how it is read. A pipe has neither."""
     if not isinstance(file, Path):
         return None, None
     try:
@@ -136,7 +135,8 @@ def _identify(file: Path | BinaryIO) -> tuple[str | None, str | None]:
         raise TraceError(f"{file}: {error.strerror}. Check the path.") from None
     if not file.is_file():
         return None, None
-    return str(file.resolve()), f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return str(file.resolve()), repr((*state, options.format, options.direction, options.strict))
 
 
 def _choose(candidates: list[Source], name: str | None) -> Source | None:

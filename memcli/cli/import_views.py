@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
-from memcli.cli.output import notice
+from memcli.cli.env import Env
+from memcli.cli.output import console, notice, say
 from memcli.importer import Imported
 from memcli.store import sessions
 from memcli.store.database import Database
+from memcli.units import plural
+
+T = TypeVar("T")
 
 _LISTED_SKIPS = 20
 
@@ -52,3 +57,25 @@ def report_problems(*results: Imported) -> None:
         notice(
             f"The file behind {old!r} was rewritten. That session stays; the new one is {new!r}."
         )
+
+
+def with_progress(files: Sequence[T]) -> Iterable[T]:
+    out = console(stderr=True)
+    if len(files) < 2 or not out.is_terminal:
+        return files
+    from rich.progress import track
+
+    return track(files, "Importing", console=out, transient=True)
+
+
+def summarise(env: Env, results: Sequence[Imported]) -> None:
+    read = [result for result in results if result.sessions]
+    names = list(dict.fromkeys(session.name for result in read for session in result.sessions))
+    added, lines = sum(r.new_steps for r in read), sum(len(r.skipped) for r in read)
+    say(
+        f"{plural(len(read), 'file')}, {plural(len(names), 'session')}: {plural(added, 'new step')}."
+    )
+    if lines or len(read) < len(results):
+        say(f"Skipped {plural(len(results) - len(read), 'file')} and {plural(lines, 'line')}.")
+    following = f"use {shlex.quote(names[0])}" if len(names) == 1 else "sessions"
+    say(f"Try {env.typed(following)}.", "dim")

@@ -44,15 +44,15 @@ class _Stage:
         if isinstance(entry, Task):
             self.tasks[entry.step_number] = entry
             sign = ("← in ", "blue") if isinstance(entry, TaskStep) else ("→ out", "green")
-            yield _line(entry.step_number, sign, entry, views.gist(entry))
+            yield task_line(entry.step_number, sign, entry, views.gist(entry))
         elif isinstance(entry, Update):
             task = self.tasks[entry.target] = entry.apply(self.tasks[entry.target])
-            yield _line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
+            yield task_line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
         elif isinstance(entry, CompactionStep):
             yield Text(f"{entry.step_number:5}  the agent compacted its context", "magenta")
         for number, reason in gone:
             self.pruned.add(number)
-            yield _line(None, ("  cut", "red"), self.tasks[number], f"pruned by {reason}")
+            yield task_line(None, ("  cut", "red"), self.tasks[number], f"pruned by {reason}")
 
     def held(self) -> list[Outgoing]:
         return [
@@ -115,7 +115,7 @@ def _print_line(out: Console, line: Text) -> None:
     out.print(line, soft_wrap=True)
 
 
-def _line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:
+def task_line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:
     return Text.assemble(
         (f"{number or '':5}  ", "dim"),
         sign,

@@ -20,6 +20,7 @@ _UNREADABLE = KeyError, TypeError, ValueError, OverflowError, RecursionError
 _IN_COLUMNS = frozenset({"step_number", "id", "timestamp", "pruned", "target"})
 # Escaping to ASCII is the quickest way, and lets a lone surrogate be stored as it came.
 _encode = json.JSONEncoder(separators=(",", ":"), default=as_text).encode
+_CHARACTERS_PER_ESCAPE = 20
 
 
 def bindable(text: str | None) -> str | None:
@@ -44,7 +45,12 @@ def encode(entry: Step | Event) -> str:
         if value is not None and value is not False and name not in _IN_COLUMNS
     }
     try:
-        return _encode(fields)
+        body = _encode(fields)
+        # Escapes double the size of Chinese or Russian, so a text with many is written out.
+        if body.count("\\u") * _CHARACTERS_PER_ESCAPE > len(body):
+            plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":"), default=as_text)
+            return plain if bindable(plain) == plain else body
+        return body
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidError(f"This step cannot be stored as JSON: {error}.") from None
 

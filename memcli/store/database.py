@@ -57,6 +57,10 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             raise self._explained(error) from error
 
+    @property
+    def exists(self) -> bool:
+        return self.path is None or self.path.exists()
+
     def close(self) -> None:
         with self.lock:
             for connection in filter(None, (self._connection, self._blank)):

@@ -39,7 +39,7 @@ class Source:
 
 def sources(db: Database, *, path: str | None = None, digest: str | None = None) -> list[Source]:
     with db.reading as sql:
-        found = "SELECT * FROM sources WHERE path = ? OR digest = ? ORDER BY id"
+        found = "SELECT * FROM sources WHERE (path = ? OR digest = ?) AND name NOT NULL ORDER BY id"
         return [Source(*row) for row in sql.execute(found, (bindable(path), digest))]
 
 
@@ -50,6 +50,21 @@ def save_source(db: Database, source: Source) -> Source:
             "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?)", (source.id or None, *values)
         )
         return replace(source, id=row.lastrowid or 0)
+
+
+def refusal(db: Database, path: str, stamp: str | None) -> str | None:
+    """Why a file could not be read, if it has not changed since. Such a source has no name."""
+    with db.reading as sql:
+        refused = "SELECT skipped FROM sources WHERE path = ? AND name IS NULL AND stamp = ?"
+        row = sql.execute(refused, (bindable(path), stamp)).fetchone()
+    return str(row[0]) if row else None
+
+
+def save_refusal(db: Database, path: str, stamp: str | None, reason: str) -> None:
+    with db.writing as sql:
+        sql.execute("DELETE FROM sources WHERE path = ? AND name IS NULL", (bindable(path),))
+        refused = "INSERT INTO sources (path, stamp, skipped) VALUES (?, ?, ?)"
+        sql.execute(refused, (bindable(path), stamp, reason))
 
 
 def sessions_of(db: Database, source: Source) -> list[Session]:

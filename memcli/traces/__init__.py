@@ -12,7 +12,16 @@ from memcli.errors import TraceError
 from memcli.runs import Run
 from memcli.traces.format import Format, Reading, Record, Skipped, Trace
 
-__all__ = ["FORMAT_NAMES", "Reading", "Record", "Skipped", "Trace", "read_records", "read_trace"]
+__all__ = [
+    "FORMAT_NAMES",
+    "Reading",
+    "Record",
+    "Skipped",
+    "Trace",
+    "check_format",
+    "read_records",
+    "read_trace",
+]
 
 # In the order of detection: a format comes before those whose looser test it would also pass.
 FORMAT_NAMES = (
@@ -85,11 +94,17 @@ def read_records(source: Path | BinaryIO, reading: Reading) -> Iterator[Record]:
     return Scanner(Source(source, reading).lines(), reading).records()
 
 
-def _load(name: str) -> Format:
+def check_format(name: str) -> str:
+    """The format that a name means, however it was typed."""
     known = name.strip().lower().replace("-", "_")
     if known not in FORMAT_NAMES:
         names = ", ".join(sorted(FORMAT_NAMES))
         raise TraceError(f"{name!r} is not a trace format. Use one of: {names}.")
+    return known
+
+
+def _load(name: str) -> Format:
+    known = check_format(name)
     module = "native" if known == "memcli" else f"readers.{known}"
     found: Format = import_module(f"{__name__}.{module}").FORMAT
     return found

@@ -9,33 +9,54 @@ import typer
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, MaxAge, MaxSize, given_limits
-from memcli.cli.output import paged, print_json, say
+from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
+from memcli.cli.output import console, paged, print_json, say
 from memcli.cli.table import Column, print_table
 from memcli.cli.task_views import describe_limits
 from memcli.errors import NotFoundError
 from memcli.store import sessions
-from memcli.store.log import Log
+from memcli.store.log import Log, wall_clock
 from memcli.store.sessions import Session
-from memcli.units import format_size
+from memcli.units import format_size, parse_duration
 from memcli.values import iso
+from memcli.window import Limits
 
 PANEL = "Sessions"
 
 
-@command("sessions", PANEL, ["sessions", "sessions --json"])
-def list_sessions(env: Env, as_json: Json = False) -> None:
+@command(
+    "sessions", PANEL, ["sessions", "sessions checkout --since 7d", "sessions --limit 5 --json"]
+)
+def list_sessions(
+    env: Env,
+    text: Annotated[
+        str | None, typer.Argument(metavar="TEXT", help="Words of the name, title or format.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only those active this lately, such as 7d.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most so many.")] = None,
+    as_json: Json = False,
+) -> None:
     """List the sessions, the most recently active first. A star marks the current one."""
-    found = sessions.every(env.db)
+    recent = Limits(max_age=parsed("--since", parse_duration, since or "none"))
+    words, now = (text or "").casefold().split(), wall_clock()
+    found = [
+        each
+        for each in sessions.every(env.db)
+        if all(word in f"{each.name} {each.title} {each.format}".casefold() for word in words)
+        and not (recent.max_age and (not each.newest or recent.expired(each.newest_time, now)))
+    ][:limit]
     if as_json:
         print_json([_session_json(each, env.session) for each in found])
         return
     if not found:
-        say(f"No sessions yet. Try {env.typed('replay sample:two-agents')}.")
+        advice = f"No sessions yet. Try {env.typed('replay sample:two-agents')}."
+        say("No session matches." if words or since else advice)
         return
     columns = [
         Column(""),
-        Column("Session", widest=48),
+        Column("Session", widest=max(36, console().width // 2)),
         Column("Last step"),
         Column("Calls", right=True),
         Column("Size", right=True),

@@ -1,10 +1,11 @@
-"""Commands that bring traces in and out."""
+"""Commands that bring traces in."""
 
 from __future__ import annotations
 
-import sys
+import contextlib
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO, Literal
 
 import typer
 
@@ -22,7 +23,7 @@ from memcli.cli.options import (
     parsed,
 )
 from memcli.cli.output import notice, print_json
-from memcli.errors import NotFoundError
+from memcli.errors import TraceError
 from memcli.units import parse_count
 
 PANEL = "Traces"
@@ -31,6 +32,12 @@ Format = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="Default: detected from the content.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Refuse a file that has a bad line.")]
+Direction = Annotated[
+    Literal["out", "in"],
+    typer.Option(
+        case_sensitive=False, help="Whether an A2A log is a client's, or a server's (in)."
+    ),
+]
 
 
 @command(
@@ -41,12 +48,13 @@ Strict = Annotated[bool, typer.Option("--strict", help="Refuse a file that has a
         "replay run.jsonl --max-size 10 --max-age 30m --step",
         "replay run.jsonl --budget 8k --policy trim",
         "replay run.jsonl --session monday --repl",
+        "replay live.jsonl --follow",
     ],
 )
 def replay(
     env: Env,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A trace, or sample:NAME for one of memcli's.")
+        str, typer.Argument(metavar="FILE", help="A trace, - for standard input, or sample:NAME.")
     ],
     max_size: MaxSize = None,
     max_age: MaxAge = None,
@@ -61,12 +69,16 @@ def replay(
     ] = None,
     format: Format = None,
     strict: Strict = False,
+    direction: Direction = "out",
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep reading as the file grows.")
+    ] = False,
     repl: Annotated[bool, typer.Option("--repl", help="Go on into the REPL.")] = False,
     as_json: Json = False,
 ) -> None:
     """Import a trace, play it through the rolling memory, and make it the current session."""
     from memcli import importer
-    from memcli.cli import import_views, replay_view
+    from memcli.cli import follow_view, import_views, replay_view
     from memcli.cli.samples import trace_source
 
     limits = given_limits(max_size, max_age)
@@ -76,42 +88,88 @@ def replay(
 
         tokens = parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
         watch = ContextWatch(given_policy(policy), tokens, env.counter)
-    options = importer.Options(env.named_session, format, strict)
-    imported = importer.import_file(env.db, trace_source(file), options, reread=True)
-    for name, run in imported.runs.items():
-        importer.rewind(env.db, name, run, limits)
-    env.use(next(iter(imported.runs)))
+    options = importer.Options(env.named_session, format, strict, direction, growing=follow)
+    source = trace_source(file)
+
+    def load() -> importer.Imported:
+        imported = importer.import_file(env.db, source, options, reread=True)
+        for name, run in imported.runs.items():
+            importer.rewind(env.db, name, run, limits)
+        env.use(next(iter(imported.runs)))
+        return imported
+
+    if follow and not (isinstance(source, Path) and (source.is_file() or not source.exists())):
+        raise typer.BadParameter("Only a file can be followed.", param_hint="--follow")
+    versions = (
+        follow_view.changes(source, load, options)
+        if follow and isinstance(source, Path)
+        else iter([load()])
+    )
+    imported = next(versions)
     import_views.report_problems(imported)
+    if not as_json:
+        replay_view.play_session(env, imported, step=step, until=until, watch=watch)
+    if follow:
+        follower = follow_view.Follower(env, imported)
+        with contextlib.suppress(KeyboardInterrupt):
+            notice(f"Following {file}. Ctrl-C stops.")
+            for imported in versions:
+                follower.show(imported, quietly=as_json)
     if as_json:
         print_json(import_views.import_json(env.db, [imported]))
-    else:
-        replay_view.play_session(env, imported, step=step, until=until, watch=watch)
     if repl:
         open_repl(env)
 
 
-@command("export", PANEL, ["export > run.jsonl", "export -s devops --output devops.jsonl"])
-def export(
+@command(
+    "import",
+    PANEL,
+    ["import ~/.claude/projects ~/.codex/sessions", "import run.jsonl.gz", "import - -s piped"],
+)
+def import_paths(
     env: Env,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON array, not lines.")] = False,
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
+    ],
+    format: Format = None,
+    strict: Strict = False,
+    direction: Direction = "out",
+    as_json: Json = False,
 ) -> None:
-    """Write the session out in memcli's trace format, with nothing left out."""
-    import json
+    """Import traces, from whole folders too. Run again, it adds only what is new."""
+    from memcli import folders, importer
+    from memcli.cli import import_views
+    from memcli.cli.samples import trace_source
+    from memcli.traces import check_format
 
-    from memcli.cli.files import write_file
-    from memcli.importer import stored_run
-    from memcli.traces.export import run_lines
-
-    if missing := env.missing_session():
-        raise NotFoundError(missing)
-    lines = run_lines(stored_run(env.log))
-    pieces = (json.dumps(each) + "\n" for each in ([list(lines)] if as_json else lines))
-    if output is None or output == Path("-"):
-        sys.stdout.writelines(pieces)
+    walked = importer.Imported()
+    files: list[Path | BinaryIO] = []
+    for source in map(trace_source, dict.fromkeys(paths)):
+        files += (
+            folders.files_under(source, env.db, walked.skipped)
+            if isinstance(source, Path)
+            else [source]
+        )
+    name = env.named_session
+    if name and len(files) > 1:
+        if name != os.environ.get("MEMCLI_SESSION"):
+            raise typer.BadParameter("It can name the session of one file.", param_hint="--session")
+        name = None
+    options = importer.Options(name, format and check_format(format), strict, direction)
+    results = [walked]
+    for file in import_views.with_progress(files):
+        results.append(folders.import_or_skip(env.db, file, options))
+    refused = [each for each in results[1:] if not each.sessions]
+    if len(files) == 1 and refused:
+        path, _, reason = refused[0].skipped[0]
+        raise TraceError(f"{path}: {reason}")
+    import_views.report_problems(*results)
+    if len(refused) == len(files):
+        raise TraceError(f"There is no trace in {', '.join(paths)}. Nothing was stored.")
+    if as_json:
+        print_json(import_views.import_json(env.db, results))
     else:
-        write_file(env, output, pieces)
-        notice(f"Wrote {output}.")
+        import_views.summarise(env, results[1:])
+    if strict and refused:
+        raise typer.Exit(1)

@@ -1,0 +1,137 @@
+"""Importing a large folder: its time, memory and size, and what a live writer notices."""
+
+from __future__ import annotations
+
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Result, compare, cpu_seconds
+from memcli import ActionStep, Memory, folders
+from memcli.importer import Options
+from memcli.store.database import Database
+
+FOLDER_BYTES, USUAL_FILE = 200_000_000, 1_400_000
+TIME = "2026-01-05T10:00:00.000Z"
+PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
+
+
+def claude_code(run: str, at: int, command: str, output: str) -> list[dict]:
+    """A call as Claude Code writes it: with bookkeeping, and its output twice."""
+    common = {"sessionId": run, "timestamp": TIME, "cwd": "/srv/shop", "version": "2.1.0"}
+    common |= {"isSidechain": False, "userType": "external", "gitBranch": "main"}
+    usage = {"input_tokens": at, "output_tokens": 90, "cache_read_input_tokens": 9 * at}
+    use = {"type": "tool_use", "id": f"t{at}", "name": "Bash", "input": {"command": command}}
+    result = {"type": "tool_result", "tool_use_id": f"t{at}", "content": output}
+    said = {"role": "assistant", "id": f"m{at}", "usage": usage}
+    text = {"type": "text", "text": f"Next, {command}."}
+    answer = {"message": {"role": "user", "content": [result]}, "toolUseResult": {"stdout": output}}
+    return [
+        common | {"type": "assistant", "uuid": f"a{at}", "message": said | {"content": [text]}},
+        common | {"type": "assistant", "uuid": f"b{at}", "message": said | {"content": [use]}},
+        common | {"type": "user", "uuid": f"c{at}"} | answer,
+    ]
+
+
+def codex(run: str, at: int, command: str, output: str) -> list[dict]:
+    header = f"Chunk ID: {at:06x}\nWall time: 0.1 seconds\nProcess exited with code 0\nOutput:\n"
+    call = {"name": "exec_command", "arguments": json.dumps({"cmd": command}), "call_id": f"c{at}"}
+    usage = {"input_tokens": at, "cached_input_tokens": at, "output_tokens": 90}
+    items = [
+        ("response_item", {"type": "reasoning", "summary": [], "encrypted_content": run * 60}),
+        ("response_item", {"type": "function_call"} | call),
+        (
+            "response_item",
+            {"type": "function_call_output", "call_id": f"c{at}", "output": header + output},
+        ),
+        ("event_msg", {"type": "token_count", "info": {"total": usage, "last": usage}}),
+    ]
+    opening = [("session_meta", {"id": run})] if at == 0 else []
+    return [{"timestamp": TIME, "type": kind, "payload": body} for kind, body in opening + items]
+
+
+def write_session(path: Path, seed: int, size: int) -> int:
+    """An invented session. Outputs are heavy-tailed, with a median under 1 KB, and all differ."""
+    draw, written, at = random.Random(seed), 0, 0
+    with path.open("w") as file:
+        while written < size:
+            rows = min(int(draw.lognormvariate(2.8, 1.4)) + 1, 4000)
+            output = "\n".join(
+                f'\tif err := load("{draw.getrandbits(64):x}"); err != nil {{' for _ in range(rows)
+            )
+            make = codex if seed % 2 else claude_code
+            for line in make(f"session-{seed:08}", at, f"cat pkg/file_{seed}_{at}.go", output):
+                written += file.write(json.dumps(line) + "\n")
+            at += 1
+    return written
+
+
+def import_folder(folder: Path, database: Path | str) -> float:
+    start, db = cpu_seconds(), Database(database)
+    for file in folders.files_under(folder, db, []):
+        assert folders.import_or_skip(db, file, Options()).sessions
+    db.close()
+    return cpu_seconds() - start
+
+
+def parse(folder: Path) -> float:
+    start = cpu_seconds()
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            for line in file:
+                json.loads(line)
+    return cpu_seconds() - start
+
+
+def beside_a_writer(traces: Path, database: Path) -> Iterator[Result]:
+    program = f"{PEAK}; from memcli.cli import main; main()"
+    command = [sys.executable, "-c", program, "import", str(traces), "--db", str(database)]
+    longest = 0.0
+    with Memory(database, "live") as memory:
+        memory.add(ActionStep("start"))
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as importing:
+            while importing.poll() is None:
+                start = time.monotonic()
+                memory.add(ActionStep("ping", observation="x" * 2000))
+                longest = max(longest, time.monotonic() - start)
+                time.sleep(0.02)
+            peak = int(importing.communicate()[0].partition("VmHWM:")[2].split()[0]) / 1000
+    yield Result("Import: peak memory / 150 MB", peak / 150, 1, f"{peak:.0f} MB")
+    yield Result(
+        "Import: a writer's longest wait / 250 ms", longest / 0.25, 1, f"{longest * 1000:.0f} ms"
+    )
+
+
+def run(folder: Path) -> Iterator[Result]:
+    for name in ("traces", "usual", "large"):
+        (folder / name).mkdir()
+    traces, database = folder / "traces", folder / "all.db"
+    files = range(FOLDER_BYTES // USUAL_FILE + 1)
+    size = sum(write_session(traces / f"{n}.jsonl", n, USUAL_FILE) for n in files)
+    before, first, after = parse(traces), import_folder(traces, database), parse(traces)
+    bare, second, stored = (
+        (before + after) / 2,
+        import_folder(traces, database),
+        database.stat().st_size,
+    )
+    yield Result(
+        "Import 200 MB / `json.loads`", first / bare, 5, f"{first:.2f} s against {bare:.2f} s"
+    )
+    yield Result("Import again / the first time", second / first, 0.05, f"{second * 1000:.0f} ms")
+    yield Result("Import: database / input", stored / size, 1, f"{stored / 1e6:.0f} MB")
+    for seed in range(20):
+        write_session(folder / "usual" / f"{seed}.jsonl", seed, USUAL_FILE)
+    for seed in range(2):
+        write_session(folder / "large" / f"{seed}.jsonl", seed, 10 * USUAL_FILE)
+    yield compare(
+        "Import files of 14 MB / the same bytes in files of 1.4 MB",
+        lambda: import_folder(folder / "large", ":memory:"),
+        lambda: import_folder(folder / "usual", ":memory:"),
+        target=1.5,
+        rounds=3,
+    )
+    yield from beside_a_writer(traces, folder / "busy.db")

@@ -1,0 +1,79 @@
+"""The command that writes a session out."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.output import notice
+from memcli.errors import NotFoundError
+
+Mask = Callable[[Any], Any]
+
+
+@command(
+    "export",
+    "Traces",
+    ["export > run.jsonl", "export -s devops -o devops.jsonl --redact", "export --format openai"],
+)
+def export(
+    env: Env,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
+    ] = None,
+    format: Annotated[
+        Literal["memcli", "openai"],
+        typer.Option(case_sensitive=False, help="memcli's own, or OpenAI chat messages."),
+    ] = "memcli",
+    redact: Annotated[bool, typer.Option("--redact", help="Mask keys and tokens.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON array, not lines.")] = False,
+) -> None:
+    """Write the session out. In memcli's own format, nothing is left out."""
+    from memcli.cli.files import write_file
+    from memcli.redaction import redact_json
+
+    if missing := env.missing_session():
+        raise NotFoundError(missing)
+    mask: Mask = redact_json if redact else lambda value: value
+    pieces = _openai(env, mask) if format == "openai" else _own(env, mask, as_json)
+    if output is None or output == Path("-"):
+        sys.stdout.writelines(pieces)
+    else:
+        write_file(env, output, pieces)
+        notice(f"Wrote {output}.")
+
+
+def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
+    from memcli.importer import stored_run
+    from memcli.traces.export import run_lines
+
+    lines = map(mask, run_lines(stored_run(env.log)))
+    return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
+
+
+def _openai(env: Env, mask: Mask) -> Iterable[str]:
+    from memcli.context.messages import to_openai
+    from memcli.context.parts import Part
+    from memcli.context.transcript import Transcript
+    from memcli.steps import ActionStep
+
+    transcript = Transcript()
+    for step in env.memory().steps():
+        # Arguments are masked before they become JSON text, which masking could break.
+        is_call = isinstance(step, ActionStep)
+        fields = {
+            k: mask(v)
+            for k, v in vars(step).items()
+            if k in step._text_fields or (is_call and k == "tool_args")
+        }
+        transcript.feed(step._with(**fields))
+    parts = [Part("whole", turn, 0, 0) for turn in transcript.turns]
+    return [json.dumps(list(to_openai(parts, transcript.call_ids)), indent=2), "\n"]

@@ -1,0 +1,167 @@
+import gzip
+import json
+
+import pexpect
+import pytest
+
+from memcli import Memory, importer
+from tests.paths import CASES, TRACES, needs_shared
+from tests.programs import call_line, jsonl, terminal, write_trace
+
+
+def claude(number, role, *blocks, **more):
+    message = {"role": role, "content": list(blocks), "id": more.pop("message", f"m{number}")}
+    return {"type": role, "uuid": f"u{number}", "sessionId": "s", "message": message, **more}
+
+
+def use(call_id):
+    return {"type": "tool_use", "id": call_id, "name": "Read", "input": {"file_path": call_id}}
+
+
+def answer(call_id):
+    return {"type": "tool_result", "tool_use_id": call_id, "content": f"text of {call_id}"}
+
+
+SESSION = [
+    claude(1, "user", {"type": "text", "text": "Compare a and b"}),
+    claude(2, "assistant", {"type": "text", "text": "I will read both."}, message="m"),
+    claude(3, "assistant", use("a"), message="m"),
+    claude(4, "assistant", use("b"), message="m"),
+    claude(5, "user", answer("a")),
+    claude(6, "user", answer("b")),
+    claude(7, "assistant", {"type": "text", "text": "They differ."}),
+]
+
+
+def test_a_folder_imports_with_an_account_and_then_costs_no_reading(cli, tmp_path, monkeypatch):
+    folder = tmp_path / "traces"
+    write_trace(folder / "a" / "one.jsonl", SESSION)
+    (folder / "a" / "two.jsonl.gz").write_bytes(gzip.compress(jsonl([call_line(1)]).encode()))
+    (folder / "a" / "words.md").write_text("Not a trace")
+    report = cli("import", folder, "--json").json
+    assert [(each["name"], each["calls"]) for each in report["sessions"]] == [
+        ("one", 2),
+        ("two", 1),
+    ]
+    assert [skip["path"] for skip in report["skipped"]] == [str(folder / "a" / "words.md")]
+
+    monkeypatch.delattr(importer, "read_trace")
+    assert cli("import", folder, "--json").json == report
+    assert "2 files, 2 sessions: 0 new steps" in cli("import", folder).out
+
+
+def test_a_file_that_grows_line_by_line_ends_as_if_imported_once(cli, tmp_path):
+    trace = tmp_path / "run.jsonl"
+    for length in range(1, len(SESSION) + 1):
+        assert cli("import", write_trace(trace, SESSION[:length])).err == ""
+    cli("import", trace, "--db", tmp_path / "once.db")
+    once = cli("export", "-s", "run", "--db", tmp_path / "once.db")
+    assert cli("export", "-s", "run").out == once.out
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name", ["claude_code/entire-cli-compact-218", "codex/gitsync-subagents-77"]
+)
+def test_real_traces_grow_into_the_same_session(cli, tmp_path, name):
+    lines = (TRACES / f"{name}.jsonl").read_bytes().splitlines(keepends=True)
+    trace = tmp_path / "run.jsonl"
+    for length in (*range(30, len(lines), len(lines) // 12), len(lines)):
+        trace.write_bytes(b"".join(lines[:length]))
+        assert "rewritten" not in cli("import", trace).err
+    cli("import", trace, "--db", tmp_path / "once.db")
+    once = cli("export", "-s", "run", "--db", tmp_path / "once.db")
+    assert cli("export", "-s", "run").out == once.out
+
+
+def test_ids_notes_and_marks_survive_growth(cli, tmp_path, db):
+    trace = write_trace(tmp_path / "run.jsonl", SESSION[:3])
+    cli("import", trace)
+    cli("note", "Mine", "-s", "run")
+    with Memory(db, "run") as memory:
+        memory.compress("TR-1")
+        memory.context()
+        cli("import", write_trace(trace, SESSION))
+        assert memory.get("TR-1").observation == "text of a"
+        assert memory.context().parts[1].steps[0].observation.endswith("[COMPRESSED]")
+        assert [step.kind for step in memory.steps()] == ["task", "call", "note", "call", "message"]
+
+
+def test_a_rewritten_file_is_noticed_and_nothing_is_lost(cli, tmp_path):
+    trace = write_trace(tmp_path / "run.jsonl", [call_line(1, "old")])
+    cli("import", trace)
+    assert "rewritten" in cli("import", write_trace(trace, [call_line(1, "new")])).err
+    outputs = [cli("task", 1, "-s", name, "--json").json["response"] for name in ("run", "run-2")]
+    assert outputs == ["old", "new"]
+
+
+@needs_shared
+def test_a_sub_agents_file_is_linked_to_its_parents(cli):
+    files = [
+        TRACES / "claude_code" / f"{n}.jsonl" for n in ("agent-c8d9b115", "cclog-deep-manifest")
+    ]
+    sessions = cli("import", *files, "--json").json["sessions"]
+    assert [session["parent"] for session in sessions] == ["cclog-deep-manifest", None]
+
+
+def test_standard_input_and_a_servers_log(cli):
+    log = (CASES / "a2a-1.0.jsonl").read_bytes()
+    for _ in range(2):
+        cli("import", "-", "--direction", "in", stdin=gzip.compress(log))
+    assert [t["direction"] for t in cli("history", "-s", "stdin", "--json").json] == ["in"] * 5
+    assert len(cli("sessions", "--json").json) == 1
+
+
+def test_a_folder_without_traces_stores_nothing(cli, tmp_path, db):
+    write_trace(tmp_path / "x" / "a.json", [{"a": 1}])
+    write_trace(tmp_path / "x" / "b.json", [[]])
+    assert (cli("import", tmp_path / "x").status, db.exists()) == (1, False)
+
+
+def test_following_waits_for_a_half_written_line(cli, tmp_path):
+    text = jsonl(SESSION)
+    cut = text.index("text of a")
+    (trace := tmp_path / "live.jsonl").write_text(text[:cut])
+    screen = terminal("replay", trace, "--follow")
+    screen.expect_exact("Following")
+    assert "skipped" not in screen.before
+    with trace.open("a") as stream:
+        stream.write(text[cut:])
+    screen.expect_exact("completed text of b")
+    screen.sendintr()
+    screen.expect(pexpect.EOF)
+    screen.close()
+    assert screen.exitstatus == 0
+    assert [task["state"] for task in cli("memory", "--json").json] == ["completed"] * 2
+
+
+def test_sessions_can_be_filtered(cli):
+    cli("import", "sample:devops", "sample:two-agents")
+    cli("add", "Hello")
+
+    def found(*filters):
+        return [session["name"] for session in cli("sessions", *filters, "--json").json]
+
+    assert found("TROMSØ weekend") == ["two-agents"]
+    assert found("--since", "1h") == ["default"]
+    assert len(found("--limit", 2)) == 2
+
+
+def test_openai_messages_come_back_as_the_same_calls(cli, tmp_path):
+    cli("replay", "sample:devops")
+    before = [(task["peer"], task["request"]) for task in cli("history", "--json").json]
+    cli("export", "--format", "openai", "-o", tmp_path / "chat.json")
+    assert (
+        cli("replay", tmp_path / "chat.json", "--json").json["sessions"][0]["format"]
+        == "openai_chat"
+    )
+    assert [(task["peer"], task["request"]) for task in cli("history", "--json").json] == before
+
+
+@pytest.mark.parametrize("format", ["memcli", "openai"])
+def test_redaction_masks_arguments_and_results(cli, format):
+    key = "AKIA" + "B" * 16
+    cli("add", json.dumps({"password": "hunter 2"}), "--tool", "login", "--response", f"use {key}")
+    exported = cli("export", "--format", format, "--redact").out
+    assert exported.count("[REDACTED]") == 2
+    assert key in cli("export", "--format", format).out
