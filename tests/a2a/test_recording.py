@@ -95,4 +95,4 @@ def test_a_send_that_was_turned_away_or_never_arrived_has_failed(play):
 
     turned_away, unsent = play(None, scene, token="sesame")
     assert (turned_away.state, unsent.state) == ("failed", "failed")
-    assert "401" in turned_away.error
+    assert turned_away.error == "The peer answered HTTP 401."

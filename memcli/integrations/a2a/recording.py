@@ -148,7 +148,7 @@ class _Record:
             state = "unknown"
         elif self._sending and self._step and not self._step.task_id:
             state = "failed"
-        self._save(state=state, error=f"{type(error).__name__}: {error}".removesuffix(": "))
+        self._save(state=state, error=_cause(error))
 
     def _save(self, *, state: State | None, **news: Any) -> None:
         if self._step is None:
@@ -168,6 +168,13 @@ def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:
     """Polling must not add an event each time."""
     merged = fields | {"extra": (step.extra or {}) | (fields.get("extra") or {})}
     return any(value and value != getattr(step, name) for name, value in merged.items())
+
+
+def _cause(error: BaseException) -> str:
+    if response := getattr(error.__cause__, "response", None):
+        # The error's own text quotes the URL, which may hold a key.
+        return f"The peer answered HTTP {response.status_code}."
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def _was_refused(error: BaseException) -> bool:
