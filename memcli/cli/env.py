@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from memcli.cli.output import notice
+from memcli.integrations.a2a.credentials import Keyring
 from memcli.locations import default_database
 from memcli.memory import Memory
 from memcli.store import sessions
@@ -16,6 +17,16 @@ from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION
 from memcli.tokens import DEFAULT_ENCODING, Counter
+
+
+@dataclass
+class Conversation:
+    """Where the exchange with one agent stands."""
+
+    url: str
+    context_id: str | None = None
+    task_id: str | None = None
+    """The latest task, which the next message answers if it asks for input."""
 
 
 @dataclass
@@ -27,6 +38,9 @@ class Shell:
     encoding: str | None = None
     current: str | None = None
     """The session that a REPL is in. Another process's `use` does not move it."""
+    conversation: Conversation | None = None
+    """With the agent that `:connect` chose."""
+    keyring: Keyring = field(default_factory=Keyring)
     resources: ExitStack = field(default_factory=ExitStack)
     """Closed when the REPL ends."""
 

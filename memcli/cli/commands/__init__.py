@@ -1,5 +1,25 @@
 """The commands, by subject. Each parses, calls and renders."""
 
-from memcli.cli.commands import compare, context, export, listen, repl, sessions, tasks, traces
+from memcli.cli.commands import (
+    compare,
+    context,
+    export,
+    listen,
+    remote,
+    repl,
+    sessions,
+    tasks,
+    traces,
+)
 
-__all__ = ["compare", "context", "export", "listen", "repl", "sessions", "tasks", "traces"]
+__all__ = [
+    "compare",
+    "context",
+    "export",
+    "listen",
+    "remote",
+    "repl",
+    "sessions",
+    "tasks",
+    "traces",
+]

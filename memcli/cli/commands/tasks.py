@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import re
 import sys
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import typer
 
+from memcli.cli import live
 from memcli.cli import task_views as views
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, parsed
-from memcli.cli.output import console, notice, paged, print_json, say, write
+from memcli.cli.output import console, notice, paged, print_json, say, to_strict_json, write
 from memcli.errors import NotFoundError
 from memcli.rolling import STEP_KINDS
-from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep
+from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Outgoing, Step, Task, TaskStep
 from memcli.store.counts import count_steps
 from memcli.units import plural
 from memcli.values import as_arguments, as_state
@@ -26,9 +28,14 @@ Kind = Annotated[
     Literal["agent", "tool"] | None,
     typer.Option(case_sensitive=False, help="Only tasks for agents, or only tool calls."),
 ]
+NoRefresh = Annotated[
+    bool, typer.Option("--no-refresh", help="Do not ask agents for news of unfinished tasks.")
+]
 
 
-@command("memory", PANEL, ["memory", "memory --kind agent --json", "memory clear"])
+@command(
+    "memory", PANEL, ["memory", "memory --watch", "memory --kind agent --json", "memory clear"]
+)
 def memory(
     env: Env,
     action: Annotated[
@@ -38,14 +45,44 @@ def memory(
         ),
     ] = None,
     kind: Kind = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow it live, until Ctrl-C.")] = False,
+    no_refresh: NoRefresh = False,
     as_json: Json = False,
 ) -> None:
     """Show the rolling memory: the agent's latest outgoing requests."""
-    if action is None:
-        show_rolling(env, kind, as_json)
-        return
-    if kind:
+    if action and kind:
         raise typer.BadParameter("`clear` empties all of the memory.", param_hint="--kind")
+    if action and watch:
+        raise typer.BadParameter("`clear` leaves nothing to watch.", param_hint="--watch")
+    if action:
+        _clear(env, as_json)
+    elif watch:
+        with suppress(KeyboardInterrupt):
+            _watch(env, kind, not no_refresh, as_json)
+    else:
+        if not no_refresh and kind != "tool":
+            live.refresh(env, live.is_held)
+        show_rolling(env, kind, as_json)
+
+
+def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
+    """A terminal is redrawn. A pipe gets a table, or a line of JSON, for each change."""
+    redraw = sys.stdout.isatty() and not as_json
+    for held in live.changes(env, ask_peers=ask_peers and kind != "tool", redraw=redraw):
+        if as_json:
+            print(to_strict_json([views.task_json(task) for task in _of_kind(held, kind)]))
+            continue
+        if redraw:
+            console().clear()
+        show_rolling(env, kind)
+        say("Watching. Ctrl-C ends it." if redraw else "", "dim")
+
+
+def _of_kind(held: list[Outgoing], kind: str | None) -> list[Outgoing]:
+    return [task for task in held if kind is None or task.kind == STEP_KINDS[kind]]
+
+
+def _clear(env: Env, as_json: bool) -> None:
     cleared = env.memory().rolling.clear()
     if as_json:
         print_json({"cleared": cleared})
@@ -56,7 +93,7 @@ def memory(
 def show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> None:
     with env.log.read() as log:
         held = log.held()
-    tasks = [task for task in held if kind is None or task.kind == STEP_KINDS[kind]]
+    tasks = _of_kind(held, kind)
     missing = None if log.session.id else env.missing_session()
     if as_json:
         print_json([views.task_json(task) for task in tasks])
@@ -78,10 +115,13 @@ def task(
     lines: Annotated[
         str | None, typer.Option(metavar="A-B", help="Only these lines of the result: 10-40, 10-.")
     ] = None,
+    no_refresh: NoRefresh = False,
     as_json: Json = False,
 ) -> None:
     """Show one task in full, also a pruned or incoming one."""
     wanted = None if lines is None else _line_range(lines)
+    if not no_refresh:
+        live.refresh_one(env, id)
     step = env.memory().get(id, wanted)
     if wanted is None:
         _show_step(env, step, as_json)
@@ -103,8 +143,10 @@ def _line_range(text: str) -> tuple[int, int]:
 
 
 @command("memoryTask", PANEL, ["memoryTask TR-7"], hidden=True)
-def memory_task(env: Env, id: Id, as_json: Json = False) -> None:
+def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json = False) -> None:
     """Show one task of the rolling memory in full."""
+    if not no_refresh:
+        live.refresh_one(env, id)
     memory = env.memory()
     step = memory.rolling.get(id)
     if step is None:
@@ -133,8 +175,12 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
 
 
 @command("history", PANEL, ["history", "history --kind agent", "history --json"])
-def history(env: Env, kind: Kind = None, as_json: Json = False) -> None:
+def history(
+    env: Env, kind: Kind = None, no_refresh: NoRefresh = False, as_json: Json = False
+) -> None:
     """List every task, incoming and outgoing, and why those that were pruned left."""
+    if not no_refresh and kind != "tool":
+        live.refresh(env)
     kinds = {None: ("task", "delegation", "call"), "agent": ("task", "delegation")}
     with env.log.read() as log:
         tasks = [step for step in log.steps(kinds.get(kind, ("call",))) if isinstance(step, Task)]

@@ -14,6 +14,8 @@ from memcli.errors import InvalidError
 OWN_COMMANDS = {"help": "List the commands, or explain one.", "quit": "Leave. So does Ctrl-D."}
 
 _ALIASES = {"exit": "quit", "q": "quit", "?": "help", "h": "help"}
+_OPTIONS_FIRST = {"remote"}
+"""What these send is prose for someone else, which may well end in `--json`."""
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 
 
@@ -59,10 +61,11 @@ def split_arguments(command: Any, rest: str) -> list[str]:
         return [*_shell_words(rest[: words[start].end()]), rest[words[start].end() :].strip()]
     if start >= len(words):
         return _shell_words(rest)
+    trailing = {} if command.name in _OPTIONS_FIRST else options
     end = next(
         at
         for at in range(start + 1, len(words) + 1)
-        if _past_options(words, at, options) == len(words)
+        if _past_options(words, at, trailing) == len(words)
     )
     before, after = rest[: words[start].start()], rest[words[end - 1].end() :]
     text = rest[len(before) : words[end - 1].end()]

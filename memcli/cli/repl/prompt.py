@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from time import monotonic
 
@@ -17,6 +18,12 @@ from memcli.locations import create_private, data_folder
 from memcli.store.counts import count_steps
 
 _REFRESH_SECONDS = 1.0
+# Wider than the options themselves, since a mistyped line holds the same secret.
+_MAY_HOLD_CREDENTIALS = re.compile(
+    r"""\s["']?-H | (?i: \s["']?--?(?:hea|tok) | \b(?:bearer\s|authorization:|api-?key:) )
+    | ://\S*[@?] | :[^\s:]*[^\s:]@""",
+    re.VERBOSE,
+)
 
 
 def typed_lines(shell: Shell) -> Iterator[str]:
@@ -49,7 +56,15 @@ def _history() -> History:
         path.open("a").close()
     except OSError:
         return InMemoryHistory()
-    return FileHistory(path)
+    return _DiscreetHistory(path)
+
+
+class _DiscreetHistory(FileHistory):
+    """A line that may hold credentials can be recalled until the REPL ends, and is not saved."""
+
+    def store_string(self, string: str) -> None:
+        if not _MAY_HOLD_CREDENTIALS.search(string):
+            super().store_string(string)
 
 
 class _Toolbar:

@@ -1,0 +1,267 @@
+"""Commands that send to other agents over A2A. The SDK is imported only to make a call."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from memcli.cli import live
+from memcli.cli.app import command
+from memcli.cli.env import Conversation, Env
+from memcli.cli.options import Id, Json, parsed
+from memcli.cli.output import complain, console, notice, one_line, print_json, say, write
+from memcli.cli.task_views import task_json
+from memcli.errors import InvalidError
+from memcli.integrations.a2a import credentials, sent
+from memcli.steps import DelegationStep
+from memcli.units import parse_duration
+
+PANEL = "Agents"
+
+_FIRST_ANSWER_SECONDS = 30.0
+
+Url = Annotated[str, typer.Argument(metavar="URL", help="The agent, or its card.")]
+Request = Annotated[str, typer.Argument(metavar="TEXT", help="What to ask.")]
+Headers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--header", "-H", metavar="'NAME: VALUE'", help="For this agent's origin. Never stored."
+    ),
+]
+Wait = Annotated[bool, typer.Option("--wait", help="Until the task ends, or asks for something.")]
+Timeout = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Such as 90s or none. Default: 30s, or none with --wait."),
+]
+
+
+@command(
+    "send",
+    PANEL,
+    [
+        'send http://127.0.0.1:8765 "Weather in Oslo?" --wait',
+        "send http://127.0.0.1:8765 Celsius --task TR-1",
+        "send http://127.0.0.1:8765 - < request.txt",
+    ],
+)
+def send(
+    env: Env,
+    url: Url,
+    text: Request,
+    wait: Wait = False,
+    task: Annotated[
+        str | None, typer.Option(metavar="ID", help="Answer this task, which asked for input.")
+    ] = None,
+    go_on: Annotated[
+        bool, typer.Option("--continue", help="Go on with the latest conversation with this agent.")
+    ] = False,
+    context: Annotated[
+        str | None, typer.Option(metavar="ID", help="Go on with the conversation of this id.")
+    ] = None,
+    headers: Headers = None,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Send a request to an A2A agent. It is stored first, and never sent twice."""
+    if sum(map(bool, (task, go_on, context))) > 1:
+        raise typer.BadParameter("Give only one of --task, --continue and --context.")
+    seconds = _seconds(timeout, wait)
+    url = _admit(env, url, headers)
+    if text == "-" and not env.shell.in_repl:
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    env.leave_imported_session()
+    asking = sent.open_task(env.log, task) if task else None
+    if asking and asking.peer != url:
+        raise InvalidError(f"{asking.handle} was sent to {asking.peer}, not to {url}.")
+    if go_on:
+        context = next(filter(None, map(sent.context_of, sent.asked_of(env.log, url))), None)
+        if context is None:
+            notice(f"This session has no conversation with {url}, so one begins.")
+    _deliver(env, Conversation(url, context), text, asking, wait, seconds, as_json)
+
+
+@command("remote", PANEL, ["remote what's new?", "remote --wait what's new?"], hidden=True)
+def remote(
+    env: Env,
+    text: Request,
+    wait: Wait = False,
+    new: Annotated[bool, typer.Option("--new", help="Begin a new conversation.")] = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Ask the connected agent, or answer its question. Options go before the text."""
+    seconds, talk = _seconds(timeout, wait), _conversation(env)
+    env.leave_imported_session()
+    if new:
+        talk = env.shell.conversation = Conversation(talk.url)
+    _deliver(env, talk, text, _open_question(env, talk), wait, seconds, as_json)
+
+
+@command("cancel", PANEL, ["cancel TR-7"])
+def cancel(
+    env: Env,
+    id: Id,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="The agent that --header is for.")
+    ] = None,
+    headers: Headers = None,
+    as_json: Json = False,
+) -> None:
+    """Ask an agent to cancel a task that was sent to it."""
+    task = sent.open_task(env.log, id)
+    if url:
+        _admit(env, url, headers)
+    elif headers:  # A stored line may name any peer, so it must not choose where secrets go.
+        raise InvalidError(f"Add --url to say whom --header is for. The task names {task.peer}.")
+    from memcli.integrations.a2a import following
+
+    _show(env, following.cancel(env.log, task, env.shell.keyring), as_json)
+
+
+command("cancelTask", PANEL, ["cancelTask TR-7"], hidden=True)(cancel)
+
+
+@command("connect", PANEL, ["connect http://127.0.0.1:8765"], hidden=True)
+def connect(env: Env, url: Url, headers: Headers = None) -> None:
+    """Choose the agent that :remote talks to."""
+    if not env.shell.in_repl:
+        raise InvalidError(f"Only the REPL stays connected. Try {env.typed('send URL TEXT')}.")
+    from memcli.integrations.a2a import following
+
+    url = _admit(env, url, headers)
+    name = following.read_card(url, env.shell.keyring).get("name", "an unnamed agent")
+    env.shell.conversation = Conversation(url)
+    say(f"Connected to {one_line(name, 80)} at {url}.")
+
+
+@command("disconnect", PANEL, ["disconnect"], hidden=True)
+def disconnect(env: Env) -> None:
+    """End the conversation, and drop the credentials given for it."""
+    url = _conversation(env).url
+    env.shell.keyring.drop(url)
+    env.shell.conversation = None
+    say(f"Disconnected from {url}.")
+
+
+@command("card", PANEL, ["card", "card http://127.0.0.1:8765 --json"], hidden=True)
+def card(
+    env: Env,
+    url: Annotated[
+        str | None, typer.Argument(metavar="[URL]", help="Default: the connected agent.")
+    ] = None,
+    headers: Headers = None,
+    as_json: Json = False,
+) -> None:
+    """Show what an agent says of itself."""
+    url = _admit(env, url or _conversation(env).url, headers)
+    from memcli.integrations.a2a import following
+
+    found = following.read_card(url, env.shell.keyring)
+    if as_json:
+        print_json(found)
+        return
+    for label, value in _card_rows(found):
+        if value:
+            say(f"{label:<12}{one_line(value)}")
+
+
+def _card_rows(card: dict[str, Any]) -> list[tuple[str, str]]:
+    def joined(item: dict[str, str], *keys: str) -> str:
+        return " · ".join(item[key] for key in keys if key in item)
+
+    return [
+        ("Name", joined(card, "name", "version")),
+        ("About", joined(card, "description")),
+        *(
+            ("Interface", joined(each, "url", "protocolBinding", "protocolVersion"))
+            for each in card.get("supportedInterfaces", ())
+        ),
+        ("Streaming", "yes" if card.get("capabilities", {}).get("streaming") else "no"),
+        ("Security", ", ".join(card.get("securitySchemes", ()))),
+        *(("Skill", joined(each, "name", "description")) for each in card.get("skills", ())),
+    ]
+
+
+def _seconds(timeout: str | None, wait: bool) -> float | None:
+    if timeout is None:
+        return None if wait else _FIRST_ANSWER_SECONDS
+    limit = parsed("--timeout", parse_duration, timeout)
+    return None if limit is None else limit.total_seconds()
+
+
+def _admit(env: Env, url: str, headers: list[str] | None) -> str:
+    if credentials.lacks_origin():
+        notice(f"Credentials in the environment are not sent without {credentials.ORIGIN}.")
+    return env.shell.keyring.admit(url, headers or ())
+
+
+def _conversation(env: Env) -> Conversation:
+    if env.shell.conversation is None:
+        raise InvalidError("No agent is connected. In the REPL, try `:connect URL`.")
+    return env.shell.conversation
+
+
+def _open_question(env: Env, talk: Conversation) -> DelegationStep | None:
+    """The conversation's latest task, if its peer is now waiting for an answer."""
+
+    def is_latest(task: DelegationStep) -> bool:
+        return (task.peer, task.task_id) == (talk.url, talk.task_id)
+
+    live.refresh(env, lambda task: is_latest(task) and task.state not in sent.WAITING_STATES)
+    latest = filter(is_latest, sent.unfinished(env.log))
+    return next((task for task in latest if task.state in sent.WAITING_STATES), None)
+
+
+def _deliver(
+    env: Env,
+    talk: Conversation,
+    text: str,
+    asking: DelegationStep | None,
+    wait: bool,
+    seconds: float | None,
+    as_json: bool,
+) -> None:
+    if not text.strip():
+        raise typer.BadParameter("There is nothing to send.", param_hint="TEXT")
+    secrets = env.shell.keyring.for_url(talk.url)
+    if asking:
+        notice(f"Answering {asking.handle}, which asked: {one_line(asking.response or '', 120)}")
+        task = sent.store_answer(env.log, asking, text)
+    else:
+        if same := sent.same_request(sent.asked_of(env.log, talk.url), text):
+            notice(
+                f"Already asked of this peer as {_names(same)}, which is {same.state}."
+                f" {env.typed(f'task {same.handle}')} shows it. Sending anyway."
+            )
+        task = sent.store_request(env.log, talk.url, text, talk.context_id)
+    from memcli.integrations.a2a.sending import Delivery
+
+    delivery = Delivery(env.log, task, secrets, notice, asking)
+    try:
+        delivery.run(text, wait=wait, seconds=seconds)
+    finally:
+        talk.context_id, talk.task_id = sent.context_of(delivery.task), delivery.task.task_id
+    task = delivery.task
+    _show(env, task, as_json)
+    if delivery.trouble or task.state in ("failed", "rejected"):
+        complain(delivery.trouble or task.error or f"{task.handle} ended as {task.state}.")
+        raise typer.Exit(1)
+
+
+def _names(task: DelegationStep) -> str:
+    return f"{task.handle} (task {one_line(task.task_id)})" if task.task_id else task.handle
+
+
+def _show(env: Env, task: DelegationStep, as_json: bool) -> None:
+    if as_json:
+        print_json(task_json(task))
+        return
+    say(f"{_names(task)}: {task.state.capitalize()}")
+    if task.response:
+        write(console(), task.response)
+    if task.state == "input-required":
+        connected = env.shell.conversation and env.shell.conversation.task_id == task.task_id
+        how = "remote TEXT" if connected else f"send {task.peer} TEXT --task {task.handle}"
+        notice(f"Answer with {env.typed(how)}.")

@@ -1,0 +1,66 @@
+"""Keeping what is shown up to date: refreshing unfinished tasks, and watching."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from time import monotonic, sleep
+
+from memcli.cli.env import Env
+from memcli.cli.output import notice, one_line
+from memcli.integrations.a2a import sent
+from memcli.steps import DelegationStep, Outgoing
+from memcli.units import plural
+
+_LOOK_SECONDS = 0.25
+_ASK_SECONDS = 2.0
+
+
+def is_held(task: DelegationStep) -> bool:
+    return not task.pruned
+
+
+def refresh(env: Env, wanted: Callable[[DelegationStep], bool] = bool) -> None:
+    """Ask peers for news of the unfinished tasks that a command is about to show."""
+    if tasks := list(filter(wanted, sent.unfinished(env.log))):
+        notice(f"Refreshing {plural(len(tasks), 'unfinished task')}…")
+        for problem in _ask(env, tasks):
+            notice(problem)
+
+
+def refresh_one(env: Env, id: str) -> None:
+    with env.log.read() as log:
+        numbers = {step.step_number for step in log.matches(id.strip())}
+    refresh(env, lambda task: task.step_number in numbers)
+
+
+def _ask(env: Env, tasks: list[DelegationStep]) -> list[str]:
+    from memcli.integrations.a2a import following
+
+    return [
+        f"No news from {one_line(url)}, so its tasks are as last seen. {cause}"
+        for url, cause in following.refresh(env.log, tasks, env.shell.keyring).items()
+    ]
+
+
+def changes(env: Env, *, ask_peers: bool, redraw: bool) -> Iterator[list[Outgoing]]:
+    """The rolling memory now, and whenever it changes. With `redraw`, as its ages move on too."""
+    shown: list[Outgoing] | None = None
+    problems: list[str] = []
+    due = 0.0
+    while True:
+        if is_due := monotonic() >= due:
+            tasks = list(filter(is_held, sent.unfinished(env.log))) if ask_peers else []
+            known, problems = problems, _ask(env, tasks) if tasks else []
+            due = monotonic() + _ASK_SECONDS
+        with env.log.read() as log:
+            held = log.held()
+        if held != shown or (redraw and is_due):
+            yield (shown := held)
+            sys.stdout.flush()
+            known = [] if redraw else known  # The screen was cleared.
+        for problem in problems:
+            if problem not in known:
+                notice(problem)
+        known = problems
+        sleep(_LOOK_SECONDS)
