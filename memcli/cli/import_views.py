@@ -72,9 +72,8 @@ def summarise(env: Env, results: Sequence[Imported]) -> None:
     read = [result for result in results if result.sessions]
     names = list(dict.fromkeys(session.name for result in read for session in result.sessions))
     added, lines = sum(r.new_steps for r in read), sum(len(r.skipped) for r in read)
-    say(
-        f"{plural(len(read), 'file')}, {plural(len(names), 'session')}: {plural(added, 'new step')}."
-    )
+    found = f"{plural(len(read), 'file')}, {plural(len(names), 'session')}"
+    say(f"{found}: {plural(added, 'new step')}.")
     if lines or len(read) < len(results):
         say(f"Skipped {plural(len(results) - len(read), 'file')} and {plural(lines, 'line')}.")
     following = f"use {shlex.quote(names[0])}" if len(names) == 1 else "sessions"

@@ -66,6 +66,10 @@ def state_cell(task: Task) -> tuple[str, str]:
     return task.state.capitalize(), _STATE_STYLES.get(task.state, "yellow")
 
 
+def shown_peer(task: Task) -> str:
+    return re.sub(r"^https?://|/$", "", task.peer or "-")
+
+
 def shown_id(task: Task) -> str:
     return task.task_id or task.handle
 
@@ -95,13 +99,13 @@ def print_rolling(
         columns = [
             Column("#", right=True),
             Column("ID"),
-            Column("Peer", widest=max(14, out.width // 6)),
+            Column("Peer", widest=max(15, out.width // 6)),
             Column("Status"),
             Column("Request", fills=True),
             Column("Age", right=True),
         ]
         rows = (
-            [(str(n), "dim"), shown, t.peer or "-", state_cell(t), gist(t), (_age(t, now), "dim")]
+            [(str(n), "dim"), shown, shown_peer(t), state_cell(t), gist(t), (_age(t, now), "dim")]
             for n, (t, shown) in enumerate(zip(tasks, _id_cells(tasks, out.width), strict=True), 1)
         )
         print_table(out, columns, rows)
@@ -119,7 +123,7 @@ def print_history(out: Console, tasks: Sequence[Task], now: datetime | None) -> 
     columns = [
         Column("Way"),
         Column("ID"),
-        Column("Peer", widest=max(12, out.width // 7)),
+        Column("Peer", widest=max(15, out.width // 7)),
         Column("Status"),
         Column("Request", fills=True),
         Column("Age", right=True),
@@ -127,7 +131,7 @@ def print_history(out: Console, tasks: Sequence[Task], now: datetime | None) -> 
     ]
     rows = (
         [
-            *("out" if task.id else ("in", "blue"), shown, task.peer or "-", state_cell(task)),
+            *("out" if task.id else ("in", "blue"), shown, shown_peer(task), state_cell(task)),
             *(gist(task), (_age(task, now), "dim"), (task.pruned or "", "dim")),
         ]
         for task, shown in zip(tasks, _id_cells(tasks, out.width), strict=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from memcli.context import messages
 from memcli.context.parts import Part
+from memcli.context.sizer import COMPRESSED
 from memcli.steps import Outgoing
 from memcli.values import to_json
 
@@ -19,6 +20,8 @@ BANNER = "=== ACTIVE TOOL RESULTS ==="
 _STATUS = {"completed": "success", "failed": "error"}
 # Such a line inside a result would pass for the start of an entry, or of another dashboard.
 _LOOKALIKE = re.compile(r"^(?=[ \t]{0,40}(?:\[TR-\d+\]|=+ ?ACTIVE TOOL RESULTS))", re.M | re.I)
+# In messages, the adaptive policy saves the tokens of this label.
+_UNLABELLED = re.compile(rf"(?m)^\[TR-\d+\] .*$(?<!{re.escape(COMPRESSED)})")
 
 
 def render(context: Context) -> str:
@@ -32,7 +35,7 @@ def render(context: Context) -> str:
         elif part.form == "gap":
             entries.append(last_gap := part.text)
         elif part.text:
-            entries.append(part.text)
+            entries.append(_UNLABELLED.sub(rf"\g<0> {COMPRESSED}", part.text))
         elif part.steps[0].kind == "note":
             notes.append(f"Note ({part.steps[0].handle}): {_quoted(part.steps[0].text)}")
         else:

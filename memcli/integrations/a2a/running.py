@@ -20,6 +20,8 @@ _STDOUT = 1
 _STDERR_KEPT = 8_000
 _CHUNK_SECONDS = 0.05
 
+_CREDENTIALS = ("MEMCLI_LISTEN_TOKEN", "MEMCLI_A2A_TOKEN", "MEMCLI_A2A_HEADER")
+
 
 class CommandError(MemcliError):
     """The command failed, or passed a limit."""
@@ -60,7 +62,7 @@ class Command:
 
     async def _start(self) -> tuple[asyncio.SubprocessTransport, _Output]:
         # A caller who can make the command print its environment must not learn the token.
-        env = {name: value for name, value in os.environ.items() if name != "MEMCLI_LISTEN_TOKEN"}
+        env = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
         try:
             return await asyncio.get_running_loop().subprocess_shell(
                 lambda: _Output(self.max_output), self.line, env=env, start_new_session=True
