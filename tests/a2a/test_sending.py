@@ -13,7 +13,6 @@ from pexpect.popen_spawn import PopenSpawn
 
 from memcli import Memory
 from tests.a2a.peers import OLD_METHODS, Server, until
-from tests.cli.conftest import cli  # noqa: F401
 from tests.programs import MEMCLI, jsonl, terminal
 
 SECRET = "s3cret-0f-the-test"
