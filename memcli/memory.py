@@ -14,7 +14,16 @@ from memcli.errors import InvalidError
 from memcli.events import Mark, MarkName, Update
 from memcli.locations import default_database
 from memcli.rolling import RollingMemory
-from memcli.steps import STEP_TYPES, DelegationStep, Exchange, Step, Task, TaskStep, with_lines
+from memcli.steps import (
+    STEP_TYPES,
+    DelegationStep,
+    Exchange,
+    MessageStep,
+    Step,
+    Task,
+    TaskStep,
+    with_lines,
+)
 from memcli.store.database import Database
 from memcli.store.log import Clock, Log, wall_clock
 from memcli.store.sessions import DEFAULT_SESSION
@@ -24,9 +33,12 @@ from memcli.values import as_state, as_text, as_utc, check_extra
 from memcli.window import Limits
 
 if TYPE_CHECKING:
+    from memcli.analysis.novelty import Novelty
+    from memcli.analysis.statements import Statements
     from memcli.context.context import Context
     from memcli.context.policies import PolicySpec
     from memcli.contexts import Contexts
+    from memcli.embeddings import Embedder
 
 S = TypeVar("S", bound=Step)
 Ids = str | int | Iterable[str | int]
@@ -49,11 +61,13 @@ class Memory:
         max_age: timedelta | EllipsisType | None = ...,
         encoding: str = DEFAULT_ENCODING,
         clock: Clock | None = None,
+        embedding_model: str | os.PathLike[str] | None = None,
     ) -> None:
         given: dict[str, Any] = {"max_size": max_size, "max_age": max_age}
         given = {name: limit for name, limit in given.items() if limit is not ...}
         Limits(**given)  # Refuses a bad limit before anything is opened.
         self._counter = Counter(encoding)
+        self._model = os.fspath(embedding_model or os.environ.get("MEMCLI_EMBEDDING_MODEL", ""))
         now = (lambda: as_utc(clock())) if clock else wall_clock
         self._log = Log(Database(default_database() if path is None else path), session, now)
         self.rolling = RollingMemory(self._log)
@@ -157,6 +171,28 @@ class Memory:
         with self._log.write() as log:
             log.add_event(Mark("reset", timestamp=log.wall_clock))
 
+    def statements(
+        self,
+        speaker: str,
+        *,
+        window: int = 3,
+        exclude: str | Iterable[str] = ("moderator", "judge"),
+        budget: int | None = 2000,
+    ) -> Statements:
+        """For a prompt: the speaker's own statements, the last few of others, and a transcript."""
+        from memcli.analysis.statements import layers
+
+        left_out = [exclude] if isinstance(exclude, str) else list(exclude)
+        return layers(self._said(), speaker, window, left_out, budget, self._counter)
+
+    def novelty(self, text: str, speaker: str | None = None) -> Novelty:
+        """How new a draft is, beside what this speaker, or anyone, has said."""
+        from memcli.analysis.novelty import of_draft
+        from memcli.analysis.statements import said_by
+
+        said = [each for each in self._said() if speaker is None or said_by(each, speaker)]
+        return of_draft(text, said, self._embedder)
+
     def history(self) -> list[Task]:
         """Every task, incoming and outgoing, oldest first. `pruned` says why one is not held."""
         return cast(list[Task], self.steps(Exchange))
@@ -184,6 +220,16 @@ class Memory:
         from memcli.contexts import Contexts  # Most commands need none of it.
 
         return Contexts(self._log, self._counter)
+
+    @cached_property
+    def _embedder(self) -> Embedder | None:
+        from memcli.embeddings import load_embedder
+
+        return load_embedder(self._model) if self._model else None
+
+    def _said(self) -> list[MessageStep]:
+        with self._log.read() as log:
+            return cast(list[MessageStep], log.unhidden(["message"]))
 
     def _mark(self, name: MarkName, given: tuple[Ids, ...]) -> list[Step]:
         ids = [one for each in given for one in ([each] if isinstance(each, str | int) else each)]

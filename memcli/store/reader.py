@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, cast
 
 from memcli.errors import NotFoundError
-from memcli.events import Entry, Update
+from memcli.events import Entry, Mark, Update
 from memcli.steps import Exchange, Outgoing, Reason, Step, Task
 from memcli.store.codec import NUMBERS, bindable, decode_event, decode_step, from_micros
 from memcli.store.sessions import Session
@@ -45,6 +45,29 @@ class Reader:
             (*self.session.keys, *kinds, limit),
         )
         return found if last is None else found[::-1]
+
+    def unhidden(self, kinds: Iterable[str] = ()) -> list[Step]:
+        """The steps since the last reset, without those hidden one by one."""
+        start, hidden = 0, set[int]()
+        for after, mark in self._marks():
+            start = after if mark.name == "reset" else start
+            hidden.update(mark.targets if mark.name == "hide" else ())
+        return [
+            s for s in self.steps(kinds) if s.step_number > start and s.step_number not in hidden
+        ]
+
+    def pinned_notes(self) -> list[Step]:
+        notes = {step.step_number: step for step in self.unhidden(["note"])}
+        pinned = {number: getattr(step, "pinned", False) for number, step in notes.items()}
+        for _, mark in self._marks():
+            if mark.name in ("pin", "unpin"):
+                pinned |= dict.fromkeys(mark.targets, mark.name == "pin")
+        return [step for number, step in notes.items() if pinned[number]]
+
+    def summary(self, number: int) -> str | None:
+        """What a model made of a step's result."""
+        marks = (mark for _, mark in self._marks(number) if mark.name == "summary")
+        return next((mark.text for mark in marks if number in mark.targets), None)
 
     def step(self, number: int) -> Step:
         found = self._select("WHERE key = ?", (self._key(number),)) if number < NUMBERS else []
@@ -139,6 +162,15 @@ class Reader:
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
         return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
+
+    def _marks(self, from_step: int = 0) -> list[tuple[int, Mark]]:
+        """Each mark, with the number of the step that it followed."""
+        rows = self.sql.execute(
+            "SELECT after, json FROM events"
+            " WHERE session = ? AND target IS NULL AND after >= ? ORDER BY id",
+            (self.session.id, from_step),
+        ).fetchall()
+        return [(after, cast(Mark, decode_event(None, None, body))) for after, body in rows]
 
     def _key(self, number: int) -> int:
         return self.session.id * NUMBERS + number

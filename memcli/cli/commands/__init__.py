@@ -8,6 +8,7 @@ from memcli.cli.commands import (
     remote,
     repl,
     sessions,
+    statements,
     tasks,
     traces,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "remote",
     "repl",
     "sessions",
+    "statements",
     "tasks",
     "traces",
 ]

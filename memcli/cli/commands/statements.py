@@ -1,0 +1,105 @@
+"""The command for agents that debate."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Json, parsed
+from memcli.cli.output import console, notice, paged, print_json, say, write
+from memcli.cli.table import Cell, Column, print_table
+from memcli.units import parse_count
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_BAR = 10
+
+
+@command(
+    "statements",
+    "Recall",
+    ["statements", "statements bull --window 2", "statements bear --exclude host --budget 1k"],
+)
+def statements(
+    env: Env,
+    speaker: Annotated[
+        str | None, typer.Argument(metavar="SPEAKER", help="Print the layers for their prompt.")
+    ] = None,
+    window: Annotated[int, typer.Option(min=0, metavar="N", help="How many from others.")] = 3,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE", help="Whom to leave out. Default: moderator and judge."),
+    ] = None,
+    budget: Annotated[str, typer.Option(metavar="TOKENS", help="For the transcript.")] = "2k",
+    as_json: Json = False,
+) -> None:
+    """Show how new each round of a debate was; or, for a speaker, what not to repeat."""
+    from memcli.analysis.novelty import REPEAT_BELOW, of_each
+    from memcli.analysis.statements import LEFT_OUT, said_by, speaker_of, with_rounds
+
+    memory = env.memory()
+    left_out = [name.strip() for given in exclude or LEFT_OUT for name in given.split(",")]
+    said = memory._said()
+    if speaker:
+        tokens = parsed("--budget", parse_count, budget)
+        layers = memory.statements(speaker, window=window, exclude=left_out, budget=tokens)
+        if not layers.own:
+            speakers = ", ".join(dict.fromkeys(map(speaker_of, said))) or "no one"
+            notice(f"{speaker!r} has said nothing yet. So far: {speakers}.")
+        if as_json:
+            print_json(asdict(layers))
+        else:
+            write(console(), str(layers))
+        return
+    heard = [(n, m) for n, m in with_rounds(said) if not any(said_by(m, who) for who in left_out)]
+    novelties = of_each([message for _, message in heard], memory._embedder)
+    rows = [
+        {
+            "step": message.step_number,
+            "round": number,
+            "speaker": speaker_of(message),
+            "content": message.content,
+            "novelty": novelty.score,
+            "nearest": novelty.nearest and novelty.nearest.step_number,
+        }
+        for (number, message), novelty in zip(heard, novelties, strict=True)
+    ]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        with paged() as out:
+            _print_rounds(out, rows, REPEAT_BELOW)
+    else:
+        say(env.missing_session() or f"No one has spoken. Try {env.typed('replay sample:debate')}.")
+
+
+def _print_rounds(out: Console, rows: list[dict[str, Any]], repeat_below: float) -> None:
+    def bar(score: float) -> Cell:
+        filled = round(score * _BAR)
+        style = "red" if score < repeat_below else "green"
+        return f"{'█' * filled}{'░' * (_BAR - filled)} {score:.0%}", style
+
+    def cells(row: dict[str, Any]) -> list[Cell]:
+        repeats = (
+            f"step {row['nearest']}" if row["novelty"] < repeat_below and row["nearest"] else ""
+        )
+        place = str(row["round"]), (str(row["step"]), "dim")
+        return [*place, row["speaker"], bar(row["novelty"]), repeats, row["content"]]
+
+    columns = [Column("Round", right=True), Column("Step", right=True), Column("Speaker", 12)]
+    columns += [Column("Novelty"), Column("Repeats"), Column("Statement", fills=True)]
+    print_table(out, columns, map(cells, rows))
+    runs = ((n, [row["novelty"] for row in run]) for n, run in groupby(rows, lambda r: r["round"]))
+    means = [(number, sum(scores) / len(scores)) for number, scores in runs]
+    out.print("\nNovelty by round: " + ", ".join(f"{n}: {mean:.0%}" for n, mean in means[-12:]))
+    dry = None
+    while means and means[-1][1] < repeat_below:
+        dry = means.pop()[0]
+    if dry is not None:
+        out.print(f"The debate has run dry since round {dry}.", style="yellow")
