@@ -67,7 +67,22 @@ def _log(db: Database) -> None:
         ) WITHOUT ROWID""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_log]
+def _search(db: Database) -> None:
+    # It has no content of its own, and its rowid is the step's key.
+    db.execute("""
+        CREATE VIRTUAL TABLE search USING fts5(
+            party, text, wholes, content='', tokenize='porter unicode61 remove_diacritics 2'
+        )""")
+    # FTS5 deletes a row only when told its words, so they are kept, compressed, as indexed.
+    db.execute("CREATE TABLE search_rows (key INTEGER PRIMARY KEY, party TEXT, words BLOB)")
+    db.execute("CREATE TABLE search_stale (key INTEGER PRIMARY KEY)")
+    db.execute("""
+        CREATE TABLE search_vectors (
+            key INTEGER, model TEXT, vector BLOB, PRIMARY KEY (key, model)
+        )""")
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_log, _search]
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -82,6 +82,7 @@ class Writer(Reader):
         """Take back an unnumbered remark that its file has since made part of a later step."""
         for table in ("steps", "bodies"):
             self.sql.execute(f"DELETE FROM {table} WHERE key = ?", (self._key(number),))
+        self._outdate_search(number)
         if number == self.session.steps:
             self.session.steps -= 1
         self.session.consumed -= 1
@@ -124,7 +125,14 @@ class Writer(Reader):
             ),
         )
 
+    def _outdate_search(self, number: int) -> None:
+        self.sql.execute(
+            "INSERT OR IGNORE INTO search_stale SELECT key FROM search_rows WHERE key = ?",
+            (self._key(number),),
+        )
+
     def _index(self, step: Step) -> None:
+        self._outdate_search(step.step_number)
         if isinstance(step, Exchange):
             self.sql.execute(
                 "UPDATE steps SET state = ?, task_id = ? WHERE key = ?",

@@ -1,0 +1,129 @@
+"""The command that finds steps by relevance."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Json, parsed
+from memcli.cli.output import notice, one_line, paged, print_json, safe
+from memcli.errors import InvalidError
+from memcli.units import parse_duration
+from memcli.values import as_state, as_utc, iso
+
+if TYPE_CHECKING:
+    from memcli.analysis.recall import Hit
+
+When = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="A time (2026-03-01, 2026-03-01T09:30) or age (2h)."),
+]
+
+
+@command(
+    "search",
+    "Tasks",
+    [
+        'search "ImportError: cannot import"',
+        "search timeout --tool run --state failed --since 2h",
+        'search "why did the deploy fail?" --all --semantic',
+    ],
+)
+def search(
+    env: Env,
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="Words, a path, a pasted error or a question.")
+    ],
+    all_sessions: Annotated[bool, typer.Option("--all", help="Search every session.")] = False,
+    tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this tool, peer or speaker.")
+    ] = None,
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Only tasks in this state.")
+    ] = None,
+    since: When = None,
+    until: When = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most N hits.")] = 20,
+    semantic: Annotated[
+        bool | None,
+        typer.Option(
+            "--semantic/--no-semantic",
+            help="By meaning too: MEMCLI_EMBEDDING_MODEL or the default model, a download.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Find steps by relevance, pruned ones too. Exact matches come first."""
+    hits = env.memory().search(
+        text,
+        limit,
+        tool=tool,
+        state=None if state is None else parsed("--state", as_state, state),
+        since=None if since is None else parsed("--since", _when, since),
+        until=None if until is None else parsed("--until", _when, until),
+        all_sessions=all_sessions,
+        semantic=semantic,
+    )
+    missing = None if all_sessions else env.missing_session()
+    if as_json:
+        print_json([_hit_json(hit) for hit in hits])
+    elif hits:
+        with paged() as out:
+            for hit in hits:
+                out.print(_heading(hit, all_sessions), _snippet(hit), sep="\n", soft_wrap=True)
+    elif not missing:
+        where = "any session." if all_sessions else f"session {env.session!r}. --all tries each."
+        notice(f"Nothing matches in {where}")
+    if missing:
+        notice(missing)
+
+
+def _when(text: str) -> datetime | timedelta | None:
+    try:
+        return as_utc(datetime.fromisoformat(text.strip()))
+    except ValueError:
+        try:
+            return parse_duration(text)
+        except InvalidError:
+            raise InvalidError(f"{text!r} is not a time. Try 2026-03-01T09:30 or 2h.") from None
+
+
+def _hit_json(hit: Hit) -> dict[str, Any]:
+    return {
+        "session": hit.session,
+        "step": hit.step.step_number,
+        "id": hit.step.id,
+        "score": hit.score,
+        "snippet": hit.snippet,
+        "highlights": hit.highlights,
+        "time": iso(hit.step.timestamp),
+    }
+
+
+def _heading(hit: Hit, with_session: bool) -> Text:
+    from memcli.words import party
+
+    step, pruned = hit.step, getattr(hit.step, "pruned", None)
+    details = (
+        party(step) or step.kind,
+        getattr(step, "state", None),
+        step.timestamp and f"{step.timestamp:%Y-%m-%d %H:%M} UTC",
+        pruned and f"pruned: {pruned}",
+        with_session and f"in {hit.session}",
+    )
+    shown = " · ".join(one_line(detail, 80) for detail in details if detail)
+    return Text.assemble((step.handle, "bold cyan"), "  ", (shown, "dim"))
+
+
+def _snippet(hit: Hit) -> Text:
+    text, at = Text("  "), 0
+    for start, end in hit.highlights:
+        text.append(safe(hit.snippet[at:start]))
+        text.append(safe(hit.snippet[start:end]), "bold yellow")
+        at = end
+    return text.append(safe(hit.snippet[at:]))

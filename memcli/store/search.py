@@ -1,0 +1,71 @@
+"""Asking the search index, within one snapshot."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from memcli.store.codec import to_micros
+from memcli.store.search_index import Keys
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The steps that a search may return."""
+
+    keys: Keys
+    party: str | None = None
+    state: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def where(self, key: str) -> tuple[str, list[Any]]:
+        """A condition on the column `key`, with its values."""
+        tests = [
+            ("search_rows", "party = ?", self.party),
+            ("steps", "state = ?", self.state),
+            ("steps", "time >= ?", to_micros(self.since)),
+            ("steps", "time <= ?", to_micros(self.until)),
+        ]
+        given = [test for test in tests if test[2] is not None]
+        filters = "".join(
+            f" AND EXISTS (SELECT 1 FROM {table} AS f WHERE f.key = {key} AND {test})"
+            for table, test, _ in given
+        )
+        return f"{key} BETWEEN ? AND ?{filters}", [*self.keys, *(test[2] for test in given)]
+
+
+def ranked(
+    sql: sqlite3.Connection, scope: Scope, phrases: Iterable[str], limit: int, prefix: bool = False
+) -> dict[int, float]:
+    """BM25 by key, best and then newest first, of the steps that hold any of the phrases."""
+    where, values = scope.where("search.rowid")
+    match = " OR ".join(_quoted(phrase) + "*" * prefix for phrase in phrases)
+    query = f"""SELECT rowid, -bm25(search) AS score FROM search WHERE search MATCH ? AND {where}
+        ORDER BY score DESC, rowid DESC LIMIT ?"""
+    return dict(sql.execute(query, (match, *values, limit))) if match else {}
+
+
+def occurs(sql: sqlite3.Connection, scope: Scope, phrase: str) -> bool:
+    where, values = scope.where("search.rowid")
+    query = f"SELECT 1 FROM search WHERE search MATCH ? AND {where} LIMIT 1"
+    return sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
+
+
+def speakers(sql: sqlite3.Connection, scope: Scope, keys: Iterable[int]) -> dict[int, str]:
+    """Who said each of these steps that is in scope and is a message with a speaker."""
+    where, values = scope.where("steps.key")
+    query = f"""SELECT steps.key, party FROM json_each(?) AS wanted
+        CROSS JOIN steps ON steps.key = wanted.value
+        CROSS JOIN search_rows ON search_rows.key = steps.key
+        WHERE kind = 'message' AND party != '' AND {where}"""
+    return dict(sql.execute(query, (json.dumps(list(keys)), *values)))
+
+
+def _quoted(phrase: str) -> str:
+    """Between quotes, punctuation and `NOT` are only text."""
+    return '"' + phrase.replace('"', " ") + '"'

@@ -1,0 +1,207 @@
+"""Keeping the search index: it catches up when a search needs it, so appends never pay for it.
+
+A session is indexed up to its greatest key in `search_rows`. Steps that change after that wait in
+`search_stale`.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from memcli import words
+from memcli.steps import Step
+from memcli.store import sessions
+from memcli.store.codec import NUMBERS
+from memcli.store.database import Database
+from memcli.store.log import wall_clock
+from memcli.store.reader import Reader
+from memcli.store.sessions import Session
+
+Keys = tuple[int, int]
+EVERY_KEY: Keys = (0, 2**63 - 1)
+
+# A batch holds the write lock for some tens of milliseconds.
+_BATCH_STEPS, _BATCH_CHARACTERS = 1000, 500_000
+_INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
+
+
+class _Row(NamedTuple):
+    key: int
+    party: str
+    columns: tuple[str, str, str]
+    packed: bytes
+
+
+def catch_up(db: Database, keys: Keys) -> None:
+    """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
+    with db.reading as sql:
+        behind = _behind(sql, keys)
+    for session in behind:
+        while _index_batch(db, session.id):
+            pass
+
+
+def steps_at(sql: sqlite3.Connection, keys: Iterable[int]) -> Iterator[tuple[int, Session, Step]]:
+    """Those of these steps that exist, as they are now, each read only when it is asked for."""
+    readers: dict[int, Reader] = {}
+    for key in keys:
+        if (id := key // NUMBERS) not in readers:
+            found = sessions.select(sql, "id = ?", id)
+            readers[id] = Reader(sql, found[0] if found else Session(""), wall_clock())
+        for step in readers[id]._select("WHERE key = ?", (key,)):
+            yield key, readers[id].session, step
+
+
+def unindex(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
+    """Erase the words and vectors of steps that this same transaction is about to delete.
+
+    It rewrites the index, since FTS5 otherwise keeps a deleted row's words: pass all keys at once.
+    """
+    _remove(sql, keys)
+    sql.execute("INSERT INTO search (search) VALUES ('optimize')")
+
+
+def rebuild(db: Database) -> None:
+    """Index every step afresh. Vectors are made again when a search by meaning needs them."""
+    if not db.exists:
+        return
+    with db.writing as sql:
+        sql.execute("INSERT INTO search (search) VALUES ('delete-all')")
+        for table in ("search_rows", "search_stale", "search_vectors"):
+            sql.execute(f"DELETE FROM {table}")
+    catch_up(db, EVERY_KEY)
+
+
+def problems(db: Database) -> list[str]:
+    """What is wrong with the index, all of which `rebuild` mends. Being behind is no fault."""
+    indexed_to = _INDEXED_TO.format(f"session * {NUMBERS}", f"(session + 1) * {NUMBERS} - 1")
+    rows, index = "SELECT key FROM search_rows", "SELECT id FROM search_docsize"
+    checks = {
+        "has entries for steps that are gone": (
+            f"{rows} UNION {index} UNION SELECT key FROM search_vectors"
+            " EXCEPT SELECT key FROM steps EXCEPT SELECT key FROM search_stale"
+        ),
+        "has passed over steps": f"SELECT key FROM steps WHERE key < {indexed_to} EXCEPT {rows}",
+        "has lost the words of steps": f"{rows} EXCEPT {index}",
+    }
+    with db.reading as sql:
+        counts = {
+            fault: sql.execute(f"SELECT count(*) FROM ({query})").fetchone()[0]
+            for fault, query in checks.items()
+        }
+        found = [f"The search index {fault} ({n:,})." for fault, n in counts.items() if n]
+        return found if _is_readable(sql) else [*found, "The search index is corrupt."]
+
+
+def scratch_copy(db: Database, keys: Keys) -> Database:
+    """These sessions in memory, to be indexed there when their file cannot be written."""
+    ids = (keys[0] // NUMBERS, keys[1] // NUMBERS)
+    tables = [("sessions", "id", ids), ("events", "session", ids)]
+    copy = Database(":memory:")
+    with db.reading as source, copy.writing as sql:
+        for table, column, bounds in [*tables, ("steps", "key", keys), ("bodies", "key", keys)]:
+            rows = source.execute(f"SELECT * FROM {table} WHERE {column} BETWEEN ? AND ?", bounds)
+            marks = ", ".join("?" * len(rows.description))
+            sql.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+    return copy
+
+
+def _is_readable(sql: sqlite3.Connection) -> bool:
+    """Walks every entry. FTS5's own check is a write, which a read-only file would refuse."""
+    sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
+    try:
+        entries = sql.execute("SELECT total(cnt) FROM temp.terms").fetchone()[0]
+    except sqlite3.DatabaseError:
+        return False
+    worded = "SELECT 1 FROM search_docsize WHERE sz != zeroblob(3)"
+    return bool(entries) or not sql.execute(worded).fetchone()
+
+
+def _behind(sql: sqlite3.Connection, keys: Keys) -> list[Session]:
+    low, high = f"id * {NUMBERS}", f"(id + 1) * {NUMBERS} - 1"
+    return sessions.select(
+        sql,
+        f"""id BETWEEN ? AND ? AND (
+            EXISTS (SELECT 1 FROM search_stale WHERE key BETWEEN {low} AND {high})
+            OR (SELECT max(key) FROM steps WHERE key BETWEEN {low} AND {high})
+                > {_INDEXED_TO.format(low, high)})""",
+        keys[0] // NUMBERS,
+        keys[1] // NUMBERS,
+    )
+
+
+def _index_batch(db: Database, session: int) -> bool:
+    """Whether there may be more. Text is prepared without the write lock, which lets others in."""
+    epoch = "SELECT epoch FROM sessions WHERE id = ?"
+    with db.reading as sql:
+        read_at = sql.execute(epoch, (session,)).fetchone()
+        last_event = sql.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
+        keys = _pending(sql, session)
+        steps, full = _first_of(steps_at(sql, keys))
+    done = keys[: keys.index(steps[-1][0]) + 1] if full else keys
+    rows = [_row(key, step) for key, step in steps]
+    with db.writing as sql:
+        if sql.execute(epoch, (session,)).fetchone() != read_at:
+            return True  # Steps were rewritten or erased meanwhile.
+        _remove(sql, done)
+        _insert(sql, rows)
+        sql.execute(
+            "INSERT OR IGNORE INTO search_stale"
+            " SELECT key FROM events CROSS JOIN search_rows ON key = target WHERE id > ?",
+            (last_event,),
+        )
+    return full or len(keys) >= _BATCH_STEPS
+
+
+def _pending(sql: sqlite3.Connection, session: int) -> list[int]:
+    found = sql.execute(
+        f"""SELECT key FROM search_stale WHERE key BETWEEN :low AND :high
+            UNION SELECT key FROM steps
+            WHERE key > {_INDEXED_TO.format(":low", ":high")} AND key <= :high
+            ORDER BY key LIMIT {_BATCH_STEPS}""",
+        {"low": session * NUMBERS, "high": (session + 1) * NUMBERS - 1},
+    )
+    return [key for (key,) in found]
+
+
+def _first_of(steps: Iterable[tuple[int, Session, Step]]) -> tuple[list[tuple[int, Step]], bool]:
+    """As many steps as make a batch, and whether their size ended it."""
+    batch, size = [], 0
+    for key, _, step in steps:
+        batch.append((key, step))
+        if (size := size + sum(map(len, step.parts))) >= _BATCH_CHARACTERS:
+            return batch, True
+    return batch, False
+
+
+def _row(key: int, step: Step) -> _Row:
+    party = words.party(step)
+    name, (text, wholes) = words.split(party), words.split(words.content(step))
+    columns = name.text, text, f"{name.wholes} {wholes}"
+    return _Row(key, party, columns, zlib.compress("\n".join(columns).encode(), 1))
+
+
+def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
+    sql.executemany(
+        "INSERT INTO search (rowid, party, text, wholes) VALUES (?, ?, ?, ?)",
+        ((row.key, *row.columns) for row in rows),
+    )
+    sql.executemany(
+        "INSERT INTO search_rows VALUES (?, ?, ?)",
+        ((row.key, row.party.casefold(), row.packed) for row in rows),
+    )
+
+
+def _remove(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
+    for key in list(keys):
+        if row := sql.execute("SELECT words FROM search_rows WHERE key = ?", (key,)).fetchone():
+            sql.execute(
+                "INSERT INTO search (search, rowid, party, text, wholes)"
+                " VALUES ('delete', ?, ?, ?, ?)",
+                (key, *zlib.decompress(row[0]).decode().split("\n")),
+            )
+            for table in ("search_rows", "search_stale", "search_vectors"):
+                sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))

@@ -1,0 +1,97 @@
+"""The words of a step, as the search index and its queries both see them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memcli.steps import ActionStep, Exchange, Step
+
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]+"
+)
+"""Scripts whose words no space sets apart. Each of their characters is indexed as a word."""
+
+_TERMINAL_CODE = re.compile(
+    r"(?:\x1b|\\u001[bB]|\\x1b|\\033)(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]{0,200}\x07|\(B)"
+)
+_UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_ESCAPED_CHARACTER = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
+_ESCAPED_SPACE = re.compile(r"\\([nrt][A-Za-z0-9]*)")
+_INNER_CAPITAL = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9][a-z0-9]*+[A-Z][A-Za-z0-9]*")
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_LONGEST_NAME = 80  # Beyond this it is encoded data, whose parts mean nothing.
+
+
+class Words(NamedTuple):
+    text: str
+    """With `getUser` as `get User`, so that its parts are found, and found in order."""
+    wholes: str
+    """The words that were taken apart for `text`."""
+
+
+def split(text: str) -> Words:
+    """Make word breaks of all that a reader takes for one. `text` has been through `readable`."""
+    wholes: dict[str, None] = {}
+
+    def unescape(found: re.Match[str]) -> str:
+        wholes[found[1]] = None  # In `C:\temp` it was no tab.
+        return f" {found[1][1:]}"
+
+    def at_humps(found: re.Match[str]) -> str:
+        parts = _HUMP.sub(" ", found[0]) if len(found[0]) <= _LONGEST_NAME else found[0]
+        if parts != found[0]:
+            wholes[found[0]] = None
+        return parts
+
+    text = _INNER_CAPITAL.sub(at_humps, _ESCAPED_SPACE.sub(unescape, text))
+    if not text.isascii():
+        text = UNSPACED.sub(
+            lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFKC", text)
+        )
+    return Words(text, " ".join(wholes))
+
+
+def readable(text: str) -> str:
+    """Text on one line, without terminal codes or control characters."""
+    if "\x1b" in text or "\\" in text:
+        text = _TERMINAL_CODE.sub("", text)
+        text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
+    return " ".join((text if text.isprintable() else _UNPRINTABLE.sub(" ", text)).split())
+
+
+def party(step: Step) -> str:
+    """The tool, peer or speaker of a step, if it has one."""
+    return readable(getattr(step, "peer", None) or getattr(step, "speaker", None) or "")
+
+
+def request(step: Step) -> str:
+    """What a step says or asks. Arguments are given without JSON's quoting."""
+    return readable(
+        " ".join(_leaves(step.tool_args)) if isinstance(step, ActionStep) else step.text
+    )
+
+
+def content(step: Step) -> str:
+    """All of a step that is searched, but for its `party`."""
+    if not isinstance(step, Exchange):
+        return request(step)
+    thought, task_id = getattr(step, "thought", None), getattr(step, "task_id", None)
+    rest = (readable(text) for text in (step.result, thought, task_id) if text)
+    return " · ".join(filter(None, (request(step), *rest)))
+
+
+def _leaves(arguments: object) -> Iterator[str]:
+    waiting = [arguments]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += reversed(
+                [part for name, each in value.items() for part in (f"{name}:", each)]
+            )
+        elif isinstance(value, list):
+            waiting += reversed(value)
+        else:
+            yield str(value)
