@@ -1,7 +1,7 @@
 """Recall@10 on LoCoMo: `python -m benchmarks._recall FILE [MODEL]`.
 
 FILE is LoCoMo's `locomo10.json`, or a list of `{turns: [{id, speaker, text}], questions:
-[{question, evidence}]}`. Each conversation is a session, and each turn a message.
+[{question, evidence}]}`. Each conversation is a session of one database, and each turn a message.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from memcli import Memory, MessageStep
@@ -30,22 +32,28 @@ def reduced(sample: dict[str, Any]) -> dict[str, Any]:
     return {"turns": turns, "questions": [q for q in asked if ids.issuperset(q["evidence"])]}
 
 
-def recalls(conversation: dict[str, Any], model: str | None = None) -> Iterator[float]:
-    """For each question, the share of its evidence among the first ten hits."""
-    turns = conversation["turns"]
-    with Memory(":memory:", embedding_model=model) as memory:
-        memory.add_all(MessageStep(turn["text"], speaker=turn["speaker"]) for turn in turns)
-        for asked in conversation["questions"]:
-            hits = memory.search(asked["question"])[:10]
-            found, evidence = (
-                {turns[h.step.step_number - 1]["id"] for h in hits},
-                set(asked["evidence"]),
-            )
-            yield len(found & evidence) / len(evidence)
+def recalls(conversations: list[dict[str, Any]], model: str | None = None) -> list[list[float]]:
+    """For each question of each conversation, the share of its evidence in the first ten hits."""
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        sessions = []
+        for number, each in enumerate(conversations):
+            memory = Memory(Path(folder, "recall.db"), f"talk-{number}", embedding_model=model)
+            stack.enter_context(memory)
+            memory.add_all(MessageStep(turn["text"], turn["speaker"]) for turn in each["turns"])
+            memory.search("hello")  # A word's weight depends on all that has been indexed.
+            sessions.append((memory, each))
+        return [list(_shares(*session)) for session in sessions]
+
+
+def _shares(memory: Memory, conversation: dict[str, Any]) -> Iterator[float]:
+    for asked in conversation["questions"]:
+        hits, evidence = memory.search(asked["question"])[:10], set(asked["evidence"])
+        found = {conversation["turns"][hit.step.step_number - 1]["id"] for hit in hits}
+        yield len(found & evidence) / len(evidence)
 
 
 def main(path: str, model: str | None = None) -> None:
-    each = [list(recalls(reduced(one), model)) for one in json.loads(Path(path).read_bytes())]
+    each = recalls([reduced(one) for one in json.loads(Path(path).read_bytes())], model)
     every = [share for shares in each for share in shares]
     print(f"Recall@10 {mean(every):.3f} over {len(every)} questions")
     print("By conversation:", *(f"{mean(shares):.3f}" for shares in each))

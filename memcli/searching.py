@@ -105,15 +105,24 @@ def _find(
     # Steps with the words in order outrank all others, so with enough of them we are done.
     if len(in_order) >= limit or (in_order and query.is_one_word and not nearest):
         return _hits(sql, query, in_order, set(in_order), limit)
-    scores = index.ranked(sql, scope, query.terms, most)
-    scores = scores or index.ranked(sql, scope, query.beginnings, most, prefix=True)
+    scores = _by_words(sql, scope, query, most)
     if nearest:
-        scores = ranking.with_meaning(scores, nearest(sql, most))
+        scores = ranking.with_meaning(scores, nearest(sql, most), most)
     speakers = index.speakers(sql, scope, ranking.around(scores))
     if not in_order and not query.is_one_word:
         scores = ranking.with_neighbours(scores, speakers)
     scores = dict.fromkeys(in_order, 0.0) | ranking.favouring_named(scores, speakers, query)
     return _hits(sql, query, scores, set(in_order), limit)
+
+
+def _by_words(sql: sqlite3.Connection, scope: Scope, query: Query, most: int) -> dict[int, float]:
+    scores = index.ranked(sql, scope, query.terms, most)
+    # BM25 weighs a word over all sessions, so it takes a name that fills this one for rare.
+    if scores and index.speakers(sql, scope, scores):
+        topics = [term for term in query.terms if not index.is_speaker(sql, scope, term)]
+        if len(topics) < len(query.terms):
+            return ranking.by_topic(index.ranked(sql, scope, topics, most), scores)
+    return scores or index.ranked(sql, scope, query.beginnings, most, prefix=True)
 
 
 def _hits(

@@ -11,6 +11,7 @@ Scores = Mapping[int, float]
 # An answer seldom repeats the words of its question, so a turn shares in those around it.
 _NEIGHBOURS = {-2: 0.25, -1: 0.5, 1: 0.25, 2: 0.125}
 _NAMED_SPEAKER = 1.5
+_NAME_ALONE = 0.01
 _MEANING = 0.75
 _UNRELATED = 0.15
 """The cosine that sentence models give to texts that have nothing in common."""
@@ -22,9 +23,16 @@ def scaled(scores: Scores) -> dict[int, float]:
     return {key: score / best for key, score in scores.items()}
 
 
-def with_meaning(by_words: Scores, cosines: Scores) -> dict[int, float]:
+def by_topic(without_names: Scores, with_names: Scores) -> dict[int, float]:
+    """Scores in which a step that matches only a speaker's name comes last."""
+    named = {key: _NAME_ALONE * score for key, score in scaled(with_names).items()}
+    return named | scaled(without_names)
+
+
+def with_meaning(by_words: Scores, cosines: Scores, asked_for: int) -> dict[int, float]:
     """The sum of both, each scaled. Fusing ranks would lose how far ahead a hit is."""
-    floor = _UNRELATED
+    # Where the list was cut off, its last cosine stands for those of all the steps left out.
+    floor = max(_UNRELATED, min(cosines.values()) if len(cosines) >= asked_for else 0)
     by_meaning = scaled({key: each - floor for key, each in cosines.items() if each > floor})
     total = scaled(by_words)
     for key, score in by_meaning.items():

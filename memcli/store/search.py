@@ -56,6 +56,13 @@ def occurs(sql: sqlite3.Connection, scope: Scope, phrase: str) -> bool:
     return sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
 
 
+def is_speaker(sql: sqlite3.Connection, scope: Scope, phrase: str) -> bool:
+    """Whether the first step in scope with this phrase for its party is a message."""
+    query = """SELECT (SELECT kind FROM steps WHERE key = search.rowid) FROM search
+        WHERE search MATCH ? AND rowid BETWEEN ? AND ? LIMIT 1"""
+    return sql.execute(query, (f"party: {_quoted(phrase)}", *scope.keys)).fetchone() == ("message",)
+
+
 def speakers(sql: sqlite3.Connection, scope: Scope, keys: Iterable[int]) -> dict[int, str]:
     """Who said each of these steps that is in scope and is a message with a speaker."""
     where, values = scope.where("steps.key")

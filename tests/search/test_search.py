@@ -118,4 +118,4 @@ def test_recall_keeps_to_its_budget_and_to_the_match(memory, budget):
 @needs_shared
 def test_plain_questions_find_their_evidence_in_long_conversations():
     conversations = json.loads((SHARED / "locomo" / "conversations.json").read_bytes())
-    assert mean(share for each in conversations for share in recalls(each)) >= 0.73
+    assert mean(share for each in recalls(conversations) for share in each) >= 0.73
