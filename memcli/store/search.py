@@ -60,7 +60,8 @@ def is_speaker(sql: sqlite3.Connection, scope: Scope, phrase: str) -> bool:
     """Whether the first step in scope with this phrase for its party is a message."""
     query = """SELECT (SELECT kind FROM steps WHERE key = search.rowid) FROM search
         WHERE search MATCH ? AND rowid BETWEEN ? AND ? LIMIT 1"""
-    return sql.execute(query, (f"party: {_quoted(phrase)}", *scope.keys)).fetchone() == ("message",)
+    first = sql.execute(query, (f"party: {_quoted(phrase)}", *scope.keys)).fetchall()
+    return first == [("message",)]
 
 
 def speakers(sql: sqlite3.Connection, scope: Scope, keys: Iterable[int]) -> dict[int, str]:
