@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
@@ -16,6 +16,7 @@ from memcli.locations import default_database
 from memcli.rolling import RollingMemory
 from memcli.steps import (
     STEP_TYPES,
+    ActionStep,
     DelegationStep,
     Exchange,
     MessageStep,
@@ -33,8 +34,11 @@ from memcli.values import as_state, as_text, as_utc, check_extra
 from memcli.window import Limits
 
 if TYPE_CHECKING:
+    from memcli.analysis.ledger import Earlier
     from memcli.analysis.novelty import Novelty
+    from memcli.analysis.recall import Hit
     from memcli.analysis.statements import Statements
+    from memcli.checks import Checks
     from memcli.context.context import Context
     from memcli.context.policies import PolicySpec
     from memcli.contexts import Contexts
@@ -147,6 +151,29 @@ class Memory:
         """
         return self._contexts.get(budget, policy, at)
 
+    def check(self, tool: str, args: dict[str, Any] | None = None) -> Earlier | None:
+        """Before a call: the earlier one that asked the same, and whether it is still fresh.
+
+        It only advises. The step has its whole result, even if that has left the context.
+        """
+        return self._checks.check(ActionStep(tool, {} if args is None else args))
+
+    def declare(
+        self,
+        tool: str,
+        *,
+        read_only: bool | None = None,
+        volatile: bool = False,
+        ttl: timedelta | None = None,
+    ) -> None:
+        """Tell this object's `check` that a tool changes nothing, or that its result changes.
+
+        A volatile result is never fresh, unless a `ttl` says for how long it may be reused.
+        """
+        from memcli.analysis.meaning import Declaration
+
+        self._checks.declare(tool, Declaration(read_only, volatile, ttl))
+
     def compress(self, *ids: Ids) -> list[Step]:
         """Have these steps stand as one short entry in contexts. Ranges work: `"TR-2..TR-5"`."""
         return self._mark("compress", ids)
@@ -170,6 +197,30 @@ class Memory:
         """Hide all but the system prompt from contexts and statements. The history keeps it."""
         with self._log.write() as log:
             log.add_event(Mark("reset", timestamp=log.wall_clock))
+
+    def search(
+        self,
+        text: str,
+        limit: int = 20,
+        *,
+        tool: str | None = None,
+        state: str | None = None,
+        since: datetime | timedelta | None = None,
+        until: datetime | timedelta | None = None,
+        all_sessions: bool = False,
+        semantic: bool | None = None,
+    ) -> list[Hit]:
+        """Steps by relevance, exact matches first. By meaning too, if a model is configured."""
+        from memcli import searching
+
+        scope = searching.scope_of(self._log, all_sessions, tool, state, since, until)
+        return searching.search(self._log.db, text, limit, scope, self._model, semantic)
+
+    def recall(self, text: str, budget: int = 500) -> str:
+        """The best hits as dated lines for a prompt, within `budget` tokens."""
+        from memcli import searching
+
+        return searching.recall(lambda limit: self.search(text, limit), budget, self._counter)
 
     def statements(
         self,
@@ -214,6 +265,12 @@ class Memory:
         """How many tool calls the session holds."""
         with self._log.read() as log:
             return log.count("call")
+
+    @cached_property
+    def _checks(self) -> Checks:
+        from memcli.checks import Checks
+
+        return Checks(self._log)
 
     @cached_property
     def _contexts(self) -> Contexts:

@@ -30,8 +30,8 @@ def export(
         typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
     ] = None,
     format: Annotated[
-        Literal["memcli", "openai"],
-        typer.Option(case_sensitive=False, help="memcli's own, or OpenAI chat messages."),
+        Literal["memcli", "openai", "graphml"],
+        typer.Option(case_sensitive=False, help="memcli's own, OpenAI messages, or a graph."),
     ] = "memcli",
     redact: Annotated[bool, typer.Option("--redact", help="Mask keys and tokens.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array, not lines.")] = False,
@@ -43,7 +43,8 @@ def export(
     if missing := env.missing_session():
         raise NotFoundError(missing)
     mask: Mask = redact_json if redact else lambda value: value
-    pieces = _openai(env, mask) if format == "openai" else _own(env, mask, as_json)
+    others = {"openai": _openai, "graphml": _graphml}
+    pieces = others[format](env, mask) if format in others else _own(env, mask, as_json)
     if output is None or output == Path("-"):
         sys.stdout.writelines(pieces)
     else:
@@ -57,6 +58,16 @@ def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
 
     lines = map(mask, run_lines(stored_run(env.log)))
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
+
+
+def _graphml(env: Env, mask: Mask) -> Iterable[str]:
+    from memcli.analysis.graphml import to_graphml
+    from memcli.analysis.links import find_links
+    from memcli.analysis.repeats import settled_calls
+
+    with env.log.read() as log:
+        entries = log.entries()[0]
+    return [to_graphml(settled_calls(entries).values(), find_links(entries, env.counter), mask)]
 
 
 def _openai(env: Env, mask: Mask) -> Iterable[str]:

@@ -1,0 +1,192 @@
+"""The calls so far, indexed so that judging one more takes the same time however many there are."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from memcli.analysis.meaning import Declarations, Meaning, failed, meaning_of, shown_lines
+from memcli.analysis.shell import View
+from memcli.events import Entry, Mark, Update
+from memcli.steps import Outgoing, TaskStep
+from memcli.values import FINAL_STATES
+
+_VIEWS_A_FILE = 32
+_FILE_NAME = re.compile(r"\w\.[A-Za-z]\w*$")
+_CUT_SHORT = re.compile(r"(?i)truncated|clipped|omitted|elided|too (?:long|large)")
+_STILL_RUNNING = re.compile(r"(?i)process running with|running in (?:the )?background")
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A call that asked the same before. `step.result` is its whole result."""
+
+    step: Outgoing
+    fresh: bool
+    """Whether it is a successful read that nothing recorded since could have changed."""
+    reason: str
+
+
+@dataclass
+class Record:
+    step: Outgoing
+    meaning: Meaning
+    tick: int
+    """Its place among the entries."""
+
+
+def file_name(meaning: Meaning) -> str | None:
+    """The name of the one file that a read depends on. None if it may depend on any."""
+    path = meaning.view.path if meaning.view else ""
+    return posixpath.basename(path) if _FILE_NAME.search(path) else None
+
+
+def names_written(meaning: Meaning) -> set[str]:
+    """Files go by name alone, since one has many paths; and a write changes its folders too."""
+    return {name for path in meaning.written for name in path.split("/")}
+
+
+class Ledger:
+    def __init__(self, declared: Declarations) -> None:
+        self._declared = declared
+        self._tick = self._last_turn = self._last_move = 0
+        self._folder: str | None = None
+        self._by_number: dict[int, Record] = {}
+        self._by_key: dict[tuple[str, ...], Record] = {}
+        self._views: dict[str, dict[View, Record]] = {}
+        self._last_write: Record | None = None
+        self._last_blind_write: Record | None = None
+        self._writes: dict[str, Record] = {}
+        self._unfinished: dict[int, Record] = {}
+        self._job: Record | None = None
+        self._named_by_jobs: set[str] = set()
+
+    def feed(self, entry: Entry) -> None:
+        self._tick += 1
+        if isinstance(entry, Outgoing):
+            self._add(Record(entry, meaning_of(entry, self._declared), self._tick))
+        elif isinstance(entry, Update) and (record := self._by_number.get(entry.target)):
+            record.step = entry.apply(record.step)
+            if record.meaning.access == "write":
+                self._note_write(Record(record.step, record.meaning, self._tick))
+        elif isinstance(entry, TaskStep) or (isinstance(entry, Mark) and entry.name == "reset"):
+            self._last_turn = self._tick
+
+    def check(self, call: Outgoing, now: datetime | None) -> Earlier | None:
+        asked = meaning_of(call, self._declared)
+        matches = self.matches(asked)
+        doubts = [(record, self._doubt(record, asked, now)) for record in matches]
+        for record, doubt in doubts:
+            if not doubt:
+                reason = f"Nothing since {record.step.handle} could have changed what it read."
+                return Earlier(record.step, True, reason)
+        return next((Earlier(r.step, False, f"{doubt}.") for r, doubt in doubts), None)
+
+    def matches(self, asked: Meaning) -> list[Record]:
+        """The last call that asked the same, and those that showed its lines; newest first."""
+        found = list(self._showing(asked.view)) if asked.view else []
+        if same := self._by_key.get(asked.key):
+            found.append(same)
+        return sorted(found, key=lambda record: -record.tick)
+
+    def write_since(self, read: Record) -> Outgoing | None:
+        """A write that could have changed this call's result."""
+        name = file_name(read.meaning)
+        writes = [self._writes.get(name), self._last_blind_write] if name else [self._last_write]
+        for write in writes:
+            if write and write.step.step_number != read.step.step_number:
+                parallel = read.step.batch is not None and read.step.batch == write.step.batch
+                if write.tick > read.tick or parallel:
+                    return write.step
+        return None
+
+    def _add(self, record: Record) -> None:
+        meaning = record.meaning
+        self._by_number[record.step.step_number] = self._by_key[meaning.key] = record
+        if meaning.folder and meaning.folder != self._folder:
+            self._folder, self._last_move = meaning.folder, record.tick
+        if meaning.access == "write":
+            self._note_write(record)
+        elif meaning.view:
+            views = self._views.setdefault(posixpath.basename(meaning.view.path), {})
+            views.pop(meaning.view, None)
+            views[meaning.view] = record
+            if len(views) > _VIEWS_A_FILE:
+                del views[next(iter(views))]
+
+    def _note_write(self, write: Record) -> None:
+        step = write.step
+        self._last_write = write
+        self._writes.update(dict.fromkeys(names_written(write.meaning), write))
+        if not write.meaning.written:
+            self._last_blind_write = write
+        self._unfinished.pop(step.step_number, None)
+        if step.state not in FINAL_STATES:
+            self._unfinished[step.step_number] = write
+        if write.meaning.background or _STILL_RUNNING.search(step.result[:200]):
+            self._job = write
+            self._named_by_jobs.update(re.findall(r"[\w.-]+", step.request + step.result[:500]))
+
+    def _showing(self, wanted: View) -> Iterator[Record]:
+        for view, record in self._views.get(posixpath.basename(wanted.path), {}).items():
+            short, long = sorted((view.path, wanted.path), key=len)
+            alike = short == long or (long.startswith("/") and long.endswith(f"/{short}"))
+            if alike and view.covers(wanted) and record.step.state == "completed":
+                yield record
+
+    def _doubt(self, record: Record, asked: Meaning, now: datetime | None) -> str | None:
+        """Why the result may not be what the call would return now."""
+        step, was = record.step, record.meaning
+        if failed(step):
+            return f"{step.handle} failed"
+        if step.state != "completed":
+            return f"{step.handle} has no result yet"
+        if "write" in (was.access, asked.access):
+            return f"{step.handle} is not known to only read"
+        if was.access != "read" or asked.access != "read":
+            return f"{step.handle} read something that can change by itself"
+        if (ttl := was.ttl if asked.ttl is None else asked.ttl) is not None:
+            if not (now and step.timestamp):
+                return f"{step.handle} has a time to live, and its age is unknown"
+            if now - step.timestamp >= ttl:
+                return f"{step.handle} has outlived its time to live"
+        return self._disturbance(record) or (
+            _mismatch(record, asked) if was.key != asked.key else None
+        )
+
+    def _disturbance(self, record: Record) -> str | None:
+        id, was = record.step.handle, record.meaning
+        if write := self.write_since(record):
+            return f"{write.handle} may have changed what {id} read"
+        if self._unfinished:
+            return f"{next(reversed(self._unfinished.values())).step.handle} has not finished"
+        name = file_name(was)
+        if self._job and (name is None or name in self._named_by_jobs):
+            return f"{self._job.step.handle} may still be running"
+        if self._last_turn > record.tick:
+            return f"A new task has begun since {id}, and its sender may have changed things"
+        anchored = was.folder or (was.view and was.view.path.startswith("/"))
+        if self._last_move > record.tick and not anchored:
+            return f"The working folder has changed since {id}"
+        return None
+
+
+def _mismatch(record: Record, asked: Meaning) -> str | None:
+    """Why one view of a file may not stand in for another."""
+    id, result = record.step.handle, record.step.result
+    shown, wanted = record.meaning.view, asked.view
+    if not shown or not wanted or shown.path != wanted.path:
+        return f"{id} read a file of that name, perhaps in another folder"
+    lines = len(shown_lines(result))
+    # A read tool may stop at a round number of lines without saying so.
+    capped = not record.meaning.in_shell and result.rstrip("\n").count("\n") % 50 == 49
+    reached = wanted.last is not None and wanted.last < shown.first + lines
+    if _CUT_SHORT.search(result) or (capped and not reached):
+        return f"{id} may not have shown all of those lines"
+    # A shell shows what there is, but a read tool may refuse a range that ends past the file's end.
+    if wanted.last is not None and not reached and not asked.in_shell:
+        return f"{id} ended before line {wanted.last}"
+    return None

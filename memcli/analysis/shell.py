@@ -1,0 +1,159 @@
+"""What a shell command does. Whatever is not known to only read is taken to write."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Access = Literal["read", "remote", "poll", "write"]
+"""`remote` reads what others may change; `poll` asks after something that is expected to."""
+
+_LONGEST = 20_000
+_TOKEN = re.compile(
+    r"""(?:2>&1|2> ?/dev/null)(?![^\s;|&])|&&|\|\||[;|&<>()\n]"""
+    r"""|(?:[^\s;|&<>()'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")++|\S""",
+    re.DOTALL,
+)
+_QUOTED = re.compile(r"""\\.|'([^']*)'|"((?:[^"\\]|\\.)*+)\"""", re.DOTALL)
+_PLAIN = re.compile(r"[\w./:,@%+=-]+")
+_JOINS = ("&&", "||", ";", "|", "\n")
+_EXPANDS = re.compile(r"[$`]")
+_SPECIAL_FILE = re.compile(r"(?<![\w.])/(?:proc|sys|dev(?!/null))/|\.log\b|/logs?/")
+_ASKS_AFTER = re.compile(r"\b(?:sleep|wait|watch|(?<!git )status|gh (?:run|pr checks))\b")
+
+# Each program, with the arguments that would make it write, or run something else.
+_READERS = {
+    r"cat|nl|head|tail|wc|ls|pwd|stat|cut|tr|echo|true|diff|cmp|jq|[ef]?grep|which|du|basename"
+    r"|dirname|realpath|readlink|md5sum|sha\d+sum|od|tac|strings": r"(?!)",
+    "rg": r"--pre|--hostname-bin",
+    "sort|tree": r"-\w*[oR]|--(?:o|compress|random)",
+    "uniq": r"[^-]",
+    "find": r"-(?:exec|ok|delete|fprint|fls)",
+}
+_SED_PRINT = re.compile(r"(?:(?:\d+|\$|/[^/\\]*/)(?:,(?:\d+|\$|/[^/\\]*/))?p;? ?)+")
+_GIT_READ = re.compile(
+    r"git (?:--no-pager |-C \S+ )*(?:(?:status|diff|log|show|blame|grep|ls-files|ls-tree|rev-parse)"
+    r"(?!.* (?:--output|-O|--open|--ext-diff))(?: .*)?|branch(?: (?:-[arv]+|--show-current))*)"
+)
+_REMOTE_READ = re.compile(
+    r"(?:kubectl (?:get|describe|logs)|docker (?:ps|logs|images|inspect)|gh \w+ (?:view|list|diff)"
+    r"|aws \S+ (?:describe|list)-\S+|date|ps|df|uptime|sleep)(?: .*)?"
+)
+_BY_THE_CLOCK = re.compile(r"-[acm](?:min|time)|-newer|--(?:since|until|relative|date)|.*%[ac]r")
+_LINES = re.compile(r"sed -n (\d{1,9})(?:,(\d{1,9}|\$))?p|head(?: (?:-n ?|-)(\d{1,9}))?")
+
+
+class View(NamedTuple):
+    """Lines of one file, from 1. With no `last`, to its end."""
+
+    path: str
+    first: int = 1
+    last: int | None = None
+
+    def covers(self, other: View) -> bool:
+        ends_later = self.last is None or (other.last is not None and other.last <= self.last)
+        return self.first <= other.first and ends_later
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[str, ...]
+    """The same for commands that differ only in spacing and harmless quoting."""
+    access: Access
+    view: View | None = None
+    folder: str | None = None
+    """Where it starts by changing to."""
+    background: bool = False
+
+
+def parse(command: str) -> Command:
+    command = command.strip()
+    # Spacing may matter in a here-document, so it is not taken apart.
+    if len(command) > _LONGEST or "<<" in command:
+        return Command((command,), "write", background=bool(re.search(r"(?m) &$", command)))
+    tokens = _TOKEN.findall(command)
+    words = tuple(bare if _PLAIN.fullmatch(bare := _bare(t)) else _requoted(t) for t in tokens)
+    stages, folder = _stages(tokens), None
+    if len(stages) > 1 and len(stages[0]) == 2 and " ".join(stages[0]).startswith("cd /"):
+        folder = stages.pop(0)[1]
+    accesses = {_access(stage) for stage in stages}
+    if not stages or "write" in accesses or any(map(_is_opaque, tokens)):
+        background = "&" in tokens or "nohup" in tokens
+        return Command(words, "write", background=background)
+    if "remote" in accesses or changes_by_itself(command):
+        return Command(words, "poll", folder=folder)
+    piped = tokens.count("|") == len(stages) - 1
+    return Command(words, "read", _view(stages) if piped else None, folder)
+
+
+def changes_by_itself(text: str) -> bool:
+    """Whether it names a log, or a file that the system makes up."""
+    return bool(_SPECIAL_FILE.search(text))
+
+
+def asks_after(command: str) -> bool:
+    """Whether a short command looks like waiting for something, whatever else it does."""
+    return len(command) < 300 and bool(_ASKS_AFTER.search(_QUOTED.sub("", command)))
+
+
+def _bare(token: str) -> str:
+    return _QUOTED.sub(lambda found: found[0] if found[0][0] == "\\" else found[0][1:-1], token)
+
+
+def _requoted(token: str) -> str:
+    return f"'{token[1:-1]}'" if re.fullmatch(r'"[^"\'$`\\]*"', token) else token
+
+
+def _is_opaque(token: str) -> bool:
+    """Whether it redirects, expands or leaves a quote open."""
+    if token in ("<", ">", "&", "(", ")", "'", '"', "\\"):
+        return True
+    unprotected = _QUOTED.sub(lambda found: found[2] or "", token)
+    return bool(_EXPANDS.search(unprotected))
+
+
+def _stages(tokens: list[str]) -> list[list[str]]:
+    stages: list[list[str]] = [[]]
+    for token in tokens:
+        if token in _JOINS:
+            stages.append([])
+        elif not token.startswith("2>"):
+            stages[-1].append(_bare(token))
+    return [stage for stage in stages if stage]
+
+
+def _access(stage: list[str]) -> Access:
+    program, *args = stage
+    line = " ".join(stage)
+    if _REMOTE_READ.fullmatch(line):
+        return "remote"
+    if program == "sed":
+        printing = len(args) > 1 and args[0] == "-n" and _SED_PRINT.fullmatch(args[1])
+        reads = bool(printing) and not any(arg.startswith("-") for arg in args[2:])
+    else:
+        reads = bool(_GIT_READ.fullmatch(line)) or any(
+            re.fullmatch(names, program) and not any(re.match(unsafe, arg) for arg in args)
+            for names, unsafe in _READERS.items()
+        )
+    if not reads:
+        return "write"
+    follows = program == "tail" and any(re.match(r"-\w*[fF]|--follow", arg) for arg in args)
+    return "remote" if follows or any(map(_BY_THE_CLOCK.match, args)) else "read"
+
+
+def _view(stages: list[list[str]]) -> View | None:
+    *start, path = stages[0]
+    if len(stages) > 2 or re.search(r"^-|[*?\[{\\]", path):
+        return None
+    path = posixpath.normpath(path)
+    whole = " ".join(start) in ("cat", "cat -n", "nl -ba")
+    if len(stages) == 1 and whole:
+        return View(path)
+    lines = _LINES.fullmatch(" ".join(stages[1] if whole else start))
+    if not lines or (len(stages) == 2 and not whole):
+        return None
+    if lines[1]:
+        return View(path, int(lines[1]), None if lines[2] == "$" else int(lines[2] or lines[1]))
+    return View(path, 1, int(lines[3] or 10))

@@ -1,0 +1,108 @@
+"""Commands that show how calls repeat and depend on each other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Id, Json, Policy, given_policy, parsed
+from memcli.cli.output import console, print_json
+from memcli.errors import InvalidError, NotFoundError
+from memcli.events import Entry
+from memcli.steps import Outgoing
+from memcli.store import sessions
+from memcli.store.log import Log
+from memcli.units import parse_count, parse_duration
+
+if TYPE_CHECKING:
+    from memcli.analysis.meaning import Declarations
+
+
+@command(
+    "repeats",
+    "Context",
+    ["repeats", "repeats --all --budget 16k", "repeats --read-only lookup --volatile weather=10m"],
+)
+def repeats(
+    env: Env,
+    everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TOKENS", help="Count as forgotten what would not have fitted."),
+    ] = None,
+    policy: Policy = None,
+    read_only: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="A tool that changes nothing.")
+    ] = None,
+    volatile: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TOOL[=AGE]", help="A tool whose result changes by itself, or after that age."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the calls that were made again, each with its cause and cost."""
+    from memcli.analysis.repeats import find_repeats
+    from memcli.cli import repeat_views as view
+
+    size = None if budget is None else parsed("--budget", parse_count, budget)
+    if policy is not None and budget is None:
+        raise typer.BadParameter("A policy needs a --budget.", param_hint="--policy")
+    chosen, declared = given_policy(policy), _declared(read_only or [], volatile or [])
+    names = [each.name for each in sessions.every(env.db)] if everywhere else [env.session]
+    counter = env.counter
+    found = [
+        (name, repeat)
+        for name in names
+        for repeat in find_repeats(_entries(env, name), counter, size, chosen, declared)
+    ]
+    if as_json:
+        print_json([view.repeat_json(*each) for each in found])
+    else:
+        view.print_repeats(console(), found, everywhere, counter.exact)
+
+
+@command("links", "Context", ["links TR-7", "links 7 --depth 1 --json"])
+def links(
+    env: Env,
+    id: Id,
+    depth: Annotated[
+        int, typer.Option(min=1, max=20, metavar="N", help="How many links away to go.")
+    ] = 2,
+    as_json: Json = False,
+) -> None:
+    """Show what a call used and fed, its repeats, and the writes that made it stale."""
+    from memcli.analysis.links import find_links
+    from memcli.cli import repeat_views as view
+
+    entries = _entries(env, env.session)
+    step = env.memory().get(id)
+    if not isinstance(step, Outgoing):
+        raise InvalidError(f"{step.handle} is a {step.kind}, and only outgoing calls have links.")
+    tree = view.link_tree(step, find_links(entries, env.counter), depth)
+    if as_json:
+        print_json(tree)
+    else:
+        view.print_tree(console(), tree)
+
+
+def _entries(env: Env, name: str) -> list[Entry]:
+    if missing := env.missing_session(name):
+        raise NotFoundError(missing)
+    with Log(env.db, name).read() as log:
+        return log.entries()[0]
+
+
+def _declared(read_only: list[str], volatile: list[str]) -> Declarations:
+    from memcli.analysis.meaning import Declaration
+
+    declared = dict.fromkeys(read_only, Declaration(read_only=True))
+    for typed in volatile:
+        tool, equals, age = typed.partition("=")
+        ttl = parsed("--volatile", parse_duration, age) if equals else None
+        declared[tool] = Declaration(tool in read_only or None, True, ttl)
+    return declared

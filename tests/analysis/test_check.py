@@ -1,0 +1,167 @@
+"""`Memory.check`, on invented calls and on the public traces."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import pytest
+
+from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
+from memcli.analysis.ledger import Ledger, Record
+from memcli.analysis.meaning import meaning_of
+from memcli.analysis.repeats import same_result, settled_calls
+from memcli.analysis.shell import parse
+from memcli.steps import Step
+from memcli.traces import read_trace
+from tests.paths import TRACES, needs_shared
+
+TEXT = "\n".join(f"line {number}" for number in range(1, 31))
+READ = "read_file", {"path": "/app/a.py"}
+
+
+def bash(command, **more):
+    return "bash", {"command": command, **more}
+
+
+def done(call, result="ok", **more):
+    return ActionStep(*call, observation=result, **more)
+
+
+@pytest.fixture
+def memory():
+    with Memory(":memory:") as memory:
+        yield memory
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        READ,
+        bash("cat '/app/a.py'", description="Look", timeout=5),
+        bash("cd /app && sed -n '3,9p' a.py"),
+        ("exec_command", {"cmd": "nl -ba a.py | sed -n 3,9p", "workdir": "/app"}),
+        ("Read", {"file_path": "/app/./a.py", "offset": 5, "limit": 10}),
+        ("str_replace_editor", {"command": "view", "path": "/app/a.py", "view_range": [1, 30]}),
+    ],
+)
+def test_a_file_is_handed_back_however_it_is_asked_for_and_after_a_compaction(memory, again):
+    assert memory.check(*again) is None
+    memory.add_all([done(READ, TEXT), done(bash("grep -rn 'a > b' . | head")), CompactionStep()])
+    memory.add(done(("write_file", {"path": "/app/b.py", "content": ""})))
+    earlier = memory.check(*again)
+    assert (earlier.step.id, earlier.step.result, earlier.fresh) == ("TR-1", TEXT, True)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        done(("Edit", {"file_path": "a.py", "old_string": "1", "new_string": "2"})),
+        done(bash("make")),
+        done(("mystery", {})),
+        done(("get_or_create_file", {})),
+        DelegationStep("Tidy up", peer="helper"),
+        TaskStep("I changed it"),
+    ],
+)
+def test_whatever_could_have_changed_a_file_makes_it_stale(memory, between):
+    memory.add(done(READ, TEXT))
+    assert memory.check(*READ).fresh
+    memory.add(between)
+    assert not memory.check(*READ).fresh
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat a > b",
+        "cat a | tee b",
+        "ls; rm a",
+        'echo "$(rm a)"',
+        "sed -i s/a/b/ a",
+        "sed -n 'w b' a",
+        "find . -delete",
+        "sort -uo a a",
+        "uniq a b",
+        "git branch new",
+        "git diff --output=a",
+        "cat 'open",
+        "cd sub && ls",
+    ],
+)
+def test_a_command_that_may_write_is_never_taken_for_a_read(command):
+    assert parse(command).access == "write"
+
+
+def test_other_lines_files_and_meaningful_quotes_are_no_match(memory):
+    memory.add_all([done(bash("sed -n 1,9p a.py")), done(bash("ls *.py"))])
+    for other in ("sed -n 5,12p a.py", "cat a.py", "sed -n 1,9p sub/a.py", "ls '*.py'"):
+        assert memory.check(*bash(other)) is None
+
+
+def test_lines_that_were_cut_off_are_not_fresh(memory):
+    memory.add(done(READ, "line 1\n[truncated]"))
+    assert not memory.check(*bash("sed -n 50,60p /app/a.py")).fresh
+
+
+def test_a_late_or_parallel_write_counts(memory):
+    write = memory.add(ActionStep(*bash("make")))
+    memory.add(done(READ))
+    assert memory.check(*READ).reason == "TR-1 has not finished."
+    memory.update(write.id, response="built")
+    assert not memory.check(*READ).fresh
+    memory.add_all([done(bash("make"), batch="b"), done(READ, batch="b")])
+    assert not memory.check(*READ).fresh
+    memory.add(done(READ))
+    assert memory.check(*READ).fresh
+
+
+def test_a_remote_result_is_fresh_only_as_declared():
+    now = datetime(2030, 1, 1, tzinfo=UTC)
+    call = "get_weather", {"city": "Oslo"}
+    with Memory(":memory:", clock=lambda: now) as memory:
+        memory.add(done(call))
+        assert not memory.check(*call).fresh
+        memory.declare("get_weather", volatile=True, ttl=timedelta(minutes=5))
+        assert memory.check(*call).fresh
+        now += timedelta(minutes=6)
+        assert not memory.check(*call).fresh
+        memory.declare("get_weather", read_only=True)
+        assert memory.check(*call).fresh
+        with pytest.raises(MemcliError, match="time to live"):
+            memory.declare("get_weather", ttl="soon")
+
+
+def test_it_sees_what_another_writer_added(tmp_path):
+    with Memory(tmp_path / "a.db") as one, Memory(tmp_path / "a.db") as other:
+        assert one.check(*READ) is None
+        other.add(ActionStep(*READ, error="no such file"))
+        assert one.check(*READ).reason == "TR-1 failed."
+
+
+def numbered(entries):
+    numbers = count(1)
+    for entry in entries:
+        yield entry._with(step_number=next(numbers)) if isinstance(entry, Step) else entry
+
+
+def replay(entries, tally):
+    ledger, calls, asked_before = Ledger({}), settled_calls(entries), set()
+    for entry in entries:
+        if isinstance(entry, ActionStep):
+            call = calls[entry.step_number]
+            earlier = ledger.check(call, None)
+            assert earlier or (call.tool_name, call.text) not in asked_before
+            asked_before.add((call.tool_name, call.text))
+            if earlier and earlier.fresh:
+                record = Record(earlier.step, meaning_of(earlier.step, {}), 0)
+                tally[same_result(call, meaning_of(call, {}), record)] += 1
+        ledger.feed(entry)
+
+
+@needs_shared
+def test_on_real_traces_every_exact_repeat_is_found_and_fresh_means_unchanged():
+    tally = Counter()
+    for path in sorted(TRACES.glob("*/*.json*")):
+        for run in read_trace(path).runs:
+            replay(list(numbered(run.entries)), tally)
+    assert tally[True] >= max(10, 0.99 * tally.total())
