@@ -1,0 +1,210 @@
+"""Real smolagents agents, driven by a scripted model."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+from smolagents import ChatMessage, CodeAgent, Model, ToolCallingAgent, tool
+from smolagents.models import get_clean_message_list, tool_role_conversions
+
+from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
+from memcli.errors import BudgetError, InvalidError
+from memcli.integrations.smolagents import attach
+from memcli.integrations.tools import NAMES
+from memcli.tokens import DEFAULT_ENCODING, Counter
+from tests.paths import ROOT
+
+BUDGET = 6000
+DONE = [("final_answer", {"answer": "done"})]
+count = Counter(DEFAULT_ENCODING)
+both = pytest.mark.parametrize("kind", [ToolCallingAgent, CodeAgent])
+
+
+def page(number):
+    return "\n".join(f"page {number} row {row} holds {number * 977 + row}" for row in range(25))
+
+
+@tool
+def read(number: int) -> str:
+    """Read a page.
+
+    Args:
+        number: Which one.
+    """
+    if number < 0:
+        raise ValueError("no such page")
+    return page(number)
+
+
+def reads(*numbers):
+    return [("read", {"number": number}) for number in numbers]
+
+
+class Scripted(Model):
+    """A turn is a list of calls, or plain text. Requests for a plan or a conclusion take none."""
+
+    def __init__(self, turns):
+        super().__init__(model_id="scripted")
+        self.turns, self.requests, self.offered = iter(turns), [], []
+
+    def generate(self, messages, stop_sequences=None, tools_to_call_from=None, **_):
+        self.requests.append(messages)
+        self.offered.append([each.name for each in tools_to_call_from or ()])
+        turn = next(self.turns) if "Observation:" in (stop_sequences or ()) else "Read on."
+        if isinstance(turn, str):
+            return ChatMessage("assistant", turn)
+        if not tools_to_call_from:
+            code = "\n".join(f"print({name}(**{args!r}))" for name, args in turn)
+            return ChatMessage("assistant", f"Thought: next.\n<code>\n{code}\n</code>")
+        calls = [
+            {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": args}}
+            for n, (name, args) in enumerate(turn)
+        ]
+        return ChatMessage.from_dict({"role": "assistant", "content": "", "tool_calls": calls})
+
+
+def make(kind, turns, **options):
+    return kind([read], Scripted(turns), verbosity_level=-1, **{"max_steps": 99} | options)
+
+
+def blocks(request, kind="text"):
+    return [b[kind] for message in request for b in message.content if b["type"] == kind]
+
+
+def text(request):
+    return "\n".join(blocks(request))
+
+
+def assert_fitted_and_valid(request, budget=BUDGET):
+    assert sum(4 + count(each) for each in blocks(request)) <= budget
+    assert all(each.strip() for each in blocks(request))
+    roles = [m["role"] for m in get_clean_message_list(request, tool_role_conversions)]
+    assert re.fullmatch("s?u(au)*", "".join(role.value[0] for role in roles))
+
+
+def resume(kind, path):
+    agent = make(kind, [[("get_tool_result", {"tool_id": "TR-9"})], DONE], planning_interval=9)
+    attach(agent, path, BUDGET)
+    agent.run("Carry on", reset=False)
+    for request in agent.model.requests:
+        assert_fitted_and_valid(request)
+    print(json.dumps([text(request) for request in agent.model.requests]))
+
+
+@both
+def test_a_long_run_fits_fetches_back_and_resumes_in_a_new_process(kind, tmp_path):
+    turns = [*map(reads, range(1, 63)), [("get_tool_result", {"tool_id": "TR-5"})], DONE]
+    agent = make(kind, turns, planning_interval=25)
+    with attach(agent, tmp_path / "a.db", BUDGET) as memory:
+        assert agent.run("Read the ledger") == "done"
+        assert memory.action_count == 64
+        assert len(memory.steps(ScratchpadStep)) == 3
+    for request in agent.model.requests:
+        assert_fitted_and_valid(request)
+    before, after = map(text, agent.model.requests[-2:])
+    assert page(5) not in before and page(62) in before
+    assert page(5) in after
+    assert all(name in before for name in NAMES)
+
+    code = f"from tests.integrations.test_smolagents import *; resume({kind.__name__}, sys.argv[1])"
+    command = [sys.executable, "-c", code, tmp_path / "a.db"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    plan, first, second = json.loads(done.stdout)
+    assert "Read the ledger" in plan and "Read the ledger" in first and "Carry on" in first
+    assert page(9) not in first and page(9) in second
+
+
+@both
+def test_without_a_budget_requests_are_as_they_were(kind):
+    turns = [reads(1, 2), "no call here", reads(-1), DONE] * 3
+    plain, attached = (make(kind, turns, planning_interval=3) for _ in range(2))
+    memory = attach(attached, ":memory:")
+    for agent in plain, attached:
+        for reset in True, False, True:
+            agent.run("Read", reset=reset)
+    assert attached.model.requests == plain.model.requests
+    assert attached.model.offered == plain.model.offered
+    assert [task.state for task in memory.steps(TaskStep)] == ["completed"] * 3
+    assert [step.kind for step in memory.steps()].count("system") == 1
+
+
+def test_each_call_of_a_batch_keeps_its_own_outcome():
+    scout = make(ToolCallingAgent, [DONE], name="scout", description="Looks ahead.")
+    batch = [*reads(2, -1, 1), ("scout", {"task": "Look"})]
+    agent = make(ToolCallingAgent, [batch, DONE], managed_agents=[scout])
+    memory = attach(agent, ":memory:", BUDGET)
+    agent.run("Read")
+    two, failed, one, final = memory.steps(ActionStep)
+    [sent] = memory.steps(DelegationStep)
+    assert (two.result, one.result) == (page(2), page(1))
+    assert "no such page" in failed.error
+    assert (sent.peer, sent.request, sent.state) == ("scout", "Look", "completed")
+    assert two.batch == failed.batch == sent.batch != final.batch and final.is_final
+    assert page(1) in text(agent.model.requests[-1])
+
+
+@both
+def test_the_model_is_told_of_a_reply_that_could_not_be_parsed(kind):
+    agent = make(kind, ["no call here", DONE])
+    attach(agent, ":memory:", BUDGET)
+    agent.run("Read")
+    said, error = blocks(agent.model.requests[-1])[-2:]
+    assert "no call here" in said and "parsing" in error
+    assert_fitted_and_valid(agent.model.requests[-1])
+
+
+def test_plans_and_conclusions_fit_though_they_repeat_a_long_task():
+    agent = make(ToolCallingAgent, map(reads, range(20)), max_steps=20, planning_interval=18)
+    attach(agent, ":memory:", BUDGET, "trim")
+    assert agent.run("Read every page. " * 500) == "Read on."
+    for request in agent.model.requests:
+        assert_fitted_and_valid(request)
+
+
+@both
+def test_a_reset_starts_afresh_and_a_new_prompt_replaces_the_old(kind):
+    memory = Memory(":memory:")
+    for word in "alpha", "omega":
+        agent = make(kind, [DONE], instructions=f"Say {word}.")
+        attach(agent, memory, BUDGET)
+        agent.run(f"Find {word}")
+    assert "alpha" not in text(agent.model.requests[0]) + memory.context().system
+    assert len(memory.steps(TaskStep)) == 2
+
+
+@both
+def test_images_reach_the_model_intact(kind):
+    given, seen = Image.new("RGB", (3, 2), "red"), Image.new("RGB", (2, 2), "blue")
+
+    def screenshot(step):
+        step.observations_images = [*step.observations_images, seen]
+
+    agent = make(kind, [reads(1), DONE], step_callbacks=[screenshot])
+    attach(agent, ":memory:", BUDGET)
+    agent.run("Look", images=[given])
+    assert blocks(agent.model.requests[-1], "image") == [given, seen]
+
+
+def test_mistakes_are_named():
+    agent = make(CodeAgent, [DONE])
+    with pytest.raises(InvalidError, match="budget"):
+        attach(agent, ":memory:", "16k")
+    memory = attach(agent, ":memory:", 500)
+    with pytest.raises(InvalidError, match="already"):
+        attach(agent, memory)
+    with pytest.raises(BudgetError, match="They need"):
+        agent.run("Read")
+    assert memory.steps(TaskStep)[0].state == "failed"
+
+
+def test_the_snippet_in_the_docs_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual = (ROOT / "docs/integrations/smolagents.md").read_text()
+    [snippet] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    exec(snippet, {"model": Scripted(["<code>final_answer(6 * 7)</code>"])})
+    with Memory("agent.db") as memory:
+        assert memory.steps()[-1].text == "42"
