@@ -1,0 +1,144 @@
+"""Items into steps, and out again. Each function works within one transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memcli.events import Mark, Update
+from memcli.integrations.openai_agents.items import (
+    KEY,
+    Item,
+    Placed,
+    is_call,
+    is_output,
+    placed_in,
+    text_of,
+)
+from memcli.steps import ActionStep, MessageStep, Step, SystemPromptStep, TaskStep
+from memcli.store.writer import Writer
+from memcli.values import as_arguments
+
+INSTRUCTIONS = {"openai_agents_instructions": True}
+"""The `extra` of an agent's instructions, which are no item."""
+
+_TOOL_FAILED = "An error occurred while running the tool."
+"""How the SDK starts the output of a tool that raised."""
+
+
+def add(log: Writer, items: Sequence[Item]) -> None:
+    log.refuse_if_imported()
+    # The revision rises with every commit, so positions do too, whichever process writes.
+    _Recorder(log).record([([log.session.revision, at], item) for at, item in enumerate(items)])
+
+
+def pop(log: Writer) -> Item | None:
+    """Take back the newest item, and leave whatever else its step held."""
+    holders = [step for step in log.unhidden() if placed_in(step)]
+    if not holders:
+        return None
+    step = max(holders, key=lambda each: placed_in(each)[-1][0])
+    *rest, (_, item) = placed_in(step)
+    if isinstance(step, ActionStep) and not is_call(item):
+        log.add_event(
+            Update(step.step_number, "working", "", extra={KEY: rest}, timestamp=log.wall_clock)
+        )
+    else:
+        _hide(log, [step])
+        _Recorder(log).record(rest)
+    return item
+
+
+def clear(log: Writer) -> None:
+    # A system prompt outlasts a reset, but the SDK expects nothing to be left.
+    _hide(log, [step for step in log.steps(["system"]) if placed_in(step)])
+    log.add_event(Mark("reset", timestamp=log.wall_clock))
+
+
+def instruct(log: Writer, instructions: str) -> None:
+    """Make these the instructions, in place of any that an agent had before."""
+    last = [step for step in log.steps(["system"]) if step.extra == INSTRUCTIONS][-1:]
+    if (last[0].text if last else "") != instructions:
+        _hide(log, last)
+        log.add_step(SystemPromptStep(instructions, extra=INSTRUCTIONS), log.wall_clock)
+
+
+def _hide(log: Writer, steps: Sequence[Step]) -> None:
+    if steps:
+        numbers = tuple(step.step_number for step in steps)
+        log.add_event(Mark("hide", numbers, timestamp=log.wall_clock))
+
+
+class _Recorder:
+    """Reasoning, remarks and unknown items go into the step of the call that they lead up to."""
+
+    def __init__(self, log: Writer) -> None:
+        self._log = log
+        self._steps: list[Step] = []
+        self._lead: list[Placed] = []
+        self._unanswered: dict[str, int] = {}
+        self._batch = ""
+
+    def record(self, placed: Sequence[Placed]) -> None:
+        for each in placed:
+            item = each[1]
+            if is_call(item):
+                self._call(each)
+            elif item.get("role") in ("user", "system", "developer"):
+                self._say()
+                kind = TaskStep if item["role"] == "user" else SystemPromptStep
+                self._steps.append(kind(text_of(item), extra={KEY: [each]}))
+            elif not (is_output(item) and self._answer(each)):
+                self._lead.append(each)
+        self._say()
+        for step in self._steps:
+            self._log.add_step(step, self._log.wall_clock)
+
+    def _take_lead(self) -> list[Placed]:
+        lead, self._lead = self._lead, []
+        return lead
+
+    def _say(self) -> None:
+        if lead := self._take_lead():
+            self._steps.append(MessageStep(_words(lead), extra={KEY: lead}))
+
+    def _call(self, call: Placed) -> None:
+        (position, item), lead = call, self._take_lead()
+        if not self._unanswered:
+            self._batch = ".".join(map(str, position))
+        self._unanswered[str(item["call_id"])] = len(self._steps)
+        step = ActionStep(
+            item.get("name") or item["type"],
+            as_arguments(text_of(item)),
+            thought=_words(lead) or None,
+            batch=self._batch,
+            call_id=item["call_id"],
+            extra={KEY: [*lead, call]},
+        )
+        self._steps.append(step)
+
+    def _answer(self, output: Placed) -> bool:
+        """Give an output to its call, if any. After an approval, the call is stored already."""
+        call_id = str(output[1]["call_id"])
+        at = self._unanswered.pop(call_id, None)
+        call = self._stored_call(call_id) if at is None else self._steps[at]
+        if not isinstance(call, ActionStep):
+            return False
+        text, extra = text_of(output[1]), {KEY: [*placed_in(call), *self._take_lead(), output]}
+        response, error = (None, text) if text.startswith(_TOOL_FAILED) else (text, None)
+        news = Update(call.step_number, response=response, error=error, extra=extra)
+        if at is None:
+            self._log.add_event(replace(news, timestamp=self._log.wall_clock))
+        else:
+            self._steps[at] = news.apply(call)
+        return True
+
+    def _stored_call(self, call_id: str) -> Step | None:
+        for step in reversed(self._log.unhidden(["call"])):
+            if isinstance(step, ActionStep) and step.call_id == call_id:
+                return step if step.state == "working" and placed_in(step) else None
+        return None
+
+
+def _words(placed: Sequence[Placed]) -> str:
+    return "\n".join(filter(None, (text_of(item) for _, item in placed)))

@@ -1,0 +1,111 @@
+"""`MemorySession`: what the SDK is handed."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
+from agents.run import CallModelData, ModelInputData
+
+from memcli.context.policies import resolve
+from memcli.errors import InvalidError
+from memcli.integrations.openai_agents import recording, requests
+from memcli.integrations.openai_agents.items import Item, items_of
+from memcli.integrations.tools import MemoryTools
+from memcli.memory import Memory
+from memcli.store.writer import Writer
+
+if TYPE_CHECKING:
+    from memcli.context.policies import PolicySpec
+
+T = TypeVar("T")
+
+
+class MemorySession:
+    """The SDK's `Session`, kept in a `Memory` or in the database at a path.
+
+    Pass it as `session`, its `input_filter` as `RunConfig.call_model_input_filter`, and its
+    `tools` to the agent. Without a `budget` it only records.
+    """
+
+    def __init__(
+        self,
+        memory: Memory | str | os.PathLike[str],
+        budget: int | None = None,
+        policy: PolicySpec = "adaptive",
+    ) -> None:
+        if budget is not None and (type(budget) is not int or budget < 1):
+            raise InvalidError(f"A budget must be a whole number of tokens, not {budget!r}.")
+        self._budget, self._policy = budget, resolve(policy)
+        self.memory = memory if isinstance(memory, Memory) else Memory(memory)
+        self.session_id = self.memory.session
+        self.session_settings: SessionSettings | None = None
+        own = MemoryTools(self.memory, budget)
+        self.tools = [_tool(own, schema["function"]) for schema in own.schemas("openai")]
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """The items exactly as they were added, oldest first: all, or the last `limit`."""
+        if limit is None and self.session_settings:
+            limit = self.session_settings.limit
+        items = await asyncio.to_thread(self._items)
+        if limit is not None and limit >= 0:
+            items = items[max(len(items) - limit, 0) :]
+        return cast(list[TResponseInputItem], items)
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        """Record items in one commit: all of them, or none."""
+        for at, item in enumerate(items):
+            if not isinstance(item, dict):
+                raise InvalidError(f"Item {at} must be a dict, not {type(item).__name__}.")
+        if items:
+            await self._write(lambda log: recording.add(log, cast(list[Item], items)))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        """Hide the newest item, and return it. The log keeps it."""
+        return cast(TResponseInputItem | None, await self._write(recording.pop))
+
+    async def clear_session(self) -> None:
+        """Start afresh. The history keeps everything."""
+        await self._write(recording.clear)
+
+    async def input_filter(self, call: CallModelData[Any]) -> ModelInputData:
+        """Record the instructions; under a budget, replace the input with a context that fits."""
+        data, instructions = call.model_data, call.model_data.instructions or ""
+        tail = requests.unsaved(await asyncio.to_thread(self._items), cast(list[Item], data.input))
+        if tail is None:  # An agent that runs as a tool shares the filter, but not the session.
+            return data
+        await self._write(lambda log: recording.instruct(log, instructions))
+        if self._budget is None:
+            return data
+        items = await asyncio.to_thread(
+            requests.fitted, self.memory, self._budget, self._policy, instructions, tail
+        )
+        return ModelInputData(cast(list[TResponseInputItem], items), data.instructions)
+
+    def _items(self) -> list[Item]:
+        with self.memory._log.read() as log:
+            return items_of(log.unhidden())
+
+    async def _write(self, change: Callable[[Writer], T]) -> T:
+        def commit() -> T:
+            with self.memory._log.write() as log:
+                return change(log)
+
+        return await asyncio.to_thread(commit)
+
+
+def _tool(tools: MemoryTools, schema: dict[str, Any]) -> Tool:
+    async def invoke(_: object, arguments: str) -> str:
+        return await asyncio.to_thread(tools.call, schema["name"], arguments)
+
+    # Strict schemas allow neither optional parameters nor the free-form `args` of `check_call`.
+    return FunctionTool(
+        schema["name"],
+        schema["description"],
+        schema["parameters"],
+        invoke,
+        strict_json_schema=False,
+    )
