@@ -18,6 +18,8 @@ settings.load_profile("quick")
 llama_index = Path(next(iter(find_spec("llama_index").submodule_search_locations)))
 os.environ["TIKTOKEN_CACHE_DIR"] = str(llama_index / "core" / "_static" / "tiktoken_cache")
 os.environ["MEMCLI_OFFLINE"] = "1"
+os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+os.environ["LANGSMITH_TRACING"] = "false"
 
 
 @pytest.fixture(autouse=True)

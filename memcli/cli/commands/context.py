@@ -84,14 +84,47 @@ def context(
         notice("The fit is an estimate: no token vocabulary is at hand.")
 
 
-@command("compress", PANEL, ["compress TR-3", "compress TR-2..TR-5 TR-9", "compress --undo 2-5"])
-def compress(env: Env, ids: Ids, undo: Release = False, as_json: Json = False) -> None:
+@command(
+    "compress",
+    PANEL,
+    ["compress TR-3", "compress TR-2..TR-5 TR-9", "compress 7 --llm --model NAME"],
+)
+def compress(
+    env: Env,
+    ids: Ids,
+    undo: Release = False,
+    llm: Annotated[bool, typer.Option("--llm", help="Have a model write the summaries.")] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", envvar="MEMCLI_LLM_MODEL", help="For --llm.")
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="For --llm. Default: OPENAI_BASE_URL.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Have results stand as one short entry in contexts. The originals are kept."""
     if undo:
         _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
-    else:
-        advice = f"{env.typed('expand ID')} brings a result back."
-        _report(env.memory().compress(*ids), f"Compressed {{}}. {advice}", as_json)
+        return
+    if llm:
+        _summarise(env, ids, model, base_url)
+    advice = f"{env.typed('expand ID')} brings a result back."
+    _report(env.memory().compress(*ids), f"Compressed {{}}. {advice}", as_json)
+
+
+def _summarise(env: Env, ids: list[str], model: str | None, base_url: str | None) -> None:
+    from memcli.integrations.summarizer import Summarizer, SummaryError
+
+    if not model:
+        raise typer.BadParameter("Name one, or set MEMCLI_LLM_MODEL.", param_hint="--model")
+    summarizer = Summarizer(env.memory(), model, base_url=base_url)
+    with env.log.read() as log:
+        steps = log.resolve_all(ids)
+    for step in steps:
+        try:
+            summarizer.summarize(step.handle)
+        except SummaryError as error:
+            notice(f"The built-in summary stands. {error}")
 
 
 @command("expand", PANEL, ["expand TR-3", "expand 2-5", "expand --undo TR-3"])

@@ -1,0 +1,180 @@
+"""The tools with which an agent manages its own memory. Every adapter offers these."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, Literal, ParamSpec
+
+from memcli.errors import InvalidError, MemcliError
+from memcli.memory import Memory
+from memcli.steps import Exchange, ScratchpadStep, Step
+from memcli.values import as_arguments
+
+P = ParamSpec("P")
+
+NAMES = ("get_tool_result", "compress_tool_results", "search_memory", "check_call", "note")
+
+_PAGE_TOKENS = 2000
+_PAGES_IN_A_BUDGET = 6
+_NOTE_OVERHEAD = 20
+_SCHEMAS: dict[str, dict[str, Any]] = {
+    "str": {"type": "string"},
+    "int": {"type": "integer"},
+    "bool": {"type": "boolean"},
+    "list[str]": {"type": "array", "items": {"type": "string"}},
+    "dict[str, Any]": {"type": "object"},
+}
+
+
+def _answering(tool: Callable[P, str]) -> Callable[P, str]:
+    """A model's mistake is answered, so that it can try again, and never ends the run."""
+
+    @wraps(tool)
+    def answer(*args: P.args, **kwargs: P.kwargs) -> str:
+        try:
+            return tool(*args, **kwargs)
+        except MemcliError as error:
+            return f"Error: {error}"
+
+    return answer
+
+
+class MemoryTools:
+    """Each tool returns text for the model, and its docstring is its description.
+
+    Given the context's `budget`, an answer is small enough to stay whole among the last results.
+    """
+
+    def __init__(self, memory: Memory, budget: int | None = None) -> None:
+        self._memory = memory
+        self._page_tokens = max(min(_PAGE_TOKENS, (budget or 10**9) // _PAGES_IN_A_BUDGET), 20)
+
+    @_answering
+    def get_tool_result(self, tool_id: str, page: int = 1) -> str:
+        """Read an earlier tool result again, exactly as it was, without running the tool.
+
+        Args:
+            tool_id: The id that a shortened result starts with, such as TR-7.
+            page: Which page of a long result, from 1.
+        """
+        return self._page(self._memory.get(str(tool_id).strip("[] ")), page)
+
+    @_answering
+    def compress_tool_results(self, tool_ids: list[str]) -> str:
+        """Shorten results that you are done with, to make room. They can still be read again.
+
+        Args:
+            tool_ids: Ids such as TR-7, or ranges such as TR-2..TR-5.
+        """
+        ids = tool_ids if isinstance(tool_ids, list) else str(tool_ids).replace(",", " ").split()
+        steps = self._memory.compress(map(str, ids))
+        return f"Compressed {', '.join(step.handle for step in steps)}."
+
+    @_answering
+    def search_memory(self, query: str) -> str:
+        """Search everything that you did and were told, also what has left your context.
+
+        Args:
+            query: Words, a name, a path or an error message.
+        """
+        found = self._memory.recall(str(query), budget=min(self._page_tokens, 800))
+        return found or "Nothing in memory matches."
+
+    @_answering
+    def check_call(self, tool: str, args: dict[str, Any]) -> str:
+        """Before calling a tool, learn whether you did so already, and if that result still holds.
+
+        Args:
+            tool: The tool's name.
+            args: The arguments that you would pass.
+        """
+        earlier = self._memory.check(str(tool), as_arguments(args))
+        if earlier is None:
+            return "You have not made this call."
+        verdict = "Fresh" if earlier.fresh else "May be out of date"
+        return f"{verdict}: {earlier.reason}\n{self._page(earlier.step, 1)}"
+
+    @_answering
+    def note(self, text: str, pin: bool = False) -> str:
+        """Write down a plan or a fact for later.
+
+        Args:
+            text: What to remember.
+            pin: Keep it in your context for good. Use this for a few short lines only.
+        """
+        # Pins cannot be dropped, so too many would leave no context that fits.
+        with self._memory._log.read() as log:
+            texts = [str(text), *(note.text for note in log.pinned_notes())]
+        tokens = sum(self._memory._counter(each) + _NOTE_OVERHEAD for each in texts)
+        pinned = pin is True and tokens <= self._page_tokens * 3 // 2
+        step = self._memory.add(ScratchpadStep(text, pinned))
+        refused = (
+            " There is no room to pin it; search_memory finds it." if pin and not pinned else ""
+        )
+        return f"Noted as {step.handle}.{refused}"
+
+    def functions(self) -> list[Callable[..., str]]:
+        return [getattr(self, name) for name in NAMES]
+
+    def schemas(self, style: Literal["openai", "anthropic"] = "openai") -> list[dict[str, Any]]:
+        """The tools, as the `tools` argument of a request."""
+        described = [_schema(function) for function in self.functions()]
+        if style == "anthropic":
+            return [{"input_schema": each.pop("parameters")} | each for each in described]
+        return [{"type": "function", "function": each} for each in described]
+
+    @_answering
+    def call(self, name: str, arguments: Mapping[str, Any] | str) -> str:
+        """Run the tool that a model asked for. Its arguments may still be JSON text."""
+        if name not in NAMES:
+            raise InvalidError(f"{name!r} is not a memory tool. They are: {', '.join(NAMES)}.")
+        function, given = getattr(self, name), as_arguments(arguments)
+        try:
+            inspect.signature(function).bind(**given)
+        except TypeError as error:
+            raise InvalidError(f"{name}: {error}.") from None
+        return str(function(**given))
+
+    def _page(self, step: Step, page: int) -> str:
+        text = (step.result if isinstance(step, Exchange) else "") or step.text
+        if step.id and isinstance(step, Exchange) and not step.result:
+            return f"[{step.handle}] is {step.state}, and has no output."
+        pages = _pages(text, self._page_tokens, self._memory._counter)
+        if not str(page).isdecimal() or not 1 <= int(page) <= len(pages):
+            raise InvalidError(f"{step.handle} has pages 1 to {len(pages)}.")
+        place = f" page {page} of {len(pages)}" if len(pages) > 1 else ""
+        return f"[{step.handle}]{place}\n{pages[int(page) - 1]}"
+
+
+def _pages(text: str, limit: int, count: Callable[[str], int]) -> list[str]:
+    """The text in pieces of at most `limit` tokens, cut at the end of a line where there is one."""
+    pages, start = [], 0
+    while start < len(text):
+        piece = text[start : start + limit * 5]
+        while len(piece) > 1 and (tokens := count(piece)) > limit:
+            piece = piece[: max(int(len(piece) * limit / tokens * 0.95), 1)]
+        if start + len(piece) < len(text) and (end := piece.rfind("\n", len(piece) // 2)) > 0:
+            piece = piece[: end + 1]
+        pages.append(piece)
+        start += len(piece)
+    return pages or [""]
+
+
+def _schema(function: Callable[..., str]) -> dict[str, Any]:
+    description, _, listed = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+    meanings = dict(line.strip().split(": ", 1) for line in listed.splitlines())
+    parameters = inspect.signature(function).parameters
+    return {
+        "name": function.__name__,
+        "description": description,
+        "parameters": {
+            "type": "object",
+            "properties": {
+                name: _SCHEMAS[parameter.annotation] | {"description": meanings[name]}
+                for name, parameter in parameters.items()
+            },
+            "required": [name for name, p in parameters.items() if p.default is p.empty],
+        },
+    }

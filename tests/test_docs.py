@@ -1,0 +1,38 @@
+"""The manual cannot drift from the program."""
+
+import re
+
+import pytest
+
+from tests.paths import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# Their snippets need a model or a peer, so the tests of each run them with one.
+RUN_ELSEWHERE = {"a2a-receiving.md", "langchain.md", "openai-agents.md", "smolagents.md"}
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if snippets(page) and page.name not in RUN_ELSEWHERE],
+    ids=lambda page: page.name,
+)
+def test_python_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "snippet"}
+    for snippet in snippets(page):
+        exec(compile(snippet, page.name, "exec"), names)
+
+
+def test_the_sample_of_our_format_reads(cli):
+    (lines,) = snippets(ROOT / "docs" / "trace-format.md", "jsonl")
+    assert cli("import", "-", "--json", "--strict", stdin=lines).json["sessions"][0]["calls"] == 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
