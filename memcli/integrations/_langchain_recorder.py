@@ -1,0 +1,136 @@
+"""Records each message of a LangChain conversation once, however often it is sent."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+
+from memcli.errors import NotFoundError
+from memcli.events import Mark
+from memcli.integrations._langchain_messages import MESSAGE, RESULT, pack, text_of, to_steps
+from memcli.memory import Memory
+from memcli.steps import ActionStep, Step
+
+Calls = dict[str | None, str]
+"""The handle of each call of one message, by the provider's id. Those may recur in later ones."""
+
+
+class Recorder:
+    """What it knows is read from the log, so any process can carry on where another stopped."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._lock = threading.RLock()
+        self._read = 0
+        self._by_id: dict[str, Calls] = {}
+        self._by_content: dict[int, Calls] = {}
+        self._latest: Calls = {}
+        self._answered: set[str] = set()
+        self._open_tasks: list[str] = []
+
+    def request(self, messages: Sequence[BaseMessage]) -> None:
+        """Record what is new among the messages that a model is about to be sent."""
+        replies = [at for at, message in enumerate(messages) if isinstance(message, AIMessage)]
+        last_reply = max(replies, default=-1)
+        calls: Calls = {}
+        with self._lock:
+            self._catch_up()
+            self._instruct([each for each in messages if isinstance(each, SystemMessage)])
+            for at, message in enumerate(messages):
+                if isinstance(message, ToolMessage):
+                    handle = calls.get(message.tool_call_id)
+                    # Other middleware may have changed the newest results, as by redacting them.
+                    if handle and (at > last_reply or handle not in self._answered):
+                        self._answer(handle, message)
+                elif not isinstance(message, SystemMessage):
+                    known = self._known(message, is_history=at <= last_reply)
+                    calls = (self._add(message) if known is None else known) or calls
+
+    def response(self, messages: Iterable[BaseMessage], is_final: bool = False) -> None:
+        """Record a model's reply, or what a tool returned. A reply with no calls is final."""
+        with self._lock:
+            self._catch_up()
+            for message in messages:
+                if isinstance(message, AIMessage):
+                    if not self._add(message) or is_final:
+                        self._complete_tasks()
+                elif isinstance(message, ToolMessage) and message.tool_call_id in self._latest:
+                    self._answer(self._latest[message.tool_call_id], message)
+
+    def failure(self, call_id: str | None, error: BaseException) -> None:
+        state = "failed" if isinstance(error, Exception) else "canceled"
+        with self._lock, suppress(NotFoundError):
+            self._catch_up()
+            if handle := self._latest.get(call_id):
+                self._memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
+
+    def _known(self, message: BaseMessage, is_history: bool) -> Calls | None:
+        if message.id in self._by_id:
+            return self._by_id[message.id]
+        # A history kept as plain dicts gets new ids every time. What follows the last reply is
+        # new even if it was said before: a user may well ask the same thing twice.
+        return self._by_content.get(_content_key(to_steps(message)[0])) if is_history else None
+
+    def _add(self, message: BaseMessage) -> Calls:
+        steps = self._memory.add_all(to_steps(message))
+        self._catch_up()
+        return {step.call_id: step.handle for step in steps if isinstance(step, ActionStep)}
+
+    def _answer(self, handle: str, message: ToolMessage) -> None:
+        text, failed = text_of(message), message.status == "error"
+        state = "failed" if failed else "completed"
+        with suppress(NotFoundError):  # The user may have had the call forgotten.
+            call = self._memory.get(handle)
+            if isinstance(call, ActionStep) and (call.state, call.result) != (state, text):
+                response, error = (None, text) if failed else (text, None)
+                extra = {RESULT: pack(message)}
+                self._memory.update(
+                    handle, state=state, response=response, error=error, extra=extra
+                )
+        self._answered.add(handle)
+
+    def _complete_tasks(self) -> None:
+        while self._open_tasks:
+            with suppress(NotFoundError):
+                self._memory.update(self._open_tasks.pop(), state="completed")
+
+    def _instruct(self, prompts: Sequence[SystemMessage]) -> None:
+        """Have these as the system prompts. Ones that they replace must not use up the budget."""
+        wanted = {text_of(prompt): prompt for prompt in prompts}
+        with self._memory._log.read() as reader:
+            standing = reader.unhidden(["system"])
+        ours = [step for step in standing if MESSAGE in (step.extra or {})]
+        if replaced := tuple(step.step_number for step in ours if step.text not in wanted):
+            with self._memory._log.write() as log:
+                log.add_event(Mark("hide", replaced, timestamp=log.wall_clock))
+        for text, prompt in wanted.items():
+            if all(step.text != text for step in standing):
+                self._add(prompt)
+
+    def _catch_up(self) -> None:
+        with self._memory._log.read() as log:
+            unread = log.session.steps - self._read
+            steps = log.steps(last=unread) if unread > 0 else []
+        for step in steps:
+            if step.step_number > self._read:
+                self._index(step)
+                self._read = step.step_number
+
+    def _index(self, step: Step) -> None:
+        if packed := (step.extra or {}).get(MESSAGE):
+            calls = self._by_content[_content_key(step)] = {}
+            if packed.get("id"):
+                self._by_id[packed["id"]] = calls
+            if isinstance(step, ActionStep):
+                self._latest = calls
+            elif step.kind == "task" and getattr(step, "state", None) == "submitted":
+                self._open_tasks.append(step.handle)
+        if isinstance(step, ActionStep) and step.call_id and (packed or step.batch):
+            self._latest[step.call_id] = step.handle
+
+
+def _content_key(step: Step) -> int:
+    return hash((step.kind, step.text, getattr(step, "call_id", None)))

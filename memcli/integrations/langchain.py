@@ -1,0 +1,123 @@
+"""A middleware for LangChain's `create_agent`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
+
+from memcli.context.policies import PolicySpec
+from memcli.integrations._langchain_messages import text_of, to_messages
+from memcli.integrations._langchain_recorder import Recorder
+from memcli.integrations.tools import MemoryTools
+from memcli.memory import Memory
+
+__all__ = ["MemoryMiddleware"]
+
+ToolResult = ToolMessage | Command[Any]
+
+
+class MemoryMiddleware(AgentMiddleware[Any, Any]):
+    """Records one conversation in `memory`, which may be a path.
+
+    Without a `budget`, requests pass untouched. With one, the model is sent the session's context
+    in place of the agent's messages. `tools` says whether the memory tools are offered; by default
+    they are under a budget.
+    """
+
+    def __init__(
+        self,
+        memory: Memory | str | os.PathLike[str],
+        budget: int | None = None,
+        policy: PolicySpec = "adaptive",
+        tools: bool | None = None,
+    ) -> None:
+        self.memory = memory if isinstance(memory, Memory) else Memory(memory)
+        if budget is not None:
+            self.memory.context(budget, policy, at=0)  # Refuses a bad one before the agent runs.
+        self._budget, self._policy = budget, policy
+        self._recorder = Recorder(self.memory)
+        offered = budget is not None if tools is None else tools
+        own = MemoryTools(self.memory, budget)
+        self.tools = [_tool(own, **each["function"]) for each in own.schemas()] if offered else []
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        response = handler(self._prepare(request))
+        self._record(response)
+        return response
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        response = await handler(await asyncio.to_thread(self._prepare, request))
+        await asyncio.to_thread(self._record, response)
+        return response
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
+    ) -> ToolResult:
+        with self._recording_failure(request):
+            result = handler(request)
+        self._recorder.response(_results(result))
+        return result
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        with self._recording_failure(request):
+            result = await handler(request)
+        await asyncio.to_thread(self._recorder.response, _results(result))
+        return result
+
+    def _prepare(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        prompt = [request.system_message] if request.system_message else []
+        self._recorder.request([*prompt, *request.messages])
+        if self._budget is None:
+            return request
+        messages = list(to_messages(self.memory.context(self._budget, self._policy).parts))
+        # LangChain sends the agent's prompt itself, and providers want any others at the start.
+        sent = [text_of(each) for each in prompt]
+        system = [m for m in messages if isinstance(m, SystemMessage) and text_of(m) not in sent]
+        rest = [m for m in messages if not isinstance(m, SystemMessage)]
+        return request.override(messages=[*system, *rest])
+
+    def _record(self, response: ModelResponse[Any]) -> None:
+        self._recorder.response(response.result, response.structured_response is not None)
+
+    @contextmanager
+    def _recording_failure(self, request: ToolCallRequest) -> Iterator[None]:
+        try:
+            yield
+        except GraphBubbleUp:
+            raise  # An interrupt: the call goes on when the graph does.
+        except BaseException as error:
+            self._recorder.failure(request.tool_call["id"], error)
+            raise
+
+
+def _results(result: object) -> list[ToolMessage]:
+    """A tool's message, which may be inside a command."""
+    if isinstance(result, Command) and isinstance(result.update, dict):
+        result = result.update.get("messages")
+    found = result if isinstance(result, list) else [result]
+    return [each for each in found if isinstance(each, ToolMessage)]
+
+
+def _tool(tools: MemoryTools, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
+    def run(**arguments: Any) -> str:
+        return tools.call(name, arguments)
+
+    return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
