@@ -13,6 +13,10 @@ class NotFoundError(MemcliError, LookupError):
     """An id or a name matches nothing, or more than one thing."""
 
 
+class ErasedError(NotFoundError):
+    """An id names a step that was erased."""
+
+
 class StoreError(MemcliError):
     """The database cannot be opened, read or written."""
 

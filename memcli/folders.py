@@ -44,14 +44,14 @@ def import_or_skip(db: Database, file: Path | BinaryIO, options: Options) -> Imp
     path = stamp = None
     try:
         path, stamp = identify(file, options)
-        if path and (reason := imports.refusal(db, path, stamp)):
-            return Imported(skipped=[Skipped(shown, None, json.loads(reason))])
+        if path and not options.restore and (reason := imports.refusal(db, path, stamp)):
+            return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
         result = import_file(db, file, options, reread=False)
     except TraceError as error:
         place, _, cause = str(error).removeprefix(shown).partition(" ")
         reason = f"line {place.strip(':')}: {cause}" if place.strip(":") else cause
         if path and db.exists:
             imports.save_refusal(db, path, stamp, json.dumps(reason))
-        return Imported(skipped=[Skipped(shown, None, reason)])
+        return Imported(skipped=[Skipped(shown, None, reason)], refused=True)
     result.runs = {}  # A folder's worth would not fit in memory.
     return result

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from memcli.errors import InvalidError, TraceError
+from memcli.errors import ErasedError, InvalidError, TraceError
 from memcli.events import Update
 from memcli.runs import Run
 from memcli.steps import Step
@@ -34,6 +34,8 @@ class Options:
     strict: bool = False
     direction: Literal["in", "out"] = "out"
     growing: bool = False
+    restore: bool = False
+    """Whether to import again what was erased."""
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Imported:
     new_steps: int = 0
     superseded: list[tuple[str, str]] = field(default_factory=list)
     """For each run that was rewritten: the session that has the old one, and that with the new."""
+    refused: bool = False
+    """Whether the file could not be read at all."""
     runs: dict[str, Run] = field(default_factory=dict)
     """What was read, by session. Nothing, for a file that had not changed."""
 
@@ -53,7 +57,7 @@ def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(imports.sources(db, path=path), options.session)
-    if source and stamp and source.stamp == stamp and not reread:
+    if source and stamp and source.stamp == stamp and not (reread or options.restore):
         skipped = [Skipped(shown, *item) for item in json.loads(source.skipped or "[]")]
         return Imported(imports.sessions_of(db, source), skipped)
 
@@ -65,10 +69,15 @@ def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread
         direction=options.direction,
         growing=options.growing,
     )
+    same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
+    # Under whatever name, a file that something was erased from is still that file.
+    source = source or next((each for each in same_file if imports.has_erasures(db, each)), None)
     source = source or _register(db, path, trace, options.session)
+    if options.restore:
+        imports.allow_erased(db, source)
     before = sum(session.steps for session in imports.sessions_of(db, source))
     result = Imported(skipped=trace.skipped, unknown=trace.unknown)
-    _store_runs(db, source, trace, result)
+    _store_runs(db, source, trace, result, shown)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, digest=trace.digest, skipped=skipped_lines)
     if path == source.path and not options.growing:
@@ -165,7 +174,7 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
         return imports.save_source(db, Source(0, path or "", name, digest=trace.digest))
 
 
-def _store_runs(db: Database, source: Source, trace: Trace, result: Imported) -> None:
+def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, shown: str) -> None:
     """A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`."""
     names: dict[str, str] = {}
     siblings: Counter[str | None] = Counter()
@@ -184,7 +193,12 @@ def _store_runs(db: Database, source: Source, trace: Trace, result: Imported) ->
             run=run.key,
             parent=parent or run.parent_name,
         )
-        names[run.key], old = imports.store_run(db, run, wanted)
+        try:
+            names[run.key], old = imports.store_run(db, run, wanted)
+        except ErasedError as error:
+            result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
+            names[run.key] = name
+            continue
         result.runs[names[run.key]] = run
         if old:
             result.superseded.append((old, names[run.key]))

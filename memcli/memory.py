@@ -10,7 +10,7 @@ from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
-from memcli.errors import InvalidError
+from memcli.errors import InvalidError, StoreError
 from memcli.events import Mark, MarkName, Update
 from memcli.locations import default_database
 from memcli.rolling import RollingMemory
@@ -197,6 +197,30 @@ class Memory:
         """Hide all but the system prompt from contexts and statements. The history keeps it."""
         with self._log.write() as log:
             log.add_event(Mark("reset", timestamp=log.wall_clock))
+
+    def forget(self, *ids: str | int) -> None:
+        """Erase steps for good, from the file, its index and its log."""
+        from memcli.store import erasing, upkeep
+
+        with self._log.read() as reader:
+            numbers = [reader.resolve(each, prefixes=False).step_number for each in ids]
+        if numbers:
+            with self._log.write() as log:
+                erasing.erase_steps(log, numbers)
+            if not upkeep.scrub(self._log.db):
+                raise StoreError("The steps are gone, but a reader keeps their text in the file.")
+
+    def limit_history(
+        self,
+        *,
+        max_age: timedelta | EllipsisType | None = ...,
+        max_bytes: int | EllipsisType | None = ...,
+    ) -> None:
+        """From now on, erase the oldest steps past these limits. None lifts one."""
+        from memcli.store.erasing import set_history_limits
+
+        with self._log.write() as log:
+            set_history_limits(log, max_age, max_bytes)
 
     def search(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Literal, cast
 
-from memcli.errors import InvalidError
+from memcli.errors import ErasedError, InvalidError
 from memcli.steps import Outgoing
 from memcli.store.log import Log
 from memcli.store.reader import only
@@ -31,8 +31,11 @@ class RollingMemory:
 
     def get(self, id: str | int) -> Outgoing | None:
         """The task with this id, or None if it is not held."""
-        with self._log.read() as log:
-            matches = log.matches(str(id).strip())
+        try:
+            with self._log.read() as log:
+                matches = log.matches(str(id).strip())
+        except ErasedError:
+            return None
         held = [step for step in matches if isinstance(step, Outgoing) and not step.pruned]
         return cast(Outgoing, only(held, str(id))) if held else None
 

@@ -37,6 +37,18 @@ def parse_count(text: str) -> int | None:
     return count
 
 
+def parse_size(text: str) -> int | None:
+    """`500KB`, `100MB` or `2GB`, in bytes; `none` is None."""
+    typed = text.strip().lower()
+    if typed == "none":
+        return None
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(?:([kmg])b?|b)", typed)
+    size = int(float(match[1]) * 1000 ** " kmg".index(match[2] or " ")) if match else 0
+    if size < 1:
+        raise InvalidError(f"{text!r} is not a size. Try 500KB, 100MB, 2GB or none.")
+    return size
+
+
 def format_duration(duration: timedelta | None) -> str:
     """The exact duration, as `parse_duration` reads it."""
     if duration is None:

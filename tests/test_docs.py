@@ -1,6 +1,7 @@
 """The manual cannot drift from the program."""
 
 import re
+import runpy
 
 import pytest
 
@@ -36,3 +37,8 @@ def test_the_sample_of_our_format_reads(cli):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_page_of_commands_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "commands.py"))["page"]()
+    assert (ROOT / "docs" / "commands.md").read_text() == page, "Run: python docs/commands.py"

@@ -108,7 +108,7 @@ def _root(
     """
     shell: Shell = ctx.obj
     if not shell.in_repl:
-        shell.db = db
+        shell.db, shell.flagged = db, bool(session)
         shell.session = session or os.environ.get("MEMCLI_SESSION")
         shell.encoding = encoding or os.environ.get("MEMCLI_ENCODING")
     if ctx.invoked_subcommand is None:

@@ -35,6 +35,8 @@ class Shell:
 
     db: str | None = None
     session: str | None = None
+    flagged: bool = False
+    """Whether `session` is from `--session`, and not from the environment."""
     encoding: str | None = None
     current: str | None = None
     """The session that a REPL is in. Another process's `use` does not move it."""
@@ -63,6 +65,7 @@ class Env(ExitStack):
         self.shell = shell
         self.path = db or shell.db or default_database()
         self.named_session = session or shell.session
+        self.flagged_session = bool(session) or shell.flagged
         self.encoding = encoding or shell.encoding or DEFAULT_ENCODING
 
     @cached_property

@@ -29,7 +29,7 @@ def import_json(db: Database, results: Sequence[Imported]) -> dict[str, Any]:
                 "name": session.name,
                 "format": session.format,
                 "parent": session.parent,
-                "calls": session.calls,
+                "calls": session.outgoing,
                 **dict(
                     zip(
                         ("errors", "compactions"),

@@ -107,7 +107,7 @@ def play_session(
         return
     with env.log.read() as log:
         held = log.held()
-    views.print_rolling(out, held, log.now, session.limits, session.calls - len(held))
+    views.print_rolling(out, held, log.now, session.limits, session.outgoing - len(held))
 
 
 def _print_line(out: Console, line: Text) -> None:
@@ -139,7 +139,7 @@ def _summarise(env: Env, imported: Imported) -> None:
     session = env.log.session()
     failures, compactions = sessions.failures_and_compactions(env.db, session)
     say(
-        f"Session {session.name!r}: {plural(session.calls, 'outgoing request')},"
+        f"Session {session.name!r}: {plural(session.outgoing, 'outgoing request')},"
         f" {failures:,} failed, {plural(compactions, 'compaction')}."
     )
     if not imported.new_steps:

@@ -106,7 +106,8 @@ class MemoryTools:
         """
         # Pins cannot be dropped, so too many would leave no context that fits.
         with self._memory._log.read() as log:
-            texts = [str(text), *(note.text for note in log.pinned_notes())]
+            pins, notes = log.pinned(), log.unhidden(["note"])
+        texts = [str(text), *(note.text for note in notes if note.step_number in pins)]
         tokens = sum(self._memory._counter(each) + _NOTE_OVERHEAD for each in texts)
         pinned = pin is True and tokens <= self._page_tokens * 3 // 2
         step = self._memory.add(ScratchpadStep(text, pinned))

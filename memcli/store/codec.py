@@ -30,6 +30,13 @@ def bindable(text: str | None) -> str | None:
     return text.encode(errors="backslashreplace").decode()
 
 
+def fingerprint(text: str) -> str:
+    """Enough to know a text again, without keeping it."""
+    from hashlib import sha256
+
+    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
 def to_micros(moment: datetime | None) -> int | None:
     return None if moment is None else (moment - _EPOCH) // _MICROSECOND
 

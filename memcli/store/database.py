@@ -78,6 +78,15 @@ class Database:
             finally:
                 self._wait_for_locks(LOCK_WAIT_SECONDS)
 
+    @contextmanager
+    def outside_transaction(self) -> Iterator[sqlite3.Connection]:
+        """The connection, for what SQLite does only by itself: a backup, `VACUUM`, a checkpoint."""
+        with self.lock:
+            try:
+                yield self._connect(writes=False)
+            except sqlite3.Error as error:
+                raise self._explained(error) from error
+
     def _wait_for_locks(self, seconds: float) -> None:
         if self._connection:
             self._connection.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
@@ -117,6 +126,7 @@ class Database:
                 self.path.chmod(0o600)
                 _enable_wal(connection)
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
             if version < len(MIGRATIONS):
                 connection.execute("BEGIN IMMEDIATE")
                 migrate(connection)

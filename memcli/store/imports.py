@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
 
+from memcli.errors import ErasedError
 from memcli.events import Entry, Mark, Update
 from memcli.runs import Run
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
@@ -72,6 +73,23 @@ def sessions_of(db: Database, source: Source) -> list[Session]:
         return sessions.select(sql, "source = ? AND run NOT NULL ORDER BY id", source.id)
 
 
+def has_erasures(db: Database, source: Source) -> bool:
+    with db.reading as sql:
+        return bool(
+            sql.execute("SELECT 1 FROM erased_runs WHERE source = ?", (source.id,)).fetchone()
+        )
+
+
+def allow_erased(db: Database, source: Source) -> None:
+    """Let a file's runs come in whole again. A session that lost only some steps stays beside."""
+    with db.writing as sql:
+        erased = "SELECT run FROM erased_runs WHERE source = ?1"
+        sql.execute(
+            f"UPDATE sessions SET run = NULL WHERE source = ?1 AND run IN ({erased})", (source.id,)
+        )
+        sql.execute("DELETE FROM erased_runs WHERE source = ?", (source.id,))
+
+
 def free_name(db: Database, *wishes: str) -> str:
     """The first of these names that no session has, or else the last with a number."""
     with db.reading as sql:
@@ -97,12 +115,17 @@ def store_run(db: Database, run: Run, wanted: Session) -> tuple[str, str | None]
         known = _session_of(sql, wanted)
     changes = _changes(Log(db, known.name), run) if known else None
     with db.writing as sql:
+        erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
+        erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
+        if erasure and (erasure[0] or changes is None):
+            what = "it was erased" if erasure[0] else "it has changed since steps were erased"
+            raise ErasedError(f"{what}; --restore imports it again")
         if known and changes is None:
             sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (known.id,))
         session = _session_of(sql, wanted) or _create(db, sql, run, wanted)
         log = Log(db, session.name)
         with log.write() as writer:
-            if run.title:
+            if run.title and not erasure:
                 writer.set_title(run.title)
             if changes and known and known.consumed == session.consumed:
                 changes.apply(writer)
@@ -110,6 +133,8 @@ def store_run(db: Database, run: Run, wanted: Session) -> tuple[str, str | None]
     while not done:
         time.sleep(_REST_SECONDS)
         with log.write() as writer:
+            if writer.session.id != session.id:
+                raise ErasedError("it was erased while it was being imported")
             done = _append(writer, run)
     return session.name, known.name if known and changes is None else None
 
@@ -155,7 +180,9 @@ def _append(writer: Writer, run: Run) -> bool:
         if isinstance(entry, Step):
             position += 1
             if entry.id:  # An exported id stays, even after a gap.
-                session.calls = max(session.calls, int(entry.id.removeprefix("TR-")) - 1)
+                gap = max(int(entry.id.removeprefix("TR-")) - 1 - session.calls, 0)
+                session.calls += gap
+                session.erased_calls += gap
             number = writer.add_step(entry, entry.timestamp, position).step_number
             if numbers is not None:
                 numbers[position] = number

@@ -52,6 +52,10 @@ class Log:
             self._window_version = None
             writer = Writer(sql, session, self.clock(), self._window if unchanged else None)
             yield writer
+            if session.history_age or session.history_size:
+                from memcli.store.erasing import enforce_history_limits
+
+                enforce_history_limits(writer)
             writer.finish()
             self._window, self._window_version = writer.window, self._version(session)
 

@@ -82,7 +82,15 @@ def _search(db: Database) -> None:
         )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_log, _search]
+def _erasing(db: Database) -> None:
+    db.execute("ALTER TABLE sessions ADD COLUMN erased_calls INTEGER NOT NULL DEFAULT 0")
+    db.table("sessions").add_column("history_age", float).add_column("history_size", int)
+    # What is remembered of the erased: a hash of each task id, and which runs lost steps.
+    db.create_table("erased_ids", {"session": int, "hash": str}, pk=("session", "hash"))
+    db.create_table("erased_runs", {"source": int, "run": str, "whole": int}, pk=("source", "run"))
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing]
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -8,10 +8,17 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, cast
 
-from memcli.errors import NotFoundError
+from memcli.errors import ErasedError, NotFoundError
 from memcli.events import Entry, Mark, Update
 from memcli.steps import Exchange, Outgoing, Reason, Step, Task
-from memcli.store.codec import NUMBERS, bindable, decode_event, decode_step, from_micros
+from memcli.store.codec import (
+    NUMBERS,
+    bindable,
+    decode_event,
+    decode_step,
+    fingerprint,
+    from_micros,
+)
 from memcli.store.sessions import Session
 
 HELD = "INDEXED BY steps_held WHERE session = ? AND ref NOT NULL AND pruned IS NULL"
@@ -56,13 +63,23 @@ class Reader:
             s for s in self.steps(kinds) if s.step_number > start and s.step_number not in hidden
         ]
 
-    def pinned_notes(self) -> list[Step]:
-        notes = {step.step_number: step for step in self.unhidden(["note"])}
-        pinned = {number: getattr(step, "pinned", False) for number, step in notes.items()}
+    def pinned(self) -> set[int]:
+        """The numbers of the steps that are pinned."""
+        notes = self.steps(["note"])
+        pinned = {step.step_number for step in notes if getattr(step, "pinned", False)}
         for _, mark in self._marks():
-            if mark.name in ("pin", "unpin"):
-                pinned |= dict.fromkeys(mark.targets, mark.name == "pin")
-        return [step for number, step in notes.items() if pinned[number]]
+            if mark.name == "pin":
+                pinned.update(mark.targets)
+            elif mark.name == "unpin":
+                pinned.difference_update(mark.targets)
+        return pinned
+
+    def handles(self) -> dict[int, str]:
+        """Every step's id, by its number."""
+        rows = self.sql.execute(
+            "SELECT key, ref FROM steps WHERE key BETWEEN ? AND ?", self.session.keys
+        )
+        return {key % NUMBERS: f"TR-{ref}" if ref else f"step-{key % NUMBERS}" for key, ref in rows}
 
     def summary(self, number: int) -> str | None:
         """What a model made of a step's result."""
@@ -119,6 +136,8 @@ class Reader:
         found: Sequence[Step] = self.with_task_id(typed)
         if not found and (step := self.by_handle(f"TR-{typed}" if typed.isdigit() else typed)):
             found = [step]
+        if not found and self._was_erased(typed):
+            raise ErasedError(f"{typed} was erased from session {self.session.name!r}.")
         if not found and prefixes and (start := bindable(typed.removesuffix("…"))):
             found = self._tasks(
                 "session = ? AND task_id >= ? AND task_id < ?", start, start + "\U0010ffff"
@@ -162,6 +181,15 @@ class Reader:
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
         return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
+
+    def _was_erased(self, typed: str) -> bool:
+        """For an id that matches nothing. Numbers have no gaps but those that erasing leaves."""
+        if number := re.fullmatch(r"(?i)(?:tr-?|(step-?))?([0-9]{1,18})", typed):
+            last = self.session.steps if number[1] else self.session.calls
+            if 0 < int(number[2]) <= last:
+                return True
+        erased = "SELECT 1 FROM erased_ids WHERE session = ? AND hash = ?"
+        return bool(self.sql.execute(erased, (self.session.id, fingerprint(typed))).fetchone())
 
     def _marks(self, from_step: int = 0) -> list[tuple[int, Mark]]:
         """Each mark, with the number of the step that it followed."""

@@ -44,6 +44,14 @@ class Session:
     parent: str | None = None
     trace_id: str | None = None
     parent_trace_id: str | None = None
+    erased_calls: int = 0
+    history_age: float | None = None
+    history_size: int | None = None
+
+    @property
+    def outgoing(self) -> int:
+        """How many outgoing steps it has."""
+        return self.calls - self.erased_calls
 
     @property
     def imported(self) -> bool:

@@ -118,10 +118,12 @@ class Writer(Reader):
         s.revision += 1
         self.sql.execute(
             "UPDATE sessions SET title = ?, max_size = ?, max_age = ?, steps = ?, calls = ?,"
-            " size = ?, newest = ?, revision = ?, epoch = ?, consumed = ? WHERE id = ?",
+            " size = ?, newest = ?, revision = ?, epoch = ?, consumed = ?,"
+            " erased_calls = ?, history_age = ?, history_size = ? WHERE id = ?",
             (
                 *(s.title, s.max_size, s.max_age, s.steps, s.calls),
-                *(s.size, s.newest, s.revision, s.epoch, s.consumed, s.id),
+                *(s.size, s.newest, s.revision, s.epoch, s.consumed),
+                *(s.erased_calls, s.history_age, s.history_size, s.id),
             ),
         )
 

@@ -97,7 +97,8 @@ def test_common_options_work_before_and_after_the_command(cli, tmp_path, monkeyp
 def test_limits_and_the_current_session_last(cli):
     cli("use", "trial", "--create")
     cli("limits", "--max-size", "2", "--max-age", "none")
-    assert cli("limits", "--json").json == {"max_size": 2, "max_age_seconds": None}
+    limits = cli("limits", "--json").json
+    assert (limits["max_size"], limits["max_age_seconds"]) == (2, None)
     assert "Did you mean 'trial'?" in cli("use", "trail").err
 
 

@@ -3,7 +3,9 @@
 from memcli.cli.commands import (
     compare,
     context,
+    doctor,
     export,
+    forget,
     listen,
     mcp,
     remote,
@@ -19,7 +21,9 @@ from memcli.cli.commands import (
 __all__ = [
     "compare",
     "context",
+    "doctor",
     "export",
+    "forget",
     "listen",
     "mcp",
     "remote",

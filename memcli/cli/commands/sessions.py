@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +18,7 @@ from memcli.errors import NotFoundError
 from memcli.store import sessions
 from memcli.store.log import Log, wall_clock
 from memcli.store.sessions import Session
-from memcli.units import format_size, parse_duration
+from memcli.units import format_duration, format_size, parse_duration, parse_size
 from memcli.values import iso
 from memcli.window import Limits
 
@@ -66,7 +67,7 @@ def list_sessions(
         [
             *("*" if each.name == env.session else "", (each.name, "cyan")),
             (f"{each.newest_time:%Y-%m-%d %H:%M}" if each.newest_time else "-", "dim"),
-            *(f"{each.calls:,}", format_size(each.size), each.title or ""),
+            *(f"{each.outgoing:,}", format_size(each.size), each.title or ""),
         ]
         for each in found
     )
@@ -83,7 +84,7 @@ def _session_json(session: Session, current: str) -> dict[str, Any]:
         "parent": session.parent,
         "time": iso(session.newest_time),
         "steps": session.steps,
-        "calls": session.calls,
+        "calls": session.outgoing,
         "size": session.size,
     }
 
@@ -108,14 +109,44 @@ def use(
         say(f"Now in session {name!r}.")
 
 
-@command("limits", PANEL, ["limits", "limits --max-size 20 --max-age 2h", "limits --max-age none"])
+@command(
+    "limits",
+    PANEL,
+    [
+        "limits",
+        "limits --max-size 20 --max-age 2h",
+        "limits --history-age 30d --history-size 100MB",
+    ],
+)
 def limits(
-    env: Env, max_size: MaxSize = None, max_age: MaxAge = None, as_json: Json = False
+    env: Env,
+    max_size: MaxSize = None,
+    max_age: MaxAge = None,
+    history_age: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Erase steps past this age, or none.")
+    ] = None,
+    history_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Erase the oldest past this size, or none.")
+    ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Show or change the rolling memory's limits. Raising one brings nothing back."""
-    env.memory(**given_limits(max_size, max_age))
+    """Show or change the limits. Raising one brings nothing back; history limits erase for good."""
+    history: dict[str, Any] = {}
+    if history_age is not None:
+        history["max_age"] = parsed("--history-age", parse_duration, history_age)
+    if history_size is not None:
+        history["max_bytes"] = parsed("--history-size", parse_size, history_size)
+    memory = env.memory(**given_limits(max_size, max_age))
+    if history:
+        memory.limit_history(**history)
     session = env.log.session()
+    age, size = session.history_age, session.history_size
     if as_json:
-        print_json({"max_size": session.max_size, "max_age_seconds": session.max_age})
-    else:
-        say(f"Limits of session {session.name!r}: {describe_limits(session.limits)}.")
+        rolling = {"max_size": session.max_size, "max_age_seconds": session.max_age}
+        print_json(rolling | {"history_age_seconds": age, "history_bytes": size})
+        return
+    say(f"Limits of session {session.name!r}: {describe_limits(session.limits)}.")
+    kept = [format_duration(timedelta(seconds=age))] if age else []
+    kept += [format_size(size)] if size else []
+    if kept:
+        say(f"Its history is erased past {' or '.join(kept)}.")

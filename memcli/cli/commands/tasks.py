@@ -98,7 +98,7 @@ def show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> No
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
-        pruned = log.session.calls - len(held)
+        pruned = log.session.outgoing - len(held)
         views.print_rolling(console(), tasks, log.now, log.session.limits, pruned)
         if not tasks and log.session.steps:
             say(f"Nothing is held. Try {env.typed('history')} for every task.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal
 
@@ -32,6 +31,7 @@ Format = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="Default: detected from the content.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Refuse a file that has a bad line.")]
+Restore = Annotated[bool, typer.Option("--restore", help="Import again what was erased.")]
 Direction = Annotated[
     Literal["out", "in"],
     typer.Option(
@@ -70,6 +70,7 @@ def replay(
     format: Format = None,
     strict: Strict = False,
     direction: Direction = "out",
+    restore: Restore = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep reading as the file grows.")
     ] = False,
@@ -88,11 +89,13 @@ def replay(
 
         tokens = parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
         watch = ContextWatch(given_policy(policy), tokens, env.counter)
-    options = importer.Options(env.named_session, format, strict, direction, growing=follow)
+    options = importer.Options(env.named_session, format, strict, direction, follow, restore)
     source = trace_source(file)
 
     def load() -> importer.Imported:
         imported = importer.import_file(env.db, source, options, reread=True)
+        if not imported.runs:
+            raise TraceError(f"{file}: {imported.skipped[-1].reason}.")
         for name, run in imported.runs.items():
             importer.rewind(env.db, name, run, limits)
         env.use(next(iter(imported.runs)))
@@ -135,6 +138,7 @@ def import_paths(
     format: Format = None,
     strict: Strict = False,
     direction: Direction = "out",
+    restore: Restore = False,
     as_json: Json = False,
 ) -> None:
     """Import traces, from whole folders too. Run again, it adds only what is new."""
@@ -153,14 +157,16 @@ def import_paths(
         )
     name = env.named_session
     if name and len(files) > 1:
-        if name != os.environ.get("MEMCLI_SESSION"):
+        if env.flagged_session:
             raise typer.BadParameter("It can name the session of one file.", param_hint="--session")
         name = None
-    options = importer.Options(name, format and check_format(format), strict, direction)
+    options = importer.Options(
+        name, format and check_format(format), strict, direction, restore=restore
+    )
     results = [walked]
     for file in import_views.with_progress(files):
         results.append(folders.import_or_skip(env.db, file, options))
-    refused = [each for each in results[1:] if not each.sessions]
+    refused = [each for each in results[1:] if each.refused]
     if len(files) == 1 and refused:
         path, _, reason = refused[0].skipped[0]
         raise TraceError(f"{path}: {reason}")

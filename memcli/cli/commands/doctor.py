@@ -1,0 +1,100 @@
+"""The command that checks the database and the set-up."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import typer
+from rich.text import Text
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Json
+from memcli.cli.output import notice, print_json, safe, say
+from memcli.errors import InvalidError, StoreError
+from memcli.units import format_size
+
+_EXTRAS = {"semantic": "fastembed", "mcp": "mcp", "llm": "openai"}
+_STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
+
+
+class Check(NamedTuple):
+    check: str
+    status: Literal["ok", "note", "fail"]
+    detail: str
+
+
+@command("doctor", "Sessions", ["doctor", "doctor --backup copy.db", "doctor --repair"])
+def doctor(
+    env: Env,
+    backup: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also take a consistent copy.")
+    ] = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="First rebuild the index, and compact the file.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check the database and the set-up, and say what to do."""
+    from memcli.store import search_index, upkeep
+
+    if backup:
+        if not env.db.exists:
+            raise InvalidError(f"{env.path} does not exist yet, so there is nothing to back up.")
+        upkeep.back_up(env.db, backup.expanduser())
+        notice(f"Backed up to {backup}.")
+    if repair and env.db.exists:
+        search_index.rebuild(env.db)
+        if not upkeep.scrub(env.db):
+            raise StoreError("Another program is reading the database. Close it, and try again.")
+    checks: list[Check] = []
+    try:
+        checks.extend(_database(env))
+    except StoreError as error:
+        checks.append(Check("database", "fail", str(error)))
+    checks += _set_up(env)
+    if as_json:
+        print_json([check._asdict() for check in checks])
+    for name, status, detail in () if as_json else checks:
+        say(Text.assemble((f"{status:6}", _STYLES[status]), (f"{name:12}", "bold"), safe(detail)))
+    if any(check.status == "fail" for check in checks):
+        raise typer.Exit(1)
+
+
+def _database(env: Env) -> Iterator[Check]:
+    from memcli.store import search_index, upkeep
+
+    db = env.db
+    if not (db.path and db.exists):
+        yield Check("database", "ok", f"{env.path} will be created by the first write.")
+        return
+    yield Check("database", "ok", f"{db.path}, {format_size(upkeep.size_on_disk(db))}")
+    if os.name == "posix" and db.path.stat().st_mode & 0o077:
+        yield Check("privacy", "note", "Others can read it. `chmod 600` it, to stop that.")
+    yield Check("schema", "ok", f"version {upkeep.schema_version(db)}")
+    if faults := upkeep.faults(db):
+        advice = "Restore a backup, or `export` the sessions that still read into a new database."
+        yield Check("integrity", "fail", f"{'; '.join(faults)}. {advice}")
+        return
+    yield Check("integrity", "ok", "sound")
+    if problems := search_index.problems(db):
+        yield Check("index", "fail", f"{' '.join(problems)} Run {env.typed('doctor --repair')}.")
+    else:
+        yield Check("index", "ok", "consistent")
+
+
+def _set_up(env: Env) -> Iterator[Check]:
+    if env.counter.exact:
+        yield Check("vocabulary", "ok", env.encoding)
+    else:
+        advice = "Go online without MEMCLI_OFFLINE, or point TIKTOKEN_CACHE_DIR at a copy."
+        yield Check("vocabulary", "note", f"Missing, so token counts are estimates. {advice}")
+    for extra, module in _EXTRAS.items():
+        if find_spec(module):
+            yield Check(extra, "ok", "installed")
+        else:
+            yield Check(extra, "note", f"Optional. In a clone: pip install '.[{extra}]'")

@@ -1,0 +1,166 @@
+"""Really erasing steps and sessions: the one part of the store that loses anything."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from contextlib import closing
+from datetime import timedelta
+from types import EllipsisType
+
+from memcli.errors import InvalidError
+from memcli.store import search_index
+from memcli.store.codec import NUMBERS, fingerprint, to_micros
+from memcli.store.reader import Reader
+from memcli.store.writer import Writer
+from memcli.window import Limits
+
+# Each erasure makes contexts start afresh, so history limits erase a tenth at a time.
+_SLACK = 0.1
+_AWAITED_STEPS = 100
+
+
+def older_than(log: Reader, age: timedelta) -> list[int]:
+    """The numbers of the steps that are past an age by the wall clock."""
+    old = "SELECT key FROM steps WHERE key BETWEEN ? AND ? AND time < ?"
+    return [
+        key % NUMBERS for (key,) in log.sql.execute(old, (*log.session.keys, _cutoff(log, age)))
+    ]
+
+
+def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = True) -> None:
+    sql, session = log.sql, log.session
+    keys = [session.id * NUMBERS + number for number in numbers]
+    among = "IN (SELECT value FROM json_each(?))"
+    listed = (json.dumps(keys),)
+    rows = sql.execute(f"SELECT key, kind, ref, task_id FROM steps WHERE key {among}", listed)
+    for key, kind, ref, task_id in rows.fetchall():
+        log.window.leave(key % NUMBERS)
+        session.erased_calls += ref is not None
+        if kind == "task":
+            session.title = None  # It may be this task's words.
+        if task_id and remember_ids:
+            sql.execute(
+                "INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (session.id, fingerprint(task_id))
+            )
+    if sql.execute(f"SELECT 1 FROM search_rows WHERE key {among}", listed).fetchone():
+        search_index.unindex(sql, keys)
+    for table, column in (("bodies", "key"), ("events", "target")):
+        sizes = f"SELECT total(length(json)) FROM {table} WHERE {column} {among}"
+        session.size -= int(sql.execute(sizes, listed).fetchone()[0])
+        sql.execute(f"DELETE FROM {table} WHERE {column} {among}", listed)
+    for table in ("steps", "token_counts"):
+        sql.execute(f"DELETE FROM {table} WHERE key {among}", listed)
+    _erase_idle_marks(log)
+    _remember_source(log, whole=False)
+    session.size = max(session.size, 0)
+    session.epoch += 1
+
+
+def erase_session(log: Writer) -> None:
+    sql, session = log.sql, log.session
+    indexed = sql.execute("SELECT key FROM search_rows WHERE key BETWEEN ? AND ?", session.keys)
+    search_index.unindex(sql, [key for (key,) in indexed])
+    for table in ("steps", "bodies", "token_counts"):
+        sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", session.keys)
+    for table in ("events", "erased_ids"):
+        sql.execute(f"DELETE FROM {table} WHERE session = ?", (session.id,))
+    _remember_source(log, whole=True)
+    sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
+    sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
+    sql.execute("UPDATE sessions SET parent = NULL WHERE parent = ?", (session.name,))
+
+
+def set_history_limits(
+    log: Writer, age: timedelta | EllipsisType | None, size: int | EllipsisType | None
+) -> None:
+    if log.session.imported:
+        raise InvalidError("History limits are for live sessions. `forget` erases from any.")
+    if age is not ...:
+        log.session.history_age = (
+            age.total_seconds() if Limits(max_age=age).max_age and age else None
+        )
+    if size is not ...:
+        log.session.history_size = Limits(max_size=size).max_size
+    enforce_history_limits(log, exactly=True)
+
+
+def enforce_history_limits(log: Writer, *, exactly: bool = False) -> None:
+    """Erase the oldest steps that are over the session's limits, but none that contexts need."""
+    session, doomed = log.session, set[int]()
+    if session.history_age:
+        age = timedelta(seconds=session.history_age)
+        if exactly or _has_older(log, age):
+            doomed.update(older_than(log, age))
+    over = session.history_size and session.size > session.history_size
+    if not doomed and not over:
+        return
+    needed = _needed(log)
+    if over and session.history_size:
+        excess = session.size - session.history_size * (1 - _SLACK)
+        sizes = """SELECT key,
+                length(json) + (SELECT total(length(json)) FROM events WHERE target = key)
+            FROM bodies WHERE key BETWEEN ? AND ? ORDER BY key"""
+        with closing(log.sql.execute(sizes, session.keys)) as rows:
+            for key, size in rows:
+                if excess <= 0:
+                    break
+                if key % NUMBERS not in needed:
+                    doomed.add(key % NUMBERS)
+                    excess -= size
+    if doomed - needed:
+        erase_steps(log, doomed - needed, remember_ids=False)
+
+
+def _cutoff(log: Reader, age: timedelta, slack: float = 0) -> float:
+    return (to_micros(log.wall_clock) or 0) - age.total_seconds() * 1e6 * (1 + slack)
+
+
+def _has_older(log: Reader, age: timedelta) -> bool:
+    """A quick look at the first steps, leaving out the kinds that may be kept for good."""
+    first = """SELECT min(time) FROM (SELECT time FROM steps WHERE key BETWEEN ? AND ?
+        AND kind NOT IN ('system', 'task', 'note') ORDER BY key LIMIT 20)"""
+    oldest = log.sql.execute(first, log.session.keys).fetchone()[0]
+    return oldest is not None and oldest < _cutoff(log, age, _SLACK)
+
+
+def _needed(log: Reader) -> set[int]:
+    """The latest system prompt, the first and latest task, pins, and what is still under way."""
+    ends = [
+        *log.steps(["system"], last=1),
+        *log.steps(["task"], first=1),
+        *log.steps(["task"], last=1),
+    ]
+    last = log.session.id * NUMBERS + log.session.steps
+    awaited = log.sql.execute(
+        "SELECT key FROM steps WHERE key BETWEEN ? AND ?"
+        " AND state IN ('submitted', 'working', 'unknown') AND ref NOT NULL",
+        (max(last - _AWAITED_STEPS, log.session.keys[0]), last),
+    )
+    under_way = {key % NUMBERS for (key,) in awaited}
+    return {step.step_number for step in ends} | log.pinned() | under_way | {log.session.steps}
+
+
+def _erase_idle_marks(log: Writer) -> None:
+    """Marks whose steps are all gone. A summary among them holds words of its step."""
+    idle = f"""session = :id AND target IS NULL AND json_extract(events.json, '$.name') != 'reset'
+        AND NOT EXISTS (SELECT 1 FROM json_each(events.json, '$.targets') AS each
+            JOIN steps ON steps.key = :id * {NUMBERS} + each.value)"""
+    given = {"id": log.session.id}
+    sizes = log.sql.execute(f"SELECT total(length(json)) FROM events WHERE {idle}", given)
+    log.session.size -= int(sizes.fetchone()[0])
+    log.sql.execute(f"DELETE FROM events WHERE {idle}", given)
+
+
+def _remember_source(log: Writer, *, whole: bool) -> None:
+    """So that importing the file again does not bring back what was erased."""
+    session = log.session
+    if session.source and session.run:
+        log.sql.execute(
+            "INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)",
+            (session.source, session.run, whole),
+        )
+        # The reasons for skipped lines may quote them.
+        log.sql.execute(
+            "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)
+        )

@@ -1,0 +1,62 @@
+"""Looking after the file as a whole: its soundness, its backups and its size."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from memcli.errors import InvalidError, StoreError
+from memcli.store.database import Database
+
+
+def faults(db: Database) -> list[str]:
+    with db.reading as sql:
+        found = [row[0] for row in sql.execute("PRAGMA integrity_check(5)") if row[0] != "ok"]
+        bodiless = "SELECT count(*) FROM (SELECT key FROM steps EXCEPT SELECT key FROM bodies)"
+        if count := sql.execute(bodiless).fetchone()[0]:
+            found.append(f"steps that have lost their text: {count:,}")
+    return found
+
+
+def schema_version(db: Database) -> int:
+    with db.reading as sql:
+        return int(sql.execute("PRAGMA user_version").fetchone()[0])
+
+
+def size_on_disk(db: Database) -> int:
+    files = (Path(f"{db.path}{suffix}") for suffix in ("", "-wal"))
+    return sum(file.stat().st_size for file in files if db.path and file.exists())
+
+
+def back_up(db: Database, target: Path) -> None:
+    """Copy one consistent state of the database to a new file, while others go on writing."""
+    if target.exists():
+        raise InvalidError(f"{target} exists already. Name a new file.")
+    if not target.parent.is_dir():
+        raise InvalidError(f"{target}: the folder {target.parent} does not exist.")
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".memcli-")
+    os.close(descriptor)
+    try:
+        with db.outside_transaction() as sql, closing(sqlite3.connect(draft)) as copy:
+            sql.backup(copy)
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def scrub(db: Database) -> bool:
+    """Give freed space back, and leave no old page in the file or its log.
+
+    Returns False if a reader in another process still needs the log's old pages.
+    """
+    try:
+        with db.outside_transaction() as sql:
+            sql.execute("VACUUM")
+    except StoreError:  # It needs room for a copy. Deleted pages were zeroed anyway.
+        with suppress(StoreError), db.outside_transaction() as sql:
+            sql.executescript("PRAGMA incremental_vacuum")
+    with db.outside_transaction() as sql:
+        return not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]

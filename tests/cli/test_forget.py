@@ -1,0 +1,139 @@
+import contextlib
+import shutil
+import sqlite3
+from datetime import UTC, datetime, timedelta
+
+import pexpect
+import pytest
+
+from memcli import ActionStep, DelegationStep, MemcliError, Memory, ScratchpadStep, TaskStep
+from memcli.events import Mark
+from memcli.store import database
+from tests.programs import call_line, terminal, write_trace
+
+SECRET = "zqxjkvbwsecret"
+
+
+def on_disk(db):
+    return b"".join(path.read_bytes() for path in db.parent.glob(f"{db.name}*"))
+
+
+@pytest.fixture
+def memory(db):
+    """Left open, as an agent's would be, with the secret wherever a step's text can get to."""
+    with Memory(db) as memory:
+        memory.add(TaskStep(f"{SECRET} is the word"))
+        memory.add(DelegationStep(f"Is it {SECRET}?", "peer", f"id-{SECRET}"))
+        memory.add(ActionStep("read", observation="harmless"))
+        memory.search(SECRET)
+        memory.update("TR-1", response=f"Yes, {SECRET}. " * 20_000)
+        memory.search(SECRET)
+        with memory._log.write() as log:
+            log.add_event(Mark("summary", (2,), f"It is {SECRET}"))
+        memory.compress("TR-1", "TR-2")
+        memory.context()
+        yield memory
+
+
+def test_an_erased_step_leaves_no_trace_and_says_so(cli, db, memory):
+    size = len(on_disk(db))
+    assert cli("forget", "TR-1", "step-1", "--yes").status == 0
+    assert SECRET.encode() not in on_disk(db)
+    assert len(on_disk(db)) < size - 300_000
+    assert SECRET not in memory.context().dashboard()
+    assert memory.search(SECRET) == []
+    assert all("was erased" in cli("task", each).err for each in ("TR-1", "1", f"id-{SECRET}"))
+    assert [task.id for task in memory.rolling.tasks()] == ["TR-2"]
+    assert memory.add(ActionStep("read")).id == "TR-3"
+    assert "0 pruned" in cli("memory").out
+    assert cli("doctor").status == 0
+
+
+def test_a_session_is_erased_only_when_it_is_named(cli, db, memory, monkeypatch):
+    cli("add", "Stays", "-s", "other")
+    monkeypatch.setenv("MEMCLI_SESSION", "default")
+    assert cli("forget", "--yes").status == 2
+    assert cli("-s", "default", "forget", "--yes").status == 0
+    assert SECRET.encode() not in on_disk(db)
+    assert [session["name"] for session in cli("sessions", "--json").json] == ["other"]
+    assert cli("doctor").status == 0
+
+
+def test_nothing_goes_without_consent(cli, memory):
+    assert cli("forget", "TR-1", "--dry-run").out == "Would erase TR-1 of session 'default'.\n"
+    assert "--yes" in cli("forget", "TR-1").err
+    assert cli("forget", "id-", "--yes").status == 1
+    for answer, left in (("n", 3), ("y", 2)):
+        asking = terminal("forget", "TR-1")
+        asking.expect_exact("cannot be undone")
+        asking.sendline(answer)
+        asking.expect(pexpect.EOF)
+        assert len(memory.history()) == left
+
+
+def test_a_reader_that_keeps_the_text_is_reported(cli, db, memory, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.05)
+    with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM steps").fetchall()
+        assert "doctor --repair" in cli("forget", "-s", "default", "--yes").err
+    assert cli("doctor", "--repair").status == 0
+    assert SECRET.encode() not in on_disk(db)
+
+
+def test_erasing_by_age_covers_every_session(cli):
+    cli("import", "sample:devops")
+    cli("add", "New")
+    erased = cli("forget", "--older-than", "1d", "--all", "--yes", "--json").json["erased"]
+    assert [(each["session"], len(each["ids"])) for each in erased] == [("devops", 9)]
+    assert len(cli("history", "--json").json) == 1
+
+
+def test_no_import_brings_an_erased_step_back_unasked(cli, db, tmp_path):
+    lines = [call_line(1), call_line(2, SECRET), call_line(3)]
+    trace = write_trace(tmp_path / "run.jsonl", lines)
+    cli("replay", trace)
+    cli("forget", "TR-2", "--yes")
+    cli("import", shutil.copy(trace, tmp_path / "copy.jsonl"))
+    cli("replay", write_trace(trace, [*lines, call_line(4)]))
+    assert [task["id"] for task in cli("history", "--json").json] == ["TR-1", "TR-3", "TR-4"]
+    assert "--restore" in cli("import", write_trace(trace, lines[1:])).err
+    assert SECRET.encode() not in on_disk(db)
+
+    write_trace(tmp_path / "out.jsonl", []).write_text(cli("export").out)
+    other = ("--db", tmp_path / "other.db")
+    assert cli("replay", tmp_path / "out.jsonl", "--json", *other).json["sessions"][0]["calls"] == 3
+    assert "was erased" in cli("task", "TR-2", *other).err
+
+
+def test_no_import_brings_an_erased_session_back_unasked(cli):
+    cli("replay", "sample:devops")
+    cli("forget", "-s", "devops", "--yes")
+    assert cli("import", "sample:devops", "--json").json["sessions"] == []
+    assert "--restore" in cli("replay", "sample:devops").err
+    assert cli("import", "sample:devops", "--restore", "--json").json["sessions"][0]["calls"] == 9
+
+
+def test_a_size_limit_keeps_the_file_bounded_and_what_contexts_need(cli, db):
+    cli("limits", "--history-size", "100KB")
+    with Memory(db) as memory:
+        memory.add_all([TaskStep("The goal"), ScratchpadStep("The plan", pinned=True)])
+        for number in range(600):
+            step = memory.add(ActionStep("run", {"n": number}))
+            memory.update(step.id, response=f"{number} " * 1000)
+        assert [step.text for step in memory.steps()[:2]] == ["The goal", "The plan"]
+        assert 15 < memory.action_count < 30
+        assert memory.context(8000).tokens <= 8000
+        with pytest.raises(MemcliError, match="erased"):
+            memory.get("TR-1")
+    assert len(on_disk(db)) < 400_000
+
+
+def test_an_age_limit_erases_as_time_passes():
+    now = datetime(2026, 1, 1, tzinfo=UTC)
+    with Memory(":memory:", clock=lambda: now) as memory:
+        memory.limit_history(max_age=timedelta(days=10))
+        for _ in range(40):
+            now += timedelta(days=1)
+            memory.add(ActionStep("run", observation="ok"))
+        assert 10 <= (now - memory.steps()[0].timestamp).days <= 11
