@@ -8,7 +8,7 @@ import pytest
 
 from tests.paths import ROOT
 
-VALUES = {"errors", "values", "steps", "events", "window", "runs", "units", "redaction"}
+VALUES = {"errors", "values", "steps", "events", "window", "runs", "units", "redaction", "words"}
 MACHINE = {"locations", "tokens", "embeddings"}
 SERVICES = {"rolling", "contexts", "checks", "searching", "importer", "folders", "policies"}
 # What each part may import, beside itself and the values.
