@@ -164,7 +164,7 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
                 moved = path and not (twin.path and Path(twin.path).exists())
                 return replace(twin, path=path) if path and moved else twin
         if name is None:
-            exported = trace.runs[0].name
+            exported = trace.runs[0].name if len(trace.runs) == 1 else None
             name = imports.free_name(db, *([_printable(exported)] if exported else []), stem)
         elif sessions.named(db, sessions.check_name(name)):
             raise InvalidError(
@@ -186,6 +186,8 @@ def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, sh
             name = f"{parent}/agent-{siblings[parent]}"
         else:
             name = source.name if alone else f"{source.name}/{siblings[None]}"
+        if run.name and not alone and not parent:
+            name = _printable(run.name)  # Several exports in one file keep their own names.
         wanted = Session(
             name,
             format=trace.format,

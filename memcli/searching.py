@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -18,14 +17,14 @@ from memcli.errors import InvalidError, StoreError
 from memcli.steps import Step
 from memcli.store import search as index
 from memcli.store import search_index
-from memcli.store.database import Database
+from memcli.store.database import Connection, Database
 from memcli.store.log import Log
 from memcli.store.search import Scope
 from memcli.tokens import Counter
 from memcli.values import as_state, as_text, as_utc
 
 Moment = datetime | timedelta | None
-Nearest = Callable[[sqlite3.Connection, int], dict[int, float]]
+Nearest = Callable[[Connection, int], dict[int, float]]
 
 _CANDIDATES = 200
 """How many steps each way of matching puts forward, unless more hits than that are wanted."""
@@ -98,7 +97,7 @@ def _nearest(scope: Scope, model: str, vector: list[float]) -> Nearest:
 
 
 def _find(
-    sql: sqlite3.Connection, scope: Scope, query: Query, limit: int, nearest: Nearest | None
+    sql: Connection, scope: Scope, query: Query, limit: int, nearest: Nearest | None
 ) -> list[Hit]:
     most = max(limit, _CANDIDATES)
     in_order = index.ranked(sql, scope, [query.phrase], most)
@@ -115,7 +114,7 @@ def _find(
     return _hits(sql, query, scores, set(in_order), limit)
 
 
-def _by_words(sql: sqlite3.Connection, scope: Scope, query: Query, most: int) -> dict[int, float]:
+def _by_words(sql: Connection, scope: Scope, query: Query, most: int) -> dict[int, float]:
     scores = index.ranked(sql, scope, query.terms, most)
     # BM25 weighs a word over all sessions, so it takes a name that fills this one for rare.
     if scores and index.speakers(sql, scope, scores):
@@ -126,7 +125,7 @@ def _by_words(sql: sqlite3.Connection, scope: Scope, query: Query, most: int) ->
 
 
 def _hits(
-    sql: sqlite3.Connection, query: Query, scores: ranking.Scores, in_order: set[int], limit: int
+    sql: Connection, query: Query, scores: ranking.Scores, in_order: set[int], limit: int
 ) -> list[Hit]:
     """Exact matches, then steps with the words in order, then the rest."""
     scores = {key: s + _IN_ORDER * (key in in_order) for key, s in ranking.scaled(scores).items()}

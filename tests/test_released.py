@@ -1,0 +1,118 @@
+"""The two promises: programs keep working, and what was stored keeps opening."""
+
+import dataclasses
+import inspect
+import json
+import shutil
+from importlib import import_module
+
+import pytest
+
+import memcli
+from memcli.cli.app import registry
+from tests.paths import CASES, ROOT
+
+RELEASED = ROOT / "tests" / "released"
+MODULES = ["memcli", "memcli.policies"] + [
+    f"memcli.integrations.{name}"
+    for name in ("a2a", "langchain", "openai_agents", "plain", "smolagents", "summarizer", "tools")
+]
+JSON_COMMANDS = [
+    *("memory", "history", "task TR-1", "log", "sessions", "limits", "context", "repeats"),
+    *("links TR-2", "search timeout", "compare --budget 1k", "statements -s debate", "doctor"),
+    *("statements bull -s debate", "import sample:devops", "forget TR-1 --dry-run"),
+    *("compress TR-1", "note Hello", "add Hello -s live", "memory clear", "use repeats"),
+]
+
+
+def lines_of(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def assert_holds_the_released_sessions(cli):
+    exported = lines_of(cli("export", "-s", "live").out + cli("export", "-s", "devops").out)
+    released = lines_of((RELEASED / "format-1.jsonl").read_text())
+    for now, then in zip(exported, released, strict=True):
+        assert {key: now[key] for key in then if key != "version"} == {
+            k: v for k, v in then.items() if k != "version"
+        }
+    assert "was erased" in cli("task", "TR-4", "-s", "live").err
+    assert cli("search", "monday", "-s", "live", "--json").json[0]["id"] == "TR-1"
+    assert "Paper arrives on Monday" in cli("context", "-s", "live").out
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.sqlite")), ids=lambda path: path.name)
+def test_a_released_database_opens_whole(cli, db, path):
+    shutil.copy(path, db)
+    assert_holds_the_released_sessions(cli)
+    assert cli("add", "More", "--json").json["id"] == "TR-6"
+    assert cli("doctor").status == 0
+
+
+def test_a_released_export_imports_whole(cli):
+    sessions = cli("import", RELEASED / "format-1.jsonl", "--strict", "--json").json["sessions"]
+    assert [session["name"] for session in sessions] == ["live", "devops"]
+    assert_holds_the_released_sessions(cli)
+
+
+def parameters(name, function):
+    yield name
+    for at, each in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if each.kind is each.KEYWORD_ONLY else at
+        yield f"{name}({each.name}) {place}{'' if each.default is each.empty else ' optional'}"
+
+
+def members(name, kind):
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    yield from (f"{name}.{field.name}" for field in fields if field.name[0] != "_")
+    for member, value in vars(kind).items():
+        if member[0] != "_" and inspect.isfunction(value):
+            yield from parameters(f"{name}.{member}", value)
+        elif member[0] != "_" and isinstance(value, property):
+            yield f"{name}.{member}"
+
+
+def python_surface():
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if not (inspect.isclass(value) and issubclass(value, Exception)):
+                yield from parameters(f"{module.__name__}.{name}", value)
+            if inspect.isclass(value):
+                yield from members(f"{module.__name__}.{name}", value)
+    with memcli.Memory(":memory:") as memory:
+        memory.add(memcli.ActionStep("read", observation="text"))
+        returned = (
+            memory.rolling,
+            memory.context(),
+            memory.check("read", {}),
+            memory.search("text")[0],
+        )
+        for value in (*returned, memory.statements("a"), memory.novelty("a")):
+            yield from members(type(value).__name__, type(value))
+
+
+def json_fields(path, value):
+    for item in value if isinstance(value, list) else [value]:
+        for key, inner in item.items() if isinstance(item, dict) else ():
+            yield f"{path}.{key}"
+            if key not in ("args", "request", "extra"):
+                yield from json_fields(f"{path}.{key}", inner)
+
+
+def surface(cli):
+    found = set(python_surface())
+    for name, command in registry().commands.items():
+        options = (each for each in command.params if each.param_type_name == "option")
+        found |= {f"memcli {name} {spelling}" for each in options for spelling in each.opts}
+    cli("import", CASES / "debate.jsonl")
+    cli("replay", CASES / "repeats.jsonl")
+    for line in JSON_COMMANDS:
+        found |= set(json_fields(f"json {line}: ", cli(*line.split(), "--json").json))
+    return found
+
+
+def test_the_public_surface_only_grows_and_only_on_purpose(cli):
+    pinned, found = set((RELEASED / "surface.txt").read_text().splitlines()), surface(cli)
+    assert sorted(pinned - found) == [], "Programs rely on these."
+    assert sorted(found - pinned) == [], "To keep these for good, add them to surface.txt."
