@@ -117,11 +117,13 @@ def _cutoff(log: Reader, age: timedelta, slack: float = 0) -> float:
 
 
 def _has_older(log: Reader, age: timedelta) -> bool:
-    """A quick look at the first steps, leaving out the kinds that may be kept for good."""
-    first = """SELECT min(time) FROM (SELECT time FROM steps WHERE key BETWEEN ? AND ?
-        AND kind NOT IN ('system', 'task', 'note') ORDER BY key LIMIT 20)"""
-    oldest = log.sql.execute(first, log.session.keys).fetchone()[0]
-    return oldest is not None and oldest < _cutoff(log, age, _SLACK)
+    """A quick look at the first steps. System prompts, notes and two tasks may be kept for good."""
+    first = """SELECT kind, time FROM steps WHERE key BETWEEN ? AND ?
+        AND kind NOT IN ('system', 'note') ORDER BY key LIMIT 20"""
+    cutoff = _cutoff(log, age, _SLACK)
+    rows = log.sql.execute(first, log.session.keys).fetchall()
+    old = [kind for kind, time in rows if time is not None and time < cutoff]
+    return len(old) > min(old.count("task"), 2)
 
 
 def _needed(log: Reader) -> set[int]:
