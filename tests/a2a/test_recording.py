@@ -1,7 +1,14 @@
 import asyncio
 
+import httpx
 import pytest
-from a2a.client import A2AClientError, ClientCallContext
+from a2a.client import (
+    A2AClientError,
+    ClientCallContext,
+    ClientConfig,
+    ClientFactory,
+    minimal_agent_card,
+)
 from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
 from a2a.utils.errors import A2AError
 
@@ -96,3 +103,22 @@ def test_a_send_that_was_turned_away_or_never_arrived_has_failed(play):
     turned_away, unsent = play(None, scene, token="sesame")
     assert (turned_away.state, unsent.state) == ("failed", "failed")
     assert turned_away.error == "The peer answered HTTP 401."
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_send_that_was_redirected_may_have_been_taken(follow):
+    def peer(asked):
+        taken = asked.method == "POST"
+        return httpx.Response(303, headers={"location": "/done"}) if taken else httpx.Response(404)
+
+    async def scene(memory):
+        http = httpx.AsyncClient(transport=httpx.MockTransport(peer), follow_redirects=follow)
+        card = minimal_agent_card("http://127.0.0.1/", ["JSONRPC"])
+        client = ClientFactory(ClientConfig(httpx_client=http, streaming=False)).create(card)
+        async with RecordingClient(client, memory, "peer") as recording:
+            with pytest.raises(A2AClientError):
+                await folded(recording.send_message(request("a")))
+
+    with Memory(":memory:") as memory:
+        asyncio.run(scene(memory))
+        assert memory.get("TR-1").state == "unknown"

@@ -10,7 +10,8 @@ from memcli.errors import MemcliError
 
 _METHOD_NOT_FOUND = -32601
 _LONGEST_CAUSE = 2000
-_NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol)
+# By name, since a user's client may be built on httpx or httpx2, whose classes are unrelated.
+_NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol")
 # These two come from a peer that had begun to work.
 _CRASHES = (a2a.InternalError, a2a.InvalidAgentResponseError)
 
@@ -26,7 +27,7 @@ def cause_of(error: BaseException) -> str:
         status = inner.response.status_code
         advice = " Check the credentials for its origin." if status in (401, 403) else ""
         return f"The peer answered HTTP {status} {httpx.codes.get_reason_phrase(status)}.{advice}"
-    if isinstance(inner, _NEVER_CONNECTED):
+    if _never_connected(inner):
         return f"Could not connect: {str(inner).rstrip('.') or 'timed out'}."
     if isinstance(error, TimeoutError) or isinstance(inner, httpx.TimeoutException):
         return "Timed out waiting for the peer."
@@ -43,11 +44,11 @@ def cause_of(error: BaseException) -> str:
 def was_refused(error: BaseException) -> bool:
     """Whether it is certain that the peer did not take the request."""
     inner = error.__cause__
-    if isinstance(inner, httpx.HTTPStatusError):
+    if (response := getattr(inner, "response", None)) is not None:
         # A redirect can turn a POST that was taken into a GET that is not.
-        return inner.response.is_client_error and inner.request.method == "POST"
+        return bool(response.is_client_error and response.request.method == "POST")
     if isinstance(error, A2AClientError):
-        return isinstance(inner, _NEVER_CONNECTED)
+        return _never_connected(inner)
     return isinstance(error, a2a.A2AError) and not isinstance(error, _CRASHES)
 
 
@@ -59,3 +60,7 @@ def is_wrong_dialect(error: BaseException) -> bool:
         except (ValueError, LookupError, TypeError):
             return False
     return isinstance(error, a2a.MethodNotFoundError | a2a.VersionNotSupportedError)
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    return type(error).__name__ in _NEVER_CONNECTED

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from a2a.client import A2AClientError, Client
+from a2a.client import Client
 from a2a.types import (
     CancelTaskRequest,
     GetTaskRequest,
@@ -17,18 +17,15 @@ from a2a.types import (
     SubscribeToTaskRequest,
     Task,
 )
-from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 
 from memcli.errors import MemcliError
+from memcli.integrations.a2a.failures import was_refused
 from memcli.integrations.a2a.replies import Reply, text_of
 from memcli.memory import Memory
 from memcli.steps import DelegationStep
 from memcli.values import FINAL_STATES, State
 
 _logger = logging.getLogger(__name__)
-
-# By name, since the SDK works with both httpx and httpx2, whose classes are unrelated.
-_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol")
 
 
 class RecordingClient:
@@ -144,7 +141,7 @@ class _Record:
 
     def _save_failure(self, error: BaseException) -> None:
         state: State | None = None  # A failed look-up says nothing about the task.
-        if self._sending and (self._heard or not _was_refused(error)):
+        if self._sending and (self._heard or not was_refused(error)):
             state = "unknown"
         elif self._sending and self._step and not self._step.task_id:
             state = "failed"
@@ -175,17 +172,6 @@ def _cause(error: BaseException) -> str:
         # The error's own text quotes the URL, which may hold a key.
         return f"The peer answered HTTP {response.status_code}."
     return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-def _was_refused(error: BaseException) -> bool:
-    """Whether it is certain that the peer did not take the request on."""
-    cause = error.__cause__
-    if type(cause).__name__ in _NEVER_SENT:
-        return True
-    if response := getattr(cause, "response", None):
-        return bool(response.status_code < 500)
-    unsure = (A2AClientError, InternalError, InvalidAgentResponseError)
-    return isinstance(error, A2AError) and not isinstance(error, unsure)
 
 
 async def _recorded(
