@@ -19,12 +19,16 @@ class Counter(Protocol):
     def __call__(self, text: str) -> int: ...
 
 
+def check_budget(budget: int | None) -> None:
+    if budget is not None and (type(budget) is not int or budget < 1):
+        raise InvalidError(f"A budget must be a whole number of tokens, not {budget!r}.")
+
+
 class Builder:
     """A context depends on the entries fed so far, and never on when contexts were asked for."""
 
     def __init__(self, policy: PolicySpec, budget: int | None, counter: Counter) -> None:
-        if budget is not None and (type(budget) is not int or budget < 1):
-            raise InvalidError(f"A budget must be a whole number of tokens, not {budget!r}.")
+        check_budget(budget)
         self.policy, self.budget = resolve(policy), budget
         self._sizer, self._exact = Sizer(counter), counter.exact
         self._start([])

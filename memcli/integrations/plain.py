@@ -10,9 +10,12 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from memcli.errors import InvalidError
+from memcli.integrations._adapter import record_failure
 from memcli.memory import Memory
 from memcli.steps import ActionStep
 from memcli.values import as_text, to_json
+
+__all__ = ["record_tool"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,11 +71,10 @@ class _Tool:
     def remembered(self, arguments: dict[str, Any]) -> Any:
         earlier = self._memory.check(self._name, arguments) if self._reuse else None
         step = earlier.step if earlier and earlier.fresh else None
+        if not isinstance(step, ActionStep):
+            return _NOT_KNOWN
         # `check` also matches a wider read, or another tool's, whose result is not this one's.
-        if not isinstance(step, ActionStep) or (step.peer, step.tool_args) != (
-            self._name,
-            arguments,
-        ):
+        if (step.tool_name, step.tool_args) != (self._name, arguments):
             return _NOT_KNOWN
         form = (step.extra or {}).get("returned")
         if form not in ("text", "json"):
@@ -94,8 +96,7 @@ class _Tool:
         try:
             yield finish
         except BaseException as error:
-            state = "failed" if isinstance(error, Exception) else "canceled"
-            self._memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
+            record_failure(self._memory, handle, error)
             raise
 
 

@@ -17,6 +17,8 @@ from memcli.steps import ActionStep, Outgoing, Step
 from memcli.store.log import Cursor
 from memcli.values import FINAL_STATES, to_json
 
+__all__ = ["Summarizer", "SummaryError"]
+
 _INSTRUCTION = (
     "Summarise this tool call's result for the agent that made it, in one plain sentence of at most"
     " 40 words. Say what was found or what went wrong."
@@ -28,7 +30,7 @@ _POLL_SECONDS = 0.2
 _REST_AFTER_FAILURE = 5.0
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_]{3,}")
 
-logger = logging.getLogger("memcli")
+_logger = logging.getLogger("memcli")
 
 
 class SummaryError(MemcliError):
@@ -115,7 +117,7 @@ class Summarizer:
                 self.summarize(handle)
         except MemcliError as error:
             if not stopping.is_set():
-                logger.warning("The built-in summary stands: %s", error)
+                _logger.warning("The built-in summary stands: %s", error)
             if error.__cause__:  # The service is at fault, so more at once would not help.
                 stopping.wait(_REST_AFTER_FAILURE)
 

@@ -12,6 +12,8 @@ from memcli.memory import Memory
 from memcli.steps import Exchange, ScratchpadStep, Step
 from memcli.values import as_arguments
 
+__all__ = ["MemoryTools"]
+
 P = ParamSpec("P")
 
 NAMES = ("get_tool_result", "compress_tool_results", "search_memory", "check_call", "note")
@@ -104,17 +106,11 @@ class MemoryTools:
             text: What to remember.
             pin: Keep it in your context for good. Use this for a few short lines only.
         """
-        # Pins cannot be dropped, so too many would leave no context that fits.
-        with self._memory._log.read() as log:
-            pins, notes = log.pinned(), log.unhidden(["note"])
-        texts = [str(text), *(note.text for note in notes if note.step_number in pins)]
-        tokens = sum(self._memory._counter(each) + _NOTE_OVERHEAD for each in texts)
-        pinned = pin is True and tokens <= self._page_tokens * 3 // 2
+        pinned = pin is True and self._has_room_to_pin(str(text))
         step = self._memory.add(ScratchpadStep(text, pinned))
-        refused = (
-            " There is no room to pin it; search_memory finds it." if pin and not pinned else ""
-        )
-        return f"Noted as {step.handle}.{refused}"
+        if pin and not pinned:
+            return f"Noted as {step.handle}. There is no room to pin it; search_memory finds it."
+        return f"Noted as {step.handle}."
 
     def functions(self) -> list[Callable[..., str]]:
         return [getattr(self, name) for name in NAMES]
@@ -137,6 +133,14 @@ class MemoryTools:
         except TypeError as error:
             raise InvalidError(f"{name}: {error}.") from None
         return str(function(**given))
+
+    def _has_room_to_pin(self, text: str) -> bool:
+        """Pins cannot be dropped, so too many would leave no context that fits."""
+        with self._memory._log.read() as log:
+            pins, notes = log.pinned(), log.unhidden(["note"])
+        texts = [text, *(note.text for note in notes if note.step_number in pins)]
+        tokens = sum(self._memory._counter(each) + _NOTE_OVERHEAD for each in texts)
+        return tokens <= self._page_tokens * 3 // 2
 
     def _page(self, step: Step, page: int) -> str:
         text = (step.result if isinstance(step, Exchange) else "") or step.text

@@ -237,18 +237,22 @@ def test_a_structured_answer_completes_the_task():
     assert [task.state for task in memory.history()] == ["completed", "completed"]
 
 
-def test_a_new_system_prompt_replaces_the_old():
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_new_system_prompt_replaces_the_old(reset):
     memory, model = Memory(":memory:"), scripted("One.", "Two.", "Three.")
     for prompt in ("Be brief.", "Be thorough.", "Be brief."):
         run(agent_of(model, MemoryMiddleware(memory, BUDGET), prompt=prompt), "Audit")
         assert_fits_and_is_valid(model.requests[-1])
         assert model.requests[-1][0].text == memory.context().system == prompt
+        if reset:
+            memory.reset()
 
 
 @pytest.mark.parametrize("given", [{"budget": -1}, {"budget": 900, "policy": "nope"}])
-def test_bad_settings_are_refused_before_the_agent_runs(given):
+def test_bad_settings_are_refused_before_a_file_is_made(given, tmp_path):
     with pytest.raises(MemcliError):
-        MemoryMiddleware(":memory:", **given)
+        MemoryMiddleware(tmp_path / "agent.db", **given)
+    assert not (tmp_path / "agent.db").exists()
 
 
 def test_the_docs_snippet_runs(tmp_path, monkeypatch):

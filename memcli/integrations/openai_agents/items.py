@@ -13,6 +13,8 @@ Placed = tuple[list[int], Item]
 """An item after its position in the conversation, by which the items of all steps sort."""
 
 KEY = "openai_agents"
+INSTRUCTIONS = {"openai_agents_instructions": True}
+"""The `extra` of an agent's instructions, which are no item."""
 
 _UNREAD = frozenset(("type", "id", "call_id", "status", "provider_data"))
 _MEDIA = frozenset(("computer_screenshot", "image_generation_call", "compaction"))

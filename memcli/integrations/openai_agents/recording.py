@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from memcli.events import Mark, Update
+from memcli.integrations._adapter import hide
 from memcli.integrations.openai_agents.items import (
     KEY,
     Item,
@@ -18,9 +19,6 @@ from memcli.integrations.openai_agents.items import (
 from memcli.steps import ActionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.store.writer import Writer
 from memcli.values import as_arguments
-
-INSTRUCTIONS = {"openai_agents_instructions": True}
-"""The `extra` of an agent's instructions, which are no item."""
 
 _TOOL_FAILED = "An error occurred while running the tool."
 """How the SDK starts the output of a tool that raised."""
@@ -44,29 +42,15 @@ def pop(log: Writer) -> Item | None:
             Update(step.step_number, "working", "", extra={KEY: rest}, timestamp=log.wall_clock)
         )
     else:
-        _hide(log, [step])
+        hide(log, [step])
         _Recorder(log).record(rest)
     return item
 
 
 def clear(log: Writer) -> None:
     # A system prompt outlasts a reset, but the SDK expects nothing to be left.
-    _hide(log, [step for step in log.steps(["system"]) if placed_in(step)])
+    hide(log, [step for step in log.steps(["system"]) if placed_in(step)])
     log.add_event(Mark("reset", timestamp=log.wall_clock))
-
-
-def instruct(log: Writer, instructions: str) -> None:
-    """Make these the instructions, in place of any that an agent had before."""
-    last = [step for step in log.steps(["system"]) if step.extra == INSTRUCTIONS][-1:]
-    if (last[0].text if last else "") != instructions:
-        _hide(log, last)
-        log.add_step(SystemPromptStep(instructions, extra=INSTRUCTIONS), log.wall_clock)
-
-
-def _hide(log: Writer, steps: Sequence[Step]) -> None:
-    if steps:
-        numbers = tuple(step.step_number for step in steps)
-        log.add_event(Mark("hide", numbers, timestamp=log.wall_clock))
 
 
 class _Recorder:

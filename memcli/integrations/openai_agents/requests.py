@@ -11,6 +11,7 @@ from memcli.context.parts import Part
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.integrations.openai_agents.items import (
+    INSTRUCTIONS,
     Item,
     is_call,
     is_output,
@@ -18,7 +19,6 @@ from memcli.integrations.openai_agents.items import (
     placed_in,
     text_of,
 )
-from memcli.integrations.openai_agents.recording import INSTRUCTIONS
 from memcli.steps import ActionStep, Step
 from memcli.values import as_arguments, to_json
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
 from agents.run import CallModelData, ModelInputData
 
-from memcli.context.policies import resolve
+from memcli.context.policies import PolicySpec
 from memcli.errors import InvalidError
+from memcli.integrations._adapter import MemoryOrPath, instruct, set_up
 from memcli.integrations.openai_agents import recording, requests
-from memcli.integrations.openai_agents.items import Item, items_of
+from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of
 from memcli.integrations.tools import MemoryTools
-from memcli.memory import Memory
+from memcli.steps import SystemPromptStep
 from memcli.store.writer import Writer
-
-if TYPE_CHECKING:
-    from memcli.context.policies import PolicySpec
 
 T = TypeVar("T")
 
@@ -33,14 +30,12 @@ class MemorySession:
 
     def __init__(
         self,
-        memory: Memory | str | os.PathLike[str],
+        memory: MemoryOrPath,
         budget: int | None = None,
         policy: PolicySpec = "adaptive",
     ) -> None:
-        if budget is not None and (type(budget) is not int or budget < 1):
-            raise InvalidError(f"A budget must be a whole number of tokens, not {budget!r}.")
-        self._budget, self._policy = budget, resolve(policy)
-        self.memory = memory if isinstance(memory, Memory) else Memory(memory)
+        setup = set_up(memory, budget, policy)
+        self.memory, self._budget, self._policy = setup.memory, setup.budget, setup.policy
         self.session_id = self.memory.session
         self.session_settings: SessionSettings | None = None
         own = MemoryTools(self.memory, budget)
@@ -77,13 +72,17 @@ class MemorySession:
         tail = requests.unsaved(await asyncio.to_thread(self._items), cast(list[Item], data.input))
         if tail is None:  # An agent that runs as a tool shares the filter, but not the session.
             return data
-        await self._write(lambda log: recording.instruct(log, instructions))
+        await asyncio.to_thread(self._instruct, instructions)
         if self._budget is None:
             return data
         items = await asyncio.to_thread(
             requests.fitted, self.memory, self._budget, self._policy, instructions, tail
         )
         return ModelInputData(cast(list[TResponseInputItem], items), data.instructions)
+
+    def _instruct(self, instructions: str) -> None:
+        prompts = [SystemPromptStep(instructions, extra=INSTRUCTIONS)] if instructions else []
+        instruct(self.memory, prompts, is_ours=lambda step: step.extra == INSTRUCTIONS)
 
     def _items(self) -> list[Item]:
         with self.memory._log.read() as log:

@@ -17,6 +17,9 @@ from memcli.context.parts import Part
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Outgoing, Step
 from memcli.values import as_text
 
+PLAN = {"smolagents": "plan"}
+"""The `extra` of a note that holds a plan."""
+
 _PNG = "data:image/png;base64,"
 
 

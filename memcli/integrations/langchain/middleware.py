@@ -1,9 +1,8 @@
-"""A middleware for LangChain's `create_agent`."""
+"""`MemoryMiddleware`: what the agent is handed."""
 
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,12 +15,10 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from memcli.context.policies import PolicySpec
-from memcli.integrations._langchain_messages import text_of, to_messages
-from memcli.integrations._langchain_recorder import Recorder
+from memcli.integrations._adapter import MemoryOrPath, set_up
+from memcli.integrations.langchain.messages import text_of, to_messages
+from memcli.integrations.langchain.recording import Recorder
 from memcli.integrations.tools import MemoryTools
-from memcli.memory import Memory
-
-__all__ = ["MemoryMiddleware"]
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -36,19 +33,17 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
 
     def __init__(
         self,
-        memory: Memory | str | os.PathLike[str],
+        memory: MemoryOrPath,
         budget: int | None = None,
         policy: PolicySpec = "adaptive",
         tools: bool | None = None,
     ) -> None:
-        self.memory = memory if isinstance(memory, Memory) else Memory(memory)
-        if budget is not None:
-            self.memory.context(budget, policy, at=0)  # Refuses a bad one before the agent runs.
-        self._budget, self._policy = budget, policy
+        setup = set_up(memory, budget, policy)
+        self.memory, self._budget, self._policy = setup.memory, setup.budget, setup.policy
         self._recorder = Recorder(self.memory)
-        offered = budget is not None if tools is None else tools
         own = MemoryTools(self.memory, budget)
-        self.tools = [_tool(own, **each["function"]) for each in own.schemas()] if offered else []
+        offered = own.schemas() if setup.offers_tools(tools) else []
+        self.tools = [_tool(own, **schema["function"]) for schema in offered]
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]

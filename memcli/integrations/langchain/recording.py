@@ -9,8 +9,8 @@ from contextlib import suppress
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
 from memcli.errors import NotFoundError
-from memcli.events import Mark
-from memcli.integrations._langchain_messages import MESSAGE, RESULT, pack, text_of, to_steps
+from memcli.integrations._adapter import instruct, record_failure
+from memcli.integrations.langchain.messages import MESSAGE, RESULT, pack, text_of, to_steps
 from memcli.memory import Memory
 from memcli.steps import ActionStep, Step
 
@@ -37,8 +37,8 @@ class Recorder:
         last_reply = max(replies, default=-1)
         calls: Calls = {}
         with self._lock:
+            self._instruct(messages)
             self._catch_up()
-            self._instruct([each for each in messages if isinstance(each, SystemMessage)])
             for at, message in enumerate(messages):
                 if isinstance(message, ToolMessage):
                     handle = calls.get(message.tool_call_id)
@@ -61,11 +61,10 @@ class Recorder:
                     self._answer(self._latest[message.tool_call_id], message)
 
     def failure(self, call_id: str | None, error: BaseException) -> None:
-        state = "failed" if isinstance(error, Exception) else "canceled"
         with self._lock, suppress(NotFoundError):
             self._catch_up()
             if handle := self._latest.get(call_id):
-                self._memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
+                record_failure(self._memory, handle, error)
 
     def _known(self, message: BaseMessage, is_history: bool) -> Calls | None:
         if message.id in self._by_id:
@@ -97,18 +96,9 @@ class Recorder:
             with suppress(NotFoundError):
                 self._memory.update(self._open_tasks.pop(), state="completed")
 
-    def _instruct(self, prompts: Sequence[SystemMessage]) -> None:
-        """Have these as the system prompts. Ones that they replace must not use up the budget."""
-        wanted = {text_of(prompt): prompt for prompt in prompts}
-        with self._memory._log.read() as reader:
-            standing = reader.unhidden(["system"])
-        ours = [step for step in standing if MESSAGE in (step.extra or {})]
-        if replaced := tuple(step.step_number for step in ours if step.text not in wanted):
-            with self._memory._log.write() as log:
-                log.add_event(Mark("hide", replaced, timestamp=log.wall_clock))
-        for text, prompt in wanted.items():
-            if all(step.text != text for step in standing):
-                self._add(prompt)
+    def _instruct(self, messages: Sequence[BaseMessage]) -> None:
+        prompts = [to_steps(each)[0] for each in messages if isinstance(each, SystemMessage)]
+        instruct(self._memory, prompts, is_ours=lambda step: MESSAGE in (step.extra or {}))
 
     def _catch_up(self) -> None:
         with self._memory._log.read() as log:

@@ -1,0 +1,79 @@
+"""What the adapters have in common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from memcli.context.builder import check_budget
+from memcli.context.planning import Policy
+from memcli.context.policies import PolicySpec, resolve
+from memcli.events import Mark
+from memcli.memory import Memory
+from memcli.steps import Step
+from memcli.store.reader import Reader
+from memcli.store.writer import Writer
+
+MemoryOrPath = Memory | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    memory: Memory
+    budget: int | None
+    policy: Policy
+
+    def offers_tools(self, wanted: bool | None) -> bool:
+        """As the user says; else only under a budget, where there is something to fetch back."""
+        return self.budget is not None if wanted is None else wanted
+
+
+def set_up(memory: MemoryOrPath, budget: int | None, policy: PolicySpec) -> Setup:
+    """An adapter's arguments, ready for use. A bad one is refused before a file is opened."""
+    check_budget(budget)
+    resolved = resolve(policy)
+    return Setup(memory if isinstance(memory, Memory) else Memory(memory), budget, resolved)
+
+
+def record_failure(memory: Memory, handle: str, error: BaseException) -> None:
+    """End a call with what it raised. An interrupt or a cancellation is no failure."""
+    state = "failed" if isinstance(error, Exception) else "canceled"
+    memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
+
+
+def hide(log: Writer, steps: Sequence[Step]) -> None:
+    if steps:
+        numbers = tuple(step.step_number for step in steps)
+        log.add_event(Mark("hide", numbers, timestamp=log.wall_clock))
+
+
+def instruct(memory: Memory, prompts: Sequence[Step], is_ours: Callable[[Step], bool]) -> None:
+    """Make these the system prompts, in place of any earlier ones that `is_ours` accepts.
+
+    A replaced prompt is hidden, or it would stay in every context. With no change, nothing is
+    written.
+    """
+    wanted = {prompt.text: prompt for prompt in prompts}
+
+    def changes(log: Reader) -> tuple[list[Step], list[Step]]:
+        standing = _standing_prompts(log)
+        texts = {step.text for step in standing}
+        replaced = [step for step in standing if is_ours(step) and step.text not in wanted]
+        return replaced, [prompt for text, prompt in wanted.items() if text not in texts]
+
+    with memory._log.read() as reader:
+        if not any(changes(reader)):
+            return
+    with memory._log.write() as log:
+        log.refuse_if_imported()
+        replaced, new = changes(log)  # Again, since another writer may have come between.
+        hide(log, replaced)
+        for prompt in new:
+            log.add_step(prompt, log.wall_clock)
+
+
+def _standing_prompts(log: Reader) -> list[Step]:
+    """Not `log.unhidden`, which starts at the last reset: a system prompt outlasts one."""
+    hidden = {number for _, mark in log._marks() if mark.name == "hide" for number in mark.targets}
+    return [step for step in log.steps(["system"]) if step.step_number not in hidden]
