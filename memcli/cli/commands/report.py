@@ -1,0 +1,51 @@
+"""The command that puts a session on one page."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import DEFAULT_BUDGET, parsed
+from memcli.cli.output import notice
+from memcli.errors import NotFoundError
+from memcli.units import parse_count
+
+
+@command("report", "Context", ["report", "report -s refactor --budget 8k -o refactor.html"])
+def report(
+    env: Env,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="The page, or - for standard output."),
+    ] = Path("memcli-report.html"),
+    budget: Annotated[
+        str, typer.Option(metavar="TOKENS", help="The budget to mark, and to compare policies at.")
+    ] = DEFAULT_BUDGET,
+    no_redact: Annotated[
+        bool, typer.Option("--no-redact", help="Leave keys and tokens unmasked.")
+    ] = False,
+) -> None:
+    """Write the session as one self-contained HTML page, with secrets masked."""
+    from memcli.cli.files import write_file
+    from memcli.cli.report import render
+
+    size = parsed("--budget", parse_count, budget)
+    if size is None:
+        raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
+    if missing := env.missing_session():
+        raise NotFoundError(missing)
+    with env.log.read() as log:
+        entries = log.entries()[0]
+    page = render(env.session, entries, env.counter, size, masked=not no_redact)
+    if output == Path("-"):
+        # The page declares UTF-8, whatever the terminal's encoding is.
+        sys.stdout.flush()
+        sys.stdout.buffer.write(page.encode())
+    else:
+        write_file(env, output, [page])
+        notice(f"Wrote {output}.")

@@ -1,0 +1,161 @@
+"""Charts as inline SVG. pygal lays them out, and the page's own style sheet colours them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pygal  # type: ignore[import-untyped]
+from markupsafe import Markup
+from pygal.style import Style  # type: ignore[import-untyped]
+
+from memcli.cli.output import one_line
+from memcli.cli.report.data import KINDS, Point, thinned
+from memcli.steps import Outgoing, Step
+from memcli.units import plural
+
+# Text shrinks with its SVG, so each chart is drawn at three widths and the page shows one.
+_WIDTHS = {"wide": 1040, "medium": 680, "narrow": 330}
+_STYLE = Style(label_font_size=11, major_label_font_size=11)
+_DOT_SPACING = 5
+_LANE_HEIGHT = 28
+
+
+def growth(points: Sequence[Point], budget: int, compactions: Sequence[int], height: int) -> Markup:
+    """Tokens by kind, stacked, against the step number."""
+    points = thinned(points)
+    first, last = points[0][0] - 1, points[-1][0]
+    peak = max(sizes.total() for _, sizes in points)
+    top = max(peak, budget if shows_budget(points, budget) else 1) * 1.06
+
+    def draw(width: int) -> Any:
+        tall = height if width > 400 else height * 3 // 4
+        chart = _chart(width, tall, xrange=(first, last), range=(0, top), show_dots=False)
+        chart.x_labels = _labels(_ticks(first, last, width // 90), "{:,}".format)
+        chart.y_labels = _labels(_ticks(0, top, tall // 45), short)
+        kinds = list(KINDS)
+        # The tallest layer goes first, and each lower one is painted over it.
+        for depth in range(len(kinds), 0, -1):
+            layer = [(x, sum(sizes[kind] for kind in kinds[:depth])) for x, sizes in points]
+            chart.add(kinds[depth - 1], [(first, 0), *layer], fill=True)
+        if budget <= top:
+            chart.add("budget", [(first, budget), (last, budget)])
+        for number in compactions:
+            chart.add("compaction", [(number, 0), (number, top)])
+        return chart
+
+    return _at_each_width(draw)
+
+
+def shows_budget(points: Sequence[Point], budget: int) -> bool:
+    """A budget far above the peak would flatten the chart, so it is left off."""
+    return any(sizes.total() * 4 >= budget for _, sizes in points)
+
+
+def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], timed: bool) -> Markup:
+    """A lane of dots for each name. Dots are spaced by step, so that a pause takes no room."""
+    first, last = steps[0].step_number - 1, steps[-1].step_number
+    times = {step.step_number: step.timestamp for step in steps if step.timestamp}
+    span = (max(times.values()) - min(times.values())).total_seconds() if times else 0
+    clock = "%H:%M:%S" if span < 1800 else "%H:%M" if span < 86_400 else "%b %d %H:%M"
+
+    def when(number: int) -> str:
+        nearest = min(times, key=lambda known: abs(known - number))
+        return times[nearest].strftime(clock)
+
+    def draw(width: int) -> Any:
+        height = _LANE_HEIGHT * len(lanes) + 40
+        rows = (0, len(lanes) + 0.5)
+        chart = _chart(width, height, xrange=(first, last), range=rows, stroke=False, dots_size=4)
+        ticks = _ticks(first, last, width // 130)
+        chart.x_labels = _labels(ticks, when if timed else "{:,}".format)
+        names = [one_line(name, 11 if width < 400 else 22) for name in reversed(list(lanes))]
+        chart.y_labels = _labels(range(1, len(names) + 1), lambda row: names[row - 1])
+        stride = math.ceil((last - first) * _DOT_SPACING / width)
+        for name, dots in _dots(list(lanes.values()), stride).items():
+            chart.add(name, dots)
+        return chart
+
+    return _at_each_width(draw)
+
+
+def short(tokens: float) -> str:
+    if tokens >= 999_500:
+        return f"{tokens / 1e6:.3g}M"
+    return f"{tokens / 1e3:.3g}k" if tokens >= 1000 else f"{tokens:.0f}"
+
+
+def outcome(call: Outgoing) -> str:
+    if call.state in ("failed", "rejected"):
+        return "failed"
+    return "completed" if call.state == "completed" else "other"
+
+
+def _dots(lanes: Sequence[Sequence[Outgoing]], stride: int) -> dict[str, list[dict[str, Any]]]:
+    """By outcome, with failures on top. Calls that would cover each other share a dot."""
+    dots: dict[str, list[dict[str, Any]]] = {"completed": [], "other": [], "failed": []}
+    for row, calls in enumerate(reversed(lanes), 1):
+        shared: dict[tuple[str, int], list[Outgoing]] = {}
+        for call in calls:
+            shared.setdefault((outcome(call), call.step_number // stride), []).append(call)
+        for (name, _), (call, *more) in shared.items():
+            label = call.handle + (f" and {plural(len(more), 'more call')}" if more else "")
+            link = {"href": f"#step-{call.step_number}", "target": "_self"}
+            dots[name].append({"value": (call.step_number, row), "label": label, "xlink": link})
+    return {name: found for name, found in dots.items() if found}
+
+
+def _chart(width: int, height: int, **options: Any) -> Any:
+    return pygal.XY(
+        width=width,
+        height=height,
+        style=_STYLE,
+        js=[],
+        css=[],
+        margin=4,
+        margin_right=16,
+        show_legend=False,
+        truncate_label=-1,
+        disable_xml_declaration=True,
+        **options,
+    )
+
+
+def _ticks(low: float, high: float, most: int) -> range:
+    """Round numbers from `low` to `high`."""
+    rough = max((high - low) / max(most, 2), 1)
+    unit = 10 ** int(math.log10(rough))
+    stride = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+    return range(math.ceil(low / stride) * stride, int(high) + 1, stride)
+
+
+def _labels(values: range, text: Callable[[int], str]) -> list[dict[str, Any]]:
+    return [{"value": value, "label": text(value)} for value in values]
+
+
+def _at_each_width(draw: Callable[[int], Any]) -> Markup:
+    return Markup("").join(_svg(draw(width), name) for name, width in _WIDTHS.items())
+
+
+def _svg(chart: Any, size: str) -> Markup:
+    """Markup that may be trusted, because an XML serializer has escaped every label in it."""
+
+    def tidy(root: Any) -> Any:
+        root.attrib.pop("id", None)
+        root.set("class", size)
+        for parent in list(root.iter()):
+            for child in list(parent):
+                if child.tag == "desc" and child.get("class") == "label":
+                    child.tag = "title"  # What a browser shows on hover without pygal's script.
+                elif child.tag in ("defs", "desc", "title") or not isinstance(child.tag, str):
+                    parent.remove(child)
+            if series := re.match(r"series serie-(\d+)", parent.get("class", "")):
+                parent.set("class", f"series is-{chart.raw_series[int(series[1])][1]['title']}")
+            if parent.tag == "a":
+                parent.set("tabindex", "-1")  # The step list is the way in by keyboard.
+        return root
+
+    chart.add_xml_filter(tidy)
+    return Markup(chart.render(is_unicode=True))

@@ -1,0 +1,60 @@
+"""Stored text on its way to the page. All of it passes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from memcli.cli.output import one_line, safe
+from memcli.redaction import redact, redact_json
+from memcli.steps import ActionStep, Exchange, Step
+from memcli.values import to_json
+
+Field = tuple[str, str]
+"""A label and a text."""
+
+
+class Wording:
+    """Masks each text while it is whole: once cut, a secret may no longer look like one."""
+
+    def __init__(self, masked: bool) -> None:
+        self.masked = masked
+        self.whole = lru_cache(maxsize=50_000)(self._whole)
+
+    def line(self, text: str, limit: int = 160) -> str:
+        return one_line(self.whole(text), limit)
+
+    def preview(self, step: Step) -> str:
+        """What a step says or asks, on one line."""
+        if isinstance(step, ActionStep):
+            return one_line("  ".join(text for _, text in self._arguments(step)), 160)
+        return self.line(step.text)
+
+    def fields(self, step: Step) -> list[Field]:
+        """Every text of a step that is not empty."""
+        if not isinstance(step, Exchange):
+            return [("Text", self.whole(step.text))] if step.text else []
+
+        def own(*names: str) -> list[Field]:
+            found = ((name, getattr(step, name, None)) for name in names)
+            return [(name.replace("_", " "), self.whole(text)) for name, text in found if text]
+
+        asked = self._arguments(step) if isinstance(step, ActionStep) else own("task_id", "request")
+        return [*own("thought"), *asked, *own("response", "error")]
+
+    def _arguments(self, call: ActionStep) -> Iterator[Field]:
+        arguments = redact_json(call.tool_args) if self.masked else call.tool_args
+        for name, value in arguments.items():
+            yield self.whole(name), self.whole(value if isinstance(value, str) else to_json(value))
+
+    def _whole(self, text: str) -> str:
+        if not self.masked:
+            return safe(text)
+        plain = safe(masked := redact(text))
+        # Dropping colour codes can join the halves of a secret.
+        return plain if plain == masked else redact(plain)
+
+
+def who(step: Step) -> str:
+    """The tool, peer or speaker, or else the kind of step."""
+    return getattr(step, "peer", None) or getattr(step, "speaker", None) or step.kind
