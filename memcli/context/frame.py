@@ -9,16 +9,20 @@ from itertools import groupby
 from memcli.context.messages import OPENING
 from memcli.context.parts import Part
 from memcli.context.sizer import COMPRESSED, MESSAGE, Sizer
-from memcli.context.transcript import Transcript
+from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
-from memcli.steps import Outgoing
+from memcli.steps import Outgoing, Step
 
-ESTIMATED_FILL = 0.8
+_ESTIMATED_FILL = 0.8
 """How much of a budget is used when counts are estimates, which can run a sixth too low."""
 
 _RECENT_RESULTS = 3
 _LONG_TASK_SHARE = 8
 _SHORTEST_TASK = 100
+_BESIDE_A_PIN = 200
+"""The tokens that each other step of a pin's batch is sure of."""
+_BESIDE_A_RECENT_RESULT = 60
+_DELEGATION_WRAPPING = 8
 _UNLIMITED = 10**15
 
 
@@ -36,7 +40,7 @@ class Frame:
         self.parts: dict[int, Part] = {}
         self.summaries = transcript.summaries
         self._interjected: dict[int, list[Part]] = {}
-        self._fill = 1.0 if exact else ESTIMATED_FILL
+        self._fill = 1.0 if exact else _ESTIMATED_FILL
         self._marker = sizer.gap(10**6).cost
         self.limit = int(budget * self._fill) if budget else _UNLIMITED
         opens_with_user = turns and transcript.turns[0][0].kind in ("system", "task")
@@ -111,37 +115,44 @@ class Frame:
 
     def keep_marked_and_standing(self) -> None:
         """The system prompt, pins and what was expanded; under a budget, the tasks as well."""
-        transcript = self.transcript
-        for index in transcript.systems.values():
-            if index < self.length:
-                self.put(
-                    index, self.sizer.whole(transcript.turns[index]), "it is the system prompt"
-                )
-        pinned = frozenset(transcript.pinned)
-        turns = {transcript.turn_of[number] for number in pinned}
+        self._keep_system_prompts()
+        pinned = frozenset(self.transcript.pinned)
+        turns = {self.transcript.turn_of[number] for number in pinned}
         pins = {index: self.marked(index) for index in sorted(turns) if index < self.length}
         for index, part in pins.items():
             self.put(index, self._least(part, pinned), "it is pinned")
         if self.budget:
             self._keep_tasks()
+            self._refuse_if_overfull()
         # The rest of a pin's batch grows only into spare room, so the budget that an error
         # names does not depend on the budget that was tried.
         for index, part in pins.items():
             limit = self.parts[index].cost + min(self.limit // _LONG_TASK_SHARE, self.room // 3)
             self.take_within(index, part, limit, "it is pinned", pinned)
+        self._keep_expanded()
+
+    def _keep_system_prompts(self) -> None:
+        for index in self.transcript.systems.values():
+            if index < self.length:
+                part = self.sizer.whole(self.transcript.turns[index])
+                self.put(index, part, "it is the system prompt")
+
+    def _keep_expanded(self) -> None:
+        """The last to be marked first: whole if it fits, else in half of the room that is left."""
+        transcript, why = self.transcript, "it was expanded"
+        expanded = frozenset(transcript.expanded)
         for number in reversed(transcript.expanded):
             index = transcript.turn_of[number]
+            # A task may be there already, but cut.
             if index < self.length and (index not in self.parts or index in transcript.tasks):
-                part, why = self.marked(index), "it was expanded"
-                if not self.take_within(
-                    index, part, self.room, why, frozenset(transcript.expanded)
-                ):
+                part = self.marked(index)
+                if not self.take_within(index, part, self.room, why, expanded):
                     self.take_within(index, part, self.room // 2, why)
 
     def _least(self, part: Part, pinned: frozenset[int]) -> Part:
         """A turn with its pinned steps whole, and little of the others."""
         limit = sum(
-            self.sizer.whole((step,)).cost if step.step_number in pinned else 200
+            self.sizer.whole((step,)).cost if step.step_number in pinned else _BESIDE_A_PIN
             for step in part.steps
         )
         return self.sizer.within(part, limit, pinned) or part
@@ -151,14 +162,14 @@ class Frame:
         latest = next((index for index in reversed(tasks) if index < self.length), None)
         wanted = {} if latest is None else {tasks[0]: "the first", latest: "the latest"}
         wanted = {index: which for index, which in wanted.items() if index not in self.parts}
-        for left, (index, which) in zip((len(wanted), 1), wanted.items(), strict=False):
+        for done, (index, which) in enumerate(wanted.items()):
             part = self.sizer.whole(self.transcript.turns[index])
-            share = min(
-                self.limit // _LONG_TASK_SHARE * (2 if index == latest else 1),
-                self.room // 3 // left,
-            )
-            cut = self.sizer.within(part, max(share, _SHORTEST_TASK)) or part
+            of_budget = self.limit // _LONG_TASK_SHARE * (2 if index == latest else 1)
+            of_room = self.room // 3 // (len(wanted) - done)
+            cut = self.sizer.within(part, max(min(of_budget, of_room), _SHORTEST_TASK)) or part
             self.put(index, cut, f"it is {which} task" + ("" if cut is part else ", but very long"))
+
+    def _refuse_if_overfull(self) -> None:
         if self.room < 0:
             needed = self.budget_for(self.used + 4 * self._marker)
             raise BudgetError(
@@ -175,36 +186,48 @@ class Frame:
 
         The very newest turn is there in any case, in at most `newest_share` of the budget.
         """
+        share = int(self.limit * newest_share)
         recent = frozenset(self._recent_results())
         for index in sorted({self.transcript.turn_of[number] for number in recent}, reverse=True):
-            part, why = self.marked(index), "it is one of the last three results"
-            if index in self.parts and not self.parts[index].shortened & recent:
-                continue
-            spare = recent | self.transcript.pinned | self.transcript.expanded.keys()
-            needed = sum(self.sizer.whole((s,)).cost for s in part.steps if s.step_number in spare)
-            limit = max(int(self.limit * newest_share), needed + 60 * len(part.steps))
-            self.take_within(index, part, limit, "it was compressed" if part.text else why, spare)
-        if self.length and (newest := self.length - 1) not in self.parts:
-            part, limit = self.marked(newest), int(self.limit * newest_share)
-            if not self.take_within(newest, part, limit, "it is the newest step"):
-                brief = self.sizer.brief(part.steps, self.summaries)
-                self.take(newest, brief, "it is the newest step, but there is no room for more")
+            if index not in self.parts or self.parts[index].shortened & recent:
+                self._keep_results(index, recent, share)
+        if self.length and self.length - 1 not in self.parts:
+            self._keep_newest(share)
+
+    def _keep_results(self, index: int, recent: frozenset[int], share: int) -> None:
+        """A turn with its `recent` results whole. The rest of its batch may be cut."""
+        part = self.marked(index)
+        spare = recent | self.transcript.pinned | self.transcript.expanded.keys()
+        needed = sum(self.sizer.whole((s,)).cost for s in part.steps if s.step_number in spare)
+        limit = max(share, needed + _BESIDE_A_RECENT_RESULT * len(part.steps))
+        why = "it was compressed" if part.text else "it is one of the last three results"
+        self.take_within(index, part, limit, why, spare)
+
+    def _keep_newest(self, share: int) -> None:
+        index = self.length - 1
+        part = self.marked(index)
+        if not self.take_within(index, part, share, "it is the newest step"):
+            brief = self.sizer.brief(part.steps, self.summaries)
+            self.take(index, brief, "it is the newest step, but there is no room for more")
 
     def _recent_results(self) -> Iterator[int]:
         room, found = (self.budget or 0) // 4, 0
         for index in reversed(range(self.length)):
-            for step in reversed(self.transcript.turns[index]):
-                turn = self.transcript.turns[index]
-                # Erring low leaves no result out that another way of counting would take in.
-                size = self.sizer.whole(turn if len(turn) == 1 else (step,)).tokens
-                room -= (
-                    0 if step.kind == "system" else size - (8 if step.kind == "delegation" else 0)
-                )
+            turn = self.transcript.turns[index]
+            for step in reversed(turn):
+                room -= self._low_size(step, turn)
                 if room < 0 or found == _RECENT_RESULTS:
                     return
                 if step.id:
                     found += 1
                     yield step.step_number
+
+    def _low_size(self, step: Step, turn: Turn) -> int:
+        """Erring low leaves no result out that another way of counting would take in."""
+        if step.kind == "system":
+            return 0
+        size = self.sizer.whole(turn if len(turn) == 1 else (step,)).tokens
+        return size - _DELEGATION_WRAPPING if step.kind == "delegation" else size
 
     def finished(self) -> list[Part]:
         """The parts in order, with one marker in each gap."""

@@ -29,6 +29,15 @@ class Planner(Protocol):
     def plan(self) -> list[Part]: ...
 
 
+class _Characters:
+    """Serves as a counter where there is no budget, so that no size decides anything."""
+
+    exact = True
+
+    def __call__(self, text: str) -> int:
+        return len(text)
+
+
 @dataclass(frozen=True)
 class Policy:
     """A way to choose a context. Called on steps, it applies its own rule, with no budget."""
@@ -40,14 +49,13 @@ class Policy:
     """What tells it from another policy of the same name."""
 
     def __call__(self, steps: Iterable[Step]) -> list[Step]:
-        from memcli.context.builder import Builder
-        from memcli.tokens import Counter
+        from memcli.context.builder import Builder  # Not above, as it imports this module.
 
-        builder, calls = Builder(self, None, Counter()), 0
+        builder, calls = Builder(self, None, _Characters()), 0
         originals: dict[int, tuple[Step, Step]] = {}
         for number, step in enumerate(steps, 1):
             calls += isinstance(step, Outgoing)
-            ref = step.id or f"TR-{calls}" if isinstance(step, Outgoing) else None
+            ref = (step.id or f"TR-{calls}") if isinstance(step, Outgoing) else None
             originals[number] = step._with(step_number=number, id=ref), step
             builder.feed(originals[number][0])
 
