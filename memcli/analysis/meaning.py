@@ -12,7 +12,7 @@ from typing import Any
 
 from memcli.analysis import shell
 from memcli.analysis.shell import Access, View
-from memcli.context.effects import effects, shell_command
+from memcli.context.effects import PATH_KEYS, RANGE_KEYS, effects, shell_command
 from memcli.errors import InvalidError
 from memcli.steps import ActionStep, Outgoing
 
@@ -23,8 +23,6 @@ _INCIDENTAL = re.compile(
 _COMMENTS = ("description", "explanation")
 _COMMANDS = ("command", "cmd")
 _FOLDERS = ("workdir", "cwd", "directory", "dir_path")
-_PATHS = ("file_path", "path", "filename", "file", "absolute_path", "target_file", "filepath")
-_RANGES = ("offset", "limit", "view_range", "start_line", "end_line")
 
 # These match a tool's name as lower-case words joined by underscores.
 _SHELL = re.compile(
@@ -171,12 +169,20 @@ def _of_shell(text: str, args: dict[str, Any]) -> Meaning:
     if view:
         folder = command.folder or str(next(iter(rest.values()), ""))
         view = view._replace(path=posixpath.normpath(posixpath.join(folder, view.path)))
-    return Meaning(key, command.access, view, (), polls, True, command.folder, command.background)
+    return Meaning(
+        key,
+        command.access,
+        view,
+        polls=polls,
+        in_shell=True,
+        folder=command.folder,
+        background=command.background,
+    )
 
 
 def _of_viewer(key: tuple[str, ...], args: dict[str, Any]) -> Meaning:
-    path = next((args[name] for name in _PATHS if isinstance(args.get(name), str)), "")
-    if not path or "://" in path or args.keys() - {*_PATHS, *_RANGES, "command"}:
+    path = next((args[name] for name in PATH_KEYS if isinstance(args.get(name), str)), "")
+    if not path or "://" in path or args.keys() - {*PATH_KEYS, *RANGE_KEYS, "command"}:
         return Meaning(key, "remote")
     if shell.changes_by_itself(path):
         return Meaning(key, "poll", polls=True)
@@ -187,5 +193,6 @@ def _of_viewer(key: tuple[str, ...], args: dict[str, Any]) -> Meaning:
     if min(offset, limit, span[0]) < 0:
         return Meaning(key, "read")
     first = max(offset, span[0], 1)
-    last = first + limit - 1 if limit else None if span[1] < 0 else span[1]
+    end = None if span[1] < 0 else span[1]
+    last = first + limit - 1 if limit else end
     return Meaning(key, "read", View(posixpath.normpath(path), first, last))

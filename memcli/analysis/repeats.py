@@ -10,6 +10,7 @@ from memcli.analysis.ledger import Ledger, Record
 from memcli.analysis.meaning import Declarations, Meaning, body, failed, meaning_of, shown_lines
 from memcli.context.builder import Builder, Counter
 from memcli.context.policies import PolicySpec
+from memcli.context.transcript import same_batch
 from memcli.events import Entry, Mark, Update
 from memcli.steps import CompactionStep, Outgoing
 from memcli.values import FINAL_STATES
@@ -93,17 +94,15 @@ def _cause(call: Outgoing, asked: Meaning, earlier: Record, ledger: Ledger) -> C
     if asked.polls:
         return "polling"
     if before.state != "completed":
-        return None if _parallel(call, before) else "polling" if before.task_id else "retry"
+        if same_batch(call, before):
+            return None
+        return "polling" if before.task_id else "retry"
     if call.state in FINAL_STATES and not same_result(call, asked, earlier):
         return "changed"
     age = call.timestamp - before.timestamp if call.timestamp and before.timestamp else None
     if asked.ttl is not None and (age is None or age >= asked.ttl):
         return "polling"
     return "changed" if ledger.write_since(earlier) else None
-
-
-def _parallel(one: Outgoing, other: Outgoing) -> bool:
-    return one.batch is not None and one.batch == other.batch
 
 
 class _Sight:
@@ -130,6 +129,6 @@ class _Sight:
         number = earlier.step_number
         if number <= self._cleared or number in self._hidden:
             return "forgotten"
-        if self._builder and not _parallel(call, earlier):
+        if self._builder and not same_batch(call, earlier):
             return "redundant" if self._builder.context().why(number)[0] == "whole" else "forgotten"
         return "redundant"

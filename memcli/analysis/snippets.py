@@ -10,7 +10,7 @@ from memcli.words import UNSPACED
 
 Spans = tuple[tuple[int, int], ...]
 
-WIDTH = 240
+_WIDTH = 240
 _LEAD = 60
 _PLACES_PER_TERM = 20
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ing|ie[sd]|e[sd]|ly|[esy])$")
@@ -22,8 +22,8 @@ class Highlighter:
         self._terms = [re.compile(_pattern(term)) for term in query.terms]
 
     def snippet(self, text: str) -> tuple[str, Spans]:
-        """About `WIDTH` characters of a one-line text, and where in them the matches are."""
-        if len(text) > WIDTH:
+        """About `_WIDTH` characters of a one-line text, and where in them the matches are."""
+        if len(text) > _WIDTH:
             text = _cut(text, self._best_place(_lower(text)))
         return text, self._spans(_lower(text))
 
@@ -37,7 +37,7 @@ class Highlighter:
         )
 
         def variety(first: int) -> int:
-            end = places[first][0] + WIDTH - _LEAD
+            end = places[first][0] + _WIDTH - _LEAD
             return len({term for at, term in places[first : first + _PLACES_PER_TERM] if at < end})
 
         return places[max(range(len(places)), key=variety)][0] if places else 0
@@ -69,10 +69,10 @@ def _lower(text: str) -> str:
 
 
 def _cut(text: str, place: int) -> str:
-    start = max(min(place - _LEAD, len(text) - WIDTH), 0)
+    start = max(min(place - _LEAD, len(text) - _WIDTH), 0)
     if start:
         start = text.find(" ", start, place) + 1 or start
-    end = start + WIDTH
+    end = start + _WIDTH
     if end < len(text):
         end = max(text.rfind(" ", end - _LEAD // 2, end), 0) or end
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

@@ -10,7 +10,7 @@ from memcli.context.excerpts import excerpt
 from memcli.steps import MessageStep
 from memcli.units import plural
 
-UNNAMED = "agent"
+_UNNAMED = "agent"
 """Who speaks in a message that has no speaker."""
 LEFT_OUT = ("moderator", "judge")
 
@@ -31,7 +31,7 @@ class Statements:
 
 
 def speaker_of(message: MessageStep) -> str:
-    return message.speaker or UNNAMED
+    return message.speaker or _UNNAMED
 
 
 def said_by(message: MessageStep, speaker: str) -> bool:

@@ -15,7 +15,7 @@ from memcli.values import to_json
 if TYPE_CHECKING:
     from memcli.context.context import Context
 
-BANNER = "=== ACTIVE TOOL RESULTS ==="
+_BANNER = "=== ACTIVE TOOL RESULTS ==="
 
 _STATUS = {"completed": "success", "failed": "error"}
 # Such a line inside a result would pass for the start of an entry, or of another dashboard.
@@ -40,7 +40,7 @@ def render(context: Context) -> str:
             notes.append(f"Note ({part.steps[0].handle}): {_quoted(part.steps[0].text)}")
         else:
             entries.extend(_entries(part))
-    results = f"{BANNER}\n" + ("\n\n".join(entries) or "(none)")
+    results = f"{_BANNER}\n" + ("\n\n".join(entries) or "(none)")
     return "\n\n".join([*notes, results, usage(context)])
 
 

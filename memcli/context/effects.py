@@ -10,8 +10,9 @@ from typing import Any
 
 from memcli.steps import ActionStep
 
-_PATH_KEYS = ("file_path", "path", "filename", "file", "absolute_path", "target_file", "filepath")
-_RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line", "lines")
+PATH_KEYS = ("file_path", "path", "filename", "file", "absolute_path", "target_file", "filepath")
+RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line")
+
 _OLD_KEYS = ("old_string", "old_str", "old_text", "oldText", "oldString", "search")
 _NEW_KEYS = ("new_string", "new_str", "new_text", "newText", "newString", "replace")
 _BODY_KEYS = ("content", "file_text", "contents", "text")
@@ -67,7 +68,7 @@ def _text(args: dict[str, Any], keys: tuple[str, ...]) -> str | None:
 
 def effects(call: ActionStep) -> Effects:
     args = call.tool_args
-    command, path = shell_command(args), _text(args, _PATH_KEYS)
+    command, path = shell_command(args), _text(args, PATH_KEYS)
     texts = (text for text in (command, *args.values()) if isinstance(text, str))
     if patch := next((text for text in texts if "*** Begin Patch" in text), None):
         return _patch(patch)
@@ -91,7 +92,7 @@ def _file_tool(call: ActionStep, path: str, command: str | None) -> Effects:
     if _text(args, _BODY_KEYS) is not None and not re.search("(?i)append|insert", call.tool_name):
         return Effects(overwritten=[path])
     if _READ_TOOL.search(command or call.tool_name):
-        return Effects([path], partial=any(args.get(key) for key in _RANGE_KEYS))
+        return Effects([path], partial=any(args.get(key) for key in (*RANGE_KEYS, "lines")))
     if re.search("(?i)delete|remove", command or call.tool_name):
         return Effects(overwritten=[path])
     writes = re.search("(?i)edit|write|insert|append|modify|patch", call.tool_name)

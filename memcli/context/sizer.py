@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import Any
 
 from memcli.context import messages
+from memcli.context.descriptions import describe
 from memcli.context.excerpts import excerpt
 from memcli.context.parts import Part
-from memcli.context.summaries import describe, summarize
+from memcli.context.summaries import summarize
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.units import plural

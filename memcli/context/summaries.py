@@ -9,8 +9,6 @@ from memcli.context.descriptions import describe
 from memcli.context.outcomes import outcome_of
 from memcli.steps import Outgoing
 
-__all__ = ["describe", "summarize"]
-
 _WIDTH = 230
 _LEAST_FOR_VALUES = 60
 _MOST_FOR_VALUES = 130

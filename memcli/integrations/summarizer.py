@@ -17,7 +17,7 @@ from memcli.steps import ActionStep, Outgoing, Step
 from memcli.store.log import Cursor
 from memcli.values import FINAL_STATES, to_json
 
-__all__ = ["Summarizer", "SummaryError"]
+__all__ = ["Summarizer"]
 
 _INSTRUCTION = (
     "Summarise this tool call's result for the agent that made it, in one plain sentence of at most"

@@ -43,7 +43,7 @@ class Layout:
             if (items := self.items_in(value)) is None:
                 self.read_item(bare_run(), value)
             else:
-                read_list(items, title_of(value))
+                read_list(items, _title_of(value))
 
         for record in records:
             if isinstance(record.value, list):
@@ -54,7 +54,7 @@ class Layout:
         return [run.build() for run in runs]
 
 
-def title_of(document: Json) -> str | None:
+def _title_of(document: Json) -> str | None:
     return ident(first(document, "title", "instance_id"))
 
 

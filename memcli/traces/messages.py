@@ -12,8 +12,8 @@ from memcli.traces.fields import Json, first, flag, ident, listed, word
 from memcli.traces.results import Result, result_of, state_of
 from memcli.values import as_text
 
-CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
-RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})
+_CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
+_RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})
 
 _DELEGATING_TOOLS = frozenset({"Task", "Agent", "task"})
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d{1,10})\b")
@@ -25,7 +25,7 @@ def read_message(run: RunBuilder, message: Json) -> None:
     if role in ("system", "developer"):
         run.system(text_of(content))
     elif role in ("user", "human"):
-        run.user(read_results(run, content), peer=ident(message.get("name")) or "user")
+        run.user(_read_results(run, content), peer=ident(message.get("name")) or "user")
     elif role in ("assistant", "ai", "model") or message.get("tool_calls"):
         read_response(run, message)
     elif role in ("tool", "function"):
@@ -46,7 +46,7 @@ def read_response(run: RunBuilder, message: Json) -> None:
         run.carry("reasoning", block)
     read_blocks(run, message.get("content") or message.get("refusal"), with_calls=not calls)
     for call in calls:
-        read_call(run, call)
+        _read_call(run, call)
 
 
 def read_blocks(run: RunBuilder, content: Any, *, with_calls: bool = True) -> None:
@@ -54,12 +54,12 @@ def read_blocks(run: RunBuilder, content: Any, *, with_calls: bool = True) -> No
     for block in listed(content):
         if not isinstance(block, dict):
             run.say(as_text(block))
-        elif (kind := word(block.get("type"))) in CALL_BLOCKS:
+        elif (kind := word(block.get("type"))) in _CALL_BLOCKS:
             if with_calls:
-                read_call(run, block)
+                _read_call(run, block)
         elif kind in TEXT_TYPES or kind == "refusal" or (not kind and "text" in block):
             run.say(as_text(first(block, "text", "refusal")))
-        elif kind in RESULT_BLOCKS:
+        elif kind in _RESULT_BLOCKS:
             run.result(block.get("tool_use_id"), block_result(block))
         else:
             _read_other_block(run, kind, block)
@@ -81,7 +81,7 @@ def _read_other_block(run: RunBuilder, kind: str, block: Json) -> None:
         run.reading.unknown[f"{kind} block"] += 1
 
 
-def read_call(run: RunBuilder, call: Json) -> None:
+def _read_call(run: RunBuilder, call: Json) -> None:
     """A call in any provider's shape. One that hands a prompt to a sub-agent is a delegation."""
     function = call.get("function") or call.get("custom") or call
     name, call_id = function["name"], first(call, "call_id", "id", "tool_call_id")
@@ -95,7 +95,7 @@ def read_call(run: RunBuilder, call: Json) -> None:
     run.call(name, arguments, call_id)
 
 
-def read_results(run: RunBuilder, content: Any) -> Any:
+def _read_results(run: RunBuilder, content: Any) -> Any:
     """Take the results out of a user turn's content, and return the rest."""
     results, rest = split_results(content)
     for block in results:
@@ -110,7 +110,7 @@ def split_results(content: Any) -> tuple[list[Json], Any]:
     for block in content:
         if not isinstance(block, dict):
             rest.append({"type": "text", "text": block})
-        elif word(block.get("type")) in RESULT_BLOCKS:
+        elif word(block.get("type")) in _RESULT_BLOCKS:
             results.append(block)
         else:
             rest.append(block)
@@ -128,7 +128,7 @@ def block_result(block: Json) -> Result:
 def _read_tool_message(run: RunBuilder, message: Json) -> None:
     content = message.get("content")
     if split_results(content)[0]:
-        read_results(run, content)
+        _read_results(run, content)
         return
     failed = flag(message.get("is_error")) or state_of(message.get("status")) == "failed"
     run.result(message.get("tool_call_id"), result_of(content, failed=failed))

@@ -48,11 +48,11 @@ def result_of(content: Any, *, failed: bool = False, exit_code: Any = None) -> R
 def command_result(content: Any, *, failed: bool = False) -> Result:
     """The result of a call whose output may state an exit code."""
     result = result_of(content)
-    code = stated_exit_code(result.output or "")
+    code = _stated_exit_code(result.output or "")
     return result_of(content, failed=failed, exit_code=code) if code or failed else result
 
 
-def stated_exit_code(output: str) -> int | None:
+def _stated_exit_code(output: str) -> int | None:
     """The exit code that a harness wrapped around an output, never one that the output quotes."""
     if output.startswith(_HEADER_STARTS):
         end = output.find("\nOutput:")

@@ -33,7 +33,7 @@ def origin_of(url: str) -> str:
     return f"{parts.scheme}://{host}" + ("" if port in (None, _PORTS[parts.scheme]) else f":{port}")
 
 
-def public_url(url: str) -> str:
+def _public_url(url: str) -> str:
     """An agent's URL as it may be stored: with no user, password or query."""
     return origin_of(url) + _CARD_PATH.sub("", urlsplit(url.strip()).path).rstrip("/")
 
@@ -77,7 +77,7 @@ class Keyring:
             named.setdefault("authorization", f"Basic {encoded}")
         new = Credentials(origin, named, dict(parse_qsl(parts.query)))
         self._given[origin] = self._given.get(origin, new) | new
-        return public_url(url)
+        return _public_url(url)
 
     def drop(self, url: str) -> None:
         self._given.pop(origin_of(url), None)

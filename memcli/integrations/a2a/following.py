@@ -23,7 +23,7 @@ from memcli.store.log import Log
 
 T = TypeVar("T")
 
-REFRESH_SECONDS = 2.0
+_REFRESH_SECONDS = 2.0
 _CALL_SECONDS = 30.0
 
 
@@ -75,7 +75,7 @@ async def _refresh(
     credentials = Credentials(url)
     try:
         credentials = keyring.for_url(url)
-        async with asyncio.timeout(REFRESH_SECONDS), connect(url, credentials) as peer:
+        async with asyncio.timeout(_REFRESH_SECONDS), connect(url, credentials) as peer:
             asking = (_refresh_one(log, peer, task, credentials) for task in tasks)
             for error in filter(None, await asyncio.gather(*asking, return_exceptions=True)):
                 raise error

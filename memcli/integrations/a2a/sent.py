@@ -57,7 +57,7 @@ def context_of(task: Step) -> str | None:
     return context_id if isinstance(context_id, str) else None
 
 
-def is_ours(step: Step) -> bool:
+def _is_ours(step: Step) -> bool:
     """Whether memcli sent it, as opposed to having been told of it."""
     return isinstance(step, DelegationStep) and bool(step.peer) and noted(step, _MARK) is True
 
@@ -66,14 +66,14 @@ def unfinished(log: Log) -> list[DelegationStep]:
     """The tasks that memcli sent, and that their peers may have news of."""
     with log.read() as reader:
         tasks = [] if reader.session.imported else reader.unfinished()
-    return cast(list[DelegationStep], [t for t in tasks if is_ours(t) and not noted(t, LOST)])
+    return cast(list[DelegationStep], [t for t in tasks if _is_ours(t) and not noted(t, LOST)])
 
 
 def open_task(log: Log, id: str) -> DelegationStep:
     """The task with this id, if its peer can still be told something about it."""
     with log.read() as reader:
         task = reader.resolve(id)
-    if reader.session.imported or not isinstance(task, DelegationStep) or not is_ours(task):
+    if reader.session.imported or not isinstance(task, DelegationStep) or not _is_ours(task):
         raise InvalidError(f"{task.handle} was not sent from here, so there is no peer to contact.")
     if task.state in FINAL_STATES:
         raise InvalidError(f"{task.handle} has ended already: it is {task.state}.")

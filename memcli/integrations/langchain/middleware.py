@@ -20,7 +20,7 @@ from memcli.integrations.langchain.messages import text_of, to_messages
 from memcli.integrations.langchain.recording import Recorder
 from memcli.integrations.tools import MemoryTools
 
-ToolResult = ToolMessage | Command[Any]
+_ToolResult = ToolMessage | Command[Any]
 
 
 class MemoryMiddleware(AgentMiddleware[Any, Any]):
@@ -62,16 +62,16 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         return response
 
     def wrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
-    ) -> ToolResult:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
+    ) -> _ToolResult:
         with self._recording_failure(request):
             result = handler(request)
         self._recorder.response(_results(result))
         return result
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
-    ) -> ToolResult:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
         with self._recording_failure(request):
             result = await handler(request)
         await asyncio.to_thread(self._recorder.response, _results(result))

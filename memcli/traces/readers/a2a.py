@@ -51,12 +51,15 @@ class _Task:
             self.extra["context_id"] = context
         asked = (m for m in objects(news.get("history")) if word(m.get("role")).endswith("user"))
         self.request = self.request or _text(next(asked, {}).get("parts"))
+        self._take_artifacts(news)
+
+    def _take_artifacts(self, news: Json) -> None:
+        """A task lists all of them afresh, and an update brings one chunk."""
         if whole := objects(news.get("artifacts")):
-            self.artifacts = {}
-            for position, artifact in enumerate(whole):
-                self.artifacts[ident(artifact.get("artifactId")) or str(position)] = _parts(
-                    artifact
-                )
+            self.artifacts = {
+                ident(artifact.get("artifactId")) or str(position): _parts(artifact)
+                for position, artifact in enumerate(whole)
+            }
         if chunk := news.get("artifact"):
             name = ident(first(chunk, "artifactId", "index")) or "0"
             if not (flag(news.get("append")) or flag(chunk.get("append"))):
