@@ -57,7 +57,7 @@ def instruct(memory: Memory, prompts: Sequence[Step], is_ours: Callable[[Step], 
     wanted = {prompt.text: prompt for prompt in prompts}
 
     def changes(log: Reader) -> tuple[list[Step], list[Step]]:
-        standing = _standing_prompts(log)
+        standing = log.standing_prompts()
         texts = {step.text for step in standing}
         replaced = [step for step in standing if is_ours(step) and step.text not in wanted]
         return replaced, [prompt for text, prompt in wanted.items() if text not in texts]
@@ -71,9 +71,3 @@ def instruct(memory: Memory, prompts: Sequence[Step], is_ours: Callable[[Step], 
         hide(log, replaced)
         for prompt in new:
             log.add_step(prompt, log.wall_clock)
-
-
-def _standing_prompts(log: Reader) -> list[Step]:
-    """Not `log.unhidden`, which starts at the last reset: a system prompt outlasts one."""
-    hidden = {number for _, mark in log._marks() if mark.name == "hide" for number in mark.targets}
-    return [step for step in log.steps(["system"]) if step.step_number not in hidden]

@@ -63,6 +63,11 @@ class Reader:
             s for s in self.steps(kinds) if s.step_number > start and s.step_number not in hidden
         ]
 
+    def standing_prompts(self) -> list[Step]:
+        """The system prompts that were not hidden. They outlast a reset."""
+        hidden = {n for _, mark in self._marks() if mark.name == "hide" for n in mark.targets}
+        return [step for step in self.steps(["system"]) if step.step_number not in hidden]
+
     def pinned(self) -> set[int]:
         """The numbers of the steps that are pinned."""
         notes = self.steps(["note"])
