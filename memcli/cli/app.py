@@ -21,6 +21,12 @@ from memcli.errors import MemcliError
 F = TypeVar("F", bound=Callable[..., None])
 
 _INTERRUPTED = 130
+# Help starts with what a newcomer needs. Whatever is not named follows, as it was registered.
+_PANELS = ("Traces", "Tasks", "Context", "Sessions", "Agents")
+_LEADING = (
+    *("replay", "import", "memory", "task", "memoryTask", "history", "context", "repeats"),
+    *("compare", "sessions", "use", "limits", "send", "connect", "remote"),
+)
 
 
 def _examples(lines: Sequence[str]) -> str:
@@ -117,7 +123,19 @@ def _root(
 
 @cache
 def registry() -> TyperGroup:
-    return cast(TyperGroup, typer.main.get_command(app))
+    """Every command, in the order that help lists them."""
+    group = cast(TyperGroup, typer.main.get_command(app))
+    group.commands = dict(sorted(group.commands.items(), key=lambda pair: _place(*pair)))
+    for each in (group, *group.commands.values()):
+        for parameter in each.params:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = " "  # Or help would say <bool>, as if a flag took a value.
+    return group
+
+
+def _place(name: str, command: Any) -> tuple[int, int]:
+    panel = command.rich_help_panel
+    return (*_PANELS, panel).index(panel), (*_LEADING, name).index(name)
 
 
 def run(arguments: Sequence[str], shell: Shell | None = None, *, configured: bool = False) -> int:

@@ -9,6 +9,7 @@ import typer
 
 from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
+from memcli.cli.task_views import headline
 from memcli.errors import MemcliError
 from memcli.steps import Task
 from memcli.store import sessions
@@ -25,7 +26,7 @@ def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
         with env.log.read() as log:
             steps = log.steps(("task", "delegation", "call"), last=_NEWEST_TASKS)
         return [
-            (word, one_line(f"{step.peer or ''} {step.request}", 60))
+            (word, one_line(headline(step), 60))
             for step in reversed(steps)
             if isinstance(step, Task)
             for word in filter(None, (step.task_id, step.id))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.compare import ENOUGH_JUDGED, Comparison, Score, best
-from memcli.cli.output import one_line, safe
+from memcli.cli.output import one_line, safe, write
 from memcli.cli.table import Cell, Column, fit, print_table
 from memcli.units import plural
 
@@ -25,6 +26,10 @@ _COLUMNS = (
     Column("Sent", right=True),
     Column("Cached", right=True),
     Column("Cost", right=True),
+)
+_ADAPTERS = (
+    "The LangChain, OpenAI Agents and smolagents adapters take the same budget and policy:"
+    " see docs/integrations.md."
 )
 _PROXY = (
     "This is a proxy: no model was run. A forced repeat is a call that used a name or line from an"
@@ -69,11 +74,30 @@ def print_comparison(
         worst = max(score.forced_share for score in scores)
         print_table(out, _COLUMNS, (row for g in pressed for row in _rows(g, worst, price)))
         out.print()
-    for line in (*_verdicts(groups, longest, price), *_remarks(comparison, scores)):
+    for line in (*_verdicts(groups, longest, price), *_remarks(comparison, scores, price)):
         out.print(Text(safe(line)))
     out.print(Text(f"\n{_PROXY.format(price)}", "dim"))
     for score in scores if misses else ():
         _print_misses(out, score, named=len(comparison.timelines) > 1)
+
+
+def print_next_step(
+    out: Console, scores: Sequence[Score], price: float, typed: Mapping[str, str]
+) -> None:
+    """How to run the winner at the largest budget that has one. `recorded` only looks back.
+
+    `typed` has each policy as the user gave it, which for a function of theirs is not its name.
+    """
+    for budget in sorted({score.budget for score in scores}, reverse=True):
+        winner = best([s for s in scores if s.budget == budget and s.policy != "recorded"], price)
+        if winner and winner.judged >= ENOUGH_JUDGED:
+            chosen = f"budget={winner.budget:_}, policy={json.dumps(typed.get(winner.policy, winner.policy))}"
+            out.print(
+                Text("\nTo plug it in, add each step to a Memory, and send your model", "bold")
+            )
+            write(out, f"  memory.context({chosen}).to_messages()")
+            out.print(_ADAPTERS)
+            return
 
 
 def _rows(group: Sequence[Score], worst: float, price: float) -> Iterator[list[Cell]]:
@@ -119,7 +143,7 @@ def _margin(winner: Score, rival: Score | None, price: float) -> str:
     return f"{repeats} to {rival.policy}'s {len(rival.misses)}, at {cost:.2f}x its cost."
 
 
-def _remarks(comparison: Comparison, scores: Sequence[Score]) -> Iterator[str]:
+def _remarks(comparison: Comparison, scores: Sequence[Score], price: float) -> Iterator[str]:
     for score in scores:
         if score.error:
             needed = f"it needs at least {score.error.needed:,} tokens"
@@ -127,7 +151,7 @@ def _remarks(comparison: Comparison, scores: Sequence[Score]) -> Iterator[str]:
     for budget, group in groupby((s for s in scores if s.rereads), lambda score: score.budget):
         counts = ", ".join(f"{score.policy} {score.rereads}" for score in group)
         yield f"At {_short(budget)}, forgotten results that were fetched again: {counts}."
-    yield from _what_ends_them(comparison, [score for score in scores if not score.error])
+    yield from _what_ends_them(comparison, [score for score in scores if not score.error], price)
     if budgets := [score.budget for score in scores if score.policy == "recorded"]:
         peak = max((moment.recorded for moment in comparison.moments), default=0)
         cut = ", ".join(_short(budget) for budget in budgets if budget < peak)
@@ -135,12 +159,13 @@ def _remarks(comparison: Comparison, scores: Sequence[Score]) -> Iterator[str]:
         yield f"recorded is the agent's own context. It reached {peak:,} tokens, {outcome}."
 
 
-def _what_ends_them(comparison: Comparison, scores: Sequence[Score]) -> Iterator[str]:
+def _what_ends_them(comparison: Comparison, scores: Sequence[Score], price: float) -> Iterator[str]:
     clean = [score for score in scores if not (score.misses or score.rereads)]
     if len(clean) == len(scores):
         return
     if clean and clean[0].tokens_sent:
-        policy, budget = clean[0].policy, clean[0].budget
+        budget = clean[0].budget
+        policy = (best([s for s in clean if s.budget == budget], price) or clean[0]).policy
     else:
         below = (s.budget for s in scores if s.misses or s.rereads)
         policy, budget = "trim", comparison.ample_budget(max(below))

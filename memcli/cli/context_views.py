@@ -1,4 +1,4 @@
-"""Contexts for people: where the tokens go, why, and how that changes over a replay."""
+"""Contexts for people: in full, one step's reason, and how they change over a replay."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from memcli import tokens
+from memcli.cli.context_overview import print_overview
 from memcli.cli.output import paged, print_json, say, write
 from memcli.context.builder import Builder
 from memcli.context.context import Context
-from memcli.context.dashboard import call_tokens
 from memcli.context.parts import Part
 from memcli.context.planning import Policy
 from memcli.errors import BudgetError
@@ -21,38 +20,11 @@ from memcli.events import Entry
 from memcli.steps import Step
 from memcli.units import plural
 
-# Each share has a character as well as a colour, so that the bar reads without colours too.
-_SHARES = {
-    "system prompt": ("=", "magenta"),
-    "conversation": ("+", "blue"),
-    "whole results": ("█", "green"),
-    "excerpts": ("▒", "yellow"),
-    "compressed": (":", "cyan"),
-    "free": ("░", "dim"),
-}
-_WIDEST_BAR = 72
-
 
 def listed(ids: Sequence[str], most: int = 6) -> str:
     if len(ids) <= most:
         return ", ".join(ids)
     return f"{', '.join(ids[: most - 1])} and {len(ids) - most + 1:,} more"
-
-
-def shares(context: Context) -> dict[str, int]:
-    """Where the tokens go. The shares add up to the context's tokens."""
-    found = dict.fromkeys(list(_SHARES)[:-1], 0)
-    for part in context.parts:
-        if not part.text:
-            found[_share_of(part)] += part.tokens
-    found["compressed"] = context.tokens - sum(found.values())
-    return found
-
-
-def _share_of(part: Part) -> str:
-    if part.steps[0].id:
-        return "whole results" if part.form == "whole" else "excerpts"
-    return "system prompt" if part.steps[0].kind == "system" else "conversation"
 
 
 def context_json(context: Context) -> dict[str, Any]:
@@ -75,33 +47,22 @@ def context_json(context: Context) -> dict[str, Any]:
     }
 
 
-def print_context(context: Context) -> None:
-    """The dashboard; and on a terminal, a bar under it."""
+def print_context(context: Context, full: bool) -> None:
+    """The dashboard; but on a terminal an overview, unless it is wanted in `full`."""
     with paged() as out:
-        write(out, context.dashboard())
-        if out.is_terminal and context.tokens:
-            _print_bar(out, context)
+        if full or not out.is_terminal:
+            write(out, context.dashboard())
+        else:
+            print_overview(out, context)
+            out.print(
+                Text("\n--why ID explains one step. --full shows the text of the results.", "dim")
+            )
 
 
-def _print_bar(out: Console, context: Context) -> None:
-    sizes = shares(context) | {"free": max((context.budget or 0) - context.tokens, 0)}
-    total, width = sum(sizes.values()), min(out.width, _WIDEST_BAR)
-    bar, legend, so_far = Text(), [], 0
-    for name, size in sizes.items():
-        if size > 0:
-            sign, style = _SHARES[name]
-            so_far += size
-            bar.append(sign * (round(so_far / total * width) - len(bar)), style)
-            legend.append(Text.assemble((sign, style), f" {name:14}{size:9,} {size / total:5.0%}"))
-    calls = [pair for part in context.parts if not part.text for pair in call_tokens(part)]
-    if largest := sorted(calls, key=lambda pair: -pair[1])[:3]:
-        named = ", ".join(f"{call.handle} ({size:,})" for call, size in largest)
-        legend.append(Text(f"Largest: {named}", "dim"))
-    out.print(Text(), bar, *legend, sep="\n")
-
-
-def print_why(context: Context, step: Step, as_json: bool) -> None:
+def print_why(context: Context, step: Step, at: int | None, as_json: bool) -> None:
     form, reason = context.why(step.step_number)
+    if at is not None and step.step_number > at:
+        reason = f"it is step {step.step_number}, which at step {at} was yet to come"
     if as_json:
         print_json({"id": step.handle, "step": step.step_number, "form": form, "why": reason})
         return

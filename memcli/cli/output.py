@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -88,6 +88,13 @@ def to_strict_json(value: Any, indent: int | None = None) -> str:
 
 def print_json(value: Any) -> None:
     print(to_strict_json(value, indent=2))
+
+
+@contextmanager
+def busy(doing: str) -> Iterator[None]:
+    """Show a terminal that work is going on, and leave no trace of it."""
+    with console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext():
+        yield
 
 
 @contextmanager

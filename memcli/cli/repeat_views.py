@@ -7,16 +7,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 
 from memcli.analysis.links import Link
 from memcli.analysis.repeats import WASTEFUL, Repeat
 from memcli.cli.output import one_line, write
-from memcli.cli.table import Cell, Column, fit, print_table
+from memcli.cli.table import Cell, Column, fit, print_table, print_wrapped
+from memcli.cli.task_views import headline
 from memcli.steps import Outgoing
 from memcli.units import plural
 
 Node = dict[str, Any]
 
+_CAUSES = {
+    "forgotten": "the earlier result had left the context",
+    "redundant": "the same result was still in the context",
+    "retry": "the earlier call failed, or never got its result",
+    "changed": "the result differs, or a write in between could have changed it",
+    "polling": "it was waiting for something to change",
+}
 # As seen from the later call, and from the earlier one.
 _WORDS = {
     "uses": ("used", "fed"),
@@ -45,6 +54,7 @@ def print_repeats(
     tally = ", ".join(f"{count:,} {cause}" for cause, count in causes)
     waste = plural(sum(r.tokens for _, r in found if r.cause in WASTEFUL), "token")
     write(out, f"\n{plural(len(found), 'repeat')}: {tally}.")
+    print_wrapped(out, ((Text(f"  {cause}"), _CAUSES[cause]) for cause, _ in causes))
     write(out, f"Waste (forgotten and redundant): {'' if exact else 'about '}{waste}.")
 
 
@@ -77,18 +87,19 @@ def print_tree(out: Console, tree: Node) -> None:
 
 def _row(session: str, repeat: Repeat) -> list[Cell]:
     step, style = repeat.step, "yellow" if repeat.cause in WASTEFUL else ""
-    cost, call = f"{repeat.tokens:,}", f"{step.peer or ''} {step.request}"
+    cost, call = f"{repeat.tokens:,}", headline(step)
     return [session, step.handle, repeat.of.handle, (repeat.cause, style), cost, call]
 
 
 def _node(step: Outgoing) -> Node:
-    return {"id": step.handle, "peer": step.peer, "request": step.request, "links": []}
+    about = {"peer": step.peer, "request": step.request, "headline": one_line(headline(step))}
+    return {"id": step.handle, **about, "links": []}
 
 
 def _call(node: Node) -> str:
     detail = node.get("detail")
     aside = f" ({one_line(detail, 40)})" if detail and detail != "retry" else ""
-    return f"{node['id']}{aside}  " + one_line(f"{node['peer'] or ''} {node['request']}")
+    return f"{node['id']}{aside}  {node['headline']}"
 
 
 def _branches(node: Node, indent: str) -> Iterator[str]:

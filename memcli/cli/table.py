@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
+from rich.text import Text
 
 from memcli.cli.output import one_line
 
@@ -43,6 +45,16 @@ def print_table(out: Console, columns: Sequence[Column], rows: Iterable[Sequence
     for start in range(0, len(cells), _ROWS_AT_ONCE):
         lines = cells[start : start + _ROWS_AT_ONCE]
         out.print(Segments([s for row in lines for s in _line(row, columns, widths)]), crop=False)
+
+
+def print_wrapped(out: Console, rows: Iterable[tuple[Text, str]]) -> None:
+    """A few labelled sentences, each wrapped beside its label and never cut."""
+    listed = list(rows)
+    indent = max((label.cell_len for label, _ in listed), default=0) + len(_GAP)
+    for label, sentence in listed:
+        lines = textwrap.wrap(sentence, max(out.width - indent, _NARROWEST_FILL))
+        padding = " " * (indent - label.cell_len) if lines else ""
+        out.print(label + padding + f"\n{' ' * indent}".join(lines), soft_wrap=True)
 
 
 def fit(text: str, width: int) -> str:

@@ -62,6 +62,12 @@ def gist(step: Step) -> str:
     return " ".join([*(_PATH_START.sub("…/", text) for text in texts), *others])
 
 
+def headline(step: Step) -> str:
+    """Who a step is from or for, and its gist."""
+    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    return f"{who} {gist(step)}" if who else gist(step)
+
+
 def state_cell(task: Task) -> tuple[str, str]:
     return task.state.capitalize(), _STATE_STYLES.get(task.state, "yellow")
 

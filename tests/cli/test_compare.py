@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from memcli import Memory
+
 
 def setting(file, row):
     return f"limit_{file}_{row} = load_setting('{file}', {row})"
@@ -41,6 +43,22 @@ def test_a_file_is_not_stored_and_scores_as_its_session_does(cli, db, tmp_path):
     assert [row["policy"] for row in from_file] == ["trim", "mask", "adaptive"]
     cli("replay", path)
     assert cli("compare", *options).json == cli("compare", "cycle", *options).json == from_file
+
+
+def test_the_advice_ends_with_code_that_runs_the_policy(cli, db, tmp_path):
+    cli("replay", five_files(tmp_path))
+    out = cli("compare", "--budget", "4200", "--policy", "keep_last_n_steps:3").out
+    code = re.search(r"^  (memory\.context.*)$", out, re.M)[1]
+    with Memory(db, "cycle") as memory:
+        expected = memory.context(4200, "keep_last_n_steps:3").to_messages()
+        assert eval(code, {"memory": memory}) == expected
+    assert "memory.context" not in cli("compare", "sample:devops").out
+
+
+def test_the_policy_that_ends_the_repeats_is_the_one_recommended(cli):
+    out = cli("compare", "sample:refactor", "--budget", "8k,32k").out
+    winner = re.search(r"At 32k: use (\w+)", out)[1]
+    assert f"A budget of 32k ends the repeats, under {winner}." in out
 
 
 def test_the_sample_gets_a_table_and_a_recommendation_within_80_columns(cli):
@@ -92,3 +110,13 @@ def test_bad_input_gets_a_message(cli, arguments, status):
     outcome = cli("compare", *arguments)
     assert (outcome.status, outcome.out) == (status, "")
     assert outcome.err
+
+
+def test_a_users_policy_is_found_in_the_working_folder(cli, tmp_path, monkeypatch):
+    (tmp_path / "my_contender.py").write_text("def newest(steps):\n    return steps[-2:]\n")
+    monkeypatch.chdir(tmp_path)
+    options = "--budget", "4200", "--policy", "my_contender:newest", "--json"
+    (score,) = cli("compare", five_files(tmp_path), *options).json
+    assert "newest" in score["policy"] and score["forced_repeats"] > 0
+    advice = cli("compare", five_files(tmp_path), *options[:-1]).out
+    assert 'policy="my_contender:newest"' in advice

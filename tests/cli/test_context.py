@@ -58,6 +58,18 @@ def test_a_terminal_gets_a_bar_whose_shares_add_up(cli, long_session, monkeypatc
     assert sum(int(n.replace(",", "")) for n in re.findall(r" ([\d,]+) +\d+%", bar)) == 2000
 
 
+def test_a_terminal_gets_an_overview_that_counts_every_step(cli, long_session, monkeypatch):
+    options = "--budget", "2k", "--policy", "trim"
+    dashboard = cli("context", *options).out
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    shown = re.sub(r"\x1b\[[\d;]*m", "", cli("context", *options).out)
+    counts = re.findall(r"^(\d+) (?:whole|excerpt|compressed|dropped) ", shown, re.M)
+    assert sum(map(int, counts)) == 21
+    assert re.search(r"^TR-20 +whole +\d+  cat 20.log$", shown, re.M)
+    assert "omitted" not in shown and "line 40" not in shown
+    assert cli("context", *options, "--full").out == dashboard
+
+
 def test_simulations_and_estimates_are_called_so(cli, devops, monkeypatch, tmp_path):
     assert "estimate" not in cli("context").err
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
@@ -80,6 +92,26 @@ def test_a_mark_holds_until_it_is_undone(cli, long_session, mark):
     assert form() == "whole"
     cli(mark, "--undo", "TR-2")
     assert form() == "dropped"
+
+
+def test_a_pin_that_outgrows_the_default_budget_warns(cli, db, long_session):
+    with Memory(db) as memory:
+        memory.add(ActionStep("cat", {"path": "all.log"}, observation="a line\n" * 9000))
+    assert cli("pin", "TR-1").err == ""
+    assert "pin --undo" in cli("pin", "TR-21").err
+
+
+def test_what_the_agent_had_is_cut_only_to_a_budget_that_was_asked_for(cli, db):
+    with Memory(db) as memory:
+        memory.add(ActionStep("cat", {"path": "all.log"}, observation="a line\n" * 9000))
+    recorded = "context", "--policy", "recorded", "--json"
+    assert cli(*recorded).json["tokens"] > 16_000
+    assert cli(*recorded, "--budget", "16k").json["tokens"] <= 16_000
+    assert cli("context", "--json").json["budget"] == 16_000
+
+
+def test_why_says_when_a_step_is_yet_to_come(cli, long_session):
+    assert "step 10, which at step 3 was yet" in cli("context", "--at", 3, "--why", "TR-9").out
 
 
 def test_at_shows_nothing_later(cli, long_session):

@@ -11,8 +11,8 @@ import typer
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, parsed
-from memcli.cli.output import console, notice, print_json
+from memcli.cli.options import Json, given_policy, parsed
+from memcli.cli.output import busy, console, notice, print_json
 from memcli.errors import InvalidError, NotFoundError
 from memcli.events import Entry
 from memcli.store import sessions
@@ -62,22 +62,24 @@ def compare(
     """Replay sessions under several policies, and show what each forgets and costs."""
     from memcli.analysis.compare import Comparison
     from memcli.cli import compare_view as view
-    from memcli.context.policies import resolve
 
     if not 0 <= cache_price <= 1:
         raise typer.BadParameter("Give a share from 0 to 1.", param_hint="--cache-price")
     budgets = parsed("--budget", _budgets, ",".join(budget or ["8k,16k,32k"]))
-    policies = list(dict.fromkeys(parsed("--policy", resolve, name) for name in policy or ()))
+    given = {given_policy(name): name for name in policy or ()}
     named = [each for typed in dict.fromkeys(sources or ()) for each in _read(env, typed)]
     comparison = Comparison(named or [_stored(env, env.session)], env.counter)
-    policies = policies or comparison.default_policies()
-    scores = [comparison.score(each, size) for size in budgets for each in policies]
+    policies = list(given) or comparison.default_policies()
+    with busy("Replaying under each policy"):
+        scores = [comparison.score(each, size) for size in budgets for each in policies]
     if not env.counter.exact:
         notice("Token counts are estimates, so each context leaves a margin in its budget.")
     if as_json:
         print_json([view.score_json(score, cache_price, misses) for score in scores])
     else:
         view.print_comparison(console(), comparison, scores, cache_price, misses)
+        names = {each.name: name for each, name in given.items()}
+        view.print_next_step(console(), scores, cache_price, names)
 
 
 def _budgets(text: str) -> list[int]:

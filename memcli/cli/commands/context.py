@@ -13,6 +13,7 @@ from memcli.cli.env import Env
 from memcli.cli.options import DEFAULT_BUDGET, Json, Policy, given_policy, parsed
 from memcli.cli.output import notice, print_json, say
 from memcli.steps import ScratchpadStep, Step
+from memcli.store.counts import count_steps
 from memcli.units import parse_count
 
 PANEL = "Context"
@@ -41,8 +42,13 @@ Release = Annotated[bool, typer.Option("--undo", help="Leave them to the policy 
 def context(
     env: Env,
     budget: Annotated[
-        str, typer.Option(metavar="TOKENS", help="The most tokens: 8000, 16k or none.")
-    ] = DEFAULT_BUDGET,
+        str | None,
+        typer.Option(
+            metavar="TOKENS",
+            help=f"The most tokens: 8000, 16k or none. Default: {DEFAULT_BUDGET}, or none for"
+            " the policy recorded.",
+        ),
+    ] = None,
     policy: Policy = None,
     at: Annotated[
         int | None, typer.Option(min=0, max=10**9, metavar="N", help="As it was after step N.")
@@ -59,6 +65,9 @@ def context(
         Literal["openai", "anthropic", "plain"] | None,
         typer.Option(case_sensitive=False, help="Print the messages for a model, as JSON."),
     ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="The dashboard's text, as a pipe gets it.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show what a model is given within a budget of tokens."""
@@ -66,16 +75,18 @@ def context(
 
     if why is not None and messages:
         raise typer.BadParameter("Ask for --why or --messages, not both.", param_hint="--why")
+    if budget is None:  # What the agent really had must not be cut unasked.
+        budget = "none" if (policy or "").lower() == "recorded" else DEFAULT_BUDGET
     memory = env.memory()
     shown = memory.context(parsed("--budget", parse_count, budget), given_policy(policy), at=at)
     if why is not None:
-        views.print_why(shown, memory.get(why), as_json)
+        views.print_why(shown, memory.get(why), at, as_json)
     elif messages:
         print_json(shown.to_messages(messages))
     elif as_json:
         print_json(views.context_json(shown))
     else:
-        views.print_context(shown)
+        views.print_context(shown, full)
     if missing := env.missing_session():
         notice(missing)
     elif env.log.session().imported:
@@ -146,8 +157,12 @@ def pin(
     """Have steps whole in every context."""
     if undo:
         _report(env.memory().unpin(*ids), "Unpinned {}.", as_json)
-    else:
-        _report(env.memory().pin(*ids), "Pinned {}.", as_json)
+        return
+    pinned = env.memory().pin(*ids)
+    _report(pinned, "Pinned {}.", as_json)
+    size = sum(count_steps(env.log, pinned, env.counter)[0])
+    if size > (parse_count(DEFAULT_BUDGET) or 0):
+        notice(f"That is {size:,} tokens, so no smaller budget will fit until you pin --undo.")
 
 
 @command("note", PANEL, ['note "The backend is S3"', 'note --pin "Budget is 900 EUR"'])

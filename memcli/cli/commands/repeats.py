@@ -9,7 +9,7 @@ import typer
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, Policy, given_policy, parsed
-from memcli.cli.output import console, print_json
+from memcli.cli.output import console, print_json, say
 from memcli.errors import InvalidError, NotFoundError
 from memcli.events import Entry
 from memcli.steps import Outgoing
@@ -64,6 +64,8 @@ def repeats(
         print_json([view.repeat_json(*each) for each in found])
     else:
         view.print_repeats(console(), found, everywhere, counter.exact)
+        if found and budget is None and all(each.cause != "forgotten" for _, each in found):
+            say("None came from forgetting. --budget 16k shows which would, in that room.", "dim")
 
 
 @command("links", "Context", ["links TR-7", "links 7 --depth 1 --json"])

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
 from rich.text import Text
 
 from memcli.cli.app import command
@@ -75,7 +76,7 @@ def search(
     elif hits:
         with paged() as out:
             for hit in hits:
-                out.print(_heading(hit, all_sessions), _snippet(hit), sep="\n", soft_wrap=True)
+                _print_hit(out, hit, all_sessions)
     elif not missing:
         where = "any session." if all_sessions else f"session {env.session!r}. --all tries each."
         notice(f"Nothing matches in {where}")
@@ -105,6 +106,14 @@ def _hit_json(hit: Hit) -> dict[str, Any]:
     }
 
 
+def _print_hit(out: Console, hit: Hit, with_session: bool) -> None:
+    """A pipe gets two lines a hit. A terminal gets the snippet wrapped under its heading."""
+    snippet = _snippet(hit)
+    lines = snippet.wrap(out, max(out.width - 2, 1)) if out.is_terminal else [snippet]
+    out.print(_heading(hit, with_session), soft_wrap=not out.is_terminal)
+    out.print(*(Text.assemble("  ", line) for line in lines), sep="\n", soft_wrap=True)
+
+
 def _heading(hit: Hit, with_session: bool) -> Text:
     from memcli.words import party
 
@@ -121,7 +130,7 @@ def _heading(hit: Hit, with_session: bool) -> Text:
 
 
 def _snippet(hit: Hit) -> Text:
-    text, at = Text("  "), 0
+    text, at = Text(), 0
     for start, end in hit.highlights:
         text.append(safe(hit.snippet[at:start]))
         text.append(safe(hit.snippet[start:end]), "bold yellow")

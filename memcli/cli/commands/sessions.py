@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
-from memcli.cli.output import console, paged, print_json, say
-from memcli.cli.table import Column, print_table
+from memcli.cli.output import paged, print_json, say
+from memcli.cli.table import Cell, Column, print_table
 from memcli.cli.task_views import describe_limits
 from memcli.errors import NotFoundError
 from memcli.store import sessions
@@ -23,6 +25,8 @@ from memcli.values import iso
 from memcli.window import Limits
 
 PANEL = "Sessions"
+
+_ROOM_FOR_DETAILS = 100
 
 
 @command(
@@ -55,24 +59,34 @@ def list_sessions(
         advice = f"No sessions yet. Try {env.typed('replay sample:two-agents')}."
         say("No session matches." if words or since else advice)
         return
+    with paged() as out:
+        _print_sessions(out, found, env.session)
+
+
+def _print_sessions(out: Console, found: list[Session], current: str) -> None:
+    """On a narrow screen the time of day and the size give way to the title."""
+    wide = out.width >= _ROOM_FOR_DETAILS
+    when = "%Y-%m-%d %H:%M" if wide else "%Y-%m-%d"
     columns = [
         Column(""),
-        Column("Session", widest=max(36, console().width // 2)),
+        Column("Session", widest=max(36, out.width // 2)),
         Column("Last step"),
         Column("Calls", right=True),
-        Column("Size", right=True),
+        *([Column("Size", right=True)] if wide else []),
         Column("Title", fills=True),
     ]
-    rows = (
+    rows: Iterator[list[Cell]] = (
         [
-            *("*" if each.name == env.session else "", (each.name, "cyan")),
-            (f"{each.newest_time:%Y-%m-%d %H:%M}" if each.newest_time else "-", "dim"),
-            *(f"{each.outgoing:,}", format_size(each.size), each.title or ""),
+            "*" if each.name == current else "",
+            (each.name, "cyan"),
+            (f"{each.newest_time:{when}}" if each.newest_time else "-", "dim"),
+            f"{each.outgoing:,}",
+            *([format_size(each.size)] if wide else []),
+            each.title or "",
         ]
         for each in found
     )
-    with paged() as out:
-        print_table(out, columns, rows)
+    print_table(out, columns, rows)
 
 
 def _session_json(session: Session, current: str) -> dict[str, Any]:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable
+from itertools import groupby
+
+from rich.text import Text
 
 from memcli.cli.app import run
 from memcli.cli.env import Env, Shell
@@ -15,7 +19,7 @@ from memcli.cli.repl.lines import (
     commands,
     split_arguments,
 )
-from memcli.cli.table import Column, print_table
+from memcli.cli.table import print_wrapped
 from memcli.errors import MemcliError
 
 
@@ -62,13 +66,18 @@ def _help(topic: str, shell: Shell) -> None:
     if topic and (name := command_name(topic)) not in OWN_COMMANDS:
         run([name, "--help"], shell, configured=True)
         return
-    summaries = {
-        " ".join([name, *(argument.metavar for argument in arguments_of(each))]): each.help
-        for name, each in commands().items()
-    }
-    rows = (
-        [(f":{usage}", "cyan"), summary.split("\n")[0].split(". ")[0].rstrip(".")]
-        for usage, summary in (summaries | OWN_COMMANDS).items()
-    )
-    print_table(console(), [Column("Command"), Column("What it does", fills=True)], rows)
-    say(":help NAME shows a command's options.", "dim")
+    rows: list[tuple[Text, str]] = []
+    for panel, group in groupby(commands().values(), lambda each: each.rich_help_panel):
+        rows.append((Text(panel, "bold"), ""))
+        for each in group:
+            usage = " ".join([each.name, *(argument.metavar for argument in arguments_of(each))])
+            rows.append(_help_row(usage, each.help))
+    rows += [(Text("REPL", "bold"), ""), *(_help_row(*each) for each in OWN_COMMANDS.items())]
+    print_wrapped(console(), rows)
+    say("Start with :replay FILE, then :memory. :help NAME shows a command's options.", "dim")
+
+
+def _help_row(usage: str, text: str) -> tuple[Text, str]:
+    # Alternatives, as in [SESSION|FILE]..., would widen the column for every row.
+    short = re.sub(r"\w+\|", "", usage)
+    return Text(f" :{short}", "cyan"), text.split("\n")[0].split(". ")[0].rstrip(".")

@@ -1,0 +1,46 @@
+"""What a newcomer sees at 80 columns."""
+
+import re
+
+from memcli import ActionStep, Memory
+from memcli.cli.env import Shell
+from memcli.cli.repl.completion import candidates
+from tests.paths import CASES
+
+
+def test_help_starts_with_replay_and_cuts_no_sentence(cli):
+    assert re.findall(r"^│ ([a-z]+) ", cli("--help").out, re.M)[0] == "replay"
+    listed = cli(stdin=":help").out
+    names = re.findall(r"^ :(\w+)", listed, re.M)
+    assert names[0] == "replay"
+    assert names.index("memory") < names.index("context") < names.index("doctor")
+    assert "…" not in listed
+    assert max(map(len, listed.splitlines())) <= 80
+
+
+def test_calls_are_named_without_their_json(cli, db):
+    with Memory(db) as memory:
+        for _ in range(2):
+            memory.add(ActionStep("read", {"path": "a.tf"}, observation="bucket = 1"))
+    assert dict(candidates(":task TR-1", Shell(current="default"))) == {"TR-1": "read a.tf"}
+    assert "read a.tf" in cli("repeats").out
+    assert "read a.tf" in cli("links", 2).out
+    assert "None came from forgetting" in cli("repeats").out
+
+
+def test_repeats_explains_each_cause_that_it_found(cli):
+    cli("replay", CASES / "repeats.jsonl")
+    out = cli("repeats").out
+    causes = {each["cause"] for each in cli("repeats", "--json").json}
+    assert set(re.findall(r"^  ([a-z]+)  +\w", out, re.M)) == causes
+    assert "None came from forgetting" not in out
+
+
+def test_a_title_comes_before_details_on_a_narrow_screen(cli, tmp_path, monkeypatch):
+    title = "Find out why the nightly export job has stopped"
+    trace = tmp_path / "nightly.jsonl"
+    trace.write_text(f'{{"type": "task", "content": "{title}", "time": "2026-03-01T09:30:00Z"}}')
+    cli("import", trace)
+    assert title in cli("sessions").out
+    monkeypatch.setenv("COLUMNS", "120")
+    assert "09:30" in cli("sessions").out
