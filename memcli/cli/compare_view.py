@@ -91,7 +91,8 @@ def print_next_step(
     for budget in sorted({score.budget for score in scores}, reverse=True):
         winner = best([s for s in scores if s.budget == budget and s.policy != "recorded"], price)
         if winner and winner.judged >= ENOUGH_JUDGED:
-            chosen = f"budget={winner.budget:_}, policy={json.dumps(typed.get(winner.policy, winner.policy))}"
+            spec = json.dumps(typed.get(winner.policy, winner.policy))
+            chosen = f"budget={winner.budget:_}, policy={spec}"
             out.print(
                 Text("\nTo plug it in, add each step to a Memory, and send your model", "bold")
             )
