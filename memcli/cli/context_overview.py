@@ -35,7 +35,7 @@ def print_overview(out: Console, context: Context) -> None:
     out.print(Text(usage(context), "bold"))
     if not context.tokens:
         return
-    _print_bar(out, context)
+    print_bar(out, context)
     out.print()
     print_wrapped(out, _reasons(context))
     out.print()
@@ -58,7 +58,7 @@ def _share_of(part: Part) -> str:
     return "system prompt" if part.steps[0].kind == "system" else "conversation"
 
 
-def _print_bar(out: Console, context: Context) -> None:
+def print_bar(out: Console, context: Context) -> None:
     sizes = shares(context) | {"free": max((context.budget or 0) - context.tokens, 0)}
     total, width = sum(sizes.values()), min(out.width, _WIDEST_BAR)
     bar, legend, so_far = Text(), [], 0

@@ -9,7 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from memcli import tokens
-from memcli.cli.context_overview import print_overview
+from memcli.cli.context_overview import print_bar, print_overview
 from memcli.cli.output import paged, print_json, say, write
 from memcli.context.builder import Builder
 from memcli.context.context import Context
@@ -47,16 +47,16 @@ def context_json(context: Context) -> dict[str, Any]:
     }
 
 
-def print_context(context: Context, full: bool) -> None:
-    """The dashboard; but on a terminal an overview, unless it is wanted in `full`."""
+def print_context(context: Context, overview: bool) -> None:
+    """The dashboard, with a bar on a terminal; or, as an `overview`, a row for each part."""
     with paged() as out:
-        if full or not out.is_terminal:
-            write(out, context.dashboard())
-        else:
+        if overview:
             print_overview(out, context)
-            out.print(
-                Text("\n--why ID explains one step. --full shows the text of the results.", "dim")
-            )
+            return
+        write(out, context.dashboard())
+        if out.is_terminal and context.tokens:
+            print_bar(out, context)
+            out.print(Text("--overview lists the steps, and --why ID explains one.", "dim"))
 
 
 def print_why(context: Context, step: Step, at: int | None, as_json: bool) -> None:

@@ -58,16 +58,16 @@ def test_a_terminal_gets_a_bar_whose_shares_add_up(cli, long_session, monkeypatc
     assert sum(int(n.replace(",", "")) for n in re.findall(r" ([\d,]+) +\d+%", bar)) == 2000
 
 
-def test_a_terminal_gets_an_overview_that_counts_every_step(cli, long_session, monkeypatch):
+def test_the_overview_counts_every_step(cli, long_session, monkeypatch):
     options = "--budget", "2k", "--policy", "trim"
     dashboard = cli("context", *options).out
     monkeypatch.setenv("FORCE_COLOR", "1")
-    shown = re.sub(r"\x1b\[[\d;]*m", "", cli("context", *options).out)
+    shown = re.sub(r"\x1b\[[\d;]*m", "", cli("context", *options, "--overview").out)
     counts = re.findall(r"^(\d+) (?:whole|excerpt|compressed|dropped) ", shown, re.M)
     assert sum(map(int, counts)) == 21
     assert re.search(r"^TR-20 +whole +\d+  cat 20.log$", shown, re.M)
     assert "omitted" not in shown and "line 40" not in shown
-    assert cli("context", *options, "--full").out == dashboard
+    assert cli("context", *options).out.startswith(dashboard)
 
 
 def test_simulations_and_estimates_are_called_so(cli, devops, monkeypatch, tmp_path):

@@ -65,8 +65,8 @@ def context(
         Literal["openai", "anthropic", "plain"] | None,
         typer.Option(case_sensitive=False, help="Print the messages for a model, as JSON."),
     ] = None,
-    full: Annotated[
-        bool, typer.Option("--full", help="The dashboard's text, as a pipe gets it.")
+    overview: Annotated[
+        bool, typer.Option("--overview", help="A row for each step, without the texts.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -86,7 +86,7 @@ def context(
     elif as_json:
         print_json(views.context_json(shown))
     else:
-        views.print_context(shown, full)
+        views.print_context(shown, overview)
     if missing := env.missing_session():
         notice(missing)
     elif env.log.session().imported:
