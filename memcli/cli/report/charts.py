@@ -42,8 +42,9 @@ def growth(points: Sequence[Point], budget: int, compactions: Sequence[int], hei
             chart.add(kinds[depth - 1], [(first, 0), *layer], fill=True)
         if budget <= top:
             chart.add("budget", [(first, budget), (last, budget)])
-        for number in compactions:
-            chart.add("compaction", [(number, 0), (number, top)])
+        if compactions:
+            rules = [(number, y) for number in compactions for y in (0, top, None)]
+            chart.add("compaction", rules, allow_interruptions=True)
         return chart
 
     return _at_each_width(draw)

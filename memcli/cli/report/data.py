@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 
 from memcli.analysis.compare import Comparison, Score
 from memcli.analysis.repeats import find_repeats
@@ -26,9 +28,9 @@ KINDS = {
 }
 """The kinds of content, from the bottom of a chart up."""
 
-REPLAYED_STEPS = 600
-REPLAYED_TOKENS = 500_000
-"""Policies are replayed over the start of a session, as far as both of these allow."""
+REPLAYED_STEPS = 200
+REPLAYED_TOKENS = 400_000
+"""How far policies are replayed past the point where the history outgrows the budget."""
 
 _SAMPLES = 200
 _KIND_OF = {"note": "message", "compaction": "summary"}
@@ -83,19 +85,19 @@ class Figures:
                 yield entry.step_number, held
 
     def _replay(self) -> Replay:
-        steps, tokens = list[Step](), 0
-        for step in self.steps[:REPLAYED_STEPS]:
-            if tokens > REPLAYED_TOKENS:
-                break
-            steps.append(step)
-            tokens += self.tokens(step)
+        history = list(accumulate(map(self.tokens, self.steps)))
+        fitting = bisect_right(history, self.budget)
+        end = min(
+            fitting + REPLAYED_STEPS, bisect_right(history, self.budget + REPLAYED_TOKENS) + 1
+        )
+        steps = self.steps[:end]
         entries = list(up_to(self._entries, steps[-1].step_number)) if steps else []
         comparison = Comparison([("", entries)], self._counter)
         pressed = any(moment.history > self.budget for moment in comparison.moments)
         policies = comparison.default_policies() if pressed else []
         scores = [comparison.score(policy, self.budget) for policy in policies]
         try:
-            simulated = list(self._simulated(entries, steps)) if tokens > self.budget else []
+            simulated = list(self._simulated(entries, steps)) if fitting < len(steps) else []
         except BudgetError:
             simulated = []
         return Replay(len(steps), scores, simulated)

@@ -75,7 +75,7 @@ def _environment(words: Wording) -> Environment:
         age=format_age,
         short=charts.short,
         commas="{:,}".format,
-        percent="{:.0%}".format,
+        percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
     )
     return environment
 

@@ -1,0 +1,220 @@
+"""The report, as a file and in Chromium. Every trace and secret here is invented."""
+
+import json
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from memcli.cli.report import data, render
+from memcli.steps import ActionStep, CompactionStep, SystemPromptStep
+from tests.paths import CASES
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+KEY = "ghp_" + "Zq7x" * 9
+MARKUP = "</script></svg><img src=x onerror=\"document.title='changed'\">"
+
+
+def call(tool="read", output="ok", **args):
+    return {"type": "call", "tool": tool, "args": args, "output": output}
+
+
+def reads(count):
+    return [call(path=f"f{n}.py", output=f"value_{n} = {n}\n" * 8) for n in range(count)]
+
+
+def rows(html):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', html)[1])
+
+
+class Words:
+    exact = False
+
+    def __call__(self, text):
+        return len(text.split())
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    """Write the report of these trace lines, and return its path."""
+
+    def write(lines, *options):
+        if lines:
+            added = cli("import", "-", "--json", stdin="\n".join(map(json.dumps, lines)))
+            assert cli("use", added.json["sessions"][0]["name"]).status == 0
+        outcome = cli("report", "-o", tmp_path / "report.html", *options)
+        assert outcome.status == 0, outcome.err
+        return tmp_path / "report.html"
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = "chromium", "chromium-browser", "google-chrome"
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a report. The test fails if the page asks for anything else, or logs an error."""
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+
+    def open_page(path):
+        page.on("request", lambda asked: asked.url == path.as_uri() or trouble.append(asked.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    page.close()
+    assert trouble == []
+
+
+def test_secrets_are_masked_everywhere_unless_asked_otherwise(report):
+    lines = [
+        # Previews are cut at these places, in the middle of the key.
+        *({"type": "task", "content": f"{'x' * cut} {KEY}"} for cut in (225, 145)),
+        call(KEY, f"{KEY[:6]}\x1b[0m{KEY[6:]}", password="hunter-two", nested={"in": [KEY]}),
+        {"type": "task", "direction": "out", "id": KEY, "peer": KEY, "content": "Go", "error": KEY},
+        {"type": "message", "speaker": KEY, "content": KEY},
+    ]
+    masked = report(lines).read_text()
+    assert "Zq7x" not in masked
+    assert "hunter-two" not in masked
+    plain = report([], "--no-redact").read_text()
+    assert KEY in plain
+    assert "hunter-two" in plain
+    assert "Secrets are not masked" in plain
+
+
+def test_the_title_is_masked_and_estimates_are_called_so():
+    html = render(KEY, [ActionStep("read", step_number=1)], Words(), 100)
+    assert "Zq7x" not in html
+    assert "Token counts are estimates" in html
+    assert "simulation" in html
+
+
+def test_text_is_whole_and_late_results_are_in_it(report):
+    long = "a line of the log\n" * 5000 + "部署失败"
+    sent = {"type": "task", "direction": "out", "id": "7a", "peer": "ci", "content": "Build"}
+    html = report([sent, {"type": "task", "id": "7a", "output": long}]).read_text()
+    (row,) = rows(html)
+    assert (row["state"], row["fields"][-1]) == ("completed", ["response", long])
+    assert "部署失败" in html
+
+
+def test_a_compaction_leaves_the_system_prompt_and_its_summary():
+    steps = [
+        SystemPromptStep("Be brief", step_number=1),
+        ActionStep("read", observation="one two three", step_number=2),
+        SystemPromptStep("Be brief", step_number=3),
+        CompactionStep("Counted", step_number=4),
+    ]
+    *_, (_, before), (_, after) = data.Figures(steps, Words(), 100).held
+    assert (before, after) == ({"system": 2, "call": 1, "result": 3}, {"system": 2, "summary": 1})
+
+
+def test_the_chart_marks_the_budget_and_each_compaction(report):
+    html = report([*reads(9), {"type": "compaction", "content": "So far"}] * 3, "--budget", "1k")
+    chart = re.search(r"(?s)<svg.*?</svg>", html.read_text())[0]
+    marks = re.findall(r'(?s)class="series is-(budget|compaction)">(.*?)</g>', chart)
+    assert [(name, paths.count("<path")) for name, paths in marks] == [
+        ("budget", 1),
+        ("compaction", 3),
+    ]
+
+
+def test_thinning_a_chart_keeps_its_peak():
+    points = [(n, data.Sizes(result=900 if n == 1234 else n % 7)) for n in range(1, 5001)]
+    thin = data.thinned(points)
+    assert len(thin) < 500
+    assert points[1233] in thin
+
+
+def test_the_comparison_agrees_with_compare(report, cli):
+    edits = [call("edit", path=f"f{n}.py", old_string=f"value_{n} = {n}") for n in range(40)]
+    html = report([*reads(40), *edits], "--budget", "1k").read_text()
+    scores = cli("compare", "--budget", "1k", "--json").json
+    assert any(score["forced_repeats"] for score in scores)
+    assert re.findall(r"<th>(\w+)\s*<td>(\d+)/(\d+)", html) == [
+        (score["policy"], str(score["forced_repeats"]), str(score["judged"])) for score in scores
+    ]
+
+
+def test_a_budget_that_nothing_fits_is_explained(report):
+    lines = [{"type": "system", "content": "Take great care. " * 50}, *reads(3)]
+    assert "No policy fits this budget" in report(lines, "--budget", "20").read_text()
+
+
+def test_bad_input_is_refused_and_nothing_is_written(cli, db, tmp_path):
+    target = tmp_path / "out.html"
+    assert cli("report", "-o", target, "--budget", "none").status == 2
+    assert "no session 'absent'" in cli("report", "-o", target, "-s", "absent").err
+    assert "does not exist" in cli("report", "-o", tmp_path / "absent" / "out.html").err
+    assert not target.exists()
+    assert not db.exists()
+
+
+def test_an_empty_session_says_so(cli):
+    assert "This session has no steps yet" in cli("report", "-o", "-").out
+
+
+def test_stored_text_stays_text_and_fits_any_screen(report, visit):
+    awkward = map(json.loads, (CASES / "awkward-text.jsonl").read_text().strip().split("\n"))
+    wide = call("w" * 300, "w" * 3000, **{"k" * 300: 1})
+    lines = [{"type": "task", "content": MARKUP}, call("<img src=x>", MARKUP), wide, *awkward]
+    page = visit(report([*lines, *reads(10), *reads(10)], "--budget", "1k"))
+    page.evaluate("document.querySelectorAll('details').forEach(row => row.open = true)")
+    for text in (MARKUP, "list[int] :smile:", r"half an emoji \ud83d", "18446744073709551617"):
+        expect(page.locator("pre", has_text=text).first).to_be_visible()
+    assert page.locator("img").count() == 0
+    assert page.title().endswith("memcli report")
+    for width in (320, 390, 768, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("#outgoing svg:visible").count() == 1
+
+
+def test_the_page_follows_the_colour_scheme(report, visit):
+    page, red = visit(report(reads(1))), {}
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        red[scheme] = int(re.search(r"\d+", colour)[0])
+    assert red["dark"] < 50 < 200 < red["light"]
+
+
+def test_five_thousand_steps_can_be_searched_paged_and_linked_to(report, visit):
+    last = {"type": "call", "tool": "run", "args": {}, "error": "ok\n" * 9000 + "Lost a[0] Needle"}
+    page = visit(report([*reads(4999), last], "--budget", "2k"))
+    expect(page.locator("#policies")).to_contain_text(re.compile(r"Only the first \d+ of 5,000"))
+    ids = page.locator("#list .id")
+    page.click("#next")
+    expect(ids).to_have_text([f"TR-{n}" for n in range(51, 101)])
+
+    page.fill("#search", "needle a[0]")
+    expect(ids).to_have_text(["TR-5000"])
+    expect(page.locator("summary mark")).to_have_text(["a[0]", "Needle"])
+    page.click("summary")
+    page.click("text=Show all")
+    expect(page.locator("pre")).to_contain_text("Needle")
+
+    for _ in range(2):
+        page.fill("#search", "nowhere")
+        expect(ids).to_have_count(0)
+        page.click("#outgoing .wide .is-failed circle")
+        expect(page.locator("details[open] .id")).to_have_text("TR-5000")
+    page.select_option("#filter", "failed")
+    expect(ids).to_have_text(["TR-5000"])
