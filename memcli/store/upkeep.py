@@ -5,11 +5,15 @@ from __future__ import annotations
 import os
 import sqlite3
 import tempfile
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
 from memcli.errors import InvalidError, StoreError
+from memcli.store import database
 from memcli.store.database import Database
+
+_RETRY_SECONDS = 0.02
 
 
 def faults(db: Database) -> list[str]:
@@ -58,5 +62,11 @@ def scrub(db: Database) -> bool:
     except StoreError:  # It needs room for a copy. Deleted pages were zeroed anyway.
         with suppress(StoreError), db.outside_transaction() as sql:
             sql.executescript("PRAGMA incremental_vacuum")
-    with db.outside_transaction() as sql:
-        return not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    # SQLite waits for readers and writers, but gives up at once beside another checkpoint.
+    deadline = time.monotonic() + database.LOCK_WAIT_SECONDS
+    while True:
+        with db.outside_transaction() as sql:
+            busy = sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        if not busy or time.monotonic() > deadline:
+            return not busy
+        time.sleep(_RETRY_SECONDS)
