@@ -48,7 +48,9 @@ def test_nothing_acknowledged_is_lost(cli, db, tmp_path):
         starved = start_writer(f"{turn}-full", preexec_fn=fill_disk)
         importing = subprocess.Popen([*MEMCLI, "import", trace], stdout=subprocess.DEVNULL)
         for name, writer in writers:
-            collect(name, [writer.stdout.readline() for _ in range(chance.randint(20, 60))])
+            lines = [writer.stdout.readline() for _ in range(chance.randint(20, 60))]
+            assert all(lines), writer.stderr.read()
+            collect(name, lines)
         assert memcli_process("search", "word", "--all").returncode == 0
         importing.kill()
         assert cli("forget", turn, "-s", "scratch", "--yes").status == 0
@@ -58,7 +60,8 @@ def test_nothing_acknowledged_is_lost(cli, db, tmp_path):
         for name, writer in writers:
             assert writer.poll() is None, writer.stderr.read()
             writer.kill()
-            collect(name, writer.communicate()[0].split("\n")[:-1])
+            with writer:  # `communicate` would pass over what `readline` has buffered.
+                collect(name, writer.stdout.read().split("\n")[:-1])
         importing.wait()
 
     with Memory(db, "live") as memory:

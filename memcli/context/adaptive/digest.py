@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from memcli.context.adaptive import text
 from memcli.context.adaptive.blocks import Block, shown_lines
-from memcli.context.adaptive.facts import Passage
+from memcli.context.adaptive.facts import Name, Passage, Value
 from memcli.context.adaptive.knowledge import Knowledge
 from memcli.context.adaptive.offers import (
     GAP_TOKENS,
@@ -72,7 +72,7 @@ class _Digest:
             elif isinstance(item, int):
                 self._list(item)
             elif item not in self._names:
-                self._keep_name(item, self._knowledge.names[item].holders)
+                self._keep_name(item, self._knowledge.names[item])
 
     def parts(self) -> dict[int, Part]:
         turns, parts = self._frame.transcript.turns, dict(self._others)
@@ -87,18 +87,24 @@ class _Digest:
             parts[index] = part.because(f"it is older than the newest steps; {kept}")
         return parts
 
-    def _keep_name(self, word: str, holders: list[int]) -> None:
-        number = next((n for n in holders if n in self._blocks), None)
-        if number is None and not (holders := list(filter(self._can_hold, holders))):
-            return
-        # The result with the most names is the likeliest to share its heading with other names.
-        number = number or max(holders, key=lambda n: self._knowledge.crowds.get(n, 0))
-        value = text.whole_value(word, self._text(number))
-        block = self._block(number, self._count(" " + value))
+    def _keep_name(self, word: str, name: Name) -> None:
+        number = next(filter(self._blocks.__contains__, name.holders), None)
+        if number is None:
+            # The result with the most names is the likeliest to share its heading with others.
+            crowds, holders = self._knowledge.crowds, filter(self._can_hold, name.holders)
+            if (number := max(holders, key=lambda n: crowds.get(n, 0), default=None)) is None:
+                return
+        transcript = self._frame.transcript
+        turn, value = transcript.turns[transcript.turn_of[number]], name.value
+        if value is None or value.step != number or value.turn is not turn:
+            whole = text.whole_value(word, self._text(number))
+            inside = [word] if whole == word else text.names(whole)
+            value = name.value = Value(number, turn, whole, self._count(" " + whole), inside)
+        block = self._block(number, value.tokens)
         if block and word not in self._names:
-            block.values[word] = value
+            block.values[word] = value.text
             self._kept_values[word] = block
-            self._names.update([word] if value == word else text.names(value))
+            self._names.update(value.names)
 
     def _keep_passage(self, passage: Passage) -> None:
         if passage.size > self._room * 8 or not self._can_hold(passage.step):

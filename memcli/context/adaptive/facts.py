@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from memcli.context.adaptive.text import Line
+from memcli.context.transcript import Turn
 
 NEVER = -1000
+
+
+class Value(NamedTuple):
+    """A name as one call had it, such as with its path."""
+
+    step: int
+    turn: Turn
+    """The version of the call that it was taken from."""
+    text: str
+    tokens: int
+    names: list[str]
 
 
 @dataclass(slots=True)
@@ -29,6 +42,8 @@ class Name:
     file: File | None = None
     merit: float | None = None
     """The lasting part of its odds, once worked out."""
+    value: Value | None = None
+    """As it was last kept, which the next compaction will most likely want again."""
 
 
 @dataclass(slots=True, eq=False)
