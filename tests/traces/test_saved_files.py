@@ -146,7 +146,7 @@ def test_a_line_separator_inside_text_does_not_end_the_line():
         (b"just words\n", ":1: not a JSON object"),
         (b'{"a": 1}', "format is not known"),
         (b"PK\x03\x04rest", "zip archive"),
-        (gzip.compress(b"{}" * 99)[:-9], "cut off"),
+        (gzip.compress(b"{}" * 99, mtime=0)[:-9], "cut off"),
         (b"\x1f\x8bnot really gzip", "damaged"),
     ],
 )
