@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -29,3 +31,18 @@ def create_private(path: Path) -> None:
         # Closing a descriptor drops every POSIX lock that this process has on the file, so
         # one that is there already, and may be an open database, is left unopened.
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+
+@contextmanager
+def drafting(target: Path) -> Iterator[Path]:
+    """An empty file for its owner alone, which takes the target's place if all goes well."""
+    import tempfile
+
+    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".memcli-")
+    os.close(descriptor)
+    draft = Path(name)
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

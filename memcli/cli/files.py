@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from memcli.cli.env import Env
 from memcli.errors import InvalidError
+from memcli.locations import drafting
 
 
 def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
@@ -22,10 +21,8 @@ def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
         return
     if not target.parent.is_dir():
         raise InvalidError(f"{path}: the folder {path.parent} does not exist.")
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".memcli-")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.writelines(pieces)
-        Path(draft).replace(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with (
+        drafting(target) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace") as stream,
+    ):
+        stream.writelines(pieces)

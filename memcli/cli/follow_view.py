@@ -9,11 +9,10 @@ from pathlib import Path
 from memcli.cli.env import Env
 from memcli.cli.import_views import report_problems
 from memcli.cli.output import console, notice
-from memcli.cli.replay_view import task_line
-from memcli.cli.task_views import gist
+from memcli.cli.replay_view import entered, print_line, pruned, updated
 from memcli.errors import TraceError
 from memcli.importer import Imported, Options, identify
-from memcli.steps import Task, TaskStep
+from memcli.steps import Task
 
 _POLL_SECONDS = 0.2
 _REST_PER_SECOND_OF_WORK = 4
@@ -58,15 +57,10 @@ class Follower:
         self._session, self._known = self._env.session, self._tasks()
         out = console(stderr=quietly)
         for number, task in self._known.items():
-            old, lines = before.get(number), []
+            old = before.get(number)
             if old is None:
-                sign = ("← in ", "blue") if isinstance(task, TaskStep) else ("→ out", "green")
-                lines.append(task_line(number, sign, task, gist(task)))
+                print_line(out, entered(task))
             elif (old.state, old.result) != (task.state, task.result):
-                outcome = f"{task.state} {task.result[:400]}"
-                lines.append(task_line(None, ("  now", "yellow"), task, outcome))
+                print_line(out, updated(task))
             if task.pruned and not (old and old.pruned):
-                lines.append(task_line(None, ("  cut", "red"), task, f"pruned by {task.pruned}"))
-            for line in lines:
-                line.truncate(out.width, overflow="ellipsis")
-                out.print(line, soft_wrap=True)
+                print_line(out, pruned(task, task.pruned))

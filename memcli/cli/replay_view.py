@@ -16,9 +16,9 @@ from memcli.cli import task_views as views
 from memcli.cli.env import Env
 from memcli.cli.output import console, one_line, say
 from memcli.cli.table import fit
-from memcli.events import Entry, Update
+from memcli.events import Entry, Update, up_to
 from memcli.importer import Imported
-from memcli.steps import CompactionStep, Outgoing, Step, Task, TaskStep
+from memcli.steps import CompactionStep, Outgoing, Task, TaskStep
 from memcli.store import sessions
 from memcli.units import plural
 from memcli.window import Pruning, play
@@ -43,16 +43,15 @@ class _Stage:
             self.now = max(self.now or entry.timestamp, entry.timestamp)
         if isinstance(entry, Task):
             self.tasks[entry.step_number] = entry
-            sign = ("← in ", "blue") if isinstance(entry, TaskStep) else ("→ out", "green")
-            yield task_line(entry.step_number, sign, entry, views.gist(entry))
+            yield entered(entry)
         elif isinstance(entry, Update):
             task = self.tasks[entry.target] = entry.apply(self.tasks[entry.target])
-            yield task_line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
+            yield updated(task)
         elif isinstance(entry, CompactionStep):
             yield Text(f"{entry.step_number:5}  the agent compacted its context", "magenta")
         for number, reason in gone:
             self.pruned.add(number)
-            yield task_line(None, ("  cut", "red"), self.tasks[number], f"pruned by {reason}")
+            yield pruned(self.tasks[number], reason)
 
     def held(self) -> list[Outgoing]:
         return [
@@ -72,8 +71,7 @@ def play_session(
         entries, _ = log.entries()
     session, out = log.session, console()
     if until is not None:
-        beyond = (i for i, e in enumerate(entries) if isinstance(e, Step) and e.step_number > until)
-        entries = entries[: next(beyond, None)]
+        entries = list(up_to(entries, until))
     say(f"Replaying {session.name} ({session.format}, {plural(session.steps, 'step')})", "bold")
 
     brief = not step and sum(isinstance(entry, Task) for entry in entries) > _LONG_TRACE
@@ -85,12 +83,12 @@ def play_session(
         for line in stage.advance(entry, gone):
             shown += 1
             if not brief or shown <= _SHOWN_OF_A_LONG_TRACE:
-                _print_line(out, line)
+                print_line(out, line)
         if watch and (change := watch.advance(entry)):
             if brief and watch.compressions > _LONG_TRACE:
                 shown += 1
             else:
-                _print_line(out, change)
+                print_line(out, change)
         if waits and isinstance(entry, Task | Update):
             waits = _wait()
     if brief:
@@ -110,12 +108,25 @@ def play_session(
     views.print_rolling(out, held, log.now, session.limits, session.outgoing - len(held))
 
 
-def _print_line(out: Console, line: Text) -> None:
+def print_line(out: Console, line: Text) -> None:
     line.truncate(out.width, overflow="ellipsis")
     out.print(line, soft_wrap=True)
 
 
-def task_line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:
+def entered(task: Task) -> Text:
+    sign = ("← in ", "blue") if isinstance(task, TaskStep) else ("→ out", "green")
+    return _line(task.step_number, sign, task, views.gist(task))
+
+
+def updated(task: Task) -> Text:
+    return _line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
+
+
+def pruned(task: Task, reason: str) -> Text:
+    return _line(None, ("  cut", "red"), task, f"pruned by {reason}")
+
+
+def _line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:
     return Text.assemble(
         (f"{number or '':5}  ", "dim"),
         sign,

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-import tempfile
 import time
 from contextlib import closing, suppress
 from pathlib import Path
 
 from memcli.errors import InvalidError, StoreError
+from memcli.locations import drafting
 from memcli.store import database
 from memcli.store.database import Database
 
@@ -41,14 +40,12 @@ def back_up(db: Database, target: Path) -> None:
         raise InvalidError(f"{target} exists already. Name a new file.")
     if not target.parent.is_dir():
         raise InvalidError(f"{target}: the folder {target.parent} does not exist.")
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".memcli-")
-    os.close(descriptor)
-    try:
-        with db.outside_transaction() as sql, closing(sqlite3.connect(draft)) as copy:
-            sql.backup(copy)
-        Path(draft).replace(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with (
+        drafting(target) as draft,
+        db.outside_transaction() as sql,
+        closing(sqlite3.connect(draft)) as copy,
+    ):
+        sql.backup(copy)
 
 
 def scrub(db: Database) -> bool:
