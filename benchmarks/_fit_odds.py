@@ -9,9 +9,9 @@ import random
 import sys
 from pathlib import Path
 
+from memcli.calls.effects import effects
 from memcli.context.adaptive import odds, text
 from memcli.context.adaptive.knowledge import Knowledge
-from memcli.context.effects import effects
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.traces import read_trace
 

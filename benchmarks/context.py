@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from benchmarks.harness import Result
 from memcli import ActionStep, Memory, TaskStep
-from memcli.tokens import Counter
+from memcli.text.tokens import Counter
 
 BUDGET, SHORT, LONG = 16_000, 500, 5_000
 # Most turns only append and a few compact, so the figure is a mean over many of both.

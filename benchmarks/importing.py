@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Result, compare, cpu_seconds
-from memcli import ActionStep, Memory, folders
-from memcli.importer import Options
+from memcli import ActionStep, Memory
+from memcli.session import folders
+from memcli.session.importing import Options
 from memcli.store.database import Database
 
 FOLDER_BYTES, USUAL_FILE = 200_000_000, 1_400_000

@@ -11,9 +11,10 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from memcli.errors import InvalidError, StoreError
-from memcli.events import Mark, MarkName, Update
-from memcli.locations import default_database
-from memcli.rolling import RollingMemory
+from memcli.log.events import Mark, MarkName, Update
+from memcli.log.window import Limits
+from memcli.machine.locations import default_database
+from memcli.session.rolling import RollingMemory
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
@@ -29,20 +30,19 @@ from memcli.store.database import Database
 from memcli.store.log import Clock, Log, wall_clock
 from memcli.store.sessions import DEFAULT_SESSION
 from memcli.store.writer import Writer
-from memcli.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from memcli.values import as_state, as_text, as_utc, check_extra
-from memcli.window import Limits
 
 if TYPE_CHECKING:
     from memcli.analysis.ledger import Earlier
     from memcli.analysis.novelty import Novelty
     from memcli.analysis.recall import Hit
     from memcli.analysis.statements import Statements
-    from memcli.checks import Checks
+    from memcli.context.builtin import PolicySpec
     from memcli.context.context import Context
-    from memcli.context.policies import PolicySpec
-    from memcli.contexts import Contexts
-    from memcli.embeddings import Embedder
+    from memcli.machine.embeddings import Embedder
+    from memcli.session.checks import Checks
+    from memcli.session.contexts import Contexts
 
 S = TypeVar("S", bound=Step)
 Ids = str | int | Iterable[str | int]
@@ -170,7 +170,7 @@ class Memory:
 
         A volatile result is never fresh, unless a `ttl` says for how long it may be reused.
         """
-        from memcli.analysis.meaning import Declaration
+        from memcli.calls.meaning import Declaration
 
         self._checks.declare(tool, Declaration(read_only, volatile, ttl))
 
@@ -235,14 +235,14 @@ class Memory:
         semantic: bool | None = None,
     ) -> list[Hit]:
         """Steps by relevance, exact matches first. By meaning too, if a model is configured."""
-        from memcli import searching
+        from memcli.session import searching
 
         scope = searching.scope_of(self._log, all_sessions, tool, state, since, until)
         return searching.search(self._log.db, text, limit, scope, self._model, semantic)
 
     def recall(self, text: str, budget: int = 500) -> str:
         """The best hits as dated lines for a prompt, within `budget` tokens."""
-        from memcli import searching
+        from memcli.session import searching
 
         return searching.recall(lambda limit: self.search(text, limit), budget, self._counter)
 
@@ -292,19 +292,19 @@ class Memory:
 
     @cached_property
     def _checks(self) -> Checks:
-        from memcli.checks import Checks
+        from memcli.session.checks import Checks
 
         return Checks(self._log)
 
     @cached_property
     def _contexts(self) -> Contexts:
-        from memcli.contexts import Contexts  # Most commands need none of it.
+        from memcli.session.contexts import Contexts  # Most commands need none of it.
 
         return Contexts(self._log, self._counter)
 
     @cached_property
     def _embedder(self) -> Embedder | None:
-        from memcli.embeddings import load_embedder
+        from memcli.machine.embeddings import load_embedder
 
         return load_embedder(self._model) if self._model else None
 

@@ -14,13 +14,13 @@ from itertools import takewhile
 from memcli.analysis.needs import lacking
 from memcli.analysis.timeline import Call, Moment, Timeline
 from memcli.context.builder import Builder, Counter
+from memcli.context.builtin import adaptive, mask, recorded, trim
 from memcli.context.context import Context
 from memcli.context.messages import Message
 from memcli.context.planning import Policy
-from memcli.context.policies import adaptive, mask, recorded, trim
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
-from memcli.events import Entry
+from memcli.log.events import Entry
 from memcli.steps import Outgoing
 
 ENOUGH_JUDGED = 30

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from memcli.analysis.meaning import Declarations, Meaning, failed, meaning_of, shown_lines
-from memcli.analysis.shell import View
-from memcli.events import Entry, Mark, Update
+from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of, shown_lines
+from memcli.calls.shell import View
+from memcli.log.events import Entry, Mark, Update
 from memcli.steps import Outgoing, TaskStep
 from memcli.values import FINAL_STATES
 

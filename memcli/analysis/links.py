@@ -9,11 +9,11 @@ from itertools import groupby
 from typing import Literal
 
 from memcli.analysis.ledger import file_name, names_written
-from memcli.analysis.meaning import meaning_of
 from memcli.analysis.needs import Seen
 from memcli.analysis.repeats import find_repeats, settled_calls
+from memcli.calls.meaning import meaning_of
 from memcli.context.builder import Counter
-from memcli.events import Entry
+from memcli.log.events import Entry
 from memcli.steps import Outgoing, Step
 
 Relation = Literal["uses", "retries", "repeats", "outdates"]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from memcli.words import UNSPACED, readable, split
+from memcli.text.words import UNSPACED, readable, split
 
 _STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be been before being both but by can could did

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from memcli import words
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
+from memcli.text import words
 
 _LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
 _PLAIN = {

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from memcli.analysis.ledger import Ledger, Record
-from memcli.analysis.meaning import Declarations, Meaning, body, failed, meaning_of, shown_lines
+from memcli.calls.meaning import Declarations, Meaning, body, failed, meaning_of, shown_lines
 from memcli.context.builder import Builder, Counter
-from memcli.context.policies import PolicySpec
+from memcli.context.builtin import PolicySpec
 from memcli.context.transcript import same_batch
-from memcli.events import Entry, Mark, Update
+from memcli.log.events import Entry, Mark, Update
 from memcli.steps import CompactionStep, Outgoing
 from memcli.values import FINAL_STATES
 

@@ -6,7 +6,7 @@ import re
 from itertools import islice
 
 from memcli.analysis.query import Query
-from memcli.words import UNSPACED
+from memcli.text.words import UNSPACED
 
 Spans = tuple[tuple[int, int], ...]
 

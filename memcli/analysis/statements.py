@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from memcli.context.excerpts import excerpt
 from memcli.steps import MessageStep
-from memcli.units import plural
+from memcli.text.excerpts import excerpt
+from memcli.text.units import plural
 
 _UNNAMED = "agent"
 """Who speaks in a message that has no speaker."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from memcli.analysis.needs import Seen, full_text
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
-from memcli.events import Entry, Mark, Update
+from memcli.log.events import Entry, Mark, Update
 from memcli.steps import Outgoing, Step
 
 _SHORTEST_REREAD = 200

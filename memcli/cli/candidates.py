@@ -9,11 +9,11 @@ import typer
 
 from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
-from memcli.cli.task_views import headline
+from memcli.cli.views.tasks import headline
 from memcli.errors import MemcliError
 from memcli.steps import Task
 from memcli.store import sessions
-from memcli.units import plural
+from memcli.text.units import plural
 
 Candidate = tuple[str, str]
 """A word, and a preview of what it stands for."""

@@ -10,13 +10,13 @@ from typing import Any
 
 from memcli.cli.output import notice
 from memcli.integrations.a2a.credentials import Keyring
-from memcli.locations import default_database
+from memcli.machine.locations import default_database
 from memcli.memory import Memory
 from memcli.store import sessions
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION
-from memcli.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, Counter
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memcli.cli.env import Env
 from memcli.errors import InvalidError
-from memcli.locations import drafting
+from memcli.machine.locations import drafting
 
 
 def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from memcli.cli.env import Env
 from memcli.cli.output import notice, one_line
 from memcli.integrations.a2a import sent
 from memcli.steps import DelegationStep, Outgoing
-from memcli.units import plural
+from memcli.text.units import plural
 
 _LOOK_SECONDS = 0.25
 _ASK_SECONDS = 2.0

@@ -11,7 +11,7 @@ import typer
 
 from memcli.cli import candidates
 from memcli.errors import InvalidError
-from memcli.units import parse_count, parse_duration
+from memcli.text.units import parse_count, parse_duration
 
 if TYPE_CHECKING:
     from memcli.context import planning
@@ -89,7 +89,7 @@ def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
 
 def given_policy(name: str | None) -> planning.Policy:
     """The policy of this name. A user's module may lie in the working folder."""
-    from memcli.context.policies import resolve
+    from memcli.context.builtin import resolve
 
     # Last, and only for now, so that no file that happens to lie there stands in for a library.
     sys.path.append(folder := str(Path.cwd()))

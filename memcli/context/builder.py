@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from memcli.context.builtin import PolicySpec, resolve
 from memcli.context.context import Context
 from memcli.context.frame import Frame, grouped
-from memcli.context.policies import PolicySpec, resolve
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript, unhidden
 from memcli.errors import InvalidError
-from memcli.events import Entry, Mark
+from memcli.log.events import Entry, Mark
 
 
 class Counter(Protocol):

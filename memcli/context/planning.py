@@ -9,7 +9,7 @@ from typing import Protocol
 from memcli.context.frame import Frame
 from memcli.context.parts import Part
 from memcli.context.transcript import Transcript
-from memcli.events import Entry
+from memcli.log.events import Entry
 from memcli.steps import MessageStep, Outgoing, Step
 
 NewFrame = Callable[[int], Frame]

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from memcli.calls.descriptions import describe
+from memcli.calls.summaries import summarize
 from memcli.context import messages
-from memcli.context.descriptions import describe
-from memcli.context.excerpts import excerpt
 from memcli.context.parts import Part
-from memcli.context.summaries import summarize
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
-from memcli.units import plural
+from memcli.text.excerpts import excerpt
+from memcli.text.units import plural
 from memcli.values import to_json
 
 Count = Callable[[str], int]

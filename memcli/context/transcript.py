@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from memcli.events import Entry, Mark, Update
+from memcli.log.events import Entry, Mark, Update
 from memcli.steps import Exchange, Outgoing, ScratchpadStep, Step
 
 Turn = tuple[Step, ...]

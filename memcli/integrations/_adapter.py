@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from memcli.context.builder import check_budget
+from memcli.context.builtin import PolicySpec, resolve
 from memcli.context.planning import Policy
-from memcli.context.policies import PolicySpec, resolve
-from memcli.events import Mark
+from memcli.log.events import Mark
 from memcli.memory import Memory
 from memcli.steps import Step
 from memcli.store.reader import Reader

@@ -12,7 +12,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from memcli import __version__
-from memcli.context.summaries import summarize
+from memcli.calls.summaries import summarize
 from memcli.errors import MemcliError
 from memcli.integrations.tools import MemoryTools
 from memcli.memory import Memory

@@ -8,13 +8,13 @@ import re
 import threading
 from typing import Self
 
-from memcli.context.excerpts import excerpt
 from memcli.errors import InvalidError, MemcliError
-from memcli.events import Mark, Update
+from memcli.log.events import Mark, Update
 from memcli.memory import Memory
-from memcli.redaction import redact, redact_json
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.store.log import Cursor
+from memcli.text.excerpts import excerpt
+from memcli.text.masking import redact, redact_json
 from memcli.values import FINAL_STATES, to_json
 
 __all__ = ["Summarizer"]

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from memcli.errors import InvalidError, StoreError
-from memcli.events import Event, Mark, Update
+from memcli.log.events import Event, Mark, Update
 from memcli.steps import STEP_TYPES, Step
 from memcli.values import as_text
 

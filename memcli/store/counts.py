@@ -11,7 +11,7 @@ from memcli.errors import StoreError
 from memcli.steps import Step
 from memcli.store.codec import NUMBERS
 from memcli.store.log import Log
-from memcli.tokens import Counter
+from memcli.text.tokens import Counter
 
 
 class Tokens(NamedTuple):

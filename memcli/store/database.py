@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from memcli.errors import StoreError
-from memcli.locations import create_private
+from memcli.machine.locations import create_private
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 
 Connection = sqlite3.Connection

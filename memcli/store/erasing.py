@@ -9,11 +9,11 @@ from datetime import timedelta
 from types import EllipsisType
 
 from memcli.errors import InvalidError
+from memcli.log.window import Limits
 from memcli.store import search_index
 from memcli.store.codec import NUMBERS, fingerprint, to_micros
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
-from memcli.window import Limits
 
 # Each erasure makes contexts start afresh, so history limits erase a tenth at a time.
 _SLACK = 0.1

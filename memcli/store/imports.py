@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from memcli.errors import ErasedError
-from memcli.events import Entry, Mark, Update
-from memcli.runs import Run
+from memcli.log.events import Entry, Mark, Update
+from memcli.log.runs import Run
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
 from memcli.store import sessions
 from memcli.store.codec import NUMBERS, bindable, encode

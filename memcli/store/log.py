@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from memcli.events import Entry
+from memcli.log.events import Entry
+from memcli.log.window import Window
 from memcli.store import sessions
 from memcli.store.database import Database
 from memcli.store.reader import Reader
 from memcli.store.sessions import Session
 from memcli.store.writer import Writer
-from memcli.window import Window
 
 Clock = Callable[[], datetime]
 

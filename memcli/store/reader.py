@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, cast
 
 from memcli.errors import ErasedError, NotFoundError
-from memcli.events import Entry, Mark, Update
+from memcli.log.events import Entry, Mark, Update
 from memcli.steps import Exchange, Outgoing, Reason, Step, Task
 from memcli.store.codec import (
     NUMBERS,

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memcli import words
 from memcli.steps import Step
 from memcli.store import sessions
 from memcli.store.codec import NUMBERS
@@ -19,6 +18,7 @@ from memcli.store.database import Database
 from memcli.store.log import wall_clock
 from memcli.store.reader import Reader
 from memcli.store.sessions import Session
+from memcli.text import words
 
 Keys = tuple[int, int]
 EVERY_KEY: Keys = (0, 2**63 - 1)

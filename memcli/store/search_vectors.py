@@ -6,12 +6,12 @@ import sqlite3
 
 import numpy as np
 
-from memcli import words
-from memcli.embeddings import Embedder
 from memcli.errors import InvalidError
+from memcli.machine.embeddings import Embedder
 from memcli.store.database import Database
 from memcli.store.search import Scope
 from memcli.store.search_index import steps_at
+from memcli.text import words
 
 _BATCH, _SCANNED_AT_ONCE = 64, 4096
 _FLOAT = "<f4"

@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from memcli.errors import InvalidError
+from memcli.log.window import Limits
 from memcli.store.codec import NUMBERS, bindable, from_micros
 from memcli.store.database import Database
-from memcli.window import Limits
 
 DEFAULT_SESSION = "default"
 # As a float, `timedelta.max` rounds up to more seconds than a timedelta can hold.

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from memcli.errors import InvalidError, StoreError
-from memcli.locations import drafting
+from memcli.machine.locations import drafting
 from memcli.store import database
 from memcli.store.database import Database
 

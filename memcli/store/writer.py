@@ -8,12 +8,12 @@ from datetime import datetime
 from typing import TypeVar, cast
 
 from memcli.errors import InvalidError
-from memcli.events import Event, Update
+from memcli.log.events import Event, Update
+from memcli.log.window import Limits, Pruning, Window
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
 from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
 from memcli.store.sessions import Session
-from memcli.window import Limits, Pruning, Window
 
 S = TypeVar("S", bound=Step)
 

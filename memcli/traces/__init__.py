@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from memcli.errors import TraceError
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.format import Format, Reading, Record, Skipped, Trace
 
 __all__ = [

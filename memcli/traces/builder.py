@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import datetime
 from typing import Any
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.traces.calls import Call, Pairing
 from memcli.traces.content import split_content

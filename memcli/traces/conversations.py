@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.builder import RunBuilder
 from memcli.traces.fields import Json, feed, feed_items, first, heads, ident, objects
 from memcli.traces.format import Reading, Record

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from memcli.events import Mark, Update
-from memcli.runs import Run
+from memcli.log.events import Mark, Update
+from memcli.log.runs import Run
+from memcli.log.window import Limits
 from memcli.steps import ActionStep, DelegationStep, Step, TaskStep
+from memcli.text.units import format_duration
 from memcli.traces.native import VERSION, Line
-from memcli.units import format_duration
 from memcli.values import iso
-from memcli.window import Limits
 
 _KEYS = {
     "id": "ref",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from memcli.errors import TraceError
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces import limits
 
 

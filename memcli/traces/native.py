@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, cast
 
 from memcli.errors import MemcliError, TraceError
-from memcli.events import MARK_NAMES, Entry, Mark, Update
-from memcli.runs import Run
+from memcli.log.events import MARK_NAMES, Entry, Mark, Update
+from memcli.log.runs import Run
+from memcli.log.window import Limits
 from memcli.steps import (
     ActionStep,
     CompactionStep,
@@ -22,11 +23,10 @@ from memcli.steps import (
     Task,
     TaskStep,
 )
+from memcli.text.units import parse_duration
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.times import parse_time
-from memcli.units import parse_duration
 from memcli.values import as_state, as_text
-from memcli.window import Limits
 
 VERSION = 1
 

@@ -8,9 +8,9 @@ import pytest
 
 from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
 from memcli.analysis.ledger import Ledger, Record
-from memcli.analysis.meaning import meaning_of
 from memcli.analysis.repeats import same_result, settled_calls
-from memcli.analysis.shell import parse
+from memcli.calls.meaning import meaning_of
+from memcli.calls.shell import parse
 from memcli.steps import Step
 from memcli.traces import read_trace
 from tests.paths import TRACES, needs_shared

@@ -8,10 +8,10 @@ import pytest
 from memcli import ActionStep, Memory, TaskStep
 from memcli.analysis.compare import Comparison
 from memcli.analysis.needs import lacking
+from memcli.context.builtin import resolve
 from memcli.context.parts import Part
-from memcli.context.policies import resolve
-from memcli.events import Mark, Update
-from memcli.tokens import Counter
+from memcli.log.events import Mark, Update
+from memcli.text.tokens import Counter
 from memcli.traces import read_trace
 from tests.paths import SAMPLES, SHARED, needs_shared
 

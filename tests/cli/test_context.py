@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from memcli import ActionStep, Memory, TaskStep, tokens
+from memcli import ActionStep, Memory, TaskStep
+from memcli.text import tokens
 from tests.paths import CASES
 
 ARN = "arn:aws:iam::111122223333:role/service-role/billing-export-nightly-runner"

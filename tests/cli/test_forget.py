@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from memcli import ActionStep, DelegationStep, MemcliError, Memory, ScratchpadStep, TaskStep
-from memcli.events import Mark
+from memcli.log.events import Mark
 from memcli.store import database
 from tests.programs import call_line, terminal, write_trace
 

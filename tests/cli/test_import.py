@@ -4,7 +4,8 @@ import json
 import pexpect
 import pytest
 
-from memcli import Memory, importer
+from memcli import Memory
+from memcli.session import importing as importer
 from tests.paths import CASES, TRACES, needs_shared
 from tests.programs import call_line, jsonl, terminal, write_trace
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from memcli import Memory, MessageStep
 from memcli.analysis.novelty import of_draft
-from memcli.tokens import Counter
+from memcli.text.tokens import Counter
 from tests.paths import CASES
 
 

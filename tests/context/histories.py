@@ -19,7 +19,7 @@ from memcli import (
     TaskStep,
 )
 from memcli.steps import Outgoing
-from memcli.tokens import Counter
+from memcli.text.tokens import Counter
 
 count = cache(Counter())
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from memcli import ActionStep, Memory, ScratchpadStep, TaskStep
 from memcli.context.builder import Builder
-from memcli.context.policies import FACTORIES
+from memcli.context.builtin import FACTORIES
 from memcli.errors import BudgetError
-from memcli.events import Update
+from memcli.log.events import Update
 from memcli.steps import Outgoing
-from memcli.tokens import estimate
+from memcli.text.tokens import estimate
 from memcli.traces import read_trace
 from tests.context.histories import Session, assert_valid, count, moves, shown, size, text
 from tests.paths import CASES

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli import ActionStep, DelegationStep
-from memcli.context.descriptions import describe
-from memcli.context.summaries import summarize
+from memcli.calls.descriptions import describe
+from memcli.calls.summaries import summarize
 
 ARN = "arn:aws:iam::111122223333:role/service-role/billing-export-nightly-runner"
 ROLE = json.dumps({"Role": {"RoleName": "billing-export", "Arn": ARN}}, indent=4)

@@ -21,7 +21,7 @@ from memcli import ActionStep, Memory
 from memcli.errors import MemcliError
 from memcli.integrations.langchain import MemoryMiddleware
 from memcli.integrations.tools import NAMES
-from memcli.tokens import Counter
+from memcli.text.tokens import Counter
 
 BUDGET = 3000
 IMAGE = {"type": "image", "base64": "aGVsbG8=", "mime_type": "image/png"}

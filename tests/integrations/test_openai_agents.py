@@ -20,7 +20,7 @@ from openai.types.responses import ResponseReasoningItem
 
 from memcli import ActionStep, MemcliError, Memory
 from memcli.integrations.openai_agents import MemorySession
-from memcli.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, Counter
 
 agents.set_tracing_disabled(True)
 

@@ -14,7 +14,7 @@ from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
 from memcli.errors import BudgetError, InvalidError
 from memcli.integrations.smolagents import attach
 from memcli.integrations.tools import NAMES
-from memcli.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from tests.paths import ROOT
 
 BUDGET = 6000

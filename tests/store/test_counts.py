@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from memcli import DelegationStep, Memory, tokens
+from memcli import DelegationStep, Memory
 from memcli.store.counts import count_steps
+from memcli.text import tokens
 
 
 class Watched(tokens.Counter):

@@ -14,10 +14,10 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json, given_policy, parsed
 from memcli.cli.output import busy, console, notice, print_json
 from memcli.errors import InvalidError, NotFoundError
-from memcli.events import Entry
+from memcli.log.events import Entry
 from memcli.store import sessions
 from memcli.store.log import Log
-from memcli.units import parse_count, plural
+from memcli.text.units import parse_count, plural
 
 Named = tuple[str, list[Entry]]
 
@@ -61,7 +61,7 @@ def compare(
 ) -> None:
     """Replay sessions under several policies, and show what each forgets and costs."""
     from memcli.analysis.compare import Comparison
-    from memcli.cli import compare_view as view
+    from memcli.cli.views import compare as view
 
     if not 0 <= cache_price <= 1:
         raise typer.BadParameter("Give a share from 0 to 1.", param_hint="--cache-price")

@@ -14,7 +14,7 @@ from memcli.cli.options import DEFAULT_BUDGET, Json, Policy, given_policy, parse
 from memcli.cli.output import notice, print_json, say
 from memcli.steps import ScratchpadStep, Step
 from memcli.store.counts import count_steps
-from memcli.units import parse_count
+from memcli.text.units import parse_count
 
 PANEL = "Context"
 
@@ -71,7 +71,7 @@ def context(
     as_json: Json = False,
 ) -> None:
     """Show what a model is given within a budget of tokens."""
-    from memcli.cli import context_views as views
+    from memcli.cli.views import context as views
 
     if why is not None and messages:
         raise typer.BadParameter("Ask for --why or --messages, not both.", param_hint="--why")
@@ -187,7 +187,7 @@ def note(
 
 
 def _report(steps: Sequence[Step], sentence: str, as_json: bool) -> None:
-    from memcli.cli.context_views import listed
+    from memcli.cli.views.context import listed
 
     if as_json:
         print_json([{"id": step.handle, "step": step.step_number} for step in steps])

@@ -16,7 +16,7 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.errors import InvalidError, StoreError
-from memcli.units import format_size
+from memcli.text.units import format_size
 
 _EXTRAS = {"semantic": "fastembed", "mcp": "mcp", "llm": "openai"}
 _STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}

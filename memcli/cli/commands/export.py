@@ -38,7 +38,7 @@ def export(
 ) -> None:
     """Write the session out. In memcli's own format, nothing is left out."""
     from memcli.cli.files import write_file
-    from memcli.redaction import redact_json
+    from memcli.text.masking import redact_json
 
     if missing := env.missing_session():
         raise NotFoundError(missing)
@@ -53,7 +53,7 @@ def export(
 
 
 def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
-    from memcli.importer import stored_run
+    from memcli.session.importing import stored_run
     from memcli.traces.export import run_lines
 
     lines = map(mask, run_lines(stored_run(env.log)))

@@ -16,7 +16,7 @@ from memcli.cli.output import notice, print_json, safe, say
 from memcli.errors import InvalidError, NotFoundError, StoreError
 from memcli.store import sessions
 from memcli.store.log import Log
-from memcli.units import format_size, parse_duration, plural
+from memcli.text.units import format_size, parse_duration, plural
 
 _LISTED = 10
 

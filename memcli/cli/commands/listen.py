@@ -17,7 +17,7 @@ from memcli.cli.output import notice, one_line, say
 from memcli.errors import InvalidError
 from memcli.memory import Memory
 from memcli.steps import TaskStep
-from memcli.units import parse_duration
+from memcli.text.units import parse_duration
 
 if TYPE_CHECKING:
     from memcli.integrations.a2a.serving import Listener

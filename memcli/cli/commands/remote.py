@@ -12,11 +12,11 @@ from memcli.cli.app import command
 from memcli.cli.env import Conversation, Env
 from memcli.cli.options import Id, Json, parsed
 from memcli.cli.output import complain, console, notice, one_line, print_json, say, write
-from memcli.cli.task_views import task_json
+from memcli.cli.views.tasks import task_json
 from memcli.errors import InvalidError
 from memcli.integrations.a2a import credentials, sent
 from memcli.steps import DelegationStep
-from memcli.units import parse_duration
+from memcli.text.units import parse_duration
 
 PANEL = "Agents"
 

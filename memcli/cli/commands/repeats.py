@@ -11,14 +11,14 @@ from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, Policy, given_policy, parsed
 from memcli.cli.output import console, print_json, say
 from memcli.errors import InvalidError, NotFoundError
-from memcli.events import Entry
+from memcli.log.events import Entry
 from memcli.steps import Outgoing
 from memcli.store import sessions
 from memcli.store.log import Log
-from memcli.units import parse_count, parse_duration
+from memcli.text.units import parse_count, parse_duration
 
 if TYPE_CHECKING:
-    from memcli.analysis.meaning import Declarations
+    from memcli.calls.meaning import Declarations
 
 
 @command(
@@ -47,7 +47,7 @@ def repeats(
 ) -> None:
     """List the calls that were made again, each with its cause and cost."""
     from memcli.analysis.repeats import find_repeats
-    from memcli.cli import repeat_views as view
+    from memcli.cli.views import repeats as view
 
     size = None if budget is None else parsed("--budget", parse_count, budget)
     if policy is not None and budget is None:
@@ -79,7 +79,7 @@ def links(
 ) -> None:
     """Show what a call used and fed, its repeats, and the writes that made it stale."""
     from memcli.analysis.links import find_links
-    from memcli.cli import repeat_views as view
+    from memcli.cli.views import repeats as view
 
     entries = _entries(env, env.session)
     step = env.memory().get(id)
@@ -100,7 +100,7 @@ def _entries(env: Env, name: str) -> list[Entry]:
 
 
 def _declared(read_only: list[str], volatile: list[str]) -> Declarations:
-    from memcli.analysis.meaning import Declaration
+    from memcli.calls.meaning import Declaration
 
     declared = dict.fromkeys(read_only, Declaration(read_only=True))
     for typed in volatile:

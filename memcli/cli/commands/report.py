@@ -13,7 +13,7 @@ from memcli.cli.env import Env
 from memcli.cli.options import DEFAULT_BUDGET, parsed
 from memcli.cli.output import notice
 from memcli.errors import NotFoundError
-from memcli.units import parse_count
+from memcli.text.units import parse_count
 
 
 @command("report", "Context", ["report", "report -s refactor --budget 8k -o refactor.html"])

@@ -14,7 +14,7 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed
 from memcli.cli.output import notice, one_line, paged, print_json, safe
 from memcli.errors import InvalidError
-from memcli.units import parse_duration
+from memcli.text.units import parse_duration
 from memcli.values import as_state, as_utc, iso
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _print_hit(out: Console, hit: Hit, with_session: bool) -> None:
 
 
 def _heading(hit: Hit, with_session: bool) -> Text:
-    from memcli.words import party
+    from memcli.text.words import party
 
     step, pruned = hit.step, getattr(hit.step, "pruned", None)
     details = (

@@ -14,15 +14,15 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
 from memcli.cli.output import paged, print_json, say
-from memcli.cli.table import Cell, Column, print_table
-from memcli.cli.task_views import describe_limits
+from memcli.cli.views.table import Cell, Column, print_table
+from memcli.cli.views.tasks import describe_limits
 from memcli.errors import NotFoundError
+from memcli.log.window import Limits
 from memcli.store import sessions
 from memcli.store.log import Log, wall_clock
 from memcli.store.sessions import Session
-from memcli.units import format_duration, format_size, parse_duration, parse_size
+from memcli.text.units import format_duration, format_size, parse_duration, parse_size
 from memcli.values import iso
-from memcli.window import Limits
 
 PANEL = "Sessions"
 

@@ -12,8 +12,8 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, write
-from memcli.cli.table import Cell, Column, print_table
-from memcli.units import parse_count
+from memcli.cli.views.table import Cell, Column, print_table
+from memcli.text.units import parse_count
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -10,16 +10,16 @@ from typing import Annotated, Any, Literal
 import typer
 
 from memcli.cli import live
-from memcli.cli import task_views as views
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, to_strict_json, write
+from memcli.cli.views import tasks as views
 from memcli.errors import NotFoundError
-from memcli.rolling import STEP_KINDS
+from memcli.session.rolling import STEP_KINDS
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Outgoing, Step, Task, TaskStep
 from memcli.store.counts import count_steps
-from memcli.units import plural
+from memcli.text.units import plural
 from memcli.values import as_arguments, as_state
 
 PANEL = "Tasks"
@@ -289,7 +289,7 @@ def add(
 
 
 def _add_lines(env: Env, as_json: bool) -> None:
-    from memcli.importer import add_lines
+    from memcli.session.importing import add_lines
     from memcli.traces.export import step_line
 
     env.leave_imported_session()

@@ -23,7 +23,7 @@ from memcli.cli.options import (
 )
 from memcli.cli.output import notice, print_json
 from memcli.errors import TraceError
-from memcli.units import parse_count
+from memcli.text.units import parse_count
 
 PANEL = "Traces"
 
@@ -78,14 +78,16 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Import a trace, play it through the rolling memory, and make it the current session."""
-    from memcli import importer
-    from memcli.cli import follow_view, import_views, replay_view
     from memcli.cli.samples import trace_source
+    from memcli.cli.views import follow as follow_view
+    from memcli.cli.views import imports as import_views
+    from memcli.cli.views import replay as replay_view
+    from memcli.session import importing as importer
 
     limits = given_limits(max_size, max_age)
     watch = None
     if budget is not None or policy is not None:
-        from memcli.cli.context_views import ContextWatch
+        from memcli.cli.views.context import ContextWatch
 
         tokens = parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
         watch = ContextWatch(given_policy(policy), tokens, env.counter)
@@ -142,9 +144,10 @@ def import_paths(
     as_json: Json = False,
 ) -> None:
     """Import traces, from whole folders too. Run again, it adds only what is new."""
-    from memcli import folders, importer
-    from memcli.cli import import_views
     from memcli.cli.samples import trace_source
+    from memcli.cli.views import imports as import_views
+    from memcli.session import folders
+    from memcli.session import importing as importer
     from memcli.traces import check_format
 
     walked = importer.Imported()

@@ -19,7 +19,7 @@ from memcli.cli.repl.lines import (
     commands,
     split_arguments,
 )
-from memcli.cli.table import print_wrapped
+from memcli.cli.views.table import print_wrapped
 from memcli.errors import MemcliError
 
 

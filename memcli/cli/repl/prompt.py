@@ -14,7 +14,7 @@ from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line, say
 from memcli.cli.repl.completion import ReplCompleter
 from memcli.errors import MemcliError
-from memcli.locations import create_private, data_folder
+from memcli.machine.locations import create_private, data_folder
 from memcli.store.counts import count_steps
 
 _REFRESH_SECONDS = 1.0

@@ -14,7 +14,7 @@ from pygal.style import Style  # type: ignore[import-untyped]
 from memcli.cli.output import one_line
 from memcli.cli.report.data import KINDS, Point, thinned
 from memcli.steps import Outgoing, Step
-from memcli.units import plural
+from memcli.text.units import plural
 
 # Text shrinks with its SVG, so each chart is drawn at three widths and the page shows one.
 _WIDTHS = {"wide": 1040, "medium": 680, "narrow": 330}

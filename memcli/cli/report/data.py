@@ -15,7 +15,7 @@ from memcli.analysis.repeats import find_repeats
 from memcli.context.builder import Builder, Counter
 from memcli.context.context import Context
 from memcli.errors import BudgetError
-from memcli.events import Entry, Mark, Update, up_to
+from memcli.log.events import Entry, Mark, Update, up_to
 from memcli.steps import Exchange, Outgoing, Step
 
 KINDS = {

@@ -18,9 +18,9 @@ from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, Figures
 from memcli.cli.report.text import Wording, who
 from memcli.context.builder import Counter
-from memcli.events import Entry
+from memcli.log.events import Entry
 from memcli.steps import Exchange, Outgoing
-from memcli.units import format_age, plural
+from memcli.text.units import format_age, plural
 
 _CACHE_PRICE = 0.1
 _LANES = 10

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from memcli.cli.output import one_line, safe
-from memcli.redaction import redact, redact_json
 from memcli.steps import ActionStep, Exchange, Step
+from memcli.text.masking import redact, redact_json
 from memcli.values import to_json
 
 Field = tuple[str, str]

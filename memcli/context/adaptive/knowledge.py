@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from heapq import nlargest
 
+from memcli.calls.effects import Edit, Effects, effects, same_file
 from memcli.context.adaptive import text
 from memcli.context.adaptive.facts import NEVER, File, Name, Passage
 from memcli.context.adaptive.overwriting import overwritten
 from memcli.context.adaptive.text import Line
-from memcli.context.effects import Edit, Effects, effects, same_file
 from memcli.steps import ActionStep, Outgoing, Step
 
 _MOST_NAMES = 1800

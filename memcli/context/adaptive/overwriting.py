@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from memcli.calls.effects import Edit
 from memcli.context.adaptive.text import Line
-from memcli.context.effects import Edit
 
 _SHORTEST_FRAGMENT = 3
 

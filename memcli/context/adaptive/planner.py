@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass
 
+from memcli.calls.effects import effects
 from memcli.context.adaptive.digest import fill
 from memcli.context.adaptive.knowledge import Knowledge
-from memcli.context.effects import effects
 from memcli.context.parts import Part
 from memcli.context.planning import NewFrame, whole_history
 from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError
-from memcli.events import Entry, Mark, Update
+from memcli.log.events import Entry, Mark, Update
 from memcli.steps import ActionStep, Step
 
 FILL = 0.8

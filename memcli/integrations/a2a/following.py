@@ -12,12 +12,12 @@ from a2a.utils.errors import TaskNotFoundError
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
 from memcli.errors import StoreError
-from memcli.events import Update
 from memcli.integrations.a2a.credentials import Credentials, Keyring
 from memcli.integrations.a2a.failures import PeerError, cause_of
 from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
 from memcli.integrations.a2a.sent import LOST, WAITING_STATES, store_news
+from memcli.log.events import Update
 from memcli.steps import DelegationStep
 from memcli.store.log import Log
 

@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import cast
 
 from memcli.errors import MemcliError
-from memcli.units import format_duration
+from memcli.text.units import format_duration
 
 _STDOUT = 1
 _STDERR_KEPT = 8_000

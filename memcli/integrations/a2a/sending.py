@@ -11,13 +11,13 @@ from uuid import uuid4
 from a2a.types import Message, Part, Role
 
 from memcli.errors import StoreError
-from memcli.events import Update
 from memcli.integrations.a2a.credentials import Credentials
 from memcli.integrations.a2a.failures import cause_of, was_refused
 from memcli.integrations.a2a.following import news_of
 from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
 from memcli.integrations.a2a.sent import WAITING_STATES, context_of, store_news
+from memcli.log.events import Update
 from memcli.steps import DelegationStep
 from memcli.store.log import Log
 from memcli.values import FINAL_STATES, State

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from memcli.errors import InvalidError
-from memcli.events import Update
+from memcli.log.events import Update
 from memcli.steps import DelegationStep, Step
 from memcli.store.log import Log
 from memcli.values import FINAL_STATES

@@ -14,7 +14,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from memcli.context.policies import PolicySpec
+from memcli.context.builtin import PolicySpec
 from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations.langchain.messages import text_of, to_messages
 from memcli.integrations.langchain.recording import Recorder

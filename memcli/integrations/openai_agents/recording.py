@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memcli.events import Mark, Update
 from memcli.integrations._adapter import hide
 from memcli.integrations.openai_agents.items import (
     KEY,
@@ -16,6 +15,7 @@ from memcli.integrations.openai_agents.items import (
     placed_in,
     text_of,
 )
+from memcli.log.events import Mark, Update
 from memcli.steps import ActionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.store.writer import Writer
 from memcli.values import as_arguments

@@ -23,7 +23,7 @@ from memcli.steps import ActionStep, Step
 from memcli.values import as_arguments, to_json
 
 if TYPE_CHECKING:
-    from memcli.context.policies import PolicySpec
+    from memcli.context.builtin import PolicySpec
     from memcli.memory import Memory
 
 _SHARES = (1.0, 0.9, 0.75, 0.5, 0.25)

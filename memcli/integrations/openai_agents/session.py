@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
 from agents.run import CallModelData, ModelInputData
 
-from memcli.context.policies import PolicySpec
+from memcli.context.builtin import PolicySpec
 from memcli.errors import InvalidError
 from memcli.integrations._adapter import MemoryOrPath, instruct, set_up
 from memcli.integrations.openai_agents import recording, requests

@@ -7,8 +7,8 @@ from typing import Any
 
 from smolagents.agents import populate_template  # type: ignore[import-untyped]
 
+from memcli.context.builtin import PolicySpec
 from memcli.context.parts import Part
-from memcli.context.policies import PolicySpec
 from memcli.context.sizer import MESSAGE
 from memcli.integrations.smolagents.recording import has_tasks, wrap
 from memcli.integrations.smolagents.steps import (

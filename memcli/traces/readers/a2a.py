@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.steps import DelegationStep, TaskStep
 from memcli.traces.fields import Json, dig, feed, first, flag, heads, ident, listed, objects, word
 from memcli.traces.format import Format, Reading, Record

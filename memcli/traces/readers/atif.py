@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.builder import RunBuilder
 from memcli.traces.calls import Call, answer_jointly
 from memcli.traces.content import embedded, text_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.builder import RunBuilder
 from memcli.traces.fields import Json, dig, feed, first, heads, ident, word
 from memcli.traces.format import Format, Reading, Record

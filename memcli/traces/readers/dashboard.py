@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.records import NOT_UTF8

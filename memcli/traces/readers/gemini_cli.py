@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.builder import RunBuilder
 from memcli.traces.fields import Json, dig, feed, first, heads, ident, listed, objects, word
 from memcli.traces.format import Format, Reading, Record

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.traces.builder import RunBuilder
 from memcli.traces.content import embedded, text_of
 from memcli.traces.fields import Json, feed, feed_items, first, flag, heads, objects, word

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from memcli.runs import Run
+from memcli.log.runs import Run
 from memcli.steps import MessageStep, ScratchpadStep
 from memcli.traces.builder import RunBuilder
 from memcli.traces.fields import Json, dig, feed_items, first, ident, listed, loose, objects, word

@@ -1,0 +1,195 @@
+"""How a comparison of policies is shown."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from memcli.analysis.compare import ENOUGH_JUDGED, Comparison, Score, best
+from memcli.cli.output import one_line, safe, write
+from memcli.cli.views.table import Cell, Column, fit, print_table
+from memcli.text.units import plural
+
+_BAR = 14
+_LACKS_SHOWN = 3
+_COLUMNS = (
+    Column("Budget", right=True),
+    Column("Policy", fills=True),
+    Column("Forced repeats", right=True),
+    Column(""),
+    Column("Sent", right=True),
+    Column("Cached", right=True),
+    Column("Cost", right=True),
+)
+_ADAPTERS = (
+    "The LangChain, OpenAI Agents and smolagents adapters take the same budget and policy:"
+    " see docs/integrations.md."
+)
+_PROXY = (
+    "This is a proxy: no model was run. A forced repeat is a call that used a name or line from an"
+    " earlier result which its context lacked. Only calls made after the history outgrew the budget"
+    " count. Cost is relative to a budget's first row, with cached tokens at {:g} of the price."
+)
+
+
+def score_json(score: Score, cache_price: float, with_misses: bool) -> dict[str, Any]:
+    """The figures of a policy that did not fit are null, and `error` says why."""
+    figures: dict[str, Any] = {
+        "forced_repeats": len(score.misses),
+        "cached_share": score.cached_share,
+        "tokens_sent": score.tokens_sent,
+        "cost": round(score.cost(cache_price)),
+        "rereads": score.rereads,
+    }
+    if with_misses:
+        figures["misses"] = [
+            {"session": miss.session, "id": miss.call.id, "lacked": miss.lacked}
+            for miss in score.misses
+        ]
+    return {
+        "policy": score.policy,
+        "budget": score.budget,
+        "judged": score.judged,
+        **(dict.fromkeys(figures) if score.error else figures),
+        "error": str(score.error) if score.error else None,
+    }
+
+
+def print_comparison(
+    out: Console, comparison: Comparison, scores: Sequence[Score], price: float, misses: bool
+) -> None:
+    """`scores` come by budget, from the smallest."""
+    groups = [list(group) for _, group in groupby(scores, lambda score: score.budget)]
+    calls = sum(len(moment.calls) for moment in comparison.moments)
+    longest = max((moment.history for moment in comparison.moments), default=0)
+    sessions = plural(len(comparison.timelines), "session")
+    out.print(f"{sessions}, {plural(calls, 'call')}, up to {longest:,} tokens of history\n")
+    if pressed := [group for group in groups if longest > group[0].budget]:
+        worst = max(score.forced_share for score in scores)
+        print_table(out, _COLUMNS, (row for g in pressed for row in _rows(g, worst, price)))
+        out.print()
+    for line in (*_verdicts(groups, longest, price), *_remarks(comparison, scores, price)):
+        out.print(Text(safe(line)))
+    out.print(Text(f"\n{_PROXY.format(price)}", "dim"))
+    for score in scores if misses else ():
+        _print_misses(out, score, named=len(comparison.timelines) > 1)
+
+
+def print_next_step(
+    out: Console, scores: Sequence[Score], price: float, typed: Mapping[str, str]
+) -> None:
+    """How to run the winner at the largest budget that has one. `recorded` only looks back.
+
+    `typed` has each policy as the user gave it, which for a function of theirs is not its name.
+    """
+    for budget in sorted({score.budget for score in scores}, reverse=True):
+        winner = best([s for s in scores if s.budget == budget and s.policy != "recorded"], price)
+        if winner and winner.judged >= ENOUGH_JUDGED:
+            spec = json.dumps(typed.get(winner.policy, winner.policy))
+            chosen = f"budget={winner.budget:_}, policy={spec}"
+            out.print(
+                Text("\nTo plug it in, add each step to a Memory, and send your model", "bold")
+            )
+            write(out, f"  memory.context({chosen}).to_messages()")
+            out.print(_ADAPTERS)
+            return
+
+
+def _rows(group: Sequence[Score], worst: float, price: float) -> Iterator[list[Cell]]:
+    winner = best(group, price) if group[0].judged >= ENOUGH_JUDGED else None
+    base = next((score.cost(price) for score in group if not score.error), 0)
+    for score in group:
+        style = "green" if score is winner else ""
+        lead: list[Cell] = [
+            _short(score.budget) if score is group[0] else "",
+            (score.policy, style),
+        ]
+        if score.error:
+            yield [*lead, ("does not fit", "red"), "", "", "", ""]
+            continue
+        filled = math.ceil(score.forced_share / worst * _BAR) if worst else 0
+        yield [
+            *lead,
+            f"{len(score.misses)}/{score.judged} ({score.forced_share:.0%})",
+            ("█" * filled + "░" * (_BAR - filled), style),
+            _rounded(score.tokens_sent),
+            f"{score.cached_share:.0%}",
+            f"{score.cost(price) / base:.2f}x" if base else "",
+        ]
+
+
+def _verdicts(groups: Sequence[Sequence[Score]], longest: int, price: float) -> Iterator[str]:
+    for group in groups:
+        at, judged, winner = f"At {_short(group[0].budget)}", group[0].judged, best(group, price)
+        if longest <= group[0].budget:
+            yield f"{at}: too short to tell. The whole history fits, so nothing is forgotten."
+        elif judged < ENOUGH_JUDGED:
+            yield f"{at}: too short to tell, with under {ENOUGH_JUDGED} judged calls ({judged})."
+        elif winner:
+            rivals = [score for score in group if score is not winner]
+            yield f"{at}: use {winner.policy}. {_margin(winner, best(rivals, price), price)}"
+
+
+def _margin(winner: Score, rival: Score | None, price: float) -> str:
+    repeats = plural(len(winner.misses), "forced repeat")
+    if rival is None:
+        return f"{repeats}, with no other policy to set against it."
+    cost = winner.cost(price) / max(rival.cost(price), 1)
+    return f"{repeats} to {rival.policy}'s {len(rival.misses)}, at {cost:.2f}x its cost."
+
+
+def _remarks(comparison: Comparison, scores: Sequence[Score], price: float) -> Iterator[str]:
+    for score in scores:
+        if score.error:
+            needed = f"it needs at least {score.error.needed:,} tokens"
+            yield f"At {_short(score.budget)}, {score.policy} does not fit: {needed}."
+    for budget, group in groupby((s for s in scores if s.rereads), lambda score: score.budget):
+        counts = ", ".join(f"{score.policy} {score.rereads}" for score in group)
+        yield f"At {_short(budget)}, forgotten results that were fetched again: {counts}."
+    yield from _what_ends_them(comparison, [score for score in scores if not score.error], price)
+    if budgets := [score.budget for score in scores if score.policy == "recorded"]:
+        peak = max((moment.recorded for moment in comparison.moments), default=0)
+        cut = ", ".join(_short(budget) for budget in budgets if budget < peak)
+        outcome = f"so here it was cut to the budget at {cut}" if cut else "and was not cut"
+        yield f"recorded is the agent's own context. It reached {peak:,} tokens, {outcome}."
+
+
+def _what_ends_them(comparison: Comparison, scores: Sequence[Score], price: float) -> Iterator[str]:
+    clean = [score for score in scores if not (score.misses or score.rereads)]
+    if len(clean) == len(scores):
+        return
+    if clean and clean[0].tokens_sent:
+        budget = clean[0].budget
+        policy = (best([s for s in clean if s.budget == budget], price) or clean[0]).policy
+    else:
+        below = (s.budget for s in scores if s.misses or s.rereads)
+        policy, budget = "trim", comparison.ample_budget(max(below))
+        budget = min([budget, *(score.budget for score in clean)])
+    yield f"A budget of {_short(budget)} ends the repeats, under {policy}."
+
+
+def _print_misses(out: Console, score: Score, *, named: bool) -> None:
+    if score.misses:
+        out.print(Text(safe(f"\n{score.policy} at {_short(score.budget)} lacked:"), "bold"))
+    for miss in score.misses:
+        lines = [one_line(f"{miss.session if named else ''} {miss.call.id} {miss.call.peer or ''}")]
+        lines += [f"  {one_line(need)}" for need in miss.lacked[:_LACKS_SHOWN]]
+        if len(miss.lacked) > _LACKS_SHOWN:
+            lines.append(f"  and {len(miss.lacked) - _LACKS_SHOWN} more")
+        out.print(Text("\n".join(fit(f"  {line}", out.width) for line in lines)))
+
+
+def _short(budget: int) -> str:
+    return f"{budget:,}" if budget % 1000 else f"{budget // 1000}k"
+
+
+def _rounded(tokens: int) -> str:
+    if tokens >= 999_500:
+        return f"{tokens / 1e6:.1f}M"
+    return f"{tokens / 1e3:.0f}k" if tokens >= 10_000 else f"{tokens:,}"

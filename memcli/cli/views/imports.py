@@ -1,0 +1,80 @@
+"""What an import has to say: what came in, and what was left out."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from memcli.cli.env import Env
+from memcli.cli.output import console, notice, say
+from memcli.session.importing import Imported
+from memcli.store import sessions
+from memcli.store.database import Database
+from memcli.text.units import plural
+
+T = TypeVar("T")
+
+_LISTED_SKIPS = 20
+
+
+def import_json(db: Database, results: Sequence[Imported]) -> dict[str, Any]:
+    names = dict.fromkeys(session.name for result in results for session in result.sessions)
+    # Read again, since a later file may have turned out to be a session's parent.
+    stored = filter(None, (sessions.named(db, name) for name in names))
+    return {
+        "sessions": [
+            {
+                "name": session.name,
+                "format": session.format,
+                "parent": session.parent,
+                "calls": session.outgoing,
+                **dict(
+                    zip(
+                        ("errors", "compactions"),
+                        sessions.failures_and_compactions(db, session),
+                        strict=True,
+                    )
+                ),
+            }
+            for session in stored
+        ],
+        "skipped": [skip._asdict() for result in results for skip in result.skipped],
+    }
+
+
+def report_problems(*results: Imported) -> None:
+    skipped = [skip for result in results for skip in result.skipped]
+    for path, line, reason in skipped[:_LISTED_SKIPS]:
+        notice(f"{path}{f':{line}' if line else ''}: skipped: {reason}")
+    if len(skipped) > _LISTED_SKIPS:
+        notice(f"{len(skipped) - _LISTED_SKIPS:,} more were skipped. --json lists them all.")
+    if unknown := sum((result.unknown for result in results), Counter[str]()):
+        listed = ", ".join(f"{kind} ({count:,})" for kind, count in unknown.most_common(10))
+        notice(f"Passed over record types that memcli does not know: {listed}.")
+    for old, new in (pair for result in results for pair in result.superseded):
+        notice(
+            f"The file behind {old!r} was rewritten. That session stays; the new one is {new!r}."
+        )
+
+
+def with_progress(files: Sequence[T]) -> Iterable[T]:
+    out = console(stderr=True)
+    if len(files) < 2 or not out.is_terminal:
+        return files
+    from rich.progress import track
+
+    return track(files, "Importing", console=out, transient=True)
+
+
+def summarise(env: Env, results: Sequence[Imported]) -> None:
+    read = [result for result in results if result.sessions]
+    names = list(dict.fromkeys(session.name for result in read for session in result.sessions))
+    added, lines = sum(r.new_steps for r in read), sum(len(r.skipped) for r in read)
+    found = f"{plural(len(read), 'file')}, {plural(len(names), 'session')}"
+    say(f"{found}: {plural(added, 'new step')}.")
+    if lines or len(read) < len(results):
+        say(f"Skipped {plural(len(results) - len(read), 'file')} and {plural(lines, 'line')}.")
+    following = f"use {shlex.quote(names[0])}" if len(names) == 1 else "sessions"
+    say(f"Try {env.typed(following)}.", "dim")

@@ -1,0 +1,109 @@
+"""Repeats as a table, and links as a tree."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from memcli.analysis.links import Link
+from memcli.analysis.repeats import WASTEFUL, Repeat
+from memcli.cli.output import one_line, write
+from memcli.cli.views.table import Cell, Column, fit, print_table, print_wrapped
+from memcli.cli.views.tasks import headline
+from memcli.steps import Outgoing
+from memcli.text.units import plural
+
+Node = dict[str, Any]
+
+_CAUSES = {
+    "forgotten": "the earlier result had left the context",
+    "redundant": "the same result was still in the context",
+    "retry": "the earlier call failed, or never got its result",
+    "changed": "the result differs, or a write in between could have changed it",
+    "polling": "it was waiting for something to change",
+}
+# As seen from the later call, and from the earlier one.
+_WORDS = {
+    "uses": ("used", "fed"),
+    "retries": ("retry of", "retried by"),
+    "repeats": ("repeat of", "repeated by"),
+    "outdates": ("made stale", "made stale by"),
+}
+
+
+def repeat_json(session: str, repeat: Repeat) -> dict[str, Any]:
+    ids = {"id": repeat.step.handle, "of": repeat.of.handle}
+    return ids | {"cause": repeat.cause, "tokens": repeat.tokens, "session": session}
+
+
+def print_repeats(
+    out: Console, found: Sequence[tuple[str, Repeat]], sessions: bool, exact: bool
+) -> None:
+    if not found:
+        write(out, "No call was repeated.")
+        return
+    columns = [Column("Session", 30), Column("ID"), Column("Of"), Column("Cause")]
+    columns += [Column("Tokens", right=True), Column("Call", fills=True)]
+    start = 0 if sessions else 1
+    print_table(out, columns[start:], (_row(*each)[start:] for each in found))
+    causes = Counter(repeat.cause for _, repeat in found).most_common()
+    tally = ", ".join(f"{count:,} {cause}" for cause, count in causes)
+    waste = plural(sum(r.tokens for _, r in found if r.cause in WASTEFUL), "token")
+    write(out, f"\n{plural(len(found), 'repeat')}: {tally}.")
+    print_wrapped(out, ((Text(f"  {cause}"), _CAUSES[cause]) for cause, _ in causes))
+    write(out, f"Waste (forgotten and redundant): {'' if exact else 'about '}{waste}.")
+
+
+def link_tree(root: Outgoing, links: Sequence[Link], depth: int) -> Node:
+    """Each call is opened once, where it is nearest the root."""
+    around: defaultdict[str, list[tuple[str, Outgoing, str]]] = defaultdict(list)
+    for link in links:
+        forward, backward = _WORDS[link.relation]
+        around[link.source.handle].append((forward, link.target, link.detail))
+        around[link.target.handle].append((backward, link.source, link.detail))
+    tree = _node(root)
+    waiting, opened = deque([(tree, "", depth)]), {root.handle}
+    while waiting:
+        node, parent, left = waiting.popleft()
+        for relation, step, detail in around[node["id"]]:
+            if step.handle == parent:
+                continue
+            child = {"relation": relation, "detail": detail} | _node(step)
+            node["links"].append(child)
+            if left > 1 and step.handle not in opened:
+                opened.add(step.handle)
+                waiting.append((child, node["id"], left - 1))
+    return tree
+
+
+def print_tree(out: Console, tree: Node) -> None:
+    lines = [_call(tree), *(list(_branches(tree, "")) or ["No call is linked to it."])]
+    write(out, "\n".join(fit(line, out.width) for line in lines))
+
+
+def _row(session: str, repeat: Repeat) -> list[Cell]:
+    step, style = repeat.step, "yellow" if repeat.cause in WASTEFUL else ""
+    cost, call = f"{repeat.tokens:,}", headline(step)
+    return [session, step.handle, repeat.of.handle, (repeat.cause, style), cost, call]
+
+
+def _node(step: Outgoing) -> Node:
+    about = {"peer": step.peer, "request": step.request, "headline": one_line(headline(step))}
+    return {"id": step.handle, **about, "links": []}
+
+
+def _call(node: Node) -> str:
+    detail = node.get("detail")
+    aside = f" ({one_line(detail, 40)})" if detail and detail != "retry" else ""
+    return f"{node['id']}{aside}  {node['headline']}"
+
+
+def _branches(node: Node, indent: str) -> Iterator[str]:
+    for child in node["links"]:
+        last = child is node["links"][-1]
+        yield f"{indent}{'└─' if last else '├─'} {child['relation']} {_call(child)}"
+        yield from _branches(child, indent + ("   " if last else "│  "))

@@ -1,0 +1,215 @@
+"""How tasks and steps look: as rows, in full, and as JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from memcli.cli.output import one_line, write
+from memcli.cli.views.table import Cell, Column, print_table
+from memcli.log.window import Limits
+from memcli.steps import ActionStep, MessageStep, Outgoing, Step, Task, TaskStep
+from memcli.text.units import format_age, format_duration, plural
+from memcli.values import as_text, iso
+
+_STATE_STYLES = {
+    "completed": "green",
+    "failed": "red",
+    "rejected": "red",
+    "canceled": "dim",
+    "unknown": "magenta",
+}
+_PRUNED = {"size": "pruned by size", "age": "pruned by age", "cleared": "cleared"}
+_PATH_START = re.compile(r"(?<!\S)(?:/[^/\s]+){3,}/(?=[^/\s]+/[^/\s]+(?!\S))")
+_SHORT_ID = 12
+_ROOM_FOR_WHOLE_IDS = 110
+
+
+def task_json(task: Task) -> dict[str, Any]:
+    return {
+        "id": task.id,
+        "task_id": task.task_id,
+        "direction": "in" if isinstance(task, TaskStep) else "out",
+        "kind": "tool" if isinstance(task, ActionStep) else "agent",
+        "peer": task.peer,
+        "state": task.state,
+        "request": task.tool_args if isinstance(task, ActionStep) else task.request,
+        "response": task.response,
+        "error": task.error,
+        "time": iso(task.timestamp),
+        "pruned": task.pruned,
+        "step": task.step_number,
+    }
+
+
+def gist(step: Step) -> str:
+    """What a step says or asks. For a call, its arguments without the JSON round them."""
+    if not isinstance(step, ActionStep):
+        return step.text
+    texts = [value[:400] for value in step.tool_args.values() if isinstance(value, str)]
+    others = (
+        f"{key}={as_text(value)[:400]}"
+        for key, value in step.tool_args.items()
+        if not isinstance(value, str)
+    )
+    # The end of a long path says more than its start.
+    return " ".join([*(_PATH_START.sub("…/", text) for text in texts), *others])
+
+
+def headline(step: Step) -> str:
+    """Who a step is from or for, and its gist."""
+    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    return f"{who} {gist(step)}" if who else gist(step)
+
+
+def state_cell(task: Task) -> tuple[str, str]:
+    return task.state.capitalize(), _STATE_STYLES.get(task.state, "yellow")
+
+
+def shown_peer(task: Task) -> str:
+    return re.sub(r"^https?://|/$", "", task.peer or "-")
+
+
+def shown_id(task: Task) -> str:
+    return task.task_id or task.handle
+
+
+def _id_cells(tasks: Sequence[Task], width: int) -> list[Cell]:
+    """Ids, cut on a narrow screen to a start that still tells them apart."""
+    ids = [shown_id(task) for task in tasks]
+    keep, longest = _SHORT_ID, max(map(len, ids), default=0)
+    while keep < longest and len({each[:keep] for each in ids}) < len(set(ids)):
+        keep += 1
+    if width >= _ROOM_FOR_WHOLE_IDS:
+        keep = max(keep, 36)
+    return [(each if len(each) <= keep + 4 else each[:keep] + "…", "cyan") for each in ids]
+
+
+def _age(task: Task, now: datetime | None) -> str:
+    return format_age(now - task.timestamp) if now and task.timestamp else "-"
+
+
+def print_rolling(
+    out: Console, tasks: Sequence[Outgoing], now: datetime | None, limits: Limits, pruned: int
+) -> None:
+    brain = "🧠 " if out.encoding.startswith("utf") else ""
+    heading = f"{brain}Rolling Memory ({len(tasks)} outgoing requests)"
+    out.print(Text(heading, "bold"))
+    if tasks:
+        columns = [
+            Column("#", right=True),
+            Column("ID"),
+            Column("Peer", widest=max(15, out.width // 6)),
+            Column("Status"),
+            Column("Request", fills=True),
+            Column("Age", right=True),
+        ]
+        rows = (
+            [(str(n), "dim"), shown, shown_peer(t), state_cell(t), gist(t), (_age(t, now), "dim")]
+            for n, (t, shown) in enumerate(zip(tasks, _id_cells(tasks, out.width), strict=True), 1)
+        )
+        print_table(out, columns, rows)
+    out.print(Text(f"Limits: {describe_limits(limits)} · {pruned:,} pruned", "dim"))
+
+
+def describe_limits(limits: Limits) -> str:
+    size = plural(limits.max_size, "task") if limits.max_size else "any number of tasks"
+    return f"{size}, {format_duration(limits.max_age) if limits.max_age else 'any age'}"
+
+
+def print_history(out: Console, tasks: Sequence[Task], now: datetime | None) -> None:
+    incoming = sum(isinstance(task, TaskStep) for task in tasks)
+    out.print(Text(f"History ({incoming:,} incoming, {len(tasks) - incoming:,} outgoing)", "bold"))
+    columns = [
+        Column("Way"),
+        Column("ID"),
+        Column("Peer", widest=max(15, out.width // 7)),
+        Column("Status"),
+        Column("Request", fills=True),
+        Column("Age", right=True),
+        Column("Pruned"),
+    ]
+    rows = (
+        [
+            *("out" if task.id else ("in", "blue"), shown, shown_peer(task), state_cell(task)),
+            *(gist(task), (_age(task, now), "dim"), (task.pruned or "", "dim")),
+        ]
+        for task, shown in zip(tasks, _id_cells(tasks, out.width), strict=True)
+    )
+    if tasks:
+        print_table(out, columns, rows)
+
+
+def print_log(out: Console, steps: Sequence[Step]) -> None:
+    columns = [
+        Column("Step", right=True),
+        Column("Time"),
+        Column("Type"),
+        Column("ID"),
+        Column("Who", widest=14),
+        Column("Text", fills=True),
+    ]
+    rows = (
+        [
+            (str(step.step_number), "dim"),
+            (f"{step.timestamp:%H:%M:%S}" if step.timestamp else "-", "dim"),
+            ("failed", "red") if getattr(step, "state", None) == "failed" else step.kind,
+            (step.id or "", "cyan"),
+            (step.speaker if isinstance(step, MessageStep) else getattr(step, "peer", "")) or "",
+            gist(step),
+        ]
+        for step in steps
+    )
+    print_table(out, columns, rows)
+
+
+def print_step(
+    out: Console, step: Step, now: datetime | None, updated: datetime | None, tokens: str
+) -> None:
+    """One step in full."""
+    facts: dict[str, Cell | None] = {}
+    if isinstance(step, Task):
+        role = "From" if isinstance(step, TaskStep) else "Tool" if step.kind == "call" else "To"
+        facts = {"Task id": step.task_id, role: step.peer, "Status": state_cell(step)}
+        held = "never: it is incoming" if isinstance(step, TaskStep) else "held"
+        facts["Memory"] = _PRUNED[step.pruned] if step.pruned else held
+    facts |= {"Time": _moment(step.timestamp, now), "Updated": _moment(updated, now)}
+    out.print(Text.assemble((step.handle, "bold cyan"), f"  {step.kind}, step {step.step_number}"))
+    for name, fact in (facts | {"Tokens": tokens}).items():
+        if fact:
+            text, style = (fact, "") if isinstance(fact, str) else fact
+            out.print(Text.assemble((f"{name:8} ", "dim"), (one_line(text), style)), soft_wrap=True)
+    for name, body in _sections(step).items():
+        if body is not None:
+            out.print(Text(f"\n{name}", "bold red" if name == "Error" else "bold"))
+            write(out, body or "(empty)")
+
+
+def _sections(step: Step) -> dict[str, str | None]:
+    if not isinstance(step, Task):
+        return {"Text": step.text}
+    request = _arguments(step.tool_args) if isinstance(step, ActionStep) else step.request
+    thought = getattr(step, "thought", None) or None
+    return {"Thought": thought, "Request": request, "Response": step.response, "Error": step.error}
+
+
+def _arguments(arguments: dict[str, Any]) -> str:
+    """One argument a line. A text of several lines keeps them, and needs no unescaping."""
+
+    def shown(value: Any) -> str:
+        if not isinstance(value, str):
+            return " " + json.dumps(value, ensure_ascii=False)
+        return "\n  " + value.replace("\n", "\n  ") if "\n" in value else " " + value
+
+    return "\n".join(f"{key}:{shown(value)}" for key, value in arguments.items())
+
+
+def _moment(moment: datetime | None, now: datetime | None) -> str | None:
+    ago = f" ({format_age(now - moment)} ago)" if moment and now else ""
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC{ago}" if moment else None

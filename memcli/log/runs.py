@@ -1,0 +1,35 @@
+"""A run: one session's worth of a trace, as it passes between files and the store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from memcli.log.events import Entry
+from memcli.log.window import Limits
+from memcli.steps import Reason, Step
+
+
+@dataclass
+class Run:
+    key: str
+    """Tells this run from the others in its file, and stays the same as the file grows."""
+    entries: list[Entry] = field(default_factory=list)
+    """An event's targets are positions among these entries' steps, from 1."""
+    title: str | None = None
+    parent_key: str | None = None
+    """For a sub-agent whose parent is in the same file: the `key` of that run."""
+    trace_id: str | None = None
+    """The producer's own id for the run, where other files may refer to it."""
+    parent_trace_id: str | None = None
+    """For a sub-agent whose parent is in another file: the `trace_id` of that run."""
+
+    # Only memcli's own format has these.
+    name: str | None = None
+    parent_name: str | None = None
+    limits: Limits | None = None
+    pruned: dict[int, Reason] | None = None
+    """All that had left the rolling memory, where the limits alone do not tell."""
+
+    def steps_before(self, index: int) -> int:
+        """How many of the first `index` entries are steps."""
+        return sum(isinstance(entry, Step) for entry in self.entries[:index])

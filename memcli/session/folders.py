@@ -1,0 +1,57 @@
+"""Importing many files: finding them in folders, and going on past those that are no traces."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from memcli.errors import TraceError
+from memcli.session.importing import STDIN, Imported, Options, identify, import_file
+from memcli.store import imports
+from memcli.store.database import Database
+from memcli.traces.format import Skipped
+
+_NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+
+
+def files_under(path: Path, db: Database, skipped: list[Skipped]) -> Iterator[Path]:
+    """A file itself, or a folder's files in order of name. Links to folders are not followed."""
+    if not path.exists():
+        raise TraceError(f"{path}: there is no such file or folder. Check the path.")
+    if not path.is_dir():
+        yield path
+        return
+
+    def unreadable(error: OSError) -> None:
+        skipped.append(Skipped(str(error.filename), None, str(error.strerror)))
+
+    own = {f"{db.path}{suffix}" for suffix in ("", "-wal", "-shm")}
+    for folder, folders, names in os.walk(path, onerror=unreadable):
+        folders[:] = sorted(set(folders) - _NOT_ENTERED)
+        for file in (Path(folder, name) for name in sorted(names)):
+            if not file.is_file():
+                skipped.append(Skipped(str(file), None, "not a regular file"))
+            elif str(file.absolute()) not in own:
+                yield file
+
+
+def import_or_skip(db: Database, file: Path | BinaryIO, options: Options) -> Imported:
+    """Import a file. One that cannot be read is reported, and not tried again until it changes."""
+    shown = str(file) if isinstance(file, Path) else STDIN
+    path = stamp = None
+    try:
+        path, stamp = identify(file, options)
+        if path and not options.restore and (reason := imports.refusal(db, path, stamp)):
+            return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
+        result = import_file(db, file, options, reread=False)
+    except TraceError as error:
+        place, _, cause = str(error).removeprefix(shown).partition(" ")
+        reason = f"line {place.strip(':')}: {cause}" if place.strip(":") else cause
+        if path and db.exists:
+            imports.save_refusal(db, path, stamp, json.dumps(reason))
+        return Imported(skipped=[Skipped(shown, None, reason)], refused=True)
+    result.runs = {}  # A folder's worth would not fit in memory.
+    return result

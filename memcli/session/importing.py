@@ -1,0 +1,210 @@
+"""From a trace file to sessions: which file it is, what they are called, and what was left out."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from memcli.errors import ErasedError, InvalidError, TraceError
+from memcli.log.events import Update
+from memcli.log.runs import Run
+from memcli.log.window import pruned_afresh
+from memcli.steps import Step
+from memcli.store import imports, sessions
+from memcli.store.database import Database
+from memcli.store.imports import Source
+from memcli.store.log import Log
+from memcli.store.sessions import Session
+from memcli.traces import read_records, read_trace
+from memcli.traces.format import Reading, Skipped, Trace
+from memcli.traces.native import parse_line
+
+_EXTENSIONS = re.compile(r"(?i)(\.(gz|jsonl?|ndjson|traj|txt|log))+$")
+STDIN = "standard input"
+
+
+@dataclass(frozen=True)
+class Options:
+    session: str | None = None
+    format: str | None = None
+    strict: bool = False
+    direction: Literal["in", "out"] = "out"
+    growing: bool = False
+    restore: bool = False
+    """Whether to import again what was erased."""
+
+
+@dataclass
+class Imported:
+    sessions: list[Session] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    unknown: Counter[str] = field(default_factory=Counter)
+    new_steps: int = 0
+    superseded: list[tuple[str, str]] = field(default_factory=list)
+    """For each run that was rewritten: the session that has the old one, and that with the new."""
+    refused: bool = False
+    """Whether the file could not be read at all."""
+    runs: dict[str, Run] = field(default_factory=dict)
+    """What was read, by session. Nothing, for a file that had not changed."""
+
+
+def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
+    """Store what is new in a file. Unless `reread`, one that looks unchanged is not opened."""
+    path, stamp = identify(file, options)
+    shown = str(file) if isinstance(file, Path) else STDIN
+    source = _choose(imports.sources(db, path=path), options.session)
+    if source and stamp and source.stamp == stamp and not (reread or options.restore):
+        skipped = [Skipped(shown, *item) for item in json.loads(source.skipped or "[]")]
+        return Imported(imports.sessions_of(db, source), skipped)
+
+    trace = read_trace(
+        file,
+        name=shown,
+        format=options.format,
+        strict=options.strict,
+        direction=options.direction,
+        growing=options.growing,
+    )
+    same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
+    # Under whatever name, a file that something was erased from is still that file.
+    source = source or next((each for each in same_file if imports.has_erasures(db, each)), None)
+    source = source or _register(db, path, trace, options.session)
+    if options.restore:
+        imports.allow_erased(db, source)
+    before = sum(session.steps for session in imports.sessions_of(db, source))
+    result = Imported(skipped=trace.skipped, unknown=trace.unknown)
+    _store_runs(db, source, trace, result, shown)
+    skipped_lines = json.dumps([item[1:] for item in trace.skipped])
+    done = replace(source, digest=trace.digest, skipped=skipped_lines)
+    if path == source.path and not options.growing:
+        done.stamp = stamp
+    imports.save_source(db, done)
+    result.sessions = [s for s in imports.sessions_of(db, source) if s.name in result.runs]
+    kept = 0 if result.superseded else before
+    result.new_steps = max(sum(session.steps for session in result.sessions) - kept, 0)
+    return result
+
+
+def rewind(db: Database, name: str, run: Run, limits: dict[str, Any]) -> None:
+    """Work an imported session's rolling memory out afresh, with these limits changed."""
+    with Log(db, name).write() as log:
+        log.session.set_limits(replace(log.session.limits, **limits))
+        log.set_pruned(pruned_afresh(log.entries()[0], log.session.limits))
+        if log.session.limits == run.limits:
+            imports.restore_pruning(log, run)
+
+
+def stored_run(log: Log) -> Run:
+    """A session as a run: what importing it again needs."""
+    with log.read() as reader:
+        entries, session, pruned = reader.entries()[0], reader.session, reader.pruned()
+    run = Run("", entries, session.title, name=session.name, limits=session.limits)
+    run.parent_name = session.parent
+    run.pruned = None if pruned == pruned_afresh(entries, session.limits) else pruned
+    return run
+
+
+def add_lines(log: Log, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
+    """Record trace lines in a live session, each as it arrives. Returns the steps they touched."""
+    reading, touched, taken = Reading(STDIN), {}, 0
+    for number, value in read_records(stream, reading):
+        try:
+            with log.write() as writer:
+                writer.refuse_if_imported()
+                entry = parse_line(value, writer)
+                if isinstance(entry, Step):
+                    step = writer.add_step(entry, entry.timestamp or writer.wall_clock)
+                    touched[step.step_number] = step
+                elif entry:
+                    writer.add_event(replace(entry, timestamp=entry.timestamp or writer.wall_clock))
+                    if isinstance(entry, Update):
+                        touched[entry.target] = writer.step(entry.target)
+            taken += 1
+        except (TraceError, InvalidError) as error:
+            if log.session().imported:
+                raise
+            reading.skip(number, str(error))
+    if not taken:
+        first = next((f":{s.line}: {s.reason}" for s in reading.skipped), ": there are no lines")
+        raise TraceError(f"{STDIN}{first}. Nothing was recorded.")
+    return list(touched.values()), reading.skipped
+
+
+def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str | None]:
+    """A file's real path, and a stamp of its state and how it is read. A pipe has neither."""
+    if not isinstance(file, Path):
+        return None, None
+    try:
+        status = file.stat()
+    except OSError as error:
+        raise TraceError(f"{file}: {error.strerror}. Check the path.") from None
+    if not file.is_file():
+        return None, None
+    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return str(file.resolve()), repr((*state, options.format, options.direction, options.strict))
+
+
+def _choose(candidates: list[Source], name: str | None) -> Source | None:
+    return next((source for source in candidates if name in (None, source.name)), None)
+
+
+def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> Source:
+    """The source for a path that is new to us: the same file from elsewhere, or a new one."""
+    stem = _printable(_EXTENSIONS.sub("", Path(path).name)) if path else "stdin"
+    with db.writing:
+        if raced := _choose(imports.sources(db, path=path), name):
+            return raced
+        for twin in imports.sources(db, digest=trace.digest):
+            same_name = not path or not twin.path or Path(twin.path).name == Path(path).name
+            if twin.name == name or (name is None and same_name):
+                moved = path and not (twin.path and Path(twin.path).exists())
+                return replace(twin, path=path) if path and moved else twin
+        if name is None:
+            exported = trace.runs[0].name if len(trace.runs) == 1 else None
+            name = imports.free_name(db, *([_printable(exported)] if exported else []), stem)
+        elif sessions.named(db, sessions.check_name(name)):
+            raise InvalidError(
+                f"Session {name!r} exists already, and is not from this file."
+                " Name another with --session, or leave that out."
+            )
+        return imports.save_source(db, Source(0, path or "", name, digest=trace.digest))
+
+
+def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, shown: str) -> None:
+    """A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`."""
+    names: dict[str, str] = {}
+    siblings: Counter[str | None] = Counter()
+    alone = sum(run.parent_key is None for run in trace.runs) == 1
+    for run in sorted(trace.runs, key=lambda run: run.parent_key is not None):
+        parent = names.get(run.parent_key) if run.parent_key else None
+        siblings[parent] += 1
+        if parent:
+            name = f"{parent}/agent-{siblings[parent]}"
+        else:
+            name = source.name if alone else f"{source.name}/{siblings[None]}"
+        if run.name and not alone and not parent:
+            name = _printable(run.name)  # Several exports in one file keep their own names.
+        wanted = Session(
+            name,
+            format=trace.format,
+            source=source.id,
+            run=run.key,
+            parent=parent or run.parent_name,
+        )
+        try:
+            names[run.key], old = imports.store_run(db, run, wanted)
+        except ErasedError as error:
+            result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
+            names[run.key] = name
+            continue
+        result.runs[names[run.key]] = run
+        if old:
+            result.superseded.append((old, names[run.key]))
+
+
+def _printable(name: str) -> str:
+    return "".join(c if c.isprintable() else "_" for c in name).strip() or "trace"

@@ -1,0 +1,160 @@
+"""A search from end to end: bring the index up to date, ask it, rank, and cut snippets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from memcli.analysis import ranking
+from memcli.analysis.query import Query, parse
+from memcli.analysis.recall import Hit, render
+from memcli.analysis.snippets import Highlighter
+from memcli.errors import InvalidError, StoreError
+from memcli.machine.embeddings import Embedder, load_embedder, model_name
+from memcli.steps import Step
+from memcli.store import search as index
+from memcli.store import search_index
+from memcli.store.database import Connection, Database
+from memcli.store.log import Log
+from memcli.store.search import Scope
+from memcli.text import words
+from memcli.text.tokens import Counter
+from memcli.values import as_state, as_text, as_utc
+
+Moment = datetime | timedelta | None
+Nearest = Callable[[Connection, int], dict[int, float]]
+
+_CANDIDATES = 200
+"""How many steps each way of matching puts forward, unless more hits than that are wanted."""
+_IN_ORDER, _EXACT = 1, 2
+_SHORTEST_LINE = 20  # In tokens, of a recalled hit.
+_ESTIMATE_MARGIN = 0.75
+
+
+def scope_of(
+    log: Log, all_sessions: bool, tool: str | None, state: str | None, since: Moment, until: Moment
+) -> Scope:
+    """A `timedelta` is that long ago: for one imported session, by that session's own clock."""
+    with log.read() as reader:
+        now = (None if all_sessions else reader.now) or reader.wall_clock
+    return Scope(
+        search_index.EVERY_KEY if all_sessions else reader.session.keys,
+        None if tool is None else words.readable(as_text(tool)).casefold(),
+        None if state is None else as_state(state),
+        _moment(since, now),
+        _moment(until, now),
+    )
+
+
+def search(
+    db: Database, text: str, limit: int, scope: Scope, model: str, semantic: bool | None
+) -> list[Hit]:
+    _check_count("limit", limit)
+    if not isinstance(text, str):
+        raise InvalidError(f"A search takes text, not {text!r:.80}.")
+    embed = load_embedder(model) if semantic or (model and semantic is None) else None
+    if not text.strip() or not limit:
+        return []
+    with _up_to_date(db, scope, model_name(model), embed) as db:
+        nearest = _nearest(scope, model_name(model), embed([text])[0]) if embed else None
+        with db.reading as sql:
+            query = parse(text, partial(index.occurs, sql, scope))
+            return _find(sql, scope, query, min(limit, 2**31), nearest) if query.terms else []
+
+
+def recall(find: Callable[[int], list[Hit]], budget: int, counter: Counter) -> str:
+    _check_count("budget", budget)
+    hits = find(budget // _SHORTEST_LINE + 1)
+    return render(hits, budget if counter.exact else int(budget * _ESTIMATE_MARGIN), counter)
+
+
+@contextmanager
+def _up_to_date(
+    db: Database, scope: Scope, model: str, embed: Embedder | None
+) -> Iterator[Database]:
+    def catch_up(db: Database) -> None:
+        search_index.catch_up(db, scope.keys)
+        if embed:
+            from memcli.store import search_vectors  # It imports NumPy.
+
+            search_vectors.catch_up(db, scope, model, embed)
+
+    with ExitStack() as stack:
+        try:
+            catch_up(db)
+        except StoreError:  # Read-only, full or locked: none is a reason not to answer.
+            db = stack.enter_context(closing(search_index.scratch_copy(db, scope.keys)))
+            catch_up(db)
+        yield db
+
+
+def _nearest(scope: Scope, model: str, vector: list[float]) -> Nearest:
+    from memcli.store import search_vectors
+
+    return lambda sql, limit: search_vectors.nearest(sql, scope, model, vector, limit)
+
+
+def _find(
+    sql: Connection, scope: Scope, query: Query, limit: int, nearest: Nearest | None
+) -> list[Hit]:
+    most = max(limit, _CANDIDATES)
+    in_order = index.ranked(sql, scope, [query.phrase], most)
+    # Steps with the words in order outrank all others, so with enough of them we are done.
+    if len(in_order) >= limit or (in_order and query.is_one_word and not nearest):
+        return _hits(sql, query, in_order, set(in_order), limit)
+    scores = _by_words(sql, scope, query, most)
+    if nearest:
+        scores = ranking.with_meaning(scores, nearest(sql, most), most)
+    speakers = index.speakers(sql, scope, ranking.around(scores))
+    if not in_order and not query.is_one_word:
+        scores = ranking.with_neighbours(scores, speakers)
+    scores = dict.fromkeys(in_order, 0.0) | ranking.favouring_named(scores, speakers, query)
+    return _hits(sql, query, scores, set(in_order), limit)
+
+
+def _by_words(sql: Connection, scope: Scope, query: Query, most: int) -> dict[int, float]:
+    scores = index.ranked(sql, scope, query.terms, most)
+    # BM25 weighs a word over all sessions, so it takes a name that fills this one for rare.
+    if scores and index.speakers(sql, scope, scores):
+        topics = [term for term in query.terms if not index.is_speaker(sql, scope, term)]
+        if len(topics) < len(query.terms):
+            return ranking.by_topic(index.ranked(sql, scope, topics, most), scores)
+    return scores or index.ranked(sql, scope, query.beginnings, most, prefix=True)
+
+
+def _hits(
+    sql: Connection, query: Query, scores: ranking.Scores, in_order: set[int], limit: int
+) -> list[Hit]:
+    """Exact matches, then steps with the words in order, then the rest."""
+    scores = {key: s + _IN_ORDER * (key in in_order) for key, s in ranking.scaled(scores).items()}
+    found: list[tuple[float, Step, str, str]] = []
+    exact = 0
+    for key, session, step in search_index.steps_at(sql, ranking.best_first(scores)):
+        if exact >= limit or (len(found) >= limit and key not in in_order):
+            break
+        score, text = scores[key], words.content(step)
+        if key in in_order and query.is_in(f"{words.party(step)} {text}".lower()):
+            score, exact = score + _EXACT - _IN_ORDER, exact + 1
+        found.append((score, step, text, session.name))
+    found.sort(key=lambda each: -each[0])
+    highlighter, hits = Highlighter(query), []
+    for score, step, text, name in found[:limit]:
+        snippet, highlights = highlighter.snippet(text)
+        hits.append(Hit(step, score, snippet, name, highlights))
+    return hits
+
+
+def _moment(given: Moment, now: datetime) -> datetime | None:
+    if not isinstance(given, timedelta):
+        return None if given is None else as_utc(given)
+    try:
+        return now - given
+    except OverflowError:
+        return datetime(1 if given > timedelta() else 9999, 1, 1, tzinfo=UTC)
+
+
+def _check_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 0:
+        raise InvalidError(f"A {name} must be a whole number from 0 up, not {value!r}.")

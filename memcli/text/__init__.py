@@ -1,0 +1,1 @@
+"""Text: clipping, words, colour codes, units, masking and token counts."""
