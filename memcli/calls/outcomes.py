@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memcli.calls.descriptions import short_paths
-from memcli.text.clipping import clip, error_lines, uncoloured
+from memcli.text.clipping import clip, error_lines
+from memcli.text.colours import uncoloured
 from memcli.text.units import plural
 
 _WINDOW = 6_000

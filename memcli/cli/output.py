@@ -15,7 +15,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+from memcli.text.colours import uncoloured
+
 _UNSAFE = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
@@ -50,7 +51,7 @@ def prepare_streams() -> None:
 
 def safe(text: str) -> str:
     """Text with colour codes dropped, and whatever else could steer a terminal spelled out."""
-    plain = _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
+    plain = uncoloured(text, keep_cursor_codes=True).replace("\r\n", "\n")
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 

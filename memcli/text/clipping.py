@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from memcli.text.colours import uncoloured
+
 # No colon, slash, dot or dash: they stand inside ARNs, paths and versions. Nor the comma of 1,204.
 _BREAK = re.compile(r"[\s;|\uff0c\u3002\u3001\uff1b]|(?<!\d),|,(?!\d)")
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _ERROR = re.compile(
     r"""
       \b(?:ERROR|FATAL|FAIL|FAILED|CRITICAL)\b(?![_"'=]) | \bERR!
@@ -39,10 +40,6 @@ def break_after(text: str, at: int, reach: int = 300) -> int | None:
     """The first place between two values, at `at` or at most `reach` characters after it."""
     found = _BREAK.search(text, at, at + reach)
     return found.start() if found else None
-
-
-def uncoloured(text: str) -> str:
-    return _COLOUR_CODES.sub("", text)
 
 
 def clip(text: str, width: int) -> str:

@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memcli.steps import ActionStep, Exchange, Step
+from memcli.text.colours import without_codes
 
 UNSPACED = re.compile(
     "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]+"
 )
 """Scripts whose words no space sets apart. Each of their characters is indexed as a word."""
 
-_TERMINAL_CODE = re.compile(
-    r"(?:\x1b|\\u001[bB]|\\x1b|\\033)(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]{0,200}\x07|\(B)"
-)
 _UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _ESCAPED_CHARACTER = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
 _ESCAPED_SPACE = re.compile(r"\\([nrt][A-Za-z0-9]*)")
@@ -57,7 +55,7 @@ def split(text: str) -> Words:
 def readable(text: str) -> str:
     """Text on one line, without terminal codes or control characters."""
     if "\x1b" in text or "\\" in text:
-        text = _TERMINAL_CODE.sub("", text)
+        text = without_codes(text)
         text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
     return " ".join((text if text.isprintable() else _UNPRINTABLE.sub(" ", text)).split())
 
