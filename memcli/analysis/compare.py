@@ -16,12 +16,12 @@ from memcli.analysis.timeline import Call, Moment, Timeline
 from memcli.context.builder import Builder, Counter
 from memcli.context.builtin import adaptive, mask, recorded, trim
 from memcli.context.context import Context
-from memcli.context.messages import Message
 from memcli.context.planning import Policy
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
+from memcli.wire.rendering import Message
 
 ENOUGH_JUDGED = 30
 """With fewer judged calls, one call moves the result by more than three points."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from memcli.context.messages import STYLES, Message
-from memcli.context.parts import Part
+from memcli.context.parts import Part, pieces
 from memcli.errors import InvalidError
+from memcli.wire.rendering import STYLES, Message
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Context:
         if style not in STYLES:
             raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(STYLES)}.")
         parts = [part for part in self.parts if system or not _is_system(part)]
-        return list(STYLES[style](parts, self._call_ids))
+        turns = (piece if isinstance(piece, str) else piece.steps for piece in pieces(parts))
+        return list(STYLES[style](turns, self._call_ids))
 
     def dashboard(self) -> str:
         """The tool results as one text that an agent can be given."""

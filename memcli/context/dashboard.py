@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from memcli.context import messages
 from memcli.context.parts import Part
 from memcli.context.sizer import COMPRESSED
 from memcli.steps import Outgoing
 from memcli.values import to_json
+from memcli.wire import rendering
 
 if TYPE_CHECKING:
     from memcli.context.context import Context
@@ -67,10 +67,10 @@ def _one_gap(*markers: str) -> str:
 def _entries(part: Part) -> Iterator[str]:
     for call, tokens in call_tokens(part):
         status = _STATUS.get(call.state, call.state)
-        heading = f"[{call.handle}] {messages.tool_name(call)} - {status.upper()}"
+        heading = f"[{call.handle}] {rendering.tool_name(call)} - {status.upper()}"
         lines = [
             f"{heading} ({tokens:,} tokens){' ⚠️' if call.state == 'failed' else ''}",
-            f"Input: {to_json(messages.arguments(call))}",
+            f"Input: {to_json(rendering.arguments(call))}",
             f"Result: {status}",
         ]
         if call.response:

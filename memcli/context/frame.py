@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from memcli.context.messages import OPENING
 from memcli.context.parts import Part
 from memcli.context.sizer import COMPRESSED, MESSAGE, Sizer
 from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.steps import Outgoing, Step
+from memcli.wire.rendering import OPENING
 
 _ESTIMATED_FILL = 0.8
 """How much of a budget is used when counts are estimates, which can run a sixth too low."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Literal
 
 from memcli.steps import Step
@@ -27,3 +29,12 @@ class Part:
 
     def because(self, why: str) -> Part:
         return Part(self.form, self.steps, self.tokens, self.cost, self.text, why, self.shortened)
+
+
+def pieces(parts: Sequence[Part]) -> Iterator[Part | str]:
+    """Each part that has messages of its own; and each run of the others, as one text."""
+    for is_text, run in groupby(parts, key=lambda part: bool(part.text)):
+        if is_text:
+            yield "\n".join(part.text for part in run)
+        else:
+            yield from run

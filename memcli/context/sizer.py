@@ -8,13 +8,13 @@ from typing import Any
 
 from memcli.calls.descriptions import describe
 from memcli.calls.summaries import summarize
-from memcli.context import messages
-from memcli.context.parts import Part
+from memcli.context.parts import Part, pieces
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.excerpts import excerpt
 from memcli.text.units import plural
 from memcli.values import to_json
+from memcli.wire import rendering
 
 Count = Callable[[str], int]
 
@@ -104,20 +104,20 @@ class Sizer:
     def total(self, parts: Sequence[Part]) -> int:
         return sum(
             MESSAGE + self.count(piece) if isinstance(piece, str) else piece.tokens
-            for piece in messages.pieces(parts)
+            for piece in pieces(parts)
         )
 
     def _size(self, turn: Turn) -> tuple[int, int]:
         calls = [step for step in turn if isinstance(step, Outgoing)]
         if not calls:
-            tokens = sum(MESSAGE + self.count(text) for _, text in messages.spoken(turn[0]))
+            tokens = sum(MESSAGE + self.count(text) for _, text in rendering.spoken(turn[0]))
             return tokens, tokens
-        asked = self.count(messages.thoughts(calls)) + sum(
-            self.count(messages.tool_name(call)) + self.count(to_json(messages.arguments(call)))
+        asked = self.count(rendering.thoughts(calls)) + sum(
+            self.count(rendering.tool_name(call)) + self.count(to_json(rendering.arguments(call)))
             for call in calls
         )
-        rest = MESSAGE + sum(MESSAGE + self.count(messages.result(call)) for call in calls)
-        plain = max(asked, self.count(messages.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
+        rest = MESSAGE + sum(MESSAGE + self.count(rendering.result(call)) for call in calls)
+        plain = max(asked, self.count(rendering.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
         return asked + rest, plain + rest
 
     def _cut(self, step: Step, cap: int) -> Step:

@@ -8,9 +8,10 @@ from functools import cache, partial
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
-from memcli.traces.fields import Json, feed, feed_items, first, heads, ident, objects
+from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Reading, Record
+from memcli.wire.builder import RunBuilder
+from memcli.wire.fields import Json, first, ident, objects
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 from memcli.errors import TraceError
 from memcli.log.runs import Run
 from memcli.traces import limits
+from memcli.wire.builder import Leftovers
+from memcli.wire.pairing import Stray
 
 
 class LimitError(TraceError):
@@ -32,19 +34,20 @@ class Skipped(NamedTuple):
 
 
 @dataclass
-class Reading:
+class Reading(Leftovers):
     """The options of one reading of a file, and what it passed over."""
 
     path: str
     direction: Literal["in", "out"] = "out"
     """Which way the tasks of a protocol log went."""
     skipped: list[Skipped] = field(default_factory=list)
-    unknown: Counter[str] = field(default_factory=Counter)
-    """How often each record type that the reader does not know came up."""
     growing: bool = False
     """Whether the file is still being written, so that its end may be half a record."""
-    line: int = 1
-    """Where the record now being read starts."""
+
+    def add_stray(self, stray: Stray) -> None:
+        if not self.growing:
+            named = f"result {stray.call_id!r:.60}" if stray.call_id else "a result"
+            self.skip(stray.line, f"{named} has no call. Is the start of the trace missing?")
 
     def skip(self, line: int, reason: str) -> None:
         self.skipped.append(Skipped(self.path, line, reason))

@@ -25,8 +25,8 @@ from memcli.steps import (
 )
 from memcli.text.units import parse_duration
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.times import parse_time
 from memcli.values import as_state, as_text
+from memcli.wire.times import parse_time
 
 VERSION = 1
 

@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from memcli.traces.conversations import list_under
-from memcli.traces.fields import Json, dig, first, ident, loose, objects, word
-from memcli.traces.times import parse_time
 from memcli.values import as_text
+from memcli.wire.fields import Json, dig, first, ident, loose, objects, word
+from memcli.wire.times import parse_time
 
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _SCALARS = ("stringValue", "doubleValue", "boolValue", "bytesValue")

@@ -11,7 +11,7 @@ import pytest
 
 from memcli.errors import TraceError
 from memcli.traces import Reading, read_records, read_trace
-from memcli.traces.times import parse_time
+from memcli.wire.times import parse_time
 from tests.traces.helpers import JSON_SAMPLES, SAMPLES, as_lines, read, steps, values_of
 
 SAVINGS = {

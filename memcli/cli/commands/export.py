@@ -71,10 +71,9 @@ def _graphml(env: Env, mask: Mask) -> Iterable[str]:
 
 
 def _openai(env: Env, mask: Mask) -> Iterable[str]:
-    from memcli.context.messages import to_openai
-    from memcli.context.parts import Part
     from memcli.context.transcript import Transcript
     from memcli.steps import ActionStep
+    from memcli.wire.rendering import to_openai
 
     transcript = Transcript()
     for step in env.memory().steps():
@@ -86,5 +85,4 @@ def _openai(env: Env, mask: Mask) -> Iterable[str]:
             if k in step._text_fields or (is_call and k == "tool_args")
         }
         transcript.feed(step._with(**fields))
-    parts = [Part("whole", turn, 0, 0) for turn in transcript.turns]
-    return [json.dumps(list(to_openai(parts, transcript.call_ids)), indent=2), "\n"]
+    return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]

@@ -21,10 +21,10 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 
-from memcli.context import messages as shown
-from memcli.context.parts import Part
+from memcli.context.parts import Part, pieces
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, SystemPromptStep, TaskStep
 from memcli.values import to_json
+from memcli.wire import rendering as shown
 
 MESSAGE, RESULT = "langchain", "langchain_result"
 """The keys in `extra`. Of a batch, the first call holds the model's message."""
@@ -70,7 +70,7 @@ def to_steps(message: BaseMessage) -> list[Step]:
 
 def to_messages(parts: Sequence[Part]) -> Iterator[AnyMessage]:
     """The original of each message that is shown whole, and a plain one for any other."""
-    for piece in shown.pieces(parts):
+    for piece in pieces(parts):
         if isinstance(piece, str):
             yield HumanMessage(piece)
         elif calls := [step for step in piece.steps if isinstance(step, Outgoing)]:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from memcli.context import messages
-from memcli.context.parts import Part
+from memcli.context.parts import Part, pieces
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.integrations.openai_agents.items import (
@@ -21,6 +20,7 @@ from memcli.integrations.openai_agents.items import (
 )
 from memcli.steps import ActionStep, Step
 from memcli.values import as_arguments, to_json
+from memcli.wire import rendering
 
 if TYPE_CHECKING:
     from memcli.context.builtin import PolicySpec
@@ -73,13 +73,13 @@ def _tokens(items: Sequence[Item], count: Callable[[str], int]) -> int:
 
 def _items(parts: Sequence[Part], instructions: str, as_text: bool) -> Iterator[Item]:
     """With `as_text`, a shortened turn is told in words, which leaves its reasoning behind."""
-    for piece in messages.pieces(parts):
+    for piece in pieces(parts):
         if isinstance(piece, str):
             yield {"role": "user", "content": piece}
         elif _is_instructions(piece.steps[0], instructions):
             continue
         elif not all(map(placed_in, piece.steps)) or (as_text and piece.form == "excerpt"):
-            yield from messages.to_plain([piece], {})
+            yield from rendering.to_plain([piece.steps], {})
         elif isinstance(piece.steps[0], ActionStep):
             calls = {s.call_id: s for s in piece.steps if isinstance(s, ActionStep)}
             for item in items_of(piece.steps):

@@ -12,10 +12,10 @@ from uuid import uuid4
 from PIL import Image
 from smolagents import ChatMessage, MessageRole, ToolCall  # type: ignore[import-untyped]
 
-from memcli.context.messages import pieces, to_plain
-from memcli.context.parts import Part
+from memcli.context.parts import Part, pieces
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Outgoing, Step
 from memcli.values import as_text
+from memcli.wire.rendering import to_plain
 
 PLAN = {"smolagents": "plan"}
 """The `extra` of a note that holds a plan."""
@@ -120,7 +120,7 @@ def to_messages(parts: Sequence[Part]) -> Iterator[Any]:
         if isinstance(piece, str):
             yield _text("user", piece)
             continue
-        yield from (_text(each["role"], each["content"]) for each in to_plain([piece], {}))
+        yield from (_text(each["role"], each["content"]) for each in to_plain([piece.steps], {}))
         images = [
             {"type": "image", "image": _decoded(image)}
             for step in piece.steps

@@ -10,11 +10,12 @@ from typing import Any
 
 from memcli.log.runs import Run
 from memcli.steps import DelegationStep, TaskStep
-from memcli.traces.fields import Json, dig, feed, first, flag, heads, ident, listed, objects, word
+from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.results import state_of
-from memcli.traces.times import parse_time
 from memcli.values import FINAL_STATES, State, as_text
+from memcli.wire.fields import Json, dig, first, flag, ident, listed, objects, word
+from memcli.wire.results import state_of
+from memcli.wire.times import parse_time
 
 _SENDING = frozenset(
     {

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from memcli.traces.fields import heads, objects, word
+from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
 from memcli.traces.readers.openai_chat import LAYOUT
+from memcli.wire.fields import objects, word
 
 _OWN_BLOCKS = frozenset({"tool_use", "tool_result", "thinking", "redacted_thinking"})
 

@@ -7,25 +7,15 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
-from memcli.traces.calls import Call, answer_jointly
-from memcli.traces.content import embedded, text_of
-from memcli.traces.fields import (
-    Json,
-    dig,
-    feed,
-    feed_items,
-    first,
-    flag,
-    heads,
-    ident,
-    objects,
-    word,
-)
+from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.messages import read_blocks
-from memcli.traces.results import Result, command_result
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_blocks
+from memcli.wire.content import embedded, text_of
+from memcli.wire.fields import Json, dig, first, flag, ident, objects, word
+from memcli.wire.pairing import Call, answer_jointly
+from memcli.wire.results import Result, command_result
 
 # Before there was a field for it, a compaction was only announced.
 _ANNOUNCEMENT = re.compile(r"context (summari[sz]ation|compaction|compacted|condensation)", re.I)

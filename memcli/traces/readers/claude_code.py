@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import tagged, text_of
-from memcli.traces.fields import Json, dig, feed, first, flag, heads, ident, word
+from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.messages import block_result, read_blocks, split_results
-from memcli.traces.results import Result
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import block_result, read_blocks, split_results
+from memcli.wire.content import tagged, text_of
+from memcli.wire.fields import Json, dig, first, flag, ident, word
+from memcli.wire.results import Result
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
 """Record types that name the session, the best first, and the field that holds the name."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
-from memcli.traces.fields import Json, dig, feed, first, heads, ident, word
+from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.items import read_item
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.fields import Json, dig, first, ident, word
+from memcli.wire.responses import read_item
 
 _ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.records import NOT_UTF8
-from memcli.traces.results import Result, state_of
+from memcli.wire.builder import RunBuilder
+from memcli.wire.results import Result, state_of
 
 _BANNER = re.compile(r"\s*=+ ?ACTIVE TOOL RESULTS ?=+\s*", re.I)
 _FOOTER = re.compile(r"\s*Token Usage: ~?[\d,]+ ?/", re.I)

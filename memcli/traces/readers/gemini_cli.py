@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
-from memcli.traces.fields import Json, dig, feed, first, heads, ident, listed, objects, word
+from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.results import Result, result_of, state_of
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.fields import Json, dig, first, ident, listed, objects, word
+from memcli.wire.results import Result, result_of, state_of
 
 _EXIT_CODE = re.compile(r"^Exit Code: (\S+)$", re.MULTILINE)
 _FOR_THE_SCREEN = frozenset({"info", "warning", "error"})

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import text_of
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Fields, Json, dig, listed, word
 from memcli.traces.format import Format, Record
-from memcli.traces.messages import read_message
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_message
+from memcli.wire.content import text_of
+from memcli.wire.fields import Fields, Json, dig, listed, word
 
 _ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import text_of
 from memcli.traces.conversations import Layout
-from memcli.traces.fields import Json, dig, heads, objects, word
+from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
-from memcli.traces.items import read_item
-from memcli.traces.messages import read_message, read_response
 from memcli.traces.readers.openai_chat import messages_in
-from memcli.traces.results import Result, command_result, result_of
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_message, read_response
+from memcli.wire.content import text_of
+from memcli.wire.fields import Json, dig, objects, word
+from memcli.wire.responses import read_item
+from memcli.wire.results import Result, command_result, result_of
 
 _COMMAND = re.compile(
     r"```(?:mswea_bash_command|bash)[ \t]*\r?\n(.*?)\r?\n```|<mswea_bash_command>(.*?)</mswea_\w+>",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Json, objects
 from memcli.traces.format import Format, Record
-from memcli.traces.messages import read_message
+from memcli.wire.chat import read_message
+from memcli.wire.fields import Json, objects
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
 

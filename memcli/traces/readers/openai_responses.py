@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memcli.traces.builder import RunBuilder
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Json, dig, first, listed, objects, word
 from memcli.traces.format import Format, Record
-from memcli.traces.items import CALL_ITEMS, OUTPUT_ITEMS, read_item
+from memcli.wire.builder import RunBuilder
+from memcli.wire.fields import Json, dig, first, listed, objects, word
+from memcli.wire.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
 
 
 def _items_in(document: Json) -> list[Any] | None:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from memcli.traces.builder import RunBuilder
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Json, dig, ident, listed, objects, word
 from memcli.traces.format import Format, Record
-from memcli.traces.results import Result, result_of
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.fields import Json, dig, ident, listed, objects, word
+from memcli.wire.results import Result, result_of
 
 # Before function calling, these were calls without `tool_call_metadata`.
 _TOOL_ACTIONS = frozenset(

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import embedded, text_of
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Json, dig, first, flag, ident, listed, word
 from memcli.traces.format import Format, Record
-from memcli.traces.messages import read_response
-from memcli.traces.results import Result, result_of, state_of
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_response
+from memcli.wire.content import embedded, text_of
+from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
+from memcli.wire.results import Result, result_of, state_of
 
 _BOOKKEEPING = frozenset(
     {

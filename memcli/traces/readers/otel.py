@@ -11,13 +11,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import embedded, text_of
-from memcli.traces.fields import Json, feed, feed_items, first, flag, heads, objects, word
+from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.traces.results import Result, result_of
 from memcli.traces.spans import Span, parse_span, spans_in
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.content import embedded, text_of
+from memcli.wire.fields import Json, first, flag, objects, word
+from memcli.wire.results import Result, result_of
 
 # Each convention, and each producer that came before it, has its own names.
 _NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")

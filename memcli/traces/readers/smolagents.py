@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from memcli.steps import ScratchpadStep
-from memcli.traces.builder import RunBuilder
-from memcli.traces.calls import answer_jointly
-from memcli.traces.content import text_of
 from memcli.traces.conversations import Layout
-from memcli.traces.fields import Json, dig, first, flag, listed, loose, objects
 from memcli.traces.format import Format, Record
-from memcli.traces.results import Result
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.content import text_of
+from memcli.wire.fields import Json, dig, first, flag, listed, loose, objects
+from memcli.wire.pairing import answer_jointly
+from memcli.wire.results import Result
 
 
 def _is_step(step: Json) -> bool:

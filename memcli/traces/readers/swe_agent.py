@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import text_of
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Json, first, flag, objects, word
 from memcli.traces.format import Format, Record
-from memcli.traces.messages import read_message
-from memcli.traces.results import result_of
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_message
+from memcli.wire.content import text_of
+from memcli.wire.fields import Json, first, flag, objects, word
+from memcli.wire.results import result_of
 
 # An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.
 _TOOLS = frozenset(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memcli.traces.builder import RunBuilder
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.fields import Json, dig, first
 from memcli.traces.format import Format, Record
-from memcli.traces.results import Result, result_of, state_of
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.fields import Json, dig, first
+from memcli.wire.results import Result, result_of, state_of
 
 
 def _entries_in(document: Json) -> list[Any] | None:

@@ -6,11 +6,11 @@ import re
 from typing import Any
 
 from memcli.steps import MessageStep
-from memcli.traces.builder import RunBuilder
-from memcli.traces.content import TEXT_TYPES, embedded, split_content, text_of
-from memcli.traces.fields import Json, first, flag, ident, listed, word
-from memcli.traces.results import Result, result_of, state_of
 from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.content import TEXT_TYPES, embedded, split_content, text_of
+from memcli.wire.fields import Json, first, flag, ident, listed, word
+from memcli.wire.results import Result, result_of, state_of
 
 _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
 _RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})

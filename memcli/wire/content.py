@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from memcli.traces.fields import Json, listed, loose, word
 from memcli.values import as_text
+from memcli.wire.fields import Json, listed, loose, word
 
 TEXT_TYPES = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text"})
 _MEDIA_TYPES = {

@@ -1,17 +1,18 @@
-"""Parts as the messages that a provider takes."""
+"""Steps as the messages that a provider takes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from memcli.context.parts import Part
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
 from memcli.values import to_json
 
 Message = dict[str, Any]
+Turn = Sequence[Step] | str
+"""One step or a batch of calls; or a text that stands in for steps."""
 
 OPENING = "(The conversation so far follows.)"
 
@@ -57,31 +58,22 @@ def spoken(step: Step) -> list[tuple[str, str]]:
     return [("user", f"{'Note' if step.kind == 'note' else 'Summary so far'}: {step.text}")]
 
 
-def pieces(parts: Sequence[Part]) -> Iterator[Part | str]:
-    """Each part that has messages of its own; and each run of the others, as one text."""
-    for is_text, run in groupby(parts, key=lambda part: bool(part.text)):
-        if is_text:
-            yield "\n".join(part.text for part in run)
-        else:
-            yield from run
-
-
-def _items(parts: Sequence[Part]) -> Iterator[Message | list[Outgoing]]:
-    for piece in pieces(parts):
-        if isinstance(piece, str):
-            yield {"role": "user", "content": piece}
-        elif calls := [step for step in piece.steps if isinstance(step, Outgoing)]:
+def _items(turns: Iterable[Turn]) -> Iterator[Message | list[Outgoing]]:
+    for turn in turns:
+        if isinstance(turn, str):
+            yield {"role": "user", "content": turn}
+        elif calls := [step for step in turn if isinstance(step, Outgoing)]:
             yield calls
         else:
-            yield from ({"role": role, "content": text} for role, text in spoken(piece.steps[0]))
+            yield from ({"role": role, "content": text} for role, text in spoken(turn[0]))
 
 
 def _call_id(call: Outgoing, ids: Mapping[int, str]) -> str:
     return ids.get(call.step_number) or f"memcli_{call.step_number}"
 
 
-def to_openai(parts: Sequence[Part], ids: Mapping[int, str]) -> Iterator[Message]:
-    for item in _items(parts):
+def to_openai(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+    for item in _items(turns):
         if isinstance(item, dict):
             yield item
             continue
@@ -98,8 +90,8 @@ def to_openai(parts: Sequence[Part], ids: Mapping[int, str]) -> Iterator[Message
             yield {"role": "tool", "tool_call_id": _call_id(call, ids), "content": result(call)}
 
 
-def to_plain(parts: Sequence[Part], ids: Mapping[int, str]) -> Iterator[Message]:
-    for item in _items(parts):
+def to_plain(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+    for item in _items(turns):
         if isinstance(item, dict):
             yield item
             continue
@@ -111,9 +103,9 @@ def to_plain(parts: Sequence[Part], ids: Mapping[int, str]) -> Iterator[Message]
             yield {"role": "user", "content": f"{label}: {result(call)}"}
 
 
-def to_anthropic(parts: Sequence[Part], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_anthropic(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
     """Roles alternate, the user's comes first, and no text block is blank."""
-    blocks = list(_anthropic_blocks(parts, ids))
+    blocks = list(_anthropic_blocks(turns, ids))
     if blocks and blocks[0][0] != "user":
         blocks.insert(0, ("user", {"type": "text", "text": OPENING}))
     for role, run in groupby(blocks, key=lambda pair: pair[0]):
@@ -121,9 +113,9 @@ def to_anthropic(parts: Sequence[Part], ids: Mapping[int, str]) -> Iterator[Mess
 
 
 def _anthropic_blocks(
-    parts: Sequence[Part], ids: Mapping[int, str]
+    turns: Iterable[Turn], ids: Mapping[int, str]
 ) -> Iterator[tuple[str, Message]]:
-    for item in _items(parts):
+    for item in _items(turns):
         if isinstance(item, dict):
             role = "assistant" if item["role"] == "assistant" else "user"
             if item["content"].strip():

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from memcli.log.runs import Run
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
-from memcli.traces.calls import Call, Pairing
-from memcli.traces.content import split_content
-from memcli.traces.fields import Json, ident
-from memcli.traces.format import Reading
-from memcli.traces.injected import voices
-from memcli.traces.results import Result
-from memcli.traces.times import parse_time
 from memcli.values import as_text
+from memcli.wire.content import split_content
+from memcli.wire.fields import Json, ident
+from memcli.wire.injected import voices
+from memcli.wire.pairing import Call, Pairing, Stray
+from memcli.wire.results import Result
+from memcli.wire.times import parse_time
+
+
+@dataclass(kw_only=True)
+class Leftovers:
+    """What was read and became no step."""
+
+    unknown: Counter[str] = field(default_factory=Counter)
+    """How often each type that is not known came up."""
+    strays: list[Stray] = field(default_factory=list)
+    """The results that have no call."""
+    line: int = 1
+    """Where the record now being read starts."""
+
+    def add_stray(self, stray: Stray) -> None:
+        self.strays.append(stray)
 
 
 class RunBuilder:
@@ -25,8 +40,10 @@ class RunBuilder:
     call's thought, and otherwise a message.
     """
 
-    def __init__(self, reading: Reading, key: str = "1", title: str | None = None) -> None:
-        self.reading = reading
+    def __init__(
+        self, reading: Leftovers | None = None, key: str = "1", title: str | None = None
+    ) -> None:
+        self.reading = reading or Leftovers()
         self.run = Run(key, title=title)
         self.pairing = Pairing()
         self.time: datetime | None = None
@@ -130,10 +147,7 @@ class RunBuilder:
     def build(self) -> Run:
         self.respond()
         for stray in self.pairing.finish():
-            if not self.reading.growing:
-                named = f"result {stray.call_id!r:.60}" if stray.call_id else "a result"
-                reason = f"{named} has no call. Is the start of the trace missing?"
-                self.reading.skip(stray.line, reason)
+            self.reading.add_stray(stray)
         sizes = Counter(draft.response for draft in self._drafts if isinstance(draft, Call))
         parallel = (response for response, size in sizes.items() if size > 1)
         batches = {response: f"b{number}" for number, response in enumerate(parallel, 1)}

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from memcli.errors import InvalidError
-from memcli.traces.content import embedded, split_content
-from memcli.traces.fields import Json, dig, first, word
 from memcli.values import State, as_state
+from memcli.wire.content import embedded, split_content
+from memcli.wire.fields import Json, dig, first, word
 
 _STATUSES: dict[str, State] = {
     **dict.fromkeys(("success", "succeeded", "successful", "ok", "done"), "completed"),

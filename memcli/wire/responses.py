@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from memcli.traces.builder import RunBuilder
-from memcli.traces.calls import Call
-from memcli.traces.content import embedded, tagged, text_of
-from memcli.traces.fields import Json, first, ident, word
-from memcli.traces.messages import read_blocks
-from memcli.traces.results import command_result, result_of
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_blocks
+from memcli.wire.content import embedded, tagged, text_of
+from memcli.wire.fields import Json, first, ident, word
+from memcli.wire.pairing import Call
+from memcli.wire.results import command_result, result_of
 
 CALL_ITEMS = frozenset(
     {

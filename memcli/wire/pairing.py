@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from memcli.steps import ActionStep, DelegationStep
-from memcli.traces.fields import Json, ident
-from memcli.traces.results import Result, state_of
 from memcli.values import FINAL_STATES, as_text
+from memcli.wire.fields import Json, ident
+from memcli.wire.results import Result, state_of
 
 
 @dataclass(slots=True)
