@@ -107,7 +107,7 @@ def test_text_is_the_raw_rest_of_the_line(rest, arguments):
 
 def test_completion_knows_commands_ids_sessions_and_paths(cli, tmp_path):
     cli("replay", "sample:two-agents")
-    (tmp_path / "traces").mkdir()
+    (tmp_path / "traces" / ".hidden").mkdir(parents=True)
 
     def offered(line):
         return dict(candidates(line, Shell(current="two-agents")))
@@ -117,4 +117,7 @@ def test_completion_knows_commands_ids_sessions_and_paths(cli, tmp_path):
     assert offered(":memoryTask 7")["7c1e"].startswith("weather Will the sky")
     assert list(offered(":use t")) == list(offered(":log -s t")) == ["two-agents"]
     assert list(offered(f":replay {tmp_path}/tr")) == [f"{tmp_path}/traces/"]
+    assert list(offered(f":replay {tmp_path}/traces/")) == []
+    assert list(offered(f":replay {tmp_path}/traces/.")) == [f"{tmp_path}/traces/.hidden/"]
+    assert list(offered(":replay sample:two")) == ["sample:two-agents"]
     assert list(offered(":limits --max-s")) == ["--max-size"]

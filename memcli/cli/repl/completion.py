@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import typer
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
 from memcli.cli.candidates import Candidate
@@ -71,16 +70,10 @@ def _samples() -> list[Candidate]:
 
 
 def _paths(word: str) -> list[Candidate]:
-    folder, slash, start = word.rpartition("/")
-    try:
-        found = [
-            (folder + slash + path.name + "/" * path.is_dir(), "")
-            for path in sorted(Path(folder + slash or ".").expanduser().iterdir())
-            if path.name.startswith(start) and (start or not path.name.startswith("."))
-        ]
-    except (OSError, RuntimeError):
-        return []
-    return found
+    found = PathCompleter(expanduser=True).get_completions(Document(word), CompleteEvent())
+    shown = (each for each in found if word.rpartition("/")[2] or not each.text.startswith("."))
+    # Only the name that is shown has a folder's slash.
+    return [(word + each.text + "/" * each.display_text.endswith("/"), "") for each in shown]
 
 
 def _starting_with(word: str, found: Iterable[Candidate]) -> list[Candidate]:
