@@ -22,7 +22,12 @@ class StoreError(MemcliError):
 
 
 class TraceError(MemcliError):
-    """A trace file, or a line of one, cannot be read."""
+    """A trace file, or a line of one, cannot be read. The message is the place and the `reason`."""
+
+    def __init__(self, reason: str = "", path: str | None = None, line: int | None = None) -> None:
+        place = f"{path}:{line}" if path and line else path
+        super().__init__(f"{place}: {reason}" if place else reason)
+        self.reason, self.path, self.line = reason, path, line
 
 
 class BudgetError(MemcliError):

@@ -48,8 +48,7 @@ def import_or_skip(db: Database, file: Path | BinaryIO, options: Options) -> Imp
             return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
         result = import_file(db, file, options, reread=False)
     except TraceError as error:
-        place, _, cause = str(error).removeprefix(shown).partition(" ")
-        reason = f"line {place.strip(':')}: {cause}" if place.strip(":") else cause
+        reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         if path and db.exists:
             imports.save_refusal(db, path, stamp, json.dumps(reason))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True)

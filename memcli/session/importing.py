@@ -23,7 +23,7 @@ from memcli.traces import read_records, read_trace
 from memcli.traces.format import Reading, Skipped, Trace
 from memcli.traces.native import parse_line
 
-_EXTENSIONS = re.compile(r"(?i)(\.(gz|jsonl?|ndjson|traj|txt|log))+$")
+_EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|traj|txt|log))+$")
 STDIN = "standard input"
 
 
@@ -141,7 +141,7 @@ def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str |
     try:
         status = file.stat()
     except OSError as error:
-        raise TraceError(f"{file}: {error.strerror}. Check the path.") from None
+        raise TraceError(f"{error.strerror}. Check the path.", str(file)) from None
     if not file.is_file():
         return None, None
     state = status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -82,7 +82,7 @@ def read_trace(
             reading, f"No steps were found when read as {chosen.name}. {advice}"
         )
     if strict and reading.skipped:
-        raise TraceError(f"{_sentence(reading.skipped[0])} Fix that line, or leave out --strict.")
+        raise _refusal(reading.skipped[0], "Fix that line, or leave out --strict.")
     return Trace(chosen.name, runs, reading.skipped, reading.unknown, content.digest)
 
 
@@ -111,7 +111,7 @@ def _load(name: str) -> Format:
 
 
 def _open(
-    lines: Iterator[bytes], chosen: Format | None, reading: Reading
+    lines: Iterator[str], chosen: Format | None, reading: Reading
 ) -> tuple[Format, Iterator[Record]]:
     """The file's format, and all its records."""
     from memcli.traces.records import Scanner
@@ -124,11 +124,11 @@ def _open(
     return (chosen, records) if chosen else _detect(records, reading)
 
 
-def _detect_text(lines: Iterator[bytes]) -> tuple[Format | None, Iterator[bytes]]:
+def _detect_text(lines: Iterator[str]) -> tuple[Format | None, Iterator[str]]:
     head: list[Record] = []
     for number, line in enumerate(islice(lines, _TEXT_HEAD_SIZE), 1):
         head.append(Record(number, line))
-        if line.startswith(b'{"'):
+        if line.startswith('{"'):
             break
     found = next((each for each in map(_load, _TEXT_FORMATS) if each.detect(head)), None)
     return found, chain((record.value for record in head), lines)
@@ -159,12 +159,12 @@ def _with_steps(runs: list[Run]) -> list[Run]:
 
 def _nothing_readable(reading: Reading, conclusion: str) -> TraceError:
     if not reading.skipped:
-        return TraceError(f"{reading.path}: {conclusion[0].lower()}{conclusion[1:]}")
+        return reading.refusal(conclusion[0].lower() + conclusion[1:])
     # Text above the data is the least likely cause, so any other fault is named first.
-    cause = min(reading.skipped, key=lambda skipped: skipped.reason == "not a JSON object")
-    return TraceError(f"{_sentence(cause)} {conclusion}")
+    cause = min(reading.skipped, key=lambda skipped: skipped.line in reading.noise)
+    return _refusal(cause, conclusion)
 
 
-def _sentence(skipped: Skipped) -> str:
-    end = "" if skipped.reason.endswith((".", "?")) else "."
-    return f"{skipped.path}:{skipped.line}: {skipped.reason}{end}"
+def _refusal(cause: Skipped, conclusion: str) -> TraceError:
+    end = "" if cause.reason.endswith((".", "?")) else "."
+    return TraceError(f"{cause.reason}{end} {conclusion}", cause.path, cause.line)

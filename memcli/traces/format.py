@@ -13,6 +13,10 @@ from memcli.traces import limits
 from memcli.wire.builder import Leftovers
 from memcli.wire.pairing import Stray
 
+UNDECODABLE = "\udcff"
+"""Stands in a line before the escapes of bytes that could not be decoded. No valid text has it."""
+NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
+
 
 class LimitError(TraceError):
     """A limit was passed. Unlike a bad line, this ends the reading."""
@@ -43,6 +47,8 @@ class Reading(Leftovers):
     skipped: list[Skipped] = field(default_factory=list)
     growing: bool = False
     """Whether the file is still being written, so that its end may be half a record."""
+    noise: set[int] = field(default_factory=set)
+    """The skipped lines that are not even broken JSON, such as a title."""
 
     def add_stray(self, stray: Stray) -> None:
         if not self.growing:
@@ -53,10 +59,17 @@ class Reading(Leftovers):
         self.skipped.append(Skipped(self.path, line, reason))
         if len(self.skipped) > limits.BAD_LINES:
             first = self.skipped[0]
-            raise LimitError(
-                f"{self.path}:{first.line}: {first.reason.rstrip('.?')}. More lines are unreadable "
-                f"than the limit of {limits.BAD_LINES:,}. Check that this is a trace."
-            )
+            many = f"More lines are unreadable than the limit of {limits.BAD_LINES:,}"
+            whole = f"{first.reason.rstrip('.?')}. {many}. Check that this is a trace."
+            raise LimitError(whole, self.path, first.line)
+
+    def skip_noise(self, line: int) -> None:
+        self.noise.add(line)
+        self.skip(line, "not a JSON object")
+
+    def refusal(self, reason: str, line: int | None = None) -> TraceError:
+        """The error that refuses the whole file."""
+        return TraceError(reason, self.path, line)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ DOCUMENT_SIZE = 256 * MB
 NESTING = 200
 UNPACKED_SIZE = 4096 * MB
 UNPACKED_RATIO = 200
-"""How many times its own size a gzip file may unpack to, beyond `UNPACKED_ALLOWANCE`."""
+"""How many times its own size a packed file may unpack to, beyond `UNPACKED_ALLOWANCE`."""
 UNPACKED_ALLOWANCE = 64 * MB
 BAD_LINES = 100_000
 BAD_ELEMENTS = 100

@@ -264,10 +264,8 @@ def _read(records: Iterable[Record], reading: Reading) -> list[Run]:
             reading.skip(number, str(error).rstrip("."))
     else:
         return [builder.run for builder in builders if builder.run.entries]
-    raise TraceError(
-        f"{reading.path}:{number}: this is version {version} of memcli's format, and this memcli"
-        f" reads up to {VERSION}. Upgrade memcli."
-    )
+    newer = f"this is version {version} of memcli's format, and this memcli reads up to {VERSION}"
+    raise reading.refusal(f"{newer}. Upgrade memcli.", number)
 
 
 def _detect(records: Sequence[Record]) -> bool:

@@ -2,251 +2,220 @@
 
 from __future__ import annotations
 
+import gc
+import io
 import json
 import re
 from collections.abc import Generator, Iterable, Iterator
-from itertools import chain
+from itertools import islice
 from typing import Any
 
-from memcli.errors import TraceError
+from memcli.text.colours import uncoloured
 from memcli.traces import limits
-from memcli.traces.format import Reading, Record
+from memcli.traces.format import NOT_UTF8, UNDECODABLE, Reading, Record
 
 _decode = json.JSONDecoder().raw_decode
 
-_OPENING = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*([{\[\]]|null\b|"\w*",|$))')
-_COLOURS = re.compile(rb"^(?:\s*\x1b\[[0-9;?]*[A-Za-z])+|(?:\x1b\[[0-9;?]*[A-Za-z]){1,8}(?=\s*$)")
+_OPENING = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([{\[\]]|null\b|"\w*",|$))')
 # What a logger or an event stream puts before a record. A comment mark is not such a prefix.
-_PREFIX = re.compile(rb'(?!\s*(#|//))[^"{}]{1,200}(?=\{\s*")|\xef\xbb\xbf')
-_GAP = re.compile(r"[\s,]*")
-_ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
-
-NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
+_PREFIX = re.compile(r'(?!\s*(#|//))[^"{}]{1,200}(?=\{\s*")|\ufeff')
+_NEXT = re.compile(r"[^\s,]")
+_TOO_DEEP = "JSON is nested deeper than the limit of {} levels. Remove that record."
 
 
 class Scanner:
-    """Finds the records in a file's lines, and reports what lies between them.
+    """Finds the records in a file's lines, and reports what lies between them."""
 
-    An array that is the file's only value is given element by element.
-    """
-
-    def __init__(self, lines: Iterable[bytes], reading: Reading) -> None:
+    def __init__(self, lines: Iterable[str], reading: Reading) -> None:
         self._lines = enumerate(lines, 1)
         self._reading = reading
-        self._put_back: tuple[int, bytes] | None = None
         self._blank = range(0)
-        self._first_array: list[Record] = []
+        self._first_list: list[Record] = []
 
     def records(self) -> Iterator[Record]:
+        """The file's values. A list that is its only value is given element by element."""
         values = self._values()
-        first = next(values, None)
-        if first is None:
-            return
-        if not isinstance(first.value, list):
-            yield first
-        elif second := next(values, None):
-            yield from (first, second)
-        else:
-            yield from self._first_array
-        self._first_array = []
+        head = list(islice(values, 1))
+        if self._first_list:
+            head += islice(values, 1)
+        yield from head if len(head) > 1 else self._first_list or head
         yield from values
 
     def _values(self) -> Iterator[Record]:
         for number, line in self._lines:
             # Nearly every line is one whole object, and takes only this path.
             try:
-                text = line.decode()
-                value, end = _decode(text)
+                value, end = _decode(line)
             except (ValueError, RecursionError):
-                pass
-            else:
-                if type(value) is dict and not text[end:].strip():
-                    if len(line.translate(None, _ALL_BUT_OPENERS)) > limits.NESTING:
-                        self._check_nesting(number, value)
-                    yield Record(number, value)
-                    continue
-            yield from self._untidy(number, line)
-            while self._put_back:
-                again, self._put_back = self._put_back, None
-                yield from self._untidy(*again)
+                value = None
+            if type(value) is dict and not line[end:].strip() and not _too_deep(value):
+                yield Record(number, value)
+                continue
+            following: tuple[int, str] | None = number, line
+            while following:
+                following = yield from self._untidy(*following)
 
-    def _untidy(self, number: int, line: bytes) -> Iterator[Record]:
-        if b"\x1b" in line:
-            line = _COLOURS.sub(b"", line)
-        if not line.strip():
-            self._count_blank(number)
-            return
+    def _untidy(self, number: int, line: str) -> Generator[Record, None, tuple[int, str] | None]:
+        """The values that start on this line. Returns a line that was read but is not theirs."""
+        line = uncoloured(line)
         if not _OPENING.match(line) and (prefix := _PREFIX.match(line)):
             line = line[prefix.end() :]
-        if not _OPENING.match(line):
-            if line.endswith(b"\n") or not self._reading.growing:
-                self._reading.skip(number, "not a JSON object")
-            return
-        block, at_end = self._gather(number, line)
-        quiet = at_end and self._reading.growing
-        try:
-            text = block.decode()
-        except UnicodeDecodeError as error:
-            if not quiet or error.end < len(block):
-                self._reading.skip(number + block.count(b"\n", 0, error.start), NOT_UTF8)
-                return
-            text = block[: error.start].decode()
-        del block, line
-        yield from self._parse(_Text(text, number, quiet))
+        if _OPENING.match(line):
+            block, following = self._gather(number, line)
+            yield from self._parse(block)
+            return following
+        if not line.strip():
+            self._count_blank(number)
+        elif line.endswith("\n") or not self._reading.growing:
+            self._reading.skip_noise(number)
+        return None
 
-    def _gather(self, start: int, line: bytes) -> tuple[bytearray, bool]:
-        """The lines of the value that starts here, and whether the file ends inside it."""
-        block = bytearray(line)
+    def _gather(self, start: int, line: str) -> tuple[_Block, tuple[int, str] | None]:
+        """The lines up to the bracket that closes this one's, or up to the start of a new value."""
         depth, in_string = _depth_change(line)
         if depth <= 0 or in_string:
-            return block, not line.endswith(b"\n")
-        last = line.rstrip()
+            return _Block(line, start, self._reading, at_end=not line.endswith("\n")), None
+        text, last, following = io.StringIO(), line.rstrip(), None
+        text.write(line)
         for number, line in self._lines:
-            if line.startswith(b"{") and not last.endswith((b"[", b",", b":")):
-                self._put_back = number, line  # it cannot go on from there, so it starts afresh
-                return block, False
-            block += line
-            if len(block) > limits.DOCUMENT_SIZE:
+            if line.startswith("{") and not last.endswith(("[", ",", ":")):
+                following = number, line
+                break
+            text.write(line)
+            if text.tell() > limits.DOCUMENT_SIZE:
                 size = f"the document is larger than the limit of {limits.DOCUMENT_SIZE >> 20} MB"
-                raise self._refusal(start, f"{size}. Save it with one record or run a line")
+                raise self._reading.refusal(f"{size}. Save one record or run a line.", start)
             if line.isspace():
                 self._count_blank(number)
                 continue
-            last = line.rstrip()
-            depth += _depth_change(line)[0]
+            last, depth = line.rstrip(), depth + _depth_change(line)[0]
             if depth <= 0:
-                return block, False
+                break
             if depth > limits.NESTING:
-                raise self._too_deep(number)
-        return block, True
+                raise self._reading.refusal(_TOO_DEEP.format(limits.NESTING), number)
+        at_end = depth > 0 and not following
+        return _Block(text.getvalue(), start, self._reading, at_end=at_end), following
 
-    def _parse(self, text: _Text) -> Iterator[Record]:
-        while text.next_character():
-            line = text.line
-            if text.next_character() == "[":
-                elements = list(self._elements(text))
-                self._first_array = self._first_array or elements
-                if elements:
-                    yield Record(line, [element.value for element in elements])
-            elif text.next_character() != "{":
-                self._reading.skip(line, "not a JSON object")
-                return
-            elif not (yield from self._value(text)) and not text.go_to_last("\n{"):
-                return
-
-    def _elements(self, text: _Text) -> Iterator[Record]:
-        text.position += 1
-        faults = 0
-        while (character := text.next_character()) != "]":
-            if not character:
-                if not text.quiet:
-                    self._reading.skip(
-                        text.last_line, "the list is never closed. Is the file cut off?"
-                    )
-                return
-            if (yield from self._value(text)):
-                continue
-            if (faults := faults + 1) > limits.BAD_ELEMENTS:
-                reason = f"more broken elements in a list than the limit of {limits.BAD_ELEMENTS}"
-                raise self._refusal(text.line, f"{reason}. Check that the file is JSON")
-            if not text.go_to_sibling():
-                return
-        text.position += 1
-
-    def _value(self, text: _Text) -> Generator[Record, None, bool]:
-        """Read one value, or report why not and stay where it starts."""
-        line = text.line
-        try:
-            value, text.position = _decode(text.content, text.position)
-        except RecursionError:
-            raise self._too_deep(line) from None
-        except json.JSONDecodeError as error:
-            self._report(text, error)
-            return False
-        except ValueError:
-            self._reading.skip(line, "holds a number with too many digits")
-            return False
-        self._check_nesting(line, value)
-        yield Record(line, value)
-        return True
-
-    def _report(self, text: _Text, error: json.JSONDecodeError) -> None:
-        line = min(text.first_line + error.lineno - 1, text.last_line)
-        if text.quiet and line == text.last_line:
+    def _parse(self, block: _Block) -> Iterator[Record]:
+        if block.report_undecodable():
             return
-        if text.content.find("\n{", text.position, error.pos + 1) >= 0:
-            line = text.line  # the fault is that the record before this one never ended
-        cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-        if error.pos >= len(text.content.rstrip()) or cause == "unterminated string":
-            self._reading.skip(line, "not valid JSON: it ends too soon. Is it cut off?")
-        else:
-            self._reading.skip(line, f"not valid JSON: {cause} at column {error.colno}")
-
-    def _check_nesting(self, line: int, value: Any) -> None:
-        level = [value]
-        for _ in range(limits.NESTING + 1):
-            level = [item for item in level if isinstance(item, dict | list)]
-            if not level:
+        while character := block.next_character():
+            line = block.line
+            if character == "[":
+                if elements := list(block.elements()):
+                    self._first_list = self._first_list or elements
+                    yield Record(line, [element.value for element in elements])
+            elif character != "{":
+                self._reading.skip_noise(line)
                 return
-            level = [*chain.from_iterable(v.values() if type(v) is dict else v for v in level)]
-        raise self._too_deep(line)
+            elif record := block.value():
+                yield record
+            else:  # a record that never ended may have taken in the one after it
+                block.move_to(block.text.rfind("\n{", block.position))
 
     def _count_blank(self, number: int) -> None:
         self._blank = range(self._blank.start if self._blank.stop == number else number, number + 1)
         if len(self._blank) > limits.BLANK_LINES:
             reason = f"more blank lines in a row than the limit of {limits.BLANK_LINES:,}"
-            raise self._refusal(self._blank.start, f"{reason}. Remove them")
-
-    def _too_deep(self, line: int) -> TraceError:
-        reason = f"JSON is nested deeper than the limit of {limits.NESTING} levels"
-        return self._refusal(line, f"{reason}. Remove that record")
-
-    def _refusal(self, line: int, reason: str) -> TraceError:
-        return TraceError(f"{self._reading.path}:{line}: {reason}.")
+            raise self._reading.refusal(f"{reason}. Remove them.", self._blank.start)
 
 
-class _Text:
-    """A place in some lines of JSON. It only moves forward."""
+class _Block:
+    """Some lines of JSON, and a place in them that only moves forward."""
 
-    def __init__(self, content: str, first_line: int, quiet: bool) -> None:
-        self.content = content
-        self.position = 0
-        self.first_line = first_line
-        self.last_line = first_line + content.count("\n", 0, len(content) - 1)
-        self.quiet = quiet
-        """Whether the rest is still to be written, so that stopping short is no fault."""
-        self._counted = (0, first_line)
+    def __init__(self, text: str, line: int, reading: Reading, *, at_end: bool) -> None:
+        self.text, self.position, self.line = text, 0, line
+        self._last_line = line + text.count("\n", 0, -1)
+        self._reading = reading
+        self._unfinished = at_end and reading.growing
 
-    @property
-    def line(self) -> int:
-        position, line = self._counted
-        self._counted = self.position, line + self.content.count("\n", position, self.position)
-        return self._counted[1]
+    def move_to(self, position: int) -> None:
+        """Move on, or for a position of -1 to the end."""
+        position = position if position >= 0 else len(self.text)
+        self.position, self.line = position, self._line_at(position)
 
     def next_character(self) -> str:
         """Pass over spaces and commas. Gives "" at the end."""
-        if gap := _GAP.match(self.content, self.position):
-            self.position = gap.end()
-        return self.content[self.position : self.position + 1]
+        found = _NEXT.search(self.text, self.position)
+        self.move_to(found.start() if found else -1)
+        return found[0] if found else ""
 
-    def go_to_last(self, mark: str) -> bool:
-        return self._go_to(self.content.rfind(mark, self.position))
+    def report_undecodable(self) -> bool:
+        position = self.text.find(UNDECODABLE)
+        return position >= 0 and self._report(self._line_at(position), NOT_UTF8)
 
-    def go_to_sibling(self) -> bool:
-        """Move to the next object that is indented as the one that starts here."""
-        indent = self.content[self.content.rfind("\n", 0, self.position) + 1 : self.position]
-        return self._go_to(self.content.find(f"\n{indent}{{", self.position))
+    def elements(self) -> Iterator[Record]:
+        """Read the list that starts here. After a broken element, the next as far indented."""
+        self.position += 1
+        faults = 0
+        while (character := self.next_character()) not in ("]", ""):
+            if record := self.value():
+                yield record
+                continue
+            if (faults := faults + 1) > limits.BAD_ELEMENTS:
+                reason = f"more broken elements in a list than the limit of {limits.BAD_ELEMENTS}"
+                raise self._reading.refusal(f"{reason}. Check that the file is JSON.", self.line)
+            indent = self.text[self.text.rfind("\n", 0, self.position) + 1 : self.position]
+            self.move_to(self.text.find(f"\n{indent}{{", self.position))
+            if self.position == len(self.text):
+                return
+        if not character:
+            self._report(self._last_line, "the list is never closed. Is the file cut off?")
+        self.position += 1
 
-    def _go_to(self, position: int) -> bool:
-        self.position = position if position >= 0 else len(self.content)
-        return position >= 0
+    def value(self) -> Record | None:
+        """Read the value that starts here, or report why not and stay."""
+        try:
+            value, end = _decode(self.text, self.position)
+            if _too_deep(value):
+                raise RecursionError
+        except RecursionError:
+            raise self._reading.refusal(_TOO_DEEP.format(limits.NESTING), self.line) from None
+        except json.JSONDecodeError as error:
+            self._report_syntax(error)
+            return None
+        except ValueError:
+            self._reading.skip(self.line, "holds a number with too many digits")
+            return None
+        record = Record(self.line, value)
+        self.move_to(end)
+        return record
+
+    def _report_syntax(self, error: json.JSONDecodeError) -> None:
+        line = self._line_at(error.pos)
+        if self._unfinished and line == self._last_line:
+            return
+        if self.text.find("\n{", self.position, error.pos + 1) >= 0:
+            line = self.line  # the fault is that the record before this one never ended
+        cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        if error.pos >= len(self.text.rstrip()) or cause == "unterminated string":
+            self._reading.skip(line, "not valid JSON: it ends too soon. Is it cut off?")
+        else:
+            self._reading.skip(line, f"not valid JSON: {cause} at column {error.colno}")
+
+    def _report(self, line: int, reason: str) -> bool:
+        """Whether it was reported: a line that is still being written is no fault."""
+        if self._unfinished and line == self._last_line:
+            return False
+        self._reading.skip(line, reason)
+        return True
+
+    def _line_at(self, position: int) -> int:
+        return min(self.line + self.text.count("\n", self.position, position), self._last_line)
 
 
-def _depth_change(line: bytes) -> tuple[int, bool]:
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.NESTING):
+        # The items of all of a level's lists and dicts, many times faster than a loop gives them.
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(isinstance(item, dict | list) for item in level)
+
+
+def _depth_change(line: str) -> tuple[int, bool]:
     """How many brackets a line opens and leaves open, and whether it ends inside a string."""
-    if b"\\" in line:
-        line = line.replace(b"\\\\", b"").replace(b'\\"', b"")
-    pieces = line.split(b'"')
-    bare = b"".join(pieces[::2])
-    change = bare.count(b"{") + bare.count(b"[") - bare.count(b"}") - bare.count(b"]")
+    pieces = line.replace("\\\\", "").replace('\\"', "").split('"')
+    bare = "".join(pieces[::2])
+    change = bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
     return change, len(pieces) % 2 == 0

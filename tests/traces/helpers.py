@@ -1,8 +1,13 @@
 """Making traces, and looking at what was read."""
 
+import bz2
+import gzip
 import io
 import json
+import lzma
 from pathlib import Path
+
+from xopen import xopen
 
 from memcli.steps import Outgoing
 from memcli.traces import read_trace
@@ -13,6 +18,16 @@ SAMPLES = {
     if path.suffix != ".md"
 }
 JSON_SAMPLES = [name for name in SAMPLES if name != "dashboard"]
+
+
+def zstd_compress(data):
+    packed = io.BytesIO()
+    with xopen(packed, "wb", format="zst", threads=0) as file:
+        file.write(data)
+    return packed.getvalue()
+
+
+PACKINGS = {"gz": gzip.compress, "zst": zstd_compress, "xz": lzma.compress, "bz2": bz2.compress}
 
 
 def read(data, **options):

@@ -1,5 +1,7 @@
 """A file that is still being written."""
 
+import gzip
+
 import pytest
 
 from memcli.errors import TraceError
@@ -26,6 +28,12 @@ def test_a_cut_anywhere_is_no_fault_and_moves_no_earlier_step(path):
         assert settled == outline(whole.entries)[: len(settled)]
         counts.append(len(run.entries))
     assert max(counts) >= len(whole.entries) - 1
+
+
+def test_an_unfinished_gzip_file_gives_the_steps_before_its_end():
+    data = gzip.compress(b'{"role": "user", "content": "hi"}\n' * 20 + b'{"role": "' + b"x" * 99)
+    trace = read(data[:-8], growing=True)
+    assert (len(trace.runs[0].entries), trace.skipped) == (20, [])
 
 
 def test_the_same_cut_is_reported_in_a_file_that_is_finished():

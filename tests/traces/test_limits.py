@@ -1,22 +1,22 @@
 """Past a limit a file is refused, without being read to its end."""
 
-import gzip
 import io
-import itertools
 
 import pytest
 
 from memcli.errors import TraceError
 from memcli.traces import limits, read_trace
-from tests.traces.helpers import read, steps
+from tests.traces.helpers import PACKINGS, read, steps
 
 
 class Endless(io.RawIOBase):
     def __init__(self, start, repeated):
-        self.pieces = itertools.chain([start], itertools.repeat(repeated))
+        self.left, self.repeated = start, repeated
 
     def read(self, size):
-        return next(self.pieces)
+        piece = self.left or self.repeated
+        self.left = piece[size:]
+        return piece[:size]
 
 
 @pytest.mark.parametrize(
@@ -35,11 +35,22 @@ def test_endless_input_is_refused(monkeypatch, limit, start, repeated, cause):
         read_trace(Endless(start, repeated))
 
 
-def test_a_gzip_bomb_is_refused(monkeypatch):
+@pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)
+def test_a_file_that_unpacks_to_far_more_than_its_size_is_refused(monkeypatch, pack):
     monkeypatch.setattr(limits, "UNPACKED_ALLOWANCE", limits.MB)
-    member = gzip.compress(b" " * limits.MB)
+    monkeypatch.setattr(limits, "UNPACKED_RATIO", 10)
+    member = pack(b" " * limits.MB)
     with pytest.raises(TraceError, match="unpacks to more than"):
         read_trace(Endless(member, member))
+
+
+@pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)
+def test_the_unpacked_size_limits_only_packed_files(monkeypatch, pack):
+    monkeypatch.setattr(limits, "UNPACKED_SIZE", 5000)
+    data = b'{"role": "user", "content": "hi"}\n' * 500
+    assert len(steps(data)) == 500
+    with pytest.raises(TraceError, match="unpacks to more than"):
+        read(pack(data))
 
 
 def test_a_list_of_broken_elements_is_refused():

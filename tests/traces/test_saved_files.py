@@ -2,9 +2,13 @@
 
 import codecs
 import gzip
+import hashlib
 import io
 import json
 import os
+import sqlite3
+import zipfile
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -12,7 +16,7 @@ import pytest
 from memcli.errors import TraceError
 from memcli.traces import Reading, read_records, read_trace
 from memcli.wire.times import parse_time
-from tests.traces.helpers import JSON_SAMPLES, SAMPLES, as_lines, read, steps, values_of
+from tests.traces.helpers import JSON_SAMPLES, PACKINGS, SAMPLES, as_lines, read, steps, values_of
 
 SAVINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -145,8 +149,7 @@ def test_a_line_separator_inside_text_does_not_end_the_line():
         (b"", "holds no records"),
         (b"just words\n", ":1: not a JSON object"),
         (b'{"a": 1}', "format is not known"),
-        (b"PK\x03\x04rest", "zip archive"),
-        (gzip.compress(b"{}" * 99, mtime=0)[:-9], "cut off"),
+        (b'My title\n{"a": oops}\n', ":2: not valid JSON"),
         (b"\x1f\x8bnot really gzip", "damaged"),
     ],
 )
@@ -162,9 +165,55 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         read_trace(tmp_path)
 
 
-def test_the_digest_follows_the_content_and_not_the_packing():
-    data = message("a").encode()
-    assert read(data).digest == read(gzip.compress(data)).digest != read(message("b")).digest
+def test_an_archive_or_a_database_is_refused_though_it_holds_records(tmp_path):
+    lines = f"\n{message('a')}\n"
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("t.jsonl", lines)
+    with closing(sqlite3.connect(tmp_path / "t.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE t AS SELECT ? AS text", [lines])
+    for name in ("t.zip", "t.db"):
+        with pytest.raises(TraceError, match="a binary file, not a trace"):
+            read_trace(tmp_path / name)
+
+
+@pytest.mark.parametrize("pack", [*PACKINGS.values(), bytes], ids=[*PACKINGS, "plain"])
+@pytest.mark.parametrize("name", ["t.jsonl", "t.gz", "t.zst"])
+def test_packing_is_told_from_the_content_and_leaves_the_digest_alone(tmp_path, pack, name):
+    data = f"{message('a')}\r\n".encode("utf-16")
+    (tmp_path / name).write_bytes(pack(data))
+    trace = read_trace(tmp_path / name)
+    assert (trace.runs, trace.digest) == (read(data).runs, hashlib.sha256(data).hexdigest())
+
+
+@pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)
+def test_packed_data_that_is_cut_off_or_damaged_is_refused(pack):
+    data = pack(SAMPLES["codex"].read_bytes())
+    with pytest.raises(TraceError, match="packed data is cut off"):
+        read(data[:-9])
+    with pytest.raises(TraceError, match="packed data is damaged"):
+        read(data[:10] + b"\xff" * 30 + data[40:])
+
+
+@pytest.mark.parametrize(("encoding", "bad"), [("utf-8", b"\xe9"), ("utf-16-le", b"\0\xd8")])
+def test_an_invalid_byte_spoils_only_its_own_line(encoding, bad):
+    before, after = (part.encode(encoding) for part in "\n".join(map(message, "a?c")).split("?"))
+    trace = read(before + bad + after)
+    assert [step.text for step in trace.runs[0].entries] == ["a", "c"]
+    assert [(line, "UTF-8" in reason) for _, line, reason in trace.skipped] == [(2, True)]
+
+
+def test_an_invalid_byte_in_a_dashboard_is_reported_and_shown_escaped():
+    trace = read(b"[TR-1] cat - SUCCESS\nOutput: caf\xe9\n")
+    assert trace.runs[0].entries[0].observation == "caf\\xe9"
+    assert [skipped.line for skipped in trace.skipped] == [2]
+
+
+def test_a_refusal_has_its_place_and_reason_as_data():
+    with pytest.raises(TraceError) as raised:
+        read("\nwords\n", name="my: trace")
+    error = raised.value
+    assert (error.path, error.line, str(error)) == ("my: trace", 2, f"my: trace:2: {error.reason}")
+    assert str(TraceError("just a message")) == "just a message"
 
 
 def test_a_pipe_gives_each_record_before_the_next_is_written():

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from memcli.log.runs import Run
-from memcli.traces.format import Format, Reading, Record
-from memcli.traces.records import NOT_UTF8
+from memcli.traces.format import NOT_UTF8, UNDECODABLE, Format, Reading, Record
 from memcli.wire.builder import RunBuilder
 from memcli.wire.results import Result, state_of
 
@@ -29,7 +28,7 @@ class _Entry:
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     runs = []
-    for number, lines in enumerate(_dashboards(list(_decoded(records, reading))), 1):
+    for number, lines in enumerate(_dashboards(list(_whole_lines(records, reading))), 1):
         run = RunBuilder(reading, str(number))
         for entry in _entries(lines):
             run.respond()
@@ -38,15 +37,13 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     return runs
 
 
-def _decoded(records: Iterable[Record], reading: Reading) -> Iterator[str]:
+def _whole_lines(records: Iterable[Record], reading: Reading) -> Iterator[str]:
     for number, line in records:
-        if reading.growing and not line.endswith(b"\n"):
+        if reading.growing and not line.endswith("\n"):
             return
-        try:
-            yield line.decode().rstrip("\r\n")
-        except UnicodeDecodeError:
+        if UNDECODABLE in line:
             reading.skip(number, NOT_UTF8)
-            yield line.decode(errors="backslashreplace").rstrip("\r\n")
+        yield line.replace(UNDECODABLE, "").removesuffix("\n")
 
 
 def _dashboards(lines: list[str]) -> list[list[str]]:
@@ -110,7 +107,7 @@ def _sections(body: list[str], *, failed: bool) -> dict[str, str]:
 
 def detect(head: Sequence[Record]) -> bool:
     for record in head:
-        line = record.value[:1000].decode(errors="replace").strip()
+        line = record.value[:1000].strip()
         label = _LABEL.match(line)
         if _BANNER.fullmatch(line) or (label and _HEADING.fullmatch(label[2])):
             return True
