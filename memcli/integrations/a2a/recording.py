@@ -24,6 +24,7 @@ from memcli.integrations.a2a.replies import Reply, text_of
 from memcli.memory import Memory
 from memcli.steps import DelegationStep
 from memcli.values import FINAL_STATES, State
+from memcli.wire.a2a import with_follow_up
 
 _logger = logging.getLogger(__name__)
 
@@ -76,9 +77,9 @@ class RecordingClient:
     def _store(self, message: Message) -> DelegationStep:
         text = text_of(message.parts)
         if known := self._known(message.task_id):
-            earlier = (known.extra or {}).get("follow_ups", [])
-            follow_up = {"question": known.response, "reply": text}
-            self._memory.update(known.handle, extra={"follow_ups": [*earlier, follow_up]})
+            self._memory.update(
+                known.handle, extra=with_follow_up(known.extra, known.response, text)
+            )
             return known
         extra = {"context_id": message.context_id} if message.context_id else None
         step = DelegationStep(text, self._peer, message.task_id or None, extra=extra)

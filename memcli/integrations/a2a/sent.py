@@ -11,9 +11,8 @@ from memcli.log.events import Update
 from memcli.steps import DelegationStep, Step
 from memcli.store.log import Log
 from memcli.values import FINAL_STATES
-
-WAITING_STATES = frozenset({"input-required", "auth-required"})
-"""The peer does no more until it hears from us."""
+from memcli.wire.a2a import WAITING_STATES as WAITING_STATES
+from memcli.wire.a2a import with_follow_up
 
 _MARK = "sent_by_memcli"
 LOST = "lost_by_peer"
@@ -30,10 +29,8 @@ def store_request(log: Log, url: str, text: str, context_id: str | None = None) 
 
 def store_answer(log: Log, task: DelegationStep, text: str) -> DelegationStep:
     """Record what is about to be said to a task that asked for it."""
-    earlier = noted(task, "follow_ups")
-    follow_up = {"question": task.response, "reply": text}
-    follow_ups = [*(earlier if isinstance(earlier, list) else ()), follow_up]
-    return store_news(log, Update(task.step_number, "unknown", extra={"follow_ups": follow_ups}))
+    extra = with_follow_up(task.extra, task.response, text)
+    return store_news(log, Update(task.step_number, "unknown", extra=extra))
 
 
 def store_news(log: Log, news: Update) -> DelegationStep:

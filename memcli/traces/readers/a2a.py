@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import groupby
 from typing import Any
 
 from memcli.log.runs import Run
 from memcli.steps import DelegationStep, TaskStep
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.values import FINAL_STATES, State, as_text
-from memcli.wire.fields import Json, dig, first, flag, ident, listed, objects, word
-from memcli.wire.results import state_of
+from memcli.values import FINAL_STATES, as_text
+from memcli.wire.a2a import (
+    Reply,
+    is_from,
+    part_text,
+    streamed_text,
+    text_of,
+    unwrapped,
+    with_follow_up,
+)
+from memcli.wire.fields import Json, dig, first, ident, listed, objects, word
 from memcli.wire.times import parse_time
 
 _SENDING = frozenset(
@@ -24,8 +31,6 @@ _SENDING = frozenset(
         *("sendmessage", "sendstreamingmessage"),
     }
 )
-_WRAPPERS = ("task", "statusUpdate", "artifactUpdate")
-"""The keys under which version 1.0 puts what earlier ones sent bare."""
 
 
 @dataclass
@@ -33,57 +38,33 @@ class _Task:
     request: str = ""
     task_id: str | None = None
     peer: str | None = None
-    state: State = "submitted"
     time: datetime | None = None
-    remark: str | None = None
-    """What the agent said with its latest status."""
-    artifacts: dict[str, list[Json]] = field(default_factory=dict)
+    reply: Reply | None = None
     extra: Json = field(default_factory=dict)
 
+    def answered(self) -> Reply:
+        self.reply = self.reply or Reply()
+        return self.reply
+
     def take(self, news: Json) -> None:
-        """Apply a task, a status update or an artifact update."""
-        status = news.get("status") or {}
-        time = parse_time(status.get("timestamp"))
+        time = parse_time(dig(news, "status", "timestamp"))
         self.time = self.time or time
-        self.state = state_of(status.get("state")) or self.state
-        if status:
-            self.remark = _text(dig(status, "message", "parts")) or None
-        if context := ident(first(news, "contextId", "sessionId")):
-            self.extra["context_id"] = context
-        asked = (m for m in objects(news.get("history")) if word(m.get("role")).endswith("user"))
-        self.request = self.request or _text(next(asked, {}).get("parts"))
-        self._take_artifacts(news)
-
-    def _take_artifacts(self, news: Json) -> None:
-        """A task lists all of them afresh, and an update brings one chunk."""
-        if whole := objects(news.get("artifacts")):
-            self.artifacts = {
-                ident(artifact.get("artifactId")) or str(position): _parts(artifact)
-                for position, artifact in enumerate(whole)
-            }
-        if chunk := news.get("artifact"):
-            name = ident(first(chunk, "artifactId", "index")) or "0"
-            if not (flag(news.get("append")) or flag(chunk.get("append"))):
-                self.artifacts[name] = []
-            self.artifacts.setdefault(name, []).extend(_parts(chunk))
-
-    def follow_up(self, text: str) -> None:
-        self.extra.setdefault("follow_ups", []).append({"question": self.remark, "reply": text})
+        self.answered().take_news(news)
+        asked = (message for message in objects(news.get("history")) if is_from("user", message))
+        self.request = self.request or _request(next(asked, {}))
 
     def step(self, direction: str) -> TaskStep | DelegationStep:
-        made = "\n".join(map(_text, self.artifacts.values())) or None
-        failed = self.state == "failed"
-        waiting = self.state in ("input-required", "auth-required")
-        said = "\n".join(filter(None, (made, self.remark))) if waiting else made or self.remark
+        reply = self.reply or Reply()
+        context = {"context_id": reply.context_id} if reply.context_id else {}
         return (TaskStep if direction == "in" else DelegationStep)(
             self.request,
             self.peer if direction == "out" else None,
             self.task_id,
-            state=self.state,
-            response=made if failed else said or None,
-            error=self.remark if failed else None,
+            state=reply.state if self.reply else "submitted",
+            response=reply.response or None,
+            error=reply.error,
             timestamp=self.time,
-            extra=self.extra or None,
+            extra=context | self.extra or None,
         )
 
 
@@ -114,15 +95,16 @@ class _Reader:
 
     def _read_sent(self, params: Json) -> _Task:
         message = params["message"]
-        text = _text(first(message, "parts", "content"))
         task_id = ident(message.get("taskId") or params.get("id"))
         if task := self._by_id.get(task_id):
-            task.follow_up(text)
+            question = task.reply.response if task.reply else None
+            said = text_of(first(message, "parts", "content"))
+            task.extra |= with_follow_up(task.extra, question, said)
             return task
-        return self._name(self._add(text), task_id)
+        return self._name(self._add(_request(message)), task_id)
 
     def _read_result(self, result: Json, sent: _Task | None) -> bool:
-        news = first(result, *_WRAPPERS) or result
+        news = unwrapped(result)
         message = news if "parts" in news else news.get("message")
         if isinstance(news.get("status"), dict) or "artifact" in news:
             task_id = ident(first(news, "taskId", "id"))
@@ -135,17 +117,15 @@ class _Reader:
         return True
 
     def _read_message(self, message: Json, sent: _Task | None) -> None:
-        if word(message.get("role")).endswith("user"):
+        if is_from("user", message):
             self._read_sent({"message": message})
         elif task := sent or self._by_id.get(ident(message.get("taskId"))):
-            task.remark = _text(message.get("parts"))
-            if task.state == "submitted":  # a bare message is the whole answer
-                task.state = "completed"
+            task.answered().take_message(message)
 
     def _read_error(self, task: _Task, error: Any) -> None:
         # A late message that a finished task refuses does not undo that task.
-        if task.state not in FINAL_STATES:
-            task.state, task.remark = "failed", as_text(dig(error, "message") or error)
+        if task.answered().state not in FINAL_STATES:
+            task.answered().fail(as_text(dig(error, "message") or error))
 
     def _add(self, request: str) -> _Task:
         self.tasks.append(_Task(request, peer=self._peer))
@@ -157,19 +137,14 @@ class _Reader:
         return task
 
 
-def _parts(holder: Json) -> list[Json]:
-    return objects(holder.get("parts"))
+def _request(message: Json) -> str:
+    """Not `text_of`: a log is known again by this text, so it must stay as it was stored."""
+    return streamed_text(first(message, "parts", "content"), _request_part)
 
 
-def _text(parts: Any) -> str:
-    """Text parts run on, as they may be a stream's chunks. Other parts get a line each."""
-    groups = groupby(objects(parts), key=lambda part: "text" in part)
-    return "\n".join(("" if text else "\n").join(map(_part, group)) for text, group in groups)
-
-
-def _part(part: Json) -> str:
+def _request_part(part: Json) -> str:
     if "text" in part or "data" in part:
-        return as_text(first(part, "text", "data"))
+        return part_text(part)
     file = part["file"] if isinstance(part.get("file"), dict) else part
     return f"[file: {first(file, 'name', 'filename', 'uri', 'url') or 'unnamed'}]"
 

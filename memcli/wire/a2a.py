@@ -1,0 +1,124 @@
+"""What an A2A peer has said about one request, folded into a state and a text.
+
+It takes the JSON of protocol versions 0.1, 0.3 and 1.0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from memcli.values import State, as_text
+from memcli.wire.fields import Json, dig, first, flag, ident, listed, objects, word
+from memcli.wire.results import state_of
+
+WAITING_STATES = frozenset({"input-required", "auth-required"})
+"""The peer does no more until it hears from us."""
+_FAILURES = ("failed", "rejected")
+
+
+class Reply:
+    """The sum of the events taken so far. Its state is `unknown` until one says otherwise."""
+
+    def __init__(self) -> None:
+        self.task_id: str | None = None
+        self.context_id: str | None = None
+        self.state: State = "unknown"
+        self._artifacts: dict[str, list[Json]] = {}
+        self._remark = ""
+
+    @property
+    def response(self) -> str | None:
+        """The artifacts, followed by the peer's question if it has one; else its latest remark."""
+        texts = [streamed_text(parts, part_text) for parts in self._artifacts.values()]
+        if self.state in WAITING_STATES or not (any(texts) or self.state in _FAILURES):
+            texts.append(self._remark)
+        return "\n".join(filter(None, texts)) or ("" if self.state == "completed" else None)
+
+    @property
+    def error(self) -> str | None:
+        """The reason that the peer gave for a failed or rejected task."""
+        return self._remark or None if self.state in _FAILURES else None
+
+    def take_news(self, news: Json) -> None:
+        """Fold in a task, a status update or an artifact update."""
+        self._take_ids(first(news, "taskId", "id"), news)
+        if isinstance(status := news.get("status"), dict):
+            self.state = state_of(status.get("state")) or "unknown"
+            self._remark = text_of(dig(status, "message", "parts"))
+        self._take_artifacts(news)
+        # Some peers leave their answer in the history alone.
+        for last in objects(news.get("history"))[-1:]:
+            if self.state == "completed" and is_from("agent", last):
+                self._remark = self._remark or text_of(last.get("parts"))
+
+    def take_message(self, message: Json) -> None:
+        """A message that belongs to no task is a completed answer."""
+        if self.state == "unknown":
+            self.state = "completed"
+        self._take_ids(message.get("taskId"), message)
+        self._remark = text_of(message.get("parts"))
+
+    def fail(self, reason: str) -> None:
+        self.state, self._remark = "failed", reason
+
+    def _take_ids(self, task_id: object, event: Json) -> None:
+        self.task_id = ident(task_id) or self.task_id
+        self.context_id = ident(first(event, "contextId", "sessionId")) or self.context_id
+
+    def _take_artifacts(self, news: Json) -> None:
+        """A task lists all of them afresh, and an update brings one chunk."""
+        if whole := objects(news.get("artifacts")):
+            self._artifacts.clear()
+            for position, artifact in enumerate(whole):
+                self._add(ident(artifact.get("artifactId")) or str(position), artifact)
+        if chunk := news.get("artifact"):
+            name = ident(first(chunk, "artifactId", "index")) or "0"
+            if not (flag(news.get("append")) or flag(chunk.get("append"))):
+                self._artifacts[name] = []
+            self._add(name, chunk)
+            if self.state == "unknown":
+                self.state = "working"
+
+    def _add(self, name: str, artifact: Json) -> None:
+        self._artifacts.setdefault(name, []).extend(objects(artifact.get("parts")))
+
+
+def unwrapped(event: Json) -> Any:
+    """Version 1.0 puts under a key what earlier ones sent bare."""
+    return first(event, "task", "statusUpdate", "artifactUpdate") or event
+
+
+def is_from(role: str, message: Json) -> bool:
+    return word(message.get("role")).endswith(role)  # version 1.0 writes ROLE_USER
+
+
+def with_follow_up(extra: Json | None, question: str | None, reply: str) -> Json:
+    """What to merge into a task's `extra` when one more message is sent to it."""
+    earlier = listed((extra or {}).get("follow_ups"))
+    return {"follow_ups": [*earlier, {"question": question, "reply": reply}]}
+
+
+def text_of(parts: Any) -> str:
+    """A message's parts, one a line."""
+    return "\n".join(filter(None, map(part_text, objects(parts))))
+
+
+def streamed_text(parts: Any, show: Callable[[Json], str]) -> str:
+    """Text runs on, since a stream cuts it anywhere. Data and files get a line of their own."""
+    groups = groupby(objects(parts), key=lambda part: "text" in part)
+    lines = (("" if is_text else "\n").join(map(show, group)) for is_text, group in groups)
+    return "\n".join(filter(None, lines))
+
+
+def part_text(part: Json) -> str:
+    """Text as it is, data as JSON, and a file by its name, type and address or size."""
+    if "text" in part or "data" in part:
+        return as_text(first(part, "text", "data"))
+    file = part["file"] if isinstance(part.get("file"), dict) else part
+    encoded = first(file, "raw", "bytes")
+    size = None if encoded is None else f"{len(as_text(encoded).rstrip('=')) * 3 // 4:,} bytes"
+    name, kind = first(file, "filename", "name"), first(file, "mediaType", "mimeType")
+    facts = ", ".join(map(as_text, filter(None, (name, kind, first(file, "url", "uri") or size))))
+    return f"[file: {facts}]" if facts else ""
