@@ -8,7 +8,7 @@ from typing import Any
 from memcli.steps import MessageStep
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
-from memcli.wire.content import TEXT_TYPES, embedded, split_content, text_of
+from memcli.wire.content import TEXT_TYPES, as_blocks, embedded, split_content, text_of
 from memcli.wire.fields import Json, first, flag, ident, listed, word
 from memcli.wire.results import Result, result_of, state_of
 
@@ -106,14 +106,10 @@ def _read_results(run: RunBuilder, content: Any) -> Any:
 def split_results(content: Any) -> tuple[list[Json], Any]:
     if not isinstance(content, list):
         return [], content
-    results, rest = [], []
-    for block in content:
-        if not isinstance(block, dict):
-            rest.append({"type": "text", "text": block})
-        elif word(block.get("type")) in _RESULT_BLOCKS:
-            results.append(block)
-        else:
-            rest.append(block)
+    results: list[Json] = []
+    rest: list[Json] = []
+    for block in as_blocks(content):
+        (results if word(block.get("type")) in _RESULT_BLOCKS else rest).append(block)
     return results, rest
 
 

@@ -12,6 +12,7 @@ TEXT_TYPES = frozenset({"text", "input_text", "output_text", "summary_text", "re
 _MEDIA_TYPES = {
     **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "images"),
     **dict.fromkeys(("document", "file", "input_file", "audio", "input_audio"), "files"),
+    **dict.fromkeys(("video", "media"), "files"),
 }
 
 
@@ -41,7 +42,14 @@ def _is_block(value: Any) -> bool:
 
 def _has_media(block: Json) -> bool:
     keys = ("source", "image_url", "image_urls", "data", "base64", "url", "file", "input_audio")
-    return any(key in block for key in (*keys, "file_id", "file_data", "file_url"))
+    return any(key in block for key in (*keys, "file_id", "file_data", "file_url", "file_uri"))
+
+
+def as_blocks(content: Any) -> Any:
+    """A user turn's content, in whose list a bare string is a text block."""
+    if not isinstance(content, list):
+        return content
+    return [each if isinstance(each, dict) else {"type": "text", "text": each} for each in content]
 
 
 def text_of(content: Any) -> str:

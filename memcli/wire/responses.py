@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_blocks
 from memcli.wire.content import embedded, tagged, text_of
-from memcli.wire.fields import Json, first, ident, word
+from memcli.wire.fields import Json, dig, first, ident, listed, word
 from memcli.wire.pairing import Call
-from memcli.wire.results import command_result, result_of
+from memcli.wire.results import Result, command_result, result_of
 
 CALL_ITEMS = frozenset(
     {
@@ -37,12 +40,61 @@ _PASSED_OVER = frozenset(
         "web_search_call",
     }
 )
+_NO_TEXT = frozenset({"compaction", "image_generation_call"})
+_NOT_READ = frozenset({"type", "id", "call_id", "status", "provider_data"})
+_TOOL_RAISED = "An error occurred while running the tool."
+"""How the Agents SDK starts the output of a tool that raised."""
+
+
+def is_call(item: Json) -> bool:
+    """Whether an item, of a known type or not, is one that an output must answer."""
+    return bool(item.get("call_id")) and word(item.get("type")).endswith("_call")
+
+
+def is_output(item: Json) -> bool:
+    return bool(item.get("call_id")) and word(item.get("type")).endswith("_output")
+
+
+def call_of(item: Json) -> tuple[Any, Any, Any]:
+    """A call item's tool name, arguments and id."""
+    kind = word(item.get("type"))
+    arguments = first(item, "arguments", "input", "action", "actions", "operation")
+    return (
+        item.get("name") or kind.removesuffix("_call"),
+        {"input": arguments} if kind == "custom_tool_call" else arguments,
+        first(item, "call_id", "id"),
+    )
+
+
+def output_of(item: Json) -> Result:
+    """The result in an output item, or in an `mcp_call`, which holds its own."""
+    output = item.get("output")
+    failed = word(item.get("status")) == "failed"
+    if word(item.get("type")) == "mcp_call":
+        return result_of(item.get("error") or output, failed=failed or bool(item.get("error")))
+    if isinstance(output, dict) and "success" in output and "content" in output:
+        output, failed = output["content"], output["success"] is False
+    raised = isinstance(output, str) and output.startswith(_TOOL_RAISED)
+    return command_result(output, failed=failed or raised)
+
+
+def item_text(item: Json) -> str:
+    """What a model reads of an item, as far as that is text: no images, files or ciphertext."""
+    kind = word(item.get("type"))
+    if kind == "function_call":
+        return as_text(item.get("arguments"))
+    if is_output(item) and "output" in item:
+        return text_of(item["output"])
+    if kind == "reasoning" or "role" in item:
+        blocks = [*listed(item.get("summary")), *listed(item.get("content"))]
+        return "\n".join(filter(None, (text_of(dig(each, "refusal") or each) for each in blocks)))
+    return "" if kind in _NO_TEXT else as_text({k: item[k] for k in item if k not in _NOT_READ})
 
 
 def read_item(run: RunBuilder, item: Json) -> None:
     kind = word(item.get("type")) or "message"
     if kind in CALL_ITEMS:
-        _read_call(run, kind, item)
+        _read_call(run, item)
     elif kind in OUTPUT_ITEMS:
         _read_output(run, item)
     elif kind == "message":
@@ -50,9 +102,7 @@ def read_item(run: RunBuilder, item: Json) -> None:
     elif kind == "reasoning":
         run.say(text_of(item.get("summary") or item.get("content")), reasoning=True)
     elif kind == "mcp_call":
-        error = item.get("error")
-        result = result_of(error or item.get("output"), failed=bool(error))
-        run.call(item["name"], item.get("arguments"), item.get("id")).result = result
+        run.call(*call_of(item)).result = output_of(item)
         run.respond()
     elif kind in ("compaction", "compaction_summary"):
         run.compaction("")  # its summary is encrypted
@@ -72,24 +122,18 @@ def _read_message(run: RunBuilder, item: Json) -> None:
         run.user(content)
 
 
-def _read_call(run: RunBuilder, kind: str, item: Json) -> None:
-    name = item.get("name") or kind.removesuffix("_call")
-    arguments = first(item, "arguments", "input", "action", "operation")
-    call_id = first(item, "call_id", "id")
+def _read_call(run: RunBuilder, item: Json) -> None:
+    name, arguments, call_id = call_of(item)
     if name == "spawn_agent":
         order = embedded(arguments)
         request = text_of(first(order, "message", "items") or arguments)
         run.delegate(request, order.get("agent_type") or "default", call_id)
     else:
-        run.call(name, {"input": arguments} if kind == "custom_tool_call" else arguments, call_id)
+        run.call(name, arguments, call_id)
 
 
 def _read_output(run: RunBuilder, item: Json) -> None:
-    output = item.get("output")
-    failed = word(item.get("status")) == "failed"
-    if isinstance(output, dict) and "success" in output and "content" in output:
-        output, failed = output["content"], output["success"] is False
-    result = command_result(output, failed=failed)
+    result = output_of(item)
     if (call := run.result(item.get("call_id"), result)) is None:
         return
     if call.request is not None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
@@ -23,23 +24,23 @@ from langchain_core.messages import (
 
 from memcli.context.parts import Part, pieces
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, SystemPromptStep, TaskStep
-from memcli.values import to_json
+from memcli.wire import content
 from memcli.wire import rendering as shown
 
 MESSAGE, RESULT = "langchain", "langchain_result"
 """The keys in `extra`. Of a batch, the first call holds the model's message."""
 
 _BYTES = "memcli_base64"
-_MEDIA = ("image", "image_url", "audio", "input_audio", "video", "media", "file", "document")
+_MEDIA_MARK = re.compile(r"\[(image|image_url|audio|input_audio|video|media|file|document)\]")
 _THOUGHTS = ("text", "reasoning", "thinking", "redacted_thinking", "reasoning_content")
 
 
 def text_of(message: BaseMessage) -> str:
     """What is counted of a message. The reasoning that led to a call is sent again, so it is."""
-    if isinstance(message.content, str) and not isinstance(message, AIMessage):
-        return message.content
+    if isinstance(message, ToolMessage | SystemMessage):
+        return content.text_of(message.content)
     if not isinstance(message, AIMessage):
-        return "\n".join(map(_block_text, message.content))
+        return content.text_of(content.as_blocks(message.content))
     blocks = message.content_blocks if _calls(message) else []
     reasoning = [block.get("reasoning", "") for block in blocks if block["type"] == "reasoning"]
     return "\n".join(filter(None, [*reasoning, str(message.text)]))
@@ -56,7 +57,7 @@ def to_steps(message: BaseMessage) -> list[Step]:
     batch = uuid.uuid4().hex[:12] if len(calls) > 1 else None
     steps: list[Step] = [
         ActionStep(
-            call["name"] or "unknown",
+            call["name"],
             call["args"],
             call_id=call["id"],
             batch=batch,
@@ -96,7 +97,13 @@ def original(step: Step, key: str, text: str | None = None) -> AnyMessage | None
         return None
     data = json.loads(json.dumps(packed), object_hook=_unflat)
     [message] = messages_from_dict([{"type": data["type"], "data": data}])
-    return cast(AnyMessage, message) if text is None or text == text_of(message) else None
+    is_whole = text is None or unmarked(text) == unmarked(text_of(message))
+    return cast(AnyMessage, message) if is_whole else None
+
+
+def unmarked(text: str) -> str:
+    """Without the lines such as `[image]` that stand for media in steps of earlier releases."""
+    return "\n".join(line for line in text.split("\n") if not _MEDIA_MARK.fullmatch(line))
 
 
 def _asking(calls: Sequence[Outgoing]) -> AnyMessage:
@@ -112,12 +119,12 @@ def _asking(calls: Sequence[Outgoing]) -> AnyMessage:
     if [(c.call_id, c.text) for c in recorded] == [(c.call_id, c.text) for c in calls]:
         return message
     # Only the calls were cut. Signed reasoning stays; the provider's copies of the calls go.
-    content = message.content
-    if not isinstance(content, str):
-        content = [each for each in content if isinstance(each, str) or each["type"] in _THOUGHTS]
+    said = message.content
+    if not isinstance(said, str):
+        said = [each for each in said if isinstance(each, str) or each["type"] in _THOUGHTS]
     kept = message.additional_kwargs.keys() - {"tool_calls", "function_call"}
     return AIMessage(
-        content,
+        said,
         tool_calls=asked,
         additional_kwargs={key: message.additional_kwargs[key] for key in kept},
         response_metadata=message.response_metadata,
@@ -141,14 +148,6 @@ def _call_id(call: Outgoing) -> str:
 def _calls(message: AIMessage) -> list[Any]:
     # LangChain answers a malformed call too, if it has an id.
     return [*message.tool_calls, *(call for call in message.invalid_tool_calls if call["id"])]
-
-
-def _block_text(block: str | dict[str, Any]) -> str:
-    if isinstance(block, str):
-        return block
-    if isinstance(block.get("text"), str):
-        return str(block["text"])
-    return f"[{block['type']}]" if block.get("type") in _MEDIA else to_json(block)
 
 
 def _flat(value: object) -> object:

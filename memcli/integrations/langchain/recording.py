@@ -10,7 +10,14 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolM
 
 from memcli.errors import NotFoundError
 from memcli.integrations._adapter import instruct, record_failure
-from memcli.integrations.langchain.messages import MESSAGE, RESULT, pack, text_of, to_steps
+from memcli.integrations.langchain.messages import (
+    MESSAGE,
+    RESULT,
+    pack,
+    text_of,
+    to_steps,
+    unmarked,
+)
 from memcli.memory import Memory
 from memcli.steps import ActionStep, Step
 
@@ -123,4 +130,4 @@ class Recorder:
 
 
 def _content_key(step: Step) -> int:
-    return hash((step.kind, step.text, getattr(step, "call_id", None)))
+    return hash((step.kind, unmarked(step.text), getattr(step, "call_id", None)))

@@ -6,22 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from memcli.integrations._adapter import hide
-from memcli.integrations.openai_agents.items import (
-    KEY,
-    Item,
-    Placed,
-    is_call,
-    is_output,
-    placed_in,
-    text_of,
-)
+from memcli.integrations.openai_agents.items import KEY, Item, Placed, placed_in
 from memcli.log.events import Mark, Update
 from memcli.steps import ActionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.store.writer import Writer
-from memcli.values import as_arguments
-
-_TOOL_FAILED = "An error occurred while running the tool."
-"""How the SDK starts the output of a tool that raised."""
+from memcli.wire.responses import call_of, is_call, is_output, item_text, output_of
 
 
 def add(log: Writer, items: Sequence[Item]) -> None:
@@ -37,7 +26,7 @@ def pop(log: Writer) -> Item | None:
         return None
     step = max(holders, key=lambda each: placed_in(each)[-1][0])
     *rest, (_, item) = placed_in(step)
-    if isinstance(step, ActionStep) and not is_call(item):
+    if isinstance(step, ActionStep) and not _starts(step, item):
         log.add_event(
             Update(step.step_number, "working", "", extra={KEY: rest}, timestamp=log.wall_clock)
         )
@@ -66,12 +55,12 @@ class _Recorder:
     def record(self, placed: Sequence[Placed]) -> None:
         for each in placed:
             item = each[1]
-            if is_call(item):
+            if is_call(item) or item.get("type") == "mcp_call":
                 self._call(each)
             elif item.get("role") in ("user", "system", "developer"):
                 self._say()
                 kind = TaskStep if item["role"] == "user" else SystemPromptStep
-                self._steps.append(kind(text_of(item), extra={KEY: [each]}))
+                self._steps.append(kind(item_text(item), extra={KEY: [each]}))
             elif not (is_output(item) and self._answer(each)):
                 self._lead.append(each)
         self._say()
@@ -90,15 +79,19 @@ class _Recorder:
         (position, item), lead = call, self._take_lead()
         if not self._unanswered:
             self._batch = ".".join(map(str, position))
-        self._unanswered[str(item["call_id"])] = len(self._steps)
+        name, arguments, call_id = call_of(item)
         step = ActionStep(
-            item.get("name") or item["type"],
-            as_arguments(text_of(item)),
+            name,
+            arguments,
             thought=_words(lead) or None,
             batch=self._batch,
-            call_id=item["call_id"],
+            call_id=call_id,
             extra={KEY: [*lead, call]},
         )
+        if is_call(item):
+            self._unanswered[str(call_id)] = len(self._steps)
+        else:
+            step = _outcome(step, item).apply(step)
         self._steps.append(step)
 
     def _answer(self, output: Placed) -> bool:
@@ -108,9 +101,8 @@ class _Recorder:
         call = self._stored_call(call_id) if at is None else self._steps[at]
         if not isinstance(call, ActionStep):
             return False
-        text, extra = text_of(output[1]), {KEY: [*placed_in(call), *self._take_lead(), output]}
-        response, error = (None, text) if text.startswith(_TOOL_FAILED) else (text, None)
-        news = Update(call.step_number, response=response, error=error, extra=extra)
+        extra = {KEY: [*placed_in(call), *self._take_lead(), output]}
+        news = replace(_outcome(call, output[1]), extra=extra)
         if at is None:
             self._log.add_event(replace(news, timestamp=self._log.wall_clock))
         else:
@@ -124,5 +116,15 @@ class _Recorder:
         return None
 
 
+def _starts(step: ActionStep, item: Item) -> bool:
+    """Whether the item is the step's call, rather than something that came after it."""
+    return is_call(item) or (item.get("type") == "mcp_call" and item.get("id") == step.call_id)
+
+
+def _outcome(call: Step, item: Item) -> Update:
+    result = output_of(item)
+    return Update(call.step_number, result.state, result.output, result.error)
+
+
 def _words(placed: Sequence[Placed]) -> str:
-    return "\n".join(filter(None, (text_of(item) for _, item in placed)))
+    return "\n".join(filter(None, (item_text(item) for _, item in placed)))

@@ -9,18 +9,11 @@ from typing import TYPE_CHECKING
 from memcli.context.parts import Part, pieces
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
-from memcli.integrations.openai_agents.items import (
-    INSTRUCTIONS,
-    Item,
-    is_call,
-    is_output,
-    items_of,
-    placed_in,
-    text_of,
-)
+from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of, placed_in
 from memcli.steps import ActionStep, Step
 from memcli.values import as_arguments, to_json
 from memcli.wire import rendering
+from memcli.wire.responses import is_call, is_output, item_text, output_of
 
 if TYPE_CHECKING:
     from memcli.context.builtin import PolicySpec
@@ -64,11 +57,11 @@ def fitted(
 
 def _identity(item: Item) -> tuple[str, str]:
     """The SDK drops ids and provider data as it replays items, so equality would not do."""
-    return str(item.get("role") or item.get("type")), str(item.get("call_id") or text_of(item))
+    return str(item.get("role") or item.get("type")), str(item.get("call_id") or item_text(item))
 
 
 def _tokens(items: Sequence[Item], count: Callable[[str], int]) -> int:
-    return sum(MESSAGE + count(text_of(item)) + count(item.get("name") or "") for item in items)
+    return sum(MESSAGE + count(item_text(item)) + count(item.get("name") or "") for item in items)
 
 
 def _items(parts: Sequence[Part], instructions: str, as_text: bool) -> Iterator[Item]:
@@ -95,7 +88,7 @@ def _is_instructions(step: Step, instructions: str) -> bool:
 
 def _said(step: Step) -> list[Item]:
     items = items_of([step])
-    if step.text == "\n".join(filter(None, map(text_of, items))):
+    if step.text == "\n".join(filter(None, map(item_text, items))):
         # Reasoning is refused without the item that followed it.
         dangling = list(takewhile(lambda item: item.get("type") == "reasoning", reversed(items)))
         return items[: len(items) - len(dangling)]
@@ -106,12 +99,21 @@ def _said(step: Step) -> list[Item]:
 
 def _as_shown(item: Item, call: ActionStep | None) -> Item:
     """A function's call or output, with the text that the policy left it."""
-    kind, text = item.get("type"), text_of(item)
+    kind, text = item.get("type"), item_text(item)
     if call and kind == "function_call" and as_arguments(text) != call.tool_args:
         return item | {"arguments": to_json(call.tool_args)}
-    if call and kind == "function_call_output" and text != call.result:
+    if call and kind == "function_call_output" and not _is_whole(item, call):
         return item | {"output": _with_text(item.get("output"), call.result)}
     return item
+
+
+def _is_whole(output: Item, call: ActionStep) -> bool:
+    """A step's result may also state an exit code, which the model is not told twice."""
+    result = output_of(output)
+    return call.result in (
+        item_text(output),
+        "\n".join(filter(None, (result.output, result.error))),
+    )
 
 
 def _with_text(content: object, text: str) -> str | list[Item]:

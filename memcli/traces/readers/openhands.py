@@ -18,7 +18,6 @@ _TOOL_ACTIONS = frozenset(
     {"browse", "browse_interactive", "delegate", "edit", "read", "run", "run_ipython", "write"}
 )
 _BOOKKEEPING = frozenset({"change_agent_state", "condensation_request", "null", "recall"})
-_STILL_RUNNING = "-1"
 
 
 def _events_in(document: Json) -> list[Any] | None:
@@ -96,13 +95,19 @@ def _read_observation(run: RunBuilder, kind: str, event: Json) -> None:
 
 
 def _result(kind: str, event: Json) -> Result:
-    extras = event.get("extras")
-    code = dig(extras, "metadata", "exit_code") or dig(extras, "exit_code")
-    unfinished = ident(code) == _STILL_RUNNING
-    content = event.get("content")
-    result = result_of(content, failed=kind == "error", exit_code=None if unfinished else code)
-    if unfinished or kind == "user_rejected":
-        result.state = "working" if unfinished else "rejected"
+    result = observed(event.get("content"), event.get("extras"), failed=kind == "error")
+    if kind == "user_rejected":
+        result.state = "rejected"
+    return result
+
+
+def observed(content: Any, details: Any, *, failed: bool) -> Result:
+    """An observation's result. OpenHands gives -1 as the exit code of a command that still runs."""
+    code = dig(details, "metadata", "exit_code") or dig(details, "exit_code")
+    running = ident(code) == "-1"
+    result = result_of(content, failed=failed, exit_code=None if running else code)
+    if running and not failed:
+        result.state = "working"
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
 from memcli.traces.format import Format, Record
+from memcli.traces.readers.openhands import observed
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_response
@@ -29,7 +30,6 @@ _BOOKKEEPING = frozenset(
     }
 )
 _TELLING = frozenset({"actionevent", "messageevent", "observationevent", "systempromptevent"})
-_STILL_RUNNING = "-1"
 
 
 def _events_in(document: Json) -> list[Any] | None:
@@ -87,13 +87,9 @@ def _result(kind: str, event: Json) -> Result | None:
     if kind != "observationevent":
         return None
     seen = event["observation"]
-    content = first(seen, "content", "output", "message")
     # A command that fails leaves `is_error` false.
-    code = seen.get("exit_code") or dig(seen, "metadata", "exit_code")
     failed = flag(seen.get("is_error")) or state_of(seen.get("status")) == "failed"
-    if ident(code) != _STILL_RUNNING:
-        return result_of(content, failed=failed, exit_code=code)
-    return result_of(content, failed=True) if failed else Result(text_of(content), state="working")
+    return observed(first(seen, "content", "output", "message"), seen, failed=failed)
 
 
 _LAYOUT = Layout(_events_in, _read)
