@@ -9,7 +9,7 @@ from typing import Any
 
 from memcli.log.runs import Run
 from memcli.traces.feeding import feed, feed_items, heads
-from memcli.traces.format import Reading, Record
+from memcli.traces.format import Format, Reading, Record
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, first, ident, objects
 
@@ -21,6 +21,10 @@ class Layout:
     items_in: Callable[[Json], list[Any] | None]
     """A document's items; None for an object that is no document, and so is an item itself."""
     read_item: Callable[[RunBuilder, Json], None]
+
+    def as_format(self, name: str, is_own: Callable[[Json], object]) -> Format:
+        """The format of files among whose first items is one that `is_own` accepts."""
+        return Format(name, lambda head: any(map(is_own, self.sample(head))), self.read)
 
     def sample(self, head: Iterable[Record]) -> Iterator[Json]:
         """The items among a file's first records."""

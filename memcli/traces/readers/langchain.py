@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_message
 from memcli.wire.content import text_of
@@ -45,11 +43,8 @@ def _read(run: RunBuilder, message: Json) -> None:
         run.reading.unknown[kind or "untyped"] += 1
 
 
-_LAYOUT = Layout(_messages_in, _read)
+def _is_own(message: Json) -> bool:
+    return _unwrapped(message)[0] in ("human", "ai")
 
 
-def detect(head: Sequence[Record]) -> bool:
-    return any(_unwrapped(message)[0] in ("human", "ai") for message in _LAYOUT.sample(head))
-
-
-FORMAT = Format("langchain", detect, _LAYOUT.read)
+FORMAT = Layout(_messages_in, _read).as_format("langchain", _is_own)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.wire.chat import read_message
 from memcli.wire.fields import Json, objects
 
@@ -31,14 +29,9 @@ def _reply(response: Any) -> list[Any]:
     return [choice.get("message") for choice in objects(list_under(response, "choices"))[:1]]
 
 
+def _is_message(message: Json) -> bool:
+    return "role" in message and ("content" in message or "tool_calls" in message)
+
+
 LAYOUT = Layout(messages_in, read_message)
-
-
-def detect(head: Sequence[Record]) -> bool:
-    return any(
-        "role" in message and ("content" in message or "tool_calls" in message)
-        for message in LAYOUT.sample(head)
-    )
-
-
-FORMAT = Format("openai_chat", detect, LAYOUT.read)
+FORMAT = LAYOUT.as_format("openai_chat", _is_message)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, dig, first, listed, objects, word
 from memcli.wire.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
@@ -34,17 +32,10 @@ def _read(run: RunBuilder, item: Json) -> None:
     read_item(run, item)
 
 
-_LAYOUT = Layout(_items_in, _read)
-
-
-def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_item, _LAYOUT.sample(head)))
-
-
 def _is_item(item: Json) -> bool:
     blocks = {word(block.get("type")) for block in objects(item.get("content"))}
     kind = word(item.get("type"))
     return kind in CALL_ITEMS | OUTPUT_ITEMS or bool(blocks & {"input_text", "output_text"})
 
 
-FORMAT = Format("openai_responses", detect, _LAYOUT.read)
+FORMAT = Layout(_items_in, _read).as_format("openai_responses", _is_item)

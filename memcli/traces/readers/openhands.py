@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, dig, ident, listed, objects, word
@@ -111,15 +109,9 @@ def observed(content: Any, details: Any, *, failed: bool) -> Result:
     return result
 
 
-_LAYOUT = Layout(_events_in, _read)
+def _is_own(event: Json) -> bool:
+    is_action = isinstance(event.get("action"), str) and "args" in event and "source" in event
+    return is_action or (isinstance(event.get("observation"), str) and "extras" in event)
 
 
-def detect(head: Sequence[Record]) -> bool:
-    return any(
-        (isinstance(event.get("action"), str) and "args" in event and "source" in event)
-        or (isinstance(event.get("observation"), str) and "extras" in event)
-        for event in _LAYOUT.sample(head)
-    )
-
-
-FORMAT = Format("openhands", detect, _LAYOUT.read)
+FORMAT = Layout(_events_in, _read).as_format("openhands", _is_own)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.traces.readers.openhands import observed
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
@@ -92,11 +90,8 @@ def _result(kind: str, event: Json) -> Result | None:
     return observed(first(seen, "content", "output", "message"), seen, failed=failed)
 
 
-_LAYOUT = Layout(_events_in, _read)
+def _is_own(event: Json) -> bool:
+    return word(event.get("kind")) in _TELLING
 
 
-def detect(head: Sequence[Record]) -> bool:
-    return any(word(event.get("kind")) in _TELLING for event in _LAYOUT.sample(head))
-
-
-FORMAT = Format("openhands_sdk", detect, _LAYOUT.read)
+FORMAT = Layout(_events_in, _read).as_format("openhands_sdk", _is_own)

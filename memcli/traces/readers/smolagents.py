@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from memcli.steps import ScratchpadStep
 from memcli.traces.conversations import Layout
-from memcli.traces.format import Format, Record
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.content import text_of
@@ -65,11 +63,4 @@ def _read_action(run: RunBuilder, step: Json) -> None:
     calls[-1].is_final = flag(step.get("is_final_answer"))
 
 
-_LAYOUT = Layout(_steps_in, _read)
-
-
-def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_step, _LAYOUT.sample(head)))
-
-
-FORMAT = Format("smolagents", detect, _LAYOUT.read)
+FORMAT = Layout(_steps_in, _read).as_format("smolagents", _is_step)

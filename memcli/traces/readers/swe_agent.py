@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_message
@@ -61,14 +59,8 @@ def _read(run: RunBuilder, item: Json) -> None:
     call.result = None if observation is None else result_of(observation)
 
 
-_LAYOUT = Layout(_items_in, _read)
+def _is_own(step: Json) -> bool:
+    return isinstance(step.get("action"), str) and "observation" in step and "thought" in step
 
 
-def detect(head: Sequence[Record]) -> bool:
-    return any(
-        isinstance(step.get("action"), str) and "observation" in step and "thought" in step
-        for step in _LAYOUT.sample(head)
-    )
-
-
-FORMAT = Format("swe_agent", detect, _LAYOUT.read)
+FORMAT = Layout(_items_in, _read).as_format("swe_agent", _is_own)

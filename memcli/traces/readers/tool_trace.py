@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Layout, list_under
-from memcli.traces.format import Format, Record
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, dig, first
@@ -40,14 +38,8 @@ def _result(outcome: Any) -> Result | None:
     return Result(None if output is None else as_text(output), error or exited, state)
 
 
-_LAYOUT = Layout(_entries_in, _read_entry)
+def _is_own(entry: Json) -> bool:
+    return "action_type" in entry and ("action" in entry or "result" in entry)
 
 
-def detect(head: Sequence[Record]) -> bool:
-    return any(
-        "action_type" in entry and ("action" in entry or "result" in entry)
-        for entry in _LAYOUT.sample(head)
-    )
-
-
-FORMAT = Format("tool_trace", detect, _LAYOUT.read)
+FORMAT = Layout(_entries_in, _read_entry).as_format("tool_trace", _is_own)
