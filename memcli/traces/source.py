@@ -17,7 +17,8 @@ from xopen import xopen
 from memcli.traces import limits
 from memcli.traces.format import UNDECODABLE, Reading
 
-_HEAD_SIZE = 32
+_HEAD_SIZE = 16
+"""Enough to see that a file is binary. A NUL further on spoils only its own line."""
 _GROWING_READ = 64
 """The gzip reader drops all of the read that meets the end of unfinished data, so ask little."""
 
@@ -101,7 +102,7 @@ class Source:
         # An archive or a database may hold lines of JSON, which must not pass for a trace.
         if "\0" in head.decode(encoding, "ignore"):
             raise self._reading.refusal(
-                "this is a binary file, not a trace. Unpack a zip or tar archive first, "
+                "this is a binary file, not a trace. Unpack a zip archive first, "
                 "and open a memcli database with --db."
             )
         text = io.TextIOWrapper(content, encoding, "memcli.mark")

@@ -98,6 +98,7 @@ def message(text):
     [
         "oops",
         "17",
+        "\0\0\0",
         '{"role": "user", "cont',
         '{"role": "user",',
         '{"role": "user", "content":',
