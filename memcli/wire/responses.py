@@ -55,9 +55,8 @@ def is_output(item: Json) -> bool:
     return bool(item.get("call_id")) and word(item.get("type")).endswith("_output")
 
 
-def call_of(item: Json) -> tuple[Any, Any, Any]:
+def call_of(kind: str, item: Json) -> tuple[Any, Any, Any]:
     """A call item's tool name, arguments and id."""
-    kind = word(item.get("type"))
     arguments = first(item, "arguments", "input", "action", "actions", "operation")
     return (
         item.get("name") or kind.removesuffix("_call"),
@@ -66,11 +65,11 @@ def call_of(item: Json) -> tuple[Any, Any, Any]:
     )
 
 
-def output_of(item: Json) -> Result:
+def output_of(kind: str, item: Json) -> Result:
     """The result in an output item, or in an `mcp_call`, which holds its own."""
     output = item.get("output")
     failed = word(item.get("status")) == "failed"
-    if word(item.get("type")) == "mcp_call":
+    if kind == "mcp_call":
         return result_of(item.get("error") or output, failed=failed or bool(item.get("error")))
     if isinstance(output, dict) and "success" in output and "content" in output:
         output, failed = output["content"], output["success"] is False
@@ -94,15 +93,15 @@ def item_text(item: Json) -> str:
 def read_item(run: RunBuilder, item: Json) -> None:
     kind = word(item.get("type")) or "message"
     if kind in CALL_ITEMS:
-        _read_call(run, item)
+        _read_call(run, kind, item)
     elif kind in OUTPUT_ITEMS:
-        _read_output(run, item)
+        _read_output(run, kind, item)
     elif kind == "message":
         _read_message(run, item)
     elif kind == "reasoning":
         run.say(text_of(item.get("summary") or item.get("content")), reasoning=True)
     elif kind == "mcp_call":
-        run.call(*call_of(item)).result = output_of(item)
+        run.call(*call_of(kind, item)).result = output_of(kind, item)
         run.respond()
     elif kind in ("compaction", "compaction_summary"):
         run.compaction("")  # its summary is encrypted
@@ -122,8 +121,8 @@ def _read_message(run: RunBuilder, item: Json) -> None:
         run.user(content)
 
 
-def _read_call(run: RunBuilder, item: Json) -> None:
-    name, arguments, call_id = call_of(item)
+def _read_call(run: RunBuilder, kind: str, item: Json) -> None:
+    name, arguments, call_id = call_of(kind, item)
     if name == "spawn_agent":
         order = embedded(arguments)
         request = text_of(first(order, "message", "items") or arguments)
@@ -132,8 +131,8 @@ def _read_call(run: RunBuilder, item: Json) -> None:
         run.call(name, arguments, call_id)
 
 
-def _read_output(run: RunBuilder, item: Json) -> None:
-    result = output_of(item)
+def _read_output(run: RunBuilder, kind: str, item: Json) -> None:
+    result = output_of(kind, item)
     if (call := run.result(item.get("call_id"), result)) is None:
         return
     if call.request is not None:

@@ -79,7 +79,7 @@ class _Recorder:
         (position, item), lead = call, self._take_lead()
         if not self._unanswered:
             self._batch = ".".join(map(str, position))
-        name, arguments, call_id = call_of(item)
+        name, arguments, call_id = call_of(item["type"], item)
         step = ActionStep(
             name,
             arguments,
@@ -122,7 +122,7 @@ def _starts(step: ActionStep, item: Item) -> bool:
 
 
 def _outcome(call: Step, item: Item) -> Update:
-    result = output_of(item)
+    result = output_of(item["type"], item)
     return Update(call.step_number, result.state, result.output, result.error)
 
 

@@ -109,7 +109,7 @@ def _as_shown(item: Item, call: ActionStep | None) -> Item:
 
 def _is_whole(output: Item, call: ActionStep) -> bool:
     """A step's result may also state an exit code, which the model is not told twice."""
-    result = output_of(output)
+    result = output_of(output["type"], output)
     return call.result in (
         item_text(output),
         "\n".join(filter(None, (result.output, result.error))),
