@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.harness import Result, compare, cpu_seconds
 from memcli import ActionStep, Memory
 from memcli.session import folders
+from memcli.session.catalog import Catalog
 from memcli.session.importing import Options
-from memcli.store.database import Database
 
 FOLDER_BYTES, USUAL_FILE = 200_000_000, 1_400_000
 TIME = "2026-01-05T10:00:00.000Z"
@@ -72,7 +72,7 @@ def write_session(path: Path, seed: int, size: int) -> int:
 
 
 def import_folder(folder: Path, database: Path | str) -> float:
-    start, db = cpu_seconds(), Database(database)
+    start, db = cpu_seconds(), Catalog(database)
     for file in folders.files_under(folder, db, []):
         assert folders.import_or_skip(db, file, Options()).sessions
     db.close()

@@ -4,45 +4,41 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from memcli.errors import InvalidError, StoreError
-from memcli.log.events import Mark, MarkName, Update
+from memcli.log.events import MarkName, Update
 from memcli.log.window import Limits
 from memcli.machine.locations import default_database
+from memcli.session import upkeep
 from memcli.session.rolling import RollingMemory
+from memcli.session.session import Session
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
-    DelegationStep,
     Exchange,
-    MessageStep,
     Step,
     Task,
-    TaskStep,
     with_lines,
 )
 from memcli.store.database import Database
-from memcli.store.log import Clock, Log, wall_clock
+from memcli.store.erasing import set_history_limits
+from memcli.store.log import Clock, Log
 from memcli.store.sessions import DEFAULT_SESSION
-from memcli.store.writer import Writer
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
-from memcli.values import as_state, as_text, as_utc, check_extra
+from memcli.values import as_state, as_text, as_utc, check_extra, wall_clock
 
 if TYPE_CHECKING:
-    from memcli.analysis.ledger import Earlier
+    from memcli.analysis.ledger import Earlier, Ledger
     from memcli.analysis.novelty import Novelty
     from memcli.analysis.recall import Hit
     from memcli.analysis.statements import Statements
+    from memcli.calls.meaning import Declaration
     from memcli.context.builtin import PolicySpec
     from memcli.context.context import Context
-    from memcli.machine.embeddings import Embedder
-    from memcli.session.checks import Checks
-    from memcli.session.contexts import Contexts
+    from memcli.session.following import Cursor
 
 S = TypeVar("S", bound=Step)
 Ids = str | int | Iterable[str | int]
@@ -70,13 +66,15 @@ class Memory:
         given: dict[str, Any] = {"max_size": max_size, "max_age": max_age}
         given = {name: limit for name, limit in given.items() if limit is not ...}
         Limits(**given)  # Refuses a bad limit before anything is opened.
-        self._counter = Counter(encoding)
-        self._model = os.fspath(embedding_model or os.environ.get("MEMCLI_EMBEDDING_MODEL", ""))
+        counter = Counter(encoding)
         now = (lambda: as_utc(clock())) if clock else wall_clock
         self._log = Log(Database(default_database() if path is None else path), session, now)
-        self.rolling = RollingMemory(self._log)
+        self._session = Session(self._log, counter, os.fspath(embedding_model or ""))
+        self._declared: dict[str, Declaration] = {}
+        self._calls: Cursor[Ledger] | None = None
+        self.rolling = RollingMemory(self._session)
         if given:
-            self._change_limits(given)
+            self._session.change_limits(given)
 
     @property
     def session(self) -> str:
@@ -97,14 +95,11 @@ class Memory:
         A task whose id is known already, in the same direction and with the same peer, updates
         that task instead.
         """
-        with self._log.write() as log:
-            return self._add(log, step)
+        return self._session.add(step)[0]
 
     def add_all(self, steps: Iterable[Step]) -> list[Step]:
         """Record steps in one commit: all of them, or none."""
-        steps = list(steps)
-        with self._log.write() as log:
-            return [self._add(log, step) for step in steps]
+        return self._session.add(*steps)
 
     def update(
         self,
@@ -124,22 +119,19 @@ class Memory:
         check_extra(extra)
         given = response, error or None, None if task_id == "" else task_id
         response, error, task_id = (None if text is None else as_text(text) for text in given)
-        with self._log.read() as reader:
-            step = reader.resolve(id, prefixes=False)
+        step = self._session.get(id, prefixes=False)
         if not isinstance(step, Task):
             raise InvalidError(f"{step.handle} is a {step.kind}, and only tasks can be updated.")
         new_state = as_state(state) if state else None
-        change = Update(step.step_number, new_state, response, error, task_id, extra)
-        with self._log.write() as log:
-            return self._update(log, change)
+        news = Update(step.step_number, new_state, response, error, task_id, extra)
+        return self._session.update(news)
 
     def get(self, id: str | int, lines: tuple[int, int] | None = None) -> Step:
         """The original step, whether or not it was pruned or compressed.
 
         With `lines`, the first and last from 1, its result is just those lines.
         """
-        with self._log.read() as log:
-            step = log.resolve(id)
+        step = self._session.get(id)
         return step if lines is None else with_lines(step, *lines)
 
     def context(
@@ -149,14 +141,21 @@ class Memory:
 
         `policy` is a name, one from `memcli.policies`, or a function from steps to steps.
         """
-        return self._contexts.get(budget, policy, at)
+        from memcli.context.builder import check_budget
+        from memcli.context.builtin import resolve
+
+        check_budget(budget)
+        return self._session.context(resolve(policy), budget, at)
 
     def check(self, tool: str, args: dict[str, Any] | None = None) -> Earlier | None:
         """Before a call: the earlier one that asked the same, and whether it is still fresh.
 
         It only advises. The step has its whole result, even if that has left the context.
         """
-        return self._checks.check(ActionStep(tool, {} if args is None else args))
+        call = ActionStep(tool, {} if args is None else args)
+        calls = self._calls = self._calls or self._follow_calls()
+        with calls.caught_up() as ledger:
+            return ledger.check(call, self._log.clock())
 
     def declare(
         self,
@@ -172,7 +171,9 @@ class Memory:
         """
         from memcli.calls.meaning import Declaration
 
-        self._checks.declare(tool, Declaration(read_only, volatile, ttl))
+        if self._declared.get(tool) != (declared := Declaration(read_only, volatile, ttl)):
+            self._declared[tool] = declared
+            self._calls = None  # It changes the meaning of past calls too.
 
     def compress(self, *ids: Ids) -> list[Step]:
         """Have these steps stand as one short entry in contexts. Ranges work: `"TR-2..TR-5"`."""
@@ -195,19 +196,13 @@ class Memory:
 
     def reset(self) -> None:
         """Hide all but the system prompt from contexts and statements. The history keeps it."""
-        with self._log.write() as log:
-            log.add_event(Mark("reset", timestamp=log.wall_clock))
+        self._session.mark("reset")
 
     def forget(self, *ids: str | int) -> None:
         """Erase steps for good, from the file, its index and its log."""
-        from memcli.store import erasing, upkeep
-
-        with self._log.read() as reader:
-            numbers = [reader.resolve(each, prefixes=False).step_number for each in ids]
-        if numbers:
-            with self._log.write() as log:
-                erasing.erase_steps(log, numbers)
-            if not upkeep.scrub(self._log.db):
+        if ids:
+            doomed = upkeep.chosen(self._session, ids, None)
+            if not upkeep.erase({self._session: doomed}).scrubbed:
                 raise StoreError("The steps are gone, but a reader keeps their text in the file.")
 
     def limit_history(
@@ -217,8 +212,6 @@ class Memory:
         max_bytes: int | EllipsisType | None = ...,
     ) -> None:
         """From now on, erase the oldest steps past these limits. None lifts one."""
-        from memcli.store.erasing import set_history_limits
-
         with self._log.write() as log:
             set_history_limits(log, max_age, max_bytes)
 
@@ -238,13 +231,17 @@ class Memory:
         from memcli.session import searching
 
         scope = searching.scope_of(self._log, all_sessions, tool, state, since, until)
-        return searching.search(self._log.db, text, limit, scope, self._model, semantic)
+        return searching.search(
+            self._log.db, text, limit, scope, self._session.embedding_model, semantic
+        )
 
     def recall(self, text: str, budget: int = 500) -> str:
         """The best hits as dated lines for a prompt, within `budget` tokens."""
         from memcli.session import searching
 
-        return searching.recall(lambda limit: self.search(text, limit), budget, self._counter)
+        return searching.recall(
+            lambda limit: self.search(text, limit), budget, self._session.counter
+        )
 
     def statements(
         self,
@@ -258,15 +255,17 @@ class Memory:
         from memcli.analysis.statements import layers
 
         left_out = [exclude] if isinstance(exclude, str) else list(exclude)
-        return layers(self._said(), speaker, window, left_out, budget, self._counter)
+        return layers(
+            self._session.said(), speaker, window, left_out, budget, self._session.counter
+        )
 
     def novelty(self, text: str, speaker: str | None = None) -> Novelty:
         """How new a draft is, beside what this speaker, or anyone, has said."""
         from memcli.analysis.novelty import of_draft
         from memcli.analysis.statements import said_by
 
-        said = [each for each in self._said() if speaker is None or said_by(each, speaker)]
-        return of_draft(text, said, self._embedder)
+        said = [each for each in self._session.said() if speaker is None or said_by(each, speaker)]
+        return of_draft(text, said, self._session.embedder)
 
     def history(self) -> list[Task]:
         """Every task, incoming and outgoing, oldest first. `pruned` says why one is not held."""
@@ -281,8 +280,7 @@ class Memory:
         kinds = [kind for kind, each in STEP_TYPES.items() if issubclass(each, step_type)]
         if not kinds:
             raise InvalidError(f"{step_type!r} is not a type of step.")
-        with self._log.read() as log:
-            return log.steps(kinds)
+        return self._session.steps(*kinds)
 
     @property
     def action_count(self) -> int:
@@ -290,70 +288,24 @@ class Memory:
         with self._log.read() as log:
             return log.count("call")
 
-    @cached_property
-    def _checks(self) -> Checks:
-        from memcli.session.checks import Checks
-
-        return Checks(self._log)
-
-    @cached_property
-    def _contexts(self) -> Contexts:
-        from memcli.session.contexts import Contexts  # Most commands need none of it.
-
-        return Contexts(self._log, self._counter)
-
-    @cached_property
-    def _embedder(self) -> Embedder | None:
-        from memcli.machine.embeddings import load_embedder
-
-        return load_embedder(self._model) if self._model else None
-
-    def _said(self) -> list[MessageStep]:
-        with self._log.read() as log:
-            return cast(list[MessageStep], log.unhidden(["message"]))
-
     def _mark(self, name: MarkName, given: tuple[Ids, ...]) -> list[Step]:
         ids = [one for each in given for one in ([each] if isinstance(each, str | int) else each)]
-        with self._log.read() as reader:
-            steps = reader.resolve_all(ids)
+        steps = self._session.get_all(ids)
         if not steps:
             raise InvalidError(f"Name at least one step to {name}.")
         if name == "compress" and (kept := [s for s in steps if s.kind in ("system", "task")]):
             raise InvalidError(
                 f"{kept[0].handle} is a system prompt or a task, which stay as they are."
             )
-        with self._log.write() as log:
-            numbers = tuple(step.step_number for step in steps)
-            log.add_event(Mark(name, numbers, timestamp=log.wall_clock))
+        self._session.mark(name, steps)
         return steps
 
-    def _add(self, log: Writer, step: S) -> S:
-        _check_step(step)
-        if step.kind != "note":
-            log.refuse_if_imported()
-        if isinstance(step, TaskStep | DelegationStep) and step.task_id:
-            for known in log.with_task_id(step.task_id):
-                if (known.kind, known.peer) == (step.kind, step.peer):
-                    return cast(S, self._update(log, Update.from_repeat(known, step)))
-        return log.add_step(step, step.timestamp or log.wall_clock)
+    def _follow_calls(self) -> Cursor[Ledger]:
+        from memcli.analysis.ledger import Ledger
 
-    def _update(self, log: Writer, change: Update) -> Task:
-        log.refuse_if_imported()
-        log.add_event(replace(change, timestamp=change.timestamp or log.wall_clock))
-        return cast(Task, log.step(change.target))
-
-    def _change_limits(self, given: dict[str, Any]) -> None:
-        stored = self._log.session()
-        if not stored.id or replace(stored.limits, **given) != stored.limits:
-            with self._log.write() as log:
-                log.set_limits(replace(log.session.limits, **given))
+        return self._session.follow(lambda: Ledger(dict(self._declared)))
 
 
-def _check_step(step: object) -> None:
-    if not isinstance(step, Step) or not hasattr(step, "kind"):
-        raise InvalidError(f"A memory takes steps, such as TaskStep, not {step!r:.80}.")
-    # A subclass is read back as its base, which has no place for fields of the subclass's own.
-    base = STEP_TYPES[step.kind]
-    if type(step) is not base and (own := vars(step).keys() - base.__dataclass_fields__):
-        names = ", ".join(sorted(own))
-        raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")
+def session_of(memory: Memory) -> Session:
+    """The inner interface of a memory, for memcli's own adapters. It may change in any release."""
+    return memory._session

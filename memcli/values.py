@@ -78,6 +78,10 @@ def as_utc(moment: object) -> datetime:
         raise InvalidError(f"The time {moment} is out of range.") from None
 
 
+def wall_clock() -> datetime:
+    return datetime.now(UTC)
+
+
 def iso(moment: datetime | None) -> str | None:
     """A UTC moment as ISO 8601, ending in `Z`."""
     return moment.isoformat().replace("+00:00", "Z") if moment else None

@@ -12,11 +12,11 @@ from functools import lru_cache
 from itertools import takewhile
 
 from memcli.analysis.needs import lacking
+from memcli.analysis.sizes import growth
 from memcli.analysis.timeline import Call, Moment, Timeline
-from memcli.context.builder import Builder, Counter
+from memcli.context.builder import Counter, Policy, Replay
 from memcli.context.builtin import adaptive, mask, recorded, trim
 from memcli.context.context import Context
-from memcli.context.planning import Policy
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
@@ -68,7 +68,7 @@ class Score:
 
 
 class Comparison:
-    """Named sessions, ready to be replayed. A policy is never fed an entry ahead of its time."""
+    """Named sessions, whose steps have their numbers and ids, ready to be replayed."""
 
     def __init__(self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: Counter) -> None:
         self._count = _SharedCounter(counter)
@@ -77,6 +77,11 @@ class Comparison:
     @property
     def moments(self) -> list[Moment]:
         return [moment for timeline in self.timelines for moment in timeline.moments]
+
+    def recorded_peak(self) -> int:
+        """The most tokens that an agent's own context held."""
+        points = (point for each in self.timelines for point in growth(each.entries, self._count))
+        return max((sizes.total() for _, sizes in points), default=0)
 
     def default_policies(self) -> list[Policy]:
         compacted = any(timeline.has_compactions for timeline in self.timelines)
@@ -128,13 +133,8 @@ class Comparison:
     def _replay(
         self, timeline: Timeline, moments: Sequence[Moment], policy: Policy, budget: int
     ) -> Iterator[tuple[Moment, Context]]:
-        builder, fed = Builder(policy, budget, self._count), 0
-        for moment in moments:
-            if moment.history > budget:
-                for entry in timeline.entries[fed : moment.position]:
-                    builder.feed(entry)
-                fed = moment.position
-                yield moment, builder.context()
+        replay = Replay(timeline.entries, policy, budget, self._count)
+        return ((each, replay.context(each.position)) for each in moments if each.history > budget)
 
     def _size(self, message: Message) -> int:
         asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())

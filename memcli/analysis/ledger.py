@@ -10,7 +10,8 @@ from datetime import datetime
 
 from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of, shown_lines
 from memcli.calls.shell import View
-from memcli.log.events import Entry, Mark, Update
+from memcli.log.events import Entry
+from memcli.log.fold import LogState
 from memcli.steps import Outgoing, TaskStep
 from memcli.values import FINAL_STATES
 
@@ -51,6 +52,7 @@ def names_written(meaning: Meaning) -> set[str]:
 
 class Ledger:
     def __init__(self, declared: Declarations) -> None:
+        self.state = LogState()
         self._declared = declared
         self._tick = self._last_turn = self._last_move = 0
         self._folder: str | None = None
@@ -66,13 +68,16 @@ class Ledger:
 
     def feed(self, entry: Entry) -> None:
         self._tick += 1
-        if isinstance(entry, Outgoing):
-            self._add(Record(entry, meaning_of(entry, self._declared), self._tick))
-        elif isinstance(entry, Update) and (record := self._by_number.get(entry.target)):
-            record.step = entry.apply(record.step)
+        change = self.state.feed(entry)
+        step, is_new = change.step, change.is_new
+        if isinstance(step, Outgoing) and is_new:
+            self._add(Record(step, meaning_of(step, self._declared), self._tick))
+        elif isinstance(step, Outgoing):
+            record = self._by_number[step.step_number]
+            record.step = step
             if record.meaning.access == "write":
-                self._note_write(Record(record.step, record.meaning, self._tick))
-        elif isinstance(entry, TaskStep) or (isinstance(entry, Mark) and entry.name == "reset"):
+                self._note_write(Record(step, record.meaning, self._tick))
+        elif (is_new and isinstance(step, TaskStep)) or change.mark == "reset":
             self._last_turn = self._tick
 
     def check(self, call: Outgoing, now: datetime | None) -> Earlier | None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
 from memcli.analysis.ledger import file_name, names_written
 from memcli.analysis.needs import Seen
-from memcli.analysis.repeats import find_repeats, settled_calls
+from memcli.analysis.repeats import find_repeats
 from memcli.calls.meaning import meaning_of
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
+from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step
 
 Relation = Literal["uses", "retries", "repeats", "outdates"]
@@ -31,13 +32,16 @@ class Link:
 
 
 def find_links(entries: Sequence[Entry], counter: Counter) -> list[Link]:
-    calls = settled_calls(entries)
-    steps = [calls.get(e.step_number, e) for e in entries if isinstance(e, Step)]
+    steps = list(LogState(entries).steps.values())
     again = [
         Link(each.step, "retries" if each.cause == "retry" else "repeats", each.of, each.cause)
         for each in find_repeats(entries, counter)
     ]
-    links = [*_uses(steps, counter), *again, *_outdated(list(calls.values()))]
+    links = [
+        *_uses(steps, counter),
+        *again,
+        *_outdated(step for step in steps if isinstance(step, Outgoing)),
+    ]
     return sorted(links, key=lambda link: (link.source.step_number, link.target.step_number))
 
 
@@ -60,7 +64,7 @@ def _uses(steps: Sequence[Step], counter: Counter) -> Iterator[Link]:
         results += [(call, call.result) for call in calls]
 
 
-def _outdated(calls: Sequence[Outgoing]) -> Iterator[Link]:
+def _outdated(calls: Iterable[Outgoing]) -> Iterator[Link]:
     """For each read, the first write that may have changed it, and the first to name its file."""
     current: defaultdict[str | None, list[Outgoing]] = defaultdict(list)
     unedited: defaultdict[str, list[Outgoing]] = defaultdict(list)

@@ -19,8 +19,6 @@ _NAME_TOKENS = 3
 _SHORTEST_QUOTE = 24
 _OLD_TEXT_ARGUMENTS = ("old_string", "old_str")
 _PATCH = "*** Begin Patch"
-_HEADING = re.compile(r"\W*TR-\d")
-_ID = re.compile(r"TR-\d+")
 
 
 class Seen:
@@ -69,9 +67,8 @@ def lacking(needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str
         if not part.text:
             shown = "\n".join(map(full_text, part.steps))
             missing = [need for need in missing if need not in shown]
-        elif present := [need for need in missing if need in part.text]:
-            found = set(_credited(present, part.text, calls))
-            missing = [need for need in missing if need not in found]
+        else:
+            missing = [n for n in missing if n not in part.text or not _credited(n, part, calls)]
     return missing
 
 
@@ -80,12 +77,11 @@ def full_text(step: Step) -> str:
     return f"{_said(step)}\n{step.result if isinstance(step, Exchange) else ''}"
 
 
-def _credited(needs: Sequence[str], text: str, calls: Mapping[str, str]) -> Iterator[str]:
-    sources: list[str] = []
-    for line in text.split("\n"):
-        if _HEADING.match(line):
-            sources = [calls.get(id, "") for id in _ID.findall(line)]
-        yield from (need for need in needs if need in line and any(need in s for s in sources))
+def _credited(need: str, part: Part, calls: Mapping[str, str]) -> bool:
+    return any(
+        need in summary.text(marked=False) and any(need in calls.get(id, "") for id in summary.ids)
+        for summary in part.summaries
+    )
 
 
 def _code_words(text: str) -> set[str]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from memcli.analysis.ledger import Ledger, Record
 from memcli.calls.meaning import Declarations, Meaning, body, failed, meaning_of, shown_lines
-from memcli.context.builder import Builder, Counter
-from memcli.context.builtin import PolicySpec
+from memcli.context.builder import Counter, Replay
 from memcli.context.transcript import same_batch
-from memcli.log.events import Entry, Mark, Update
-from memcli.steps import CompactionStep, Outgoing
+from memcli.log.events import Entry
+from memcli.log.fold import LogState
+from memcli.steps import Outgoing
 from memcli.values import FINAL_STATES
 
 Cause = Literal["retry", "polling", "changed", "forgotten", "redundant"]
@@ -29,43 +29,37 @@ class Repeat:
 
 
 def find_repeats(
-    entries: Iterable[Entry],
+    entries: Sequence[Entry],
     counter: Counter,
-    budget: int | None = None,
-    policy: PolicySpec = "adaptive",
     declared: Declarations | None = None,
+    simulated: Replay | None = None,
 ) -> list[Repeat]:
     """A session's repeats, in order, from entries with step numbers.
 
-    A result is forgotten after a recorded compaction, a reset or being hidden; and with a
-    `budget`, also when `policy` would not have had it whole in the context.
+    A result is forgotten once it has left the agent's own context, or if the `simulated` context
+    would not have had it whole.
     """
-    entries, declared = list(entries), declared or {}
-    ledger, calls = Ledger(declared), settled_calls(entries)
-    sight = _Sight(Builder(policy, budget, counter) if budget is not None else None)
-    found = []
-    for entry in entries:
+    ledger, settled, found = Ledger(declared or {}), LogState(entries).steps, []
+
+    def had(earlier: Outgoing, call: Outgoing, position: int) -> bool:
+        if earlier.step_number not in ledger.state.in_context:
+            return False
+        if simulated is None or same_batch(call, earlier):
+            return True
+        return simulated.context(position).why(earlier.step_number)[0] == "whole"
+
+    for position, entry in enumerate(entries):
         if isinstance(entry, Outgoing):
-            call = calls[entry.step_number]
-            asked = meaning_of(call, declared)
+            call = cast(Outgoing, settled[entry.step_number])
+            asked = meaning_of(call, declared or {})
             if earlier := next(_repeated(ledger, call, asked), None):
-                cause = _cause(call, asked, earlier, ledger) or sight.cause(call, earlier.step)
+                cause = _cause(call, asked, earlier, ledger) or (
+                    "redundant" if had(earlier.step, call, position) else "forgotten"
+                )
                 tokens = sum(map(counter, (call.peer or "", call.request, call.result)))
                 found.append(Repeat(call, earlier.step, cause, tokens))
         ledger.feed(entry)
-        sight.feed(entry)
     return found
-
-
-def settled_calls(entries: Sequence[Entry]) -> dict[int, Outgoing]:
-    """Each outgoing step with its late results, by step number."""
-    calls: dict[int, Outgoing] = {}
-    for entry in entries:
-        if isinstance(entry, Outgoing):
-            calls[entry.step_number] = entry
-        elif isinstance(entry, Update) and entry.target in calls:
-            calls[entry.target] = entry.apply(calls[entry.target])
-    return calls
 
 
 def same_result(call: Outgoing, asked: Meaning, earlier: Record) -> bool:
@@ -103,32 +97,3 @@ def _cause(call: Outgoing, asked: Meaning, earlier: Record, ledger: Ledger) -> C
     if asked.ttl is not None and (age is None or age >= asked.ttl):
         return "polling"
     return "changed" if ledger.write_since(earlier) else None
-
-
-class _Sight:
-    """Which results the agent still has before it."""
-
-    def __init__(self, builder: Builder | None) -> None:
-        self._builder = builder
-        self._last = self._cleared = 0
-        self._hidden: set[int] = set()
-
-    def feed(self, entry: Entry) -> None:
-        if isinstance(entry, Outgoing):
-            self._last = entry.step_number
-        elif isinstance(entry, CompactionStep) or (
-            isinstance(entry, Mark) and entry.name == "reset"
-        ):
-            self._cleared = self._last
-        elif isinstance(entry, Mark) and entry.name == "hide":
-            self._hidden.update(entry.targets)
-        if self._builder:
-            self._builder.feed(entry)
-
-    def cause(self, call: Outgoing, earlier: Outgoing) -> Cause:
-        number = earlier.step_number
-        if number <= self._cleared or number in self._hidden:
-            return "forgotten"
-        if self._builder and not same_batch(call, earlier):
-            return "redundant" if self._builder.context().why(number)[0] == "whole" else "forgotten"
-        return "redundant"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from memcli.analysis.needs import Seen, full_text
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
-from memcli.log.events import Entry, Mark, Update
+from memcli.log.events import Entry
 from memcli.steps import Outgoing, Step
 
 _SHORTEST_REREAD = 200
@@ -32,8 +32,6 @@ class Moment:
     """How many entries came before it."""
     history: int
     """The tokens of all the steps before it."""
-    recorded: int
-    """The tokens of the agent's latest summary and the steps since."""
     calls: list[Call] = field(default_factory=list)
 
 
@@ -41,46 +39,49 @@ class Timeline:
     """What each call needed. It is the same for every policy and budget."""
 
     def __init__(self, name: str, entries: Iterable[Entry], count: Callable[[str], int]) -> None:
-        self.name, self.entries = name, list(_with_ids(entries))
+        self.name, self.entries = name, list(entries)
         self.moments: list[Moment] = []
         self.texts: dict[str, str] = {}
         """Everything that each call held, by id."""
         self._count, self._sizer = count, Sizer(count)
-        self._start()
+        self._transcript = Transcript()
+        self._sizes: dict[int, int] = {}
+        self._history = 0
+        self._start_learning([])
         for position, entry in enumerate(self.entries):
             self._take(position, entry)
 
     @property
     def has_compactions(self) -> bool:
-        return any(isinstance(e, Step) and e.kind == "compaction" for e in self.entries)
+        return bool(self._transcript.compactions)
 
-    def _start(self) -> None:
-        self._transcript, self._seen = Transcript(), Seen(self._count)
-        self._sizes: dict[int, int] = {}
-        self._history = self._compacted = 0
-        self._unlearned: list[Step] = []
+    def _start_learning(self, steps: list[Step]) -> None:
+        self._seen, self._unlearned = Seen(self._count), steps
         self._alike: dict[tuple[str | None, str, str], list[int]] = defaultdict(list)
 
     def _take(self, position: int, entry: Entry) -> None:
-        if isinstance(entry, Mark) and entry.name == "reset":
-            self._start()
+        change, index = self._transcript.feed(entry)
+        state, step = self._transcript.state, change.step
+        if change.removed:  # No policy can show those steps, so no call can need them.
+            self._start_learning(state.conversation())
+            for each in self._transcript.turns_of(change.removed):
+                self._resize(each)
+        if index is None or step is None or step.step_number in state.removed:
             return
-        if isinstance(entry, Step) and entry.kind == "compaction":
-            self._compacted = self._history - self._count(entry.text)
-        index = self._transcript.feed(entry)
-        if index is None or isinstance(entry, Mark):
-            return
-        turn = self._transcript.turns[index]
-        step = self._transcript.step(entry.target) if isinstance(entry, Update) else entry
-        if isinstance(entry, Outgoing):
-            if len(turn) == 1:
-                self._open_moment(position)
-            twins = frozenset(self._alike.get(_signature(entry), ()))
-            self.moments[-1].calls.append(Call(entry, self._seen.needs(entry), twins))
         if isinstance(step, Outgoing):
             self.texts[step.handle] = full_text(step)
+            if change.is_new:
+                if len(self._transcript.turns[index]) == 1:
+                    self._open_moment(position)
+                twins = frozenset(self._alike.get(_signature(step), ()))
+                self.moments[-1].calls.append(Call(step, self._seen.needs(step), twins))
         self._unlearned.append(step)
-        size = self._sizer.whole(turn).tokens
+        self._resize(index)
+
+    def _resize(self, index: int) -> None:
+        removed = self._transcript.state.removed
+        turn = tuple(s for s in self._transcript.turns[index] if s.step_number not in removed)
+        size = self._sizer.whole(turn).tokens if turn else 0
         self._history += size - self._sizes.get(index, 0)
         self._sizes[index] = size
 
@@ -91,17 +92,7 @@ class Timeline:
             if isinstance(step, Outgoing) and len(step.result) >= _SHORTEST_REREAD:
                 self._alike[_signature(step)].append(step.step_number)
         self._unlearned.clear()
-        self.moments.append(Moment(position, self._history, self._history - self._compacted))
-
-
-def _with_ids(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Calls read from a file get the ids that a session would give them."""
-    calls = 0
-    for entry in entries:
-        if isinstance(entry, Outgoing):
-            calls += 1
-            entry = entry._with(id=entry.id or f"TR-{calls}")
-        yield entry
+        self.moments.append(Moment(position, self._history))
 
 
 def _signature(call: Outgoing) -> tuple[str | None, str, str]:

@@ -12,7 +12,6 @@ from memcli.cli.output import one_line
 from memcli.cli.views.tasks import headline
 from memcli.errors import MemcliError
 from memcli.steps import Task
-from memcli.store import sessions
 from memcli.text.units import plural
 
 Candidate = tuple[str, str]
@@ -23,8 +22,7 @@ _NEWEST_TASKS = 200
 
 def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
     def look_up(env: Env) -> list[Candidate]:
-        with env.log.read() as log:
-            steps = log.steps(("task", "delegation", "call"), last=_NEWEST_TASKS)
+        steps = env.session.steps("task", "delegation", "call", last=_NEWEST_TASKS)
         return [
             (word, one_line(headline(step), 60))
             for step in reversed(steps)
@@ -40,7 +38,7 @@ def session_names(ctx: typer.Context, incomplete: str) -> list[Candidate]:
     def look_up(env: Env) -> list[Candidate]:
         return [
             (each.name, one_line(f"{plural(each.steps, 'step')} {each.title or ''}", 60))
-            for each in sessions.every(env.db)
+            for each in env.catalog.every()
         ]
 
     return _matching(ctx, incomplete, look_up)

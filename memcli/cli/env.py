@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 from memcli.cli.output import notice
+from memcli.errors import NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.machine.locations import default_database
 from memcli.memory import Memory
-from memcli.store import sessions
-from memcli.store.database import Database
-from memcli.store.log import Log
-from memcli.store.sessions import DEFAULT_SESSION
+from memcli.session.catalog import DEFAULT_SESSION, Catalog
+from memcli.session.session import Session
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 
 
@@ -69,47 +68,47 @@ class Env(ExitStack):
         self.encoding = encoding or shell.encoding or DEFAULT_ENCODING
 
     @cached_property
-    def db(self) -> Database:
-        db = Database(self.path)
-        self.callback(db.close)
-        return db
-
-    @cached_property
-    def session(self) -> str:
-        return self.named_session or self.shell.current or sessions.current(self.db)
-
-    @property
     def counter(self) -> Counter:
         return Counter(self.encoding)
 
-    @property
-    def log(self) -> Log:
-        return Log(self.db, self.session)
+    @cached_property
+    def catalog(self) -> Catalog:
+        return self.enter_context(closing(Catalog(self.path, self.counter)))
+
+    @cached_property
+    def session(self) -> Session:
+        return self.catalog.open(self.named_session or self.shell.current or self.catalog.current())
+
+    def existing(self, name: str | None = None) -> Session:
+        """The session of this name, or the current one, for a command that needs it to exist."""
+        if missing := self.missing_session(name):
+            raise NotFoundError(missing)
+        return self.catalog.open(name) if name else self.session
 
     def memory(self, **options: Any) -> Memory:
         return self.enter_context(
-            Memory(self.path, self.session, encoding=self.encoding, **options)
+            Memory(self.path, self.session.name, encoding=self.encoding, **options)
         )
 
     def use(self, name: str) -> None:
         """Make a session current, for this command and those after it."""
-        sessions.make_current(self.db, name)
-        self.session, self.named_session, self.shell.session = name, None, None
+        self.catalog.make_current(name)
+        self.session, self.named_session, self.shell.session = self.catalog.open(name), None, None
         if self.shell.in_repl:
             self.shell.current = name
 
     def leave_imported_session(self) -> None:
         """Before recording a task or call, which an imported session takes only from its file."""
-        if not self.named_session and self.log.session().imported:
-            notice(f"{self.session!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
+        if not self.named_session and self.session.info().imported:
+            notice(f"{self.session.name!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
             self.use(DEFAULT_SESSION)
 
     def missing_session(self, name: str | None = None) -> str | None:
         """What to tell the user if the session does not exist. `default` always does."""
-        name = name or self.session
-        if name == DEFAULT_SESSION or sessions.named(self.db, sessions.check_name(name)):
+        name = name or self.session.name
+        if name == DEFAULT_SESSION or self.catalog.find(name):
             return None
-        close = get_close_matches(name, [each.name for each in sessions.every(self.db)], n=1)
+        close = get_close_matches(name, [each.name for each in self.catalog.every()], n=1)
         advice = f"Did you mean {close[0]!r}?" if close else f"{self.typed('sessions')} lists them."
         return f"There is no session {name!r}. {advice}"
 

@@ -22,15 +22,14 @@ def is_held(task: DelegationStep) -> bool:
 
 def refresh(env: Env, wanted: Callable[[DelegationStep], bool] = bool) -> None:
     """Ask peers for news of the unfinished tasks that a command is about to show."""
-    if tasks := list(filter(wanted, sent.unfinished(env.log))):
+    if tasks := list(filter(wanted, sent.unfinished(env.session))):
         notice(f"Refreshing {plural(len(tasks), 'unfinished task')}…")
         for problem in _ask(env, tasks):
             notice(problem)
 
 
 def refresh_one(env: Env, id: str) -> None:
-    with env.log.read() as log:
-        numbers = {step.step_number for step in log.matches(id.strip())}
+    numbers = {step.step_number for step in env.session.matches(id)}
     refresh(env, lambda task: task.step_number in numbers)
 
 
@@ -39,7 +38,7 @@ def _ask(env: Env, tasks: list[DelegationStep]) -> list[str]:
 
     return [
         f"No news from {one_line(url)}, so its tasks are as last seen. {cause}"
-        for url, cause in following.refresh(env.log, tasks, env.shell.keyring).items()
+        for url, cause in following.refresh(env.session, tasks, env.shell.keyring).items()
     ]
 
 
@@ -50,11 +49,10 @@ def changes(env: Env, *, ask_peers: bool, redraw: bool) -> Iterator[list[Outgoin
     due = 0.0
     while True:
         if is_due := monotonic() >= due:
-            tasks = list(filter(is_held, sent.unfinished(env.log))) if ask_peers else []
+            tasks = list(filter(is_held, sent.unfinished(env.session))) if ask_peers else []
             known, problems = problems, _ask(env, tasks) if tasks else []
             due = monotonic() + _ASK_SECONDS
-        with env.log.read() as log:
-            held = log.held()
+        held = env.session.rolling().tasks
         if held != shown or (redraw and is_due):
             yield (shown := held)
             sys.stdout.flush()

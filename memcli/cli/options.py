@@ -14,7 +14,7 @@ from memcli.errors import InvalidError
 from memcli.text.units import parse_count, parse_duration
 
 if TYPE_CHECKING:
-    from memcli.context import planning
+    from memcli.context import builder
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
         raise typer.BadParameter(str(error), param_hint=option) from None
 
 
-def given_policy(name: str | None) -> planning.Policy:
+def given_policy(name: str | None) -> builder.Policy:
     """The policy of this name. A user's module may lie in the working folder."""
     from memcli.context.builtin import resolve
 

@@ -30,9 +30,9 @@ class _Console(Console):
         raise BrokenPipeError
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False, **options: Any) -> Console:
     """A console that takes no text for markup."""
-    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, **options)
 
 
 def prepare_streams() -> None:
@@ -105,10 +105,8 @@ def paged() -> Iterator[Console]:
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
         yield screen
         return
-    page = console()
-    page._force_terminal = True
-    page.file = buffer = io.StringIO()
-    yield page
+    buffer = io.StringIO()
+    yield console(file=buffer, force_terminal=True)
     text = buffer.getvalue()
     if text.count("\n") + 1 < screen.height and len(text) < screen.width * screen.height:
         sys.stdout.write(text)

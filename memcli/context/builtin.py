@@ -12,8 +12,9 @@ from typing import Any
 
 from memcli.context import rules
 from memcli.context.adaptive.planner import AdaptivePlanner
+from memcli.context.builder import Policy
 from memcli.context.parts import Part
-from memcli.context.planning import Policy, Rule, RulePlanner, whole_history
+from memcli.context.planning import Rule, RulePlanner, whole_history
 from memcli.errors import BudgetError, InvalidError
 from memcli.steps import Step
 

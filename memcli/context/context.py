@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from memcli.context import dashboard
 from memcli.context.parts import Part, pieces
 from memcli.errors import InvalidError
 from memcli.wire.rendering import STYLES, Message
@@ -20,8 +21,7 @@ class Context:
     estimated: bool
     """Whether tokens were estimated, for want of a vocabulary."""
     _call_ids: Mapping[int, str] = field(compare=False, repr=False)
-    _visible: Container[int] = field(compare=False, repr=False)
-    _why_dropped: str = field(compare=False, repr=False)
+    _why_dropped: Callable[[int], str] = field(compare=False, repr=False)
 
     @property
     def system(self) -> str:
@@ -42,9 +42,9 @@ class Context:
 
     def dashboard(self) -> str:
         """The tool results as one text that an agent can be given."""
-        from memcli.context.dashboard import render
-
-        return render(self)
+        return dashboard.render(
+            self.parts, dashboard.usage(self.tokens, self.budget, self.estimated)
+        )
 
     def why(self, step_number: int) -> tuple[str, str]:
         """Whether a step is `whole`, an `excerpt`, `compressed` or `dropped`; and the reason."""
@@ -52,12 +52,7 @@ class Context:
             if any(step.step_number == step_number for step in part.steps):
                 spared = part.form == "excerpt" and step_number not in part.shortened
                 return "whole" if spared else part.form, part.why
-        if step_number in self._visible:
-            return "dropped", self._why_dropped
-        return (
-            "dropped",
-            "it is hidden, a repeated system prompt, a recorded compaction, or yet to come",
-        )
+        return "dropped", self._why_dropped(step_number)
 
 
 def _is_system(part: Part) -> bool:

@@ -3,52 +3,38 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from memcli.context.parts import Part
-from memcli.context.sizer import COMPRESSED
+from memcli.context.parts import Part, gap_marker, label
 from memcli.steps import Outgoing
 from memcli.values import to_json
 from memcli.wire import rendering
-
-if TYPE_CHECKING:
-    from memcli.context.context import Context
 
 _BANNER = "=== ACTIVE TOOL RESULTS ==="
 
 _STATUS = {"completed": "success", "failed": "error"}
 # Such a line inside a result would pass for the start of an entry, or of another dashboard.
 _LOOKALIKE = re.compile(r"^(?=[ \t]{0,40}(?:\[TR-\d+\]|=+ ?ACTIVE TOOL RESULTS))", re.M | re.I)
-# In messages, the adaptive policy saves the tokens of this label.
-_UNLABELLED = re.compile(rf"(?m)^\[TR-\d+\] .*$(?<!{re.escape(COMPRESSED)})")
 
 
-def render(context: Context) -> str:
-    """Calls, whatever stands in for steps, and notes; then the usage of the whole context."""
-    notes: list[str] = []
+def render(parts: Sequence[Part], footer: str) -> str:
+    """Notes; then calls, and whatever stands in for steps. The conversation is left out."""
+    notes = [p.steps[0] for p in parts if not p.text and p.steps[0].kind == "note"]
     entries: list[str] = []
-    last_gap = ""
-    for part in context.parts:
-        if part.form == "gap" and entries and entries[-1] == last_gap:
-            entries[-1] = last_gap = _one_gap(last_gap, part.text)
-        elif part.form == "gap":
-            entries.append(last_gap := part.text)
-        elif part.text:
-            entries.append(_UNLABELLED.sub(rf"\g<0> {COMPRESSED}", part.text))
-        elif part.steps[0].kind == "note":
-            notes.append(f"Note ({part.steps[0].handle}): {_quoted(part.steps[0].text)}")
+    # Gaps meet where there is only conversation between them.
+    for is_gap, run in groupby((p for p in parts if p.text or p.steps[0].id), _is_gap):
+        if is_gap:
+            entries.append(gap_marker(sum(part.omitted for part in run)))
         else:
-            entries.extend(_entries(part))
+            entries += (entry for part in run for entry in _entries(part))
     results = f"{_BANNER}\n" + ("\n\n".join(entries) or "(none)")
-    return "\n\n".join([*notes, results, usage(context)])
+    return "\n\n".join([*(f"Note ({n.handle}): {_quoted(n.text)}" for n in notes), results, footer])
 
 
-def usage(context: Context) -> str:
-    used = f"Token Usage: {'~' if context.estimated else ''}{context.tokens:,}"
-    if context.budget is None:
-        return f"{used} / unlimited"
-    return f"{used} / {context.budget:,} ({context.tokens / context.budget:.1%})"
+def usage(tokens: int, budget: int | None, estimated: bool) -> str:
+    used = f"Token Usage: {'~' if estimated else ''}{tokens:,}"
+    return f"{used} / {budget:,} ({tokens / budget:.1%})" if budget else f"{used} / unlimited"
 
 
 def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
@@ -58,13 +44,14 @@ def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
     return [(c, round(part.tokens * n / sum(lengths))) for c, n in zip(calls, lengths, strict=True)]
 
 
-def _one_gap(*markers: str) -> str:
-    """Gaps meet where the only thing between them is conversation, which is not shown here."""
-    omitted = sum(int(re.sub(r"\D", "", marker) or 0) for marker in markers)
-    return f"[… {omitted:,} steps omitted]"
+def _is_gap(part: Part) -> bool:
+    return part.form == "gap"
 
 
 def _entries(part: Part) -> Iterator[str]:
+    if part.text:
+        yield "\n".join(summary.text(marked=True) for summary in part.summaries)
+        return
     for call, tokens in call_tokens(part):
         status = _STATUS.get(call.state, call.state)
         heading = f"[{call.handle}] {rendering.tool_name(call)} - {status.upper()}"
@@ -73,16 +60,15 @@ def _entries(part: Part) -> Iterator[str]:
             f"Input: {to_json(rendering.arguments(call))}",
             f"Result: {status}",
         ]
-        if call.response:
-            lines.append(_section("Output", call.response, call.handle))
-        if call.error:
-            lines.append(_section("Error", call.error, call.handle))
+        # The heading has just given the id that a shortened text starts with.
+        start = label(call) if call.step_number in part.shortened else ""
+        texts = {"Output": call.response, "Error": call.error}
+        lines += (_section(name, text.removeprefix(start)) for name, text in texts.items() if text)
         yield "\n".join(lines)
 
 
-def _section(name: str, text: str, handle: str) -> str:
-    # An excerpt starts with its id, which the heading has just given.
-    text = _quoted(text.removeprefix(f"[{handle}] ").rstrip("\n"))
+def _section(name: str, text: str) -> str:
+    text = _quoted(text.rstrip("\n"))
     return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from memcli.context.parts import Part
-from memcli.context.sizer import COMPRESSED, MESSAGE, Sizer
+from memcli.context.sizer import MESSAGE, Sizer
 from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.steps import Outgoing, Step
@@ -38,7 +38,7 @@ class Frame:
         """A frame over the first `turns` turns."""
         self.transcript, self.sizer, self.budget, self.length = transcript, sizer, budget, turns
         self.parts: dict[int, Part] = {}
-        self.summaries = transcript.summaries
+        self.summaries = transcript.state.summaries
         self._interjected: dict[int, list[Part]] = {}
         self._fill = 1.0 if exact else _ESTIMATED_FILL
         self._marker = sizer.gap(10**6).cost
@@ -111,13 +111,14 @@ class Frame:
         return self.sizer.changed(turn, shown)
 
     def is_compressed(self, number: int) -> bool:
-        return number in self.transcript.compressed and number not in self.transcript.pinned
+        state = self.transcript.state
+        return number in state.compressed and number not in state.pinned
 
-    def keep_marked_and_standing(self) -> None:
+    def keep_required(self) -> None:
         """The system prompt, pins and what was expanded; under a budget, the tasks as well."""
         self._keep_system_prompts()
-        pinned = frozenset(self.transcript.pinned)
-        turns = {self.transcript.turn_of[number] for number in pinned}
+        pinned = frozenset(self.transcript.state.pinned)
+        turns = set(self.transcript.turns_of(pinned))
         pins = {index: self.marked(index) for index in sorted(turns) if index < self.length}
         for index, part in pins.items():
             self.put(index, self._least(part, pinned), "it is pinned")
@@ -140,9 +141,8 @@ class Frame:
     def _keep_expanded(self) -> None:
         """The last to be marked first: whole if it fits, else in half of the room that is left."""
         transcript, why = self.transcript, "it was expanded"
-        expanded = frozenset(transcript.expanded)
-        for number in reversed(transcript.expanded):
-            index = transcript.turn_of[number]
+        expanded = frozenset(transcript.state.expanded)
+        for index in transcript.turns_of(reversed(transcript.state.expanded)):
             # A task may be there already, but cut.
             if index < self.length and (index not in self.parts or index in transcript.tasks):
                 part = self.marked(index)
@@ -197,7 +197,7 @@ class Frame:
     def _keep_results(self, index: int, recent: frozenset[int], share: int) -> None:
         """A turn with its `recent` results whole. The rest of its batch may be cut."""
         part = self.marked(index)
-        spare = recent | self.transcript.pinned | self.transcript.expanded.keys()
+        spare = recent | self.transcript.state.pinned | self.transcript.state.expanded.keys()
         needed = sum(self.sizer.whole((s,)).cost for s in part.steps if s.step_number in spare)
         limit = max(share, needed + _BESIDE_A_RECENT_RESULT * len(part.steps))
         why = "it was compressed" if part.text else "it is one of the last three results"
@@ -246,22 +246,21 @@ class Frame:
 
 def grouped(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Part]:
     """The parts, with those that the user compressed together standing as one entry."""
-    if not transcript.compressed:
+    if not transcript.state.compressed:
         return parts
 
     def group_of(part: Part) -> tuple[int, ...] | None:
-        groups = {transcript.compressed.get(step.step_number) for step in part.steps}
+        groups = {transcript.state.compressed.get(step.step_number) for step in part.steps}
         return groups.pop() if part.form == "compressed" and len(groups) == 1 else None
 
     merged: list[Part] = []
     for group, run in groupby(parts, key=group_of):
         members = list(run)
         if group and len(members) > 1:
-            entry = sizer.brief([s for part in members for s in part.steps], transcript.summaries)
+            entry = sizer.brief(
+                [s for part in members for s in part.steps], transcript.state.summaries
+            )
             if entry.tokens <= sum(part.tokens for part in members):
                 members = [entry]
-        merged += [
-            p.because("it was compressed") if group and p.text.endswith(COMPRESSED) else p
-            for p in members
-        ]
+        merged += [part.because("it was compressed") for part in members] if group else members
     return merged

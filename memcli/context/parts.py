@@ -5,11 +5,36 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from memcli.steps import Step
+from memcli.text.units import plural
 
 Form = Literal["whole", "excerpt", "compressed", "gap"]
+
+
+COMPRESSED = "[COMPRESSED]"
+
+
+class Summary(NamedTuple):
+    """What stands in for some steps: a heading under their ids, and any lines kept of them."""
+
+    ids: tuple[str, ...]
+    heading: str
+    lines: tuple[str, ...] = ()
+
+    def text(self, *, marked: bool) -> str:
+        mark = f" {COMPRESSED}" if marked else ""
+        return "\n".join([f"[{', '.join(self.ids)}] {self.heading}{mark}", *self.lines])
+
+
+def label(step: Step) -> str:
+    """What each shortened text of a step starts with."""
+    return f"[{step.handle}] "
+
+
+def gap_marker(omitted: int) -> str:
+    return f"[… {plural(omitted, 'step')} omitted]"
 
 
 @dataclass(frozen=True)
@@ -26,9 +51,15 @@ class Part:
     why: str = field(default="", compare=False)
     shortened: frozenset[int] = frozenset()
     """The numbers of those steps of an excerpt that are not whole."""
+    summaries: tuple[Summary, ...] = ()
+    """What a compressed part's text is made of."""
+    omitted: int = 0
+    """How many steps a gap stands for."""
 
     def because(self, why: str) -> Part:
-        return Part(self.form, self.steps, self.tokens, self.cost, self.text, why, self.shortened)
+        copy = object.__new__(Part)  # `replace` costs several times as much, for every part.
+        copy.__dict__.update(self.__dict__, why=why)
+        return copy
 
 
 def pieces(parts: Sequence[Part]) -> Iterator[Part | str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, zip_longest
 
 from memcli.context.frame import Frame
-from memcli.context.parts import Part
+from memcli.context.parts import Part, label
 from memcli.context.planning import NEWEST_SHARE
 from memcli.errors import InvalidError, MemcliError
 from memcli.steps import Outgoing, Step
@@ -59,7 +59,7 @@ def mask(frame: Frame) -> None:
         results += sum(isinstance(step, Outgoing) for step in frame.transcript.turns[index])
         if index in frame.parts or (results <= _UNMASKED and _take(frame, index, "it is recent")):
             continue
-        part = _with_results(frame, index, lambda call: f"[{call.handle}] cleared")
+        part = _with_results(frame, index, lambda call: f"{label(call)}cleared")
         if not _take(frame, index, "old results are masked" if part.shortened else "it fits", part):
             break
         masked.append(index)
@@ -85,7 +85,7 @@ def prune_observations(frame: Frame, keep_last_n: int, max_length: int) -> None:
         def cut(call: Outgoing, old: list[str] = old) -> str | None:
             if call.id not in old or len(call.result) <= max_length:
                 return None
-            return f"[{call.id}] {call.result[:max_length]}..."
+            return f"{label(call)}{call.result[:max_length]}..."
 
         part = _with_results(frame, index, cut)
         why = f"old results are cut to {max_length} characters" if part.shortened else "it fits"

@@ -8,11 +8,10 @@ from typing import Any
 
 from memcli.calls.descriptions import describe
 from memcli.calls.summaries import summarize
-from memcli.context.parts import Part, pieces
+from memcli.context.parts import Part, Summary, gap_marker, label, pieces
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.excerpts import excerpt
-from memcli.text.units import plural
 from memcli.values import to_json
 from memcli.wire import rendering
 
@@ -20,7 +19,6 @@ Count = Callable[[str], int]
 
 MESSAGE = 4
 """The tokens that a message costs beside its content."""
-COMPRESSED = "[COMPRESSED]"
 
 _PLAIN_LABELS = 5
 """What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
@@ -70,14 +68,15 @@ class Sizer:
             room = min(room - (cut.cost - limit), room * 9 // 10)
         return None
 
-    def text(self, steps: Sequence[Step], text: str) -> Part:
+    def text(self, steps: Sequence[Step], *summaries: Summary, marked: bool = False) -> Part:
         """A text that stands in for steps. Its cost allows for its opening a message."""
-        tokens = self.count(text)
-        return Part("compressed", tuple(steps), tokens, tokens + MESSAGE + 1, text)
+        text = "\n".join(summary.text(marked=marked) for summary in summaries)
+        size = self.count(text)
+        return Part("compressed", tuple(steps), size, size + MESSAGE + 1, text, summaries=summaries)
 
     def gap(self, omitted: int) -> Part:
-        text = f"[… {plural(omitted, 'step')} omitted]"
-        return Part("gap", (), self.count(text), self.count(text) + MESSAGE + 1, text)
+        size = self.count(text := gap_marker(omitted))
+        return Part("gap", (), size, size + MESSAGE + 1, text, omitted=omitted)
 
     def described(self, call: Outgoing, width: int) -> str:
         """A call's description, which no update changes."""
@@ -93,9 +92,8 @@ class Sizer:
 
     def brief(self, steps: Sequence[Step], summaries: Mapping[int, str]) -> Part:
         """Steps as one compressed entry."""
-        ids = ", ".join(step.handle for step in steps)
         said = "; ".join(self.summary(step, summaries) for step in steps)
-        return self.text(steps, f"[{ids}] {said} {COMPRESSED}")
+        return self.text(steps, Summary(tuple(step.handle for step in steps), said), marked=True)
 
     def cost(self, parts: Sequence[Part]) -> int:
         """The most that the parts take in any style, if they open with a message of the user's."""
@@ -122,12 +120,12 @@ class Sizer:
 
     def _cut(self, step: Step, cap: int) -> Step:
         """The step with no text much longer than `cap`. Each cut text starts with its id."""
-        label = f"[{step.handle}] "
+        start = label(step)
 
         def cut(text: Any) -> Any:
             if not isinstance(text, str) or self.count(text) <= cap:
                 return text
-            return label + (self._excerpt(text, max(cap - self.count(label), 0)) or "…")
+            return start + (self._excerpt(text, max(cap - self.count(start), 0)) or "…")
 
         if all(self.count(text) <= cap for text in _texts(step)):
             return step

@@ -6,14 +6,10 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from memcli.context.builder import check_budget
+from memcli.context.builder import Policy, check_budget
 from memcli.context.builtin import PolicySpec, resolve
-from memcli.context.planning import Policy
-from memcli.log.events import Mark
-from memcli.memory import Memory
+from memcli.memory import Memory, session_of
 from memcli.steps import Step
-from memcli.store.reader import Reader
-from memcli.store.writer import Writer
 
 MemoryOrPath = Memory | str | os.PathLike[str]
 
@@ -42,12 +38,6 @@ def record_failure(memory: Memory, handle: str, error: BaseException) -> None:
     memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
 
 
-def hide(log: Writer, steps: Sequence[Step]) -> None:
-    if steps:
-        numbers = tuple(step.step_number for step in steps)
-        log.add_event(Mark("hide", numbers, timestamp=log.wall_clock))
-
-
 def instruct(memory: Memory, prompts: Sequence[Step], is_ours: Callable[[Step], bool]) -> None:
     """Make these the system prompts, in place of any earlier ones that `is_ours` accepts.
 
@@ -55,19 +45,16 @@ def instruct(memory: Memory, prompts: Sequence[Step], is_ours: Callable[[Step], 
     written.
     """
     wanted = {prompt.text: prompt for prompt in prompts}
+    session = session_of(memory)
 
-    def changes(log: Reader) -> tuple[list[Step], list[Step]]:
-        standing = log.standing_prompts()
+    def changes() -> tuple[list[Step], list[Step]]:
+        standing = session.state("system").conversation()
         texts = {step.text for step in standing}
         replaced = [step for step in standing if is_ours(step) and step.text not in wanted]
         return replaced, [prompt for text, prompt in wanted.items() if text not in texts]
 
-    with memory._log.read() as reader:
-        if not any(changes(reader)):
-            return
-    with memory._log.write() as log:
-        log.refuse_if_imported()
-        replaced, new = changes(log)  # Again, since another writer may have come between.
-        hide(log, replaced)
-        for prompt in new:
-            log.add_step(prompt, log.wall_clock)
+    if any(changes()):
+        with session.atomic():
+            replaced, new = changes()  # Again, since another writer may have come between.
+            session.mark("hide", replaced)
+            session.add(*new)

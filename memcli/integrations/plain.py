@@ -6,6 +6,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -81,7 +82,7 @@ class _Tool:
             return _NOT_KNOWN
         # It keeps the time of the real call, so that reuse cannot stretch a time to live.
         extra = {"returned": form, "answered_from": step.id}
-        self._memory.add(step._with(extra=extra, pruned=None))
+        self._memory.add(replace(step, extra=extra, pruned=None))
         return step.result if form == "text" else json.loads(step.result)
 
     @contextmanager

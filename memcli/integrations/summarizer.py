@@ -9,10 +9,11 @@ import threading
 from typing import Self
 
 from memcli.errors import InvalidError, MemcliError
-from memcli.log.events import Mark, Update
-from memcli.memory import Memory
+from memcli.log.events import Entry
+from memcli.log.fold import LogState
+from memcli.memory import Memory, session_of
+from memcli.session.following import Cursor
 from memcli.steps import ActionStep, Outgoing, Step
-from memcli.store.log import Cursor
 from memcli.text.excerpts import excerpt
 from memcli.text.masking import redact, redact_json
 from memcli.values import FINAL_STATES, to_json
@@ -27,6 +28,7 @@ _INSTRUCTION = (
 _SOURCE_TOKENS = 6000
 _LONGEST_SUMMARY = 120
 _POLL_SECONDS = 0.2
+_AFTER_A_REWRITE = 20
 _REST_AFTER_FAILURE = 5.0
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_]{3,}")
 
@@ -35,6 +37,24 @@ _logger = logging.getLogger("memcli")
 
 class SummaryError(MemcliError):
     """No summary came of it, so the built-in one stands."""
+
+
+class _Arrivals:
+    """The calls that are new, or have news, since they were last taken."""
+
+    def __init__(self) -> None:
+        self._state, self._is_fresh = LogState(), True
+        self._calls: dict[int, Step] = {}
+
+    def feed(self, entry: Entry) -> None:
+        if isinstance(step := self._state.feed(entry).step, Outgoing):
+            self._calls[step.step_number] = step
+
+    def take(self) -> list[Step]:
+        """A log that was rewritten is read from its start, and only its end is news."""
+        calls = list(self._calls.values())[-_AFTER_A_REWRITE if self._is_fresh else 0 :]
+        self._calls, self._is_fresh = {}, False
+        return calls
 
 
 class Summarizer:
@@ -65,28 +85,28 @@ class Summarizer:
         self._client = OpenAI(
             base_url=base_url, api_key=api_key or "none", timeout=timeout, max_retries=0
         )
-        self._memory, self._model, self._min_tokens = memory, model, min_tokens
+        self._session, self._model, self._min_tokens = session_of(memory), model, min_tokens
         self._stopping = threading.Event()
 
     def summarize(self, id: str) -> str:
         """The stored summary of a result, made now if there is none. Raises `SummaryError`."""
-        step = self._memory.get(id)
+        session, step = self._session, self._session.get(id)
         if not isinstance(step, Outgoing) or not step.result:
             raise SummaryError(f"{step.handle} has no result to summarise.")
-        with self._memory._log.read() as log:
-            stored = log.summary(step.step_number)
-        if stored:
+        if stored := self._stored(step):
             return stored
         summary = self._checked(self._ask(step), step)
-        with self._memory._log.write() as writer:
-            writer.step(step.step_number)  # It may have been erased meanwhile.
-            if not (stored := writer.summary(step.step_number)):
-                writer.add_event(Mark("summary", (step.step_number,), summary, writer.wall_clock))
+        with session.atomic():
+            session.step(step.step_number)  # It may have been erased meanwhile.
+            if not (stored := self._stored(step)):
+                session.mark("summary", [step], summary)
         return stored or summary
 
     def __enter__(self) -> Self:
         self._stopping = threading.Event()
-        _, cursor, _ = self._memory._log.since(None)
+        cursor = self._session.follow(_Arrivals)
+        with cursor.caught_up() as arrivals:
+            arrivals.take()
         threading.Thread(target=self._follow, args=(cursor, self._stopping), daemon=True).start()
         return self
 
@@ -94,26 +114,25 @@ class Summarizer:
         """Start no more, and do not wait for one that is under way."""
         self._stopping.set()
 
-    def _follow(self, cursor: Cursor, stopping: threading.Event) -> None:
+    def _stored(self, step: Step) -> str | None:
+        return self._session.state("note").summaries.get(step.step_number)
+
+    def _follow(self, cursor: Cursor[_Arrivals], stopping: threading.Event) -> None:
         while not stopping.wait(_POLL_SECONDS):
             try:
-                entries, cursor, rewritten = self._memory._log.since(cursor)
+                with cursor.caught_up() as arrivals:
+                    steps = arrivals.take()
             except MemcliError:
                 continue  # The database is busy, or was closed just before we are stopped.
-            numbers = [
-                entry.step_number if isinstance(entry, Step) else entry.target
-                for entry in (entries[-20:] if rewritten else entries)
-                if isinstance(entry, Outgoing | Update)
-            ]
-            for number in dict.fromkeys(numbers):
+            for step in steps:
                 if not stopping.is_set():
-                    self._consider(f"step-{number}", stopping)
+                    self._consider(step.handle, stopping)
 
     def _consider(self, handle: str, stopping: threading.Event) -> None:
         try:
-            step = self._memory.get(handle)
+            step = self._session.get(handle)
             finished = isinstance(step, Outgoing) and step.state in FINAL_STATES
-            if finished and self._memory._counter(step.parts[-1]) >= self._min_tokens:
+            if finished and self._session.counter(step.parts[-1]) >= self._min_tokens:
                 self.summarize(handle)
         except MemcliError as error:
             if not stopping.is_set():
@@ -124,7 +143,7 @@ class Summarizer:
     def _ask(self, step: Outgoing) -> object:
         from openai import OpenAIError
 
-        count = self._memory._counter
+        count = self._session.counter
         # Masking comes first: a cut could part a secret from what gives it away.
         request = (
             to_json(redact_json(step.tool_args))
@@ -153,7 +172,7 @@ class Summarizer:
 
     def _checked(self, answer: object, step: Outgoing) -> str:
         summary = " ".join(answer.split()) if isinstance(answer, str) else ""
-        count = self._memory._counter
+        count = self._session.counter
         if count(summary) >= min(count(step.result), _LONGEST_SUMMARY):
             raise SummaryError(f"{step.id}: the model's summary was too long.")
         words, source = set(_WORD.findall(summary.casefold())), " ".join(step.parts).casefold()

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, Literal, ParamSpec
 
 from memcli.errors import InvalidError, MemcliError
-from memcli.memory import Memory
+from memcli.memory import Memory, session_of
 from memcli.steps import Exchange, ScratchpadStep, Step
 from memcli.values import as_arguments
 
@@ -50,7 +50,7 @@ class MemoryTools:
     """
 
     def __init__(self, memory: Memory, budget: int | None = None) -> None:
-        self._memory = memory
+        self._memory, self._session = memory, session_of(memory)
         self._page_tokens = max(min(_PAGE_TOKENS, (budget or 10**9) // _PAGES_IN_A_BUDGET), 20)
 
     @_answering
@@ -136,17 +136,16 @@ class MemoryTools:
 
     def _has_room_to_pin(self, text: str) -> bool:
         """Pins cannot be dropped, so too many would leave no context that fits."""
-        with self._memory._log.read() as log:
-            pins, notes = log.pinned(), log.unhidden(["note"])
-        texts = [text, *(note.text for note in notes if note.step_number in pins)]
-        tokens = sum(self._memory._counter(each) + _NOTE_OVERHEAD for each in texts)
+        notes = self._session.state("note")
+        texts = [text, *(n.text for n in notes.conversation() if n.step_number in notes.pinned)]
+        tokens = sum(self._session.counter(each) + _NOTE_OVERHEAD for each in texts)
         return tokens <= self._page_tokens * 3 // 2
 
     def _page(self, step: Step, page: int) -> str:
         text = (step.result if isinstance(step, Exchange) else "") or step.text
         if step.id and isinstance(step, Exchange) and not step.result:
             return f"[{step.handle}] is {step.state}, and has no output."
-        pages = _pages(text, self._page_tokens, self._memory._counter)
+        pages = _pages(text, self._page_tokens, self._session.counter)
         if not str(page).isdecimal() or not 1 <= int(page) <= len(pages):
             raise InvalidError(f"{step.handle} has pages 1 to {len(pages)}.")
         place = f" page {page} of {len(pages)}" if len(pages) > 1 else ""

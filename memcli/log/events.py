@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, Literal, TypeVar, get_args
 
-from memcli.steps import DelegationStep, Exchange, Step, Task, TaskStep, implied_state
+from memcli.steps import DelegationStep, Exchange, Outgoing, Step, Task, TaskStep, implied_state
 from memcli.values import FINAL_STATES, State
 
 E = TypeVar("E", bound=Exchange)
@@ -67,9 +68,18 @@ Entry = Step | Update | Mark
 """One item of a log. An event stands after the step that it followed."""
 
 
-def up_to(entries: Iterable[Entry], step_number: int) -> Iterator[Entry]:
+def up_to(entries: Iterable[Entry], step_number: int) -> list[Entry]:
     """Everything that came before the step after this one."""
+    return list(takewhile(lambda e: getattr(e, "step_number", 0) <= step_number, entries))
+
+
+def numbered(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Steps from a file or a caller, with the numbers and ids that a session would give them."""
+    steps = calls = 0
     for entry in entries:
-        if isinstance(entry, Step) and entry.step_number > step_number:
-            return
+        if isinstance(entry, Step):
+            steps += 1
+            calls += (outgoing := isinstance(entry, Outgoing))
+            id = (entry.id or f"TR-{calls}") if outgoing else None
+            entry = entry._with(step_number=steps, id=id)
         yield entry

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from heapq import heapify, heappop, heappush
+from typing import NamedTuple, cast
 
 from memcli.errors import InvalidError
-from memcli.log.events import Entry, Mark
-from memcli.steps import Outgoing, Reason, ScratchpadStep
+from memcli.log.events import Entry
+from memcli.log.fold import Change, LogState
+from memcli.steps import Outgoing, Reason
 
 Pruning = tuple[int, Reason]
 """The number of a step that left, and why."""
@@ -87,17 +89,37 @@ class Window:
         return gone
 
 
-def play(entries: Iterable[Entry], limits: Limits) -> Iterator[tuple[Entry, list[Pruning]]]:
-    """Each entry of a log with what it pushed out, on the clock of the log's own newest time."""
-    window, now = Window(limits), None
-    for entry in entries:
-        traced = not isinstance(entry, Mark | ScratchpadStep)
-        if traced and entry.timestamp and (now is None or entry.timestamp > now):
-            now = entry.timestamp
-        if isinstance(entry, Outgoing):
-            window.enter(entry.step_number, entry.kind, entry.timestamp)
-        yield entry, window.prune(now)
+class Rolling(NamedTuple):
+    """The rolling memory at one moment."""
+
+    tasks: list[Outgoing]
+    now: datetime | None
+    limits: Limits
+    pruned: int
 
 
-def pruned_afresh(entries: Iterable[Entry], limits: Limits) -> dict[int, Reason]:
-    return {number: why for _, gone in play(entries, limits) for number, why in gone}
+class Playback:
+    """A log played through the rolling memory, on the clock of its own newest time."""
+
+    def __init__(self, limits: Limits, entries: Iterable[Entry] = ()) -> None:
+        self.state = LogState()
+        self.pruned: dict[int, Reason] = {}
+        self._window = Window(limits)
+        self._now: datetime | None = None
+        for entry in entries:
+            self.feed(entry)
+
+    def feed(self, entry: Entry) -> tuple[Change, list[Pruning]]:
+        """What the entry changed, and what it pushed out."""
+        change = self.state.feed(entry)
+        if (step := change.step) and step.kind != "note" and entry.timestamp:
+            self._now = max(self._now or entry.timestamp, entry.timestamp)
+        if change.is_new and isinstance(step, Outgoing):
+            self._window.enter(step.step_number, step.kind, step.timestamp)
+        gone = self._window.prune(self._now)
+        self.pruned.update(gone)
+        return change, gone
+
+    def rolling(self) -> Rolling:
+        held = [step for number, step in self.state.steps.items() if number in self._window]
+        return Rolling(cast(list[Outgoing], held), self._now, self._window.limits, len(self.pruned))

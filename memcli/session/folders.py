@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from memcli.errors import TraceError
+from memcli.session.catalog import Catalog
 from memcli.session.importing import STDIN, Imported, Options, identify, import_file
 from memcli.store import imports
-from memcli.store.database import Database
 from memcli.traces.format import Skipped
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 
 
-def files_under(path: Path, db: Database, skipped: list[Skipped]) -> Iterator[Path]:
+def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterator[Path]:
     """A file itself, or a folder's files in order of name. Links to folders are not followed."""
     if not path.exists():
         raise TraceError(f"{path}: there is no such file or folder. Check the path.")
@@ -28,7 +28,7 @@ def files_under(path: Path, db: Database, skipped: list[Skipped]) -> Iterator[Pa
     def unreadable(error: OSError) -> None:
         skipped.append(Skipped(str(error.filename), None, str(error.strerror)))
 
-    own = {f"{db.path}{suffix}" for suffix in ("", "-wal", "-shm")}
+    own = {f"{catalog.db.path}{suffix}" for suffix in ("", "-wal", "-shm")}
     for folder, folders, names in os.walk(path, onerror=unreadable):
         folders[:] = sorted(set(folders) - _NOT_ENTERED)
         for file in (Path(folder, name) for name in sorted(names)):
@@ -38,15 +38,15 @@ def files_under(path: Path, db: Database, skipped: list[Skipped]) -> Iterator[Pa
                 yield file
 
 
-def import_or_skip(db: Database, file: Path | BinaryIO, options: Options) -> Imported:
+def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) -> Imported:
     """Import a file. One that cannot be read is reported, and not tried again until it changes."""
     shown = str(file) if isinstance(file, Path) else STDIN
-    path = stamp = None
+    db, path, stamp = catalog.db, None, None
     try:
         path, stamp = identify(file, options)
         if path and not options.restore and (reason := imports.refusal(db, path, stamp)):
             return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
-        result = import_file(db, file, options, reread=False)
+        result = import_file(catalog, file, options, reread=False)
     except TraceError as error:
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         if path and db.exists:

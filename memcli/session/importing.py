@@ -12,13 +12,14 @@ from typing import Any, BinaryIO, Literal
 from memcli.errors import ErasedError, InvalidError, TraceError
 from memcli.log.events import Update
 from memcli.log.runs import Run
-from memcli.log.window import pruned_afresh
+from memcli.log.window import Playback
+from memcli.session.catalog import Catalog
+from memcli.session.session import Session
 from memcli.steps import Step
 from memcli.store import imports, sessions
 from memcli.store.database import Database
 from memcli.store.imports import Source
-from memcli.store.log import Log
-from memcli.store.sessions import Session
+from memcli.store.sessions import SessionInfo
 from memcli.traces import read_records, read_trace
 from memcli.traces.format import Reading, Skipped, Trace
 from memcli.traces.native import parse_line
@@ -40,7 +41,7 @@ class Options:
 
 @dataclass
 class Imported:
-    sessions: list[Session] = field(default_factory=list)
+    sessions: list[SessionInfo] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     unknown: Counter[str] = field(default_factory=Counter)
     new_steps: int = 0
@@ -52,8 +53,11 @@ class Imported:
     """What was read, by session. Nothing, for a file that had not changed."""
 
 
-def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
+def import_file(
+    catalog: Catalog, file: Path | BinaryIO, options: Options, *, reread: bool
+) -> Imported:
     """Store what is new in a file. Unless `reread`, one that looks unchanged is not opened."""
+    db = catalog.db
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(imports.sources(db, path=path), options.session)
@@ -89,31 +93,31 @@ def import_file(db: Database, file: Path | BinaryIO, options: Options, *, reread
     return result
 
 
-def rewind(db: Database, name: str, run: Run, limits: dict[str, Any]) -> None:
+def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
     """Work an imported session's rolling memory out afresh, with these limits changed."""
-    with Log(db, name).write() as log:
+    with session.log.write() as log:
         log.session.set_limits(replace(log.session.limits, **limits))
-        log.set_pruned(pruned_afresh(log.entries()[0], log.session.limits))
+        log.set_pruned(Playback(log.session.limits, log.entries()[0]).pruned)
         if log.session.limits == run.limits:
             imports.restore_pruning(log, run)
 
 
-def stored_run(log: Log) -> Run:
+def stored_run(stored: Session) -> Run:
     """A session as a run: what importing it again needs."""
-    with log.read() as reader:
+    with stored.log.read() as reader:
         entries, session, pruned = reader.entries()[0], reader.session, reader.pruned()
     run = Run("", entries, session.title, name=session.name, limits=session.limits)
     run.parent_name = session.parent
-    run.pruned = None if pruned == pruned_afresh(entries, session.limits) else pruned
+    run.pruned = None if pruned == Playback(session.limits, entries).pruned else pruned
     return run
 
 
-def add_lines(log: Log, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
+def add_lines(session: Session, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
     """Record trace lines in a live session, each as it arrives. Returns the steps they touched."""
     reading, touched, taken = Reading(STDIN), {}, 0
     for number, value in read_records(stream, reading):
         try:
-            with log.write() as writer:
+            with session.log.write() as writer:
                 writer.refuse_if_imported()
                 entry = parse_line(value, writer)
                 if isinstance(entry, Step):
@@ -125,7 +129,7 @@ def add_lines(log: Log, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
                         touched[entry.target] = writer.step(entry.target)
             taken += 1
         except (TraceError, InvalidError) as error:
-            if log.session().imported:
+            if session.info().imported:
                 raise
             reading.skip(number, str(error))
     if not taken:
@@ -188,7 +192,7 @@ def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, sh
             name = source.name if alone else f"{source.name}/{siblings[None]}"
         if run.name and not alone and not parent:
             name = _printable(run.name)  # Several exports in one file keep their own names.
-        wanted = Session(
+        wanted = SessionInfo(
             name,
             format=trace.format,
             source=source.id,

@@ -6,8 +6,8 @@ from datetime import timedelta
 from typing import Literal, cast
 
 from memcli.errors import ErasedError, InvalidError
+from memcli.session.session import Session
 from memcli.steps import Outgoing
-from memcli.store.log import Log
 from memcli.store.reader import only
 
 STEP_KINDS = {"agent": "delegation", "tool": "call"}
@@ -19,21 +19,23 @@ class RollingMemory:
     Over the size limit the oldest tool call goes, and an agent task only when no call is left.
     """
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, session: Session) -> None:
+        self._session = session
 
     def tasks(self, kind: Literal["agent", "tool"] | None = None) -> list[Outgoing]:
         """What is held, oldest first."""
         if kind is not None and kind not in STEP_KINDS:
             raise InvalidError(f"{kind!r} is not a kind of task. Use 'agent' or 'tool'.")
-        with self._log.read() as log:
-            return [step for step in log.held() if kind is None or step.kind == STEP_KINDS[kind]]
+        return [
+            step
+            for step in self._session.rolling().tasks
+            if kind is None or step.kind == STEP_KINDS[kind]
+        ]
 
     def get(self, id: str | int) -> Outgoing | None:
         """The task with this id, or None if it is not held."""
         try:
-            with self._log.read() as log:
-                matches = log.matches(str(id).strip())
+            matches = self._session.matches(id)
         except ErasedError:
             return None
         held = [step for step in matches if isinstance(step, Outgoing) and not step.pruned]
@@ -43,16 +45,16 @@ class RollingMemory:
         """Let go of everything, and return how many tasks that was. The history keeps them."""
         if not self.tasks():
             return 0
-        with self._log.write() as log:
+        with self._session.log.write() as log:
             return log.clear()
 
     @property
     def max_size(self) -> int | None:
-        return self._log.session().limits.max_size
+        return self._session.info().limits.max_size
 
     @property
     def max_age(self) -> timedelta | None:
-        return self._log.session().limits.max_age
+        return self._session.info().limits.max_age
 
     def __len__(self) -> int:
         return len(self.tasks())

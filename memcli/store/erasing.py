@@ -139,8 +139,9 @@ def _needed(log: Reader) -> set[int]:
         " AND state IN ('submitted', 'working', 'unknown') AND ref NOT NULL",
         (max(last - _AWAITED_STEPS, log.session.keys[0]), last),
     )
+    pinned = log.state(["note"]).pinned
     under_way = {key % NUMBERS for (key,) in awaited}
-    return {step.step_number for step in ends} | log.pinned() | under_way | {log.session.steps}
+    return {step.step_number for step in ends} | pinned | under_way | {log.session.steps}
 
 
 def _erase_idle_marks(log: Writer) -> None:

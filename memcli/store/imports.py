@@ -16,7 +16,7 @@ from memcli.store import sessions
 from memcli.store.codec import NUMBERS, bindable, encode
 from memcli.store.database import Database
 from memcli.store.log import Log
-from memcli.store.sessions import Session
+from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.values import FINAL_STATES
 
@@ -68,7 +68,7 @@ def save_refusal(db: Database, path: str, stamp: str | None, reason: str) -> Non
         sql.execute(refused, (bindable(path), stamp, reason))
 
 
-def sessions_of(db: Database, source: Source) -> list[Session]:
+def sessions_of(db: Database, source: Source) -> list[SessionInfo]:
     with db.reading as sql:
         return sessions.select(sql, "source = ? AND run NOT NULL ORDER BY id", source.id)
 
@@ -105,7 +105,7 @@ def free_name(db: Database, *wishes: str) -> str:
         return next(filter(free, wishes), None) or next(filter(free, numbered))
 
 
-def store_run(db: Database, run: Run, wanted: Session) -> tuple[str, str | None]:
+def store_run(db: Database, run: Run, wanted: SessionInfo) -> tuple[str, str | None]:
     """Store a run as the session `wanted`, or add what is new to the session that has it.
 
     Returns the session's name, and that of an earlier one if the run no longer matches it. That
@@ -139,12 +139,12 @@ def store_run(db: Database, run: Run, wanted: Session) -> tuple[str, str | None]
     return session.name, known.name if known and changes is None else None
 
 
-def _session_of(sql: sqlite3.Connection, wanted: Session) -> Session | None:
+def _session_of(sql: sqlite3.Connection, wanted: SessionInfo) -> SessionInfo | None:
     found = sessions.select(sql, "source = ? AND run = ?", wanted.source, bindable(wanted.run))
     return found[0] if found else None
 
 
-def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: Session) -> Session:
+def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo) -> SessionInfo:
     session = replace(wanted, trace_id=run.trace_id, parent_trace_id=run.parent_trace_id)
     if sessions.find(sql, session.name):
         session.name = free_name(db, session.name)
@@ -162,7 +162,7 @@ def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: Session) ->
     return sessions.insert(sql, session)
 
 
-def _numbers(sql: sqlite3.Connection, session: Session) -> dict[int, int]:
+def _numbers(sql: sqlite3.Connection, session: SessionInfo) -> dict[int, int]:
     """The step number at each position of the file. A user's notes make the two differ."""
     placed = "SELECT position, key FROM steps WHERE key BETWEEN ? AND ? AND position NOT NULL"
     return {position: key % NUMBERS for position, key in sql.execute(placed, session.keys)}

@@ -4,31 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import NamedTuple
+from datetime import datetime
 
-from memcli.log.events import Entry
 from memcli.log.window import Window
 from memcli.store import sessions
 from memcli.store.database import Database
+from memcli.store.erasing import enforce_history_limits
 from memcli.store.reader import Reader
-from memcli.store.sessions import Session
+from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
+from memcli.values import wall_clock
 
 Clock = Callable[[], datetime]
-
-
-def wall_clock() -> datetime:
-    return datetime.now(UTC)
-
-
-class Cursor(NamedTuple):
-    """How far into a log someone has read."""
-
-    session: int
-    epoch: int
-    step: int
-    event: int
 
 
 class Log:
@@ -40,39 +27,26 @@ class Log:
     @contextmanager
     def read(self) -> Iterator[Reader]:
         with self.db.reading as sql:
-            yield Reader(sql, sessions.find(sql, self.name) or Session(self.name), self.clock())
+            yield Reader(sql, sessions.find(sql, self.name) or SessionInfo(self.name), self.clock())
 
     @contextmanager
     def write(self) -> Iterator[Writer]:
         """One transaction, which creates the session if need be."""
         with self.db.writing as sql:
-            session = sessions.find(sql, self.name) or sessions.insert(sql, Session(self.name))
+            session = sessions.find(sql, self.name) or sessions.insert(sql, SessionInfo(self.name))
             # The window of our last write still holds, unless someone has written since.
             unchanged = self._window_version == self._version(session)
             self._window_version = None
             writer = Writer(sql, session, self.clock(), self._window if unchanged else None)
             yield writer
             if session.history_age or session.history_size:
-                from memcli.store.erasing import enforce_history_limits
-
                 enforce_history_limits(writer)
             writer.finish()
             self._window, self._window_version = writer.window, self._version(session)
 
-    def since(self, cursor: Cursor | None) -> tuple[list[Entry], Cursor, bool]:
-        """The entries after a cursor, the next cursor, and whether they are the log from its start.
-
-        They are when there was no cursor, or the log has been rewritten since.
-        """
-        with self.read() as log:
-            now = log.session
-            same = cursor and (cursor.session, cursor.epoch) == (now.id, now.epoch)
-            entries, event = log.entries(*(cursor[2:] if cursor and same else ()))
-        return entries, Cursor(now.id, now.epoch, now.steps, event), not same
-
-    def session(self) -> Session:
+    def info(self) -> SessionInfo:
         with self.read() as reader:
             return reader.session
 
-    def _version(self, session: Session) -> tuple[int, int, int]:
+    def _version(self, session: SessionInfo) -> tuple[int, int, int]:
         return session.id, session.revision, self.db.rollbacks

@@ -6,11 +6,13 @@ import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import starmap
 from typing import Any, cast
 
 from memcli.errors import ErasedError, NotFoundError
-from memcli.log.events import Entry, Mark, Update
-from memcli.steps import Exchange, Outgoing, Reason, Step, Task
+from memcli.log.events import Entry
+from memcli.log.fold import LogState
+from memcli.steps import STEP_TYPES, Outgoing, Reason, Step, Task
 from memcli.store.codec import (
     NUMBERS,
     bindable,
@@ -19,7 +21,7 @@ from memcli.store.codec import (
     fingerprint,
     from_micros,
 )
-from memcli.store.sessions import Session
+from memcli.store.sessions import SessionInfo
 
 HELD = "INDEXED BY steps_held WHERE session = ? AND ref NOT NULL AND pruned IS NULL"
 _STEPS = """
@@ -31,7 +33,7 @@ _LISTED_MATCHES = 8
 
 
 class Reader:
-    def __init__(self, sql: sqlite3.Connection, session: Session, wall_clock: datetime) -> None:
+    def __init__(self, sql: sqlite3.Connection, session: SessionInfo, wall_clock: datetime) -> None:
         self.sql, self.session, self.wall_clock = sql, session, wall_clock
 
     @property
@@ -53,31 +55,9 @@ class Reader:
         )
         return found if last is None else found[::-1]
 
-    def unhidden(self, kinds: Iterable[str] = ()) -> list[Step]:
-        """The steps since the last reset, without those hidden one by one."""
-        start, hidden = 0, set[int]()
-        for after, mark in self._marks():
-            start = after if mark.name == "reset" else start
-            hidden.update(mark.targets if mark.name == "hide" else ())
-        return [
-            s for s in self.steps(kinds) if s.step_number > start and s.step_number not in hidden
-        ]
-
-    def standing_prompts(self) -> list[Step]:
-        """The system prompts that were not hidden. They outlast a reset."""
-        hidden = {n for _, mark in self._marks() if mark.name == "hide" for n in mark.targets}
-        return [step for step in self.steps(["system"]) if step.step_number not in hidden]
-
-    def pinned(self) -> set[int]:
-        """The numbers of the steps that are pinned."""
-        notes = self.steps(["note"])
-        pinned = {step.step_number for step in notes if getattr(step, "pinned", False)}
-        for _, mark in self._marks():
-            if mark.name == "pin":
-                pinned.update(mark.targets)
-            elif mark.name == "unpin":
-                pinned.difference_update(mark.targets)
-        return pinned
+    def state(self, kinds: Iterable[str] | None = None) -> LogState:
+        """The log folded, with only these kinds of step read."""
+        return LogState(self.entries(kinds=kinds)[0])
 
     def handles(self) -> dict[int, str]:
         """Every step's id, by its number."""
@@ -85,11 +65,6 @@ class Reader:
             "SELECT key, ref FROM steps WHERE key BETWEEN ? AND ?", self.session.keys
         )
         return {key % NUMBERS: f"TR-{ref}" if ref else f"step-{key % NUMBERS}" for key, ref in rows}
-
-    def summary(self, number: int) -> str | None:
-        """What a model made of a step's result."""
-        marks = (mark for _, mark in self._marks(number) if mark.name == "summary")
-        return next((mark.text for mark in marks if number in mark.targets), None)
 
     def step(self, number: int) -> Step:
         found = self._select("WHERE key = ?", (self._key(number),)) if number < NUMBERS else []
@@ -172,16 +147,23 @@ class Reader:
         by_number = {step.step_number: step for step in found}
         return [by_number[number] for number in sorted(by_number)]
 
-    def entries(self, after_step: int = 0, after_event: int = 0) -> tuple[list[Entry], int]:
+    def entries(
+        self, after_step: int = 0, after_event: int = 0, kinds: Iterable[str] | None = None
+    ) -> tuple[list[Entry], int]:
         """Steps as they were added, with the events between them; and the last event's id."""
         low, high = self.session.keys
-        steps = self.sql.execute(f"{_STEPS} WHERE key > ? AND key <= ?", (low + after_step, high))
+        kinds = tuple(STEP_TYPES if kinds is None else kinds)
+        of_kind = f"kind IN ({', '.join('?' * len(kinds))})"
+        steps = self.sql.execute(
+            f"{_STEPS} WHERE key > ? AND key <= ? AND {of_kind}", (low + after_step, high, *kinds)
+        )
         placed: list[tuple[int, int, Entry]] = [
             (row[0] % NUMBERS, 0, decode_step(*row[:5])) for row in steps.fetchall()
         ]
         events = self.sql.execute(
-            "SELECT id, after, target, time, json FROM events WHERE session = ? AND id > ?",
-            (self.session.id, after_event),
+            "SELECT id, after, target, time, json FROM events WHERE session = ? AND id > ?"
+            f" AND (target IS NULL OR (SELECT {of_kind} FROM steps WHERE key = target))",
+            (self.session.id, after_event, *kinds),
         ).fetchall()
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
@@ -196,15 +178,6 @@ class Reader:
         erased = "SELECT 1 FROM erased_ids WHERE session = ? AND hash = ?"
         return bool(self.sql.execute(erased, (self.session.id, fingerprint(typed))).fetchone())
 
-    def _marks(self, from_step: int = 0) -> list[tuple[int, Mark]]:
-        """Each mark, with the number of the step that it followed."""
-        rows = self.sql.execute(
-            "SELECT after, json FROM events"
-            " WHERE session = ? AND target IS NULL AND after >= ? ORDER BY id",
-            (self.session.id, from_step),
-        ).fetchall()
-        return [(after, cast(Mark, decode_event(None, None, body))) for after, body in rows]
-
     def _key(self, number: int) -> int:
         return self.session.id * NUMBERS + number
 
@@ -217,7 +190,7 @@ class Reader:
         steps = []
         for *row, pruned, updated in self.sql.execute(f"{_STEPS} {clause}", values).fetchall():
             step = decode_step(*row)
-            if updated and isinstance(step, Exchange):
+            if updated:
                 step = self._updated(step)
             # Time passes without a write, so the stored reason may lag behind.
             if step.id and (pruned or limits.expired(step.timestamp, now)):
@@ -225,13 +198,10 @@ class Reader:
             steps.append(step)
         return steps
 
-    def _updated(self, step: Exchange) -> Exchange:
-        for row in self.sql.execute(
-            "SELECT target, time, json FROM events WHERE target = ? ORDER BY id",
-            (self._key(step.step_number),),
-        ).fetchall():
-            step = cast(Update, decode_event(*row)).apply(step)
-        return step
+    def _updated(self, step: Step) -> Step:
+        updates = "SELECT target, time, json FROM events WHERE target = ? ORDER BY id"
+        rows = self.sql.execute(updates, (self._key(step.step_number),)).fetchall()
+        return LogState([step, *starmap(decode_event, rows)]).steps[step.step_number]
 
 
 def only(found: Sequence[Step], typed: str) -> Step:

@@ -15,10 +15,10 @@ from memcli.steps import Step
 from memcli.store import sessions
 from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
-from memcli.store.log import wall_clock
 from memcli.store.reader import Reader
-from memcli.store.sessions import Session
+from memcli.store.sessions import SessionInfo
 from memcli.text import words
+from memcli.values import wall_clock
 
 Keys = tuple[int, int]
 EVERY_KEY: Keys = (0, 2**63 - 1)
@@ -44,13 +44,15 @@ def catch_up(db: Database, keys: Keys) -> None:
             pass
 
 
-def steps_at(sql: sqlite3.Connection, keys: Iterable[int]) -> Iterator[tuple[int, Session, Step]]:
+def steps_at(
+    sql: sqlite3.Connection, keys: Iterable[int]
+) -> Iterator[tuple[int, SessionInfo, Step]]:
     """Those of these steps that exist, as they are now, each read only when it is asked for."""
     readers: dict[int, Reader] = {}
     for key in keys:
         if (id := key // NUMBERS) not in readers:
             found = sessions.select(sql, "id = ?", id)
-            readers[id] = Reader(sql, found[0] if found else Session(""), wall_clock())
+            readers[id] = Reader(sql, found[0] if found else SessionInfo(""), wall_clock())
         for step in readers[id]._select("WHERE key = ?", (key,)):
             yield key, readers[id].session, step
 
@@ -120,7 +122,7 @@ def _is_readable(sql: sqlite3.Connection) -> bool:
     return bool(entries) or not sql.execute(worded).fetchone()
 
 
-def _behind(sql: sqlite3.Connection, keys: Keys) -> list[Session]:
+def _behind(sql: sqlite3.Connection, keys: Keys) -> list[SessionInfo]:
     low, high = f"id * {NUMBERS}", f"(id + 1) * {NUMBERS} - 1"
     return sessions.select(
         sql,
@@ -167,7 +169,9 @@ def _pending(sql: sqlite3.Connection, session: int) -> list[int]:
     return [key for (key,) in found]
 
 
-def _first_of(steps: Iterable[tuple[int, Session, Step]]) -> tuple[list[tuple[int, Step]], bool]:
+def _first_of(
+    steps: Iterable[tuple[int, SessionInfo, Step]],
+) -> tuple[list[tuple[int, Step]], bool]:
     """As many steps as make a batch, and whether their size ended it."""
     batch, size = [], 0
     for key, _, step in steps:

@@ -18,7 +18,7 @@ _LONGEST_AGE = timedelta(days=timedelta.max.days).total_seconds()
 
 
 @dataclass
-class Session:
+class SessionInfo:
     """A row of `sessions`. One that is not stored yet has id 0, and so no steps."""
 
     name: str
@@ -76,7 +76,7 @@ class Session:
         self.max_age = limits.max_age.total_seconds() if limits.max_age else None
 
 
-_COLUMNS = [column.name for column in fields(Session)]
+_COLUMNS = [column.name for column in fields(SessionInfo)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM sessions"
 
 
@@ -86,16 +86,16 @@ def check_name(name: str) -> str:
     return name
 
 
-def select(sql: sqlite3.Connection, where: str, *values: Any) -> list[Session]:
-    return [Session(*row) for row in sql.execute(f"{_SELECT} WHERE {where}", values)]
+def select(sql: sqlite3.Connection, where: str, *values: Any) -> list[SessionInfo]:
+    return [SessionInfo(*row) for row in sql.execute(f"{_SELECT} WHERE {where}", values)]
 
 
-def find(sql: sqlite3.Connection, name: str) -> Session | None:
+def find(sql: sqlite3.Connection, name: str) -> SessionInfo | None:
     row = sql.execute(f"{_SELECT} WHERE name = ?", (name,)).fetchone()
-    return Session(*row) if row else None
+    return SessionInfo(*row) if row else None
 
 
-def insert(sql: sqlite3.Connection, session: Session) -> Session:
+def insert(sql: sqlite3.Connection, session: SessionInfo) -> SessionInfo:
     row = {name: getattr(session, name) for name in _COLUMNS if name != "id"}
     values = [bindable(value) if isinstance(value, str) else value for value in row.values()]
     statement = f"INSERT INTO sessions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
@@ -103,13 +103,13 @@ def insert(sql: sqlite3.Connection, session: Session) -> Session:
     return session
 
 
-def every(db: Database) -> list[Session]:
+def every(db: Database) -> list[SessionInfo]:
     """All sessions, the most recently active first."""
     with db.reading as sql:
         return select(sql, "1 ORDER BY newest DESC, id DESC")
 
 
-def named(db: Database, name: str) -> Session | None:
+def named(db: Database, name: str) -> SessionInfo | None:
     with db.reading as sql:
         return find(sql, name)
 
@@ -126,7 +126,7 @@ def make_current(db: Database, name: str) -> None:
             sql.execute("INSERT OR REPLACE INTO settings VALUES ('session', ?)", (name,))
 
 
-def failures_and_compactions(db: Database, session: Session) -> tuple[int, int]:
+def failures_and_compactions(db: Database, session: SessionInfo) -> tuple[int, int]:
     with db.reading as sql:
         failures, compactions = sql.execute(
             "SELECT total(ref NOT NULL AND state = 'failed'), total(kind = 'compaction')"

@@ -13,7 +13,7 @@ from memcli.log.window import Limits, Pruning, Window
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
 from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
-from memcli.store.sessions import Session
+from memcli.store.sessions import SessionInfo
 
 S = TypeVar("S", bound=Step)
 
@@ -22,7 +22,11 @@ _TITLE_LENGTH = 120
 
 class Writer(Reader):
     def __init__(
-        self, sql: sqlite3.Connection, session: Session, wall_clock: datetime, window: Window | None
+        self,
+        sql: sqlite3.Connection,
+        session: SessionInfo,
+        wall_clock: datetime,
+        window: Window | None,
     ) -> None:
         super().__init__(sql, session, wall_clock)
         self.window = self._stored_window() if window is None else window

@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 
 from memcli.errors import MemcliError, TraceError
 from memcli.log.events import MARK_NAMES, Entry, Mark, Update
+from memcli.log.fold import LogState
 from memcli.log.runs import Run
 from memcli.log.window import Limits
 from memcli.steps import (
@@ -201,7 +202,7 @@ class _Builder:
 
     def __init__(self, key: int) -> None:
         self.run = Run(str(key))
-        self._steps = self._calls = 0
+        self._state, self._steps, self._calls = LogState(), 0, 0
         self._handles: dict[str, Step] = {}
         self._tasks: defaultdict[str, list[Task]] = defaultdict(list)
 
@@ -223,9 +224,7 @@ class _Builder:
             if isinstance(entry, ActionStep | DelegationStep):
                 self._calls = max(self._calls + 1, int((entry.id or "TR-0")[3:]))
                 self._handles[(entry.id or f"TR-{self._calls}").lower()] = entry
-        step = entry if isinstance(entry, Step) else None
-        if isinstance(entry, Update) and entry.task_id:
-            step = entry.apply(cast(Task, self._handles[f"step-{entry.target}"]))
+        step = self._state.feed(entry).step
         if isinstance(step, Task) and step.task_id:
             others = (t for t in self._tasks[step.task_id] if t.step_number != step.step_number)
             self._tasks[step.task_id] = [*others, step]

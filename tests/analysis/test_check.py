@@ -2,16 +2,16 @@
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from itertools import count
 
 import pytest
 
 from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
 from memcli.analysis.ledger import Ledger, Record
-from memcli.analysis.repeats import same_result, settled_calls
+from memcli.analysis.repeats import same_result
 from memcli.calls.meaning import meaning_of
 from memcli.calls.shell import parse
-from memcli.steps import Step
+from memcli.log.events import numbered
+from memcli.log.fold import LogState
 from memcli.traces import read_trace
 from tests.paths import TRACES, needs_shared
 
@@ -138,14 +138,8 @@ def test_it_sees_what_another_writer_added(tmp_path):
         assert one.check(*READ).reason == "TR-1 failed."
 
 
-def numbered(entries):
-    numbers = count(1)
-    for entry in entries:
-        yield entry._with(step_number=next(numbers)) if isinstance(entry, Step) else entry
-
-
 def replay(entries, tally):
-    ledger, calls, asked_before = Ledger({}), settled_calls(entries), set()
+    ledger, calls, asked_before = Ledger({}), LogState(entries).steps, set()
     for entry in entries:
         if isinstance(entry, ActionStep):
             call = calls[entry.step_number]

@@ -9,8 +9,9 @@ from memcli import ActionStep, Memory, TaskStep
 from memcli.analysis.compare import Comparison
 from memcli.analysis.needs import lacking
 from memcli.context.builtin import resolve
-from memcli.context.parts import Part
-from memcli.log.events import Mark, Update
+from memcli.context.parts import Summary
+from memcli.context.sizer import Sizer
+from memcli.log.events import Mark, Update, numbered
 from memcli.text.tokens import Counter
 from memcli.traces import read_trace
 from tests.paths import SAMPLES, SHARED, needs_shared
@@ -22,7 +23,7 @@ def compared(*steps, events=()):
     entries = Memory(":memory:").add_all(steps)
     for position, event in events:
         entries.insert(position, event)
-    return Comparison([("test", entries)], Counter())
+    return Comparison([("test", numbered(entries))], Counter())
 
 
 def needs(*steps, events=()):
@@ -62,12 +63,23 @@ def test_no_call_needs_what_had_not_arrived_or_was_reset():
     assert needs(shows(NAME), uses(), events=[(1, Mark("reset"))]) == [[], []]
 
 
+def test_a_hidden_result_is_no_need_and_takes_no_room():
+    hidden = [(1, Mark("hide", (1,)))]
+    assert needs(shows(NAME), uses()) == [[], [NAME]]
+    assert needs(shows(NAME), uses(), events=hidden) == [[], []]
+    assert compared(shows(NAME), uses(), events=hidden).moments[-1].history == 0
+
+
 @pytest.mark.parametrize(
-    ("text", "lacked"),
-    [(f"[TR-1] look\n  {NAME}", []), (f"[TR-1] a\n[TR-2] {NAME}", [NAME]), (NAME, [NAME])],
+    ("summaries", "lacked"),
+    [
+        ([Summary(("TR-1",), "look", (NAME,))], []),
+        ([Summary(("TR-1",), "a"), Summary(("TR-2",), NAME)], [NAME]),
+        ([Summary(("TR-2",), "a", (f"[TR-1] {NAME}",))], [NAME]),
+    ],
 )
-def test_a_kept_value_counts_only_under_the_call_that_held_it(text, lacked):
-    parts = [Part("compressed", (), 0, 0, text)]
+def test_a_kept_value_counts_only_under_the_call_that_held_it(summaries, lacked):
+    parts = [Sizer(len).text((), *summaries)]
     assert lacking([NAME], parts, {"TR-1": NAME, "TR-2": "other"}) == lacked
 
 
@@ -94,7 +106,7 @@ def test_it_agrees_with_the_reference_measure(tmp_path):
     path.write_text("\n".join(lines), encoding="utf-8")
     assert json.loads(lines[0])["type"] == "task"
     trace = list(reference.with_needs(reference.read(path)))
-    comparison = Comparison([("test", read_trace(path).runs[0].entries)], Counter())
+    comparison = Comparison([("test", numbered(read_trace(path).runs[0].entries))], Counter())
     for policy in ("trim", "adaptive"):
         theirs = reference.score(trace, reference.Memcli(8000, policy), 8000)
         ours = comparison.score(resolve(policy), 8000)

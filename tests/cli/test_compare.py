@@ -120,3 +120,12 @@ def test_a_users_policy_is_found_in_the_working_folder(cli, tmp_path, monkeypatc
     assert "newest" in score["policy"] and score["forced_repeats"] > 0
     advice = cli("compare", five_files(tmp_path), *options[:-1]).out
     assert 'policy="my_contender:newest"' in advice
+
+
+def test_a_file_in_any_format_scores_as_the_session_imported_from_it(cli, tmp_path):
+    cli("replay", "sample:refactor")
+    cli("export", "--format", "openai", "-o", path := tmp_path / "messages.json")
+    cli("import", path)
+    scores = [cli("compare", each, "--budget", "8k", "--json").json for each in (path, "messages")]
+    assert scores[0] == scores[1]
+    assert scores[0][0]["judged"] > 0

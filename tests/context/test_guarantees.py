@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from memcli import ActionStep, Memory, ScratchpadStep, TaskStep
 from memcli.context.builder import Builder
-from memcli.context.builtin import FACTORIES
+from memcli.context.builtin import FACTORIES, resolve
 from memcli.errors import BudgetError
 from memcli.log.events import Update
 from memcli.steps import Outgoing
@@ -145,7 +145,7 @@ class Estimates:
 @given(script=moves)
 def test_an_estimated_fit_says_so_and_leaves_a_margin(policy, script):
     budget = 10**5 if policy == "no_pruning" else 2000
-    builder = Builder(policy, budget, Estimates())
+    builder = Builder(resolve(policy), budget, Estimates())
     for step in played(script).memory.steps():
         builder.feed(step)
     context = builder.context()

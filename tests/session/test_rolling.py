@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memcli import ActionStep, DelegationStep, MemcliError, Memory, ScratchpadStep, TaskStep
+from memcli.session.catalog import Catalog
 from memcli.session.importing import Options, import_file
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
@@ -79,7 +80,7 @@ def test_an_imported_session_ages_by_its_own_clock_and_takes_only_notes(db, tmp_
         '{"type": "call", "tool": "late", "time": "2020-01-03T00:00:00Z"}\n'
     )
     with Memory(db, session="old") as memory:
-        import_file(memory._log.db, trace, Options(), reread=False)
+        import_file(Catalog(db), trace, Options(), reread=False)
         memory.add(ScratchpadStep("Years later"))
         with pytest.raises(MemcliError, match="imported"):
             memory.add(ActionStep("live"))

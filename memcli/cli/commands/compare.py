@@ -14,9 +14,8 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json, given_policy, parsed
 from memcli.cli.output import busy, console, notice, print_json
 from memcli.errors import InvalidError, NotFoundError
-from memcli.log.events import Entry
-from memcli.store import sessions
-from memcli.store.log import Log
+from memcli.log.events import Entry, numbered
+from memcli.session.catalog import DEFAULT_SESSION
 from memcli.text.units import parse_count, plural
 
 Named = tuple[str, list[Entry]]
@@ -68,7 +67,7 @@ def compare(
     budgets = parsed("--budget", _budgets, ",".join(budget or ["8k,16k,32k"]))
     given = {given_policy(name): name for name in policy or ()}
     named = [each for typed in dict.fromkeys(sources or ()) for each in _read(env, typed)]
-    comparison = Comparison(named or [_stored(env, env.session)], env.counter)
+    comparison = Comparison(named or [(env.session.name, env.existing().entries())], env.counter)
     policies = list(given) or comparison.default_policies()
     with busy("Replaying under each policy"):
         scores = [comparison.score(each, size) for size in budgets for each in policies]
@@ -96,8 +95,8 @@ def _read(env: Env, typed: str) -> Iterator[Named]:
 
     source = trace_source(typed)
     if isinstance(source, Path) and not source.is_file():
-        if typed == sessions.DEFAULT_SESSION or sessions.named(env.db, typed):
-            yield _stored(env, typed)
+        if typed == DEFAULT_SESSION or env.catalog.find(typed):
+            yield typed, env.existing(typed).entries()
             return
         if not source.exists():
             raise NotFoundError(f"{typed} is not a file. {env.missing_session(typed)}")
@@ -107,11 +106,4 @@ def _read(env: Env, typed: str) -> Iterator[Named]:
         notice(f"Skipped {plural(len(trace.skipped), 'line')}, from {path}:{line}: {reason}")
     name = Path(typed).name
     for number, run in enumerate(trace.runs, 1):
-        yield name if len(trace.runs) == 1 else f"{name}/{number}", run.entries
-
-
-def _stored(env: Env, name: str) -> Named:
-    if missing := env.missing_session(name):
-        raise NotFoundError(missing)
-    with Log(env.db, name).read() as log:
-        return name, log.entries()[0]
+        yield name if len(trace.runs) == 1 else f"{name}/{number}", list(numbered(run.entries))

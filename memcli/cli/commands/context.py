@@ -13,7 +13,6 @@ from memcli.cli.env import Env
 from memcli.cli.options import DEFAULT_BUDGET, Json, Policy, given_policy, parsed
 from memcli.cli.output import notice, print_json, say
 from memcli.steps import ScratchpadStep, Step
-from memcli.store.counts import count_steps
 from memcli.text.units import parse_count
 
 PANEL = "Context"
@@ -89,7 +88,7 @@ def context(
         views.print_context(shown, overview)
     if missing := env.missing_session():
         notice(missing)
-    elif env.log.session().imported:
+    elif env.session.info().imported:
         notice(f"This is a simulation of the policy {shown.policy} on an imported trace.")
     if shown.estimated:
         notice("The fit is an estimate: no token vocabulary is at hand.")
@@ -129,9 +128,7 @@ def _summarise(env: Env, ids: list[str], model: str | None, base_url: str | None
     if not model:
         raise typer.BadParameter("Name one, or set MEMCLI_LLM_MODEL.", param_hint="--model")
     summarizer = Summarizer(env.memory(), model, base_url=base_url)
-    with env.log.read() as log:
-        steps = log.resolve_all(ids)
-    for step in steps:
+    for step in env.session.get_all(ids):
         try:
             summarizer.summarize(step.handle)
         except SummaryError as error:
@@ -160,7 +157,7 @@ def pin(
         return
     pinned = env.memory().pin(*ids)
     _report(pinned, "Pinned {}.", as_json)
-    size = sum(count_steps(env.log, pinned, env.counter)[0])
+    size = sum(env.session.count_tokens(pinned)[0])
     if size > (parse_count(DEFAULT_BUDGET) or 0):
         notice(f"That is {size:,} tokens, so no smaller budget will fit until you pin --undo.")
 

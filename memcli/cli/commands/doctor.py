@@ -16,6 +16,7 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.errors import InvalidError, StoreError
+from memcli.session import upkeep
 from memcli.text.units import format_size
 
 _EXTRAS = {"semantic": "fastembed", "mcp": "mcp", "llm": "openai"}
@@ -40,17 +41,13 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check the database and the set-up, and say what to do."""
-    from memcli.store import search_index, upkeep
-
     if backup:
-        if not env.db.exists:
+        if not env.catalog.file:
             raise InvalidError(f"{env.path} does not exist yet, so there is nothing to back up.")
-        upkeep.back_up(env.db, backup.expanduser())
+        upkeep.back_up(env.catalog, backup.expanduser())
         notice(f"Backed up to {backup}.")
-    if repair and env.db.exists:
-        search_index.rebuild(env.db)
-        if not upkeep.scrub(env.db):
-            raise StoreError("Another program is reading the database. Close it, and try again.")
+    if repair and env.catalog.file:
+        upkeep.repair(env.catalog)
     checks: list[Check] = []
     try:
         checks.extend(_database(env))
@@ -66,22 +63,20 @@ def doctor(
 
 
 def _database(env: Env) -> Iterator[Check]:
-    from memcli.store import search_index, upkeep
-
-    db = env.db
-    if not (db.path and db.exists):
+    if not (file := env.catalog.file):
         yield Check("database", "ok", f"{env.path} will be created by the first write.")
         return
-    yield Check("database", "ok", f"{db.path}, {format_size(upkeep.size_on_disk(db))}")
-    if os.name == "posix" and db.path.stat().st_mode & 0o077:
+    size, schema, faults, problems = upkeep.health(env.catalog)
+    yield Check("database", "ok", f"{file}, {format_size(size)}")
+    if os.name == "posix" and file.stat().st_mode & 0o077:
         yield Check("privacy", "note", "Others can read it. `chmod 600` it, to stop that.")
-    yield Check("schema", "ok", f"version {upkeep.schema_version(db)}")
-    if faults := upkeep.faults(db):
+    yield Check("schema", "ok", f"version {schema}")
+    if faults:
         advice = "Restore a backup, or `export` the sessions that still read into a new database."
         yield Check("integrity", "fail", f"{'; '.join(faults)}. {advice}")
         return
     yield Check("integrity", "ok", "sound")
-    if problems := search_index.problems(db):
+    if problems:
         yield Check("index", "fail", f"{' '.join(problems)} Run {env.typed('doctor --repair')}.")
     else:
         yield Check("index", "ok", "consistent")

@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.output import notice
-from memcli.errors import NotFoundError
+from memcli.steps import Outgoing
 
 Mask = Callable[[Any], Any]
 
@@ -40,8 +41,7 @@ def export(
     from memcli.cli.files import write_file
     from memcli.text.masking import redact_json
 
-    if missing := env.missing_session():
-        raise NotFoundError(missing)
+    env.existing()
     mask: Mask = redact_json if redact else lambda value: value
     others = {"openai": _openai, "graphml": _graphml}
     pieces = others[format](env, mask) if format in others else _own(env, mask, as_json)
@@ -56,33 +56,25 @@ def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
     from memcli.session.importing import stored_run
     from memcli.traces.export import run_lines
 
-    lines = map(mask, run_lines(stored_run(env.log)))
+    lines = map(mask, run_lines(stored_run(env.session)))
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
 
 
 def _graphml(env: Env, mask: Mask) -> Iterable[str]:
     from memcli.analysis.graphml import to_graphml
     from memcli.analysis.links import find_links
-    from memcli.analysis.repeats import settled_calls
 
-    with env.log.read() as log:
-        entries = log.entries()[0]
-    return [to_graphml(settled_calls(entries).values(), find_links(entries, env.counter), mask)]
+    calls = cast(list[Outgoing], env.session.steps("call", "delegation"))
+    return [to_graphml(calls, find_links(env.session.entries(), env.counter), mask)]
 
 
 def _openai(env: Env, mask: Mask) -> Iterable[str]:
     from memcli.context.transcript import Transcript
-    from memcli.steps import ActionStep
     from memcli.wire.rendering import to_openai
 
     transcript = Transcript()
-    for step in env.memory().steps():
+    for step in env.session.steps():
         # Arguments are masked before they become JSON text, which masking could break.
-        is_call = isinstance(step, ActionStep)
-        fields = {
-            k: mask(v)
-            for k, v in vars(step).items()
-            if k in step._text_fields or (is_call and k == "tool_args")
-        }
-        transcript.feed(step._with(**fields))
+        texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
+        transcript.feed(replace(step, **{name: mask(text) for name, text in texts.items()}))
     return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from datetime import timedelta
 from typing import Annotated
 
 import typer
@@ -13,9 +12,10 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed
 from memcli.cli.output import notice, print_json, safe, say
-from memcli.errors import InvalidError, NotFoundError, StoreError
-from memcli.store import sessions
-from memcli.store.log import Log
+from memcli.errors import InvalidError, StoreError
+from memcli.session import upkeep
+from memcli.session.catalog import DEFAULT_SESSION
+from memcli.session.session import Session
 from memcli.text.units import format_size, parse_duration, plural
 
 _LISTED = 10
@@ -43,40 +43,26 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Erase for good: steps by id or age, or with only --session NAME, that whole session."""
-    from memcli.store import erasing, upkeep
-
     age = parsed("--older-than", parse_duration, older_than or "none")
     whole = not ids and older_than is None
     if (whole and not env.flagged_session) or (ids and age) or (every and not age):
         raise typer.BadParameter("Give ids, or --older-than AGE [--all], or --session NAME.")
-    if not every and (missing := env.missing_session()):
-        raise NotFoundError(missing)
-    names = [each.name for each in sessions.every(env.db)] if every else [env.session]
-    plan = {name: _doomed(Log(env.db, name), ids or [], age, whole) for name in names}
-    plan = {
-        name: steps
-        for name, steps in plan.items()
-        if steps or (whole and Log(env.db, name).session().id)
-    }
+    catalog = env.catalog
+    sessions = [catalog.open(each.name) for each in catalog.every()] if every else [env.existing()]
+    if whole:
+        plan = {each: upkeep.every_id(each) for each in sessions if each.info().id}
+    else:
+        plan = {each: steps for each in sessions if (steps := upkeep.chosen(each, ids or [], age))}
     what = _describe(plan, whole)
 
-    freed, scrubbed = 0, True
+    freed, scrubbed = upkeep.Erased()
     if plan and not dry_run:
         _confirm(what, yes)
-        before = upkeep.size_on_disk(env.db)
-        with env.db.writing:
-            for name, steps in plan.items():
-                with Log(env.db, name).write() as log:
-                    if whole:
-                        erasing.erase_session(log)
-                    else:
-                        erasing.erase_steps(log, steps)
-        scrubbed = upkeep.scrub(env.db)
-        freed = max(before - upkeep.size_on_disk(env.db), 0)
-        if whole and env.shell.current == env.session:
-            env.shell.current = sessions.DEFAULT_SESSION
+        freed, scrubbed = upkeep.erase(plan, whole=whole)
+        if whole and env.shell.current == env.session.name:
+            env.shell.current = DEFAULT_SESSION
     if as_json:
-        erased = [{"session": name, "ids": list(steps.values())} for name, steps in plan.items()]
+        erased = [{"session": s.name, "ids": list(steps.values())} for s, steps in plan.items()]
         print_json({"erased": erased, "dry_run": dry_run, "freed": freed})
     elif not plan:
         say("There is nothing to erase.")
@@ -91,23 +77,12 @@ def forget(
         )
 
 
-def _doomed(log: Log, ids: list[str], age: timedelta | None, whole: bool) -> dict[int, str]:
-    """The steps to erase: their ids, by number."""
-    from memcli.store import erasing
-
-    with log.read() as reader:
-        handles = reader.handles()
-        numbers = [reader.resolve(each, prefixes=False).step_number for each in ids]
-        numbers += erasing.older_than(reader, age) if age else []
-    return handles if whole else {number: handles[number] for number in numbers}
-
-
-def _describe(plan: dict[str, dict[int, str]], whole: bool) -> str:
+def _describe(plan: dict[Session, dict[int, str]], whole: bool) -> str:
     handles = [handle for steps in plan.values() for handle in steps.values()]
     count = plural(len(handles), "step")
     if len(plan) != 1:
         return f"{count} of {plural(len(plan), 'session')}"
-    session = f"session {next(iter(plan))!r}"
+    session = f"session {next(iter(plan)).name!r}"
     if whole:
         return f"{session} ({count})"
     return f"{', '.join(handles) if len(handles) <= _LISTED else count} of {session}"

@@ -71,11 +71,13 @@ def listen(
     if line is not None and not line.strip():
         raise typer.BadParameter("The command is empty.", param_hint="--exec")
     env.leave_imported_session()
-    if env.log.session().imported:
-        raise InvalidError(f"{env.session!r} was imported, so it takes no tasks. Name another.")
+    if env.session.info().imported:
+        raise InvalidError(
+            f"{env.session.name!r} was imported, so it takes no tasks. Name another."
+        )
     with ExitStack() as resources:
         listener = Listener(
-            resources.enter_context(Memory(env.path, env.session, encoding=env.encoding)),
+            resources.enter_context(Memory(env.path, env.session.name, encoding=env.encoding)),
             host,
             port,
             command=Command(line, time_limit, max_output, max_running) if line else None,
@@ -115,7 +117,7 @@ def _serve_until_signalled(env: Env, listener: Listener, resources: ExitStack) -
 def _announce(env: Env, listener: Listener, how_to_stop: str) -> None:
     say(f"Listening on {listener.url}")
     sys.stdout.flush()
-    notice(f"Tasks go to the history of session {env.session!r}. {how_to_stop} ends it.")
+    notice(f"Tasks go to the history of session {env.session.name!r}. {how_to_stop} ends it.")
 
 
 def _report(step: TaskStep) -> None:

@@ -72,11 +72,11 @@ def send(
     if text == "-" and not env.shell.in_repl:
         text = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
     env.leave_imported_session()
-    asking = sent.open_task(env.log, task) if task else None
+    asking = sent.open_task(env.session, task) if task else None
     if asking and asking.peer != url:
         raise InvalidError(f"{asking.handle} was sent to {asking.peer}, not to {url}.")
     if go_on:
-        context = next(filter(None, map(sent.context_of, sent.asked_of(env.log, url))), None)
+        context = next(filter(None, map(sent.context_of, sent.asked_of(env.session, url))), None)
         if context is None:
             notice(f"This session has no conversation with {url}, so one begins.")
     _deliver(env, Conversation(url, context), text, asking, wait, seconds, as_json)
@@ -110,14 +110,14 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Ask an agent to cancel a task that was sent to it."""
-    task = sent.open_task(env.log, id)
+    task = sent.open_task(env.session, id)
     if url:
         _admit(env, url, headers)
     elif headers:  # A stored line may name any peer, so it must not choose where secrets go.
         raise InvalidError(f"Add --url to say whom --header is for. The task names {task.peer}.")
     from memcli.integrations.a2a import following
 
-    _show(env, following.cancel(env.log, task, env.shell.keyring), as_json)
+    _show(env, following.cancel(env.session, task, env.shell.keyring), as_json)
 
 
 command("cancelTask", PANEL, ["cancelTask TR-7"], hidden=True)(cancel)
@@ -210,7 +210,7 @@ def _open_question(env: Env, talk: Conversation) -> DelegationStep | None:
         return (task.peer, task.task_id) == (talk.url, talk.task_id)
 
     live.refresh(env, lambda task: is_latest(task) and task.state not in sent.WAITING_STATES)
-    latest = filter(is_latest, sent.unfinished(env.log))
+    latest = filter(is_latest, sent.unfinished(env.session))
     return next((task for task in latest if task.state in sent.WAITING_STATES), None)
 
 
@@ -228,17 +228,17 @@ def _deliver(
     secrets = env.shell.keyring.for_url(talk.url)
     if asking:
         notice(f"Answering {asking.handle}, which asked: {one_line(asking.response or '', 120)}")
-        task = sent.store_answer(env.log, asking, text)
+        task = sent.store_answer(env.session, asking, text)
     else:
-        if same := sent.same_request(sent.asked_of(env.log, talk.url), text):
+        if same := sent.same_request(sent.asked_of(env.session, talk.url), text):
             notice(
                 f"Already asked of this peer as {_names(same)}, which is {same.state}."
                 f" {env.typed(f'task {same.handle}')} shows it. Sending anyway."
             )
-        task = sent.store_request(env.log, talk.url, text, talk.context_id)
+        task = sent.store_request(env.session, talk.url, text, talk.context_id)
     from memcli.integrations.a2a.sending import Delivery
 
-    delivery = Delivery(env.log, task, secrets, notice, asking)
+    delivery = Delivery(env.session, task, secrets, notice, asking)
     try:
         delivery.run(text, wait=wait, seconds=seconds)
     finally:

@@ -10,11 +10,8 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, Policy, given_policy, parsed
 from memcli.cli.output import console, print_json, say
-from memcli.errors import InvalidError, NotFoundError
-from memcli.log.events import Entry
+from memcli.errors import InvalidError
 from memcli.steps import Outgoing
-from memcli.store import sessions
-from memcli.store.log import Log
 from memcli.text.units import parse_count, parse_duration
 
 if TYPE_CHECKING:
@@ -46,20 +43,21 @@ def repeats(
     as_json: Json = False,
 ) -> None:
     """List the calls that were made again, each with its cause and cost."""
-    from memcli.analysis.repeats import find_repeats
+    from memcli.analysis.repeats import Repeat, find_repeats
     from memcli.cli.views import repeats as view
+    from memcli.context.builder import Replay
 
     size = None if budget is None else parsed("--budget", parse_count, budget)
     if policy is not None and budget is None:
         raise typer.BadParameter("A policy needs a --budget.", param_hint="--policy")
     chosen, declared = given_policy(policy), _declared(read_only or [], volatile or [])
-    names = [each.name for each in sessions.every(env.db)] if everywhere else [env.session]
+    names = [each.name for each in env.catalog.every()] if everywhere else [env.session.name]
     counter = env.counter
-    found = [
-        (name, repeat)
-        for name in names
-        for repeat in find_repeats(_entries(env, name), counter, size, chosen, declared)
-    ]
+    found: list[tuple[str, Repeat]] = []
+    for name in names:
+        entries = env.existing(name).entries()
+        simulated = Replay(entries, chosen, size, counter) if size else None
+        found += ((name, each) for each in find_repeats(entries, counter, declared, simulated))
     if as_json:
         print_json([view.repeat_json(*each) for each in found])
     else:
@@ -81,8 +79,8 @@ def links(
     from memcli.analysis.links import find_links
     from memcli.cli.views import repeats as view
 
-    entries = _entries(env, env.session)
-    step = env.memory().get(id)
+    entries = env.existing().entries()
+    step = env.session.get(id)
     if not isinstance(step, Outgoing):
         raise InvalidError(f"{step.handle} is a {step.kind}, and only outgoing calls have links.")
     tree = view.link_tree(step, find_links(entries, env.counter), depth)
@@ -90,13 +88,6 @@ def links(
         print_json(tree)
     else:
         view.print_tree(console(), tree)
-
-
-def _entries(env: Env, name: str) -> list[Entry]:
-    if missing := env.missing_session(name):
-        raise NotFoundError(missing)
-    with Log(env.db, name).read() as log:
-        return log.entries()[0]
 
 
 def _declared(read_only: list[str], volatile: list[str]) -> Declarations:

@@ -12,7 +12,6 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import DEFAULT_BUDGET, parsed
 from memcli.cli.output import notice
-from memcli.errors import NotFoundError
 from memcli.text.units import parse_count
 
 
@@ -37,11 +36,8 @@ def report(
     size = parsed("--budget", parse_count, budget)
     if size is None:
         raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
-    if missing := env.missing_session():
-        raise NotFoundError(missing)
-    with env.log.read() as log:
-        entries = log.entries()[0]
-    page = render(env.session, entries, env.counter, size, masked=not no_redact)
+    entries = env.existing().entries()
+    page = render(env.session.name, entries, env.counter, size, masked=not no_redact)
     if output == Path("-"):
         # The page declares UTF-8, whatever the terminal's encoding is.
         sys.stdout.flush()

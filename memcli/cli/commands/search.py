@@ -78,7 +78,9 @@ def search(
             for hit in hits:
                 _print_hit(out, hit, all_sessions)
     elif not missing:
-        where = "any session." if all_sessions else f"session {env.session!r}. --all tries each."
+        where = (
+            "any session." if all_sessions else f"session {env.session.name!r}. --all tries each."
+        )
         notice(f"Nothing matches in {where}")
     if missing:
         notice(missing)

@@ -18,11 +18,9 @@ from memcli.cli.views.table import Cell, Column, print_table
 from memcli.cli.views.tasks import describe_limits
 from memcli.errors import NotFoundError
 from memcli.log.window import Limits
-from memcli.store import sessions
-from memcli.store.log import Log, wall_clock
-from memcli.store.sessions import Session
+from memcli.session.catalog import SessionInfo
 from memcli.text.units import format_duration, format_size, parse_duration, parse_size
-from memcli.values import iso
+from memcli.values import iso, wall_clock
 
 PANEL = "Sessions"
 
@@ -48,22 +46,22 @@ def list_sessions(
     words, now = (text or "").casefold().split(), wall_clock()
     found = [
         each
-        for each in sessions.every(env.db)
+        for each in env.catalog.every()
         if all(word in f"{each.name} {each.title} {each.format}".casefold() for word in words)
         and not (recent.max_age and (not each.newest or recent.expired(each.newest_time, now)))
     ][:limit]
     if as_json:
-        print_json([_session_json(each, env.session) for each in found])
+        print_json([_session_json(each, env.session.name) for each in found])
         return
     if not found:
         advice = f"No sessions yet. Try {env.typed('replay sample:two-agents')}."
         say("No session matches." if words or since else advice)
         return
     with paged() as out:
-        _print_sessions(out, found, env.session)
+        _print_sessions(out, found, env.session.name)
 
 
-def _print_sessions(out: Console, found: list[Session], current: str) -> None:
+def _print_sessions(out: Console, found: list[SessionInfo], current: str) -> None:
     """On a narrow screen the time of day and the size give way to the title."""
     wide = out.width >= _ROOM_FOR_DETAILS
     when = "%Y-%m-%d %H:%M" if wide else "%Y-%m-%d"
@@ -89,7 +87,7 @@ def _print_sessions(out: Console, found: list[Session], current: str) -> None:
     print_table(out, columns, rows)
 
 
-def _session_json(session: Session, current: str) -> dict[str, Any]:
+def _session_json(session: SessionInfo, current: str) -> dict[str, Any]:
     return {
         "name": session.name,
         "current": session.name == current,
@@ -114,11 +112,10 @@ def use(
     if missing := env.missing_session(name):
         if not create:
             raise NotFoundError(f"{missing} Add --create to start it.")
-        with Log(env.db, name).write():
-            pass
+        env.catalog.open(name).create()
     env.use(name)
     if as_json:
-        print_json(_session_json(env.log.session(), name))
+        print_json(_session_json(env.session.info(), name))
     else:
         say(f"Now in session {name!r}.")
 
@@ -153,7 +150,7 @@ def limits(
     memory = env.memory(**given_limits(max_size, max_age))
     if history:
         memory.limit_history(**history)
-    session = env.log.session()
+    session = env.session.info()
     age, size = session.history_age, session.history_size
     if as_json:
         rolling = {"max_size": session.max_size, "max_age_seconds": session.max_age}

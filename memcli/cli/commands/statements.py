@@ -45,7 +45,7 @@ def statements(
 
     memory = env.memory()
     left_out = [name.strip() for given in exclude or LEFT_OUT for name in given.split(",")]
-    said = memory._said()
+    said = env.session.said()
     if speaker:
         tokens = parsed("--budget", parse_count, budget)
         layers = memory.statements(speaker, window=window, exclude=left_out, budget=tokens)
@@ -58,7 +58,7 @@ def statements(
             write(console(), str(layers))
         return
     heard = [(n, m) for n, m in with_rounds(said) if not any(said_by(m, who) for who in left_out)]
-    novelties = of_each([message for _, message in heard], memory._embedder)
+    novelties = of_each([message for _, message in heard], env.session.embedder)
     rows = [
         {
             "step": message.step_number,

@@ -18,7 +18,6 @@ from memcli.cli.views import tasks as views
 from memcli.errors import NotFoundError
 from memcli.session.rolling import STEP_KINDS
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Outgoing, Step, Task, TaskStep
-from memcli.store.counts import count_steps
 from memcli.text.units import plural
 from memcli.values import as_arguments, as_state
 
@@ -91,20 +90,17 @@ def _clear(env: Env, as_json: bool) -> None:
 
 
 def show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> None:
-    with env.log.read() as log:
-        held = log.held()
+    held, now, limits, pruned = env.session.rolling()
     tasks = _of_kind(held, kind)
-    missing = None if log.session.id else env.missing_session()
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
-        pruned = log.session.outgoing - len(held)
-        views.print_rolling(console(), tasks, log.now, log.session.limits, pruned)
-        if not tasks and log.session.steps:
+        views.print_rolling(console(), tasks, now, limits, pruned)
+        if not tasks and env.session.info().steps:
             say(f"Nothing is held. Try {env.typed('history')} for every task.")
         elif not tasks:
             say(f"Nothing yet. Try {env.typed('replay sample:two-agents')}, or your own trace.")
-    if missing:
+    if missing := env.missing_session():
         notice(missing)
 
 
@@ -160,18 +156,16 @@ def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json =
 
 
 def _show_step(env: Env, step: Step, as_json: bool) -> None:
-    (count,), estimated = count_steps(env.log, [step], env.counter)
+    (count,), estimated = env.session.count_tokens([step])
     if as_json:
         from memcli.traces.export import step_line
 
         fields = views.task_json(step) if isinstance(step, Task) else step_line(step)
         print_json(fields | {"tokens": count, "tokens_estimated": estimated})
         return
-    with env.log.read() as log:
-        updated = log.last_update(step.step_number)
     with paged() as out:
         tokens = f"~{count:,} (estimated)" if estimated else f"{count:,}"
-        views.print_step(out, step, log.now, updated, tokens)
+        views.print_step(out, step, env.session.now(), env.session.last_update(step), tokens)
 
 
 @command("history", PANEL, ["history", "history --kind agent", "history --json"])
@@ -182,13 +176,12 @@ def history(
     if not no_refresh and kind != "tool":
         live.refresh(env)
     kinds = {None: ("task", "delegation", "call"), "agent": ("task", "delegation")}
-    with env.log.read() as log:
-        tasks = [step for step in log.steps(kinds.get(kind, ("call",))) if isinstance(step, Task)]
+    tasks = [s for s in env.session.steps(*kinds.get(kind, ("call",))) if isinstance(s, Task)]
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
         with paged() as out:
-            views.print_history(out, tasks, log.now)
+            views.print_history(out, tasks, env.session.now())
     if missing := env.missing_session():
         notice(missing)
 
@@ -215,9 +208,8 @@ def log(
         raise typer.BadParameter(f"{unknown.pop()!r} is not one of {known}.", param_hint="--type")
     if "task" in kinds:  # As in a trace, where a task goes either way.
         kinds.append("delegation")
-    with env.log.read() as reader:
-        found = reader.steps(kinds, first=first) if first is not None or last is None else []
-        found += reader.steps(kinds, last=last) if last is not None else []
+    found = env.session.steps(*kinds, first=first) if first is not None or last is None else []
+    found += env.session.steps(*kinds, last=last) if last is not None else []
     steps = list({step.step_number: step for step in found}.values())
     if as_json:
         from memcli.traces.export import step_line
@@ -227,7 +219,7 @@ def log(
         with paged() as out:
             views.print_log(out, steps)
     else:
-        notice(env.missing_session() or f"Session {env.session!r} has no such steps.")
+        notice(env.missing_session() or f"Session {env.session.name!r} has no such steps.")
 
 
 @command(
@@ -285,7 +277,7 @@ def add(
     if as_json:
         print_json(views.task_json(step))
     else:
-        say(f"Recorded {step.handle} ({step.state}) in session {env.session!r}.")
+        say(f"Recorded {step.handle} ({step.state}) in session {env.session.name!r}.")
 
 
 def _add_lines(env: Env, as_json: bool) -> None:
@@ -293,10 +285,10 @@ def _add_lines(env: Env, as_json: bool) -> None:
     from memcli.traces.export import step_line
 
     env.leave_imported_session()
-    steps, skipped = add_lines(env.log, sys.stdin.buffer)
+    steps, skipped = add_lines(env.session, sys.stdin.buffer)
     for path, line, reason in skipped:
         notice(f"{path}:{line}: skipped: {reason}")
     if as_json:
         print_json([{"step": step.step_number} | step_line(step) for step in steps])
     else:
-        say(f"Recorded {plural(len(steps), 'step')} in session {env.session!r}.")
+        say(f"Recorded {plural(len(steps), 'step')} in session {env.session.name!r}.")

@@ -85,21 +85,19 @@ def replay(
     from memcli.session import importing as importer
 
     limits = given_limits(max_size, max_age)
-    watch = None
+    simulated = None
     if budget is not None or policy is not None:
-        from memcli.cli.views.context import ContextWatch
-
         tokens = parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
-        watch = ContextWatch(given_policy(policy), tokens, env.counter)
+        simulated = given_policy(policy), tokens
     options = importer.Options(env.named_session, format, strict, direction, follow, restore)
     source = trace_source(file)
 
     def load() -> importer.Imported:
-        imported = importer.import_file(env.db, source, options, reread=True)
+        imported = importer.import_file(env.catalog, source, options, reread=True)
         if not imported.runs:
             raise TraceError(f"{file}: {imported.skipped[-1].reason}.")
         for name, run in imported.runs.items():
-            importer.rewind(env.db, name, run, limits)
+            importer.set_limits(env.catalog.open(name), run, limits)
         env.use(next(iter(imported.runs)))
         return imported
 
@@ -113,7 +111,7 @@ def replay(
     imported = next(versions)
     import_views.report_problems(imported)
     if not as_json:
-        replay_view.play_session(env, imported, step=step, until=until, watch=watch)
+        replay_view.play_session(env, imported, step=step, until=until, simulated=simulated)
     if follow:
         follower = follow_view.Follower(env, imported)
         with contextlib.suppress(KeyboardInterrupt):
@@ -121,7 +119,7 @@ def replay(
             for imported in versions:
                 follower.show(imported, quietly=as_json)
     if as_json:
-        print_json(import_views.import_json(env.db, [imported]))
+        print_json(import_views.import_json(env, [imported]))
     if repl:
         open_repl(env)
 
@@ -154,7 +152,7 @@ def import_paths(
     files: list[Path | BinaryIO] = []
     for source in map(trace_source, dict.fromkeys(paths)):
         files += (
-            folders.files_under(source, env.db, walked.skipped)
+            folders.files_under(source, env.catalog, walked.skipped)
             if isinstance(source, Path)
             else [source]
         )
@@ -168,7 +166,7 @@ def import_paths(
     )
     results = [walked]
     for file in import_views.with_progress(files):
-        results.append(folders.import_or_skip(env.db, file, options))
+        results.append(folders.import_or_skip(env.catalog, file, options))
     refused = [each for each in results[1:] if each.refused]
     if len(files) == 1 and refused:
         path, _, reason = refused[0].skipped[0]
@@ -177,7 +175,7 @@ def import_paths(
     if len(refused) == len(files):
         raise TraceError(f"There is no trace in {', '.join(paths)}. Nothing was stored.")
     if as_json:
-        print_json(import_views.import_json(env.db, results))
+        print_json(import_views.import_json(env, results))
     else:
         import_views.summarise(env, results[1:])
     if strict and refused:

@@ -24,7 +24,7 @@ from memcli.errors import MemcliError
 
 
 def run_repl(env: Env) -> None:
-    shell = Shell(env.path, encoding=env.encoding, current=env.session)
+    shell = Shell(env.path, encoding=env.encoding, current=env.session.name)
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     lines: Iterable[str]
     if interactive:

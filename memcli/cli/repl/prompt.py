@@ -15,7 +15,6 @@ from memcli.cli.output import one_line, say
 from memcli.cli.repl.completion import ReplCompleter
 from memcli.errors import MemcliError
 from memcli.machine.locations import create_private, data_folder
-from memcli.store.counts import count_steps
 
 _REFRESH_SECONDS = 1.0
 # Wider than the options themselves, since a mistyped line holds the same secret.
@@ -81,15 +80,14 @@ class _Toolbar:
     def refresh(self) -> None:
         try:
             with Env(self._shell) as env:
-                with env.log.read() as log:
-                    held = log.held()
-                counts, estimated = count_steps(env.log, held, env.counter)
+                held, _, limits, _ = env.session.rolling()
+                counts, estimated = env.session.count_tokens(held)
         except MemcliError as error:
             self._text = one_line(str(error))
         else:
-            fill = f"{len(held)}/{log.session.max_size}" if log.session.max_size else len(held)
+            fill = f"{len(held)}/{limits.max_size}" if limits.max_size else len(held)
             tokens = (
                 f"~{sum(counts):,} tokens (estimated)" if estimated else f"{sum(counts):,} tokens"
             )
-            self._text = f" {one_line(env.session, 36)} | memory {fill} | {tokens}"
+            self._text = f" {one_line(env.session.name, 36)} | memory {fill} | {tokens}"
         self._made = monotonic()

@@ -11,8 +11,9 @@ import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 from pygal.style import Style  # type: ignore[import-untyped]
 
+from memcli.analysis.sizes import Point
 from memcli.cli.output import one_line
-from memcli.cli.report.data import KINDS, Point, thinned
+from memcli.cli.report.data import KINDS, thinned
 from memcli.steps import Outgoing, Step
 from memcli.text.units import plural
 

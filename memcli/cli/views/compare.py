@@ -154,7 +154,7 @@ def _remarks(comparison: Comparison, scores: Sequence[Score], price: float) -> I
         yield f"At {_short(budget)}, forgotten results that were fetched again: {counts}."
     yield from _what_ends_them(comparison, [score for score in scores if not score.error], price)
     if budgets := [score.budget for score in scores if score.policy == "recorded"]:
-        peak = max((moment.recorded for moment in comparison.moments), default=0)
+        peak = comparison.recorded_peak()
         cut = ", ".join(_short(budget) for budget in budgets if budget < peak)
         outcome = f"so here it was cut to the budget at {cut}" if cut else "and was not cut"
         yield f"recorded is the agent's own context. It reached {peak:,} tokens, {outcome}."

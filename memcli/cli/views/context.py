@@ -10,10 +10,9 @@ from rich.text import Text
 
 from memcli.cli.output import paged, print_json, say, write
 from memcli.cli.views.overview import print_bar, print_overview
-from memcli.context.builder import Builder
+from memcli.context.builder import Policy, Replay
 from memcli.context.context import Context
 from memcli.context.parts import Part
-from memcli.context.planning import Policy
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Step
@@ -75,20 +74,23 @@ def print_why(context: Context, step: Step, at: int | None, as_json: bool) -> No
 class ContextWatch:
     """Follows a log as it is played, and tells whenever steps lose ground in its context."""
 
-    def __init__(self, policy: Policy, budget: int | None, counter: tokens.Counter) -> None:
-        self._builder = Builder(policy, budget, counter)
-        self._context = self._builder.context()
+    def __init__(
+        self, entries: Sequence[Entry], policy: Policy, budget: int | None, counter: tokens.Counter
+    ) -> None:
+        self._replay = Replay(entries, policy, budget, counter)
+        self._entries = enumerate(entries, 1)
+        self._context = self._replay.context(0)
         self._forms: dict[str, str] = {}
         self._step_number = 0
         self._problem: str | None = None
         self.compressions = 0
 
-    def advance(self, entry: Entry) -> Text | None:
-        self._builder.feed(entry)
+    def advance(self) -> Text | None:
+        position, entry = next(self._entries)
         if isinstance(entry, Step):
             self._step_number = entry.step_number
         try:
-            context = self._builder.context()
+            context = self._replay.context(position)
         except BudgetError as error:
             known, self._problem = self._problem, str(error)
             return None if known else self._line("over", "red", "the context does not fit")

@@ -43,18 +43,19 @@ class Follower:
 
     def __init__(self, env: Env, first: Imported) -> None:
         self._env, self._reported = env, set(first.skipped)
-        self._session, self._known = env.session, self._tasks()
+        self._session, self._known = env.session.name, self._tasks()
 
     def _tasks(self) -> dict[int, Task]:
-        with self._env.log.read() as log:
-            return {step.step_number: step for step in log.steps() if isinstance(step, Task)}
+        return {
+            step.step_number: step for step in self._env.session.steps() if isinstance(step, Task)
+        }
 
     def show(self, imported: Imported, *, quietly: bool) -> None:
         news = [skip for skip in imported.skipped if skip not in self._reported]
         report_problems(Imported(skipped=news, superseded=imported.superseded))
         self._reported.update(news)
-        before = self._known if self._session == self._env.session else {}
-        self._session, self._known = self._env.session, self._tasks()
+        before = self._known if self._session == self._env.session.name else {}
+        self._session, self._known = self._env.session.name, self._tasks()
         out = console(stderr=quietly)
         for number, task in self._known.items():
             old = before.get(number)

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from memcli.cli.env import Env
 from memcli.cli.output import console, notice, say
 from memcli.session.importing import Imported
-from memcli.store import sessions
-from memcli.store.database import Database
+from memcli.session.session import Session
 from memcli.text.units import plural
 
 T = TypeVar("T")
@@ -19,29 +18,19 @@ T = TypeVar("T")
 _LISTED_SKIPS = 20
 
 
-def import_json(db: Database, results: Sequence[Imported]) -> dict[str, Any]:
+def import_json(env: Env, results: Sequence[Imported]) -> dict[str, Any]:
     names = dict.fromkeys(session.name for result in results for session in result.sessions)
-    # Read again, since a later file may have turned out to be a session's parent.
-    stored = filter(None, (sessions.named(db, name) for name in names))
     return {
-        "sessions": [
-            {
-                "name": session.name,
-                "format": session.format,
-                "parent": session.parent,
-                "calls": session.outgoing,
-                **dict(
-                    zip(
-                        ("errors", "compactions"),
-                        sessions.failures_and_compactions(db, session),
-                        strict=True,
-                    )
-                ),
-            }
-            for session in stored
-        ],
+        # Read again, since a later file may have turned out to be a session's parent.
+        "sessions": [_session_json(env.catalog.open(name)) for name in names],
         "skipped": [skip._asdict() for result in results for skip in result.skipped],
     }
+
+
+def _session_json(session: Session) -> dict[str, Any]:
+    info, (errors, compactions) = session.info(), session.failures_and_compactions()
+    about = {"name": info.name, "format": info.format, "parent": info.parent}
+    return about | {"calls": info.outgoing, "errors": errors, "compactions": compactions}
 
 
 def report_problems(*results: Imported) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -32,7 +31,7 @@ _COLUMNS = (Column("Steps"), Column("Form"), Column("Tokens", right=True), Colum
 
 
 def print_overview(out: Console, context: Context) -> None:
-    out.print(Text(usage(context), "bold"))
+    out.print(Text(usage(context.tokens, context.budget, context.estimated), "bold"))
     if not context.tokens:
         return
     print_bar(out, context)
@@ -84,10 +83,8 @@ def _reasons(context: Context) -> Iterator[tuple[Text, str]]:
         for (each, why), count in counts.items():
             if each == form:
                 yield Text(f"{count:,} {form}", style), one_line(why)
-    if gaps := [part.text for part in context.parts if part.form == "gap"]:
-        # A gap holds no steps: only its marker knows how many it stands for.
-        dropped = sum(int(re.sub(r"\D", "", marker) or 0) for marker in gaps)
-        yield Text(f"{dropped:,} dropped", "dim"), f"left out, in {plural(len(gaps), 'gap')}"
+    if gaps := [part.omitted for part in context.parts if part.form == "gap"]:
+        yield Text(f"{sum(gaps):,} dropped", "dim"), f"left out, in {plural(len(gaps), 'gap')}"
 
 
 def _rows(part: Part) -> Iterator[list[Cell]]:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import cast
 
 from rich.console import Console
 from rich.progress import track
@@ -15,48 +13,27 @@ from rich.text import Text
 from memcli.cli.env import Env
 from memcli.cli.output import console, one_line, say
 from memcli.cli.views import tasks as views
+from memcli.cli.views.context import ContextWatch
 from memcli.cli.views.table import fit
-from memcli.log.events import Entry, Update, up_to
-from memcli.log.window import Pruning, play
+from memcli.context.builder import Policy
+from memcli.log.events import Entry, up_to
+from memcli.log.window import Playback
 from memcli.session.importing import Imported
-from memcli.steps import CompactionStep, Outgoing, Task, TaskStep
-from memcli.store import sessions
+from memcli.steps import CompactionStep, Task, TaskStep
 from memcli.text.units import plural
-
-if TYPE_CHECKING:
-    from memcli.cli.views.context import ContextWatch
 
 _LONG_TRACE = 40
 _SHOWN_OF_A_LONG_TRACE = 8
 
 
-@dataclass
-class _Stage:
-    """The tasks as they stand at one point of the playback."""
-
-    tasks: dict[int, Task] = field(default_factory=dict)
-    pruned: set[int] = field(default_factory=set)
-    now: datetime | None = None
-
-    def advance(self, entry: Entry, gone: Sequence[Pruning]) -> Iterator[Text]:
-        if isinstance(entry, Task | Update) and entry.timestamp:
-            self.now = max(self.now or entry.timestamp, entry.timestamp)
-        if isinstance(entry, Task):
-            self.tasks[entry.step_number] = entry
-            yield entered(entry)
-        elif isinstance(entry, Update):
-            task = self.tasks[entry.target] = entry.apply(self.tasks[entry.target])
-            yield updated(task)
-        elif isinstance(entry, CompactionStep):
-            yield Text(f"{entry.step_number:5}  the agent compacted its context", "magenta")
-        for number, reason in gone:
-            self.pruned.add(number)
-            yield pruned(self.tasks[number], reason)
-
-    def held(self) -> list[Outgoing]:
-        return [
-            t for n, t in self.tasks.items() if isinstance(t, Outgoing) and n not in self.pruned
-        ]
+def _lines(playback: Playback, entry: Entry) -> Iterator[Text]:
+    change, gone = playback.feed(entry)
+    if isinstance(step := change.step, Task):
+        yield entered(step) if change.is_new else updated(step)
+    elif isinstance(step, CompactionStep):
+        yield Text(f"{step.step_number:5}  the agent compacted its context", "magenta")
+    for number, reason in gone:
+        yield pruned(cast(Task, playback.state.steps[number]), reason)
 
 
 def play_session(
@@ -65,31 +42,28 @@ def play_session(
     *,
     step: bool,
     until: int | None,
-    watch: ContextWatch | None = None,
+    simulated: tuple[Policy, int | None] | None = None,
 ) -> None:
-    with env.log.read() as log:
-        entries, _ = log.entries()
-    session, out = log.session, console()
+    entries, session, out = env.session.entries(), env.session.info(), console()
     if until is not None:
-        entries = list(up_to(entries, until))
+        entries = up_to(entries, until)
     say(f"Replaying {session.name} ({session.format}, {plural(session.steps, 'step')})", "bold")
 
     brief = not step and sum(isinstance(entry, Task) for entry in entries) > _LONG_TRACE
-    stage, shown, waits = _Stage(), 0, step
-    playback = play(entries, session.limits)
-    if brief and out.is_terminal:
-        playback = iter(track(playback, "Playing", len(entries), console=out, transient=True))
-    for entry, gone in playback:
-        for line in stage.advance(entry, gone):
+    playback, shown, waits = Playback(session.limits), 0, step
+    watch = ContextWatch(entries, *simulated, env.counter) if simulated else None
+    slow = brief and out.is_terminal
+    for entry in track(entries, "Playing", console=out, transient=True) if slow else entries:
+        for line in (lines := list(_lines(playback, entry))):
             shown += 1
             if not brief or shown <= _SHOWN_OF_A_LONG_TRACE:
                 print_line(out, line)
-        if watch and (change := watch.advance(entry)):
+        if watch and (change := watch.advance()):
             if brief and watch.compressions > _LONG_TRACE:
                 shown += 1
             else:
                 print_line(out, change)
-        if waits and isinstance(entry, Task | Update):
+        if waits and lines:
             waits = _wait()
     if brief:
         say(f"       … and {shown - _SHOWN_OF_A_LONG_TRACE:,} more. --step shows each.", "dim")
@@ -101,11 +75,9 @@ def play_session(
     say()
     if until is not None and until < session.steps:
         say(f"As it was at step {until}. The whole trace is stored.", "dim")
-        views.print_rolling(out, stage.held(), stage.now, session.limits, len(stage.pruned))
-        return
-    with env.log.read() as log:
-        held = log.held()
-    views.print_rolling(out, held, log.now, session.limits, session.outgoing - len(held))
+        views.print_rolling(out, *playback.rolling())
+    else:
+        views.print_rolling(out, *env.session.rolling())
 
 
 def print_line(out: Console, line: Text) -> None:
@@ -147,8 +119,8 @@ def _wait() -> bool:
 
 
 def _summarise(env: Env, imported: Imported) -> None:
-    session = env.log.session()
-    failures, compactions = sessions.failures_and_compactions(env.db, session)
+    session = env.session.info()
+    failures, compactions = env.session.failures_and_compactions()
     say(
         f"Session {session.name!r}: {plural(session.outgoing, 'outgoing request')},"
         f" {failures:,} failed, {plural(compactions, 'compaction')}."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from memcli.context.adaptive.facts import Passage
+from memcli.context.parts import Summary
 from memcli.steps import Step
 
 GAP = "…"
@@ -19,9 +20,9 @@ class Block:
     """Each name that was kept, with the whole value that it is part of."""
     passages: list[Passage] = field(default_factory=list)
 
-    def text(self) -> str:
+    def summary(self) -> Summary:
         values = f" ({' '.join(sorted(set(self.values.values())))})" if self.values else ""
-        return "\n".join([f"[{self.step.handle}] {self.heading}{values}", *self._lines()])
+        return Summary((self.step.handle,), self.heading + values, tuple(self._lines()))
 
     def _lines(self) -> Iterator[str]:
         before: Passage | None = None

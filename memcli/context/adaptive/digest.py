@@ -83,7 +83,7 @@ class _Digest:
                 if any(b.values or b.passages for b in blocks)
                 else "it is listed, with no more"
             )
-            part = self._frame.sizer.text(turns[index], "\n".join(block.text() for block in blocks))
+            part = self._frame.sizer.text(turns[index], *(block.summary() for block in blocks))
             parts[index] = part.because(f"it is older than the newest steps; {kept}")
         return parts
 
@@ -166,7 +166,7 @@ class _Digest:
             blocks = [
                 Block(step, self._heading(step)) for step in turn if isinstance(step, Outgoing)
             ]
-            tokens = sum(self._count(block.text()) + 1 for block in blocks)
+            tokens = sum(self._count(block.summary().text(marked=False)) + 1 for block in blocks)
             if tokens > room:
                 return
             self._blocks |= {block.step.step_number: block for block in blocks}

@@ -12,7 +12,7 @@ from memcli.context.parts import Part
 from memcli.context.planning import NewFrame, whole_history
 from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError
-from memcli.log.events import Entry, Mark, Update
+from memcli.log.fold import Change
 from memcli.steps import ActionStep, Step
 
 FILL = 0.8
@@ -44,16 +44,13 @@ class AdaptivePlanner:
         self._appended: dict[int, Part] = {}
         self._size = 0
 
-    def notice(self, entry: Entry, turn: int | None) -> None:
+    def notice(self, change: Change, turn: int | None) -> None:
         if self._empty.budget is None:
             return
-        if isinstance(entry, Mark):
-            if entry.name != "summary":  # A model's summary waits for the next compaction.
-                self._replan(shrinks=entry.name == "compress")
+        if change.mark not in (None, "summary"):  # A model's summary waits for a compaction.
+            self._replan(shrinks=change.mark == "compress")
+        if turn is None or (step := change.step) is None:
             return
-        if turn is None:
-            return
-        step = self._transcript.step(entry.target) if isinstance(entry, Update) else entry
         self._lessons.append(step)
         overwrites = self._overwrites_a_read(step)
         if self._compaction and (overwrites or turn < self._compaction.turns):
@@ -96,7 +93,7 @@ class AdaptivePlanner:
             self._size = sum(part.cost for part in parts)
             return
         try:
-            frame.keep_marked_and_standing()
+            frame.keep_required()
         except BudgetError:  # It is raised again if this compaction is ever written.
             size = frame.limit
         else:
@@ -105,7 +102,7 @@ class AdaptivePlanner:
             size = standing + int((frame.limit - standing) * FILL)
             size = max(min(size, self._size * 19 // 20) if shrinks else size, frame.used)
         lessons = self._learned + len(self._lessons)
-        self._compaction = _Compaction(turns, size, lessons, dict(self._transcript.summaries))
+        self._compaction = _Compaction(turns, size, lessons, dict(self._transcript.state.summaries))
         self._appended, self._size = {}, size
 
     def _opening(self) -> int:
@@ -118,7 +115,7 @@ class AdaptivePlanner:
             self._learned += 1
         frame = self._new_frame(compaction.turns)
         frame.summaries = compaction.summaries
-        frame.keep_marked_and_standing()
+        frame.keep_required()
         frame.keep_recent(NEWEST_SHARE)
         frame.limit = compaction.size - self._opening()
         fill(frame, self._knowledge)

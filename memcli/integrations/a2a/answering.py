@@ -6,6 +6,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.context import ServerCallContext
@@ -82,7 +83,7 @@ class Answerer(AgentExecutor):
             self._memory.update(step.handle, state=state, response=answer.text, error=problem)
         finally:
             await answer.end(state, problem)
-        self._report(step._with(state=state, response=answer.text, error=problem))
+        self._report(replace(step, state=state, response=answer.text, error=problem))
 
     async def _outcome(
         self, step: TaskStep, answer: _Answer, busy: bool

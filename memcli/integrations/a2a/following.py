@@ -18,8 +18,8 @@ from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
 from memcli.integrations.a2a.sent import LOST, WAITING_STATES, store_news
 from memcli.log.events import Update
+from memcli.session.session import Session
 from memcli.steps import DelegationStep
-from memcli.store.log import Log
 
 T = TypeVar("T")
 
@@ -45,16 +45,16 @@ def read_card(url: str, keyring: Keyring) -> dict[str, Any]:
     return _call(url, keyring.for_url(url), card, f"Could not read the card of {url}.")
 
 
-def cancel(log: Log, task: DelegationStep, keyring: Keyring) -> DelegationStep:
+def cancel(session: Session, task: DelegationStep, keyring: Keyring) -> DelegationStep:
     """Ask the peer to cancel a task, and record the state that it then reports."""
     url, task_id = task.peer or "", task.task_id or ""
     credentials = keyring.for_url(url)
     failure = f"Could not cancel {task.handle}."
     latest = _call(url, credentials, lambda peer: peer.cancel(task_id), failure)
-    return _record(log, task, latest, credentials)
+    return _record(session, task, latest, credentials)
 
 
-def refresh(log: Log, tasks: Sequence[DelegationStep], keyring: Keyring) -> dict[str, str]:
+def refresh(session: Session, tasks: Sequence[DelegationStep], keyring: Keyring) -> dict[str, str]:
     """Ask after all these tasks at once, briefly. Returns the cause for each peer that failed.
 
     A task whose peer cannot be asked stays as it was last seen.
@@ -64,19 +64,21 @@ def refresh(log: Log, tasks: Sequence[DelegationStep], keyring: Keyring) -> dict
         by_peer[task.peer or ""].append(task)
 
     async def ask_all() -> list[str | None]:
-        return await asyncio.gather(*(_refresh(log, *each, keyring) for each in by_peer.items()))
+        return await asyncio.gather(
+            *(_refresh(session, *each, keyring) for each in by_peer.items())
+        )
 
     return {url: cause for url, cause in zip(by_peer, asyncio.run(ask_all()), strict=True) if cause}
 
 
 async def _refresh(
-    log: Log, url: str, tasks: Sequence[DelegationStep], keyring: Keyring
+    session: Session, url: str, tasks: Sequence[DelegationStep], keyring: Keyring
 ) -> str | None:
     credentials = Credentials(url)
     try:
         credentials = keyring.for_url(url)
         async with asyncio.timeout(_REFRESH_SECONDS), connect(url, credentials) as peer:
-            asking = (_refresh_one(log, peer, task, credentials) for task in tasks)
+            asking = (_refresh_one(session, peer, task, credentials) for task in tasks)
             for error in filter(None, await asyncio.gather(*asking, return_exceptions=True)):
                 raise error
     except StoreError as error:
@@ -87,21 +89,21 @@ async def _refresh(
 
 
 async def _refresh_one(
-    log: Log, peer: Peer, task: DelegationStep, credentials: Credentials
+    session: Session, peer: Peer, task: DelegationStep, credentials: Credentials
 ) -> None:
     try:
-        _record(log, task, await peer.get(task.task_id or ""), credentials)
+        _record(session, task, await peer.get(task.task_id or ""), credentials)
     except TaskNotFoundError:
         cause = "The peer no longer knows this task. It may have restarted."
-        store_news(log, Update(task.step_number, "unknown", error=cause, extra={LOST: True}))
+        store_news(session, Update(task.step_number, "unknown", error=cause, extra={LOST: True}))
 
 
 def _record(
-    log: Log, task: DelegationStep, latest: Task, credentials: Credentials
+    session: Session, task: DelegationStep, latest: Task, credentials: Credentials
 ) -> DelegationStep:
     reply = Reply()
     reply.take(latest)
-    return store_news(log, news_of(task, reply, credentials))
+    return store_news(session, news_of(task, reply, credentials))
 
 
 def _call(

@@ -21,7 +21,7 @@ from a2a.types import (
 from memcli.errors import MemcliError
 from memcli.integrations.a2a.failures import was_refused
 from memcli.integrations.a2a.replies import Reply, text_of
-from memcli.memory import Memory
+from memcli.memory import Memory, session_of
 from memcli.steps import DelegationStep
 from memcli.values import FINAL_STATES, State
 from memcli.wire.a2a import with_follow_up
@@ -93,8 +93,7 @@ class RecordingClient:
 
     def _known(self, task_id: str) -> DelegationStep | None:
         # Not `Memory.get`: an id means something only together with its peer.
-        with self._memory._log.read() as log:
-            steps = log.with_task_id(task_id) if task_id else []
+        steps = session_of(self._memory).with_task_id(task_id) if task_id else []
         sent = (step for step in steps if isinstance(step, DelegationStep))
         return next((step for step in sent if step.peer == self._peer), None)
 

@@ -18,8 +18,8 @@ from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
 from memcli.integrations.a2a.sent import WAITING_STATES, context_of, store_news
 from memcli.log.events import Update
+from memcli.session.session import Session
 from memcli.steps import DelegationStep
-from memcli.store.log import Log
 from memcli.values import FINAL_STATES, State
 
 _SETTLED = FINAL_STATES | WAITING_STATES
@@ -32,7 +32,7 @@ class Delivery:
 
     def __init__(
         self,
-        log: Log,
+        session: Session,
         task: DelegationStep,
         credentials: Credentials,
         warn: Callable[[str], None],
@@ -42,7 +42,7 @@ class Delivery:
         self.task = task
         self.trouble: str | None = None
         """Why the delivery, or the wait, came to an early end."""
-        self._log, self._credentials, self._warn = log, credentials, warn
+        self._session, self._credentials, self._warn = session, credentials, warn
         self._answering = answering
         self._reply = Reply()
         self._left = self._heard = False
@@ -123,7 +123,7 @@ class Delivery:
         self._saved = monotonic()
 
     def _store(self, news: Update) -> None:
-        self.task = store_news(self._log, news)
+        self.task = store_news(self._session, news)
 
     def _stop(self, cause: str, *, refused: bool, still_there: bool) -> None:
         state: State = "unknown"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, cast
 
 from memcli.errors import InvalidError
 from memcli.log.events import Update
+from memcli.session.session import Session
 from memcli.steps import DelegationStep, Step
-from memcli.store.log import Log
 from memcli.values import FINAL_STATES
 from memcli.wire.a2a import WAITING_STATES as WAITING_STATES
 from memcli.wire.a2a import with_follow_up
@@ -18,31 +17,28 @@ _MARK = "sent_by_memcli"
 LOST = "lost_by_peer"
 
 
-def store_request(log: Log, url: str, text: str, context_id: str | None = None) -> DelegationStep:
+def store_request(
+    session: Session, url: str, text: str, context_id: str | None = None
+) -> DelegationStep:
     """Record a request about to go out. It is `unknown`, as it must stay if this process dies."""
     extra = {_MARK: True} | ({"context_id": context_id} if context_id else {})
-    with log.write() as writer:
-        writer.refuse_if_imported()
-        step = DelegationStep(text, url, state="unknown", extra=extra)
-        return writer.add_step(step, writer.wall_clock)
+    return session.add(DelegationStep(text, url, state="unknown", extra=extra))[0]
 
 
-def store_answer(log: Log, task: DelegationStep, text: str) -> DelegationStep:
+def store_answer(session: Session, task: DelegationStep, text: str) -> DelegationStep:
     """Record what is about to be said to a task that asked for it."""
     extra = with_follow_up(task.extra, task.response, text)
-    return store_news(log, Update(task.step_number, "unknown", extra=extra))
+    return store_news(session, Update(task.step_number, "unknown", extra=extra))
 
 
-def store_news(log: Log, news: Update) -> DelegationStep:
+def store_news(session: Session, news: Update) -> DelegationStep:
     """Record what is new, if anything. A late report never reopens a finished task."""
-    with log.read() as reader:
-        task = cast(DelegationStep, reader.step(news.target))
+    task = cast(DelegationStep, session.step(news.target))
     if news.apply(task) == task:
         return task
-    with log.write() as writer:
-        if cast(DelegationStep, writer.step(news.target)).state not in FINAL_STATES:
-            writer.add_event(replace(news, timestamp=writer.wall_clock))
-        return cast(DelegationStep, writer.step(news.target))
+    with session.atomic():
+        task = cast(DelegationStep, session.step(news.target))
+        return task if task.state in FINAL_STATES else cast(DelegationStep, session.update(news))
 
 
 def noted(task: Step, key: str) -> Any:
@@ -59,18 +55,16 @@ def _is_ours(step: Step) -> bool:
     return isinstance(step, DelegationStep) and bool(step.peer) and noted(step, _MARK) is True
 
 
-def unfinished(log: Log) -> list[DelegationStep]:
+def unfinished(session: Session) -> list[DelegationStep]:
     """The tasks that memcli sent, and that their peers may have news of."""
-    with log.read() as reader:
-        tasks = [] if reader.session.imported else reader.unfinished()
+    tasks = session.unfinished()
     return cast(list[DelegationStep], [t for t in tasks if _is_ours(t) and not noted(t, LOST)])
 
 
-def open_task(log: Log, id: str) -> DelegationStep:
+def open_task(session: Session, id: str) -> DelegationStep:
     """The task with this id, if its peer can still be told something about it."""
-    with log.read() as reader:
-        task = reader.resolve(id)
-    if reader.session.imported or not isinstance(task, DelegationStep) or not _is_ours(task):
+    task = session.get(id)
+    if session.info().imported or not isinstance(task, DelegationStep) or not _is_ours(task):
         raise InvalidError(f"{task.handle} was not sent from here, so there is no peer to contact.")
     if task.state in FINAL_STATES:
         raise InvalidError(f"{task.handle} has ended already: it is {task.state}.")
@@ -79,10 +73,9 @@ def open_task(log: Log, id: str) -> DelegationStep:
     return task
 
 
-def asked_of(log: Log, url: str) -> list[DelegationStep]:
+def asked_of(session: Session, url: str) -> list[DelegationStep]:
     """Every request to this peer, newest first."""
-    with log.read() as reader:
-        tasks = cast(list[DelegationStep], reader.steps(["delegation"]))
+    tasks = cast(list[DelegationStep], session.steps("delegation"))
     return [task for task in reversed(tasks) if (task.peer or "").rstrip("/") == url]
 
 

@@ -18,7 +18,8 @@ from memcli.integrations.langchain.messages import (
     to_steps,
     unmarked,
 )
-from memcli.memory import Memory
+from memcli.log.events import Entry
+from memcli.memory import Memory, session_of
 from memcli.steps import ActionStep, Step
 
 Calls = dict[str | None, str]
@@ -31,7 +32,8 @@ class Recorder:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._lock = threading.RLock()
-        self._read = 0
+        # Never a new view: it must go on knowing a message that was erased, or it would store it.
+        self._cursor, self._read = session_of(memory).follow(lambda: self), 0
         self._by_id: dict[str, Calls] = {}
         self._by_content: dict[int, Calls] = {}
         self._latest: Calls = {}
@@ -101,20 +103,22 @@ class Recorder:
     def _complete_tasks(self) -> None:
         while self._open_tasks:
             with suppress(NotFoundError):
-                self._memory.update(self._open_tasks.pop(), state="completed")
+                task = self._memory.get(self._open_tasks.pop())
+                if getattr(task, "state", None) == "submitted":
+                    self._memory.update(task.handle, state="completed")
 
     def _instruct(self, messages: Sequence[BaseMessage]) -> None:
         prompts = [to_steps(each)[0] for each in messages if isinstance(each, SystemMessage)]
         instruct(self._memory, prompts, is_ours=lambda step: MESSAGE in (step.extra or {}))
 
+    def feed(self, entry: Entry) -> None:
+        if isinstance(entry, Step) and entry.step_number > self._read:
+            self._index(entry)
+            self._read = entry.step_number
+
     def _catch_up(self) -> None:
-        with self._memory._log.read() as log:
-            unread = log.session.steps - self._read
-            steps = log.steps(last=unread) if unread > 0 else []
-        for step in steps:
-            if step.step_number > self._read:
-                self._index(step)
-                self._read = step.step_number
+        with self._cursor.caught_up():
+            pass
 
     def _index(self, step: Step) -> None:
         if packed := (step.extra or {}).get(MESSAGE):

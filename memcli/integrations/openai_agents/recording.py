@@ -5,48 +5,45 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memcli.integrations._adapter import hide
 from memcli.integrations.openai_agents.items import KEY, Item, Placed, placed_in
-from memcli.log.events import Mark, Update
+from memcli.log.events import Update
+from memcli.session.session import Session
 from memcli.steps import ActionStep, MessageStep, Step, SystemPromptStep, TaskStep
-from memcli.store.writer import Writer
 from memcli.wire.responses import call_of, is_call, is_output, item_text, output_of
 
 
-def add(log: Writer, items: Sequence[Item]) -> None:
-    log.refuse_if_imported()
+def add(session: Session, items: Sequence[Item]) -> None:
     # The revision rises with every commit, so positions do too, whichever process writes.
-    _Recorder(log).record([([log.session.revision, at], item) for at, item in enumerate(items)])
+    revision = session.info().revision
+    _Recorder(session).record([([revision, at], item) for at, item in enumerate(items)])
 
 
-def pop(log: Writer) -> Item | None:
+def pop(session: Session) -> Item | None:
     """Take back the newest item, and leave whatever else its step held."""
-    holders = [step for step in log.unhidden() if placed_in(step)]
+    holders = [step for step in session.state().conversation() if placed_in(step)]
     if not holders:
         return None
     step = max(holders, key=lambda each: placed_in(each)[-1][0])
     *rest, (_, item) = placed_in(step)
     if isinstance(step, ActionStep) and not _starts(step, item):
-        log.add_event(
-            Update(step.step_number, "working", "", extra={KEY: rest}, timestamp=log.wall_clock)
-        )
+        session.update(Update(step.step_number, "working", "", extra={KEY: rest}))
     else:
-        hide(log, [step])
-        _Recorder(log).record(rest)
+        session.mark("hide", [step])
+        _Recorder(session).record(rest)
     return item
 
 
-def clear(log: Writer) -> None:
+def clear(session: Session) -> None:
     # A system prompt outlasts a reset, but the SDK expects nothing to be left.
-    hide(log, [step for step in log.steps(["system"]) if placed_in(step)])
-    log.add_event(Mark("reset", timestamp=log.wall_clock))
+    session.mark("hide", filter(placed_in, session.steps("system")))
+    session.mark("reset")
 
 
 class _Recorder:
     """Reasoning, remarks and unknown items go into the step of the call that they lead up to."""
 
-    def __init__(self, log: Writer) -> None:
-        self._log = log
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._steps: list[Step] = []
         self._lead: list[Placed] = []
         self._unanswered: dict[str, int] = {}
@@ -64,8 +61,7 @@ class _Recorder:
             elif not (is_output(item) and self._answer(each)):
                 self._lead.append(each)
         self._say()
-        for step in self._steps:
-            self._log.add_step(step, self._log.wall_clock)
+        self._session.add(*self._steps)
 
     def _take_lead(self) -> list[Placed]:
         lead, self._lead = self._lead, []
@@ -104,13 +100,13 @@ class _Recorder:
         extra = {KEY: [*placed_in(call), *self._take_lead(), output]}
         news = replace(_outcome(call, output[1]), extra=extra)
         if at is None:
-            self._log.add_event(replace(news, timestamp=self._log.wall_clock))
+            self._session.update(news)
         else:
             self._steps[at] = news.apply(call)
         return True
 
     def _stored_call(self, call_id: str) -> Step | None:
-        for step in reversed(self._log.unhidden(["call"])):
+        for step in reversed(self._session.state("call").conversation()):
             if isinstance(step, ActionStep) and step.call_id == call_id:
                 return step if step.state == "working" and placed_in(step) else None
         return None

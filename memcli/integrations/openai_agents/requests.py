@@ -10,6 +10,7 @@ from memcli.context.parts import Part, pieces
 from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of, placed_in
+from memcli.memory import Memory, session_of
 from memcli.steps import ActionStep, Step
 from memcli.values import as_arguments, to_json
 from memcli.wire import rendering
@@ -17,7 +18,6 @@ from memcli.wire.responses import is_call, is_output, item_text, output_of
 
 if TYPE_CHECKING:
     from memcli.context.builtin import PolicySpec
-    from memcli.memory import Memory
 
 _SHARES = (1.0, 0.9, 0.75, 0.5, 0.25)
 """Raw items can take more than the steps made of them, so less of the budget is tried in turn."""
@@ -39,7 +39,7 @@ def fitted(
     memory: Memory, budget: int, policy: PolicySpec, instructions: str, tail: list[Item]
 ) -> list[Item]:
     """The context followed by `tail`. With the instructions, they take at most `budget` tokens."""
-    count = memory._counter
+    count = session_of(memory).counter
     standing = MESSAGE + count(instructions) if instructions else 0
     reserved = _tokens(tail, count)
     for share in _SHARES:

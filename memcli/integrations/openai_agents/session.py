@@ -15,8 +15,9 @@ from memcli.integrations._adapter import MemoryOrPath, instruct, set_up
 from memcli.integrations.openai_agents import recording, requests
 from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of
 from memcli.integrations.tools import MemoryTools
+from memcli.memory import session_of
+from memcli.session.session import Session
 from memcli.steps import SystemPromptStep
-from memcli.store.writer import Writer
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class MemorySession:
     ) -> None:
         setup = set_up(memory, budget, policy)
         self.memory, self._budget, self._policy = setup.memory, setup.budget, setup.policy
+        self._session = session_of(self.memory)
         self.session_id = self.memory.session
         self.session_settings: SessionSettings | None = None
         own = MemoryTools(self.memory, budget)
@@ -56,7 +58,7 @@ class MemorySession:
             if not isinstance(item, dict):
                 raise InvalidError(f"Item {at} must be a dict, not {type(item).__name__}.")
         if items:
-            await self._write(lambda log: recording.add(log, cast(list[Item], items)))
+            await self._write(lambda each: recording.add(each, cast(list[Item], items)))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Hide the newest item, and return it. The log keeps it."""
@@ -85,13 +87,12 @@ class MemorySession:
         instruct(self.memory, prompts, is_ours=lambda step: step.extra == INSTRUCTIONS)
 
     def _items(self) -> list[Item]:
-        with self.memory._log.read() as log:
-            return items_of(log.unhidden())
+        return items_of(self._session.state().conversation())
 
-    async def _write(self, change: Callable[[Writer], T]) -> T:
+    async def _write(self, change: Callable[[Session], T]) -> T:
         def commit() -> T:
-            with self.memory._log.write() as log:
-                return change(log)
+            with self._session.atomic():
+                return change(self._session)
 
         return await asyncio.to_thread(commit)
 

@@ -32,12 +32,12 @@ def attach(
     """
     if not isinstance(agent, smolagents.MultiStepAgent):
         raise InvalidError(f"attach takes a ToolCallingAgent or a CodeAgent, not {agent!r:.80}.")
-    if hasattr(agent, "_memcli"):
+    if hasattr(agent, "memcli_recorder"):
         raise InvalidError("This agent has a memory already. Attach one only once.")
     setup = set_up(memory, budget, policy)
     if setup.offers_tools(tools):
         _offer(agent, MemoryTools(setup.memory, budget))
-    agent._memcli = Recorder(agent, setup.memory)
+    agent.memcli_recorder = Recorder(agent, setup.memory)
     if budget:
         Budgeter(agent, setup.memory, budget, setup.policy)
     return setup.memory

@@ -16,7 +16,7 @@ from memcli.integrations.smolagents.steps import (
     from_action,
     image_extra,
 )
-from memcli.memory import Memory
+from memcli.memory import Memory, session_of
 from memcli.steps import MessageStep, ScratchpadStep, SystemPromptStep, TaskStep
 
 
@@ -27,8 +27,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 def has_tasks(memory: Memory, count: int) -> bool:
     """Whether there have been at least so many since the last reset."""
-    with memory._log.read() as log:
-        return len(log.unhidden(["task"])) >= count
+    return len(session_of(memory).state("task").conversation()) >= count
 
 
 class Recorder:

@@ -15,7 +15,7 @@ from memcli.integrations.smolagents.steps import (
     PLAN,
     to_messages,
 )
-from memcli.memory import Memory
+from memcli.memory import Memory, session_of
 
 
 class Budgeter:
@@ -42,7 +42,7 @@ class Budgeter:
 
     def _excess(self, group: str, *names: str) -> int:
         """How much more room these prompts take than the system prompt, which they replace."""
-        agent, count = self._agent, self._memory._counter
+        agent, count = self._agent, session_of(self._memory).counter
         variables = {
             "task": agent.task,
             "tools": agent.tools,

@@ -1,0 +1,110 @@
+"""The one fold of a log's entries into steps as they stand.
+
+Views ask what an entry changed, never what kind of event it was, so an event means what it does
+here and nowhere else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from memcli.log.events import Entry, Mark, MarkName, Update
+from memcli.steps import Exchange, ScratchpadStep, Step
+
+Removal = Literal["hide", "reset"]
+
+
+class Change(NamedTuple):
+    """What one entry did."""
+
+    step: Step | None = None
+    """The step that it added or updated, as it now stands."""
+    is_new: bool = False
+    mark: MarkName | None = None
+    removed: tuple[int, ...] = ()
+    """The numbers of the steps that it took out of the conversation."""
+    left: tuple[int, ...] = ()
+    """Those that left the agent's own context, whether they were removed or compacted."""
+
+
+class LogState:
+    """A log so far, by step number. Marks hold for steps that it was not fed, too."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.steps: dict[int, Step] = {}
+        self.removed: dict[int, Removal] = {}
+        """Why each step that has left the conversation did so. The history still has it."""
+        self.in_context: set[int] = set()
+        """What the agent itself has: the conversation, less what its own compactions dropped."""
+        self.pinned: set[int] = set()
+        self.expanded: dict[int, None] = {}
+        """In the order marked."""
+        self.compressed: dict[int, tuple[int, ...]] = {}
+        """The group that each step was compressed with."""
+        self.summaries: dict[int, str] = {}
+        self._since_reset: list[int] = []
+        for entry in entries:
+            self.feed(entry)
+
+    def conversation(self) -> list[Step]:
+        return [step for number, step in self.steps.items() if number not in self.removed]
+
+    def feed(self, entry: Entry) -> Change:
+        if isinstance(entry, Step):
+            return self._add(entry)
+        return self._update(entry) if isinstance(entry, Update) else self._mark(entry)
+
+    def _add(self, step: Step) -> Change:
+        number = step.step_number
+        self.steps[number] = step
+        compacted = self.in_context if step.kind == "compaction" else ()
+        left = tuple(each for each in compacted if self.steps[each].kind != "system")
+        self.in_context.difference_update(left)
+        self.in_context.add(number)
+        if step.kind != "system":  # Standing instructions outlast a reset.
+            self._since_reset.append(number)
+        if isinstance(step, ScratchpadStep) and step.pinned:
+            self.pinned.add(number)
+        return Change(step, is_new=True, left=left)
+
+    def _update(self, update: Update) -> Change:
+        step = self.steps.get(update.target)
+        if not isinstance(step, Exchange):
+            return Change()
+        step = self.steps[update.target] = update.apply(step)
+        return Change(step)
+
+    def _mark(self, mark: Mark) -> Change:
+        targets = mark.targets
+        match mark.name:
+            case "reset":
+                cleared, self._since_reset = self._since_reset, []
+                return self._remove(cleared, mark.name)
+            case "hide":
+                return self._remove(targets, mark.name)
+            case "pin":
+                self.pinned.update(targets)
+            case "unpin":
+                self.pinned.difference_update(targets)
+            case "summary":
+                self.summaries.update(dict.fromkeys(targets, mark.text or ""))
+            case "compress" | "expand" | "release":
+                self._set_form(mark.name, targets)
+        return Change(mark=mark.name)
+
+    def _remove(self, numbers: Iterable[int], why: Removal) -> Change:
+        removed = tuple(number for number in numbers if number not in self.removed)
+        self.removed.update(dict.fromkeys(removed, why))
+        left = tuple(self.in_context.intersection(removed))
+        self.in_context.difference_update(left)
+        return Change(mark=why, removed=removed, left=left)
+
+    def _set_form(self, form: MarkName, targets: tuple[int, ...]) -> None:
+        for number in targets:
+            self.compressed.pop(number, None)
+            self.expanded.pop(number, None)
+        if form == "compress":
+            self.compressed.update(dict.fromkeys(targets, targets))
+        elif form == "expand":
+            self.expanded.update(dict.fromkeys(targets))

@@ -1,0 +1,195 @@
+"""One session, as commands, adapters and `Memory` work with it. This is no public API."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from memcli.errors import InvalidError
+from memcli.log.events import Entry, Mark, MarkName, Update, up_to
+from memcli.log.fold import LogState
+from memcli.log.window import Rolling
+from memcli.session.following import Cursor, V
+from memcli.steps import STEP_TYPES, DelegationStep, MessageStep, Step, Task, TaskStep
+from memcli.store import sessions
+from memcli.store.counts import Tokens, count_steps
+from memcli.store.log import Log
+from memcli.store.sessions import SessionInfo
+from memcli.store.writer import Writer
+from memcli.text.tokens import Counter
+
+if TYPE_CHECKING:
+    from memcli.context.builder import Builder, Policy
+    from memcli.context.context import Context
+    from memcli.machine.embeddings import Embedder
+
+S = TypeVar("S", bound=Step)
+
+_KEPT_BUILDERS = 4
+
+
+class Session:
+    """Each method is one snapshot or one commit, unless it is called within `atomic`."""
+
+    def __init__(self, log: Log, counter: Counter, embedding_model: str = "") -> None:
+        self.log, self.name, self.counter = log, log.name, counter
+        self.embedding_model = embedding_model or os.environ.get("MEMCLI_EMBEDDING_MODEL", "")
+        self._builders = lru_cache(_KEPT_BUILDERS)(self._builder)
+
+    def info(self) -> SessionInfo:
+        return self.log.info()
+
+    def now(self) -> datetime | None:
+        """The time that this session ages by."""
+        with self.log.read() as log:
+            return log.now
+
+    def failures_and_compactions(self) -> tuple[int, int]:
+        return sessions.failures_and_compactions(self.log.db, self.info())
+
+    def entries(self) -> list[Entry]:
+        with self.log.read() as log:
+            return log.entries()[0]
+
+    def state(self, *kinds: str) -> LogState:
+        """The log folded. Naming kinds of step spares reading the others."""
+        with self.log.read() as log:
+            return log.state(kinds or None)
+
+    def steps(self, *kinds: str, first: int | None = None, last: int | None = None) -> list[Step]:
+        """Steps as they are now, oldest first."""
+        with self.log.read() as log:
+            return log.steps(kinds, first=first, last=last)
+
+    def said(self) -> list[MessageStep]:
+        return cast(list[MessageStep], self.state("message").conversation())
+
+    def rolling(self) -> Rolling:
+        with self.log.read() as log:
+            held = log.held()
+        return Rolling(held, log.now, log.session.limits, log.session.outgoing - len(held))
+
+    def step(self, number: int) -> Step:
+        with self.log.read() as log:
+            return log.step(number)
+
+    def get(self, id: str | int, *, prefixes: bool = True) -> Step:
+        with self.log.read() as log:
+            return log.resolve(id, prefixes=prefixes)
+
+    def get_all(self, ids: Iterable[str | int]) -> list[Step]:
+        """The steps that ids and ranges name, in order and once each."""
+        with self.log.read() as log:
+            return log.resolve_all(ids)
+
+    def matches(self, id: str | int) -> list[Step]:
+        """Every step that an id could mean."""
+        with self.log.read() as log:
+            return log.matches(str(id).strip())
+
+    def with_task_id(self, task_id: str) -> list[Task]:
+        with self.log.read() as log:
+            return log.with_task_id(task_id)
+
+    def unfinished(self) -> list[Task]:
+        """Tasks sent to agents that may yet change. An imported session has none."""
+        with self.log.read() as log:
+            return [] if log.session.imported else log.unfinished()
+
+    def last_update(self, step: Step) -> datetime | None:
+        with self.log.read() as log:
+            return log.last_update(step.step_number)
+
+    def count_tokens(self, steps: Sequence[Step]) -> Tokens:
+        return count_steps(self.log, steps, self.counter)
+
+    def follow(self, new_view: Callable[[], V]) -> Cursor[V]:
+        return Cursor(self.log, new_view)
+
+    def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
+        if at is None:
+            with self._builders(policy, budget).caught_up() as builder:
+                return builder.context()
+        from memcli.context.builder import Replay
+
+        return Replay(self.entries_until(at), policy, budget, self.counter).context()
+
+    def entries_until(self, at: int) -> list[Entry]:
+        """The log as it was just after a step."""
+        if type(at) is not int or not 0 <= at <= self.info().steps:
+            raise InvalidError(
+                f"There is no step {at!r}: the session's last is {self.info().steps}."
+            )
+        return up_to(self.entries(), at)
+
+    @cached_property
+    def embedder(self) -> Embedder | None:
+        from memcli.machine.embeddings import load_embedder
+
+        return load_embedder(self.embedding_model) if self.embedding_model else None
+
+    def atomic(self) -> AbstractContextManager[object]:
+        """Within this no one else writes, and all that is written is one commit."""
+        return self.log.db.writing
+
+    def create(self) -> None:
+        with self.log.write():
+            pass
+
+    def add(self, *steps: S) -> list[S]:
+        """Record steps. A task that is known already, with the same peer and way, is updated."""
+        with self.log.write() as log:
+            return [_add(log, step) for step in steps]
+
+    def update(self, news: Update) -> Task:
+        with self.log.write() as log:
+            return _update(log, news)
+
+    def mark(self, name: MarkName, steps: Iterable[Step] = (), text: str | None = None) -> None:
+        """Any mark but a reset is about some steps, and with none it is not written."""
+        if (numbers := tuple(step.step_number for step in steps)) or name == "reset":
+            with self.log.write() as log:
+                log.add_event(Mark(name, numbers, text, log.wall_clock))
+
+    def change_limits(self, given: dict[str, Any]) -> None:
+        stored = self.info()
+        if not stored.id or replace(stored.limits, **given) != stored.limits:
+            with self.log.write() as log:
+                log.set_limits(replace(log.session.limits, **given))
+
+    def _builder(self, policy: Policy, budget: int | None) -> Cursor[Builder]:
+        from memcli.context.builder import Builder  # Most commands need none of it.
+
+        return self.follow(lambda: Builder(policy, budget, self.counter))
+
+
+def _add(log: Writer, step: S) -> S:
+    _check_step(step)
+    if step.kind != "note":
+        log.refuse_if_imported()
+    if isinstance(step, TaskStep | DelegationStep) and step.task_id:
+        for known in log.with_task_id(step.task_id):
+            if (known.kind, known.peer) == (step.kind, step.peer):
+                return cast(S, _update(log, Update.from_repeat(known, step)))
+    return log.add_step(step, step.timestamp or log.wall_clock)
+
+
+def _update(log: Writer, news: Update) -> Task:
+    log.refuse_if_imported()
+    log.add_event(replace(news, timestamp=news.timestamp or log.wall_clock))
+    return cast(Task, log.step(news.target))
+
+
+def _check_step(step: object) -> None:
+    if not isinstance(step, Step) or not hasattr(step, "kind"):
+        raise InvalidError(f"A memory takes steps, such as TaskStep, not {step!r:.80}.")
+    # A subclass is read back as its base, which has no place for fields of the subclass's own.
+    base = STEP_TYPES[step.kind]
+    if type(step) is not base and (own := vars(step).keys() - base.__dataclass_fields__):
+        names = ", ".join(sorted(own))
+        raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")
