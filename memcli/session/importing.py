@@ -133,8 +133,8 @@ def add_lines(session: Session, stream: BinaryIO) -> tuple[list[Step], list[Skip
                 raise
             reading.skip(number, str(error))
     if not taken:
-        first = next((f":{s.line}: {s.reason}" for s in reading.skipped), ": there are no lines")
-        raise TraceError(f"{STDIN}{first}. Nothing was recorded.")
+        _, line, reason = next(iter(reading.skipped), (STDIN, None, "there are no lines"))
+        raise TraceError(f"{reason}. Nothing was recorded.", STDIN, line)
     return list(touched.values()), reading.skipped
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
 from memcli.errors import InvalidError
@@ -78,6 +79,12 @@ class SessionInfo:
 
 _COLUMNS = [column.name for column in fields(SessionInfo)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM sessions"
+_WRITTEN = (
+    *("title", "max_size", "max_age", "steps", "calls", "size", "newest", "revision", "epoch"),
+    *("consumed", "erased_calls", "history_age", "history_size"),
+)
+_UPDATE = f"UPDATE sessions SET {' = ?, '.join(_WRITTEN)} = ? WHERE id = ?"
+_written = attrgetter(*_WRITTEN)
 
 
 def check_name(name: str) -> str:
@@ -101,6 +108,11 @@ def insert(sql: sqlite3.Connection, session: SessionInfo) -> SessionInfo:
     statement = f"INSERT INTO sessions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
     session.id = sql.execute(statement, values).lastrowid or 0
     return session
+
+
+def save(sql: sqlite3.Connection, session: SessionInfo) -> None:
+    """Store the columns that a write to its log may change."""
+    sql.execute(_UPDATE, (*_written(session), session.id))
 
 
 def every(db: Database) -> list[SessionInfo]:

@@ -13,7 +13,7 @@ from memcli.log.window import Limits, Pruning, Window
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
 from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
-from memcli.store.sessions import SessionInfo
+from memcli.store.sessions import SessionInfo, save
 
 S = TypeVar("S", bound=Step)
 
@@ -118,18 +118,8 @@ class Writer(Reader):
         return len(cleared)
 
     def finish(self) -> None:
-        s = self.session
-        s.revision += 1
-        self.sql.execute(
-            "UPDATE sessions SET title = ?, max_size = ?, max_age = ?, steps = ?, calls = ?,"
-            " size = ?, newest = ?, revision = ?, epoch = ?, consumed = ?,"
-            " erased_calls = ?, history_age = ?, history_size = ? WHERE id = ?",
-            (
-                *(s.title, s.max_size, s.max_age, s.steps, s.calls),
-                *(s.size, s.newest, s.revision, s.epoch, s.consumed),
-                *(s.erased_calls, s.history_age, s.history_size, s.id),
-            ),
-        )
+        self.session.revision += 1
+        save(self.sql, self.session)
 
     def _outdate_search(self, number: int) -> None:
         self.sql.execute(

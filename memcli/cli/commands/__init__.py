@@ -1,39 +1,7 @@
-"""The commands, by subject. Each parses, calls and renders."""
+"""The commands, by subject. Each parses, calls and renders. Importing one registers it."""
 
-from memcli.cli.commands import (
-    compare,
-    context,
-    doctor,
-    export,
-    forget,
-    listen,
-    mcp,
-    remote,
-    repeats,
-    repl,
-    report,
-    search,
-    sessions,
-    statements,
-    tasks,
-    traces,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "compare",
-    "context",
-    "doctor",
-    "export",
-    "forget",
-    "listen",
-    "mcp",
-    "remote",
-    "repeats",
-    "repl",
-    "report",
-    "search",
-    "sessions",
-    "statements",
-    "tasks",
-    "traces",
-]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
