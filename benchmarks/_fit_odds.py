@@ -24,7 +24,7 @@ def soon_needed(calls, outputs):
     """The names and lines that these calls use. A call's many needs share its weight."""
     names, lines, shown = {}, {}, ""
     for call in calls:
-        used = [word for word in text.names(text.strings(call.tool_args)) if word not in shown]
+        used = [word for word in text.names(text.asked(call)) if word not in shown]
         quoted = {text.key(line) for edit in effects(call).edits for line in edit.old}
         quoted = [
             line
@@ -33,7 +33,7 @@ def soon_needed(calls, outputs):
         ]
         names = dict.fromkeys(used, min(1, 2 / len(used) ** 0.5) if used else 0) | names
         lines = dict.fromkeys(quoted, min(1, 3 / len(quoted) ** 0.5) if quoted else 0) | lines
-        shown += call.result + text.strings(call.tool_args)
+        shown += call.result + text.asked(call)
     return names, lines
 
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree as xml
 
 from memcli.analysis.links import Link
 from memcli.steps import ActionStep, Outgoing
+from memcli.text.clipping import cut
 from memcli.values import to_json
 
 _NAMESPACE = "http://graphml.graphdrawing.org/xmlns"
@@ -45,6 +46,5 @@ def to_graphml(calls: Iterable[Outgoing], links: Iterable[Link], mask: Callable[
 
 def _fill(element: xml.Element, *values: str) -> None:
     for name, value in zip(_KEYS[element.tag], values, strict=True):
-        text = value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…"
         data = xml.SubElement(element, "data", key=f"{element.tag}_{name}")
-        data.text = _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
+        data.text = _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], cut(value, 0, _LONGEST))

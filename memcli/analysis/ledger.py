@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of, shown_lines
+from memcli.calls.harness import cut_short, shown_lines, still_running
+from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of
 from memcli.calls.shell import View
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
@@ -17,8 +18,6 @@ from memcli.values import FINAL_STATES
 
 _VIEWS_A_FILE = 32
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w*$")
-_CUT_SHORT = re.compile(r"(?i)truncated|clipped|omitted|elided|too (?:long|large)")
-_STILL_RUNNING = re.compile(r"(?i)process running with|running in (?:the )?background")
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class Ledger:
         self._unfinished.pop(step.step_number, None)
         if step.state not in FINAL_STATES:
             self._unfinished[step.step_number] = write
-        if write.meaning.background or _STILL_RUNNING.search(step.result[:200]):
+        if write.meaning.background or still_running(step.result):
             self._job = write
             self._named_by_jobs.update(re.findall(r"[\w.-]+", step.request + step.result[:500]))
 
@@ -189,7 +188,7 @@ def _mismatch(record: Record, asked: Meaning) -> str | None:
     # A read tool may stop at a round number of lines without saying so.
     capped = not record.meaning.in_shell and result.rstrip("\n").count("\n") % 50 == 49
     reached = wanted.last is not None and wanted.last < shown.first + lines
-    if _CUT_SHORT.search(result) or (capped and not reached):
+    if cut_short(result) or (capped and not reached):
         return f"{id} may not have shown all of those lines"
     # A shell shows what there is, but a read tool may refuse a range that ends past the file's end.
     if wanted.last is not None and not reached and not asked.in_shell:

@@ -7,18 +7,18 @@ that it quotes for an edit, if an earlier result held that line.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from memcli.calls.effects import quoted_lines
 from memcli.context.parts import Part
 from memcli.steps import ActionStep, Exchange, Outgoing, Step
+from memcli.text.words import leaves
 
 _WORD = re.compile(r"\w[\w.-]*\w", re.ASCII)
 _CODE_LIKE = re.compile(r"[\d_.-]|[a-z][A-Z]", re.ASCII)
 _NAME_LENGTHS = range(8, 81)
 _NAME_TOKENS = 3
 _SHORTEST_QUOTE = 24
-_OLD_TEXT_ARGUMENTS = ("old_string", "old_str")
-_PATCH = "*** Begin Patch"
 
 
 class Seen:
@@ -43,10 +43,12 @@ class Seen:
             for word in _code_words(_asked(call))
             if self._first_in_result.get(word) and self._count(word) >= _NAME_TOKENS
         }
+        quoted = map(str.strip, quoted_lines(call) if isinstance(call, ActionStep) else ())
         lines = {
             line
-            for line in _quoted(call)
-            if any(line in result for result in reversed(self._results))
+            for line in set(quoted)
+            if len(line) >= _SHORTEST_QUOTE
+            and any(line in seen for seen in reversed(self._results))
         }
         return sorted(names | lines)
 
@@ -94,24 +96,5 @@ def _said(step: Step) -> str:
 
 
 def _asked(call: Outgoing) -> str:
-    return "\n".join(_texts(call.tool_args)) if isinstance(call, ActionStep) else call.request
-
-
-def _quoted(call: Outgoing) -> set[str]:
-    """The lines that an edit must get exactly right: its old text, or a patch's context."""
-    if not isinstance(call, ActionStep):
-        return set()
-    if _PATCH in (asked := _asked(call)):
-        lines = [line[1:] for line in asked.split("\n") if line.startswith(("-", " "))]
-    else:
-        old = _texts([call.tool_args.get(name) for name in _OLD_TEXT_ARGUMENTS])
-        lines = "\n".join(old).split("\n")
-    return {line for line in map(str.strip, lines) if len(line) >= _SHORTEST_QUOTE}
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+    values = leaves(call.tool_args if isinstance(call, ActionStep) else call.request)
+    return "\n".join(value for value in values if isinstance(value, str))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
 from memcli.text import words
+from memcli.text.clipping import cut
 
 _LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
 _PLAIN = {
@@ -50,8 +51,7 @@ def _ever_shorter(hit: Hit) -> Iterable[str]:
     match, width = hit.highlights[0][0] if hit.highlights else 0, len(hit.snippet)
     while (width := width * 2 // 3) >= _SHORTEST_SNIPPET:
         start = max(match - width // 4, 0)
-        end = start + width
-        yield "…" * (start > 0) + hit.snippet[start:end] + "…" * (end < len(hit.snippet))
+        yield cut(hit.snippet, start, start + width)
 
 
 def _heading(step: Step) -> str:

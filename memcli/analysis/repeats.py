@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from memcli.analysis.ledger import Ledger, Record
-from memcli.calls.meaning import Declarations, Meaning, body, failed, meaning_of, shown_lines
+from memcli.calls.harness import body, shown_lines
+from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of
 from memcli.context.builder import Counter, Replay
 from memcli.context.transcript import same_batch
 from memcli.log.events import Entry

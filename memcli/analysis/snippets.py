@@ -6,6 +6,7 @@ import re
 from itertools import islice
 
 from memcli.analysis.query import Query
+from memcli.text.clipping import cut
 from memcli.text.words import UNSPACED
 
 Spans = tuple[tuple[int, int], ...]
@@ -24,7 +25,7 @@ class Highlighter:
     def snippet(self, text: str) -> tuple[str, Spans]:
         """About `_WIDTH` characters of a one-line text, and where in them the matches are."""
         if len(text) > _WIDTH:
-            text = _cut(text, self._best_place(_lower(text)))
+            text = _around(text, self._best_place(_lower(text)))
         return text, self._spans(_lower(text))
 
     def _best_place(self, text: str) -> int:
@@ -68,11 +69,11 @@ def _lower(text: str) -> str:
     return text.replace("İ", "i").lower()
 
 
-def _cut(text: str, place: int) -> str:
+def _around(text: str, place: int) -> str:
     start = max(min(place - _LEAD, len(text) - _WIDTH), 0)
     if start:
         start = text.find(" ", start, place) + 1 or start
     end = start + _WIDTH
     if end < len(text):
         end = max(text.rfind(" ", end - _LEAD // 2, end), 0) or end
-    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+    return cut(text, start, end)

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from memcli.steps import DelegationStep, Outgoing
+from memcli.calls import arguments, shell
+from memcli.calls.arguments import Arguments
+from memcli.calls.effects import PATCH_FILE
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.clipping import clip
 from memcli.values import to_json
 
-_COMMANDS = ("command", "cmd", "script", "code")
-_PATTERNS = ("pattern", "query", "regex", "q")
-_PATHS = ("file_path", "path", "filename", "file", "notebook_path", "target_file", "url")
-_BODIES = re.compile(r"contents?|body|edits|patch|diff|(?:\w+_)?(?:text|str|string|source)")
-_SETTINGS = re.compile(r"-\w+|.*(?:timeout|_ms|_tokens|output_mode|head_limit|workdir|cwd).*")
-_PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ b/)(.+)", re.M)
+_DIFF_FILE = re.compile(r"^\+\+\+ b/(.+)", re.M)
 _LONG_PATH = re.compile(r"(?<![\w:/.~*}-])(?:/[\w.@+-]+){2,}((?:/[\w.@+-]+){3})")
-_CHANGE_OF_FOLDER = re.compile(r"\s*cd [^\s;&]+ *(?:&&|;)\s*")
-_HERE_DOCUMENT = re.compile(r"(<<-? ?['\"]?\w+['\"]?[^\n]*)\n.*", re.S)
 _READ = 2_000
 
 
+def gist(step: Step) -> str:
+    """What a step says or asks. For a tool call, its telling arguments, or else all of them."""
+    if not isinstance(step, ActionStep):
+        return step.text
+    return _telling(step.tool_args) or (to_json(step.tool_args)[:_READ] if step.tool_args else "")
+
+
+def headline(step: Step) -> str:
+    """Who a step is from or for, and its gist."""
+    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    return f"{who} {gist(step)}" if who else gist(step)
+
+
 def describe(step: Outgoing, width: int = 80) -> str:
-    """The tool and its telling arguments, on one line of about `width` characters."""
+    """A call's headline for a model, on one line of about `width` characters."""
     if isinstance(step, DelegationStep):
         name, words = f"ask {clip(step.peer or 'agent', 40)}", step.request
     else:
@@ -37,52 +45,35 @@ def short_paths(text: str) -> str:
     return _LONG_PATH.sub(r"…\1", text)
 
 
-def _telling(args: Mapping[str, Any]) -> str:
-    command, pattern, path = (_first(args, keys) for keys in (_COMMANDS, _PATTERNS, _PATHS))
-    patch = _first(args, ("patch", "input", "diff")) or command
-    if files := _PATCHED.findall(patch[:200_000]):
-        return " ".join(dict.fromkeys(files))
-    command = _HERE_DOCUMENT.sub(r"\1 …", command[:_READ], count=1)
-    if moved := _CHANGE_OF_FOLDER.match(command):
-        command = command[moved.end() :]
-    if pattern and (path or "pattern" in args):
-        pattern = f'"{clip(pattern, 50)}"'
-    elif not (command or path):
-        return " ".join(_named(args))
-    return " ".join(filter(None, (command, pattern, path and path + _line_range(args))))
+def _telling(args: Arguments) -> str:
+    """The arguments that tell one call from another, without contents of files or settings."""
+    command = arguments.text(args, arguments.COMMAND + arguments.CODE)
+    pattern = arguments.text(args, arguments.PATTERN)
+    path = arguments.text(args, (*arguments.PATH, "url"))
+    patch = (arguments.text(args, arguments.PATCH) or command)[:200_000]
+    if files := [name for _, name in PATCH_FILE.findall(patch)] or _DIFF_FILE.findall(patch):
+        parts = list(dict.fromkeys(files))
+    elif command or path or (pattern and "pattern" in args):
+        quoted = f'"{clip(pattern, 50)}"' if pattern and (path or "pattern" in args) else pattern
+        parts = [shell.abridged(command[:_READ]), quoted, path and path + _line_range(args)]
+    else:
+        parts = list(_named(args))
+    return short_paths(" ".join(filter(None, parts)))
 
 
-def _first(args: Mapping[str, Any], keys: tuple[str, ...]) -> str:
-    for key in keys:
-        value = args.get(key)
-        if isinstance(value, list) and all(isinstance(word, str) for word in value):
-            value = " ".join(value[2:] if value[1:2] in (["-c"], ["-lc"]) else value)
-        if value and isinstance(value, str):
-            return value
-    return ""
+def _line_range(args: Arguments) -> str:
+    first, last = arguments.line_range(args) or (1, None)
+    return f":{first}-{last or ''}" if first > 1 or last else ""
 
 
-def _line_range(args: Mapping[str, Any]) -> str:
-    match args:
-        case {"view_range": [int(first), int(last)]}:
-            return f":{first}-{last if last > 0 else ''}"
-        case {"start_line": int(first), "end_line": int(last)}:
-            return f":{first}-{last}"
-        case {"limit": int(lines)} if isinstance(start := args.get("offset") or 1, int):
-            return f":{start}-{start + lines - 1}"
-        case {"offset": int(first)} | {"start_line": int(first)}:
-            return f":{first}-"
-    return ""
-
-
-def _named(args: Mapping[str, Any]) -> Iterator[str]:
+def _named(args: Arguments) -> Iterator[str]:
     """The arguments of a tool of no known kind: short values first, as those tell calls apart."""
     later = []
     for key, value in list(args.items())[:20]:
-        if value in (None, "", [], {}) or _SETTINGS.fullmatch(key[:60]):
+        if value in (None, "", [], {}) or arguments.UNTELLING.fullmatch(key[:60]):
             continue
         text = value if isinstance(value, str) else to_json(value)
-        if _BODIES.fullmatch(key) and (len(text) > 200 or "\n" in text):
+        if arguments.BULKY.fullmatch(key) and (len(text) > 200 or "\n" in text):
             continue
         label = "" if len(args) == 1 else f"{key}="
         if len(text) <= 40:

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import dropwhile
 
+from memcli.calls import arguments, shell
+from memcli.calls.arguments import Arguments
+from memcli.calls.tool_names import file_action, kind_of
 from memcli.steps import ActionStep
+from memcli.text.words import leaves
 
-PATH_KEYS = ("file_path", "path", "filename", "file", "absolute_path", "target_file", "filepath")
-RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line")
-
-_OLD_KEYS = ("old_string", "old_str", "old_text", "oldText", "oldString", "search")
-_NEW_KEYS = ("new_string", "new_str", "new_text", "newText", "newString", "replace")
-_BODY_KEYS = ("content", "file_text", "contents", "text")
-_READ_TOOL = re.compile(r"(?i)read|view|open|cat")
-_FILE = (
-    r"""['"]?((?:[\w.@~-]*/)*[\w@-][\w.@-]*\.[A-Za-z]\w{0,7}"""
-    r"""|(?:[\w.@~-]*/)*[A-Z]\w*file)(?![\w/.])"""
+_FILE = re.compile(
+    r"(?<![\w/.@~-])(?:[\w.@~-]*/)*(?:[\w@-][\w.@-]*\.[A-Za-z]\w{0,7}|[A-Z]\w*file)(?![\w/.])"
 )
-_SHELL_READ = re.compile(
-    rf"(?:^|[;&|\n(]\s*)(?:cat|nl|head|tail|bat|open|sed\s+-n)\s(?:[^;&|<>\n]{{0,200}}?\s)??{_FILE}"
-)
-_SHELL_OVERWRITE = re.compile(rf"(?:(?<![>\d=-])>|\btee\s|\brm\s+(?:-\w+\s+)*)\s*{_FILE}")
-_SHELL_CHANGE = re.compile(
-    r"\b(?:sed|perl)\s+-\w*i|>>|\.write(?:_text)?\(|\s(?:-w|--fix|--write)\b|\b(?:patch|mv|cp)\s|git\s+(?:apply|checkout|restore)"
-)
-_PATCH_FILE = re.compile(r"\*\*\* (Update|Add|Delete) File: (.+)")
+_RUNS_THE_NEXT_WORD = re.compile(r"sudo|time|env|xargs|git|do|then|else|\{|-.*|\w+=.*")
+_PRINTERS = ("cat", "nl", "head", "tail", "bat", "open")
+# Programs, with the arguments that make them change the files that they are given.
+_IN_PLACE = {
+    r"mv|patch": r".*",
+    r"git": r"apply|checkout|restore",
+    r"g?sed|perl": r"-[a-zA-Z]*i.*|--in-place.*",
+    r"\w*fmt|gofumpt|goimports|prettier": r"-w",
+    r".*": r"--fix|--write",
+}
+_SCRIPT_WRITES = (".write(", ".write_text(")
+PATCH_FILE = re.compile(r"\*\*\* (Update|Add|Delete) File: (.+)")
 
 
 @dataclass(frozen=True)
@@ -55,69 +55,84 @@ def same_file(one: str, other: str) -> bool:
     return one == other or one.endswith(f"/{other}") or other.endswith(f"/{one}")
 
 
-def shell_command(args: dict[str, Any]) -> str | None:
-    command = args.get("command", args.get("cmd", args.get("keystrokes", args.get("action"))))
-    if isinstance(command, list) and command and all(isinstance(word, str) for word in command):
-        return str(command[-1]) if command[-2:-1] in (["-c"], ["-lc"]) else " ".join(command)
-    return command if isinstance(command, str) else None
-
-
-def _text(args: dict[str, Any], keys: tuple[str, ...]) -> str | None:
-    return next((args[key] for key in keys if isinstance(args.get(key), str)), None)
-
-
 def effects(call: ActionStep) -> Effects:
     args = call.tool_args
-    command, path = shell_command(args), _text(args, PATH_KEYS)
-    texts = (text for text in (command, *args.values()) if isinstance(text, str))
-    if patch := next((text for text in texts if "*** Begin Patch" in text), None):
+    if patch := _patch_in(args):
         return _patch(patch)
-    if path:
+    command = arguments.text(args, arguments.COMMAND + arguments.TERMINAL_INPUT)
+    if path := arguments.path(args):
         return _file_tool(call, posixpath.normpath(path), command)
-    return _shell(command[:20_000]) if command else Effects()
+    return _shell(command[:20_000])
 
 
-def _file_tool(call: ActionStep, path: str, command: str | None) -> Effects:
+def quoted_lines(call: ActionStep) -> list[str]:
+    """The lines that an edit must get exactly right: its old text, or a patch's context."""
+    if patch := _patch_in(call.tool_args):
+        return [line for hunk in _hunks("", patch) for line in hunk.old]
+    return [line for old, _ in arguments.replacements(call.tool_args) for line in old.split("\n")]
+
+
+def _file_tool(call: ActionStep, path: str, subcommand: str) -> Effects:
     args = call.tool_args
-    listed = args["edits"] if isinstance(args.get("edits"), list) else [args]
-    edits = [
-        Edit(path, old.split("\n"), (_text(each, _NEW_KEYS) or "").split("\n"))
-        for each in listed
-        if isinstance(each, dict)
-        and (old := _text(each, _OLD_KEYS))
-        and _text(each, _NEW_KEYS + _OLD_KEYS[:-1]) is not None
-    ]
-    if edits:
-        return Effects(edits=edits)
-    if _text(args, _BODY_KEYS) is not None and not re.search("(?i)append|insert", call.tool_name):
+    if pairs := list(arguments.replacements(args)):
+        return Effects(edits=[Edit(path, old.split("\n"), new.split("\n")) for old, new in pairs])
+    action = file_action(subcommand[:100]) or file_action(call.tool_name)
+    if action == "read":
+        return Effects([path], partial=arguments.line_range(args) != (1, None))
+    if not action and kind_of(call.tool_name) in ("finder", "lookup"):
+        return Effects()
+    has_content = any(isinstance(args.get(name), str) for name in arguments.CONTENT)
+    if action == "delete" or (has_content and action != "append"):
         return Effects(overwritten=[path])
-    if _READ_TOOL.search(command or call.tool_name):
-        return Effects([path], partial=any(args.get(key) for key in (*RANGE_KEYS, "lines")))
-    if re.search("(?i)delete|remove", command or call.tool_name):
-        return Effects(overwritten=[path])
-    writes = re.search("(?i)edit|write|insert|append|modify|patch", call.tool_name)
-    return Effects(changed=[path] if writes else [])
+    return Effects(changed=[path] if action else [])
 
 
 def _shell(command: str) -> Effects:
-    before_heredoc = re.split(r"(?<=<<)(.*)\n", command, maxsplit=1)
-    head = "".join(before_heredoc[:2])
-    found = Effects(_paths(_SHELL_READ, head), partial=not re.fullmatch(r"cat (-n )?\S+", command))
-    if len(found.read) == 1 and len(starts := re.findall(r"sed -n ['\"]?(\d+),", head)) == 1:
-        found.first_line = int(starts[0][:9])
-    found.overwritten = _paths(_SHELL_OVERWRITE, head)
-    if _SHELL_CHANGE.search(command):
-        found.changed = _paths(re.compile(rf"(?<![\w/.@~-]){_FILE}"), command)
+    found, stages = Effects(), shell.stages_of(command)
+    changes_any = any(sign in command for sign in _SCRIPT_WRITES)
+    for stage in stages:
+        found.overwritten += _files(stage.overwrites)
+        found.changed += _files(stage.appends)
+        program, *args = list(dropwhile(_RUNS_THE_NEXT_WORD.fullmatch, stage.words)) or [""]
+        if _changes_in_place(stage.words):
+            found.changed += (files := _files(args))
+            changes_any |= not files  # It may have them from a loop or a pipe.
+        elif program in _PRINTERS or (program == "sed" and "-n" in args):
+            found.read += args
+        elif program == "cp" or (program == "tee" and "-a" in args):
+            found.changed += _files(args[-1:])
+        elif program in ("rm", "tee"):
+            found.overwritten += _files(args)
+    if changes_any:
+        found.changed = _files(_FILE.findall(command))
+    found.read = _files(found.read)
+    starts = [line for stage in stages if (line := stage.first_line)]
+    found.first_line = starts[0] if len(found.read) == len(starts) == 1 else None
+    found.partial = not (len(stages) == 1 and stages[0].prints_whole_file)
     return found
 
 
-def _paths(pattern: re.Pattern[str], text: str) -> list[str]:
-    return list(dict.fromkeys(map(posixpath.normpath, pattern.findall(text))))
+def _changes_in_place(words: list[str]) -> bool:
+    def has(pattern: str) -> bool:
+        return any(map(re.compile(pattern).fullmatch, words))
+
+    named = any(has(programs) and has(flags) for programs, flags in _IN_PLACE.items())
+    return named and shell.access_of(words) == "write"
+
+
+def _files(words: Iterable[str]) -> list[str]:
+    """The words that look like a file's path, each once."""
+    paths = (word for word in words if not word.startswith("-") and _FILE.fullmatch(word))
+    return list(dict.fromkeys(map(posixpath.normpath, paths)))
+
+
+def _patch_in(args: Arguments) -> str | None:
+    return next((v for v in leaves(args) if isinstance(v, str) and "*** Begin Patch" in v), None)
 
 
 def _patch(patch: str) -> Effects:
     found = Effects()
-    pieces = _PATCH_FILE.split(patch)[1:]
+    pieces = PATCH_FILE.split(patch)[1:]
     for action, name, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
         path = posixpath.normpath(name.strip())
         if action == "Update":

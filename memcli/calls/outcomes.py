@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memcli.calls.descriptions import short_paths
+from memcli.calls.harness import unwrap, without_notes
 from memcli.text.clipping import clip, error_lines
 from memcli.text.colours import uncoloured
 from memcli.text.units import plural
@@ -18,24 +19,9 @@ _WINDOW = 6_000
 _LARGEST_JSON = 300_000
 _SHORT = 120
 
-_HEADER = re.compile(
-    r"""(?:(?:Chunk[ ]ID:|Wall[ ]time:|Original[ ]token[ ]count:|Total[ ]output[ ]lines:
-        |Process[ ](?:exited|running)[ ]with|Exit[ ]code:?[ ]|<returncode>).{0,60}(?:\n|\Z))+
-        (?:Output:\n?|<output>\n?)?""",
-    re.VERBOSE,
-)
-_ECHOED_COMMAND = re.compile(r"Command: .*?\n(?=Chunk ID: )", re.S)
 _CONFIRMATION = re.compile(
     r"Success\. Updated the following|File created successfully at|Applied \d+ edits? to"
     r"|The file \S+ has been (?:updated|edited)|Todos have been modified"
-)
-_EXIT = re.compile(r"(?:[Ee]xit code:? |exited with code |<returncode>)(-?\d{1,9})")
-_RUNNING = re.compile(r"running with (session ID \w+)")
-_WRAPPING = re.compile(
-    r"<system-reminder>.*?(?:</system-reminder>|\Z)|</?(?:output|tool_use_error)>"
-    r"|Here's the result of running `cat -n`.{0,300}?:\n"
-    r"|\[(?:The command completed|Command finished|Current working dir|Python interp)[^\n]*",
-    re.S,
 )
 _NUMBERED = re.compile(r"^ {0,8}\d+(?:→|\t)", re.M)
 _DEFINITION = re.compile(
@@ -72,26 +58,12 @@ class Outcome:
 
 
 def outcome_of(result: str, *, failed: bool = False) -> Outcome:
-    status, body = _unwrapped(result)
+    body, exit_code, running = unwrap(result)
+    status = f"running, {running}" if running else f"exit {exit_code}" if exit_code else ""
     if not (failed or status) and _CONFIRMATION.match(body):
         return Outcome("done")  # The rest only repeats the request.
-    found = _of_json(body) or _of_text(body, failed or status.startswith("exit"))
+    found = _of_json(body) or _of_text(body, failed or bool(exit_code))
     return Outcome(found.words, found.values, status)
-
-
-def _unwrapped(result: str) -> tuple[str, str]:
-    """The status that a harness put around a command's output, and that output."""
-    match _parsed(result) if result.startswith('{"output"') else None:
-        case {"output": str(output), "metadata": {"exit_code": int(code)}}:
-            return f"exit {code}" if code else "", output
-    if echoed := _ECHOED_COMMAND.match(result, 0, _WINDOW):
-        result = result[echoed.end() :]
-    header = _HEADER.match(result, 0, 1_000)
-    if header is None:
-        return "", result
-    exited, running = _EXIT.search(header[0]), _RUNNING.search(header[0])
-    status = f"exit {exited[1]}" if exited and int(exited[1]) else ""
-    return f"running, {running[1]}" if running else status, result[header.end() :]
 
 
 def _parsed(text: str) -> Any:
@@ -154,7 +126,7 @@ def _rank(pair: tuple[str, str]) -> int:
 
 
 def _of_text(whole: str, failed: bool) -> Outcome:
-    text = _WRAPPING.sub("", uncoloured(_ends(whole))).replace("\r", "").strip("\n")
+    text = without_notes(uncoloured(_ends(whole))).replace("\r", "").strip("\n")
     lines = [line for line in text.split("\n") if line.strip()]
     size = plural(whole.rstrip().count("\n") + 1, "line")
     if len(text.strip()) <= _SHORT:
@@ -200,7 +172,7 @@ def _of_listing(text: str, lines: list[str], size: str) -> Outcome | None:
 
 
 def _of_log(whole: str, text: str, lines: list[str], size: str, failed: bool) -> Outcome:
-    errors = [_WRAPPING.sub("", whole[start:end]) for start, end in error_lines(whole)]
+    errors = [without_notes(whole[start:end]) for start, end in error_lines(whole)]
     verdicts = [line for line in lines[-8:] if _VERDICT.search(line)]
     telling = [*errors[:1], *(verdicts or errors)[-1:]]
     if not telling:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 Access = Literal["read", "remote", "poll", "write"]
@@ -12,13 +14,17 @@ Access = Literal["read", "remote", "poll", "write"]
 
 _LONGEST = 20_000
 _TOKEN = re.compile(
-    r"""(?:2>&1|2> ?/dev/null)(?![^\s;|&])|&&|\|\||[;|&<>()\n]"""
+    r"""(?:2>&1|2> ?/dev/null)(?![^\s;|&])|[12]?>>?|&&|\|\||[;|&<()\n]"""
     r"""|(?:[^\s;|&<>()'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")++|\S""",
     re.DOTALL,
 )
 _QUOTED = re.compile(r"""\\.|'([^']*)'|"((?:[^"\\]|\\.)*+)\"""", re.DOTALL)
 _PLAIN = re.compile(r"[\w./:,@%+=-]+")
-_JOINS = ("&&", "||", ";", "|", "\n")
+_JOINS = {"&&", "||", ";", "|", "\n", "&", "(", ")"}
+_REDIRECTS = {">", "1>", "2>", ">>", "1>>", "2>>"}
+_OPAQUE = {*_REDIRECTS, "<", "&", "(", ")", "'", '"', "\\"}
+_HERE_DOCUMENT = re.compile(r"""(<<-? ?['"]?(\w++).*+)\n(?s:.*?)(?:^\t*\2$|\Z)""", re.M)
+_CHANGE_OF_FOLDER = re.compile(r"\A\s*cd [^\s;&]+ *(?:&&|;)\s*")
 _EXPANDS = re.compile(r"[$`]")
 _SPECIAL_FILE = re.compile(r"(?<![\w.])/(?:proc|sys|dev(?!/null))/|\.log\b|/logs?/")
 _ASKS_AFTER = re.compile(r"\b(?:sleep|wait|watch|(?<!git )status|gh (?:run|pr checks))\b")
@@ -57,6 +63,24 @@ class View(NamedTuple):
         return self.first <= other.first and ends_later
 
 
+class Stage(NamedTuple):
+    """One program in a command line, unquoted, and where its output is sent."""
+
+    words: list[str]
+    overwrites: list[str]
+    appends: list[str]
+
+    @property
+    def first_line(self) -> int | None:
+        """Where it starts printing, if it is `sed`."""
+        lines = _LINES.match(" ".join(self.words))
+        return int(lines[1]) if lines and lines[1] else None
+
+    @property
+    def prints_whole_file(self) -> bool:
+        return " ".join(self.words[:-1]) in ("cat", "cat -n", "nl -ba")
+
+
 @dataclass(frozen=True)
 class Command:
     words: tuple[str, ...]
@@ -68,6 +92,7 @@ class Command:
     background: bool = False
 
 
+@lru_cache(maxsize=64)  # A call is parsed when it is checked, and again when it is recorded.
 def parse(command: str) -> Command:
     command = command.strip()
     # Spacing may matter in a here-document, so it is not taken apart.
@@ -76,16 +101,29 @@ def parse(command: str) -> Command:
     tokens = _TOKEN.findall(command)
     words = tuple(bare if _PLAIN.fullmatch(bare := _bare(t)) else _requoted(t) for t in tokens)
     stages, folder = _stages(tokens), None
-    if len(stages) > 1 and len(stages[0]) == 2 and " ".join(stages[0]).startswith("cd /"):
-        folder = stages.pop(0)[1]
-    accesses = {_access(stage) for stage in stages}
-    if not stages or "write" in accesses or any(map(_is_opaque, tokens)):
-        background = "&" in tokens or "nohup" in tokens
-        return Command(words, "write", background=background)
+    if not stages or any(map(_is_opaque, tokens)):
+        return Command(words, "write", background="&" in tokens or "nohup" in tokens)
+    if stages[1:] and len(start := stages[0].words) == 2 and " ".join(start).startswith("cd /"):
+        folder = stages.pop(0).words[1]
+    accesses = {access_of(stage.words) for stage in stages}
+    if "write" in accesses:
+        return Command(words, "write", background="nohup" in tokens)
     if "remote" in accesses or changes_by_itself(command):
         return Command(words, "poll", folder=folder)
     piped = tokens.count("|") == len(stages) - 1
     return Command(words, "read", _view(stages) if piped else None, folder)
+
+
+def stages_of(command: str) -> list[Stage]:
+    """The programs that any command runs, as far as can be told. Here-documents are left out."""
+    return _stages(_TOKEN.findall(_HERE_DOCUMENT.sub(r"\1", command[:_LONGEST])))
+
+
+def abridged(command: str) -> str:
+    """A command without its opening `cd`, and only as far as the text of a here-document."""
+    if document := _HERE_DOCUMENT.search(command):
+        command = f"{command[: document.end(1)]} …"
+    return _CHANGE_OF_FOLDER.sub("", command)
 
 
 def changes_by_itself(text: str) -> bool:
@@ -108,25 +146,24 @@ def _requoted(token: str) -> str:
 
 def _is_opaque(token: str) -> bool:
     """Whether it redirects, expands or leaves a quote open."""
-    if token in ("<", ">", "&", "(", ")", "'", '"', "\\"):
-        return True
-    unprotected = _QUOTED.sub(lambda found: found[2] or "", token)
-    return bool(_EXPANDS.search(unprotected))
+    return token in _OPAQUE or bool(_EXPANDS.search(_QUOTED.sub(lambda q: q[2] or "", token)))
 
 
-def _stages(tokens: list[str]) -> list[list[str]]:
-    stages: list[list[str]] = [[]]
-    for token in tokens:
+def _stages(tokens: list[str]) -> list[Stage]:
+    stages = [Stage([], [], [])]
+    for before, token in pairwise(["", *tokens]):
         if token in _JOINS:
-            stages.append([])
-        elif not token.startswith("2>"):
-            stages[-1].append(_bare(token))
-    return [stage for stage in stages if stage]
+            stages.append(Stage([], [], []))
+        elif before in _REDIRECTS:
+            (stages[-1].appends if ">>" in before else stages[-1].overwrites).append(_bare(token))
+        elif token not in _REDIRECTS and not token.startswith("2>"):
+            stages[-1].words.append(_bare(token))
+    return [stage for stage in stages if any(stage)]
 
 
-def _access(stage: list[str]) -> Access:
-    program, *args = stage
-    line = " ".join(stage)
+def access_of(words: list[str]) -> Access:
+    program, *args = words
+    line = " ".join(words)
     if _REMOTE_READ.fullmatch(line):
         return "remote"
     if program == "sed":
@@ -143,15 +180,14 @@ def _access(stage: list[str]) -> Access:
     return "remote" if follows or any(map(_BY_THE_CLOCK.match, args)) else "read"
 
 
-def _view(stages: list[list[str]]) -> View | None:
-    *start, path = stages[0]
+def _view(stages: list[Stage]) -> View | None:
+    *start, path = stages[0].words
     if len(stages) > 2 or re.search(r"^-|[*?\[{\\]", path):
         return None
-    path = posixpath.normpath(path)
-    whole = " ".join(start) in ("cat", "cat -n", "nl -ba")
+    path, whole = posixpath.normpath(path), stages[0].prints_whole_file
     if len(stages) == 1 and whole:
         return View(path)
-    lines = _LINES.fullmatch(" ".join(stages[1] if whole else start))
+    lines = _LINES.fullmatch(" ".join(stages[1].words if whole else start))
     if not lines or (len(stages) == 2 and not whole):
         return None
     if lines[1]:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import typer
 
+from memcli.calls.descriptions import headline
 from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
-from memcli.cli.views.tasks import headline
 from memcli.errors import MemcliError
 from memcli.steps import Task
 from memcli.text.units import plural

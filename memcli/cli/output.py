@@ -15,6 +15,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from memcli.text.clipping import shorten
 from memcli.text.colours import uncoloured
 
 _UNSAFE = re.compile(
@@ -57,8 +58,7 @@ def safe(text: str) -> str:
 
 def one_line(text: str, limit: int = 400) -> str:
     """The start of a text, safe and on one line."""
-    start = " ".join(safe(text.lstrip()[: limit * 4]).split())
-    return start if len(start) <= limit else start[: limit - 1] + "…"
+    return shorten(" ".join(safe(text.lstrip()[: limit * 4]).split()), limit)
 
 
 def say(text: str | Text = "", style: str = "") -> None:

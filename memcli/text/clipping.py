@@ -1,4 +1,4 @@
-"""Where a text may be cut, and which of its lines report an error."""
+"""Cutting a text short, and finding the lines in it that report an error."""
 
 from __future__ import annotations
 
@@ -40,6 +40,16 @@ def break_after(text: str, at: int, reach: int = 300) -> int | None:
     """The first place between two values, at `at` or at most `reach` characters after it."""
     found = _BREAK.search(text, at, at + reach)
     return found.start() if found else None
+
+
+def cut(text: str, start: int, end: int) -> str:
+    """Exactly `text[start:end]`, with an ellipsis at each end where some was left out."""
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+
+
+def shorten(text: str, limit: int) -> str:
+    """A text in at most `limit` characters, for a column that has no more room."""
+    return text if len(text) <= limit else cut(text, 0, limit - 1)
 
 
 def clip(text: str, width: int) -> str:

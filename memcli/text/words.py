@@ -67,9 +67,9 @@ def party(step: Step) -> str:
 
 def request(step: Step) -> str:
     """What a step says or asks. Arguments are given without JSON's quoting."""
-    return readable(
-        " ".join(_leaves(step.tool_args)) if isinstance(step, ActionStep) else step.text
-    )
+    if isinstance(step, ActionStep):
+        return readable(" ".join(map(str, leaves(step.tool_args, keys=True))))
+    return readable(step.text)
 
 
 def content(step: Step) -> str:
@@ -81,15 +81,15 @@ def content(step: Step) -> str:
     return " · ".join(filter(None, (request(step), *rest)))
 
 
-def _leaves(arguments: object) -> Iterator[str]:
+def leaves(arguments: object, *, keys: bool = False) -> Iterator[object]:
+    """The values in nested lists and dicts, in order. With `keys`, each follows its `key:`."""
     waiting = [arguments]
     while waiting:
         value = waiting.pop()
         if isinstance(value, dict):
-            waiting += reversed(
-                [part for name, each in value.items() for part in (f"{name}:", each)]
-            )
+            for name, each in reversed(value.items()):
+                waiting += (each, f"{name}:") if keys else (each,)
         elif isinstance(value, list):
             waiting += reversed(value)
         else:
-            yield str(value)
+            yield value

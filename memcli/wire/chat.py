@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from memcli.steps import MessageStep
@@ -10,13 +9,12 @@ from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.content import TEXT_TYPES, as_blocks, embedded, split_content, text_of
 from memcli.wire.fields import Json, first, flag, ident, listed, word
-from memcli.wire.results import Result, result_of, state_of
+from memcli.wire.results import Result, command_result, result_of, state_of
 
 _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
 _RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})
 
 _DELEGATING_TOOLS = frozenset({"Task", "Agent", "task"})
-_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d{1,10})\b")
 
 
 def read_message(run: RunBuilder, message: Json) -> None:
@@ -117,8 +115,7 @@ def block_result(block: Json) -> Result:
     content = block.get("content")
     if not flag(block.get("is_error")):
         return result_of(content)
-    exited = _EXIT_CODE.match(text_of(content))
-    return result_of(content, failed=True, exit_code=exited and exited[1])
+    return command_result(content, failed=True)
 
 
 def _read_tool_message(run: RunBuilder, message: Json) -> None:

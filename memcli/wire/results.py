@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from memcli.calls.harness import unwrap
 from memcli.errors import InvalidError
 from memcli.values import State, as_state
-from memcli.wire.content import embedded, split_content
-from memcli.wire.fields import Json, dig, first, word
+from memcli.wire.content import split_content
+from memcli.wire.fields import Json, word
 
 _STATUSES: dict[str, State] = {
     **dict.fromkeys(("success", "succeeded", "successful", "ok", "done"), "completed"),
@@ -17,10 +17,6 @@ _STATUSES: dict[str, State] = {
     **dict.fromkeys(("running", "pending", "in_progress", "executing", "scheduled"), "working"),
     **dict.fromkeys(("killed", "stopped", "aborted", "interrupted", "shutdown"), "canceled"),
 }
-_STATED_EXIT = re.compile(r"\s*(?:<exception>.*?</exception>\s*)?<returncode>(-?\d{1,10})<", re.S)
-_HEADER_STARTS = ("Chunk ID: ", "Command: ", "Wall time: ", "Exit code: ", "Process exited ")
-_HEADER_EXIT = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.M)
-_JSON_EXIT = re.compile(r'"(?:exit_code|returncode)": ?(?!0)')
 
 
 @dataclass(slots=True)
@@ -48,22 +44,8 @@ def result_of(content: Any, *, failed: bool = False, exit_code: Any = None) -> R
 def command_result(content: Any, *, failed: bool = False) -> Result:
     """The result of a call whose output may state an exit code."""
     result = result_of(content)
-    code = _stated_exit_code(result.output or "")
+    code = unwrap(result.output or "").exit_code
     return result_of(content, failed=failed, exit_code=code) if code or failed else result
-
-
-def _stated_exit_code(output: str) -> int | None:
-    """The exit code that a harness wrapped around an output, never one that the output quotes."""
-    if output.startswith(_HEADER_STARTS):
-        end = output.find("\nOutput:")
-        codes = _HEADER_EXIT.findall(output, 0, end if end >= 0 else len(output))
-        return int(codes[-1]) if codes else None
-    if output.startswith("{") and _JSON_EXIT.search(output):
-        wrapper = embedded(output)
-        code = dig(wrapper, "metadata", "exit_code") or first(wrapper, "returncode", "exit_code")
-        return code if type(code) is int else None
-    found = _STATED_EXIT.match(output)
-    return int(found[1]) if found else None
 
 
 def state_of(status: object) -> State | None:

@@ -48,7 +48,18 @@ def test_a_call_needs_a_name_only_if_a_result_brought_it_up():
 
 
 @pytest.mark.parametrize(
-    "args", [{"old_string": f"  {LINE}\n}}"}, {"input": f"*** Begin Patch\n-{LINE}\n+pass"}]
+    "args",
+    [
+        {"old_string": f"  {LINE}\n}}"},
+        {"input": f"*** Begin Patch\n-{LINE}\n+pass"},
+        {
+            "file_path": "a.py",
+            "edits": [{"old_string": "x"}, {"old_string": LINE, "new_string": ""}],
+        },
+        {"path": "a.py", "oldText": LINE, "newText": "pass"},
+        {"path": "a.py", "edits": [{"oldText": LINE, "newText": "pass"}]},
+        {"path": "a.py", "search": LINE, "replace": ""},
+    ],
 )
 def test_an_edit_needs_the_lines_that_it_quotes(args):
     assert LINE in needs(shows(f"12\t{LINE}"), ActionStep("edit", args))[1]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
+from memcli.calls.descriptions import gist
 from memcli.cli.output import one_line, safe
 from memcli.steps import ActionStep, Exchange, Step
 from memcli.text.masking import redact, redact_json
@@ -27,7 +29,8 @@ class Wording:
     def preview(self, step: Step) -> str:
         """What a step says or asks, on one line."""
         if isinstance(step, ActionStep):
-            return one_line("  ".join(text for _, text in self._arguments(step)), 160)
+            arguments = self._cleaned(self._masked(step))
+            return one_line(gist(ActionStep(step.tool_name, arguments)), 160)
         return self.line(step.text)
 
     def fields(self, step: Step) -> list[Field]:
@@ -42,9 +45,19 @@ class Wording:
         asked = self._arguments(step) if isinstance(step, ActionStep) else own("task_id", "request")
         return [*own("thought"), *asked, *own("response", "error")]
 
+    def _masked(self, call: ActionStep) -> Any:
+        return redact_json(call.tool_args) if self.masked else call.tool_args
+
+    def _cleaned(self, value: Any) -> Any:
+        """Every text in a JSON value made ready to show, before a preview cuts any."""
+        if isinstance(value, dict):
+            return {self.whole(name): self._cleaned(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._cleaned, value))
+        return self.whole(value) if isinstance(value, str) else value
+
     def _arguments(self, call: ActionStep) -> Iterator[Field]:
-        arguments = redact_json(call.tool_args) if self.masked else call.tool_args
-        for name, value in arguments.items():
+        for name, value in self._masked(call).items():
             yield self.whole(name), self.whole(value if isinstance(value, str) else to_json(value))
 
     def _whole(self, text: str) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from memcli.calls.descriptions import headline
 from memcli.cli.output import one_line
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
-from memcli.cli.views.tasks import headline
 from memcli.context.context import Context
 from memcli.context.dashboard import call_tokens, usage
 from memcli.context.parts import Part

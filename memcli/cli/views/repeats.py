@@ -11,9 +11,9 @@ from rich.text import Text
 
 from memcli.analysis.links import Link
 from memcli.analysis.repeats import WASTEFUL, Repeat
+from memcli.calls.descriptions import headline
 from memcli.cli.output import one_line, write
 from memcli.cli.views.table import Cell, Column, fit, print_table, print_wrapped
-from memcli.cli.views.tasks import headline
 from memcli.steps import Outgoing
 from memcli.text.units import plural
 

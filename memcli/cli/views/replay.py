@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
+from memcli.calls.descriptions import gist
 from memcli.cli.env import Env
 from memcli.cli.output import console, one_line, say
 from memcli.cli.views import tasks as views
@@ -87,7 +88,7 @@ def print_line(out: Console, line: Text) -> None:
 
 def entered(task: Task) -> Text:
     sign = ("← in ", "blue") if isinstance(task, TaskStep) else ("→ out", "green")
-    return _line(task.step_number, sign, task, views.gist(task))
+    return _line(task.step_number, sign, task, gist(task))
 
 
 def updated(task: Task) -> Text:

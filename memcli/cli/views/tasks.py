@@ -11,12 +11,14 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from memcli.calls.descriptions import gist
 from memcli.cli.output import one_line, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.log.window import Limits
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, Task, TaskStep
+from memcli.text.clipping import cut
 from memcli.text.units import format_age, format_duration, plural
-from memcli.values import as_text, iso
+from memcli.values import iso
 
 _STATE_STYLES = {
     "completed": "green",
@@ -26,7 +28,6 @@ _STATE_STYLES = {
     "unknown": "magenta",
 }
 _PRUNED = {"size": "pruned by size", "age": "pruned by age", "cleared": "cleared"}
-_PATH_START = re.compile(r"(?<!\S)(?:/[^/\s]+){3,}/(?=[^/\s]+/[^/\s]+(?!\S))")
 _SHORT_ID = 12
 _ROOM_FOR_WHOLE_IDS = 110
 
@@ -46,26 +47,6 @@ def task_json(task: Task) -> dict[str, Any]:
         "pruned": task.pruned,
         "step": task.step_number,
     }
-
-
-def gist(step: Step) -> str:
-    """What a step says or asks. For a call, its arguments without the JSON round them."""
-    if not isinstance(step, ActionStep):
-        return step.text
-    texts = [value[:400] for value in step.tool_args.values() if isinstance(value, str)]
-    others = (
-        f"{key}={as_text(value)[:400]}"
-        for key, value in step.tool_args.items()
-        if not isinstance(value, str)
-    )
-    # The end of a long path says more than its start.
-    return " ".join([*(_PATH_START.sub("…/", text) for text in texts), *others])
-
-
-def headline(step: Step) -> str:
-    """Who a step is from or for, and its gist."""
-    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
-    return f"{who} {gist(step)}" if who else gist(step)
 
 
 def state_cell(task: Task) -> tuple[str, str]:
@@ -88,7 +69,7 @@ def _id_cells(tasks: Sequence[Task], width: int) -> list[Cell]:
         keep += 1
     if width >= _ROOM_FOR_WHOLE_IDS:
         keep = max(keep, 36)
-    return [(each if len(each) <= keep + 4 else each[:keep] + "…", "cyan") for each in ids]
+    return [(each if len(each) <= keep + 4 else cut(each, 0, keep), "cyan") for each in ids]
 
 
 def _age(task: Task, now: datetime | None) -> str:

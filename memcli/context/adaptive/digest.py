@@ -199,7 +199,7 @@ class _Digest:
 def _text_of(step: Step) -> str:
     if not isinstance(step, Outgoing):
         return ""
-    return "\n".join((text.bounded(step.result), text.asked(step), step.thought or ""))
+    return "\n".join((text.shown(step), text.asked(step), step.thought or ""))
 
 
 def _restore_newest(frame: Frame, standing: dict[int, Part], spare: int) -> None:

@@ -85,7 +85,7 @@ class Knowledge:
                 name.used = self.now
 
     def _learn_result(self, call: Outgoing) -> None:
-        shown, first_time = text.bounded(call.result), call.step_number not in self.crowds
+        shown, first_time = text.shown(call), call.step_number not in self.crowds
         done = effects(call) if isinstance(call, ActionStep) else Effects()
         paths = done.read or [edit.path for edit in done.edits]
         file = self._file(paths[0]) if len(set(paths)) == 1 else None

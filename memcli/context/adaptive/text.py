@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from memcli.calls.harness import unwrap
 from memcli.steps import ActionStep, Outgoing
+from memcli.text.words import leaves
 
 Shape = Literal["source", "matches", "diff", "other"]
 
@@ -21,10 +23,6 @@ _NUMBERED = re.compile(r" *(\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
 _MATCH = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
 _DIFF_FILE = re.compile(r"\+\+\+ (?:b/)?(\S+)")
 _HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
-_HARNESS_HEADER = re.compile(
-    r"\A(?:(?:Chunk ID|Wall time|Process |Original token|Exit code|Command:|Total output).*\n)+"
-    r"Output:\n|\A<returncode>.*\n<output>\n"
-)
 _VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
 _SHORTEST_PASSAGE, _LONGEST_PASSAGE = 4, 8
 _LONGEST_LINE = 400
@@ -40,10 +38,13 @@ class Line(NamedTuple):
 
 def bounded(text: str) -> str:
     half = LONGEST_READ // 2
-    text = text if len(text) <= LONGEST_READ else f"{text[:half]}\n…\n{text[-half:]}"
-    return _HARNESS_HEADER.sub(
-        lambda found: "\n".join(re.findall(r"session ID \d+\n", found[0])), text
-    )
+    return text if len(text) <= LONGEST_READ else f"{text[:half]}\n…\n{text[-half:]}"
+
+
+def shown(call: Outgoing) -> str:
+    """A result without its header, but for the id that a running process is reached by."""
+    body, _, running = unwrap(call.result)
+    return bounded(f"{running}\n{body}" if running else body)
 
 
 def words(text: str) -> list[str]:
@@ -61,20 +62,13 @@ def names(text: str) -> list[str]:
 
 
 def asked(call: Outgoing) -> str:
-    return bounded(strings(call.tool_args) if isinstance(call, ActionStep) else call.request)
+    values = leaves(call.tool_args if isinstance(call, ActionStep) else call.request)
+    return bounded("\n".join(str(value) for value in values if isinstance(value, str | int)))
 
 
 def terms(text: str) -> frozenset[str]:
     """What a text is about: its identifiers and longer words."""
     return frozenset(_TERM.findall(text))
-
-
-def strings(value: object) -> str:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return "\n".join(map(strings, value))
-    return str(value) if isinstance(value, str | int) else ""
 
 
 def whole_value(name: str, text: str) -> str:
