@@ -23,7 +23,7 @@ _PRINTERS = ("cat", "nl", "head", "tail", "bat", "open")
 _IN_PLACE = {
     r"mv|patch": r".*",
     r"git": r"apply|checkout|restore",
-    r"g?sed|perl": r"-[a-zA-Z]*i.*|--in-place.*",
+    r"(?:.*/)?(?:g?sed|perl)": r"-[a-zA-Z]*i.*|--in-place.*",
     r"\w*fmt|gofumpt|goimports|prettier": r"-w",
     r".*": r"--fix|--write",
 }

@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import Literal, NamedTuple
 
 Access = Literal["read", "remote", "poll", "write"]
@@ -24,6 +24,8 @@ _JOINS = {"&&", "||", ";", "|", "\n", "&", "(", ")"}
 _REDIRECTS = {">", "1>", "2>", ">>", "1>>", "2>>"}
 _OPAQUE = {*_REDIRECTS, "<", "&", "(", ")", "'", '"', "\\"}
 _HERE_DOCUMENT = re.compile(r"""(<<-? ?['"]?(\w++).*+)\n(?s:.*?)(?:^\t*\2$|\Z)""", re.M)
+_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 _CHANGE_OF_FOLDER = re.compile(r"\A\s*cd [^\s;&]+ *(?:&&|;)\s*")
 _EXPANDS = re.compile(r"[$`]")
 _SPECIAL_FILE = re.compile(r"(?<![\w.])/(?:proc|sys|dev(?!/null))/|\.log\b|/logs?/")
@@ -116,7 +118,15 @@ def parse(command: str) -> Command:
 
 def stages_of(command: str) -> list[Stage]:
     """The programs that any command runs, as far as can be told. Here-documents are left out."""
-    return _stages(_TOKEN.findall(_HERE_DOCUMENT.sub(r"\1", command[:_LONGEST])))
+    stages = _stages(_TOKEN.findall(_HERE_DOCUMENT.sub(r"\1", command[:_LONGEST])))
+    return [each for stage in stages for each in (stage, *_nested(stage.words))]
+
+
+def _nested(words: list[str]) -> list[Stage]:
+    """The programs in the script of a `sh -c`, whatever starts that shell."""
+    from_shell = dropwhile(lambda word: not _SHELL.fullmatch(word), words)
+    scripts = (word for flag, word in pairwise(from_shell) if _SCRIPT_FLAG.fullmatch(flag))
+    return next(map(stages_of, scripts), [])
 
 
 def abridged(command: str) -> str:

@@ -36,6 +36,12 @@ def test_a_flag_or_quoted_text_is_not_taken_for_a_change(command):
     [
         ("cd src && cat a.py 'b.py' 2>/dev/null", {"read": "a.py b.py"}),
         ("sed -i 's/x.y/z/' a.py && cat b.py", {"changed": "a.py", "read": "b.py"}),
+        ("/usr/bin/sed -i 1d a.py", {"changed": "a.py"}),
+        ("sh -c \"sed -i 's/x/y/' a.py\"", {"changed": "a.py"}),
+        ("bash -lc 'cd app && sed -i 1d a.py; cat b.py'", {"changed": "a.py", "read": "b.py"}),
+        ('docker exec app /bin/sh -e -c "sed -i \\"s/x;y/z/\\" a.py"', {"changed": "a.py"}),
+        ("sh -c \"bash -c 'echo x > a.py'\" >> b.py", {"overwritten": "a.py", "changed": "b.py"}),
+        ("grep -c 'sed -i 1d a.py' b.py", {}),
         ("gofmt -s -w a.go", {"changed": "a.go"}),
         ("uv run ruff check --fix a.py", {"changed": "a.py"}),
         ("git -C app checkout a.py", {"changed": "a.py"}),
