@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -14,17 +14,16 @@ from memcli.analysis.snippets import Highlighter
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.embeddings import Embedder, load_embedder, model_name
 from memcli.steps import Step
-from memcli.store import search as index
 from memcli.store import search_index
-from memcli.store.database import Connection, Database
+from memcli.store.database import Database
 from memcli.store.log import Log
-from memcli.store.search import Scope
+from memcli.store.search import Index, Scope
 from memcli.text import words
 from memcli.text.tokens import Counter
 from memcli.values import as_state, as_text, as_utc
 
 Moment = datetime | timedelta | None
-Nearest = Callable[[Connection, int], dict[int, float]]
+Nearest = Callable[[Index, int], dict[int, float]]
 
 _CANDIDATES = 200
 """How many steps each way of matching puts forward, unless more hits than that are wanted."""
@@ -57,11 +56,19 @@ def search(
     embed = load_embedder(model) if semantic or (model and semantic is None) else None
     if not text.strip() or not limit:
         return []
-    with _up_to_date(db, scope, model_name(model), embed) as db:
-        nearest = _nearest(scope, model_name(model), embed([text])[0]) if embed else None
+
+    def find(db: Database, nearest: Nearest | None) -> list[Hit]:
         with db.reading as sql:
-            query = parse(text, partial(index.occurs, sql, scope))
-            return _find(sql, scope, query, min(limit, 2**31), nearest) if query.terms else []
+            index = Index(sql, scope)
+            query = parse(text, index.occurs)
+            return _find(index, query, min(limit, 2**31), nearest) if query.terms else []
+
+    try:
+        nearest = _catch_up(db, scope, text, model, embed)
+    except StoreError:  # Read-only, full or locked: none is a reason not to answer.
+        with closing(search_index.scratch_copy(db, scope.keys)) as copy:
+            return find(copy, _catch_up(copy, scope, text, model, embed))
+    return find(db, nearest)
 
 
 def recall(find: Callable[[int], list[Hit]], budget: int, counter: Counter) -> str:
@@ -70,68 +77,53 @@ def recall(find: Callable[[int], list[Hit]], budget: int, counter: Counter) -> s
     return render(hits, budget if counter.exact else int(budget * _ESTIMATE_MARGIN), counter)
 
 
-@contextmanager
-def _up_to_date(
-    db: Database, scope: Scope, model: str, embed: Embedder | None
-) -> Iterator[Database]:
-    def catch_up(db: Database) -> None:
-        search_index.catch_up(db, scope.keys)
-        if embed:
-            from memcli.store import search_vectors  # It imports NumPy.
+def _catch_up(
+    db: Database, scope: Scope, text: str, model: str, embed: Embedder | None
+) -> Nearest | None:
+    """Index what is new. With a model, embed it too, and return the search by meaning."""
+    search_index.catch_up(db, scope.keys)
+    if embed is None:
+        return None
+    from memcli.store import search_vectors  # It imports NumPy.
 
-            search_vectors.catch_up(db, scope, model, embed)
-
-    with ExitStack() as stack:
-        try:
-            catch_up(db)
-        except StoreError:  # Read-only, full or locked: none is a reason not to answer.
-            db = stack.enter_context(closing(search_index.scratch_copy(db, scope.keys)))
-            catch_up(db)
-        yield db
+    search_vectors.catch_up(db, scope, model_name(model), embed)
+    return partial(search_vectors.nearest, model_name(model), embed([text])[0])
 
 
-def _nearest(scope: Scope, model: str, vector: list[float]) -> Nearest:
-    from memcli.store import search_vectors
-
-    return lambda sql, limit: search_vectors.nearest(sql, scope, model, vector, limit)
-
-
-def _find(
-    sql: Connection, scope: Scope, query: Query, limit: int, nearest: Nearest | None
-) -> list[Hit]:
+def _find(index: Index, query: Query, limit: int, nearest: Nearest | None) -> list[Hit]:
     most = max(limit, _CANDIDATES)
-    in_order = index.ranked(sql, scope, [query.phrase], most)
+    in_order = index.ranked([query.phrase], most)
     # Steps with the words in order outrank all others, so with enough of them we are done.
     if len(in_order) >= limit or (in_order and query.is_one_word and not nearest):
-        return _hits(sql, query, in_order, set(in_order), limit)
-    scores = _by_words(sql, scope, query, most)
+        return _hits(index, query, in_order, set(in_order), limit)
+    scores = _by_words(index, query, most)
     if nearest:
-        scores = ranking.with_meaning(scores, nearest(sql, most), most)
-    speakers = index.speakers(sql, scope, ranking.around(scores))
+        scores = ranking.with_meaning(scores, nearest(index, most), most)
+    speakers = index.speakers(ranking.around(scores))
     if not in_order and not query.is_one_word:
         scores = ranking.with_neighbours(scores, speakers)
     scores = dict.fromkeys(in_order, 0.0) | ranking.favouring_named(scores, speakers, query)
-    return _hits(sql, query, scores, set(in_order), limit)
+    return _hits(index, query, scores, set(in_order), limit)
 
 
-def _by_words(sql: Connection, scope: Scope, query: Query, most: int) -> dict[int, float]:
-    scores = index.ranked(sql, scope, query.terms, most)
+def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
+    scores = index.ranked(query.terms, most)
     # BM25 weighs a word over all sessions, so it takes a name that fills this one for rare.
-    if scores and index.speakers(sql, scope, scores):
-        topics = [term for term in query.terms if not index.is_speaker(sql, scope, term)]
+    if scores and index.speakers(scores):
+        topics = [term for term in query.terms if not index.is_speaker(term)]
         if len(topics) < len(query.terms):
-            return ranking.by_topic(index.ranked(sql, scope, topics, most), scores)
-    return scores or index.ranked(sql, scope, query.beginnings, most, prefix=True)
+            return ranking.by_topic(index.ranked(topics, most), scores)
+    return scores or index.ranked(query.beginnings, most, prefix=True)
 
 
 def _hits(
-    sql: Connection, query: Query, scores: ranking.Scores, in_order: set[int], limit: int
+    index: Index, query: Query, scores: ranking.Scores, in_order: set[int], limit: int
 ) -> list[Hit]:
     """Exact matches, then steps with the words in order, then the rest."""
     scores = {key: s + _IN_ORDER * (key in in_order) for key, s in ranking.scaled(scores).items()}
     found: list[tuple[float, Step, str, str]] = []
     exact = 0
-    for key, session, step in search_index.steps_at(sql, ranking.best_first(scores)):
+    for key, session, step in search_index.steps_at(index.sql, ranking.best_first(scores)):
         if exact >= limit or (len(found) >= limit and key not in in_order):
             break
         score, text = scores[key], words.content(step)

@@ -15,9 +15,6 @@ from memcli.errors import StoreError
 from memcli.machine.locations import create_private
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 
-Connection = sqlite3.Connection
-"""For code outside the store, which hands a transaction on and writes no SQL."""
-
 LOCK_WAIT_SECONDS = 10.0
 
 _CAUSES = {

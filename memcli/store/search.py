@@ -39,39 +39,41 @@ class Scope:
         return f"{key} BETWEEN ? AND ?{filters}", [*self.keys, *(test[2] for test in given)]
 
 
-def ranked(
-    sql: sqlite3.Connection, scope: Scope, phrases: Iterable[str], limit: int, prefix: bool = False
-) -> dict[int, float]:
-    """BM25 by key, best and then newest first, of the steps that hold any of the phrases."""
-    where, values = scope.where("search.rowid")
-    match = " OR ".join(_quoted(phrase) + "*" * prefix for phrase in phrases)
-    query = f"""SELECT rowid, -bm25(search) AS score FROM search WHERE search MATCH ? AND {where}
-        ORDER BY score DESC, rowid DESC LIMIT ?"""
-    return dict(sql.execute(query, (match, *values, limit))) if match else {}
+@dataclass(frozen=True)
+class Index:
+    """The part of the index that is in scope."""
 
+    sql: sqlite3.Connection
+    scope: Scope
 
-def occurs(sql: sqlite3.Connection, scope: Scope, phrase: str) -> bool:
-    where, values = scope.where("search.rowid")
-    query = f"SELECT 1 FROM search WHERE search MATCH ? AND {where} LIMIT 1"
-    return sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
+    def ranked(self, phrases: Iterable[str], limit: int, prefix: bool = False) -> dict[int, float]:
+        """BM25 by key, best and then newest first, of the steps that hold any of the phrases."""
+        where, values = self.scope.where("search.rowid")
+        match = " OR ".join(_quoted(phrase) + "*" * prefix for phrase in phrases)
+        query = f"""SELECT rowid, -bm25(search) AS score FROM search
+            WHERE search MATCH ? AND {where} ORDER BY score DESC, rowid DESC LIMIT ?"""
+        return dict(self.sql.execute(query, (match, *values, limit))) if match else {}
 
+    def occurs(self, phrase: str) -> bool:
+        where, values = self.scope.where("search.rowid")
+        query = f"SELECT 1 FROM search WHERE search MATCH ? AND {where} LIMIT 1"
+        return self.sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
 
-def is_speaker(sql: sqlite3.Connection, scope: Scope, phrase: str) -> bool:
-    """Whether the first step in scope with this phrase for its party is a message."""
-    query = """SELECT (SELECT kind FROM steps WHERE key = search.rowid) FROM search
-        WHERE search MATCH ? AND rowid BETWEEN ? AND ? LIMIT 1"""
-    first = sql.execute(query, (f"party: {_quoted(phrase)}", *scope.keys)).fetchall()
-    return first == [("message",)]
+    def is_speaker(self, phrase: str) -> bool:
+        """Whether the first step with this phrase for its party is a message."""
+        query = """SELECT (SELECT kind FROM steps WHERE key = search.rowid) FROM search
+            WHERE search MATCH ? AND rowid BETWEEN ? AND ? LIMIT 1"""
+        first = self.sql.execute(query, (f"party: {_quoted(phrase)}", *self.scope.keys))
+        return first.fetchall() == [("message",)]
 
-
-def speakers(sql: sqlite3.Connection, scope: Scope, keys: Iterable[int]) -> dict[int, str]:
-    """Who said each of these steps that is in scope and is a message with a speaker."""
-    where, values = scope.where("steps.key")
-    query = f"""SELECT steps.key, party FROM json_each(?) AS wanted
-        CROSS JOIN steps ON steps.key = wanted.value
-        CROSS JOIN search_rows ON search_rows.key = steps.key
-        WHERE kind = 'message' AND party != '' AND {where}"""
-    return dict(sql.execute(query, (json.dumps(list(keys)), *values)))
+    def speakers(self, keys: Iterable[int]) -> dict[int, str]:
+        """Who said each of these steps that is in scope and is a message with a speaker."""
+        where, values = self.scope.where("steps.key")
+        query = f"""SELECT steps.key, party FROM json_each(?) AS wanted
+            CROSS JOIN steps ON steps.key = wanted.value
+            CROSS JOIN search_rows ON search_rows.key = steps.key
+            WHERE kind = 'message' AND party != '' AND {where}"""
+        return dict(self.sql.execute(query, (json.dumps(list(keys)), *values)))
 
 
 def _quoted(phrase: str) -> str:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
-
 import numpy as np
 
 from memcli.errors import InvalidError
 from memcli.machine.embeddings import Embedder
 from memcli.store.database import Database
-from memcli.store.search import Scope
+from memcli.store.search import Index, Scope
 from memcli.store.search_index import steps_at
 from memcli.text import words
 
@@ -28,12 +26,10 @@ def catch_up(db: Database, scope: Scope, model: str, embed: Embedder) -> None:
         _embed(db, keys[start : start + _BATCH], model, embed)
 
 
-def nearest(
-    sql: sqlite3.Connection, scope: Scope, model: str, vector: list[float], limit: int
-) -> dict[int, float]:
+def nearest(model: str, vector: list[float], index: Index, limit: int) -> dict[int, float]:
     """Cosine by key, of the steps nearest to a unit vector."""
-    where, values = scope.where("v.key")
-    stored = sql.execute(
+    where, values = index.scope.where("v.key")
+    stored = index.sql.execute(
         f"SELECT key, vector FROM search_vectors AS v WHERE {where} AND model = ?", (*values, model)
     )
     wanted, best = np.array(vector, _FLOAT), list[tuple[float, int]]()
