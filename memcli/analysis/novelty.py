@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import mul
 
@@ -18,11 +18,8 @@ REPEAT_BELOW = 0.4
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\d+(?:[.,]\d+)*|[^\W\d_]+")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s|ly)$")
 _FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be been but by for from had has have i in is it its of on or our"
-        " s so that the their there these they this those to was we were which will with you",
-    )
+    """a an and are as at be been but by for from had has have i in is it its of on or our s so that
+    the their there these they this those to was we were which will with you""".split()  # noqa: SIM905
 )
 # Unrelated sentences on one subject already lie about this close in a model's space.
 _UNRELATED_COSINE = 0.4
@@ -40,56 +37,40 @@ class Novelty:
         return self.score < REPEAT_BELOW
 
 
-class Said:
-    """Statements to measure others against. A text is as old as its nearest match covers it."""
-
-    def __init__(self) -> None:
-        self._messages: list[MessageStep] = []
-        self._vectors: list[list[float]] = []
-        self._holders: defaultdict[str, list[int]] = defaultdict(list)
-
-    def add(self, message: MessageStep, vector: list[float] | None) -> None:
-        for word in _words(message.content):
-            self._holders[word].append(len(self._messages))
-        self._messages.append(message)
-        if vector:
-            self._vectors.append(vector)
-
-    def novelty(self, text: str, vector: list[float] | None) -> Novelty:
-        words = _words(text)
-        shared = Counter(index for word in words for index in self._holders.get(word, ()))
-        likeness = {index: count / len(words) for index, count in shared.items()}
-        for index, other in enumerate(self._vectors if vector else ()):
-            cosine = sum(map(mul, vector or (), other))
-            meaning = (cosine - _UNRELATED_COSINE) / (1 - _UNRELATED_COSINE)
-            if meaning > likeness.get(index, 0):
-                likeness[index] = min(meaning, 1)
-        if not likeness:
-            return Novelty(1.0 if words else 0.0, None)
-        nearest = max(sorted(likeness), key=likeness.__getitem__)
-        return Novelty(round(1 - likeness[nearest], 3), self._messages[nearest])
-
-
 def of_draft(text: str, messages: Sequence[MessageStep], embed: Embed | None) -> Novelty:
-    *vectors, own = _vectors([*(message.content for message in messages), text], embed)
-    said = Said()
-    for message, vector in zip(messages, vectors, strict=True):
-        said.add(message, vector)
-    return said.novelty(text, own)
+    return next(_novelties([*messages, MessageStep(text)], embed, start=len(messages)))
 
 
 def of_each(messages: Sequence[MessageStep], embed: Embed | None) -> list[Novelty]:
     """Each message's novelty against all before it."""
-    said, found = Said(), []
-    vectors = _vectors([message.content for message in messages], embed)
-    for message, vector in zip(messages, vectors, strict=True):
-        found.append(said.novelty(message.content, vector))
-        said.add(message, vector)
-    return found
+    return list(_novelties(messages, embed, start=0))
 
 
-def _vectors(texts: list[str], embed: Embed | None) -> Sequence[list[float] | None]:
-    return embed(texts) if embed and texts else [None] * len(texts)
+def _novelties(said: Sequence[MessageStep], embed: Embed | None, start: int) -> Iterator[Novelty]:
+    """Of each message from `start` on. A text is as old as its nearest match covers it."""
+    vectors = embed([message.content for message in said]) if embed and said else []
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    for at, message in enumerate(said):
+        words = _words(message.content)
+        if at >= start:
+            shared = Counter(index for word in words for index in holders[word])
+            likeness = {index: count / len(words) for index, count in shared.items()}
+            for index, other in enumerate(vectors[:at]):
+                if (meaning := _meaning(vectors[at], other)) > likeness.get(index, 0):
+                    likeness[index] = meaning
+            yield _novelty(likeness, said) if likeness else Novelty(1.0 if words else 0.0, None)
+        for word in words:
+            holders[word].append(at)
+
+
+def _meaning(one: list[float], other: list[float]) -> float:
+    cosine: float = sum(map(mul, one, other))
+    return min((cosine - _UNRELATED_COSINE) / (1 - _UNRELATED_COSINE), 1)
+
+
+def _novelty(likeness: dict[int, float], said: Sequence[MessageStep]) -> Novelty:
+    nearest = max(sorted(likeness), key=likeness.__getitem__)
+    return Novelty(round(1 - likeness[nearest], 3), said[nearest])
 
 
 def _words(text: str) -> set[str]:
