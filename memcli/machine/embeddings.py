@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from memcli.errors import InvalidError, MemcliError
-from memcli.machine.locations import cache_folder
+from memcli.machine.locations import cache_folder, is_offline
 
 Embedder = Callable[[Sequence[str]], list[list[float]]]
 
@@ -26,7 +26,7 @@ _LONGEST_TEXT = 4000
 _loading = threading.Lock()
 
 
-def load_embedder(model: str | None) -> Callable[[Sequence[str]], list[list[float]]]:
+def load_embedder(model: str | None) -> Embedder:
     """A function from texts to unit vectors. `model` is a folder, a hub name, or None.
 
     A hub model that is not cached yet is downloaded, unless `MEMCLI_OFFLINE` is set.
@@ -54,24 +54,23 @@ def model_name(model: str | None) -> str:
 def _load(name: str) -> Any:
     from fastembed import TextEmbedding
 
-    offline = os.environ.get("MEMCLI_OFFLINE", "") not in ("", "0")
+    models = str(cache_folder() / "models")
     try:
         if Path(name).is_dir():
             return _from_folder(Path(name))
         if not _HUB_NAME.fullmatch(name):
             raise ValueError(f"it is neither a folder nor a hub name, such as {DEFAULT_MODEL}")
         # fastembed knows where the ONNX copies of these are, and how each is to be pooled.
-        if name.lower() in {
-            each["model"].lower() for each in TextEmbedding.list_supported_models()
-        }:
-            return TextEmbedding(name, str(cache_folder() / "models"), local_files_only=offline)
-        return _from_folder(_from_hub(name, offline))
+        known = {each["model"].lower() for each in TextEmbedding.list_supported_models()}
+        if name.lower() in known:
+            return TextEmbedding(name, models, local_files_only=is_offline())
+        return _from_folder(_from_hub(name))
     except Exception as error:  # The runtime, the tokenizer and the hub share no base class.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InvalidError(f"The embedding model {name!r} cannot be loaded: {cause}.") from error
 
 
-def _from_hub(name: str, offline: bool) -> Path:
+def _from_hub(name: str) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     for file in _MODEL_FILES:
@@ -79,7 +78,7 @@ def _from_hub(name: str, offline: bool) -> Path:
             folder = Path(cached.removesuffix(file))
             if (folder / "tokenizer.json").exists():
                 return folder
-    if offline:
+    if is_offline():
         raise ValueError("it is not cached, and MEMCLI_OFFLINE forbids a download")
     return Path(snapshot_download(name, allow_patterns=["*.json", *_MODEL_FILES]))
 

@@ -24,6 +24,11 @@ def default_database() -> str:
     return os.environ.get("MEMCLI_DB") or str(data_folder() / "memory.db")
 
 
+def is_offline() -> bool:
+    """Whether the user has forbidden downloads into the cache."""
+    return os.environ.get("MEMCLI_OFFLINE", "") not in ("", "0")
+
+
 def create_private(path: Path) -> None:
     """Make sure that the file exists. A new one is for its owner alone."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -13,13 +13,6 @@ from memcli.session.session import Session
 from memcli.store import erasing, search_index, upkeep
 
 
-class Health(NamedTuple):
-    size: int
-    schema: int
-    faults: list[str]
-    index_problems: list[str]
-
-
 class Erased(NamedTuple):
     freed: int = 0
     scrubbed: bool = True
@@ -55,11 +48,8 @@ def erase(plan: Mapping[Session, Iterable[int]], *, whole: bool = False) -> Eras
     return Erased(max(before - upkeep.size_on_disk(db), 0), scrubbed)
 
 
-def health(catalog: Catalog) -> Health:
-    db = catalog.db
-    faults = upkeep.faults(db)
-    problems = [] if faults else search_index.problems(db)
-    return Health(upkeep.size_on_disk(db), upkeep.schema_version(db), faults, problems)
+def health(catalog: Catalog) -> upkeep.Health:
+    return upkeep.health(catalog.db)
 
 
 def repair(catalog: Catalog) -> None:

@@ -6,27 +6,31 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.locations import drafting
-from memcli.store import database
+from memcli.store import database, search_index
 from memcli.store.database import Database
 
 _RETRY_SECONDS = 0.02
 
 
-def faults(db: Database) -> list[str]:
+class Health(NamedTuple):
+    size: int
+    schema: int
+    faults: list[str]
+    index_problems: list[str]
+
+
+def health(db: Database) -> Health:
     with db.reading as sql:
-        found = [row[0] for row in sql.execute("PRAGMA integrity_check(5)") if row[0] != "ok"]
+        schema = sql.execute("PRAGMA user_version").fetchone()[0]
+        faults = [row[0] for row in sql.execute("PRAGMA integrity_check(5)") if row[0] != "ok"]
         bodiless = "SELECT count(*) FROM (SELECT key FROM steps EXCEPT SELECT key FROM bodies)"
         if count := sql.execute(bodiless).fetchone()[0]:
-            found.append(f"steps that have lost their text: {count:,}")
-    return found
-
-
-def schema_version(db: Database) -> int:
-    with db.reading as sql:
-        return int(sql.execute("PRAGMA user_version").fetchone()[0])
+            faults.append(f"steps that have lost their text: {count:,}")
+    return Health(size_on_disk(db), schema, faults, [] if faults else search_index.problems(db))
 
 
 def size_on_disk(db: Database) -> int:

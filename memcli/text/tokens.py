@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memcli.errors import InvalidError
-from memcli.machine.locations import cache_folder, create_private
+from memcli.machine.locations import cache_folder, create_private, is_offline
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
@@ -120,7 +120,7 @@ def _is_cached(encoding: str) -> bool:
 
 def _download(encoding: str) -> bool:
     """Have tiktoken fetch the vocabulary, unless that is forbidden or failed a short while ago."""
-    if os.environ.get("MEMCLI_OFFLINE", "") not in ("", "0"):
+    if is_offline():
         return False
     tried = cache_folder() / f"{encoding}.tried"
     with contextlib.suppress(OSError):
