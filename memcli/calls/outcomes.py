@@ -66,17 +66,13 @@ def outcome_of(result: str, *, failed: bool = False) -> Outcome:
     return Outcome(found.words, found.values, status)
 
 
-def _parsed(text: str) -> Any:
+def _of_json(text: str) -> Outcome | None:
     if len(text) > _LARGEST_JSON or not text.lstrip().startswith(("{", "[")):
         return None
     try:
-        return json.loads(text)
+        data = json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def _of_json(text: str) -> Outcome | None:
-    data = _parsed(text)
     if not data:
         return None
     if len(text) <= _SHORT:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -91,11 +91,9 @@ def print_json(value: Any) -> None:
     print(to_strict_json(value, indent=2))
 
 
-@contextmanager
-def busy(doing: str) -> Iterator[None]:
+def busy(doing: str) -> AbstractContextManager[object]:
     """Show a terminal that work is going on, and leave no trace of it."""
-    with console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext():
-        yield
+    return console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext()
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -89,14 +88,12 @@ def _rule(name: str, rule: Callable[..., None], why_dropped: str, **parameters: 
     return Policy(f"{name}:{given}" if given else name, partial(RulePlanner, bound), why_dropped)
 
 
-@dataclass
 class _IfNeeded(RulePlanner):
     def plan(self) -> list[Part]:
         frame = self.new_frame(len(self.transcript.turns))
         return whole_history(frame, "the whole history fits") or super().plan()
 
 
-@dataclass
 class _Unpruned(RulePlanner):
     def plan(self) -> list[Part]:
         frame = self.new_frame(len(self.transcript.turns))

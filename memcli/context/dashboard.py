@@ -23,7 +23,8 @@ def render(parts: Sequence[Part], footer: str) -> str:
     notes = [p.steps[0] for p in parts if not p.text and p.steps[0].kind == "note"]
     entries: list[str] = []
     # Gaps meet where there is only conversation between them.
-    for is_gap, run in groupby((p for p in parts if p.text or p.steps[0].id), _is_gap):
+    shown = (part for part in parts if part.text or part.steps[0].id)
+    for is_gap, run in groupby(shown, lambda part: part.form == "gap"):
         if is_gap:
             entries.append(gap_marker(sum(part.omitted for part in run)))
         else:
@@ -42,10 +43,6 @@ def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
     calls = [step for step in part.steps if isinstance(step, Outgoing)]
     lengths = [sum(map(len, call.parts)) + 40 for call in calls]
     return [(c, round(part.tokens * n / sum(lengths))) for c, n in zip(calls, lengths, strict=True)]
-
-
-def _is_gap(part: Part) -> bool:
-    return part.form == "gap"
 
 
 def _entries(part: Part) -> Iterator[str]:

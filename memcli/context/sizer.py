@@ -132,7 +132,7 @@ class Sizer:
         changes = {name: cut(step.__dict__[name]) for name in _cuttable(step)}
         if isinstance(step, ActionStep):
             args = {
-                k: v if _small(v, cap, self.count) else cut(_flat(v))
+                k: v if self.count(_flat(v)) <= cap else cut(_flat(v))
                 for k, v in step.tool_args.items()
             }
             if len(args) > max(cap // 4, 8) and self.count(step.text) > cap:
@@ -151,10 +151,6 @@ def _cuttable(step: Step) -> tuple[str, ...]:
 
 def _flat(value: object) -> str:
     return value if isinstance(value, str) else to_json(value)
-
-
-def _small(value: object, cap: int, count: Count) -> bool:
-    return count(_flat(value)) <= cap
 
 
 def _texts(step: Step) -> list[str]:

@@ -10,7 +10,13 @@ from memcli.session.session import Session
 from memcli.steps import Outgoing
 from memcli.store.reader import only
 
-STEP_KINDS = {"agent": "delegation", "tool": "call"}
+_STEP_KINDS = {"agent": "delegation", "tool": "call"}
+
+
+def of_kind(held: list[Outgoing], kind: str | None) -> list[Outgoing]:
+    if kind is not None and kind not in _STEP_KINDS:
+        raise InvalidError(f"{kind!r} is not a kind of task. Use 'agent' or 'tool'.")
+    return [task for task in held if kind is None or task.kind == _STEP_KINDS[kind]]
 
 
 class RollingMemory:
@@ -24,13 +30,7 @@ class RollingMemory:
 
     def tasks(self, kind: Literal["agent", "tool"] | None = None) -> list[Outgoing]:
         """What is held, oldest first."""
-        if kind is not None and kind not in STEP_KINDS:
-            raise InvalidError(f"{kind!r} is not a kind of task. Use 'agent' or 'tool'.")
-        return [
-            step
-            for step in self._session.rolling().tasks
-            if kind is None or step.kind == STEP_KINDS[kind]
-        ]
+        return of_kind(self._session.rolling().tasks, kind)
 
     def get(self, id: str | int) -> Outgoing | None:
         """The task with this id, or None if it is not held."""

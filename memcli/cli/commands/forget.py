@@ -66,10 +66,10 @@ def forget(
         print_json({"erased": erased, "dry_run": dry_run, "freed": freed})
     elif not plan:
         say("There is nothing to erase.")
+    elif dry_run:
+        say(f"Would erase {what}.")
     else:
-        say(
-            f"Would erase {what}." if dry_run else f"Erased {what}, and freed {format_size(freed)}."
-        )
+        say(f"Erased {what}, and freed {format_size(freed)}.")
     if not scrubbed:
         raise StoreError(
             "It is gone from memcli, but another program is reading the database, so its files"

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -18,9 +18,6 @@ from memcli.errors import InvalidError
 from memcli.memory import Memory
 from memcli.steps import TaskStep
 from memcli.text.units import parse_duration
-
-if TYPE_CHECKING:
-    from memcli.integrations.a2a.serving import Listener
 
 PANEL = "Agents"
 
@@ -88,9 +85,12 @@ def listen(
         if env.shell.in_repl:
             _background[listener.url] = env.shell.resources.enter_context(resources.pop_all())
             _background[listener.url].callback(_background.pop, listener.url)
-            _announce(env, listener, "`:stop`")
-        else:
-            _serve_until_signalled(env, listener, resources)
+            _announce(env, listener.url, "`:stop`")
+            return
+        _interrupt_on_signals(resources)
+        with suppress(KeyboardInterrupt):
+            _announce(env, listener.url, "Ctrl-C")
+            listener.wait()
 
 
 @command("stop", PANEL, ["stop"], hidden=True)
@@ -103,19 +103,16 @@ def stop(env: Env) -> None:
         say(f"Stopped listening on {url}")
 
 
-def _serve_until_signalled(env: Env, listener: Listener, resources: ExitStack) -> None:
+def _interrupt_on_signals(resources: ExitStack) -> None:
     # Commands run in groups of their own, which would outlive a listener that simply died.
     for number in signal.Signals:
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
             before = signal.signal(number, signal.default_int_handler)
             resources.callback(signal.signal, number, before)
-    with suppress(KeyboardInterrupt):
-        _announce(env, listener, "Ctrl-C")
-        listener.wait()
 
 
-def _announce(env: Env, listener: Listener, how_to_stop: str) -> None:
-    say(f"Listening on {listener.url}")
+def _announce(env: Env, url: str, how_to_stop: str) -> None:
+    say(f"Listening on {url}")
     sys.stdout.flush()
     notice(f"Tasks go to the history of session {env.session.name!r}. {how_to_stop} ends it.")
 

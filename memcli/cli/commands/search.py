@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
+from memcli.analysis.recall import Hit
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed
 from memcli.cli.output import notice, one_line, paged, print_json, safe
 from memcli.errors import InvalidError
 from memcli.text.units import parse_duration
+from memcli.text.words import party
 from memcli.values import as_state, as_utc, iso
-
-if TYPE_CHECKING:
-    from memcli.analysis.recall import Hit
 
 When = Annotated[
     str | None,
@@ -77,11 +76,10 @@ def search(
         with paged() as out:
             for hit in hits:
                 _print_hit(out, hit, all_sessions)
+    elif all_sessions:
+        notice("Nothing matches in any session.")
     elif not missing:
-        where = (
-            "any session." if all_sessions else f"session {env.session.name!r}. --all tries each."
-        )
-        notice(f"Nothing matches in {where}")
+        notice(f"Nothing matches in session {env.session.name!r}. --all tries each.")
     if missing:
         notice(missing)
 
@@ -117,8 +115,6 @@ def _print_hit(out: Console, hit: Hit, with_session: bool) -> None:
 
 
 def _heading(hit: Hit, with_session: bool) -> Text:
-    from memcli.text.words import party
-
     step, pruned = hit.step, getattr(hit.step, "pruned", None)
     details = (
         party(step) or step.kind,

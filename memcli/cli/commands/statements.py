@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
+from memcli.analysis.novelty import REPEAT_BELOW, of_each
+from memcli.analysis.statements import LEFT_OUT, said_by, speaker_of, with_rounds
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.text.units import parse_count
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 _BAR = 10
 
@@ -40,15 +40,11 @@ def statements(
     as_json: Json = False,
 ) -> None:
     """Show how new each round of a debate was; or, for a speaker, what not to repeat."""
-    from memcli.analysis.novelty import REPEAT_BELOW, of_each
-    from memcli.analysis.statements import LEFT_OUT, said_by, speaker_of, with_rounds
-
-    memory = env.memory()
     left_out = [name.strip() for given in exclude or LEFT_OUT for name in given.split(",")]
     said = env.session.said()
     if speaker:
         tokens = parsed("--budget", parse_count, budget)
-        layers = memory.statements(speaker, window=window, exclude=left_out, budget=tokens)
+        layers = env.memory().statements(speaker, window=window, exclude=left_out, budget=tokens)
         if not layers.own:
             speakers = ", ".join(dict.fromkeys(map(speaker_of, said))) or "no one"
             notice(f"{speaker!r} has said nothing yet. So far: {speakers}.")
@@ -74,21 +70,20 @@ def statements(
         print_json(rows)
     elif rows:
         with paged() as out:
-            _print_rounds(out, rows, REPEAT_BELOW)
+            _print_rounds(out, rows)
     else:
         say(env.missing_session() or f"No one has spoken. Try {env.typed('replay sample:debate')}.")
 
 
-def _print_rounds(out: Console, rows: list[dict[str, Any]], repeat_below: float) -> None:
+def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
     def bar(score: float) -> Cell:
         filled = round(score * _BAR)
-        style = "red" if score < repeat_below else "green"
+        style = "red" if score < REPEAT_BELOW else "green"
         return f"{'█' * filled}{'░' * (_BAR - filled)} {score:.0%}", style
 
     def cells(row: dict[str, Any]) -> list[Cell]:
-        repeats = (
-            f"step {row['nearest']}" if row["novelty"] < repeat_below and row["nearest"] else ""
-        )
+        is_repeat = row["novelty"] < REPEAT_BELOW and row["nearest"]
+        repeats = f"step {row['nearest']}" if is_repeat else ""
         place = str(row["round"]), (str(row["step"]), "dim")
         return [*place, row["speaker"], bar(row["novelty"]), repeats, row["content"]]
 
@@ -99,7 +94,7 @@ def _print_rounds(out: Console, rows: list[dict[str, Any]], repeat_below: float)
     means = [(number, sum(scores) / len(scores)) for number, scores in runs]
     out.print("\nNovelty by round: " + ", ".join(f"{n}: {mean:.0%}" for n, mean in means[-12:]))
     dry = None
-    while means and means[-1][1] < repeat_below:
+    while means and means[-1][1] < REPEAT_BELOW:
         dry = means.pop()[0]
     if dry is not None:
         out.print(f"The debate has run dry since round {dry}.", style="yellow")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import typer
@@ -16,13 +17,14 @@ from memcli.cli.options import Id, Json, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, to_strict_json, write
 from memcli.cli.views import tasks as views
 from memcli.errors import NotFoundError
-from memcli.session.rolling import STEP_KINDS
-from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Outgoing, Step, Task, TaskStep
+from memcli.session.rolling import of_kind
+from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep
 from memcli.text.units import plural
 from memcli.values import as_arguments, as_state
 
 PANEL = "Tasks"
 
+_how_many = partial(typer.Option, min=0, max=10**9, metavar="N")
 Kind = Annotated[
     Literal["agent", "tool"] | None,
     typer.Option(case_sensitive=False, help="Only tasks for agents, or only tool calls."),
@@ -61,7 +63,7 @@ def memory(
     else:
         if not no_refresh and kind != "tool":
             live.refresh(env, live.is_held)
-        show_rolling(env, kind, as_json)
+        _show_rolling(env, kind, as_json)
 
 
 def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
@@ -69,16 +71,12 @@ def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
     redraw = sys.stdout.isatty() and not as_json
     for held in live.changes(env, ask_peers=ask_peers and kind != "tool", redraw=redraw):
         if as_json:
-            print(to_strict_json([views.task_json(task) for task in _of_kind(held, kind)]))
+            print(to_strict_json([views.task_json(task) for task in of_kind(held, kind)]))
             continue
         if redraw:
             console().clear()
-        show_rolling(env, kind)
+        _show_rolling(env, kind)
         say("Watching. Ctrl-C ends it." if redraw else "", "dim")
-
-
-def _of_kind(held: list[Outgoing], kind: str | None) -> list[Outgoing]:
-    return [task for task in held if kind is None or task.kind == STEP_KINDS[kind]]
 
 
 def _clear(env: Env, as_json: bool) -> None:
@@ -89,9 +87,9 @@ def _clear(env: Env, as_json: bool) -> None:
         say(f"Cleared {plural(cleared, 'task')} from the rolling memory. The history keeps them.")
 
 
-def show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> None:
+def _show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> None:
     held, now, limits, pruned = env.session.rolling()
-    tasks = _of_kind(held, kind)
+    tasks = of_kind(held, kind)
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
@@ -122,9 +120,7 @@ def task(
     if wanted is None:
         _show_step(env, step, as_json)
     elif as_json:
-        from memcli.traces.export import step_line
-
-        print_json(views.task_json(step) if isinstance(step, Task) else step_line(step))
+        print_json(views.step_json(step))
     else:
         with paged() as out:
             write(out, step.result if isinstance(step, Task) else step.text)
@@ -158,10 +154,7 @@ def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json =
 def _show_step(env: Env, step: Step, as_json: bool) -> None:
     (count,), estimated = env.session.count_tokens([step])
     if as_json:
-        from memcli.traces.export import step_line
-
-        fields = views.task_json(step) if isinstance(step, Task) else step_line(step)
-        print_json(fields | {"tokens": count, "tokens_estimated": estimated})
+        print_json(views.step_json(step) | {"tokens": count, "tokens_estimated": estimated})
         return
     with paged() as out:
         tokens = f"~{count:,} (estimated)" if estimated else f"{count:,}"
@@ -189,12 +182,8 @@ def history(
 @command("log", PANEL, ["log --last 20", "log --type message --type note", "log --first 5 --json"])
 def log(
     env: Env,
-    first: Annotated[
-        int | None, typer.Option(min=0, max=10**9, metavar="N", help="The first N.")
-    ] = None,
-    last: Annotated[
-        int | None, typer.Option(min=0, max=10**9, metavar="N", help="The last N.")
-    ] = None,
+    first: Annotated[int | None, _how_many(help="The first N.")] = None,
+    last: Annotated[int | None, _how_many(help="The last N.")] = None,
     types: Annotated[
         list[str] | None,
         typer.Option("--type", metavar="TYPE", help=f"Only these: {', '.join(STEP_TYPES)}."),
@@ -212,9 +201,7 @@ def log(
     found += env.session.steps(*kinds, last=last) if last is not None else []
     steps = list({step.step_number: step for step in found}.values())
     if as_json:
-        from memcli.traces.export import step_line
-
-        print_json([{"step": step.step_number} | step_line(step) for step in steps])
+        print_json(views.log_json(steps))
     elif steps:
         with paged() as out:
             views.print_log(out, steps)
@@ -282,13 +269,12 @@ def add(
 
 def _add_lines(env: Env, as_json: bool) -> None:
     from memcli.session.importing import add_lines
-    from memcli.traces.export import step_line
 
     env.leave_imported_session()
     steps, skipped = add_lines(env.session, sys.stdin.buffer)
     for path, line, reason in skipped:
         notice(f"{path}:{line}: skipped: {reason}")
     if as_json:
-        print_json([{"step": step.step_number} | step_line(step) for step in steps])
+        print_json(views.log_json(steps))
     else:
         say(f"Recorded {plural(len(steps), 'step')} in session {env.session.name!r}.")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import typer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
-from memcli.cli.candidates import Candidate
+from memcli.cli.candidates import Candidate, starting_with
 from memcli.cli.env import Shell
 from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, command_name, commands, options_of
 from memcli.cli.samples import samples
@@ -22,24 +22,23 @@ def candidates(line: str, shell: Shell) -> list[Candidate]:
     *before, word = line.lstrip().split(" ")
     before = list(filter(None, before))
     if not before:
-        return _starting_with(f":{word.removeprefix(':')}", _commands(":"))
+        return starting_with(f":{word.removeprefix(':')}", _commands(":"))
     try:
         name = command_name(before[0])
     except InvalidError:
         return []
     if name in OWN_COMMANDS:
-        return _starting_with(word, _commands("")) if name == "help" else []
+        return starting_with(word, _commands("")) if name == "help" else []
     command = commands()[name]
     if word.startswith("-"):
         options = options_of(command).items()
-        return _starting_with(word, [(spelling, each.help or "") for spelling, each in options])
+        return starting_with(word, [(spelling, each.help or "") for spelling, each in options])
     parameter = _parameter_at(command, before[1:])
     if parameter is None:
         return []
     if (parameter.metavar or "").startswith(("FILE", "PATH")):
-        return _paths(word) + (
-            _starting_with(word, _samples()) if not parameter.opts[0].startswith("-") else []
-        )
+        bundled = samples() if parameter.param_type_name == "argument" else ()
+        return _paths(word) + starting_with(word, ((each, "comes with memcli") for each in bundled))
     found = parameter.shell_complete(typer.Context(command, obj=shell), word)
     return [(item.value, item.help or "") for item in found]
 
@@ -65,19 +64,11 @@ def _commands(prefix: str) -> list[Candidate]:
     return [(prefix + name, summary) for name, summary in (summaries | OWN_COMMANDS).items()]
 
 
-def _samples() -> list[Candidate]:
-    return [(name, "comes with memcli") for name in samples()]
-
-
 def _paths(word: str) -> list[Candidate]:
     found = PathCompleter(expanduser=True).get_completions(Document(word), CompleteEvent())
     shown = (each for each in found if word.rpartition("/")[2] or not each.text.startswith("."))
     # Only the name that is shown has a folder's slash.
     return [(word + each.text + "/" * each.display_text.endswith("/"), "") for each in shown]
-
-
-def _starting_with(word: str, found: Iterable[Candidate]) -> list[Candidate]:
-    return [each for each in found if each[0].lower().startswith(word.lower())]
 
 
 class ReplCompleter(Completer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -49,12 +49,22 @@ def task_json(task: Task) -> dict[str, Any]:
     }
 
 
-def state_cell(task: Task) -> tuple[str, str]:
+def step_json(step: Step) -> dict[str, Any]:
+    return task_json(step) if isinstance(step, Task) else _trace_line(step)
+
+
+def log_json(steps: Sequence[Step]) -> list[dict[str, Any]]:
+    return [{"step": step.step_number} | _trace_line(step) for step in steps]
+
+
+def _trace_line(step: Step) -> dict[str, Any]:
+    from memcli.traces.export import step_line  # Most commands need none of `traces`.
+
+    return step_line(step)
+
+
+def _state_cell(task: Task) -> tuple[str, str]:
     return task.state.capitalize(), _STATE_STYLES.get(task.state, "yellow")
-
-
-def shown_peer(task: Task) -> str:
-    return re.sub(r"^https?://|/$", "", task.peer or "-")
 
 
 def shown_id(task: Task) -> str:
@@ -72,8 +82,17 @@ def _id_cells(tasks: Sequence[Task], width: int) -> list[Cell]:
     return [(each if len(each) <= keep + 4 else cut(each, 0, keep), "cyan") for each in ids]
 
 
-def _age(task: Task, now: datetime | None) -> str:
-    return format_age(now - task.timestamp) if now and task.timestamp else "-"
+def _task_columns(widest_peer: int) -> list[Column]:
+    peer = Column("Peer", widest=max(15, widest_peer))
+    request = Column("Request", fills=True)
+    return [Column("ID"), peer, Column("Status"), request, Column("Age", right=True)]
+
+
+def _task_rows(tasks: Sequence[Task], now: datetime | None, width: int) -> Iterator[list[Cell]]:
+    for task, id in zip(tasks, _id_cells(tasks, width), strict=True):
+        peer = re.sub(r"^https?://|/$", "", task.peer or "-")
+        age = format_age(now - task.timestamp) if now and task.timestamp else "-"
+        yield [id, peer, _state_cell(task), gist(task), (age, "dim")]
 
 
 def print_rolling(
@@ -83,19 +102,9 @@ def print_rolling(
     heading = f"{brain}Rolling Memory ({len(tasks)} outgoing requests)"
     out.print(Text(heading, "bold"))
     if tasks:
-        columns = [
-            Column("#", right=True),
-            Column("ID"),
-            Column("Peer", widest=max(15, out.width // 6)),
-            Column("Status"),
-            Column("Request", fills=True),
-            Column("Age", right=True),
-        ]
-        rows = (
-            [(str(n), "dim"), shown, shown_peer(t), state_cell(t), gist(t), (_age(t, now), "dim")]
-            for n, (t, shown) in enumerate(zip(tasks, _id_cells(tasks, out.width), strict=True), 1)
-        )
-        print_table(out, columns, rows)
+        columns = [Column("#", right=True), *_task_columns(out.width // 6)]
+        rows = enumerate(_task_rows(tasks, now, out.width), 1)
+        print_table(out, columns, ([(str(number), "dim"), *cells] for number, cells in rows))
     out.print(Text(f"Limits: {describe_limits(limits)} · {pruned:,} pruned", "dim"))
 
 
@@ -107,21 +116,10 @@ def describe_limits(limits: Limits) -> str:
 def print_history(out: Console, tasks: Sequence[Task], now: datetime | None) -> None:
     incoming = sum(isinstance(task, TaskStep) for task in tasks)
     out.print(Text(f"History ({incoming:,} incoming, {len(tasks) - incoming:,} outgoing)", "bold"))
-    columns = [
-        Column("Way"),
-        Column("ID"),
-        Column("Peer", widest=max(15, out.width // 7)),
-        Column("Status"),
-        Column("Request", fills=True),
-        Column("Age", right=True),
-        Column("Pruned"),
-    ]
+    columns = [Column("Way"), *_task_columns(out.width // 7), Column("Pruned")]
     rows = (
-        [
-            *("out" if task.id else ("in", "blue"), shown, shown_peer(task), state_cell(task)),
-            *(gist(task), (_age(task, now), "dim"), (task.pruned or "", "dim")),
-        ]
-        for task, shown in zip(tasks, _id_cells(tasks, out.width), strict=True)
+        ["out" if task.id else ("in", "blue"), *cells, (task.pruned or "", "dim")]
+        for task, cells in zip(tasks, _task_rows(tasks, now, out.width), strict=True)
     )
     if tasks:
         print_table(out, columns, rows)
@@ -157,7 +155,7 @@ def print_step(
     facts: dict[str, Cell | None] = {}
     if isinstance(step, Task):
         role = "From" if isinstance(step, TaskStep) else "Tool" if step.kind == "call" else "To"
-        facts = {"Task id": step.task_id, role: step.peer, "Status": state_cell(step)}
+        facts = {"Task id": step.task_id, role: step.peer, "Status": _state_cell(step)}
         held = "never: it is incoming" if isinstance(step, TaskStep) else "held"
         facts["Memory"] = _PRUNED[step.pruned] if step.pruned else held
     facts |= {"Time": _moment(step.timestamp, now), "Updated": _moment(updated, now)}
