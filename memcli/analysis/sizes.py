@@ -44,7 +44,8 @@ def growth(entries: Sequence[Entry], count: Callable[[str], int]) -> Iterator[Po
             elif step.kind == "system":
                 prompts[step.text] = number
             held = held + sizes[number]
-        if change.left:
-            held = held - total(sizes[number] for number in change.left)
+        if change.left or change.returned:
+            held = held + total(sizes[each] for each in change.returned)
+            held = held - total(sizes[each] for each in change.left)
         if change.is_new:
             yield number, held

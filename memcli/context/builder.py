@@ -20,6 +20,7 @@ from memcli.steps import MessageStep, Step
 _WHY_REMOVED: dict[Removal, str] = {
     "hide": "it was hidden",
     "reset": "the session was reset after it",
+    "undo": "it was undone: the conversation went back to before it",
 }
 
 

@@ -41,9 +41,9 @@ def mask() -> Policy:
 
 
 def recorded() -> Policy:
-    """What the traced agent had: its last summary, and the steps since."""
+    """What the traced agent had: its last summary, the steps kept with it, and those since."""
     why = "the agent's own compaction removed it, or newer steps filled the budget"
-    return _rule("recorded", rules.since_compaction, why)
+    return _rule("recorded", rules.as_recorded, why)
 
 
 def keep_last_n_steps(n: int) -> Policy:

@@ -101,12 +101,15 @@ def episodic(frame: Frame, prefix: int, lookback: int) -> None:
     _take_while_room(frame, both, f"it is among the first {prefix} or last {lookback} steps")
 
 
-def since_compaction(frame: Frame) -> None:
-    start, compaction = ([(0, None), *frame.transcript.compactions])[-1]
-    if compaction and start:
-        summary = frame.sizer.within(frame.sizer.whole((compaction,)), frame.room // 2)
-        frame.interject(start, summary, "it is the agent's own summary")
-    _take_while_room(frame, reversed(range(start, frame.length)), "the agent had it")
+def as_recorded(frame: Frame) -> None:
+    transcript = frame.transcript
+    had = transcript.state.in_context
+    turns = sorted(set(transcript.turns_of(n for n in had if transcript.step(n).kind != "system")))
+    for start, compaction in transcript.compactions[-1:]:
+        if compaction.text:
+            summary = frame.sizer.within(frame.sizer.whole((compaction,)), frame.room // 2)
+            frame.interject(min([start, *turns]), summary, "it is the agent's own summary")
+    _take_while_room(frame, reversed(turns), "the agent had it")
 
 
 def apply_function(

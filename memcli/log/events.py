@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from itertools import takewhile
 from typing import Any, Literal, TypeVar, get_args
@@ -13,7 +13,13 @@ from memcli.values import FINAL_STATES, State
 
 E = TypeVar("E", bound=Exchange)
 
-MarkName = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
+Choice = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
+"""How the user wants steps to stand in contexts."""
+Fact = Literal["undo", "keep", "inherit"]
+"""What happened to steps: they left the conversation, stayed through the compaction just before,
+or were copied from the session that this one forked from."""
+MarkName = Literal[Choice, Fact]
+FACTS: tuple[Fact, ...] = get_args(Fact)
 MARK_NAMES: tuple[MarkName, ...] = get_args(MarkName)
 
 
@@ -54,7 +60,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Mark:
-    """A choice about how the steps numbered `targets` stand in contexts. A reset has none."""
+    """A choice or a fact about the steps numbered `targets`. A reset has none."""
 
     name: MarkName
     targets: tuple[int, ...] = ()
@@ -63,9 +69,40 @@ class Mark:
     timestamp: datetime | None = None
 
 
-Event = Update | Mark
-Entry = Step | Update | Mark
+@dataclass(frozen=True)
+class Request:
+    """A model was called here, and the steps that follow are its reply. Counts are the provider's.
+
+    A count is None where the provider gave none, or none that makes sense.
+    """
+
+    model: str | None = None
+    input_tokens: int | None = None
+    """The whole prompt, cached or not."""
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    """Those of the written ones that are kept for an hour, at a higher price."""
+    output_tokens: int | None = None
+    """With any reasoning."""
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+    """In US dollars, if the trace gave one."""
+    key: str | None = None
+    """The same for every copy of this request, in whichever file, and for no other request."""
+    timestamp: datetime | None = None
+
+
+COUNTS = tuple(each.name for each in fields(Request) if each.name.endswith("_tokens"))
+
+Event = Update | Mark | Request
+Entry = Step | Event
 """One item of a log. An event stands after the step that it followed."""
+
+
+def is_fact(entry: Entry) -> bool:
+    """Whether it tells of the agent's own conversation, which in an import only the file does."""
+    return type(entry) is Request or (type(entry) is Mark and entry.name in FACTS)
 
 
 def up_to(entries: Iterable[Entry], step_number: int) -> list[Entry]:
@@ -83,3 +120,17 @@ def numbered(entries: Iterable[Entry]) -> Iterator[Entry]:
             id = (entry.id or f"TR-{calls}") if outgoing else None
             entry = entry._with(step_number=steps, id=id)
         yield entry
+
+
+def steps_in(entries: Iterable[Entry]) -> list[Step]:
+    return [entry for entry in entries if isinstance(entry, Step)]
+
+
+def renumbered(event: Event, numbers: Mapping[int, int]) -> Event | None:
+    """The event with its targets under new numbers. None if none of them has one."""
+    if isinstance(event, Update):
+        return replace(event, target=numbers[event.target]) if event.target in numbers else None
+    if isinstance(event, Request) or not event.targets:
+        return event
+    targets = tuple(numbers[each] for each in event.targets if each in numbers)
+    return replace(event, targets=targets) if targets else None

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from memcli.log.events import Entry, Mark, MarkName, Update
+from memcli.log.events import Entry, Mark, MarkName, Request, Update
 from memcli.steps import Exchange, ScratchpadStep, Step
 
-Removal = Literal["hide", "reset"]
+Removal = Literal["hide", "reset", "undo"]
 
 
 class Change(NamedTuple):
@@ -22,10 +22,14 @@ class Change(NamedTuple):
     """The step that it added or updated, as it now stands."""
     is_new: bool = False
     mark: MarkName | None = None
+    """A mark that bears on every policy's context."""
     removed: tuple[int, ...] = ()
     """The numbers of the steps that it took out of the conversation."""
     left: tuple[int, ...] = ()
     """Those that left the agent's own context, whether they were removed or compacted."""
+    returned: tuple[int, ...] = ()
+    """Those that are back in it: a compaction kept them, or was undone."""
+    request: Request | None = None
 
 
 class LogState:
@@ -37,6 +41,7 @@ class LogState:
         """Why each step that has left the conversation did so. The history still has it."""
         self.in_context: set[int] = set()
         """What the agent itself has: the conversation, less what its own compactions dropped."""
+        self.inherited: set[int] = set()
         self.pinned: set[int] = set()
         self.expanded: dict[int, None] = {}
         """In the order marked."""
@@ -44,23 +49,31 @@ class LogState:
         """The group that each step was compressed with."""
         self.summaries: dict[int, str] = {}
         self._since_reset: list[int] = []
+        self._dropped_by: dict[int, tuple[int, ...]] = {}
         for entry in entries:
             self.feed(entry)
 
     def conversation(self) -> list[Step]:
         return [step for number, step in self.steps.items() if number not in self.removed]
 
+    def undone(self) -> set[int]:
+        return {number for number, why in self.removed.items() if why == "undo"}
+
     def feed(self, entry: Entry) -> Change:
         if isinstance(entry, Step):
             return self._add(entry)
+        if isinstance(entry, Request):
+            return Change(request=entry)
         return self._update(entry) if isinstance(entry, Update) else self._mark(entry)
 
     def _add(self, step: Step) -> Change:
         number = step.step_number
         self.steps[number] = step
-        compacted = self.in_context if step.kind == "compaction" else ()
-        left = tuple(each for each in compacted if self.steps[each].kind != "system")
-        self.in_context.difference_update(left)
+        left: tuple[int, ...] = ()
+        if step.kind == "compaction":
+            left = tuple(each for each in self.in_context if self.steps[each].kind != "system")
+            self.in_context.difference_update(left)
+            self._dropped_by[number] = left
         self.in_context.add(number)
         if step.kind != "system":  # Standing instructions outlast a reset.
             self._since_reset.append(number)
@@ -81,8 +94,13 @@ class LogState:
             case "reset":
                 cleared, self._since_reset = self._since_reset, []
                 return self._remove(cleared, mark.name)
-            case "hide":
+            case "hide" | "undo":
                 return self._remove(targets, mark.name)
+            case "keep":
+                return Change(returned=self._return(targets))
+            case "inherit":
+                self.inherited.update(targets)
+                return Change()
             case "pin":
                 self.pinned.update(targets)
             case "unpin":
@@ -98,7 +116,20 @@ class LogState:
         self.removed.update(dict.fromkeys(removed, why))
         left = tuple(self.in_context.intersection(removed))
         self.in_context.difference_update(left)
-        return Change(mark=why, removed=removed, left=left)
+        # With the compaction in force gone, what it dropped is back, an earlier one perhaps too.
+        returned: tuple[int, ...] = ()
+        undone = list(left) if why == "undo" else []
+        while undone:
+            dropped = self._dropped_by.get(undone.pop(), ())
+            returned += self._return(dropped)
+            undone += (number for number in dropped if self.removed.get(number) == "undo")
+        return Change(mark=why, removed=removed, left=left, returned=returned)
+
+    def _return(self, numbers: Iterable[int]) -> tuple[int, ...]:
+        absent = (n for n in numbers if n not in self.in_context and n not in self.removed)
+        returned = tuple(number for number in dict.fromkeys(absent) if number in self.steps)
+        self.in_context.update(returned)
+        return returned
 
     def _set_form(self, form: MarkName, targets: tuple[int, ...]) -> None:
         for number in targets:

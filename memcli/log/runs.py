@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from memcli.log.events import Entry
 from memcli.log.window import Limits
-from memcli.steps import Reason, Step
+from memcli.steps import Reason
 
 
 @dataclass
@@ -22,6 +22,13 @@ class Run:
     """The producer's own id for the run, where other files may refer to it."""
     parent_trace_id: str | None = None
     """For a sub-agent whose parent is in another file: the `trace_id` of that run."""
+    task_id: str | None = None
+    """For a sub-agent: the `task_id` of its parent's delegation, if that is not its `trace_id`."""
+    project: str | None = None
+    """The folder that the agent worked in."""
+    branch: str | None = None
+    model: str | None = None
+    """For a run whose requests do not name one."""
 
     # Only memcli's own format has these.
     name: str | None = None
@@ -29,7 +36,3 @@ class Run:
     limits: Limits | None = None
     pruned: dict[int, Reason] | None = None
     """All that had left the rolling memory, where the limits alone do not tell."""
-
-    def steps_before(self, index: int) -> int:
-        """How many of the first `index` entries are steps."""
-        return sum(isinstance(entry, Step) for entry in self.entries[:index])

@@ -16,13 +16,13 @@ from memcli.log.window import Playback
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
 from memcli.steps import Step
-from memcli.store import imports, sessions
+from memcli.store import imports, runs, sessions
 from memcli.store.database import Database
 from memcli.store.imports import Source
 from memcli.store.sessions import SessionInfo
 from memcli.traces import read_records, read_trace
 from memcli.traces.format import Reading, Skipped, Trace
-from memcli.traces.native import parse_line
+from memcli.traces.native import ABOUT_A_RUN, parse_line
 
 _EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|traj|txt|log))+$")
 STDIN = "standard input"
@@ -44,6 +44,8 @@ class Imported:
     sessions: list[SessionInfo] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     unknown: Counter[str] = field(default_factory=Counter)
+    notices: list[str] = field(default_factory=list)
+    """What was amiss, and cost no step."""
     new_steps: int = 0
     superseded: list[tuple[str, str]] = field(default_factory=list)
     """For each run that was rewritten: the session that has the old one, and that with the new."""
@@ -80,7 +82,7 @@ def import_file(
     if options.restore:
         imports.allow_erased(db, source)
     before = sum(session.steps for session in imports.sessions_of(db, source))
-    result = Imported(skipped=trace.skipped, unknown=trace.unknown)
+    result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
     _store_runs(db, source, trace, result, shown)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, digest=trace.digest, skipped=skipped_lines)
@@ -99,7 +101,7 @@ def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
         log.session.set_limits(replace(log.session.limits, **limits))
         log.set_pruned(Playback(log.session.limits, log.entries()[0]).pruned)
         if log.session.limits == run.limits:
-            imports.restore_pruning(log, run)
+            runs.restore_pruning(log, run)
 
 
 def stored_run(stored: Session) -> Run:
@@ -108,6 +110,7 @@ def stored_run(stored: Session) -> Run:
         entries, session, pruned = reader.entries()[0], reader.session, reader.pruned()
     run = Run("", entries, session.title, name=session.name, limits=session.limits)
     run.parent_name = session.parent
+    vars(run).update({name: getattr(session, name) for name in ABOUT_A_RUN})
     run.pruned = None if pruned == Playback(session.limits, entries).pruned else pruned
     return run
 
@@ -119,7 +122,8 @@ def add_lines(session: Session, stream: BinaryIO) -> tuple[list[Step], list[Skip
         try:
             with session.log.write() as writer:
                 writer.refuse_if_imported()
-                entry = parse_line(value, writer)
+                reading.line = number
+                entry = parse_line(value, writer, reading)
                 if isinstance(entry, Step):
                     step = writer.add_step(entry, entry.timestamp or writer.wall_clock)
                     touched[step.step_number] = step
@@ -200,7 +204,7 @@ def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, sh
             parent=parent or run.parent_name,
         )
         try:
-            names[run.key], old = imports.store_run(db, run, wanted)
+            names[run.key], old = runs.store_run(db, run, wanted)
         except ErasedError as error:
             result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
             names[run.key] = name

@@ -16,9 +16,9 @@ from memcli.log.fold import LogState
 from memcli.log.window import Rolling
 from memcli.session.following import Cursor, V
 from memcli.steps import STEP_TYPES, DelegationStep, MessageStep, Step, Task, TaskStep
-from memcli.store import sessions
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log
+from memcli.store.reader import Tally
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.text.tokens import Counter
@@ -49,8 +49,9 @@ class Session:
         with self.log.read() as log:
             return log.now
 
-    def failures_and_compactions(self) -> tuple[int, int]:
-        return sessions.failures_and_compactions(self.log.db, self.info())
+    def tally(self) -> Tally:
+        with self.log.read() as log:
+            return log.tally()
 
     def entries(self) -> list[Entry]:
         with self.log.read() as log:

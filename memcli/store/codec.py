@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from memcli.errors import InvalidError, StoreError
-from memcli.log.events import Event, Mark, Update
+from memcli.log.events import Event, Mark, Request, Update
 from memcli.steps import STEP_TYPES, Step
 from memcli.values import as_text
 
@@ -80,6 +80,8 @@ def decode_event(target: int | None, time: int | None, body: str) -> Event:
         fields: dict[str, Any] = json.loads(body)
         if target is not None:
             return Update(target % NUMBERS, timestamp=from_micros(time), **fields)
+        if "name" not in fields:
+            return Request(timestamp=from_micros(time), **fields)
         return Mark(fields["name"], tuple(fields["targets"]), fields.get("text"), from_micros(time))
     except _UNREADABLE as error:
         raise StoreError(f"An event is corrupt in the database: {error}.") from None

@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from memcli.errors import StoreError
@@ -127,6 +127,9 @@ class Database:
                 _enable_wal(connection)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
+            if version < len(MIGRATIONS) and self._frozen:
+                self._frozen = False  # Or it would be copied again for every transaction.
+                return _migrated_copy(connection)
             if version < len(MIGRATIONS):
                 connection.execute("BEGIN IMMEDIATE")
                 migrate(connection)
@@ -207,6 +210,16 @@ def _in_memory() -> sqlite3.Connection:
     connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     migrate(connection)
     return connection
+
+
+def _migrated_copy(original: sqlite3.Connection) -> sqlite3.Connection:
+    """An older database that we may not write is read through a temporary copy."""
+    copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    with closing(original):
+        original.backup(copy)
+    migrate(copy)
+    copy.execute("PRAGMA query_only = ON")
+    return copy
 
 
 def _is_frozen(path: Path) -> bool:

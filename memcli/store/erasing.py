@@ -57,14 +57,24 @@ def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = T
     session.epoch += 1
 
 
-def erase_session(log: Writer) -> None:
+def empty(log: Writer) -> None:
+    """Delete a session's steps and events, for it to be written again. It is not erasing."""
     sql, session = log.sql, log.session
     indexed = sql.execute("SELECT key FROM search_rows WHERE key BETWEEN ? AND ?", session.keys)
-    search_index.unindex(sql, [key for (key,) in indexed])
+    search_index.remove(sql, [key for (key,) in indexed])
     for table in ("steps", "bodies", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", session.keys)
-    for table in ("events", "erased_ids"):
-        sql.execute(f"DELETE FROM {table} WHERE session = ?", (session.id,))
+    sql.execute("DELETE FROM events WHERE session = ?", (session.id,))
+    log.window.clear()
+    session.steps = session.calls = session.erased_calls = session.size = 0
+    session.epoch += 1
+
+
+def erase_session(log: Writer) -> None:
+    sql, session = log.sql, log.session
+    empty(log)
+    search_index.unindex(sql, [])
+    sql.execute("DELETE FROM erased_ids WHERE session = ?", (session.id,))
     _remember_source(log, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
     sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
@@ -110,6 +120,10 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> None:
                     excess -= size
     if doomed - needed:
         erase_steps(log, doomed - needed, remember_ids=False)
+        # Requests hold no text, but they would fill a limited history in the end.
+        old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
+        requests = log.sql.execute(old, (session.id, max(doomed - needed))).fetchall()
+        log.drop_events(id for (id,) in requests)
 
 
 def _cutoff(log: Reader, age: timedelta, slack: float = 0) -> float:

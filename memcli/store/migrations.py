@@ -90,7 +90,18 @@ def _erasing(db: Database) -> None:
     db.create_table("erased_runs", {"source": int, "run": str, "whole": int}, pk=("source", "run"))
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing]
+def _facts(db: Database) -> None:
+    for column in ("project", "branch", "model", "task_id"):
+        db.table("sessions").add_column(column, str)
+    for column in ("partial", "readers"):
+        db.execute(f"ALTER TABLE sessions ADD COLUMN {column} INTEGER NOT NULL DEFAULT 0")
+    # `request`, or a mark's name. Updates have none, and marks stored before this have none.
+    db.table("events").add_column("kind", str)
+    # Every file is read once more, for what the readers used to pass over.
+    db.execute("UPDATE sources SET stamp = NULL")
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts]
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -7,10 +7,10 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import starmap
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from memcli.errors import ErasedError, NotFoundError
-from memcli.log.events import Entry
+from memcli.log.events import FACTS, Entry
 from memcli.log.fold import LogState
 from memcli.steps import STEP_TYPES, Outgoing, Reason, Step, Task
 from memcli.store.codec import (
@@ -30,6 +30,15 @@ _STEPS = """
     FROM steps"""
 _RANGE = re.compile(r"(?i)(?:tr-?)?([0-9]{1,18})(?:\.\.|-|:)(?:tr-?)?([0-9]{1,18})")
 _LISTED_MATCHES = 8
+
+
+class Tally(NamedTuple):
+    """All but the compactions are counts of outgoing steps."""
+
+    errors: int
+    compactions: int
+    undone: int
+    inherited: int
 
 
 class Reader:
@@ -59,6 +68,18 @@ class Reader:
         """The log folded, with only these kinds of step read."""
         return LogState(self.entries(kinds=kinds)[0])
 
+    def numbers(self) -> dict[int, int]:
+        """The step number at each position of its file. Notes and erasing make the two differ."""
+        placed = "SELECT position, key FROM steps WHERE key BETWEEN ? AND ? AND position NOT NULL"
+        return {at: key % NUMBERS for at, key in self.sql.execute(placed, self.session.keys)}
+
+    def facts(self) -> list[tuple[int, int | None, str]]:
+        """The id, time and body of each request, and of each mark that is a fact."""
+        kinds = ("request", *FACTS)
+        facts = f"""SELECT id, time, json FROM events
+            WHERE session = ? AND kind IN ({", ".join("?" * len(kinds))}) ORDER BY id"""
+        return self.sql.execute(facts, (self.session.id, *kinds)).fetchall()
+
     def handles(self) -> dict[int, str]:
         """Every step's id, by its number."""
         rows = self.sql.execute(
@@ -75,6 +96,16 @@ class Reader:
     def count(self, kind: str) -> int:
         of_kind = "SELECT count(*) FROM steps WHERE key BETWEEN ? AND ? AND kind = ?"
         return int(self.sql.execute(of_kind, (*self.session.keys, kind)).fetchone()[0])
+
+    def tally(self) -> Tally:
+        marks = self.state([])
+        outgoing = "SELECT key, state FROM steps WHERE key BETWEEN ? AND ? AND ref NOT NULL"
+        calls = {
+            key % NUMBERS: state for key, state in self.sql.execute(outgoing, self.session.keys)
+        }
+        errors = sum(state == "failed" for state in calls.values())
+        undone, inherited = len(calls.keys() & marks.undone()), len(calls.keys() & marks.inherited)
+        return Tally(errors, self.count("compaction"), undone, inherited)
 
     def last_update(self, number: int) -> datetime | None:
         latest = "SELECT max(time) FROM events WHERE target = ?"
@@ -150,9 +181,12 @@ class Reader:
     def entries(
         self, after_step: int = 0, after_event: int = 0, kinds: Iterable[str] | None = None
     ) -> tuple[list[Entry], int]:
-        """Steps as they were added, with the events between them; and the last event's id."""
+        """Steps as they were added, with the events between them; and the last event's id.
+
+        With `kinds`, other steps and their updates are left out, and so are requests.
+        """
         low, high = self.session.keys
-        kinds = tuple(STEP_TYPES if kinds is None else kinds)
+        whole, kinds = kinds is None, tuple(STEP_TYPES if kinds is None else kinds)
         of_kind = f"kind IN ({', '.join('?' * len(kinds))})"
         steps = self.sql.execute(
             f"{_STEPS} WHERE key > ? AND key <= ? AND {of_kind}", (low + after_step, high, *kinds)
@@ -162,8 +196,9 @@ class Reader:
         ]
         events = self.sql.execute(
             "SELECT id, after, target, time, json FROM events WHERE session = ? AND id > ?"
-            f" AND (target IS NULL OR (SELECT {of_kind} FROM steps WHERE key = target))",
-            (self.session.id, after_event, *kinds),
+            f" AND (target IS NULL OR (SELECT {of_kind} FROM steps WHERE key = target))"
+            " AND (? OR kind IS NOT 'request')",
+            (self.session.id, after_event, *kinds, whole),
         ).fetchall()
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])

@@ -62,7 +62,7 @@ def unindex(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
 
     It rewrites the index, since FTS5 otherwise keeps a deleted row's words: pass all keys at once.
     """
-    _remove(sql, keys)
+    remove(sql, keys)
     sql.execute("INSERT INTO search (search) VALUES ('optimize')")
 
 
@@ -148,7 +148,7 @@ def _index_batch(db: Database, session: int) -> bool:
     with db.writing as sql:
         if sql.execute(epoch, (session,)).fetchone() != read_at:
             return True  # Steps were rewritten or erased meanwhile.
-        _remove(sql, done)
+        remove(sql, done)
         _insert(sql, rows)
         sql.execute(
             "INSERT OR IGNORE INTO search_stale"
@@ -199,7 +199,7 @@ def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
     )
 
 
-def _remove(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
+def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
     for key in list(keys):
         if row := sql.execute("SELECT words FROM search_rows WHERE key = ?", (key,)).fetchone():
             sql.execute(

@@ -41,13 +41,23 @@ class SessionInfo:
     source: int | None = None
     run: str | None = None
     consumed: int = 0
-    """How many entries of its run an imported session has taken."""
+    """How many entries of its run, facts aside, an imported session has taken."""
     parent: str | None = None
     trace_id: str | None = None
     parent_trace_id: str | None = None
     erased_calls: int = 0
     history_age: float | None = None
     history_size: int | None = None
+    project: str | None = None
+    branch: str | None = None
+    model: str | None = None
+    """That of its latest request."""
+    task_id: str | None = None
+    """For a sub-agent: the id that its parent's delegation has for it."""
+    partial: bool = False
+    """Whether an import of it was begun and not finished."""
+    readers: int = 0
+    """The version of the readers that it was imported with."""
 
     @property
     def outgoing(self) -> int:
@@ -82,6 +92,7 @@ _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM sessions"
 _WRITTEN = (
     *("title", "max_size", "max_age", "steps", "calls", "size", "newest", "revision", "epoch"),
     *("consumed", "erased_calls", "history_age", "history_size"),
+    *("project", "branch", "model", "task_id", "partial", "readers"),
 )
 _UPDATE = f"UPDATE sessions SET {' = ?, '.join(_WRITTEN)} = ? WHERE id = ?"
 _written = attrgetter(*_WRITTEN)
@@ -136,13 +147,3 @@ def make_current(db: Database, name: str) -> None:
     if current(db) != name:
         with db.writing as sql:
             sql.execute("INSERT OR REPLACE INTO settings VALUES ('session', ?)", (name,))
-
-
-def failures_and_compactions(db: Database, session: SessionInfo) -> tuple[int, int]:
-    with db.reading as sql:
-        failures, compactions = sql.execute(
-            "SELECT total(ref NOT NULL AND state = 'failed'), total(kind = 'compaction')"
-            " FROM steps WHERE key BETWEEN ? AND ?",
-            session.keys,
-        ).fetchone()
-    return int(failures), int(compactions)

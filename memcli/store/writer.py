@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import TypeVar, cast
 
 from memcli.errors import InvalidError
-from memcli.log.events import Event, Update
+from memcli.log.events import Event, Request, Update
 from memcli.log.window import Limits, Pruning, Window
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
 from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
@@ -61,18 +61,40 @@ class Writer(Reader):
         stored = step._with(step_number=session.steps, id=None, timestamp=timestamp)
         return stored._with(id=f"TR-{ref}", pruned=dict(gone).get(session.steps)) if ref else stored
 
-    def add_event(self, event: Event) -> None:
+    def add_event(self, event: Event, after: int | None = None) -> None:
+        """Append an event, or put it after an earlier step."""
+        session, body = self.session, encode(event)
         target = self._key(event.target) if isinstance(event, Update) else None
-        time = self._tick(event.timestamp, isinstance(event, Update))
-        body = encode(event)
-        self.session.size += len(body)
+        time = self._tick(event.timestamp, target is not None)
+        kind = "request" if isinstance(event, Request) else getattr(event, "name", None)
+        session.size += len(body)
+        if after is None:
+            after = session.steps
+        elif after < session.steps:
+            session.epoch += 1
         self.sql.execute(
-            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
-            (self.session.id, self.session.steps, target, time, body),
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+            (session.id, after, target, time, body, kind),
         )
+        if isinstance(event, Request):
+            session.model = bindable(event.model) or session.model
+            return
         if isinstance(event, Update):
             self._index(self.step(event.target))
         self._prune()
+
+    def drop_events(self, ids: Iterable[int]) -> None:
+        """Take back facts that their file has since corrected."""
+        for id in ids:
+            size = "SELECT length(json) FROM events WHERE id = ?"
+            self.session.size -= self.sql.execute(size, (id,)).fetchone()[0]
+            self.sql.execute("DELETE FROM events WHERE id = ?", (id,))
+            self.session.epoch += 1
+
+    def skip_ids(self, count: int) -> None:
+        """Leave so many TR ids unused, as those of calls that were erased."""
+        self.session.calls += max(count, 0)
+        self.session.erased_calls += max(count, 0)
 
     def amend(self, step: Step) -> None:
         """Store what a step's file has come to say of it."""

@@ -10,6 +10,7 @@ from typing import BinaryIO, Literal
 
 from memcli.errors import TraceError
 from memcli.log.runs import Run
+from memcli.steps import Step
 from memcli.traces.format import Format, Reading, Record, Skipped, Trace
 
 __all__ = [
@@ -83,7 +84,9 @@ def read_trace(
         )
     if strict and reading.skipped:
         raise _refusal(reading.skipped[0], "Fix that line, or leave out --strict.")
-    return Trace(chosen.name, runs, reading.skipped, reading.unknown, content.digest)
+    return Trace(
+        chosen.name, runs, reading.skipped, reading.unknown, reading.notices(), content.digest
+    )
 
 
 def read_records(source: Path | BinaryIO, reading: Reading) -> Iterator[Record]:
@@ -149,7 +152,7 @@ def _detect(records: Iterator[Record], reading: Reading) -> tuple[Format, Iterat
 
 def _with_steps(runs: list[Run]) -> list[Run]:
     """The runs that have steps. One whose parent has none stands on its own."""
-    kept = [run for run in runs if run.entries]
+    kept = [run for run in runs if any(isinstance(entry, Step) for entry in run.entries)]
     keys = {run.key for run in kept}
     for run in kept:
         if run.parent_key not in keys:

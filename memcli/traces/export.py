@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from memcli.log.events import Mark, Update
+from memcli.log.events import Mark, Request, Update
 from memcli.log.runs import Run
 from memcli.log.window import Limits
 from memcli.steps import ActionStep, DelegationStep, Step, TaskStep
 from memcli.text.units import format_duration
-from memcli.traces.native import VERSION, Line
+from memcli.traces.native import ABOUT_A_RUN, VERSION, Line
 from memcli.values import iso
 
 _KEYS = {
@@ -42,9 +42,8 @@ def step_line(step: Step) -> Line:
 def run_lines(run: Run) -> Iterator[Line]:
     """The lines of a run whose steps have their numbers and ids, as a stored one's have."""
     limits = run.limits or Limits()
-    yield _present(
-        {"type": "session", "version": VERSION, "name": run.name, "title": run.title}
-    ) | {
+    about = {name: getattr(run, name) for name in ("name", *ABOUT_A_RUN)}
+    yield _present({"type": "session", "version": VERSION, **about}) | {
         "max_size": limits.max_size,
         "max_age": format_duration(limits.max_age),
         "parent": run.parent_name,
@@ -58,6 +57,9 @@ def run_lines(run: Run) -> Iterator[Line]:
             yield line | {"new": True} if line.get("id") in task_ids else line
         elif isinstance(entry, Update):
             yield _update_line(entry, handles[entry.target])
+        elif isinstance(entry, Request):
+            line = {"type": "request", "time": iso(entry.timestamp), **vars(entry)}
+            yield _present(line | {"timestamp": None})
         else:
             yield _mark_line(entry, [handles[n] for n in entry.targets if n in handles])
         if task_id := getattr(entry, "task_id", None):

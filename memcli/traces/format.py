@@ -63,6 +63,14 @@ class Reading(Leftovers):
             whole = f"{first.reason.rstrip('.?')}. {many}. Check that this is a trace."
             raise LimitError(whole, self.path, first.line)
 
+    def notices(self) -> list[str]:
+        if not self.bad_counts:
+            return []
+        (line, name), more = self.bad_counts[0], len(self.bad_counts) - 1
+        others = f", as are {more:,} more counts" if more else ""
+        what = f"a request's {name} is missing, negative or no number{others}"
+        return [f"{self.path}:{line}: {what}. Usage leaves that out; the steps are whole."]
+
     def skip_noise(self, line: int) -> None:
         self.noise.add(line)
         self.skip(line, "not a JSON object")
@@ -90,5 +98,6 @@ class Trace:
     runs: list[Run]
     skipped: list[Skipped]
     unknown: Counter[str]
+    notices: list[str]
     digest: str
     """A hash of the content, by which the same file is known under another path."""

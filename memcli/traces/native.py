@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, cast
 
 from memcli.errors import MemcliError, TraceError
-from memcli.log.events import MARK_NAMES, Entry, Mark, Update
+from memcli.log.events import MARK_NAMES, Entry, Mark, Request, Update
 from memcli.log.fold import LogState
 from memcli.log.runs import Run
 from memcli.log.window import Limits
 from memcli.steps import (
+    STEP_TYPES,
     ActionStep,
     CompactionStep,
     DelegationStep,
@@ -27,14 +28,18 @@ from memcli.steps import (
 from memcli.text.units import parse_duration
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_state, as_text
+from memcli.wire.builder import Leftovers
 from memcli.wire.times import parse_time
+from memcli.wire.usage import request_of
 
-VERSION = 1
+VERSION = 2
 
 Line = dict[str, Any]
 
 _DIRECTIONS = {"in": "task", "incoming": "task", "out": "delegation", "outgoing": "delegation"}
-_TYPES = {"system", "task", "call", "message", "note", "compaction", "session", "update", "mark"}
+_TYPES = {*STEP_TYPES.keys() - {"delegation"}, "session", "update", "mark", "request"}
+ABOUT_A_RUN = ("title", "project", "branch", "model", "task_id")
+"""The texts of a session line that a run has under the same names."""
 _FOREIGN_KEYS = {"role", "uuid", "sessionid", "payload", "data", "subtype", "session_id"}
 
 
@@ -45,7 +50,7 @@ class Earlier(Protocol):
     def by_handle(self, handle: str) -> Step | None: ...
 
 
-def parse_line(value: Any, earlier: Earlier) -> Entry | None:
+def parse_line(value: Any, earlier: Earlier, leftovers: Leftovers) -> Entry | None:
     """The entry that a line stands for; None for one that is about the session as a whole."""
     line = _normalised(value)
     kind = line["type"]
@@ -54,6 +59,11 @@ def parse_line(value: Any, earlier: Earlier) -> Entry | None:
         return None
     if kind == "mark":
         return _mark(line, earlier, **common)
+    if kind == "request":
+        about = {"model": _text(line, "model"), "key": _id(line.get("key")), **common}
+        request, bad = request_of(line, line.get("cost"), **about)
+        leftovers.bad_counts += ((leftovers.line, name) for name in bad)
+        return request or Request(**about)
     common["extra"] = line.get("extra")
     if not isinstance(common["extra"], dict | None):
         raise TraceError('"extra" must be a JSON object')
@@ -200,8 +210,8 @@ def _only(tasks: Sequence[Task], task_id: str | None) -> Task:
 class _Builder:
     """One run, as its lines arrive."""
 
-    def __init__(self, key: int) -> None:
-        self.run = Run(str(key))
+    def __init__(self, key: int, reading: Reading) -> None:
+        self.run, self._reading = Run(str(key)), reading
         self._state, self._steps, self._calls = LogState(), 0, 0
         self._handles: dict[str, Step] = {}
         self._tasks: defaultdict[str, list[Task]] = defaultdict(list)
@@ -213,7 +223,7 @@ class _Builder:
         return self._handles.get(handle.lower())
 
     def take(self, value: Any) -> None:
-        entry = parse_line(value, self)
+        entry = parse_line(value, self, self._reading)
         if entry is None:
             self._about_session(_normalised(value))
             return
@@ -238,8 +248,8 @@ class _Builder:
             pruned = dict.fromkeys(_targets(line, self), cast(Reason, reason))
             run.pruned = (run.pruned or {}) | pruned
             return
-        run.name, run.title = _text(line, "name"), _text(line, "title")
-        run.parent_name = _text(line, "parent")
+        run.name, run.parent_name = _text(line, "name"), _text(line, "parent")
+        vars(run).update({name: _text(line, name) for name in ABOUT_A_RUN})
         given: Line = {}
         if "max_size" in line:
             given["max_size"] = _whole_number(line, "max_size")
@@ -249,15 +259,16 @@ class _Builder:
 
 
 def _read(records: Iterable[Record], reading: Reading) -> list[Run]:
-    builders = [_Builder(1)]
+    builders = [_Builder(1, reading)]
     for number, value in records:
+        reading.line = number
         try:
             if (line := _normalised(value))["type"] == "session":
                 version = _whole_number(line, "version") or VERSION
                 if version > VERSION:
                     break
                 if builders[-1].run.entries:
-                    builders.append(_Builder(len(builders) + 1))
+                    builders.append(_Builder(len(builders) + 1, reading))
             builders[-1].take(value)
         except MemcliError as error:
             reading.skip(number, str(error).rstrip("."))

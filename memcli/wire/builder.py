@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
+from memcli.log.events import Entry, Fact, Mark, Request
 from memcli.log.runs import Run
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.values import as_text
@@ -16,6 +19,7 @@ from memcli.wire.injected import voices
 from memcli.wire.pairing import Call, Pairing, Stray
 from memcli.wire.results import Result
 from memcli.wire.times import parse_time
+from memcli.wire.usage import as_count, request_of
 
 
 @dataclass(kw_only=True)
@@ -26,6 +30,8 @@ class Leftovers:
     """How often each type that is not known came up."""
     strays: list[Stray] = field(default_factory=list)
     """The results that have no call."""
+    bad_counts: list[tuple[int, str]] = field(default_factory=list)
+    """The line and name of each token count that is missing, or is no count."""
     line: int = 1
     """Where the record now being read starts."""
 
@@ -53,6 +59,16 @@ class RunBuilder:
         self._response_key: object = None
         self._standing: set[str] = set()
         self._held = _Held()
+        self._events: list[tuple[int, Mark | Request]] = []
+        """Each with the number of the step that it follows."""
+        self._requests: dict[object, int] = {}
+        self._reply = (0, 0)
+        """The latest response that has made a step, and the number of the step before it."""
+
+    @property
+    def last(self) -> int:
+        """The number, from 1, of the step that what was told last belongs to."""
+        return len(self._drafts) + bool(self._held)
 
     @property
     def is_empty(self) -> bool:
@@ -92,8 +108,41 @@ class RunBuilder:
         if text.strip():
             self.add(MessageStep(text, "harness", timestamp=self.time, extra=extra))
 
-    def compaction(self, summary: str) -> None:
-        self.add(CompactionStep(summary, timestamp=self.time))
+    def compaction(
+        self, summary: str, *, tokens_before: Any = None, encrypted: bool = False
+    ) -> None:
+        about = {"tokens_before": as_count(tokens_before), "encrypted": encrypted}
+        extra = {name: value for name, value in about.items() if value}
+        self.add(CompactionStep(summary, timestamp=self.time, extra=extra or None))
+
+    def mark(self, fact: Fact, numbers: Iterable[int]) -> None:
+        """Tell that these steps were undone here, kept by the last compaction, or inherited."""
+        self.respond()
+        if targets := tuple(sorted(set(numbers))):
+            self._events.append((self.last, Mark(fact, targets, timestamp=self.time)))
+
+    def request(
+        self,
+        counts: Json,
+        model: Any = None,
+        *,
+        key: str | None = None,
+        cost: Any = None,
+        after: int | None = None,
+    ) -> None:
+        """Tell what the latest response was counted as, or the one that followed step `after`.
+
+        `counts` has the names of `Request`. Told again under one `key`, the larger output holds.
+        """
+        request, bad = request_of(counts, cost, model=ident(model), key=key, timestamp=self.time)
+        self.reading.bad_counts += ((self.reading.line, name) for name in bad)
+        if request is None:
+            return
+        at = self._requests.setdefault(key, len(self._events)) if key else len(self._events)
+        if at == len(self._events):
+            self._events.append((self._reply[1] if after is None else after, request))
+        elif (request.output_tokens or 0) > (getattr(self._events[at][1], "output_tokens", 0) or 0):
+            self._events[at] = self._events[at][0], request
 
     def summarize(self, summary: str) -> None:
         """Give the compaction that was just told its summary, or tell of a new one."""
@@ -101,7 +150,7 @@ class RunBuilder:
         for index in range(len(self._drafts) - 1, max(len(self._drafts) - 4, -1), -1):
             step = self._drafts[index]
             if isinstance(step, CompactionStep) and not step.summary:
-                self._drafts[index] = CompactionStep(summary, timestamp=step.timestamp)
+                self._drafts[index] = replace(step, summary=summary)
                 return
         self.compaction(summary)
 
@@ -123,12 +172,12 @@ class RunBuilder:
         self._hold().extra.setdefault(name, []).append(dict(block))
 
     def call(self, name: Any, arguments: Any, call_id: Any = None) -> Call:
+        self._note_reply()
         call = Call(as_text(name), arguments, ident(call_id), self._response, self.time)
         if self._held:
             call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
             call.extra = self._held.extra or None
             self._held = _Held()
-        self.has_responded = True
         self._drafts.append(call)
         self.pairing.expect(call)
         return call
@@ -151,14 +200,21 @@ class RunBuilder:
         sizes = Counter(draft.response for draft in self._drafts if isinstance(draft, Call))
         parallel = (response for response, size in sizes.items() if size > 1)
         batches = {response: f"b{number}" for number, response in enumerate(parallel, 1)}
-        self.run.entries = [
-            draft.step(batches.get(draft.response)) if isinstance(draft, Call) else draft
-            for draft in self._drafts
+        placed: list[tuple[float, Entry]] = [
+            (number, draft.step(batches.get(draft.response)) if isinstance(draft, Call) else draft)
+            for number, draft in enumerate(self._drafts, 1)
         ]
+        placed += ((after + 0.5, event) for after, event in self._events)
+        self.run.entries = [entry for _, entry in sorted(placed, key=itemgetter(0))]
         return self.run
 
-    def _hold(self) -> _Held:
+    def _note_reply(self) -> None:
+        if self._reply[0] != self._response or not self.has_responded:
+            self._reply = self._response, len(self._drafts)
         self.has_responded = True
+
+    def _hold(self) -> _Held:
+        self._note_reply()
         if not self._held:
             self._held.time = self.time
         return self._held

@@ -35,7 +35,9 @@ def test_public_traces_replay_with_their_counts_and_survive_export(cli, tmp_path
 
 
 @pytest.mark.parametrize(
-    "path", [*sorted(SAMPLES.glob("*.json*")), *sorted(CASES.iterdir())], ids=lambda path: path.name
+    "path",
+    [*sorted(SAMPLES.glob("*.json*")), *sorted(CASES.glob("**/*.*"))],
+    ids=lambda path: path.name,
 )
 def test_replaying_twice_adds_nothing_and_export_loses_nothing(cli, tmp_path, path):
     first = cli("replay", path, "--json").json

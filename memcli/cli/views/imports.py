@@ -28,9 +28,9 @@ def import_json(env: Env, results: Sequence[Imported]) -> dict[str, Any]:
 
 
 def _session_json(session: Session) -> dict[str, Any]:
-    info, (errors, compactions) = session.info(), session.failures_and_compactions()
+    info = session.info()
     about = {"name": info.name, "format": info.format, "parent": info.parent}
-    return about | {"calls": info.outgoing, "errors": errors, "compactions": compactions}
+    return about | {"calls": info.outgoing, **session.tally()._asdict()}
 
 
 def report_problems(*results: Imported) -> None:
@@ -39,6 +39,8 @@ def report_problems(*results: Imported) -> None:
         notice(f"{path}{f':{line}' if line else ''}: skipped: {reason}")
     if len(skipped) > _LISTED_SKIPS:
         notice(f"{len(skipped) - _LISTED_SKIPS:,} more were skipped. --json lists them all.")
+    for each in [each for result in results for each in result.notices][:_LISTED_SKIPS]:
+        notice(each)
     if unknown := sum((result.unknown for result in results), Counter[str]()):
         listed = ", ".join(f"{kind} ({count:,})" for kind, count in unknown.most_common(10))
         notice(f"Passed over record types that memcli does not know: {listed}.")

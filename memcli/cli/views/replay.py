@@ -121,12 +121,14 @@ def _wait() -> bool:
 
 def _summarise(env: Env, imported: Imported) -> None:
     session = env.session.info()
-    failures, compactions = env.session.failures_and_compactions()
+    failures, compactions, undone, inherited = env.session.tally()
+    marked = {"undone": undone, "inherited": inherited}
+    others = "".join(f" {count:,} {word}," for word, count in marked.items() if count)
     say(
         f"Session {session.name!r}: {plural(session.outgoing, 'outgoing request')},"
-        f" {failures:,} failed, {plural(compactions, 'compaction')}."
+        f" {failures:,} failed,{others} {plural(compactions, 'compaction')}."
     )
     if not imported.new_steps:
         say("It was stored already, so nothing was added.")
-    if others := len(imported.sessions) - 1:
-        say(f"The file holds {plural(others, 'more session')}: see {env.typed('sessions')}.")
+    if more := len(imported.sessions) - 1:
+        say(f"The file holds {plural(more, 'more session')}: see {env.typed('sessions')}.")

@@ -1,0 +1,238 @@
+"""Storing a run of a trace file, and bringing it up to date when the file has grown."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from memcli.errors import ErasedError
+from memcli.log.events import Entry, Event, is_fact, renumbered, steps_in
+from memcli.log.runs import Run
+from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
+from memcli.store import sessions
+from memcli.store.codec import bindable, encode, to_micros
+from memcli.store.database import Database
+from memcli.store.imports import free_name
+from memcli.store.log import Log
+from memcli.store.rereading import read_again
+from memcli.store.sessions import SessionInfo
+from memcli.store.writer import Writer
+from memcli.values import FINAL_STATES
+
+READERS = 1
+"""Raise it when readers come to make other steps of the same file."""
+
+# A long import gives way to live writers: it holds the lock briefly, then rests for longer than
+# they sleep between tries.
+_BATCH_SECONDS = 0.04
+_REST_SECONDS = 0.03
+
+
+def store_run(db: Database, run: Run, wanted: SessionInfo) -> tuple[str, str | None]:
+    """Store a run as the session `wanted`, or add what is new to the session that has it.
+
+    Returns the session's name, and that of an earlier one if the run no longer matches it. That
+    session stays as it was.
+    """
+    known = _up_to_date(db, run, wanted)
+    changes = _changes(Log(db, known.name), run) if known else None
+    with db.writing as sql:
+        erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
+        erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
+        if erasure and (erasure[0] or changes is None):
+            what = "it was erased" if erasure[0] else "it has changed since steps were erased"
+            raise ErasedError(f"{what}; --restore imports it again")
+        if known and changes is None:
+            sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (known.id,))
+        session = _session_of(sql, wanted) or _create(db, sql, run, wanted)
+        log = Log(db, session.name)
+        with log.write() as writer:
+            _describe(writer, run, titled=not erasure)
+            if changes and known and known.consumed == session.consumed:
+                changes.apply(writer)
+            _match_facts(writer, run)
+            _append(writer, run)
+    while writer.session.partial:
+        time.sleep(_REST_SECONDS)
+        with log.write() as writer:
+            if writer.session.id != session.id:
+                raise ErasedError("it was erased while it was being imported")
+            _append(writer, run)
+    return session.name, known.name if known and changes is None else None
+
+
+def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | None:
+    """The session that has the run, with its steps as today's readers make them."""
+    with db.reading as sql:
+        known = _session_of(sql, wanted)
+    # memcli's own format always read as it does now.
+    if known is None or known.readers >= READERS or known.format == "memcli":
+        return known
+    log = Log(db, known.name)
+    with log.read() as reader:
+        has_gaps = len(reader.numbers()) < known.consumed
+    reads_alike = not has_gaps and _changes(log, run) is not None
+    with log.write() as writer:
+        if reads_alike or writer.session.readers >= READERS or read_again(writer, run):
+            writer.session.readers = READERS
+    return writer.session
+
+
+def _session_of(sql: sqlite3.Connection, wanted: SessionInfo) -> SessionInfo | None:
+    found = sessions.select(sql, "source = ? AND run = ?", wanted.source, bindable(wanted.run))
+    return found[0] if found else None
+
+
+def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo) -> SessionInfo:
+    session = replace(wanted, trace_id=run.trace_id, parent_trace_id=run.parent_trace_id)
+    session.readers = READERS
+    if sessions.find(sql, session.name):
+        session.name = free_name(db, session.name)
+    if run.limits:
+        session.set_limits(run.limits)
+    # A sub-agent's file may be imported before its parent's, or after.
+    if session.parent is None and run.parent_trace_id:
+        parents = sessions.select(sql, "trace_id = ? ORDER BY id", bindable(run.parent_trace_id))
+        session.parent = parents[-1].name if parents else None
+    if run.trace_id:
+        sql.execute(
+            "UPDATE sessions SET parent = ? WHERE parent IS NULL AND parent_trace_id = ?",
+            (session.name, bindable(run.trace_id)),
+        )
+    return sessions.insert(sql, session)
+
+
+def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
+    session = writer.session
+    if run.title and titled:
+        writer.set_title(run.title)
+    session.project, session.branch = bindable(run.project), bindable(run.branch)
+    session.model = session.model or bindable(run.model)
+    session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
+
+
+def _is_child(run: Run) -> bool:
+    return bool(run.parent_key or run.parent_trace_id)
+
+
+def _taken(run: Run, consumed: int) -> int | None:
+    """How many entries a session has: those that it counts, and the facts among and after them.
+
+    None if it has more than the run, because another process has read a longer file.
+    """
+    counted = [at for at, entry in enumerate(run.entries) if not is_fact(entry)]
+    return [*counted, len(run.entries)][consumed] if consumed <= len(counted) else None
+
+
+def _append(writer: Writer, run: Run) -> None:
+    """Store one batch of the run's remaining entries. The session is `partial` if more remain."""
+    session, deadline = writer.session, time.monotonic() + _BATCH_SECONDS
+    session.partial = False
+    start = _taken(run, session.consumed)
+    if start is None or start == len(run.entries):
+        return
+    position, numbers = len(steps_in(run.entries[:start])), writer.numbers()
+    for entry in run.entries[start:]:
+        if not is_fact(entry):
+            if session.partial:
+                return
+            session.consumed += 1
+            session.partial = time.monotonic() > deadline
+        if isinstance(entry, Step):
+            position += 1
+            if entry.id:  # An exported id stays, even after a gap.
+                writer.skip_ids(int(entry.id.removeprefix("TR-")) - 1 - session.calls)
+            numbers[position] = writer.add_step(entry, entry.timestamp, position).step_number
+        elif event := renumbered(entry, numbers):
+            writer.add_event(event)
+    session.partial = False
+    restore_pruning(writer, run)
+
+
+def _match_facts(writer: Writer, run: Run) -> None:
+    """Make the facts about the stored steps the run's. A file may add to them, or correct them."""
+    taken = _taken(run, writer.session.consumed)
+    if taken is None:
+        return
+    wanted, stored = _placed_facts(run.entries[:taken], writer.numbers()), writer.facts()
+    same = 0
+    for (_, *old), (_, fact) in zip(stored, wanted, strict=False):
+        if old != [to_micros(fact.timestamp), encode(fact)]:
+            break
+        same += 1
+    writer.drop_events([id for id, *_ in stored[same:]])
+    for after, fact in wanted[same:]:
+        writer.add_event(fact, after)
+
+
+def _placed_facts(entries: Sequence[Entry], numbers: dict[int, int]) -> list[tuple[int, Event]]:
+    """Each with the number of the step that it follows."""
+    placed, position, after = [], 0, 0
+    for entry in entries:
+        if isinstance(entry, Step):
+            position += 1
+            after = numbers.get(position, after)
+        elif is_fact(entry) and (fact := renumbered(entry, numbers)):
+            placed.append((after, fact))
+    return placed
+
+
+def restore_pruning(writer: Writer, run: Run) -> None:
+    if run.pruned is not None:
+        numbers = writer.numbers()
+        writer.set_pruned({numbers[at]: why for at, why in run.pruned.items() if at in numbers})
+
+
+@dataclass
+class _Changes:
+    amended: list[Step]
+    retracted: list[int]
+
+    def apply(self, writer: Writer) -> None:
+        for step in self.amended:
+            writer.amend(step)
+        for number in reversed(self.retracted):
+            writer.retract(number)
+
+
+def _changes(log: Log, run: Run) -> _Changes | None:
+    """How the stored steps must change to begin this run. None if it is another run altogether."""
+    with log.read() as reader:
+        numbers = reader.numbers()
+        stored = {step.step_number: step for step in steps_in(reader.entries()[0])}
+        consumed = reader.session.consumed
+    read = steps_in(run.entries)
+    changes = _Changes([], [])
+    for position, number in numbers.items():
+        old, new = stored[number], read[position - 1] if position <= len(read) else None
+        following = position - 1 - len(changes.retracted)
+        if new is not None and not changes.retracted and _continues(old, new):
+            if encode(old) != encode(new):
+                changes.amended.append(new._with(step_number=number))
+        elif isinstance(old, MessageStep) and _absorbed(old, read[following : following + 3]):
+            changes.retracted.append(number)
+        else:
+            return None
+    return None if _taken(run, consumed - len(changes.retracted)) is None else changes
+
+
+def _continues(old: Step, new: Step) -> bool:
+    """Whether `new` is the step that was stored as `old`, perhaps with more known of it."""
+    if (old.kind, old.timestamp) != (new.kind, new.timestamp):
+        return False
+    if old.kind == "compaction":  # Its summary may be written a line after the boundary.
+        return new.text.startswith(old.text)
+    if old.text != new.text:
+        return False
+    if isinstance(old, ActionStep) and isinstance(new, ActionStep):
+        return old.peer == new.peer and (old.state not in FINAL_STATES or old.result == new.result)
+    if isinstance(old, DelegationStep) and isinstance(new, DelegationStep):
+        return old.task_id in (None, new.task_id)
+    return True
+
+
+def _absorbed(remark: MessageStep, following: list[Step]) -> bool:
+    """Whether a remark that ended the file has turned out to be the start of the next step."""
+    return any(remark.content.strip() in part for step in following for part in step.parts)

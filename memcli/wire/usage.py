@@ -1,0 +1,60 @@
+"""Providers' token counts, as requests of the log."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from memcli.log.events import COUNTS, Request
+from memcli.wire.fields import Json, dig, first, ident
+
+_MOST_TOKENS = 10**12
+
+
+def counts_in(usage: Json) -> Json:
+    """The counts of Anthropic's, Chat's or Responses' `usage`, unchecked, under our names."""
+    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    asked = usage.get("input_tokens")
+    details = first(usage, "prompt_tokens_details", "input_tokens_details")
+    if "prompt_tokens" in usage:
+        asked = usage["prompt_tokens"]
+    elif details is None:  # Only Anthropic leaves what is cached out of the input.
+        asked = added(asked, read, written)
+    made = first(usage, "completion_tokens_details", "output_tokens_details")
+    return {
+        "input_tokens": asked,
+        "cached_tokens": dig(details, "cached_tokens") or read,
+        "cache_write_tokens": dig(details, "cache_write_tokens") or written,
+        "cache_write_1h_tokens": dig(usage, "cache_creation", "ephemeral_1h_input_tokens") or None,
+        "output_tokens": first(usage, "output_tokens", "completion_tokens"),
+        "reasoning_tokens": dig(made, "reasoning_tokens") or dig(made, "thinking_tokens"),
+    }
+
+
+def added(main: Any, *others: Any) -> Any:
+    """A count with others that the provider keeps apart from it. A bad other costs only itself."""
+    whole = as_count(main)
+    return main if whole is None else whole + sum(as_count(each) or 0 for each in others)
+
+
+def as_count(value: Any) -> int | None:
+    """A number of tokens, also where it was saved as `12.0` or `"12"`."""
+    if type(value) is not int:
+        text = ident(value) if isinstance(value, str | float) else None
+        value = int(text) if text and text.isascii() and text.isdecimal() and len(text) < 20 else -1
+    return value if 0 <= value < _MOST_TOKENS else None
+
+
+def request_of(counts: Json, cost: Any = None, **about: Any) -> tuple[Request | None, list[str]]:
+    """A request with those counts that make sense, and the names of those that do not.
+
+    With nothing but zeros there is no request: producers write those where they have no counts.
+    """
+    sound: Json = {name: as_count(counts.get(name)) for name in COUNTS}
+    bad = [name for name in COUNTS if sound[name] is None and counts.get(name) is not None]
+    if not bad and not any(sound.values()):
+        return None, []
+    bad += (name for name in ("input_tokens", "output_tokens") if counts.get(name) is None)
+    # Beside tokens, a cost of 0 means that the producer knew no price.
+    priced = type(cost) in (int, float) and 0 < cost < math.inf
+    return Request(**sound, cost=cost if priced else None, **about), bad
