@@ -91,6 +91,8 @@ class Request:
     key: str | None = None
     """The same for every copy of this request, in whichever file, and for no other request."""
     timestamp: datetime | None = None
+    calls: int | None = None
+    """How many model calls these counts add up, if more than one: then no prompt was this large."""
 
 
 COUNTS = tuple(each.name for each in fields(Request) if each.name.endswith("_tokens"))

@@ -57,4 +57,6 @@ def request_of(counts: Json, cost: Any = None, **about: Any) -> tuple[Request | 
     bad += (name for name in ("input_tokens", "output_tokens") if counts.get(name) is None)
     # Beside tokens, a cost of 0 means that the producer knew no price.
     priced = type(cost) in (int, float) and 0 < cost < math.inf
+    calls = as_count(counts.get("calls"))
+    sound["calls"] = calls if calls and calls > 1 else None
     return Request(**sound, cost=cost if priced else None, **about), bad
