@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from memcli.calls import arguments, shell
 from memcli.calls.arguments import Arguments
 from memcli.calls.effects import PATCH_FILE
+from memcli.calls.inner import inner_calls
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.clipping import clip
 from memcli.values import to_json
@@ -21,7 +22,7 @@ def gist(step: Step) -> str:
     """What a step says or asks. For a tool call, its telling arguments, or else all of them."""
     if not isinstance(step, ActionStep):
         return step.text
-    return _telling(step.tool_args) or (to_json(step.tool_args)[:_READ] if step.tool_args else "")
+    return _asked(step) or (to_json(step.tool_args)[:_READ] if step.tool_args else "")
 
 
 def headline(step: Step) -> str:
@@ -35,7 +36,7 @@ def describe(step: Outgoing, width: int = 80) -> str:
     if isinstance(step, DelegationStep):
         name, words = f"ask {clip(step.peer or 'agent', 40)}", step.request
     else:
-        name, words = clip(step.tool_name, 60) or "tool", _telling(step.tool_args)
+        name, words = clip(step.tool_name, 60) or "tool", _asked(step)
     words = short_paths(words.lstrip()[: max(_READ, width * 9)])
     return f"{name} {clip(words, max(width - len(name) - 1, 20))}".rstrip()
 
@@ -43,6 +44,10 @@ def describe(step: Outgoing, width: int = 80) -> str:
 def short_paths(text: str) -> str:
     """Long absolute paths cut to their last three parts."""
     return _LONG_PATH.sub(r"…\1", text)
+
+
+def _asked(call: ActionStep) -> str:
+    return "; ".join(filter(None, (_telling(args) for _, args in inner_calls(call).calls)))
 
 
 def _telling(args: Arguments) -> str:

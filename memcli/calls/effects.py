@@ -10,6 +10,7 @@ from itertools import dropwhile
 
 from memcli.calls import arguments, shell
 from memcli.calls.arguments import Arguments
+from memcli.calls.inner import inner_calls
 from memcli.calls.tool_names import file_action, kind_of
 from memcli.steps import ActionStep
 from memcli.text.words import leaves
@@ -56,30 +57,45 @@ def same_file(one: str, other: str) -> bool:
 
 
 def effects(call: ActionStep) -> Effects:
-    args = call.tool_args
+    calls, plain = inner_calls(call)
+    found, *others = (effects_of(name, args) for name, args in calls)
+    for other in others:
+        found.read += (path for path in other.read if path not in found.read)
+        found.edits += other.edits
+        found.overwritten += other.overwritten
+        found.changed += other.changed
+    if others or not plain:
+        found.partial, found.first_line = True, None
+    return found
+
+
+def effects_of(tool: str, args: Arguments) -> Effects:
     if patch := _patch_in(args):
         return _patch(patch)
     command = arguments.text(args, arguments.COMMAND + arguments.TERMINAL_INPUT)
     if path := arguments.path(args):
-        return _file_tool(call, posixpath.normpath(path), command)
+        return _file_tool(tool, args, posixpath.normpath(path), command)
     return _shell(command[:20_000])
 
 
 def quoted_lines(call: ActionStep) -> list[str]:
     """The lines that an edit must get exactly right: its old text, or a patch's context."""
-    if patch := _patch_in(call.tool_args):
+    return [line for _, args in inner_calls(call).calls for line in _quoted(args)]
+
+
+def _quoted(args: Arguments) -> list[str]:
+    if patch := _patch_in(args):
         return [line for hunk in _hunks("", patch) for line in hunk.old]
-    return [line for old, _ in arguments.replacements(call.tool_args) for line in old.split("\n")]
+    return [line for old, _ in arguments.replacements(args) for line in old.split("\n")]
 
 
-def _file_tool(call: ActionStep, path: str, subcommand: str) -> Effects:
-    args = call.tool_args
+def _file_tool(tool: str, args: Arguments, path: str, subcommand: str) -> Effects:
     if pairs := list(arguments.replacements(args)):
         return Effects(edits=[Edit(path, old.split("\n"), new.split("\n")) for old, new in pairs])
-    action = file_action(subcommand[:100]) or file_action(call.tool_name)
+    action = file_action(subcommand[:100]) or file_action(tool)
     if action == "read":
         return Effects([path], partial=arguments.line_range(args) != (1, None))
-    if not action and kind_of(call.tool_name) in ("finder", "lookup"):
+    if not action and kind_of(tool) in ("finder", "lookup"):
         return Effects()
     has_content = any(isinstance(args.get(name), str) for name in arguments.CONTENT)
     if action == "delete" or (has_content and action != "append"):

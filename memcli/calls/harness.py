@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
 
 _FIELD = r"""(?:(?:Chunk[ ]ID|Wall[ ]time|Original[ ]token[ ]count|Total[ ]output[ ]lines
     |Exit[ ]code):|Process[ ](?:exited|running)[ ]with)[ ].{0,60}(?:\n|\Z)"""
@@ -21,6 +24,12 @@ _HEADER = re.compile(
     """,
     re.VERBOSE,
 )
+_SCRIPT = re.compile(
+    r"Script (?:completed|(?P<failed>failed|terminated)|running with (?P<cell>cell ID .{1,60}))\n"
+    r"(?:Wall time.{0,40}\n)?Output:\n*"
+)
+_CHUNK = re.compile(r'\{\s*"(?:chunk_id|wall_time_seconds|exit_code|session_id|output)":')
+_MOST_CHUNKS = 200
 _EXITED = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.M)
 _RUNNING = re.compile(r"^Process running with (.+)", re.M)
 _EXIT_KEY = re.compile(r'"(?:exit_code|returncode)":')
@@ -29,7 +38,7 @@ _NOTES = re.compile(
     r"<system-reminder>[^<]*(?:</system-reminder>|\Z)|</?(?:output|tool_use_error)>"
     r"|Here's the result of running `cat -n`.{0,300}\n|Process Group PGID: \d+"
     r"|\[(?:The command completed|Command finished|Current working dir|Python interp).*"
-    r'|"duration_seconds": ?[\d.]+'
+    r'|"duration_seconds": ?[\d.]+|"chunk_id": ?"\w*"|"wall_time_seconds": ?[\d.e-]+'
 )
 _LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.M)
 _IN_BACKGROUND = re.compile(r"(?i)running in (?:the )?background")
@@ -42,12 +51,16 @@ class Output(NamedTuple):
     """As the harness states it, never as the body quotes it."""
     running: str | None = None
     """What the harness calls a process that has not ended, such as `session ID 7`."""
+    failed: bool = False
+    """Whether the harness says so without an exit code."""
 
 
 def unwrap(result: str) -> Output:
     """A result, apart from the header or JSON wrapper that it may have."""
     if result.startswith("{"):
         return _from_json(result) if _EXIT_KEY.search(result) else Output(result)
+    if script := _SCRIPT.match(result):
+        return _from_script(script, result[script.end() :])
     if not (header := _HEADER.match(result)):
         return Output(result)
     body = (header["exception"] or "") + result[header.end() :]
@@ -55,6 +68,29 @@ def unwrap(result: str) -> Output:
         return Output(body, int(header["code"] or header["returncode"]))
     exited, running = _EXITED.search(fields), _RUNNING.search(fields)
     return Output(body, int(exited[1]) if exited else None, running[1] if running else None)
+
+
+def _from_script(header: re.Match[str], printed: str) -> Output:
+    """Codex's `exec`. Each command's JSON gives way to its output, and the first failure counts."""
+    parts, codes, running, at = [], [], header["cell"], 0
+    for start, end, chunk in _chunks(printed):
+        parts += [printed[at:start], chunk["output"]]
+        at = end
+        if type(code := chunk.get("exit_code")) is int:
+            codes.append(code)
+        elif chunk.get("session_id") is not None:
+            running = running or f"session ID {chunk['session_id']}"
+    code = next(filter(None, codes), 0) if codes else None
+    return Output("".join([*parts, printed[at:]]), code, running, bool(header["failed"]))
+
+
+def _chunks(printed: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """Where each command's result starts and ends, however the script nested it."""
+    for found in islice(_CHUNK.finditer(printed), _MOST_CHUNKS):
+        with suppress(ValueError, RecursionError):
+            chunk, end = json.JSONDecoder().raw_decode(printed, found.start())
+            if "wall_time_seconds" in chunk and isinstance(chunk.get("output"), str):
+                yield found.start(), end, chunk
 
 
 def _from_json(result: str) -> Output:

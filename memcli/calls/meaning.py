@@ -7,10 +7,12 @@ import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any
+from itertools import chain
+from typing import Any, get_args
 
 from memcli.calls import arguments, shell
-from memcli.calls.effects import effects
+from memcli.calls.effects import effects_of
+from memcli.calls.inner import inner_calls
 from memcli.calls.shell import Access, View
 from memcli.calls.tool_names import Kind, kind_of
 from memcli.errors import InvalidError
@@ -71,16 +73,37 @@ def failed(call: Outgoing) -> bool:
 
 
 def _inferred(call: ActionStep) -> Meaning:
-    kind = kind_of(call.tool_name)
-    args = _essential(kind, call.tool_args)
+    calls, plain = inner_calls(call)
+    parts = [_of_tool(name, args) for name, args in calls]
+    if not plain:
+        key = ("tool", call.tool_name, _canonical(call.tool_args))
+        return Meaning(key, background=any(part.background for part in parts))
+    return _together(parts) if parts[1:] else parts[0]
+
+
+def _together(parts: list[Meaning]) -> Meaning:
+    """A script's calls as one, which is as unsafe as the least safe of them."""
+    writes = [part.written for part in parts if part.access == "write"]
+    return Meaning(
+        ("script", *(json.dumps(part.key) for part in parts)),
+        max((part.access for part in parts), key=get_args(Access).index),
+        written=tuple(chain(*writes)) if all(writes) else (),
+        polls=any(part.polls for part in parts),
+        background=any(part.background for part in parts),
+    )
+
+
+def _of_tool(tool: str, given: dict[str, Any]) -> Meaning:
+    kind = kind_of(tool)
+    args = _essential(kind, given)
     command = arguments.text(args, arguments.COMMAND)
     if command and kind == "shell":
         return _of_shell(command, args)
-    key = ("tool", call.tool_name, _canonical(args))
+    key = ("tool", tool, _canonical(args))
     if kind == "viewer" or (kind == "editor" and command == "view"):
         return _of_viewer(key, args)
     if kind == "editor":
-        did = effects(call)
+        did = effects_of(tool, given)
         written = (*(edit.path for edit in did.edits), *did.overwritten, *did.changed)
         return Meaning(key, written=() if "*** Move to:" in key[2] else written)
     if kind == "finder":
@@ -88,7 +111,7 @@ def _inferred(call: ActionStep) -> Meaning:
     if kind in ("inert", "lookup"):
         return Meaning(key, "remote")
     # A poll changes nothing itself, but what it waits for may have.
-    waits = call.tool_name == "write_stdin" and not args.get("chars")
+    waits = tool == "write_stdin" and not args.get("chars")
     return Meaning(key, polls=waits or kind == "poll")
 
 

@@ -58,7 +58,7 @@ class Outcome:
 
 
 def outcome_of(result: str, *, failed: bool = False) -> Outcome:
-    body, exit_code, running = unwrap(result)
+    body, exit_code, running, _ = unwrap(result)
     status = f"running, {running}" if running else f"exit {exit_code}" if exit_code else ""
     if not (failed or status) and _CONFIRMATION.match(body):
         return Outcome("done")  # The rest only repeats the request.

@@ -122,6 +122,13 @@ def stages_of(command: str) -> list[Stage]:
     return [each for stage in stages for each in (stage, *_nested(stage.words))]
 
 
+def words_of(command: str) -> list[str] | None:
+    """The unquoted words of a command that runs one program, and expands and redirects nothing."""
+    tokens = _TOKEN.findall(command.strip()) if len(command) <= _LONGEST else []
+    simple = tokens and not any(token in _JOINS or _is_opaque(token) for token in tokens)
+    return list(map(_bare, tokens)) if simple else None
+
+
 def _nested(words: list[str]) -> list[Stage]:
     """The programs in the script of a `sh -c`, whatever starts that shell."""
     from_shell = dropwhile(lambda word: not _SHELL.fullmatch(word), words)

@@ -44,7 +44,8 @@ def result_of(content: Any, *, failed: bool = False, exit_code: Any = None) -> R
 def command_result(content: Any, *, failed: bool = False) -> Result:
     """The result of a call whose output may state an exit code."""
     result = result_of(content)
-    code = unwrap(result.output or "").exit_code
+    stated = unwrap(result.output or "")
+    code, failed = stated.exit_code, failed or stated.failed
     return result_of(content, failed=failed, exit_code=code) if code or failed else result
 
 

@@ -43,7 +43,7 @@ def bounded(text: str) -> str:
 
 def shown(call: Outgoing) -> str:
     """A result without its header, but for the id that a running process is reached by."""
-    body, _, running = unwrap(call.result)
+    body, _, running, _ = unwrap(call.result)
     return bounded(f"{running}\n{body}" if running else body)
 
 
