@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, get_args
 
 from memcli.errors import InvalidError
@@ -76,6 +76,16 @@ def as_utc(moment: object) -> datetime:
         return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
     except OverflowError:
         raise InvalidError(f"The time {moment} is out of range.") from None
+
+
+def as_moment(given: datetime | timedelta | None, now: datetime) -> datetime | None:
+    """A `timedelta` is that long before `now`."""
+    if not isinstance(given, timedelta):
+        return None if given is None else as_utc(given)
+    try:
+        return now - given
+    except OverflowError:
+        return datetime(1 if given > timedelta() else 9999, 1, 1, tzinfo=UTC)
 
 
 def wall_clock() -> datetime:

@@ -51,7 +51,7 @@ def _novelties(said: Sequence[MessageStep], embed: Embed | None, start: int) -> 
     vectors = embed([message.content for message in said]) if embed and said else []
     holders: defaultdict[str, list[int]] = defaultdict(list)
     for at, message in enumerate(said):
-        words = _words(message.content)
+        words = telling_words(message.content)
         if at >= start:
             shared = Counter(index for word in words for index in holders[word])
             likeness = {index: count / len(words) for index, count in shared.items()}
@@ -73,7 +73,7 @@ def _novelty(likeness: dict[int, float], said: Sequence[MessageStep]) -> Novelty
     return Novelty(round(1 - likeness[nearest], 3), said[nearest])
 
 
-def _words(text: str) -> set[str]:
+def telling_words(text: str) -> set[str]:
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
     telling = [word for word in words if word not in _FILLER] or words
     return {_ENDING.sub("", word) for word in telling} or set(text.split())

@@ -24,8 +24,8 @@ _INTERRUPTED = 130
 # Help starts with what a newcomer needs. Whatever is not named follows, as it was registered.
 _PANELS = ("Traces", "Tasks", "Context", "Sessions", "Agents")
 _LEADING = (
-    *("replay", "import", "memory", "task", "memoryTask", "history", "context", "repeats"),
-    *("compare", "sessions", "use", "limits", "send", "connect", "remote"),
+    *("replay", "import", "memory", "task", "memoryTask", "history", "usage", "compactions"),
+    *("context", "repeats", "compare", "sessions", "use", "limits", "send", "connect", "remote"),
 )
 
 

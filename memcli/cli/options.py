@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -12,6 +14,7 @@ import typer
 from memcli.cli import candidates
 from memcli.errors import InvalidError
 from memcli.text.units import parse_count, parse_duration
+from memcli.values import as_utc
 
 if TYPE_CHECKING:
     from memcli.context import builder
@@ -60,6 +63,13 @@ Id = Annotated[
         autocompletion=candidates.ids,
     ),
 ]
+When = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="A time (2026-03-01, 2026-03-01T09:30) or age (2h)."),
+]
+At = Annotated[
+    int | None, typer.Option(min=0, max=10**9, metavar="N", help="As it was after step N.")
+]
 MaxSize = Annotated[
     str | None, typer.Option(metavar="N", help="How many tasks the rolling memory holds, or none.")
 ]
@@ -85,6 +95,16 @@ def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
         return parse(text)
     except InvalidError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
+
+
+def given_time(option: str, text: str | None) -> datetime | timedelta | None:
+    try:
+        with suppress(ValueError):
+            return None if text is None else as_utc(datetime.fromisoformat(text.strip()))
+        return parse_duration(text or "")
+    except InvalidError:
+        advice = f"{text!r} is not a time. Try 2026-03-01T09:30 or 2h."
+        raise typer.BadParameter(advice, param_hint=option) from None
 
 
 def given_policy(name: str | None) -> builder.Policy:

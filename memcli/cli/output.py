@@ -23,6 +23,7 @@ _UNSAFE = re.compile(
 )
 # Each stand-in is as wide as its original, so that columns stay in line.
 _STAND_INS = {"…": "~", "·": "-", "→": ">", "←": "<", "─": "-", "█": "#", "░": ".", "▒": "="}
+_STAND_INS |= {"▄": "_", "▲": "^", "│": "|", "└": "+"}
 
 
 class _Console(Console):
@@ -64,6 +65,11 @@ def one_line(text: str, limit: int = 400) -> str:
 def say(text: str | Text = "", style: str = "") -> None:
     """A line of results."""
     console().print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=True)
+
+
+def remark(out: Console, text: str) -> None:
+    """A line of ours that explains the results above it."""
+    out.print(Text(text, "dim"))
 
 
 def notice(message: str) -> None:

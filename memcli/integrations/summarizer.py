@@ -115,7 +115,7 @@ class Summarizer:
         self._stopping.set()
 
     def _stored(self, step: Step) -> str | None:
-        return self._session.state("note").summaries.get(step.step_number)
+        return self._session.marks().summaries.get(step.step_number)
 
     def _follow(self, cursor: Cursor[_Arrivals], stopping: threading.Event) -> None:
         while not stopping.wait(_POLL_SECONDS):

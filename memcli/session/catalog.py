@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
+from memcli.log.events import Request
 from memcli.session.session import Session
-from memcli.store import sessions
+from memcli.steps import DelegationStep
+from memcli.store import imports, sessions
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
@@ -37,6 +41,42 @@ class Catalog:
     def every(self) -> list[SessionInfo]:
         """All sessions, the most recently active first."""
         return sessions.every(self.db)
+
+    def sub_agents(self, name: str) -> list[SessionInfo]:
+        """The sessions of a session's sub-agents, and of theirs."""
+        children: defaultdict[str | None, list[SessionInfo]] = defaultdict(list)
+        for each in self.every():
+            children[each.parent].append(each)
+        found = children.pop(name, [])
+        for each in found:
+            found += children.pop(each.name, [])
+        return [each for each in found if each.name != name]
+
+    def answering(self, name: str, task: DelegationStep) -> SessionInfo | None:
+        """The session of the sub-agent that a delegation of this session started."""
+        children = [each for each in self.every() if each.parent == name]
+        by_id = (each for each in children if task.task_id and each.task_id == task.task_id)
+        # Older formats give a sub-agent no id, but its first task is the delegation's request.
+        by_words = (
+            each
+            for each in children
+            for first in self.open(each.name).steps("task", first=1)
+            if first.text.strip() == task.request.strip()
+        )
+        return next(by_id, None) or next(by_words, None)
+
+    def files(self) -> dict[int | None, str]:
+        """The path of each file that was imported, by a session's `source`."""
+        return imports.paths(self.db)
+
+    def requests(self, chosen: Iterable[SessionInfo]) -> dict[str, list[Request]]:
+        """By session, with the likeliest original of a copied request first.
+
+        That is a parent before its sub-agents, and else the session that ended first.
+        """
+        ordered = sorted(chosen, key=lambda each: (bool(each.parent), each.newest or 0, each.id))
+        found = sessions.requests(self.db, (each.id for each in ordered))
+        return {each.name: found[each.id] for each in ordered}
 
     def current(self) -> str:
         return sessions.current(self.db)

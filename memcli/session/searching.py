@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from memcli.analysis import ranking
@@ -20,7 +20,7 @@ from memcli.store.log import Log
 from memcli.store.search import Index, Scope
 from memcli.text import words
 from memcli.text.tokens import Counter
-from memcli.values import as_state, as_text, as_utc
+from memcli.values import as_moment, as_state, as_text
 
 Moment = datetime | timedelta | None
 Nearest = Callable[[Index, int], dict[int, float]]
@@ -42,8 +42,8 @@ def scope_of(
         search_index.EVERY_KEY if all_sessions else reader.session.keys,
         None if tool is None else words.readable(as_text(tool)).casefold(),
         None if state is None else as_state(state),
-        _moment(since, now),
-        _moment(until, now),
+        as_moment(since, now),
+        as_moment(until, now),
     )
 
 
@@ -136,15 +136,6 @@ def _hits(
         snippet, highlights = highlighter.snippet(text)
         hits.append(Hit(step, score, snippet, name, highlights))
     return hits
-
-
-def _moment(given: Moment, now: datetime) -> datetime | None:
-    if not isinstance(given, timedelta):
-        return None if given is None else as_utc(given)
-    try:
-        return now - given
-    except OverflowError:
-        return datetime(1 if given > timedelta() else 9999, 1, 1, tzinfo=UTC)
 
 
 def _check_count(name: str, value: object) -> None:

@@ -62,6 +62,11 @@ class Session:
         with self.log.read() as log:
             return log.state(kinds or None)
 
+    def marks(self) -> LogState:
+        """The log folded without its steps, for what marks say of them."""
+        with self.log.read() as log:
+            return log.state([])
+
     def steps(self, *kinds: str, first: int | None = None, last: int | None = None) -> list[Step]:
         """Steps as they are now, oldest first."""
         with self.log.read() as log:
@@ -118,15 +123,13 @@ class Session:
                 return builder.context()
         from memcli.context.builder import Replay
 
-        return Replay(self.entries_until(at), policy, budget, self.counter).context()
+        self.check_step(at)
+        return Replay(up_to(self.entries(), at), policy, budget, self.counter).context()
 
-    def entries_until(self, at: int) -> list[Entry]:
-        """The log as it was just after a step."""
-        if type(at) is not int or not 0 <= at <= self.info().steps:
-            raise InvalidError(
-                f"There is no step {at!r}: the session's last is {self.info().steps}."
-            )
-        return up_to(self.entries(), at)
+    def check_step(self, number: int) -> None:
+        last = self.info().steps
+        if type(number) is not int or not 0 <= number <= last:
+            raise InvalidError(f"There is no step {number!r}: the session's last is {last}.")
 
     @cached_property
     def embedder(self) -> Embedder | None:

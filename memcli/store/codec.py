@@ -85,3 +85,11 @@ def decode_event(target: int | None, time: int | None, body: str) -> Event:
         return Mark(fields["name"], tuple(fields["targets"]), fields.get("text"), from_micros(time))
     except _UNREADABLE as error:
         raise StoreError(f"An event is corrupt in the database: {error}.") from None
+
+
+def decode_requests(pairs: str | None) -> list[Request]:
+    """From a JSON list of `[time, body]`."""
+    try:
+        return [Request(timestamp=from_micros(t), **body) for t, body in json.loads(pairs or "[]")]
+    except _UNREADABLE as error:
+        raise StoreError(f"A request is corrupt in the database: {error}.") from None

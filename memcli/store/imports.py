@@ -29,6 +29,11 @@ def sources(db: Database, *, path: str | None = None, digest: str | None = None)
         return [Source(*row) for row in sql.execute(found, (bindable(path), digest))]
 
 
+def paths(db: Database) -> dict[int | None, str]:
+    with db.reading as sql:
+        return dict(sql.execute("SELECT id, path FROM sources WHERE path != ''"))
+
+
 def save_source(db: Database, source: Source) -> Source:
     values = (bindable(source.path), source.name, source.stamp, source.digest, source.skipped)
     with db.writing as sql:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
 from memcli.errors import InvalidError
+from memcli.log.events import Request
 from memcli.log.window import Limits
-from memcli.store.codec import NUMBERS, bindable, from_micros
+from memcli.store.codec import NUMBERS, bindable, decode_requests, from_micros
 from memcli.store.database import Database
 
 DEFAULT_SESSION = "default"
@@ -147,3 +149,13 @@ def make_current(db: Database, name: str) -> None:
     if current(db) != name:
         with db.writing as sql:
             sql.execute("INSERT OR REPLACE INTO settings VALUES ('session', ?)", (name,))
+
+
+def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:
+    """Each session's requests, in order, without reading its steps."""
+    # Parsing them as one text takes a third of the time of parsing each.
+    together = """
+        SELECT '[' || group_concat('[' || ifnull(time, 'null') || ',' || json || ']') || ']'
+        FROM (SELECT time, json FROM events WHERE session = ? AND kind = 'request' ORDER BY id)"""
+    with db.reading as sql:
+        return {id: decode_requests(sql.execute(together, (id,)).fetchone()[0]) for id in ids}

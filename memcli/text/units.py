@@ -77,3 +77,11 @@ def format_size(size: float) -> str:
             return f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
+
+
+def format_tokens(tokens: float) -> str:
+    """To three digits: `950`, `16k`, `1.25M`."""
+    for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if tokens >= size * 0.9995:
+            return f"{tokens / size:.3g}{unit}"
+    return f"{tokens:.0f}"

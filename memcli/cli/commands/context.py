@@ -10,8 +10,9 @@ import typer
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import DEFAULT_BUDGET, Json, Policy, given_policy, parsed
+from memcli.cli.options import DEFAULT_BUDGET, At, Json, Policy, given_policy, parsed
 from memcli.cli.output import notice, print_json, say
+from memcli.log.events import up_to
 from memcli.steps import ScratchpadStep, Step
 from memcli.text.units import parse_count
 
@@ -49,9 +50,7 @@ def context(
         ),
     ] = None,
     policy: Policy = None,
-    at: Annotated[
-        int | None, typer.Option(min=0, max=10**9, metavar="N", help="As it was after step N.")
-    ] = None,
+    at: At = None,
     why: Annotated[
         str | None,
         typer.Option(
@@ -70,6 +69,7 @@ def context(
     as_json: Json = False,
 ) -> None:
     """Show what a model is given within a budget of tokens."""
+    from memcli.analysis.usage import reported_size
     from memcli.cli.views import context as views
 
     if why is not None and messages:
@@ -78,18 +78,21 @@ def context(
         budget = "none" if (policy or "").lower() == "recorded" else DEFAULT_BUDGET
     memory = env.memory()
     shown = memory.context(parsed("--budget", parse_count, budget), given_policy(policy), at=at)
+    imported = env.session.info().imported
+    entries = env.session.entries() if imported else []
+    reported = reported_size(entries if at is None else up_to(entries, at))
     if why is not None:
         views.print_why(shown, memory.get(why), at, as_json)
     elif messages:
         print_json(shown.to_messages(messages))
     elif as_json:
-        print_json(views.context_json(shown))
+        print_json(views.context_json(shown) | {"reported_tokens": reported and reported[1]})
     else:
         views.print_context(shown, overview)
     if missing := env.missing_session():
         notice(missing)
-    elif env.session.info().imported:
-        notice(f"This is a simulation of the policy {shown.policy} on an imported trace.")
+    elif imported:
+        notice(views.beside_reported(shown, reported, env.typed("usage")))
     if shown.estimated:
         notice("The fit is an estimate: no token vocabulary is at hand.")
 

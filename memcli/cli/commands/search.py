@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import typer
@@ -12,17 +11,10 @@ from rich.text import Text
 from memcli.analysis.recall import Hit
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, parsed
+from memcli.cli.options import Json, When, given_time, parsed
 from memcli.cli.output import notice, one_line, paged, print_json, safe
-from memcli.errors import InvalidError
-from memcli.text.units import parse_duration
 from memcli.text.words import party
-from memcli.values import as_state, as_utc, iso
-
-When = Annotated[
-    str | None,
-    typer.Option(metavar="WHEN", help="A time (2026-03-01, 2026-03-01T09:30) or age (2h)."),
-]
+from memcli.values import as_state, iso
 
 
 @command(
@@ -64,8 +56,8 @@ def search(
         limit,
         tool=tool,
         state=None if state is None else parsed("--state", as_state, state),
-        since=None if since is None else parsed("--since", _when, since),
-        until=None if until is None else parsed("--until", _when, until),
+        since=given_time("--since", since),
+        until=given_time("--until", until),
         all_sessions=all_sessions,
         semantic=semantic,
     )
@@ -82,16 +74,6 @@ def search(
         notice(f"Nothing matches in session {env.session.name!r}. --all tries each.")
     if missing:
         notice(missing)
-
-
-def _when(text: str) -> datetime | timedelta | None:
-    try:
-        return as_utc(datetime.fromisoformat(text.strip()))
-    except ValueError:
-        try:
-            return parse_duration(text)
-        except InvalidError:
-            raise InvalidError(f"{text!r} is not a time. Try 2026-03-01T09:30 or 2h.") from None
 
 
 def _hit_json(hit: Hit) -> dict[str, Any]:

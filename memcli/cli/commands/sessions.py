@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import timedelta
+from pathlib import PureWindowsPath
 from typing import Annotated, Any
 
 import typer
@@ -33,7 +34,8 @@ _ROOM_FOR_DETAILS = 100
 def list_sessions(
     env: Env,
     text: Annotated[
-        str | None, typer.Argument(metavar="TEXT", help="Words of the name, title or format.")
+        str | None,
+        typer.Argument(metavar="TEXT", help="Words of the name, title, format or project."),
     ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="AGE", help="Only those active this lately, such as 7d.")
@@ -47,11 +49,14 @@ def list_sessions(
     found = [
         each
         for each in env.catalog.every()
-        if all(word in f"{each.name} {each.title} {each.format}".casefold() for word in words)
+        if all(
+            word in f"{each.name} {each.title} {each.format} {each.project}".casefold()
+            for word in words
+        )
         and not (recent.max_age and (not each.newest or recent.expired(each.newest_time, now)))
     ][:limit]
     if as_json:
-        print_json([_session_json(each, env.session.name) for each in found])
+        print_json(_sessions_json(env, found))
         return
     if not found:
         advice = f"No sessions yet. Try {env.typed('replay sample:two-agents')}."
@@ -62,7 +67,7 @@ def list_sessions(
 
 
 def _print_sessions(out: Console, found: list[SessionInfo], current: str) -> None:
-    """On a narrow screen the time of day and the size give way to the title."""
+    """On a narrow screen the time of day, the size and the project give way to the title."""
     wide = out.width >= _ROOM_FOR_DETAILS
     when = "%Y-%m-%d %H:%M" if wide else "%Y-%m-%d"
     columns = [
@@ -70,7 +75,7 @@ def _print_sessions(out: Console, found: list[SessionInfo], current: str) -> Non
         Column("Session", widest=max(36, out.width // 2)),
         Column("Last step"),
         Column("Calls", right=True),
-        *([Column("Size", right=True)] if wide else []),
+        *([Column("Size", right=True), Column("Project", 20)] if wide else []),
         Column("Title", fills=True),
     ]
     rows: Iterator[list[Cell]] = (
@@ -79,15 +84,24 @@ def _print_sessions(out: Console, found: list[SessionInfo], current: str) -> Non
             (each.name, "cyan"),
             (f"{each.newest_time:{when}}" if each.newest_time else "-", "dim"),
             f"{each.outgoing:,}",
-            *([format_size(each.size)] if wide else []),
-            each.title or "",
+            *([format_size(each.size), _folder_name(each.project)] if wide else []),
+            "(partial) " * each.partial + (each.title or ""),
         ]
         for each in found
     )
     print_table(out, columns, rows)
 
 
-def _session_json(session: SessionInfo, current: str) -> dict[str, Any]:
+def _folder_name(path: str | None) -> str:
+    return PureWindowsPath(path or "").name  # It knows both kinds of slash.
+
+
+def _sessions_json(env: Env, found: list[SessionInfo]) -> list[dict[str, Any]]:
+    files = env.catalog.files()
+    return [_session_json(each, env.session.name, files.get(each.source)) for each in found]
+
+
+def _session_json(session: SessionInfo, current: str, path: str | None) -> dict[str, Any]:
     return {
         "name": session.name,
         "current": session.name == current,
@@ -98,6 +112,11 @@ def _session_json(session: SessionInfo, current: str) -> dict[str, Any]:
         "steps": session.steps,
         "calls": session.outgoing,
         "size": session.size,
+        "project": session.project,
+        "branch": session.branch,
+        "model": session.model,
+        "path": path,
+        "partial": bool(session.partial),
     }
 
 
@@ -115,7 +134,7 @@ def use(
         env.catalog.open(name).create()
     env.use(name)
     if as_json:
-        print_json(_session_json(env.session.info(), name))
+        print_json(_sessions_json(env, [env.session.info()])[0])
     else:
         say(f"Now in session {name!r}.")
 

@@ -153,12 +153,21 @@ def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json =
 
 def _show_step(env: Env, step: Step, as_json: bool) -> None:
     (count,), estimated = env.session.count_tokens([step])
+    standing = views.standing(env.session.marks(), step)
+    child = (
+        env.catalog.answering(env.session.name, step) if isinstance(step, DelegationStep) else None
+    )
     if as_json:
-        print_json(views.step_json(step) | {"tokens": count, "tokens_estimated": estimated})
+        about = {"standing": standing, "sub_agent": child and child.name}
+        print_json(views.step_json(step) | {"tokens": count, "tokens_estimated": estimated} | about)
         return
+    more = {
+        "Tokens": f"~{count:,} (estimated)" if estimated else f"{count:,}",
+        "Note": standing and views.STANDINGS[standing],
+        "Session": f"{child.name} has the sub-agent's own steps" if child else None,
+    }
     with paged() as out:
-        tokens = f"~{count:,} (estimated)" if estimated else f"{count:,}"
-        views.print_step(out, step, env.session.now(), env.session.last_update(step), tokens)
+        views.print_step(out, step, env.session.now(), env.session.last_update(step), more)
 
 
 @command("history", PANEL, ["history", "history --kind agent", "history --json"])
@@ -174,7 +183,7 @@ def history(
         print_json([views.task_json(task) for task in tasks])
     else:
         with paged() as out:
-            views.print_history(out, tasks, env.session.now())
+            views.print_history(out, tasks, env.session.now(), env.session.marks())
     if missing := env.missing_session():
         notice(missing)
 
@@ -204,7 +213,7 @@ def log(
         print_json(views.log_json(steps))
     elif steps:
         with paged() as out:
-            views.print_log(out, steps)
+            views.print_log(out, steps, env.session.marks())
     else:
         notice(env.missing_session() or f"Session {env.session.name!r} has no such steps.")
 

@@ -15,7 +15,7 @@ from memcli.analysis.sizes import Point
 from memcli.cli.output import one_line
 from memcli.cli.report.data import KINDS, thinned
 from memcli.steps import Outgoing, Step
-from memcli.text.units import plural
+from memcli.text.units import format_tokens, plural
 
 # Text shrinks with its SVG, so each chart is drawn at three widths and the page shows one.
 _WIDTHS = {"wide": 1040, "medium": 680, "narrow": 330}
@@ -35,7 +35,7 @@ def growth(points: Sequence[Point], budget: int, compactions: Sequence[int], hei
         tall = height if width > 400 else height * 3 // 4
         chart = _chart(width, tall, xrange=(first, last), range=(0, top), show_dots=False)
         chart.x_labels = _labels(_ticks(first, last, width // 90), "{:,}".format)
-        chart.y_labels = _labels(_ticks(0, top, tall // 45), short)
+        chart.y_labels = _labels(_ticks(0, top, tall // 45), format_tokens)
         kinds = list(KINDS)
         # The tallest layer goes first, and each lower one is painted over it.
         for depth in range(len(kinds), 0, -1):
@@ -81,12 +81,6 @@ def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], tim
         return chart
 
     return _at_each_width(draw)
-
-
-def short(tokens: float) -> str:
-    if tokens >= 999_500:
-        return f"{tokens / 1e6:.3g}M"
-    return f"{tokens / 1e3:.3g}k" if tokens >= 1000 else f"{tokens:.0f}"
 
 
 def outcome(call: Outgoing) -> str:

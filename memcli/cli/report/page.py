@@ -20,7 +20,7 @@ from memcli.cli.report.text import Wording, who
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.steps import Exchange, Outgoing
-from memcli.text.units import format_age, plural
+from memcli.text.units import format_age, format_tokens, plural
 
 _CACHE_PRICE = 0.1
 _LANES = 10
@@ -73,7 +73,7 @@ def _environment(words: Wording) -> Environment:
         who=who,
         plural=plural,
         age=format_age,
-        short=charts.short,
+        short=format_tokens,
         commas="{:,}".format,
         percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
     )

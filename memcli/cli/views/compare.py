@@ -14,7 +14,7 @@ from rich.text import Text
 from memcli.analysis.compare import ENOUGH_JUDGED, Comparison, Score, best
 from memcli.cli.output import one_line, safe, write
 from memcli.cli.views.table import Cell, Column, fit, print_table
-from memcli.text.units import plural
+from memcli.text.units import format_tokens, plural
 
 _BAR = 14
 _LACKS_SHOWN = 3
@@ -118,7 +118,7 @@ def _rows(group: Sequence[Score], worst: float, price: float) -> Iterator[list[C
             *lead,
             f"{len(score.misses)}/{score.judged} ({score.forced_share:.0%})",
             ("█" * filled + "░" * (_BAR - filled), style),
-            _rounded(score.tokens_sent),
+            format_tokens(score.tokens_sent),
             f"{score.cached_share:.0%}",
             f"{score.cost(price) / base:.2f}x" if base else "",
         ]
@@ -187,9 +187,3 @@ def _print_misses(out: Console, score: Score, *, named: bool) -> None:
 
 def _short(budget: int) -> str:
     return f"{budget:,}" if budget % 1000 else f"{budget // 1000}k"
-
-
-def _rounded(tokens: int) -> str:
-    if tokens >= 999_500:
-        return f"{tokens / 1e6:.1f}M"
-    return f"{tokens / 1e3:.0f}k" if tokens >= 10_000 else f"{tokens:,}"

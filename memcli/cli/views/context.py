@@ -58,6 +58,22 @@ def print_context(context: Context, overview: bool) -> None:
             out.print(Text("--overview lists the steps, and --why ID explains one.", "dim"))
 
 
+def beside_reported(context: Context, reported: tuple[int, int] | None, usage: str) -> str:
+    """What a context of an imported session is, beside what its provider counted."""
+    if context.policy == "recorded":
+        ours = (
+            f"This is what the transcript holds of the agent's context: {context.tokens:,} tokens."
+        )
+    else:
+        ours = f"This is a simulation of the policy {context.policy} on an imported trace."
+    if reported is None:
+        return f"{ours} The trace reports no size for it."
+    step, size = reported
+    return (
+        f"{ours} The provider counted {size:,} after step {step:,}; {usage} shows what filled it."
+    )
+
+
 def print_why(context: Context, step: Step, at: int | None, as_json: bool) -> None:
     form, reason = context.why(step.step_number)
     if at is not None and step.step_number > at:

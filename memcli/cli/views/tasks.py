@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from rich.text import Text
 from memcli.calls.descriptions import gist
 from memcli.cli.output import one_line, write
 from memcli.cli.views.table import Cell, Column, print_table
+from memcli.log.fold import LogState
 from memcli.log.window import Limits
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, Task, TaskStep
 from memcli.text.clipping import cut
@@ -26,6 +27,10 @@ _STATE_STYLES = {
     "rejected": "red",
     "canceled": "dim",
     "unknown": "magenta",
+}
+STANDINGS = {
+    "undone": "Undone: it left the conversation, as by a rewind",
+    "inherited": "Inherited: copied from the session that this one forked from",
 }
 _PRUNED = {"size": "pruned by size", "age": "pruned by age", "cleared": "cleared"}
 _SHORT_ID = 12
@@ -113,19 +118,32 @@ def describe_limits(limits: Limits) -> str:
     return f"{size}, {format_duration(limits.max_age) if limits.max_age else 'any age'}"
 
 
-def print_history(out: Console, tasks: Sequence[Task], now: datetime | None) -> None:
+def standing(marks: LogState, step: Step) -> str | None:
+    if marks.removed.get(step.step_number) == "undo":
+        return "undone"
+    return "inherited" if step.step_number in marks.inherited else None
+
+
+def print_history(
+    out: Console, tasks: Sequence[Task], now: datetime | None, marks: LogState
+) -> None:
     incoming = sum(isinstance(task, TaskStep) for task in tasks)
     out.print(Text(f"History ({incoming:,} incoming, {len(tasks) - incoming:,} outgoing)", "bold"))
     columns = [Column("Way"), *_task_columns(out.width // 7), Column("Pruned")]
     rows = (
-        ["out" if task.id else ("in", "blue"), *cells, (task.pruned or "", "dim")]
+        [_way(task, standing(marks, task)), *cells, (task.pruned or "", "dim")]
         for task, cells in zip(tasks, _task_rows(tasks, now, out.width), strict=True)
     )
     if tasks:
         print_table(out, columns, rows)
 
 
-def print_log(out: Console, steps: Sequence[Step]) -> None:
+def _way(task: Task, standing: str | None) -> Cell:
+    way, style = ("out", "") if task.id else ("in", "blue")
+    return (f"{way}, {standing}", "dim") if standing else (way, style)
+
+
+def print_log(out: Console, steps: Sequence[Step], marks: LogState) -> None:
     columns = [
         Column("Step", right=True),
         Column("Time"),
@@ -141,7 +159,7 @@ def print_log(out: Console, steps: Sequence[Step]) -> None:
             ("failed", "red") if getattr(step, "state", None) == "failed" else step.kind,
             (step.id or "", "cyan"),
             (step.speaker if isinstance(step, MessageStep) else getattr(step, "peer", "")) or "",
-            gist(step),
+            (f"({word}) {gist(step)}", "dim") if (word := standing(marks, step)) else gist(step),
         ]
         for step in steps
     )
@@ -149,7 +167,11 @@ def print_log(out: Console, steps: Sequence[Step]) -> None:
 
 
 def print_step(
-    out: Console, step: Step, now: datetime | None, updated: datetime | None, tokens: str
+    out: Console,
+    step: Step,
+    now: datetime | None,
+    updated: datetime | None,
+    more: Mapping[str, str | None],
 ) -> None:
     """One step in full."""
     facts: dict[str, Cell | None] = {}
@@ -160,7 +182,7 @@ def print_step(
         facts["Memory"] = _PRUNED[step.pruned] if step.pruned else held
     facts |= {"Time": _moment(step.timestamp, now), "Updated": _moment(updated, now)}
     out.print(Text.assemble((step.handle, "bold cyan"), f"  {step.kind}, step {step.step_number}"))
-    for name, fact in (facts | {"Tokens": tokens}).items():
+    for name, fact in {**facts, **more}.items():
         if fact:
             text, style = (fact, "") if isinstance(fact, str) else fact
             out.print(Text.assemble((f"{name:8} ", "dim"), (one_line(text), style)), soft_wrap=True)

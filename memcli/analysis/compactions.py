@@ -1,0 +1,162 @@
+"""What each of the agent's own compactions kept and lost, and what it then read again."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+from memcli.analysis.novelty import telling_words
+from memcli.analysis.occupancy import Occupancy
+from memcli.analysis.repeats import Repeat, find_repeats
+from memcli.calls.descriptions import describe
+from memcli.calls.effects import effects
+from memcli.calls.meaning import meaning_of
+from memcli.calls.outcomes import outcome_of
+from memcli.calls.summaries import summarize
+from memcli.context.builder import Counter
+from memcli.log.events import Entry
+from memcli.log.fold import LogState
+from memcli.steps import ActionStep, DelegationStep, Step
+from memcli.values import FINAL_STATES
+from memcli.wire.usage import as_count
+
+Kind = Literal["instruction", "delegation", "file", "error"]
+"""In the order of how much it hurts to lose one."""
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_SAID_AGAIN = 0.6
+"""The share of a sentence's words that one line of a summary must have, to have said it."""
+_FEWEST_WORDS = 2
+
+
+@dataclass(frozen=True)
+class Loss:
+    step: Step
+    kind: Kind
+    text: str
+    missing: tuple[str, ...] = ()
+    """The sentences of an instruction that the summary lacks."""
+
+
+@dataclass
+class Compaction:
+    step: Step
+    dropped: list[Step]
+    kept: list[Step] = field(default_factory=list)
+    lost: list[Loss] = field(default_factory=list)
+    rereads: list[Repeat] = field(default_factory=list)
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+    """None if no request followed."""
+    estimated: bool = False
+    """Whether those are our counts of the transcript, and not the provider's."""
+
+    @property
+    def encrypted(self) -> bool:
+        return bool((self.step.extra or {}).get("encrypted"))
+
+
+def find_compactions(entries: Sequence[Entry], counter: Counter) -> list[Compaction]:
+    found = _with_what_they_dropped(entries)
+    if not found:
+        return []
+    occupancy, summarised = Occupancy(entries, counter), list[Loss]()
+    ends = [0, *(each.step.step_number for each in found), float("inf")]
+    for each, start, end in zip(found, ends, ends[2:], strict=False):
+        _measure(each, occupancy, start, end)
+        # What lived on only in the last summary is lost now, unless this one has it too.
+        at_risk = [*summarised, *_at_risk(each.dropped, each.kept)]
+        summary = _Summary("\n".join([each.step.text, *(s.text for s in each.kept if not s.id)]))
+        judged = [(loss, summary.lacks(loss)) for loss in at_risk]
+        summarised = [loss for loss, lacked in judged if not lacked]
+        lost = {(loss.kind, loss.text): loss for _, loss in judged if loss}
+        each.lost = sorted(lost.values(), key=lambda loss: get_args(Kind).index(loss.kind))
+    dropped_by = {step.step_number: each for each in found for step in each.dropped}
+    for repeat in find_repeats(entries, counter):
+        cause = dropped_by.get(repeat.of.step_number) if repeat.cause == "forgotten" else None
+        if cause and cause.step.step_number < repeat.step.step_number:
+            cause.rereads.append(repeat)
+    return found
+
+
+def _with_what_they_dropped(entries: Sequence[Entry]) -> list[Compaction]:
+    state, found = LogState(), list[Compaction]()
+    for entry in entries:
+        change = state.feed(entry)
+        if change.step and change.step.kind == "compaction":
+            found.append(Compaction(change.step, [state.steps[n] for n in sorted(change.left)]))
+        elif found and change.returned and not change.removed:
+            last = found[-1]
+            last.kept += (state.steps[number] for number in change.returned)
+            last.dropped = [s for s in last.dropped if s.step_number not in state.in_context]
+    return found
+
+
+def _measure(compaction: Compaction, occupancy: Occupancy, start: float, end: float) -> None:
+    """By the prompts on either side, unless the agent noted the size that made it compact."""
+    number = compaction.step.step_number
+    before = [prompt.tokens for prompt in occupancy.prompts if start <= prompt.step < number]
+    after = [prompt.tokens for prompt in occupancy.prompts if number <= prompt.step < end]
+    noted = as_count((compaction.step.extra or {}).get("tokens_before"))
+    compaction.tokens_before = noted or (before[-1] if before else None)
+    compaction.tokens_after = after[0] if after else None
+    compaction.estimated = occupancy.estimated
+
+
+def _at_risk(dropped: Sequence[Step], kept: Sequence[Step]) -> Iterator[Loss]:
+    files: dict[str, Step] = {}
+    failures: dict[object, ActionStep] = {}
+    for step in sorted([*dropped, *kept], key=lambda step: step.step_number):
+        if isinstance(step, ActionStep):
+            did = effects(step)
+            paths = [*(edit.path for edit in did.edits), *did.overwritten]
+            # Trying again with other options, or other lines of one file, is the same attempt.
+            attempt = tuple(paths or describe(step).split()[:3])
+            if step.state == "completed":
+                files |= dict.fromkeys(paths, step)
+                failures.pop(attempt, None)
+            elif step.state == "failed" and meaning_of(step, {}).access == "write":
+                failures[attempt] = step
+    gone = {step.step_number for step in dropped}
+    for step in dropped:
+        if step.kind == "task":
+            yield Loss(step, "instruction", step.text)
+        elif isinstance(step, DelegationStep) and step.state not in FINAL_STATES:
+            yield Loss(step, "delegation", step.request)
+    yield from (Loss(s, "file", path) for path, s in files.items() if s.step_number in gone)
+    yield from (Loss(s, "error", summarize(s)) for s in failures.values() if s.step_number in gone)
+
+
+class _Summary:
+    """It goes by shared words, so a summary that says a thing in quite other words lacks it."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
+
+    def lacks(self, loss: Loss) -> Loss | None:
+        """The loss, unless the summary has all of it."""
+        step = loss.step
+        if loss.kind == "instruction":
+            missing = tuple(s for s in _SENTENCE_END.split(loss.text) if not self._says(s))
+            return replace(loss, missing=missing) if missing else None
+        if isinstance(step, DelegationStep):
+            named = step.task_id and step.task_id in self._text
+            has = named or self._says(_SENTENCE_END.split(step.request.strip())[0])
+        elif isinstance(step, ActionStep) and loss.kind == "error":
+            cause = outcome_of(step.result, failed=True).words
+            has = bool(cause) and self._says(cause)
+        else:
+            name = re.escape(posixpath.basename(loss.text))
+            has = bool(re.search(rf"(?<![\w.-]){name}(?![\w-])", self._text))
+        return None if has else loss
+
+    def _says(self, sentence: str) -> bool:
+        """A bare "yes" holds nothing to lose."""
+        words = telling_words(sentence)
+        return len(words) < _FEWEST_WORDS or any(
+            len(words & line) >= _SAID_AGAIN * len(words) for line in self._lines
+        )

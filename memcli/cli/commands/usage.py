@@ -1,0 +1,91 @@
+"""Commands that show what the model really had: its cost, and what compactions lost."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import At, Json, When, given_time
+from memcli.cli.output import notice, paged, print_json, say
+from memcli.text.units import plural
+from memcli.values import as_moment, wall_clock
+
+By = Annotated[
+    Literal["day", "project", "model", "session", "tool"] | None,
+    typer.Option(case_sensitive=False, help="A row for each of these. Days are in UTC."),
+]
+
+
+@command(
+    "usage",
+    "Context",
+    ["usage", "usage --at 120", "usage --all --by day --since 7d", "usage --by tool --json"],
+)
+def usage(
+    env: Env,
+    everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
+    by: By = None,
+    since: When = None,
+    at: At = None,
+    as_json: Json = False,
+) -> None:
+    """Show requests, tokens and cost as the provider counted them, and what filled the context."""
+    from memcli.analysis.occupancy import Occupancy
+    from memcli.cli.views import usage as view
+    from memcli.cli.views.occupancy import print_occupancy, prompt_json
+    from memcli.session.usage import Usage
+
+    if at is not None and (everywhere or by):
+        raise typer.BadParameter("It is for one session, without --by.", param_hint="--at")
+    when, catalog = given_time("--since", since), env.catalog
+    if everywhere:
+        found = Usage(catalog, catalog.every(), as_moment(when, wall_clock()))
+        view.print_rows(found, (by,) if by else ("session", "model"), as_json)
+        if lacking := len(found.without_counts):
+            notice(f"Left out: {plural(lacking, 'session')} whose trace has no token counts.")
+        return
+
+    session = env.existing()
+    if at is not None:
+        session.check_step(at)
+    name, children = session.name, catalog.sub_agents(session.name)
+    found = Usage(
+        catalog, [session.info(), *children], as_moment(when, session.now() or wall_clock())
+    )
+    estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
+    occupancy = Occupancy(session.entries(), env.counter) if estimated or detailed else None
+    if occupancy and estimated:
+        found.estimate(name, occupancy)
+        notice(f"Session {name!r} has no token counts, so these are estimates from its transcript.")
+    if not (occupancy and detailed):
+        own = None if by == "session" else name
+        view.print_rows(found, (by,) if by else ("session", "model"), as_json, own)
+    elif as_json:
+        print_json(prompt_json(occupancy, at or 0))
+    else:
+        with paged() as out:
+            view.print_session(out, found, session.info(), [each.name for each in children])
+            print_occupancy(out, occupancy, at, env.counter.exact)
+
+
+@command("compactions", "Context", ["compactions", "compactions --full", "compactions --json"])
+def compactions(
+    env: Env,
+    full: Annotated[bool, typer.Option("--full", help="Whole summaries and lists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what each of the agent's own compactions kept and lost, and what was read again."""
+    from memcli.analysis.compactions import find_compactions
+    from memcli.cli.views import compactions as view
+
+    found = find_compactions(env.existing().entries(), env.counter)
+    if as_json:
+        print_json([view.compaction_json(each) for each in found])
+    elif not found:
+        say(f"The agent of session {env.session.name!r} never compacted its context.")
+    else:
+        with paged() as out:
+            view.print_compactions(out, found, full)

@@ -1,0 +1,108 @@
+"""How the agent's own compactions are shown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from memcli.analysis.compactions import Compaction, Loss
+from memcli.calls.descriptions import headline
+from memcli.cli.output import one_line, remark, write
+from memcli.cli.views.table import Cell, Column, fit, print_table
+from memcli.text.units import plural
+
+_SUMMARY_LINES, _ROWS = 6, 8
+
+
+def compaction_json(compaction: Compaction) -> dict[str, Any]:
+    return {
+        "step": compaction.step.step_number,
+        "tokens_before": compaction.tokens_before,
+        "tokens_after": compaction.tokens_after,
+        "tokens_estimated": compaction.estimated,
+        "summary": compaction.step.text or None,
+        "encrypted": compaction.encrypted,
+        "kept": [step.handle for step in compaction.kept],
+        "lost": [
+            {"step": each.step.step_number, "id": each.step.handle}
+            | {"kind": each.kind, "text": each.text}
+            for each in compaction.lost
+        ],
+        "rereads": [
+            {"id": each.step.handle, "of": each.of.handle, "tokens": each.tokens}
+            for each in compaction.rereads
+        ],
+    }
+
+
+def print_compactions(out: Console, found: Sequence[Compaction], full: bool) -> None:
+    for number, each in enumerate(found, 1):
+        heading = f"Compaction {number} of {len(found)}, at step {each.step.step_number:,}"
+        out.print(Text.assemble((heading, "bold magenta"), f": {_sizes(each)}"))
+        remark(out, f"It dropped {plural(len(each.dropped), 'step')}, and kept {len(each.kept):,}.")
+        _print_summary(out, each, full)
+        kept: list[list[Cell]] = [[(s.handle, "cyan"), s.kind, headline(s)] for s in each.kept]
+        _print_list(out, "Kept", [Column("Type")], kept, full)
+        lost = "Lost, and not in the summary" if each.step.text else "Dropped"
+        _print_list(out, lost, [Column("What")], [_loss_row(loss) for loss in each.lost], full)
+        _print_rereads(out, each, full)
+        out.print()
+    remark(
+        out,
+        "Something counts as in the summary when one line there has most of its words, so a free"
+        " paraphrase is listed as lost." + ("" if full else " --full shows everything."),
+    )
+
+
+def _sizes(compaction: Compaction) -> str:
+    before, after = (
+        "?" if size is None else f"{'~' * compaction.estimated}{size:,}"
+        for size in (compaction.tokens_before, compaction.tokens_after)
+    )
+    return f"{before} → {after} tokens, {'estimated' if compaction.estimated else 'as reported'}"
+
+
+def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
+    out.print(Text("\nSummary", "bold"))
+    lines = [line for line in compaction.step.text.split("\n") if full or line.strip()]
+    if not compaction.step.text:
+        why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
+        out.print(Text(f"{why}, so memcli cannot tell what it covers.", "yellow"))
+    elif full:
+        write(out, "\n".join(f"│ {line}" for line in lines))
+    else:
+        write(out, "\n".join(fit(f"│ {one_line(s)}", out.width) for s in lines[:_SUMMARY_LINES]))
+        if more := lines[_SUMMARY_LINES:]:
+            remark(out, f"│ … and {plural(len(more), 'more line')}")
+
+
+def _loss_row(loss: Loss) -> list[Cell]:
+    """Of an instruction that the summary has in part, only the rest."""
+    partly = loss.missing and not loss.text.lstrip().startswith(loss.missing[0].strip())
+    text = ("… " if partly else "") + " ".join(loss.missing) if loss.missing else loss.text
+    return [(loss.step.handle, "cyan"), loss.kind, text]
+
+
+def _print_rereads(out: Console, compaction: Compaction, full: bool) -> None:
+    rereads = sorted(compaction.rereads, key=lambda each: -each.tokens)
+    rows: list[list[Cell]] = [
+        [(each.step.handle, "cyan"), each.of.handle, f"{each.tokens:,}", headline(each.step)]
+        for each in rereads
+    ]
+    cost = f", for {plural(sum(each.tokens for each in rereads), 'token')}" if rereads else ""
+    _print_list(out, f"Read again{cost}", [Column("Of"), Column("Tokens", right=True)], rows, full)
+
+
+def _print_list(
+    out: Console, title: str, middle: list[Column], rows: Sequence[Sequence[Cell]], full: bool
+) -> None:
+    out.print(Text.assemble((f"\n{title}", "bold"), "" if rows else ": nothing"))
+    if rows:
+        print_table(
+            out, [Column("ID"), *middle, Column("", fills=True)], rows if full else rows[:_ROWS]
+        )
+    if not full and len(rows) > _ROWS:
+        remark(out, f"… and {len(rows) - _ROWS:,} more")

@@ -1,0 +1,110 @@
+"""Usage as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from rich.console import Console
+from rich.text import Text
+
+from memcli.analysis.usage import Totals
+from memcli.cli.output import one_line, paged, print_json, remark
+from memcli.cli.views.table import Cell, Column, print_table
+from memcli.session.catalog import SessionInfo
+from memcli.session.usage import By, Usage
+from memcli.text.units import format_tokens, plural
+
+_FIGURES = [
+    Column(name, right=True) for name in ("Requests", "Input", "Cached", "Output", "Peak", "Cost")
+]
+
+
+def format_cost(totals: Totals) -> str:
+    if totals.cost is None:
+        return "-"
+    dollars = f"${totals.cost:,.2f}" if totals.cost >= 0.095 else f"${totals.cost:.4f}"
+    return dollars + "+" * bool(totals.unpriced_requests)
+
+
+def about_cost(totals: Totals) -> str:
+    unpriced = f"{plural(totals.unpriced_requests, 'request')} without a known price"
+    if totals.cost is None:
+        return f"No cost: {unpriced}."
+    left_out = f" + leaves out {unpriced}." if totals.unpriced_requests else ""
+    return f"Costs are list prices, unless the trace gives its own.{left_out}"
+
+
+def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None = None) -> None:
+    """A row for each value of `by`, over all the sessions or `only` one."""
+    names = None if only is None else [only]
+    rows = usage.rows(*by, names=names)
+    carried = usage.carried_by_tool(names) if "tool" in by else None
+
+    def is_estimate(key: Sequence[str | None]) -> bool:
+        return usage.estimated is not None and usage.estimated == (only or key[0])
+
+    if as_json:
+        print_json(
+            [
+                {"session": only, "model": None, **dict(zip(by, key, strict=True))}
+                | asdict(totals)
+                | {"estimated": is_estimate(key)}
+                | ({} if carried is None else {"result_tokens": carried[key[0] or ""]})
+                for key, totals in rows.items()
+            ]
+        )
+        return
+    columns = [Column(each.capitalize(), widest=44, fills=each == by[0]) for each in by] + _FIGURES
+    table = [
+        [*(k or "-" for k in key), *_cells(each, is_estimate(key))] for key, each in rows.items()
+    ]
+    if carried is not None:
+        columns.append(Column("Results", right=True))
+        for key, row in zip(rows, table, strict=True):
+            row.append(f"~{format_tokens(size)}" if (size := carried[key[0] or ""]) else "")
+    total = usage.total(names)
+    if len(rows) > 1:
+        cells = [("Total", "bold"), *[""] * (len(by) - 1), *_cells(total, bool(usage.estimated))]
+        table.append(cells + [""] * (len(columns) - len(cells)))
+    with paged() as out:
+        _print_totals(out, columns, table, total)
+        if carried:
+            remark(
+                out,
+                "A request counts under the tool that its reply called first. Results is"
+                " an estimate of all the input that was the tool's results.",
+            )
+
+
+def print_session(out: Console, usage: Usage, session: SessionInfo, children: list[str]) -> None:
+    """Its own requests by model, and its sub-agents' share beside them."""
+    name, estimated = session.name, bool(usage.estimated)
+    about = " · ".join(one_line(each) for each in (session.project, session.branch) if each)
+    out.print(Text.assemble((one_line(name), "bold"), (f"  {about}" if about else "", "dim")))
+    own = usage.rows("model", names=[name])
+    table = [[model or "-", *_cells(each, estimated)] for (model,), each in own.items()]
+    if (theirs := usage.total(children)).requests:
+        table.append([(plural(len(children), "sub-agent"), "cyan"), *_cells(theirs, False)])
+    if len(table) > 1:
+        table.append([("Total", "bold"), *_cells(usage.total(), estimated)])
+    _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, usage.total())
+    if children and not theirs.requests:
+        remark(out, f"Its {plural(len(children), 'sub-agent')} add no counted request.")
+
+
+def _print_totals(
+    out: Console, columns: Sequence[Column], table: Sequence[Sequence[Cell]], total: Totals
+) -> None:
+    if table:
+        print_table(out, columns, table)
+    remark(out, about_cost(total) if table else "There are no requests to count.")
+
+
+def _cells(totals: Totals, estimated: bool) -> list[Cell]:
+    sizes = totals.input_tokens, totals.cached_tokens, totals.output_tokens, totals.peak_context
+    shown = [f"{totals.requests:,}", *(format_tokens(size) if size else "-" for size in sizes)]
+    return [
+        *("~" + cell if estimated and cell != "-" else cell for cell in shown),
+        format_cost(totals),
+    ]

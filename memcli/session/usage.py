@@ -1,0 +1,88 @@
+"""The requests of some stored sessions, each counted once, and grouped."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Literal
+
+from memcli.analysis.occupancy import Occupancy
+from memcli.analysis.usage import (
+    NO_TOOL,
+    Totals,
+    counted_once,
+    grouped,
+    tool_of,
+    tools_called,
+    totals,
+)
+from memcli.log.events import Entry, Request
+from memcli.session.catalog import Catalog, SessionInfo
+from memcli.values import wall_clock
+
+By = Literal["day", "project", "model", "session", "tool"]
+Key = tuple[str | None, ...]
+
+
+class Usage:
+    def __init__(
+        self, catalog: Catalog, sessions: Iterable[SessionInfo], since: datetime | None = None
+    ) -> None:
+        self._catalog, self._now, self._since = catalog, wall_clock(), since
+        self.estimated: str | None = None
+        """The session whose counts are memcli's own."""
+        self._logs: dict[str, Sequence[Entry]] = {}
+        self._sessions = {each.name: each for each in sessions}
+        found = catalog.requests(self._sessions.values())
+        self.without_counts = [name for name, requests in found.items() if not requests]
+        self._requests = {name: self._recent(each) for name, each in counted_once(found).items()}
+
+    def estimate(self, name: str, occupancy: Occupancy) -> None:
+        """Let memcli's own counts stand in for those that a session lacks."""
+        self._requests[name] = self._recent([prompt.request for prompt in occupancy.prompts])
+        self._logs[name] = occupancy.entries
+        self.estimated = name
+
+    def total(self, names: Iterable[str] | None = None) -> Totals:
+        chosen = self._requests if names is None else names
+        return totals([each for name in chosen for each in self._requests[name]], self._now)
+
+    def rows(self, *by: By, names: Iterable[str] | None = None) -> dict[Key, Totals]:
+        """Days come in order, and anything else with the most input first."""
+        pairs: list[tuple[Key, Request]] = []
+        for name in self._requests if names is None else names:
+            requests = self._requests[name]
+            keys = zip(*(map(self._key(name, each), requests) for each in by), strict=True)
+            pairs += zip(keys, requests, strict=True)
+        rows = grouped(pairs, self._now)
+        if "day" in by:
+            return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
+        return dict(sorted(rows.items(), key=lambda row: -row[1].input_tokens))
+
+    def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
+        """The estimated input tokens that were each tool's results, in the requests counted."""
+        carried = Counter[str]()
+        for name in self._requests if names is None else names:
+            if requests := self._requests[name]:
+                session, counted = self._catalog.open(name), set(requests)
+                for each in Occupancy(session.entries(), session.counter).carried(counted):
+                    carried[tool_of(each.call)] += each.tokens
+        return carried
+
+    def _recent(self, requests: list[Request]) -> list[Request]:
+        since = self._since
+        return [r for r in requests if r.timestamp and r.timestamp >= since] if since else requests
+
+    def _key(self, name: str, by: By) -> Callable[[Request], str | None]:
+        session = self._sessions[name]
+        match by:
+            case "day":
+                return lambda each: each.timestamp.date().isoformat() if each.timestamp else None
+            case "model":
+                return lambda each: each.model or session.model
+            case "tool":
+                called = tools_called(self._logs.get(name) or self._catalog.open(name).entries())
+                return lambda each: called.get(each, NO_TOOL)
+            case "project" | "session":
+                return lambda _: session.project if by == "project" else name
