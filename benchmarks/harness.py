@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 
@@ -57,3 +61,13 @@ def compare(
     ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
     detail = f"{median(ours) * 1000:.3g} ms against {median(theirs) * 1000:.3g} ms"
     return Result(name, ratio, target, detail)
+
+
+def launch(folder: Path, expected: bytes, *arguments: object) -> None:
+    # Both sides get compiled bytecode, as an installed program has.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    env |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "COLUMNS": "80"}
+    command = [sys.executable, *map(str, arguments)]
+    shown = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
+    if expected not in shown:
+        raise SystemExit(f"{command} did not print the table.")

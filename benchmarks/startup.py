@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import sqlite_utils
 
-from benchmarks.harness import Result, compare
+from benchmarks.harness import Result, compare, launch
 from memcli import DelegationStep, Memory
 
 MINIMAL_APP = """
@@ -34,16 +31,6 @@ ROWS = [
 ]
 
 
-def launch(folder: Path, *arguments: object) -> None:
-    # Both sides get compiled bytecode, as an installed program has.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    env |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "COLUMNS": "80"}
-    command = [sys.executable, *map(str, arguments)]
-    shown = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
-    if b"task-49" not in shown:
-        raise SystemExit(f"{command} did not print the table.")
-
-
 def run(folder: Path) -> Iterator[Result]:
     ours, theirs, app = folder / "ours.db", folder / "minimal.db", folder / "minimal.py"
     with Memory(ours) as memory:
@@ -56,8 +43,19 @@ def run(folder: Path) -> Iterator[Result]:
     app.write_text(MINIMAL_APP)
     yield compare(
         "`memcli memory` / a minimal Typer app",
-        partial(launch, folder, "-m", "memcli", "memory", "--db", ours, "--session", "default"),
-        partial(launch, folder, app, theirs),
+        partial(
+            launch,
+            folder,
+            b"task-49",
+            "-m",
+            "memcli",
+            "memory",
+            "--db",
+            ours,
+            "--session",
+            "default",
+        ),
+        partial(launch, folder, b"task-49", app, theirs),
         target=1.2,
         rounds=15,
     )

@@ -19,6 +19,7 @@ from memcli.analysis.usage import (
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
+from memcli.text.units import plural
 from memcli.values import wall_clock
 
 By = Literal["day", "project", "model", "session", "tool"]
@@ -37,6 +38,12 @@ class Usage:
         found = catalog.requests(self._sessions.values())
         self.without_counts = [name for name, requests in found.items() if not requests]
         self._requests = {name: self._recent(each) for name, each in counted_once(found).items()}
+
+    @classmethod
+    def with_sub_agents(
+        cls, catalog: Catalog, session: SessionInfo, since: datetime | None
+    ) -> Usage:
+        return cls(catalog, [session, *catalog.sub_agents(session.name)], since)
 
     def estimate(self, name: str, occupancy: Occupancy) -> None:
         """Let memcli's own counts stand in for those that a session lacks."""
@@ -59,6 +66,15 @@ class Usage:
         if "day" in by:
             return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
         return dict(sorted(rows.items(), key=lambda row: -row[1].input_tokens))
+
+    def shares(self, name: str) -> list[tuple[str, Totals]]:
+        """A session's own requests by model; then those of the others, its sub-agents."""
+        own = self.rows("model", names=[name])
+        shares = [(model or "unknown", each) for (model,), each in own.items()]
+        others = self._requests.keys() - {name}
+        if (theirs := self.total(others)).requests:
+            shares.append((plural(len(others), "sub-agent"), theirs))
+        return shares
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
         """The estimated input tokens that were each tool's results, in the requests counted."""

@@ -32,12 +32,14 @@ def report(
     """Write the session as one self-contained HTML page, with secrets masked."""
     from memcli.cli.files import write_file
     from memcli.cli.report import render
+    from memcli.session.usage import Usage
 
     size = parsed("--budget", parse_count, budget)
     if size is None:
         raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
     entries = env.existing().entries()
-    page = render(env.session.name, entries, env.counter, size, masked=not no_redact)
+    usage = Usage.with_sub_agents(env.catalog, env.session.info(), None)
+    page = render(env.session.name, entries, env.counter, size, usage, masked=not no_redact)
     if output == Path("-"):
         # The page declares UTF-8, whatever the terminal's encoding is.
         sys.stdout.flush()

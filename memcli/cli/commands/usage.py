@@ -51,10 +51,8 @@ def usage(
     session = env.existing()
     if at is not None:
         session.check_step(at)
-    name, children = session.name, catalog.sub_agents(session.name)
-    found = Usage(
-        catalog, [session.info(), *children], as_moment(when, session.now() or wall_clock())
-    )
+    name, start = session.name, as_moment(when, session.now() or wall_clock())
+    found = Usage.with_sub_agents(catalog, session.info(), start)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
     occupancy = Occupancy(session.entries(), env.counter) if estimated or detailed else None
     if occupancy and estimated:
@@ -67,7 +65,7 @@ def usage(
         print_json(prompt_json(occupancy, at or 0))
     else:
         with paged() as out:
-            view.print_session(out, found, session.info(), [each.name for each in children])
+            view.print_session(out, found, session.info())
             print_occupancy(out, occupancy, at, env.counter.exact)
 
 

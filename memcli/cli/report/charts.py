@@ -13,7 +13,7 @@ from pygal.style import Style  # type: ignore[import-untyped]
 
 from memcli.analysis.sizes import Point
 from memcli.cli.output import one_line
-from memcli.cli.report.data import KINDS, thinned
+from memcli.cli.report.data import thinned
 from memcli.steps import Outgoing, Step
 from memcli.text.units import format_tokens, plural
 
@@ -24,7 +24,13 @@ _DOT_SPACING = 5
 _LANE_HEIGHT = 28
 
 
-def growth(points: Sequence[Point], budget: int, compactions: Sequence[int], height: int) -> Markup:
+def growth(
+    points: Sequence[Point],
+    kinds: Sequence[str],
+    budget: int,
+    compactions: Sequence[int],
+    height: int,
+) -> Markup:
     """Tokens by kind, stacked, against the step number."""
     points = thinned(points)
     first, last = points[0][0] - 1, points[-1][0]
@@ -36,7 +42,6 @@ def growth(points: Sequence[Point], budget: int, compactions: Sequence[int], hei
         chart = _chart(width, tall, xrange=(first, last), range=(0, top), show_dots=False)
         chart.x_labels = _labels(_ticks(first, last, width // 90), "{:,}".format)
         chart.y_labels = _labels(_ticks(0, top, tall // 45), format_tokens)
-        kinds = list(KINDS)
         # The tallest layer goes first, and each lower one is painted over it.
         for depth in range(len(kinds), 0, -1):
             layer = [(x, sum(sizes[kind] for kind in kinds[:depth])) for x, sizes in points]

@@ -10,6 +10,7 @@ from functools import cache
 from itertools import accumulate
 
 from memcli.analysis.compare import Comparison, Score
+from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import find_repeats
 from memcli.analysis.sizes import Point, Sizes, growth, sizes_of, total
 from memcli.context.builder import Counter, Replay
@@ -29,6 +30,14 @@ KINDS = {
     "summary": "Summaries",
 }
 """The kinds of content, from the bottom of a chart up."""
+
+REPORTED_KINDS = {
+    "unseen": "Not in the transcript",
+    "system": "System prompt",
+    "summary": "Summary",
+    "conversation": "Conversation",
+    "tool": "Calls and results",
+}
 
 REPLAYED_STEPS = 200
 REPLAYED_TOKENS = 400_000
@@ -57,6 +66,7 @@ class Figures:
         self.sizes = {step.step_number: sizes_of(step, self._count) for step in self.steps}
         self.totals = total(self.sizes.values())
         self.held = list(growth(entries, self._count))
+        self.occupancy = Occupancy(entries, self._count)
         self.repeats = find_repeats(entries, counter)
         self.replay = self._replay()
 

@@ -13,18 +13,24 @@ from markupsafe import Markup
 
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, best
+from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import WASTEFUL, Cause
+from memcli.analysis.sizes import Sizes, total
 from memcli.cli.report import charts
-from memcli.cli.report.data import KINDS, Figures
+from memcli.cli.report.data import KINDS, REPORTED_KINDS, Figures
 from memcli.cli.report.text import Wording, who
+from memcli.cli.views.occupancy import band_name
+from memcli.cli.views.usage import about_cost, format_cost
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
+from memcli.session.usage import Usage
 from memcli.steps import Exchange, Outgoing
 from memcli.text.units import format_age, format_tokens, plural
 
 _CACHE_PRICE = 0.1
 _LANES = 10
 _TOP = 6
+_BANDS = 7
 
 
 class Bar(NamedTuple):
@@ -34,7 +40,13 @@ class Bar(NamedTuple):
 
 
 def render(
-    name: str, entries: Sequence[Entry], counter: Counter, budget: int, *, masked: bool = True
+    name: str,
+    entries: Sequence[Entry],
+    counter: Counter,
+    budget: int,
+    usage: Usage | None = None,
+    *,
+    masked: bool = True,
 ) -> str:
     """The whole page. It refers to nothing outside itself, and its policy forbids doing so."""
     figures, words = Figures(entries, counter, budget), Wording(masked)
@@ -51,7 +63,10 @@ def render(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         rows=_rows(figures, words),
+        shares=usage.shares(name) if usage else [],
+        spent=usage and usage.total(),
         **_overview(figures),
+        **_reported(figures.occupancy, words),
         **_calls(figures, words),
         **_repeats(figures),
         **_policies(figures),
@@ -73,6 +88,8 @@ def _environment(words: Wording) -> Environment:
         who=who,
         plural=plural,
         age=format_age,
+        cost=format_cost,
+        about_cost=about_cost,
         short=format_tokens,
         commas="{:,}".format,
         percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
@@ -87,6 +104,25 @@ def _overview(figures: Figures) -> dict[str, Any]:
         "times": times,
         "peak": max((sizes.total() for _, sizes in figures.held), default=0),
         "largest": sorted(figures.steps, key=figures.tokens, reverse=True)[:_TOP],
+    }
+
+
+def _reported(occupancy: Occupancy, words: Wording) -> dict[str, Any]:
+    """The provider's counts, for a session that has them."""
+    if occupancy.estimated or (peak := occupancy.peak) is None:
+        return {"reported": None}
+    points = []
+    for prompt in occupancy.prompts:
+        bands = occupancy.bands(prompt).items()
+        points.append((prompt.step, total(Sizes({kind: size}) for (kind, _), size in bands)))
+    largest = occupancy.bands(peak).most_common(_BANDS)
+    return {
+        "reported": points,
+        "reported_kinds": REPORTED_KINDS,
+        "fullest": peak,
+        "scale": occupancy.scale(peak),
+        "bands": [(words.line(band_name(band)), band[0], size) for band, size in largest],
+        "carried": [each for each in occupancy.carried()[:_TOP] if each.tokens],
     }
 
 

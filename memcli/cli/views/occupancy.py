@@ -56,9 +56,9 @@ def print_occupancy(out: Console, occupancy: Occupancy, at: int | None, exact: b
         ours = "tiktoken's count" if exact else "an estimate"
         remark(
             out,
-            f"The total is reported. The parts are {ours} times {occupancy.scale(prompt):.2f}, going"
-            " by how this session's prompts grew. Not in the transcript: any system prompt, tool"
-            " schemas, hidden reasoning and images.",
+            f"The total is reported. The parts are {ours} times {occupancy.scale(prompt):.2f},"
+            " going by how this session's prompts grew. Not in the transcript: any system prompt,"
+            " tool schemas, hidden reasoning and images.",
         )
     _print_costliest(out, occupancy)
 

@@ -77,20 +77,15 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
             )
 
 
-def print_session(out: Console, usage: Usage, session: SessionInfo, children: list[str]) -> None:
+def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
     """Its own requests by model, and its sub-agents' share beside them."""
     name, estimated = session.name, bool(usage.estimated)
     about = " · ".join(one_line(each) for each in (session.project, session.branch) if each)
     out.print(Text.assemble((one_line(name), "bold"), (f"  {about}" if about else "", "dim")))
-    own = usage.rows("model", names=[name])
-    table = [[model or "-", *_cells(each, estimated)] for (model,), each in own.items()]
-    if (theirs := usage.total(children)).requests:
-        table.append([(plural(len(children), "sub-agent"), "cyan"), *_cells(theirs, False)])
+    table = [[label, *_cells(each, estimated)] for label, each in usage.shares(name)]
     if len(table) > 1:
         table.append([("Total", "bold"), *_cells(usage.total(), estimated)])
     _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, usage.total())
-    if children and not theirs.requests:
-        remark(out, f"Its {plural(len(children), 'sub-agent')} add no counted request.")
 
 
 def _print_totals(
