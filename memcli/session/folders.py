@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +16,11 @@ from memcli.store import imports
 from memcli.traces.format import Skipped
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_SIDE_FILE = re.compile(
+    r"(?:^|/)(?:tool-results/(?:[^/]*\.txt|toolu_[^/]*)|agent-[^/]*\.meta\.json"
+    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json)$"
+)
+"""What Claude Code keeps beside its sessions: long results, requests for summaries, and labels."""
 
 
 def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterator[Path]:
@@ -34,7 +40,9 @@ def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterato
         for file in (Path(folder, name) for name in sorted(names)):
             if not file.is_file():
                 skipped.append(Skipped(str(file), None, "not a regular file"))
-            elif str(file.absolute()) not in own:
+            elif str(whole := file.absolute()) not in own and not _SIDE_FILE.search(
+                whole.as_posix()
+            ):
                 yield file
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -57,6 +58,7 @@ class RunBuilder:
         self._drafts: list[Step | Call] = []
         self._response = 0
         self._response_key: object = None
+        self._resumable: tuple[object, int] = None, 0
         self._standing: set[str] = set()
         self._held = _Held()
         self._events: list[tuple[int, Mark | Request]] = []
@@ -115,11 +117,12 @@ class RunBuilder:
         extra = {name: value for name, value in about.items() if value}
         self.add(CompactionStep(summary, timestamp=self.time, extra=extra or None))
 
-    def mark(self, fact: Fact, numbers: Iterable[int]) -> None:
+    def mark(self, fact: Fact, numbers: Iterable[int], *, after: int | None = None) -> None:
         """Tell that these steps were undone here, kept by the last compaction, or inherited."""
         self.respond()
         if targets := tuple(sorted(set(numbers))):
-            self._events.append((self.last, Mark(fact, targets, timestamp=self.time)))
+            mark = Mark(fact, targets, timestamp=self.time)
+            self._events.append((self.last if after is None else after, mark))
 
     def request(
         self,
@@ -147,7 +150,10 @@ class RunBuilder:
     def summarize(self, summary: str) -> None:
         """Give the compaction that was just told its summary, or tell of a new one."""
         self.respond()
-        for index in range(len(self._drafts) - 1, max(len(self._drafts) - 4, -1), -1):
+        # A harness may put any number of reminders between the two.
+        latest = range(len(self._drafts) - 1, -1, -1)
+        told = (at for at in latest if getattr(self._drafts[at], "speaker", None) != "harness")
+        for index in islice(told, 3):
             step = self._drafts[index]
             if isinstance(step, CompactionStep) and not step.summary:
                 self._drafts[index] = replace(step, summary=summary)
@@ -162,6 +168,13 @@ class RunBuilder:
             if self._held:
                 self._drafts.append(self._held.as_message())
                 self._held = _Held()
+
+    def resume(self, key: object) -> None:
+        """As `respond`, but messages that were told in the middle of a response do not end it."""
+        if key != self._resumable[0]:
+            self.respond(key)
+            self._resumable = key, self._response
+        self._response_key, self._response = self._resumable
 
     def say(self, text: str, *, reasoning: bool = False) -> None:
         if text.strip():

@@ -37,6 +37,26 @@ _STANDING_STARTS = ("# AGENTS.md instructions",)
 _NOTICE_STARTS = ("[Request interrupted by user", "Warning: apply_patch was requested via")
 _COMMAND_STARTS = ("<command-name>", "<command-message>")
 _EMPTY_STARTS = ("<local-command-caveat>", "Caveat: The messages below were generated")
+_REJECTED = re.compile(
+    r"\s*(?:<tool_use_error>|Error: )?(?:The user (?:doesn.t|does not) want to (?:proceed|take)"
+    r"|(?:The )?user rejected|Permission for this tool use was denied\. The tool use was rejected"
+    r"|The agent proposed a plan that was rejected)",
+    re.IGNORECASE,
+)
+_SAID = re.compile(r"\buser(?: said|'s feedback| provided the following [\w ]+):", re.IGNORECASE)
+_AFTER_WORDS = re.compile(r"\n\nNote: The user's next message|</tool_use_error>|<system-reminder>")
+_NOT_TYPED = "The user wants to clarify these questions"
+
+
+def rejection(error: str) -> str | None:
+    """What the user typed on rejecting a call, perhaps nothing. None if the error is another."""
+    if not _REJECTED.match(error) or "stopped while running, not refused" in error:
+        return None
+    # A rejected plan is quoted, and may hold any words.
+    if not (said := _SAID.search(error.partition("Rejected plan:")[0])):
+        return ""
+    words = _AFTER_WORDS.split(error[said.end() :], maxsplit=1)[0].strip()
+    return "" if words.startswith(_NOT_TYPED) else words
 
 
 def voices(text: str) -> Iterator[tuple[Voice, str]]:

@@ -8,12 +8,11 @@ from typing import Any
 from memcli.log.runs import Run
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
+from memcli.traces.readers.claude_code.conversation import Conversation
+from memcli.traces.readers.claude_code.copies import Copies
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import block_result, read_blocks, split_results
-from memcli.wire.content import tagged, text_of
-from memcli.wire.fields import Json, dig, first, flag, ident, word
-from memcli.wire.results import Result
+from memcli.wire.fields import Json, first, flag, ident, word
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
 """Record types that name the session, the best first, and the field that holds the name."""
@@ -22,7 +21,15 @@ _BOOKKEEPING = frozenset(
         "agent-color",
         "agent-name",
         "agent-setting",
+        "api-request",
+        "api-request-blob",
+        "api-request-route",
+        "api-request-shape",
+        "atis-latch",
         "attribution-snapshot",
+        "content-replacement",
+        "cost-state",
+        "file-history-delta",
         "file-history-snapshot",
         "last-prompt",
         "mode",
@@ -33,6 +40,7 @@ _BOOKKEEPING = frozenset(
         "result",
         "stream_event",
         "tag",
+        "tools-used",
         "worktree-state",
     }
 )
@@ -41,21 +49,24 @@ _BOOKKEEPING = frozenset(
 class _Reader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._main = RunBuilder(reading)
+        self._main = Conversation(RunBuilder(reading))
         self._runs = [self._main]
-        self._sessions: dict[str, RunBuilder] = {}
-        self._agents: dict[str, RunBuilder] = {}
+        self._sessions: dict[str, Conversation] = {}
+        self._agents: dict[str, Conversation] = {}
         self._chains: dict[Any, str] = {}
         """The sub-agent that each of its lines belongs to, where the lines do not say."""
         self._titles: dict[str, dict[str, str]] = {}
-        self._seen: set[tuple[Any, Any]] = set()
+        self._copies = Copies()
 
     def read(self, record: Json) -> None:
         kind = word(record["type"])
         if kind in ("user", "assistant", "system", "attachment"):
-            if self._is_new(record):
-                _read_line(self._run_of(record), kind, record)
+            if self._copies.is_new(record):
+                conversation = self._run_of(record)
+                conversation.locate(record)
+                conversation.read(kind, record)
         elif kind == "progress":
+            self._main.link(record)
             self._read_progress(record)
         elif kind in _TITLES:
             self._titles.setdefault(self._main.run.key, {})[kind] = as_text(record[_TITLES[kind]])
@@ -63,20 +74,28 @@ class _Reader:
             self._reading.unknown[kind or "untyped"] += 1
 
     def finish(self) -> list[Run]:
-        runs = [run.build() for run in self._runs]
+        self._tell_requests()
+        runs = [each.build() for each in self._runs]
         for run in runs:
             titles = self._titles.get(run.key, {})
             run.title = next((titles[kind] for kind in _TITLES if titles.get(kind)), None)
         return runs
 
-    def _is_new(self, record: Json) -> bool:
-        identity = record.get("uuid"), record.get("timestamp")
-        if identity[0] and identity in self._seen:
-            return False
-        self._seen.add(identity)
-        return True
+    def _tell_requests(self) -> None:
+        """Only now is it known which line of a response is its fullest, and where a copy ends."""
+        # A side chain, such as that of `/btw`, repeats responses of its parent.
+        own = (
+            reply for each in self._runs if not each.run.parent_key for reply in each.replies.all
+        )
+        parents = {(reply.id, reply.prompt_size) for reply in own if reply.id}
+        for each in self._runs:
+            each.replies.tell(each.inherited, parents if each.run.parent_key else ())
+        if any(reply.usage for each in self._runs for reply in each.replies.all):
+            lines = (line for each in self._runs for line in each.replies.uncounted)
+            bad = {*self._reading.bad_counts, *((line, "output_tokens") for line in lines)}
+            self._reading.bad_counts = sorted(bad)
 
-    def _run_of(self, record: Json) -> RunBuilder:
+    def _run_of(self, record: Json) -> Conversation:
         session = ident(record.get("sessionId") or record.get("session_id"))
         if flag(record.get("isSidechain")) or record.get("parent_tool_use_id"):
             return self._agent(self._agent_id(record), session)
@@ -87,8 +106,8 @@ class _Reader:
     def _enter(self, session: str, record: Json) -> None:
         # A resumed session goes on under a new id. Only a fresh chain of lines is another run.
         fresh = not (record.get("parentUuid") or record.get("logicalParentUuid"))
-        if session not in self._sessions and fresh and self._main.has_responded:
-            self._main = RunBuilder(self._reading, session)
+        if session not in self._sessions and fresh and self._main.builder.has_responded:
+            self._main = Conversation(RunBuilder(self._reading, session))
             self._runs.append(self._main)
         self._main = self._sessions.setdefault(session, self._main)
         self._main.run.trace_id = session
@@ -101,9 +120,11 @@ class _Reader:
         self._chains[own] = self._chains.get(parent) or latest or str(own)
         return self._chains[own]
 
-    def _agent(self, agent_id: str, session: str | None) -> RunBuilder:
+    def _agent(self, agent_id: str, session: str | None) -> Conversation:
         if agent_id not in self._agents:
-            agent = self._agents[agent_id] = RunBuilder(self._reading, f"agent-{agent_id}")
+            agent = self._agents[agent_id] = Conversation(
+                RunBuilder(self._reading, f"agent-{agent_id}")
+            )
             agent.run.trace_id, agent.run.parent_trace_id = agent_id, session
             agent.run.parent_key = self._sessions.get(session or "", self._main).run.key
             self._runs.append(agent)
@@ -111,72 +132,15 @@ class _Reader:
 
     def _read_progress(self, record: Json) -> None:
         data = record.get("data")
-        if data and word(data.get("type")) == "agent_progress" and self._is_new(data["message"]):
+        if (
+            data
+            and word(data.get("type")) == "agent_progress"
+            and self._copies.is_new(data["message"])
+        ):
             agent_id = ident(data.get("agentId") or record.get("parentToolUseID")) or "agent"
             agent = self._agent(agent_id, ident(record.get("sessionId")))
-            _read_line(agent, word(data["message"]["type"]), data["message"])
-
-
-def _read_line(run: RunBuilder, kind: str, record: Json) -> None:
-    run.at(record.get("timestamp"))
-    if kind == "assistant":
-        _read_assistant(run, record)
-    elif kind == "user":
-        _read_user(run, record)
-    elif kind == "system":
-        if word(record.get("subtype")) == "compact_boundary":
-            run.compaction("")
-    elif word(dig(record, "attachment", "type")) == "queued_command":
-        _read_prompt(run, record["attachment"].get("prompt"), record["attachment"])
-
-
-def _read_assistant(run: RunBuilder, record: Json) -> None:
-    message = record["message"]
-    if message.get("model") == "<synthetic>":
-        if flag(record.get("isApiErrorMessage")):
-            run.notice(text_of(message["content"]))
-        return
-    # Scrubbers give many responses the same id. The size of the prompt still tells them apart.
-    prompt_size = dig(message, "usage", "cache_read_input_tokens")
-    if (message_id := message.get("id")) is not None:
-        run.respond((message_id, prompt_size))
-    read_blocks(run, message["content"])
-
-
-def _read_user(run: RunBuilder, record: Json) -> None:
-    results, rest = split_results(record["message"]["content"])
-    details = record.get("toolUseResult") if len(results) == 1 else None
-    for block in results:
-        result = block_result(block)
-        if isinstance(details, dict):
-            _read_details(run, details, result)
-        run.result(block.get("tool_use_id"), result)
-    if flag(record.get("isCompactSummary")):
-        run.summarize(text_of(rest))
-    elif rest:
-        _read_prompt(run, rest, record)
-
-
-def _read_details(run: RunBuilder, details: Json, result: Result) -> None:
-    """What the harness noted beside a result about a sub-agent."""
-    result.task_id = ident(details.get("agentId"))
-    if word(details.get("status")) == "async_launched":
-        result.state = "working"
-    if isinstance(task := details.get("task"), dict):
-        run.pairing.settle(task.get("task_id"), task.get("status"), first(task, "result", "output"))
-
-
-def _read_prompt(run: RunBuilder, content: Any, record: Json) -> None:
-    text = text_of(content)
-    if text.startswith("<task-notification>"):
-        head = text.partition("<result>")[0]
-        if run.pairing.settle(
-            tagged(head, "task-id"), tagged(head, "status"), tagged(text, "result")
-        ):
-            return
-    origin = word(dig(record, "origin", "kind"))
-    injected = flag(record.get("isMeta")) or origin == "task-notification"
-    run.user(content, peer="parent" if run.run.parent_key else "user", injected=injected)
+            agent.locate(record)
+            agent.read(word(data["message"]["type"]), data["message"])
 
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
