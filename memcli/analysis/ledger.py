@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from memcli.calls.harness import cut_short, shown_lines, still_running
+from memcli.calls.harness import cut_short, says_unchanged, shown_lines, still_running, whole_lines
 from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of
 from memcli.calls.shell import View
 from memcli.log.events import Entry
@@ -17,6 +18,7 @@ from memcli.steps import Outgoing, TaskStep
 from memcli.values import FINAL_STATES
 
 _VIEWS_A_FILE = 32
+_COPIES = 8
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w*$")
 
 
@@ -49,15 +51,20 @@ def names_written(meaning: Meaning) -> set[str]:
     return {name for path in meaning.written for name in path.split("/")}
 
 
+def _copies() -> deque[Record]:
+    """The latest few calls that asked one thing, since an undo may leave only an earlier one."""
+    return deque(maxlen=_COPIES)
+
+
 class Ledger:
     def __init__(self, declared: Declarations) -> None:
         self.state = LogState()
         self._declared = declared
-        self._tick = self._last_turn = self._last_move = 0
+        self._tick = self._last_turn = self._last_move = self._last_open = 0
         self._folder: str | None = None
         self._by_number: dict[int, Record] = {}
-        self._by_key: dict[tuple[str, ...], Record] = {}
-        self._views: dict[str, dict[View, Record]] = {}
+        self._by_key: defaultdict[tuple[str, ...], deque[Record]] = defaultdict(_copies)
+        self._views: dict[str, dict[View, deque[Record]]] = {}
         self._last_write: Record | None = None
         self._last_blind_write: Record | None = None
         self._writes: dict[str, Record] = {}
@@ -81,20 +88,23 @@ class Ledger:
 
     def check(self, call: Outgoing, now: datetime | None) -> Earlier | None:
         asked = meaning_of(call, self._declared)
-        matches = self.matches(asked)
-        doubts = [(record, self._doubt(record, asked, now)) for record in matches]
-        for record, doubt in doubts:
-            if not doubt:
+        stale = None
+        for record in self.matches(asked):
+            if not (doubt := self._doubt(record, asked, now)):
                 reason = f"Nothing since {record.step.handle} could have changed what it read."
                 return Earlier(record.step, True, reason)
-        return next((Earlier(r.step, False, f"{doubt}.") for r, doubt in doubts), None)
+            stale = stale or Earlier(record.step, False, f"{doubt}.")
+            # A later failure is news, whatever an earlier copy showed.
+            if failed(record.step) and record.meaning.key == asked.key:
+                break
+        return stale
 
     def matches(self, asked: Meaning) -> list[Record]:
-        """The last call that asked the same, and those that showed its lines; newest first."""
-        found = list(self._showing(asked.view)) if asked.view else []
-        if same := self._by_key.get(asked.key):
-            found.append(same)
-        return sorted(found, key=lambda record: -record.tick)
+        """The last calls that asked the same, and those that showed its lines; newest first."""
+        showing = self._showing(asked.view) if asked.view else ()
+        found = {record.tick: record for record in (*showing, *self._by_key.get(asked.key, ()))}
+        records = [found[tick] for tick in sorted(found, reverse=True)]
+        return [each for each in records if not says_unchanged(each.step.result)] or records[:1]
 
     def write_since(self, read: Record) -> Outgoing | None:
         """A write that could have changed this call's result."""
@@ -109,15 +119,18 @@ class Ledger:
 
     def _add(self, record: Record) -> None:
         meaning = record.meaning
-        self._by_number[record.step.step_number] = self._by_key[meaning.key] = record
-        if meaning.folder and meaning.folder != self._folder:
+        self._by_number[record.step.step_number] = record
+        self._by_key[meaning.key].append(record)
+        if meaning.opens:
+            self._last_open = record.tick
+        if meaning.folder and (meaning.folder != self._folder or meaning.folder[0] != "/"):
             self._folder, self._last_move = meaning.folder, record.tick
         if meaning.access == "write":
             self._note_write(record)
         elif meaning.view:
             views = self._views.setdefault(posixpath.basename(meaning.view.path), {})
-            views.pop(meaning.view, None)
-            views[meaning.view] = record
+            views[meaning.view] = copies = views.pop(meaning.view, None) or _copies()
+            copies.append(record)
             if len(views) > _VIEWS_A_FILE:
                 del views[next(iter(views))]
 
@@ -135,11 +148,11 @@ class Ledger:
             self._named_by_jobs.update(re.findall(r"[\w.-]+", step.request + step.result[:500]))
 
     def _showing(self, wanted: View) -> Iterator[Record]:
-        for view, record in self._views.get(posixpath.basename(wanted.path), {}).items():
+        for view, copies in self._views.get(posixpath.basename(wanted.path), {}).items():
             short, long = sorted((view.path, wanted.path), key=len)
             alike = short == long or (long.startswith("/") and long.endswith(f"/{short}"))
-            if alike and view.covers(wanted) and record.step.state == "completed":
-                yield record
+            if alike and view.covers(wanted):
+                yield from (record for record in copies if record.step.state == "completed")
 
     def _doubt(self, record: Record, asked: Meaning, now: datetime | None) -> str | None:
         """Why the result may not be what the call would return now."""
@@ -148,6 +161,8 @@ class Ledger:
             return f"{step.handle} failed"
         if step.state != "completed":
             return f"{step.handle} has no result yet"
+        if says_unchanged(step.result):
+            return f"{step.handle} only points to an earlier read"
         if "write" in (was.access, asked.access):
             return f"{step.handle} is not known to only read"
         if was.access != "read" or asked.access != "read":
@@ -172,8 +187,10 @@ class Ledger:
             return f"{self._job.step.handle} may still be running"
         if self._last_turn > record.tick:
             return f"A new task has begun since {id}, and its sender may have changed things"
-        anchored = was.folder or (was.view and was.view.path.startswith("/"))
-        if self._last_move > record.tick and not anchored:
+        if was.in_open_file and self._last_open > record.tick:
+            return f"A file has been opened since {id}"
+        anchored = (was.folder or (was.view.path if was.view else "")).startswith("/")
+        if self._last_move >= record.tick and not anchored:
             return f"The working folder has changed since {id}"
         return None
 
@@ -184,6 +201,10 @@ def _mismatch(record: Record, asked: Meaning) -> str | None:
     shown, wanted = record.meaning.view, asked.view
     if not shown or not wanted or shown.path != wanted.path:
         return f"{id} read a file of that name, perhaps in another folder"
+    if wanted.last is not None and wanted.first <= wanted.last:
+        whole = whole_lines(result)
+        if all(number in whole for number in range(wanted.first, wanted.last + 1)):
+            return None
     lines = len(shown_lines(result))
     # A read tool may stop at a round number of lines without saying so.
     capped = not record.meaning.in_shell and result.rstrip("\n").count("\n") % 50 == 49

@@ -17,15 +17,17 @@ PATH = (
     *("absolute_path", "target_file", "notebook_path"),
 )
 RANGE = ("offset", "limit", "view_range", "start_line", "end_line", "lines")
+OTHER_RANGE = ("read_range", "startLine", "endLine", "start", "end", "head", "tail")
+"""Tools disagree on how these count, so they tell no lines."""
 PATTERN = ("pattern", "query", "regex", "q")
 OLD_TEXT = ("old_string", "old_str", "old_text", "oldText", "oldString")
 NEW_TEXT = ("new_string", "new_str", "new_text", "newText", "newString", "replace")
 CONTENT = ("content", "file_text", "contents", "text")
 PATCH = ("patch", "input", "diff")
-COMMENT = ("description", "explanation")
+COMMENT = ("description", "explanation", "summary")
 SETTING = re.compile(
     r"timeout(?:_?(?:ms|s|secs?|seconds))?|yield_time_ms|max_output_tokens|justification"
-    r"|security_risk|sandbox_permissions|prefix_rule"
+    r"|security_risk|sandbox_permissions|prefix_rule|requires_approval|task_progress|login|thought"
 )
 """These do not change what a call returns."""
 UNTELLING = re.compile(r"-\w+|.*(?:timeout|_ms|_tokens|output_mode|head_limit|workdir|cwd).*")

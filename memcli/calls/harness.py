@@ -41,6 +41,8 @@ _NOTES = re.compile(
     r'|"duration_seconds": ?[\d.]+|"chunk_id": ?"\w*"|"wall_time_seconds": ?[\d.e-]+'
 )
 _LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.M)
+_NUMBERED_LINE = re.compile(r"^ *(\d{1,9})[\t→](.*)", re.M)
+_UNCHANGED = re.compile(r"(?i)(?:wasted call\W+)?file unchanged since (?:your )?last read")
 _IN_BACKGROUND = re.compile(r"(?i)running in (?:the )?background")
 _CUT_SHORT = re.compile(r"(?i)truncated|clipped|omitted|elided|too (?:long|large)")
 
@@ -119,6 +121,17 @@ def body(result: str) -> str:
 def shown_lines(result: str) -> list[str]:
     """The lines of a file that a result shows, however they were numbered."""
     return [line.rstrip() for line in _LINE_NUMBER.sub("", body(result)).strip().split("\n")]
+
+
+def whole_lines(result: str) -> set[int]:
+    """The numbers that a result gives to the lines that it shows uncut."""
+    lines = _NUMBERED_LINE.findall(body(result))
+    return {int(number) for number, line in lines if not cut_short(line)}
+
+
+def says_unchanged(result: str) -> bool:
+    """Whether the harness points back to an earlier read, instead of showing the file again."""
+    return bool(_UNCHANGED.match(result))
 
 
 def still_running(result: str) -> bool:

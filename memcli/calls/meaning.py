@@ -35,6 +35,8 @@ class Declaration:
 
 Declarations = Mapping[str, Declaration]
 
+_NEW_SHELL_EACH_TIME = ("exec_command", "shell", "shell_command", "local_shell")
+
 
 @dataclass(frozen=True)
 class Meaning:
@@ -47,6 +49,10 @@ class Meaning:
     polls: bool = False
     in_shell: bool = False
     folder: str | None = None
+    """Where it leaves the shell, for the calls after it."""
+    opens: bool = False
+    in_open_file: bool = False
+    """SWE-agent has one file open at a time. A call may open one, or read whichever is open."""
     background: bool = False
     ttl: timedelta | None = None
 
@@ -98,8 +104,10 @@ def _of_tool(tool: str, given: dict[str, Any]) -> Meaning:
     args = _essential(kind, given)
     command = arguments.text(args, arguments.COMMAND)
     if command and kind == "shell":
-        return _of_shell(command, args)
+        return _of_shell(tool, command, args)
     key = ("tool", tool, _canonical(args))
+    if args.keys() == {"command"} and (found := _of_swe_agent(tool, command)):
+        return found
     if kind == "viewer" or (kind == "editor" and command == "view"):
         return _of_viewer(key, args)
     if kind == "editor":
@@ -128,9 +136,30 @@ def _canonical(args: dict[str, Any]) -> str:
     return json.dumps(args, sort_keys=True, default=str)
 
 
-def _of_shell(text: str, args: dict[str, Any]) -> Meaning:
+def _of_swe_agent(tool: str, line: str) -> Meaning | None:
+    """SWE-agent's own tools, each of which is given its whole command line."""
+    words = shell.words_of(line) if line.startswith(tool) else None
+    if not words or words[0] != tool or shell.changes_by_itself(line):
+        return None
+    key = ("tool", *words)
+    match words:
+        case ["create", path]:
+            return Meaning(key, written=(path,), opens=True)
+        case ["open", _, *_]:
+            return Meaning(key, "read", opens=True)
+        case ["goto", _] | ["search_file", _]:
+            return Meaning(key, "read", in_open_file=True)
+        case ["search_file" | "search_dir" | "find_file" | "filemap", _, *_]:
+            return Meaning(key, "read")
+        case ["scroll_up" | "scroll_down"]:
+            return Meaning(key, "remote")
+    return None
+
+
+def _of_shell(tool: str, text: str, args: dict[str, Any]) -> Meaning:
     command = shell.parse(text)
-    rest = {key: value for key, value in args.items() if key not in arguments.COMMAND and value}
+    given = {key: value for key, value in args.items() if value and value != "false"}
+    rest = {key: value for key, value in given.items() if key not in arguments.COMMAND}
     key = ("shell", _canonical(rest), *command.words)
     polls = command.access == "poll" or (command.access == "write" and shell.asks_after(text))
     # An argument that we do not know may send the command elsewhere, or into the background.
@@ -139,7 +168,7 @@ def _of_shell(text: str, args: dict[str, Any]) -> Meaning:
         return Meaning(key, polls=polls, background=background)
     view = command.view
     if view:
-        folder = command.folder or str(next(iter(rest.values()), ""))
+        folder = posixpath.join(str(next(iter(rest.values()), "")), command.folder or "")
         view = view._replace(path=posixpath.normpath(posixpath.join(folder, view.path)))
     return Meaning(
         key,
@@ -147,16 +176,17 @@ def _of_shell(text: str, args: dict[str, Any]) -> Meaning:
         view,
         polls=polls,
         in_shell=True,
-        folder=command.folder,
+        folder=None if tool in _NEW_SHELL_EACH_TIME else command.folder,
         background=command.background,
     )
 
 
 def _of_viewer(key: tuple[str, ...], args: dict[str, Any]) -> Meaning:
-    path, known = arguments.path(args), {*arguments.PATH, *arguments.RANGE, "command"}
+    path = arguments.path(args)
+    known = {*arguments.PATH, *arguments.RANGE, *arguments.OTHER_RANGE, "command"}
     if not path or "://" in path or args.keys() - known:
         return Meaning(key, "remote")
     if shell.changes_by_itself(path):
         return Meaning(key, "poll", polls=True)
-    lines = arguments.line_range(args)
+    lines = None if args.keys() & arguments.OTHER_RANGE else arguments.line_range(args)
     return Meaning(key, "read", View(posixpath.normpath(path), *lines) if lines else None)

@@ -27,6 +27,8 @@ _HERE_DOCUMENT = re.compile(r"""(<<-? ?['"]?(\w++).*+)\n(?s:.*?)(?:^\t*\2$|\Z)""
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 _CHANGE_OF_FOLDER = re.compile(r"\A\s*cd [^\s;&]+ *(?:&&|;)\s*")
+_CD = re.compile(r"cd [^-]")
+_READS_EACH = re.compile(r"xargs(?: -[0r])* (?:[ef]?grep|cat|head|wc|ls)(?: .*)?")
 _EXPANDS = re.compile(r"[$`]")
 _SPECIAL_FILE = re.compile(r"(?<![\w.])/(?:proc|sys|dev(?!/null))/|\.log\b|/logs?/")
 _ASKS_AFTER = re.compile(r"\b(?:sleep|wait|watch|(?<!git )status|gh (?:run|pr checks))\b")
@@ -105,7 +107,7 @@ def parse(command: str) -> Command:
     stages, folder = _stages(tokens), None
     if not stages or any(map(_is_opaque, tokens)):
         return Command(words, "write", background="&" in tokens or "nohup" in tokens)
-    if stages[1:] and len(start := stages[0].words) == 2 and " ".join(start).startswith("cd /"):
+    if stages[1:] and len(start := stages[0].words) == 2 and _CD.match(" ".join(start)):
         folder = stages.pop(0).words[1]
     accesses = {access_of(stage.words) for stage in stages}
     if "write" in accesses:
@@ -183,6 +185,8 @@ def access_of(words: list[str]) -> Access:
     line = " ".join(words)
     if _REMOTE_READ.fullmatch(line):
         return "remote"
+    if _READS_EACH.fullmatch(line):
+        return "read"
     if program == "sed":
         printing = len(args) > 1 and args[0] == "-n" and _SED_PRINT.fullmatch(args[1])
         reads = bool(printing) and not any(arg.startswith("-") for arg in args[2:])

@@ -10,7 +10,7 @@ from memcli.analysis.ledger import Ledger, Record
 from memcli.analysis.repeats import same_result
 from memcli.calls.meaning import meaning_of
 from memcli.calls.shell import parse
-from memcli.log.events import numbered
+from memcli.log.events import Mark, numbered
 from memcli.log.fold import LogState
 from memcli.traces import read_trace
 from tests.paths import TRACES, needs_shared
@@ -40,6 +40,10 @@ def memory():
         bash("cat '/app/a.py'", description="Look", timeout=5),
         bash("cd /app && sed -n '3,9p' a.py"),
         ("exec_command", {"cmd": "nl -ba a.py | sed -n 3,9p", "workdir": "/app"}),
+        ("exec_command", {"cmd": "cd app && cat a.py", "workdir": "/"}),
+        ("exec", {"input": 'text(await tools.exec_command({cmd: "cat /app/a.py"}))'}),
+        ("execute_bash", {"command": "cat /app/a.py", "is_input": "false"}),
+        ("str_replace_editor", {"command": "str_replace_editor view '/app/a.py' --view_range 2 9"}),
         ("Read", {"file_path": "/app/./a.py", "offset": 5, "limit": 10}),
         ("str_replace_editor", {"command": "view", "path": "/app/a.py", "view_range": [1, 30]}),
     ],
@@ -85,7 +89,7 @@ def test_whatever_could_have_changed_a_file_makes_it_stale(memory, between):
         "git branch new",
         "git diff --output=a",
         "cat 'open",
-        "cd sub && ls",
+        "ls | xargs rm",
     ],
 )
 def test_a_command_that_may_write_is_never_taken_for_a_read(command):
@@ -101,6 +105,63 @@ def test_other_lines_files_and_meaningful_quotes_are_no_match(memory):
 def test_lines_that_were_cut_off_are_not_fresh(memory):
     memory.add(done(READ, "line 1\n[truncated]"))
     assert not memory.check(*bash("sed -n 50,60p /app/a.py")).fresh
+
+
+def test_numbered_lines_before_a_cut_are_fresh(memory):
+    memory.add(done(READ, "1\tone\n2\ttwo\n3\tthr<response clipped>"))
+    assert memory.check(*bash("sed -n 1,2p /app/a.py")).fresh
+    assert not memory.check(*bash("sed -n 1,3p /app/a.py")).fresh
+
+
+def test_a_shell_that_stays_where_it_went_reads_another_file_next_time(memory):
+    lasting, new = bash("cd sub && cat a.py"), ("exec_command", {"cmd": "cd sub && cat b.py"})
+    memory.add_all([done(READ), done(lasting), done(new)])
+    assert [memory.check(*call).fresh for call in (READ, lasting, new)] == [True, False, True]
+
+
+def typed(line):
+    return line.split()[0], {"command": line}
+
+
+@pytest.mark.parametrize(
+    ("read", "between", "fresh"),
+    [
+        (
+            'str_replace_editor view "/a b.py"',
+            "str_replace_editor create /c.py --file_text 'x\ny'",
+            True,
+        ),
+        ("str_replace_editor view /a.py", "str_replace_editor insert /a.py --new_str x", False),
+        ("str_replace_editor view /a.py", "str_replace_editor view /b.py && make", False),
+        ("open a.py 30", "open b.py", True),
+        ("open a.py 30", "edit 1:1\nx\nend_of_edit", False),
+        ("goto 30", 'search_dir "total" src', True),
+        ("goto 30", "open b.py", False),
+        ("search_file total", "open b.py", False),
+        ("search_file total a.py", "scroll_down", True),
+        ("find_file a.py", "create a.py", False),
+        ("scroll_down", "filemap a.py", False),
+    ],
+)
+def test_an_editors_command_lines_are_reads_and_writes(memory, read, between, fresh):
+    memory.add_all([done(typed(read)), done(typed(between))])
+    assert memory.check(*typed(read)).fresh == fresh
+
+
+def test_the_content_is_handed_back_and_not_a_pointer_to_it(memory):
+    memory.add_all([done(READ, TEXT), done(READ, "File unchanged since last read. Refer to it.")])
+    assert memory.check(*READ).step.result == TEXT
+
+
+def test_an_undone_read_is_handed_back_and_an_undone_write_still_counts():
+    ledger, call = Ledger({}), ActionStep(*READ)
+    read, write = numbered([done(READ, TEXT), done(bash("make"))])
+    for entry in (read, Mark("undo", (1,))):
+        ledger.feed(entry)
+    assert (ledger.check(call, None).step.result, ledger.check(call, None).fresh) == (TEXT, True)
+    for entry in (write, Mark("undo", (2,))):
+        ledger.feed(entry)
+    assert not ledger.check(call, None).fresh
 
 
 def test_a_late_or_parallel_write_counts(memory):
@@ -155,7 +216,7 @@ def replay(entries, tally):
 @needs_shared
 def test_on_real_traces_every_exact_repeat_is_found_and_fresh_means_unchanged():
     tally = Counter()
-    for path in sorted(TRACES.glob("*/*.json*")):
+    for path in sorted(TRACES.glob("*/*")):
         for run in read_trace(path).runs:
             replay(list(numbered(run.entries)), tally)
     assert tally[True] >= max(10, 0.99 * tally.total())

@@ -46,8 +46,20 @@ def test_a_budget_turns_a_redundant_read_into_a_forgotten_one(cli):
 def test_varying_headers_and_declared_readers_change_nothing(cli):
     runs = [call("exec_command", f"Wall time: {n} seconds\nOutput:\nx", cmd="ls") for n in (1, 2)]
     add(cli, runs[0], call("peek", "y"), runs[1])
-    assert causes(cli) == [("TR-3", "TR-1", "changed")]
+    assert causes(cli) == [("TR-3", "TR-1", "recheck")]
     assert causes(cli, "--read-only", "peek") == [("TR-3", "TR-1", "redundant")]
+
+
+def test_a_run_of_repeats_is_one_loop_with_its_cost(cli, tmp_path):
+    cli("replay", CASES / "recorded/loop.jsonl")
+    found = cli("repeats", "--json").json
+    assert [(each["cause"], each["loop"]) for each in found] == [("redundant", "TR-3")] * 6
+    cost = sum(each["tokens"] for each in found)
+    rows = [line.split() for line in cli("repeats").out.split("\n\n")[0].splitlines()[1:]]
+    assert rows[0] == ["TR-3", "to", "TR-8", "loop", str(cost), "6", "redundant"]
+    assert [row[1:4] for row in rows[1:]] == [["3", "times", "TR-1"], ["3", "times", "TR-2"]]
+    cli("report", "--output", tmp_path / "report.html")
+    assert "TR-3 to TR-8" in (tmp_path / "report.html").read_text()
 
 
 def test_links_show_use_staleness_and_repeats(cli):
@@ -59,6 +71,7 @@ def test_links_show_use_staleness_and_repeats(cli):
         ("made stale by", "TR-3"),
         ("repeated by", "TR-4"),
     ]
+    assert "repeat of TR-1 (recheck)" in cli("links", 4).out
     assert "└─ used TR-1 (logs-eu-7731-cold)" in cli("links", 2).out
     assert cli("links", 9).status == 1
 

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, best
+from memcli.analysis.loops import Loop, gathered, waste
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import WASTEFUL, Cause
 from memcli.analysis.sizes import Sizes, total
@@ -150,10 +151,12 @@ def _repeats(figures: Figures) -> dict[str, Any]:
         cause: [repeat.tokens for repeat in figures.repeats if repeat.cause == cause]
         for cause in get_args(Cause)
     }
+    loops = (each for each in gathered(figures.repeats) if isinstance(each, Loop))
     return {
         "causes": [Bar(cause, len(each), sum(each)) for cause, each in tokens.items()],
         "wasteful": WASTEFUL,
-        "waste": sum(sum(tokens[cause]) for cause in WASTEFUL),
+        "waste": waste(figures.repeats),
+        "loops": sorted(loops, key=lambda loop: -loop.tokens)[:_TOP],
         "costliest": sorted(figures.repeats, key=lambda repeat: -repeat.tokens)[:_TOP],
     }
 

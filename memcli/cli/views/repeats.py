@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.links import Link
+from memcli.analysis.loops import gathered, tally, waste
 from memcli.analysis.repeats import WASTEFUL, Repeat
 from memcli.calls.descriptions import headline
 from memcli.cli.output import one_line, write
@@ -23,7 +25,8 @@ _CAUSES = {
     "forgotten": "the earlier result had left the context",
     "redundant": "the same result was still in the context",
     "retry": "the earlier call failed, or never got its result",
-    "changed": "the result differs, or a write in between could have changed it",
+    "changed": "the result differs",
+    "recheck": "a write in between could have changed the result, so it looked again",
     "polling": "it was waiting for something to change",
 }
 # As seen from the later call, and from the earlier one.
@@ -37,7 +40,8 @@ _WORDS = {
 
 def repeat_json(session: str, repeat: Repeat) -> dict[str, Any]:
     ids = {"id": repeat.step.handle, "of": repeat.of.handle}
-    return ids | {"cause": repeat.cause, "tokens": repeat.tokens, "session": session}
+    facts = {"cause": repeat.cause, "tokens": repeat.tokens}
+    return ids | facts | {"session": session, "loop": repeat.loop}
 
 
 def print_repeats(
@@ -49,13 +53,13 @@ def print_repeats(
     columns = [Column("Session", 30), Column("ID"), Column("Of"), Column("Cause")]
     columns += [Column("Tokens", right=True), Column("Call", fills=True)]
     start = 0 if sessions else 1
-    print_table(out, columns[start:], (_row(*each)[start:] for each in found))
-    causes = Counter(repeat.cause for _, repeat in found).most_common()
-    tally = ", ".join(f"{count:,} {cause}" for cause, count in causes)
-    waste = plural(sum(r.tokens for _, r in found if r.cause in WASTEFUL), "token")
-    write(out, f"\n{plural(len(found), 'repeat')}: {tally}.")
+    print_table(out, columns[start:], (row[start:] for row in _rows(found)))
+    repeats = [repeat for _, repeat in found]
+    causes = Counter(repeat.cause for repeat in repeats).most_common()
+    wasted = plural(waste(repeats), "token")
+    write(out, f"\n{plural(len(found), 'repeat')}: {tally(repeats)}.")
     print_wrapped(out, ((Text(f"  {cause}"), _CAUSES[cause]) for cause, _ in causes))
-    write(out, f"Waste (forgotten and redundant): {'' if exact else 'about '}{waste}.")
+    write(out, f"Waste (forgotten and redundant): {'' if exact else 'about '}{wasted}.")
 
 
 def link_tree(root: Outgoing, links: Sequence[Link], depth: int) -> Node:
@@ -85,10 +89,23 @@ def print_tree(out: Console, tree: Node) -> None:
     write(out, "\n".join(fit(line, out.width) for line in lines))
 
 
-def _row(session: str, repeat: Repeat) -> list[Cell]:
-    step, style = repeat.step, "yellow" if repeat.cause in WASTEFUL else ""
-    cost, call = f"{repeat.tokens:,}", headline(step)
-    return [session, step.handle, repeat.of.handle, (repeat.cause, style), cost, call]
+def _rows(found: Sequence[tuple[str, Repeat]]) -> Iterator[list[Cell]]:
+    for session, pairs in groupby(found, lambda pair: pair[0]):
+        for each in gathered(repeat for _, repeat in pairs):
+            if isinstance(each, Repeat):
+                yield [session, each.step.handle, *_cells([each])]
+                continue
+            loop = "loop", "bold yellow" if each.waste else "bold"
+            yield [session, each.span, "", loop, f"{each.tokens:,}", each.causes]
+            for same in each.calls():
+                times = f"{len(same):,} times" if same[1:] else same[0].step.handle
+                yield ["", f"└ {times}", *_cells(same)]
+
+
+def _cells(same: Sequence[Repeat]) -> list[Cell]:
+    first, tokens = same[0], sum(repeat.tokens for repeat in same)
+    cause = first.cause, "yellow" if first.cause in WASTEFUL else ""
+    return [first.of.handle, cause, f"{tokens:,}", headline(first.step)]
 
 
 def _node(step: Outgoing) -> Node:
