@@ -176,12 +176,17 @@ class Ledger:
             _mismatch(record, asked) if was.key != asked.key else None
         )
 
+    def _may_be_running(self, unfinished: Record) -> bool:
+        """A fork never hears how its parent's calls ended, and a new task cuts a tool call off."""
+        cut_off = unfinished.step.kind == "call" and unfinished.tick < self._last_turn
+        return not cut_off and unfinished.step.step_number not in self.state.inherited
+
     def _disturbance(self, record: Record) -> str | None:
         id, was = record.step.handle, record.meaning
         if write := self.write_since(record):
             return f"{write.handle} may have changed what {id} read"
-        if self._unfinished:
-            return f"{next(reversed(self._unfinished.values())).step.handle} has not finished"
+        if busy := next(filter(self._may_be_running, reversed(self._unfinished.values())), None):
+            return f"{busy.step.handle} has not finished"
         name = file_name(was)
         if self._job and (name is None or name in self._named_by_jobs):
             return f"{self._job.step.handle} may still be running"

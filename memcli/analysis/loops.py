@@ -42,8 +42,9 @@ class Loop:
 
 def gathered(repeats: Iterable[Repeat]) -> Iterator[Repeat | Loop]:
     """One session's repeats in order, with those of each loop as one item."""
-    for loop, run in groupby(repeats, lambda repeat: repeat.loop):
-        yield from [Loop(list(run))] if loop else run
+    for loop, group in groupby(repeats, lambda repeat: repeat.loop):
+        run = list(group)
+        yield from [Loop(run)] if loop else run
 
 
 def waste(repeats: Iterable[Repeat]) -> int:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, cast
 
 from memcli.analysis.ledger import Ledger, Record
@@ -88,7 +88,7 @@ def same_result(call: Outgoing, asked: Meaning, earlier: Record) -> bool:
     return new == old if asked.view == earlier.meaning.view else f"\n{new}\n" in f"\n{old}\n"
 
 
-def _repeated(ledger: Ledger, call: Outgoing, asked: Meaning) -> list[Record]:
+def _repeated(ledger: Ledger, call: Outgoing, asked: Meaning) -> Iterator[Record]:
     """The earlier calls that it repeats, newest first."""
     matches = ledger.matches(asked)
     again = next((record for record in matches if record.meaning.key == asked.key), None)
@@ -100,7 +100,7 @@ def _repeated(ledger: Ledger, call: Outgoing, asked: Meaning) -> list[Record]:
         # may lay the same lines out in its own way, so the very same call is better evidence.
         return record.meaning.view == asked.view and not (again and same_result(call, asked, again))
 
-    return list(filter(counts, matches))
+    return filter(counts, matches)
 
 
 def _reason(call: Outgoing, asked: Meaning, earlier: Record) -> Cause | None:
@@ -124,12 +124,12 @@ def _judge(
     ledger: Ledger, call: Outgoing, asked: Meaning, had: Callable[[Outgoing], bool]
 ) -> tuple[Outgoing, Cause] | None:
     """The call that this one repeats, and why. None if it is no repeat."""
-    if not (earlier := _repeated(ledger, call, asked)):
+    earlier = _repeated(ledger, call, asked)
+    if not (latest := next(earlier, None)):
         return None
-    latest = earlier[0]
     if reason := _reason(call, asked, latest):
         return latest.step, reason
-    copies = (record for record in earlier if not _reason(call, asked, record))
+    copies = chain([latest], (record for record in earlier if not _reason(call, asked, record)))
     if held := next((record for record in copies if had(record.step)), None):
         return held.step, "recheck" if ledger.write_since(held) else "redundant"
     # Without a result, nothing shows that a write in between left it the same.

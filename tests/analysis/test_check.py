@@ -164,6 +164,14 @@ def test_an_undone_read_is_handed_back_and_an_undone_write_still_counts():
     assert not ledger.check(call, None).fresh
 
 
+def test_a_call_that_will_never_end_does_not_make_every_later_read_stale():
+    ledger, spawn = Ledger({}), DelegationStep("Fork", peer="helper")
+    before = [spawn, Mark("inherit", (1,)), ActionStep(*bash("make")), TaskStep("Stop that")]
+    for entry in numbered([*before, done(READ)]):
+        ledger.feed(entry)
+    assert ledger.check(ActionStep(*READ), None).fresh
+
+
 def test_a_late_or_parallel_write_counts(memory):
     write = memory.add(ActionStep(*bash("make")))
     memory.add(done(READ))
