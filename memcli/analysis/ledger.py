@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from memcli.calls.harness import cut_short, says_unchanged, shown_lines, still_running, whole_lines
+from memcli.analysis.jobs import Jobs
+from memcli.calls.harness import cut_short, says_unchanged, shown_lines, whole_lines
 from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of
 from memcli.calls.shell import View
 from memcli.log.events import Entry
@@ -69,8 +70,7 @@ class Ledger:
         self._last_blind_write: Record | None = None
         self._writes: dict[str, Record] = {}
         self._unfinished: dict[int, Record] = {}
-        self._job: Record | None = None
-        self._named_by_jobs: set[str] = set()
+        self._jobs = Jobs()
 
     def feed(self, entry: Entry) -> None:
         self._tick += 1
@@ -143,9 +143,7 @@ class Ledger:
         self._unfinished.pop(step.step_number, None)
         if step.state not in FINAL_STATES:
             self._unfinished[step.step_number] = write
-        if write.meaning.background or still_running(step.result):
-            self._job = write
-            self._named_by_jobs.update(re.findall(r"[\w.-]+", step.request + step.result[:500]))
+        self._jobs.note(step, write.meaning)
 
     def _showing(self, wanted: View) -> Iterator[Record]:
         for view, copies in self._views.get(posixpath.basename(wanted.path), {}).items():
@@ -187,9 +185,8 @@ class Ledger:
             return f"{write.handle} may have changed what {id} read"
         if busy := next(filter(self._may_be_running, reversed(self._unfinished.values())), None):
             return f"{busy.step.handle} has not finished"
-        name = file_name(was)
-        if self._job and (name is None or name in self._named_by_jobs):
-            return f"{self._job.step.handle} may still be running"
+        if job := self._jobs.touching(file_name(was)):
+            return f"{job.handle} may still be running"
         if self._last_turn > record.tick:
             return f"A new task has begun since {id}, and its sender may have changed things"
         if was.in_open_file and self._last_open > record.tick:

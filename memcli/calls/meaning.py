@@ -54,6 +54,8 @@ class Meaning:
     in_open_file: bool = False
     """SWE-agent has one file open at a time. A call may open one, or read whichever is open."""
     background: bool = False
+    awaits: str | None = None
+    """The running process that it asks after, as the harness calls it."""
     ttl: timedelta | None = None
 
 
@@ -119,8 +121,11 @@ def _of_tool(tool: str, given: dict[str, Any]) -> Meaning:
     if kind in ("inert", "lookup"):
         return Meaning(key, "remote")
     # A poll changes nothing itself, but what it waits for may have.
-    waits = tool == "write_stdin" and not args.get("chars")
-    return Meaning(key, polls=waits or kind == "poll")
+    if tool == "write_stdin":
+        return Meaning(
+            key, polls=not args.get("chars"), awaits=f"session ID {args.get('session_id')}"
+        )
+    return Meaning(key, polls=kind == "poll")
 
 
 def _essential(kind: Kind, args: dict[str, Any]) -> dict[str, Any]:

@@ -172,6 +172,15 @@ def test_a_call_that_will_never_end_does_not_make_every_later_read_stale():
     assert ledger.check(ActionStep(*READ), None).fresh
 
 
+def test_a_running_process_counts_until_it_is_seen_to_end(memory):
+    header = "Wall time: 1 seconds\nProcess {}\nOutput:\n"
+    memory.add(done(bash("black a.py"), header.format("running with session ID 7")))
+    for session, fresh in ((8, False), (7, True)):
+        ended = done(("write_stdin", {"session_id": session}), header.format("exited with code 0"))
+        memory.add_all([ended, done(READ)])
+        assert memory.check(*READ).fresh == fresh
+
+
 def test_a_late_or_parallel_write_counts(memory):
     write = memory.add(ActionStep(*bash("make")))
     memory.add(done(READ))
