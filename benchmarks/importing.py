@@ -21,27 +21,47 @@ TIME = "2026-01-05T10:00:00.000Z"
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
 
 
+def link(line: int) -> dict:
+    return {"uuid": f"{line:036}", "parentUuid": f"{line - 1:036}" if line else None}
+
+
+def codex_usage(requests: int) -> dict:
+    each = {"input_tokens": 50_000, "cached_input_tokens": 49_000, "output_tokens": 90}
+    each |= {"reasoning_output_tokens": 40, "total_tokens": 50_090}
+    return {name: requests * count for name, count in each.items()}
+
+
 def claude_code(run: str, at: int, command: str, output: str) -> list[dict]:
     """A call as Claude Code writes it: with bookkeeping, and its output twice."""
     common = {"sessionId": run, "timestamp": TIME, "cwd": "/srv/shop", "version": "2.1.0"}
     common |= {"isSidechain": False, "userType": "external", "gitBranch": "main"}
-    usage = {"input_tokens": at, "output_tokens": 90, "cache_read_input_tokens": 9 * at}
+    usage = {
+        "input_tokens": 3,
+        "cache_creation_input_tokens": 900,
+        "cache_read_input_tokens": 20_000 + 900 * at,
+        "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 900},
+        "output_tokens": 90,
+        "service_tier": "standard",
+    }
     use = {"type": "tool_use", "id": f"t{at}", "name": "Bash", "input": {"command": command}}
     result = {"type": "tool_result", "tool_use_id": f"t{at}", "content": output}
-    said = {"role": "assistant", "id": f"m{at}", "usage": usage}
+    said = {"role": "assistant", "id": f"msg_01{run}{at:06}", "usage": usage}
+    said |= {"model": "claude-opus-4-5", "type": "message", "stop_reason": None}
+    reply = common | {"type": "assistant", "requestId": f"req_01{run}{at:06}"}
     text = {"type": "text", "text": f"Next, {command}."}
     answer = {"message": {"role": "user", "content": [result]}, "toolUseResult": {"stdout": output}}
     return [
-        common | {"type": "assistant", "uuid": f"a{at}", "message": said | {"content": [text]}},
-        common | {"type": "assistant", "uuid": f"b{at}", "message": said | {"content": [use]}},
-        common | {"type": "user", "uuid": f"c{at}"} | answer,
+        reply | link(3 * at) | {"message": said | {"content": [text]}},
+        reply | link(3 * at + 1) | {"message": said | {"content": [use]}},
+        common | link(3 * at + 2) | {"type": "user"} | answer,
     ]
 
 
 def codex(run: str, at: int, command: str, output: str) -> list[dict]:
     header = f"Chunk ID: {at:06x}\nWall time: 0.1 seconds\nProcess exited with code 0\nOutput:\n"
     call = {"name": "exec_command", "arguments": json.dumps({"cmd": command}), "call_id": f"c{at}"}
-    usage = {"input_tokens": at, "cached_input_tokens": at, "output_tokens": 90}
+    info = {"total_token_usage": codex_usage(at + 1), "last_token_usage": codex_usage(1)}
+    info["model_context_window"] = 258_400
     items = [
         ("response_item", {"type": "reasoning", "summary": [], "encrypted_content": run * 60}),
         ("response_item", {"type": "function_call"} | call),
@@ -49,9 +69,9 @@ def codex(run: str, at: int, command: str, output: str) -> list[dict]:
             "response_item",
             {"type": "function_call_output", "call_id": f"c{at}", "output": header + output},
         ),
-        ("event_msg", {"type": "token_count", "info": {"total": usage, "last": usage}}),
+        ("event_msg", {"type": "token_count", "info": info}),
     ]
-    opening = [("session_meta", {"id": run})] if at == 0 else []
+    opening = [("session_meta", {"id": run}), ("turn_context", {"model": "gpt-5"})] if at == 0 else []
     return [{"timestamp": TIME, "type": kind, "payload": body} for kind, body in opening + items]
 
 
