@@ -71,7 +71,9 @@ def codex(run: str, at: int, command: str, output: str) -> list[dict]:
         ),
         ("event_msg", {"type": "token_count", "info": info}),
     ]
-    opening = [("session_meta", {"id": run}), ("turn_context", {"model": "gpt-5"})] if at == 0 else []
+    opening = (
+        [("session_meta", {"id": run}), ("turn_context", {"model": "gpt-5"})] if at == 0 else []
+    )
     return [{"timestamp": TIME, "type": kind, "payload": body} for kind, body in opening + items]
 
 

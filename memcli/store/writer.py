@@ -58,8 +58,11 @@ class Writer(Reader):
         )
         self.sql.execute("INSERT INTO bodies VALUES (?, ?)", (key, body))
         gone = self._prune()
-        stored = step._with(step_number=session.steps, id=None, timestamp=timestamp)
-        return stored._with(id=f"TR-{ref}", pruned=dict(gone).get(session.steps)) if ref else stored
+        number = session.steps
+        if not ref:
+            return step._with(step_number=number, id=None, timestamp=timestamp)
+        why = dict(gone).get(number)
+        return step._with(step_number=number, id=f"TR-{ref}", timestamp=timestamp, pruned=why)
 
     def add_event(self, event: Event, after: int | None = None) -> None:
         """Append an event, or put it after an earlier step."""

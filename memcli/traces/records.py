@@ -42,13 +42,18 @@ class Scanner:
         yield from values
 
     def _values(self) -> Iterator[Record]:
+        shallow = 2 * limits.NESTING  # Each level takes two brackets.
         for number, line in self._lines:
             # Nearly every line is one whole object, and takes only this path.
             try:
                 value, end = _decode(line)
             except (ValueError, RecursionError):
                 value = None
-            if type(value) is dict and not line[end:].strip() and not _too_deep(value):
+            if (
+                type(value) is dict
+                and not line[end:].strip()
+                and (end < shallow or not _too_deep(value))
+            ):
                 yield Record(number, value)
                 continue
             following: tuple[int, str] | None = number, line

@@ -19,6 +19,8 @@ from memcli.traces.format import UNDECODABLE, Reading
 
 _HEAD_SIZE = 16
 """Enough to see that a file is binary. A NUL further on spoils only its own line."""
+_READ_SIZE = 1 << 16
+"""Each read passes through several layers of Python, so ask for much. A pipe gives what it has."""
 _GROWING_READ = 64
 """The gzip reader drops all of the read that meets the end of unfinished data, so ask little."""
 
@@ -106,6 +108,7 @@ class Source:
                 "and open a memcli database with --db."
             )
         text = io.TextIOWrapper(content, encoding, "memcli.mark")
+        text._CHUNK_SIZE = _READ_SIZE  # type: ignore[attr-defined]
         for number, line in enumerate(iter(partial(text.readline, limits.LINE_SIZE + 1), ""), 1):
             if len(line) > limits.LINE_SIZE:
                 size = f"the line is longer than the limit of {limits.LINE_SIZE // limits.MB} MB"

@@ -60,7 +60,7 @@ class RunBuilder:
         self._response_key: object = None
         self._resumable: tuple[object, int] = None, 0
         self._standing: set[str] = set()
-        self._held = _Held()
+        self._held: _Held | None = None
         self._events: list[tuple[int, Mark | Request]] = []
         """Each with the number of the step that it follows."""
         self._requests: dict[object, int] = {}
@@ -70,7 +70,7 @@ class RunBuilder:
     @property
     def last(self) -> int:
         """The number, from 1, of the step that what was told last belongs to."""
-        return len(self._drafts) + bool(self._held)
+        return len(self._drafts) + (self._held is not None)
 
     @property
     def is_empty(self) -> bool:
@@ -138,7 +138,8 @@ class RunBuilder:
         `counts` has the names of `Request`. Told again under one `key`, the larger output holds.
         """
         request, bad = request_of(counts, cost, model=ident(model), key=key, timestamp=self.time)
-        self.reading.bad_counts += ((self.reading.line, name) for name in bad)
+        if bad:
+            self.reading.bad_counts += ((self.reading.line, name) for name in bad)
         if request is None:
             return
         at = self._requests.setdefault(key, len(self._events)) if key else len(self._events)
@@ -167,7 +168,7 @@ class RunBuilder:
             self._response_key = key
             if self._held:
                 self._drafts.append(self._held.as_message())
-                self._held = _Held()
+                self._held = None
 
     def resume(self, key: object) -> None:
         """As `respond`, but messages that were told in the middle of a response do not end it."""
@@ -190,7 +191,7 @@ class RunBuilder:
         if self._held:
             call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
             call.extra = self._held.extra or None
-            self._held = _Held()
+            self._held = None
         self._drafts.append(call)
         self.pairing.expect(call)
         return call
@@ -229,21 +230,18 @@ class RunBuilder:
     def _hold(self) -> _Held:
         self._note_reply()
         if not self._held:
-            self._held.time = self.time
+            self._held = _Held(self.time)
         return self._held
 
 
 class _Held:
     """What the model has said and thought in a response, before any call."""
 
-    def __init__(self) -> None:
+    def __init__(self, time: datetime | None) -> None:
         self.texts: list[tuple[str, bool]] = []
         """Each with whether it is reasoning."""
         self.extra: Json = {}
-        self.time: datetime | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.texts or self.extra)
+        self.time = time
 
     def as_message(self) -> MessageStep:
         said = "\n\n".join(text for text, reasoning in self.texts if not reasoning)

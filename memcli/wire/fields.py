@@ -62,6 +62,8 @@ def flag(value: object) -> bool:
 
 def ident(value: object) -> str | None:
     """An id as text, also where it was saved as a number. None if it is blank."""
+    if type(value) is str:
+        return value.strip() or None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return None if value is None else str(value).strip() or None

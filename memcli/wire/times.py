@@ -39,7 +39,8 @@ def parse_time(value: object) -> datetime | None:
 def _from_text(text: str) -> datetime | None:
     if text[4:5] == "-":
         try:
-            return _in_utc(datetime.fromisoformat(text))
+            moment = datetime.fromisoformat(text)
+            return moment if moment.tzinfo is UTC else _in_utc(moment)
         except ValueError:
             pass
     text = text.strip()

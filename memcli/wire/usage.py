@@ -34,7 +34,11 @@ def counts_in(usage: Json) -> Json:
 def added(main: Any, *others: Any) -> Any:
     """A count with others that the provider keeps apart from it. A bad other costs only itself."""
     whole = as_count(main)
-    return main if whole is None else whole + sum(as_count(each) or 0 for each in others)
+    if whole is None:
+        return main
+    for each in others:
+        whole += as_count(each) or 0
+    return whole
 
 
 def as_count(value: Any) -> int | None:
@@ -50,13 +54,18 @@ def request_of(counts: Json, cost: Any = None, **about: Any) -> tuple[Request | 
 
     With nothing but zeros there is no request: producers write those where they have no counts.
     """
-    sound: Json = {name: as_count(counts.get(name)) for name in COUNTS}
-    bad = [name for name in COUNTS if sound[name] is None and counts.get(name) is not None]
+    sound: Json = {}
+    bad = []
+    for name in COUNTS:
+        if (given := counts.get(name)) is not None:
+            sound[name] = count = as_count(given)
+            if count is None:
+                bad.append(name)
     if not bad and not any(sound.values()):
         return None, []
-    bad += (name for name in ("input_tokens", "output_tokens") if counts.get(name) is None)
+    bad += [name for name in ("input_tokens", "output_tokens") if name not in sound]
     # Beside tokens, a cost of 0 means that the producer knew no price.
     priced = type(cost) in (int, float) and 0 < cost < math.inf
-    calls = as_count(counts.get("calls"))
-    sound["calls"] = calls if calls and calls > 1 else None
+    if (calls := as_count(counts.get("calls") or 0)) and calls > 1:
+        sound["calls"] = calls
     return Request(**sound, cost=cost if priced else None, **about), bad

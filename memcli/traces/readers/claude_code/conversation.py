@@ -48,7 +48,8 @@ class Conversation:
             turn = tree.turn_above(record, may_be_root=kind == "attachment")
             self._read_attachment(record)
         tree.add(uuid, turn, before, builder.last)
-        self._note_fork(record)
+        if record.get("forkedFrom") or record.get("requestSessionId"):
+            self._note_fork(record)
 
     def link(self, record: Json) -> None:
         """Take in a line that says nothing, but may be another's parent."""
@@ -70,7 +71,7 @@ class Conversation:
     def _note_fork(self, record: Json) -> None:
         # `/branch` marks each line that it copies, and `--fork-session` only the model's.
         origin, asked_in = record.get("forkedFrom"), record.get("requestSessionId")
-        if origin or (asked_in and asked_in != record.get("sessionId")):
+        if origin or asked_in != record.get("sessionId"):
             self.inherited = self.builder.last
             self._tree.alias(dig(origin, "messageUuid"), record.get("uuid"))
 
