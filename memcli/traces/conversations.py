@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from memcli.log.runs import Run
 from memcli.traces.feeding import feed, feed_items, heads
@@ -14,13 +15,43 @@ from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, first, ident, objects
 
 
+class Reply(NamedTuple):
+    """A response of the model, where its counts may stand elsewhere in the file."""
+
+    after: int
+    """The number of the step before it."""
+    time: datetime | None = None
+    id: str | None = None
+    response: Json | None = None
+    totals: Any = None
+
+
+class Conversation(RunBuilder):
+    """A run, with what its later items and its document may refer to."""
+
+    def __init__(self, reading: Reading, key: str, document: Json) -> None:
+        super().__init__(reading, key, ident(first(document, "title", "instance_id")))
+        self.document = document
+        """Empty for items that stand bare."""
+        self.steps_of: dict[str, range] = {}
+        """The numbers of the steps that each item in the model's context made, by its id."""
+        self.replies: list[Reply] = []
+
+    def note_steps(self, item_id: object, before: int) -> None:
+        """The steps since number `before` are this item's."""
+        if self.last > before:
+            self.steps_of[ident(item_id) or f"step {before}"] = range(before + 1, self.last + 1)
+
+
 @dataclass(frozen=True)
 class Layout:
     """Reads items that stand bare in a file, in a list a line, or inside documents."""
 
     items_in: Callable[[Json], list[Any] | None]
     """A document's items; None for an object that is no document, and so is an item itself."""
-    read_item: Callable[[RunBuilder, Json], None]
+    read_item: Callable[[Conversation, Json], None]
+    finish: Callable[[Conversation], None] = lambda _: None
+    """Reads what the document says of the run as a whole, after its items."""
 
     def as_format(self, name: str, is_own: Callable[[Json], object]) -> Format:
         """The format of files among whose first items is one that `is_own` accepts."""
@@ -33,34 +64,35 @@ class Layout:
             yield from [value] if items is None else objects(items)
 
     def read(self, records: Iterable[Record], reading: Reading) -> list[Run]:
-        runs: list[RunBuilder] = []
+        runs: list[Conversation] = []
 
-        def new_run(title: str | None = None) -> RunBuilder:
-            runs.append(RunBuilder(reading, str(len(runs) + 1), title))
+        def new_run(document: Json) -> Conversation:
+            runs.append(Conversation(reading, str(len(runs) + 1), document))
             return runs[-1]
 
-        bare_run = cache(new_run)
+        bare_run = cache(lambda: new_run({}))
 
-        def read_list(items: list[Any], title: str | None = None) -> None:
-            feed_items(items, reading, partial(self.read_item, new_run(title)))
+        def read_list(items: list[Any], document: Json) -> None:
+            run = new_run(document)
+            feed_items(items, reading, partial(self.read_item, run))
+            self.finish(run)
+            run.document, run.replies = {}, []  # A file of many documents need not fit in memory.
 
         def read_object(value: Json) -> None:
             if (items := self.items_in(value)) is None:
                 self.read_item(bare_run(), value)
             else:
-                read_list(items, _title_of(value))
+                read_list(items, value)
 
         for record in records:
             if isinstance(record.value, list):
                 reading.line = record.line
-                read_list(record.value)
+                read_list(record.value, {})
             else:
                 feed([record], reading, read_object)
+        if bare_run.cache_info().currsize:
+            self.finish(bare_run())
         return [run.build() for run in runs]
-
-
-def _title_of(document: Json) -> str | None:
-    return ident(first(document, "title", "instance_id"))
 
 
 def list_under(document: Any, *keys: str) -> list[Any] | None:

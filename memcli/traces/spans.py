@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from memcli.traces.conversations import list_under
 from memcli.values import as_text
-from memcli.wire.fields import Json, dig, first, ident, loose, objects, word
+from memcli.wire.fields import WRONG_SHAPE, Json, dig, first, ident, loose, objects, word
 from memcli.wire.times import parse_time
 
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
@@ -93,4 +94,6 @@ def _plain(typed: Any) -> Any:
     if "kvlistValue" in typed:
         pairs = objects(dig(typed, "kvlistValue", "values"))
         return {as_text(pair.get("key")): _plain(pair.get("value")) for pair in pairs}
-    return int(typed["intValue"]) if "intValue" in typed else first(typed, *_SCALARS)
+    with suppress(*WRONG_SHAPE):  # A bad number costs only its attribute.
+        return int(typed["intValue"])
+    return first(typed, "intValue", *_SCALARS)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xopen import xopen
 
+from memcli.log.events import steps_in
 from memcli.steps import Outgoing
 from memcli.traces import read_trace
 
@@ -58,4 +59,4 @@ def calls(data, **options):
 
 
 def outline(entries):
-    return [(step.kind, step.text) for step in entries]
+    return [(step.kind, step.text) for step in steps_in(entries)]

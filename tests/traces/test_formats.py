@@ -3,6 +3,7 @@
 import pytest
 
 from memcli.errors import TraceError
+from memcli.log.events import steps_in
 from memcli.steps import Outgoing
 from memcli.traces import FORMAT_NAMES, read_trace
 from tests.paths import CASES, ROOT
@@ -43,7 +44,7 @@ def test_a_sample_is_detected_and_tells_its_story(name):
     (run,) = trace.runs
     story = [
         step.state + "+" * bool(step.batch) if isinstance(step, Outgoing) else step.kind
-        for step in run.entries
+        for step in steps_in(run.entries)
     ]
     assert (trace.format, " ".join(story), trace.unknown) == (name, STORIES[name], {})
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from memcli.errors import MemcliError
+from memcli.log.events import steps_in
 from memcli.traces import FORMAT_NAMES
 from tests.traces.helpers import JSON_SAMPLES, SAMPLES, read, values_of
 
@@ -27,7 +28,7 @@ def survives(data, chance):
     with suppress(MemcliError):
         for run in read(data, format=named, growing=chance.random() < 0.2).runs:
             assert run.entries
-            assert all(isinstance(getattr(entry, "text", ""), str) for entry in run.entries)
+            assert all(isinstance(step.text, str) for step in steps_in(run.entries))
 
 
 @pytest.mark.parametrize("name", JSON_SAMPLES)

@@ -26,8 +26,8 @@ def test_a_cut_anywhere_is_no_fault_and_moves_no_earlier_step(path):
         settled = outline(run.entries)[:-1]  # words at the very end may yet turn out a thought
         assert (run.key, trace.skipped) == (whole.key, [])
         assert settled == outline(whole.entries)[: len(settled)]
-        counts.append(len(run.entries))
-    assert max(counts) >= len(whole.entries) - 1
+        counts.append(len(outline(run.entries)))
+    assert max(counts) >= len(outline(whole.entries)) - 1
 
 
 def test_an_unfinished_gzip_file_gives_the_steps_before_its_end():

@@ -5,33 +5,37 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from memcli.log.runs import Run
+from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_blocks
 from memcli.wire.content import embedded, text_of
-from memcli.wire.fields import Json, dig, first, flag, ident, objects, word
+from memcli.wire.fields import Fields, Json, dig, first, flag, ident, listed, objects, word
 from memcli.wire.pairing import Call, answer_jointly
 from memcli.wire.results import Result, command_result
+from memcli.wire.usage import as_count
 
 # Before there was a field for it, a compaction was only announced.
 _ANNOUNCEMENT = re.compile(r"context (summari[sz]ation|compaction|compacted|condensation)", re.I)
 _ANNOUNCEMENT_LENGTH = 200
+_MAIN_COUNTS = ("prompt_tokens", "completion_tokens")
 
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     runs: list[Run] = []
 
     def read_trajectory(document: Json, parent: Run | None = None) -> None:
-        steps = document["steps"]
-        trace_id = ident(first(document, "trajectory_id", "session_id"))
+        steps = listed(document["steps"])
         builder = RunBuilder(reading, str(len(runs) + 1), ident(dig(document, "agent", "name")))
-        builder.run.trace_id, builder.run.parent_key = trace_id, parent.key if parent else None
-        feed_items(steps, reading, partial(_read_step, builder), "step")
-        runs.append(builder.build())
+        builder.run.trace_id, builder.run.parent_key = _id(document), parent.key if parent else None
+        trajectory = _Trajectory(builder, document)
+        feed_items(steps, reading, trajectory.read_step, "step")
+        runs.append(trajectory.build())
         read_child = partial(read_trajectory, parent=builder.run)
         feed_items(document.get("subagent_trajectories"), reading, read_child, "sub-agent")
 
@@ -39,29 +43,117 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     return runs
 
 
-def _read_step(run: RunBuilder, step: Json) -> None:
-    source, results = word(step["source"]), objects(dig(step, "observation", "results"))
-    run.at(step.get("timestamp"))
-    if source == "user":
-        run.user(step.get("message"))
-    elif source == "system":
-        _read_system(run, step, results)
-    else:
-        if source != "agent":
-            run.reading.unknown[f"source {source}"] += 1
-        _read_agent(run, step, results)
+def _id(trajectory: Json) -> str | None:
+    return ident(first(trajectory, "trajectory_id", "session_id"))
 
 
-def _read_system(run: RunBuilder, step: Json, results: list[Json]) -> None:
-    text = text_of(step.get("message"))
-    observed = "\n".join(filter(None, (text_of(result.get("content")) for result in results)))
-    announced = len(text) < _ANNOUNCEMENT_LENGTH and _ANNOUNCEMENT.search(text)
-    if dig(step, "extra", "context_management") or announced:
-        run.compaction(observed or text)
-    elif run.is_empty:
-        run.system(text)
-    else:
-        run.notice("\n".join(filter(None, (text, observed))))
+class _Trajectory:
+    def __init__(self, run: RunBuilder, document: Json) -> None:
+        self._run, self._document = run, document
+        self._children = objects(document.get("subagent_trajectories"))
+        self._copied: list[int] = []
+        self._context_start = 1
+        agent = document.get("agent")
+        run.run.model = ident(dig(agent, "model_name"))
+        run.run.project = _first_of(dig(agent, "extra", "cwds"))
+        run.run.branch = _first_of(dig(agent, "extra", "git_branches"))
+
+    def read_step(self, step: Json) -> None:
+        run, is_copied = self._run, flag(step.get("is_copied_context"))
+        source, results = word(step["source"]), objects(dig(step, "observation", "results"))
+        run.at(step.get("timestamp"))
+        before = run.last
+        if not is_copied:
+            self._mark_copied()
+            self._read_metrics(step)
+        if source == "user":
+            run.user(step.get("message"))
+        elif source == "system":
+            self._read_system(step, results)
+        else:
+            if source != "agent":
+                run.reading.unknown[f"source {source}"] += 1
+            _read_agent(run, step, [self._with_report(result) for result in results])
+        if is_copied:
+            self._copied += range(before + 1, run.last + 1)
+
+    def build(self) -> Run:
+        self._mark_copied()
+        steps = objects(self._document.get("steps"))
+        if not any(first(embedded(step.get("metrics")), *_MAIN_COUNTS) for step in steps):
+            self._read_totals([step for step in steps if not flag(step.get("is_copied_context"))])
+        return self._run.build()
+
+    def _mark_copied(self) -> None:
+        self._run.mark("inherit", self._copied)
+        self._copied = []
+
+    def _read_metrics(self, step: Json) -> None:
+        run, metrics = self._run, step.get("metrics")
+        tell_request(
+            run,
+            metrics,
+            step.get("model_name") or dig(self._document, "agent", "model_name"),
+            spelling=_counts,
+            identity=(run.run.trace_id, step.get("step_id"), run.time),
+            cost=dig(metrics, "cost_usd"),
+            calls=step.get("llm_call_count"),
+            after=run.last,
+        )
+
+    def _read_totals(self, steps: list[Json]) -> None:
+        run, totals = self._run, self._document.get("final_metrics")
+        stated = (s.get("llm_call_count") for s in steps if word(s.get("source")) == "agent")
+        calls = sum(1 if (count := as_count(each)) is None else count for each in stated)
+        # The cost includes that of the sub-agents, which are sessions of their own.
+        cost = _total_cost(self._document) - sum(map(_total_cost, self._children))
+        spelling = partial(_counts, prefix="total_")
+        tell_request(run, totals, run.run.model, spelling=spelling, cost=cost, calls=calls)
+
+    def _with_report(self, result: Json) -> Json:
+        """A result that only refers to an embedded sub-agent has that agent's last words."""
+        ids = set(map(_id, objects(result.get("subagent_trajectory_ref"))))
+        steps = (
+            s for each in self._children if _id(each) in ids for s in objects(each.get("steps"))
+        )
+        said = [step.get("message") for step in steps if word(step.get("source")) == "agent"]
+        return Fields(result, content=said[-1]) if said and not result.get("content") else result
+
+    def _read_system(self, step: Json, results: list[Json]) -> None:
+        run = self._run
+        text = text_of(step.get("message"))
+        observed = "\n".join(filter(None, (text_of(result.get("content")) for result in results)))
+        announced = len(text) < _ANNOUNCEMENT_LENGTH and _ANNOUNCEMENT.search(text)
+        if (management := dig(step, "extra", "context_management")) or announced:
+            run.compaction(observed or text)
+            if word(dig(management, "boundary")) == "append":
+                run.mark("keep", range(self._context_start, run.last))
+            else:
+                self._context_start = run.last
+        elif run.is_empty:
+            run.system(text)
+        else:
+            run.notice("\n".join(filter(None, (text, observed))))
+
+
+def _first_of(names: Any) -> str | None:
+    return next(map(ident, listed(names)), None)
+
+
+def _counts(metrics: Json, prefix: str = "") -> Json:
+    extra = metrics.get("extra")
+    return {
+        "input_tokens": metrics.get(f"{prefix}prompt_tokens"),
+        "cached_tokens": metrics.get(f"{prefix}cached_tokens"),
+        "cache_write_tokens": dig(extra, f"{prefix}cache_creation_input_tokens"),
+        "cache_write_1h_tokens": dig(extra, "cache_creation", "ephemeral_1h_input_tokens") or None,
+        "output_tokens": metrics.get(f"{prefix}completion_tokens"),
+    }
+
+
+def _total_cost(trajectory: Json) -> float:
+    cost = dig(trajectory, "final_metrics", "total_cost_usd")
+    return cost if type(cost) is float else as_count(cost) or 0
 
 
 def _read_agent(run: RunBuilder, step: Json, results: list[Json]) -> None:
@@ -97,7 +189,7 @@ def _link(call: Call, result: Json) -> None:
         order = embedded(call.arguments)
         call.request = as_text(first(order, "prompt", "task", "message") or call.arguments)
         call.name = as_text(order.get("subagent_type")) or call.name
-        call.result.task_id = ident(first(references[0], "trajectory_id", "session_id"))
+        call.result.task_id = _id(references[0])
 
 
 def detect(head: Sequence[Record]) -> bool:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.conversations import Conversation, Layout, list_under
+from memcli.traces.counting import tell_request
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_message
 from memcli.wire.content import text_of
-from memcli.wire.fields import Fields, Json, dig, listed, word
+from memcli.wire.fields import Fields, Json, dig, ident, listed, word
+from memcli.wire.usage import added, counts_in
 
 _ROLES = frozenset({"human", "ai", "system", "tool", "function"})
+_ALL_MESSAGES = "__remove_all__"
 
 
 def _messages_in(document: Json) -> list[Any] | None:
@@ -27,10 +30,44 @@ def _unwrapped(message: Json) -> tuple[str, Json]:
     return word(kind).removesuffix("chunk").removesuffix("message"), fields
 
 
-def _read(run: RunBuilder, message: Json) -> None:
+def _read(run: Conversation, message: Json) -> None:
     kind, fields = _unwrapped(message)
+    before, id = run.last, ident(fields.get("id"))
     if kind == "remove":
+        removed = list(run.steps_of) if id == _ALL_MESSAGES else [id or ""]
+        run.mark("undo", [number for each in removed for number in run.steps_of.pop(each, ())])
         return
+    _read_message(run, kind, fields)
+    if kind != "system":
+        run.note_steps(id, before)
+    if kind == "ai":
+        _read_usage(run, fields, before)
+
+
+def _read_usage(run: RunBuilder, fields: Json, after: int) -> None:
+    about = fields.get("response_metadata")
+    model = dig(about, "model_name") or dig(about, "model")
+    raw = dig(about, "token_usage") or dig(about, "usage")
+    own = fields.get("usage_metadata")
+    usage, spelling = (own, _counts) if own else (raw, counts_in)
+    identity = (dig(about, "id") or fields.get("id"),)
+    tell_request(run, usage, model, spelling=spelling, identity=identity, after=after)
+
+
+def _counts(usage: Json) -> Json:
+    details = usage.get("input_token_details")
+    brief, long = (dig(details, f"ephemeral_{span}_input_tokens") for span in ("5m", "1h"))
+    return {
+        "input_tokens": usage.get("input_tokens"),
+        "cached_tokens": dig(details, "cache_read"),
+        "cache_write_tokens": dig(details, "cache_creation") or added(0, brief, long) or None,
+        "cache_write_1h_tokens": long or None,
+        "output_tokens": usage.get("output_tokens"),
+        "reasoning_tokens": dig(usage, "output_token_details", "reasoning"),
+    }
+
+
+def _read_message(run: RunBuilder, kind: str, fields: Json) -> None:
     if word(dig(fields, "additional_kwargs", "lc_source")) == "summarization":
         run.compaction(text_of(fields.get("content")))
     elif kind in _ROLES or "role" in fields:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from memcli.traces.conversations import Layout
+from memcli.traces.conversations import Conversation, Layout
+from memcli.traces.counting import tell_response
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
 from memcli.traces.readers.openai_chat import messages_in
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_message, read_response
 from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, objects, word
+from memcli.wire.fields import Json, dig, ident, objects, word
 from memcli.wire.responses import read_item
 from memcli.wire.results import Result, command_result, result_of
 
@@ -26,6 +27,9 @@ _OWN_RESULT = re.compile(r'\s*(<returncode>|\{\s*"returncode")')
 def _read(run: RunBuilder, message: Json) -> None:
     role = word(message.get("role"))
     run.at(message.get("timestamp") or dig(message, "extra", "timestamp"))
+    # After a format error, the response is on the message that complains of it.
+    response = dig(message, "extra", "response") or message
+    tell_response(run, response, cost=dig(message, "extra", "cost"), after=run.last)
     if not role:
         _read_responses_item(run, message)
     elif role == "assistant":
@@ -65,7 +69,13 @@ def _result(message: Json) -> Result:
     return command_result(content) if code is None else result_of(content, exit_code=code)
 
 
-_LAYOUT = Layout(messages_in, _read)
+def _finish(run: Conversation) -> None:
+    config = dig(run.document, "info", "config")
+    run.run.model = run.run.model or ident(dig(config, "model", "model_name"))
+    run.run.project = ident(dig(config, "environment", "cwd"))
+
+
+_LAYOUT = Layout(messages_in, _read, _finish)
 
 
 def detect(head: Sequence[Record]) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.conversations import Conversation, Layout, Reply, list_under
+from memcli.traces.counting import tell_response
 from memcli.wire.chat import read_message
-from memcli.wire.fields import Json, objects
+from memcli.wire.fields import Json, dig, ident, objects, word
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
 
@@ -14,13 +15,17 @@ _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_hist
 def messages_in(document: Json) -> list[Any] | None:
     if "role" in document:
         return None
-    request = document.get("request") or document.get("body") or document
+    request = _request(document)
     asked = list_under(request, *_KEYS)
     answered = _reply(document.get("response") or document)
     if asked is None:
         return answered or None
     system = [{"role": "system", "content": request["system"]}] if "system" in request else []
     return [*system, *asked, *answered]
+
+
+def _request(document: Json) -> Any:
+    return document.get("request") or document.get("body") or document
 
 
 def _reply(response: Any) -> list[Any]:
@@ -33,5 +38,24 @@ def _is_message(message: Json) -> bool:
     return "role" in message and ("content" in message or "tool_calls" in message)
 
 
-LAYOUT = Layout(messages_in, read_message)
+def _read(run: Conversation, message: Json) -> None:
+    before = run.last
+    read_message(run, message)
+    if word(message["role"]) == "assistant":
+        tell_response(run, message, after=before)
+        run.replies.append(Reply(before, response=message))
+
+
+def _finish(run: Conversation) -> None:
+    """Counts beside `choices` are the last reply's. Beside mere messages they are a total."""
+    document, replies = run.document, run.replies
+    response = document.get("response") or document
+    if dig(response, "choices") and replies:
+        tell_response(run, response, after=replies[-1].after)
+    elif not any(dig(reply.response, "usage") for reply in replies):
+        tell_response(run, document, calls=len(replies))
+    run.run.model = run.run.model or ident(dig(_request(document), "model"))
+
+
+LAYOUT = Layout(messages_in, _read, _finish)
 FORMAT = LAYOUT.as_format("openai_chat", _is_message)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any
 
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.conversations import Conversation, Layout, list_under
+from memcli.traces.counting import tell_response
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, dig, first, listed, objects, word
 from memcli.wire.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
@@ -32,10 +34,18 @@ def _read(run: RunBuilder, item: Json) -> None:
     read_item(run, item)
 
 
+def _finish(run: Conversation) -> None:
+    """A rollout has the results of its calls in its output, and one `usage` for all its turns."""
+    response = run.document.get("response") or run.document
+    output = objects(list_under(response, "output", "items"))
+    given = (word(i.get("type")) in OUTPUT_ITEMS or word(i.get("role")) == "user" for i in output)
+    tell_response(run, response, calls=sum(not is_given for is_given, _ in groupby(given)))
+
+
 def _is_item(item: Json) -> bool:
     blocks = {word(block.get("type")) for block in objects(item.get("content"))}
     kind = word(item.get("type"))
     return kind in CALL_ITEMS | OUTPUT_ITEMS or bool(blocks & {"input_text", "output_text"})
 
 
-FORMAT = Layout(_items_in, _read).as_format("openai_responses", _is_item)
+FORMAT = Layout(_items_in, _read, _finish).as_format("openai_responses", _is_item)

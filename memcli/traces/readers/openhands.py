@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any
 
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.conversations import Conversation, Layout, Reply, list_under
+from memcli.traces.readers.openhands_events import condense, note_observation, tell_requests
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json, dig, ident, listed, objects, word
@@ -16,6 +17,7 @@ _TOOL_ACTIONS = frozenset(
     {"browse", "browse_interactive", "delegate", "edit", "read", "run", "run_ipython", "write"}
 )
 _BOOKKEEPING = frozenset({"change_agent_state", "condensation_request", "null", "recall"})
+_COUNTED = ("id", "model", "usage")
 
 
 def _events_in(document: Json) -> list[Any] | None:
@@ -24,12 +26,22 @@ def _events_in(document: Json) -> list[Any] | None:
     return None if events is None else list(chain.from_iterable(map(listed, events)))
 
 
-def _read(run: RunBuilder, event: Json) -> None:
+def _read(run: Conversation, event: Json) -> None:
     run.at(event.get("timestamp"))
-    if "action" in event:
-        _read_action(run, word(event["action"]), event)
+    before, kind = run.last, word(event.get("action"))
+    if kind == "condensation":
+        condense(run, event.get("args") or {})
+    elif "action" in event:
+        _read_action(run, kind, event)
     else:
         _read_observation(run, word(event["observation"]), event)
+        note_observation(run, event, event.get("cause"), event.get("extras"))
+    if kind not in ("system", "condensation"):
+        run.note_steps(event.get("id"), before)
+    if kind not in ("", "system") and word(event.get("source")) == "agent" and run.last > before:
+        response = dig(event, "tool_call_metadata", "model_response")
+        id, counted = ident(dig(response, "id")), {k: dig(response, k) for k in _COUNTED}
+        run.replies.append(Reply(before, run.time, id, counted, event.get("llm_metrics")))
 
 
 def _read_action(run: RunBuilder, kind: str, event: Json) -> None:
@@ -38,8 +50,6 @@ def _read_action(run: RunBuilder, kind: str, event: Json) -> None:
         _read_call(run, kind, event)
     elif kind == "system":
         run.system(as_text(args.get("content")))
-    elif kind == "condensation":
-        run.compaction(as_text(args.get("summary")))
     elif kind in ("message", "finish", "think", "reject") and own:
         run.respond()
         run.say(as_text(args.get("content") or args.get("final_thought") or args.get("thought")))
@@ -81,7 +91,7 @@ def _as_called(response: Any, call_id: object) -> Any:
     return dig(own[0], "function", "arguments") if len(own) == 1 else None
 
 
-def _read_observation(run: RunBuilder, kind: str, event: Json) -> None:
+def _read_observation(run: Conversation, kind: str, event: Json) -> None:
     cause, content = ident(event.get("cause")), event.get("content")
     answers = bool(event.get("tool_call_metadata")) or (cause and run.pairing.awaits(cause))
     if answers and kind != "null":
@@ -89,7 +99,7 @@ def _read_observation(run: RunBuilder, kind: str, event: Json) -> None:
     elif kind == "error":
         run.notice(as_text(content))
     elif kind == "condense":
-        run.compaction(as_text(content))
+        condense(run, {"summary": content})
 
 
 def _result(kind: str, event: Json) -> Result:
@@ -114,4 +124,4 @@ def _is_own(event: Json) -> bool:
     return is_action or (isinstance(event.get("observation"), str) and "extras" in event)
 
 
-FORMAT = Layout(_events_in, _read).as_format("openhands", _is_own)
+FORMAT = Layout(_events_in, _read, tell_requests).as_format("openhands", _is_own)

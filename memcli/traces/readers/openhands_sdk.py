@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.readers.openhands import observed
+from memcli.traces.readers.openhands_events import condense, note_observation, tell_requests
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_response
 from memcli.wire.content import embedded, text_of
-from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
+from memcli.wire.fields import Fields, Json, dig, first, flag, ident, listed, word
 from memcli.wire.results import Result, result_of, state_of
 
 _BOOKKEEPING = frozenset(
     {
         "condensationrequest",
         "condensationsummaryevent",
-        "conversationstateupdateevent",
         "hookexecutionevent",
         "interruptevent",
         "llmcompletionlogevent",
@@ -34,9 +34,25 @@ def _events_in(document: Json) -> list[Any] | None:
     return None if "kind" in document else list_under(document, "history", "events", "items")
 
 
-def _read(run: RunBuilder, event: Json) -> None:
-    kind = word(event["kind"])
+def _read(run: Conversation, event: Json) -> None:
+    kind, before = word(event["kind"]), run.last
     run.at(event.get("timestamp"))
+    if kind == "condensation":
+        condense(run, event)
+    elif kind == "conversationstateupdateevent":
+        value = event.get("value")
+        if stats := value if word(event.get("key")) == "stats" else dig(value, "stats"):
+            run.document = Fields(run.document, stats=stats)
+    else:
+        _read_event(run, kind, event)
+        note_observation(run, event, event.get("action_id"), event.get("observation"))
+        if kind != "systempromptevent":
+            run.note_steps(event.get("id"), before)
+    if response_id := ident(event.get("llm_response_id")):
+        run.replies.append(Reply(before, run.time, response_id))
+
+
+def _read_event(run: RunBuilder, kind: str, event: Json) -> None:
     if kind == "actionevent":
         _read_action(run, event)
     elif result := _result(kind, event):
@@ -46,8 +62,6 @@ def _read(run: RunBuilder, event: Json) -> None:
     elif kind == "systempromptevent":
         for part in (event["system_prompt"], event.get("dynamic_context")):
             run.system(as_text(dig(part, "text")))
-    elif kind == "condensation":
-        run.compaction(as_text(event.get("summary")))
     elif kind == "conversationerrorevent":
         run.notice(as_text(first(event, "detail", "code")))
     elif kind not in _BOOKKEEPING:
@@ -94,4 +108,4 @@ def _is_own(event: Json) -> bool:
     return word(event.get("kind")) in _TELLING
 
 
-FORMAT = Layout(_events_in, _read).as_format("openhands_sdk", _is_own)
+FORMAT = Layout(_events_in, _read, tell_requests).as_format("openhands_sdk", _is_own)

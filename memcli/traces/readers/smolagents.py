@@ -6,6 +6,7 @@ from typing import Any
 
 from memcli.steps import ScratchpadStep
 from memcli.traces.conversations import Layout
+from memcli.traces.counting import tell_request
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.content import text_of
@@ -31,6 +32,7 @@ def _steps_in(document: Json) -> list[Any] | None:
 
 def _read(run: RunBuilder, step: Json) -> None:
     run.at(dig(step, "timing", "start_time") or step.get("start_time"))
+    _read_usage(run, step)
     if "observations" in step or "tool_calls" in step:
         _read_action(run, step)
     elif "task" in step:
@@ -41,6 +43,13 @@ def _read(run: RunBuilder, step: Json) -> None:
         run.system(as_text(step["system_prompt"]))
     elif "output" not in step:  # the final answer, which the last action already has
         run.reading.unknown["step"] += 1
+
+
+def _read_usage(run: RunBuilder, step: Json) -> None:
+    """The provider's own response, where it was saved, also tells what was cached."""
+    raw = dig(step, "model_output_message", "raw")
+    usage = dig(raw, "usage") if dig(raw, "usage", "prompt_tokens") else step.get("token_usage")
+    tell_request(run, usage, dig(raw, "model"), identity=(run.time,), after=run.last)
 
 
 def _read_action(run: RunBuilder, step: Json) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from itertools import takewhile
 from typing import Any
 
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_message
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, first, flag, objects, word
+from memcli.wire.content import embedded, text_of
+from memcli.wire.fields import Json, dig, first, flag, ident, objects, word
 from memcli.wire.results import result_of
 
 # An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.
@@ -49,6 +49,7 @@ def _read(run: RunBuilder, item: Json) -> None:
         read_message(run, item)
         return
     action, observation = as_text(item["action"]).strip(), item.get("observation")
+    run.run.project = run.run.project or ident(embedded(item.get("state")).get("working_dir"))
     run.respond()
     run.say(text_of(first(item, "thought", "response")))
     if not action:
@@ -59,8 +60,13 @@ def _read(run: RunBuilder, item: Json) -> None:
     call.result = None if observation is None else result_of(observation)
 
 
+def _finish(run: Conversation) -> None:
+    config = embedded(run.document.get("replay_config"))
+    run.run.model = ident(dig(config, "agent", "model", "name"))
+
+
 def _is_own(step: Json) -> bool:
     return isinstance(step.get("action"), str) and "observation" in step and "thought" in step
 
 
-FORMAT = Layout(_items_in, _read).as_format("swe_agent", _is_own)
+FORMAT = Layout(_items_in, _read, _finish).as_format("swe_agent", _is_own)

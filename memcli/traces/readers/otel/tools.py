@@ -1,0 +1,68 @@
+"""Tool spans, and which of the calls in a model's replies they stand for."""
+
+from __future__ import annotations
+
+from memcli.traces.readers.otel.messages import Asked
+from memcli.traces.spans import Span
+from memcli.values import as_arguments, as_text
+from memcli.wire.content import embedded
+from memcli.wire.fields import first, flag, ident, word
+from memcli.wire.results import Result, result_of
+
+# Each convention, and each producer that came before it, has its own names.
+_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")
+_CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolcall.id")
+_ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.arguments"),
+    *("gen_ai.tool.input", "input.value", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
+    *("traceloop.entity.input", "ai.toolcall.args"),
+)
+_OUTPUT = (
+    *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "gen_ai.output"),
+    *("output.value", "gcp.vertex.agent.tool_response", "tool_response"),
+    *("traceloop.entity.output", "ai.toolcall.result"),
+)
+
+
+def is_call(span: Span) -> bool:
+    attributes = span.attributes
+    if attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google ADK's recap of a batch
+        return False
+    kind = word(first(attributes, "openinference.span.kind", "traceloop.span.kind"))
+    operation = word(attributes.get("gen_ai.operation.name"))
+    if kind == "tool" or operation == "execute_tool" or "ai.toolcall.name" in attributes:
+        return True
+    return not kind and not operation and "gen_ai.tool.name" in attributes
+
+
+def is_parallel(earlier: Span, span: Span) -> bool:
+    overlaps = bool(earlier.end and span.start and span.start < earlier.end)
+    return overlaps and earlier.parent_id == span.parent_id
+
+
+def outcome(span: Span) -> Result:
+    output = first(span.attributes, *_OUTPUT)
+    if span.error is not None:
+        return Result(as_text(output) or None, span.error, "failed")
+    return result_of(as_text(output), failed=flag(embedded(output).get("isError")))
+
+
+def asked_in(span: Span) -> Asked:
+    attributes = span.attributes
+    name = as_text(first(attributes, *_NAME) or span.name.removeprefix("execute_tool "))
+    return Asked(ident(first(attributes, *_CALL_ID)), name, first(attributes, *_ARGUMENTS))
+
+
+def claim(span: Span, replies: list[list[Asked]], *, nested: bool) -> None:
+    """Note which call of the replies so far a tool span ran: by id, else by name or by place."""
+    ran = asked_in(span)
+    waiting = [call for calls in reversed(replies) for call in calls if not call.has_span]
+    found = [call for call in waiting if ran.id and call.id == ran.id]
+    if not (found or nested):
+        named = [call for call in waiting if call.name == ran.name]
+        same = [c for c in named if as_arguments(c.arguments) == as_arguments(ran.arguments)]
+        # A span may have a name of its own, such as "handoff to billing".
+        latest = [c for calls in replies[-1:] for c in calls if not (c.has_span or ran.id)]
+        found = same or named or latest
+    if found:
+        found[0].has_span = True
