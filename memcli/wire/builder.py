@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -71,6 +71,11 @@ class RunBuilder:
     def last(self) -> int:
         """The number, from 1, of the step that what was told last belongs to."""
         return len(self._drafts) + (self._held is not None)
+
+    @property
+    def drafts(self) -> Sequence[Step | Call]:
+        """The steps placed so far, without what is held back."""
+        return self._drafts
 
     @property
     def is_empty(self) -> bool:
@@ -180,6 +185,18 @@ class RunBuilder:
     def say(self, text: str, *, reasoning: bool = False) -> None:
         if text.strip():
             self._hold().texts.append((text, reasoning))
+
+    def unsay(self, summary: str) -> None:
+        """Take back what the model said last, if it was only writing this summary."""
+        ending, texts = f"\n{summary.strip()}", self._held.texts if self._held else []
+        last = self._drafts[-1] if self._drafts else None
+        if texts and ending.endswith(f"\n{texts[-1][0].strip()}"):
+            texts.pop()
+            self._held = self._held if texts else None
+        elif not texts and type(last) is MessageStep and ending.endswith(f"\n{last.text.strip()}"):
+            self._drafts.pop()
+            if thought := (last.extra or {}).get("thought"):
+                self._drafts.append(MessageStep(thought, timestamp=last.timestamp))
 
     def carry(self, name: str, block: Json) -> None:
         """Keep a block of the response, such as signed reasoning, in the next step's `extra`."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import Any
 
+from memcli.steps import CompactionStep, MessageStep
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_blocks
@@ -24,9 +26,10 @@ CALL_ITEMS = frozenset(
 )
 OUTPUT_ITEMS = frozenset(f"{kind}_output" for kind in CALL_ITEMS)
 
-# What the provider does on its own side is no call of the agent's.
+# Tool schemas are no steps, and what the provider does on its own side is no call of the agent's.
 _PASSED_OVER = frozenset(
     {
+        "additional_tools",
         "code_interpreter_call",
         "file_search_call",
         "ghost_snapshot",
@@ -44,6 +47,8 @@ _NO_TEXT = frozenset({"compaction", "image_generation_call"})
 _NOT_READ = frozenset({"type", "id", "call_id", "status", "provider_data"})
 _TOOL_RAISED = "An error occurred while running the tool."
 """How the Agents SDK starts the output of a tool that raised."""
+_CIPHERTEXT = "gAAAA"
+"""How a message starts that only the provider can read."""
 
 
 def is_call(item: Json) -> bool:
@@ -104,7 +109,9 @@ def read_item(run: RunBuilder, item: Json) -> None:
         run.call(*call_of(kind, item)).result = output_of(kind, item)
         run.respond()
     elif kind in ("compaction", "compaction_summary"):
-        run.compaction("")  # its summary is encrypted
+        run.compaction("", encrypted=True)
+    elif kind == "agent_message":
+        _read_agent_message(run, item)
     elif kind not in _PASSED_OVER:
         run.reading.unknown[kind] += 1
 
@@ -119,6 +126,31 @@ def _read_message(run: RunBuilder, item: Json) -> None:
         run.system(text_of(content))
     elif not _read_notification(run, text_of(content)):
         run.user(content)
+
+
+def _read_agent_message(run: RunBuilder, item: Json) -> None:
+    """A task, a report or other words from another agent, under a header that says which."""
+    text = "".join(map(_agent_words, listed(item["content"])))
+    header, found, body = text.partition("Payload:\n")
+    body, author = body if found else text, ident(item.get("author")) or "agent"
+    if header.startswith("Message Type: NEW_TASK"):
+        run.user(body, peer=author)
+        return
+    status = "failed" if body.startswith("Agent errored:") else "completed"
+    is_report = header.startswith("Message Type: FINAL_ANSWER")
+    # A delegation that a compaction has dropped cannot bring its report into the context.
+    if not (is_report and run.pairing.settle(author, status, body) and _is_in_window(run, author)):
+        run.add(MessageStep(body, author, timestamp=run.time))
+
+
+def _agent_words(block: Any) -> str:
+    words = as_text(dig(block, "encrypted_content")) or text_of(block)
+    return "[encrypted]" if words.startswith(_CIPHERTEXT) else words
+
+
+def _is_in_window(run: RunBuilder, task_id: str) -> bool:
+    window = takewhile(lambda step: not isinstance(step, CompactionStep), reversed(run.drafts))
+    return any(isinstance(c, Call) and c.result and c.result.task_id == task_id for c in window)
 
 
 def _read_call(run: RunBuilder, kind: str, item: Json) -> None:
