@@ -1,12 +1,14 @@
 """The cause of each repeat, and where loops begin and end."""
 
+import json
+
 import pytest
 
 from memcli import ActionStep, CompactionStep, TaskStep
 from memcli.analysis.repeats import find_repeats
 from memcli.log.events import Mark, numbered
 from memcli.traces import read_trace
-from tests.paths import TRACES, needs_shared
+from tests.paths import CASES, TRACES, needs_shared
 
 
 def read(result="one", **more):
@@ -17,6 +19,7 @@ READ, UNANSWERED, FAILED = read(), read(None), read(None, error="busy")
 WRITE = ActionStep("bash", {"command": "make"}, observation="ok")
 CAT = ActionStep("bash", {"command": "cat a.py"}, observation="> one")
 COMPACT = CompactionStep()
+RECORDED = json.loads((CASES.parent / "traces" / "recorded.json").read_text())
 
 
 def repeats(entries):
@@ -64,3 +67,9 @@ def test_a_loop_is_three_repeats_in_a_row_and_ends_at_a_new_call_or_task():
 def test_a_real_read_after_a_compaction_is_forgotten_despite_the_writes_between():
     run = read_trace(TRACES / "claude_code/entire-cli-compact2.jsonl").runs[0]
     assert {each.step.id: each.cause for each in repeats(run.entries)}["TR-32"] == "forgotten"
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_each_recorded_case_has_exactly_its_repeats(name):
+    run = read_trace(CASES / "recorded" / name).runs[0]
+    assert {each.step.id: each.cause for each in repeats(run.entries)} == RECORDED[name]["repeats"]
