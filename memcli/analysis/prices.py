@@ -50,8 +50,8 @@ def cost_of(requests: Iterable[Request], now: datetime) -> Cost:
     return Cost(sum(costs) if costs else None, unpriced)
 
 
-def summed(requests: Iterable[Request], count: str) -> int:
-    return sum(filter(None, map(attrgetter(count), requests)))
+def summed(many: Iterable[object], name: str) -> int:
+    return sum(filter(None, map(attrgetter(name), many)))
 
 
 class _Tariff:

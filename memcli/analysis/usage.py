@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -41,6 +41,13 @@ def totals(requests: Sequence[Request], now: datetime) -> Totals:
         None if dollars is None else round(dollars, 6),
         unpriced,
     )
+
+
+def combined(rows: Collection[Totals]) -> Totals:
+    costs = [row.cost for row in rows if row.cost is not None]
+    sums = {each.name: summed(rows, each.name) for each in fields(Totals)}
+    peak = max(filter(None, (row.peak_context for row in rows)), default=None)
+    return replace(Totals(**sums), peak_context=peak, cost=sum(costs) if costs else None)
 
 
 def prompt_size(request: Request) -> int | None:

@@ -11,11 +11,11 @@ from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.usage import (
     NO_TOOL,
     Totals,
+    combined,
     counted_once,
     grouped,
     tool_of,
     tools_called,
-    totals,
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
@@ -51,10 +51,6 @@ class Usage:
         self._logs[name] = occupancy.entries
         self.estimated = name
 
-    def total(self, names: Iterable[str] | None = None) -> Totals:
-        chosen = self._requests if names is None else names
-        return totals([each for name in chosen for each in self._requests[name]], self._now)
-
     def rows(self, *by: By, names: Iterable[str] | None = None) -> dict[Key, Totals]:
         """Days come in order, and anything else with the most input first."""
         pairs: list[tuple[Key, Request]] = []
@@ -72,7 +68,7 @@ class Usage:
         own = self.rows("model", names=[name])
         shares = [(model or "unknown", each) for (model,), each in own.items()]
         others = self._requests.keys() - {name}
-        if (theirs := self.total(others)).requests:
+        if (theirs := combined(self.rows("session", names=others).values())).requests:
             shares.append((plural(len(others), "sub-agent"), theirs))
         return shares
 

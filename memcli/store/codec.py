@@ -89,7 +89,12 @@ def decode_event(target: int | None, time: int | None, body: str) -> Event:
 
 def decode_requests(pairs: str | None) -> list[Request]:
     """From a JSON list of `[time, body]`."""
+    requests = []
     try:
-        return [Request(timestamp=from_micros(t), **body) for t, body in json.loads(pairs or "[]")]
+        for time, fields in json.loads(pairs or "[]"):
+            # A frozen class's own constructor would take most of the time of `usage --all`.
+            requests.append(request := object.__new__(Request))
+            request.__dict__.update(fields, timestamp=from_micros(time))
     except _UNREADABLE as error:
         raise StoreError(f"A request is corrupt in the database: {error}.") from None
+    return requests

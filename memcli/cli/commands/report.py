@@ -38,8 +38,8 @@ def report(
     if size is None:
         raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
     entries = env.existing().entries()
-    usage = Usage.with_sub_agents(env.catalog, env.session.info(), None)
-    page = render(env.session.name, entries, env.counter, size, usage, masked=not no_redact)
+    shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
+    page = render(env.session.name, entries, env.counter, size, shares, masked=not no_redact)
     if output == Path("-"):
         # The page declares UTF-8, whatever the terminal's encoding is.
         sys.stdout.flush()

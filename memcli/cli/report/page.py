@@ -17,6 +17,7 @@ from memcli.analysis.loops import Loop, gathered, waste
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import WASTEFUL, Cause
 from memcli.analysis.sizes import Sizes, total
+from memcli.analysis.usage import Totals, combined
 from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, REPORTED_KINDS, Figures
 from memcli.cli.report.text import Wording, who
@@ -24,7 +25,6 @@ from memcli.cli.views.occupancy import band_name
 from memcli.cli.views.usage import about_cost, format_cost
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
-from memcli.session.usage import Usage
 from memcli.steps import Exchange, Outgoing
 from memcli.text.units import format_age, format_tokens, plural
 
@@ -45,7 +45,7 @@ def render(
     entries: Sequence[Entry],
     counter: Counter,
     budget: int,
-    usage: Usage | None = None,
+    shares: Sequence[tuple[str, Totals]] = (),
     *,
     masked: bool = True,
 ) -> str:
@@ -64,8 +64,8 @@ def render(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         rows=_rows(figures, words),
-        shares=usage.shares(name) if usage else [],
-        spent=usage and usage.total(),
+        shares=list(shares),
+        spent=combined([each for _, each in shares]),
         **_overview(figures),
         **_reported(figures.occupancy, words),
         **_calls(figures, words),

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.usage import Totals
+from memcli.analysis.usage import Totals, combined
 from memcli.cli.output import one_line, paged, print_json, remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
@@ -63,7 +63,7 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
         columns.append(Column("Results", right=True))
         for key, row in zip(rows, table, strict=True):
             row.append(f"~{format_tokens(size)}" if (size := carried[key[0] or ""]) else "")
-    total = usage.total(names)
+    total = combined(rows.values())
     if len(rows) > 1:
         cells = [("Total", "bold"), *[""] * (len(by) - 1), *_cells(total, bool(usage.estimated))]
         table.append(cells + [""] * (len(columns) - len(cells)))
@@ -82,10 +82,12 @@ def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
     name, estimated = session.name, bool(usage.estimated)
     about = " · ".join(one_line(each) for each in (session.project, session.branch) if each)
     out.print(Text.assemble((one_line(name), "bold"), (f"  {about}" if about else "", "dim")))
-    table = [[label, *_cells(each, estimated)] for label, each in usage.shares(name)]
+    shares = usage.shares(name)
+    table: list[list[Cell]] = [[label, *_cells(each, estimated)] for label, each in shares]
+    total = combined([each for _, each in shares])
     if len(table) > 1:
-        table.append([("Total", "bold"), *_cells(usage.total(), estimated)])
-    _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, usage.total())
+        table.append([("Total", "bold"), *_cells(total, estimated)])
+    _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, total)
 
 
 def _print_totals(
