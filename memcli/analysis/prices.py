@@ -69,7 +69,7 @@ class _Tariff:
 
         count = sum(request.calls or 1 for request in requests)
         whole, read, written, for_an_hour, output = (
-            Decimal(summed(requests, name)) / count for name in _PRICED
+            round(Decimal(summed(requests, name)) / count, 9) for name in _PRICED
         )
         mean = Usage(
             input_tokens=max(whole, read + written),  # Rounding may leave it a hair short.
