@@ -22,6 +22,8 @@ JSON_COMMANDS = [
     *("links TR-2", "search timeout", "compare --budget 1k", "statements -s debate", "doctor"),
     *("statements bull -s debate", "import sample:devops", "forget TR-1 --dry-run"),
     *("compress TR-1", "note Hello", "add Hello -s live", "memory clear", "use repeats"),
+    *("usage -s checkout", "usage -s checkout --at 3", "usage --all --by tool"),
+    "compactions -s checkout",
 ]
 
 
@@ -106,6 +108,7 @@ def surface(cli):
         options = (each for each in command.params if each.param_type_name == "option")
         found |= {f"memcli {name} {spelling}" for each in options for spelling in each.opts}
     cli("import", CASES / "debate.jsonl")
+    cli("import", "sample:checkout")
     cli("replay", CASES / "repeats.jsonl")
     for line in JSON_COMMANDS:
         found |= set(json_fields(f"json {line}: ", cli(*line.split(), "--json").json))

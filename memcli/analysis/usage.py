@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
@@ -95,15 +95,15 @@ def tool_of(call: Outgoing) -> str:
     return (call.peer or "(unnamed)") if call.kind == "call" else f"agent {call.peer or ''}".strip()
 
 
-def tools_called(entries: Iterable[Entry]) -> dict[Request, str]:
-    """For each request whose reply made a call, the tool of its first."""
-    called: dict[Request, str] = {}
-    waiting: Request | None = None
+def tools_called(entries: Iterable[Entry]) -> dict[Request, deque[str]]:
+    """The tool that each request's reply called first, in order for those that are equal."""
+    called: defaultdict[Request, deque[str]] = defaultdict(deque)
+    waiting: deque[str] | None = None
     for entry in entries:
         if isinstance(entry, Request):
-            waiting = entry
+            (waiting := called[entry]).append(NO_TOOL)
         elif waiting and isinstance(entry, Outgoing):
-            called[waiting], waiting = tool_of(entry), None
+            waiting[-1], waiting = tool_of(entry), None
         elif isinstance(entry, Step) and entry.kind == "task":
             waiting = None
     return called

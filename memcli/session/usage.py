@@ -95,6 +95,6 @@ class Usage:
                 return lambda each: each.model or session.model
             case "tool":
                 called = tools_called(self._logs.get(name) or self._catalog.open(name).entries())
-                return lambda each: called.get(each, NO_TOOL)
+                return lambda each: called[each].popleft() if called.get(each) else NO_TOOL
             case "project" | "session":
                 return lambda _: session.project if by == "project" else name

@@ -72,10 +72,13 @@ def _matched(old: dict[int, Step], new: Sequence[Step]) -> Positions:
 
 
 def _is_same_run(old: dict[int, Step], new: Sequence[Step], moved: Positions) -> bool:
-    """Readers may differ on what was said, but a call that is gone means another file."""
+    """Readers may differ on who said what. But if a call is gone, or most words, the file does."""
+    unmatched = [step for at, step in old.items() if at not in moved]
     calls = {_identity(step) for step in new if isinstance(step, Outgoing)}
-    lost = (step for at, step in old.items() if at not in moved and isinstance(step, Outgoing))
-    return all(_identity(step) in calls for step in lost) and 2 * len(moved) >= len(old)
+    if any(isinstance(step, Outgoing) and _identity(step) not in calls for step in unmatched):
+        return False
+    words = "\n".join(part for step in new for part in step.parts) if unmatched else ""
+    return 3 * sum(step.text not in words for step in unmatched) <= len(old)
 
 
 def _erased(

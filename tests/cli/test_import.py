@@ -166,3 +166,15 @@ def test_redaction_masks_arguments_and_results(cli, format):
     exported = cli("export", "--format", format, "--redact").out
     assert exported.count("[REDACTED]") == 2
     assert key in cli("export", "--format", format).out
+
+
+@pytest.mark.parametrize("path", sorted(CASES.glob("recorded/**/*.jsonl")), ids=lambda p: p.name)
+def test_a_file_imported_line_by_line_has_the_facts_of_one_imported_once(cli, tmp_path, path):
+    growing, lines = tmp_path / "growing.jsonl", path.read_text().splitlines(keepends=True)
+    for end in range(1, len(lines) + 1):
+        growing.write_text("".join(lines[:end]))
+        cli("import", growing)
+    cli("import", path, "-s", "once")
+    assert len(cli("sessions", "--json").json) == 2
+    exports = [cli("export", "-s", name, "--json").json[1:] for name in ("growing", "once")]
+    assert exports[0] == exports[1]

@@ -46,3 +46,13 @@ def test_the_store_and_the_context_agree_with_the_fold(moves):
             shown = [step for part in memory.context().parts for step in part.steps]
             assert shown == session.state().conversation()
         assert list(session.state().steps.values()) == memory.steps()
+
+
+def test_kept_steps_stay_through_a_compaction_and_undoing_it_brings_the_rest_back():
+    steps = TaskStep("go"), ActionStep("read"), CompactionStep("one"), Mark("keep", (1,))
+    state = folded(*steps, ActionStep("edit"), CompactionStep("two"))
+    assert state.in_context == {5}
+    state.feed(Mark("undo", (5,)))
+    assert state.in_context == {1, 3, 4}
+    state = folded(*steps, ActionStep("edit"), CompactionStep("two"), Mark("undo", (3, 4, 5)))
+    assert (state.in_context, state.undone()) == ({1, 2}, {3, 4, 5})

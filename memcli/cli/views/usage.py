@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.usage import Totals, combined
-from memcli.cli.output import one_line, paged, print_json, remark
+from memcli.cli.output import console, one_line, paged, print_json, remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
 from memcli.session.usage import By, Usage
@@ -23,7 +23,7 @@ _FIGURES = [
 def format_cost(totals: Totals) -> str:
     if totals.cost is None:
         return "-"
-    dollars = f"${totals.cost:,.2f}" if totals.cost >= 0.095 else f"${totals.cost:.4f}"
+    dollars = f"${totals.cost:,.2f}" if totals.cost >= 0.01 else f"${totals.cost:.4f}"
     return dollars + "+" * bool(totals.unpriced_requests)
 
 
@@ -31,7 +31,7 @@ def about_cost(totals: Totals) -> str:
     unpriced = f"{plural(totals.unpriced_requests, 'request')} without a known price"
     if totals.cost is None:
         return f"No cost: {unpriced}."
-    left_out = f" + leaves out {unpriced}." if totals.unpriced_requests else ""
+    left_out = f" A + leaves out {unpriced}." if totals.unpriced_requests else ""
     return f"Costs are list prices, unless the trace gives its own.{left_out}"
 
 
@@ -55,7 +55,9 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
             ]
         )
         return
-    columns = [Column(each.capitalize(), widest=44, fills=each == by[0]) for each in by] + _FIGURES
+    columns = [
+        Column(each.capitalize(), widest=console().width // 2, fills=each == by[-1]) for each in by
+    ] + _FIGURES
     table = [
         [*(k or "-" for k in key), *_cells(each, is_estimate(key))] for key, each in rows.items()
     ]
@@ -68,7 +70,7 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
         cells = [("Total", "bold"), *[""] * (len(by) - 1), *_cells(total, bool(usage.estimated))]
         table.append(cells + [""] * (len(columns) - len(cells)))
     with paged() as out:
-        _print_totals(out, columns, table, total)
+        _print_totals(out, columns, table, total, usage)
         if carried:
             remark(
                 out,
@@ -87,15 +89,20 @@ def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
     total = combined([each for _, each in shares])
     if len(table) > 1:
         table.append([("Total", "bold"), *_cells(total, estimated)])
-    _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, total)
+    _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, total, usage)
 
 
 def _print_totals(
-    out: Console, columns: Sequence[Column], table: Sequence[Sequence[Cell]], total: Totals
+    out: Console,
+    columns: Sequence[Column],
+    table: Sequence[Sequence[Cell]],
+    total: Totals,
+    usage: Usage,
 ) -> None:
     if table:
         print_table(out, columns, table)
-    remark(out, about_cost(total) if table else "There are no requests to count.")
+    cost = "Estimates are not priced." if usage.estimated and not total.cost else about_cost(total)
+    remark(out, cost if table else "There are no requests to count.")
 
 
 def _cells(totals: Totals, estimated: bool) -> list[Cell]:
