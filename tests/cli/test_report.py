@@ -218,3 +218,11 @@ def test_five_thousand_steps_can_be_searched_paged_and_linked_to(report, visit):
         expect(page.locator("details[open] .id")).to_have_text("TR-5000")
     page.select_option("#filter", "failed")
     expect(ids).to_have_text(["TR-5000"])
+
+
+def test_a_session_with_counts_shows_them_as_usage_does(cli):
+    cli("replay", "sample:checkout")
+    page = cli("report", "-o", "-").out
+    assert "Reported context size by step, with a peak of 17,951 tokens" in page
+    assert "Not in the transcript" in page
+    assert f"${cli('usage', '--json').json[0]['cost']:.2f}" in page
