@@ -104,20 +104,27 @@ class _Rollout:
             requests.is_replying = False
             read_item(run, item)
             return
-        is_reply = kind == "reasoning" or kind.endswith("_call")
-        is_reply = is_reply or word(item.get("role")) == "assistant"
+        is_reply = kind.endswith(("reasoning", "_call")) or word(item.get("role")) == "assistant"
         if is_reply and not requests.is_replying:
             requests.start_reply()
         if "metadata" in record and dig(record, "metadata", "compaction_output"):
             return  # The `compacted` record that follows has the summary.
-        before = run.last
-        if not is_reply and _is_from_hook(item):
+        if is_reply:
+            read_item(run, item)
+            if kind != "reasoning":
+                self._history.note(kind, item, run.last - 1)
+        else:
+            self._read_input(kind, item)
+
+    def _read_input(self, kind: str, item: Json) -> None:
+        run, before = self.run, self.run.last
+        if _is_from_hook(item):
             run.notice(text_of(item["content"]))
         else:
             read_item(run, item)
         self._history.note(kind, item, before)
-        if not is_reply and run.last > before and isinstance(run.drafts[-1], TaskStep):
-            requests.start_turn()
+        if run.last > before and isinstance(run.drafts[-1], TaskStep):
+            self._requests.start_turn()
 
 
 class _Reader:

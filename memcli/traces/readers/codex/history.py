@@ -23,9 +23,7 @@ class History:
     def note(self, kind: str, item: Json, before: int) -> None:
         """Remember which steps an item made, `before` being the last one until then."""
         if name := _name(kind, item):
-            last = self._run.last
-            joins_held = kind in CALL_ITEMS or item.get("role") == "assistant"
-            self._steps[name].append(range(last if joins_held else before + 1, last + 1))
+            self._steps[name].append(range(before + 1, self._run.last + 1))
 
     def roll_back(self, turns: int) -> None:
         self._run.respond()
