@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from _json import encode_basestring_ascii, make_encoder
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -19,7 +20,8 @@ _MICROSECOND = timedelta(microseconds=1)
 _UNREADABLE = KeyError, TypeError, ValueError, OverflowError, RecursionError
 _IN_COLUMNS = frozenset({"step_number", "id", "timestamp", "pruned", "target"})
 # Escaping to ASCII is the quickest way, and lets a lone surrogate be stored as it came.
-_encode = json.JSONEncoder(separators=(",", ":"), default=as_text).encode
+# `JSONEncoder.encode` makes this encoder anew for each value, which takes as long as a short one.
+_pieces = make_encoder(None, as_text, encode_basestring_ascii, None, ":", ",", False, False, True)
 _CHARACTERS_PER_ESCAPE = 20
 
 
@@ -52,7 +54,7 @@ def encode(entry: Step | Event) -> str:
         if value is not None and value is not False and name not in _IN_COLUMNS
     }
     try:
-        body = _encode(fields)
+        body = "".join(_pieces(fields, 0))
         # Escapes double the size of Chinese or Russian, so a text with many is written out.
         if body.count("\\u") * _CHARACTERS_PER_ESCAPE > len(body):
             plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":"), default=as_text)

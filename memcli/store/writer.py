@@ -169,8 +169,8 @@ class Writer(Reader):
         return micros
 
     def _prune(self) -> list[Pruning]:
-        gone = self.window.prune(self.now)
-        self._record(gone)
+        if gone := self.window.prune(self.now):
+            self._record(gone)
         return gone
 
     def _record(self, gone: list[Pruning]) -> None:

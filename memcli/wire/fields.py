@@ -52,7 +52,14 @@ def word(value: object) -> str:
     """A type, role or status in lower case; "" for what is not text."""
     if not isinstance(value, str):
         return ""
-    return (value if value.isascii() else normalize("NFKC", value)).strip(" \t\r\n.").lower()
+    return _known_word(value) if len(value) < 40 else _word(value)
+
+
+def _word(text: str) -> str:
+    return (text if text.isascii() else normalize("NFKC", text)).strip(" \t\r\n.").lower()
+
+
+_known_word = lru_cache(maxsize=256)(_word)
 
 
 def flag(value: object) -> bool:
