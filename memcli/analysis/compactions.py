@@ -114,11 +114,12 @@ def _at_risk(dropped: Sequence[Step], kept: Sequence[Step]) -> Iterator[Loss]:
             did = effects(step)
             paths = [*(edit.path for edit in did.edits), *did.overwritten]
             # Trying again with other options, or other lines of one file, is the same attempt.
-            attempt = tuple(paths or describe(step).split()[:3])
+            meaning = meaning_of(step, {})
+            attempt = tuple(paths or describe(step).split()[: 1 if meaning.polls else 3])
             if step.state == "completed":
                 files |= dict.fromkeys(paths, step)
                 failures.pop(attempt, None)
-            elif step.state == "failed" and meaning_of(step, {}).access == "write":
+            elif step.state == "failed" and meaning.access == "write":
                 failures[attempt] = step
     gone = {step.step_number for step in dropped}
     for step in dropped:

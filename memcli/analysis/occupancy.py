@@ -12,9 +12,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, pairwise
-from statistics import median
 from typing import NamedTuple
 
+from memcli.analysis.scaling import Growth, Scale, fit_scale
 from memcli.analysis.usage import prompt_size, tool_of
 from memcli.context.sizer import MESSAGE
 from memcli.context.transcript import same_batch
@@ -30,10 +30,6 @@ Band = tuple[str, str]
 UNSEEN: Band = ("unseen", "")
 """What the transcript doesn't hold: a system prompt, tool schemas, hidden reasoning, images."""
 
-_TELLING_GROWTH = 300
-"""In a smaller step from one prompt to the next, the wrapping of messages outweighs the text."""
-_LIKELY_SCALES = 0.5, 2.5
-
 
 @dataclass(frozen=True)
 class Prompt:
@@ -42,6 +38,7 @@ class Prompt:
     request: Request
     counted: Counter[Band]
     """What the transcript holds of it, by our count."""
+    steps: Counter[Band]
     grew: bool
     """Whether it is the prompt before it with steps added, and none taken away."""
 
@@ -74,7 +71,7 @@ class Occupancy:
         self._count, self._state = cache(count), LogState()
         self.prompts: list[Prompt] = []
         self._sizes: dict[int, Counter[Band]] = {}
-        self._held = Counter[Band]()
+        self._held, self._steps = Counter[Band](), Counter[Band]()
         self._spans: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each step, the ranges of the prompts that held it."""
         self._entered: dict[int, int] = {}
@@ -84,7 +81,8 @@ class Occupancy:
         """The log, with the estimated requests if there are any."""
         self._leave(list(self._entered))
         self.compactions = [n for n, s in self._state.steps.items() if s.kind == "compaction"]
-        self._scales = self._fit_scales()
+        models = {prompt.model for prompt in self.prompts}
+        self._scales = {model: fit_scale(self.growths(model)) for model in models}
 
     @property
     def peak(self) -> Prompt | None:
@@ -95,43 +93,38 @@ class Occupancy:
         index = bisect_right(self.prompts, step, key=lambda prompt: prompt.step)
         return self.prompts[max(index - 1, 0)] if self.prompts else None
 
-    def scale(self, prompt: Prompt) -> float:
-        """How many tokens the provider counts for one of ours, and never more than would fit."""
-        return min(self._scales.get(prompt.model, 1), prompt.tokens / (prompt.counted.total() or 1))
+    def scale(self, prompt: Prompt) -> Scale:
+        return self._scales.get(prompt.model, Scale())
 
     def bands(self, prompt: Prompt) -> Counter[Band]:
-        """They add up to the prompt's tokens."""
+        """They add up to the prompt's tokens, shrunk if the agent dropped text without saying."""
         scale = self.scale(prompt)
-        bands = Counter({band: int(size * scale) for band, size in prompt.counted.items()})
+        sizes = {band: scale(size, prompt.steps[band]) for band, size in prompt.counted.items()}
+        share = min(prompt.tokens / (sum(sizes.values()) or 1), 1)
+        bands = Counter({band: int(size * share) for band, size in sizes.items()})
         bands[UNSEEN] = prompt.tokens - bands.total()
         return +bands
 
     def carried(self, only: Container[Request] | None = None) -> list[Carried]:
         """Every result that some of these requests had, the costliest over its lifetime first."""
         counted = [0, *accumulate(only is None or each.request in only for each in self.prompts)]
-        scale = self.scale(peak) if (peak := self.peak) else 1
+        scale = self.scale(peak) if (peak := self.peak) else Scale()
         found = (
-            Carried(call, round(self._count(call.result) * scale), requests)
+            Carried(call, round(scale(self._count(call.result))), requests)
             for number, spans in self._spans.items()
             if isinstance(call := self._state.steps[number], Outgoing)
             and (requests := sum(counted[end] - counted[start] for start, end in spans))
         )
         return sorted(found, key=lambda each: -each.tokens)
 
-    def growths(self) -> Iterator[tuple[Prompt, int, int]]:
-        """Each prompt that only grew, with its growth by the provider's count and by ours."""
-        for before, prompt in pairwise(self.prompts):
-            if prompt.grew and prompt.model == before.model:
-                ours = prompt.counted.total() - before.counted.total()
-                yield prompt, prompt.tokens - before.tokens, ours
-
-    def _fit_scales(self) -> dict[str | None, float]:
-        ratios: dict[str | None, list[float]] = {}
-        for prompt, theirs, ours in self.growths():
-            if min(theirs, ours) >= _TELLING_GROWTH:
-                ratios.setdefault(prompt.model, []).append(theirs / ours)
-        least, most = _LIKELY_SCALES
-        return {model: min(max(median(each), least), most) for model, each in ratios.items()}
+    def growths(self, model: str | None) -> Iterator[Growth]:
+        for before, after in pairwise(self.prompts):
+            if after.grew and before.model == after.model == model:
+                yield Growth(
+                    after.tokens - before.tokens,
+                    after.counted.total() - before.counted.total(),
+                    after.steps.total() - before.steps.total(),
+                )
 
     def _take(self, entry: Entry) -> Entry:
         change = self._state.feed(entry)
@@ -139,16 +132,17 @@ class Occupancy:
         self._grew &= not (change.left or change.returned)
         if step := change.step:
             self._leave([step.step_number])
-            self._sizes[step.step_number] = _bands_of(step, self._count)
+            self._sizes[step.step_number] = _sizes_of(step, self._count)
         for number in (*change.returned, *([step.step_number] if step else ())):
             if number in self._state.in_context:
                 self._held.update(self._sizes[number])
+                self._steps[_band_of(self._state.steps[number])] += 1
                 self._entered[number] = len(self.prompts)
         if (request := change.request) and (self.estimated or prompt_size(request)):
             last = next(reversed(self._state.steps), 0)
             if self.estimated:
                 entry = request = replace(request, input_tokens=self._held.total())
-            self.prompts.append(Prompt(last, request, +self._held, self._grew))
+            self.prompts.append(Prompt(last, request, +self._held, +self._steps, self._grew))
             self._grew = True
         return entry
 
@@ -157,6 +151,7 @@ class Occupancy:
             if number in self._entered:
                 self._spans[number].append((self._entered.pop(number), len(self.prompts)))
                 self._held.subtract(self._sizes[number])
+                self._steps[_band_of(self._state.steps[number])] -= 1
 
 
 def _with_replies_marked(entries: Sequence[Entry], count: Count) -> Iterator[Entry]:
@@ -178,13 +173,18 @@ def _is_reply(step: Step) -> bool:
     return isinstance(step, Outgoing) or (isinstance(step, MessageStep) and not step.speaker)
 
 
-def _bands_of(step: Step, count: Count) -> Counter[Band]:
+def _band_of(step: Step) -> Band:
+    if isinstance(step, Outgoing):
+        return "tool", tool_of(step)
+    return {"system": "system", "compaction": "summary"}.get(step.kind, "conversation"), ""
+
+
+def _sizes_of(step: Step, count: Count) -> Counter[Band]:
     extra = step.extra or {}
     thoughts = [extra.get("thought"), *(b.get("thinking") for b in objects(extra.get("reasoning")))]
     thinking = sum(count(text) for text in thoughts if isinstance(text, str))
     if not isinstance(step, Outgoing):
-        kind = {"system": "system", "compaction": "summary"}.get(step.kind, "conversation")
-        return Counter({(kind, ""): MESSAGE + thinking + sum(map(count, step.parts))})
+        return Counter({_band_of(step): MESSAGE + thinking + sum(map(count, step.parts))})
     thought, request, result = map(count, step.parts)
     tool = 2 * MESSAGE + count(step.peer or "") + request + result
-    return Counter({("conversation", ""): thought + thinking, ("tool", tool_of(step)): tool})
+    return Counter({("conversation", ""): thought + thinking, _band_of(step): tool})

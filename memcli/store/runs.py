@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from memcli.errors import ErasedError
-from memcli.log.events import Entry, Event, is_fact, renumbered, steps_in
+from memcli.log.events import Entry, Event, Mark, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
 from memcli.store import sessions
@@ -106,11 +106,19 @@ def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo
 
 def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
     session = writer.session
-    if run.title and titled:
-        writer.set_title(run.title)
+    if titled and (title := run.title or _first_own_task(run)):
+        writer.set_title(title)
     session.project, session.branch = bindable(run.project), bindable(run.branch)
     session.model = session.model or bindable(run.model)
     session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
+
+
+def _first_own_task(run: Run) -> str | None:
+    """A fork opens with its parent's task, which would give both the same title."""
+    marks = (e for e in run.entries if isinstance(e, Mark) and e.name == "inherit")
+    copied = max((max(mark.targets) for mark in marks), default=0)
+    own = steps_in(run.entries)[copied:] if copied else []
+    return next((step.text for step in own if step.kind == "task"), None)
 
 
 def _is_child(run: Run) -> bool:
@@ -235,4 +243,5 @@ def _continues(old: Step, new: Step) -> bool:
 
 def _absorbed(remark: MessageStep, following: list[Step]) -> bool:
     """Whether a remark that ended the file has turned out to be the start of the next step."""
-    return any(remark.content.strip() in part for step in following for part in step.parts)
+    texts = (text for s in following for text in (*s.parts, (s.extra or {}).get("thought")))
+    return any(isinstance(text, str) and remark.content.strip() in text for text in texts)

@@ -178,3 +178,23 @@ def test_a_file_imported_line_by_line_has_the_facts_of_one_imported_once(cli, tm
     assert len(cli("sessions", "--json").json) == 2
     exports = [cli("export", "-s", name, "--json").json[1:] for name in ("growing", "once")]
     assert exports[0] == exports[1]
+
+
+def test_reasoning_that_ends_a_growing_file_becomes_part_of_the_reply(cli, tmp_path):
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hmm"}]}
+    said = {"role": "assistant", "content": [{"type": "output_text", "text": "Twelve"}]}
+    lines, path = [{"role": "user", "content": "Count"}, thought], tmp_path / "run.jsonl"
+    for written in (lines, [*lines, said]):
+        path.write_text(jsonl(written))
+        cli("import", path, "--format", "openai_responses")
+    assert [step["content"] for step in cli("log", "-s", "run", "--json").json] == [
+        "Count",
+        "Twelve",
+    ]
+
+
+def test_a_fork_is_titled_by_its_own_task(cli):
+    cli("import", CASES / "recorded" / "codex-fork")
+    titles = {each["name"]: each["title"] for each in cli("sessions", "--json").json}
+    assert titles["child"] == "Find what delays refund mails."
+    assert cli("task", "TR-2", "-s", "parent", "--json").json["sub_agent"] == "child"

@@ -121,7 +121,6 @@ def _reported(occupancy: Occupancy, words: Wording) -> dict[str, Any]:
         "reported": points,
         "reported_kinds": REPORTED_KINDS,
         "fullest": peak,
-        "scale": occupancy.scale(peak),
         "bands": [(words.line(band_name(band)), band[0], size) for band, size in largest],
         "carried": [each for each in occupancy.carried()[:_TOP] if each.tokens],
     }

@@ -59,7 +59,7 @@ def print_compactions(out: Console, found: Sequence[Compaction], full: bool) -> 
 
 def _sizes(compaction: Compaction) -> str:
     before, after = (
-        "?" if size is None else f"{'~' * compaction.estimated}{size:,}"
+        "unknown" if size is None else f"{'~' * compaction.estimated}{size:,}"
         for size in (compaction.tokens_before, compaction.tokens_after)
     )
     return f"{before} → {after} tokens, {'estimated' if compaction.estimated else 'as reported'}"

@@ -37,7 +37,7 @@ def prompt_json(occupancy: Occupancy, at: int) -> dict[str, Any] | None:
         "step": prompt.step,
         "tokens": prompt.tokens,
         "estimated": occupancy.estimated,
-        "scale": round(occupancy.scale(prompt), 3),
+        "scale": round(occupancy.scale(prompt).ratio, 3),
         "parts": [{"kind": kind, "tool": tool or None, "tokens": n} for (kind, tool), n in bands],
     }
 
@@ -53,12 +53,13 @@ def print_occupancy(out: Console, occupancy: Occupancy, at: int | None, exact: b
     out.print(Text(f"\n{when}: {size}", "bold"))
     _print_bands(out, occupancy, prompt)
     if not occupancy.estimated:
+        ratio, wrapping = occupancy.scale(prompt)
         ours = "tiktoken's count" if exact else "an estimate"
         remark(
             out,
-            f"The total is reported. The parts are {ours} times {occupancy.scale(prompt):.2f},"
-            " going by how this session's prompts grew. Not in the transcript: any system prompt,"
-            " tool schemas, hidden reasoning and images.",
+            f"The total is reported. The parts are {ours} times {ratio:.2f}, plus"
+            f" {wrapping:.0f} a step, going by how this session's prompts grew. Not in the"
+            " transcript: any system prompt, tool schemas, hidden reasoning and images.",
         )
     _print_costliest(out, occupancy)
 
