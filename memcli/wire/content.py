@@ -14,6 +14,13 @@ _MEDIA_TYPES = {
     **dict.fromkeys(("document", "file", "input_file", "audio", "input_audio"), "files"),
     **dict.fromkeys(("video", "media"), "files"),
 }
+MEDIA_TOKENS = 1600
+"""What an image or a file is taken to cost: about the most that providers charge for an image."""
+
+
+def is_media(block: Any) -> bool:
+    """Whether a block is an image or a file, in any provider's shape."""
+    return isinstance(block, dict) and word(block.get("type")) in _MEDIA_TYPES and _has_media(block)
 
 
 def split_content(content: Any) -> tuple[list[str], Json | None]:
@@ -37,7 +44,7 @@ def split_content(content: Any) -> tuple[list[str], Json | None]:
 def _is_block(value: Any) -> bool:
     kind = word(value.get("type")) if isinstance(value, dict) else ""
     # A tool's own data may have a `type` too, so a block must also have more than that.
-    return "text" in value if kind in TEXT_TYPES else kind in _MEDIA_TYPES and _has_media(value)
+    return "text" in value if kind in TEXT_TYPES else is_media(value)
 
 
 def _has_media(block: Json) -> bool:

@@ -15,6 +15,16 @@ Turn = Sequence[Step] | str
 """One step or a batch of calls; or a text that stands in for steps."""
 
 OPENING = "(The conversation so far follows.)"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def sendable(value: Any) -> Any:
+    """A deep copy of JSON, with U+FFFD for each lone surrogate, which the SDKs cannot encode."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {sendable(key): sendable(inner) for key, inner in value.items()}
+    return list(map(sendable, value)) if isinstance(value, list | tuple) else value
 
 
 def tool_name(call: Outgoing) -> str:

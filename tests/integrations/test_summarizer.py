@@ -1,12 +1,13 @@
 import json
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from memcli import ActionStep, Memory, TaskStep
 from memcli.integrations.summarizer import Summarizer, SummaryError
+from tests.providers import serving
 
 KEY = "AKIA" + "C" * 16
 ARN = "arn:aws:iam::111122223333:role/nightly"
@@ -27,32 +28,18 @@ def completion(text):
 def model(monkeypatch):
     """A scripted model behind a real HTTP server."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.requests.append(self.rfile.read(int(self.headers["content-length"])).decode())
-            server.may_answer.wait(30)
-            status, body = server.answer
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def log_message(self, *_):
-            pass
+    def answer(path, request):
+        server.requests.append(request)
+        server.may_answer.wait(30)
+        status, body = server.answer
+        return status, "application/json", body
 
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.answer, server.may_answer = (
-            [],
-            completion(SUMMARY),
-            threading.Event(),
-        )
-        server.may_answer.set()
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    server = SimpleNamespace(requests=[], answer=completion(SUMMARY), may_answer=threading.Event())
+    server.may_answer.set()
+    with serving(answer) as server.url:
         yield server
         server.may_answer.set()
-        server.shutdown()
 
 
 def call():
