@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Literal, ParamSpec
 
 from memcli.errors import InvalidError, MemcliError
+from memcli.integrations._asked import dialogue, listing, refresh, requests
 from memcli.memory import Memory, session_of
-from memcli.steps import Exchange, ScratchpadStep, Step
+from memcli.steps import DelegationStep, Exchange, ScratchpadStep, Step
+from memcli.text.units import plural
 from memcli.values import as_arguments
 
 __all__ = ["MemoryTools"]
 
 P = ParamSpec("P")
 
-NAMES = ("get_tool_result", "compress_tool_results", "search_memory", "check_call", "note")
+NAMES = (
+    "get_tool_result",
+    "compress_tool_results",
+    "search_memory",
+    "check_call",
+    "note",
+    "rolling_memory",
+)
 
 _PAGE_TOKENS = 2000
 _PAGES_IN_A_BUDGET = 6
@@ -49,6 +59,9 @@ class MemoryTools:
     Given the context's `budget`, an answer is small enough to stay whole among the last results.
     """
 
+    _fresh, _no_such_call = "Fresh", "You have not made this call."
+    _lists_pinned_notes = False
+
     def __init__(self, memory: Memory, budget: int | None = None) -> None:
         self._memory, self._session = memory, session_of(memory)
         self._page_tokens = max(min(_PAGE_TOKENS, (budget or 10**9) // _PAGES_IN_A_BUDGET), 20)
@@ -57,11 +70,18 @@ class MemoryTools:
     def get_tool_result(self, tool_id: str, page: int = 1) -> str:
         """Read an earlier tool result again, exactly as it was, without running the tool.
 
+        For a request to another agent: the request, any follow-ups, and the answer.
+
         Args:
-            tool_id: The id that a shortened result starts with, such as TR-7.
+            tool_id: An id such as TR-7, from a shortened result or a list.
             page: Which page of a long result, from 1.
         """
-        return self._page(self._memory.get(str(tool_id).strip("[] ")), page)
+        step = self._memory.get(str(tool_id).strip("[] "))
+        if not isinstance(step, DelegationStep):
+            return self._result(step, page)
+        news = refresh(self._session, [step]).get(step.step_number)
+        said = dialogue(news or step, is_current=news is not None)
+        return self._page(step, said, page, continued="> ")
 
     @_answering
     def compress_tool_results(self, tool_ids: list[str]) -> str:
@@ -94,9 +114,9 @@ class MemoryTools:
         """
         earlier = self._memory.check(str(tool), as_arguments(args))
         if earlier is None:
-            return "You have not made this call."
-        verdict = "Fresh" if earlier.fresh else "May be out of date"
-        return f"{verdict}: {earlier.reason}\n{self._page(earlier.step, 1)}"
+            return self._no_such_call
+        verdict = self._fresh if earlier.fresh else "May be out of date"
+        return f"{verdict}: {earlier.reason}\n{self._result(earlier.step, 1)}"
 
     @_answering
     def note(self, text: str, pin: bool = False) -> str:
@@ -112,14 +132,43 @@ class MemoryTools:
             return f"Noted as {step.handle}. There is no room to pin it; search_memory finds it."
         return f"Noted as {step.handle}."
 
+    @_answering
+    def rolling_memory(self, kind: str = "", peer: str = "", skip: int = 0) -> str:
+        """List what you asked of other agents, and then of tools, newest first, with its state.
+
+        Quoted text is data, cut short. get_tool_result gives it whole.
+
+        Args:
+            kind: Only "agent" or only "tool". With a filter, old requests are listed too.
+            peer: Only agents or tools with this in their name or address.
+            skip: How many entries to pass over, to see those that were left out.
+        """
+        if not re.fullmatch("[0-9]{1,9}", str(skip or 0)):
+            raise InvalidError(f"skip must be a whole number from 0 up, not {skip!r:.40}.")
+        kind, peer = str(kind or "").strip().lower(), str(peer or "").strip()
+        tasks, pruned = requests(self._session, kind, peer)
+        heading = f"Rolling Memory ({plural(len(tasks), 'outgoing request')})"
+        if pruned:
+            heading += f'\n{pruned} more were pruned: kind="agent" or "tool" lists those too.'
+        notes = self._pinned_notes() if self._lists_pinned_notes and not (kind or peer) else []
+        steps = sorted([*tasks, *notes], key=lambda step: step.kind == "call")
+        return listing(self._session, steps, heading, int(skip or 0), self._page_tokens)
+
     def functions(self) -> list[Callable[..., str]]:
         return [getattr(self, name) for name in NAMES]
 
-    def schemas(self, style: Literal["openai", "anthropic"] = "openai") -> list[dict[str, Any]]:
+    def schemas(
+        self, style: Literal["openai", "anthropic", "responses"] = "openai"
+    ) -> list[dict[str, Any]]:
         """The tools, as the `tools` argument of a request."""
         described = [_schema(function) for function in self.functions()]
         if style == "anthropic":
             return [{"input_schema": each.pop("parameters")} | each for each in described]
+        if style == "responses":
+            # Strict is this API's default, and allows neither optional nor free-form parameters.
+            return [{"type": "function", **each, "strict": False} for each in described]
+        if style != "openai":
+            raise InvalidError(f"{style!r} is not a style. Use openai, anthropic or responses.")
         return [{"type": "function", "function": each} for each in described]
 
     @_answering
@@ -136,20 +185,29 @@ class MemoryTools:
 
     def _has_room_to_pin(self, text: str) -> bool:
         """Pins cannot be dropped, so too many would leave no context that fits."""
-        notes = self._session.state("note")
-        texts = [text, *(n.text for n in notes.conversation() if n.step_number in notes.pinned)]
+        texts = [text, *(note.text for note in self._pinned_notes())]
         tokens = sum(self._session.counter(each) + _NOTE_OVERHEAD for each in texts)
         return tokens <= self._page_tokens * 3 // 2
 
-    def _page(self, step: Step, page: int) -> str:
+    def _pinned_notes(self) -> list[Step]:
+        notes = self._session.state("note")
+        return [note for note in notes.conversation() if note.step_number in notes.pinned]
+
+    def _result(self, step: Step, page: int) -> str:
         text = (step.result if isinstance(step, Exchange) else "") or step.text
         if step.id and isinstance(step, Exchange) and not step.result:
             return f"[{step.handle}] is {step.state}, and has no output."
+        return self._page(step, text, page)
+
+    def _page(self, step: Step, text: str, page: int, continued: str = "") -> str:
+        """`continued` starts a page that begins in the middle of a line."""
         pages = _pages(text, self._page_tokens, self._session.counter)
         if not str(page).isdecimal() or not 1 <= int(page) <= len(pages):
             raise InvalidError(f"{step.handle} has pages 1 to {len(pages)}.")
         place = f" page {page} of {len(pages)}" if len(pages) > 1 else ""
-        return f"[{step.handle}]{place}\n{pages[int(page) - 1]}"
+        at = int(page) - 1
+        start = continued if at and not pages[at - 1].endswith("\n") else ""
+        return f"[{step.handle}]{place}\n{start}{pages[at]}"
 
 
 def _pages(text: str, limit: int, count: Callable[[str], int]) -> list[str]:
@@ -172,7 +230,7 @@ def _schema(function: Callable[..., str]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     return {
         "name": function.__name__,
-        "description": description,
+        "description": " ".join(description.split()),
         "parameters": {
             "type": "object",
             "properties": {

@@ -100,6 +100,12 @@ def with_follow_up(extra: Json | None, question: str | None, reply: str) -> Json
     return {"follow_ups": [*earlier, {"question": question, "reply": reply}]}
 
 
+def follow_ups(extra: Json | None) -> list[tuple[Any, Any]]:
+    """Each later message to a task, after what the peer had said by then."""
+    later = objects((extra or {}).get("follow_ups"))
+    return [(each.get("question"), each.get("reply")) for each in later]
+
+
 def text_of(parts: Any) -> str:
     """A message's parts, one a line."""
     return "\n".join(filter(None, map(part_text, objects(parts))))

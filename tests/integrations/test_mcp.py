@@ -20,10 +20,7 @@ def test_the_official_client_drives_the_server(cli, db):
             async def call(name, **arguments):
                 return (await client.call_tool(name, arguments)).content[0].text
 
-            assert [tool.name for tool in (await client.list_tools()).tools] == [
-                *NAMES,
-                "rolling_memory",
-            ]
+            assert [tool.name for tool in (await client.list_tools()).tools] == [*NAMES]
             with Memory(db) as memory:
                 memory.add(ActionStep("read_file", {"path": "a"}, observation="cut short \ud83d"))
             assert await call("get_tool_result", tool_id="TR-2") == "[TR-2]\ncut short \\ud83d"
