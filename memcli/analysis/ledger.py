@@ -166,13 +166,19 @@ class Ledger:
         if was.access != "read" or asked.access != "read":
             return f"{step.handle} read something that can change by itself"
         if (ttl := was.ttl if asked.ttl is None else asked.ttl) is not None:
-            if not (now and step.timestamp):
+            if not (now and (made := self._source(step).timestamp)):
                 return f"{step.handle} has a time to live, and its age is unknown"
-            if now - step.timestamp >= ttl:
+            if now - made >= ttl:
                 return f"{step.handle} has outlived its time to live"
         return self._disturbance(record) or (
             _mismatch(record, asked) if was.key != asked.key else None
         )
+
+    def _source(self, step: Outgoing) -> Outgoing:
+        """The call that really ran, for one that was answered from memory."""
+        id = (step.extra or {}).get("answered_from")
+        earlier = (record.step for record in reversed(self._by_number.values()))
+        return next((each for each in earlier if each.id == id), step) if id else step
 
     def _may_be_running(self, unfinished: Record) -> bool:
         """A fork never hears how its parent's calls ended, and a new task cuts a tool call off."""

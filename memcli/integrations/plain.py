@@ -6,14 +6,15 @@ import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from memcli.errors import InvalidError
 from memcli.integrations._adapter import record_failure
-from memcli.memory import Memory
-from memcli.steps import ActionStep
+from memcli.integrations._arguments import Arguments, Parameters
+from memcli.memory import Memory, session_of
+from memcli.steps import ActionStep, Step
 from memcli.values import as_text, to_json
 
 __all__ = ["record_tool"]
@@ -21,6 +22,8 @@ __all__ = ["record_tool"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NOT_KNOWN: Any = object()
+_CLAIMED = "claimed"
+_LATEST_STEPS = 200
 
 
 def record_tool(
@@ -28,81 +31,132 @@ def record_tool(
 ) -> Callable[[F], F]:
     """Record each call of a function, sync or async, with its result or exception.
 
+    Only arguments that a model could have written are stored. A call that was stored already,
+    with the model's reply, is completed and not stored again.
+
     With `reuse`, an exact repeat that `memory.check` finds fresh is answered from memory. That
     takes a result which is text, or comes back from JSON unchanged.
     """
 
     def decorate(function: F) -> F:
-        tool = _Tool(memory, name or function.__name__, inspect.signature(function), reuse)
+        tool = _Tool(memory, name or function.__name__, Parameters(function), reuse)
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            arguments = tool.arguments(args, kwargs)
-            if (known := tool.remembered(arguments)) is not _NOT_KNOWN:
-                return known
-            with tool.recording(arguments) as finish:
-                return finish(function(*args, **kwargs))
+            run = tool.begin(args, kwargs)
+            if run.known is not _NOT_KNOWN:
+                return run.known
+            with run.recording():
+                return run.finish(function(*args, **kwargs))
 
         @wraps(function)
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            arguments = tool.arguments(args, kwargs)
-            if (known := tool.remembered(arguments)) is not _NOT_KNOWN:
-                return known
-            with tool.recording(arguments) as finish:
-                return finish(await function(*args, **kwargs))
+            run = tool.begin(args, kwargs)
+            if run.known is not _NOT_KNOWN:
+                return run.known
+            with run.recording():
+                return run.finish(await function(*args, **kwargs))
 
         return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
 
     return decorate
 
 
-class _Tool:
-    def __init__(
-        self, memory: Memory, name: str, signature: inspect.Signature, reuse: bool
-    ) -> None:
-        self._memory, self._name, self._signature, self._reuse = memory, name, signature, reuse
-
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = dict(self._signature.bind(*args, **kwargs).arguments)
-        for key, parameter in self._signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                given |= given.pop(key, {})
-        return {key: _storable(value) for key, value in given.items() if key != "self"}
-
-    def remembered(self, arguments: dict[str, Any]) -> Any:
-        earlier = self._memory.check(self._name, arguments) if self._reuse else None
-        step = earlier.step if earlier and earlier.fresh else None
-        if not isinstance(step, ActionStep):
-            return _NOT_KNOWN
-        # `check` also matches a wider read, or another tool's, whose result is not this one's.
-        if (step.tool_name, step.tool_args) != (self._name, arguments):
-            return _NOT_KNOWN
-        form = (step.extra or {}).get("returned")
-        if form not in ("text", "json"):
-            return _NOT_KNOWN
-        # It keeps the time of the real call, so that reuse cannot stretch a time to live.
-        extra = {"returned": form, "answered_from": step.id}
-        self._memory.add(replace(step, extra=extra, pruned=None))
-        return step.result if form == "text" else json.loads(step.result)
+@dataclass(frozen=True)
+class _Run:
+    memory: Memory
+    handle: str
+    may_be_reused: bool
+    known: Any = _NOT_KNOWN
 
     @contextmanager
-    def recording(self, arguments: dict[str, Any]) -> Iterator[Callable[[Any], Any]]:
-        handle = self._memory.add(ActionStep(self._name, arguments)).handle
-
-        def finish(value: Any) -> Any:
-            text = as_text(_storable(value)) if value is not None else "null"
-            self._memory.update(handle, response=text, extra={"returned": _form(value, text)})
-            return value
-
+    def recording(self) -> Iterator[None]:
         try:
-            yield finish
+            yield
         except BaseException as error:
-            record_failure(self._memory, handle, error)
+            record_failure(self.memory, self.handle, error)
             raise
+
+    def finish(self, value: Any) -> Any:
+        text = as_text(_storable(value)) if value is not None else "null"
+        form = _form(value, text) if self.may_be_reused else "other"
+        self.memory.update(self.handle, response=text, extra={"returned": form})
+        return value
+
+
+class _Tool:
+    def __init__(self, memory: Memory, name: str, parameters: Parameters, reuse: bool) -> None:
+        self._memory, self._session = memory, session_of(memory)
+        self._name, self._parameters, self._reuse = name, parameters, reuse
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Run:
+        arguments = self._parameters.bind(args, kwargs)
+        pending = self._claim(arguments)
+        call = pending or ActionStep(self._name, arguments.stored)
+        # A result may depend on what was not stored, such as the user that a context names.
+        earlier = self._earlier(call) if self._reuse and arguments.are_whole else None
+        if earlier is None:
+            return _Run(
+                self._memory, (pending or self._memory.add(call)).handle, arguments.are_whole
+            )
+        noted, text = earlier.extra or {}, earlier.result
+        # These name the real call and keep its time, so that reuse cannot stretch a time to live.
+        extra = {
+            "returned": noted["returned"],
+            "answered_from": noted.get("answered_from", earlier.id),
+        }
+        if pending:
+            step = self._memory.update(pending.handle, response=text, extra=extra)
+        else:
+            step = self._memory.add(
+                replace(
+                    call,
+                    observation=text,
+                    state="completed",
+                    extra=extra,
+                    timestamp=earlier.timestamp,
+                )
+            )
+        known = text if noted["returned"] == "text" else json.loads(text)
+        return _Run(self._memory, step.handle, True, known)
+
+    def _claim(self, arguments: Arguments) -> ActionStep | None:
+        """The step that was stored for this call when the model asked for it, if there is one."""
+        waiting = [s for s in self._waiting() if self._parameters.match(s.tool_args, arguments)]
+        if len(waiting) > 1:
+            # Calls of the latest reply first, in their order: an older one may never have run.
+            batch = waiting[-1].batch
+            waiting = waiting if batch else waiting[::-1]
+            waiting.sort(key=lambda step: step.batch != batch)
+        for step in waiting:
+            with self._session.atomic():
+                if _is_waiting(self._session.step(step.step_number)):
+                    self._memory.update(step.handle, extra={_CLAIMED: True})
+                    return step
+        return None
+
+    def _waiting(self) -> list[ActionStep]:
+        calls = self._session.working_calls(_LATEST_STEPS)
+        return [call for call in calls if call.tool_name == self._name and _is_waiting(call)]
+
+    def _earlier(self, call: ActionStep) -> ActionStep | None:
+        earlier = self._memory.check(self._name, call.tool_args)
+        step = earlier.step if earlier and earlier.fresh else None
+        if not isinstance(step, ActionStep):
+            return None
+        # `check` also matches a wider read, or another tool's, whose result is not this one's.
+        if (step.tool_name, step.tool_args) != (self._name, call.tool_args):
+            return None
+        return step if (step.extra or {}).get("returned") in ("text", "json") else None
+
+
+def _is_waiting(step: Step) -> bool:
+    asked_for = isinstance(step, ActionStep) and step.state == "working" and bool(step.call_id)
+    return asked_for and _CLAIMED not in (step.extra or {})
 
 
 def _storable(value: Any) -> Any:
-    """Recording must not make a call fail, so what JSON cannot hold is kept as it prints."""
+    """Recording must not make a call fail, so a result that is no JSON is kept as it prints."""
     try:
         return json.loads(to_json(value))
     except InvalidError:

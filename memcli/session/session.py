@@ -15,7 +15,7 @@ from memcli.log.events import Entry, Mark, MarkName, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.window import Rolling
 from memcli.session.following import Cursor, V
-from memcli.steps import STEP_TYPES, DelegationStep, MessageStep, Step, Task, TaskStep
+from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step, Task, TaskStep
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log
 from memcli.store.reader import Tally
@@ -106,6 +106,10 @@ class Session:
         """Tasks sent to agents that may yet change. An imported session has none."""
         with self.log.read() as log:
             return [] if log.session.imported else log.unfinished()
+
+    def working_calls(self, within: int) -> list[ActionStep]:
+        with self.log.read() as log:
+            return cast(list[ActionStep], log.working_calls(within))
 
     def last_update(self, step: Step) -> datetime | None:
         with self.log.read() as log:

@@ -135,6 +135,12 @@ class Reader:
             " AND state NOT IN ('completed', 'failed', 'canceled', 'rejected')"
         )
 
+    def working_calls(self, within: int) -> list[Step]:
+        """Tool calls that have no result yet, among the last `within` steps."""
+        keys = self._key(max(self.session.steps - within, 0)), self.session.keys[1]
+        working = "WHERE key > ? AND key <= ? AND kind = 'call' AND state = 'working' ORDER BY key"
+        return self._select(working, keys)
+
     def with_task_id(self, task_id: str) -> list[Task]:
         return self._tasks("session = ? AND task_id = ?", bindable(task_id))
 

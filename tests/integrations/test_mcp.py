@@ -33,6 +33,12 @@ def test_the_official_client_drives_the_server(cli, db):
             rolling = await client.read_resource("memcli://rolling")
             assert rolling.contents[0].text == await call("rolling_memory")
             assert "[TR-1] completed" in rolling.contents[0].text
+            assert 'pinned note: "The backend is S3"' in rolling.contents[0].text
+            assert "TR-2" not in await call("rolling_memory", kind="agent")
+            assert "no record" in await call("check_call", tool="read_file", args={"path": "b"})
+            described = " ".join(tool.description for tool in (await client.list_tools()).tools)
+            for promise in ("make room", "for good", "you did", "you asked"):
+                assert promise not in described
             failure = await client.call_tool("get_tool_result", {"tool_id": "TR-9"})
             assert failure.is_error
             assert "TR-9" in failure.content[0].text
