@@ -24,7 +24,7 @@ class Step:
     id: str | None = None
     timestamp: datetime | None = None
     extra: dict[str, Any] | None = None
-    """JSON that memcli carries and does not interpret."""
+    """JSON that memcli carries. Contexts send the images, files and reasoning in it."""
 
     def __post_init__(self) -> None:
         # The instance's own dict is the one way past `frozen` that costs next to nothing.

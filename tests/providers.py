@@ -159,7 +159,7 @@ class Provider:
             elif kind.endswith("_call_output"):
                 _settle(waiting, item["call_id"])
             elif kind == "reasoning":
-                follows = following.get("role") == "assistant" or _is_call(following)
+                follows = following.get("role") == "assistant" or _is_from_model(following)
                 wanted = self._followers.get(item.get("id"))
                 if not follows or wanted not in (None, following.get("id")):
                     raise Refused(
@@ -309,8 +309,8 @@ def _blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def _is_call(item):
-    return item.get("type", "").endswith("_call")
+def _is_from_model(item):
+    return item.get("type", "").endswith(("_call", "reasoning"))
 
 
 def _settle(waiting, call_id):

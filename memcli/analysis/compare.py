@@ -21,6 +21,7 @@ from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
+from memcli.wire.content import text_of
 from memcli.wire.rendering import Message
 
 ENOUGH_JUDGED = 30
@@ -138,7 +139,7 @@ class Comparison:
 
     def _size(self, message: Message) -> int:
         asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
-        return MESSAGE + sum(map(self._count, (message["content"] or "", *asked)))
+        return MESSAGE + sum(map(self._count, (text_of(message["content"]), *asked)))
 
 
 def best(scores: Iterable[Score], cache_price: float) -> Score | None:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
+from memcli.context import thinking
 from memcli.context.context import Context
 from memcli.context.frame import Frame, grouped
-from memcli.context.planning import Strategy
+from memcli.context.parts import Part
+from memcli.context.planning import Planner, Strategy
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
-from memcli.errors import InvalidError
-from memcli.log.events import Entry, numbered
-from memcli.log.fold import Removal
+from memcli.errors import BudgetError, InvalidError
+from memcli.log.events import Entry, Update, numbered
+from memcli.log.fold import Change, Removal
 from memcli.steps import MessageStep, Step
+from memcli.wire.media import media_of, without_media
 
 _WHY_REMOVED: dict[Removal, str] = {
     "hide": "it was hidden",
@@ -43,21 +46,26 @@ class Builder:
         self.policy, self.budget = policy, budget
         self._sizer, self._exact = Sizer(counter), counter.exact
         self._removed: dict[int, Removal] = {}
+        self._prefixes = thinking.Prefixes()
         self._start([])
 
     def feed(self, entry: Entry) -> None:
+        self._prefixes.notice(entry, self._feed(entry))
+
+    def _feed(self, entry: Entry) -> Change:
         change, turn = self._transcript.feed(entry)
         if not change.removed:
             self._entries.append(entry)
             self._planner.notice(change, turn)
-            return
+            return change
         # Nothing that the policy learned from those steps may stay, so it starts again.
         self._removed |= self._transcript.state.removed
         self._start([e for e in self._entries if getattr(e, "step_number", 0) not in self._removed])
+        return change
 
     def context(self) -> Context:
         transcript = self._transcript
-        parts = grouped(self._planner.plan(), transcript, self._sizer)
+        parts = grouped(self._plan(), transcript, self._sizer)
         return Context(
             tuple(parts),
             self._sizer.total(parts),
@@ -66,7 +74,31 @@ class Builder:
             not self._exact,
             transcript.call_ids,
             partial(self._why_dropped, transcript),
+            partial(self._without_reasoning, parts, self._prefixes.outdated),
         )
+
+    def _plan(self) -> list[Part]:
+        """Images and files never make a budget too small: at worst, all of them are left out."""
+        try:
+            return self._planner.plan()
+        except BudgetError:
+            steps = self._transcript.steps()
+            if not (illustrated := {step.step_number for step in steps if media_of(step)}):
+                raise
+        transcript = Transcript()
+        planner = self._planner_of(transcript)
+        for entry in self._entries:
+            planner.notice(*transcript.feed(_without_media(entry)))
+        return [part.lacking(illustrated) for part in planner.plan()]
+
+    def _without_reasoning(
+        self, parts: list[Part], outdated: frozenset[int], style: str
+    ) -> set[int]:
+        if not any(step.extra for part in parts if not part.text for step in part.steps):
+            return set()
+        empty = Frame(Transcript(), self._sizer, self.budget, self._exact, 0)
+        room = empty.room - self._sizer.cost(parts)
+        return thinking.left_out(parts, style, outdated, room, self._sizer.count)
 
     def _why_dropped(self, transcript: Transcript, number: int) -> str:
         if number in transcript.turn_of:
@@ -81,13 +113,22 @@ class Builder:
 
     def _start(self, entries: list[Entry]) -> None:
         self._entries: list[Entry] = []
-        transcript = self._transcript = Transcript()
-        self._planner = self.policy.planner(
+        self._transcript = Transcript()
+        self._planner = self._planner_of(self._transcript)
+        for entry in entries:
+            self._feed(entry)
+
+    def _planner_of(self, transcript: Transcript) -> Planner:
+        return self.policy.planner(
             lambda turns: Frame(transcript, self._sizer, self.budget, self._exact, turns),
             transcript,
         )
-        for entry in entries:
-            self.feed(entry)
+
+
+def _without_media(entry: Entry) -> Entry:
+    if isinstance(entry, Update) and entry.extra:
+        return replace(entry, extra=entry.extra | {"images": [], "files": []})
+    return without_media(entry) if isinstance(entry, Step) else entry
 
 
 class Replay:

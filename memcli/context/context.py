@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from memcli.context import dashboard
 from memcli.context.parts import Part, pieces
 from memcli.errors import InvalidError
-from memcli.wire.rendering import STYLES, Message
+from memcli.steps import Step
+from memcli.wire.rendering import STYLES, Message, sendable
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,17 @@ class Context:
     """Whether tokens were estimated, for want of a vocabulary."""
     _call_ids: Mapping[int, str] = field(compare=False, repr=False)
     _why_dropped: Callable[[int], str] = field(compare=False, repr=False)
+    _without_reasoning: Callable[[str], set[int]] = field(compare=False, repr=False)
+    """The numbers of the steps whose reasoning cannot be sent in a style."""
 
     @property
     def system(self) -> str:
         """The system prompt, for a provider that takes it apart from the messages."""
-        return "\n\n".join(part.steps[0].text for part in self.parts if _is_system(part))
+        prompts = (sendable(part.steps[0].text) for part in self.parts if _is_system(part))
+        return "\n\n".join(prompts)
 
     def to_messages(self, style: str = "openai", *, system: bool = True) -> list[Message]:
-        """Messages in the style `openai`, `anthropic` or `plain`, which has no tool role.
+        """New messages in the style `openai`, `anthropic`, `responses` or `plain` (no tool role).
 
         Anthropic has no system role, so there the system prompt opens the first user message.
         To pass `context.system` apart, leave it out with `system=False`.
@@ -37,8 +41,9 @@ class Context:
         if style not in STYLES:
             raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(STYLES)}.")
         parts = [part for part in self.parts if system or not _is_system(part)]
-        turns = (piece if isinstance(piece, str) else piece.steps for piece in pieces(parts))
-        return list(STYLES[style](turns, self._call_ids))
+        numbers = self._without_reasoning(style)
+        turns = (p if isinstance(p, str) else _shown(p.steps, numbers) for p in pieces(parts))
+        return list(map(sendable, STYLES[style](turns, self._call_ids)))
 
     def dashboard(self) -> str:
         """The tool results as one text that an agent can be given."""
@@ -53,6 +58,15 @@ class Context:
                 spared = part.form == "excerpt" and step_number not in part.shortened
                 return "whole" if spared else part.form, part.why
         return "dropped", self._why_dropped(step_number)
+
+
+def _shown(steps: Sequence[Step], without_reasoning: set[int]) -> list[Step]:
+    return [
+        step._with(extra=(step.extra or {}) | {"reasoning": []})
+        if step.step_number in without_reasoning
+        else step
+        for step in steps
+    ]
 
 
 def _is_system(part: Part) -> bool:

@@ -11,6 +11,7 @@ from memcli.context.sizer import MESSAGE, Sizer
 from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.steps import Outgoing, Step
+from memcli.wire.media import without_media
 from memcli.wire.rendering import OPENING
 
 _ESTIMATED_FILL = 0.8
@@ -103,7 +104,7 @@ class Frame:
         if len(compressed) == len(turn):
             return self.sizer.brief(turn, self.summaries)
         shown = tuple(
-            step._with_result(self.sizer.brief([step], self.summaries).text)
+            without_media(step._with_result(self.sizer.brief([step], self.summaries).text))
             if step in compressed and isinstance(step, Outgoing)
             else step
             for step in turn
@@ -166,7 +167,12 @@ class Frame:
             part = self.sizer.whole(self.transcript.turns[index])
             of_budget = self.limit // _LONG_TASK_SHARE * (2 if index == latest else 1)
             of_room = self.room // 3 // (len(wanted) - done)
-            cut = self.sizer.within(part, max(min(of_budget, of_room), _SHORTEST_TASK)) or part
+            limit, media = (
+                max(min(of_budget, of_room), _SHORTEST_TASK),
+                self.sizer.media(part.steps),
+            )
+            limit += media if media <= self.room // 2 // (len(wanted) - done) else 0
+            cut = self.sizer.within(part, limit) or part
             self.put(index, cut, f"it is {which} task" + ("" if cut is part else ", but very long"))
 
     def _refuse_if_overfull(self) -> None:
@@ -226,7 +232,9 @@ class Frame:
         """Erring low leaves no result out that another way of counting would take in."""
         if step.kind == "system":
             return 0
-        size = self.sizer.whole(turn if len(turn) == 1 else (step,)).tokens
+        size = self.sizer.whole(turn if len(turn) == 1 else (step,)).tokens + self.sizer.media(
+            [step]
+        )
         return size - _DELEGATION_WRAPPING if step.kind == "delegation" else size
 
     def finished(self) -> list[Part]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -60,6 +60,14 @@ class Part:
         copy = object.__new__(Part)  # `replace` costs several times as much, for every part.
         copy.__dict__.update(self.__dict__, why=why)
         return copy
+
+    def lacking(self, numbers: set[int]) -> Part:
+        """The part as an excerpt, if it shows any of these steps, whose media were left out."""
+        short = numbers.intersection(step.step_number for step in self.steps)
+        if self.text or not short:
+            return self
+        why = f"{self.why}; its images and files do not fit"
+        return replace(self, form="excerpt", shortened=self.shortened | short, why=why)
 
 
 def pieces(parts: Sequence[Part]) -> Iterator[Part | str]:

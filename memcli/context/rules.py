@@ -10,6 +10,7 @@ from memcli.context.parts import Part, label
 from memcli.context.planning import NEWEST_SHARE
 from memcli.errors import InvalidError, MemcliError
 from memcli.steps import Outgoing, Step
+from memcli.wire.media import without_media
 
 _UNMASKED = 10
 
@@ -43,7 +44,9 @@ def _with_results(frame: Frame, index: int, change: Callable[[Outgoing], str | N
     if part.form != "whole":
         return part
     shown = tuple(
-        step._with_result(text) if isinstance(step, Outgoing) and (text := change(step)) else step
+        without_media(step._with_result(text))
+        if isinstance(step, Outgoing) and (text := change(step))
+        else step
         for step in part.steps
     )
     return frame.sizer.changed(part.steps, shown)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -12,8 +13,11 @@ from memcli.context.parts import Part, Summary, gap_marker, label, pieces
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.excerpts import excerpt
-from memcli.values import to_json
+from memcli.values import as_text, to_json
 from memcli.wire import rendering
+from memcli.wire.content import MEDIA_TOKENS, is_media
+from memcli.wire.fields import dig
+from memcli.wire.media import media_of, without_media
 
 Count = Callable[[str], int]
 
@@ -22,6 +26,8 @@ MESSAGE = 4
 
 _PLAIN_LABELS = 5
 """What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
+_PLACEHOLDER = 7
+"""What stands in for an image or a file, on a line of its own."""
 _SHORTEST_CUT = 12
 _REMARK = 40
 
@@ -49,10 +55,44 @@ class Sizer:
     def within(self, part: Part, limit: int, spare: frozenset[int] = frozenset()) -> Part | None:
         """The part, with its longest texts cut until it costs at most `limit`; None if it cannot.
 
-        Steps whose numbers are in `spare` are left as they are.
+        The texts of steps whose numbers are in `spare` are left as they are. Images and files are
+        left out if they would take more than half, those of spared steps last.
         """
         if part.cost <= limit or part.text:
             return part if part.cost <= limit else None
+        if not self.media(part.steps):
+            return self._with_cuts(part, limit, spare)
+        cuts = (self._with_cuts(each, limit, spare) for each in self._lighter(part, limit, spare))
+        return next(filter(None, cuts), None)
+
+    def media(self, steps: Sequence[Step]) -> int:
+        """What the steps' images and files cost."""
+        return sum(
+            MEDIA_TOKENS + self._document(block) if is_media(block) else _PLACEHOLDER
+            for step in steps
+            for block in media_of(step)
+        )
+
+    def _document(self, block: dict[str, Any]) -> int:
+        """Anthropic's documents may be plain text, of any length."""
+        is_text = dig(block, "source", "type") in ("text", "content")
+        return self.count(as_text(block["source"])) if is_text else 0
+
+    def _lighter(self, part: Part, limit: int, spare: frozenset[int]) -> Iterator[Part]:
+        """The part with less and less of its media, and at last without their placeholders."""
+        if self.media([s for s in part.steps if s.step_number not in spare]) <= limit // 2:
+            yield part
+        for kept, marked in ((spare, True), ((), True), ((), False)):
+            shown = tuple(
+                step if step.step_number in kept else without_media(step, marked=marked)
+                for step in part.steps
+            )
+            if (light := self.changed(part.steps, shown)).shortened:
+                yield replace(light, why=part.why, shortened=light.shortened | part.shortened)
+
+    def _with_cuts(self, part: Part, limit: int, spare: frozenset[int]) -> Part | None:
+        if part.cost <= limit:
+            return part
         cuttable = [step for step in part.steps if step.step_number not in spare]
         sizes = sorted(self.count(text) for step in cuttable for text in _texts(step))
         room = limit - (part.cost - sum(sizes))
@@ -109,14 +149,14 @@ class Sizer:
         calls = [step for step in turn if isinstance(step, Outgoing)]
         if not calls:
             tokens = sum(MESSAGE + self.count(text) for _, text in rendering.spoken(turn[0]))
-            return tokens, tokens
+            return tokens, tokens + self.media(turn)
         asked = self.count(rendering.thoughts(calls)) + sum(
             self.count(rendering.tool_name(call)) + self.count(to_json(rendering.arguments(call)))
             for call in calls
         )
         rest = MESSAGE + sum(MESSAGE + self.count(rendering.result(call)) for call in calls)
         plain = max(asked, self.count(rendering.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
-        return asked + rest, plain + rest
+        return asked + rest, plain + rest + self.media(turn)
 
     def _cut(self, step: Step, cap: int) -> Step:
         """The step with no text much longer than `cap`. Each cut text starts with its id."""

@@ -202,6 +202,10 @@ class RunBuilder:
         """Keep a block of the response, such as signed reasoning, in the next step's `extra`."""
         self._hold().extra.setdefault(name, []).append(dict(block))
 
+    def attach(self, name: str, value: Any) -> None:
+        """Keep a value in the next step's `extra`."""
+        self._hold().extra[name] = value
+
     def call(self, name: Any, arguments: Any, call_id: Any = None) -> Call:
         self._note_reply()
         call = Call(as_text(name), arguments, ident(call_id), self._response, self.time)

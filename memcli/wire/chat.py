@@ -84,6 +84,8 @@ def _read_call(run: RunBuilder, call: Json) -> None:
     function = call.get("function") or call.get("custom") or call
     name, call_id = function["name"], first(call, "call_id", "id", "tool_call_id")
     arguments = first(function, "input", "arguments", "args")
+    if signed := call.get("extra_content"):  # Gemini wants its thought signature back.
+        run.attach("extra_content", signed)
     if name in _DELEGATING_TOOLS:
         order = embedded(arguments)
         peer = order.get("subagent_type")

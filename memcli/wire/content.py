@@ -18,9 +18,14 @@ MEDIA_TOKENS = 1600
 """What an image or a file is taken to cost: about the most that providers charge for an image."""
 
 
+def media_kind(block: Any) -> str | None:
+    """`images` or `files`, if a block's type is that of one."""
+    return _MEDIA_TYPES.get(word(block.get("type"))) if isinstance(block, dict) else None
+
+
 def is_media(block: Any) -> bool:
     """Whether a block is an image or a file, in any provider's shape."""
-    return isinstance(block, dict) and word(block.get("type")) in _MEDIA_TYPES and _has_media(block)
+    return media_kind(block) is not None and _has_media(block)
 
 
 def split_content(content: Any) -> tuple[list[str], Json | None]:

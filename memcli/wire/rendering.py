@@ -5,16 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
 from memcli.values import to_json
+from memcli.wire import media
+from memcli.wire.media import content, media_of
 
 Message = dict[str, Any]
 Turn = Sequence[Step] | str
 """One step or a batch of calls; or a text that stands in for steps."""
 
 OPENING = "(The conversation so far follows.)"
+UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""The `extra_content` that Gemini documents for a call that it did not make itself."""
+_REASONING = {"anthropic": ("thinking", "redacted_thinking"), "responses": ("reasoning",)}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -68,80 +73,136 @@ def spoken(step: Step) -> list[tuple[str, str]]:
     return [("user", f"{'Note' if step.kind == 'note' else 'Summary so far'}: {step.text}")]
 
 
-def _items(turns: Iterable[Turn]) -> Iterator[Message | list[Outgoing]]:
+def reasoning(steps: Iterable[Step], style: str) -> list[Message]:
+    """What the steps keep of the model's reasoning that this style takes back."""
+    kept = (step.extra.get("reasoning") for step in steps if step.extra)
+    blocks = (block for each in kept if isinstance(each, list) for block in each)
+    kinds = _REASONING.get(style, ())
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") in kinds]
+
+
+class _Said(NamedTuple):
+    role: str
+    text: str
+    media: list[Message]
+    steps: Sequence[Step] = ()
+    """Those whose reasoning goes before it."""
+
+
+def _items(turns: Iterable[Turn]) -> Iterator[_Said | list[Outgoing]]:
     for turn in turns:
         if isinstance(turn, str):
-            yield {"role": "user", "content": turn}
+            yield _Said("user", turn, [])
         elif calls := [step for step in turn if isinstance(step, Outgoing)]:
             yield calls
         else:
-            yield from ({"role": role, "content": text} for role, text in spoken(turn[0]))
+            for role, text in spoken(turn[0]):
+                is_reply = role == "assistant" and bool(text.strip())
+                shown = media_of(turn[0]) if role == "user" else []
+                yield _Said(role, text, shown, turn if is_reply else ())
 
 
 def _call_id(call: Outgoing, ids: Mapping[int, str]) -> str:
     return ids.get(call.step_number) or f"memcli_{call.step_number}"
 
 
+def _function(call: Outgoing) -> Message:
+    return {"name": tool_name(call), "arguments": to_json(arguments(call))}
+
+
+def _signature(step: Step) -> Any:
+    return step.extra and step.extra.get("extra_content")
+
+
 def to_openai(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
-    for item in _items(turns):
-        if isinstance(item, dict):
-            yield item
+    items = list(_items(turns))
+    is_signed = any(_signature(call) for item in items if isinstance(item, list) for call in item)
+    for item in items:
+        if isinstance(item, _Said):
+            yield {"role": item.role, "content": content(item.text, item.media, media.for_chat)}
             continue
         calls = [
-            {
-                "id": _call_id(call, ids),
-                "type": "function",
-                "function": {"name": tool_name(call), "arguments": to_json(arguments(call))},
-            }
+            {"id": _call_id(call, ids), "type": "function", "function": _function(call)}
+            | ({"extra_content": _signature(call) or UNSIGNED} if is_signed else {})
             for call in item
         ]
         yield {"role": "assistant", "content": thoughts(item) or None, "tool_calls": calls}
         for call in item:
-            yield {"role": "tool", "tool_call_id": _call_id(call, ids), "content": result(call)}
+            text = content(result(call), media_of(call))  # A tool message holds only text.
+            yield {"role": "tool", "tool_call_id": _call_id(call, ids), "content": text}
+
+
+def to_responses(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+    for item in _items(turns):
+        for thought in reasoning(item.steps if isinstance(item, _Said) else item, "responses"):
+            # With its id, the provider asks for the id of the item after it, which is not kept.
+            yield {key: value for key, value in thought.items() if key != "id"}
+        if isinstance(item, _Said):
+            yield {"role": item.role, "content": _input(item.text, item.media)}
+            continue
+        if thoughts(item):
+            yield {"role": "assistant", "content": thoughts(item)}
+        for call in item:
+            yield {"type": "function_call", "call_id": _call_id(call, ids), **_function(call)}
+        for call in item:
+            output = _input(result(call), media_of(call))
+            yield {"type": "function_call_output", "call_id": _call_id(call, ids), "output": output}
+
+
+def _input(text: str, blocks: list[Message]) -> str | list[Message]:
+    return content(text, blocks, media.for_responses, "input_text")
 
 
 def to_plain(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
     for item in _items(turns):
-        if isinstance(item, dict):
-            yield item
+        if isinstance(item, _Said):
+            yield {"role": item.role, "content": content(item.text, item.media)}
             continue
         written = (f"{tool_name(call)} {to_json(arguments(call))}" for call in item)
         text = raw_responses(item) or "\n".join(filter(None, (thoughts(item), *written)))
         yield {"role": "assistant", "content": text}
         for call in item:
             label = "Error" if call.error else "Observation"
-            yield {"role": "user", "content": f"{label}: {result(call)}"}
+            yield {"role": "user", "content": f"{label}: {content(result(call), media_of(call))}"}
 
 
 def to_anthropic(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
     """Roles alternate, the user's comes first, and no text block is blank."""
-    blocks = list(_anthropic_blocks(turns, ids))
+    blocks: list[tuple[str, Message]] = []
+    may_think = True
+    for item in _items(turns):
+        thinking = reasoning(item.steps if isinstance(item, _Said) else item, "anthropic")
+        # Thinking must open its message, and once a block is left out the later ones are void.
+        may_think &= not thinking or (bool(blocks) and blocks[-1][0] == "user")
+        blocks += (("assistant", block) for block in thinking if may_think)
+        blocks += _said_blocks(item) if isinstance(item, _Said) else _call_blocks(item, ids)
     if blocks and blocks[0][0] != "user":
         blocks.insert(0, ("user", {"type": "text", "text": OPENING}))
     for role, run in groupby(blocks, key=lambda pair: pair[0]):
         yield {"role": role, "content": [block for _, block in run]}
 
 
-def _anthropic_blocks(
-    turns: Iterable[Turn], ids: Mapping[int, str]
-) -> Iterator[tuple[str, Message]]:
-    for item in _items(turns):
-        if isinstance(item, dict):
-            role = "assistant" if item["role"] == "assistant" else "user"
-            if item["content"].strip():
-                yield role, {"type": "text", "text": item["content"]}
-            continue
-        if thoughts(item).strip():
-            yield "assistant", {"type": "text", "text": thoughts(item)}
-        for call in item:
-            use = {"id": _call_id(call, ids), "name": tool_name(call), "input": arguments(call)}
-            yield "assistant", {"type": "tool_use", **use}
-        for call in item:
-            answer = {"tool_use_id": _call_id(call, ids), "content": result(call)}
-            yield (
-                "user",
-                {"type": "tool_result", **answer, **({"is_error": True} if call.error else {})},
-            )
+def _said_blocks(said: _Said) -> list[tuple[str, Message]]:
+    shown = content(said.text, said.media, media.for_anthropic)
+    if isinstance(shown, str):
+        shown = [{"type": "text", "text": shown}] if shown.strip() else []
+    return [("assistant" if said.role == "assistant" else "user", block) for block in shown]
 
 
-STYLES = {"openai": to_openai, "anthropic": to_anthropic, "plain": to_plain}
+def _call_blocks(calls: list[Outgoing], ids: Mapping[int, str]) -> Iterator[tuple[str, Message]]:
+    yield from _said_blocks(_Said("assistant", thoughts(calls), []))
+    for call in calls:
+        use = {"id": _call_id(call, ids), "name": tool_name(call), "input": arguments(call)}
+        yield "assistant", {"type": "tool_use", **use}
+    for call in calls:
+        shown = content(result(call), media_of(call), media.for_anthropic)
+        answer = {"type": "tool_result", "tool_use_id": _call_id(call, ids), "content": shown}
+        yield "user", answer | ({"is_error": True} if call.error else {})
+
+
+STYLES = {
+    "openai": to_openai,
+    "anthropic": to_anthropic,
+    "responses": to_responses,
+    "plain": to_plain,
+}

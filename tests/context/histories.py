@@ -5,6 +5,7 @@ import random
 import re
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 
 from hypothesis import strategies as st
 
@@ -22,6 +23,9 @@ from memcli.steps import Outgoing
 from memcli.text.tokens import Counter
 
 count = cache(Counter())
+
+PIXELS = "iVBORw0KGgoAAAANSUhEUg=="
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXELS}}
 
 _LINES = (
     "    total_{0} = compute_price(order_{1}, rate={0})",
@@ -82,7 +86,7 @@ class Session:
             for waiting in [call for call in self.calls() if call.state == "working"][:1]:
                 self.memory.update(waiting.id, response=body)
         elif move == "task":
-            add(TaskStep(f"Now handle ticket {seed}.\n{body}"))
+            add(TaskStep(f"Now handle ticket {seed}.\n{body}", extra=_extra(seed)))
         elif move == "message":
             add(MessageStep(body, speaker=draw.choice((None, "analyst"))))
         elif move == "note":
@@ -124,23 +128,39 @@ def _call(draw, batch):
         batch=batch,
         call_id=draw.choice((None, "reused", "not valid!", f"call_{seed}")),
         **{outcome: text(seed, draw.choice((0, 1, 3, 3, 10, 10, 30, 150)))},
+        extra=_extra(seed),
     )
+
+
+def _extra(seed):
+    thinking = {"type": "thinking", "thinking": text(seed, 8), "signature": "c2ln"}
+    item = {
+        "type": "reasoning",
+        "summary": [],
+        "content": [{"type": "reasoning_text", "text": text(seed, 8)}],
+    }
+    return {0: {"images": [IMAGE]}, 1: {"reasoning": [thinking, item]}}.get(seed % 7)
 
 
 def texts(message):
     """Every text of a message in any style, with tool names and arguments."""
-    content = message["content"] or ""
+    if "arguments" in message:
+        yield from (message["name"], message["arguments"])
+    content = message.get("content") or message.get("output") or ""
     for block in [{"text": content}] if isinstance(content, str) else content:
         if "input" in block:
             yield from (block["name"], json.dumps(block["input"], ensure_ascii=False))
-        else:
-            yield block.get("text", block.get("content"))
+        elif "content" in block:
+            yield from texts(block)
+        elif "text" in block or "thinking" in block:
+            yield block.get("text", block.get("thinking"))
     for call in message.get("tool_calls", ()):
         yield from call["function"].values()
 
 
 def size(messages):
-    return sum(4 + sum(map(count, texts(message))) for message in messages)
+    images = json.dumps(messages).count(PIXELS)
+    return sum(4 + sum(map(count, texts(message))) for message in messages) + 1600 * images
 
 
 def shown(messages):
@@ -150,6 +170,7 @@ def shown(messages):
 def assert_valid(context):
     _assert_openai(context.to_messages("openai"))
     _assert_anthropic(context.to_messages("anthropic"))
+    _assert_responses(context.to_messages("responses"))
     for message in context.to_messages("plain"):
         assert message.keys() == {"role", "content"}
         assert message["role"] in ("system", "user", "assistant")
@@ -169,6 +190,23 @@ def _assert_openai(messages):
         ids += waiting
     assert not waiting
     assert len(ids) == len(set(ids))
+
+
+def _assert_responses(items):
+    waiting = []
+    for item, following in pairwise([*items, {}]):
+        if item.get("type") == "function_call":
+            waiting.append(item["call_id"])
+        elif item.get("type") == "function_call_output":
+            assert item["call_id"] == waiting.pop(0)
+        elif item.get("type") == "reasoning":
+            assert following.get("role") == "assistant" or following["type"] in (
+                "function_call",
+                "reasoning",
+            )
+        else:
+            assert not waiting
+    assert not waiting
 
 
 def _assert_anthropic(messages):

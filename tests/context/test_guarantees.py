@@ -18,7 +18,7 @@ from memcli.traces import read_trace
 from tests.context.histories import Session, assert_valid, count, moves, shown, size, text
 from tests.paths import CASES
 
-STYLES = ("openai", "anthropic", "plain")
+STYLES = ("openai", "anthropic", "responses", "plain")
 PARAMETERS = {"keep_last_n_steps": ":4", "episodic": ":3,4", "prune_old_observations": ":2,60"}
 POLICIES = [name + PARAMETERS.get(name, "") for name in FACTORIES]
 every_policy = pytest.mark.parametrize("policy", POLICIES)
@@ -42,7 +42,8 @@ def outcome(memory, budget, policy, **options):
 
 
 def it_fits(session, context):
-    assert context.tokens == size(context.to_messages("openai"))
+    if not any("images" in (step.extra or {}) for step in session.steps()):
+        assert context.tokens == size(context.to_messages("openai"))
     for style in STYLES:
         assert size(context.to_messages(style)) <= context.budget
 
@@ -71,7 +72,8 @@ def marks_hold(session, context):
         assert mark != "compress" or context.why(number)[0] != "whole"
     wanted = [s for s in session.calls() if marks.get(s.step_number) == "expand"]
     if not session.pinned and sum(map(weight, wanted)) < context.budget // 4 - 100:
-        assert all(context.why(step.step_number)[0] == "whole" for step in wanted)
+        for form, why in (context.why(step.step_number) for step in wanted):
+            assert form == "whole" or why == "nothing is pruned; its images and files do not fit"
 
 
 def the_newest_results_are_whole(session, context):
@@ -107,7 +109,7 @@ def every_loss_is_marked(session, context):
 
 
 def weight(step):
-    return 12 + sum(map(count, step.parts))
+    return 12 + sum(map(count, step.parts)) + 1600 * ("images" in (step.extra or {}))
 
 
 GUARANTEES = (

@@ -60,7 +60,7 @@ def context(
         ),
     ] = None,
     messages: Annotated[
-        Literal["openai", "anthropic", "plain"] | None,
+        Literal["openai", "anthropic", "responses", "plain"] | None,
         typer.Option(case_sensitive=False, help="Print the messages for a model, as JSON."),
     ] = None,
     overview: Annotated[

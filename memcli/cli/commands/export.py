@@ -76,5 +76,6 @@ def _openai(env: Env, mask: Mask) -> Iterable[str]:
     for step in env.session.steps():
         # Arguments are masked before they become JSON text, which masking could break.
         texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
-        transcript.feed(replace(step, **{name: mask(text) for name, text in texts.items()}))
+        masked = {name: mask(text) for name, text in texts.items()}
+        transcript.feed(replace(step, **masked, extra=None))  # Images and files cannot be masked.
     return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]

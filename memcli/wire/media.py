@@ -1,0 +1,124 @@
+"""The images and files in a step's `extra`, as the blocks that each provider takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from memcli.steps import Exchange, Step
+from memcli.wire.content import is_media, media_kind
+from memcli.wire.fields import Json, dig, first
+
+_KINDS = ("images", "files")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Those that both OpenAI and Anthropic read."""
+_PDF = "application/pdf"
+
+
+def media_of(step: Step) -> list[Json]:
+    """The images and files that came with a task, a result or another speaker's message."""
+    if not step.extra or not (isinstance(step, Exchange) or getattr(step, "speaker", None)):
+        return []
+    lists = (blocks for kind in _KINDS if isinstance(blocks := step.extra.get(kind), list))
+    return [block for blocks in lists for block in blocks if media_kind(block)]
+
+
+def without_media(step: Step, *, marked: bool = False) -> Step:
+    """If `marked`, each image or file leaves an empty block, which is sent as a placeholder."""
+    if not (blocks := media_of(step)):
+        return step
+    empty = [{"type": block["type"]} for block in blocks if marked]
+    return step._with(extra=(step.extra or {}) | {"images": empty, "files": []})
+
+
+def placeholder(block: Json) -> str:
+    return "[image not shown]" if media_kind(block) == "images" else "[file not shown]"
+
+
+class _Source(NamedTuple):
+    is_image: bool
+    url: str
+    """An address on the web, or a `data:` URL."""
+    name: str = ""
+
+    @property
+    def is_inline(self) -> bool:
+        return self.url.startswith("data:")
+
+
+def _source(block: Json) -> _Source | None:
+    """What a block holds, whoever wrote it; None unless every provider reads that type."""
+    inner = first(block, "source", "image_url", "file")
+    fields = block | (inner if isinstance(inner, dict) else {"url": inner} if inner else {})
+    url = first(fields, "url", "file_url", "file_data") or _only(fields.get("image_urls"))
+    if data := first(fields, "data", "base64"):
+        url = f"data:{first(fields, 'media_type', 'mime_type', 'mimeType')};base64,{data}"
+    if not isinstance(url, str):
+        return None
+    is_image = media_kind(block) == "images"
+    inline = tuple(f"data:{kind};base64," for kind in (_IMAGE_TYPES if is_image else [_PDF]))
+    is_web = url.startswith(("https://", "http://")) and (is_image or url.endswith(".pdf"))
+    name = str(first(fields, "filename", "title") or "document.pdf")
+    return _Source(is_image, url, name) if is_web or url.startswith(inline) else None
+
+
+def _only(urls: Any) -> Any:
+    return urls[0] if isinstance(urls, list) and urls else None
+
+
+def _as_it_is(block: Json) -> Json:
+    # A cache mark belongs to the request that it was made for, and only four are allowed.
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def for_chat(block: Json) -> Json | None:
+    kind = block["type"]
+    if kind in ("image_url", "file", "input_audio") and isinstance(block.get(kind), dict):
+        return _as_it_is(block)
+    if (source := _source(block)) is None:
+        return None
+    if source.is_image:
+        return {"type": "image_url", "image_url": {"url": source.url}}
+    file = {"filename": source.name, "file_data": source.url}
+    return {"type": "file", "file": file} if source.is_inline else None
+
+
+def for_responses(block: Json) -> Json | None:
+    if block["type"] in ("input_image", "input_file") and is_media(block):
+        return _as_it_is(block)
+    if (source := _source(block)) is None:
+        return None
+    if source.is_image:
+        return {"type": "input_image", "image_url": source.url, "detail": "auto"}
+    if source.is_inline:
+        return {"type": "input_file", "filename": source.name, "file_data": source.url}
+    return {"type": "input_file", "file_url": source.url}
+
+
+def for_anthropic(block: Json) -> Json | None:
+    if block["type"] in ("image", "document") and dig(block, "source", "type"):
+        return _as_it_is(block)
+    if (source := _source(block)) is None:
+        return None
+    held = {"type": "url", "url": source.url}
+    if source.is_inline:
+        kind, _, data = source.url.removeprefix("data:").partition(";base64,")
+        held = {"type": "base64", "media_type": kind, "data": data}
+    return {"type": "image" if source.is_image else "document", "source": held}
+
+
+def content(
+    text: str,
+    media: list[Json],
+    convert: Callable[[Json], Json | None] = lambda block: None,
+    text_type: str = "text",
+) -> str | list[Json]:
+    """A text with its media: as blocks if any converts, and with a placeholder for each other."""
+    if not media:
+        return text
+    converted = [(block, convert(block)) for block in media]
+    lines = [text, *(placeholder(block) for block, sent in converted if sent is None)]
+    text, blocks = "\n".join(filter(None, lines)), [sent for _, sent in converted if sent]
+    if blocks and text.strip():
+        blocks.insert(0, {"type": text_type, "text": text})
+    return blocks or text
