@@ -59,6 +59,13 @@ class Step:
         copy.__dict__.update(self.__dict__, **changes)
         return copy
 
+    def _replaced(self, changes: dict[str, Any]) -> Self:
+        """As `replace`, with the checks but without a frozen class's slow constructor."""
+        copy = object.__new__(type(self))
+        object.__setattr__(copy, "__dict__", self.__dict__ | changes)
+        copy.__post_init__()
+        return copy
+
 
 @dataclass(frozen=True)
 class SystemPromptStep(Step):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from _json import encode_basestring_ascii, make_encoder
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from memcli.errors import InvalidError, StoreError
@@ -19,10 +19,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNREADABLE = KeyError, TypeError, ValueError, OverflowError, RecursionError
 _IN_COLUMNS = frozenset({"step_number", "id", "timestamp", "pruned", "target"})
-# Escaping to ASCII is the quickest way, and lets a lone surrogate be stored as it came.
-# `JSONEncoder.encode` makes this encoder anew for each value, which takes as long as a short one.
-_pieces = make_encoder(None, as_text, encode_basestring_ascii, None, ":", ",", False, False, True)
-_CHARACTERS_PER_ESCAPE = 20
+_encoder = partial(json.JSONEncoder, separators=(",", ":"), default=as_text, check_circular=False)
+_written_out, _escaped = _encoder(ensure_ascii=False).encode, _encoder().encode
 
 
 def bindable(text: str | None) -> str | None:
@@ -30,6 +28,14 @@ def bindable(text: str | None) -> str | None:
     if text is None or text.isascii():
         return text
     return text.encode(errors="backslashreplace").decode()
+
+
+def _is_utf8(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def fingerprint(text: str) -> str:
@@ -54,12 +60,9 @@ def encode(entry: Step | Event) -> str:
         if value is not None and value is not False and name not in _IN_COLUMNS
     }
     try:
-        body = "".join(_pieces(fields, 0))
-        # Escapes double the size of Chinese or Russian, so a text with many is written out.
-        if body.count("\\u") * _CHARACTERS_PER_ESCAPE > len(body):
-            plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":"), default=as_text)
-            return plain if bindable(plain) == plain else body
-        return body
+        body = _written_out(fields)
+        # Only as an escape can a lone surrogate be stored as it came.
+        return body if body.isascii() or _is_utf8(body) else _escaped(fields)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidError(f"This step cannot be stored as JSON: {error}.") from None
 

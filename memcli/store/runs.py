@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from memcli.errors import ErasedError
 from memcli.log.events import Entry, Event, Mark, is_fact, renumbered, steps_in
@@ -130,8 +131,8 @@ def _taken(run: Run, consumed: int) -> int | None:
 
     None if it has more than the run, because another process has read a longer file.
     """
-    counted = [at for at, entry in enumerate(run.entries) if not is_fact(entry)]
-    return [*counted, len(run.entries)][consumed] if consumed <= len(counted) else None
+    counted = (at for at, entry in enumerate(run.entries) if not is_fact(entry))
+    return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
 
 
 def _append(writer: Writer, run: Run) -> None:
@@ -145,18 +146,22 @@ def _append(writer: Writer, run: Run) -> None:
     for entry in run.entries[start:]:
         if not is_fact(entry):
             if session.partial:
-                return
+                break
             session.consumed += 1
             session.partial = time.monotonic() > deadline
         if isinstance(entry, Step):
             position += 1
             if entry.id:  # An exported id stays, even after a gap.
                 writer.skip_ids(int(entry.id.removeprefix("TR-")) - 1 - session.calls)
-            numbers[position] = writer.add_step(entry, entry.timestamp, position).step_number
+            writer.queue_step(entry, entry.timestamp, position)
+            numbers[position] = session.steps
         elif event := renumbered(entry, numbers):
-            writer.add_event(event)
-    session.partial = False
-    restore_pruning(writer, run)
+            writer.queue_event(event)
+    else:
+        session.partial = False
+    writer.flush()
+    if not session.partial:
+        restore_pruning(writer, run)
 
 
 def _match_facts(writer: Writer, run: Run) -> None:

@@ -13,6 +13,7 @@ from memcli.log.window import Limits, Pruning, Window
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
 from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
+from memcli.store.rows import Rows
 from memcli.store.sessions import SessionInfo, save
 
 S = TypeVar("S", bound=Step)
@@ -30,6 +31,7 @@ class Writer(Reader):
     ) -> None:
         super().__init__(sql, session, wall_clock)
         self.window = self._stored_window() if window is None else window
+        self._rows = Rows(sql)
 
     def refuse_if_imported(self) -> None:
         if self.session.imported:
@@ -40,6 +42,23 @@ class Writer(Reader):
 
     def add_step(self, step: S, timestamp: datetime | None, position: int | None = None) -> S:
         """Append a step. `position` is its place among the steps of the file that it is from."""
+        gone, session = dict(self.queue_step(step, timestamp, position)), self.session
+        self.flush()
+        number = session.steps
+        if not isinstance(step, Outgoing):
+            return step._with(step_number=number, id=None, timestamp=timestamp)
+        id, why = f"TR-{session.calls}", gone.get(number)
+        return cast(S, step._with(step_number=number, id=id, timestamp=timestamp, pruned=why))
+
+    def add_event(self, event: Event, after: int | None = None) -> None:
+        """Append an event, or put it after an earlier step."""
+        self.queue_event(event, after)
+        self.flush()
+
+    def queue_step(
+        self, step: Step, timestamp: datetime | None, position: int | None
+    ) -> list[Pruning]:
+        """As `add_step`, but nothing can read it until `flush`. Returns what it pushed out."""
         session, body = self.session, encode(step)
         session.steps += 1
         session.size += len(body)
@@ -52,20 +71,12 @@ class Writer(Reader):
             elif session.title is None:
                 self.set_title(step.task)
         key, time = self._key(session.steps), self._tick(timestamp, step.kind != "note")
-        self.sql.execute(
-            "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?)",
-            (key, session.id, step.kind, ref, task_id, state, time, position),
-        )
-        self.sql.execute("INSERT INTO bodies VALUES (?, ?)", (key, body))
-        gone = self._prune()
-        number = session.steps
-        if not ref:
-            return step._with(step_number=number, id=None, timestamp=timestamp)
-        why = dict(gone).get(number)
-        return step._with(step_number=number, id=f"TR-{ref}", timestamp=timestamp, pruned=why)
+        row = [key, session.id, step.kind, ref, task_id, state, time, None, position]
+        self._rows.steps[key] = row
+        self._rows.bodies.append((key, body))
+        return self._prune()
 
-    def add_event(self, event: Event, after: int | None = None) -> None:
-        """Append an event, or put it after an earlier step."""
+    def queue_event(self, event: Event, after: int | None = None) -> None:
         session, body = self.session, encode(event)
         target = self._key(event.target) if isinstance(event, Update) else None
         time = self._tick(event.timestamp, target is not None)
@@ -75,16 +86,18 @@ class Writer(Reader):
             after = session.steps
         elif after < session.steps:
             session.epoch += 1
-        self.sql.execute(
-            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            (session.id, after, target, time, body, kind),
-        )
+        self._rows.events.append((session.id, after, target, time, body, kind))
         if isinstance(event, Request):
             session.model = bindable(event.model) or session.model
             return
         if isinstance(event, Update):
+            self.flush()
             self._index(self.step(event.target))
         self._prune()
+
+    def flush(self) -> None:
+        """Insert what was queued."""
+        self._rows.store()
 
     def drop_events(self, ids: Iterable[int]) -> None:
         """Take back facts that their file has since corrected."""
@@ -175,9 +188,7 @@ class Writer(Reader):
 
     def _record(self, gone: list[Pruning]) -> None:
         for number, reason in gone:
-            self.sql.execute(
-                "UPDATE steps SET pruned = ? WHERE key = ?", (reason, self._key(number))
-            )
+            self._rows.prune(self._key(number), reason)
 
     def _stored_window(self) -> Window:
         window = Window(self.session.limits)

@@ -51,6 +51,7 @@ _TEXT_FORMATS = ("dashboard",)
 _HEAD_SIZES = (20, 2000)
 """How many records detection looks at: a few, and more only if those do not tell."""
 _TEXT_HEAD_SIZE = 200
+_PARSED_AHEAD = 100_000
 
 
 def read_trace(
@@ -123,7 +124,7 @@ def _open(
         chosen, lines = _detect_text(lines)
     if chosen and chosen.text:
         return chosen, (Record(*numbered) for numbered in enumerate(lines, 1))
-    records = Scanner(lines, reading).records()
+    records = Scanner(lines, reading, _PARSED_AHEAD).records()
     return (chosen, records) if chosen else _detect(records, reading)
 
 

@@ -24,11 +24,15 @@ _TOO_DEEP = "JSON is nested deeper than the limit of {} levels. Remove that reco
 
 
 class Scanner:
-    """Finds the records in a file's lines, and reports what lies between them."""
+    """Finds the records in a file's lines, and reports what lies between them.
 
-    def __init__(self, lines: Iterable[str], reading: Reading) -> None:
+    It parses `ahead` characters before it gives their records. That is faster than taking turns
+    with a reader line by line, but would keep a live pipe's lines waiting.
+    """
+
+    def __init__(self, lines: Iterable[str], reading: Reading, ahead: int = 0) -> None:
         self._lines = enumerate(lines, 1)
-        self._reading = reading
+        self._reading, self._ahead = reading, ahead
         self._blank = range(0)
         self._first_list: list[Record] = []
 
@@ -42,23 +46,33 @@ class Scanner:
         yield from values
 
     def _values(self) -> Iterator[Record]:
-        shallow = 2 * limits.NESTING  # Each level takes two brackets.
+        tidy: list[Record] = []
+        size = 0
         for number, line in self._lines:
             # Nearly every line is one whole object, and takes only this path.
             try:
                 value, end = _decode(line)
             except (ValueError, RecursionError):
                 value = None
-            if (
-                type(value) is dict
-                and not line[end:].strip()
-                and (end < shallow or not _too_deep(value))
-            ):
-                yield Record(number, value)
+            if type(value) is dict and not line[end:].strip():
+                tidy.append(Record(number, value))
+                if (size := size + end) > self._ahead:
+                    size = 0
+                    yield from self._take(tidy)
                 continue
+            yield from self._take(tidy)
             following: tuple[int, str] | None = number, line
             while following:
                 following = yield from self._untidy(*following)
+        yield from self._take(tidy)
+
+    def _take(self, waiting: list[Record]) -> list[Record]:
+        """Empty the list, and return its records if none is nested too deep."""
+        records, waiting[:] = waiting[:], []
+        if _too_deep(*[record.value for record in records]):
+            line = next(record.line for record in records if _too_deep(record.value))
+            raise self._reading.refusal(_TOO_DEEP.format(limits.NESTING), line)
+        return records
 
     def _untidy(self, number: int, line: str) -> Generator[Record, None, tuple[int, str] | None]:
         """The values that start on this line. Returns a line that was read but is not theirs."""
@@ -209,8 +223,8 @@ class _Block:
         return min(self.line + self.text.count("\n", self.position, position), self._last_line)
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value]
+def _too_deep(*values: Any) -> bool:
+    level = list(values)
     for _ in range(limits.NESTING):
         # The items of all of a level's lists and dicts, many times faster than a loop gives them.
         if not (level := gc.get_referents(*level)):

@@ -57,7 +57,8 @@ class Source:
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
                 with xopen(packed, "rb", threads=0) as unpacked:
                     small = self._reading.growing and unpacked is not packed
-                    yield from self._decoded(_Stream(partial(self._unpack, unpacked, small)))
+                    unpack = partial(self._unpack, unpacked, small)
+                    yield from self._decoded(_Stream(unpack, _READ_SIZE))
         except FileNotFoundError:
             raise refusal("no such file. Check the path.") from None
         except IsADirectoryError:
@@ -108,7 +109,6 @@ class Source:
                 "and open a memcli database with --db."
             )
         text = io.TextIOWrapper(content, encoding, "memcli.mark")
-        text._CHUNK_SIZE = _READ_SIZE  # type: ignore[attr-defined]
         for number, line in enumerate(iter(partial(text.readline, limits.LINE_SIZE + 1), ""), 1):
             if len(line) > limits.LINE_SIZE:
                 size = f"the line is longer than the limit of {limits.LINE_SIZE // limits.MB} MB"
@@ -117,15 +117,17 @@ class Source:
 
 
 class _Stream(io.RawIOBase):
-    """A function that gives bytes, as a file."""
+    """A function that gives bytes, as a file. It is asked for at least `ahead` at a time."""
 
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[int], bytes], ahead: int = 0) -> None:
+        self._read, self._ahead = read, ahead
+        self._rest = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        chunk = self._read(len(buffer))
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
+        if size := self._rest.readinto(buffer):
+            return size
+        self._rest = io.BytesIO(self._read(max(len(buffer), self._ahead)))
+        return self._rest.readinto(buffer)

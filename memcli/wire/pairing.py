@@ -46,11 +46,12 @@ class Call:
             return DelegationStep(
                 self.request, peer, result.task_id, response=result.output, **shared
             )
-        return ActionStep(
-            self.name, self.arguments, observation=result.output, is_final=self.is_final, **shared
-        )
+        shared["tool_name"], shared["tool_args"] = self.name, self.arguments
+        shared["observation"], shared["is_final"] = result.output, self.is_final
+        return _BLANK_CALL._replaced(shared)
 
 
+_BLANK_CALL = ActionStep()
 _NO_RESULT = Result(state="working")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from datetime import datetime
 from typing import Any
 
 from memcli.log.events import COUNTS, Request
@@ -49,23 +50,38 @@ def as_count(value: Any) -> int | None:
     return value if 0 <= value < _MOST_TOKENS else None
 
 
-def request_of(counts: Json, cost: Any = None, **about: Any) -> tuple[Request | None, list[str]]:
+def request_of(
+    counts: Json,
+    cost: Any = None,
+    *,
+    model: str | None = None,
+    key: str | None = None,
+    timestamp: datetime | None = None,
+) -> tuple[Request | None, list[str]]:
     """A request with those counts that make sense, and the names of those that do not.
 
     With nothing but zeros there is no request: producers write those where they have no counts.
     """
-    sound: Json = {}
-    bad = []
+    # Filled in place, as a frozen class's own constructor takes longer than all the rest.
+    request = object.__new__(Request)
+    fields, bad, is_counted = vars(request), [], False
+    fields["model"] = model
     for name in COUNTS:
         if (given := counts.get(name)) is not None:
-            sound[name] = count = as_count(given)
+            fields[name] = count = as_count(given)
             if count is None:
                 bad.append(name)
-    if not bad and not any(sound.values()):
+            elif count:
+                is_counted = True
+    if not (bad or is_counted):
         return None, []
-    bad += [name for name in ("input_tokens", "output_tokens") if name not in sound]
+    for name in ("input_tokens", "output_tokens"):
+        if name not in fields:
+            bad.append(name)
     # Beside tokens, a cost of 0 means that the producer knew no price.
-    priced = type(cost) in (int, float) and 0 < cost < math.inf
-    if (calls := as_count(counts.get("calls") or 0)) and calls > 1:
-        sound["calls"] = calls
-    return Request(**sound, cost=cost if priced else None, **about), bad
+    if type(cost) in (int, float) and 0 < cost < math.inf:
+        fields["cost"] = cost
+    fields["key"], fields["timestamp"] = key, timestamp
+    if "calls" in counts and (calls := as_count(counts["calls"]) or 0) > 1:
+        fields["calls"] = calls
+    return request, bad
