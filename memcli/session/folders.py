@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from memcli.errors import TraceError
 from memcli.session.catalog import Catalog
+from memcli.session.collector import collector_paused
 from memcli.session.importing import STDIN, Imported, Options, identify, import_file
 from memcli.store import imports
 from memcli.traces.format import Skipped
@@ -48,18 +47,6 @@ def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterato
                 yield file
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A file makes many objects and no cycles, so looking for those meanwhile only costs time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) -> Imported:
     """Import a file. One that cannot be read is reported, and not tried again until it changes."""
     shown = str(file) if isinstance(file, Path) else STDIN
@@ -68,7 +55,7 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
         path, stamp = identify(file, options)
         if path and not options.restore and (reason := imports.refusal(db, path, stamp)):
             return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
-        with _collector_paused():
+        with collector_paused():
             result = import_file(catalog, file, options, reread=False)
             result.runs = {}  # A folder's worth would not fit in memory.
     except TraceError as error:

@@ -19,6 +19,7 @@ from memcli.analysis.usage import (
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
+from memcli.session.collector import collector_paused
 from memcli.text.units import plural
 from memcli.values import wall_clock
 
@@ -27,6 +28,7 @@ Key = tuple[str | None, ...]
 
 
 class Usage:
+    @collector_paused()
     def __init__(
         self, catalog: Catalog, sessions: Iterable[SessionInfo], since: datetime | None = None
     ) -> None:
@@ -51,6 +53,7 @@ class Usage:
         self._logs[name] = occupancy.entries
         self.estimated = name
 
+    @collector_paused()
     def rows(self, *by: By, names: Iterable[str] | None = None) -> dict[Key, Totals]:
         """Days come in order, and anything else with the most input first."""
         pairs: list[tuple[Key, Request]] = []
