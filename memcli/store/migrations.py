@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from memcli.store import schema
+
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
@@ -106,11 +108,14 @@ MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts]
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Apply what is missing. The caller's transaction makes that and its record one commit."""
-    from sqlite_utils import Database
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version == 0:
+        for statement in schema.TABLES.split(";"):  # `executescript` would commit.
+            connection.execute(statement)
+        version = schema.VERSION
+    for migration in MIGRATIONS[version:]:
+        from sqlite_utils import Database
 
-    db = Database(connection, execute_plugins=False)
-    version: int = db.execute("PRAGMA user_version").fetchone()[0]
-    for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
-        migration(db)
-        db.execute(f"PRAGMA user_version = {number}")
-    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        migration(Database(connection, execute_plugins=False))
+    connection.execute(f"PRAGMA user_version = {max(version, len(MIGRATIONS))}")
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import resource
 import sqlite3
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+import sqlite_utils
 
 from memcli import ActionStep, Memory
 from memcli.errors import StoreError
@@ -181,6 +183,18 @@ def test_a_commit_that_the_disk_refuses_keeps_what_was_there(db):
             ("TR-1", "size"),
             ("TR-2", None),
         ]
+
+
+def test_a_new_database_has_the_schema_that_the_migrations_make():
+    def words(connection):
+        made = connection.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT NULL")
+        return {name: re.findall(r'\w+|[^\s"]', sql) for name, sql in made}
+
+    with closing(sqlite3.connect(":memory:")) as new, closing(sqlite3.connect(":memory:")) as old:
+        migrations.migrate(new)
+        for migration in migrations.MIGRATIONS:
+            migration(sqlite_utils.Database(old, execute_plugins=False))
+        assert words(new) == words(old)
 
 
 def test_a_migration_and_its_record_commit_together(db):

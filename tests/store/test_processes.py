@@ -6,7 +6,6 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-import sqlite_utils  # noqa: F401  Loaded before forking, so that no child is late for the race.
 
 from memcli import DelegationStep, Memory
 
