@@ -30,12 +30,18 @@ class Rows:
             self._sql.execute("UPDATE steps SET pruned = ? WHERE key = ?", (reason, key))
 
     def store(self) -> None:
-        self._insert("steps", list(self.steps.values()))
-        self._insert("bodies", self.bodies)
-        self._insert("events (session, after, target, time, json, kind)", self.events)
-        self.steps, self.bodies, self.events = {}, [], []
+        if self.steps:
+            self._insert("steps", list(self.steps.values()))
+            self._insert("bodies", self.bodies)
+            self.steps, self.bodies = {}, []
+        if self.events:
+            self._insert("events (session, after, target, time, json, kind)", self.events)
+            self.events = []
 
     def _insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        if len(rows) == 1:  # As with every live append.
+            self._sql.execute(_statement(table, len(rows[0]), 1), rows[0])
+            return
         at = 0
         for size in _ROWS_AT_ONCE:
             while len(rows) - at >= size:

@@ -26,8 +26,8 @@ READERS = 1
 """Raise it when readers come to make other steps of the same file."""
 
 # A long import gives way to live writers: it holds the lock briefly, then rests for longer than
-# they sleep between tries.
-_BATCH_SECONDS = 0.04
+# they sleep between tries. Inserting a batch's rows comes on top of this time.
+_BATCH_SECONDS = 0.03
 _REST_SECONDS = 0.03
 
 
