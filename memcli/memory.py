@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from memcli.calls.meaning import Declaration
     from memcli.context.builtin import PolicySpec
     from memcli.context.context import Context
+    from memcli.session.conversation import Conversation
     from memcli.session.following import Cursor
 
 S = TypeVar("S", bound=Step)
@@ -146,6 +148,48 @@ class Memory:
 
         check_budget(budget)
         return self._session.context(resolve(policy), budget, at)
+
+    def fit(
+        self,
+        messages: Sequence[Any],
+        budget: int | None = None,
+        *,
+        style: str = "openai",
+        policy: PolicySpec = "adaptive",
+        system: Any = None,
+        tools: Any = None,
+        reserve: int = 0,
+        cache: bool = False,
+    ) -> list[Any]:
+        """Record your messages, and return those to send: the same, shortened to `budget` tokens.
+
+        The style is `openai`, `anthropic` or `responses`. A `system` prompt that is sent apart,
+        `tools` and `reserve` count towards the budget. `cache` adds Anthropic's cache marks.
+        """
+        from memcli.context.builder import check_budget
+        from memcli.context.builtin import resolve
+        from memcli.wire.caching import with_cache_marks
+        from memcli.wire.shapes import check_style
+
+        check_budget(budget, reserve)
+        check_style(style)
+        sent = self._conversation.fit(
+            messages,
+            budget,
+            resolve(policy),
+            style=style,
+            system=system,
+            tools=tools,
+            reserve=reserve,
+        )
+        fitted = [messages[source or 0] if body is None else body for source, body in sent]
+        return with_cache_marks(fitted, system, tools) if cache and style == "anthropic" else fitted
+
+    def record_reply(self, reply: Any) -> None:
+        """Record what a provider answered to the last `fit`: content, model and token counts."""
+        from memcli.wire.replies import read_reply
+
+        self._conversation.record_reply(read_reply(reply))
 
     def check(self, tool: str, args: dict[str, Any] | None = None) -> Earlier | None:
         """Before a call: the earlier one that asked the same, and whether it is still fresh.
@@ -287,6 +331,12 @@ class Memory:
         """How many tool calls the session holds."""
         with self._log.read() as log:
             return log.count("call")
+
+    @cached_property
+    def _conversation(self) -> Conversation:
+        from memcli.session.conversation import Conversation
+
+        return Conversation(self._session)
 
     def _mark(self, name: MarkName, given: tuple[Ids, ...]) -> list[Step]:
         ids = [one for each in given for one in ([each] if isinstance(each, str | int) else each)]

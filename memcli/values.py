@@ -106,3 +106,10 @@ def to_json(value: object) -> str:
         return _ENCODER.encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidError(f"This value cannot be written as JSON: {error}.") from None
+
+
+def fingerprint(text: str) -> str:
+    """Enough to know a text again, without keeping it."""
+    from hashlib import sha256
+
+    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -99,6 +99,10 @@ class Provider:
 
         return Anthropic(base_url=self.url, api_key="none", max_retries=0)
 
+    def check(self, style, body):
+        """Raise `Refused` if a request in one of memcli's styles would be."""
+        getattr(self, "_check_chat" if style == "openai" else f"_check_{style}")(body)
+
     def _answer(self, path, text):
         body = json.loads(text)
         check, write, stream = {

@@ -17,11 +17,11 @@ from memcli.analysis.timeline import Call, Moment, Timeline
 from memcli.context.builder import Counter, Policy, Replay
 from memcli.context.builtin import adaptive, mask, recorded, trim
 from memcli.context.context import Context
-from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
 from memcli.wire.content import text_of
+from memcli.wire.messages import MESSAGE
 from memcli.wire.rendering import Message
 
 ENOUGH_JUDGED = 30

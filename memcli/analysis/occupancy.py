@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 from memcli.analysis.scaling import Growth, Scale, fit_scale
 from memcli.analysis.usage import prompt_size, tool_of
-from memcli.context.sizer import MESSAGE
 from memcli.context.transcript import same_batch
 from memcli.log.events import Entry, Request, steps_in
 from memcli.log.fold import LogState
 from memcli.steps import MessageStep, Outgoing, Step
 from memcli.wire.fields import objects
+from memcli.wire.messages import MESSAGE
 
 Count = Callable[[str], int]
 Band = tuple[str, str]

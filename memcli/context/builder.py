@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Protocol
 
 from memcli.context import thinking
@@ -16,7 +17,7 @@ from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Entry, Update, numbered
-from memcli.log.fold import Change, Removal
+from memcli.log.fold import Change, LogState, Removal
 from memcli.steps import MessageStep, Step
 from memcli.wire.media import media_of, without_media
 
@@ -33,7 +34,9 @@ class Counter(Protocol):
     def __call__(self, text: str) -> int: ...
 
 
-def check_budget(budget: int | None) -> None:
+def check_budget(budget: int | None, reserve: int = 0) -> None:
+    if type(reserve) is not int or reserve < 0:
+        raise InvalidError(f"A reserve must be a whole number of tokens, not {reserve!r}.")
     if budget is not None and (type(budget) is not int or budget < 1):
         raise InvalidError(f"A budget must be a whole number of tokens, not {budget!r}.")
 
@@ -46,7 +49,7 @@ class Builder:
         self.policy, self.budget = policy, budget
         self._sizer, self._exact = Sizer(counter), counter.exact
         self._removed: dict[int, Removal] = {}
-        self._prefixes = thinking.Prefixes()
+        self._prefixes, self._order = thinking.Prefixes(), LogState()
         self._start([])
 
     def feed(self, entry: Entry) -> None:
@@ -54,16 +57,19 @@ class Builder:
 
     def _feed(self, entry: Entry) -> Change:
         change, turn = self._transcript.feed(entry)
-        if not change.removed:
+        if change.removed or change.mark == "move":
+            self._is_stale = True
+            self._order.feed(entry)
+        else:
             self._entries.append(entry)
-            self._planner.notice(change, turn)
-            return change
-        # Nothing that the policy learned from those steps may stay, so it starts again.
-        self._removed |= self._transcript.state.removed
-        self._start([e for e in self._entries if getattr(e, "step_number", 0) not in self._removed])
+            if not self._is_stale:
+                self._planner.notice(change, turn)
         return change
 
     def context(self) -> Context:
+        if self._is_stale:  # Nothing that the policy learned from steps that are gone may stay.
+            self._removed |= self._transcript.state.removed
+            self._start(self._in_order())
         transcript = self._transcript
         parts = grouped(self._plan(), transcript, self._sizer)
         return Context(
@@ -111,10 +117,23 @@ class Builder:
             return "it repeats an earlier system prompt"
         return "it is the agent's own summary, and only `recorded` shows the latest of those"
 
+    def _in_order(self) -> list[Entry]:
+        """The entries that still count. An event stays after every step that came before it."""
+        placed: list[tuple[tuple[float, ...], Entry]] = []
+        latest: tuple[float, ...] = ()
+        for entry in self._entries:
+            if not isinstance(entry, Step):
+                placed.append((latest, entry))
+            elif entry.step_number not in self._removed:
+                placed.append((self._order.place(entry.step_number), entry))
+                latest = max(latest, placed[-1][0])
+        return [entry for _, entry in sorted(placed, key=itemgetter(0))]
+
     def _start(self, entries: list[Entry]) -> None:
         self._entries: list[Entry] = []
-        self._transcript = Transcript()
-        self._planner = self._planner_of(self._transcript)
+        self._is_stale = False
+        self._transcript: Transcript = Transcript()
+        self._planner: Planner = self._planner_of(self._transcript)
         for entry in entries:
             self._feed(entry)
 

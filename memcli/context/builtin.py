@@ -22,17 +22,21 @@ PolicySpec = str | Policy | Callable[[list[Step]], Iterable[Step]] | Callable[[]
 
 def adaptive() -> Policy:
     """Append until the budget is hit, then keep what the next calls are likeliest to use."""
-    return Policy("adaptive", AdaptivePlanner, "other steps were likelier to be needed")
+    why = "other steps were likelier to be needed"
+    return Policy("adaptive", AdaptivePlanner, why, acts="in bursts")
 
 
 def no_pruning() -> Policy:
     """Everything. Under a budget that is too small, an error."""
-    return Policy("no_pruning", partial(_Unpruned, rules.trim), "nothing is dropped")
+    return Policy(
+        "no_pruning", partial(_Unpruned, rules.trim), "nothing is dropped", acts="when full"
+    )
 
 
 def trim() -> Policy:
     """The newest steps that fit."""
-    return Policy("trim", partial(_IfNeeded, rules.trim), "newer steps filled the budget")
+    why = "newer steps filled the budget"
+    return Policy("trim", partial(_IfNeeded, rules.trim), why, acts="when full")
 
 
 def mask() -> Policy:

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from memcli.context.parts import Part
-from memcli.context.sizer import MESSAGE, Sizer
+from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.steps import Outgoing, Step
 from memcli.wire.media import without_media
+from memcli.wire.messages import MESSAGE
 from memcli.wire.rendering import OPENING
 
-_ESTIMATED_FILL = 0.8
+ESTIMATED_FILL = 0.8
 """How much of a budget is used when counts are estimates, which can run a sixth too low."""
 
 _RECENT_RESULTS = 3
@@ -41,7 +42,7 @@ class Frame:
         self.parts: dict[int, Part] = {}
         self.summaries = transcript.state.summaries
         self._interjected: dict[int, list[Part]] = {}
-        self._fill = 1.0 if exact else _ESTIMATED_FILL
+        self._fill = 1.0 if exact else ESTIMATED_FILL
         self._marker = sizer.gap(10**6).cost
         self.limit = int(budget * self._fill) if budget else _UNLIMITED
         opens_with_user = turns and transcript.turns[0][0].kind in ("system", "task")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from memcli.context.frame import Frame
 from memcli.context.parts import Part
@@ -27,6 +27,9 @@ class Planner(Protocol):
 
     def plan(self) -> list[Part]: ...
 
+    def afresh(self) -> list[Part]:
+        """A plan for the budget and the marks as they are now, whatever was planned before."""
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -37,6 +40,8 @@ class Strategy:
     why_dropped: str = field(compare=False, repr=False)
     identity: object = field(default=None, repr=False)
     """What tells it from another policy of the same name."""
+    acts: Literal["always", "when full", "in bursts"] = field(default="always", repr=False)
+    """In bursts, it only appends between one compaction and the next."""
 
 
 @dataclass
@@ -59,6 +64,9 @@ class RulePlanner:
             frame.keep_recent(NEWEST_SHARE)
         self.rule(frame)
         return frame.finished()
+
+    def afresh(self) -> list[Part]:
+        return self.plan()
 
 
 def whole_history(frame: Frame, why: str) -> list[Part] | None:

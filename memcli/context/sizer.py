@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -17,12 +17,8 @@ from memcli.values import as_text, to_json
 from memcli.wire import rendering
 from memcli.wire.content import MEDIA_TOKENS, is_media
 from memcli.wire.fields import dig
-from memcli.wire.media import media_of, without_media
-
-Count = Callable[[str], int]
-
-MESSAGE = 4
-"""The tokens that a message costs beside its content."""
+from memcli.wire.media import WEIGHT, media_of, without_media
+from memcli.wire.messages import MESSAGE, Count
 
 _PLAIN_LABELS = 5
 """What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
@@ -67,7 +63,8 @@ class Sizer:
 
     def media(self, steps: Sequence[Step]) -> int:
         """What the steps' images and files cost."""
-        return sum(
+        weights: int = sum(step.extra.get(WEIGHT, 0) for step in steps if step.extra)
+        return weights + sum(
             MEDIA_TOKENS + self._document(block) if is_media(block) else _PLACEHOLDER
             for step in steps
             for block in media_of(step)

@@ -6,13 +6,13 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from memcli.context.parts import Part
-from memcli.context.sizer import MESSAGE, Count
 from memcli.log.events import Entry, Mark
 from memcli.log.fold import Change
 from memcli.steps import Exchange, Step
 from memcli.values import as_text
 from memcli.wire.content import text_of
 from memcli.wire.fields import Json, first
+from memcli.wire.messages import MESSAGE, Count
 from memcli.wire.rendering import reasoning
 
 _CIPHER_CHARACTERS = 4
@@ -39,7 +39,7 @@ class Prefixes:
         elif change.removed:
             self._has_hole &= change.mark != "reset"
             self._changed(min(change.removed))
-        elif isinstance(entry, Mark) and change.mark in ("compress", "expand", "release"):
+        elif isinstance(entry, Mark) and change.mark in ("compress", "expand", "release", "move"):
             self._changed(min(entry.targets, default=self._last))
 
     def _add(self, step: Step) -> None:

@@ -15,9 +15,9 @@ E = TypeVar("E", bound=Exchange)
 
 Choice = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
 """How the user wants steps to stand in contexts."""
-Fact = Literal["undo", "keep", "inherit"]
+Fact = Literal["undo", "keep", "inherit", "move"]
 """What happened to steps: they left the conversation, stayed through the compaction just before,
-or were copied from the session that this one forked from."""
+were copied from the session that this one forked from, or belong before the last one named."""
 MarkName = Literal[Choice, Fact]
 FACTS: tuple[Fact, ...] = get_args(Fact)
 MARK_NAMES: tuple[MarkName, ...] = get_args(MarkName)
@@ -93,6 +93,8 @@ class Request:
     timestamp: datetime | None = None
     calls: int | None = None
     """How many model calls these counts add up, if more than one: then no prompt was this large."""
+    estimate: int | None = None
+    """What memcli counted of the prompt, if it fitted that."""
 
 
 COUNTS = tuple(each.name for each in fields(Request) if each.name.endswith("_tokens"))

@@ -6,6 +6,7 @@ here and nowhere else.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -48,13 +49,19 @@ class LogState:
         self.compressed: dict[int, tuple[int, ...]] = {}
         """The group that each step was compressed with."""
         self.summaries: dict[int, str] = {}
+        self._places: dict[int, tuple[float, ...]] = {}
         self._since_reset: list[int] = []
         self._dropped_by: dict[int, tuple[int, ...]] = {}
         for entry in entries:
             self.feed(entry)
 
     def conversation(self) -> list[Step]:
-        return [step for number, step in self.steps.items() if number not in self.removed]
+        numbers = sorted(self.steps, key=self.place) if self._places else self.steps
+        return [self.steps[number] for number in numbers if number not in self.removed]
+
+    def place(self, number: int) -> tuple[float, ...]:
+        """What the conversation sorts by: the order of the log, but for steps that were moved."""
+        return self._places.get(number) or (number, math.inf)
 
     def undone(self) -> set[int]:
         return {number for number, why in self.removed.items() if why == "undo"}
@@ -101,6 +108,9 @@ class LogState:
             case "inherit":
                 self.inherited.update(targets)
                 return Change()
+            case "move":
+                for number in targets[:-1]:
+                    self._places[number] = (*self.place(targets[-1])[:-1], number, math.inf)
             case "pin":
                 self.pinned.update(targets)
             case "unpin":

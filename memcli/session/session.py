@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from memcli.errors import InvalidError
-from memcli.log.events import Entry, Mark, MarkName, Update, up_to
+from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.window import Rolling
 from memcli.session.following import Cursor, V
@@ -163,6 +163,20 @@ class Session:
         if (numbers := tuple(step.step_number for step in steps)) or name == "reset":
             with self.log.write() as log:
                 log.add_event(Mark(name, numbers, text, log.wall_clock))
+
+    def add_request(self, request: Request) -> None:
+        with self.log.write() as log:
+            log.refuse_if_imported()
+            log.add_event(replace(request, timestamp=log.wall_clock))
+
+    def setting(self, name: str) -> str | None:
+        """A value that is kept with the session, and is neither shown nor exported."""
+        with self.log.read() as log:
+            return log.setting(name)
+
+    def set_setting(self, name: str, value: str) -> None:
+        with self.log.write() as log:
+            log.set_setting(name, value)
 
     def change_limits(self, given: dict[str, Any]) -> None:
         stored = self.info()

@@ -38,13 +38,6 @@ def _is_utf8(text: str) -> bool:
     return True
 
 
-def fingerprint(text: str) -> str:
-    """Enough to know a text again, without keeping it."""
-    from hashlib import sha256
-
-    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-
-
 def to_micros(moment: datetime | None) -> int | None:
     return None if moment is None else (moment - _EPOCH) // _MICROSECOND
 

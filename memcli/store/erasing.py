@@ -8,12 +8,14 @@ from contextlib import closing
 from datetime import timedelta
 from types import EllipsisType
 
-from memcli.errors import InvalidError
+from memcli.errors import InvalidError, StoreError
+from memcli.log.matching import Known, identity, prints_of
 from memcli.log.window import Limits
 from memcli.store import search_index
-from memcli.store.codec import NUMBERS, fingerprint, to_micros
+from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
+from memcli.values import fingerprint
 
 # Each erasure makes contexts start afresh, so history limits erase a tenth at a time.
 _SLACK = 0.1
@@ -33,6 +35,8 @@ def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = T
     keys = [session.id * NUMBERS + number for number in numbers]
     among = "IN (SELECT value FROM json_each(?))"
     listed = (json.dumps(keys),)
+    if not session.imported:
+        _remember_messages(log, numbers)
     rows = sql.execute(f"SELECT key, kind, ref, task_id FROM steps WHERE key {among}", listed)
     for key, kind, ref, task_id in rows.fetchall():
         log.window.leave(key % NUMBERS)
@@ -57,6 +61,13 @@ def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = T
     session.epoch += 1
 
 
+def erased_messages(log: Reader) -> list[Known]:
+    """What is left of erased steps that a caller may still have among its messages."""
+    marks = "SELECT hash FROM erased_ids WHERE session = ? AND hash LIKE '%:%'"
+    rows = (row.split(":") for (row,) in log.sql.execute(marks, (log.session.id,)))
+    return [Known(said, after, int(number), "erased") for said, after, number in rows]
+
+
 def empty(log: Writer) -> None:
     """Delete a session's steps and events, for it to be written again. It is not erasing."""
     sql, session = log.sql, log.session
@@ -78,6 +89,7 @@ def erase_session(log: Writer) -> None:
     _remember_source(log, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
     sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
+    sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{session.id} *",))
     sql.execute("UPDATE sessions SET parent = NULL WHERE parent = ?", (session.name,))
 
 
@@ -167,6 +179,23 @@ def _erase_idle_marks(log: Writer) -> None:
     sizes = log.sql.execute(f"SELECT total(length(json)) FROM events WHERE {idle}", given)
     log.session.size -= int(sizes.fetchone()[0])
     log.sql.execute(f"DELETE FROM events WHERE {idle}", given)
+
+
+def _remember_messages(log: Writer, numbers: Collection[int]) -> None:
+    """So that `fit` neither stores nor sends them again. Every step made of one has an `extra`."""
+    undone = log.state([]).undone()
+    for number in numbers:
+        try:
+            step = log.step(number)
+        except StoreError:  # Erasing is how a corrupt step is got rid of.
+            continue
+        if step.extra and step.kind != "note":
+            # Of equal messages, one that was undone is the last to be taken for a caller's.
+            rank = number + NUMBERS * (number in undone)
+            mark = f"{identity(step)}:{prints_of(step).get('after', '')}:{rank}"
+            log.sql.execute(
+                "INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (log.session.id, mark)
+            )
 
 
 def _remember_source(log: Writer, *, whole: bool) -> None:

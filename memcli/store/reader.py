@@ -18,10 +18,10 @@ from memcli.store.codec import (
     bindable,
     decode_event,
     decode_step,
-    fingerprint,
     from_micros,
 )
 from memcli.store.sessions import SessionInfo
+from memcli.values import fingerprint
 
 HELD = "INDEXED BY steps_held WHERE session = ? AND ref NOT NULL AND pruned IS NULL"
 _STEPS = """
@@ -214,6 +214,12 @@ class Reader:
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
         return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
+
+    def setting(self, name: str) -> str | None:
+        """A value that is kept with the session, outside its log."""
+        query = "SELECT value FROM settings WHERE name = ?"
+        row = self.sql.execute(query, (f"{self.session.id} {name}",)).fetchone()
+        return str(row[0]) if row else None
 
     def _was_erased(self, typed: str) -> bool:
         """For an id that matches nothing. Numbers have no gaps but those that erasing leaves."""

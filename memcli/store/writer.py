@@ -133,6 +133,10 @@ class Writer(Reader):
     def set_title(self, text: str) -> None:
         self.session.title = bindable(" ".join(text[:_TITLE_LENGTH].replace("\0", " ").split()))
 
+    def set_setting(self, name: str, value: str) -> None:
+        row = f"{self.session.id} {name}", value
+        self.sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+
     def set_limits(self, limits: Limits) -> None:
         self._prune()  # What has expired under the old limits must not come back.
         self.session.set_limits(limits)

@@ -9,6 +9,7 @@ from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
 from memcli.wire.content import TEXT_TYPES, as_blocks, embedded, split_content, text_of
 from memcli.wire.fields import Json, first, flag, ident, listed, word
+from memcli.wire.pairing import Call
 from memcli.wire.results import Result, command_result, result_of, state_of
 
 _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
@@ -44,7 +45,7 @@ def read_response(run: RunBuilder, message: Json) -> None:
         run.carry("reasoning", block)
     read_blocks(run, message.get("content") or message.get("refusal"), with_calls=not calls)
     for call in calls:
-        _read_call(run, call)
+        read_call(run, call)
 
 
 def read_blocks(run: RunBuilder, content: Any, *, with_calls: bool = True) -> None:
@@ -54,7 +55,7 @@ def read_blocks(run: RunBuilder, content: Any, *, with_calls: bool = True) -> No
             run.say(as_text(block))
         elif (kind := word(block.get("type"))) in _CALL_BLOCKS:
             if with_calls:
-                _read_call(run, block)
+                read_call(run, block)
         elif kind in TEXT_TYPES or kind == "refusal" or (not kind and "text" in block):
             run.say(as_text(first(block, "text", "refusal")))
         elif kind in _RESULT_BLOCKS:
@@ -79,7 +80,7 @@ def _read_other_block(run: RunBuilder, kind: str, block: Json) -> None:
         run.reading.unknown[f"{kind} block"] += 1
 
 
-def _read_call(run: RunBuilder, call: Json) -> None:
+def read_call(run: RunBuilder, call: Json) -> Call:
     """A call in any provider's shape. One that hands a prompt to a sub-agent is a delegation."""
     function = call.get("function") or call.get("custom") or call
     name, call_id = function["name"], first(call, "call_id", "id", "tool_call_id")
@@ -90,9 +91,8 @@ def _read_call(run: RunBuilder, call: Json) -> None:
         order = embedded(arguments)
         peer = order.get("subagent_type")
         if request := order.get("prompt") or (peer and order.get("description")):
-            run.delegate(request, peer or "general-purpose", call_id)
-            return
-    run.call(name, arguments, call_id)
+            return run.delegate(request, peer or "general-purpose", call_id)
+    return run.call(name, arguments, call_id)
 
 
 def _read_results(run: RunBuilder, content: Any) -> Any:
@@ -124,6 +124,10 @@ def _read_tool_message(run: RunBuilder, message: Json) -> None:
     content = message.get("content")
     if split_results(content)[0]:
         _read_results(run, content)
-        return
+    else:
+        run.result(message.get("tool_call_id"), message_result(message))
+
+
+def message_result(message: Json) -> Result:
     failed = flag(message.get("is_error")) or state_of(message.get("status")) == "failed"
-    run.result(message.get("tool_call_id"), result_of(content, failed=failed))
+    return result_of(message.get("content"), failed=failed)

@@ -9,6 +9,9 @@ from memcli.steps import Exchange, Step
 from memcli.wire.content import is_media, media_kind
 from memcli.wire.fields import Json, dig, first
 
+WEIGHT = "memcli_weight"
+"""In the `extra` of a step that stands for a caller's message: the tokens of what is no text."""
+
 _KINDS = ("images", "files")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """Those that both OpenAI and Anthropic read."""
@@ -26,7 +29,7 @@ def media_of(step: Step) -> list[Json]:
 def without_media(step: Step, *, marked: bool = False) -> Step:
     """If `marked`, each image or file leaves an empty block, which is sent as a placeholder."""
     if not (blocks := media_of(step)):
-        return step
+        return step._with(extra=None) if WEIGHT in (step.extra or ()) else step
     empty = [{"type": block["type"]} for block in blocks if marked]
     return step._with(extra=(step.extra or {}) | {"images": empty, "files": []})
 

@@ -84,4 +84,6 @@ def request_of(
     fields["key"], fields["timestamp"] = key, timestamp
     if "calls" in counts and (calls := as_count(counts["calls"]) or 0) > 1:
         fields["calls"] = calls
+    if "estimate" in counts:
+        fields["estimate"] = as_count(counts["estimate"])
     return request, bad

@@ -45,13 +45,14 @@ class AdaptivePlanner:
         self._size = 0
 
     def notice(self, change: Change, turn: int | None) -> None:
+        if turn is not None and change.step:
+            self._lessons.append(change.step)
         if self._empty.budget is None:
             return
         if change.mark not in (None, "summary"):  # A model's summary waits for a compaction.
             self._replan(shrinks=change.mark == "compress")
         if turn is None or (step := change.step) is None:
             return
-        self._lessons.append(step)
         overwrites = self._overwrites_a_read(step)
         if self._compaction and (overwrites or turn < self._compaction.turns):
             self._replan()
@@ -70,6 +71,13 @@ class AdaptivePlanner:
                 whole_history(self._new_frame(len(self._transcript.turns)), "there is no budget")
                 or []
             )
+        return self._planned()
+
+    def afresh(self) -> list[Part]:
+        self._replan()
+        return self._planned()
+
+    def _planned(self) -> list[Part]:
         compaction = self._compaction
         if compaction and compaction.parts is None:
             compaction.parts = self._compact(compaction)

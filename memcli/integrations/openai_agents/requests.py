@@ -7,13 +7,13 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from memcli.context.parts import Part, pieces
-from memcli.context.sizer import MESSAGE
 from memcli.errors import BudgetError
 from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of, placed_in
 from memcli.memory import Memory, session_of
 from memcli.steps import ActionStep, Step
 from memcli.values import as_arguments, to_json
 from memcli.wire import rendering
+from memcli.wire.messages import MESSAGE
 from memcli.wire.responses import is_call, is_output, item_text, output_of
 
 if TYPE_CHECKING:

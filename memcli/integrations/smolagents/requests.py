@@ -9,13 +9,13 @@ from smolagents.agents import populate_template  # type: ignore[import-untyped]
 
 from memcli.context.builtin import PolicySpec
 from memcli.context.parts import Part
-from memcli.context.sizer import MESSAGE
 from memcli.integrations.smolagents.recording import has_tasks, wrap
 from memcli.integrations.smolagents.steps import (
     PLAN,
     to_messages,
 )
 from memcli.memory import Memory, session_of
+from memcli.wire.messages import MESSAGE
 
 
 class Budgeter:

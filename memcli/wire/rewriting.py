@@ -1,0 +1,182 @@
+"""Making a caller's messages say less, with all their other fields left as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from memcli.steps import ActionStep, Outgoing, Step
+from memcli.values import as_arguments, as_text, to_json
+from memcli.wire.content import as_blocks, is_media
+from memcli.wire.fields import Json, first
+from memcli.wire.messages import Count, Message, size_of
+from memcli.wire.turns import Turn, is_words
+
+_Changes = dict[int, Json | None]
+"""What takes the place of a call or a result, by its `id()`."""
+
+_KEPT_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_REASONING_TEXTS = ("reasoning_content", "reasoning")
+
+
+def rewritten(turn: Turn, shown: Sequence[Step | None], light: Sequence[bool]) -> list[Message]:
+    """The turn's messages, with each step as it is shown. A step that is None is left out.
+
+    A step that is `light` loses what cannot be cut like text: images, and blocks of other types.
+    """
+    changes = dict(_call_changes(turn, shown, light))
+    words = _words(shown[0]) if shown[0] else ""
+    if words == _words(turn.steps[0]):
+        words = None
+    lighten = light[0] or None in shown  # Reasoning may tell of a step that must not be told of.
+    bodies: list[Json | None] = []
+    for message in turn.messages:
+        body = _replaced(message.body, changes)
+        if body and (message.role != "result" or not turn.calls):
+            if words is not None and (key := _words_key(body)):
+                body, words = body | {key: _with_text(body[key], words)}, ""
+            body = _lightened(body) if lighten else body
+        bodies.append(None if body is None or _is_empty(body) else body)
+    if None in bodies:
+        bodies = [body and _unlinked(body) for body in bodies]
+    return [m.changed(body) for m, body in zip(turn.messages, bodies, strict=True) if body]
+
+
+def weights(turn: Turn, count: Count) -> list[int]:
+    """The tokens that each step would lose by being light."""
+
+    def weight(body: Json | None) -> int:
+        return size_of(body, count) - size_of(_lightened(body), count) if body else 0
+
+    found = [weight(result) for result in turn.results] or [0]
+    found[0] += sum(weight(m.body) for m in turn.messages if m.role != "result" or not turn.calls)
+    return found
+
+
+def without_thinking(messages: Sequence[Message]) -> list[Message]:
+    kept = []
+    for message in messages:
+        if not message.thinking:
+            kept.append(message)
+        elif (body := _replaced(message.body, dict.fromkeys(map(id, message.thinking)))) and (
+            not _is_empty(body)
+        ):
+            kept.append(message.changed(body))
+    return kept
+
+
+def _call_changes(
+    turn: Turn, shown: Sequence[Step | None], light: Sequence[bool]
+) -> Iterator[tuple[int, Json | None]]:
+    signed: Json = {}
+    for at, (call, result) in enumerate(zip(turn.calls, turn.results, strict=True)):
+        before, after = turn.steps[at], shown[at]
+        if not isinstance(before, Outgoing) or not isinstance(after, Outgoing):
+            # Gemini signs only the first of parallel calls, and refuses a first without.
+            signed = {key: call[key] for key in ("extra_content",) if key in call} or signed
+            yield from ((id(call), None), (id(result), None))
+            continue
+        asked = call if after.text == before.text else _with_arguments(call, before, after)
+        asked, signed = signed | asked, {}
+        yield id(call), asked
+        if result:
+            answer = asked if result is call else result
+            if after.result != before.result:
+                key = "content" if "content" in answer else "output"
+                answer = answer | {key: _with_text(answer.get(key), after.result)}
+            yield id(result), _lightened(answer) if light[at] else answer
+
+
+def _with_arguments(call: Json, before: Outgoing, after: Outgoing) -> Json:
+    """Calls whose arguments have a form of the provider's, such as a click, stay whole."""
+    for key in ("function", "custom"):
+        if key in call:
+            return call | {key: _with_arguments(call[key], before, after)}
+    given = first(call, "arguments", "input")
+    if isinstance(after, ActionStep):
+        arguments = after.tool_args
+    else:
+        own = as_arguments(given).items()
+        arguments = {key: after.text if each == before.text else each for key, each in own}
+    if "arguments" in call:
+        return call | {"arguments": to_json(arguments)}
+    if isinstance(given, str):
+        return call | {"input": as_text(arguments.get("input", arguments))}
+    return call | {"input": arguments} if "input" in call else call
+
+
+def _replaced(body: Json, changes: _Changes) -> Json | None:
+    if id(body) in changes:
+        return changes[id(body)]
+    new = dict(body)
+    for key in ("content", "tool_calls", "thinking_blocks", "function_call"):
+        if isinstance(old := body.get(key), list):
+            new[key] = [kept for each in old if (kept := changes.get(id(each), each)) is not None]
+        elif isinstance(old, dict):
+            new[key] = changes.get(id(old), old)
+        if old and not new[key] and key != "content":
+            del new[key]
+    return new
+
+
+def _words(step: Step) -> str | None:
+    return (step.thought or "") if isinstance(step, Outgoing) else step.text
+
+
+def _words_key(body: Json) -> str | None:
+    keys = ("content", "refusal") if "role" in body else ()
+    return next((key for key in keys if body.get(key)), None)
+
+
+def _with_text(content: Any, text: str) -> Any:
+    """The first block of words has the text, and the others go."""
+    if isinstance(content, dict):
+        return content if is_media(content) else text
+    if not isinstance(content, list):
+        return text
+    kept = []
+    for block in as_blocks(content):
+        if not is_words(block) and "stdout" not in block:
+            kept.append(block)
+        elif text and "stdout" in block:  # The output of Responses' shell tool.
+            kept.append(block | {"stdout": text, "stderr": ""})
+            text = ""
+        elif text:
+            own = {key: block[key] for key in block.keys() - {"citations", "logprobs"}}
+            cited: Json = {"annotations": []} if "annotations" in block else {}
+            kept.append(own | cited | {"refusal" if "refusal" in block else "text": text})
+            text = ""
+    return [{"type": "text", "text": text}, *kept] if text else kept
+
+
+def _lightened(body: Json) -> Json | None:
+    if "role" not in body and not body.keys() & {"call_id", "tool_use_id", "arguments"}:
+        return None  # Reasoning, or what the provider did on its own side.
+    # Some providers refuse a call whose reasoning is missing, but none checks what it says.
+    new = body | {key: "…" for key in _REASONING_TEXTS if isinstance(body.get(key), str)}
+    for key in ("content", "output"):
+        if isinstance(body.get(key), list):
+            new[key] = [kept for block in body[key] if (kept := _light_block(block, body))]
+    return new
+
+
+def _light_block(block: Any, body: Json) -> Any:
+    if not isinstance(block, dict) or is_words(block) or block["type"] in _KEPT_BLOCKS:
+        return block
+    if body.get("role") == "assistant":
+        return None
+    is_item = block["type"] in ("input_image", "input_file") or "call_id" in body
+    return {"type": "input_text" if is_item else "text", "text": f"[{block['type']} omitted]"}
+
+
+def _is_empty(body: Json) -> bool:
+    said = ("content", "refusal", "tool_calls", "function_call")
+    return body.get("role") in ("user", "assistant") and not any(map(body.get, said))
+
+
+def _unlinked(item: Json) -> Json | None:
+    """The Responses API knows items by id, and refuses those of a reply that is not whole."""
+    if item.get("type") == "reasoning":
+        return None
+    linked = item.get("type") in ("message", "function_call", "custom_tool_call")
+    return {key: each for key, each in item.items() if key != "id"} if linked else item
