@@ -149,7 +149,9 @@ class Frame:
             if index < self.length and (index not in self.parts or index in transcript.tasks):
                 part = self.marked(index)
                 if not self.take_within(index, part, self.room, why, expanded):
-                    self.take_within(index, part, self.room // 2, why)
+                    # A task that has just come is all that there is to work on.
+                    is_new_task = index == self.length - 1 and index in transcript.tasks
+                    self.take_within(index, part, self.room // (1 if is_new_task else 2), why)
 
     def _least(self, part: Part, pinned: frozenset[int]) -> Part:
         """A turn with its pinned steps whole, and little of the others."""

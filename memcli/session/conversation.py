@@ -102,8 +102,7 @@ class Conversation:
             turns = TurnReader().turns(reply.messages, None, adapt)
         except InvalidError as error:
             raise InvalidError(f"In the reply, {error}") from None
-        about = {"model": reply.model, "key": uuid.uuid4().hex}
-        request = request_of(reply.counts or {}, **about)[0]
+        request = request_of(reply.counts or {}, model=reply.model, key=uuid.uuid4().hex)[0]
         told = reply.id, reply.counts, [turn.identities for turn in turns]
         with self._lock:
             if told == self._replied:

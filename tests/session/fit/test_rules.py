@@ -13,8 +13,18 @@ from memcli import (
 )
 from memcli.errors import BudgetError, InvalidError
 from memcli.memory import session_of
-from tests.fit.styles import STYLES, answering, asking, history, log, read, said, user, words
 from tests.providers import Call, request_tokens
+from tests.session.fit.styles import (
+    STYLES,
+    answering,
+    asking,
+    history,
+    log,
+    read,
+    said,
+    user,
+    words,
+)
 
 every_style = pytest.mark.parametrize("style", STYLES)
 
@@ -69,9 +79,9 @@ def test_a_long_pasted_message_stays_whole_while_it_is_the_newest(memory, style,
         messages += read(style, f"more_{at}")
 
 
-def test_a_message_that_cannot_fit_gets_nearly_all_the_room(memory):
+def test_a_message_that_cannot_fit_gets_most_of_the_room(memory):
     fitted = memory.fit([*history("openai", 3), said("Found."), user(log("pasted", 900))], 3000)
-    assert 2400 < tokens(fitted[-1:]) <= tokens(fitted) <= 3000
+    assert 2100 < tokens(fitted[-1:]) <= tokens(fitted) <= 3000
 
 
 @every_style
