@@ -8,7 +8,7 @@ import pytest
 from memcli import ActionStep, Memory, TaskStep
 from memcli.memory import session_of
 from tests.providers import Call, Provider, replies
-from tests.session.fit.styles import PNG, STYLES, image, log, reading, run, user, words
+from tests.session.styles import PNG, STYLES, image, log, reading, run, user, words
 
 every_style = pytest.mark.parametrize("style", STYLES)
 

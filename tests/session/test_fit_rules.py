@@ -14,7 +14,7 @@ from memcli import (
 from memcli.errors import BudgetError, InvalidError
 from memcli.memory import session_of
 from tests.providers import Call, request_tokens
-from tests.session.fit.styles import (
+from tests.session.styles import (
     STYLES,
     answering,
     asking,

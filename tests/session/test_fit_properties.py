@@ -12,7 +12,7 @@ import pytest
 from memcli import Memory
 from memcli.memory import session_of
 from tests.providers import Call, Provider, request_tokens
-from tests.session.fit.styles import STYLES, TOOLS, answering, asking, log, said, user
+from tests.session.styles import STYLES, TOOLS, answering, asking, log, said, user
 
 WORD = re.compile(r"word_\d+_x")
 """Each text has its own, so that wherever it turns up it says what it came from."""
