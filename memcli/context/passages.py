@@ -30,13 +30,16 @@ class Passage:
         self.numbers = tuple(step.step_number for step in stored if step)
         self.born = prints_of(stored[0]).get("born") if stored[0] else ""
         self.key = f"{self.numbers}{turn and turn.answers}"
-        if turn is None:
-            self.messages = made_up(tuple(filter(None, stored)))
-        elif len(self.numbers) == len(stored):
-            self.messages = list(turn.messages)
-        else:
-            self.messages = self.shown_as(self.steps) if self.numbers else []
-        self.least_size = sum(each.size(count) for each in without_thinking(self.messages))
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        if self.turn and len(self.numbers) == len(self._stored):
+            return list(self.turn.messages)
+        return self.shown_as(self.steps) if self.numbers else []
+
+    @cached_property
+    def least_size(self) -> int:
+        return sum(each.size(self._count) for each in without_thinking(self.messages))
 
     @cached_property
     def steps(self) -> Steps:

@@ -18,9 +18,9 @@ from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.matching import Known
-from memcli.session.recording import Asked, Ours, Owns, Recording, complete, recordable
+from memcli.session.ours import Ours, Owns
+from memcli.session.recording import Asked, Recording, complete, recordable
 from memcli.session.session import Session
-from memcli.steps import Step
 from memcli.store import erasing
 from memcli.values import to_json
 from memcli.wire.messages import Message, digest_of, plain
@@ -44,7 +44,6 @@ class Conversation:
         self._cursor = session.follow(lambda: Ours(owns, self._erased()))
         self._reader = TurnReader()
         self._prompt: tuple[Any, list[Turn]] = None, []
-        self._passages: dict[object, Passage] = {}
         self._fitter = Fitter(self._count, self._stored_cut())
         self._asked = Asked(None, _LOST if self._fitter.cut else "")
         self._estimate: int | None = None
@@ -57,7 +56,9 @@ class Conversation:
         with self._lock:
             turns = [*self._system(system), *self._reader.turns(messages, None, adapt)]
             with self._writing() as ours:
-                Recording(self._session, ours, turns, self._asked).write()
+                recording = Recording(self._session, ours, turns, self._asked)
+                recording.write()
+            recording.finish(self._count)
             self._note_request(turns, "", None)
 
     def fit(
@@ -81,7 +82,7 @@ class Conversation:
                 recording = Recording(self._session, ours, [*apart, *turns], self._asked)
                 if record:
                     recording.write()
-            passages = self._with_notes(list(recording.stored())[len(apart) :], ours)
+            passages = self._with_notes(recording.finish(self._count)[len(apart) :], ours)
             beside = self._count(schemas) + sum(t.messages[0].size(self._count) for t in apart)
             seed = _digest(schemas) + "".join(t.messages[0].digest.decode() for t in apart)
             limit = budget and ours.allowance.within(budget - reserve, self._session.counter.exact)
@@ -122,8 +123,7 @@ class Conversation:
                 step = recordable(session, turn, at, after, self._asked.fingerprint, batch)
                 after, batch = said, getattr(session.add(step)[0], "batch", None)
         if turns and not any(None in turn.results for turn in turns):
-            waiting = (number for number, known in ours.known.items() if known.status == "open")
-            complete(session, [ours.state.steps[number] for number in waiting])
+            complete(session, ours.open)
 
     def _note_request(self, turns: Sequence[Turn], fingerprint: str, size: int | None) -> None:
         last = next((turn for turn in reversed(turns) if turn.role != "system"), None)
@@ -144,29 +144,25 @@ class Conversation:
             if not isinstance(content, str | list | None):
                 raise InvalidError(f"`system` must be text or blocks, not {type(given).__name__}.")
             message = Message({"role": "system", "content": content})
-            self._prompt = content, [Turn([message])] if content else []
+            self._prompt = content, [Turn((message,))] if content else []
         return self._prompt[1]
 
-    def _with_notes(self, turns: list[tuple[Turn, list[Step | None]]], ours: Ours) -> list[Passage]:
+    def _with_notes(self, passages: list[Passage], ours: Ours) -> list[Passage]:
         """Each note stands before the first turn that was recorded after it."""
         notes = [
             each for each in reversed(ours.notes) if each.step_number not in ours.state.removed
         ]
-        placed: list[tuple[Turn | None, list[Step | None]]] = []
-        for turn, stored in turns:
-            number = stored[0].step_number if notes and stored[0] and turn.role != "system" else 0
+        if not notes:
+            return passages
+        placed = []
+        for passage in passages:
+            number = passage.numbers[0] if passage.numbers and passage.role != "system" else 0
             while notes and notes[-1].step_number < number:
-                placed.append((None, [notes.pop()]))
-            placed.append((turn, stored))
-        placed += ((None, [note]) for note in reversed(notes))
-        known, self._passages = self._passages, {}
-        for owner, stored in placed:
-            key = owner, *[step and step.step_number for step in stored]
-            self._passages[key] = known.get(key) or Passage(owner, stored, self._count)
-        return list(self._passages.values())
+                placed.append(Passage(None, [notes.pop()], self._count))
+            placed.append(passage)
+        return [*placed, *(Passage(None, [note], self._count) for note in reversed(notes))]
 
     def _erased(self) -> list[Known]:
-        self._passages = {}
         with self._session.log.read() as log:
             return erasing.erased_messages(log)
 

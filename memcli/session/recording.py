@@ -2,65 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple, cast
 
-from memcli.context.allowance import Allowance
-from memcli.log.events import Entry, Update
-from memcli.log.fold import LogState
-from memcli.log.matching import FIT, Known, Sought, identity, match, prints_of
+from memcli.context.passages import Passage
+from memcli.log.events import Update
+from memcli.log.matching import FIT, Known, Sought, match, prints_of
+from memcli.session.ours import Ours, Settled
 from memcli.session.session import Session
-from memcli.steps import Outgoing, Step, TaskStep
+from memcli.steps import Outgoing, Step
+from memcli.wire.messages import Count
 from memcli.wire.turns import Turn
-
-Owns = Callable[[Step], bool]
 
 _UNRECORDED = 2 * 10**9
 """From here on, numbers are of steps that are sent without being recorded."""
-
-
-class Ours:
-    """A view of the steps that were made from messages. Others are neither undone nor sent."""
-
-    def __init__(self, owns: Owns | None, erased: list[Known]) -> None:
-        self.state, self.allowance = LogState(), Allowance()
-        self.known: dict[int, Known] = {}
-        self.notes: list[Step] = []
-        self.latest = ""
-        """The identity of the newest step that is no system prompt."""
-        self._owns, self._erased = owns, erased
-
-    def feed(self, entry: Entry) -> None:
-        change = self.state.feed(entry)
-        step = change.step
-        if change.request:
-            self.allowance.learn(change.request)
-        elif step and (FIT in (step.extra or ()) or (self._owns and self._owns(step))):
-            self._know(step, change.is_new)
-        elif step and step.kind == "note":
-            self.notes.append(step)
-        for number in change.removed:
-            known = self.known.pop(number, None)
-            if known and change.mark != "undo" and self.state.steps[number].kind != "system":
-                self.known[number] = known._replace(status="hidden")
-
-    def candidates(self) -> list[Known]:
-        """In the order in which equal messages take them."""
-        everything = [*self.known.values(), *self._erased]
-        if self._erased or self.state.removed:
-            everything.sort(key=lambda each: (each.status == "hidden", each.number))
-        return everything
-
-    def _know(self, step: Step, is_new: bool) -> None:
-        number = step.step_number
-        if number in self.state.removed:
-            return
-        said = self.known[number].identity if number in self.known else identity(step)
-        is_open = isinstance(step, TaskStep) and step.state == "submitted"
-        after = prints_of(step).get("after", "")
-        self.known[number] = Known(said, after, number, "open" if is_open else "settled")
-        if is_new and step.kind != "system":
-            self.latest = said
 
 
 class Asked(NamedTuple):
@@ -70,99 +27,109 @@ class Asked(NamedTuple):
     fingerprint: str
 
 
+@dataclass(slots=True)
+class _Slot:
+    """A step of a turn, and what the log has for it."""
+
+    turn: Turn
+    at: int
+    sought: Sought
+    known: Known | None = None
+    """None for a new one."""
+    stored: Step | None = None
+
+
 class Recording:
     """One comparison of turns with the log, within one transaction."""
 
-    def __init__(self, session: Session, ours: Ours, turns: Sequence[Turn], asked: Asked) -> None:
-        self._session, self._ours, self._turns, self._asked = session, ours, turns, asked
-        self._sought = list(_sought(turns))
-        self._places = [(turn, at) for turn in turns for at in range(len(turn.steps))]
-        self._found = match(self._sought, ours.candidates())
-        self._steps: list[Step | None] = []
-        self._new: list[int] = []
-        self._answered: list[int] = []
-        for position, known in enumerate(self._found):
-            self._compare(position, known)
+    def __init__(self, session: Session, ours: Ours, turns: list[Turn], asked: Asked) -> None:
+        self._session, self._ours, self._asked = session, ours, asked
+        if turns[: len(ours.settled.turns)] != ours.settled.turns:
+            ours.settled = Settled()
+        self._slots = list(_slots(turns[len(ours.settled.turns) :], ours.settled.last))
+        candidates = ours.candidates()
+        self._gone = {each.number for each in candidates if each.status in ("open", "settled")}
+        found = match([slot.sought for slot in self._slots], candidates)
+        for slot, known in zip(self._slots, found, strict=True):
+            if known and known.number in self._gone:
+                stored = ours.state.steps[known.number]
+                if prints_of(stored).get("answer") not in (None, slot.turn.answers[slot.at]):
+                    continue  # Its result has changed.
+                slot.stored = stored
+                self._gone.remove(known.number)
+            slot.known = known
 
     def write(self) -> None:
-        session, ours = self._session, self._ours
-        kept = {step.step_number for step in self._steps if step}
-        gone = (n for n in ours.known.keys() - kept if ours.known[n].status != "hidden")
-        session.mark("undo", [ours.state.steps[number] for number in sorted(gone)])
-        for position in self._answered:
-            self._answer(position)
-        for position in self._new:
-            self._steps[position] = session.add(self._recordable(position))[0]
-        self._put_in_order()
-        if self._new:
-            self._complete_tasks()
+        session, steps = self._session, self._ours.state.steps
+        session.mark("undo", [steps[number] for number in sorted(self._gone)])
+        moved: list[Step] = []
+        waiting = self._ours.open & self._ours.settled.numbers
+        for position, slot in enumerate(self._slots):
+            if slot.known is None:
+                slot.stored = session.add(self._recordable(position))[0]
+                moved.append(slot.stored)
+            elif slot.stored:
+                self._answer(slot.stored, slot)
+                # Steps are appended, so those that belong before an older one must say so.
+                session.mark("move", moved and [*moved, slot.stored])
+                moved = []
+            if slot.stored and getattr(slot.stored, "state", None) == "submitted":
+                waiting.update([slot.stored.step_number] if slot.turn.role == "user" else ())
+            elif slot.known is None and slot.turn.role == "reply" and not slot.turn.calls:
+                complete(session, waiting)
+                waiting = set()
 
-    def stored(self) -> Iterator[tuple[Turn, list[Step | None]]]:
-        """Each turn with its steps in the log. One that is erased or hidden is None."""
-        for position in self._new:
-            if self._steps[position] is None:
-                turn, at = self._places[position]
-                step = turn.steps[at]
-                id = (step.call_id or "call") if isinstance(step, Outgoing) else None
-                self._steps[position] = step._with(step_number=_UNRECORDED + position, id=id)
-        start = 0
-        for turn in self._turns:
-            yield turn, self._steps[start : (start := start + len(turn.steps))]
+    def finish(self, count: Count) -> list[Passage]:
+        """After the commit: every turn under its numbers."""
+        settled = self._ours.settled
+        passages = list(settled.passages)
+        replies = (slot.turn for slot in reversed(self._slots) if slot.turn.role == "reply")
+        last_reply = next(replies, None)
+        settles = last_reply is not None
+        for turn, run in groupby(self._slots, key=lambda slot: slot.turn):
+            slots = list(run)
+            settles &= turn is not last_reply and all(s.known or s.stored for s in slots)
+            stored = [s.stored or (None if s.known else _unrecorded(s, passages)) for s in slots]
+            passages.append(Passage(turn, stored, count))
+            if settles:
+                settled.turns.append(turn)
+                settled.passages.append(passages[-1])
+                settled.numbers.update(
+                    passages[-1].numbers, (s.known.number for s in slots if s.known)
+                )
+                settled.last = settled.last if turn.role == "system" else turn.identities[-1]
+        return passages
 
-    def _compare(self, position: int, known: Known | None) -> None:
-        stored = None
-        if known is None:
-            self._new.append(position)
-        elif known.status in ("open", "settled"):
-            turn, at = self._places[position]
-            stored = self._ours.state.steps[known.number]
-            was = prints_of(stored).get("answer")
-            if was != turn.answers[at]:
-                (self._new if was else self._answered).append(position)
-                stored = None if was else stored
-        self._steps.append(stored)
-
-    def _answer(self, position: int) -> None:
-        (turn, at), stored = self._places[position], self._steps[position]
-        step = turn.steps[at]
-        assert isinstance(stored, Outgoing)
-        assert isinstance(step, Outgoing)
-        extra = (step.extra or {}).items()
-        news = {key: each for key, each in extra if (stored.extra or {}).get(key) != each}
-        news[FIT] = prints_of(stored) | {"answer": turn.answers[at]}
-        update = Update(stored.step_number, step.state, step.response, step.error, extra=news)
-        if stored.state not in ("working", "submitted") and not step.error:
+    def _answer(self, stored: Step, slot: _Slot) -> None:
+        answer = slot.turn.answers[slot.at]
+        if not answer or "answer" in prints_of(stored):
+            return
+        before, now = cast(Outgoing, stored), cast(Outgoing, slot.turn.steps[slot.at])
+        extra = (now.extra or {}).items()
+        news = {key: each for key, each in extra if (before.extra or {}).get(key) != each}
+        news[FIT] = prints_of(before) | {"answer": answer}
+        update = Update(before.step_number, now.state, now.response, now.error, extra=news)
+        if before.state not in ("working", "submitted") and not now.error:
             # The tool's own record stands. It may know of a failure that the message does not say.
-            told = None if stored.error or stored.response == step.response else step.response
-            update = Update(stored.step_number, stored.state, told, extra=news)
+            told = None if before.error or before.response == now.response else now.response
+            if told is not None and "returned" in (before.extra or ()):
+                news["returned"] = "other"  # `record_tool` cannot make its value of this text.
+            update = Update(before.step_number, before.state, told, extra=news)
         self._session.update(update)
 
     def _recordable(self, position: int) -> Step:
-        turn, at = self._places[position]
-        siblings = self._steps[position - at :][: len(turn.steps)]
-        batch = next((getattr(step, "batch", None) for step in siblings if step), None)
-        after = self._sought[position].after
+        slot = self._slots[position]
+        siblings = self._slots[position - slot.at : position - slot.at + len(slot.turn.steps)]
+        batch = next(
+            (getattr(each.stored, "batch", None) for each in siblings if each.stored), None
+        )
+        after = slot.sought.after
         born = self._asked.fingerprint if self._asked.after in (None, after) else ""
-        return recordable(self._session, turn, at, after, born, batch)
-
-    def _put_in_order(self) -> None:
-        """Steps are appended, so those that belong before an older one must say so."""
-        new, moved = set(self._new), list[Step]()
-        for position in range(min(new, default=len(self._steps)), len(self._steps)):
-            if (step := self._steps[position]) and position in new:
-                moved.append(step)
-            elif step and moved:
-                self._session.mark("move", [*moved, step])
-                moved = []
-
-    def _complete_tasks(self) -> None:
-        ends = [p for p in self._new if self._places[p][0].role == "reply"]
-        ends = [p for p in ends if not self._places[p][0].calls]
-        complete(self._session, [step for step in self._steps[: max(ends, default=0)] if step])
+        return recordable(self._session, slot.turn, slot.at, after, born, batch)
 
 
 def recordable(
-    session: Session, turn: Turn, at: int, after: str, born: str, batch: str | None = None
+    session: Session, turn: Turn, at: int, after: str, born: str, batch: str | None
 ) -> Step:
     """A turn's step, with what it takes to know it again."""
     step = turn.steps[at]
@@ -174,20 +141,25 @@ def recordable(
     return step
 
 
-def complete(session: Session, steps: Sequence[Step]) -> None:
-    """A reply without calls has answered the tasks among these steps."""
-    for step in steps:
-        if isinstance(step, TaskStep) and step.state == "submitted":
-            session.update(Update(step.step_number, "completed"))
+def complete(session: Session, tasks: Iterable[int]) -> None:
+    """A reply without calls has answered these."""
+    for number in sorted(tasks):
+        session.update(Update(number, "completed"))
 
 
-def _sought(turns: Sequence[Turn]) -> Iterator[Sought]:
+def _slots(turns: Sequence[Turn], after: str) -> Iterator[_Slot]:
     replies = (at for at in reversed(range(len(turns))) if turns[at].role == "reply")
-    last_reply, after = next(replies, -1), ""
-    for at, turn in enumerate(turns):
-        for each in turn.identities:
+    last_reply = next(replies, -1)
+    for index, turn in enumerate(turns):
+        for at, said in enumerate(turn.identities):
             if turn.role == "system":  # It may change at every turn, without a mark on the others.
-                yield Sought(each, "", False)
+                yield _Slot(turn, at, Sought(said, "", False))
             else:
-                yield Sought(each, after, at > last_reply)
-                after = each
+                yield _Slot(turn, at, Sought(said, after, index > last_reply))
+                after = said
+
+
+def _unrecorded(slot: _Slot, before: Sequence[Passage]) -> Step:
+    step = slot.turn.steps[slot.at]
+    id = (step.call_id or "call") if isinstance(step, Outgoing) else None
+    return step._with(step_number=_UNRECORDED + len(before) * 1000 + slot.at, id=id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 from memcli.errors import InvalidError
@@ -26,7 +27,7 @@ Adapt = Callable[[Step, "Turn"], Step]
 class Turn:
     """A system prompt, a message of the user's, or a reply with the results of its calls."""
 
-    def __init__(self, messages: Sequence[Message], adapt: Adapt | None = None) -> None:
+    def __init__(self, messages: tuple[Message, ...], adapt: Adapt | None = None) -> None:
         self.messages = messages
         self.role: Role = messages[0].role
         self.calls = [call for message in messages for call in message.calls]
@@ -83,46 +84,52 @@ class TurnReader:
 
     def __init__(self) -> None:
         self._style: str | None = None
-        self._read: list[tuple[Any, list[Message]]] = []
-        self._turns: dict[tuple[Message, ...], Turn] = {}
+        self._snapshots: list[Any] = []
+        self._read: list[list[Message]] = []
+        self._turns: list[Turn] = []
 
     def turns(self, given: Sequence[Any], style: str | None, adapt: Adapt | None) -> list[Turn]:
         """With a style, a result that answers no call is refused. Without, it is a turn."""
         if not isinstance(given, list | tuple):
             raise InvalidError(f"`messages` must be a list, not {type(given).__name__}.")
-        known = self._read if style == self._style else []
-        now = [
-            known[at] if at < len(known) and known[at][0] == each else _snapshot(each, at, style)
-            for at, each in enumerate(given)
-        ]
-        groups = grouped((m for _, messages in now for m in messages), strictly=bool(style))
-        self._turns = {each: self._turns.get(each) or Turn(each, adapt) for each in groups}
-        self._style, self._read = style, now
-        return list(self._turns.values())
+        known = self._snapshots if style == self._style else []
+        same = len(known) if list(given[: len(known)]) == known else 0
+        snapshots, messages = known[:same], self._read[:same]
+        for at in range(same, len(given)):
+            is_known = at < len(known) and known[at] == given[at]
+            now = (known[at], self._read[at]) if is_known else _snapshot(given[at], at, style)
+            snapshots.append(now[0])
+            messages.append(now[1])
+        kept = self._turns[:-1] if same else []
+        again = [*self._turns[-1].messages] if same else []
+        groups = _grouped(chain(again, *messages[same:]))
+        if any(group[0].role == "result" for group in groups):  # It may answer an earlier turn.
+            kept, groups = [], _grouped(chain(*messages), strictly=bool(style))
+        made = {turn.messages: turn for turn in self._turns[len(kept) :]}
+        self._turns = [*kept, *(made.get(group) or Turn(group, adapt) for group in groups)]
+        self._style, self._snapshots, self._read = style, snapshots, messages
+        return self._turns
 
 
-def grouped(messages: Iterable[Message], *, strictly: bool = False) -> list[tuple[Message, ...]]:
+def _grouped(messages: Iterable[Message], *, strictly: bool = False) -> list[tuple[Message, ...]]:
     groups: list[list[Message]] = []
     waiting: dict[str | None, list[Message]] = {}
     last: Message | None = None
     for message in messages:
-        if message.role == "result":
-            ids = [_result_id(each) for each in message.results]
-            if strictly and (orphans := [id for id in ids if id not in waiting]):
+        if message.role != "result":
+            if last is None or not _continues(last, message):
+                groups.append([])
+            groups[-1].append(message)
+            waiting.update(dict.fromkeys(map(_call_id, message.calls), groups[-1]))
+        elif orphans := [id for id in map(_result_id, message.results) if id not in waiting]:
+            if strictly:
                 raise InvalidError(
                     f"messages[{message.index}] answers {orphans[0]!r}, which no message"
                     " before it calls."
                 )
-            if ids[0] in waiting:
-                waiting[ids[0]].append(message)
-            else:
-                groups.append([message])
+            groups.append([message])
         else:
-            if last is None or not _continues(last, message):
-                groups.append([])
-            groups[-1].append(message)
-            for call in message.calls:
-                waiting[_call_id(call)] = groups[-1]
+            waiting[_result_id(message.results[0])].append(message)
         last = message
     return [tuple(group) for group in groups]
 

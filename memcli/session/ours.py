@@ -1,0 +1,77 @@
+"""A view of those steps of a log that were made from a caller's messages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from memcli.context.allowance import Allowance
+from memcli.context.passages import Passage
+from memcli.log.events import Entry
+from memcli.log.fold import LogState
+from memcli.log.matching import FIT, Known, identity, prints_of
+from memcli.steps import Step, TaskStep
+from memcli.wire.turns import Turn
+
+Owns = Callable[[Step], bool]
+
+
+@dataclass
+class Settled:
+    """The leading turns that were found in the log before, and need not be sought again."""
+
+    turns: list[Turn] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)
+    numbers: set[int] = field(default_factory=set)
+    last: str = ""
+    """The identity of their last step that is no system prompt."""
+
+
+class Ours:
+    """Other steps are neither undone nor sent, but for notes, which are sent."""
+
+    def __init__(self, owns: Owns | None, erased: list[Known]) -> None:
+        self.state, self.allowance, self.settled = LogState(), Allowance(), Settled()
+        self.notes: list[Step] = []
+        self.open: set[int] = set()
+        """The tasks that await an answer."""
+        self.latest = ""
+        """The identity of the newest step that is no system prompt."""
+        self._known: dict[int, Known] = {}
+        self._owns, self._erased = owns, erased
+
+    def feed(self, entry: Entry) -> None:
+        change = self.state.feed(entry)
+        step = change.step
+        if change.request:
+            self.allowance.learn(change.request)
+        elif step and (FIT in (step.extra or ()) or (self._owns and self._owns(step))):
+            self._know(step, change.is_new)
+        elif step and step.kind == "note":
+            self.notes.append(step)
+        if self.settled.numbers.intersection(change.removed):
+            self.settled = Settled()
+        for number in change.removed:
+            self.open.discard(number)
+            known = self._known.pop(number, None)
+            if known and change.mark != "undo" and self.state.steps[number].kind != "system":
+                self._known[number] = known._replace(status="hidden")
+
+    def candidates(self) -> list[Known]:
+        """Those that no settled turn has, in the order in which equal messages take them."""
+        taken = self.settled.numbers
+        free = [self._known[number] for number in self._known.keys() - taken]
+        free += (each for each in self._erased if each.number not in taken)
+        return sorted(free, key=lambda each: (each.status == "hidden", each.number))
+
+    def _know(self, step: Step, is_new: bool) -> None:
+        number = step.step_number
+        if number in self.state.removed:
+            return
+        said = self._known[number].identity if number in self._known else identity(step)
+        is_open = isinstance(step, TaskStep) and step.state == "submitted"
+        after = prints_of(step).get("after", "")
+        self._known[number] = Known(said, after, number, "open" if is_open else "settled")
+        (self.open.add if is_open else self.open.discard)(number)
+        if is_new and step.kind != "system":
+            self.latest = said
