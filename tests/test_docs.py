@@ -6,6 +6,7 @@ import runpy
 import pytest
 
 from tests.paths import ROOT
+from tests.providers import Provider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Their snippets need a model or a peer, so the tests of each run them with one.
@@ -24,8 +25,12 @@ def snippets(page, language="python"):
 def test_python_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "snippet"}
-    for snippet in snippets(page):
-        exec(compile(snippet, page.name, "exec"), names)
+    with Provider() as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        for snippet in snippets(page):
+            exec(compile(snippet, page.name, "exec"), names)
+    assert not model.refusals
 
 
 def test_the_sample_of_our_format_reads(cli):
