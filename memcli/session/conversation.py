@@ -18,7 +18,7 @@ from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.matching import Known
-from memcli.session.ours import Ours, Owns
+from memcli.session.ours import MayHold, Ours, Owns
 from memcli.session.recording import Asked, Recording, complete, recordable
 from memcli.session.session import Session
 from memcli.store import erasing
@@ -36,12 +36,16 @@ class Conversation:
     """All that it must know after a restart is in the database. Threads may share it.
 
     `owns` accepts the steps that an adapter has made from the same messages in another way.
+    `may_hold` refuses the numbers of erased steps that the caller has lost too: a message like one
+    of those is new.
     """
 
-    def __init__(self, session: Session, owns: Owns | None = None) -> None:
+    def __init__(
+        self, session: Session, owns: Owns | None = None, may_hold: MayHold = lambda _: True
+    ) -> None:
         self._session, self._lock = session, threading.RLock()
         self._count = lru_cache(maxsize=4096)(session.counter)
-        self._cursor = session.follow(lambda: Ours(owns, self._erased()))
+        self._cursor = session.follow(lambda: Ours(owns, self._erased(), may_hold))
         self._reader = TurnReader()
         self._prompt: tuple[Any, list[Turn]] = None, []
         self._fitter = Fitter(self._count, self._stored_cut())

@@ -14,6 +14,7 @@ from memcli.steps import Step, TaskStep
 from memcli.wire.turns import Turn
 
 Owns = Callable[[Step], bool]
+MayHold = Callable[[int], bool]
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Settled:
 class Ours:
     """Other steps are neither undone nor sent, but for notes, which are sent."""
 
-    def __init__(self, owns: Owns | None, erased: list[Known]) -> None:
+    def __init__(self, owns: Owns | None, erased: list[Known], may_hold: MayHold) -> None:
         self.state, self.allowance, self.settled = LogState(), Allowance(), Settled()
         self.notes: list[Step] = []
         self.open: set[int] = set()
@@ -38,7 +39,7 @@ class Ours:
         self.latest = ""
         """The identity of the newest step that is no system prompt."""
         self._known: dict[int, Known] = {}
-        self._owns, self._erased = owns, erased
+        self._owns, self._erased, self._may_hold = owns, erased, may_hold
 
     def feed(self, entry: Entry) -> None:
         change = self.state.feed(entry)
@@ -61,7 +62,11 @@ class Ours:
         """Those that no settled turn has, in the order in which equal messages take them."""
         taken = self.settled.numbers
         free = [self._known[number] for number in self._known.keys() - taken]
-        free += (each for each in self._erased if each.number not in taken)
+        free += (
+            each
+            for each in self._erased
+            if each.number not in taken and self._may_hold(each.number)
+        )
         return sorted(free, key=lambda each: (each.status == "hidden", each.number))
 
     def _know(self, step: Step, is_new: bool) -> None:

@@ -102,16 +102,16 @@ class TurnReader:
             messages.append(now[1])
         kept = self._turns[:-1] if same else []
         again = [*self._turns[-1].messages] if same else []
-        groups = _grouped(chain(again, *messages[same:]))
+        groups = grouped(chain(again, *messages[same:]))
         if any(group[0].role == "result" for group in groups):  # It may answer an earlier turn.
-            kept, groups = [], _grouped(chain(*messages), strictly=bool(style))
+            kept, groups = [], grouped(chain(*messages), strictly=bool(style))
         made = {turn.messages: turn for turn in self._turns[len(kept) :]}
         self._turns = [*kept, *(made.get(group) or Turn(group, adapt) for group in groups)]
         self._style, self._snapshots, self._read = style, snapshots, messages
         return self._turns
 
 
-def _grouped(messages: Iterable[Message], *, strictly: bool = False) -> list[tuple[Message, ...]]:
+def grouped(messages: Iterable[Message], *, strictly: bool = False) -> list[tuple[Message, ...]]:
     groups: list[list[Message]] = []
     waiting: dict[str | None, list[Message]] = {}
     last: Message | None = None
