@@ -9,6 +9,7 @@ from memcli.context.builtin import (
     prune_old_observations,
     recorded,
     trim,
+    window,
 )
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "prune_old_observations",
     "recorded",
     "trim",
+    "window",
 ]

@@ -83,8 +83,9 @@ Policy = Annotated[
     typer.Option(
         "--policy",
         metavar="NAME",
-        help="adaptive (the default), trim, mask, recorded, no_pruning, keep_last_n_steps:10,"
-        " prune_old_observations, episodic:prefix=5,lookback=20, or your module:function.",
+        help="adaptive (the default), trim, window, mask, recorded, no_pruning,"
+        " keep_last_n_steps:10, prune_old_observations, episodic:prefix=5,lookback=20, or your"
+        " module:function.",
     ),
 ]
 

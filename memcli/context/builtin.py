@@ -12,6 +12,7 @@ from typing import Any
 from memcli.context import rules
 from memcli.context.adaptive.planner import AdaptivePlanner
 from memcli.context.builder import Policy
+from memcli.context.bursts import BurstPlanner
 from memcli.context.parts import Part
 from memcli.context.planning import Rule, RulePlanner, whole_history
 from memcli.errors import BudgetError, InvalidError
@@ -37,6 +38,12 @@ def trim() -> Policy:
     """The newest steps that fit."""
     why = "newer steps filled the budget"
     return Policy("trim", partial(_IfNeeded, rules.trim), why, acts="when full")
+
+
+def window() -> Policy:
+    """Append until the budget is hit, then keep the newest steps that fit 70% of it."""
+    planner = partial(BurstPlanner, rules.window, fill=0.7, newest_share=0.6)
+    return Policy("window", planner, "newer steps filled the budget", acts="in bursts")
 
 
 def mask() -> Policy:
@@ -77,7 +84,7 @@ def episodic(prefix: int = 100, lookback: int = 100) -> Policy:
 FACTORIES: dict[str, Callable[..., Policy]] = {
     factory.__name__: factory
     for factory in (
-        *(adaptive, no_pruning, trim, mask, recorded),
+        *(adaptive, no_pruning, trim, window, mask, recorded),
         *(keep_last_n_steps, prune_old_observations, episodic),
     )
 }

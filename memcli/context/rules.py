@@ -56,6 +56,13 @@ def trim(frame: Frame) -> None:
     _take_while_room(frame, frame.free_turns(), "it is among the newest steps that fit")
 
 
+def window(frame: Frame) -> None:
+    """Trims, and cuts one more turn to what is left: the room counts as spent in any case."""
+    trim(frame)
+    if (index := next(frame.free_turns(), None)) is not None:
+        frame.take_within(index, frame.marked(index), frame.room, "it is the oldest step that fits")
+
+
 def mask(frame: Frame) -> None:
     results, masked = 0, []
     for index in reversed(range(frame.length)):

@@ -36,7 +36,23 @@ def forms(context):
     return [part.form for part in context.parts]
 
 
-@pytest.mark.parametrize("policy", ["no_pruning", "trim", "adaptive", "recorded", "episodic"])
+def test_window_appends_until_it_is_full_and_then_cuts_to_seven_tenths(memory):
+    before, cuts = memory.context(3000, "window"), 0
+    for number in range(21, 60):
+        memory.add(call(number))
+        after = memory.context(3000, "window")
+        if after.parts[:-1] != before.parts:
+            cuts += 1
+            assert before.tokens > 2600
+            assert 1800 < after.tokens < 2150
+        assert whole(after) == list(range(whole(after)[0], number + 1))
+        before = after
+    assert 3 < cuts < 9
+
+
+@pytest.mark.parametrize(
+    "policy", ["no_pruning", "trim", "window", "adaptive", "recorded", "episodic"]
+)
 @pytest.mark.parametrize("budget", [None, 50_000])
 def test_with_room_for_everything_nothing_is_lost(memory, policy, budget):
     assert forms(memory.context(budget, policy)) == ["whole"] * 22

@@ -22,7 +22,7 @@ def compactions(model, skip=0):
 
 
 @every_style
-@pytest.mark.parametrize("policy", ["adaptive", "trim", "mask"])
+@pytest.mark.parametrize("policy", ["adaptive", "trim", "window", "mask"])
 def test_signed_replies_are_taken_through_compactions(db, style, policy):
     with Provider(reading, thinking=True, signatures=True) as model, Memory(db) as memory:
         run(memory, model, style, [user("Find it.")], 20, 3000, policy=policy)
