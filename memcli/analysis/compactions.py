@@ -58,6 +58,11 @@ class Compaction:
     def encrypted(self) -> bool:
         return bool((self.step.extra or {}).get("encrypted"))
 
+    def awaited(self, step: DelegationStep) -> bool:
+        """Whether a delegation had no answer then, though it may have one now."""
+        noted = (self.step.extra or {}).get("open")
+        return step.state not in FINAL_STATES or (isinstance(noted, list) and step.call_id in noted)
+
 
 def find_compactions(entries: Sequence[Entry], counter: Counter) -> list[Compaction]:
     found = _with_what_they_dropped(entries)
@@ -68,7 +73,7 @@ def find_compactions(entries: Sequence[Entry], counter: Counter) -> list[Compact
     for each, start, end in zip(found, ends, ends[2:], strict=False):
         _measure(each, occupancy, start, end)
         # What lived on only in the last summary is lost now, unless this one has it too.
-        at_risk = [*summarised, *_at_risk(each.dropped, each.kept)]
+        at_risk = [*_unsettled(summarised, each), *_at_risk(each)]
         summary = _Summary("\n".join([each.step.text, *(s.text for s in each.kept if not s.id)]))
         judged = [(loss, summary.lacks(loss)) for loss in at_risk]
         summarised = [loss for loss, lacked in judged if not lacked]
@@ -106,29 +111,48 @@ def _measure(compaction: Compaction, occupancy: Occupancy, start: float, end: fl
     compaction.estimated = occupancy.estimated
 
 
-def _at_risk(dropped: Sequence[Step], kept: Sequence[Step]) -> Iterator[Loss]:
+def _at_risk(compaction: Compaction) -> Iterator[Loss]:
+    dropped, kept = compaction.dropped, compaction.kept
     files: dict[str, Step] = {}
     failures: dict[object, ActionStep] = {}
     for step in sorted([*dropped, *kept], key=lambda step: step.step_number):
         if isinstance(step, ActionStep):
-            did = effects(step)
-            paths = [*(edit.path for edit in did.edits), *did.overwritten]
-            # Trying again with other options, or other lines of one file, is the same attempt.
-            meaning = meaning_of(step, {})
-            attempt = tuple(paths or describe(step).split()[: 1 if meaning.polls else 3])
+            attempt = _attempt(step)
             if step.state == "completed":
-                files |= dict.fromkeys(paths, step)
+                files |= dict.fromkeys(_edited(step), step)
                 failures.pop(attempt, None)
-            elif step.state == "failed" and meaning.access == "write":
+            elif step.state == "failed" and meaning_of(step, {}).access == "write":
                 failures[attempt] = step
     gone = {step.step_number for step in dropped}
     for step in dropped:
         if step.kind == "task":
             yield Loss(step, "instruction", step.text)
-        elif isinstance(step, DelegationStep) and step.state not in FINAL_STATES:
+        elif isinstance(step, DelegationStep) and compaction.awaited(step):
             yield Loss(step, "delegation", step.request)
     yield from (Loss(s, "file", path) for path, s in files.items() if s.step_number in gone)
     yield from (Loss(s, "error", summarize(s)) for s in failures.values() if s.step_number in gone)
+
+
+def _unsettled(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss]:
+    """Without the delegations that were answered since, and the errors that were mended."""
+    since = (s for s in (*compaction.dropped, *compaction.kept) if isinstance(s, ActionStep))
+    mended = {_attempt(step) for step in since if step.state == "completed"}
+    for loss in earlier:
+        step = loss.step
+        answered = isinstance(step, DelegationStep) and not compaction.awaited(step)
+        fixed = loss.kind == "error" and isinstance(step, ActionStep) and _attempt(step) in mended
+        if not (answered or fixed):
+            yield loss
+
+
+def _edited(step: ActionStep) -> list[str]:
+    did = effects(step)
+    return [*(edit.path for edit in did.edits), *did.overwritten]
+
+
+def _attempt(step: ActionStep) -> tuple[str, ...]:
+    """Trying again with other options, or other lines of one file, is the same attempt."""
+    return tuple(_edited(step) or describe(step).split()[: 1 if meaning_of(step, {}).polls else 3])
 
 
 class _Summary:

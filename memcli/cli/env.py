@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -111,6 +112,17 @@ class Env(ExitStack):
         close = get_close_matches(name, [each.name for each in self.catalog.every()], n=1)
         advice = f"Did you mean {close[0]!r}?" if close else f"{self.typed('sessions')} lists them."
         return f"There is no session {name!r}. {advice}"
+
+    def warn_if_outdated(self) -> bool:
+        """Say so if the session lacks what its file may hold, and return whether it does."""
+        session = self.session.info()
+        if session.outdated:
+            file = shlex.quote(self.catalog.files().get(session.source, "FILE"))
+            notice(
+                f"An older memcli imported {session.name!r}, without its token counts, undone turns"
+                f" and kept steps. {self.typed(f'import {file}')} adds them."
+            )
+        return session.outdated
 
     def typed(self, command: str) -> str:
         """A command as the user would type it here."""

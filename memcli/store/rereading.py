@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from difflib import SequenceMatcher
 from itertools import pairwise
 
@@ -27,17 +28,12 @@ def read_again(writer: Writer, run: Run) -> bool:
     entries, numbers, new = writer.entries()[0], writer.numbers(), steps_in(run.entries)
     by_number = {step.step_number: step for step in steps_in(entries)}
     old = {position: by_number[number] for position, number in numbers.items()}
-    moved = _matched(old, new)
+    moved = _matched(old, new, writer.session.consumed)
     if not _is_same_run(old, new, moved):
         return False
     erased = _erased(writer.session, old, new, moved)
-    # A step that was doubled hands its marks to its twin.
-    twins = {(step.kind, step.text): at for at, step in enumerate(new, 1)}
-    places = {
-        numbers[at]: place
-        for at, step in old.items()
-        if (place := moved.get(at) or twins.get((step.kind, step.text)))
-    }
+    heirs = _heirs({at: step for at, step in old.items() if at not in moved}, new)
+    places = {numbers[at]: place for at, place in (heirs | moved).items()}
     own: defaultdict[int, list[Entry]] = defaultdict(list)
     after, imported = 0, set(numbers.values())
     for entry in entries:
@@ -56,7 +52,7 @@ def _identity(step: Step) -> object:
     return isinstance(step, Outgoing) or step.kind, said
 
 
-def _matched(old: dict[int, Step], new: Sequence[Step]) -> Positions:
+def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Positions:
     """Steps that are the same in all, and then, between those, any that keep their place."""
     positions = sorted(old)
     ours = [(_identity(old[at]), old[at].timestamp) for at in positions]
@@ -66,9 +62,29 @@ def _matched(old: dict[int, Step], new: Sequence[Step]) -> Positions:
         for at, place in zip(positions[start:end], range(first, last), strict=False):
             one, other = old[at], new[place]
             reworded = one.timestamp and (one.kind, one.timestamp) == (other.kind, other.timestamp)
-            if tag == "equal" or reworded:
+            relabelled = one.text == other.text and not isinstance(other, Outgoing)
+            if tag == "equal" or reworded or relabelled:
                 moved[at] = place + 1
+        # A remark that ended the file may have turned out to be the opening words of a call.
+        if tag == "replace" and positions[end - 1] == end_of_file and end_of_file not in moved:
+            remark = old[end_of_file].text.strip()
+            for place in range(max([first, *moved.values()]), last):
+                if isinstance(new[place], Outgoing) and new[place].parts[0].strip() == remark:
+                    moved[end_of_file] = place + 1
     return moved
+
+
+def _heirs(old: dict[int, Step], new: Sequence[Step]) -> Positions:
+    """The nearest step with the same words takes the marks of one that was doubled or misread."""
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    for place, step in enumerate(new, 1):
+        for part in filter(None, map(str.strip, step.parts)):
+            holders[part].append(place)
+    return {
+        at: min((abs(place - at), place) for place in places)[1]
+        for at, step in old.items()
+        if (places := holders.get(step.text.strip()))
+    }
 
 
 def _is_same_run(old: dict[int, Step], new: Sequence[Step], moved: Positions) -> bool:
@@ -99,8 +115,20 @@ def _erased(
             at for at, s in enumerate(new, 1) if newest and s.timestamp and s.timestamp <= newest
         ]
         last = max([first + session.consumed - start, *calls[: session.calls], *known])
-        erased.update(range(first + 1, min(last, len(new)) + 1))
-    return erased
+        # A task that came later shows where the file had ended by then, at the latest.
+        later = (at for at, s in enumerate(new) if s.kind == "task" and _is_after(s, newest))
+        erased.update(range(first + 1, min(last, next(later, len(new))) + 1))
+    # What a user typed when rejecting a call used to be part of that call.
+    return erased | {
+        at + 1
+        for at, (step, following) in enumerate(pairwise(new), 1)
+        if at in erased and at + 1 not in moved.values()
+        if isinstance(step, Outgoing) and step.state == "rejected" and following.kind == "task"
+    }
+
+
+def _is_after(step: Step, time: datetime | None) -> bool:
+    return bool(time and step.timestamp and step.timestamp > time)
 
 
 def _rewrite(

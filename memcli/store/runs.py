@@ -18,12 +18,9 @@ from memcli.store.database import Database
 from memcli.store.imports import free_name
 from memcli.store.log import Log
 from memcli.store.rereading import read_again
-from memcli.store.sessions import SessionInfo
+from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.writer import Writer
 from memcli.values import FINAL_STATES
-
-READERS = 1
-"""Raise it when readers come to make other steps of the same file."""
 
 # A long import gives way to live writers: it holds the lock briefly, then rests for longer than
 # they sleep between tries. Inserting a batch's rows comes on top of this time.
@@ -68,8 +65,7 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
     """The session that has the run, with its steps as today's readers make them."""
     with db.reading as sql:
         known = _session_of(sql, wanted)
-    # memcli's own format always read as it does now.
-    if known is None or known.readers >= READERS or known.format == "memcli":
+    if known is None or not known.outdated:
         return known
     log = Log(db, known.name)
     with log.read() as reader:

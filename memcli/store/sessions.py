@@ -18,6 +18,8 @@ from memcli.store.database import Database
 DEFAULT_SESSION = "default"
 # As a float, `timedelta.max` rounds up to more seconds than a timedelta can hold.
 _LONGEST_AGE = timedelta(days=timedelta.max.days).total_seconds()
+READERS = 1
+"""Raise it when readers come to make other steps of the same file."""
 
 
 @dataclass
@@ -69,6 +71,11 @@ class SessionInfo:
     @property
     def imported(self) -> bool:
         return self.format is not None
+
+    @property
+    def outdated(self) -> bool:
+        """Whether its file would now be read otherwise. memcli's own format never is."""
+        return self.run is not None and self.readers < READERS and self.format != "memcli"
 
     @property
     def limits(self) -> Limits:

@@ -118,7 +118,10 @@ class RunBuilder:
     def compaction(
         self, summary: str, *, tokens_before: Any = None, encrypted: bool = False
     ) -> None:
-        about = {"tokens_before": as_count(tokens_before), "encrypted": encrypted}
+        # A later answer goes into its delegation, which then no longer shows that it was open.
+        asked = (each for each in self._drafts if isinstance(each, Call) and each.request)
+        awaited = [each.call_id for each in asked if each.call_id and each.is_open]
+        about = {"tokens_before": as_count(tokens_before), "encrypted": encrypted, "open": awaited}
         extra = {name: value for name, value in about.items() if value}
         self.add(CompactionStep(summary, timestamp=self.time, extra=extra or None))
 

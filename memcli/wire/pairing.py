@@ -29,6 +29,10 @@ class Call:
     is_final: bool = False
     result: Result | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self.result is None or self.result.state == "working"
+
     def step(self, batch: str | None) -> ActionStep | DelegationStep:
         result = self.result or _NO_RESULT
         extra = (self.extra or {}) | result.extra if result.extra else self.extra

@@ -1,5 +1,8 @@
+import json
+
 from tests.cli.test_usage import call, load
 from tests.paths import CASES
+from tests.programs import jsonl
 
 
 def task(text):
@@ -66,3 +69,19 @@ def test_a_session_that_never_compacted_says_so(cli):
     cli("replay", "sample:devops")
     assert "never compacted" in cli("compactions").out
     assert cli("compactions", "--json").json == []
+
+
+def test_an_error_that_was_mended_after_one_summary_is_not_lost_at_the_next(cli):
+    failure = shell("make lint", error="line too long")
+    lines = failure, compaction("make lint: line too long"), shell("make lint"), compaction("Done")
+    assert losses(cli, *lines) == [[], []]
+
+
+def test_a_delegation_that_is_answered_only_after_the_compaction_was_open(cli):
+    text = (CASES / "recorded" / "codex-fork" / "parent.jsonl").read_text()
+    records = [json.loads(line) for line in text.splitlines()]
+    compacted = {"type": "compacted", "payload": {"message": "Nothing much."}}
+    for at, lost in ((13, ["TR-2"]), (19, [])):
+        cli("import", "-", "-s", f"at-{at}", stdin=jsonl([*records[:at], compacted, *records[at:]]))
+        [found] = cli("compactions", "-s", f"at-{at}", "--json").json
+        assert [each["id"] for each in found["lost"] if each["kind"] == "delegation"] == lost

@@ -199,3 +199,38 @@ def test_stored_text_stays_text_in_usage_and_compactions(cli):
         shown = cli(*command.split(), "-s", "run").out
         assert "[/bold]" in shown
         assert "\x1b" not in shown
+
+
+def test_long_names_keep_their_ends_and_the_table_its_width(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    for name in ("one", "two"):
+        load(cli, "a-long-name" * 9 + name, request(1, output=1), call(), project="/a" * 90 + name)
+    for by in ([], ["--by", "project"]):
+        rows = cli("usage", "--all", *by).out.splitlines()[1:3]
+        assert sorted(row.split()[0][-3:] for row in rows) == ["one", "two"]
+        assert [(len(row), row.split()[-1]) for row in rows] == [(80, "<$0.0001")] * 2
+
+
+def test_one_request_is_not_scaled_and_a_compaction_after_it_is_marked(cli):
+    load(cli, "run", call(), request(900), call(), {"type": "compaction"})
+    shown = " ".join(cli("usage", "-s", "run").out.split())
+    assert "└▲─── step 1, in 1 request" in shown
+    assert "unscaled" in shown
+
+
+def test_an_empty_session_claims_no_estimates(cli):
+    outcome = cli("usage")
+    assert "no requests" in outcome.out
+    assert outcome.err == ""
+
+
+def test_a_sub_agents_counts_are_not_marked_as_estimates_with_its_parents(cli):
+    load(cli, "lead", call())
+    load(cli, "helper", request(300), call(), parent="lead")
+    own, theirs = (line.split() for line in cli("usage", "-s", "lead").out.splitlines()[2:4])
+    assert (own[1], theirs[2:4]) == ("~1", ["1", "300"])
+
+
+def test_a_replay_shows_where_steps_were_undone(cli):
+    shown = cli("replay", CASES / "recorded" / "claude-rewind.jsonl").out
+    assert "3 steps undone, from step 3" in shown

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from memcli import Memory
+from memcli.store.codec import NUMBERS
 from tests.paths import CASES, ROOT
+from tests.programs import jsonl
 
 OLD = ROOT / "tests" / "released" / "imports" / "schema-3.sqlite"
 FILES = {path.stem: path for path in (CASES / "recorded").rglob("*.jsonl")}
@@ -75,3 +79,60 @@ def test_a_read_only_database_of_an_older_schema_opens_and_is_left_as_it_is(db, 
     with Memory(db, "parent") as memory:
         assert memory.search("refund")[0].step.step_number == 1
     assert db.read_bytes() == OLD.read_bytes()
+
+
+@pytest.mark.parametrize("command", ["usage", "compactions", "context", "repeats", "report -o -"])
+def test_until_it_is_imported_again_commands_advise_that(cli, command):
+    said = cli(*command.split(), "-s", "parent").err
+    assert "older memcli" in said
+    assert "has no token counts" not in said
+    assert "reports no size" not in said
+    cli("import", FILES["parent"])
+    assert "older memcli" not in cli(*command.split(), "-s", "parent").err
+
+
+def test_usage_of_all_says_how_many_sessions_wait_for_an_import(cli):
+    cli("import", FILES["parent"])
+    assert "6 sessions that an older memcli imported" in cli("usage", "--all").err
+
+
+def test_a_pin_stays_on_a_summary_that_was_taken_for_a_task(cli):
+    cli("pin", "step-3", "-s", "gemini-compress")
+    cli("import", FILES["gemini-compress"])
+    [step] = cli("log", "-s", "gemini-compress", "--type", "compaction", "--json").json
+    lines = cli("export", "-s", "gemini-compress", "--json").json
+    pinned = [line.get("id") or line["ids"][0] for line in lines if line.get("mark") == "pin"]
+    assert f"step-{step['step']}" in pinned
+
+
+def test_erasing_doubled_steps_at_the_end_costs_no_task_that_came_later(cli, db, tmp_path):
+    name = "gemini-compress"
+    cli("forget", "step-5", "step-6", "step-7", "-s", name, "--yes")
+    later = {"id": "9", "timestamp": "2026-05-02T10:00:00Z", "type": "user", "content": "And figs"}
+    (path := tmp_path / f"{name}.jsonl").write_text(FILES[name].read_text() + jsonl([later]))
+    with closing(sqlite3.connect(db)) as sql, sql:
+        sql.execute("UPDATE sources SET path = ? WHERE name = ?", (str(path.resolve()), name))
+    cli("import", path)
+    tasks = cli("log", "-s", name, "--type", "task", "--json").json
+    assert [task["content"] for task in tasks] == ["Count the pears", "And figs"]
+
+
+def test_a_correction_stays_erased_with_a_rejected_call_that_ended_the_file(cli, db):
+    name = "claude-rejected"
+    with closing(sqlite3.connect(db)) as sql, sql:
+        # As if the file had ended with that call: the task, then TR-1.
+        [(id,)] = sql.execute("SELECT id FROM sessions WHERE name = ?", (name,))
+        keys = id * NUMBERS + 3, (id + 1) * NUMBERS - 1
+        for table in ("steps", "bodies"):
+            sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", keys)
+        sql.execute("DELETE FROM events WHERE session = ?", (id,))
+        sql.execute(
+            "UPDATE sessions SET steps = 2, consumed = 2, calls = 1,"
+            " newest = (SELECT time FROM steps WHERE key = ?) WHERE id = ?",
+            (keys[0] - 1, id),
+        )
+    cli("forget", "TR-1", "-s", name, "--yes")
+    cli("import", FILES[name], "-s", name)
+    exported = cli("export", "-s", name).out
+    assert "Leave media/originals" not in exported
+    assert '"ref": "TR-2"' in exported

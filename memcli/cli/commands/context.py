@@ -91,7 +91,7 @@ def context(
         views.print_context(shown, overview)
     if missing := env.missing_session():
         notice(missing)
-    elif imported:
+    elif imported and not env.warn_if_outdated():
         notice(views.beside_reported(shown, reported, env.typed("usage")))
     if shown.estimated:
         notice("The fit is an estimate: no token vocabulary is at hand.")

@@ -58,6 +58,8 @@ def repeats(
         entries = env.existing(name).entries()
         simulated = Replay(entries, chosen, size, counter) if size else None
         found += ((name, each) for each in find_repeats(entries, counter, declared, simulated))
+    if not everywhere:
+        env.warn_if_outdated()
     if as_json:
         print_json([view.repeat_json(*each) for each in found])
     else:

@@ -38,6 +38,7 @@ def report(
     if size is None:
         raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
     entries = env.existing().entries()
+    env.warn_if_outdated()
     shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
     page = render(env.session.name, entries, env.counter, size, shares, masked=not no_redact)
     if output == Path("-"):

@@ -36,16 +36,27 @@ def usage(
     from memcli.analysis.occupancy import Occupancy
     from memcli.cli.views import usage as view
     from memcli.cli.views.occupancy import print_occupancy, prompt_json
+    from memcli.session.usage import By as Grouping
     from memcli.session.usage import Usage
 
     if at is not None and (everywhere or by):
         raise typer.BadParameter("It is for one session, without --by.", param_hint="--at")
     when, catalog = given_time("--since", since), env.catalog
+    # Two columns of names would leave neither readable.
+    columns: tuple[Grouping, ...] = (
+        ("session", "model") if as_json and not by else (by or "session",)
+    )
     if everywhere:
-        found = Usage(catalog, catalog.every(), as_moment(when, wall_clock()))
-        view.print_rows(found, (by,) if by else ("session", "model"), as_json)
-        if lacking := len(found.without_counts):
-            notice(f"Left out: {plural(lacking, 'session')} whose trace has no token counts.")
+        found = Usage(catalog, every := catalog.every(), as_moment(when, wall_clock()))
+        view.print_rows(found, columns, as_json)
+        outdated = {each.name for each in every if each.outdated}
+        if lacking := len(set(found.without_counts) - outdated):
+            notice(f"Left out: {plural(lacking, 'session')} without token counts.")
+        if outdated:
+            notice(
+                f"Left out: {plural(len(outdated), 'session')} that an older memcli imported."
+                " Import the files again to add their token counts."
+            )
         return
 
     session = env.existing()
@@ -55,12 +66,14 @@ def usage(
     found = Usage.with_sub_agents(catalog, session.info(), start)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
     occupancy = Occupancy(session.entries(), env.counter) if estimated or detailed else None
-    if occupancy and estimated:
+    if occupancy and occupancy.prompts and estimated:
         found.estimate(name, occupancy)
-        notice(f"Session {name!r} has no token counts, so these are estimates from its transcript.")
+        lacks = "" if session.info().outdated else f"Session {name!r} has no token counts. "
+        notice(f"{lacks}These are estimates from the transcript.")
+    env.warn_if_outdated()
     if not (occupancy and detailed):
         own = None if by == "session" else name
-        view.print_rows(found, (by,) if by else ("session", "model"), as_json, own)
+        view.print_rows(found, columns, as_json, own)
     elif as_json:
         print_json(prompt_json(occupancy, at or 0))
     else:
@@ -80,6 +93,7 @@ def compactions(
     from memcli.cli.views import compactions as view
 
     found = find_compactions(env.existing().entries(), env.counter)
+    env.warn_if_outdated()
     if as_json:
         print_json([view.compaction_json(each) for each in found])
     elif not found:

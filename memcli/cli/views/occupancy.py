@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
+from math import inf
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.occupancy import UNSEEN, Band, Occupancy, Prompt
+from memcli.analysis.scaling import Scale
 from memcli.calls.descriptions import headline
 from memcli.cli.output import remark
 from memcli.cli.views.table import Cell, Column, print_table
@@ -53,15 +55,20 @@ def print_occupancy(out: Console, occupancy: Occupancy, at: int | None, exact: b
     out.print(Text(f"\n{when}: {size}", "bold"))
     _print_bands(out, occupancy, prompt)
     if not occupancy.estimated:
-        ratio, wrapping = occupancy.scale(prompt)
         ours = "tiktoken's count" if exact else "an estimate"
         remark(
             out,
-            f"The total is reported. The parts are {ours} times {ratio:.2f}, plus"
-            f" {wrapping:.0f} a step, going by how this session's prompts grew. Not in the"
-            " transcript: any system prompt, tool schemas, hidden reasoning and images.",
+            f"The total is reported. The parts are {ours}{_scaling(occupancy.scale(prompt))}."
+            " Not in the transcript: any system prompt, tool schemas, hidden reasoning and images.",
         )
     _print_costliest(out, occupancy)
+
+
+def _scaling(scale: Scale) -> str:
+    if scale == Scale():
+        return ", unscaled"
+    each = f", plus {scale.wrapping:.0f} a step" if round(scale.wrapping) else ""
+    return f" times {scale.ratio:.2f}{each}, going by how this session's prompts grew"
 
 
 def _chart(occupancy: Occupancy, chosen: Prompt, width: int) -> Iterator[Text]:
@@ -83,15 +90,15 @@ def _chart(occupancy: Occupancy, chosen: Prompt, width: int) -> Iterator[Text]:
             line.append(" ▄█"[min(max(height - 2 * row + 2, 0), 2)] * wide, f"not dim {style}")
         line.rstrip()
         yield line
-    starts = [0, *(group[-1].step + 1 for group in groups)]
+    starts = [0, *(group[-1].step + 1 for group in groups[:-1]), inf]
     axis = "".join(
         ("▲" if any(start <= n < end for n in occupancy.compactions) else "─").ljust(wide, "─")
         for start, end in pairwise(starts)
     )
     yield Text(f"{'0':>{margin - 2}} └{axis}", "dim")
-    ends = (
-        f"steps {prompts[0].step:,} to {prompts[-1].step:,}, in {plural(len(prompts), 'request')}"
-    )
+    first, last = prompts[0].step, prompts[-1].step
+    steps = f"step {last:,}" if first == last else f"steps {first:,} to {last:,}"
+    ends = f"{steps}, in {plural(len(prompts), 'request')}"
     marked = ", ".join(f"{number:,}" for number in occupancy.compactions[:6])
     more = ", …" * (len(occupancy.compactions) > 6)
     yield Text(" " * margin + ends + (f"   ▲ compacted at {marked}{more}" if marked else ""), "dim")
@@ -115,7 +122,11 @@ def _print_bands(out: Console, occupancy: Occupancy, prompt: Prompt) -> None:
         ]
         for name, size, style in named
     ]
-    columns = [Column("Part", 28), Column("Tokens", right=True), Column("Share", right=True)]
+    columns = [
+        Column("Part", 28, names=True),
+        Column("Tokens", right=True),
+        Column("Share", right=True),
+    ]
     print_table(out, [*columns, Column("", fills=True)], rows)
 
 

@@ -33,6 +33,9 @@ def _lines(playback: Playback, entry: Entry) -> Iterator[Text]:
         yield entered(step) if change.is_new else updated(step)
     elif isinstance(step, CompactionStep):
         yield Text(f"{step.step_number:5}  the agent compacted its context", "magenta")
+    elif change.mark == "undo" and change.removed:
+        undone = f"{plural(len(change.removed), 'step')} undone, from step {min(change.removed)}"
+        yield Text(f"{'':5}  {undone}", "magenta")
     for number, reason in gone:
         yield pruned(cast(Task, playback.state.steps[number]), reason)
 

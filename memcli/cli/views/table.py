@@ -19,6 +19,7 @@ Cell = str | tuple[str, str]
 
 _GAP = "  "
 _NARROWEST_FILL = 12
+_LONGEST_NAME = 1000
 _ROWS_AT_ONCE = 500
 
 
@@ -29,11 +30,14 @@ class Column:
     right: bool = False
     fills: bool = False
     """Whether it takes the room that the others leave."""
+    names: bool = False
+    """Whether it holds names or paths, which often differ only at their ends."""
 
 
 def print_table(out: Console, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]) -> None:
     cells = [[(column.heading, "bold") for column in columns]]
-    cells += [[_cell(cell, out.width) for cell in row] for row in rows]
+    limits = [_LONGEST_NAME if column.names else out.width for column in columns]
+    cells += [[_cell(cell, n) for cell, n in zip(row, limits, strict=True)] for row in rows]
     widths = [
         min(max(cell_len(row[at][0]) for row in cells), column.widest)
         for at, column in enumerate(columns)
@@ -61,6 +65,13 @@ def fit(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
 
+def _fit_name(text: str, width: int) -> str:
+    if cell_len(text) <= width:
+        return text
+    start = fit(text, width // 3 + 1)
+    return start + set_cell_size(text[::-1], width - cell_len(start))[::-1]
+
+
 def _cell(cell: Cell, limit: int) -> tuple[str, str]:
     text, style = (cell, "") if isinstance(cell, str) else cell
     return one_line(text, limit), style
@@ -71,7 +82,7 @@ def _line(
 ) -> Iterator[Segment]:
     pending = ""  # Padding is written only where something follows it.
     for (text, style), column, width in zip(row, columns, widths, strict=True):
-        shown = fit(text, width)
+        shown = (_fit_name if column.names else fit)(text, width)
         padding = " " * (width - cell_len(shown))
         pending += padding if column.right else ""
         if shown:

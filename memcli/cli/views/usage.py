@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.usage import Totals, combined
-from memcli.cli.output import console, one_line, paged, print_json, remark
+from memcli.cli.output import one_line, paged, print_json, remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
 from memcli.session.usage import By, Usage
@@ -24,6 +24,8 @@ def format_cost(totals: Totals) -> str:
     if totals.cost is None:
         return "-"
     dollars = f"${totals.cost:,.2f}" if totals.cost >= 0.01 else f"${totals.cost:.4f}"
+    if totals.cost and not round(totals.cost, 4):
+        dollars = "<$0.0001"
     return dollars + "+" * bool(totals.unpriced_requests)
 
 
@@ -55,9 +57,7 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
             ]
         )
         return
-    columns = [
-        Column(each.capitalize(), widest=console().width // 2, fills=each == by[-1]) for each in by
-    ] + _FIGURES
+    columns = [Column(each.capitalize(), fills=True, names=True) for each in by] + _FIGURES
     table = [
         [*(k or "-" for k in key), *_cells(each, is_estimate(key))] for key, each in rows.items()
     ]
@@ -85,11 +85,15 @@ def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
     about = " · ".join(one_line(each) for each in (session.project, session.branch) if each)
     out.print(Text.assemble((one_line(name), "bold"), (f"  {about}" if about else "", "dim")))
     shares = usage.shares(name)
-    table: list[list[Cell]] = [[label, *_cells(each, estimated)] for label, each in shares]
+    table: list[list[Cell]] = [
+        # Only the session's own row, the first, can be an estimate.
+        [label, *_cells(each, estimated and not at)]
+        for at, (label, each) in enumerate(shares)
+    ]
     total = combined([each for _, each in shares])
     if len(table) > 1:
         table.append([("Total", "bold"), *_cells(total, estimated)])
-    _print_totals(out, [Column("Model", fills=True), *_FIGURES], table, total, usage)
+    _print_totals(out, [Column("Model", fills=True, names=True), *_FIGURES], table, total, usage)
 
 
 def _print_totals(
