@@ -359,3 +359,13 @@ class Memory:
 def session_of(memory: Memory) -> Session:
     """The inner interface of a memory, for memcli's own adapters. It may change in any release."""
     return memory._session
+
+
+def beside(memory: Memory, name: str) -> Memory:
+    """Another session of the same open database, for memcli's own adapters. Nothing is written."""
+    other, log, session = object.__new__(Memory), memory._log, memory._session
+    other._log = Log(log.db, name, log.clock)
+    other._session = Session(other._log, session.counter, session.embedding_model)
+    other._declared, other._calls = dict(memory._declared), None
+    other.rolling = RollingMemory(other._session)
+    return other

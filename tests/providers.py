@@ -415,6 +415,7 @@ def _item_events(item):
         place = {"item_id": item["id"], "content_index": 0}
         yield "content_part.added", place | {"part": part | {"text": ""}}
         yield "output_text.delta", place | {"delta": part["text"], "logprobs": []}
+        yield "output_text.done", place | {"text": part["text"], "logprobs": []}
         yield "content_part.done", place | {"part": part}
     yield "output_item.done", {"item": item}
 

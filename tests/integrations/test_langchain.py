@@ -206,7 +206,7 @@ def test_provider_data_comes_back_intact_from_the_file(tmp_path):
     )
     model = scripted(reply, AIMessage([thinking, {"type": "text", "text": "Seen."}]), "Bye.")
     first, second = (
-        agent_of(model, MemoryMiddleware(tmp_path / "a.db", BUDGET), tools=[look]) for _ in range(2)
+        agent_of(model, MemoryMiddleware(tmp_path / "a.db", 9000), tools=[look]) for _ in range(2)
     )
     said = run(first, HumanMessage([{"type": "text", "text": "Compare"}, IMAGE]))["messages"]
     run(second, "Thanks")

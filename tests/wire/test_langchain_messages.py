@@ -3,9 +3,9 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messages_to_dict
 
-from memcli import Memory, TaskStep
-from memcli.integrations.langchain.messages import MESSAGE, pack, to_messages
-from memcli.integrations.langchain.recording import Recorder
+from memcli import Memory
+from memcli.integrations.langchain import MemoryMiddleware
+from tests.integrations.test_langchain import agent_of, run, scripted
 from tests.traces.helpers import steps
 
 TEXT = {"type": "text", "text": "A chart"}
@@ -15,8 +15,8 @@ VIDEO = {"type": "video", "base64": "aGk=", "mime_type": "video/mp4"}
 
 def live(messages):
     memory = Memory(":memory:")
-    Recorder(memory).request(messages)
-    return memory.steps()
+    run(agent_of(scripted("Seen."), MemoryMiddleware(memory), prompt=None), *messages)
+    return memory.steps()[:-1]
 
 
 def imported(messages):
@@ -47,11 +47,3 @@ def test_a_malformed_call_keeps_what_the_model_wrote(read):
     broken = {"name": None, "args": "{oops", "id": "c", "error": None}
     (call,) = read([AIMessage("", invalid_tool_calls=[broken])])
     assert (call.tool_name, call.tool_args) == ("", {"input": "{oops"})
-
-
-def test_a_step_stored_with_a_mark_for_its_image_is_still_that_message():
-    memory, message = Memory(":memory:"), HumanMessage([TEXT, IMAGE])
-    memory.add(TaskStep("A chart\n[image]", "user", extra={MESSAGE: pack(message)}))
-    assert list(to_messages(memory.context().parts)) == [message]
-    Recorder(memory).request([message, AIMessage("Seen.")])
-    assert [step.kind for step in memory.steps()] == ["task", "message"]

@@ -1,158 +1,146 @@
-"""LangChain's messages as steps, and a context as LangChain's messages.
-
-A step holds the text that is counted and searched, and its `extra` the rest of the message.
-"""
+"""LangChain's messages as the dicts that a conversation reads, and back."""
 
 from __future__ import annotations
 
-import base64
-import json
-import re
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
     BaseMessage,
-    HumanMessage,
-    SystemMessage,
     ToolMessage,
-    messages_from_dict,
+    convert_to_messages,
 )
 
-from memcli.context.parts import Part, pieces
-from memcli.steps import ActionStep, MessageStep, Outgoing, Step, SystemPromptStep, TaskStep
-from memcli.wire import content
-from memcli.wire import rendering as shown
+from memcli.values import as_arguments, as_text
+from memcli.wire.fields import Json, dig
+from memcli.wire.replies import Reply
 
-MESSAGE, RESULT = "langchain", "langchain_result"
-"""The keys in `extra`. Of a batch, the first call holds the model's message."""
-
-_BYTES = "memcli_base64"
-_MEDIA_MARK = re.compile(r"\[(image|image_url|audio|input_audio|video|media|file|document)\]")
-_THOUGHTS = ("text", "reasoning", "thinking", "redacted_thinking", "reasoning_content")
+_ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
+_CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "invalid_tool_call", "custom_tool_call")
+_REASONING = ("reasoning_content", "thinking_blocks")
+"""What models of DeepSeek and LiteLLM keep in `additional_kwargs`, and send again."""
 
 
-def text_of(message: BaseMessage) -> str:
-    """What is counted of a message. The reasoning that led to a call is sent again, so it is."""
-    if isinstance(message, ToolMessage | SystemMessage):
-        return content.text_of(message.content)
+def to_dict(message: BaseMessage) -> Json:
+    """In the shape of Chat Completions, with any provider's blocks as its content."""
+    body: Json = {"content": message.content}
+    if isinstance(message, ToolMessage):
+        failed = message.status == "error"
+        return body | {"role": "tool", "tool_call_id": message.tool_call_id, "is_error": failed}
     if not isinstance(message, AIMessage):
-        return content.text_of(content.as_blocks(message.content))
-    blocks = message.content_blocks if _calls(message) else []
-    reasoning = [block.get("reasoning", "") for block in blocks if block["type"] == "reasoning"]
-    return "\n".join(filter(None, [*reasoning, str(message.text)]))
+        role = _ROLES.get(getattr(message, "role", message.type), "user")
+        return body | {"role": role} | ({"name": message.name} if message.name else {})
+    if isinstance(message.content, list):
+        body["content"] = [_read(b, message) for b in message.content if not _is_call(b)]
+    if calls := calls_of(message):
+        body["tool_calls"] = list(map(_call_dict, calls))
+    kept = message.additional_kwargs
+    return body | {"role": "assistant"} | {key: kept[key] for key in _REASONING if key in kept}
 
 
-def to_steps(message: BaseMessage) -> list[Step]:
-    """One step; or for a message with calls, one for each of them, in its order."""
-    text, extra = text_of(message), {MESSAGE: pack(message)}
-    if isinstance(message, SystemMessage):
-        return [SystemPromptStep(text, extra=extra)]
-    if not isinstance(message, AIMessage):
-        return [TaskStep(text, peer=message.name or "user", extra=extra)]
-    calls = _calls(message)
-    batch = uuid.uuid4().hex[:12] if len(calls) > 1 else None
-    steps: list[Step] = [
-        ActionStep(
-            call["name"],
-            call["args"],
-            call_id=call["id"],
-            batch=batch,
-            thought=None if index else text or None,
-            extra=None if index else extra,
-        )
-        for index, call in enumerate(calls)
+def from_dict(body: Json, source: AnyMessage | None) -> AnyMessage:
+    """A copy of `source` that says what `body` does; without one, a new message."""
+    if source is None:
+        return cast(AnyMessage, convert_to_messages([body])[0])
+    if not isinstance(source, AIMessage):
+        return source.model_copy(update={"content": body["content"]})
+    content = body["content"]
+    if isinstance(content, list):
+        read = [_read(block, source) for block in source.content]
+        content = [source.content[read.index(b)] if b in read else b for b in content]
+        content += filter(_is_call, source.content)
+    kept = {key: each for key, each in source.additional_kwargs.items() if key not in _REASONING}
+    kept |= {key: body[key] for key in _REASONING if key in body}
+    calls = [
+        {"name": asked["name"], "args": as_arguments(asked["arguments"]), "id": call["id"]}
+        for call in body.get("tool_calls", ())
+        for asked in [call["function"]]
     ]
-    return steps or [MessageStep(text, extra=extra)]
+    changed = source.model_copy(update={"content": content, "additional_kwargs": kept})
+    return with_calls(changed, calls)
 
 
-def to_messages(parts: Sequence[Part]) -> Iterator[AnyMessage]:
-    """The original of each message that is shown whole, and a plain one for any other."""
-    for piece in pieces(parts):
-        if isinstance(piece, str):
-            yield HumanMessage(piece)
-        elif calls := [step for step in piece.steps if isinstance(step, Outgoing)]:
-            yield _asking(calls)
-            yield from map(_answer, calls)
-        else:
-            for role, text in shown.spoken(piece.steps[0]):
-                plain = {"system": SystemMessage, "user": HumanMessage}.get(role, AIMessage)
-                yield original(piece.steps[0], MESSAGE, text) or cast(AnyMessage, plain(text))
+def with_calls(message: AIMessage, calls: Sequence[Any]) -> AIMessage:
+    """A copy with these calls, and none of the provider's own copies of any other."""
+    content = message.content
+    if isinstance(content, list):
+        same = {_key(call) for call in calls} & {_key(call) for call in message.tool_calls}
+        ids = {id for id, _ in same}
+        content = [kept for block in content if (kept := _unlinked(block, ids))]
+    kept_keys = message.additional_kwargs.keys() - {"tool_calls", "function_call"}
+    changes = {
+        "content": content,
+        "additional_kwargs": {key: message.additional_kwargs[key] for key in kept_keys},
+        "tool_calls": [
+            {"name": c["name"], "args": as_arguments(c["args"]), "id": c["id"], "type": "tool_call"}
+            for c in calls
+        ],
+        "invalid_tool_calls": [],
+    }
+    return message.model_copy(update=changes)
 
 
-def pack(message: BaseMessage) -> dict[str, Any]:
-    """A message as JSON. An artifact is left out, since no model is sent one."""
-    data = message.model_dump(exclude={"artifact"}, exclude_defaults=True)
-    return cast(
-        dict[str, Any], json.loads(json.dumps(data | {"type": message.type}, default=_flat))
-    )
-
-
-def original(step: Step, key: str, text: str | None = None) -> AnyMessage | None:
-    """The message that a step keeps under `key`; given a `text`, only if that is all of it."""
-    if not (packed := (step.extra or {}).get(key)):
-        return None
-    data = json.loads(json.dumps(packed), object_hook=_unflat)
-    [message] = messages_from_dict([{"type": data["type"], "data": data}])
-    is_whole = text is None or unmarked(text) == unmarked(text_of(message))
-    return cast(AnyMessage, message) if is_whole else None
-
-
-def unmarked(text: str) -> str:
-    """Without the lines such as `[image]` that stand for media in steps of earlier releases."""
-    return "\n".join(line for line in text.split("\n") if not _MEDIA_MARK.fullmatch(line))
-
-
-def _asking(calls: Sequence[Outgoing]) -> AnyMessage:
-    thought = shown.thoughts(calls)
-    asked = [
-        {"name": shown.tool_name(call), "args": shown.arguments(call), "id": _call_id(call)}
-        for call in calls
-    ]
-    message = original(calls[0], MESSAGE, thought)
-    if message is None:
-        return AIMessage(thought, tool_calls=asked)
-    recorded = cast(list[ActionStep], to_steps(message))
-    if [(c.call_id, c.text) for c in recorded] == [(c.call_id, c.text) for c in calls]:
-        return message
-    # Only the calls were cut. Signed reasoning stays; the provider's copies of the calls go.
-    said = message.content
-    if not isinstance(said, str):
-        said = [each for each in said if isinstance(each, str) or each["type"] in _THOUGHTS]
-    kept = message.additional_kwargs.keys() - {"tool_calls", "function_call"}
-    return AIMessage(
-        said,
-        tool_calls=asked,
-        additional_kwargs={key: message.additional_kwargs[key] for key in kept},
-        response_metadata=message.response_metadata,
-    )
-
-
-def _answer(call: Outgoing) -> AnyMessage:
-    text = shown.result(call)
-    return original(call, RESULT, text) or ToolMessage(
-        text,
-        tool_call_id=_call_id(call),
-        name=shown.tool_name(call),
-        status="error" if call.error else "success",
-    )
-
-
-def _call_id(call: Outgoing) -> str:
-    return call.call_id or f"memcli_{call.step_number}"
-
-
-def _calls(message: AIMessage) -> list[Any]:
+def calls_of(message: AIMessage) -> list[Any]:
     # LangChain answers a malformed call too, if it has an id.
     return [*message.tool_calls, *(call for call in message.invalid_tool_calls if call["id"])]
 
 
-def _flat(value: object) -> object:
-    return {_BYTES: base64.b64encode(value).decode()} if isinstance(value, bytes) else str(value)
+def reply_of(messages: Sequence[BaseMessage]) -> Reply:
+    """What a model said, with the counts that LangChain took from the provider."""
+    said = messages[0]
+    usage, about = getattr(said, "usage_metadata", None) or {}, said.response_metadata
+    read, made = usage.get("input_token_details", {}), usage.get("output_token_details", {})
+    counts = {
+        "input_tokens": usage.get("input_tokens"),
+        "cached_tokens": _total(read, "cache_read"),
+        "cache_write_tokens": _total(read, "cache_creation", "5m_input_tokens", "1h_input_tokens"),
+        "cache_write_1h_tokens": _total(read, "1h_input_tokens"),
+        "output_tokens": usage.get("output_tokens"),
+        "reasoning_tokens": _total(made, "reasoning"),
+    }
+    is_one_prompt = all(block["type"] != "server_tool_call" for block in said.content_blocks)
+    model = about.get("model_name") or about.get("model")
+    return Reply(list(map(to_dict, messages)), model, counts, said.id, is_one_prompt)
 
 
-def _unflat(value: dict[str, Any]) -> object:
-    return base64.b64decode(value[_BYTES]) if value.keys() == {_BYTES} else value
+def _total(details: Json, *names: str) -> int | None:
+    """A name may have a service tier before it, as in `priority_cache_read`."""
+    return sum(count or 0 for key, count in details.items() if key.endswith(names)) or None
+
+
+def _call_dict(call: Json) -> Json:
+    function = {"name": call["name"] or "", "arguments": as_text(call["args"])}
+    return {"id": call["id"] or "", "type": "function", "function": function}
+
+
+def _key(call: Any) -> tuple[str, str]:
+    return call["id"], as_text(call["args"])
+
+
+def _is_call(block: str | Json) -> bool:
+    return dig(block, "type") in _CALL_BLOCKS
+
+
+def _read(block: str | Json, message: AIMessage) -> str | Json:
+    """Claude's signed thinking in its own form, which `output_version="v1"` hides."""
+    if isinstance(block, str) or message.response_metadata.get("model_provider") != "anthropic":
+        return block
+    if block.get("type") == "reasoning" and (signature := dig(block, "extras", "signature")):
+        return {"type": "thinking", "thinking": block.get("reasoning", ""), "signature": signature}
+    return block["value"] if dig(block, "value", "type") == "redacted_thinking" else block
+
+
+def _unlinked(block: str | Json, unchanged: set[str]) -> str | Json | None:
+    """The Responses API knows items by id, and refuses those of a reply that is not whole.
+
+    A model class makes the blocks of calls anew from `tool_calls`.
+    """
+    if isinstance(block, str):
+        return block
+    if _is_call(block):
+        return block if block["type"] == "tool_use" and block.get("id") in unchanged else None
+    if block.get("type") == "text":
+        return {key: each for key, each in block.items() if key != "id"}
+    return None if block.get("type") == "reasoning" and "id" in block else block

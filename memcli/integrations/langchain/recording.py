@@ -1,137 +1,130 @@
-"""Records each message of a LangChain conversation once, however often it is sent."""
+"""One session, as the conversation of a LangChain agent."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from memcli.errors import NotFoundError
-from memcli.integrations._adapter import instruct, record_failure
-from memcli.integrations.langchain.messages import (
-    MESSAGE,
-    RESULT,
-    pack,
-    text_of,
-    to_steps,
-    unmarked,
-)
-from memcli.log.events import Entry
+from memcli.integrations._adapter import Setup, record_failure
+from memcli.integrations.langchain import stored
+from memcli.integrations.langchain.messages import from_dict, reply_of, to_dict
+from memcli.integrations.langchain.steps import Adapter, agent_behind, earlier_steps
+from memcli.integrations.tools import MemoryTools
+from memcli.log.fold import LogState
+from memcli.log.matching import FIT, prints_of
 from memcli.memory import Memory, session_of
-from memcli.steps import ActionStep, Step
-
-Calls = dict[str | None, str]
-"""The handle of each call of one message, by the provider's id. Those may recur in later ones."""
+from memcli.session.conversation import Conversation
+from memcli.session.recording import complete
+from memcli.steps import Outgoing, Step, TaskStep
+from memcli.wire.content import text_of
 
 
 class Recorder:
-    """What it knows is read from the log, so any process can carry on where another stopped."""
+    """What it knows is read from the log, so another can carry on where it stopped."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._lock = threading.RLock()
-        # Never a new view: it must go on knowing a message that was erased, or it would store it.
-        self._cursor, self._read = session_of(memory).follow(lambda: self), 0
-        self._by_id: dict[str, Calls] = {}
-        self._by_content: dict[int, Calls] = {}
-        self._latest: Calls = {}
-        self._answered: set[str] = set()
-        self._open_tasks: list[str] = []
+    def __init__(self, memory: Memory, setup: Setup) -> None:
+        self.memory, self.tools = memory, MemoryTools(memory, setup.budget)
+        self._session, self._setup = session_of(memory), setup
+        self._cursor = self._session.follow(LogState)
+        self._batches: set[str] = set()
+        self._conversation = Conversation(self._session, self._owns)
+        self._earlier = earlier_steps(self._steps())
+        self._agents: dict[str, str | None] = {}
+        self._carried: list[AnyMessage] = []
+        self._held: set[str | None] = set()
 
-    def request(self, messages: Sequence[BaseMessage]) -> None:
-        """Record what is new among the messages that a model is about to be sent."""
-        replies = [at for at, message in enumerate(messages) if isinstance(message, AIMessage)]
-        last_reply = max(replies, default=-1)
-        calls: Calls = {}
-        with self._lock:
-            self._instruct(messages)
-            self._catch_up()
-            for at, message in enumerate(messages):
-                if isinstance(message, ToolMessage):
-                    handle = calls.get(message.tool_call_id)
-                    # Other middleware may have changed the newest results, as by redacting them.
-                    if handle and (at > last_reply or handle not in self._answered):
-                        self._answer(handle, message)
-                elif not isinstance(message, SystemMessage):
-                    known = self._known(message, is_history=at <= last_reply)
-                    calls = (self._add(message) if known is None else known) or calls
+    def request(self, request: ModelRequest[Any], carries_on: bool) -> ModelRequest[Any]:
+        """Record a request, and return the one to send."""
+        for tool in request.tools:
+            if isinstance(tool, BaseTool) and tool.name not in self._agents:
+                self._agents[tool.name] = agent_behind(tool)
+        own = request.state.get("messages") or request.messages
+        messages = _joined(self._carry(own) if carries_on else [], request.messages)
+        added = _injected(request.messages, own)
+        injected = {at for at, message in enumerate(messages) if id(message) in added}
+        adapt = Adapter(messages, self._agents, self._earlier, injected)
+        bodies = list(map(to_dict, messages))
+        system = request.system_message.content if request.system_message else None
+        budget, policy = self._setup.budget, self._setup.policy
+        if budget is None:
+            self._conversation.follow(bodies, system=system, adapt=adapt)
+            return request
+        tools = [t if isinstance(t, dict) else convert_to_openai_tool(t) for t in request.tools]
+        fitted = []
+        for at, body in self._conversation.fit(
+            bodies, budget, policy, system=system, tools=tools, adapt=adapt
+        ):
+            source = None if at is None else messages[at]
+            fitted.append(cast(AnyMessage, source) if body is None else from_dict(body, source))
+        return request.override(messages=fitted)
 
-    def response(self, messages: Iterable[BaseMessage], is_final: bool = False) -> None:
-        """Record a model's reply, or what a tool returned. A reply with no calls is final."""
-        with self._lock:
-            self._catch_up()
-            for message in messages:
-                if isinstance(message, AIMessage):
-                    if not self._add(message) or is_final:
-                        self._complete_tasks()
-                elif isinstance(message, ToolMessage) and message.tool_call_id in self._latest:
-                    self._answer(self._latest[message.tool_call_id], message)
+    def reply(self, response: ModelResponse[Any]) -> None:
+        # A structured answer comes with the result of its call, which ends the task.
+        is_final = response.structured_response is not None
+        if said := cast(list[AnyMessage], response.result if is_final else response.result[:1]):
+            adapt = Adapter(said, self._agents, self._earlier)
+            self._conversation.record_reply(reply_of(said), adapt)
+
+    def call(self, call_id: str | None) -> Outgoing | None:
+        """The call with this id whose result no model has been sent. Ids may recur."""
+        with self._cursor.caught_up() as state:
+            for step in reversed(state.steps.values()):
+                if isinstance(step, Outgoing) and step.call_id == call_id and self._owns(step):
+                    return None if "answer" in prints_of(step) else step
+        return None
+
+    def result(self, message: ToolMessage, is_final: bool) -> None:
+        text, failed = text_of(message.content), message.status == "error"
+        news: dict[str, Any] = {"state": "failed", "error": text} if failed else {"response": text}
+        with suppress(NotFoundError):  # The user may have had the call forgotten.
+            if call := self.call(message.tool_call_id):
+                self.memory.update(call.handle, **news, extra={stored.RESULT: stored.pack(message)})
+        if is_final and not failed:
+            asked = (step for step in self._steps() if isinstance(step, TaskStep))
+            complete(self._session, [t.step_number for t in asked if t.state == "submitted"])
 
     def failure(self, call_id: str | None, error: BaseException) -> None:
-        with self._lock, suppress(NotFoundError):
-            self._catch_up()
-            if handle := self._latest.get(call_id):
-                record_failure(self._memory, handle, error)
+        with suppress(NotFoundError):
+            if call := self.call(call_id):
+                record_failure(self.memory, call.handle, error)
 
-    def _known(self, message: BaseMessage, is_history: bool) -> Calls | None:
-        if message.id in self._by_id:
-            return self._by_id[message.id]
-        # A history kept as plain dicts gets new ids every time. What follows the last reply is
-        # new even if it was said before: a user may well ask the same thing twice.
-        return self._by_content.get(_content_key(to_steps(message)[0])) if is_history else None
+    def _carry(self, own: Sequence[AnyMessage]) -> list[AnyMessage]:
+        """What goes before the agent's messages. It stays the same while they go on."""
+        held = {message.id for message in own} - {None}
+        if held.isdisjoint(self._held):
+            self._carried = stored.before(list(stored.to_messages(self._steps())), own)
+        self._held = held
+        return self._carried
 
-    def _add(self, message: BaseMessage) -> Calls:
-        steps = self._memory.add_all(to_steps(message))
-        self._catch_up()
-        return {step.call_id: step.handle for step in steps if isinstance(step, ActionStep)}
+    def _steps(self) -> list[Step]:
+        with self._cursor.caught_up() as state:
+            return list(filter(self._owns, state.conversation()))
 
-    def _answer(self, handle: str, message: ToolMessage) -> None:
-        text, failed = text_of(message), message.status == "error"
-        state = "failed" if failed else "completed"
-        with suppress(NotFoundError):  # The user may have had the call forgotten.
-            call = self._memory.get(handle)
-            if isinstance(call, ActionStep) and (call.state, call.result) != (state, text):
-                response, error = (None, text) if failed else (text, None)
-                extra = {RESULT: pack(message)}
-                self._memory.update(
-                    handle, state=state, response=response, error=error, extra=extra
-                )
-        self._answered.add(handle)
-
-    def _complete_tasks(self) -> None:
-        while self._open_tasks:
-            with suppress(NotFoundError):
-                task = self._memory.get(self._open_tasks.pop())
-                if getattr(task, "state", None) == "submitted":
-                    self._memory.update(task.handle, state="completed")
-
-    def _instruct(self, messages: Sequence[BaseMessage]) -> None:
-        prompts = [to_steps(each)[0] for each in messages if isinstance(each, SystemMessage)]
-        instruct(self._memory, prompts, is_ours=lambda step: MESSAGE in (step.extra or {}))
-
-    def feed(self, entry: Entry) -> None:
-        if isinstance(entry, Step) and entry.step_number > self._read:
-            self._index(entry)
-            self._read = entry.step_number
-
-    def _catch_up(self) -> None:
-        with self._cursor.caught_up():
-            pass
-
-    def _index(self, step: Step) -> None:
-        if packed := (step.extra or {}).get(MESSAGE):
-            calls = self._by_content[_content_key(step)] = {}
-            if packed.get("id"):
-                self._by_id[packed["id"]] = calls
-            if isinstance(step, ActionStep):
-                self._latest = calls
-            elif step.kind == "task" and getattr(step, "state", None) == "submitted":
-                self._open_tasks.append(step.handle)
-        if isinstance(step, ActionStep) and step.call_id and (packed or step.batch):
-            self._latest[step.call_id] = step.handle
+    def _owns(self, step: Step) -> bool:
+        """Earlier releases marked only the first call of a batch."""
+        extra, batch = step.extra or {}, getattr(step, "batch", None)
+        if batch and stored.MESSAGE in extra:
+            self._batches.add(batch)
+        return FIT in extra or stored.MESSAGE in extra or batch in self._batches
 
 
-def _content_key(step: Step) -> int:
-    return hash((step.kind, unmarked(step.text), getattr(step, "call_id", None)))
+def _joined(carried: list[AnyMessage], given: list[AnyMessage]) -> list[AnyMessage]:
+    """Providers want system messages at the start."""
+    start = next((at for at, each in enumerate(given) if each.type != "system"), len(given))
+    return [*given[:start], *carried, *given[start:]]
+
+
+def _injected(sent: Sequence[AnyMessage], own: Sequence[AnyMessage]) -> set[int]:
+    """The `id()` of each message that middleware added. One may also replace the user's."""
+    asked = next((each.id for each in reversed(own) if each.type == "human"), None)
+    if all(each.id != asked for each in sent):
+        return set()
+    kept = {each.id for each in own}
+    return {id(each) for each in sent if each.type == "human" and each.id not in kept}
