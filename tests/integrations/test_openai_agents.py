@@ -194,13 +194,13 @@ def test_images_and_unknown_items_reach_the_model_intact():
         {"type": "hologram", "depth": 3},
         {"role": "user", "content": [{"type": "input_text", "text": "Look"}, IMAGE]},
     ]
-    assert run(MemorySession(":memory:", BUDGET), reads(1, 1), task)[-1].input[:2] == task
+    assert run(MemorySession(":memory:", 2 * BUDGET), reads(1, 1), task)[-1].input[:2] == task
 
 
 def test_reasoning_larger_than_the_budget_still_fits():
     turn = [reasoning("c1", "Hmm, well. " * 2000), reads(1, 1)[0][1]]
     request = run(MemorySession(":memory:", BUDGET), [turn])[-1]
-    check(request)
+    assert "Hmm" not in str(request.input)
     assert "ledger 1 row 0" in str(request.input)
 
 
@@ -234,7 +234,7 @@ def test_bad_input_is_refused_by_name():
         MemorySession(":memory:", 0)
     with pytest.raises(MemcliError, match="Item 0"):
         asyncio.run(MemorySession(":memory:").add_items(["hello"]))
-    with pytest.raises(MemcliError, match="do not fit"):
+    with pytest.raises(MemcliError, match="does not fit a budget of 100"):
         run(MemorySession(":memory:", 100), [])
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from memcli import ActionStep
 from memcli.integrations.openai_agents import MemorySession
-from memcli.integrations.openai_agents.requests import fitted
 from memcli.wire.builder import RunBuilder
 from memcli.wire.responses import read_item
 from tests.traces.helpers import calls
@@ -86,9 +85,8 @@ def test_each_kind_of_call_has_its_name_and_arguments(read, kind, asked, name, a
 @pytest.mark.parametrize(
     "items", [function(output=EXITED), function(output=RAISED), [MCP | {"output": "found"}]]
 )
-def test_a_call_that_fits_is_sent_and_popped_as_it_was_added(items):
+def test_a_call_is_popped_as_it_was_added(items):
     session = session_of([TASK, *items])
-    assert fitted(session.memory, 3000, "adaptive", "", []) == [TASK, *items]
     assert [asyncio.run(session.pop_item()) for _ in items] == items[::-1]
     assert session.memory.context().to_messages() == [TASK]
 

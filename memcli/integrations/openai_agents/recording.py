@@ -1,126 +1,180 @@
-"""Items into steps, and out again. Each function works within one transaction."""
+"""The items of a session, kept in the steps that they make."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 
-from memcli.integrations.openai_agents.items import KEY, Item, Placed, placed_in
+from memcli.integrations.openai_agents.items import (
+    HANDOFF,
+    KEY,
+    Item,
+    Placed,
+    as_delegation,
+    is_ours,
+    items_of,
+    placed_in,
+    shares,
+)
 from memcli.log.events import Update
+from memcli.log.fold import LogState
+from memcli.log.matching import FIT, identity
+from memcli.session.recording import complete
 from memcli.session.session import Session
-from memcli.steps import ActionStep, MessageStep, Step, SystemPromptStep, TaskStep
-from memcli.wire.responses import call_of, is_call, is_output, item_text, output_of
+from memcli.steps import ActionStep, DelegationStep, Exchange, Outgoing, Step, TaskStep
+from memcli.wire.messages import Message
+from memcli.wire.responses import is_call, is_output, output_of
+from memcli.wire.turns import Turn, grouped
+
+Peers = Mapping[str, str]
+"""The agent behind each tool that is one."""
 
 
-def add(session: Session, items: Sequence[Item]) -> None:
-    # The revision rises with every commit, so positions do too, whichever process writes.
-    revision = session.info().revision
-    _Recorder(session).record([([revision, at], item) for at, item in enumerate(items)])
-
-
-def pop(session: Session) -> Item | None:
-    """Take back the newest item, and leave whatever else its step held."""
-    holders = [step for step in session.state().conversation() if placed_in(step)]
-    if not holders:
-        return None
-    step = max(holders, key=lambda each: placed_in(each)[-1][0])
-    *rest, (_, item) = placed_in(step)
-    if isinstance(step, ActionStep) and not _starts(step, item):
-        session.update(Update(step.step_number, "working", "", extra={KEY: rest}))
-    else:
-        session.mark("hide", [step])
-        _Recorder(session).record(rest)
-    return item
-
-
-def clear(session: Session) -> None:
-    # A system prompt outlasts a reset, but the SDK expects nothing to be left.
-    session.mark("hide", filter(placed_in, session.steps("system")))
-    session.mark("reset")
-
-
-class _Recorder:
-    """Reasoning, remarks and unknown items go into the step of the call that they lead up to."""
+class Items:
+    """What the SDK added, whatever a model is sent. Each change is one commit."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._steps: list[Step] = []
-        self._lead: list[Placed] = []
-        self._unanswered: dict[str, int] = {}
-        self._batch = ""
+        self._session, self._cursor = session, session.follow(LogState)
+        self._started: set[str] = set()
+        """The identities of the steps that were recorded ahead of their items."""
+        self.may_hold: Callable[[int], bool] = lambda _: True
+        """Whether the latest run can have been given the step with a number."""
 
-    def record(self, placed: Sequence[Placed]) -> None:
-        for each in placed:
-            item = each[1]
-            if is_call(item) or item.get("type") == "mcp_call":
-                self._call(each)
-            elif item.get("role") in ("user", "system", "developer"):
-                self._say()
-                kind = TaskStep if item["role"] == "user" else SystemPromptStep
-                self._steps.append(kind(item_text(item), extra={KEY: [each]}))
-            elif not (is_output(item) and self._answer(each)):
-                self._lead.append(each)
-        self._say()
-        self._session.add(*self._steps)
+    def steps(self) -> list[Step]:
+        with self._cursor.caught_up() as state:
+            return list(filter(is_ours, state.conversation()))
 
-    def _take_lead(self) -> list[Placed]:
-        lead, self._lead = self._lead, []
-        return lead
+    def get(self, *, for_run: bool) -> list[Item]:
+        last, steps = self._session.info().steps, self.steps()
+        if for_run:
+            held = {step.step_number for step in steps}
+            self.may_hold = lambda number: number > last or number in held
+        return deepcopy(items_of(steps))
 
-    def _say(self) -> None:
-        if lead := self._take_lead():
-            self._steps.append(MessageStep(_words(lead), extra={KEY: lead}))
+    def add(self, items: Sequence[Item], peers: Peers) -> None:
+        with self._writing() as steps:
+            # The revision rises with every commit, so positions do too, whichever process writes.
+            revision = self._session.info().revision
+            self._record([([revision, at], item) for at, item in enumerate(items)], steps, peers)
 
-    def _call(self, call: Placed) -> None:
-        (position, item), lead = call, self._take_lead()
-        if not self._unanswered:
-            self._batch = ".".join(map(str, position))
-        name, arguments, call_id = call_of(item["type"], item)
-        step = ActionStep(
-            name,
-            arguments,
-            thought=_words(lead) or None,
-            batch=self._batch,
-            call_id=call_id,
-            extra={KEY: [*lead, call]},
-        )
-        if is_call(item):
-            self._unanswered[str(call_id)] = len(self._steps)
-        else:
-            step = _outcome(step, item).apply(step)
-        self._steps.append(step)
+    def start(self, items: Sequence[Item], peers: Peers) -> None:
+        """Record tasks and calls that hold no items until the SDK adds those."""
+        with self._writing() as steps:
+            for turn in _turns(items, peers):
+                if turn.calls or turn.role == "user":
+                    self._add_turn(turn, [[] for _ in turn.steps], steps)
+                    self._started.update(turn.identities)
 
-    def _answer(self, output: Placed) -> bool:
-        """Give an output to its call, if any. After an approval, the call is stored already."""
-        call_id = str(output[1]["call_id"])
-        at = self._unanswered.pop(call_id, None)
-        call = self._stored_call(call_id) if at is None else self._steps[at]
-        if not isinstance(call, ActionStep):
-            return False
-        extra = {KEY: [*placed_in(call), *self._take_lead(), output]}
-        news = replace(_outcome(call, output[1]), extra=extra)
-        if at is None:
-            self._session.update(news)
-        else:
-            self._steps[at] = news.apply(call)
-        return True
+    def hand_over(self, peer: str, since: int) -> None:
+        """Record a handoff that came after a step, if its filter has kept it from the items."""
+        with self._writing() as steps:
+            made = [s for s in steps if isinstance(s, DelegationStep) and s.step_number > since]
+            if not (made := [step for step in made if step.peer == peer]):
+                self._session.add(DelegationStep(HANDOFF, peer, state="completed"))
+            elif made[0].state == "working":
+                self._session.update(Update(made[0].step_number, "completed"))
 
-    def _stored_call(self, call_id: str) -> Step | None:
-        for step in reversed(self._session.state("call").conversation()):
-            if isinstance(step, ActionStep) and step.call_id == call_id:
-                return step if step.state == "working" and placed_in(step) else None
-        return None
+    def pop(self) -> Item | None:
+        """Take back the newest item, and leave whatever else its step held."""
+        with self._writing() as steps:
+            if not (holders := list(filter(placed_in, steps))):
+                return None
+            step = max(holders, key=lambda each: placed_in(each)[-1][0])
+            *rest, (_, item) = placed_in(step)
+            if not any(Message(each).calls for _, each in rest):
+                self._session.mark("hide", [step])
+                self._record(rest, [each for each in steps if each is not step], {})
+            elif is_output(item):
+                self._session.update(Update(step.step_number, "working", "", extra={KEY: rest}))
+            else:
+                self._session.update(Update(step.step_number, extra={KEY: rest}))
+            return deepcopy(item)
+
+    def clear(self) -> None:
+        with self._writing() as steps:
+            # A system prompt outlasts a reset, but the SDK expects nothing to be left.
+            self._session.mark("hide", (step for step in steps if step.kind == "system"))
+            self._session.mark("reset")
+            self._started.clear()
+
+    @contextmanager
+    def _writing(self) -> Iterator[list[Step]]:
+        with self._session.atomic():
+            yield self.steps()
+
+    def _record(self, placed: Sequence[Placed], steps: list[Step], peers: Peers) -> None:
+        for turn in _turns([item for _, item in placed], peers):
+            held = [[placed[index] for index in share] for share in shares(turn)]
+            if turn.role == "result" and self._answer(held[0][0], steps):
+                continue
+            if turn.role == "user":
+                self._give_up(steps)
+            self._add_turn(turn, held, steps)
+            if turn.messages[-1].body.get("role") == "assistant" and None not in turn.results:
+                self._complete_tasks(steps)
+
+    def _add_turn(self, turn: Turn, held: list[list[Placed]], steps: list[Step]) -> None:
+        batch = f"b{self._session.info().steps + 1}" if len(turn.calls) > 1 else None
+        for step, own in zip(turn.steps, held, strict=True):
+            if own and isinstance(step, Exchange) and self._finish(step, own, steps):
+                continue
+            last = next((each for each in reversed(steps) if each.kind != "system"), None)
+            after = identity(last) if last and step.kind != "system" else ""
+            step = step._with(extra=(step.extra or {}) | {KEY: own, FIT: {"after": after}})
+            steps += self._session.add(step._with(batch=batch) if batch else step)
+
+    def _finish(self, call: Exchange, own: list[Placed], steps: list[Step]) -> bool:
+        """Give a started step its items. If it has been erased since, they are not stored."""
+        was_started = (said := identity(call)) in self._started
+        self._started.discard(said)
+        for at, step in enumerate(steps):
+            if _is_started(step) and identity(step) == said:
+                news = call.state, getattr(call, "response", None), call.error
+                steps[at] = self._session.update(Update(step.step_number, *news, extra={KEY: own}))
+                return True
+        return was_started
+
+    def _answer(self, output: Placed, steps: list[Step]) -> bool:
+        """Give an output to a call that is stored already, as one is after an approval."""
+        item = output[1]
+        for at, step in reversed(list(enumerate(steps)) if is_output(item) else ()):
+            if isinstance(step, Outgoing) and step.call_id == item["call_id"]:
+                own = placed_in(step)
+                if not any(is_call(e) for _, e in own) or any(is_output(e) for _, e in own):
+                    return False
+                result = output_of(item["type"], item)
+                news = result.state, result.output, result.error
+                update = Update(step.step_number, *news, extra={KEY: [*own, output]})
+                steps[at] = self._session.update(update)
+                return True
+        return False
+
+    def _give_up(self, steps: list[Step]) -> None:
+        """A new task means that the run which started these calls has ended without their items."""
+        self._started.clear()
+        for at, step in enumerate(steps):
+            if isinstance(step, Outgoing) and step.state == "working" and not placed_in(step):
+                steps[at] = self._session.update(Update(step.step_number, "unknown"))
+
+    def _complete_tasks(self, steps: list[Step]) -> None:
+        waiting = [s for s in steps if isinstance(s, TaskStep) and s.state == "submitted"]
+        complete(self._session, (step.step_number for step in waiting))
+        steps[:] = [step._with(state="completed") if step in waiting else step for step in steps]
 
 
-def _starts(step: ActionStep, item: Item) -> bool:
-    """Whether the item is the step's call, rather than something that came after it."""
-    return is_call(item) or (item.get("type") == "mcp_call" and item.get("id") == step.call_id)
+def _is_started(step: Step) -> bool:
+    is_empty = not (step.extra or {}).get(KEY)
+    return is_empty and isinstance(step, Exchange) and step.state != "unknown"
 
 
-def _outcome(call: Step, item: Item) -> Update:
-    result = output_of(item["type"], item)
-    return Update(call.step_number, result.state, result.output, result.error)
+def _turns(items: Sequence[Item], peers: Peers) -> list[Turn]:
+    """Items are not checked as requests are, since a session takes any."""
 
+    def adapt(step: Step, _: Turn) -> Step:
+        if isinstance(step, ActionStep) and step.tool_name in peers:
+            return as_delegation(step, peers[step.tool_name])
+        return step
 
-def _words(placed: Sequence[Placed]) -> str:
-    return "\n".join(filter(None, (item_text(item) for _, item in placed)))
+    messages = (Message(dict(item), at) for at, item in enumerate(items))
+    return [Turn(group, adapt) for group in grouped(messages)]

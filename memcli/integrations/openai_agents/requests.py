@@ -1,138 +1,127 @@
-"""A context as the input of one model call."""
+"""The input of a model call, shortened; and what the provider counted of it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
-from typing import TYPE_CHECKING
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from memcli.context.parts import Part, pieces
-from memcli.errors import BudgetError
-from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of, placed_in
-from memcli.memory import Memory, session_of
-from memcli.steps import ActionStep, Step
-from memcli.values import as_arguments, to_json
-from memcli.wire import rendering
-from memcli.wire.messages import MESSAGE
-from memcli.wire.responses import is_call, is_output, item_text, output_of
+from agents import Agent, FunctionTool, Handoff, ToolOriginType
+from agents.tool import get_function_tool_origin
+from agents.usage import RequestUsage
 
-if TYPE_CHECKING:
-    from memcli.context.builtin import PolicySpec
-
-_SHARES = (1.0, 0.9, 0.75, 0.5, 0.25)
-"""Raw items can take more than the steps made of them, so less of the budget is tried in turn."""
-
-
-def unsaved(stored: Sequence[Item], given: Sequence[Item]) -> list[Item] | None:
-    """The end of a call's input that is not stored yet; None if it is another conversation."""
-    last_seen = {_identity(item): at for at, item in enumerate(given)}
-    shared = [item for item in stored if _identity(item) in last_seen]
-    if not shared:
-        return None if stored else list(given)
-    tail = list(given[last_seen[_identity(shared[-1])] + 1 :])
-    # An agent that runs as a tool may be handed the user's very words, and nothing else of ours.
-    only_words = all(item.get("role") == "user" for item in shared)
-    return None if only_words and (len(shared) < len(stored) or any(map(is_call, tail))) else tail
+from memcli.integrations._adapter import Setup
+from memcli.integrations.openai_agents.items import (
+    Item,
+    as_delegation,
+    as_released,
+    is_ours,
+    items_of,
+)
+from memcli.integrations.openai_agents.recording import Items
+from memcli.log.matching import identity
+from memcli.memory import session_of
+from memcli.session.conversation import Conversation
+from memcli.steps import ActionStep, DelegationStep, Step
+from memcli.wire.messages import plain
+from memcli.wire.replies import read_reply
+from memcli.wire.responses import is_output
+from memcli.wire.turns import Turn
 
 
-def fitted(
-    memory: Memory, budget: int, policy: PolicySpec, instructions: str, tail: list[Item]
-) -> list[Item]:
-    """The context followed by `tail`. With the instructions, they take at most `budget` tokens."""
-    count = session_of(memory).counter
-    standing = MESSAGE + count(instructions) if instructions else 0
-    reserved = _tokens(tail, count)
-    for share in _SHARES:
-        parts = memory.context(max(int((budget - reserved) * share), 1), policy).parts
-        for as_text in (False, True):
-            items = _paired([*_items(parts, instructions, as_text), *tail])
-            if (needed := standing + _tokens(items, count)) <= budget:
-                return items
-    raise BudgetError(
-        f"The items that must stay whole do not fit a budget of {budget:,} tokens."
-        f" They need {needed:,}. Raise the budget, or unpin something.",
-        needed,
-    )
+class Requests:
+    """An input may be any part of the session, or none, so fitting one records no steps."""
+
+    def __init__(self, setup: Setup, items: Items) -> None:
+        self._setup, self._items = setup, items
+        session = session_of(setup.memory)
+        self._conversation = Conversation(session, is_ours, lambda n: items.may_hold(n))
+        # These only grow, so that a step is still known in an input after it has been erased.
+        self._stored: dict[int, str] = {}
+        self._peers: set[tuple[str, str]] = set()
+        self._orphans: list[Item] = []
+
+    def fit(self, given: list[Item], instructions: str | None, agent: Agent[Any]) -> list[Item]:
+        self._learn(agent)
+        given = [item for item in given if item not in self._orphans]
+        stored = set(self._stored.values())
+        sent = self._conversation.fit(
+            given,
+            self._setup.budget,
+            self._setup.policy,
+            system=instructions,
+            tools=_schemas(agent),
+            adapt=lambda step, turn: self._as_stored(step, turn, stored),
+            record=False,
+        )
+        items: list[Item] = []
+        for source, body in sent:
+            items += _as_items(body or {}) if source is None else [body or given[source]]
+        return items
+
+    def record_usage(
+        self, usage: RequestUsage, reply: list[Item], agent: Agent[Any] | None
+    ) -> None:
+        model = getattr(agent.model, "model", agent.model) if agent else None
+        counted = {"output": reply, "usage": plain(vars(usage)), "id": uuid.uuid4().hex}
+        counted["model"] = model if isinstance(model, str) else ""
+        self._conversation.record_reply(read_reply(counted)._replace(messages=[]))
+
+    def _learn(self, agent: Agent[Any]) -> None:
+        self._peers.update(peers_of(agent).items())
+        for step in self._items.steps():
+            if step.step_number not in self._stored and (items := items_of([step])):
+                self._stored[step.step_number] = identity(step)
+                if isinstance(step, DelegationStep) and step.peer:
+                    self._peers.update((e["name"], step.peer) for e in items if "name" in e)
+                elif step.kind == "message":  # Providers refuse an output that has no call.
+                    self._orphans += filter(is_output, items)
+
+    def _as_stored(self, step: Step, turn: Turn, stored: set[str]) -> Step:
+        """The step in the form that the log has, whichever agent or version recorded it."""
+        forms = [step]
+        if isinstance(step, ActionStep):
+            forms[:0] = (as_delegation(step, p) for n, p in self._peers if n == step.tool_name)
+        forms.append(as_released(step, turn))
+        return next((form for form in forms if identity(form) in stored), forms[0])
 
 
-def _identity(item: Item) -> tuple[str, str]:
-    """The SDK drops ids and provider data as it replays items, so equality would not do."""
-    return str(item.get("role") or item.get("type")), str(item.get("call_id") or item_text(item))
+def peers_of(agent: Agent[Any] | None) -> dict[str, str]:
+    """The agent behind each handoff, and behind each tool that is an agent."""
+    peers = {name: peer for name, peer, _ in _handoffs(agent.handoffs if agent else ())}
+    for tool in agent.tools if agent else ():
+        origin = get_function_tool_origin(tool) if isinstance(tool, FunctionTool) else None
+        if origin and origin.type == ToolOriginType.AGENT_AS_TOOL:
+            peers[tool.name] = origin.agent_name or tool.name
+    return peers
 
 
-def _tokens(items: Sequence[Item], count: Callable[[str], int]) -> int:
-    return sum(MESSAGE + count(item_text(item)) + count(item.get("name") or "") for item in items)
-
-
-def _items(parts: Sequence[Part], instructions: str, as_text: bool) -> Iterator[Item]:
-    """With `as_text`, a shortened turn is told in words, which leaves its reasoning behind."""
-    for piece in pieces(parts):
-        if isinstance(piece, str):
-            yield {"role": "user", "content": piece}
-        elif _is_instructions(piece.steps[0], instructions):
-            continue
-        elif not all(map(placed_in, piece.steps)) or (as_text and piece.form == "excerpt"):
-            yield from rendering.to_plain([piece.steps], {})
-        elif isinstance(piece.steps[0], ActionStep):
-            calls = {s.call_id: s for s in piece.steps if isinstance(s, ActionStep)}
-            for item in items_of(piece.steps):
-                yield _as_shown(item, calls.get(item.get("call_id")))
+def _handoffs(given: Sequence[Agent[Any] | Handoff[Any, Any]]) -> Iterator[tuple[str, str, Any]]:
+    """The name of each one's tool, that of its agent, and what the model is told of it."""
+    for each in given:
+        if isinstance(each, Handoff):
+            yield each.tool_name, each.agent_name, [each.tool_description, each.input_json_schema]
         else:
-            yield from _said(piece.steps[0])
+            yield Handoff.default_tool_name(each), each.name, Handoff.default_tool_description(each)
 
 
-def _is_instructions(step: Step, instructions: str) -> bool:
-    """They are sent apart from the items."""
-    return step.extra == INSTRUCTIONS or (step.kind == "system" and step.text == instructions)
+def _schemas(agent: Agent[Any]) -> list[Item]:
+    """About what the model is told of its tools. The provider's counts make up for the rest."""
+    functions = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
+    told = [(each.name, [each.description, each.params_json_schema]) for each in functions]
+    told += ((name, about) for name, _, about in _handoffs(agent.handoffs))
+    return [
+        {"type": "function", "name": name, "description": about, "parameters": {}, "strict": True}
+        for name, about in told
+    ]
 
 
-def _said(step: Step) -> list[Item]:
-    items = items_of([step])
-    if step.text == "\n".join(filter(None, map(item_text, items))):
-        # Reasoning is refused without the item that followed it.
-        dangling = list(takewhile(lambda item: item.get("type") == "reasoning", reversed(items)))
-        return items[: len(items) - len(dangling)]
-    if step.kind == "message":
-        return [{"role": "assistant", "content": step.text}]
-    return [items[0] | {"content": _with_text(items[0].get("content"), step.text)}]
-
-
-def _as_shown(item: Item, call: ActionStep | None) -> Item:
-    """A function's call or output, with the text that the policy left it."""
-    kind, text = item.get("type"), item_text(item)
-    if call and kind == "function_call" and as_arguments(text) != call.tool_args:
-        return item | {"arguments": to_json(call.tool_args)}
-    if call and kind == "function_call_output" and not _is_whole(item, call):
-        return item | {"output": _with_text(item.get("output"), call.result)}
-    return item
-
-
-def _is_whole(output: Item, call: ActionStep) -> bool:
-    """A step's result may also state an exit code, which the model is not told twice."""
-    result = output_of(output["type"], output)
-    return call.result in (
-        item_text(output),
-        "\n".join(filter(None, (result.output, result.error))),
-    )
-
-
-def _with_text(content: object, text: str) -> str | list[Item]:
-    """Content with other words, and the same images and files."""
-    if not isinstance(content, list):
-        return text
-    media = [block for block in content if isinstance(block, dict) and "text" not in block]
-    return [{"type": "input_text", "text": text}, *media]
-
-
-def _paired(items: Sequence[Item]) -> list[Item]:
-    """Without halves of a pair, which a pop or an interrupted run leaves and providers refuse."""
-    called = {item["call_id"] for item in items if is_call(item)}
-    halves = called ^ {item["call_id"] for item in items if is_output(item)}
-    kept: list[Item] = []
-    for item in items:
-        if not (is_call(item) or is_output(item)) or item["call_id"] not in halves:
-            kept.append(item)
-        else:
-            while kept and kept[-1].get("type") == "reasoning":
-                kept.pop()
-    return kept
+def _as_items(made_up: Item) -> list[Item]:
+    """Among items that are all plain messages, memcli makes up calls in the form of Chat."""
+    if made_up.get("role") == "tool":
+        answer = {"call_id": made_up["tool_call_id"], "output": made_up["content"]}
+        return [{"type": "function_call_output", **answer}]
+    if not (calls := made_up.get("tool_calls")):
+        return [made_up]
+    words = [{"role": "assistant", "content": made_up["content"]}] if made_up.get("content") else []
+    return words + [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in calls]

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
+from agents import (
+    Agent,
+    FunctionTool,
+    ModelResponse,
+    RunHooks,
+    SessionSettings,
+    Tool,
+    TResponseInputItem,
+)
 from agents.run import CallModelData, ModelInputData
 
 from memcli.context.builtin import PolicySpec
 from memcli.errors import InvalidError
 from memcli.integrations._adapter import MemoryOrPath, instruct, set_up
-from memcli.integrations.openai_agents import recording, requests
-from memcli.integrations.openai_agents.items import INSTRUCTIONS, Item, items_of
+from memcli.integrations.openai_agents.items import Item
+from memcli.integrations.openai_agents.recording import Items
+from memcli.integrations.openai_agents.requests import Requests, peers_of
+from memcli.integrations.openai_agents.runs import Run, Wrapper
 from memcli.integrations.tools import MemoryTools
 from memcli.memory import session_of
-from memcli.session.session import Session
 from memcli.steps import SystemPromptStep
+from memcli.wire.responses import is_call, is_output
 
-T = TypeVar("T")
+_INSTRUCTIONS = {"openai_agents_instructions": True}
+"""The `extra` of an agent's instructions, which are no item."""
 
 
 class MemorySession:
     """The SDK's `Session`, kept in a `Memory` or in the database at a path.
 
-    Pass it as `session`, its `input_filter` as `RunConfig.call_model_input_filter`, and its
-    `tools` to the agent. Without a `budget` it only records.
+    Pass it as `session`, its `input_filter` as `RunConfig.call_model_input_filter`, its `tools` to
+    the agent, and its `hooks` to see calls while they run. Without a `budget` it only records.
     """
 
     def __init__(
@@ -36,65 +46,111 @@ class MemorySession:
         policy: PolicySpec = "adaptive",
     ) -> None:
         setup = set_up(memory, budget, policy)
-        self.memory, self._budget, self._policy = setup.memory, setup.budget, setup.policy
-        self._session = session_of(self.memory)
+        self.memory, self._budget = setup.memory, setup.budget
+        self._items = Items(session_of(self.memory))
+        self._requests = Requests(setup, self._items)
+        self._run = Run()
         self.session_id = self.memory.session
         self.session_settings: SessionSettings | None = None
         own = MemoryTools(self.memory, budget)
         self.tools = [_tool(own, schema["function"]) for schema in own.schemas("openai")]
+        self.hooks: RunHooks[Any] = _Hooks(self)
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+    # The SDK passes `wrapper`, which has the usage, only if all four methods take it.
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: Wrapper | None = None
+    ) -> list[TResponseInputItem]:
         """The items exactly as they were added, oldest first: all, or the last `limit`."""
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
-        items = await asyncio.to_thread(self._items)
+        # A run that is resumed has usage already, and brings its own history.
+        starts = wrapper is not None and not wrapper.usage.requests
+        items = await asyncio.to_thread(self._items.get, for_run=starts)
         if limit is not None and limit >= 0:
             items = items[max(len(items) - limit, 0) :]
+        if wrapper is not None and wrapper is not self._run.wrapper:
+            self._run = Run(wrapper, fetched=len(items) if starts else None)
+            self._run.begin_turn()
+        self._run.expect_model_call()
         return cast(list[TResponseInputItem], items)
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
+    async def add_items(
+        self, items: list[TResponseInputItem], *, wrapper: Wrapper | None = None
+    ) -> None:
         """Record items in one commit: all of them, or none."""
         for at, item in enumerate(items):
             if not isinstance(item, dict):
                 raise InvalidError(f"Item {at} must be a dict, not {type(item).__name__}.")
-        if items:
-            await self._write(lambda each: recording.add(each, cast(list[Item], items)))
+        if not (added := cast(list[Item], items)):
+            return
+        if wrapper is not None and wrapper is not self._run.wrapper:
+            self._run = Run(wrapper)
+        await asyncio.to_thread(self._add, added)
+        called, answered = ({i["call_id"] for i in added if f(i)} for f in (is_call, is_output))
+        if answered and called <= answered:
+            self._run.expect_model_call()
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: Wrapper | None = None) -> TResponseInputItem | None:
         """Hide the newest item, and return it. The log keeps it."""
-        return cast(TResponseInputItem | None, await self._write(recording.pop))
+        return cast(TResponseInputItem | None, await asyncio.to_thread(self._items.pop))
 
-    async def clear_session(self) -> None:
+    async def clear_session(self, *, wrapper: Wrapper | None = None) -> None:
         """Start afresh. The history keeps everything."""
-        await self._write(recording.clear)
+        await asyncio.to_thread(self._items.clear)
 
     async def input_filter(self, call: CallModelData[Any]) -> ModelInputData:
-        """Record the instructions; under a budget, replace the input with a context that fits."""
-        data, instructions = call.model_data, call.model_data.instructions or ""
-        tail = requests.unsaved(await asyncio.to_thread(self._items), cast(list[Item], data.input))
-        if tail is None:  # An agent that runs as a tool shares the filter, but not the session.
-            return data
-        await asyncio.to_thread(self._instruct, instructions)
+        """Record the instructions; under a budget, shorten the input until it fits."""
+        if not self._run.takes_model_call(call.agent):
+            return call.model_data
+        given, text = cast(list[Item], call.model_data.input), call.model_data.instructions
+        await asyncio.to_thread(self._begin_turn, given, text, call.agent)
         if self._budget is None:
-            return data
-        items = await asyncio.to_thread(
-            requests.fitted, self.memory, self._budget, self._policy, instructions, tail
-        )
-        return ModelInputData(cast(list[TResponseInputItem], items), data.instructions)
+            return call.model_data
+        items = await asyncio.to_thread(self._requests.fit, given, text, call.agent)
+        return ModelInputData(cast(list[TResponseInputItem], items), text)
 
-    def _instruct(self, instructions: str) -> None:
-        prompts = [SystemPromptStep(instructions, extra=INSTRUCTIONS)] if instructions else []
-        instruct(self.memory, prompts, is_ours=lambda step: step.extra == INSTRUCTIONS)
+    def _add(self, items: list[Item]) -> None:
+        self._count(items)
+        self._items.add(items, peers_of(self._run.agent))
+        self._run.fetched = None
+        self._run.begin_turn()
 
-    def _items(self) -> list[Item]:
-        return items_of(self._session.state().conversation())
+    def _begin_turn(self, given: list[Item], instructions: str | None, agent: Agent[Any]) -> None:
+        run = self._run
+        if run.agent and run.agent is not agent and run.wrapper:
+            self._count([])  # A handoff's filter may have kept the whole turn from the session.
+            self._items.hand_over(agent.name, run.steps)
+        if self._budget and run.fetched == len(given) - 1 and given[-1].get("role") == "user":
+            # A streamed run adds its task only after this call, but an excerpt must name its step.
+            self._items.start(given[-1:], {})
+        prompts = [SystemPromptStep(instructions, extra=_INSTRUCTIONS)] if instructions else []
+        instruct(self.memory, prompts, is_ours=lambda step: step.extra == _INSTRUCTIONS)
+        run.agent, run.fetched, run.steps = agent, None, session_of(self.memory).info().steps
+        run.begin_turn()
 
-    async def _write(self, change: Callable[[Session], T]) -> T:
-        def commit() -> T:
-            with self._session.atomic():
-                return change(self._session)
+    def _count(self, reply: list[Item]) -> None:
+        if usage := self._run.take_usage():
+            self._requests.record_usage(usage, reply, self._run.agent)
 
-        return await asyncio.to_thread(commit)
+    def _start_calls(self, wrapper: Wrapper, agent: Agent[Any], reply: list[Item]) -> None:
+        if wrapper is self._run.wrapper:
+            self._run.agent = agent
+            self._count(reply)
+            if any(map(is_call, reply)):
+                self._items.start(reply, peers_of(agent))
+
+
+class _Hooks(RunHooks[Any]):
+    """A session hears of a turn only after its tools have run."""
+
+    def __init__(self, session: MemorySession) -> None:
+        self._session = session
+
+    async def on_llm_end(
+        self, context: Wrapper, agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        reply = cast(list[Item], response.to_input_items())
+        await asyncio.to_thread(self._session._start_calls, context, agent, reply)
 
 
 def _tool(tools: MemoryTools, schema: dict[str, Any]) -> Tool:
