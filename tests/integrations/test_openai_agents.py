@@ -234,6 +234,8 @@ def test_bad_input_is_refused_by_name():
         MemorySession(":memory:", 0)
     with pytest.raises(MemcliError, match="Item 0"):
         asyncio.run(MemorySession(":memory:").add_items(["hello"]))
+    with pytest.raises(MemcliError, match='Item 0 has a "role"'):
+        asyncio.run(MemorySession(":memory:").add_items([{"role": ["user"]}]))
     with pytest.raises(MemcliError, match="does not fit a budget of 100"):
         run(MemorySession(":memory:", 100), [])
 

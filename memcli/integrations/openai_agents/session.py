@@ -81,6 +81,8 @@ class MemorySession:
         for at, item in enumerate(items):
             if not isinstance(item, dict):
                 raise InvalidError(f"Item {at} must be a dict, not {type(item).__name__}.")
+            if not isinstance(item.get("role"), str | None):
+                raise InvalidError(f'Item {at} has a "role" that is not text.')
         if not (added := cast(list[Item], items)):
             return
         if wrapper is not None and wrapper is not self._run.wrapper:
