@@ -7,15 +7,26 @@ import sys
 
 import pytest
 from PIL import Image
-from smolagents import ChatMessage, CodeAgent, Model, ToolCallingAgent, tool
+from smolagents import ChatMessage, CodeAgent, Model, OpenAIModel, ToolCallingAgent, tool
 from smolagents.models import get_clean_message_list, tool_role_conversions
 
-from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
+from memcli import (
+    ActionStep,
+    DelegationStep,
+    Memory,
+    MessageStep,
+    ScratchpadStep,
+    SystemPromptStep,
+    TaskStep,
+)
 from memcli.errors import BudgetError, InvalidError
 from memcli.integrations.smolagents import attach
 from memcli.integrations.tools import NAMES
+from memcli.log.events import Request
+from memcli.memory import session_of
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from tests.paths import ROOT
+from tests.providers import Call, Provider, replies
 
 BUDGET = 6000
 DONE = [("final_answer", {"answer": "done"})]
@@ -41,6 +52,34 @@ def read(number: int) -> str:
 
 def reads(*numbers):
     return [("read", {"number": number}) for number in numbers]
+
+
+def released(*calls):
+    """The steps of a run, as the first release stored them."""
+    return [
+        SystemPromptStep("An earlier prompt."),
+        TaskStep("Read", state="completed"),
+        ScratchpadStep("My plan", extra={"smolagents": "plan"}),
+        *calls,
+        MessageStep("Error: no call", speaker="smolagents"),
+        MessageStep("done"),
+    ]
+
+
+RELEASED = {
+    ToolCallingAgent: released(
+        ActionStep("read", {"number": 1}, observation=page(1), call_id="c0", batch="b"),
+        DelegationStep("Look", "scout", error="Gone", call_id="c1", batch="b"),
+    ),
+    CodeAgent: released(
+        ActionStep(
+            "python_interpreter",
+            {"code": "read(1)"},
+            observation=page(1),
+            raw_llm_response="Next.\n<code>read(1)</code>",
+        )
+    ),
+}
 
 
 class Scripted(Model):
@@ -189,6 +228,141 @@ def test_images_reach_the_model_intact(kind):
     assert blocks(agent.model.requests[-1], "image") == [given, seen]
 
 
+def standing(memory):
+    return session_of(memory).state().conversation()
+
+
+@both
+def test_what_a_callback_redacts_is_neither_sent_nor_stored(kind):
+    def redact(step):
+        step.observations = step.observations and step.observations.replace("holds 977", "holds X")
+
+    turns = [reads(2, 1), reads(1, -1), *map(reads, range(3, 30)), DONE]
+    agent = make(kind, turns, step_callbacks=[redact])
+    memory = attach(agent, ":memory:", BUDGET)
+    agent.run("Read")
+    assert "holds X" in text(agent.model.requests[1]) and page(2) in text(agent.model.requests[1])
+    assert not any("holds 977" in text(request) for request in agent.model.requests)
+    assert "holds 977" not in repr(list(session_of(memory).entries()))
+    assert not session_of(memory).state().undone()
+
+
+@both
+@pytest.mark.parametrize("budget", [None, BUDGET])
+def test_later_edits_and_removals_reach_the_model_and_the_log(kind, budget):
+    def tidy(step, agent):
+        if step.step_number == 3:
+            agent.memory.steps[2].observations = "Nothing of use."
+            del agent.memory.steps[1]
+
+    agent = make(kind, [reads(1), reads(2), reads(3), DONE], step_callbacks=[tidy])
+    memory = attach(agent, ":memory:", budget)
+    agent.run("Read")
+    for said in (
+        text(agent.model.requests[-1]),
+        "\n".join(p for s in standing(memory) for p in s.parts),
+    ):
+        assert "page 1" not in said and "page 2" not in said
+        assert said.index("Nothing of use.") < said.index(page(3))
+
+
+@both
+def test_a_dropped_screenshot_is_not_sent_and_its_call_stays(kind):
+    def screenshot(step, agent):
+        for earlier in agent.memory.steps[1:]:
+            earlier.observations_images = None
+        step.observations_images = [Image.new("RGB", (step.step_number, 1))]
+
+    agent = make(kind, [reads(1), reads(2), DONE], step_callbacks=[screenshot])
+    memory = attach(agent, ":memory:", 2 * BUDGET)
+    agent.run("Look")
+    assert [image.width for image in blocks(agent.model.requests[-1], "image")] == [2]
+    assert memory.action_count == 3
+
+
+@both
+def test_the_same_run_after_a_reset_is_sent_and_recorded_again(kind):
+    agent = make(kind, [reads(1), "no call here", DONE] * 2, planning_interval=9)
+    memory = attach(agent, ":memory:", BUDGET)
+    agent.run("Read")
+    first = [(step.kind, step.parts) for step in standing(memory)]
+    agent.run("Read")
+    assert agent.model.requests[:4] == agent.model.requests[4:]
+    assert [(step.kind, step.parts) for step in standing(memory)] == first
+    assert memory.action_count == 4
+
+
+@both
+def test_a_call_shows_while_it_runs_and_a_managed_agent_is_a_delegation(kind):
+    seen = []
+
+    def look(step):
+        seen.extend((each.kind, each.state) for each in memory.history())
+
+    scout = make(
+        ToolCallingAgent, [DONE], name="scout", description="Looks.", step_callbacks=[look]
+    )
+    agent = make(kind, [[("scout", {"task": "Look"})], DONE], managed_agents=[scout])
+    memory = attach(agent, ":memory:", BUDGET)
+    agent.run("Ask")
+    assert {state for _, state in seen} == {"working"}
+    assert len(seen) == (3 if kind is CodeAgent else 2)
+    [sent] = [step for step in standing(memory) if isinstance(step, DelegationStep)]
+    assert (sent.peer, sent.request, sent.state) == ("scout", "Look", "completed")
+    assert text(agent.model.requests[-1]).count(sent.response) == 1
+
+
+@both
+def test_streamed_runs_are_as_plain_ones_and_fit_by_the_providers_count(kind):
+    def run(stream):
+        calls = [Call("read", {"number": n}) for n in range(30)]
+        calls.append(Call("final_answer", {"answer": "done"}))
+        if kind is CodeAgent:
+            calls = [f"<code>print({each.name}(**{each.arguments}))</code>" for each in calls]
+        with Provider(replies(*calls), ratio=1.6) as provider:
+            model = OpenAIModel("m", api_base=provider.url, api_key="none")
+            agent = kind([read], model, verbosity_level=-1, max_steps=99, stream_outputs=stream)
+            memory = attach(agent, ":memory:", 9000)
+            list(agent.run("Read", stream=stream))
+        counted = [round(1.6 * each) for each in provider.counts]
+        stored = [each for each in session_of(memory).entries() if isinstance(each, Request)]
+        assert [each.input_tokens for each in stored] == counted
+        assert 7000 < max(counted) <= 9000
+        assert [task.state for task in memory.steps(TaskStep)] == ["completed"]
+        return [each["messages"] for each in provider.requests], [s.parts for s in memory.steps()]
+
+    assert run(True) == run(False)
+
+
+@both
+def test_what_was_erased_is_neither_sent_nor_stored_again(kind):
+    agent = make(kind, [reads(1), reads(2), DONE, DONE])
+    memory = attach(agent, ":memory:", BUDGET)
+    agent.run("Read")
+    memory.forget("TR-1")
+    agent.run("More", reset=False)
+    assert "page 1" not in text(agent.model.requests[-1]) + repr(memory.steps())
+    assert page(2) in text(agent.model.requests[-1])
+
+
+@both
+@pytest.mark.parametrize("budget", [None, 2 * BUDGET])
+def test_a_session_of_the_released_adapter_carries_on(kind, budget):
+    memory = Memory(":memory:")
+    memory.add_all(RELEASED[kind])
+    before = standing(memory)[1:]
+    for task in "More", "And more":
+        agent = make(kind, [reads(3), DONE])
+        attach(agent, memory, budget)
+        agent.run(task, reset=False)
+    assert [(s.handle, s.parts) for s in standing(memory) if s.kind != "system"][: len(before)] == [
+        (s.handle, s.parts) for s in before
+    ]
+    assert session_of(memory).state().undone() == {1}  # The system prompt, which was replaced.
+    sent = text(agent.model.requests[0])
+    assert [sent.count(each) for each in ("My plan", page(1), page(3))] == [bool(budget)] * 3
+
+
 def test_mistakes_are_named():
     agent = make(CodeAgent, [DONE])
     with pytest.raises(InvalidError, match="budget"):
@@ -196,7 +370,7 @@ def test_mistakes_are_named():
     memory = attach(agent, ":memory:", 500)
     with pytest.raises(InvalidError, match="already"):
         attach(agent, memory)
-    with pytest.raises(BudgetError, match="They need"):
+    with pytest.raises(BudgetError, match="It needs"):
         agent.run("Read")
     assert memory.steps(TaskStep)[0].state == "failed"
 

@@ -26,8 +26,8 @@ def attach(
 ) -> Memory:
     """Record the agent's steps from now on, in a memory or the file at a path; return the memory.
 
-    Without a `budget` the model's requests stay as they were. With one they are built from the
-    session, so `run(task, reset=False)` goes on from where an earlier process stopped. The memory
+    Without a `budget` the model's requests stay as they were. With one they are shortened to fit,
+    and `run(task, reset=False)` goes on from where an earlier process stopped. The memory
     tools are offered if there is a budget, unless `tools` says otherwise.
     """
     if not isinstance(agent, smolagents.MultiStepAgent):
@@ -37,9 +37,7 @@ def attach(
     setup = set_up(memory, budget, policy)
     if setup.offers_tools(tools):
         _offer(agent, MemoryTools(setup.memory, budget))
-    agent.memcli_recorder = Recorder(agent, setup.memory)
-    if budget:
-        Budgeter(agent, setup.memory, budget, setup.policy)
+    agent.memcli_recorder = Budgeter(agent, setup) if budget else Recorder(agent, setup.memory)
     return setup.memory
 
 

@@ -1,23 +1,30 @@
-"""Records an agent's steps, by wrapping its methods and through its callbacks."""
+"""Makes a session follow an agent's steps, by wrapping its methods and through its callbacks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
 
-from memcli.integrations._adapter import instruct
+from memcli.integrations._adapter import record_failure
+from memcli.integrations.smolagents.messages import History
 from memcli.integrations.smolagents.steps import (
     PLAN,
     Outcome,
-    from_action,
-    image_extra,
+    Turn,
+    calls_of,
+    request_in,
+    turns_of,
 )
+from memcli.log.matching import FIT
 from memcli.memory import Memory, session_of
-from memcli.steps import MessageStep, ScratchpadStep, SystemPromptStep, TaskStep
+from memcli.session.conversation import Conversation
+from memcli.steps import ActionStep, DelegationStep, Step
+from memcli.wire.replies import Reply
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -25,50 +32,112 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, partial(wrapper, getattr(owner, name)))
 
 
-def has_tasks(memory: Memory, count: int) -> bool:
-    """Whether there have been at least so many since the last reset."""
-    return len(session_of(memory).state("task").conversation()) >= count
-
-
 class Recorder:
-    """Stores each step as it ends, and changes nothing that the agent does."""
+    """Changes nothing that the agent does."""
 
     def __init__(self, agent: Any, memory: Memory) -> None:
-        self._agent, self._memory = agent, memory
+        self._agent, self._memory, self._session = agent, memory, session_of(memory)
+        self._earlier: list[Turn] = []
+        self._conversation: Conversation | None = None
         self._outcomes: list[Outcome] = []
-        self._task_images: list[Any] = []
+        self._counted = self._shown = None
         wrap(agent.memory, "reset", self._reset)
         wrap(agent, "_run_stream", self._run)  # Tasks fire no callback.
+        wrap(agent, "_step_stream", self._step)
+        wrap(agent, "write_memory_to_messages", self._messages)
         if hasattr(agent, "execute_tool_call"):
-            wrap(agent, "execute_tool_call", self._execute)  # A step has its results only joined.
-        agent.step_callbacks.register(smolagents.ActionStep, self._on_action)
-        agent.step_callbacks.register(smolagents.PlanningStep, self._on_plan)
+            wrap(agent, "execute_tool_call", self._execute)
+        elif getattr(agent, "executor_type", None) == "local":
+            wrap(agent.python_executor, "send_tools", self._send_tools)
+        for kind in smolagents.ActionStep, smolagents.PlanningStep:
+            agent.step_callbacks.register(kind, self._on_step)
+
+    def _opened(self) -> Conversation:
+        self._conversation = self._conversation or self._take_over()
+        return self._conversation
+
+    def _take_over(self) -> Conversation:
+        """A new agent has only its task, so what the session held stands before its steps."""
+        stored = [step for step in self._session.state().conversation() if _is_agents(step)]
+        owned, last = {step.step_number for step in stored}, 0
+        if len(self._agent.memory.steps) <= 1:
+            said = (_ended(step) for step in stored if step.kind != "system")
+            batches = groupby(said, lambda step: getattr(step, "batch", None) or step.step_number)
+            self._earlier = [list(batch) for _, batch in batches]
+            last = self._session.info().steps
+        return Conversation(
+            self._session,
+            owns=lambda step: step.step_number in owned,
+            may_hold=lambda number: number > last or number in owned,
+        )
+
+    def _history(self, *pending: Any) -> History:
+        self._opened()
+        own = turns_of([*self._agent.memory.steps, *pending], self._agent)
+        return History([*self._earlier, *own], self._agent)
+
+    def _follow(self, *pending: Any) -> None:
+        history, system = self._history(*pending), self._agent.memory.system_prompt.system_prompt
+        self._opened().follow(history.bodies, system=system, adapt=history.adapt)
+
+    def _messages(self, write: Callable[..., Any], summary_mode: bool = False) -> Any:
+        self._follow()
+        return write(summary_mode=summary_mode)
 
     def _reset(self, reset: Callable[[], None]) -> None:
         reset()
-        if has_tasks(self._memory, 1):  # Notes left for the first run are meant for it.
+        self._earlier = []
+        if self._session.state("task").conversation():  # Notes for the first run are meant for it.
             self._memory.reset()
 
     def _run(self, run: Callable[..., Any], task: str, **options: Any) -> Iterator[Any]:
-        prompt = SystemPromptStep(self._agent.memory.system_prompt.system_prompt)
-        instruct(self._memory, [prompt], is_ours=lambda _: True)
-        self._task_images = list(options.get("images") or ())
-        stored = self._memory.add(
-            TaskStep(task, state="working", extra=image_extra(self._task_images))
-        )
+        self._follow()
         try:
             for event in run(task=task, **options):
                 if isinstance(event, smolagents.FinalAnswerStep):
-                    # As the task's response, the answer would stand before the work in contexts.
-                    self._memory.add(MessageStep(str(event.output) or "(no answer)"))
-                    self._memory.update(stored.handle, state="completed")
+                    self._follow()
+                    self._end_task(state="completed")
                 yield event
         except Exception as error:
-            self._memory.update(stored.handle, state="failed", extra={"error": str(error)})
+            self._end_task(state="failed", extra={"error": str(error)})
             raise
 
+    def _end_task(self, **news: Any) -> None:
+        tasks = self._session.state("task").conversation()
+        for task in [each for each in tasks if FIT in (each.extra or ())][-1:]:
+            self._memory.update(task.handle, **news)
+
+    def _step(self, stream: Callable[..., Any], step: Any) -> Iterator[Any]:
+        step.memcli_outcomes = self._outcomes = []
+        for event in stream(step):
+            if isinstance(event, smolagents.ToolCall) and self._counted is not step:
+                calls = calls_of(step, self._agent)
+                # Whether a call is final is known only at its end, and cannot be added later.
+                may_end = any("final_answer" in f"{call.peer}{call.text}" for call in calls)
+                self._record_reply(step, [] if may_end else [[*calls]])
+            yield event
+
+    def _on_step(self, step: Any) -> None:
+        if self._shown is not step:
+            # As a reply, it is new even if a run before the last reset said the same.
+            tasks = [s for s in self._agent.memory.steps if isinstance(s, smolagents.TaskStep)][-1:]
+            self._record_reply(step, turns_of([*tasks, step], self._agent)[len(tasks) :])
+        self._follow(step)
+
+    def _record_reply(self, step: Any, turns: list[Turn]) -> None:
+        usage = step.token_usage if self._counted is not step else None
+        counts = None
+        if usage and usage.input_tokens:
+            counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        history, model = History(turns, self._agent), getattr(self._agent.model, "model_id", None)
+        # A plan or a conclusion has another prompt than the one counted, so it calibrates nothing.
+        is_action = isinstance(step, smolagents.ActionStep) and bool(step.model_input_messages)
+        reply = Reply(history.bodies, model, counts, is_one_prompt=is_action)
+        self._opened().record_reply(reply, history.adapt)
+        self._counted, self._shown = step, step if turns else None
+
     def _execute(self, execute: Callable[..., Any], tool_name: str, arguments: Any) -> Any:
-        call = Outcome(tool_name, arguments, delegated=tool_name in self._agent.managed_agents)
+        call = Outcome(tool_name, arguments)
         try:
             result = execute(tool_name, arguments)
         except Exception as error:
@@ -77,17 +146,38 @@ class Recorder:
         self._outcomes.append(replace(call, result=_observation(result)))
         return result
 
-    def _on_action(self, step: Any) -> None:
-        outcomes, self._outcomes = self._outcomes, []
-        steps = from_action(step, outcomes)
-        # smolagents puts the task's images on every step again.
-        own = {id(image) for image in self._task_images}
-        images = [image for image in step.observations_images or () if id(image) not in own]
-        if steps:
-            self._memory.add_all([*steps[:-1], replace(steps[-1], extra=image_extra(images))])
+    def _send_tools(self, send: Callable[..., Any], tools: dict[str, Any]) -> Any:
+        team = self._agent.managed_agents
+        return send(tools | {name: self._delegating(name, team[name]) for name in team})
 
-    def _on_plan(self, step: Any) -> None:
-        self._memory.add(ScratchpadStep(step.plan, extra=PLAN))
+    def _delegating(self, name: str, member: Any) -> Callable[..., Any]:
+        """A managed agent for code to call. The model sees only what that code prints."""
+
+        def delegate(task: str, **options: Any) -> Any:
+            request = request_in({"task": task} | options)
+            sent = self._memory.add(DelegationStep(request, name, state="working"))
+            try:
+                answer = member(task, **options)
+            except BaseException as error:
+                record_failure(self._memory, sent.handle, error)
+                raise
+            self._memory.update(sent.handle, response=str(answer))
+            return answer
+
+        return delegate
+
+
+def _is_agents(step: Step) -> bool:
+    """Notes are sent anyway, and a delegation without a call's id was made inside a call."""
+    if isinstance(step, DelegationStep):
+        return bool(step.call_id)
+    return step.kind != "note" or PLAN.items() <= (step.extra or {}).items()
+
+
+def _ended(step: Step) -> Step:
+    """A call that was running when its process stopped will get no result."""
+    is_running = isinstance(step, ActionStep | DelegationStep) and step.state == "working"
+    return replace(step, state="canceled") if is_running else step  # type: ignore[call-arg]
 
 
 def _observation(result: object) -> str:

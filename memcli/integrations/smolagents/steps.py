@@ -1,77 +1,141 @@
-"""smolagents' steps as memcli's, and a context as smolagents' messages."""
+"""smolagents' steps as memcli's."""
 
 from __future__ import annotations
 
-import base64
-import io
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from uuid import uuid4
 
-from PIL import Image
-from smolagents import ChatMessage, MessageRole, ToolCall  # type: ignore[import-untyped]
+import smolagents  # type: ignore[import-untyped]
 
-from memcli.context.parts import Part, pieces
-from memcli.steps import ActionStep, DelegationStep, MessageStep, Outgoing, Step
+from memcli.integrations.smolagents.images import image_extra
+from memcli.steps import (
+    ActionStep,
+    DelegationStep,
+    MessageStep,
+    Outgoing,
+    ScratchpadStep,
+    Step,
+    TaskStep,
+)
 from memcli.values import as_text
-from memcli.wire.rendering import to_plain
 
 PLAN = {"smolagents": "plan"}
 """The `extra` of a note that holds a plan."""
+CODE = "python_interpreter"
+_LAST_OUTPUT = "Last output from code snippet:\n"
 
-_PNG = "data:image/png;base64,"
+Turn = list[Step]
+"""One step, or the calls of one reply."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of one tool call."""
+    """What came of one tool call. smolagents has the results of a step only joined."""
 
     name: str
     arguments: Any
     result: str | None = None
     error: str | None = None
-    delegated: bool = False
 
 
-def from_action(step: Any, outcomes: list[Outcome]) -> list[Step]:
-    """The calls of one step, in the order asked for, and any error that is none of theirs."""
-    said = as_text(step.model_output or "").strip()
+def turns_of(steps: Sequence[Any], agent: Any) -> list[Turn]:
+    turns: list[Turn] = []
+    given: Sequence[Any] = ()
+    latest = [step for step in steps if isinstance(step, smolagents.TaskStep)][-1:]
+    for step in steps:
+        if isinstance(step, smolagents.TaskStep):
+            given = step.task_images or ()
+            state: Any = "working" if step is latest[0] else "completed"
+            turns.append([TaskStep(step.task, state=state, extra=image_extra(given))])
+        elif isinstance(step, smolagents.PlanningStep):
+            turns.append([ScratchpadStep(step.plan, extra=PLAN)])
+        elif isinstance(step, smolagents.ActionStep):
+            turns += _action(step, agent, given)
+        else:
+            turns += map(_said, step.to_messages())
+    return turns
+
+
+def calls_of(step: Any, agent: Any) -> list[Outgoing]:
+    """The calls of a step, in the order asked for, as they are before they run."""
+    said, asked = as_text(step.model_output or "").strip(), asked_in(step)
+    if step.code_action:
+        code = asked[0].arguments if step.tool_calls else step.code_action
+        thought = without_code(said, agent) or None
+        return [ActionStep(CODE, {"code": code}, thought=thought, raw_llm_response=said)]
+    return [_call(each, said or None, agent) for each in asked]
+
+
+def asked_in(step: Any) -> list[Any]:
+    # `step.tool_calls` is sorted by id, and stays empty if any call fails.
+    made = getattr(step.model_output_message, "tool_calls", None) or []
+    if step.tool_calls is None:
+        return [smolagents.ToolCall(c.function.name, c.function.arguments, c.id) for c in made]
+    places = {call.id: at for at, call in enumerate(made)}
+    return sorted(step.tool_calls, key=lambda call: places.get(call.id, len(places)))
+
+
+def without_code(said: str, agent: Any) -> str:
+    opening, closing = map(re.escape, getattr(agent, "code_block_tags", ("<code>", "</code>")))
+    return re.sub(f"{opening}.*?{closing}", "", said, flags=re.DOTALL).strip()
+
+
+def _call(call: Any, thought: str | None, agent: Any) -> Outgoing:
+    given, fields = call.arguments or {}, {"thought": thought, "call_id": call.id}
+    if call.name not in agent.managed_agents:
+        return ActionStep(call.name, given, **fields)
+    return DelegationStep(request_in(given), call.name, state="working", **fields)
+
+
+def request_in(arguments: Any) -> str:
+    """What a managed agent is asked: the task, or all the arguments if there are others."""
+    is_plain = isinstance(arguments, dict) and [k for k, v in arguments.items() if v] == ["task"]
+    return as_text(arguments["task"] if is_plain else arguments)
+
+
+def _action(step: Any, agent: Any, task_images: Sequence[Any]) -> list[Turn]:
+    """The calls, any error that is none of theirs, and the final answer."""
     error = str(step.error) if step.error else None
-    calls = [_code(step, said, error)] if step.code_action else _batch(step, said, outcomes)
-    steps: list[Step] = [*calls] if calls or not said else [MessageStep(said)]
+    calls = _ended(calls_of(step, agent), step, error)
+    texts: list[tuple[Any, str | None]] = []
+    if not calls:
+        texts += (as_text(step.model_output or "").strip(), None), (step.observations, "smolagents")
     if error and all(call.error != error for call in calls):
-        steps.append(MessageStep(f"Error: {error}", speaker="smolagents"))
-    return steps
+        texts.append((f"Error: {error}", "smolagents"))
+    texts.append((_answer(step), None))
+    turns: list[Turn] = [[*calls]] if calls else []
+    turns += ([MessageStep(text, speaker)] for text, speaker in texts if text)
+    # smolagents puts the task's images on every step again.
+    own = {id(image) for image in task_images}
+    images = [image for image in step.observations_images or () if id(image) not in own]
+    if turns and images:
+        turns[0][-1] = replace(turns[0][-1], extra=image_extra(images))
+    return turns
 
 
-def _code(step: Any, said: str, error: str | None) -> Outgoing:
-    return ActionStep(
-        "python_interpreter",
-        {"code": step.code_action},
-        observation=step.observations,
-        error=error,
-        is_final=step.is_final_answer,
-        raw_llm_response=said,
-        state="canceled" if step.observations is None and not error else None,  # type: ignore[arg-type]
-    )
+def _ended(calls: list[Outgoing], step: Any, error: str | None) -> list[Outgoing]:
+    if not calls:
+        return []
+    if step.code_action:
+        results, errors = [step.observations], [error]
+    else:
+        left = list(getattr(step, "memcli_outcomes", ()))
+        outcomes = [_take(left, call) for call in asked_in(step)]
+        results, errors = [each.result for each in outcomes], [each.error for each in outcomes]
+        if step.tool_calls is not None:
+            results = _shared_out(step.observations or "", results, errors)
+        if error not in errors:
+            errors = [each and error for each in errors]
+    return [_end(*each, step.is_final_answer) for each in zip(calls, results, errors, strict=True)]
 
 
-def _batch(step: Any, said: str, outcomes: list[Outcome]) -> list[Outgoing]:
-    # `step.tool_calls` stays empty if any call fails, so they come from the model's message.
-    asked = [
-        ToolCall(call.function.name, call.function.arguments, call.id)
-        for call in getattr(step.model_output_message, "tool_calls", None) or []
-    ]
-    shared = {"thought": said or None, "batch": uuid4().hex[:12] if len(asked) > 1 else None}
-    calls = [_call(_take(outcomes, each), call_id=each.id, **shared) for each in asked]
-    # One call carries the reply for all, in the words that smolagents shows its models.
-    written = f"{said}\nCalling tools:\n{[each.dict() for each in asked]}".lstrip()
-    for index, call in enumerate(calls):
-        if isinstance(call, ActionStep):
-            calls[index] = replace(call, raw_llm_response=written, is_final=step.is_final_answer)
-            break
-    return calls
+def _end(call: Outgoing, result: str | None, error: str | None, is_final: bool) -> Outgoing:
+    state: Any = "canceled" if result is None and not error else None
+    if isinstance(call, ActionStep):
+        return replace(call, observation=result, error=error, state=state, is_final=is_final)
+    return replace(call, response=result, error=error, state=state)
 
 
 def _take(outcomes: list[Outcome], call: Any) -> Outcome:
@@ -79,57 +143,42 @@ def _take(outcomes: list[Outcome], call: Any) -> Outcome:
     for index, outcome in enumerate(outcomes):
         if (outcome.name, outcome.arguments) == (call.name, call.arguments or {}):
             return outcomes.pop(index)
-    return Outcome(call.name, call.arguments or {})
+    return Outcome(call.name, call.arguments)
 
 
-def _call(outcome: Outcome, **fields: Any) -> Outgoing:
-    fields["error"] = outcome.error
-    if outcome.result is None and outcome.error is None:
-        fields["state"] = "canceled"
-    if not outcome.delegated:
-        return ActionStep(outcome.name, outcome.arguments, observation=outcome.result, **fields)
-    given = outcome.arguments
-    request = given["task"] if isinstance(given, dict) and set(given) == {"task"} else given
-    return DelegationStep(request, outcome.name, response=outcome.result, **fields)
+def _shared_out(
+    observations: str, results: list[str | None], errors: list[str | None]
+) -> list[str | None]:
+    """Each result that the observations still hold. The rest goes to the first that they do not."""
+    rest, kept, lost = f"\n{observations}\n", list(results), []
+    for at in sorted(range(len(results)), key=lambda at: -len(results[at] or "")):
+        if (result := results[at]) and f"\n{result}\n" in rest:
+            rest = rest.replace(f"\n{result}\n", "\n", 1)
+        elif result != "" and not errors[at]:
+            kept[at] = result and ""
+            lost.append(at)
+    if rest := rest.strip():
+        at = min(lost, default=-1)
+        kept[at] = "\n".join(filter(None, (kept[at], rest)))
+    return kept
 
 
-def image_extra(images: Iterable[Any]) -> dict[str, Any] | None:
-    """Images as a step's `extra`, without loss."""
-    stored = [image if isinstance(image, str) else _encoded(image) for image in images]
-    return {"smolagents_images": stored} if stored else None
+def _answer(step: Any) -> str | None:
+    """It is read from the observations, so that an edit of those holds for it too."""
+    whole = str(step.action_output)
+    if isinstance(step.error, smolagents.AgentMaxStepsError):
+        return whole
+    if not step.is_final_answer:
+        return None
+    shown: str = (step.observations or "").rpartition(_LAST_OUTPUT)[2]
+    is_cut = step.code_action and shown == smolagents.utils.truncate_content(whole)
+    return (whole if is_cut else shown) or "(no answer)"
 
 
-def _encoded(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    try:
-        image.save(buffer, format="PNG")
-    except OSError:  # PNG has no place for some modes, such as CMYK.
-        image.convert("RGB").save(buffer, format="PNG")
-    return _PNG + base64.b64encode(buffer.getvalue()).decode()
-
-
-def _decoded(text: str) -> Image.Image | str:
-    if not text.startswith(_PNG):
-        return text
-    return Image.open(io.BytesIO(base64.b64decode(text.removeprefix(_PNG)))).copy()
-
-
-def to_messages(parts: Sequence[Part]) -> Iterator[Any]:
-    """The plain style, as smolagents writes calls as text. Tasks and whole steps keep images."""
-    for piece in pieces(parts):
-        if isinstance(piece, str):
-            yield _text("user", piece)
-            continue
-        yield from (_text(each["role"], each["content"]) for each in to_plain([piece.steps], {}))
-        images = [
-            {"type": "image", "image": _decoded(image)}
-            for step in piece.steps
-            if step.kind == "task" or step.step_number not in piece.shortened
-            for image in (step.extra or {}).get("smolagents_images", ())
-        ]
-        if images:
-            yield ChatMessage(MessageRole.USER, images)
-
-
-def _text(role: str, text: str) -> Any:
-    return ChatMessage(MessageRole(role), [{"type": "text", "text": text}])
+def _said(message: Any) -> Turn:
+    """A message of a kind of step that the user defined."""
+    content = message.content or ""
+    blocks = [{"text": content}] if isinstance(content, str) else content
+    text = "\n".join(block["text"] for block in blocks if "text" in block)
+    images = image_extra(block["image"] for block in blocks if "image" in block)
+    return [MessageStep(text, None if message.role == "assistant" else "smolagents", extra=images)]
