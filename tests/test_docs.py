@@ -10,7 +10,13 @@ from tests.providers import Provider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Their snippets need a model or a peer, so the tests of each run them with one.
-RUN_ELSEWHERE = {"a2a-receiving.md", "langchain.md", "openai-agents.md", "smolagents.md"}
+RUN_ELSEWHERE = {
+    "a2a-receiving.md",
+    "langchain.md",
+    "openai-agents.md",
+    "pydantic-ai.md",
+    "smolagents.md",
+}
 
 
 def snippets(page, language="python"):

@@ -115,5 +115,5 @@ def test_starting_imports_nothing_heavy(module):
         [sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True
     )
     heavy = {"a2a", "agents", "fastembed", "httpx", "jinja2", "langchain", "mcp", "numpy", "openai"}
-    heavy |= {"prompt_toolkit", "smolagents", "sqlite_utils", "tiktoken"}
+    heavy |= {"prompt_toolkit", "pydantic_ai", "smolagents", "sqlite_utils", "tiktoken"}
     assert heavy.isdisjoint(loaded.split())

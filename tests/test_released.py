@@ -15,7 +15,16 @@ from tests.paths import CASES, ROOT
 RELEASED = ROOT / "tests" / "released"
 MODULES = ["memcli", "memcli.policies"] + [
     f"memcli.integrations.{name}"
-    for name in ("a2a", "langchain", "openai_agents", "plain", "smolagents", "summarizer", "tools")
+    for name in (
+        "a2a",
+        "langchain",
+        "openai_agents",
+        "plain",
+        "pydantic_ai",
+        "smolagents",
+        "summarizer",
+        "tools",
+    )
 ]
 JSON_COMMANDS = [
     *("memory", "history", "task TR-1", "log", "sessions", "limits", "context", "repeats"),

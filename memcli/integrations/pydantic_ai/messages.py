@@ -1,0 +1,186 @@
+"""Pydantic AI's messages as dicts, and back again after they were shortened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from pydantic_ai import messages as ai
+
+from memcli.context.passages import Sent
+from memcli.values import as_text
+from memcli.wire.content import as_blocks, text_of
+from memcli.wire.fields import Json
+
+FRAMEWORK = "pydantic-ai"
+"""The name on a message that asks the model to try again."""
+
+
+class History:
+    """A dict for each response, and for each part of a request that says something."""
+
+    def __init__(self, messages: Sequence[ai.ModelMessage]) -> None:
+        self._messages: Sequence[Any] = messages
+        self.bodies: list[Json] = []
+        self._sources: list[tuple[int, Any]] = []
+        # The framework's own records, such as a change of tools, each with the dict it precedes.
+        self._records: list[tuple[int, int, Any]] = []
+        for at, message in enumerate(messages):
+            for piece in message.parts if isinstance(message, ai.ModelRequest) else [message]:
+                if body := to_body(piece):
+                    self.bodies.append(body)
+                    self._sources.append((at, piece))
+                else:
+                    self._records.append((len(self.bodies), at, piece))
+
+    def to_send(self, sent: Sequence[Sent]) -> list[ai.ModelMessage]:
+        messages: list[ai.ModelMessage] = []
+        for (at, is_reply), run in groupby(self._pieces(sent), _message_of):
+            pieces = [piece for _, piece in run]
+            if is_reply:
+                messages += pieces
+            elif at is None:
+                messages.append(ai.ModelRequest(pieces))
+            else:
+                messages.append(replace(self._messages[at], parts=pieces))
+        return messages
+
+    def _pieces(self, sent: Sequence[Sent]) -> Iterator[tuple[int | None, Any]]:
+        records, names = self._records[::-1], dict[str, str]()
+        for source, body in sent:
+            if source is None:
+                yield None, _made_up(body or {}, names)
+                continue
+            while records and records[-1][0] <= source:
+                yield records.pop()[1:]
+            at, piece = self._sources[source]
+            yield at, piece if body is None else _shortened(piece, body)
+        yield from (record[1:] for record in reversed(records))
+
+
+def _message_of(placed: tuple[int | None, Any]) -> tuple[int | None, bool]:
+    return placed[0], isinstance(placed[1], ai.ModelResponse)
+
+
+def to_body(piece: Any) -> Json | None:
+    if isinstance(piece, ai.ModelResponse):
+        blocks = [_reply_block(part, piece) for part in piece.parts]
+        return {"role": "assistant", "content": blocks} if blocks else None
+    if isinstance(piece, ai.SystemPromptPart):
+        return {"role": "system", "content": piece.content}
+    if isinstance(piece, ai.UserPromptPart):
+        return {"role": "user", "content": [b for b in map(_block, _items(piece)) if b]}
+    if isinstance(piece, ai.ToolReturnPart):
+        text, files = piece.model_response_str(wrap_if_error=False), piece.files
+        content = [_block(text), *map(_block, files)] if files else text
+        return _result(piece, content, failed=piece.outcome != "success")
+    if piece.part_kind not in ("retry-prompt", "retry-feedback"):
+        return None
+    if getattr(piece, "tool_name", None):
+        return _result(piece, as_text(piece.content), failed=True)
+    return {"role": "user", "name": FRAMEWORK, "content": as_text(piece.content)}
+
+
+def _result(part: Any, content: Any, *, failed: bool) -> Json:
+    result = {"role": "tool", "tool_call_id": part.tool_call_id, "content": content}
+    return result | {"is_error": failed}
+
+
+def _items(part: ai.UserPromptPart) -> Sequence[ai.UserContent]:
+    return [part.content] if isinstance(part.content, str) else part.content
+
+
+def _block(item: Any) -> Json | None:
+    if isinstance(item, ai.CachePoint):
+        return None
+    if isinstance(item, ai.UploadedFile):
+        return {"type": "file", "file": {"file_id": item.file_id}}
+    if isinstance(item, ai.BinaryContent):
+        return _media(item.data_uri, is_image=item.is_image)
+    if isinstance(item, ai.FileUrl):
+        return _media(item.url, is_image=isinstance(item, ai.ImageUrl))
+    return {"type": "text", "text": as_text(getattr(item, "content", item))}
+
+
+def _media(url: str, *, is_image: bool) -> Json:
+    if is_image:
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "url": url}
+
+
+def _reply_block(part: Any, response: ai.ModelResponse) -> Json:
+    if isinstance(part, ai.TextPart):
+        return {"type": "text", "text": part.content}
+    if isinstance(part, ai.ToolCallPart):
+        call = {"id": part.tool_call_id, "name": part.tool_name, "input": part.args_as_dict()}
+        return {"type": "tool_use", **call}
+    if isinstance(part, ai.FilePart):
+        return _media(part.content.data_uri, is_image=part.content.is_image)
+    if isinstance(part, ai.ThinkingPart) and part.signature and _is_claudes(response):
+        if part.id in ("redacted_thinking", "redacted_content"):
+            return {"type": "redacted_thinking", "data": part.signature}
+        return {"type": "thinking", "thinking": part.content, "signature": part.signature}
+    said = getattr(part, "content", None) or getattr(part, "args", None)
+    return {"type": f"other-{part.part_kind}", "content": as_text(said or "")}
+
+
+def _is_claudes(response: ai.ModelResponse) -> bool:
+    return response.provider_name == "anthropic" or "claude" in (response.model_name or "")
+
+
+def _shortened(piece: Any, body: Json) -> Any:
+    content = body["content"]
+    if isinstance(piece, ai.ModelResponse):
+        return _shortened_reply(piece, content)
+    if isinstance(content, list):
+        own = piece.files if isinstance(piece, ai.ToolReturnPart) else _items(piece)
+        blocks = [_block(item) for item in own]
+        content = [own[blocks.index(b)] if b in blocks else b["text"] for b in content]
+        content = [item for item in content if item != ""]
+        if all(isinstance(item, str) for item in content):
+            content = "\n".join(content)
+    if isinstance(piece, ai.ToolReturnPart) and piece.tool_kind:
+        return piece  # The framework reads these results itself, and needs their form.
+    return replace(piece, content=content)
+
+
+def _shortened_reply(response: ai.ModelResponse, content: list[Json]) -> ai.ModelResponse:
+    left = [(_reply_block(part, response), part) for part in response.parts]
+    parts = [_take(left, block) for block in content]
+    if any(not isinstance(part, ai.TextPart) for _, part in left):
+        # The Responses API knows parts by id, and refuses those of a reply that is not whole.
+        linked = ai.TextPart | ai.ToolCallPart
+        parts = [replace(part, id=None) if isinstance(part, linked) else part for part in parts]
+    return replace(response, parts=parts)
+
+
+def _take(left: list[tuple[Json, Any]], block: Json) -> Any:
+    """The part that a block was made from, saying what the block now says."""
+    for at, (own, _) in enumerate(left):
+        if own == block:
+            return left.pop(at)[1]
+    for at, (own, _) in enumerate(left):
+        if (own["type"], own.get("id")) == (block["type"], block.get("id")):
+            part = left.pop(at)[1]
+            if isinstance(part, ai.ToolCallPart):
+                return replace(part, args=block["input"])
+            if isinstance(part, ai.TextPart):
+                return replace(part, content=block["text"], citations=None)
+            return part
+    return ai.TextPart(block["text"])
+
+
+def _made_up(body: Json, names: dict[str, str]) -> Any:
+    """A message of memcli's, in Chat's shape. `names` keeps the tool of each call so far."""
+    text = text_of(as_blocks(body.get("content")))
+    if body["role"] == "tool":
+        return ai.ToolReturnPart(names[body["tool_call_id"]], text, body["tool_call_id"])
+    if body["role"] != "assistant":
+        return ai.UserPromptPart(text)
+    parts: list[ai.ModelResponsePart] = [ai.TextPart(text)] if text else []
+    for call in body.get("tool_calls") or ():
+        names[call["id"]] = name = call["function"]["name"]
+        parts.append(ai.ToolCallPart(name, call["function"]["arguments"], call["id"]))
+    return ai.ModelResponse(parts)
