@@ -42,7 +42,7 @@ class Sessions:
     def _place(self, parent: str, key: str) -> str:
         name = f"{parent}/{key}"
         while self._owner(name) not in (None, key) or session_of(self.open(name)).info().imported:
-            name += "+"
+            name += "+"  # Another conversation has that name.
         return name
 
     def _owner(self, name: str) -> str | None:

@@ -81,7 +81,7 @@ def test_each_thread_is_a_session_and_the_first_keeps_its_name_after_a_restart(d
 
 
 def test_any_ids_have_sessions_of_their_own_with_the_parents_limits(monkeypatch, db):
-    monkeypatch.setattr(threads, "_KEPT", 2)
+    monkeypatch.setattr(threads, "KEPT", 2)
     ids = ["first", "", " ", "a/b", "a%2Fb", "a\n", "a%0A", "\ud800", "é", "x" * 9000, 7, "7+"]
     memory = Memory(db, max_size=5, max_age=None)
     memory.limit_history(max_age=timedelta(days=2), max_bytes=10**7)
