@@ -6,28 +6,37 @@ This is a proxy. No model is run, and the calls are those that the traced agent 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import takewhile
+from typing import Any, NamedTuple
 
+from memcli.analysis.as_run import AsRun
 from memcli.analysis.needs import lacking
+from memcli.analysis.retention import Retention
+from memcli.analysis.reuse import PromptCache
 from memcli.analysis.sizes import growth
 from memcli.analysis.timeline import Call, Moment, Timeline
 from memcli.context.builder import Counter, Policy, Replay
-from memcli.context.builtin import adaptive, mask, recorded, trim
-from memcli.context.context import Context
+from memcli.context.builtin import adaptive, mask, recorded, trim, window
+from memcli.context.parts import Part
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
-from memcli.wire.content import text_of
-from memcli.wire.messages import MESSAGE
-from memcli.wire.rendering import Message
 
+AS_IT_RAN = "as it ran"
+"""The name of the score of the agent's own context, which no budget cuts."""
 ENOUGH_JUDGED = 30
 """With fewer judged calls, one call moves the result by more than three points."""
 
 _GROWTH = 1.25
+
+
+class Prices(NamedTuple):
+    """Of a token that is read from a prompt cache, and of one written to it. A plain one is 1."""
+
+    read: float = 0.1
+    write: float = 1.25
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ class Score:
     tokens_sent: int = 0
     tokens_cached: int = 0
     """Those in the leading messages that a context shares with the one before."""
+    retention: Retention = field(default_factory=Retention)
+    """What each session's last context held."""
     error: BudgetError | None = None
     """Why the policy could not keep to the budget. If so, nothing but `judged` is counted."""
 
@@ -63,17 +74,21 @@ class Score:
     def cached_share(self) -> float:
         return self.tokens_cached / max(self.tokens_sent, 1)
 
-    def cost(self, cache_price: float) -> float:
-        """In tokens at the full price, where a cached one costs `cache_price` of that."""
-        return self.tokens_sent - self.tokens_cached * (1 - cache_price)
+    def cost(self, prices: Prices) -> float:
+        """In plain tokens. What is not read is written, unless going without a cache is cheaper."""
+        written = self.tokens_sent - self.tokens_cached
+        return min(self.tokens_cached * prices.read + written * prices.write, self.tokens_sent)
 
 
 class Comparison:
     """Named sessions, whose steps have their numbers and ids, ready to be replayed."""
 
     def __init__(self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: Counter) -> None:
-        self._count = _SharedCounter(counter)
+        self._counter, self._count = counter, _SharedCounter(counter)
         self.timelines = [Timeline(name, entries, self._count) for name, entries in sessions]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Comparison, ([(each.name, each.entries) for each in self.timelines], self._counter)
 
     @property
     def moments(self) -> list[Moment]:
@@ -86,18 +101,25 @@ class Comparison:
 
     def default_policies(self) -> list[Policy]:
         compacted = any(timeline.has_compactions for timeline in self.timelines)
-        return [trim(), mask(), adaptive(), *([recorded()] if compacted else [])]
+        return [trim(), mask(), window(), adaptive(), *([recorded()] if compacted else [])]
 
-    def score(self, policy: Policy, budget: int) -> Score:
-        calls = (call for each in self.moments if each.history > budget for call in each.calls)
-        judged = sum(bool(call.needs) for call in calls)
-        score = Score(policy.name, budget, judged)
+    def score(self, policy: Policy | None, budget: int) -> Score:
+        """With no policy, it is of the sessions as they ran, over the same calls."""
+        sessions = range(len(self.timelines))
+        return combined([self.score_session(policy, budget, index) for index in sessions])
+
+    def score_session(self, policy: Policy | None, budget: int, index: int) -> Score:
+        timeline, name = self.timelines[index], policy.name if policy else AS_IT_RAN
+        judged = sum(bool(call.needs) for each in timeline.beyond(budget) for call in each.calls)
+        replay = (
+            Replay(timeline.entries, policy, budget, self._count)
+            if policy
+            else AsRun(timeline.entries, timeline.sizer)
+        )
         try:
-            for timeline in self.timelines:
-                self._tally(score, timeline, policy)
+            return _tallied(Score(name, budget, judged), timeline, replay)
         except BudgetError as error:
-            return Score(policy.name, budget, judged, error=error)
-        return score
+            return Score(name, budget, judged, error=error)
 
     def ample_budget(self, above: int) -> int:
         """A larger budget, in whole thousands, at which even `trim` forgets nothing needed."""
@@ -108,50 +130,61 @@ class Comparison:
                 return budget
 
     def _trim_forgets(self, timeline: Timeline, budget: int) -> bool:
-        at_risk = [m for m in timeline.moments if any(c.needs or c.twins for c in m.calls)]
+        replay = Replay(timeline.entries, trim(), budget, self._count)
         try:
-            return any(
-                lacking(call.needs, context.parts, timeline.texts) or _is_reread(call, context)
-                for moment, context in self._replay(timeline, at_risk, trim(), budget)
-                for call in moment.calls
-            )
+            for moment in timeline.beyond(budget):
+                if calls := [call for call in moment.calls if call.needs or call.twins]:
+                    parts = replay.context(moment.position).parts
+                    if any(_lacked(c, parts, timeline) or _is_reread(c, parts) for c in calls):
+                        return True
         except BudgetError:
             return True
-
-    def _tally(self, score: Score, timeline: Timeline, policy: Policy) -> None:
-        before: list[Message] = []
-        for moment, context in self._replay(timeline, timeline.moments, policy, score.budget):
-            messages = context.to_messages("openai")
-            shared = takewhile(lambda pair: pair[0] == pair[1], zip(before, messages, strict=False))
-            score.tokens_cached += sum(self._size(message) for message, _ in shared)
-            score.tokens_sent += context.tokens
-            before = messages
-            for call in moment.calls:
-                score.rereads += _is_reread(call, context)
-                if lacked := lacking(call.needs, context.parts, timeline.texts):
-                    score.misses.append(Miss(timeline.name, call.step, lacked))
-
-    def _replay(
-        self, timeline: Timeline, moments: Sequence[Moment], policy: Policy, budget: int
-    ) -> Iterator[tuple[Moment, Context]]:
-        replay = Replay(timeline.entries, policy, budget, self._count)
-        return ((each, replay.context(each.position)) for each in moments if each.history > budget)
-
-    def _size(self, message: Message) -> int:
-        asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
-        return MESSAGE + sum(map(self._count, (text_of(message["content"]), *asked)))
+        return False
 
 
-def best(scores: Iterable[Score], cache_price: float) -> Score | None:
-    """The one that forgets least, then costs least. `recorded` is no policy to adopt."""
-    usable = (score for score in scores if not score.error and score.policy != "recorded")
-    return min(usable, key=lambda s: (len(s.misses), s.rereads, s.cost(cache_price)), default=None)
+def combined(scores: Sequence[Score]) -> Score:
+    """One policy's scores at one budget, over several sessions."""
+    error = next((score.error for score in scores if score.error), None)
+    total = Score(scores[0].policy, scores[0].budget, sum(s.judged for s in scores), error=error)
+    for score in () if error else scores:
+        total.misses += score.misses
+        total.rereads += score.rereads
+        total.tokens_sent += score.tokens_sent
+        total.tokens_cached += score.tokens_cached
+        total.retention.kept += score.retention.kept
+        total.retention.of += score.retention.of
+    return total
 
 
-def _is_reread(call: Call, context: Context) -> bool:
+def best(scores: Iterable[Score], prices: Prices) -> Score | None:
+    """Of those that can be adopted, the one that forgets least, and then costs least."""
+    usable = (s for s in scores if not s.error and s.policy not in ("recorded", AS_IT_RAN))
+    return min(usable, key=lambda s: (len(s.misses), s.rereads, s.cost(prices)), default=None)
+
+
+def _tallied(score: Score, timeline: Timeline, replay: Replay | AsRun) -> Score:
+    cache, moments = PromptCache(timeline.sizer), timeline.beyond(score.budget)
+    for moment in moments:
+        context = replay.context(moment.position)
+        score.tokens_sent += context.tokens
+        score.tokens_cached += cache.send(context.parts, context.tokens)
+        for call in moment.calls:
+            score.rereads += _is_reread(call, context.parts)
+            if lacked := _lacked(call, context.parts, timeline):
+                score.misses.append(Miss(timeline.name, call.step, lacked))
+        if moment is moments[-1]:
+            score.retention = timeline.story(moment.position).kept_in(context.parts)
+    return score
+
+
+def _lacked(call: Call, parts: Sequence[Part], timeline: Timeline) -> list[str]:
+    return lacking(call.needs, parts, timeline.texts, timeline.shown)
+
+
+def _is_reread(call: Call, parts: Sequence[Part]) -> bool:
     return bool(call.twins) and not any(
         step.step_number in call.twins and step.step_number not in part.shortened
-        for part in context.parts
+        for part in reversed(parts)
         if not part.text
         for step in part.steps
     )

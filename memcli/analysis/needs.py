@@ -57,7 +57,22 @@ class Seen:
             self._first_in_result.setdefault(word, in_result)
 
 
-def lacking(needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str]) -> list[str]:
+class Shown:
+    """All that a turn holds, as one text. A turn is in many contexts, and is written out once."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[tuple[Step, ...], str]] = {}
+
+    def __call__(self, turn: tuple[Step, ...]) -> str:
+        known = self._known.get(turn[0].step_number)
+        if known is None or known[0] is not turn:
+            known = self._known[turn[0].step_number] = turn, "\n".join(map(full_text, turn))
+        return known[1]
+
+
+def lacking(
+    needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str], shown: Shown
+) -> list[str]:
     """The needs that a context does not show with their source. `calls` is `full_text` by id.
 
     A value counts in its own step, or under a heading with the id of a call that held it.
@@ -66,11 +81,10 @@ def lacking(needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str
     for part in reversed(parts):
         if not missing:
             break
-        if not part.text:
-            shown = "\n".join(map(full_text, part.steps))
-            missing = [need for need in missing if need not in shown]
-        else:
-            missing = [n for n in missing if n not in part.text or not _credited(n, part, calls)]
+        text = part.text or shown(part.steps)
+        for need in missing:
+            if need in text and (not part.text or _credited(need, part, calls)):
+                missing = [other for other in missing if other != need]
     return missing
 
 

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from memcli.analysis.needs import Seen, full_text
+from memcli.analysis.needs import Seen, Shown, full_text
+from memcli.analysis.retention import Story
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
 from memcli.log.events import Entry
+from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step
 
 _SHORTEST_REREAD = 200
@@ -43,7 +45,9 @@ class Timeline:
         self.moments: list[Moment] = []
         self.texts: dict[str, str] = {}
         """Everything that each call held, by id."""
-        self._count, self._sizer = count, Sizer(count)
+        self.shown, self.sizer = Shown(), Sizer(count)
+        self._count = count
+        self._stories: dict[int, Story] = {}
         self._transcript = Transcript()
         self._sizes: dict[int, int] = {}
         self._history = 0
@@ -54,6 +58,15 @@ class Timeline:
     @property
     def has_compactions(self) -> bool:
         return bool(self._transcript.compactions)
+
+    def beyond(self, budget: int) -> list[Moment]:
+        """The moments at which the history exceeds a budget."""
+        return [moment for moment in self.moments if moment.history > budget]
+
+    def story(self, position: int) -> Story:
+        if position not in self._stories:
+            self._stories[position] = Story(LogState(self.entries[:position]).conversation())
+        return self._stories[position]
 
     def _start_learning(self, steps: list[Step]) -> None:
         self._seen, self._unlearned = Seen(self._count), steps
@@ -81,7 +94,7 @@ class Timeline:
     def _resize(self, index: int) -> None:
         removed = self._transcript.state.removed
         turn = tuple(s for s in self._transcript.turns[index] if s.step_number not in removed)
-        size = self._sizer.whole(turn).tokens if turn else 0
+        size = self.sizer.whole(turn).tokens if turn else 0
         self._history += size - self._sizes.get(index, 0)
         self._sizes[index] = size
 

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -100,6 +100,24 @@ def print_json(value: Any) -> None:
 def busy(doing: str) -> AbstractContextManager[object]:
     """Show a terminal that work is going on, and leave no trace of it."""
     return console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext()
+
+
+@contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    """As `busy`, with a bar. It gives a function to call with each amount that is done."""
+    from rich.progress import Progress, TimeElapsedColumn
+
+    *columns, _ = Progress.get_default_columns()
+    bar = Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(doing, total=total)
+    with bar if sys.stderr.isatty() else nullcontext():
+        yield lambda amount: bar.advance(task, amount)
 
 
 @contextmanager

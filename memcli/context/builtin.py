@@ -48,7 +48,8 @@ def window() -> Policy:
 
 def mask() -> Policy:
     """Results before the last ten give way to a placeholder, so that more calls stay listed."""
-    return _rule("mask", rules.mask, "newer steps filled the budget")
+    why = "newer steps filled the budget"
+    return Policy("mask", lambda *given: RulePlanner(rules.Mask(), *given), why)
 
 
 def recorded() -> Policy:

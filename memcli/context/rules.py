@@ -8,6 +8,7 @@ from itertools import chain, zip_longest
 from memcli.context.frame import Frame
 from memcli.context.parts import Part, label
 from memcli.context.planning import NEWEST_SHARE
+from memcli.context.transcript import Turn
 from memcli.errors import InvalidError, MemcliError
 from memcli.steps import Outgoing, Step
 from memcli.wire.media import without_media
@@ -63,19 +64,40 @@ def window(frame: Frame) -> None:
         frame.take_within(index, frame.marked(index), frame.room, "it is the oldest step that fits")
 
 
-def mask(frame: Frame) -> None:
-    results, masked = 0, []
-    for index in reversed(range(frame.length)):
-        results += sum(isinstance(step, Outgoing) for step in frame.transcript.turns[index])
-        if index in frame.parts or (results <= _UNMASKED and _take(frame, index, "it is recent")):
-            continue
+class Mask:
+    """A rule that remembers the turns it has masked: a context holds hundreds of them."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Turn, Part]] = {}
+
+    def __call__(self, frame: Frame) -> None:
+        results, masked = 0, []
+        for index in reversed(range(frame.length)):
+            if results <= _UNMASKED:
+                results += sum(isinstance(step, Outgoing) for step in frame.transcript.turns[index])
+            if index in frame.parts or (
+                results <= _UNMASKED and _take(frame, index, "it is recent")
+            ):
+                continue
+            part = self._masked(frame, index)
+            why = "old results are masked" if part.shortened else "it fits"
+            if not _take(frame, index, why, part):
+                break
+            masked.append(index)
+        for index in masked if frame.budget else ():
+            if not frame.take(index, frame.marked(index), "there was room left to unmask it"):
+                break
+
+    def _masked(self, frame: Frame, index: int) -> Part:
+        turn, known = frame.transcript.turns[index], self._known.get(index)
+        compressed = frame.transcript.state.compressed
+        is_marked = compressed and any(step.step_number in compressed for step in turn)
+        if known and known[0] is turn and not is_marked:
+            return known[1]
         part = _with_results(frame, index, lambda call: f"{label(call)}cleared")
-        if not _take(frame, index, "old results are masked" if part.shortened else "it fits", part):
-            break
-        masked.append(index)
-    for index in masked if frame.budget else ():
-        if not frame.take(index, frame.marked(index), "there was room left to unmask it"):
-            break
+        if not is_marked:
+            self._known[index] = turn, part
+        return part
 
 
 def keep_last(frame: Frame, n: int) -> None:

@@ -2,19 +2,24 @@
 
 import importlib.util
 import json
+from itertools import takewhile
 
 import pytest
 
-from memcli import ActionStep, Memory, TaskStep
-from memcli.analysis.compare import Comparison
-from memcli.analysis.needs import lacking
+from memcli import ActionStep, CompactionStep, DelegationStep, Memory, SystemPromptStep, TaskStep
+from memcli.analysis.as_run import AsRun
+from memcli.analysis.compare import Comparison, Prices, Score
+from memcli.analysis.needs import Shown, lacking
+from memcli.analysis.retention import Story
+from memcli.context.builder import Replay
 from memcli.context.builtin import resolve
 from memcli.context.parts import Summary
 from memcli.context.sizer import Sizer
 from memcli.log.events import Mark, Update, numbered
 from memcli.text.tokens import Counter
 from memcli.traces import read_trace
-from tests.paths import SAMPLES, SHARED, needs_shared
+from tests.context.histories import size
+from tests.paths import CASES, SAMPLES, SHARED, needs_shared
 
 NAME, LINE = "bucket-7f3a91c2", "retries = settings.get('retries', 3)"
 
@@ -91,7 +96,7 @@ def test_a_hidden_result_is_no_need_and_takes_no_room():
 )
 def test_a_kept_value_counts_only_under_the_call_that_held_it(summaries, lacked):
     parts = [Sizer(len).text((), *summaries)]
-    assert lacking([NAME], parts, {"TR-1": NAME, "TR-2": "other"}) == lacked
+    assert lacking([NAME], parts, {"TR-1": NAME, "TR-2": "other"}, Shown()) == lacked
 
 
 def test_a_batch_is_judged_on_one_context_which_holds_nothing_of_it():
@@ -107,6 +112,83 @@ def test_a_batch_is_judged_on_one_context_which_holds_nothing_of_it():
     assert given[-2:] == [10, 11]
 
 
+def read(path):
+    return Comparison([("test", numbered(read_trace(path).runs[0].entries))], Counter())
+
+
+@pytest.mark.parametrize("policy", ["trim", "mask", "window", "adaptive"])
+def test_the_cached_tokens_are_those_of_the_leading_messages_that_stay_the_same(policy):
+    comparison = read(SAMPLES / "refactor.jsonl")
+    (timeline,) = comparison.timelines
+    replay, before, cached = Replay(timeline.entries, resolve(policy), 8000, Counter()), [], 0
+    for moment in timeline.beyond(8000):
+        messages = replay.context(moment.position).to_messages()
+        pairs = takewhile(lambda pair: pair[0] == pair[1], zip(before, messages, strict=False))
+        cached += size([message for message, _ in pairs])
+        before = messages
+    assert comparison.score(resolve(policy), 8000).tokens_cached == pytest.approx(cached, rel=0.01)
+
+
+def test_what_is_not_read_from_the_cache_is_written_unless_no_cache_is_cheaper():
+    def cost(cached):
+        return Score("trim", 1, tokens_sent=1000, tokens_cached=cached).cost(Prices(0.1, 1.25))
+
+    assert (cost(800), cost(100)) == (330, 1000)
+
+
+def test_the_session_as_it_ran_has_no_budget_and_loses_only_what_its_agent_compacted():
+    start = SystemPromptStep("Be exact."), shows(NAME), *filler(10)
+    whole = compared(*start, uses()).score(None, 600)
+    assert (whole.judged, whole.misses) == (1, [])
+    assert whole.tokens_sent == sum(m.history for m in compared(*start, uses()).moments[6:])
+    for summary, misses in (("Looked around.", 1), (f"Found {NAME}.", 0)):
+        score = compared(*start, CompactionStep(summary), uses()).score(None, 600)
+        assert len(score.misses) == misses
+        assert score.tokens_sent < whole.tokens_sent
+
+
+@pytest.mark.parametrize("name", ["claude-compaction", "codex-compaction", "claude-rewind"])
+def test_the_session_as_it_ran_is_what_recorded_shows_without_its_markers(name):
+    (timeline,) = read(CASES / "recorded" / f"{name}.jsonl").timelines
+    ran = AsRun(timeline.entries, timeline.sizer)
+    recorded = Replay(timeline.entries, resolve("recorded"), None, Counter())
+    for position in range(len(timeline.entries) + 1):
+        parts = [part for part in recorded.context(position).parts if part.form != "gap"]
+        context = ran.context(position)
+        assert {part.steps[0].step_number for part in context.parts} == {
+            part.steps[0].step_number for part in parts
+        }
+        assert context.tokens == sum(part.tokens for part in parts)
+
+
+ANSWER = "The cart adds tax twice, once in the total and once again at the checkout."
+STORY = (
+    TaskStep("Find out why the totals are wrong"),
+    DelegationStep("Look at the cart", peer="scout", response=ANSWER),
+    ActionStep("write_file", {"path": "shop/cart.py", "content": "pass"}, observation="ok"),
+    ActionStep("write_file", {"path": "shop/tax.py", "content": "pass"}, error="read-only"),
+    TaskStep("Now fix it"),
+)
+
+
+def test_it_counts_the_messages_answers_and_edited_files_that_the_last_context_holds():
+    comparison = compared(*STORY, TaskStep("And test it"), *filler(10))
+    everything = {"user_messages": 3, "delegation_answers": 1, "edited_files": 1}
+    trimmed, ran = (comparison.score(each, 600).retention for each in (resolve("trim"), None))
+    assert trimmed.of == ran.of == ran.kept == everything
+    assert trimmed.kept == {"user_messages": 2}
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [("> The cart adds tax twice,\n> once in the total", 1), ("cart tax total checkout", 0)],
+)
+def test_an_answer_in_a_digest_counts_only_in_its_own_words(line, kept):
+    steps = Memory(":memory:").add_all(STORY)
+    digest = Sizer(len).text(steps[1:2], Summary((steps[1].id,), "scout", (line,)))
+    assert Story(steps).kept_in([digest]).kept["delegation_answers"] == kept
+
+
 @needs_shared
 def test_it_agrees_with_the_reference_measure(tmp_path):
     spec = importlib.util.spec_from_file_location("reference", SHARED / "tools" / "forgetting.py")
@@ -117,7 +199,7 @@ def test_it_agrees_with_the_reference_measure(tmp_path):
     path.write_text("\n".join(lines), encoding="utf-8")
     assert json.loads(lines[0])["type"] == "task"
     trace = list(reference.with_needs(reference.read(path)))
-    comparison = Comparison([("test", numbered(read_trace(path).runs[0].entries))], Counter())
+    comparison = read(path)
     for policy in ("trim", "adaptive"):
         theirs = reference.score(trace, reference.Memcli(8000, policy), 8000)
         ours = comparison.score(resolve(policy), 8000)

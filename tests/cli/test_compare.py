@@ -1,9 +1,13 @@
 import json
+import os
 import re
+import sys
+import threading
 
 import pytest
 
 from memcli import Memory
+from memcli.cli import scoring
 
 
 def setting(file, row):
@@ -40,19 +44,37 @@ def test_a_file_is_not_stored_and_scores_as_its_session_does(cli, db, tmp_path):
     path, options = five_files(tmp_path), ("--budget", "4200", "--json")
     from_file = cli("compare", path, *options).json
     assert not db.exists()
-    assert [row["policy"] for row in from_file] == ["trim", "mask", "adaptive"]
+    assert [row["policy"] for row in from_file] == [
+        "trim",
+        "mask",
+        "window",
+        "adaptive",
+        "as it ran",
+    ]
     cli("replay", path)
     assert cli("compare", *options).json == cli("compare", "cycle", *options).json == from_file
 
 
-def test_the_advice_ends_with_code_that_runs_the_policy(cli, db, tmp_path):
+def test_the_advice_ends_with_code_that_runs_the_policy(cli, tmp_path):
     cli("replay", five_files(tmp_path))
     out = cli("compare", "--budget", "4200", "--policy", "keep_last_n_steps:3").out
-    code = re.search(r"^  (memory\.context.*)$", out, re.M)[1]
-    with Memory(db, "cycle") as memory:
-        expected = memory.context(4200, "keep_last_n_steps:3").to_messages()
-        assert eval(code, {"memory": memory}) == expected
-    assert "memory.context" not in cli("compare", "sample:devops").out
+    code = re.fullmatch(r"  (memory\.fit.*)", out.splitlines()[-1])[1]
+    messages = [{"role": ("user", "assistant")[n % 2], "content": f"No. {n}"} for n in range(21)]
+    expected = Memory(":memory:").fit(messages, budget=4200, policy="keep_last_n_steps:3")
+    assert eval(code, {"memory": Memory(":memory:"), "messages": messages}) == expected != messages
+    assert "memory.fit" not in cli("compare", "sample:devops").out
+
+
+def test_the_saving_is_set_against_the_session_as_it_ran(cli, tmp_path):
+    command = "compare", five_files(tmp_path), "--budget", "4200"
+    rows = {row["policy"]: row for row in cli(*command, "--json").json}
+    ran, window = rows["as it ran"], rows["window"]
+    change = round(100 * (window["cost_with_writes"] / ran["cost_with_writes"] - 1))
+    assert (
+        f"At 4,200, window costs {abs(change)}% {'less' if change < 0 else 'more'} than the session"
+        f" as it ran, with {window['forced_repeats']} more forced repeats; to adopt it"
+    ) in " ".join(cli(*command, "--policy", "window").out.split())
+    assert (ran["forced_repeats"], ran["user_messages"]) == (0, {"kept": 1, "of": 1})
 
 
 def test_the_policy_that_ends_the_repeats_is_the_one_recommended(cli):
@@ -93,6 +115,10 @@ def test_cost_follows_the_cache_price(cli, tmp_path):
     (row,) = cli("compare", five_files(tmp_path), *options).json
     assert 0 < row["cached_share"] < 1
     assert row["cost"] == pytest.approx(row["tokens_sent"] * (1 - row["cached_share"] / 2), abs=1)
+    options = "--budget", "8k", "--policy", "window", "--cache-write-price", "2", "--json"
+    (row,) = cli("compare", five_files(tmp_path), *options).json
+    written = row["tokens_sent"] * (1 - row["cached_share"])
+    assert row["cost_with_writes"] == pytest.approx(row["cost"] + written, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +128,7 @@ def test_cost_follows_the_cache_price(cli, tmp_path):
         (["--budget", "none"], 2),
         (["--policy", "nope"], 2),
         (["--cache-price", "nan"], 2),
+        (["--cache-write-price", "0.5"], 2),
         (["missing.jsonl"], 1),
         (["."], 1),
     ],
@@ -129,3 +156,23 @@ def test_a_file_in_any_format_scores_as_the_session_imported_from_it(cli, tmp_pa
     scores = [cli("compare", each, "--budget", "8k", "--json").json for each in (path, "messages")]
     assert scores[0] == scores[1]
     assert scores[0][0]["judged"] > 0
+
+
+def test_other_processes_give_the_same_scores_and_a_users_policy_stays_in_this_one(
+    cli, tmp_path, monkeypatch
+):
+    source = "seen = []\ndef newest(steps):\n    seen.append(steps)\n    return steps[-2:]\n"
+    (tmp_path / "my_watcher.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    policies = "my_watcher:newest", "episodic:2,3", "no_pruning", "adaptive"
+    command = "compare", five_files(tmp_path), "sample:devops", "--budget", "2k,4k", "--misses"
+    command += (*(f"--policy={each}" for each in policies), "--json")
+    alone = cli(*command).json
+    sys.modules["my_watcher"].seen.clear()
+    monkeypatch.setattr(scoring, "WORTH_SPREADING", 0)
+    monkeypatch.setattr(scoring, "cores", lambda: 2)
+    monkeypatch.setattr(threading, "active_count", lambda: 2)  # So that everything is pickled.
+    before = os.times().children_user
+    assert cli(*command).json == alone
+    assert os.times().children_user > before
+    assert sys.modules["my_watcher"].seen

@@ -148,7 +148,7 @@ def test_the_comparison_agrees_with_compare(report, cli):
     html = report([*reads(40), *edits], "--budget", "1k").read_text()
     scores = cli("compare", "--budget", "1k", "--json").json
     assert any(score["forced_repeats"] for score in scores)
-    assert re.findall(r"<th>(\w+)\s*<td>(\d+)/(\d+)", html) == [
+    assert re.findall(r"<th>([\w ]+)\s*<td>(\d+)/(\d+)", html) == [
         (score["policy"], str(score["forced_repeats"]), str(score["judged"])) for score in scores
     ]
 

@@ -48,37 +48,47 @@ def compare(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Repeat it for several. Default: trim, mask, adaptive, and recorded if the agent"
-            " compacted.",
+            help="Repeat it for several. Default: trim, mask, window, adaptive, and recorded if"
+            " the agent compacted.",
         ),
     ] = None,
     cache_price: Annotated[
         float, typer.Option(metavar="SHARE", help="A cached token's share of the full price.")
     ] = 0.1,
+    cache_write_price: Annotated[
+        float,
+        typer.Option(metavar="TIMES", help="What caching a token costs, in times the full price."),
+    ] = 1.25,
     misses: Annotated[bool, typer.Option("--misses", help="List each forced repeat.")] = False,
     as_json: Json = False,
 ) -> None:
     """Replay sessions under several policies, and show what each forgets and costs."""
-    from memcli.analysis.compare import Comparison
+    from memcli.analysis.compare import Comparison, Prices
+    from memcli.cli.scoring import score_all
     from memcli.cli.views import compare as view
 
     if not 0 <= cache_price <= 1:
         raise typer.BadParameter("Give a share from 0 to 1.", param_hint="--cache-price")
+    if not 1 <= cache_write_price <= 10:
+        raise typer.BadParameter("Give a number from 1 to 10.", param_hint="--cache-write-price")
+    prices = Prices(cache_price, cache_write_price)
     budgets = parsed("--budget", _budgets, ",".join(budget or ["8k,16k,32k"]))
     given = {given_policy(name): name for name in policy or ()}
-    named = [each for typed in dict.fromkeys(sources or ()) for each in _read(env, typed)]
-    comparison = Comparison(named or [(env.session.name, env.existing().entries())], env.counter)
+    with busy("Reading"):
+        named = [each for typed in dict.fromkeys(sources or ()) for each in _read(env, typed)]
+        named = named or [(env.session.name, env.existing().entries())]
+        comparison = Comparison(named, env.counter)
     policies = list(given) or comparison.default_policies()
-    with busy("Replaying under each policy"):
-        scores = [comparison.score(each, size) for size in budgets for each in policies]
+    # A program that names its policies gets a row for each, and no other.
+    scores = score_all(comparison, policies if given and as_json else [*policies, None], budgets)
     if not env.counter.exact:
         notice("Token counts are estimates, so each context leaves a margin in its budget.")
     if as_json:
-        print_json([view.score_json(score, cache_price, misses) for score in scores])
+        print_json([view.score_json(score, prices, misses) for score in scores])
     else:
-        view.print_comparison(console(), comparison, scores, cache_price, misses)
+        view.print_comparison(console(), comparison, scores, prices, misses)
         names = {each.name: name for each, name in given.items()}
-        view.print_next_step(console(), scores, cache_price, names)
+        view.print_next_step(console(), scores, prices, names)
 
 
 def _budgets(text: str) -> list[int]:

@@ -52,6 +52,7 @@ class Simulation:
 
     steps: int
     scores: list[Score]
+    """The last is of the session as it ran."""
     adaptive: list[Point]
     """Empty if the history never outgrew the budget, or the policy could not keep to it."""
 
@@ -83,7 +84,7 @@ class Figures:
         entries = up_to(self._entries, steps[-1].step_number) if steps else []
         comparison = Comparison([("", entries)], self._counter)
         pressed = any(moment.history > self.budget for moment in comparison.moments)
-        policies = comparison.default_policies() if pressed else []
+        policies = [*comparison.default_policies(), None] if pressed else []
         scores = [comparison.score(policy, self.budget) for policy in policies]
         try:
             simulated = list(self._simulated(entries, steps)) if fitting < len(steps) else []

@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from memcli import __version__
-from memcli.analysis.compare import ENOUGH_JUDGED, best
+from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
 from memcli.analysis.loops import Loop, gathered, waste
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import WASTEFUL, Cause
@@ -28,7 +28,6 @@ from memcli.log.events import Entry
 from memcli.steps import Exchange, Outgoing
 from memcli.text.units import format_age, format_tokens, plural
 
-_CACHE_PRICE = 0.1
 _LANES = 10
 _TOP = 6
 _BANDS = 7
@@ -164,10 +163,10 @@ def _policies(figures: Figures) -> dict[str, Any]:
     scores = figures.replay.scores
     enough = bool(scores) and scores[0].judged >= ENOUGH_JUDGED
     return {
-        "winner": best(scores, _CACHE_PRICE) if enough else None,
+        "winner": best(scores, Prices()) if enough else None,
         "enough_judged": ENOUGH_JUDGED,
-        "cache_price": _CACHE_PRICE,
-        "base_cost": next((score.cost(_CACHE_PRICE) for score in scores if not score.error), 0),
+        "prices": Prices(),
+        "as_it_ran": scores[-1] if scores else None,
     }
 
 

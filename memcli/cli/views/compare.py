@@ -11,7 +11,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.compare import ENOUGH_JUDGED, Comparison, Score, best
+from memcli.analysis.compare import AS_IT_RAN, ENOUGH_JUDGED, Comparison, Prices, Score, best
+from memcli.analysis.retention import KINDS
 from memcli.cli.output import one_line, safe, write
 from memcli.cli.views.table import Cell, Column, fit, print_table
 from memcli.text.units import format_tokens, plural
@@ -27,25 +28,26 @@ _COLUMNS = (
     Column("Cached", right=True),
     Column("Cost", right=True),
 )
-_ADAPTERS = (
-    "The LangChain, OpenAI Agents and smolagents adapters take the same budget and policy:"
-    " see docs/integrations.md."
-)
+_KEPT = dict(zip(KINDS, ("User's messages", "Agents' answers", "Edited files"), strict=True))
 _PROXY = (
     "This is a proxy: no model was run. A forced repeat is a call that used a name or line from an"
     " earlier result which its context lacked. Only calls made after the history outgrew the budget"
-    " count. Cost is relative to a budget's first row, with cached tokens at {:g} of the price."
+    " count. Cost is relative to the session as it ran, with cache reads at {:g} and writes at {:g}"
+    " times the price."
 )
 
 
-def score_json(score: Score, cache_price: float, with_misses: bool) -> dict[str, Any]:
+def score_json(score: Score, prices: Prices, with_misses: bool) -> dict[str, Any]:
     """The figures of a policy that did not fit are null, and `error` says why."""
+    kept, of = score.retention.kept, score.retention.of
     figures: dict[str, Any] = {
         "forced_repeats": len(score.misses),
         "cached_share": score.cached_share,
         "tokens_sent": score.tokens_sent,
-        "cost": round(score.cost(cache_price)),
+        "cost": round(score.cost(prices._replace(write=1))),
+        "cost_with_writes": round(score.cost(prices)),
         "rereads": score.rereads,
+        **{kind: {"kept": kept[kind], "of": of[kind]} for kind in KINDS},
     }
     if with_misses:
         figures["misses"] = [
@@ -62,7 +64,7 @@ def score_json(score: Score, cache_price: float, with_misses: bool) -> dict[str,
 
 
 def print_comparison(
-    out: Console, comparison: Comparison, scores: Sequence[Score], price: float, misses: bool
+    out: Console, comparison: Comparison, scores: Sequence[Score], prices: Prices, misses: bool
 ) -> None:
     """`scores` come by budget, from the smallest."""
     groups = [list(group) for _, group in groupby(scores, lambda score: score.budget)]
@@ -72,38 +74,65 @@ def print_comparison(
     out.print(f"{sessions}, {plural(calls, 'call')}, up to {longest:,} tokens of history\n")
     if pressed := [group for group in groups if longest > group[0].budget]:
         worst = max(score.forced_share for score in scores)
-        print_table(out, _COLUMNS, (row for g in pressed for row in _rows(g, worst, price)))
+        print_table(out, _COLUMNS, (row for g in pressed for row in _rows(g, worst, prices)))
         out.print()
-    for line in (*_verdicts(groups, longest, price), *_remarks(comparison, scores, price)):
+        _print_retention(out, pressed)
+    for line in (*_verdicts(groups, longest, prices), *_remarks(comparison, scores, prices)):
         out.print(Text(safe(line)))
-    out.print(Text(f"\n{_PROXY.format(price)}", "dim"))
+    out.print(Text(f"\n{_PROXY.format(*prices)}", "dim"))
     for score in scores if misses else ():
         _print_misses(out, score, named=len(comparison.timelines) > 1)
 
 
 def print_next_step(
-    out: Console, scores: Sequence[Score], price: float, typed: Mapping[str, str]
+    out: Console, scores: Sequence[Score], prices: Prices, typed: Mapping[str, str]
 ) -> None:
-    """How to run the winner at the largest budget that has one. `recorded` only looks back.
+    """What the winner saves and how to adopt it, at the largest budget that has one.
 
     `typed` has each policy as the user gave it, which for a function of theirs is not its name.
     """
     for budget in sorted({score.budget for score in scores}, reverse=True):
-        winner = best([s for s in scores if s.budget == budget and s.policy != "recorded"], price)
+        group = [score for score in scores if score.budget == budget]
+        winner = best(group, prices)
         if winner and winner.judged >= ENOUGH_JUDGED:
+            saving = _saving(winner, _as_it_ran(group), prices)
+            out.print(Text(safe(f"\n{saving}; to adopt it, send your model"), "bold"))
             spec = json.dumps(typed.get(winner.policy, winner.policy))
-            chosen = f"budget={winner.budget:_}, policy={spec}"
-            out.print(
-                Text("\nTo plug it in, add each step to a Memory, and send your model", "bold")
-            )
-            write(out, f"  memory.context({chosen}).to_messages()")
-            out.print(_ADAPTERS)
+            write(out, f"  memory.fit(messages, budget={budget:_}, policy={spec})")
             return
 
 
-def _rows(group: Sequence[Score], worst: float, price: float) -> Iterator[list[Cell]]:
-    winner = best(group, price) if group[0].judged >= ENOUGH_JUDGED else None
-    base = next((score.cost(price) for score in group if not score.error), 0)
+def _saving(winner: Score, ran: Score, prices: Prices) -> str:
+    change = round(100 * (winner.cost(prices) / max(ran.cost(prices), 1) - 1))
+    more = len(winner.misses) - len(ran.misses)
+    cost = f"{abs(change)}% {'more' if change > 0 else 'less'} than" if change else "the same as"
+    repeats = f"{abs(more) or 'no'} {'fewer' if more < 0 else 'more'} forced repeat"
+    return (
+        f"At {_short(winner.budget)}, {winner.policy} costs {cost} the session as it ran,"
+        f" with {repeats}{'' if abs(more) == 1 else 's'}"
+    )
+
+
+def _as_it_ran(group: Sequence[Score]) -> Score:
+    return next(score for score in group if score.policy == AS_IT_RAN)
+
+
+def _print_retention(out: Console, groups: Sequence[Sequence[Score]]) -> None:
+    kinds = [kind for kind in KINDS if _as_it_ran(groups[0]).retention.of[kind]]
+    rows: list[list[Cell]] = []
+    for group in groups:
+        for at, score in enumerate(score for score in group if not score.error):
+            counts = (f"{score.retention.kept[kind]}/{score.retention.of[kind]}" for kind in kinds)
+            rows.append(["" if at else _short(score.budget), score.policy, *counts])
+    if kinds:
+        out.print("Still in the context at the last call, whole or in part:")
+        print_table(out, [*_COLUMNS[:2], *(Column(_KEPT[k], right=True) for k in kinds)], rows)
+        out.print()
+
+
+def _rows(group: Sequence[Score], worst: float, prices: Prices) -> Iterator[list[Cell]]:
+    winner = best(group, prices) if group[0].judged >= ENOUGH_JUDGED else None
+    base = _as_it_ran(group).cost(prices)
     for score in group:
         style = "green" if score is winner else ""
         lead: list[Cell] = [
@@ -120,31 +149,31 @@ def _rows(group: Sequence[Score], worst: float, price: float) -> Iterator[list[C
             ("█" * filled + "░" * (_BAR - filled), style),
             format_tokens(score.tokens_sent),
             f"{score.cached_share:.0%}",
-            f"{score.cost(price) / base:.2f}x" if base else "",
+            f"{score.cost(prices) / base:.2f}x" if base else "",
         ]
 
 
-def _verdicts(groups: Sequence[Sequence[Score]], longest: int, price: float) -> Iterator[str]:
+def _verdicts(groups: Sequence[Sequence[Score]], longest: int, prices: Prices) -> Iterator[str]:
     for group in groups:
-        at, judged, winner = f"At {_short(group[0].budget)}", group[0].judged, best(group, price)
+        at, judged, winner = f"At {_short(group[0].budget)}", group[0].judged, best(group, prices)
         if longest <= group[0].budget:
             yield f"{at}: too short to tell. The whole history fits, so nothing is forgotten."
         elif judged < ENOUGH_JUDGED:
             yield f"{at}: too short to tell, with under {ENOUGH_JUDGED} judged calls ({judged})."
         elif winner:
             rivals = [score for score in group if score is not winner]
-            yield f"{at}: use {winner.policy}. {_margin(winner, best(rivals, price), price)}"
+            yield f"{at}: use {winner.policy}. {_margin(winner, best(rivals, prices), prices)}"
 
 
-def _margin(winner: Score, rival: Score | None, price: float) -> str:
+def _margin(winner: Score, rival: Score | None, prices: Prices) -> str:
     repeats = plural(len(winner.misses), "forced repeat")
     if rival is None:
         return f"{repeats}, with no other policy to set against it."
-    cost = winner.cost(price) / max(rival.cost(price), 1)
+    cost = winner.cost(prices) / max(rival.cost(prices), 1)
     return f"{repeats} to {rival.policy}'s {len(rival.misses)}, at {cost:.2f}x its cost."
 
 
-def _remarks(comparison: Comparison, scores: Sequence[Score], price: float) -> Iterator[str]:
+def _remarks(comparison: Comparison, scores: Sequence[Score], prices: Prices) -> Iterator[str]:
     for score in scores:
         if score.error:
             needed = f"it needs at least {score.error.needed:,} tokens"
@@ -152,7 +181,8 @@ def _remarks(comparison: Comparison, scores: Sequence[Score], price: float) -> I
     for budget, group in groupby((s for s in scores if s.rereads), lambda score: score.budget):
         counts = ", ".join(f"{score.policy} {score.rereads}" for score in group)
         yield f"At {_short(budget)}, forgotten results that were fetched again: {counts}."
-    yield from _what_ends_them(comparison, [score for score in scores if not score.error], price)
+    within_budget = [score for score in scores if not score.error and score.policy != AS_IT_RAN]
+    yield from _what_ends_them(comparison, within_budget, prices)
     if budgets := [score.budget for score in scores if score.policy == "recorded"]:
         peak = comparison.recorded_peak()
         cut = ", ".join(_short(budget) for budget in budgets if budget < peak)
@@ -160,13 +190,15 @@ def _remarks(comparison: Comparison, scores: Sequence[Score], price: float) -> I
         yield f"recorded is the agent's own context. It reached {peak:,} tokens, {outcome}."
 
 
-def _what_ends_them(comparison: Comparison, scores: Sequence[Score], price: float) -> Iterator[str]:
+def _what_ends_them(
+    comparison: Comparison, scores: Sequence[Score], prices: Prices
+) -> Iterator[str]:
     clean = [score for score in scores if not (score.misses or score.rereads)]
     if len(clean) == len(scores):
         return
     if clean and clean[0].tokens_sent:
         budget = clean[0].budget
-        policy = (best([s for s in clean if s.budget == budget], price) or clean[0]).policy
+        policy = (best([s for s in clean if s.budget == budget], prices) or clean[0]).policy
     else:
         below = (s.budget for s in scores if s.misses or s.rereads)
         policy, budget = "trim", comparison.ample_budget(max(below))

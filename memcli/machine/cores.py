@@ -1,0 +1,104 @@
+"""Spreading jobs over the machine's cores."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_MOST_WORKERS = 16
+"""Each may come to hold a copy of the input."""
+
+_work: Callable[[Any], Any]
+
+
+def cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(usable or 1, _MOST_WORKERS)
+
+
+@contextmanager
+def spread(
+    work: Callable[[Job], Result], jobs: Sequence[Job], workers: int
+) -> Iterator[Iterator[tuple[Job, Result]]]:
+    """Start the jobs, and give each with its result as it ends. Leaving stops those that have not.
+
+    Everything must be fit to pickle, and `work` is sent once to each process. With under two
+    workers, or if processes cannot start or are killed, the jobs run in this one.
+    """
+    workers = min(workers, len(jobs))
+    futures: dict[Future[Result], int] = {}
+    with ExitStack() as stack:
+        if workers > 1:
+            with suppress(OSError, NotImplementedError, BrokenExecutor):
+                pool = stack.enter_context(_pool(work, workers))
+                with _interrupts_held():
+                    futures = {pool.submit(_run, job): at for at, job in enumerate(jobs)}
+        yield _results(work, jobs, futures)
+
+
+def _results(
+    work: Callable[[Job], Result], jobs: Sequence[Job], futures: dict[Future[Result], int]
+) -> Iterator[tuple[Job, Result]]:
+    left = dict(enumerate(jobs))
+    with suppress(BrokenExecutor):
+        for future in as_completed(futures):
+            result = future.result()
+            yield left.pop(futures[future]), result
+    yield from ((job, work(job)) for job in left.values())
+
+
+@contextmanager
+def _pool(work: Callable[[Job], Result], workers: int) -> Iterator[ProcessPoolExecutor]:
+    # A fork shares all that is loaded, but is safe only on Linux, and with no other thread.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    method = multiprocessing.get_context("fork" if can_fork else "spawn")
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(workers, method, _start, (work,))
+    try:
+        yield pool
+    except BaseException:
+        for process in set(multiprocessing.active_children()) - others:
+            process.terminate()
+        raise
+    finally:
+        pool.shutdown()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Processes inherit this, so Ctrl-C cannot reach one that is still starting."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it too, and ends this process.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run(job: Any) -> Any:
+    return _work(job)
