@@ -6,7 +6,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from memcli.calls.descriptions import short_paths
@@ -55,6 +55,8 @@ class Outcome:
     """Whole values, the most telling first."""
     status: str = ""
     """What a harness said of the process, unless it ended well."""
+    is_of_shape: bool = False
+    """Whether the words only say that it is source, a diff or a listing, and how long."""
 
 
 def outcome_of(result: str, *, failed: bool = False) -> Outcome:
@@ -63,7 +65,7 @@ def outcome_of(result: str, *, failed: bool = False) -> Outcome:
     if not (failed or status) and _CONFIRMATION.match(body):
         return Outcome("done")  # The rest only repeats the request.
     found = _of_json(body) or _of_text(body, failed or bool(exit_code))
-    return Outcome(found.words, found.values, status)
+    return Outcome(found.words, found.values, status, found.is_of_shape)
 
 
 def _of_json(text: str) -> Outcome | None:
@@ -129,7 +131,9 @@ def _of_text(whole: str, failed: bool) -> Outcome:
         return Outcome(clip(short_paths("; ".join(map(str.strip, lines))), _SHORT))
     shaped = None if failed else _of_diff(whole) or _of_source(text, lines, size)
     shaped = shaped or (None if failed else _of_listing(text, lines, size))
-    return shaped or _of_log(whole, text, lines, size, failed)
+    return (
+        replace(shaped, is_of_shape=True) if shaped else _of_log(whole, text, lines, size, failed)
+    )
 
 
 def _ends(text: str) -> str:

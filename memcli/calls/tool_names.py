@@ -42,13 +42,19 @@ _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|file$)|\W")
 
 
 @lru_cache(maxsize=1_000)
+def words_of(name: str) -> str:
+    """A name as lower-case words joined by underscores."""
+    return _WORD_BREAK.sub("_", name).lower()
+
+
+@lru_cache(maxsize=1_000)
 def kind_of(name: str) -> Kind:
     """`inert` tools change no files, like a to-do list. A `lookup` reads what others may change."""
-    words = _WORD_BREAK.sub("_", name).lower()
+    words = words_of(name)
     return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, words)), "other")
 
 
 def file_action(name: str) -> FileAction | None:
     """What a tool, or an editor's subcommand, does to the file that it is given."""
-    words = _WORD_BREAK.sub("_", name).lower()
+    words = words_of(name)
     return next((does for does, names in _FILE_ACTIONS.items() if re.fullmatch(names, words)), None)

@@ -10,6 +10,7 @@ from memcli.context.planning import NewFrame, Rule, whole_history
 from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError
 from memcli.log.fold import Change
+from memcli.steps import Step
 
 
 @dataclass
@@ -52,7 +53,7 @@ class BurstPlanner:
             self._replan(shrinks=change.mark == "compress")
         if turn is None or change.step is None:
             return
-        if self._compaction and turn < self._compaction.turns:
+        if self._compaction and (turn < self._compaction.turns or self.outdates(change.step)):
             self._replan()
             return
         part = self._empty.marked(turn).because(
@@ -71,6 +72,10 @@ class BurstPlanner:
     def afresh(self) -> list[Part]:
         self._replan()
         return self._planned()
+
+    def outdates(self, step: Step) -> bool:
+        """Whether a new step makes something that the rule may have kept untrue."""
+        return False
 
     def _frame(self) -> Frame:
         return self._new_frame(len(self._transcript.turns))

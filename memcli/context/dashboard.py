@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from memcli.context.parts import Part, gap_marker, label
 from memcli.steps import Outgoing
+from memcli.text.quoting import defused
 from memcli.values import to_json
 from memcli.wire import rendering
 
 _BANNER = "=== ACTIVE TOOL RESULTS ==="
 
 _STATUS = {"completed": "success", "failed": "error"}
-# Such a line inside a result would pass for the start of an entry, or of another dashboard.
-_LOOKALIKE = re.compile(r"^(?=[ \t]{0,40}(?:\[TR-\d+\]|=+ ?ACTIVE TOOL RESULTS))", re.M | re.I)
 
 
 def render(parts: Sequence[Part], footer: str) -> str:
@@ -30,7 +28,7 @@ def render(parts: Sequence[Part], footer: str) -> str:
         else:
             entries += (entry for part in run for entry in _entries(part))
     results = f"{_BANNER}\n" + ("\n\n".join(entries) or "(none)")
-    return "\n\n".join([*(f"Note ({n.handle}): {_quoted(n.text)}" for n in notes), results, footer])
+    return "\n\n".join([*(f"Note ({n.handle}): {defused(n.text)}" for n in notes), results, footer])
 
 
 def usage(tokens: int, budget: int | None, estimated: bool) -> str:
@@ -65,9 +63,5 @@ def _entries(part: Part) -> Iterator[str]:
 
 
 def _section(name: str, text: str) -> str:
-    text = _quoted(text.rstrip("\n"))
+    text = defused(text.rstrip("\n"))
     return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
-
-
-def _quoted(text: str) -> str:
-    return _LOOKALIKE.sub("> ", text)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from memcli.context.parts import Part, pieces
-from memcli.context.passages import Passage, Prompt, Run, made_up, marker
+from memcli.context.passages import Passage, Prompt, Run, digest, made_up, marker
 from memcli.context.planning import Strategy
 from memcli.context.shortening import Shortener, Terms
 from memcli.errors import BudgetError
@@ -42,6 +43,17 @@ class Order:
     room: int | None
     sent_apart: str
     """A fingerprint of the tools and the system prompt."""
+    style: str | None
+
+    @cached_property
+    def dialect(self) -> str:
+        """The style of the call that carries a digest: that of the newest call, or the caller's."""
+        turns = (each.turn for each in reversed(self.passages))
+        call = next((turn.calls[0] for turn in turns if turn and turn.calls), {})
+        if "extra_content" in call:
+            return "gemini"
+        own = "responses" if "call_id" in call else "anthropic" if "input" in call else "openai"
+        return self.style or own
 
 
 class Fitter:
@@ -114,7 +126,7 @@ class Fitter:
         self, order: Order, parts: list[Part], tail: list[Passage], *, thinking: bool = False
     ) -> Prompt:
         places = {passage: at for at, passage in enumerate(order.passages)}
-        runs = list(_planned(parts, places, thinking))
+        runs = list(_planned(parts, places, order.dialect, thinking))
         for is_sent, run in groupby(tail, key=lambda each: bool(each.numbers)):
             members = list(run)
             if is_sent:
@@ -122,19 +134,29 @@ class Fitter:
             else:
                 runs.append(Run(places[members[0]], marker(members)))
         start = next((each for each in order.passages if each.role != "system"), None)
-        if parts and start and start.role != "reply" and runs[0].messages[0].role == "reply":
+        if (
+            parts
+            and start
+            and runs
+            and runs[0].messages[0].role == "reply"
+            and _opens(start, runs[0])
+        ):
             runs.insert(0, Run(places[start], made_up(OPENING)))
         runs += (Run(at, each.messages) for each, at in places.items() if each.role == "system")
         return Prompt(sorted(runs, key=lambda run: run.place), order.sent_apart, self._count)
 
 
-def _planned(parts: list[Part], places: dict[Passage, int], thinking: bool) -> Iterator[Run]:
+def _planned(
+    parts: list[Part], places: dict[Passage, int], dialect: str, thinking: bool
+) -> Iterator[Run]:
     """The plan as messages. Those that memcli makes up stand with the turn before them."""
     by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
     place = next((at for each, at in places.items() if each.role != "system"), 0)
     for piece in pieces(parts):
         if isinstance(piece, str):
             yield Run(place, made_up(piece))
+        elif piece.form == "compressed":
+            yield Run(place, digest(piece.steps, dialect))
         elif passage := by_number.get(piece.steps[0].step_number):
             place = places[passage]
             messages = passage.messages if piece.form == "whole" else passage.shown_as(piece.steps)
@@ -142,6 +164,11 @@ def _planned(parts: list[Part], places: dict[Passage, int], thinking: bool) -> I
                 yield Run(place, messages, passage.born if thinking else "")
         else:
             yield Run(place, made_up(piece.steps))
+
+
+def _opens(start: Passage, first: Run) -> bool:
+    """Whether a reply has come to be first, which some providers refuse."""
+    return start.role != "reply" or first.messages[0].index is None
 
 
 def _attempts(order: Order, turns: list[Passage]) -> Iterator[tuple[int, Terms]]:

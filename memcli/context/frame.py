@@ -42,6 +42,7 @@ class Frame:
         self.parts: dict[int, Part] = {}
         self.summaries = transcript.state.summaries
         self._interjected: dict[int, list[Part]] = {}
+        self._digest: dict[int, list[Part]] = {}
         self._fill = 1.0 if exact else ESTIMATED_FILL
         self._marker = sizer.gap(10**6).cost
         self.limit = int(budget * self._fill) if budget else _UNLIMITED
@@ -57,6 +58,13 @@ class Frame:
     def room_without_gaps(self) -> int:
         """The room of an empty frame, if every turn were to be taken."""
         return self.room + (self._marker if self.length else 0)
+
+    @property
+    def room_for_digests(self) -> int:
+        """The room for texts, if each gap were to hold some."""
+        ends = (index for index in (*self.parts, self.length) if index)
+        gaps = sum(index - 1 not in self.parts for index in ends)
+        return self.room - gaps * self.sizer.text([]).cost
 
     def free_turns(self) -> Iterator[int]:
         """The turns that have no part yet, newest first."""
@@ -95,6 +103,19 @@ class Frame:
         if part and part.cost + self._marker <= self.room:
             self.used += part.cost + self._marker
             self._interjected.setdefault(before, []).append(part.because(why))
+
+    def sum_up(self, entries: list[Part]) -> int:
+        """Let texts stand in the gaps, in order. If they do not fit, say by how many tokens.
+
+        Each gap keeps one marker, before its texts, for the steps that these leave out.
+        """
+        excess = sum(entry.tokens for entry in entries) - self.room_for_digests
+        if entries and excess > 0:
+            return excess
+        for entry in entries:
+            turn = self.transcript.turn_of[entry.steps[0].step_number]
+            self._digest.setdefault(turn, []).append(entry)
+        return 0
 
     def marked(self, index: int) -> Part:
         """A turn whole, but for what the user has compressed."""
@@ -245,8 +266,10 @@ class Frame:
         ordered: list[Part] = []
         after, waiting = 0, sorted(self._interjected, reverse=True)
         for index in (*sorted(self.parts), self.length):
-            if index > after:
-                ordered.append(self.sizer.gap(self.transcript.count_steps(after, index)))
+            entries = [e for at, each in self._digest.items() if after <= at < index for e in each]
+            if omitted := self.transcript.count_steps(after, index) - len(entries):
+                ordered.append(self.sizer.gap(omitted))
+            ordered += entries
             while waiting and waiting[-1] <= index:
                 ordered += self._interjected[waiting.pop()]
             if index < self.length:

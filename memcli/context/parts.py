@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from memcli.steps import Step
+from memcli.steps import ActionStep, Step
 from memcli.text.units import plural
+from memcli.wire.rendering import DIGEST_TOOL
 
 Form = Literal["whole", "excerpt", "compressed", "gap"]
 
@@ -71,9 +72,21 @@ class Part:
 
 
 def pieces(parts: Sequence[Part]) -> Iterator[Part | str]:
-    """Each part that has messages of its own; and each run of the others, as one text."""
+    """Each part that has messages of its own, a marker as its text, and each digest as a call.
+
+    A digest is a run of texts. They quote tools, so they must not stand as the user's words.
+    """
     for is_text, run in groupby(parts, key=lambda part: bool(part.text)):
         if is_text:
-            yield "\n".join(part.text for part in run)
+            yield _as_one(list(run))
         else:
             yield from run
+
+
+def _as_one(texts: list[Part]) -> Part | str:
+    first = next((part.steps[0] for part in texts if part.steps), None)
+    if first is None:
+        return "\n".join(part.text for part in texts)
+    lines = "".join([f"{part.text}\n" for part in texts])
+    call = ActionStep(DIGEST_TOOL, observation=lines, step_number=-first.step_number)
+    return Part("compressed", (call,), sum(part.tokens for part in texts), 0)

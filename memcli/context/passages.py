@@ -15,7 +15,7 @@ from memcli.steps import Outgoing, Step
 from memcli.wire.fields import Json
 from memcli.wire.media import WEIGHT
 from memcli.wire.messages import Count, Message, plain
-from memcli.wire.rendering import sendable, to_plain
+from memcli.wire.rendering import STYLES, UNSIGNED, sendable, to_openai, to_plain
 from memcli.wire.rewriting import rewritten, weights, without_thinking
 from memcli.wire.turns import Turn
 
@@ -110,11 +110,19 @@ class Prompt:
 
 
 def made_up(shown: Steps | str) -> list[Message]:
-    """A note, a digest or a marker. A text alone has the same form in every style."""
+    """A note or a marker. A text alone has the same form in every style."""
     bodies = to_plain([shown], {})
     return [
         Message({"role": each["role"], "content": sendable(each["content"])}) for each in bodies
     ]
+
+
+def digest(call: Steps, dialect: str) -> list[Message]:
+    """The call that memcli makes up, and its result."""
+    if dialect == "gemini":
+        call = (call[0]._with(extra={"extra_content": UNSIGNED}),)
+    bodies = list(STYLES.get(dialect, to_openai)([call], {}))
+    return [Message(sendable(body)) for body in bodies[-2:]]
 
 
 def marker(passages: Sequence[Passage]) -> list[Message]:

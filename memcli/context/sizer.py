@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from memcli.calls.descriptions import describe
 from memcli.calls.summaries import summarize
-from memcli.context.parts import Part, Summary, gap_marker, label, pieces
+from memcli.context.parts import Part, Summary, gap_marker, label
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.excerpts import excerpt
+from memcli.text.quoting import lookalikes
 from memcli.values import as_text, to_json
 from memcli.wire import rendering
 from memcli.wire.content import MEDIA_TOKENS, is_media
@@ -24,6 +26,7 @@ _PLAIN_LABELS = 5
 """What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
 _PLACEHOLDER = 7
 """What stands in for an image or a file, on a line of its own."""
+_QUOTE = 2
 _SHORTEST_CUT = 12
 _REMARK = 40
 
@@ -32,6 +35,8 @@ class Sizer:
     def __init__(self, count: Count) -> None:
         self.count: Count = lru_cache(maxsize=50_000)(count)
         self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
+        self.wrapping = 2 * MESSAGE + self.count(rendering.DIGEST_TOOL) + self.count("{}")
+        """The tokens of the call that carries a digest."""
         self._descriptions: dict[tuple[int, int], str] = {}
         self._wholes: dict[int, Part] = {}
 
@@ -105,11 +110,14 @@ class Sizer:
             room = min(room - (cut.cost - limit), room * 9 // 10)
         return None
 
-    def text(self, steps: Sequence[Step], *summaries: Summary, marked: bool = False) -> Part:
-        """A text that stands in for steps. Its cost allows for its opening a message."""
+    def text(
+        self, steps: Sequence[Step], *summaries: Summary, marked: bool = False, why: str = ""
+    ) -> Part:
+        """A text that stands in for steps. Its cost allows for its opening a digest."""
         text = "\n".join(summary.text(marked=marked) for summary in summaries)
-        size = self.count(text)
-        return Part("compressed", tuple(steps), size, size + MESSAGE + 1, text, summaries=summaries)
+        size = self.count(f"{text}\n")  # No token spans the end of a line and the `[` after it.
+        cost = size + self.wrapping + _PLAIN_LABELS
+        return Part("compressed", tuple(steps), size, cost, text, why, summaries=summaries)
 
     def gap(self, omitted: int) -> Part:
         size = self.count(text := gap_marker(omitted))
@@ -134,13 +142,18 @@ class Sizer:
 
     def cost(self, parts: Sequence[Part]) -> int:
         """The most that the parts take in any style, if they open with a message of the user's."""
-        return self.total(parts) + sum(part.cost - part.tokens for part in parts if not part.text)
+        runs = sum(is_text for is_text, _ in groupby(parts, key=lambda part: bool(part.text)))
+        more = sum(part.cost - part.tokens for part in parts if not part.text)
+        return self.total(parts) + more + runs * _PLAIN_LABELS
 
     def total(self, parts: Sequence[Part]) -> int:
-        return sum(
-            MESSAGE + self.count(piece) if isinstance(piece, str) else piece.tokens
-            for piece in pieces(parts)
-        )
+        total = 0
+        for is_text, run in groupby(parts, key=lambda part: bool(part.text)):
+            members = list(run)
+            total += sum([part.tokens for part in members])
+            if is_text:
+                total += self.wrapping if any(part.steps for part in members) else MESSAGE
+        return total
 
     def _size(self, turn: Turn) -> tuple[int, int]:
         calls = [step for step in turn if isinstance(step, Outgoing)]
@@ -153,6 +166,7 @@ class Sizer:
         )
         rest = MESSAGE + sum(MESSAGE + self.count(rendering.result(call)) for call in calls)
         plain = max(asked, self.count(rendering.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
+        plain += sum(_QUOTE * lookalikes(call.result) for call in calls)
         return asked + rest, plain + rest + self.media(turn)
 
     def _cut(self, step: Step, cap: int) -> Step:

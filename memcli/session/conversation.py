@@ -93,7 +93,9 @@ class Conversation:
             room = None if limit is None else limit - beside
             cut = self._fitter.cut
             try:
-                prompt = self._fitter.fit(Order(passages, ours.state, policy, budget, room, seed))
+                prompt = self._fitter.fit(
+                    Order(passages, ours.state, policy, budget, room, seed, style)
+                )
             except BudgetError as error:
                 raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
             if self._fitter.cut != cut:

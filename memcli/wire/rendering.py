@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
+from memcli.text.quoting import defused
 from memcli.values import to_json
 from memcli.wire import media
 from memcli.wire.media import content, media_of
@@ -16,6 +17,8 @@ Message = dict[str, Any]
 Turn = Sequence[Step] | str
 """One step or a batch of calls; or a text that stands in for steps."""
 
+DIGEST_TOOL = "digest_of_earlier_steps"
+"""The name of the call that memcli makes up, to send a digest as its result."""
 OPENING = "(The conversation so far follows.)"
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """The `extra_content` that Gemini documents for a call that it did not make itself."""
@@ -103,7 +106,7 @@ def _items(turns: Iterable[Turn]) -> Iterator[_Said | list[Outgoing]]:
 
 
 def _call_id(call: Outgoing, ids: Mapping[int, str]) -> str:
-    return ids.get(call.step_number) or f"memcli_{call.step_number}"
+    return ids.get(call.step_number) or f"memcli_{call.step_number}".replace("-", "digest_")
 
 
 def _function(call: Outgoing) -> Message:
@@ -163,7 +166,10 @@ def to_plain(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]
         yield {"role": "assistant", "content": text}
         for call in item:
             label = "Error" if call.error else "Observation"
-            yield {"role": "user", "content": f"{label}: {content(result(call), media_of(call))}"}
+            text = f"{label}: {content(result(call), media_of(call))}"
+            # With no tool role, only quoting keeps a result from passing for memcli's own lines.
+            is_digest = call.step_number < 0
+            yield {"role": "user", "content": text if is_digest else defused(f"_{text}")[1:]}
 
 
 def to_anthropic(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:

@@ -37,7 +37,9 @@ def test_kept_lines_stand_under_their_call_with_their_indentation(memory):
     work(memory, 12)
     block = digest(memory).partition("[TR-1] ")[2].partition("\n[")[0]
     assert block.startswith("bash cat shop/totals.py")
-    assert "def compute_total_3(order):\n    subtotal_3 = order.price * order.quantity\n" in block
+    assert (
+        "\tdef compute_total_3(order):\n\t    subtotal_3 = order.price * order.quantity\n" in block
+    )
 
 
 PATCH = "*** Begin Patch\n*** Update File: shop/totals.py\n@@\n-{}\n+    return 0\n*** End Patch"

@@ -1,214 +1,211 @@
-"""Filling a frame with whatever is likeliest to be needed, for its tokens."""
+"""Choosing what a digest holds: the best offers that fit, and each thing once."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from memcli.context.adaptive import text
-from memcli.context.adaptive.blocks import Block, shown_lines
-from memcli.context.adaptive.facts import Name, Passage, Value
-from memcli.context.adaptive.knowledge import Knowledge
-from memcli.context.adaptive.offers import (
-    GAP_TOKENS,
-    HEADING_TOKENS,
-    PLACE_TOKENS,
-    TASK_TOKENS,
-    Offer,
-    best_first,
-)
+from memcli.context.adaptive.entries import EDITED, Entry
+from memcli.context.adaptive.history import History
+from memcli.context.adaptive.notes import Notes, Snippet
+from memcli.context.adaptive.overwriting import overwritten
 from memcli.context.frame import Frame
 from memcli.context.parts import Part
 from memcli.steps import Outgoing, Step
+from memcli.text.clipping import clip
+from memcli.text.quoting import indented
 
-_LEAST_WORTH = 0.00001
-_NEARLY_FULL = 60
-_TRIES_WHEN_NEARLY_FULL = 40
-_SUMMARISED_CALLS = 8
-_HEADING_WIDTH = 38
+Offer = tuple[float, Snippet | Notes | str]
+"""A worth, and a snippet, a step to list, or a name."""
 
-
-def fill(frame: Frame, knowledge: Knowledge) -> None:
-    standing, room = dict(frame.parts), frame.limit - frame.sizer.cost(frame.finished())
-    offers = best_first(frame, knowledge)
-    # Choosing goes by the sum of the pieces' tokens, which the finished text may exceed a little.
-    for attempt in range(8):
-        digest = _Digest(frame, knowledge, room)
-        digest.choose(offers)
-        frame.parts |= digest.parts()
-        spare = frame.limit - frame.sizer.cost(frame.finished())
-        if spare >= 0:
-            _restore_newest(frame, standing, spare)
-            return
-        frame.parts, room = dict(standing), room + spare * (attempt + 1) - 20
+_ID_TOKENS = 7
+_PLACE_TOKENS = 4
+_LAST_TRIES = 60
+"""How many offers in a row may be too large before the digest counts as full."""
 
 
-class _Digest:
-    def __init__(self, frame: Frame, knowledge: Knowledge, room: int) -> None:
-        self._frame, self._knowledge, self._room = frame, knowledge, room
-        self._count = frame.sizer.count
-        self._blocks: dict[int, Block] = {}
-        self._others: dict[int, Part] = {}
-        self._listed = set(frame.parts)
-        self._kept_values: dict[str, Block] = {}
-        shown = "\n".join(
-            _text_of(step)
-            for part in frame.parts.values()
-            if not part.text
-            for step in part.steps
-            if step.id
-        )
-        self._shown = shown
-        self._names = set(text.names(shown))
+class Digest:
+    def __init__(self, frame: Frame, history: History, shown: Iterable[Notes]) -> None:
+        """`shown` are the steps that the context has whole."""
+        self._frame, self._history, self._count = frame, history, frame.sizer.count
+        self.room = frame.room_for_digests
+        self._entries: dict[Notes, Entry] = {}
         self._keys: set[str] = set()
-        self._orders: set[int] = set()
-        self._texts: dict[int, str] = {}
+        self._names: set[str] = set()
+        self._values: dict[str, Entry] = {}
+        self._hosts: dict[str, Notes] = {}
+        self._taken: list[Callable[[], object]] = []
+        turns = frame.transcript.turn_of
+        self._open = {n for n in history.places if turns[n.step.step_number] not in frame.parts}
+        self._holders: dict[str, Notes] = {}
+        for notes in history.steps:
+            if notes.step.id and notes in self._open:
+                self._holders |= notes.holds
+        for notes in shown:
+            self._keys |= notes.keys
+            self._names |= notes.names
 
-    def choose(self, offers: list[Offer]) -> None:
-        tries_left = _TRIES_WHEN_NEARLY_FULL
-        for worth, item in offers:
-            tries_left -= self._room < _NEARLY_FULL
-            if worth < _LEAST_WORTH or not tries_left:
+    def choose(self, offers: Iterable[Offer]) -> None:
+        misses = 0
+        for _, item in offers:
+            if type(item) is str:
+                fits = item in self._names or self._keep_name(item)
+            elif type(item) is Snippet:
+                fits = item.notes not in self._open or self._keep_snippet(item)
+            else:
+                assert isinstance(item, Notes)
+                fits = item not in self._open or self._entry(item, 0) is not None
+            misses += not fits
+            if misses > _LAST_TRIES:
                 return
-            if isinstance(item, Passage):
-                self._keep_passage(item)
-            elif isinstance(item, int):
-                self._list(item)
-            elif item not in self._names:
-                self._keep_name(item, self._knowledge.names[item])
 
-    def parts(self) -> dict[int, Part]:
-        turns, parts = self._frame.transcript.turns, dict(self._others)
-        for index in self._listed - self._frame.parts.keys() - parts.keys():
-            blocks = [self._blocks[step.step_number] for step in turns[index]]
-            kept = (
-                "its likeliest values and lines are kept"
-                if any(b.values or b.passages for b in blocks)
-                else "it is listed, with no more"
-            )
-            part = self._frame.sizer.text(turns[index], *(block.summary() for block in blocks))
-            parts[index] = part.because(f"it is older than the newest steps; {kept}")
-        return parts
+    def tokens_of(self, steps: Iterable[Notes]) -> int:
+        entries = (self._entries[notes] for notes in steps if notes in self._entries)
+        return sum(self._part(entry).tokens for entry in entries)
 
-    def _keep_name(self, word: str, name: Name) -> None:
-        number = next(filter(self._blocks.__contains__, name.holders), None)
-        if number is None:
-            # The result with the most names is the likeliest to share its heading with others.
-            crowds, holders = self._knowledge.crowds, filter(self._can_hold, name.holders)
-            if (number := max(holders, key=lambda n: crowds.get(n, 0), default=None)) is None:
-                return
-        transcript = self._frame.transcript
-        turn, value = transcript.turns[transcript.turn_of[number]], name.value
-        if value is None or value.step != number or value.turn is not turn:
-            whole = text.whole_value(word, self._text(number))
-            inside = [word] if whole == word else text.names(whole)
-            value = name.value = Value(number, turn, whole, self._count(" " + whole), inside)
-        block = self._block(number, value.tokens)
-        if block and word not in self._names:
-            block.values[word] = value.text
-            self._kept_values[word] = block
-            self._names.update(value.names)
+    def close(self, steps: Iterable[Notes]) -> None:
+        """These steps are shown whole after all."""
+        for notes in steps:
+            self._open.discard(notes)
+            self._entries.pop(notes, None)
+            self._keys |= notes.keys
+            self._names |= notes.names
 
-    def _keep_passage(self, passage: Passage) -> None:
-        if passage.size > self._room * 8 or not self._can_hold(passage.step):
-            return
-        lines = list(shown_lines(passage))
-        keys = [key for key in map(text.key, lines) if key]
-        if all(key in self._keys or key in self._shown for key in keys):
-            return
-        body = "\n".join(lines)
-        joins = (
-            sum(passage.order + side in self._orders for side in (-1, 1))
-            if passage.shape == "source"
-            else 0
-        )
-        if block := self._block(
-            passage.step, self._count(body + "\n") + PLACE_TOKENS * (1 - joins)
-        ):
-            self._orders.add(passage.order)
-            block.passages.append(passage)
-            self._keys.update(keys)
-            self._cover(text.names(body))
+    def parts(self) -> list[Part]:
+        entries = sorted(self._entries.values(), key=lambda e: self._history.places[e.notes])
+        return [self._part(each) for each in entries if each.heading is not None or each.snippets]
 
-    def _cover(self, words: list[str]) -> None:
-        """These names are now in view, so one that was kept by itself can go."""
-        self._names.update(words)
-        for word in words:
-            if (block := self._kept_values.get(word)) and block.values.get(word) == word:
-                self._room += self._count(" " + block.values.pop(word))
+    def give_back(self, tokens: int) -> None:
+        """Drop what was chosen last. Choosing goes by sums, which the text may exceed a little."""
+        goal = self.room + tokens
+        while self._taken and self.room < goal:
+            self._taken.pop()()
 
-    def _text(self, number: int) -> str:
-        if number not in self._texts:
-            self._texts[number] = _text_of(self._frame.transcript.step(number))
-        return self._texts[number]
+    def _part(self, entry: Entry) -> Part:
+        kept = "it is listed, with no more"
+        if entry.snippets or entry.values:
+            kept = "what matters most of it is kept"
+        why = f"it is older than the newest steps; {kept}"
+        return self._frame.sizer.text([entry.notes.step], entry.summary(), why=why)
 
-    def _can_hold(self, number: int) -> bool:
-        index = self._frame.transcript.turn_of[number]
-        if index in self._frame.parts or index in self._others:
-            return False
-        return not any(
-            self._frame.is_compressed(s.step_number) for s in self._frame.transcript.turns[index]
-        )
+    def _pay(self, tokens: int, undo: Callable[[], object]) -> None:
+        def take_back() -> None:
+            self.room += tokens
+            undo()
 
-    def _block(self, number: int, tokens: int) -> Block | None:
-        """The block of a call, with `tokens` more paid for; None if there is no room."""
-        if number not in self._blocks:
-            self._list(self._frame.transcript.turn_of[number], tokens)
-        if number not in self._blocks or tokens > self._room:
+        self.room -= tokens
+        self._taken.append(take_back)
+
+    def _entry(self, notes: Notes, tokens: int, *, headed: bool = True) -> Entry | None:
+        """A step's entry, if there is room for it and so many tokens more."""
+        entry = self._entries.get(notes)
+        if entry and (entry.heading is not None or not headed):
+            return entry if tokens <= self.room else None
+        if self.room < tokens + _ID_TOKENS:
             return None
-        self._room -= tokens
-        return self._blocks[number]
+        heading = self._heading(notes) if headed else None
+        cost = (0 if entry else _ID_TOKENS - 1) + (self._count(heading) if heading else 0)
+        if self.room < tokens + cost:
+            return None
+        opened = self._entries.setdefault(notes, Entry(notes))
+        opened.heading = heading
+        self._pay(cost, lambda: setattr(opened, "heading", None))
+        if heading and notes.step.id:
+            self._hosts |= notes.holds
+            self._cover(text.names(heading))
+        return opened
 
-    def _list(self, index: int, reserve: int = 0) -> None:
-        turn = self._frame.transcript.turns[index]
-        if index in self._listed or self._room < HEADING_TOKENS // 2 + reserve:
-            return
-        gaps = sum(at not in self._listed for at in (index - 1, index + 1)) - 1
-        room = self._room - reserve - gaps * GAP_TOKENS
-        if turn[0].id and self._can_hold(turn[0].step_number):
-            blocks = [
-                Block(step, self._heading(step)) for step in turn if isinstance(step, Outgoing)
-            ]
-            tokens = sum(self._count(block.summary().text(marked=False)) + 1 for block in blocks)
-            if tokens > room:
-                return
-            self._blocks |= {block.step.step_number: block for block in blocks}
-            self._cover(text.names(" ".join(block.heading for block in blocks)))
+    def _keep_name(self, name: str) -> bool:
+        notes = self._hosts.get(name) or self._holders.get(name)
+        if (
+            not notes
+            or notes not in self._open
+            or self._frame.is_compressed(notes.step.step_number)
+        ):
+            return True
+        if name not in notes.values:
+            whole = text.whole_value(name, notes.whole_text)
+            notes.values[name] = whole, self._count(f" {whole}")
+        value, tokens = notes.values[name]
+        if (entry := self._entry(notes, tokens + 1)) is None:
+            return False
+        if name not in self._names:
+            self._pay(tokens + (not entry.values), lambda: entry.values.pop(name, None))
+            entry.values[name], self._values[name] = value, entry
+            self._names.update(text.names(value) if value != name else (name,))
+        return True
+
+    def _keep_snippet(self, snippet: Snippet) -> bool:
+        notes = snippet.notes
+        known = self._entries.get(notes)
+        is_said = snippet.keys and snippet.keys <= self._keys
+        if is_said or (known and snippet in known.snippets):
+            return True
+        if snippet.section != "thought" and self._frame.is_compressed(notes.step.step_number):
+            return True
+        lines = self._lines(snippet)
+        if not any(line != EDITED for line in lines):
+            return True
+        tokens = self._count("\n".join(lines)) + 1
+        if snippet.is_code:
+            near = (notes.by_order.get(snippet.order + side) for side in (-1, 1))
+            tokens += _PLACE_TOKENS * (1 - sum(n in known.snippets for n in near) if known else 1)
+        entry = self._entry(notes, tokens, headed=snippet.section != "thought")
+        if entry is None:
+            return False
+        entry.snippets[snippet] = lines
+        file = self._history.file(snippet.path)
+        entry.is_stale |= bool(file and file.doubted > self._history.places[notes])
+        self._pay(tokens, lambda: entry.snippets.pop(snippet))
+        self._keys.update(snippet.keys if EDITED not in lines else ())
+        if notes.step.id and EDITED not in lines:
+            self._cover(snippet.names())
+        return True
+
+    def _lines(self, snippet: Snippet) -> list[str]:
+        """Code is without blank lines, and has a gap where later edits have replaced some."""
+        if not snippet.is_code:
+            return [snippet.lines[0].text]
+        file, place = self._history.file(snippet.path), self._history.places[snippet.notes]
+        if file and file.overwritten > place and snippet.section == "written":
+            return []
+        dead: set[int] = set()
+        for at, edit in file.edits if file and snippet.section != "asked" else ():
+            if at > place:
+                dead |= overwritten(edit, snippet.lines)
+        lines: list[str] = []
+        for index, line in enumerate(snippet.lines):
+            if index not in dead:
+                lines += indented(line.text)
+            elif index - 1 not in dead:
+                lines.append(EDITED)
+        return lines
+
+    def _cover(self, names: Iterable[str]) -> None:
+        """These names are now in view, so one that was kept by itself can go."""
+        for name in self._values.keys() & names:
+            if (entry := self._values.pop(name)).values.get(name) == name:
+                del entry.values[name]
+                self.room += entry.notes.values[name][1]
+        self._names.update(names)
+
+    def _heading(self, notes: Notes) -> str:
+        step, frame = notes.step, self._frame
+        if not isinstance(step, Outgoing):
+            return f"{_speaker(step)}:"
+        if step.step_number in frame.summaries or frame.is_compressed(step.step_number):
+            return frame.sizer.summary(step, frame.summaries)
+        if step.kind == "delegation":
+            heading = f"you asked {clip(step.peer or 'an agent', 40)}"
         else:
-            part = self._other_part(index)
-            if part is None or (tokens := part.cost + 4) > room:
-                return
-            self._others[index] = part
-        self._listed.add(index)
-        self._room -= tokens + gaps * GAP_TOKENS
-
-    def _other_part(self, index: int) -> Part | None:
-        sizer, turn = self._frame.sizer, self._frame.transcript.turns[index]
-        if turn[0].kind in ("task", "note") and not self._frame.is_compressed(turn[0].step_number):
-            part = sizer.within(sizer.whole(turn), TASK_TOKENS)
-            return part and part.because(f"it is an earlier {turn[0].kind}")
-        return sizer.brief(turn, self._frame.summaries).because("it is older than the newest steps")
-
-    def _heading(self, call: Outgoing) -> str:
-        number, summaries = call.step_number, self._frame.summaries
-        recent = self._knowledge.age_of(number) < _SUMMARISED_CALLS
-        if number in summaries or (recent and call.state != "completed"):
-            return self._frame.sizer.summary(call, summaries)
-        return self._frame.sizer.described(call, _HEADING_WIDTH) + (
-            "" if call.state == "completed" else f": {call.state}"
-        )
+            heading = frame.sizer.described(step, text.HEADING)
+        if notes.has_failed:
+            fixed = self._history.fixed_by(notes)
+            state = "failed" if step.state == "completed" else step.state
+            return f"{heading}: {state}, {f'but worked as {fixed}' if fixed else 'not fixed since'}"
+        return heading if step.state == "completed" else f"{heading}: {step.state}"
 
 
-def _text_of(step: Step) -> str:
-    if not isinstance(step, Outgoing):
-        return ""
-    return "\n".join((text.shown(step), text.asked(step), step.thought or ""))
-
-
-def _restore_newest(frame: Frame, standing: dict[int, Part], spare: int) -> None:
-    """Spend what is left over on having the newest steps whole after all."""
-    for index in reversed(range(frame.length)):
-        if index in standing:
-            continue
-        before, whole = frame.parts.get(index), frame.marked(index)
-        spare -= whole.cost - (before.tokens if before else 0) + 2 * GAP_TOKENS
-        if spare < 0:
-            return
-        frame.parts[index] = whole.because("it is among the newest steps that fit")
+def _speaker(step: Step) -> str:
+    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    return clip(who, 40) if who else {"task": "user", "message": "you"}.get(step.kind, step.kind)

@@ -1,130 +1,100 @@
-"""When to compact. Between compactions a context only grows, so a prompt cache serves it."""
+"""The `adaptive` policy: at each compaction, a digest of all that the guarantees leave out."""
 
 from __future__ import annotations
 
-from collections import deque
-from dataclasses import dataclass
+from bisect import bisect_left
+from itertools import islice
+from operator import itemgetter
 
-from memcli.calls.effects import effects
-from memcli.context.adaptive.digest import fill
-from memcli.context.adaptive.knowledge import Knowledge
-from memcli.context.parts import Part
-from memcli.context.planning import NewFrame, whole_history
+from memcli.calls.effects import effects, same_file
+from memcli.calls.purposes import purpose_of
+from memcli.context.adaptive import needs, story
+from memcli.context.adaptive.digest import Digest, Offer
+from memcli.context.adaptive.history import History
+from memcli.context.adaptive.notes import Notes, notes_of
+from memcli.context.adaptive.tuning import TUNING
+from memcli.context.bursts import BurstPlanner
+from memcli.context.frame import Frame
+from memcli.context.planning import NewFrame
 from memcli.context.transcript import Transcript
-from memcli.errors import BudgetError
-from memcli.log.fold import Change
 from memcli.steps import ActionStep, Step
 
-FILL = 0.8
-"""The share of its free room that a compaction fills. The rest is for the steps to come."""
-NEWEST_SHARE = 0.6
+_NEWEST_SHARE = 0.6
+_RECENT_TURNS = 250
+_OLDER_TURNS = 60
+"""Before the recent turns, only so many tasks, notes and delegations are read. So a compaction
+costs the same however long the session is."""
 
 
-@dataclass
-class _Compaction:
-    """Only planned, until a context needs it: replaying a long log writes just the last one."""
-
-    turns: int
-    size: int
-    lessons: int
-    """How many lessons there had been."""
-    summaries: dict[int, str]
-    parts: list[Part] | None = None
-
-
-class AdaptivePlanner:
+class AdaptivePlanner(BurstPlanner):
     def __init__(self, new_frame: NewFrame, transcript: Transcript) -> None:
-        self._new_frame, self._transcript = new_frame, transcript
-        self._empty = new_frame(0)
-        self._knowledge = Knowledge()
-        self._lessons: deque[Step] = deque()
-        self._learned = 0
-        self._files_read: set[str] = set()
-        self._compaction: _Compaction | None = None
-        self._appended: dict[int, Part] = {}
-        self._size = 0
+        shares = {"fill": TUNING.fill, "newest_share": _NEWEST_SHARE}
+        super().__init__(self._write_digest, new_frame, transcript, **shares)
+        self._notes: dict[int, Notes] = {}
+        self._lasting: list[int] = []
+        self._sifted = 0
 
-    def notice(self, change: Change, turn: int | None) -> None:
-        if turn is not None and change.step:
-            self._lessons.append(change.step)
-        if self._empty.budget is None:
-            return
-        if change.mark not in (None, "summary"):  # A model's summary waits for a compaction.
-            self._replan(shrinks=change.mark == "compress")
-        if turn is None or (step := change.step) is None:
-            return
-        overwrites = self._overwrites_a_read(step)
-        if self._compaction and (overwrites or turn < self._compaction.turns):
-            self._replan()
-            return
-        part = self._empty.marked(turn).because(
-            "it came after the last compaction" if self._compaction else "the whole history fits"
-        )
-        self._size += part.cost - (self._appended[turn].cost if turn in self._appended else 0)
-        self._appended[turn] = part
-        if self._size > self._new_frame(1).room_without_gaps:
-            self._replan()
-
-    def plan(self) -> list[Part]:
-        if self._empty.budget is None:
-            return (
-                whole_history(self._new_frame(len(self._transcript.turns)), "there is no budget")
-                or []
-            )
-        return self._planned()
-
-    def afresh(self) -> list[Part]:
-        self._replan()
-        return self._planned()
-
-    def _planned(self) -> list[Part]:
-        compaction = self._compaction
-        if compaction and compaction.parts is None:
-            compaction.parts = self._compact(compaction)
-        return [*((compaction and compaction.parts) or ()), *self._appended.values()]
-
-    def _overwrites_a_read(self, step: Step) -> bool:
+    def outdates(self, step: Step) -> bool:
         """Lines kept from a file must go when all of it is replaced: nothing else would say so."""
         if not isinstance(step, ActionStep) or step.state != "completed":
             return False
-        done = effects(step)
-        lost = {path.rpartition("/")[2] for path in done.overwritten} & self._files_read
-        self._files_read -= lost
-        self._files_read.update(path.rpartition("/")[2] for path in done.read)
-        return bool(lost)
+        paths = effects(step).overwritten
+        earlier = (s for turn in reversed(self._transcript.turns) for s in reversed(turn))
+        for other in islice(earlier, _RECENT_TURNS if paths else 0):
+            if other is not step and isinstance(other, ActionStep) and _may_name(other, paths):
+                did = effects(other)
+                if any(same_file(path, each) for path in paths for each in did.read):
+                    return True
+                paths = [p for p in paths if not any(same_file(p, o) for o in did.overwritten)]
+        return False
 
-    def _replan(self, shrinks: bool = False) -> None:
-        turns = len(self._transcript.turns)
-        frame = self._new_frame(turns)
-        if (parts := whole_history(frame, "the whole history fits")) is not None:
-            self._compaction, self._appended = None, dict(enumerate(parts))
-            self._size = sum(part.cost for part in parts)
-            return
-        try:
-            frame.keep_required()
-        except BudgetError:  # It is raised again if this compaction is ever written.
-            size = frame.limit
-        else:
-            standing = frame.used
-            frame.keep_recent(NEWEST_SHARE)
-            size = standing + int((frame.limit - standing) * FILL)
-            size = max(min(size, self._size * 19 // 20) if shrinks else size, frame.used)
-        lessons = self._learned + len(self._lessons)
-        self._compaction = _Compaction(turns, size, lessons, dict(self._transcript.state.summaries))
-        self._appended, self._size = {}, size
+    def _write_digest(self, frame: Frame) -> None:
+        read = {index: self._read(index) for index in self._turns_to_read(frame)}
+        self._notes = {notes.step.step_number: notes for turn in read.values() for notes in turn}
+        history = History(list(self._notes.values()))
+        whole = (index for index, part in frame.parts.items() if part.form == "whole")
+        digest = Digest(frame, history, (notes for at in whole for notes in read.get(at, ())))
+        needed: list[Offer] = [*needs.lines(history), *needs.names(history, frame.sizer.count)]
+        offers: list[Offer] = [*story.told(history), *needed]
+        offers.sort(key=itemgetter(0), reverse=True)
+        good = bisect_left(offers, True, key=lambda offer: offer[0] < TUNING.floor)
+        digest.choose(offers[:good])
+        for index in frame.free_turns():
+            part, notes = frame.marked(index), read.get(index, [])
+            cost = part.cost - digest.tokens_of(notes)
+            if cost > digest.room or not frame.take(index, part, "it is among the newest that fit"):
+                break
+            digest.close(notes)
+            digest.room -= cost
+        digest.choose(offers[good:])
+        while excess := frame.sum_up(digest.parts()):
+            digest.give_back(excess)
 
-    def _opening(self) -> int:
-        """What a style may put before a context that does not open with the user's words."""
-        return self._empty.used
+    def _turns_to_read(self, frame: Frame) -> list[int]:
+        turns, start = self._transcript.turns, max(frame.length - _RECENT_TURNS, 0)
+        for index in range(self._sifted, start):
+            following = turns[index + 1][0]
+            if any(map(_lasts, turns[index])) or (following.kind, turns[index][0].id) == (
+                "task",
+                None,
+            ):
+                self._lasting.append(index)
+        self._sifted = max(self._sifted, start)
+        # The opening says what all the rest is for.
+        opening, later = self._lasting[:4], self._lasting[4:][-_OLDER_TURNS:]
+        return [*opening, *later, *range(start, frame.length)]
 
-    def _compact(self, compaction: _Compaction) -> list[Part]:
-        while self._learned < compaction.lessons:
-            self._knowledge.learn(self._lessons.popleft())
-            self._learned += 1
-        frame = self._new_frame(compaction.turns)
-        frame.summaries = compaction.summaries
-        frame.keep_required()
-        frame.keep_recent(NEWEST_SHARE)
-        frame.limit = compaction.size - self._opening()
-        fill(frame, self._knowledge)
-        return frame.finished()
+    def _read(self, index: int) -> list[Notes]:
+        known = (
+            (step, self._notes.get(step.step_number)) for step in self._transcript.turns[index]
+        )
+        return [notes if notes and notes.step is step else notes_of(step) for step, notes in known]
+
+
+def _lasts(step: Step) -> bool:
+    return step.kind in ("task", "note", "delegation") or purpose_of(step) == "instruction"
+
+
+def _may_name(call: ActionStep, paths: list[str]) -> bool:
+    given = str(call.tool_args)
+    return any(path.rpartition("/")[2] in given for path in paths)

@@ -1,30 +1,38 @@
-"""A result, taken apart into what can be kept of it: names, and passages of lines."""
+"""A text, taken apart into what can be kept of it: names, sentences, passages of lines."""
 
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from memcli.calls.harness import unwrap
 from memcli.steps import ActionStep, Outgoing
 from memcli.text.words import leaves
 
-Shape = Literal["source", "matches", "diff", "other"]
-
 LONGEST_READ = 200_000
 """How many characters of a result are looked into: half from each end."""
 
+HEADING = 48
+"""About how many characters of a call its heading gives."""
+
 _WORD = re.compile(r"\w[\w.-]{3,}\w", re.ASCII)
 _TERM = re.compile(r"[A-Za-z_]\w{3,}")
+_PATH = re.compile(r"(?<!\S)[\w.@~-]*(?:/[\w.@*-]*)+")
+_LINE_NUMBER = re.compile(r'(?::|", line |\()\d')
+_POINTER = re.compile(r"(?<![\w.-])([\w-]{1,80}\.[A-Za-z]\w{0,5})(?::|\", line |\()(\d{1,7})")
+_MOST_POINTERS = 60
 _UNGUESSABLE = re.compile(r"[0-9_.-]|[a-z][A-Z]")
 _NUMBERED = re.compile(r" *(\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
 _MATCH = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
 _DIFF_FILE = re.compile(r"\+\+\+ (?:b/)?(\S+)")
 _HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
 _VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
-_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 4, 8
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z\s])|(?<=[\u3002\uff01\uff1f])")
+_WORDY = re.compile(r"\w")
+_LONGEST_PASSAGE = 8
 _LONGEST_LINE = 400
 
 
@@ -47,10 +55,6 @@ def shown(call: Outgoing) -> str:
     return bounded(f"{running}\n{body}" if running else body)
 
 
-def words(text: str) -> list[str]:
-    return _WORD.findall(text)
-
-
 @lru_cache(maxsize=20_000)
 def is_name(word: str) -> bool:
     """Whether a word could not be guessed: a symbol, a file name, a hash, an id."""
@@ -69,6 +73,16 @@ def asked(call: Outgoing) -> str:
 def terms(text: str) -> frozenset[str]:
     """What a text is about: its identifiers and longer words."""
     return frozenset(_TERM.findall(text))
+
+
+def without_paths(text: str) -> str:
+    return _PATH.sub(" ", text)
+
+
+def pointers(text: str) -> list[tuple[str, int]]:
+    """The files and lines that a text names. A great many point at nothing in particular."""
+    found = _POINTER.findall(text[:LONGEST_READ]) if _LINE_NUMBER.search(text) else []
+    return [(name, int(number)) for name, number in found] if len(found) <= _MOST_POINTERS else []
 
 
 def whole_value(name: str, text: str) -> str:
@@ -91,25 +105,36 @@ def key(line: str) -> str | None:
     return stripped if len(stripped) >= 20 else None
 
 
-def read_lines(text: str, first: int | None, is_source: bool) -> tuple[Shape, list[Line]]:
+def sentences(text: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it starts a line. Blank lines, rules and fences are left out."""
+    for line in bounded(text).splitlines():
+        if has_words(line) and not line.lstrip().startswith("```"):
+            parts = filter(None, _SENTENCE_END.split(line.rstrip()))
+            for at, piece in enumerate(piece for part in parts for piece in _short(part)):
+                yield piece, not at
+
+
+def _short(sentence: str) -> list[str]:
+    return [sentence] if len(sentence) <= _LONGEST_LINE else textwrap.wrap(sentence, _LONGEST_LINE)
+
+
+def has_words(line: str) -> bool:
+    return _WORDY.search(line) is not None
+
+
+def read_lines(text: str, first: int | None, is_source: bool) -> list[Line]:
     """A result's lines as they stand in their files, without numbering or diff signs."""
     raw = text.split("\n")
     if not is_source and _HUNK.search(text):
-        return "diff", list(_diff_lines(raw))
+        return list(_diff_lines(raw))
     sample = [line for line in raw[:60] if line]
     if 2 * sum(bool(_MATCH.match(line)) for line in sample) > len(sample):
         matches = ((_MATCH.match(line), line) for line in raw)
-        return "matches", _linked(
-            [Line(int(m[2]), line[m.end() :], m[1]) for m, line in matches if m]
-        )
+        return _linked([Line(int(m[2]), line[m.end() :], m[1]) for m, line in matches if m])
     if 2 * sum(bool(_NUMBERED.match(line)) for line in sample) > len(sample):
         numbered = ((_NUMBERED.match(line), line) for line in raw)
-        lines = _linked([Line(int(m[1]), line[m.end() :]) for m, line in numbered if m])
-        return "source" if 2 * sum(line.follows for line in lines) > len(
-            lines
-        ) else "matches", lines
-    lines = [Line(first and first + at, line) for at, line in enumerate(raw)]
-    return "source" if is_source else "other", lines
+        return _linked([Line(int(m[1]), line[m.end() :]) for m, line in numbered if m])
+    return [Line(first and first + at, line) for at, line in enumerate(raw)]
 
 
 def _linked(lines: list[Line]) -> list[Line]:
@@ -132,16 +157,21 @@ def _diff_lines(raw: list[str]) -> Iterator[Line]:
             number, follows = number + 1, True
 
 
-def passages(lines: list[Line]) -> Iterator[list[Line]]:
+def passages(lines: list[Line], longest: int = _LONGEST_PASSAGE) -> Iterator[list[Line]]:
     """Runs of neighbouring lines, broken at a blank line where one comes in time."""
     run: list[Line] = []
     for line in lines:
         too_long = len(line.text) > _LONGEST_LINE * 4
-        at_break = len(run) >= _SHORTEST_PASSAGE and not run[-1].text.strip()
-        if run and (too_long or at_break or not line.follows or len(run) >= _LONGEST_PASSAGE):
+        at_break = len(run) >= longest // 2 and not run[-1].text.strip()
+        if run and (too_long or at_break or not line.follows or len(run) >= longest):
             yield run
             run = []
         if not too_long:
             run.append(line)
     if run:
         yield run
+
+
+def plain_lines(text: str) -> str:
+    """Without the numbers that a viewer puts before lines."""
+    return "\n".join(line.text for line in read_lines(text, None, True))

@@ -1,0 +1,52 @@
+"""What someone who took over would have to know, by what it is worth for each token."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from memcli.calls.purposes import replaces_the_plan
+from memcli.context.adaptive.history import History
+from memcli.context.adaptive.needs import lately
+from memcli.context.adaptive.notes import Notes, Snippet
+from memcli.context.adaptive.tuning import TUNING
+from memcli.steps import ActionStep
+
+_SHORT_TASK = 200
+_MOST_QUESTIONS = 4
+
+
+def told(history: History) -> Iterator[tuple[float, Snippet | Notes]]:
+    """Snippets, and steps to list."""
+    planners: set[str] = set()
+    following: Notes | None = None
+    for notes, age in zip(reversed(history.steps), reversed(history.ages), strict=True):
+        step, snippets = notes.step, notes.told
+        share = 1 / (1 + age / TUNING.story_span)
+        if notes.purpose == "plan" and isinstance(step, ActionStep) and replaces_the_plan(step):
+            if step.tool_name in planners:
+                snippets = [each for each in snippets if each.section == "thought"]
+            planners.add(step.tool_name)
+        yield from [(each.story * share, each) for each in snippets]
+        if following and following.step.kind == "task" and step.kind == "message":
+            yield from ((TUNING.instruction * share / 2, s) for s in _ends(notes, following))
+        if step.id:
+            yield _listing(notes, age, share), notes
+        following = notes
+
+
+def _ends(reply: Notes, task: Notes) -> list[Snippet]:
+    """How a reply opens says that its task is done. A short task refers to how it ends."""
+    if len(task.step.text) > _SHORT_TASK:
+        return reply.told[:1]
+    asking = [each for each in reply.told if each.lines[0].text.rstrip("*_ ").endswith("?")]
+    return [*reply.told[:1], *(asking[-_MOST_QUESTIONS:] or reply.told[-1:])]
+
+
+def _listing(notes: Notes, age: int, share: float) -> float:
+    """The worth of a line that only says that a call was made."""
+    did = notes.did
+    if notes.step.kind == "delegation":
+        return TUNING.instruction * share
+    if did.edits or did.overwritten or did.changed:
+        return TUNING.change * share
+    return TUNING.outcome * (share if notes.has_failed else lately(age))

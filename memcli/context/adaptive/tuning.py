@@ -1,0 +1,60 @@
+"""Every tuned number that decides what a digest keeps. docs/policies.md says how they were set.
+
+A worth is for each token, so worths compare across all kinds of text. Ages are counted in calls.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Tuning:
+    fill: float = 0.8
+    """The share of its free room that a compaction fills. The rest is for the steps to come."""
+
+    # The story: worth at the start of a text that is new.
+    instruction: float = 30
+    reply: float = 4
+    thought: float = 4
+    report: float = 3
+    plan: float = 3
+    change: float = 2
+    failure: float = 4
+    outcome: float = 2
+    story_span: float = 100
+    """The age at which the story is worth half."""
+    prose_reach: float = 1200
+    """How many characters into a text its sentences are worth half. For code, a quarter of it."""
+    filler: float = 0.25
+    """The share that is left to a sentence which only announces a call."""
+
+    # What the next calls may need.
+    need_span: float = 7
+    """The age at which a sign of use counts half."""
+    name: float = 60
+    name_fading: float = 0.7
+    """The power of how often and lately results have shown a name."""
+    crowding: float = 0.35
+    """A sighting counts less by this power of the number of names in its result."""
+    used: float = 10
+    """What each recent use in a call's arguments adds."""
+    file_name: float = 3.3
+    plain_name: float = 0.1
+    lines: float = 0.4
+    line_fading: float = 0.45
+    """The power of their age."""
+    written: float = 2.8
+    top_of_file: float = 2.8
+    comments: float = 0.3
+    file_in_use: float = 5.5
+    pointed_at: float = 5
+    """By a line number in an error or a match."""
+    on_topic: float = 2
+    """What each term adds that was lately searched for, spoken of, or in a failure."""
+    common: float = 10
+    """In so many snippets, a term counts half."""
+
+    floor: float = 0.05
+    """Below this worth, the newest steps are made whole first."""
+
+
+TUNING = Tuning()
