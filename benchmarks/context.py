@@ -6,11 +6,12 @@ import json
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, trim_messages
 
-from benchmarks.harness import Result
+from benchmarks.harness import Result, compare, launch
 from memcli import ActionStep, Memory, TaskStep
 from memcli.text.tokens import Counter
 
@@ -103,5 +104,13 @@ def run(folder: Path) -> Iterator[Result]:
             (with_memcli(second, LONG), LONG),
             (with_langchain(SHORT), SHORT),
         )
-    yield result(f"Add and context at {SHORT} calls / `trim_messages`", short, langchain, 1 / 20)
+    yield result(f"Add and context at {SHORT} calls / `trim_messages`", short, langchain, 1 / 40)
     yield result(f"Add and context at {LONG:,} calls / at {SHORT}", long, short, 2)
+    command = "-m", "memcli", "context", "--session", "default", "--db"
+    yield compare(
+        f"A new process's context at {LONG:,} calls / at {SHORT}",
+        partial(launch, folder, b"Token Usage", *command, folder / "long.db"),
+        partial(launch, folder, b"Token Usage", *command, folder / "short.db"),
+        target=1.5,
+        rounds=7,
+    )

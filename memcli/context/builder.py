@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from memcli.context import thinking
+from memcli.context.bursts import BurstPlanner
 from memcli.context.context import Context
 from memcli.context.frame import Frame, grouped
 from memcli.context.parts import Part
@@ -17,7 +18,7 @@ from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Entry, Update, numbered
-from memcli.log.fold import Change, LogState, Removal
+from memcli.log.fold import LogState, Removal
 from memcli.steps import MessageStep, Step
 from memcli.wire.media import media_of, without_media
 
@@ -41,34 +42,62 @@ def check_budget(budget: int | None, reserve: int = 0) -> None:
         raise InvalidError(f"A budget must be a whole number of tokens, not {budget!r}.")
 
 
+class Checkpoint(NamedTuple):
+    """Where a policy last compacted. From there it goes on as if it had heard all before."""
+
+    restarts: int
+    """How many entries had removed or moved steps."""
+    entries: int
+    """How many of the others counted."""
+    size: int
+
+
 class Builder:
     """A context depends on the entries fed so far, and never on when contexts were asked for."""
 
-    def __init__(self, policy: Strategy, budget: int | None, counter: Counter) -> None:
+    def __init__(
+        self,
+        policy: Strategy,
+        budget: int | None,
+        counter: Counter,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        """A `checkpoint` must be of the same log, policy, budget and counter."""
         check_budget(budget)
+        self.checkpoint, self._restarts = checkpoint, 0
         self.policy, self.budget = policy, budget
         self._sizer, self._exact = Sizer(counter), counter.exact
-        self._removed: dict[int, Removal] = {}
-        self._prefixes, self._order = thinking.Prefixes(), LogState()
+        self._prefixes, self._log = thinking.Prefixes(), LogState()
         self._start([])
+        self._is_stale: bool = bool(checkpoint and checkpoint.restarts)
 
     def feed(self, entry: Entry) -> None:
-        self._prefixes.notice(entry, self._feed(entry))
-
-    def _feed(self, entry: Entry) -> Change:
-        change, turn = self._transcript.feed(entry)
+        change = self._log.feed(entry)
+        self._prefixes.notice(entry, change)
         if change.removed or change.mark == "move":
             self._is_stale = True
-            self._order.feed(entry)
-        else:
+            self._restarts += 1
+        elif self._is_stale:
             self._entries.append(entry)
-            if not self._is_stale:
-                self._planner.notice(change, turn)
-        return change
+        else:
+            self._feed(entry)
+
+    def _feed(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        change, turn = self._transcript.feed(entry)
+        planner, known, here = self._planner, self.checkpoint, len(self._entries)
+        if not isinstance(planner, BurstPlanner):
+            planner.notice(change, turn)
+        elif known is None or known.restarts != self._restarts or here > known.entries:
+            before = planner.latest
+            planner.notice(change, turn)
+            if planner.latest and planner.latest is not before:
+                self.checkpoint = Checkpoint(self._restarts, here, planner.latest.size)
+        elif here == known.entries:
+            planner.resume(known.size)
 
     def context(self) -> Context:
         if self._is_stale:  # Nothing that the policy learned from steps that are gone may stay.
-            self._removed |= self._transcript.state.removed
             self._start(self._in_order())
         transcript = self._transcript
         parts = grouped(self._plan(), transcript, self._sizer)
@@ -109,8 +138,8 @@ class Builder:
     def _why_dropped(self, transcript: Transcript, number: int) -> str:
         if number in transcript.turn_of:
             return self.policy.why_dropped
-        if number in self._removed:
-            return _WHY_REMOVED[self._removed[number]]
+        if number in self._log.removed:
+            return _WHY_REMOVED[self._log.removed[number]]
         if number not in transcript.state.steps:
             return "it was yet to come"
         if transcript.step(number).kind == "system":
@@ -124,8 +153,8 @@ class Builder:
         for entry in self._entries:
             if not isinstance(entry, Step):
                 placed.append((latest, entry))
-            elif entry.step_number not in self._removed:
-                placed.append((self._order.place(entry.step_number), entry))
+            elif entry.step_number not in self._log.removed:
+                placed.append((self._log.place(entry.step_number), entry))
                 latest = max(latest, placed[-1][0])
         return [entry for _, entry in sorted(placed, key=itemgetter(0))]
 

@@ -73,6 +73,16 @@ class BurstPlanner:
         self._replan()
         return self._planned()
 
+    @property
+    def latest(self) -> _Compaction | None:
+        return self._compaction
+
+    def resume(self, size: int) -> None:
+        """Go on as after a compaction to this size, without having heard what led to it."""
+        turns, summaries = len(self._transcript.turns), dict(self._transcript.state.summaries)
+        self._compaction = _Compaction(turns, size, summaries)
+        self._appended, self._size = {}, size
+
     def outdates(self, step: Step) -> bool:
         """Whether a new step makes something that the rule may have kept untrue."""
         return False
@@ -101,8 +111,7 @@ class BurstPlanner:
             frame.keep_recent(self._newest_share)
             size = standing + int((frame.limit - standing) * self._fill)
             size = max(min(size, self._size * 19 // 20) if shrinks else size, frame.used)
-        self._compaction = _Compaction(frame.length, size, dict(self._transcript.state.summaries))
-        self._appended, self._size = {}, size
+        self.resume(size)
 
     def _compact(self, compaction: _Compaction) -> list[Part]:
         frame = self._new_frame(compaction.turns)

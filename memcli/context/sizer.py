@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
@@ -34,6 +34,7 @@ _REMARK = 40
 class Sizer:
     def __init__(self, count: Count) -> None:
         self.count: Count = lru_cache(maxsize=50_000)(count)
+        self._line = lru_cache(maxsize=50_000)(lambda line: count(f"{line}\n"))
         self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
         self.wrapping = 2 * MESSAGE + self.count(rendering.DIGEST_TOOL) + self.count("{}")
         """The tokens of the call that carries a digest."""
@@ -115,9 +116,13 @@ class Sizer:
     ) -> Part:
         """A text that stands in for steps. Its cost allows for its opening a digest."""
         text = "\n".join(summary.text(marked=marked) for summary in summaries)
-        size = self.count(f"{text}\n")  # No token spans the end of a line and the `[` after it.
+        size = self.lines(text.split("\n"))
         cost = size + self.wrapping + _PLAIN_LABELS
         return Part("compressed", tuple(steps), size, cost, text, why, summaries=summaries)
+
+    def lines(self, lines: Iterable[str]) -> int:
+        """No token spans two lines of a digest, so each is counted once, wherever it stands."""
+        return sum(map(self._line, lines))
 
     def gap(self, omitted: int) -> Part:
         size = self.count(text := gap_marker(omitted))

@@ -18,6 +18,7 @@ from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.matching import Known
+from memcli.session.collector import collector_paused
 from memcli.session.ours import MayHold, Ours, Owns
 from memcli.session.recording import Asked, Recording, complete, recordable
 from memcli.session.session import Session
@@ -79,7 +80,7 @@ class Conversation:
         record: bool = True,
     ) -> list[Sent]:
         """What to send. Without a `style`, messages may be in any, and need not pair up."""
-        with self._lock:
+        with self._lock, collector_paused():
             apart, turns = self._system(system), self._reader.turns(messages, style, adapt)
             schemas = to_json(plain(tools)) if tools else ""
             with self._writing() as ours:

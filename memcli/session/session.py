@@ -24,9 +24,10 @@ from memcli.store.writer import Writer
 from memcli.text.tokens import Counter
 
 if TYPE_CHECKING:
-    from memcli.context.builder import Builder, Policy
+    from memcli.context.builder import Policy
     from memcli.context.context import Context
     from memcli.machine.embeddings import Embedder
+    from memcli.session.contexts import Contexts
 
 S = TypeVar("S", bound=Step)
 
@@ -123,8 +124,7 @@ class Session:
 
     def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
         if at is None:
-            with self._builders(policy, budget).caught_up() as builder:
-                return builder.context()
+            return self._builders(policy, budget).context()
         from memcli.context.builder import Replay
 
         self.check_step(at)
@@ -184,10 +184,10 @@ class Session:
             with self.log.write() as log:
                 log.set_limits(replace(log.session.limits, **given))
 
-    def _builder(self, policy: Policy, budget: int | None) -> Cursor[Builder]:
-        from memcli.context.builder import Builder  # Most commands need none of it.
+    def _builder(self, policy: Policy, budget: int | None) -> Contexts:
+        from memcli.session.contexts import Contexts  # Most commands need none of it.
 
-        return self.follow(lambda: Builder(policy, budget, self.counter))
+        return Contexts(self.log, policy, budget, self.counter)
 
 
 def _add(log: Writer, step: S) -> S:

@@ -55,6 +55,7 @@ def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = T
         sql.execute(f"DELETE FROM {table} WHERE {column} {among}", listed)
     for table in ("steps", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key {among}", listed)
+    sql.execute("DELETE FROM settings WHERE name = ?", (f"{session.id} checkpoints",))
     _erase_idle_marks(log)
     _remember_source(log, whole=False)
     session.size = max(session.size, 0)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import lru_cache
 
 from memcli.context.adaptive import text
 from memcli.context.adaptive.entries import EDITED, Entry
@@ -34,12 +35,13 @@ class Digest:
         self._names: set[str] = set()
         self._values: dict[str, Entry] = {}
         self._hosts: dict[str, Notes] = {}
-        self._taken: list[Callable[[], object]] = []
+        self._taken: list[tuple[int, Entry, Snippet | str | None]] = []
         turns = frame.transcript.turn_of
         self._open = {n for n in history.places if turns[n.step.step_number] not in frame.parts}
+        self._quotable = {n for n in self._open if not frame.is_compressed(n.step.step_number)}
         self._holders: dict[str, Notes] = {}
         for notes in history.steps:
-            if notes.step.id and notes in self._open:
+            if notes.step.id and notes in self._quotable:
                 self._holders |= notes.holds
         for notes in shown:
             self._keys |= notes.keys
@@ -67,6 +69,7 @@ class Digest:
         """These steps are shown whole after all."""
         for notes in steps:
             self._open.discard(notes)
+            self._quotable.discard(notes)
             self._entries.pop(notes, None)
             self._keys |= notes.keys
             self._names |= notes.names
@@ -79,7 +82,9 @@ class Digest:
         """Drop what was chosen last. Choosing goes by sums, which the text may exceed a little."""
         goal = self.room + tokens
         while self._taken and self.room < goal:
-            self._taken.pop()()
+            paid, entry, item = self._taken.pop()
+            self.room += paid
+            entry.drop(item)
 
     def _part(self, entry: Entry) -> Part:
         kept = "it is listed, with no more"
@@ -88,13 +93,9 @@ class Digest:
         why = f"it is older than the newest steps; {kept}"
         return self._frame.sizer.text([entry.notes.step], entry.summary(), why=why)
 
-    def _pay(self, tokens: int, undo: Callable[[], object]) -> None:
-        def take_back() -> None:
-            self.room += tokens
-            undo()
-
+    def _pay(self, tokens: int, entry: Entry, item: Snippet | str | None) -> None:
         self.room -= tokens
-        self._taken.append(take_back)
+        self._taken.append((tokens, entry, item))
 
     def _entry(self, notes: Notes, tokens: int, *, headed: bool = True) -> Entry | None:
         """A step's entry, if there is room for it and so many tokens more."""
@@ -104,36 +105,37 @@ class Digest:
         if self.room < tokens + _ID_TOKENS:
             return None
         heading = self._heading(notes) if headed else None
-        cost = (0 if entry else _ID_TOKENS - 1) + (self._count(heading) if heading else 0)
+        cost = (0 if entry else _ID_TOKENS) + (self._count(heading) if heading else 0)
         if self.room < tokens + cost:
             return None
         opened = self._entries.setdefault(notes, Entry(notes))
         opened.heading = heading
-        self._pay(cost, lambda: setattr(opened, "heading", None))
+        self._pay(cost, opened, None)
         if heading and notes.step.id:
             self._hosts |= notes.holds
-            self._cover(text.names(heading))
+            self._cover(_names_in(heading))
         return opened
 
     def _keep_name(self, name: str) -> bool:
         notes = self._hosts.get(name) or self._holders.get(name)
-        if (
-            not notes
-            or notes not in self._open
-            or self._frame.is_compressed(notes.step.step_number)
-        ):
+        if notes not in self._quotable or notes is None:
             return True
-        if name not in notes.values:
-            whole = text.whole_value(name, notes.whole_text)
-            notes.values[name] = whole, self._count(f" {whole}")
-        value, tokens = notes.values[name]
-        if (entry := self._entry(notes, tokens + 1)) is None:
+        value, tokens, names = notes.values.get(name) or self._value(notes, name)
+        entry = self._entries.get(notes)
+        if entry is None or entry.heading is None:
+            entry = self._entry(notes, tokens + 1)
+        if entry is None or tokens >= self.room:
             return False
         if name not in self._names:
-            self._pay(tokens + (not entry.values), lambda: entry.values.pop(name, None))
+            self._pay(tokens + (not entry.values), entry, name)
             entry.values[name], self._values[name] = value, entry
-            self._names.update(text.names(value) if value != name else (name,))
+            self._names.update(names)
         return True
+
+    def _value(self, notes: Notes, name: str) -> tuple[str, int, list[str]]:
+        whole = text.whole_value(name, notes.whole_text)
+        names = [name] if whole == name else text.names(whole)
+        return notes.values.setdefault(name, (whole, self._count(f" {whole}"), names))
 
     def _keep_snippet(self, snippet: Snippet) -> bool:
         notes = snippet.notes
@@ -141,12 +143,12 @@ class Digest:
         is_said = snippet.keys and snippet.keys <= self._keys
         if is_said or (known and snippet in known.snippets):
             return True
-        if snippet.section != "thought" and self._frame.is_compressed(notes.step.step_number):
+        if snippet.section != "thought" and notes not in self._quotable:
             return True
         lines = self._lines(snippet)
         if not any(line != EDITED for line in lines):
             return True
-        tokens = self._count("\n".join(lines)) + 1
+        tokens = self._frame.sizer.lines(lines) + (not snippet.is_code)
         if snippet.is_code:
             near = (notes.by_order.get(snippet.order + side) for side in (-1, 1))
             tokens += _PLACE_TOKENS * (1 - sum(n in known.snippets for n in near) if known else 1)
@@ -156,7 +158,7 @@ class Digest:
         entry.snippets[snippet] = lines
         file = self._history.file(snippet.path)
         entry.is_stale |= bool(file and file.doubted > self._history.places[notes])
-        self._pay(tokens, lambda: entry.snippets.pop(snippet))
+        self._pay(tokens, entry, snippet)
         self._keys.update(snippet.keys if EDITED not in lines else ())
         if notes.step.id and EDITED not in lines:
             self._cover(snippet.names())
@@ -173,6 +175,8 @@ class Digest:
         for at, edit in file.edits if file and snippet.section != "asked" else ():
             if at > place:
                 dead |= overwritten(edit, snippet.lines)
+        if not dead:
+            return snippet.indented()
         lines: list[str] = []
         for index, line in enumerate(snippet.lines):
             if index not in dead:
@@ -204,6 +208,9 @@ class Digest:
             state = "failed" if step.state == "completed" else step.state
             return f"{heading}: {state}, {f'but worked as {fixed}' if fixed else 'not fixed since'}"
         return heading if step.state == "completed" else f"{heading}: {step.state}"
+
+
+_names_in = lru_cache(maxsize=1000)(text.names)
 
 
 def _speaker(step: Step) -> str:

@@ -26,6 +26,15 @@ class Entry:
     """With their lines as they are shown."""
     is_stale: bool = False
 
+    def drop(self, item: Snippet | str | None) -> None:
+        """Take out a snippet, a name, or with None the heading."""
+        if item is None:
+            self.heading = None
+        elif isinstance(item, str):
+            self.values.pop(item, None)
+        else:
+            del self.snippets[item]
+
     def summary(self) -> Summary:
         kept = sorted(self.snippets, key=attrgetter("order"))
         sections = {name: list(run) for name, run in groupby(kept, attrgetter("section"))}

@@ -46,25 +46,30 @@ def lines(history: History) -> Iterator[tuple[float, Snippet]]:
         yield worth, snippet
 
 
-def names(history: History, count: Count) -> Iterator[tuple[float, str]]:
+def names(history: History, count: Count) -> list[tuple[float, str]]:
     """Those that a tool showed first. The agent can come up with its own again."""
-    seen: defaultdict[str, float] = defaultdict(float)
     uses: defaultdict[str, float] = defaultdict(float)
     own: dict[str, bool] = {}
-    for notes, age in zip(reversed(history.steps), reversed(history.ages), strict=True):
+    steps = list(zip(reversed(history.steps), map(lately, reversed(history.ages)), strict=True))
+    for notes, recency in steps:
         own |= notes.origins
-        recency = lately(age)
         for name in notes.asked:
             uses[name] += recency
+    seen: dict[str, float] = {}
+    for notes, recency in steps:
         if notes.shown:
             sighting = recency / len(notes.shown) ** TUNING.crowding
-            for name in notes.shown:
-                seen[name] += sighting
-    fading, use = TUNING.name_fading, TUNING.used
-    for name, sightings in seen.items():
-        if not own[name]:
-            worth = TUNING.name * sightings**fading * _merit(name, count)
-            yield (worth * (1 + use * uses[name]) if name in uses else worth), name
+            # Of what was shown long ago among many, only what has been used is worth a look.
+            for name in (
+                notes.shown if sighting > TUNING.faint else filter(uses.__contains__, notes.shown)
+            ):
+                seen[name] = seen.get(name, 0) + sighting
+    scale, fading, use = TUNING.name, TUNING.name_fading, TUNING.used
+    return [
+        (scale * sightings**fading * _merit(name, count) * (1 + use * uses.get(name, 0)), name)
+        for name, sightings in seen.items()
+        if not own[name]
+    ]
 
 
 def lately(age: int) -> float:

@@ -21,6 +21,7 @@ from memcli.context.adaptive.tuning import TUNING
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.clipping import clip, error_lines
 from memcli.text.colours import uncoloured
+from memcli.text.quoting import indented
 from memcli.text.words import leaves
 
 Section = Literal["thought", "asked", "written", "shown", "answer"]
@@ -63,6 +64,12 @@ class Snippet:
     """What tells that the same has been said elsewhere."""
     terms: frozenset[str] = frozenset()
     _names: list[str] | None = None
+    _indented: list[str] | None = None
+
+    def indented(self) -> list[str]:
+        if self._indented is None:
+            self._indented = indented("\n".join(line.text for line in self.lines))
+        return self._indented
 
     def names(self) -> list[str]:
         if self._names is None:
@@ -88,8 +95,8 @@ class Notes:
     """The names in its words, in its arguments and in its result."""
     purpose: purposes.Purpose | None = None
     has_failed: bool = False
-    values: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """Names as they have been kept: with their path, and their tokens."""
+    values: dict[str, tuple[str, int, list[str]]] = field(default_factory=dict)
+    """Names as they have been kept: with their path, its tokens, and the names in it."""
 
     @cached_property
     def whole_text(self) -> str:

@@ -35,6 +35,8 @@ class Tuning:
     """The power of how often and lately results have shown a name."""
     crowding: float = 0.35
     """A sighting counts less by this power of the number of names in its result."""
+    faint: float = 0.03
+    """A sighting that counts less is ignored, unless the name has been used."""
     used: float = 10
     """What each recent use in a call's arguments adds."""
     file_name: float = 3.3
