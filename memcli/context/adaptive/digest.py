@@ -47,7 +47,8 @@ class Digest:
             self._keys |= notes.keys
             self._names |= notes.names
 
-    def choose(self, offers: Iterable[Offer]) -> None:
+    def choose(self, offers: Iterable[Offer], leaving: int = 0) -> None:
+        """Take offers until so much room is left."""
         misses = 0
         for _, item in offers:
             if type(item) is str:
@@ -58,7 +59,7 @@ class Digest:
                 assert isinstance(item, Notes)
                 fits = item not in self._open or self._entry(item, 0) is not None
             misses += not fits
-            if misses > _LAST_TRIES:
+            if misses > _LAST_TRIES or self.room <= leaving:
                 return
 
     def tokens_of(self, steps: Iterable[Notes]) -> int:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
-from math import fsum
 
 from memcli.context.adaptive.history import History
 from memcli.context.adaptive.notes import Snippet
@@ -17,33 +15,19 @@ from memcli.wire.messages import Count
 _FILE_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*\.[a-z]{1,4}")
 _NUMBER = re.compile(r"[0-9a-f.-]+")
 _CALLS_FOR_LINES = 100
-_CALLS_FOR_HINTS = 30
-_NEAR = 4
-"""How many lines from a snippet a line number still points at it."""
+_NEWEST_CALLS = 4
+"""About how many calls a context has whole in any case."""
 
 
 def lines(history: History) -> Iterator[tuple[float, Snippet]]:
-    topics, pointers = _hints(history)
-    live = [
-        (snippet, file, age)
-        for at, notes, age in history.since(_CALLS_FOR_LINES)
-        for snippet in notes.quotable
-        if not (file := history.file(snippet.path)) or file.replaced <= at
-    ]
-    hot = frozenset(topics)
-    shared = [hot & snippet.terms for snippet, _, _ in live]
-    spread = Counter(chain.from_iterable(shared))
-    heat = {term: topics[term] / (1 + times / TUNING.common) for term, times in spread.items()}
-    for (snippet, file, age), terms in zip(live, shared, strict=True):
-        worth = snippet.need * (1 + age) ** -TUNING.line_fading
-        if terms:  # An exact sum does not depend on a set's order, which differs between processes.
-            worth *= 1 + TUNING.on_topic * fsum(map(heat.__getitem__, terms))
-        if file:
-            worth *= TUNING.file_in_use ** lately(file.age)
-            if (first := snippet.lines[0].number) and (numbers := pointers.get(file.name)):
-                near = range(first - _NEAR, first + len(snippet.lines) + _NEAR)
-                worth *= TUNING.pointed_at ** max([numbers.get(each, 0) for each in near])
-        yield worth, snippet
+    scale = _habit(history)
+    for at, notes, age in history.since(_CALLS_FOR_LINES):
+        fading = scale * (1 + age) ** -TUNING.line_fading
+        for snippet in notes.quotable:
+            if (file := history.file(snippet.path)) is None:
+                yield snippet.need * fading, snippet
+            elif file.replaced <= at:
+                yield snippet.need * fading * TUNING.file_in_use ** lately(file.age), snippet
 
 
 def names(history: History, count: Count) -> list[tuple[float, str]]:
@@ -77,15 +61,15 @@ def lately(age: int) -> float:
     return 1 / (1 + age / TUNING.need_span)
 
 
-def _hints(history: History) -> tuple[dict[str, float], dict[str, dict[int, float]]]:
-    """How lately each term was sought or spoken of, and each line of a file was pointed at."""
-    topics: dict[str, float] = {}
-    pointers: dict[str, dict[int, float]] = {}
-    for _, notes, age in history.since(_CALLS_FOR_HINTS):
-        topics |= dict.fromkeys(notes.topics, recency := lately(age))
-        for name, number in notes.pointers:
-            pointers.setdefault(name, {})[number] = recency
-    return topics, pointers
+def _habit(history: History) -> float:
+    """Some agents read lines again just before they edit them, and others quote from long ago."""
+    calls = [notes for _, notes, _ in history.since(_CALLS_FOR_LINES) if notes.step.id]
+    from_afar = 0
+    for at, notes in enumerate(calls):
+        if notes.quoted:
+            newest = calls[max(at - _NEWEST_CALLS, 0) : at]
+            from_afar += bool(notes.quoted.difference(*(each.keys for each in newest)))
+    return float(((from_afar + 1) / (len(calls) + 10) * 10) ** TUNING.habit)
 
 
 @lru_cache(maxsize=20_000)

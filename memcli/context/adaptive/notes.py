@@ -35,11 +35,8 @@ _DEFINITION = re.compile(
     r"(?m)^\s*(?:(?:export|pub|async|public) )*"
     r"(?:def|func|fn|class|type|struct|function|interface|const|enum|var)\b|^\s*(?://|#) \w"
 )
-_COMMENT = re.compile(r"(?m)^[ \t]*(?://|#|\*|--)")
-_SEARCH = re.compile(r"(?i)grep|\brg\b|search")
 _LOOKS = re.compile(r"(?i)(?:\w+ )?(?:ls|find|glob|grep|rg|wc|git status)\b")
 _MESSAGE = re.compile(r" (?:-m|--message|--title|--body)[ =]")
-_TOP_LINES = 25
 _SHORT_RESULT = 500
 _CHANGED_LINES = 4
 
@@ -62,7 +59,6 @@ class Snippet:
     path: str | None = None
     keys: frozenset[str] = frozenset()
     """What tells that the same has been said elsewhere."""
-    terms: frozenset[str] = frozenset()
     _names: list[str] | None = None
     _indented: list[str] | None = None
 
@@ -84,10 +80,6 @@ class Notes:
     told: list[Snippet] = field(default_factory=list)
     quotable: list[Snippet] = field(default_factory=list)
     """Those with a worth for the story, and those with one for the next calls."""
-    topics: frozenset[str] = frozenset()
-    """The terms that it searched for, spoke of, or failed with."""
-    pointers: list[tuple[str, int]] = field(default_factory=list)
-    """The names of files and the numbers of lines that it points at."""
     did: Effects = field(default_factory=Effects)
     said: list[str] = field(default_factory=list)
     asked: list[str] = field(default_factory=list)
@@ -124,6 +116,12 @@ class Notes:
         return frozenset((*self.said, *self.asked, *self.shown))
 
     @cached_property
+    def quoted(self) -> frozenset[str]:
+        """The lines that its edits had to get right."""
+        old = (line for edit in self.did.edits for line in edit.old)
+        return frozenset(filter(None, map(text.key, old)))
+
+    @cached_property
     def holds(self) -> dict[str, Notes]:
         return dict.fromkeys(self.names, self)
 
@@ -144,14 +142,11 @@ class Notes:
         return is_done and not self.has_failed and not still_running(step.parts[-1])
 
     def add(self, section: Section, lines: list[Line], story: float, need: float = 0) -> Snippet:
-        body = "\n".join(line.text for line in lines)
         order = self.snippets[-1].order + 1 if self.snippets else 0
         order += not (lines[0].follows and self.snippets and self.snippets[-1].section == section)
         keys = frozenset(filter(None, (text.key(line.text) for line in lines)))
         snippet = Snippet(self, section, order, lines, story, need, keys=keys)
         if need:
-            comments = len(_COMMENT.findall(body)) / len(lines)
-            snippet.terms, snippet.need = text.terms(body), need * TUNING.comments**comments
             self.quotable.append(snippet)
         if story:
             self.told.append(snippet)
@@ -165,7 +160,6 @@ def notes_of(step: Step) -> Notes:
         _note_call(notes, step)
     elif step.kind != "system":
         notes.said = text.names(text.bounded(step.text))
-        notes.topics, notes.pointers = text.terms(step.text[:3000]), text.pointers(step.text)
         speaker = getattr(step, "speaker", None)
         is_order = step.kind in ("task", "note") or notes.purpose == "instruction"
         worth = TUNING.instruction if is_order else TUNING.report if speaker else TUNING.reply
@@ -183,10 +177,6 @@ def _note_call(notes: Notes, call: Outgoing) -> None:
     shown, asked = uncoloured(text.shown(call)), text.asked(call)
     notes.said, notes.asked, notes.shown = map(text.names, (call.thought or "", asked, shown))
     notes.has_failed = failed(call)
-    sought = asked if len(asked) < _SHORT_RESULT and _SEARCH.search(f"{call.peer} {asked}") else ""
-    failure = shown[:3000] if notes.has_failed else ""
-    notes.topics = text.terms(f"{call.thought or ''} {text.without_paths(sought)} {failure}")
-    notes.pointers = text.pointers(f"{call.thought or ''}\n{shown}")
     _prose(notes, "thought", call.thought or "", TUNING.thought)
     if isinstance(call, DelegationStep):
         _prose(notes, "asked", call.request, TUNING.report, reach=0.25)
@@ -249,15 +239,14 @@ def _note_result(notes: Notes, call: ActionStep, shown: str) -> None:
     if not did.read or notes.has_failed:
         worth = TUNING.failure if notes.has_failed else TUNING.outcome
         worth *= TUNING.filler if _LOOKS.match(f"{call.tool_name} {gist(call)}") else 1
-        is_short = len(shown) <= _SHORT_RESULT
-        _prose(notes, "answer", _telling(call, shown, notes.has_failed), worth, reach=0.25)
-        if is_short:
+        need = TUNING.lines * TUNING.written if len(shown) <= _SHORT_RESULT else 0
+        _prose(notes, "answer", _telling(call, shown, notes.has_failed), worth, 0.25, need)
+        if need:
             return
     for run in text.passages(text.read_lines(shown, did.first_line, bool(did.read))):
         if not any(text.key(line.text) for line in run):
             continue
-        is_top = did.read and (run[0].number or _TOP_LINES) < _TOP_LINES
-        snippet = notes.add("shown", run, 0, TUNING.lines * (TUNING.top_of_file if is_top else 1))
+        snippet = notes.add("shown", run, 0, TUNING.lines)
         snippet.is_code = True
         snippet.path = run[0].path or (did.read[0] if len(did.read) == 1 else None)
 
@@ -275,7 +264,9 @@ def _telling(call: ActionStep, shown: str, has_failed: bool) -> str:
     return "" if outcome.is_of_shape else ", ".join([outcome.words, *values])
 
 
-def _prose(notes: Notes, section: Section, words: str, worth: float, reach: float = 1) -> None:
+def _prose(
+    notes: Notes, section: Section, words: str, worth: float, reach: float = 1, need: float = 0
+) -> None:
     """A text says most at its start, and next most at its end."""
     offset, span = 0, TUNING.prose_reach * reach
     for at, (sentence, starts_line) in enumerate(text.sentences(words)):
@@ -284,7 +275,7 @@ def _prose(notes: Notes, section: Section, words: str, worth: float, reach: floa
         if worth <= TUNING.instruction / 2 and _FILLER.match(sentence):
             story *= TUNING.filler
         notes.add(
-            section, [Line(None, sentence, follows=bool(at))], story
+            section, [Line(None, sentence, follows=bool(at))], story, need
         ).starts_line = starts_line
         offset += len(sentence) + 1
 

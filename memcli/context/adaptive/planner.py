@@ -55,7 +55,9 @@ class AdaptivePlanner(BurstPlanner):
         whole = (index for index, part in frame.parts.items() if part.form == "whole")
         digest = Digest(frame, history, (notes for at in whole for notes in read.get(at, ())))
         needed: list[Offer] = [*needs.lines(history), *needs.names(history, frame.sizer.count)]
-        offers: list[Offer] = [*story.told(history), *needed]
+        told = sorted(story.told(history), key=itemgetter(0), reverse=True)
+        digest.choose(told, digest.room - int((frame.budget or 0) * TUNING.story_share))
+        offers: list[Offer] = [*told, *needed]
         offers.sort(key=itemgetter(0), reverse=True)
         good = bisect_left(offers, True, key=lambda offer: offer[0] < TUNING.floor)
         digest.choose(offers[:good])

@@ -19,11 +19,6 @@ HEADING = 48
 """About how many characters of a call its heading gives."""
 
 _WORD = re.compile(r"\w[\w.-]{3,}\w", re.ASCII)
-_TERM = re.compile(r"[A-Za-z_]\w{3,}")
-_PATH = re.compile(r"(?<!\S)[\w.@~-]*(?:/[\w.@*-]*)+")
-_LINE_NUMBER = re.compile(r'(?::|", line |\()\d')
-_POINTER = re.compile(r"(?<![\w.-])([\w-]{1,80}\.[A-Za-z]\w{0,5})(?::|\", line |\()(\d{1,7})")
-_MOST_POINTERS = 60
 _UNGUESSABLE = re.compile(r"[0-9_.-]|[a-z][A-Z]")
 _NUMBERED = re.compile(r" *(\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
 _MATCH = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
@@ -68,21 +63,6 @@ def names(text: str) -> list[str]:
 def asked(call: Outgoing) -> str:
     values = leaves(call.tool_args if isinstance(call, ActionStep) else call.request)
     return bounded("\n".join(str(value) for value in values if isinstance(value, str | int)))
-
-
-def terms(text: str) -> frozenset[str]:
-    """What a text is about: its identifiers and longer words."""
-    return frozenset(_TERM.findall(text))
-
-
-def without_paths(text: str) -> str:
-    return _PATH.sub(" ", text)
-
-
-def pointers(text: str) -> list[tuple[str, int]]:
-    """The files and lines that a text names. A great many point at nothing in particular."""
-    found = _POINTER.findall(text[:LONGEST_READ]) if _LINE_NUMBER.search(text) else []
-    return [(name, int(number)) for name, number in found] if len(found) <= _MOST_POINTERS else []
 
 
 def whole_value(name: str, text: str) -> str:

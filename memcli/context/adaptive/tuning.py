@@ -11,6 +11,9 @@ class Tuning:
     fill: float = 0.8
     """The share of its free room that a compaction fills. The rest is for the steps to come."""
 
+    story_share: float = 0.24
+    """The share of the budget in which the story comes before all else."""
+
     # The story: worth at the start of a text that is new.
     instruction: float = 30
     reply: float = 4
@@ -20,9 +23,9 @@ class Tuning:
     change: float = 2
     failure: float = 4
     outcome: float = 2
-    story_span: float = 100
+    story_span: float = 60
     """The age at which the story is worth half."""
-    prose_reach: float = 1200
+    prose_reach: float = 800
     """How many characters into a text its sentences are worth half. For code, a quarter of it."""
     filler: float = 0.25
     """The share that is left to a sentence which only announces a call."""
@@ -30,10 +33,10 @@ class Tuning:
     # What the next calls may need.
     need_span: float = 7
     """The age at which a sign of use counts half."""
-    name: float = 60
+    name: float = 70
     name_fading: float = 0.7
     """The power of how often and lately results have shown a name."""
-    crowding: float = 0.35
+    crowding: float = 0.15
     """A sighting counts less by this power of the number of names in its result."""
     faint: float = 0.03
     """A sighting that counts less is ignored, unless the name has been used."""
@@ -41,19 +44,13 @@ class Tuning:
     """What each recent use in a call's arguments adds."""
     file_name: float = 3.3
     plain_name: float = 0.1
-    lines: float = 0.4
-    line_fading: float = 0.45
+    lines: float = 3
+    line_fading: float = 0.8
     """The power of their age."""
-    written: float = 2.8
-    top_of_file: float = 2.8
-    comments: float = 0.3
-    file_in_use: float = 5.5
-    pointed_at: float = 5
-    """By a line number in an error or a match."""
-    on_topic: float = 2
-    """What each term adds that was lately searched for, spoken of, or in a failure."""
-    common: float = 10
-    """In so many snippets, a term counts half."""
+    written: float = 2
+    file_in_use: float = 10
+    habit: float = 1.5
+    """The power of how often this agent has quoted lines from long before."""
 
     floor: float = 0.05
     """Below this worth, the newest steps are made whole first."""
