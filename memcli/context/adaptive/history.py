@@ -19,6 +19,7 @@ class File:
     age: int
     """Since it was last read or changed."""
     edits: list[tuple[int, Edit]] = field(default_factory=list)
+    """Newest first."""
     overwritten: int = -1
     replaced: int = -1
     """Where it was last overwritten, or read whole."""

@@ -20,14 +20,14 @@ _NEWEST_CALLS = 4
 
 
 def lines(history: History) -> Iterator[tuple[float, Snippet]]:
-    scale = _habit(history)
+    scale = TUNING.lines * _habit(history)
     for at, notes, age in history.since(_CALLS_FOR_LINES):
         fading = scale * (1 + age) ** -TUNING.line_fading
         for snippet in notes.quotable:
             if (file := history.file(snippet.path)) is None:
-                yield snippet.need * fading, snippet
+                yield fading, snippet
             elif file.replaced <= at:
-                yield snippet.need * fading * TUNING.file_in_use ** lately(file.age), snippet
+                yield fading * TUNING.file_in_use ** lately(file.age), snippet
 
 
 def names(history: History, count: Count) -> list[tuple[float, str]]:

@@ -11,7 +11,8 @@ from memcli.calls.purposes import purpose_of
 from memcli.context.adaptive import needs, story
 from memcli.context.adaptive.digest import Digest, Offer
 from memcli.context.adaptive.history import History
-from memcli.context.adaptive.notes import Notes, notes_of
+from memcli.context.adaptive.notes import Notes
+from memcli.context.adaptive.reading import notes_of
 from memcli.context.adaptive.tuning import TUNING
 from memcli.context.bursts import BurstPlanner
 from memcli.context.frame import Frame

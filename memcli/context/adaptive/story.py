@@ -48,5 +48,5 @@ def _listing(notes: Notes, age: int, share: float) -> float:
     if notes.step.kind == "delegation":
         return TUNING.instruction * share
     if did.edits or did.overwritten or did.changed:
-        return TUNING.change * share
-    return TUNING.outcome * (share if notes.has_failed else lately(age))
+        return TUNING.deed * share
+    return TUNING.deed * (share if notes.has_failed else lately(age))

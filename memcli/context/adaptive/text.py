@@ -20,8 +20,8 @@ HEADING = 48
 
 _WORD = re.compile(r"\w[\w.-]{3,}\w", re.ASCII)
 _UNGUESSABLE = re.compile(r"[0-9_.-]|[a-z][A-Z]")
-_NUMBERED = re.compile(r" *(\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
-_MATCH = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
+_NUMBERED = re.compile(r"(?P<path>) *(?P<number>\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
+_MATCH = re.compile(r"(?P<path>[\w./@-]{1,300}\.\w{1,8})[:-](?P<number>\d{1,7})[:-]")
 _DIFF_FILE = re.compile(r"\+\+\+ (?:b/)?(\S+)")
 _HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
 _VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
@@ -108,20 +108,19 @@ def read_lines(text: str, first: int | None, is_source: bool) -> list[Line]:
     if not is_source and _HUNK.search(text):
         return list(_diff_lines(raw))
     sample = [line for line in raw[:60] if line]
-    if 2 * sum(bool(_MATCH.match(line)) for line in sample) > len(sample):
-        matches = ((_MATCH.match(line), line) for line in raw)
-        return _linked([Line(int(m[2]), line[m.end() :], m[1]) for m, line in matches if m])
-    if 2 * sum(bool(_NUMBERED.match(line)) for line in sample) > len(sample):
-        numbered = ((_NUMBERED.match(line), line) for line in raw)
-        return _linked([Line(int(m[1]), line[m.end() :]) for m, line in numbered if m])
-    return [Line(first and first + at, line) for at, line in enumerate(raw)]
+    for prefix in (_MATCH, _NUMBERED):
+        if 2 * sum(bool(prefix.match(line)) for line in sample) > len(sample):
+            return list(_without(prefix, raw))
+    return [Line(first and first + at, line, follows=bool(at)) for at, line in enumerate(raw)]
 
 
-def _linked(lines: list[Line]) -> list[Line]:
-    return [
-        line._replace(follows=(before.path, (before.number or 0) + 1) == (line.path, line.number))
-        for before, line in zip([Line(None, ""), *lines], lines, strict=False)
-    ]
+def _without(prefix: re.Pattern[str], raw: list[str]) -> Iterator[Line]:
+    expected: tuple[str | None, int | None] = None, 0
+    for line in raw:
+        found = prefix.match(line)
+        path, number = (found["path"] or None, int(found["number"])) if found else (None, None)
+        yield Line(number, line[found.end() if found else 0 :], path, (path, number) == expected)
+        expected = path, number and number + 1
 
 
 def _diff_lines(raw: list[str]) -> Iterator[Line]:
