@@ -113,7 +113,8 @@ class Digest:
         opened.heading = heading
         self._pay(cost, opened, None)
         if heading and notes.step.id:
-            self._hosts |= notes.holds
+            if notes.step.kind == "call":  # A report must not turn into a list of names.
+                self._hosts |= notes.holds
             self._cover(_names_in(heading))
         return opened
 

@@ -13,7 +13,7 @@ from memcli.context.adaptive.tuning import TUNING
 from memcli.wire.messages import Count
 
 _FILE_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*\.[a-z]{1,4}")
-_NUMBER = re.compile(r"[0-9a-f.-]+")
+_NUMBER = re.compile(r"v?\d+(?:[.T-]\d+)+")
 _CALLS_FOR_LINES = 100
 _NEWEST_CALLS = 4
 """About how many calls a context has whole in any case."""
@@ -74,7 +74,7 @@ def _habit(history: History) -> float:
 
 @lru_cache(maxsize=20_000)
 def _merit(name: str, count: Count) -> float:
-    """A short word can be guessed, and a number is seldom used again."""
+    """A short word can be guessed, and a version or a date is seldom used again."""
     tokens = count(name)
     if ((tokens < 3 or len(name) < 8) and not name[-1].isdigit()) or _NUMBER.fullmatch(name):
         return TUNING.plain_name / (tokens + 1)

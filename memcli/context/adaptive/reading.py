@@ -30,6 +30,8 @@ _DEFINITION = re.compile(
 )
 _LOOKS = re.compile(r"(?i)(?:\w+ )?(?:ls|find|glob|grep|rg|wc|git status)\b")
 _MESSAGE = re.compile(r" (?:-m|--message|--title|--body)[ =]")
+_OWN_CALL = re.compile(r"(?m)^\[Tool: .*\n?")
+"""A sub-agent's report may open with a log of its calls."""
 _SHORT_RESULT = 500
 _CHANGED_LINES = 4
 
@@ -60,14 +62,14 @@ def _note_call(notes: Notes, call: Outgoing) -> None:
     _prose(notes, "thought", call.thought or "", TUNING.words)
     if isinstance(call, DelegationStep):
         _prose(notes, "asked", call.request, TUNING.report, reach=0.25)
-        _prose(notes, "answer", shown, TUNING.report)
+        _prose(notes, "answer", _OWN_CALL.sub("", shown), TUNING.report)
         return
     notes.did = effects(call)
     if notes.purpose == "plan":
         _prose(notes, "asked", "\n".join(purposes.plan_lines(call)), TUNING.report, reach=2)
     elif notes.purpose:
         worth = TUNING.instruction if notes.purpose == "instruction" else TUNING.report
-        _prose(notes, "answer", text.plain_lines(shown), worth)
+        _prose(notes, "answer", text.plain_lines(_OWN_CALL.sub("", shown)), worth)
     else:
         _note_changes(notes, call)
         _note_result(notes, call, shown)
@@ -152,7 +154,8 @@ def _prose(
 ) -> None:
     """A text says most at its start, and next most at its end."""
     offset, span = 0, TUNING.prose_reach * reach
-    for at, (sentence, starts_line) in enumerate(text.sentences(words)):
+    once = {pair[0].strip(): pair for pair in text.sentences(words)}
+    for at, (sentence, starts_line) in enumerate(once.values()):
         distance = min(offset, 2 * max(len(words) - offset - len(sentence), 0) + span / 2)
         story = worth / (1 + distance / span)
         if worth <= TUNING.instruction / 2 and _FILLER.match(sentence):

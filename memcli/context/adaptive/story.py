@@ -16,8 +16,9 @@ _MOST_QUESTIONS = 4
 
 
 def told(history: History) -> Iterator[tuple[float, Snippet | Notes]]:
-    """Snippets, and steps to list."""
+    """Snippets; and steps to list, first of all delegations and each file's last change."""
     planners: set[str] = set()
+    changed: set[str] = set()
     following: Notes | None = None
     for notes, age in zip(reversed(history.steps), reversed(history.ages), strict=True):
         step, snippets = notes.step, notes.told
@@ -29,8 +30,15 @@ def told(history: History) -> Iterator[tuple[float, Snippet | Notes]]:
         yield from [(each.story * share, each) for each in snippets]
         if following and following.step.kind == "task" and step.kind == "message":
             yield from ((TUNING.instruction * share / 2, s) for s in _ends(notes, following))
+        if step.kind == "delegation":
+            yield from ((TUNING.instruction * share / 3, each) for each in _exchange(notes))
         if step.id:
-            yield _listing(notes, age, share), notes
+            paths = {edit.path for edit in notes.did.edits}.union(notes.did.overwritten)
+            if step.kind == "delegation" or (not notes.has_failed and paths - changed):
+                yield TUNING.instruction * share / 3, notes
+                changed |= paths
+            else:
+                yield TUNING.deed * (share if notes.has_failed else lately(age)), notes
         following = notes
 
 
@@ -38,15 +46,14 @@ def _ends(reply: Notes, task: Notes) -> list[Snippet]:
     """How a reply opens says that its task is done. A short task refers to how it ends."""
     if len(task.step.text) > _SHORT_TASK:
         return reply.told[:1]
-    asking = [each for each in reply.told if each.lines[0].text.rstrip("*_ ").endswith("?")]
-    return [*reply.told[:1], *(asking[-_MOST_QUESTIONS:] or reply.told[-1:])]
+    return [*reply.told[:1], *(_questions(reply.told)[-_MOST_QUESTIONS:] or reply.told[-1:])]
 
 
-def _listing(notes: Notes, age: int, share: float) -> float:
-    """The worth of a line that only says that a call was made."""
-    did = notes.did
-    if notes.step.kind == "delegation":
-        return TUNING.instruction * share
-    if did.edits or did.overwritten or did.changed:
-        return TUNING.deed * share
-    return TUNING.deed * (share if notes.has_failed else lately(age))
+def _exchange(delegation: Notes) -> list[Snippet]:
+    """The least that says what was asked and answered."""
+    asked, answer = ([s for s in delegation.told if s.section == n] for n in ("asked", "answer"))
+    return [*asked[:1], *_questions(asked)[-1:], *answer[:2]]
+
+
+def _questions(snippets: list[Snippet]) -> list[Snippet]:
+    return [each for each in snippets if each.lines[0].text.rstrip("*_ ").endswith("?")]

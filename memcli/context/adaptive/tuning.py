@@ -33,21 +33,21 @@ class Tuning:
     # What the next calls may need.
     need_span: float = 7
     """The age at which a sign of use counts half."""
-    name: float = 80
+    name: float = 70
     name_fading: float = 0.7
     """The power of how often and lately results have shown a name."""
     crowding: float = 0.15
     """A sighting counts less by this power of the number of names in its result."""
-    faint: float = 0.04
+    faint: float = 0.03
     """A sighting that counts less is ignored, unless the name has been used."""
     used: float = 10
     """What each recent use in a call's arguments adds."""
     file_name: float = 3.3
     plain_name: float = 0.1
-    lines: float = 2
-    line_fading: float = 0.6
+    lines: float = 1.4
+    line_fading: float = 0.5
     """The power of their age."""
-    file_in_use: float = 6
+    file_in_use: float = 8
     habit: float = 1.5
     """The power of how often this agent has quoted lines from long before."""
 
