@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple
 
 from memcli.context.parts import Part, pieces
@@ -19,6 +20,7 @@ from memcli.wire.messages import Count
 from memcli.wire.rendering import OPENING
 
 _TRIES = 8
+_REMINDERS_SHARE = 1 / 8
 
 
 class Cut(NamedTuple):
@@ -59,10 +61,15 @@ class Order:
 class Fitter:
     """Keeps to one compaction until the room runs out, so that a prompt cache serves it."""
 
-    def __init__(self, count: Count, cut: Cut | None) -> None:
-        self.cut, self._count = cut, count
+    def __init__(self, count: Count) -> None:
+        self.cut: Cut | None = None
+        self._count = count
         self._parts: list[Part] | None = None
         self._shortener: Shortener | None = None
+
+    def keep_to(self, cut: Cut | None) -> None:
+        if cut != self.cut:
+            self.cut, self._parts = cut, None
 
     def fit(self, order: Order) -> Prompt:
         turns = [each for each in order.passages if each.role != "system"]
@@ -142,7 +149,7 @@ class Fitter:
             and _opens(start, runs[0])
         ):
             runs.insert(0, Run(places[start], made_up(OPENING)))
-        runs += (Run(at, each.messages) for each, at in places.items() if each.role == "system")
+        runs += (Run(places[each], each.messages) for each in _instructions(order, len(tail)))
         return Prompt(sorted(runs, key=lambda run: run.place), order.sent_apart, self._count)
 
 
@@ -174,9 +181,8 @@ def _opens(start: Passage, first: Run) -> bool:
 def _attempts(order: Order, turns: list[Passage]) -> Iterator[tuple[int, Terms]]:
     """How many turns to plan, and what to keep whole: each gives up more than the one before."""
     pending = list(takewhile(lambda each: each.role != "reply", reversed(turns)))
-    asked = [each.numbers[0] for each in turns if each.role == "user" and each.numbers]
+    asked, waiting = _tasks(turns), _tasks(pending)
     covered = len(turns) - len(list(takewhile(lambda each: not each.numbers, pending)))
-    waiting = [each.numbers[0] for each in pending if each.role == "user" and each.numbers]
     # What awaits a reply is often edited or taken back, which need not cost a compaction.
     if order.policy.acts == "in bursts" and 0 < len(pending) < len(turns):
         yield len(turns) - len(pending), Terms(None, () if waiting else asked[-1:])
@@ -184,6 +190,25 @@ def _attempts(order: Order, turns: list[Passage]) -> Iterator[tuple[int, Terms]]
         yield covered, Terms(None, waiting)
     yield covered, Terms(None, asked[-1:])
     yield covered, Terms(None, expanded=waiting[:1])
+
+
+def _tasks(turns: list[Passage]) -> tuple[int, ...]:
+    return tuple(each.numbers[0] for each in turns if each.role == "user" and each.numbers)
+
+
+def _instructions(order: Order, tail: int) -> list[Passage]:
+    """The system messages to send, if all but so many turns are compacted.
+
+    Reminders among those would fill the budget in the end, so only the newest of them stay.
+    """
+    turns = [at for at, each in enumerate(order.passages) if each.role != "system"]
+    among = order.passages[turns[0] : turns[-tail - 1]] if len(turns) > tail else ()
+    reminders = [each for each in reversed(among) if each.role == "system"]
+    sizes = accumulate(each.least_size for each in reminders)
+    room = (order.budget or math.inf) * _REMINDERS_SHARE
+    gone = {each for each, size in zip(reminders, sizes, strict=True) if size > room}
+    gone.difference_update(reminders[:1])
+    return [each for each in order.passages if each.role == "system" and each not in gone]
 
 
 def _fits(prompt: Prompt, order: Order) -> bool:

@@ -17,8 +17,8 @@ class Terms(NamedTuple):
     """What one plan is made under, beside the user's marks."""
 
     budget: int | None
-    pinned: Sequence[int] = ()
-    expanded: Sequence[int] = ()
+    pinned: tuple[int, ...] = ()
+    expanded: tuple[int, ...] = ()
 
 
 class Shortener:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from memcli.steps import ActionStep, Outgoing, Step
@@ -52,28 +55,57 @@ def prints_of(step: Step) -> dict[str, str]:
 
 
 def match(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known | None]:
-    """The known step that each is, if any. Among equals, the first in `known` is taken first.
+    """The known step that each is, if any.
 
     Those that follow the same step as before are paired first, so that of two equal messages, the
-    right one is taken to be gone.
+    right one is taken to be gone. But the first of all has lost what it followed if a window slid.
     """
-    exact: dict[tuple[str, str], list[Known]] = {}
-    for each in reversed(known):
-        exact.setdefault(each[:2], []).append(each)
-    found = [_take(exact.get(each[:2]), each, ("hidden",)) for each in sought]
-    left = {each for others in exact.values() for each in others}
-    if left and None in found:
-        loose: dict[str, list[Known]] = {}
-        for each in filter(left.__contains__, reversed(known)):
-            loose.setdefault(each.identity, []).append(each)
-        for at, one in enumerate(sought):
-            if found[at] is None:
-                found[at] = _take(loose.get(one.identity), one, ("hidden", "settled", "erased"))
+    found: list[Known | None] = [None] * len(sought)
+    opening = sum(not each.after for each in sought)
+    for part in sought[:opening], sought:
+        _pair(part, known, found, exactly=True)
+        _pair(part, known, found, exactly=False)
     return found
 
 
-def _take(candidates: list[Known] | None, sought: Sought, stale: tuple[str, ...]) -> Known | None:
-    for at in reversed(range(len(candidates or ()))):
-        if candidates and not (sought.is_pending and candidates[at].status in stale):
-            return candidates.pop(at)
-    return None
+def _pair(
+    sought: Sequence[Sought], known: Sequence[Known], found: list[Known | None], *, exactly: bool
+) -> None:
+    """Fill the gaps in `found`."""
+    width, stale = (2, ("hidden",)) if exactly else (1, ("hidden", "settled", "erased"))
+    taken, free, last = set(found), defaultdict(list), 0
+    for each in known if None in found[: len(sought)] else ():
+        if each not in taken:
+            free[each[:width]].append(each)
+    for at, one in enumerate(sought):
+        if found[at] is None and (equals := free.get(one[:width])):
+            found[at] = _take(equals, stale if one.is_pending else (), last)
+        if one.after and (paired := found[at]):
+            last = paired.number
+
+
+def _take(equals: list[Known], stale: tuple[str, ...], last: int) -> Known | None:
+    """The next after the step that was paired `last`, or else the first."""
+    usable = [each for each in equals if each.status not in stale]
+    if not usable:
+        return None
+    later = (each for each in usable if each.number > last > 0)
+    equals.remove(chosen := min(later, key=lambda each: each.number, default=usable[0]))
+    return chosen
+
+
+def out_of_order(places: Sequence[tuple[float, ...]]) -> set[int]:
+    """The fewest positions without which the places ascend. The later goes if either would do."""
+    if all(before < after for before, after in pairwise(places)):
+        return set()
+    falling = {place: -rank for rank, place in enumerate(sorted(places))}
+    starts: list[int] = []  # For each length, where the best ascending run that long starts.
+    following: dict[int, int] = {}
+    for at in reversed(range(len(places))):
+        length = bisect_left(starts, falling[places[at]], key=lambda one: falling[places[one]])
+        following[at] = starts[length - 1] if length else -1
+        starts[length : length + 1] = [at]
+    at = starts[-1]
+    while at >= 0:
+        at = following.pop(at)
+    return set(following)

@@ -49,8 +49,8 @@ class Conversation:
         self._cursor = session.follow(lambda: Ours(owns, self._erased(), may_hold))
         self._reader = TurnReader()
         self._prompt: tuple[Any, list[Turn]] = None, []
-        self._fitter = Fitter(self._count, self._stored_cut())
-        self._asked = Asked(None, _LOST if self._fitter.cut else "")
+        self._fitter = Fitter(self._count)
+        self._asked = Asked(None, _LOST if self._stored_cut() else "")
         self._estimate: int | None = None
         self._replied: object = None
 
@@ -87,12 +87,13 @@ class Conversation:
                 recording = Recording(self._session, ours, [*apart, *turns], self._asked)
                 if record:
                     recording.write()
+                cut = self._stored_cut()  # Another process may have made it.
             passages = self._with_notes(recording.finish(self._count)[len(apart) :], ours)
             beside = self._count(schemas) + sum(t.messages[0].size(self._count) for t in apart)
             seed = _digest(schemas) + "".join(t.messages[0].digest.decode() for t in apart)
             limit = budget and ours.allowance.within(budget - reserve, self._session.counter.exact)
             room = None if limit is None else limit - beside
-            cut = self._fitter.cut
+            self._fitter.keep_to(cut)
             try:
                 prompt = self._fitter.fit(
                     Order(passages, ours.state, policy, budget, room, seed, style)
@@ -176,8 +177,8 @@ class Conversation:
     def _stored_cut(self) -> Cut | None:
         if not (stored := self._session.setting("cut")):
             return None
-        passages, key, terms = json.loads(stored)
-        return Cut(passages, key, Terms(*terms))
+        passages, key, (budget, pinned, expanded) = json.loads(stored)
+        return Cut(passages, key, Terms(budget, tuple(pinned), tuple(expanded)))
 
 
 @lru_cache(maxsize=4)

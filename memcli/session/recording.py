@@ -8,8 +8,9 @@ from itertools import groupby
 from typing import NamedTuple, cast
 
 from memcli.context.passages import Passage
+from memcli.errors import NotFoundError
 from memcli.log.events import Update
-from memcli.log.matching import FIT, Known, Sought, match, prints_of
+from memcli.log.matching import FIT, Known, Sought, match, out_of_order, prints_of
 from memcli.session.ours import Ours, Settled
 from memcli.session.session import Session
 from memcli.steps import Outgoing, Step
@@ -58,6 +59,22 @@ class Recording:
                 slot.stored = stored
                 self._gone.remove(known.number)
             slot.known = known
+        self._release_misplaced()
+
+    def _release_misplaced(self) -> None:
+        """A message that is out of its order is a new one, though it says what an older one said.
+
+        Calls that their tools recorded are in the order in which those ran, and so are left alone.
+        """
+        ordered = [
+            (slot, step.step_number)
+            for slot in self._slots
+            if (step := slot.stored) and (not slot.turn.calls or "after" in prints_of(step))
+        ]
+        for at in out_of_order([self._ours.state.place(number) for _, number in ordered]):
+            slot, number = ordered[at]
+            slot.known = slot.stored = None
+            self._gone.add(number)
 
     def write(self) -> None:
         session, steps = self._session, self._ours.state.steps
@@ -115,7 +132,7 @@ class Recording:
             if told is not None and "returned" in (before.extra or ()):
                 news["returned"] = "other"  # `record_tool` cannot make its value of this text.
             update = Update(before.step_number, before.state, told, extra=news)
-        self._session.update(update)
+        _update(self._session, update)
 
     def _recordable(self, position: int) -> Step:
         slot = self._slots[position]
@@ -144,7 +161,15 @@ def recordable(
 def complete(session: Session, tasks: Iterable[int]) -> None:
     """A reply without calls has answered these."""
     for number in sorted(tasks):
-        session.update(Update(number, "completed"))
+        _update(session, Update(number, "completed"))
+
+
+def _update(session: Session, news: Update) -> None:
+    try:
+        session.step(news.target)
+    except NotFoundError:  # A history limit has erased it, to make room for what was just written.
+        return
+    session.update(news)
 
 
 def _slots(turns: Sequence[Turn], after: str) -> Iterator[_Slot]:
@@ -152,10 +177,8 @@ def _slots(turns: Sequence[Turn], after: str) -> Iterator[_Slot]:
     last_reply = next(replies, -1)
     for index, turn in enumerate(turns):
         for at, said in enumerate(turn.identities):
-            if turn.role == "system":  # It may change at every turn, without a mark on the others.
-                yield _Slot(turn, at, Sought(said, "", False))
-            else:
-                yield _Slot(turn, at, Sought(said, after, index > last_reply))
+            yield _Slot(turn, at, Sought(said, after, index > last_reply))
+            if turn.role != "system":  # It may change at every turn, without a mark on the others.
                 after = said
 
 

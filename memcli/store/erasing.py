@@ -9,7 +9,7 @@ from datetime import timedelta
 from types import EllipsisType
 
 from memcli.errors import InvalidError, StoreError
-from memcli.log.matching import Known, identity, prints_of
+from memcli.log.matching import FIT, Known, identity, prints_of
 from memcli.log.window import Limits
 from memcli.store import search_index
 from memcli.store.codec import NUMBERS, to_micros
@@ -166,9 +166,11 @@ def _needed(log: Reader) -> set[int]:
         " AND state IN ('submitted', 'working', 'unknown') AND ref NOT NULL",
         (max(last - _AWAITED_STEPS, log.session.keys[0]), last),
     )
-    pinned = log.state(["note"]).pinned
+    marked = log.state(["note", "system"])
+    # `fit` would never send one of its system messages again.
+    ends += (step for step in marked.conversation() if FIT in (step.extra or ()))
     under_way = {key % NUMBERS for (key,) in awaited}
-    return {step.step_number for step in ends} | pinned | under_way | {log.session.steps}
+    return {step.step_number for step in ends} | marked.pinned | under_way | {log.session.steps}
 
 
 def _erase_idle_marks(log: Writer) -> None:

@@ -30,7 +30,8 @@ _NOT_READ = frozenset(
     {
         *("role", "type", "status", "id", "call_id", "tool_call_id", "tool_use_id"),
         *("signature", "encrypted_content", "extra_content", "provider_data"),
-        *("cache_control", "annotations", "logprobs"),
+        *("cache_control", "annotations", "logprobs", "encrypted_index"),
+        *("parsed", "parsed_arguments", "audio"),
     }
 )
 """The fields whose text no model reads."""
@@ -129,6 +130,8 @@ def size_of(value: Any, count: Count) -> int:
         return count(value) if isinstance(value, str) else 0
     if value.get("type") == "redacted_thinking":
         return 0
+    if value.get("type") == "image_generation_call":
+        return MEDIA_TOKENS
     source = value.get("source")
     if is_media(value) and not (isinstance(source, dict) and source.get("type") == "text"):
         return MEDIA_TOKENS

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from memcli.errors import InvalidError
-from memcli.wire.fields import Json, dig, ident, listed
-from memcli.wire.messages import plain
+from memcli.wire.fields import Json, dig, ident, listed, word
+from memcli.wire.messages import blocks, plain
 from memcli.wire.usage import counts_in
 
 
@@ -39,8 +39,12 @@ def read_reply(given: Any) -> Reply:
     else:
         raise InvalidError('The reply has no "choices", no "output", and no assistant\'s "role".')
     usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
-    served = usage.get("server_tool_use") or {}
-    searched = any(dig(each, "type") in ("web_search_call", "mcp_call") for each in messages)
-    is_one_prompt = not searched and not (isinstance(served, dict) and any(served.values()))
+    is_one_prompt = not any(_is_served(each) for each in messages if isinstance(each, dict))
     model, id = ident(body.get("model")), ident(body.get("id"))
     return Reply(messages, model, counts_in(usage), id, is_one_prompt)
+
+
+def _is_served(message: Json) -> bool:
+    """Whether it holds a call that the provider ran itself. Such an item has no `call_id`."""
+    is_item = word(message.get("type")).endswith("_call") and "call_id" not in message
+    return is_item or bool(blocks(message, "server_tool_use", "mcp_tool_use"))

@@ -1,5 +1,7 @@
 import json
+import random
 from copy import deepcopy
+from itertools import pairwise
 
 import pytest
 
@@ -15,6 +17,7 @@ from memcli.errors import BudgetError, InvalidError
 from memcli.memory import session_of
 from tests.providers import Call, request_tokens
 from tests.session.styles import (
+    PNG,
     STYLES,
     answering,
     asking,
@@ -33,6 +36,10 @@ every_style = pytest.mark.parametrize("style", STYLES)
 def memory(db):
     with Memory(db) as opened:
         yield opened
+
+
+def developer(text):
+    return {"role": "developer", "content": text}
 
 
 def tokens(messages):
@@ -127,6 +134,95 @@ def test_the_same_words_twice_are_two_messages(memory):
         memory.record_reply(said("ok"))
         messages.append(said("ok"))
     assert [step.text for step in memory.steps()] == ["again", "ok"] * 3
+
+
+@pytest.mark.parametrize("records_replies", [True, False])
+def test_the_log_follows_a_sliding_window_of_repeated_words(memory, records_replies):
+    messages = []
+    for at in range(12):
+        messages.append(user("yes" if at % 2 else f"question {at}"))
+        memory.fit(messages[-5:])
+        assert conversation(memory) == [each["content"] for each in messages[-5:]]
+        messages.append(said("ok"))
+        if records_replies:
+            memory.record_reply(messages[-1])
+    assert [task.text for task in memory.steps(TaskStep)] == [m["content"] for m in messages[::2]]
+
+
+def test_messages_that_change_places_do_so_in_the_log(memory):
+    draw, messages = random.Random(1), [user(word) for word in "aabbcdef"]
+    for _ in range(20):
+        draw.shuffle(messages)
+        memory.fit(messages)
+        assert conversation(memory) == [each["content"] for each in messages]
+
+
+def test_a_reminder_that_is_always_last_is_last_in_the_log(memory):
+    messages = []
+    for at in range(3):
+        messages.append(user(f"q{at}"))
+        memory.fit([*messages, developer("Be brief.")])
+        assert conversation(memory) == [*(each["content"] for each in messages), "Be brief."]
+        messages.append(said(f"a{at}"))
+        memory.record_reply(messages[-1])
+    assert len(memory.steps(MessageStep)) == 3
+
+
+def test_old_reminders_make_way_and_the_first_instructions_stay(memory):
+    messages, requests = [developer("Be kind."), user("Go.")], []
+    for at in range(60):
+        messages += *read("openai", f"log_{at}", log("short", 3)), developer(log(f"rule_{at}", 5))
+        requests.append(memory.fit(messages, 3000))
+        assert tokens(requests[-1]) <= 3000
+        assert [*requests[-1][:2], *requests[-1][-3:]] == [*messages[:2], *messages[-3:]]
+    assert sum(new[: len(old)] != old for old, new in pairwise(requests)) < 15
+
+
+def test_after_a_reset_a_repeated_message_is_told_from_the_hidden_one(memory):
+    messages = [user("hi"), said("ok"), user("yes"), said("ok")]
+    memory.fit(messages)
+    memory.reset()
+    messages += user("yes"), said("Done."), user("Thanks")
+    assert memory.fit(messages) == [user("[… 4 steps omitted]"), *messages[4:]]
+    memory.add(ScratchpadStep("A note."))
+    assert memory.fit([developer("Hi."), *messages])[2:5] == messages[4:]
+
+
+def test_a_history_limit_may_erase_a_task_just_as_it_is_answered(memory):
+    memory.limit_history(max_bytes=8000)
+    messages = [user("a"), said("b"), user("c"), user("d")]
+    memory.fit(messages)
+    memory.record_reply(said(log("long", 400)))
+    messages += said(log("long", 400)), user("e"), *history("openai", 30), said("f"), user("g")
+    assert memory.fit(messages, 3000)[-1] == user("g")
+
+
+def test_a_history_limit_spares_every_system_message(memory):
+    memory.limit_history(max_bytes=8000)
+    rules = [developer("Be kind."), developer("Be brief.")]
+    for calls in (20, 21):
+        assert memory.fit([*rules, *history("openai", calls)], 3000)[:2] == rules
+
+
+def test_a_generated_image_is_counted_as_an_image(memory):
+    drawn = {"type": "image_generation_call", "id": "ig_1", "result": PNG, "status": "completed"}
+    messages = [user("Draw."), drawn, user("Bluer.")]
+    assert memory.fit(messages, 2000, style="responses") == messages
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"output": [{"type": "file_search_call", "id": "fs_1"}, said("Yes.")]},
+        {"output": [{"type": "code_interpreter_call", "id": "ci_1"}, said("Yes.")]},
+        said([{"type": "mcp_tool_use", "id": "m", "name": "find"}, words("", "Yes.")]),
+        said([{"type": "server_tool_use", "id": "s", "name": "bash"}, words("", "Yes.")]),
+    ],
+)
+def test_tokens_of_the_providers_own_tools_do_not_shrink_the_budget(memory, reply):
+    memory.fit([user("Is it?")], 4000)
+    memory.record_reply(reply | {"usage": {"input_tokens": 30_000, "output_tokens": 9}})
+    assert memory.fit(history("openai", 6), 4000) == history("openai", 6)
 
 
 def test_a_forgotten_message_is_not_sent_but_may_be_said_anew(db):

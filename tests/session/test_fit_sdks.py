@@ -4,6 +4,7 @@ import json
 from itertools import count, pairwise
 
 import pytest
+from pydantic import BaseModel
 
 from memcli import ActionStep, Memory, TaskStep
 from memcli.memory import session_of
@@ -141,3 +142,30 @@ def test_forgetting_one_of_parallel_calls_leaves_a_request_that_is_taken(db, sty
     last = json.dumps(sent(model)[-1])
     assert ("hunter2" in last, "The key" in last, "b.txt" in last) == (False, False, True)
     assert b"hunter2" not in db.read_bytes()
+
+
+def test_two_memories_that_take_turns_send_what_one_would(db):
+    def requests(*memories):
+        messages = [user("Go.")]
+        with Provider(reading, thinking=True) as model:
+            for turn in range(24):
+                run(memories[turn % len(memories)], model, "anthropic", messages, 1, 8000)
+        return sent(model)
+
+    with Memory(db) as first, Memory(db) as second, Memory(db, "alone") as alone:
+        assert requests(first, second) == requests(alone)
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_a_parsed_reply_is_counted_once(db):
+    class Report(BaseModel):
+        text: str
+
+    with Memory(db) as memory, Provider(replies(json.dumps({"text": log("x")}))) as model:
+        messages = [user("Report.")]
+        reply = model.openai().chat.completions.parse(
+            model="scripted", messages=memory.fit(messages, 700), response_format=Report
+        )
+        memory.record_reply(reply)
+        messages += reply.choices[0].message, user("Thanks.")
+        assert memory.fit(messages, 700) == messages
