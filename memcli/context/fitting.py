@@ -66,6 +66,8 @@ class Fitter:
         self._count = count
         self._parts: list[Part] | None = None
         self._shortener: Shortener | None = None
+        self._written: tuple[object, list[Run]] = None, []
+        """The last plan as messages, with what they were made of."""
 
     def keep_to(self, cut: Cut | None) -> None:
         if cut != self.cut:
@@ -133,7 +135,10 @@ class Fitter:
         self, order: Order, parts: list[Part], tail: list[Passage], *, thinking: bool = False
     ) -> Prompt:
         places = {passage: at for at, passage in enumerate(order.passages)}
-        runs = list(_planned(parts, places, order.dialect, thinking))
+        made_of = parts, order.passages[: len(places) - len(tail)], order.dialect, thinking
+        if made_of != self._written[0]:
+            self._written = made_of, list(_planned(parts, places, order.dialect, thinking))
+        runs = list(self._written[1])
         for is_sent, run in groupby(tail, key=lambda each: bool(each.numbers)):
             members = list(run)
             if is_sent:
@@ -201,6 +206,9 @@ def _instructions(order: Order, tail: int) -> list[Passage]:
 
     Reminders among those would fill the budget in the end, so only the newest of them stay.
     """
+    given = [each for each in order.passages if each.role == "system"]
+    if len(given) < 2:
+        return given
     turns = [at for at, each in enumerate(order.passages) if each.role != "system"]
     among = order.passages[turns[0] : turns[-tail - 1]] if len(turns) > tail else ()
     reminders = [each for each in reversed(among) if each.role == "system"]
@@ -208,7 +216,7 @@ def _instructions(order: Order, tail: int) -> list[Passage]:
     room = (order.budget or math.inf) * _REMINDERS_SHARE
     gone = {each for each, size in zip(reminders, sizes, strict=True) if size > room}
     gone.difference_update(reminders[:1])
-    return [each for each in order.passages if each.role == "system" and each not in gone]
+    return [each for each in given if each not in gone]
 
 
 def _fits(prompt: Prompt, order: Order) -> bool:

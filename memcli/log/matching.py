@@ -55,16 +55,32 @@ def prints_of(step: Step) -> dict[str, str]:
 
 
 def match(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known | None]:
-    """The known step that each is, if any.
+    """The known step that each is, if any. `known` is in the order of the conversation.
 
-    Those that follow the same step as before are paired first, so that of two equal messages, the
-    right one is taken to be gone. But the first of all has lost what it followed if a window slid.
+    After the unchanged start, those that follow the same step as before are paired first, so that
+    of two equal messages, the right one is taken to be gone. But the first of all has lost what it
+    followed if a window slid.
     """
-    found: list[Known | None] = [None] * len(sought)
+    found: list[Known | None] = [*_unchanged(sought, known)]
+    found += [None] * (len(sought) - len(found))
     opening = sum(not each.after for each in sought)
     for part in sought[:opening], sought:
         _pair(part, known, found, exactly=True)
         _pair(part, known, found, exactly=False)
+    return found
+
+
+def _unchanged(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known]:
+    found: list[Known] = []
+    for each in known:
+        if len(found) == len(sought) or each.status == "hidden":
+            break
+        one = sought[len(found)]
+        may_have_moved = each.status == "open" or (each.status == "settled" and not one.is_pending)
+        if each.identity == one.identity and (may_have_moved or each.after == one.after):
+            found.append(each)
+        elif each.status != "erased":
+            break
     return found
 
 

@@ -67,7 +67,8 @@ class Ours:
             for each in self._erased
             if each.number not in taken and self._may_hold(each.number)
         )
-        return sorted(free, key=lambda each: (each.status == "hidden", each.number))
+        place = self.state.place
+        return sorted(free, key=lambda each: (each.status == "hidden", place(each.number)))
 
     def _know(self, step: Step, is_new: bool) -> None:
         number = step.step_number

@@ -69,7 +69,7 @@ class Recording:
         ordered = [
             (slot, step.step_number)
             for slot in self._slots
-            if (step := slot.stored) and (not slot.turn.calls or "after" in prints_of(step))
+            if (step := slot.stored) and "after" in prints_of(step)
         ]
         for at in out_of_order([self._ours.state.place(number) for _, number in ordered]):
             slot, number = ordered[at]
@@ -151,8 +151,8 @@ def recordable(
     """A turn's step, with what it takes to know it again."""
     step = turn.steps[at]
     signed = born if turn.is_signed and not at else None
-    prints = {"after": after, "answer": turn.answers[at], "born": signed}
-    step = step._with(extra=(step.extra or {}) | {FIT: {k: v for k, v in prints.items() if v}})
+    prints = {k: v for k, v in {"answer": turn.answers[at], "born": signed}.items() if v}
+    step = step._with(extra=(step.extra or {}) | {FIT: {"after": after} | prints})
     if len(turn.calls) > 1:
         return step._with(batch=batch or f"b{session.info().steps + 1}")
     return step

@@ -12,7 +12,7 @@ import pytest
 from memcli import Memory
 from memcli.memory import session_of
 from tests.providers import Call, Provider, request_tokens
-from tests.session.styles import STYLES, TOOLS, answering, asking, log, said, user
+from tests.session.styles import STYLES, TOOLS, answering, asking, log, read, said, user
 
 WORD = re.compile(r"word_\d+_x")
 """Each text has its own, so that wherever it turns up it says what it came from."""
@@ -122,3 +122,22 @@ def test_fit_keeps_its_rules(db, style, seed):
         assert not any(words_of(step) & caller.erased for step in caller.memory.steps())
         before = live
     caller.memory.close()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_log_follows_messages_that_say_the_same_and_a_restart_adds_nothing(db, seed):
+    draw, turns = random.Random(seed), []
+    choices = [[user("a")], [user("b")], [said("c")], [{"role": "system", "content": "d"}]]
+    choices += (read("openai", "same", result) for result in "ef")
+    for _ in range(30):
+        at = draw.choice((0, draw.randint(0, len(turns)), len(turns), len(turns)))
+        turns[at : at + draw.randrange(3)] = draw.choices(choices, k=draw.randrange(3))
+        messages, counts = [message for turn in turns for message in turn], set()
+        for _ in range(2):
+            with Memory(db) as memory:
+                assert memory.fit(messages) == messages
+                followed = session_of(memory).state().conversation()
+                counts.add(len(memory.steps()))
+            texts = [getattr(step, "result", "") or step.text for step in followed]
+            assert texts == [turn[-1]["content"] for turn in turns]
+        assert len(counts) == 1
