@@ -27,7 +27,7 @@ def lines(history: History) -> Iterator[tuple[float, Snippet]]:
             if (file := history.file(snippet.path)) is None:
                 yield fading, snippet
             elif file.replaced <= at:
-                yield fading * TUNING.file_in_use ** lately(file.age), snippet
+                yield snippet.need * fading * TUNING.file_in_use ** lately(file.age), snippet
 
 
 def names(history: History, count: Count) -> list[tuple[float, str]]:

@@ -30,6 +30,8 @@ class Snippet:
     lines: list[Line]
     story: float = 0.0
     """Its worth for knowing what happened."""
+    need: float = 1.0
+    """How much likelier than other lines it is to be quoted."""
     is_code: bool = False
     starts_line: bool = True
     path: str | None = None

@@ -32,6 +32,7 @@ _LOOKS = re.compile(r"(?i)(?:\w+ )?(?:ls|find|glob|grep|rg|wc|git status)\b")
 _MESSAGE = re.compile(r" (?:-m|--message|--title|--body)[ =]")
 _OWN_CALL = re.compile(r"(?m)^\[Tool: .*\n?")
 """A sub-agent's report may open with a log of its calls."""
+_TOP_LINES = 40
 _SHORT_RESULT = 500
 _CHANGED_LINES = 4
 
@@ -123,10 +124,14 @@ def _note_result(notes: Notes, call: ActionStep, shown: str) -> None:
         _prose(notes, "answer", _telling(call, shown, notes.has_failed), worth, 0.25, is_short)
         if is_short:
             return
+    offset = _TOP_LINES * did.partial
     for run in text.passages(text.read_lines(shown, did.first_line, bool(did.read))):
+        offset += len(run)
         if not any(text.key(line.text) for line in run):
             continue
         snippet = notes.add("shown", run, 0, quotable=True)
+        if did.read and (run[0].number or offset) < _TOP_LINES:
+            snippet.need = TUNING.top_of_file
         snippet.is_code = True
         snippet.path = run[0].path or (did.read[0] if len(did.read) == 1 else None)
 

@@ -44,10 +44,12 @@ class Tuning:
     """What each recent use in a call's arguments adds."""
     file_name: float = 3.3
     plain_name: float = 0.1
-    lines: float = 1.4
+    lines: float = 1.1
     line_fading: float = 0.5
     """The power of their age."""
     file_in_use: float = 8
+    top_of_file: float = 2.8
+    """For imports and constants."""
     habit: float = 1.5
     """The power of how often this agent has quoted lines from long before."""
 
