@@ -22,8 +22,8 @@ PolicySpec = str | Policy | Callable[[list[Step]], Iterable[Step]] | Callable[[]
 
 
 def adaptive() -> Policy:
-    """Append until the budget is hit, then keep what the next calls are likeliest to use."""
-    why = "other steps were likelier to be needed"
+    """Append until the budget is hit, then keep the story, and what the next calls may use."""
+    why = "other steps mattered more"
     return Policy("adaptive", AdaptivePlanner, why, acts="in bursts")
 
 
