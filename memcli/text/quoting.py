@@ -10,18 +10,25 @@ _OWN_LINE = re.compile(
         |Note(?:\ \(step-\d+\))?:|Summary\ so\ far:|Token\ Usage:|Observation:))""",
     re.MULTILINE | re.IGNORECASE | re.VERBOSE,
 )
+_SIGNS = ("[tr-", "step", "tool results", "note", "so far:", "usage:", "observation:")
 
 
 def defused(text: str) -> str:
     """With `> ` before each line that looks like an entry, a marker or a note."""
-    return _OWN_LINE.sub("> ", text)
+    return _OWN_LINE.sub("> ", text) if _may_deceive(text) else text
 
 
 def lookalikes(text: str) -> int:
     """How many lines `defused` would mark."""
-    return len(_OWN_LINE.findall(text))
+    return len(_OWN_LINE.findall(text)) if _may_deceive(text) else 0
 
 
 def indented(text: str) -> list[str]:
     """The lines that are not blank, each after a tab. memcli's own lines have none."""
-    return [f"\t{defused(line)}" for line in text.splitlines() if line.strip()]
+    return [f"\t{line}" for line in defused(text).splitlines() if line.strip()]
+
+
+def _may_deceive(text: str) -> bool:
+    """A quick look, for the many texts that have no such line."""
+    lower = text.lower()
+    return any(sign in lower for sign in _SIGNS)

@@ -39,10 +39,7 @@ class Digest:
         turns = frame.transcript.turn_of
         self._open = {n for n in history.places if turns[n.step.step_number] not in frame.parts}
         self._quotable = {n for n in self._open if not frame.is_compressed(n.step.step_number)}
-        self._holders: dict[str, Notes] = {}
-        for notes in history.steps:
-            if notes.step.id and notes in self._quotable:
-                self._holders |= notes.holds
+        self._calls = [n for n in reversed(history.steps) if n.step.id and n in self._quotable]
         for notes in shown:
             self._keys |= notes.keys
             self._names |= notes.names
@@ -119,7 +116,7 @@ class Digest:
         return opened
 
     def _keep_name(self, name: str) -> bool:
-        notes = self._hosts.get(name) or self._holders.get(name)
+        notes = self._hosts.get(name) or next((n for n in self._calls if name in n.names), None)
         if notes not in self._quotable or notes is None:
             return True
         value, tokens, names = notes.values.get(name) or self._value(notes, name)

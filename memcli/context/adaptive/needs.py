@@ -15,6 +15,7 @@ from memcli.wire.messages import Count
 _FILE_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*\.[a-z]{1,4}")
 _NUMBER = re.compile(r"v?\d+(?:[.T-]\d+)+")
 _CALLS_FOR_LINES = 100
+_MOST_NAMES = 1500
 _NEWEST_CALLS = 4
 """About how many calls a context has whole in any case."""
 
@@ -49,10 +50,11 @@ def names(history: History, count: Count) -> list[tuple[float, str]]:
             ):
                 seen[name] = seen.get(name, 0) + sighting
     scale, fading, use = TUNING.name, TUNING.name_fading, TUNING.used
+    least = min(sorted(seen.values())[-_MOST_NAMES:], default=0)
     return [
         (scale * sightings**fading * _merit(name, count) * (1 + use * uses.get(name, 0)), name)
         for name, sightings in seen.items()
-        if not own[name]
+        if (sightings >= least or name in uses) and not own[name]
     ]
 
 
