@@ -168,7 +168,7 @@ def _planned(
         if isinstance(piece, str):
             yield Run(place, made_up(piece))
         elif piece.form == "compressed":
-            yield Run(place, digest(piece.steps, dialect))
+            yield Run(place, digest(piece, dialect))
         elif passage := by_number.get(piece.steps[0].step_number):
             place = places[passage]
             messages = passage.messages if piece.form == "whole" else passage.shown_as(piece.steps)

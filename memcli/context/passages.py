@@ -8,13 +8,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from memcli.context.parts import gap_marker
+from memcli.context.parts import Part, gap_marker
 from memcli.context.transcript import Turn as Steps
 from memcli.log.matching import prints_of
 from memcli.steps import Outgoing, Step
 from memcli.wire.fields import Json
 from memcli.wire.media import WEIGHT
-from memcli.wire.messages import Count, Message, plain
+from memcli.wire.messages import MESSAGE, Count, Message, plain
 from memcli.wire.rendering import STYLES, UNSIGNED, sendable, to_openai, to_plain
 from memcli.wire.rewriting import rewritten, weights, without_thinking
 from memcli.wire.turns import Turn
@@ -117,12 +117,13 @@ def made_up(shown: Steps | str) -> list[Message]:
     ]
 
 
-def digest(call: Steps, dialect: str) -> list[Message]:
-    """The call that memcli makes up, and its result."""
+def digest(piece: Part, dialect: str) -> list[Message]:
+    """The call that memcli makes up, and its result, which has been counted already."""
+    [call] = piece.steps
     if dialect == "gemini":
-        call = (call[0]._with(extra={"extra_content": UNSIGNED}),)
-    bodies = list(STYLES.get(dialect, to_openai)([call], {}))
-    return [Message(sendable(body)) for body in bodies[-2:]]
+        call = call._with(extra={"extra_content": UNSIGNED})
+    *_, asked, answer = map(sendable, STYLES.get(dialect, to_openai)([(call,)], {}))
+    return [Message(asked), Message(answer, _size=MESSAGE + piece.tokens)]
 
 
 def marker(passages: Sequence[Passage]) -> list[Message]:

@@ -77,7 +77,7 @@ def _habit(history: History) -> float:
 @lru_cache(maxsize=20_000)
 def _merit(name: str, count: Count) -> float:
     """A short word can be guessed, and a version or a date is seldom used again."""
-    tokens = count(name)
+    tokens = count(f" {name}")
     if ((tokens < 3 or len(name) < 8) and not name[-1].isdigit()) or _NUMBER.fullmatch(name):
         return TUNING.plain_name / (tokens + 1)
     return (TUNING.file_name if _FILE_NAME.fullmatch(name) else 1) / (tokens + 1)

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from functools import lru_cache
+from sys import intern
 from typing import NamedTuple
 
 from memcli.calls.harness import unwrap
@@ -57,7 +58,8 @@ def is_name(word: str) -> bool:
 
 
 def names(text: str) -> list[str]:
-    return list(filter(is_name, dict.fromkeys(_WORD.findall(text))))
+    """Interned, since they are looked up far more often than they are read."""
+    return list(map(intern, filter(is_name, dict.fromkeys(_WORD.findall(text)))))
 
 
 def asked(call: Outgoing) -> str:
