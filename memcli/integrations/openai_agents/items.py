@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
@@ -62,11 +63,11 @@ def as_released(step: Step, turn: Turn) -> Step:
     items = {message.index: message.body for message in turn.messages}
     if not isinstance(step, ActionStep):
         words = _words(list(items.values()))
-        return MessageStep(words) if turn.role == "reply" else step._with(extra=None)
+        return MessageStep(words) if turn.role == "reply" else replace(step, extra=None)
     for call, share in zip(turn.calls, shares(turn), strict=False):
         if step.call_id in (call.get("call_id"), call.get("id")):
             held = [items[index] for index in share]
-            return step._with(thought=_words(held[: held.index(call)]) or None)
+            return replace(step, thought=_words(held[: held.index(call)]) or None)
     return step
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 
 from memcli.integrations.openai_agents.items import (
     HANDOFF,
@@ -121,8 +122,10 @@ class Items:
                 continue
             last = next((each for each in reversed(steps) if each.kind != "system"), None)
             after = identity(last) if last and step.kind != "system" else ""
-            step = step._with(extra=(step.extra or {}) | {KEY: own, FIT: {"after": after}})
-            steps += self._session.add(step._with(batch=batch) if batch else step)
+            step = replace(step, extra=(step.extra or {}) | {KEY: own, FIT: {"after": after}})
+            steps += self._session.add(
+                replace(step, batch=batch) if isinstance(step, Outgoing) else step
+            )
 
     def _finish(self, call: Exchange, own: list[Placed], steps: list[Step]) -> bool:
         """Give a started step its items. If it has been erased since, they are not stored."""
@@ -160,7 +163,8 @@ class Items:
     def _complete_tasks(self, steps: list[Step]) -> None:
         waiting = [s for s in steps if isinstance(s, TaskStep) and s.state == "submitted"]
         complete(self._session, (step.step_number for step in waiting))
-        steps[:] = [step._with(state="completed") if step in waiting else step for step in steps]
+        done = {step.step_number: replace(step, state="completed") for step in waiting}
+        steps[:] = [done.get(step.step_number, step) for step in steps]
 
 
 def _is_started(step: Step) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import Any, cast
 
 from agents import (
@@ -54,7 +55,7 @@ class MemorySession:
         self.session_settings: SessionSettings | None = None
         own = MemoryTools(self.memory, budget)
         self.tools = [_tool(own, schema["function"]) for schema in own.schemas("openai")]
-        self.hooks: RunHooks[Any] = _Hooks(self)
+        self.hooks: RunHooks[Any] = _Hooks(self._start_calls)
 
     # The SDK passes `wrapper`, which has the usage, only if all four methods take it.
     async def get_items(
@@ -145,14 +146,14 @@ class MemorySession:
 class _Hooks(RunHooks[Any]):
     """A session hears of a turn only after its tools have run."""
 
-    def __init__(self, session: MemorySession) -> None:
-        self._session = session
+    def __init__(self, on_reply: Callable[[Wrapper, Agent[Any], list[Item]], None]) -> None:
+        self._on_reply = on_reply
 
     async def on_llm_end(
         self, context: Wrapper, agent: Agent[Any], response: ModelResponse
     ) -> None:
         reply = cast(list[Item], response.to_input_items())
-        await asyncio.to_thread(self._session._start_calls, context, agent, reply)
+        await asyncio.to_thread(self._on_reply, context, agent, reply)
 
 
 def _tool(tools: MemoryTools, schema: dict[str, Any]) -> Tool:
