@@ -20,11 +20,17 @@ class Erased(NamedTuple):
 
 
 def chosen(session: Session, ids: Iterable[str | int], age: timedelta | None) -> dict[int, str]:
-    """The steps with these whole ids, and those past an age: their ids, by number."""
+    """The steps with these whole ids, and those past an age: their ids, by number.
+
+    No age takes a live session's instructions, since an agent may still be running on them.
+    """
     with session.log.read() as log:
         named = [log.resolve(each, prefixes=False) for each in ids]
         handles = log.handles() if age else {}
         old = {number: handles[number] for number in (erasing.older_than(log, age) if age else ())}
+        if old and not log.session.imported:
+            for prompt in log.state(["system"]).conversation():
+                old.pop(prompt.step_number, None)
     return {step.step_number: step.handle for step in named} | old
 
 

@@ -89,6 +89,21 @@ def test_erasing_by_age_covers_every_session(cli):
     assert len(cli("history", "--json").json) == 1
 
 
+def test_erasing_by_age_spares_the_instructions_that_an_agent_still_sends(cli, db):
+    earlier, current = ({"role": "system", "content": text} for text in ("Be curt.", "Be kind."))
+    asked = [{"role": "user", "content": text} for text in ("Old", "New")]
+    with Memory(db) as memory:
+        for prompt in earlier, current:
+            memory.fit([prompt, asked[0]], budget=1000)
+        with contextlib.closing(sqlite3.connect(db)) as sql, sql:
+            sql.execute("UPDATE steps SET time = 0")
+        cli("forget", "--older-than", "1d", "--yes")
+        assert [step.text for step in memory.steps()] == ["Be kind."]
+        sent = memory.fit([current, *asked], budget=1000)
+    assert (sent[0], sent[-1]) == (current, asked[1])
+    assert asked[0] not in sent
+
+
 def test_no_import_brings_an_erased_step_back_unasked(cli, db, tmp_path):
     lines = [call_line(1), call_line(2, SECRET), call_line(3)]
     trace = write_trace(tmp_path / "run.jsonl", lines)

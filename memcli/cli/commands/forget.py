@@ -33,7 +33,11 @@ def forget(
         typer.Argument(metavar="ID...", help="Whole ids.", autocompletion=candidates.ids),
     ] = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Erase the steps past this age, such as 30d.")
+        str | None,
+        typer.Option(
+            metavar="AGE",
+            help="Erase the steps past this age, such as 30d, but not system prompts in use.",
+        ),
     ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="With --older-than: in all sessions.")
