@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from itertools import groupby
 from typing import Any, ClassVar, Literal, Self
 
 from memcli.errors import InvalidError
@@ -261,6 +263,12 @@ class ActionStep(Exchange):
 
 Outgoing = DelegationStep | ActionStep
 Task = TaskStep | DelegationStep | ActionStep
+
+
+def batches(steps: Iterable[Step]) -> list[list[Step]]:
+    """Each step alone, but for neighbouring calls that were made together."""
+    runs = groupby(steps, lambda step: getattr(step, "batch", None) or step.step_number)
+    return [list(run) for _, run in runs]
 
 
 def with_lines(step: Step, first: int, last: int) -> Step:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Literal
 
 from memcli.analysis.ledger import file_name, names_written
@@ -15,7 +14,7 @@ from memcli.calls.meaning import meaning_of
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
-from memcli.steps import Outgoing, Step
+from memcli.steps import Outgoing, Step, batches
 
 Relation = Literal["uses", "retries", "repeats", "outdates"]
 
@@ -50,8 +49,7 @@ def _uses(steps: Sequence[Step], counter: Counter) -> Iterator[Link]:
     seen = Seen(counter)
     results: list[tuple[Outgoing, str]] = []
     # A call cannot have used a result of its own batch.
-    for _, group in groupby(steps, lambda step: getattr(step, "batch", None) or step.step_number):
-        turn = list(group)
+    for turn in batches(steps):
         calls = [step for step in turn if isinstance(step, Outgoing)]
         for call in calls:
             taken: dict[int, tuple[Outgoing, list[str]]] = {}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from memcli.context.builder import Policy, check_budget
 from memcli.context.builtin import PolicySpec, resolve
-from memcli.memory import Memory, session_of
-from memcli.steps import Step
+from memcli.memory import Memory
+from memcli.steps import ActionStep, DelegationStep, Outgoing
 
 MemoryOrPath = Memory | str | os.PathLike[str]
 
@@ -38,23 +38,11 @@ def record_failure(memory: Memory, handle: str, error: BaseException) -> None:
     memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
 
 
-def instruct(memory: Memory, prompts: Sequence[Step], is_ours: Callable[[Step], bool]) -> None:
-    """Make these the system prompts, in place of any earlier ones that `is_ours` accepts.
+def as_delegation(call: ActionStep, request: str, peer: str) -> DelegationStep:
+    """A call of a tool that is an agent."""
+    return DelegationStep(request, peer, response=call.response, **shared_fields(call))
 
-    A replaced prompt is hidden, or it would stay in every context. With no change, nothing is
-    written.
-    """
-    wanted = {prompt.text: prompt for prompt in prompts}
-    session = session_of(memory)
 
-    def changes() -> tuple[list[Step], list[Step]]:
-        standing = session.state("system").conversation()
-        texts = {step.text for step in standing}
-        replaced = [step for step in standing if is_ours(step) and step.text not in wanted]
-        return replaced, [prompt for text, prompt in wanted.items() if text not in texts]
-
-    if any(changes()):
-        with session.atomic():
-            replaced, new = changes()  # Again, since another writer may have come between.
-            session.mark("hide", replaced)
-            session.add(*new)
+def shared_fields(call: Outgoing) -> dict[str, Any]:
+    """What a call and a delegation have under the same names."""
+    return {name: getattr(call, name) for name in ("state", "error", "thought", "call_id", "extra")}

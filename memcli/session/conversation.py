@@ -17,11 +17,12 @@ from memcli.context.passages import Passage, Sent
 from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
-from memcli.log.matching import Known
+from memcli.log.matching import Known, prints_of
 from memcli.session.collector import collector_paused
 from memcli.session.ours import MayHold, Ours, Owns
 from memcli.session.recording import Asked, Recording, complete, recordable
 from memcli.session.session import Session
+from memcli.steps import Outgoing, Step
 from memcli.store import erasing
 from memcli.values import to_json
 from memcli.wire.messages import Message, digest_of, plain
@@ -77,9 +78,13 @@ class Conversation:
         tools: Any = None,
         reserve: int = 0,
         adapt: Adapt | None = None,
+        dialect: str | None = None,
         record: bool = True,
     ) -> list[Sent]:
-        """What to send. Without a `style`, messages may be in any, and need not pair up."""
+        """What to send. Without a `style`, messages may be in any, and need not pair up.
+
+        A call that memcli makes up is then in the style that `dialect` names, or else in theirs.
+        """
         with self._lock, collector_paused():
             apart, turns = self._system(system), self._reader.turns(messages, style, adapt)
             schemas = to_json(plain(tools)) if tools else ""
@@ -96,7 +101,7 @@ class Conversation:
             self._fitter.keep_to(cut)
             try:
                 prompt = self._fitter.fit(
-                    Order(passages, ours.state, policy, budget, room, seed, style)
+                    Order(passages, ours.state, policy, budget, room, seed, style or dialect)
                 )
             except BudgetError as error:
                 raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
@@ -122,6 +127,24 @@ class Conversation:
                     self._session.add_request(replace(request, estimate=estimate))
                 self._add(turns, ours)
             self._replied, self._estimate = told, None
+
+    def steps(self) -> list[Step]:
+        """The steps that were made from the caller's messages, and still stand."""
+        with self._lock, self._cursor.caught_up() as ours:
+            return list(filter(ours.has, ours.state.conversation()))
+
+    def call(self, call_id: str | None) -> Outgoing | None:
+        """The call with this id whose result no model has been sent. Ids may recur."""
+        with self._lock, self._cursor.caught_up() as ours:
+            for step in reversed(ours.state.steps.values()):
+                if isinstance(step, Outgoing) and step.call_id == call_id and ours.has(step):
+                    return None if "answer" in prints_of(step) else step
+        return None
+
+    def complete(self) -> None:
+        """End the open tasks, for a run that has answered them other than by a plain reply."""
+        with self._lock, self._writing() as ours:
+            complete(self._session, ours.open)
 
     def _add(self, turns: Sequence[Turn], ours: Ours) -> None:
         session, after = self._session, self._asked.after or ours.latest

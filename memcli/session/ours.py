@@ -46,7 +46,7 @@ class Ours:
         step = change.step
         if change.request:
             self.allowance.learn(change.request)
-        elif step and (FIT in (step.extra or ()) or (self._owns and self._owns(step))):
+        elif step and self.has(step):
             self._know(step, change.is_new)
         elif step and step.kind == "note":
             self.notes.append(step)
@@ -57,6 +57,9 @@ class Ours:
             known = self._known.pop(number, None)
             if known and change.mark != "undo" and self.state.steps[number].kind != "system":
                 self._known[number] = known._replace(status="hidden")
+
+    def has(self, step: Step) -> bool:
+        return FIT in (step.extra or ()) or bool(self._owns and self._owns(step))
 
     def candidates(self) -> list[Known]:
         """Those that no settled turn has, in the order in which equal messages take them."""

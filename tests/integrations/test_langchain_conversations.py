@@ -150,12 +150,14 @@ def test_what_was_redacted_is_neither_sent_again_nor_stored(order, saver, mode):
     @tool
     def find() -> str:
         """Look it up."""
+        running.append([step.thought for step in memory.steps(ActionStep)])
         return f"It is {ADDRESS}"
 
-    memory = Memory(":memory:")
+    memory, running = Memory(":memory:"), []
     pii = PIIMiddleware("email", apply_to_output=True, apply_to_tool_results=True)
     middleware = [pii, MemoryMiddleware(memory, BUDGET)][::order]
-    with Provider(replies(Call("find"), f"Write to {ADDRESS}", "Done.")) as provider:
+    looking = [f"Is it {ADDRESS}?", Call("find"), Call("find")]
+    with Provider(replies(looking, f"Write to {ADDRESS}", "Done.")) as provider:
         agent = agent_of(model_of(provider), *middleware, tools=[find], checkpointer=saver())
 
         async def talk():
@@ -164,8 +166,32 @@ def test_what_was_redacted_is_neither_sent_again_nor_stored(order, saver, mode):
                 await agent.ainvoke(*given) if mode == "async" else agent.invoke(*given)
 
         asyncio.run(talk())
-    assert "Write to [REDACTED_EMAIL]" in last_sent(provider)
     assert ADDRESS not in f"{provider.requests} {session_of(memory).entries()}"
+    assert running == 2 * [["Is it [REDACTED_EMAIL]?", None]]
+    assert [step.result for step in memory.steps(ActionStep)] == 2 * ["It is [REDACTED_EMAIL]"]
+    assert [task.state for task in memory.steps(TaskStep)] == 2 * ["completed"]
+    # An answer that is redacted after memcli has had it is known only from a checkpointer.
+    is_known = order == -1 or saver is InMemorySaver
+    assert ("Write to [REDACTED_EMAIL]" in last_sent(provider)) == is_known
+
+
+def test_a_tool_that_ends_the_run_is_not_stored_before_it_is_redacted():
+    @tool(return_direct=True)
+    def find() -> str:
+        """Look it up."""
+        return f"It is {ADDRESS}"
+
+    memory, pii = Memory(":memory:"), PIIMiddleware("email", apply_to_tool_results=True)
+    model = scripted(asks(call("find", "call_1")))
+    say(agent_of(model, pii, MemoryMiddleware(memory), tools=[find]), "Who?")
+    assert [(step.state, step.result) for step in memory.steps()[1:]] == 2 * [("completed", "")]
+
+
+def test_a_run_that_is_not_to_be_streamed_is_recorded_whole():
+    memory = Memory(":memory:")
+    agent = agent_of(scripted("Done."), MemoryMiddleware(memory))
+    agent.invoke({"messages": ["Go"]}, {"tags": ["nostream"]})
+    assert standing(memory) == ["Go", "Done."]
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
@@ -17,7 +19,6 @@ from langgraph.types import Command
 from memcli.context.builtin import PolicySpec
 from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations.langchain.recording import Recorder
-from memcli.integrations.langchain.redacting import redacted
 from memcli.integrations.langchain.threads import Threads, has_checkpointer, running
 from memcli.integrations.tools import MemoryTools
 from memcli.steps import Outgoing
@@ -49,7 +50,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         recorder, fitted = self._prepare(request)
         response = handler(fitted)
-        recorder.reply(redacted("wrap_model_call", request, response))
+        recorder.reply(response, _is_private())
         return response
 
     async def awrap_model_call(
@@ -59,7 +60,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         recorder, fitted = await asyncio.to_thread(self._prepare, request)
         response = await handler(fitted)
-        await asyncio.to_thread(recorder.reply, redacted("wrap_model_call", request, response))
+        await asyncio.to_thread(recorder.reply, response, _is_private())
         return response
 
     def wrap_tool_call(
@@ -68,8 +69,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         recorder, call = self._find(request)
         with _recording_failure(recorder, request), running(call):
             result = handler(request)
-            kept = redacted("wrap_tool_call", request, result)
-        _record(recorder, request, kept)
+        _record(recorder, request, result)
         return result
 
     async def awrap_tool_call(
@@ -78,8 +78,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         recorder, call = await asyncio.to_thread(self._find, request)
         with _recording_failure(recorder, request), running(call):
             result = await handler(request)
-            kept = redacted("wrap_tool_call", request, result)
-        await asyncio.to_thread(_record, recorder, request, kept)
+        await asyncio.to_thread(_record, recorder, request, result)
         return result
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[Recorder, ModelRequest[Any]]:
@@ -88,13 +87,23 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
 
     def _find(self, request: ToolCallRequest) -> tuple[Recorder, Outgoing | None]:
         recorder = self._threads.current()
-        return recorder, recorder.call(request.tool_call["id"])
+        return recorder, recorder.start(request)
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
         def run(**arguments: Any) -> str:
             return self._threads.current(is_tool=True).tools.call(name, arguments)
 
         return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
+
+
+def _is_private() -> bool:
+    """Whether middleware around this one keeps the reply out of streams, so as to redact it first.
+
+    `PIIMiddleware` does, by a tag on the callbacks. A tag on the whole run is in its config too.
+    """
+    config = ensure_config()
+    tags = getattr(config.get("callbacks"), "inheritable_tags", ())
+    return TAG_NOSTREAM in tags and TAG_NOSTREAM not in config["tags"]
 
 
 @contextmanager
@@ -104,7 +113,7 @@ def _recording_failure(recorder: Recorder, request: ToolCallRequest) -> Iterator
     except GraphBubbleUp:
         raise  # An interrupt: the call goes on when the graph does.
     except BaseException as error:
-        recorder.failure(request.tool_call["id"], error)
+        recorder.raised(request.tool_call["id"], error)
         raise
 
 
@@ -114,4 +123,4 @@ def _record(recorder: Recorder, request: ToolCallRequest, result: object) -> Non
         result = result.update.get("messages")
     for each in result if isinstance(result, list) else [result]:
         if isinstance(each, ToolMessage):
-            recorder.result(each, is_final=bool(request.tool and request.tool.return_direct))
+            recorder.result(each, request.tool)

@@ -10,11 +10,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.pregel import Pregel
 
+from memcli.integrations._adapter import as_delegation, shared_fields
 from memcli.integrations.langchain import stored
 from memcli.integrations.langchain.messages import calls_of, to_dict
 from memcli.integrations.langchain.stored import CALL, INJECTED, MESSAGE, RESULT, STAND_IN, pack
 from memcli.log.matching import prints_of
-from memcli.steps import ActionStep, DelegationStep, MessageStep, Outgoing, Step, TaskStep
+from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, batches
 from memcli.values import to_json
 from memcli.wire.fields import Json, dig
 from memcli.wire.messages import digest_of
@@ -51,7 +52,7 @@ class Adapter:
         if isinstance(step, ActionStep) and (peer := self.agents.get(step.tool_name)):
             texts = [each for each in step.tool_args.values() if isinstance(each, str)]
             request = max(texts, key=len, default=to_json(step.tool_args))
-            step = DelegationStep(request, peer, response=step.response, **_shared(step))
+            step = as_delegation(step, request, peer)
         if isinstance(step, ActionStep):
             return step
         asked = {key: call[key] for key in ("name", "args", "id")}
@@ -75,7 +76,7 @@ def agent_behind(tool: Any) -> str | None:
 def earlier_steps(steps: Iterable[Step]) -> Earlier:
     """Earlier releases worded some steps otherwise: with their reasoning, or `[image]` for one."""
     found: dict[tuple[str, str | None], Step] = {}
-    for turn in stored.turns([step for step in steps if "after" not in prints_of(step)]):
+    for turn in batches(step for step in steps if "after" not in prints_of(step)):
         if message := stored.unpack(turn[0]):
             digest = digest_of(to_dict(message))
             found |= {(digest, getattr(step, "call_id", None)): step for step in turn}
@@ -86,7 +87,8 @@ def _worded_as(step: Step, old: Step) -> Step:
     if isinstance(step, Outgoing) and isinstance(old, ActionStep):
         # Its message stays as it was stored, since that is what it is known by.
         kept = {key: each for key, each in (old.extra or {}).items() if key == MESSAGE}
-        shared: Json = _shared(step) | {"thought": old.thought, "extra": (step.extra or {}) | kept}
+        shared = shared_fields(step)
+        shared |= {"thought": old.thought, "extra": (step.extra or {}) | kept}
         return ActionStep(old.tool_name, old.tool_args, observation=step.response, **shared)
     unsaid = {"images", "files"} - (old.extra or {}).keys()
     extra = {key: each for key, each in (step.extra or {}).items() if key not in unsaid}
@@ -104,7 +106,3 @@ def _answered(step: Outgoing, results: Sequence[AnyMessage]) -> Outgoing:
         return replace(step, extra=(step.extra or {}) | {RESULT: pack(result)})
     unanswered: Json = {"observation" if isinstance(step, ActionStep) else "response": None}
     return replace(step, state="working", error=None, **unanswered)
-
-
-def _shared(step: Outgoing) -> Json:
-    return {name: getattr(step, name) for name in ("state", "error", "thought", "call_id", "extra")}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any, cast
 
 from langchain_core.messages import (
@@ -18,7 +17,7 @@ from langchain_core.messages import (
 )
 
 from memcli.integrations.langchain.messages import calls_of, with_calls
-from memcli.steps import Outgoing, Step
+from memcli.steps import Outgoing, Step, batches
 from memcli.wire import rendering
 from memcli.wire.fields import Json
 
@@ -49,16 +48,9 @@ def unpack(step: Step, key: str = MESSAGE) -> AnyMessage | None:
     return cast(AnyMessage, messages_from_dict([{"type": data["type"], "data": data}])[0])
 
 
-def turns(steps: Sequence[Step]) -> Iterator[list[Step]]:
-    """Each step alone, but for calls that were made together."""
-    return (
-        list(run) for _, run in groupby(steps, lambda s: getattr(s, "batch", 0) or s.step_number)
-    )
-
-
 def to_messages(steps: Sequence[Step]) -> Iterator[AnyMessage]:
     """The conversation, without what is given anew for each request."""
-    for turn in turns(steps):
+    for turn in batches(steps):
         step = turn[0]
         if calls := [each for each in turn if isinstance(each, Outgoing)]:
             yield _asking(calls)

@@ -28,7 +28,7 @@ class Threads:
         recorder = self._recorder(name)
         # The last call is the tool's own, and no agent runs within that.
         for call in _RUNNING.get()[: -1 if is_tool else None]:
-            own = call and recorder.call(call.call_id)
+            own = call and recorder.conversation.call(call.call_id)
             if call and own and own.timestamp == call.timestamp:
                 # No thread's id has a slash once it is escaped.
                 name = self._sessions.claim(name, f"calls/{call.handle}", may_keep_name=False)

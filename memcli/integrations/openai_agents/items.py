@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from memcli.integrations._adapter import as_delegation
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
 from memcli.wire.responses import item_text
 from memcli.wire.turns import Turn
@@ -43,19 +44,10 @@ def shares(turn: Turn) -> list[list[int]]:
     return found
 
 
-def as_delegation(call: ActionStep, peer: str) -> DelegationStep:
+def delegated(call: ActionStep, peer: str) -> DelegationStep:
     """An agent as a tool takes one `input`, and a handoff nothing, unless they were given types."""
     request = call.tool_args["input"] if call.tool_args.keys() == {"input"} else call.text
-    return DelegationStep(
-        request if call.tool_args else HANDOFF,
-        peer,
-        state=call.state,
-        response=call.response,
-        error=call.error,
-        thought=call.thought,
-        call_id=call.call_id,
-        extra=call.extra,
-    )
+    return as_delegation(call, request if call.tool_args else HANDOFF, peer)
 
 
 def as_released(step: Step, turn: Turn) -> Step:

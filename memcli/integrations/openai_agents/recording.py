@@ -12,7 +12,7 @@ from memcli.integrations.openai_agents.items import (
     KEY,
     Item,
     Placed,
-    as_delegation,
+    delegated,
     is_ours,
     items_of,
     placed_in,
@@ -23,13 +23,24 @@ from memcli.log.fold import LogState
 from memcli.log.matching import FIT, identity
 from memcli.session.recording import complete
 from memcli.session.session import Session
-from memcli.steps import ActionStep, DelegationStep, Exchange, Outgoing, Step, TaskStep
+from memcli.steps import (
+    ActionStep,
+    DelegationStep,
+    Exchange,
+    Outgoing,
+    Step,
+    SystemPromptStep,
+    TaskStep,
+)
 from memcli.wire.messages import Message
 from memcli.wire.responses import is_call, is_output, output_of
 from memcli.wire.turns import Turn, grouped
 
 Peers = Mapping[str, str]
 """The agent behind each tool that is one."""
+
+_INSTRUCTIONS = {"openai_agents_instructions": True}
+"""The `extra` of an agent's instructions, which are no item."""
 
 
 class Items:
@@ -66,6 +77,15 @@ class Items:
                 if turn.calls or turn.role == "user":
                     self._add_turn(turn, [[] for _ in turn.steps], steps)
                     self._started.update(turn.identities)
+
+    def instruct(self, text: str | None) -> None:
+        """Record the instructions. Those they replace are hidden, or would be in every context."""
+        with self._session.atomic():
+            standing = self._session.state("system").conversation()
+            old = [step for step in standing if step.extra == _INSTRUCTIONS and step.text != text]
+            self._session.mark("hide", old)
+            if text and all(step.text != text for step in standing):
+                self._session.add(SystemPromptStep(text, extra=_INSTRUCTIONS))
 
     def hand_over(self, peer: str, since: int) -> None:
         """Record a handoff that came after a step, if its filter has kept it from the items."""
@@ -177,7 +197,7 @@ def _turns(items: Sequence[Item], peers: Peers) -> list[Turn]:
 
     def adapt(step: Step, _: Turn) -> Step:
         if isinstance(step, ActionStep) and step.tool_name in peers:
-            return as_delegation(step, peers[step.tool_name])
+            return delegated(step, peers[step.tool_name])
         return step
 
     messages = (Message(dict(item), at) for at, item in enumerate(items))

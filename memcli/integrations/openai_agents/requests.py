@@ -13,8 +13,8 @@ from agents.usage import RequestUsage
 from memcli.integrations._adapter import Setup
 from memcli.integrations.openai_agents.items import (
     Item,
-    as_delegation,
     as_released,
+    delegated,
     is_ours,
     items_of,
 )
@@ -52,12 +52,10 @@ class Requests:
             system=instructions,
             tools=_schemas(agent),
             adapt=lambda step, turn: self._as_stored(step, turn, stored),
+            dialect="responses",
             record=False,
         )
-        items: list[Item] = []
-        for source, body in sent:
-            items += _as_items(body or {}) if source is None else [body or given[source]]
-        return items
+        return [body or given[source or 0] for source, body in sent]
 
     def record_usage(
         self, usage: RequestUsage, reply: list[Item], agent: Agent[Any] | None
@@ -81,7 +79,7 @@ class Requests:
         """The step in the form that the log has, whichever agent or version recorded it."""
         forms = [step]
         if isinstance(step, ActionStep):
-            forms[:0] = (as_delegation(step, p) for n, p in self._peers if n == step.tool_name)
+            forms[:0] = (delegated(step, p) for n, p in self._peers if n == step.tool_name)
         forms.append(as_released(step, turn))
         return next((form for form in forms if identity(form) in stored), forms[0])
 
@@ -114,14 +112,3 @@ def _schemas(agent: Agent[Any]) -> list[Item]:
         {"type": "function", "name": name, "description": about, "parameters": {}, "strict": True}
         for name, about in told
     ]
-
-
-def _as_items(made_up: Item) -> list[Item]:
-    """Among items that are all plain messages, memcli makes up calls in the form of Chat."""
-    if made_up.get("role") == "tool":
-        answer = {"call_id": made_up["tool_call_id"], "output": made_up["content"]}
-        return [{"type": "function_call_output", **answer}]
-    if not (calls := made_up.get("tool_calls")):
-        return [made_up]
-    words = [{"role": "assistant", "content": made_up["content"]}] if made_up.get("content") else []
-    return words + [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in calls]

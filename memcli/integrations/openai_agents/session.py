@@ -19,18 +19,14 @@ from agents.run import CallModelData, ModelInputData
 
 from memcli.context.builtin import PolicySpec
 from memcli.errors import InvalidError
-from memcli.integrations._adapter import MemoryOrPath, instruct, set_up
+from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations.openai_agents.items import Item
 from memcli.integrations.openai_agents.recording import Items
 from memcli.integrations.openai_agents.requests import Requests, peers_of
 from memcli.integrations.openai_agents.runs import Run, Wrapper
 from memcli.integrations.tools import MemoryTools
 from memcli.memory import session_of
-from memcli.steps import SystemPromptStep
 from memcli.wire.responses import is_call, is_output
-
-_INSTRUCTIONS = {"openai_agents_instructions": True}
-"""The `extra` of an agent's instructions, which are no item."""
 
 
 class MemorySession:
@@ -126,8 +122,7 @@ class MemorySession:
         if self._budget and run.fetched == len(given) - 1 and given[-1].get("role") == "user":
             # A streamed run adds its task only after this call, but an excerpt must name its step.
             self._items.start(given[-1:], {})
-        prompts = [SystemPromptStep(instructions, extra=_INSTRUCTIONS)] if instructions else []
-        instruct(self.memory, prompts, is_ours=lambda step: step.extra == _INSTRUCTIONS)
+        self._items.instruct(instructions)
         run.agent, run.fetched, run.steps = agent, None, session_of(self.memory).info().steps
         run.begin_turn()
 

@@ -111,7 +111,7 @@ class MemoryCapability(AbstractCapability[Any]):
         except (ApprovalRequired, CallDeferred):
             raise
         except BaseException as error:
-            self._recorder.failed(call.tool_call_id, error)  # A cancelled task cannot await.
+            self._recorder.raised(call.tool_call_id, error)  # A cancelled task cannot await.
             raise
 
     async def after_run(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
@@ -20,10 +19,9 @@ from memcli.integrations.smolagents.steps import (
     request_in,
     turns_of,
 )
-from memcli.log.matching import FIT
 from memcli.memory import Memory, session_of
 from memcli.session.conversation import Conversation
-from memcli.steps import ActionStep, DelegationStep, Step
+from memcli.steps import ActionStep, DelegationStep, Step, batches
 from memcli.wire.replies import Reply
 
 
@@ -61,9 +59,7 @@ class Recorder:
         stored = [step for step in self._session.state().conversation() if _is_agents(step)]
         owned, last = {step.step_number for step in stored}, 0
         if len(self._agent.memory.steps) <= 1:
-            said = (_ended(step) for step in stored if step.kind != "system")
-            batches = groupby(said, lambda step: getattr(step, "batch", None) or step.step_number)
-            self._earlier = [list(batch) for _, batch in batches]
+            self._earlier = batches(_ended(step) for step in stored if step.kind != "system")
             last = self._session.info().steps
         return Conversation(
             self._session,
@@ -103,8 +99,7 @@ class Recorder:
             raise
 
     def _end_task(self, **news: Any) -> None:
-        tasks = self._session.state("task").conversation()
-        for task in [each for each in tasks if FIT in (each.extra or ())][-1:]:
+        for task in [step for step in self._opened().steps() if step.kind == "task"][-1:]:
             self._memory.update(task.handle, **news)
 
     def _step(self, stream: Callable[..., Any], step: Any) -> Iterator[Any]:

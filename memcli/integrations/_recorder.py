@@ -1,0 +1,50 @@
+"""One conversation of a framework, in one session."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from memcli.context.passages import Sent
+from memcli.errors import NotFoundError
+from memcli.integrations._adapter import Setup, record_failure
+from memcli.memory import Memory, session_of
+from memcli.session.conversation import Conversation
+from memcli.session.ours import Owns
+from memcli.wire.fields import Json
+from memcli.wire.turns import Adapt
+
+
+class BaseRecorder:
+    """What it knows is read from the log, so another can carry on where it stopped."""
+
+    def __init__(self, memory: Memory, setup: Setup, owns: Owns | None = None) -> None:
+        self.memory, self._setup = memory, setup
+        self.conversation = Conversation(session_of(memory), owns)
+
+    def fit(
+        self, bodies: list[Json], system: Any, tools: Iterable[Json], adapt: Adapt
+    ) -> list[Sent] | None:
+        """Record a request, and return what to send; or None, without a budget.
+
+        Messages that memcli makes up have the shape of Chat Completions.
+        """
+        budget, policy = self._setup.budget, self._setup.policy
+        if budget is None:
+            self.conversation.follow(bodies, system=system, adapt=adapt)
+            return None
+        return self.conversation.fit(
+            bodies, budget, policy, system=system, tools=list(tools), adapt=adapt, dialect="openai"
+        )
+
+    def returned(self, call_id: str, text: str, failed: bool, extra: Json | None = None) -> None:
+        news: Json = {"state": "failed", "error": text} if failed else {"response": text}
+        with suppress(NotFoundError):  # The user may have had the call forgotten.
+            if call := self.conversation.call(call_id):
+                self.memory.update(call.handle, **news, extra=extra)
+
+    def raised(self, call_id: str | None, error: BaseException) -> None:
+        with suppress(NotFoundError):
+            if call := self.conversation.call(call_id):
+                record_failure(self.memory, call.handle, error)
