@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 
 def main() -> None:
+    # Commands hold whole logs. At the usual rate, looking for cycles takes a fifth of their time.
+    gc.set_threshold(100_000, 20, 100)
     from memcli.cli import commands as commands  # Importing a command registers it.
     from memcli.cli.app import run
     from memcli.cli.output import prepare_streams

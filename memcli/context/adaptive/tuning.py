@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Tuning:
-    fill: float = 0.75
+    fill: float = 0.8
     """The share of its free room that a compaction fills. The rest is for the steps to come."""
     story_share: float = 0.24
     """The share of the budget in which the story comes before all else."""
@@ -38,7 +38,7 @@ class Tuning:
     """The power of how often and lately results have shown a name."""
     crowding: float = 0.15
     """A sighting counts less by this power of the number of names in its result."""
-    faint: float = 0.035
+    faint: float = 0.03
     """A sighting that counts less is ignored, unless the name has been used."""
     used: float = 10
     """What each recent use in a call's arguments adds."""
