@@ -32,6 +32,26 @@ def counts_in(usage: Json) -> Json:
     }
 
 
+def langchain_counts(usage: Json) -> Json:
+    """The counts of LangChain's `usage_metadata`, unchecked, under our names."""
+    read, made = usage.get("input_token_details"), usage.get("output_token_details")
+    brief, long = (dig(read, f"ephemeral_{span}_input_tokens") for span in ("5m", "1h"))
+    return {
+        "input_tokens": usage.get("input_tokens"),
+        "cached_tokens": _in_any_tier(read, "cache_read"),
+        "cache_write_tokens": _in_any_tier(read, "cache_creation") or added(0, brief, long) or None,
+        "cache_write_1h_tokens": long or None,
+        "output_tokens": usage.get("output_tokens"),
+        "reasoning_tokens": _in_any_tier(made, "reasoning"),
+    }
+
+
+def _in_any_tier(details: Any, name: str) -> Any:
+    """A name may have a service tier before it, as in `priority_cache_read`."""
+    keys = details if isinstance(details, dict) else ()
+    return next((details[key] for key in keys if key.endswith(name)), None)
+
+
 def added(main: Any, *others: Any) -> Any:
     """A count with others that the provider keeps apart from it. A bad other costs only itself."""
     whole = as_count(main)

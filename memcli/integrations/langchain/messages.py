@@ -16,6 +16,7 @@ from langchain_core.messages import (
 from memcli.values import as_arguments, as_text
 from memcli.wire.fields import Json, dig
 from memcli.wire.replies import Reply
+from memcli.wire.usage import langchain_counts
 
 _ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "invalid_tool_call", "custom_tool_call")
@@ -90,24 +91,11 @@ def calls_of(message: AIMessage) -> list[Any]:
 def reply_of(messages: Sequence[BaseMessage]) -> Reply:
     """What a model said, with the counts that LangChain took from the provider."""
     said = messages[0]
-    usage, about = getattr(said, "usage_metadata", None) or {}, said.response_metadata
-    read, made = usage.get("input_token_details", {}), usage.get("output_token_details", {})
-    counts = {
-        "input_tokens": usage.get("input_tokens"),
-        "cached_tokens": _total(read, "cache_read"),
-        "cache_write_tokens": _total(read, "cache_creation", "5m_input_tokens", "1h_input_tokens"),
-        "cache_write_1h_tokens": _total(read, "1h_input_tokens"),
-        "output_tokens": usage.get("output_tokens"),
-        "reasoning_tokens": _total(made, "reasoning"),
-    }
+    about = said.response_metadata
+    counts = langchain_counts(getattr(said, "usage_metadata", None) or {})
     is_one_prompt = all(block["type"] != "server_tool_call" for block in said.content_blocks)
     model = about.get("model_name") or about.get("model")
     return Reply(list(map(to_dict, messages)), model, counts, said.id, is_one_prompt)
-
-
-def _total(details: Json, *names: str) -> int | None:
-    """A name may have a service tier before it, as in `priority_cache_read`."""
-    return sum(count or 0 for key, count in details.items() if key.endswith(names)) or None
 
 
 def _call_dict(call: Json) -> Json:

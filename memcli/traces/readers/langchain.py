@@ -10,7 +10,7 @@ from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import read_message
 from memcli.wire.content import text_of
 from memcli.wire.fields import Fields, Json, dig, ident, listed, word
-from memcli.wire.usage import added, counts_in
+from memcli.wire.usage import counts_in, langchain_counts
 
 _ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 _ALL_MESSAGES = "__remove_all__"
@@ -49,22 +49,9 @@ def _read_usage(run: RunBuilder, fields: Json, after: int) -> None:
     model = dig(about, "model_name") or dig(about, "model")
     raw = dig(about, "token_usage") or dig(about, "usage")
     own = fields.get("usage_metadata")
-    usage, spelling = (own, _counts) if own else (raw, counts_in)
+    usage, spelling = (own, langchain_counts) if own else (raw, counts_in)
     identity = (dig(about, "id") or fields.get("id"),)
     tell_request(run, usage, model, spelling=spelling, identity=identity, after=after)
-
-
-def _counts(usage: Json) -> Json:
-    details = usage.get("input_token_details")
-    brief, long = (dig(details, f"ephemeral_{span}_input_tokens") for span in ("5m", "1h"))
-    return {
-        "input_tokens": usage.get("input_tokens"),
-        "cached_tokens": dig(details, "cache_read"),
-        "cache_write_tokens": dig(details, "cache_creation") or added(0, brief, long) or None,
-        "cache_write_1h_tokens": long or None,
-        "output_tokens": usage.get("output_tokens"),
-        "reasoning_tokens": dig(usage, "output_token_details", "reasoning"),
-    }
 
 
 def _read_message(run: RunBuilder, kind: str, fields: Json) -> None:
