@@ -27,7 +27,7 @@ def table(parameters):
         else:
             value = "" if each.is_flag else f" {each.metavar or each.name.upper()}"
             name = ", ".join(each.opts) + value
-        shown = each.default not in (None, False) and "efault" not in (each.help or "")
+        shown = each.default not in (None, False, "") and "efault" not in (each.help or "")
         default = f" Default: {each.default}." if shown else ""
         rows.append(f"| `{name}` | {each.help or ''}{default} |")
     return "\n".join(rows)

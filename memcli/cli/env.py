@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from memcli.cli.output import notice
-from memcli.errors import NotFoundError
+from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.machine.locations import default_database
 from memcli.memory import Memory
@@ -85,6 +85,19 @@ class Env(ExitStack):
         if missing := self.missing_session(name):
             raise NotFoundError(missing)
         return self.catalog.open(name) if name else self.session
+
+    def by_prefix(self, typed: str) -> str:
+        """The name of the one session that starts so. A sub-agent is no rival of its parent."""
+        if typed == DEFAULT_SESSION or self.catalog.find(typed):
+            return typed
+        names = {each.name: each for each in self.catalog.every() if each.name.startswith(typed)}
+        found = [name for name, each in names.items() if each.parent not in names]
+        if len(found) > 1:
+            some = ", ".join(found[:5]) + ", …" * (len(found) > 5)
+            raise InvalidError(f"{len(found)} sessions start with {typed!r}: {some}. Type more.")
+        if not found:
+            raise NotFoundError(self.missing_session(typed) or typed)
+        return found[0]
 
     def memory(self, **options: Any) -> Memory:
         return self.enter_context(

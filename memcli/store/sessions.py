@@ -166,3 +166,10 @@ def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:
         FROM (SELECT time, json FROM events WHERE session = ? AND kind = 'request' ORDER BY id)"""
     with db.reading as sql:
         return {id: decode_requests(sql.execute(together, (id,)).fetchone()[0]) for id in ids}
+
+
+def compactions(db: Database) -> dict[int, int]:
+    """How many each session has, by its id."""
+    with db.reading as sql:
+        counts = "SELECT session, count(*) FROM steps WHERE kind = 'compaction' GROUP BY session"
+        return dict(sql.execute(counts))

@@ -2,98 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import PureWindowsPath
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
+from memcli.cli.options import Json, MaxAge, MaxSize, When, given_limits, given_time, parsed
 from memcli.cli.output import paged, print_json, say
-from memcli.cli.views.table import Cell, Column, print_table
+from memcli.cli.views.sessions import print_sessions
 from memcli.cli.views.tasks import describe_limits
 from memcli.errors import NotFoundError
-from memcli.log.window import Limits
 from memcli.session.catalog import SessionInfo
+from memcli.session.listing import Filter
 from memcli.text.units import format_duration, format_size, parse_duration, parse_size
-from memcli.values import iso, wall_clock
+from memcli.values import as_moment, iso, wall_clock
 
 PANEL = "Sessions"
 
-_ROOM_FOR_DETAILS = 100
+
+def _part_of(what: str) -> Any:
+    return typer.Option(metavar="TEXT", show_default=False, help=f"Part of the {what}")
 
 
 @command(
-    "sessions", PANEL, ["sessions", "sessions checkout --since 7d", "sessions --limit 5 --json"]
+    "sessions",
+    PANEL,
+    ["sessions --here", "sessions checkout --since 7d", "sessions --agent codex --branch main"],
 )
 def list_sessions(
     env: Env,
     text: Annotated[
-        str | None,
-        typer.Argument(metavar="TEXT", help="Words of the name, title, format or project."),
-    ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Only those active this lately, such as 7d.")
-    ] = None,
+        str,
+        typer.Argument(
+            metavar="TEXT",
+            show_default=False,
+            help="Words of the name, title, agent, project or branch, or a date.",
+        ),
+    ] = "",
+    here: Annotated[bool, typer.Option("--here", help="Only those of this folder.")] = False,
+    project: Annotated[str, _part_of("project's path.")] = "",
+    branch: Annotated[str, _part_of("branch.")] = "",
+    agent: Annotated[str, _part_of("agent: claude-code, codex, live…")] = "",
+    since: When = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most so many.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the sessions, the most recently active first. A star marks the current one."""
-    recent = Limits(max_age=parsed("--since", parse_duration, since or "none"))
-    words, now = (text or "").casefold().split(), wall_clock()
-    found = [
-        each
-        for each in env.catalog.every()
-        if all(
-            word in f"{each.name} {each.title} {each.format} {each.project}".casefold()
-            for word in words
-        )
-        and not (recent.max_age and (not each.newest or recent.expired(each.newest_time, now)))
-    ][:limit]
+    start = as_moment(given_time("--since", since), wall_clock())
+    wanted = Filter(text, project, branch, agent, str(Path.cwd()) if here else "", start)
+    found = list(filter(wanted, env.catalog.every()))[:limit]
     if as_json:
         print_json(_sessions_json(env, found))
-        return
-    if not found:
-        advice = f"No sessions yet. Try {env.typed('replay sample:two-agents')}."
-        say("No session matches." if words or since else advice)
-        return
-    with paged() as out:
-        _print_sessions(out, found, env.session.name)
-
-
-def _print_sessions(out: Console, found: list[SessionInfo], current: str) -> None:
-    """On a narrow screen the time of day, the size and the project give way to the title."""
-    wide = out.width >= _ROOM_FOR_DETAILS
-    when = "%Y-%m-%d %H:%M" if wide else "%Y-%m-%d"
-    columns = [
-        Column(""),
-        Column("Session", widest=max(36, out.width // 2)),
-        Column("Last step"),
-        Column("Calls", right=True),
-        *([Column("Size", right=True), Column("Project", 20)] if wide else []),
-        Column("Title", fills=True),
-    ]
-    rows: Iterator[list[Cell]] = (
-        [
-            "*" if each.name == current else "",
-            (each.name, "cyan"),
-            (f"{each.newest_time:{when}}" if each.newest_time else "-", "dim"),
-            f"{each.outgoing:,}",
-            *([format_size(each.size), _folder_name(each.project)] if wide else []),
-            "(partial) " * each.partial + (each.title or ""),
-        ]
-        for each in found
-    )
-    print_table(out, columns, rows)
-
-
-def _folder_name(path: str | None) -> str:
-    return PureWindowsPath(path or "").name  # It knows both kinds of slash.
+    elif found:
+        with paged() as out:
+            print_sessions(out, found, env.session.name)
+    elif wanted != Filter():
+        say("No session matches.")
+    else:
+        say(f"No sessions yet. Try {env.typed('replay sample:two-agents')}.")
 
 
 def _sessions_json(env: Env, found: list[SessionInfo]) -> list[dict[str, Any]]:
@@ -127,11 +97,13 @@ def use(
     create: Annotated[bool, typer.Option("--create", help="Start it if it is new.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Choose the current session."""
-    if missing := env.missing_session(name):
-        if not create:
-            raise NotFoundError(f"{missing} Add --create to start it.")
+    """Choose the current session, by its name or the start of it."""
+    if create and env.missing_session(name):
         env.catalog.open(name).create()
+    try:
+        name = env.by_prefix(name)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error} Add --create to start it.") from None
     env.use(name)
     if as_json:
         print_json(_sessions_json(env, [env.session.info()])[0])

@@ -1,0 +1,47 @@
+"""The list of sessions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rich.console import Console
+
+from memcli.cli.views.table import Cell, Column, print_table
+from memcli.session.catalog import SessionInfo
+from memcli.session.listing import agent_of, nested, project_name
+from memcli.text.units import format_size
+
+Detail = tuple[int, Column, Callable[[SessionInfo], str]]
+"""The width of screen from which a column is shown, the column, and what it holds."""
+
+_DETAILS: list[Detail] = [
+    (0, Column("Project", 16), project_name),
+    (120, Column("Branch", 18, names=True), lambda each: each.branch or ""),
+    (100, Column("Agent", 12), agent_of),
+    (0, Column("Calls", right=True), lambda each: f"{each.outgoing:,}"),
+    (140, Column("Size", right=True), lambda each: format_size(each.size)),
+]
+_ROOM_FOR_TIMES = 120
+
+
+def print_sessions(out: Console, found: Sequence[SessionInfo], current: str) -> None:
+    """On a narrow screen, details give way to the title."""
+    details = [
+        (column, value)
+        for width, column, value in _DETAILS
+        if out.width >= width and any(map(value, found))
+    ]
+    when = "%Y-%m-%d %H:%M" if out.width >= _ROOM_FOR_TIMES else "%Y-%m-%d"
+    names = Column("Session", widest=out.width // 4 if out.is_terminal else 200, names=True)
+    columns = [Column(""), names, Column("Last step"), *(column for column, _ in details)]
+
+    def row(each: SessionInfo, depth: int) -> list[Cell]:
+        return [
+            "*" if each.name == current else "",
+            ("└" * depth + " " * bool(depth) + each.name, "cyan"),
+            (f"{each.newest_time:{when}}" if each.newest_time else "-", "dim"),
+            *(value(each) for _, value in details),
+            "(partial) " * each.partial + (each.title or ""),
+        ]
+
+    print_table(out, [*columns, Column("Title", fills=True)], (row(*s) for s in nested(found)))

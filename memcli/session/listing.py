@@ -1,0 +1,105 @@
+"""Finding sessions: filters, sub-agents under their parents, and the figures of each."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import PureWindowsPath
+from typing import NamedTuple
+
+from memcli.session.catalog import Catalog, SessionInfo
+from memcli.store import sessions as store
+
+_DAY = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A session matches if it has all that is given. Case does not count."""
+
+    text: str = ""
+    """Words of the name, title, agent, project or branch; or the day or month of its last step."""
+    project: str = ""
+    branch: str = ""
+    agent: str = ""
+    folder: str = ""
+    """A whole path. The project is this folder, one inside it, or one that it lies in."""
+    since: datetime | None = None
+
+    def __call__(self, session: SessionInfo) -> bool:
+        time = session.newest_time
+        return (
+            all(_has_word(session, word) for word in self.text.casefold().split())
+            and self.project.casefold() in (session.project or "").casefold()
+            and self.branch.casefold() in (session.branch or "").casefold()
+            and _letters(self.agent) in _letters(agent_of(session))
+            and (not self.folder or _are_nested(self.folder, session.project))
+            and (not self.since or (time is not None and time >= self.since))
+        )
+
+
+class Figures(NamedTuple):
+    """Of a session's own requests, as the provider counted them. None where there are no counts."""
+
+    cost: float | None
+    peak_context: int | None
+    compactions: int
+
+
+def agent_of(session: SessionInfo) -> str:
+    """What wrote the session: the format of its file, or `live`."""
+    return session.format or "live"
+
+
+def project_name(session: SessionInfo) -> str:
+    return PureWindowsPath(session.project or "").name  # It knows both kinds of slash.
+
+
+def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]:
+    """Each with its depth: sub-agents follow their parent, oldest first, if it is among these."""
+    left = {each.name: each for each in sessions}
+    children: defaultdict[str | None, list[SessionInfo]] = defaultdict(list)
+    for each in left.values():
+        children[each.parent].append(each)
+    # Sessions that name each other as parents come last, and still once each.
+    tops = sorted(left.values(), key=lambda each: each.parent in left)
+    waiting = [(each, 0) for each in reversed(tops)]
+    while waiting:
+        session, depth = waiting.pop()
+        if left.pop(session.name, None):
+            yield session, depth
+            waiting += ((child, depth + 1) for child in children[session.name])
+
+
+def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, Figures]:
+    """By name. It reads and prices every request, so it takes longer than listing."""
+    from memcli.session.usage import Usage
+
+    chosen = list(sessions)
+    totals, compactions = Usage(catalog, chosen).rows("session"), store.compactions(catalog.db)
+    return {
+        each.name: Figures(
+            *((own.cost, own.peak_context) if (own := totals.get((each.name,))) else (None, None)),
+            compactions.get(each.id, 0),
+        )
+        for each in chosen
+    }
+
+
+def _has_word(session: SessionInfo, word: str) -> bool:
+    if _DAY.fullmatch(word) and str(session.newest_time).startswith(word):
+        return True
+    texts = session.name, session.title, agent_of(session), session.project, session.branch
+    return any(word in text.casefold() for text in texts if text)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _are_nested(folder: str, project: str | None) -> bool:
+    one, other = PureWindowsPath(folder), PureWindowsPath(project or "")
+    return bool(project) and (one.is_relative_to(other) or other.is_relative_to(one))
