@@ -24,7 +24,17 @@ _INTERRUPTED = 130
 # Help starts with what a newcomer needs. Whatever is not named follows, as it was registered.
 _PANELS = ("Traces", "Tasks", "Context", "Sessions", "Agents")
 _LEADING = (
-    *("replay", "import", "memory", "task", "memoryTask", "history", "usage", "compactions"),
+    *(
+        "replay",
+        "import",
+        "show",
+        "memory",
+        "task",
+        "memoryTask",
+        "history",
+        "usage",
+        "compactions",
+    ),
     *("context", "repeats", "compare", "sessions", "use", "limits", "send", "connect", "remote"),
 )
 

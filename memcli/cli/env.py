@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -90,7 +91,8 @@ class Env(ExitStack):
         """The name of the one session that starts so. A sub-agent is no rival of its parent."""
         if typed == DEFAULT_SESSION or self.catalog.find(typed):
             return typed
-        names = {each.name: each for each in self.catalog.every() if each.name.startswith(typed)}
+        start = re.compile("[^/]*/".join(map(re.escape, typed.split("/"))))  # Or each part does.
+        names = {each.name: each for each in self.catalog.every() if start.match(each.name)}
         found = [name for name, each in names.items() if each.parent not in names]
         if len(found) > 1:
             some = ", ".join(found[:5]) + ", …" * (len(found) > 5)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 MASK = "[REDACTED]"
@@ -43,6 +44,16 @@ _INTRODUCED = (
         r"[\w+/!@#%^*~-][\w+/=.!@#%^*~$-]{5,}+(?![(\[])"
     ),
 )
+_HOME = re.compile(
+    r"""
+      (?:(?<![\w.~%-])|(?<=\\[nt])|(?<=[0-9]m))(?:
+          (?:/(?:mnt/)?[a-z](?=/Users/))?/(?:home|Users)/[\w.@+-]*\w | /root(?=/)
+        | [A-Za-z]:[\\/]{1,2}Users[\\/]{1,2}(?:\w[\w.@-]*(?:\ \w[\w.-]*){1,2}(?=\\)|[\w.@-]*\w)
+      )
+    | (?<=/)(?:[A-Z]-)?-(?:home|Users)-[^\W_]+  # As Claude Code names a project's folder.
+    """,
+    re.VERBOSE,
+)
 _SECRET_KEY = re.compile(rf"(?i){_SECRET_NAME}$")
 
 
@@ -54,15 +65,20 @@ def redact(text: str) -> str:
     return text
 
 
-def redact_json(value: Any) -> Any:
+def anonymous(text: str) -> str:
+    """Masked, and with `~` for each home folder, whose name is often a person's."""
+    return _HOME.sub("~", redact(text))
+
+
+def redact_json(value: Any, mask: Callable[[str], str] = redact) -> Any:
     """The same throughout a JSON value, where a key such as `password` gives its text away too."""
     if isinstance(value, dict):
         return {
-            redact(key): MASK
+            mask(key): MASK
             if isinstance(item, str) and item and _SECRET_KEY.search(key)
-            else redact_json(item)
+            else redact_json(item, mask)
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [redact_json(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+        return [redact_json(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""The command that writes a session out."""
+"""Commands that put a whole session out: to read, or for other programs."""
 
 from __future__ import annotations
 
@@ -6,23 +6,54 @@ import json
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
+from rich.text import Text
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.output import notice
-from memcli.steps import Outgoing
+from memcli.cli.output import notice, one_line, paged
+from memcli.steps import Outgoing, Step
+
+if TYPE_CHECKING:
+    from memcli.analysis.dialogue import Item
 
 Mask = Callable[[Any], Any]
+
+First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", help="From step N.")]
+Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N", help="To step N.")]
+Redact = Annotated[bool, typer.Option("--redact", help="Mask secrets and home folders.")]
+
+
+@command("show", "Traces", ["show", "show --from 40 --to 60 --full"])
+def show(
+    env: Env,
+    first: First = 1,
+    last: Last = None,
+    full: Annotated[bool, typer.Option("--full", help="Unfold the results.")] = False,
+    redact: Redact = False,
+) -> None:
+    """Print the conversation to read, with each result folded to a line."""
+    from memcli.cli.views.dialogue import print_dialogue
+
+    mask = _mask(redact)
+    items = _dialogue(env, mask, first, last)
+    with paged() as out:
+        out.print(Text(one_line(mask(_title(env)), out.width), "bold"))
+        print_dialogue(out, items, full=full)
 
 
 @command(
     "export",
     "Traces",
-    ["export > run.jsonl", "export -s devops -o devops.jsonl --redact", "export --format openai"],
+    [
+        "export > run.jsonl",
+        "export -s devops -o devops.jsonl --redact",
+        "export --format markdown --from 40 --to 60 -o part.md",
+    ],
 )
 def export(
     env: Env,
@@ -31,25 +62,68 @@ def export(
         typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
     ] = None,
     format: Annotated[
-        Literal["memcli", "openai", "graphml"],
-        typer.Option(case_sensitive=False, help="memcli's own, OpenAI messages, or a graph."),
+        Literal["memcli", "markdown", "openai", "graphml"],
+        typer.Option(
+            case_sensitive=False, help="memcli's own, a page to read, OpenAI messages, or a graph."
+        ),
     ] = "memcli",
-    redact: Annotated[bool, typer.Option("--redact", help="Mask keys and tokens.")] = False,
+    first: First = 1,
+    last: Last = None,
+    redact: Redact = False,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array, not lines.")] = False,
 ) -> None:
     """Write the session out. In memcli's own format, nothing is left out."""
     from memcli.cli.files import write_file
-    from memcli.text.masking import redact_json
 
+    if format != "markdown" and (first > 1 or last):
+        raise typer.BadParameter("A range is for --format markdown.", param_hint="--from, --to")
     env.existing()
-    mask: Mask = redact_json if redact else lambda value: value
-    others = {"openai": _openai, "graphml": _graphml}
-    pieces = others[format](env, mask) if format in others else _own(env, mask, as_json)
+    mask = _mask(redact)
+    writers: dict[str, Callable[[], Iterable[str]]] = {
+        "memcli": lambda: _own(env, mask, as_json),
+        "markdown": lambda: _markdown(env, mask, first, last),
+        "openai": lambda: _openai(env, mask),
+        "graphml": lambda: _graphml(env, mask),
+    }
     if output is None or output == Path("-"):
-        sys.stdout.writelines(pieces)
+        sys.stdout.writelines(writers[format]())
     else:
-        write_file(env, output, pieces)
+        write_file(env, output, writers[format]())
         notice(f"Wrote {output}.")
+
+
+def _mask(redact: bool) -> Mask:
+    from memcli.text.masking import anonymous, redact_json
+
+    return partial(redact_json, mask=anonymous) if redact else lambda value: value
+
+
+def _masked(step: Step, mask: Mask) -> Step:
+    """Before anything is cut or becomes JSON text. Images and files cannot be masked."""
+    texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
+    return replace(step, **{name: mask(text) for name, text in texts.items()}, extra=None)
+
+
+def _title(env: Env) -> str:
+    return env.session.info().title or env.session.name
+
+
+def _dialogue(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[Item]:
+    from memcli.analysis.dialogue import dialogue
+
+    if last is not None and last < first:
+        raise typer.BadParameter(f"Step {last} comes before step {first}.", param_hint="--to")
+    session = env.existing()
+    session.check_step(first if first > 1 else 0)
+    log = session.state()
+    steps = (step for n, step in log.steps.items() if first <= n <= (last or n))
+    return dialogue(log, (_masked(step, mask) for step in steps))
+
+
+def _markdown(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[str]:
+    from memcli.cli.views.markdown import markdown
+
+    return markdown(mask(_title(env)), _dialogue(env, mask, first, last))
 
 
 def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
@@ -74,8 +148,5 @@ def _openai(env: Env, mask: Mask) -> Iterable[str]:
 
     transcript = Transcript()
     for step in env.session.steps():
-        # Arguments are masked before they become JSON text, which masking could break.
-        texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
-        masked = {name: mask(text) for name, text in texts.items()}
-        transcript.feed(replace(step, **masked, extra=None))  # Images and files cannot be masked.
+        transcript.feed(_masked(step, mask))
     return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]

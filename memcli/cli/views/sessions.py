@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise, takewhile
+from operator import eq
 
 from rich.console import Console
 
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import agent_of, nested, project_name
+from memcli.text.clipping import cut
 from memcli.text.units import format_size
 
 Detail = tuple[int, Column, Callable[[SessionInfo], str]]
@@ -32,16 +35,38 @@ def print_sessions(out: Console, found: Sequence[SessionInfo], current: str) -> 
         if out.width >= width and any(map(value, found))
     ]
     when = "%Y-%m-%d %H:%M" if out.width >= _ROOM_FOR_TIMES else "%Y-%m-%d"
-    names = Column("Session", widest=out.width // 4 if out.is_terminal else 200, names=True)
-    columns = [Column(""), names, Column("Last step"), *(column for column, _ in details)]
+    starts = _starts(found, out.width // 4 if out.is_terminal else 200)
+    columns = [
+        Column(""),
+        Column("Session"),
+        Column("Last step"),
+        *(column for column, _ in details),
+    ]
 
     def row(each: SessionInfo, depth: int) -> list[Cell]:
         return [
             "*" if each.name == current else "",
-            ("└" * depth + " " * bool(depth) + each.name, "cyan"),
+            ("  " * (depth - 1) + "└ " * bool(depth) + starts[each.name], "cyan"),
             (f"{each.newest_time:{when}}" if each.newest_time else "-", "dim"),
             *(value(each) for _, value in details),
             "(partial) " * each.partial + (each.title or ""),
         ]
 
     print_table(out, [*columns, Column("Title", fills=True)], (row(*s) for s in nested(found)))
+
+
+def _starts(found: Sequence[SessionInfo], width: int) -> dict[str, str]:
+    """Long names cut to a start that still tells them apart, and so is enough for `use`."""
+    split = {each.name: each.name.partition("/") for each in found}
+    heads = sorted({head for head, _, _ in split.values()})
+    keep = dict.fromkeys(heads, width - 1)
+    for one, other in pairwise(heads):
+        shared = len(list(takewhile(bool, map(eq, one, other))))
+        keep[one], keep[other] = max(keep[one], shared + 1), max(keep[other], shared + 1)
+
+    def start(head: str, slash: str, rest: str) -> str:
+        if slash and head in split and len(head + rest) >= width:
+            return f"…/{rest}"
+        return (head if len(head) <= keep[head] + 1 else cut(head, 0, keep[head])) + slash + rest
+
+    return {name: start(*parts) for name, parts in split.items()}

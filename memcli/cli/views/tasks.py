@@ -186,13 +186,13 @@ def print_step(
         if fact:
             text, style = (fact, "") if isinstance(fact, str) else fact
             out.print(Text.assemble((f"{name:8} ", "dim"), (one_line(text), style)), soft_wrap=True)
-    for name, body in _sections(step).items():
+    for name, body in sections(step).items():
         if body is not None:
             out.print(Text(f"\n{name}", "bold red" if name == "Error" else "bold"))
             write(out, body or "(empty)")
 
 
-def _sections(step: Step) -> dict[str, str | None]:
+def sections(step: Step) -> dict[str, str | None]:
     if not isinstance(step, Task):
         return {"Text": step.text}
     request = _arguments(step.tool_args) if isinstance(step, ActionStep) else step.request

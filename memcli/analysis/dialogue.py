@@ -1,0 +1,85 @@
+"""A session as a conversation to read: who said what, and each call with what came of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from memcli.calls.harness import unwrap
+from memcli.calls.meaning import failed
+from memcli.calls.outcomes import outcome_of
+from memcli.log.fold import LogState
+from memcli.steps import DelegationStep, Outgoing, Step, TaskStep
+from memcli.text.units import plural
+
+AGENT = "Agent"
+
+
+class Words(NamedTuple):
+    step: Step
+    speaker: str
+    text: str
+    kind: Literal["asked", "said", "aside"]
+    """An aside is there for the model, not for a reader: a system prompt, a summary, a reminder."""
+
+
+class Call(NamedTuple):
+    step: Outgoing
+    outcome: str
+    has_failed: bool
+
+
+class Undone(NamedTuple):
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        steps = f"Steps {self.first} to {self.last} were"
+        return f"{steps if self.last > self.first else f'Step {self.first} was'} undone."
+
+
+Item = Words | Call | Undone
+
+
+def dialogue(log: LogState, steps: Iterable[Step]) -> Iterator[Item]:
+    """These steps in the conversation's order. Those that were undone are only mentioned."""
+    ordered, undone = sorted(steps, key=lambda step: log.place(step.step_number)), log.undone()
+    for is_undone, run in groupby(ordered, key=lambda step: step.step_number in undone):
+        if is_undone:
+            numbers = [step.step_number for step in run]
+            yield Undone(min(numbers), max(numbers))
+        else:
+            yield from (item for step in run for item in _items(step))
+
+
+def _items(step: Step) -> Iterator[Item]:
+    if isinstance(step, Outgoing):
+        if step.thought and step.thought.strip():
+            yield Words(step, AGENT, step.thought, "said")
+        yield Call(step, _outcome(step), failed(step))
+    elif isinstance(step, TaskStep):
+        yield Words(step, "User" if step.peer in (None, "user") else step.peer, step.task, "asked")
+        if step.result:
+            yield Words(step, AGENT, step.result, "said")
+    elif step.kind == "message":
+        speaker = getattr(step, "speaker", None) or AGENT
+        if speaker == "harness":
+            yield Words(step, "Harness", step.text, "aside")
+        else:
+            yield Words(step, speaker, step.text, "said")
+    elif step.kind == "note":
+        yield Words(step, "Note", step.text, "said")
+    else:
+        name = "System prompt" if step.kind == "system" else "Compaction"
+        yield Words(step, name, step.text, "aside")
+
+
+def _outcome(call: Outgoing) -> str:
+    state = "" if call.state == "completed" else call.state
+    if isinstance(call, DelegationStep):
+        return ": ".join(filter(None, (state, call.result)))
+    found = outcome_of(call.result, failed=failed(call))
+    words = ", ".join(filter(None, (state, found.status, found.words))) or "no output"
+    lines = unwrap(call.result).body.strip().count("\n") + 1
+    return words if lines == 1 or "line" in words else f"{words} ({plural(lines, 'line')})"
