@@ -41,7 +41,7 @@ def compaction_json(compaction: Compaction) -> dict[str, Any]:
 def print_compactions(out: Console, found: Sequence[Compaction], full: bool) -> None:
     for number, each in enumerate(found, 1):
         heading = f"Compaction {number} of {len(found)}, at step {each.step.step_number:,}"
-        out.print(Text.assemble((heading, "bold magenta"), f": {_sizes(each)}"))
+        out.print(Text.assemble((heading, "bold magenta"), f": {sizes(each)}"))
         remark(out, f"It dropped {plural(len(each.dropped), 'step')}, and kept {len(each.kept):,}.")
         _print_summary(out, each, full)
         kept: list[list[Cell]] = [[(s.handle, "cyan"), s.kind, headline(s)] for s in each.kept]
@@ -57,7 +57,7 @@ def print_compactions(out: Console, found: Sequence[Compaction], full: bool) -> 
     )
 
 
-def _sizes(compaction: Compaction) -> str:
+def sizes(compaction: Compaction) -> str:
     before, after = (
         "unknown" if size is None else f"{'~' * compaction.estimated}{size:,}"
         for size in (compaction.tokens_before, compaction.tokens_after)
@@ -69,8 +69,7 @@ def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
     out.print(Text("\nSummary", "bold"))
     lines = [line for line in compaction.step.text.split("\n") if full or line.strip()]
     if not compaction.step.text:
-        why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
-        out.print(Text(f"{why}, so memcli cannot tell what it covers.", "yellow"))
+        out.print(Text(why_no_summary(compaction), "yellow"))
     elif full:
         write(out, "\n".join(f"│ {line}" for line in lines))
     else:
@@ -79,11 +78,19 @@ def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
             remark(out, f"│ … and {plural(len(more), 'more line')}")
 
 
-def _loss_row(loss: Loss) -> list[Cell]:
+def why_no_summary(compaction: Compaction) -> str:
+    why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
+    return f"{why}, so memcli cannot tell what it covers."
+
+
+def lost_text(loss: Loss) -> str:
     """Of an instruction that the summary has in part, only the rest."""
     partly = loss.missing and not loss.text.lstrip().startswith(loss.missing[0].strip())
-    text = ("… " if partly else "") + " ".join(loss.missing) if loss.missing else loss.text
-    return [(loss.step.handle, "cyan"), loss.kind, text]
+    return ("… " if partly else "") + " ".join(loss.missing) if loss.missing else loss.text
+
+
+def _loss_row(loss: Loss) -> list[Cell]:
+    return [(loss.step.handle, "cyan"), loss.kind, lost_text(loss)]
 
 
 def _print_rereads(out: Console, compaction: Compaction, full: bool) -> None:

@@ -132,7 +132,7 @@ class ContextWatch:
 
     def _changes(self, context: Context) -> dict[str, list[str]]:
         """The steps that are shorter than they were, by the form that they now have."""
-        forms = {step.handle: _form(part, step) for part in context.parts for step in part.steps}
+        forms = {step.handle: form_of(part, step) for part in context.parts for step in part.steps}
         changes: dict[str, list[str]] = {"excerpted": [], "compressed": [], "dropped": []}
         for handle in self._forms | forms:
             form = forms.get(handle, "dropped")
@@ -145,7 +145,7 @@ class ContextWatch:
         return Text.assemble((f"{self._step_number:5}  ", "dim"), (f"{sign:>5}  {text}", style))
 
 
-def _form(part: Part, step: Step) -> str:
+def form_of(part: Part, step: Step) -> str:
     if part.text:
         return "dropped" if part.form == "gap" else "compressed"
     return "excerpted" if step.step_number in part.shortened else "whole"

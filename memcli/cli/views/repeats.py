@@ -21,7 +21,7 @@ from memcli.text.units import plural
 
 Node = dict[str, Any]
 
-_CAUSES = {
+CAUSES = {
     "forgotten": "the earlier result had left the context",
     "redundant": "the same result was still in the context",
     "retry": "the earlier call failed, or never got its result",
@@ -58,7 +58,7 @@ def print_repeats(
     causes = Counter(repeat.cause for repeat in repeats).most_common()
     wasted = plural(waste(repeats), "token")
     write(out, f"\n{plural(len(found), 'repeat')}: {tally(repeats)}.")
-    print_wrapped(out, ((Text(f"  {cause}"), _CAUSES[cause]) for cause, _ in causes))
+    print_wrapped(out, ((Text(f"  {cause}"), CAUSES[cause]) for cause, _ in causes))
     write(out, f"Waste (forgotten and redundant): {'' if exact else 'about '}{wasted}.")
 
 
