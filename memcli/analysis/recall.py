@@ -30,6 +30,8 @@ class Hit:
     session: str
     highlights: tuple[tuple[int, int], ...] = ()
     """The start and end of each match in `snippet`."""
+    exact: bool = False
+    """Whether the step holds the query as it was typed, in any letter case."""
 
 
 def render(hits: Iterable[Hit], budget: int, count: Callable[[str], int]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import math
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -24,6 +26,9 @@ _UNSAFE = re.compile(
 # Each stand-in is as wide as its original, so that columns stay in line.
 _STAND_INS = {"…": "~", "·": "-", "→": ">", "←": "<", "─": "-", "█": "#", "░": ".", "▒": "="}
 _STAND_INS |= {"▄": "_", "▲": "^", "│": "|", "└": "+"}
+# `less` has a short, a medium and a long prompt, and a `$` ends each.
+_PAGER_PROMPT = "?e(END) .q to quit, Space for more, b to go back, / to search"
+_LESS = "-FRX " + " ".join(f"-P{length}{_PAGER_PROMPT}$" for length in "smM")
 
 
 class _Console(Console):
@@ -59,7 +64,7 @@ def safe(text: str) -> str:
 
 def one_line(text: str, limit: int = 400) -> str:
     """The start of a text, safe and on one line."""
-    return shorten(" ".join(safe(text.lstrip()[: limit * 4]).split()), limit)
+    return shorten(" ".join(safe(text.lstrip()[: limit * 4 + 400]).split()), limit)
 
 
 def say(text: str | Text = "", style: str = "") -> None:
@@ -130,12 +135,28 @@ def paged() -> Iterator[Console]:
     buffer = io.StringIO()
     yield console(file=buffer, force_terminal=True)
     text = buffer.getvalue()
-    if text.count("\n") + 1 < screen.height and len(text) < screen.width * screen.height:
+    if _fits(text, screen):
         sys.stdout.write(text)
-        return
+    else:
+        _page(text.encode(screen.encoding, sys.stdout.errors or "replace").decode(screen.encoding))
+
+
+def _fits(text: str, screen: Console) -> bool:
+    """Whether a text, once its lines have wrapped, leaves a row of the screen for the prompt."""
+    rows = 0
+    for line in io.StringIO(text):
+        rows += math.ceil(cell_len(uncoloured(line).rstrip("\n")) / screen.width) or 1
+        if rows >= screen.height:
+            return False
+    return True
+
+
+def _page(text: str) -> None:
+    """Through the user's pager. Their own options for `less` come last, so that those hold."""
     import pydoc
 
-    os.environ.setdefault("LESS", "-FRX")
-    pydoc.pager(
-        text.encode(screen.encoding, sys.stdout.errors or "replace").decode(screen.encoding)
-    )
+    own = os.environ.get("LESS", "")
+    if not own.startswith(_LESS):
+        os.environ["LESS"] = f"{_LESS} {own}"
+    os.environ.setdefault("MORE", "-d")  # Its own prompt that names the keys.
+    pydoc.pager(text)

@@ -17,6 +17,7 @@ from memcli.context.parts import Part
 from memcli.context.planning import Rule, RulePlanner, whole_history
 from memcli.errors import BudgetError, InvalidError
 from memcli.steps import Step
+from memcli.text.units import plural
 
 PolicySpec = str | Policy | Callable[[list[Step]], Iterable[Step]] | Callable[[], Policy]
 
@@ -114,7 +115,8 @@ class _Unpruned(RulePlanner):
             cost = sum(frame.marked(index).cost for index in range(frame.length))
             needed = frame.budget_for(cost + frame.used)
             raise BudgetError(
-                f"Without pruning, the context does not fit a budget of {frame.budget:,} tokens."
+                "Without pruning, the context does not fit a budget of"
+                f" {plural(frame.budget or 0, 'token')}."
                 f" It needs {needed:,}. Raise the budget, or use the policy 'adaptive'.",
                 needed,
             )

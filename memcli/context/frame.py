@@ -11,6 +11,7 @@ from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.steps import Outgoing, Step
+from memcli.text.units import plural
 from memcli.wire.media import without_media
 from memcli.wire.messages import MESSAGE
 from memcli.wire.rendering import OPENING
@@ -203,7 +204,8 @@ class Frame:
         if self.room < 0:
             needed = self.budget_for(self.used + 4 * self._marker)
             raise BudgetError(
-                f"The system prompt, pins and tasks do not fit a budget of {self.budget:,} tokens."
+                "The system prompt, pins and tasks do not fit a budget of"
+                f" {plural(self.budget or 0, 'token')}."
                 f" They need {needed:,}. Raise the budget, or unpin something.",
                 needed,
             )

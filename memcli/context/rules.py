@@ -11,6 +11,7 @@ from memcli.context.planning import NEWEST_SHARE
 from memcli.context.transcript import Turn
 from memcli.errors import InvalidError, MemcliError
 from memcli.steps import Outgoing, Step
+from memcli.text.units import plural
 from memcli.wire.media import without_media
 
 _UNMASKED = 10
@@ -103,7 +104,9 @@ class Mask:
 def keep_last(frame: Frame, n: int) -> None:
     turns, newest_first = frame.transcript.turns, reversed(range(frame.length))
     others = (index for index in newest_first if turns[index][0].kind not in ("system", "task"))
-    _take_while_room(frame, _covering(frame, others, n), f"it is among the last {n} steps")
+    _take_while_room(
+        frame, _covering(frame, others, n), f"it is among the last {plural(n, 'step')}"
+    )
     _take_while_room(frame, reversed(frame.transcript.tasks), "it is a task")
 
 
@@ -120,7 +123,11 @@ def prune_observations(frame: Frame, keep_last_n: int, max_length: int) -> None:
             return f"{label(call)}{call.result[:max_length]}..."
 
         part = _with_results(frame, index, cut)
-        why = f"old results are cut to {max_length} characters" if part.shortened else "it fits"
+        why = (
+            f"old results are cut to {plural(max_length, 'character')}"
+            if part.shortened
+            else "it fits"
+        )
         if not _take(frame, index, why, part):
             return
 
@@ -130,7 +137,9 @@ def episodic(frame: Frame, prefix: int, lookback: int) -> None:
     last = list(_covering(frame, reversed(range(frame.length)), lookback))
     # Taken by turns, so that a budget narrows both ends and leaves one gap between them.
     both = (index for index in chain(*zip_longest(last, first)) if index is not None)
-    _take_while_room(frame, both, f"it is among the first {prefix} or last {lookback} steps")
+    _take_while_room(
+        frame, both, f"it is among the first {prefix} or last {plural(lookback, 'step')}"
+    )
 
 
 def as_recorded(frame: Frame) -> None:

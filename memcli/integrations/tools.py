@@ -149,7 +149,8 @@ class MemoryTools:
         tasks, pruned = requests(self._session, kind, peer)
         heading = f"Rolling Memory ({plural(len(tasks), 'outgoing request')})"
         if pruned:
-            heading += f'\n{pruned} more were pruned: kind="agent" or "tool" lists those too.'
+            were = "was" if pruned == 1 else "were"
+            heading += f'\n{pruned} more {were} pruned: kind="agent" or "tool" lists those too.'
         notes = self._pinned_notes() if self._lists_pinned_notes and not (kind or peer) else []
         steps = sorted([*tasks, *notes], key=lambda step: step.kind == "call")
         return listing(self._session, steps, heading, int(skip or 0), self._page_tokens)

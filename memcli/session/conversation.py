@@ -24,6 +24,7 @@ from memcli.session.recording import Asked, Recording, complete, recordable
 from memcli.session.session import Session
 from memcli.steps import Outgoing, Step
 from memcli.store import erasing
+from memcli.text.units import plural
 from memcli.values import to_json
 from memcli.wire.messages import Message, digest_of, plain
 from memcli.wire.replies import Reply
@@ -214,6 +215,7 @@ def _too_small(budget: int, reserve: int, limit: int, needed: int) -> BudgetErro
     needed = max(math.ceil((needed + 1) * ratio) + reserve, budget + 1)
     return BudgetError(
         f"What must be sent, with the system prompt, the tools and the reserve, does not fit a"
-        f" budget of {budget:,} tokens. It needs {needed:,}. Raise the budget, or unpin something.",
+        f" budget of {plural(budget, 'token')}. It needs {needed:,}."
+        " Raise the budget, or unpin something.",
         needed,
     )

@@ -121,20 +121,21 @@ def _hits(
 ) -> list[Hit]:
     """Exact matches, then steps with the words in order, then the rest."""
     scores = {key: s + _IN_ORDER * (key in in_order) for key, s in ranking.scaled(scores).items()}
-    found: list[tuple[float, Step, str, str]] = []
+    found: list[tuple[float, Step, str, str, bool]] = []
     exact = 0
     for key, session, step in search_index.steps_at(index.sql, ranking.best_first(scores)):
         if exact >= limit or (len(found) >= limit and key not in in_order):
             break
         score, text = scores[key], words.content(step)
-        if key in in_order and query.is_in(f"{words.party(step)} {text}".lower()):
+        is_exact = key in in_order and query.is_in(f"{words.party(step)} {text}".lower())
+        if is_exact:
             score, exact = score + _EXACT - _IN_ORDER, exact + 1
-        found.append((score, step, text, session.name))
+        found.append((score, step, text, session.name, is_exact))
     found.sort(key=lambda each: -each[0])
     highlighter, hits = Highlighter(query), []
-    for score, step, text, name in found[:limit]:
+    for score, step, text, name, is_exact in found[:limit]:
         snippet, highlights = highlighter.snippet(text)
-        hits.append(Hit(step, score, snippet, name, highlights))
+        hits.append(Hit(step, score, snippet, name, highlights, is_exact))
     return hits
 
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from memcli.analysis.replies import last_reply
 from memcli.errors import InvalidError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
@@ -75,6 +76,9 @@ class Session:
 
     def said(self) -> list[MessageStep]:
         return cast(list[MessageStep], self.state("message").conversation())
+
+    def last_reply(self) -> int:
+        return last_reply([*self.steps("message"), *self.steps("call", last=1)])
 
     def rolling(self) -> Rolling:
         with self.log.read() as log:

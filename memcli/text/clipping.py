@@ -22,6 +22,9 @@ _ERROR_HINTS = (
     *("ERR", "FATAL", "FAIL", "CRITICAL", "rror", "Exception", "fatal", "panic", " failed"),
     *("not found", "No such", "denied"),
 )
+_PATH_LIKE = re.compile(r"[\w.@+~:*%…/\\-]+")
+_SEPARATOR = re.compile(r"/|\\(?![nt])")
+_SHORTEST_PATH = 8
 _LINES_PER_HINT = 60
 _LONGEST_ERROR_LINE = 2_000
 
@@ -48,8 +51,29 @@ def cut(text: str, start: int, end: int) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """A text in at most `limit` characters, for a column that has no more room."""
-    return text if len(text) <= limit else cut(text, 0, limit - 1)
+    """A text in at most `limit` characters, for a column that has no more room.
+
+    A path that the cut would go through loses its middle instead, and keeps its file name.
+    """
+    if len(text) <= limit:
+        return text
+    word = next((each for each in _PATH_LIKE.finditer(text) if each.end() >= limit), None)
+    if word and _SEPARATOR.search(word[0]):
+        more = "…" * (word.end() < len(text))
+        if (room := limit - word.start() - len(more)) >= _SHORTEST_PATH:
+            return text[: word.start()] + without_middle(word[0], room) + more
+    return cut(text, 0, max(limit - 1, 0))
+
+
+def without_middle(name: str, limit: int) -> str:
+    """A path or name in at most `limit` characters. Its last part is the last to go."""
+    if len(name) <= limit:
+        return name
+    *folders, last = _SEPARATOR.split(name.rstrip("/"))
+    whole_name = len(last) + 1 + name.endswith("/") if folders else 0
+    end = min(max(whole_name, limit * 2 // 3), limit - 1)
+    start = name[: limit - 1 - end].partition("…")[0]  # One gap is enough, if it had one already.
+    return f"{start}…{name[len(name) - (limit - 1 - len(start)) :]}"
 
 
 def clip(text: str, width: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import timedelta
+from itertools import pairwise
 
 from memcli.errors import InvalidError
 
@@ -61,10 +62,14 @@ def format_duration(duration: timedelta | None) -> str:
 
 
 def format_age(age: timedelta) -> str:
-    """A duration in its largest whole unit."""
+    """A duration in its largest unit and the next: `1h 47m`, or `2d` when that is all."""
     seconds = max(int(age.total_seconds()), 0)
-    unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
-    return f"{seconds // _SECONDS[unit]}{unit}"
+    for unit, smaller in pairwise("dhms"):
+        whole, rest = divmod(seconds, _SECONDS[unit])
+        if whole:
+            part = rest // _SECONDS[smaller]
+            return f"{whole}{unit} {part}{smaller}" if part else f"{whole}{unit}"
+    return f"{seconds}s"
 
 
 def plural(count: int, noun: str) -> str:

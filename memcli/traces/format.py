@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from memcli.errors import TraceError
 from memcli.log.runs import Run
+from memcli.text.units import plural
 from memcli.traces import limits
 from memcli.wire.builder import Leftovers
 from memcli.wire.pairing import Stray
@@ -67,7 +68,7 @@ class Reading(Leftovers):
         if not self.bad_counts:
             return []
         (line, name), more = self.bad_counts[0], len(self.bad_counts) - 1
-        others = f", as are {more:,} more counts" if more else ""
+        others = f", as {'is' if more == 1 else 'are'} {plural(more, 'more count')}" if more else ""
         what = f"a request's {name} is missing, negative or no number{others}"
         return [f"{self.path}:{line}: {what}. Usage leaves that out; the steps are whole."]
 

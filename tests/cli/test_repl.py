@@ -1,4 +1,7 @@
 import pexpect
+import shutil
+import pytest
+
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory
@@ -72,6 +75,20 @@ def test_long_output_is_paged(db, monkeypatch):
     monkeypatch.setenv("PAGER", "sed s/^/paged:/")
     assert "paged:line" in terminal("task", 1).read()
     assert "paged:" not in terminal("task", 1, rows=200).read()
+
+
+def test_the_pager_says_how_to_leave(db, monkeypatch):
+    if not shutil.which("less"):
+        pytest.skip("less is not on PATH")
+    with Memory(db) as memory:
+        memory.add_all(ActionStep("read", observation="same") for _ in range(40))
+    monkeypatch.setenv("LESS", "-M")
+    monkeypatch.setenv("TERM", "xterm")
+    child = terminal("memory", rows=20)
+    child.expect_exact("q to quit")
+    child.send("q")
+    child.read()
+    assert child.wait() == 0
 
 
 def test_the_toolbar_has_session_fill_and_tokens(db):

@@ -40,3 +40,13 @@ def test_all_searches_other_sessions_too(cli):
 def test_a_bad_time_is_wrong_usage(cli):
     outcome = cli("search", "x", "--since", "soon")
     assert outcome.status == 2 and "is not a time" in outcome.err
+
+
+def test_loose_hits_are_set_apart_from_exact_ones(cli):
+    for request in ("A ferry for the night", "Book the night ferry"):
+        cli("add", request, "-s", "trip")
+    exact, loose = cli("search", "night ferry", "-s", "trip").out.split("These match loosely:")
+    assert "TR-2" in exact and "TR-1" in loose
+    hits = cli("search", "night ferry", "-s", "trip", "--json").json
+    assert [hit["exact"] for hit in hits] == [True, False]
+    assert cli("search", "ferry book", "-s", "trip").out.startswith("No exact match.")

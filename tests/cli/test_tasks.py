@@ -15,9 +15,10 @@ def test_the_memory_holds_outgoing_tasks_on_the_traces_own_clock(cli):
     cli("replay", CASES / "both-directions.jsonl")
     assert cli("memory").out.splitlines() == [
         "🧠 Rolling Memory (2 outgoing requests)",
-        "#  ID         Peer     Status     Request                              Age",
-        "1  1234-5678  weather  Completed  Will it rain in Bergen on Saturday?   4s",
-        "2  9f2c       travel   Working    Find a ferry on Sunday                2s",
+        "ID         Peer     Status     Request                              Age",
+        "1234-5678  weather  Completed  Will it rain in Bergen on Saturday?   4s",
+        "9f2c       travel   Working    Find a ferry on Sunday                2s",
+        "Ages are as of 2024-03-02 09:00 UTC, on the trace's own clock.",
         "Limits: 50 tasks, 24h · 1 pruned",
     ]
     history = cli("history", "--json").json
@@ -44,7 +45,7 @@ def test_a_shortened_id_can_be_pasted_back(cli, db):
     with Memory(db) as memory:
         memory.add_all(DelegationStep("Hello", "peer", task_id) for task_id in ids)
     rows = cli("memory").out.splitlines()[2:4]
-    assert [cli("task", row.split()[1], "--json").json["task_id"] for row in rows] == ids
+    assert [cli("task", row.split()[0], "--json").json["task_id"] for row in rows] == ids
 
 
 def test_clearing_destroys_nothing(cli):
@@ -168,3 +169,26 @@ def test_the_shell_completes_ids(cli):
     cli("add", "Hello", "--id", "abc-1")
     words = {"_MEMCLI_COMPLETE": "complete_bash", "COMP_WORDS": "memcli task ab", "COMP_CWORD": "2"}
     assert memcli_process(env=words).stdout.split() == [b"abc-1"]
+
+
+def test_one_live_request_is_singular_and_ages_by_the_present(cli):
+    cli("add", "Hello", "--peer", "weather")
+    shown = cli("memory").out
+    assert "(1 outgoing request)" in shown
+    assert "own clock" not in shown + cli("task", "TR-1").out
+
+
+def test_a_prompt_is_answered_once_the_agent_has_replied(cli):
+    lines = [
+        {"type": "task", "content": "First question"},
+        {"type": "message", "content": "A reply"},
+        {"type": "task", "content": "Second question"},
+        {"type": "message", "speaker": "critic", "content": "Not the agent"},
+    ]
+    cli("replay", "-", stdin="\n".join(map(json.dumps, lines)))
+    assert [row.split()[3] for row in cli("history").out.splitlines()[2:4]] == [
+        "Answered",
+        "Submitted",
+    ]
+    assert "Answered" in cli("task", "step-1").out
+    assert "answered" in cli("search", "first").out

@@ -12,7 +12,7 @@ from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, given_policy, parsed
-from memcli.cli.output import busy, console, notice, print_json
+from memcli.cli.output import busy, notice, paged, print_json
 from memcli.errors import InvalidError, NotFoundError
 from memcli.log.events import Entry, numbered
 from memcli.session.catalog import DEFAULT_SESSION
@@ -86,9 +86,10 @@ def compare(
     if as_json:
         print_json([view.score_json(score, prices, misses) for score in scores])
     else:
-        view.print_comparison(console(), comparison, scores, prices, misses)
         names = {each.name: name for each, name in given.items()}
-        view.print_next_step(console(), scores, prices, names)
+        with paged() as out:
+            view.print_comparison(out, comparison, scores, prices, misses)
+            view.print_next_step(out, scores, prices, names)
 
 
 def _budgets(text: str) -> list[int]:

@@ -11,7 +11,7 @@ from memcli.cli import live
 from memcli.cli.app import command
 from memcli.cli.env import Conversation, Env
 from memcli.cli.options import Id, Json, parsed
-from memcli.cli.output import complain, console, notice, one_line, print_json, say, write
+from memcli.cli.output import complain, notice, one_line, paged, print_json, say, write
 from memcli.cli.views.tasks import task_json
 from memcli.errors import InvalidError
 from memcli.integrations.a2a import credentials, sent
@@ -260,7 +260,8 @@ def _show(env: Env, task: DelegationStep, as_json: bool) -> None:
         return
     say(f"{_names(task)}: {task.state.capitalize()}")
     if task.response:
-        write(console(), task.response)
+        with paged() as out:
+            write(out, task.response)
     if task.state == "input-required":
         connected = env.shell.conversation and env.shell.conversation.task_id == task.task_id
         how = "remote TEXT" if connected else f"send {task.peer} TEXT --task {task.handle}"

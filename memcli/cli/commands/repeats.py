@@ -9,7 +9,7 @@ import typer
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, Policy, given_policy, parsed
-from memcli.cli.output import console, print_json, say
+from memcli.cli.output import paged, print_json, say
 from memcli.errors import InvalidError
 from memcli.steps import Outgoing
 from memcli.text.units import parse_count, parse_duration
@@ -63,7 +63,8 @@ def repeats(
     if as_json:
         print_json([view.repeat_json(*each) for each in found])
     else:
-        view.print_repeats(console(), found, everywhere, counter.exact)
+        with paged() as out:
+            view.print_repeats(out, found, everywhere, counter.exact)
         if found and budget is None and all(each.cause != "forgotten" for _, each in found):
             say("None came from forgetting. --budget 16k shows which would, in that room.", "dim")
 
@@ -89,7 +90,8 @@ def links(
     if as_json:
         print_json(tree)
     else:
-        view.print_tree(console(), tree)
+        with paged() as out:
+            view.print_tree(out, tree)
 
 
 def _declared(read_only: list[str], volatile: list[str]) -> Declarations:

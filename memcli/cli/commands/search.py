@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.recall import Hit
+from memcli.analysis.replies import shown_state
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, When, given_time, parsed
@@ -66,8 +67,7 @@ def search(
         print_json([_hit_json(hit) for hit in hits])
     elif hits:
         with paged() as out:
-            for hit in hits:
-                _print_hit(out, hit, all_sessions)
+            _print_hits(out, env, hits, all_sessions)
     elif all_sessions:
         notice("Nothing matches in any session.")
     elif not missing:
@@ -82,25 +82,38 @@ def _hit_json(hit: Hit) -> dict[str, Any]:
         "step": hit.step.step_number,
         "id": hit.step.id,
         "score": hit.score,
+        "exact": hit.exact,
         "snippet": hit.snippet,
         "highlights": hit.highlights,
         "time": iso(hit.step.timestamp),
     }
 
 
-def _print_hit(out: Console, hit: Hit, with_session: bool) -> None:
+def _print_hits(out: Console, env: Env, hits: list[Hit], with_session: bool) -> None:
+    asked_in = {hit.session for hit in hits if hit.step.kind == "task"}
+    replied_at = {name: env.catalog.open(name).last_reply() for name in asked_in}
+    first_loose = next((hit for hit in hits if not hit.exact), None)
+    for hit in hits:
+        if hit is first_loose:
+            lead = "No exact match." if hit is hits[0] else "\nNo more exact matches."
+            out.print(Text(f"{lead} These match loosely:", "bold"))
+        state = shown_state(hit.step, replied_at.get(hit.session, 0))
+        _print_hit(out, hit, _heading(hit, state, with_session))
+
+
+def _print_hit(out: Console, hit: Hit, heading: Text) -> None:
     """A pipe gets two lines a hit. A terminal gets the snippet wrapped under its heading."""
     snippet = _snippet(hit)
     lines = snippet.wrap(out, max(out.width - 2, 1)) if out.is_terminal else [snippet]
-    out.print(_heading(hit, with_session), soft_wrap=not out.is_terminal)
+    out.print(heading, soft_wrap=not out.is_terminal)
     out.print(*(Text.assemble("  ", line) for line in lines), sep="\n", soft_wrap=True)
 
 
-def _heading(hit: Hit, with_session: bool) -> Text:
+def _heading(hit: Hit, state: str, with_session: bool) -> Text:
     step, pruned = hit.step, getattr(hit.step, "pruned", None)
     details = (
         party(step) or step.kind,
-        getattr(step, "state", None),
+        state,
         step.timestamp and f"{step.timestamp:%Y-%m-%d %H:%M} UTC",
         pruned and f"pruned: {pruned}",
         with_session and f"in {hit.session}",

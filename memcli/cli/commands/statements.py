@@ -14,7 +14,7 @@ from memcli.analysis.statements import LEFT_OUT, said_by, speaker_of, with_round
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed
-from memcli.cli.output import console, notice, paged, print_json, say, write
+from memcli.cli.output import notice, paged, print_json, say, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.text.units import parse_count
 
@@ -51,7 +51,8 @@ def statements(
         if as_json:
             print_json(asdict(layers))
         else:
-            write(console(), str(layers))
+            with paged() as out:
+                write(out, str(layers))
         return
     heard = [(n, m) for n, m in with_rounds(said) if not any(said_by(m, who) for who in left_out)]
     novelties = of_each([message for _, message in heard], env.session.embedder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -75,7 +75,7 @@ def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
             continue
         if redraw:
             console().clear()
-        _show_rolling(env, kind)
+        _show_rolling(env, kind, page=False)
         say("Watching. Ctrl-C ends it." if redraw else "", "dim")
 
 
@@ -87,13 +87,14 @@ def _clear(env: Env, as_json: bool) -> None:
         say(f"Cleared {plural(cleared, 'task')} from the rolling memory. The history keeps them.")
 
 
-def _show_rolling(env: Env, kind: str | None = None, as_json: bool = False) -> None:
+def _show_rolling(env: Env, kind: str | None, as_json: bool = False, page: bool = True) -> None:
     held, now, limits, pruned = env.session.rolling()
     tasks = of_kind(held, kind)
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
-        views.print_rolling(console(), tasks, now, limits, pruned)
+        with paged() if page else nullcontext(console()) as out:
+            views.print_rolling(out, tasks, now, limits, pruned)
         if not tasks and env.session.info().steps:
             say(f"Nothing is held. Try {env.typed('history')} for every task.")
         elif not tasks:
@@ -166,8 +167,10 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
         "Note": standing and views.STANDINGS[standing],
         "Session": f"{child.name} has the sub-agent's own steps" if child else None,
     }
+    replied_at = env.session.last_reply() if isinstance(step, TaskStep) else 0
+    updated = env.session.last_update(step)
     with paged() as out:
-        views.print_step(out, step, env.session.now(), env.session.last_update(step), more)
+        views.print_step(out, step, env.session.now(), updated, more, replied_at)
 
 
 @command("history", PANEL, ["history", "history --kind agent", "history --json"])
@@ -182,8 +185,9 @@ def history(
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
+        session = env.session
         with paged() as out:
-            views.print_history(out, tasks, env.session.now(), env.session.marks())
+            views.print_history(out, tasks, session.now(), session.marks(), session.last_reply())
     if missing := env.missing_session():
         notice(missing)
 

@@ -15,6 +15,7 @@ from memcli.cli.output import one_line, say
 from memcli.cli.repl.completion import ReplCompleter
 from memcli.errors import MemcliError
 from memcli.machine.locations import create_private, data_folder
+from memcli.text.units import plural
 
 _REFRESH_SECONDS = 1.0
 # Wider than the options themselves, since a mistyped line holds the same secret.
@@ -86,8 +87,6 @@ class _Toolbar:
             self._text = one_line(str(error))
         else:
             fill = f"{len(held)}/{limits.max_size}" if limits.max_size else len(held)
-            tokens = (
-                f"~{sum(counts):,} tokens (estimated)" if estimated else f"{sum(counts):,} tokens"
-            )
+            tokens = f"{'~' * estimated}{plural(sum(counts), 'token')}{' (estimated)' * estimated}"
             self._text = f" {one_line(env.session.name, 36)} | memory {fill} | {tokens}"
         self._made = monotonic()

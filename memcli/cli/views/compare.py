@@ -71,7 +71,7 @@ def print_comparison(
     calls = sum(len(moment.calls) for moment in comparison.moments)
     longest = max((moment.history for moment in comparison.moments), default=0)
     sessions = plural(len(comparison.timelines), "session")
-    out.print(f"{sessions}, {plural(calls, 'call')}, up to {longest:,} tokens of history\n")
+    out.print(f"{sessions}, {plural(calls, 'call')}, up to {plural(longest, 'token')} of history\n")
     if pressed := [group for group in groups if longest > group[0].budget]:
         worst = max(score.forced_share for score in scores)
         print_table(out, _COLUMNS, (row for g in pressed for row in _rows(g, worst, prices)))

@@ -38,7 +38,7 @@ def report_problems(*results: Imported) -> None:
     for path, line, reason in skipped[:_LISTED_SKIPS]:
         notice(f"{path}{f':{line}' if line else ''}: skipped: {reason}")
     if len(skipped) > _LISTED_SKIPS:
-        notice(f"{len(skipped) - _LISTED_SKIPS:,} more were skipped. --json lists them all.")
+        notice(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more. --json lists them all.")
     for each in [each for result in results for each in result.notices][:_LISTED_SKIPS]:
         notice(each)
     if unknown := sum((result.unknown for result in results), Counter[str]()):

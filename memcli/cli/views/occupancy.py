@@ -50,7 +50,7 @@ def print_occupancy(out: Console, occupancy: Occupancy, at: int | None, exact: b
     source = "estimated from the transcript" if occupancy.estimated else "as reported"
     out.print(Text.assemble(("\nContext over time", "bold"), (f", {source}", "dim")))
     out.print(*_chart(occupancy, prompt, min(out.width, _WIDEST_CHART)), sep="\n", soft_wrap=True)
-    size = f"{'~' * occupancy.estimated}{prompt.tokens:,} tokens"
+    size = f"{'~' * occupancy.estimated}{plural(prompt.tokens, 'token')}"
     when = f"{'At its peak, a' if at is None else 'A'}fter step {prompt.step:,}"
     out.print(Text(f"\n{when}: {size}", "bold"))
     _print_bands(out, occupancy, prompt)

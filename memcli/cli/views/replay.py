@@ -85,7 +85,7 @@ def play_session(
 
 
 def print_line(out: Console, line: Text) -> None:
-    line.truncate(out.width, overflow="ellipsis")
+    line.plain = fit(line.plain, out.width)
     out.print(line, soft_wrap=True)
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
 from memcli.cli.output import one_line
+from memcli.text.clipping import shorten, without_middle
 
 Cell = str | tuple[str, str]
 """A text, perhaps with a style."""
@@ -61,15 +62,12 @@ def print_wrapped(out: Console, rows: Iterable[tuple[Text, str]]) -> None:
         out.print(label + padding + f"\n{' ' * indent}".join(lines), soft_wrap=True)
 
 
-def fit(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
-
-
-def _fit_name(text: str, width: int) -> str:
-    if cell_len(text) <= width:
-        return text
-    start = fit(text, width // 3 + 1)
-    return start + set_cell_size(text[::-1], width - cell_len(start))[::-1]
+def fit(text: str, width: int, cut: Callable[[str, int], str] = shorten) -> str:
+    """A text in at most `width` cells, of which a character may take two."""
+    shown, limit = text, width
+    while (over := cell_len(shown) - max(width, 1)) > 0:
+        shown = cut(text, limit := min(limit, len(shown) - (over + 1) // 2))
+    return shown
 
 
 def _cell(cell: Cell, limit: int) -> tuple[str, str]:
@@ -82,7 +80,7 @@ def _line(
 ) -> Iterator[Segment]:
     pending = ""  # Padding is written only where something follows it.
     for (text, style), column, width in zip(row, columns, widths, strict=True):
-        shown = (_fit_name if column.names else fit)(text, width)
+        shown = fit(text, width, without_middle if column.names else shorten)
         padding = " " * (width - cell_len(shown))
         pending += padding if column.right else ""
         if shown:

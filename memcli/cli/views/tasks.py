@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from memcli.analysis.replies import shown_state
 from memcli.calls.descriptions import gist
-from memcli.cli.output import one_line, write
+from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.log.fold import LogState
 from memcli.log.window import Limits
@@ -23,6 +24,7 @@ from memcli.values import iso
 
 _STATE_STYLES = {
     "completed": "green",
+    "answered": "green",
     "failed": "red",
     "rejected": "red",
     "canceled": "dim",
@@ -68,8 +70,9 @@ def _trace_line(step: Step) -> dict[str, Any]:
     return step_line(step)
 
 
-def _state_cell(task: Task) -> tuple[str, str]:
-    return task.state.capitalize(), _STATE_STYLES.get(task.state, "yellow")
+def _state_cell(task: Task, replied_at: int) -> tuple[str, str]:
+    state = shown_state(task, replied_at)
+    return state.capitalize(), _STATE_STYLES.get(state, "yellow")
 
 
 def shown_id(task: Task) -> str:
@@ -93,24 +96,34 @@ def _task_columns(widest_peer: int) -> list[Column]:
     return [Column("ID"), peer, Column("Status"), request, Column("Age", right=True)]
 
 
-def _task_rows(tasks: Sequence[Task], now: datetime | None, width: int) -> Iterator[list[Cell]]:
+def _task_rows(
+    tasks: Sequence[Task], now: datetime | None, width: int, replied_at: int = 0
+) -> Iterator[list[Cell]]:
     for task, id in zip(tasks, _id_cells(tasks, width), strict=True):
         peer = re.sub(r"^https?://|/$", "", task.peer or "-")
         age = format_age(now - task.timestamp) if now and task.timestamp else "-"
-        yield [id, peer, _state_cell(task), gist(task), (age, "dim")]
+        yield [id, peer, _state_cell(task, replied_at), gist(task), (age, "dim")]
 
 
 def print_rolling(
     out: Console, tasks: Sequence[Outgoing], now: datetime | None, limits: Limits, pruned: int
 ) -> None:
     brain = "🧠 " if out.encoding.startswith("utf") else ""
-    heading = f"{brain}Rolling Memory ({len(tasks)} outgoing requests)"
+    heading = f"{brain}Rolling Memory ({plural(len(tasks), 'outgoing request')})"
     out.print(Text(heading, "bold"))
     if tasks:
-        columns = [Column("#", right=True), *_task_columns(out.width // 6)]
-        rows = enumerate(_task_rows(tasks, now, out.width), 1)
-        print_table(out, columns, ([(str(number), "dim"), *cells] for number, cells in rows))
+        print_table(out, _task_columns(out.width // 6), _task_rows(tasks, now, out.width))
+        _explain_ages(out, now)
     out.print(Text(f"Limits: {describe_limits(limits)} · {pruned:,} pruned", "dim"))
+
+
+def _explain_ages(out: Console, now: datetime | None) -> None:
+    if now and not _is_present(now):
+        remark(out, f"Ages are as of {now:%Y-%m-%d %H:%M} UTC, on the trace's own clock.")
+
+
+def _is_present(moment: datetime) -> bool:
+    return abs(datetime.now(UTC) - moment) < timedelta(minutes=1)
 
 
 def describe_limits(limits: Limits) -> str:
@@ -125,17 +138,18 @@ def standing(marks: LogState, step: Step) -> str | None:
 
 
 def print_history(
-    out: Console, tasks: Sequence[Task], now: datetime | None, marks: LogState
+    out: Console, tasks: Sequence[Task], now: datetime | None, marks: LogState, replied_at: int
 ) -> None:
     incoming = sum(isinstance(task, TaskStep) for task in tasks)
     out.print(Text(f"History ({incoming:,} incoming, {len(tasks) - incoming:,} outgoing)", "bold"))
     columns = [Column("Way"), *_task_columns(out.width // 7), Column("Pruned")]
     rows = (
         [_way(task, standing(marks, task)), *cells, (task.pruned or "", "dim")]
-        for task, cells in zip(tasks, _task_rows(tasks, now, out.width), strict=True)
+        for task, cells in zip(tasks, _task_rows(tasks, now, out.width, replied_at), strict=True)
     )
     if tasks:
         print_table(out, columns, rows)
+        _explain_ages(out, now)
 
 
 def _way(task: Task, standing: str | None) -> Cell:
@@ -157,7 +171,7 @@ def print_log(out: Console, steps: Sequence[Step], marks: LogState) -> None:
             (str(step.step_number), "dim"),
             (f"{step.timestamp:%H:%M:%S}" if step.timestamp else "-", "dim"),
             ("failed", "red") if getattr(step, "state", None) == "failed" else step.kind,
-            (step.id or "", "cyan"),
+            (step.handle, "cyan"),
             (step.speaker if isinstance(step, MessageStep) else getattr(step, "peer", "")) or "",
             (f"({word}) {gist(step)}", "dim") if (word := standing(marks, step)) else gist(step),
         ]
@@ -172,12 +186,13 @@ def print_step(
     now: datetime | None,
     updated: datetime | None,
     more: Mapping[str, str | None],
+    replied_at: int = 0,
 ) -> None:
     """One step in full."""
     facts: dict[str, Cell | None] = {}
     if isinstance(step, Task):
         role = "From" if isinstance(step, TaskStep) else "Tool" if step.kind == "call" else "To"
-        facts = {"Task id": step.task_id, role: step.peer, "Status": _state_cell(step)}
+        facts = {"Task id": step.task_id, role: step.peer, "Status": _state_cell(step, replied_at)}
         held = "never: it is incoming" if isinstance(step, TaskStep) else "held"
         facts["Memory"] = _PRUNED[step.pruned] if step.pruned else held
     facts |= {"Time": _moment(step.timestamp, now), "Updated": _moment(updated, now)}
@@ -212,5 +227,8 @@ def _arguments(arguments: dict[str, Any]) -> str:
 
 
 def _moment(moment: datetime | None, now: datetime | None) -> str | None:
-    ago = f" ({format_age(now - moment)} ago)" if moment and now else ""
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC{ago}" if moment else None
+    if moment is None:
+        return None
+    clock = "" if now is None or _is_present(now) else ", on the trace's own clock"
+    ago = f" ({format_age(now - moment)} ago{clock})" if now else ""
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC{ago}"
