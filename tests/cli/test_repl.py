@@ -1,7 +1,6 @@
-import pexpect
 import shutil
-import pytest
 
+import pexpect
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory

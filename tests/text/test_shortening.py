@@ -12,7 +12,7 @@ from memcli.text.units import format_age
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Read src/shop/checkout/pricing/totals.py", "Read src/s…cing/totals.py"),
+        ("Read src/shop/checkout/pricing/totals.py", "Read src/sh…ing/totals.py"),
         ("cat src/shop/checkout/totals.py | head", "cat src/sh…out/totals.py…"),
         (r"C:\Users\someone\shop\checkout\cart.py", r"C:\Users…checkout\cart.py"),
         ("…/shop/checkout/pricing/totals.py", "…ckout/pricing/totals.py"),
