@@ -363,9 +363,20 @@ def session_of(memory: Memory) -> Session:
 
 def beside(memory: Memory, name: str) -> Memory:
     """Another session of the same open database, for memcli's own adapters. Nothing is written."""
-    other, log, session = object.__new__(Memory), memory._log, memory._session
-    other._log = Log(log.db, name, log.clock)
-    other._session = Session(other._log, session.counter, session.embedding_model)
+    log, session = memory._log, memory._session
+    return _over(
+        memory, Session(Log(log.db, name, log.clock), session.counter, session.embedding_model)
+    )
+
+
+def as_of(memory: Memory, step: int) -> Memory:
+    """A memory as it was after a step, for memcli's own commands. It takes no writes."""
+    return _over(memory, memory._session.as_of(step))
+
+
+def _over(memory: Memory, session: Session) -> Memory:
+    other = object.__new__(Memory)
+    other._log, other._session = session.log, session
     other._declared, other._calls = dict(memory._declared), None
     other.rolling = RollingMemory(other._session)
     return other

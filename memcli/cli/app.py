@@ -14,7 +14,7 @@ from typer.core import TyperGroup
 
 from memcli import __version__
 from memcli.cli.env import Env, Shell
-from memcli.cli.options import Db, Encoding, SessionName
+from memcli.cli.options import At, Db, Encoding, SessionName
 from memcli.cli.output import complain
 from memcli.errors import MemcliError
 
@@ -22,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., None])
 
 _INTERRUPTED = 130
 # Help starts with what a newcomer needs. Whatever is not named follows, as it was registered.
-_PANELS = ("Traces", "Tasks", "Context", "Sessions", "Agents")
+_PANELS = ("Traces", "Tasks", "Time travel", "Context", "Sessions", "Agents")
 _LEADING = (
     *(
         "replay",
@@ -54,23 +54,28 @@ app = typer.Typer(
 
 
 def command(
-    name: str, panel: str, examples: Sequence[str], *, hidden: bool = False
+    name: str, panel: str, examples: Sequence[str], *, hidden: bool = False, travels: bool = False
 ) -> Callable[[F], F]:
-    """Register a function whose first parameter is an `Env`, and give it the common options."""
+    """Register a function whose first parameter is an `Env`, and give it the common options.
+
+    One that `travels` only reads. It gets `--at`, and its session is as of that step or the cursor.
+    """
 
     def register(function: F) -> F:
         def invoke(
             ctx: typer.Context,
+            at: At = None,
             db: Db = None,
             session: SessionName = None,
             encoding: Encoding = None,
             **own: Any,
         ) -> None:
-            with Env(ctx.obj, db, session, encoding) as env:
+            with Env(ctx.obj, db, session, encoding, travels=travels, at=at) as env:
                 _guarded(function, env, **own)
 
-        context, *common, _ = inspect.signature(invoke, eval_str=True).parameters.values()
+        context, at, *common, _ = inspect.signature(invoke, eval_str=True).parameters.values()
         _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
+        parameters += [at] if travels else []
         merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (context, *parameters, *common)]
         invoke.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in merged}

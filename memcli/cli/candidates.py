@@ -23,7 +23,7 @@ _NEWEST_TASKS = 200
 def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
     steps = []
     with suppress(MemcliError), _env(ctx) as env:
-        steps = env.session.steps("task", "delegation", "call", last=_NEWEST_TASKS)
+        steps = env.present.steps("task", "delegation", "call", last=_NEWEST_TASKS)
     found = (
         (word, one_line(headline(step), 60))
         for step in reversed(steps)

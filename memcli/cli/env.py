@@ -8,13 +8,15 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import typer
 
 from memcli.cli.output import notice
 from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.machine.locations import default_database
-from memcli.memory import Memory
+from memcli.memory import Memory, as_of
 from memcli.session.catalog import DEFAULT_SESSION, Catalog
 from memcli.session.session import Session
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
@@ -30,6 +32,13 @@ class Conversation:
     """The latest task, which the next message answers if it asks for input."""
 
 
+class Cursor(NamedTuple):
+    """A step of a session, which commands answer as of."""
+
+    session: str
+    step: int
+
+
 @dataclass
 class Shell:
     """What outlasts one command: the options given before it, and a REPL's state."""
@@ -41,6 +50,8 @@ class Shell:
     encoding: str | None = None
     current: str | None = None
     """The session that a REPL is in. Another process's `use` does not move it."""
+    cursor: Cursor | None = None
+    """Where `:goto` went. None is the end, which moves on as the session grows."""
     conversation: Conversation | None = None
     """With the agent that `:connect` chose."""
     keyring: Keyring = field(default_factory=Keyring)
@@ -61,9 +72,13 @@ class Env(ExitStack):
         db: str | None = None,
         session: str | None = None,
         encoding: str | None = None,
+        *,
+        travels: bool = False,
+        at: int | None = None,
     ) -> None:
+        """A command that `travels` sees its session as of step `at`, or else of the cursor."""
         super().__init__()
-        self.shell = shell
+        self.shell, self._travels, self._asked_at = shell, travels, at
         self.path = db or shell.db or default_database()
         self.named_session = session or shell.session
         self.flagged_session = bool(session) or shell.flagged
@@ -78,8 +93,50 @@ class Env(ExitStack):
         return self.enter_context(closing(Catalog(self.path, self.counter)))
 
     @cached_property
-    def session(self) -> Session:
+    def present(self) -> Session:
+        """The whole session as it is now, wherever the cursor is."""
         return self.catalog.open(self.named_session or self.shell.current or self.catalog.current())
+
+    @cached_property
+    def session(self) -> Session:
+        """The session as the command sees it. With a cursor, the user is told which way that is."""
+        if self.cursor is not None and not self._travels:
+            notice(
+                f"This works on the session as it is now, not as it was at step {self.cursor}."
+                f" {self.typed('goto end')} goes there."
+            )
+        elif self.cursor is not None and self._asked_at is None:
+            notice(f"As of step {self.cursor} of {self.present.info().steps}.")
+        return self.present if self.at is None else self.present.as_of(self.at)
+
+    @property
+    def cursor(self) -> int | None:
+        """The step that the REPL's cursor is at, if it is in this session."""
+        cursor = self.shell.cursor
+        if cursor and (cursor.session, self.shell.db) == (self.present.name, self.path):
+            return min(cursor.step, self.present.info().steps)
+        return None
+
+    @property
+    def at(self) -> int | None:
+        """The step that the command answers as of. None is now."""
+        if not self._travels:
+            return None
+        return self.cursor if self._asked_at is None else self._asked_at
+
+    def stay_in_present(self, option: str) -> None:
+        """Before opening the session, for an option that makes no sense in the past."""
+        if self._asked_at is not None:
+            raise typer.BadParameter(f"It does not go with {option}.", param_hint="--at")
+        self._travels = False
+
+    def move_cursor(self, step: int | None) -> None:
+        """To a step of this session, which the REPL is then in; or with None, to its end."""
+        if self.shell.in_repl and self.path != self.shell.db:
+            raise InvalidError("The cursor moves only in the database that the REPL opened.")
+        self.shell.cursor = None if step is None else Cursor(self.present.name, step)
+        if self.shell.in_repl:
+            self.shell.current = self.present.name
 
     def existing(self, name: str | None = None) -> Session:
         """The session of this name, or the current one, for a command that needs it to exist."""
@@ -102,26 +159,28 @@ class Env(ExitStack):
         return found[0]
 
     def memory(self, **options: Any) -> Memory:
-        return self.enter_context(
+        memory = self.enter_context(
             Memory(self.path, self.session.name, encoding=self.encoding, **options)
         )
+        return memory if self.at is None else as_of(memory, self.at)
 
     def use(self, name: str) -> None:
-        """Make a session current, for this command and those after it."""
+        """Make a session current, at its end, for this command and those after it."""
         self.catalog.make_current(name)
-        self.session, self.named_session, self.shell.session = self.catalog.open(name), None, None
+        self.session = self.present = self.catalog.open(name)
+        self.named_session = self.shell.session = self.shell.cursor = None
         if self.shell.in_repl:
             self.shell.current = name
 
     def leave_imported_session(self) -> None:
         """Before recording a task or call, which an imported session takes only from its file."""
-        if not self.named_session and self.session.info().imported:
-            notice(f"{self.session.name!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
+        if not self.named_session and self.present.info().imported:
+            notice(f"{self.present.name!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
             self.use(DEFAULT_SESSION)
 
     def missing_session(self, name: str | None = None) -> str | None:
         """What to tell the user if the session does not exist. `default` always does."""
-        name = name or self.session.name
+        name = name or self.present.name
         if name == DEFAULT_SESSION or self.catalog.find(name):
             return None
         close = get_close_matches(name, [each.name for each in self.catalog.every()], n=1)
@@ -130,7 +189,7 @@ class Env(ExitStack):
 
     def warn_if_outdated(self) -> bool:
         """Say so if the session lacks what its file may hold, and return whether it does."""
-        session = self.session.info()
+        session = self.present.info()
         if session.outdated:
             file = shlex.quote(self.catalog.files().get(session.source, "FILE"))
             notice(

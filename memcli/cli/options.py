@@ -78,6 +78,14 @@ MaxAge = Annotated[
 ]
 
 
+Budget = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TOKENS",
+        help=f"The most tokens: 8000, 16k or none. Default: {DEFAULT_BUDGET}, or none for"
+        " the policy recorded.",
+    ),
+]
 Policy = Annotated[
     str | None,
     typer.Option(
@@ -119,6 +127,13 @@ def given_policy(name: str | None) -> builder.Policy:
     finally:
         if sys.path[-1] == folder:
             sys.path.pop()
+
+
+def given_budget(budget: str | None, policy: str | None) -> int | None:
+    """The budget for a policy. What the agent really had must not be cut unasked."""
+    if budget is None and (policy or "").strip().lower() == "recorded":
+        return None
+    return parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
 
 
 def given_limits(max_size: str | None, max_age: str | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from datetime import datetime, timedelta
 from functools import partial
@@ -18,6 +18,7 @@ from memcli.store import search_index
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.search import Index, Scope
+from memcli.store.sessions import SessionInfo
 from memcli.text import words
 from memcli.text.tokens import Counter
 from memcli.values import as_moment, as_state, as_text
@@ -44,6 +45,7 @@ def scope_of(
         None if state is None else as_state(state),
         as_moment(since, now),
         as_moment(until, now),
+        None if all_sessions else log.at,
     )
 
 
@@ -123,7 +125,7 @@ def _hits(
     scores = {key: s + _IN_ORDER * (key in in_order) for key, s in ranking.scaled(scores).items()}
     found: list[tuple[float, Step, str, str, bool]] = []
     exact = 0
-    for key, session, step in search_index.steps_at(index.sql, ranking.best_first(scores)):
+    for key, session, step in _steps(index, query, ranking.best_first(scores)):
         if exact >= limit or (len(found) >= limit and key not in in_order):
             break
         score, text = scores[key], words.content(step)
@@ -137,6 +139,22 @@ def _hits(
         snippet, highlights = highlighter.snippet(text)
         hits.append(Hit(step, score, snippet, name, highlights, is_exact))
     return hits
+
+
+def _steps(
+    index: Index, query: Query, keys: Iterable[int]
+) -> Iterator[tuple[int, SessionInfo, Step]]:
+    """In the past, a step is left out if it matches only by what happened to it later."""
+    scope, highlighter = index.scope, Highlighter(query)
+    if scope.at is None:
+        yield from search_index.steps_at(index.sql, keys)
+        return
+    for key, session, then in search_index.steps_at(index.sql, keys, scope.at):
+        ((*_, now),) = search_index.steps_at(index.sql, [key])
+        text = f"{words.party(then)} {words.content(then)}"
+        has_words = now.parts == then.parts or highlighter.snippet(text)[1]
+        if has_words and scope.state in (None, getattr(then, "state", None)):
+            yield key, session, then
 
 
 def _check_count(name: str, value: object) -> None:

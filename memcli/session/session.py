@@ -18,7 +18,7 @@ from memcli.log.window import Rolling
 from memcli.session.following import Cursor, V
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step, Task, TaskStep
 from memcli.store.counts import Tokens, count_steps
-from memcli.store.log import Log
+from memcli.store.log import Log, PastLog
 from memcli.store.reader import Tally
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
@@ -42,6 +42,16 @@ class Session:
         self.log, self.name, self.counter = log, log.name, counter
         self.embedding_model = embedding_model or os.environ.get("MEMCLI_EMBEDDING_MODEL", "")
         self._builders = lru_cache(_KEPT_BUILDERS)(self._builder)
+
+    def as_of(self, step: int) -> Session:
+        """This session as it was after a step. It answers every question, and takes no writes."""
+        self.check_step(step)
+        return Session(PastLog(self.log, step), self.counter, self.embedding_model)
+
+    @property
+    def at(self) -> int | None:
+        """The step that it is seen as of, if any."""
+        return self.log.at
 
     def info(self) -> SessionInfo:
         return self.log.info()
@@ -69,10 +79,17 @@ class Session:
         with self.log.read() as log:
             return log.state([])
 
-    def steps(self, *kinds: str, first: int | None = None, last: int | None = None) -> list[Step]:
-        """Steps as they are now, oldest first."""
+    def steps(
+        self, *kinds: str, first: int | None = None, last: int | None = None, start: int = 0
+    ) -> list[Step]:
+        """Steps as they are now, oldest first, from the one numbered `start`."""
         with self.log.read() as log:
-            return log.steps(kinds, first=first, last=last)
+            return log.steps(kinds, first=first, last=last, start=start)
+
+    def numbers(self) -> list[int]:
+        """Its steps' numbers, in order. Erasing leaves gaps."""
+        with self.log.read() as log:
+            return sorted(log.handles())
 
     def said(self) -> list[MessageStep]:
         return cast(list[MessageStep], self.state("message").conversation())
@@ -127,6 +144,7 @@ class Session:
         return Cursor(self.log, new_view)
 
     def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
+        at = self.at if at is None else at
         if at is None:
             return self._builders(policy, budget).context()
         from memcli.context.builder import Replay

@@ -20,6 +20,7 @@ from memcli.analysis.usage import (
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.collector import collector_paused
+from memcli.session.session import Session
 from memcli.text.units import plural
 from memcli.values import wall_clock
 
@@ -46,6 +47,17 @@ class Usage:
         cls, catalog: Catalog, session: SessionInfo, since: datetime | None
     ) -> Usage:
         return cls(catalog, [session, *catalog.sub_agents(session.name)], since)
+
+    def stop_at(self, past: Session) -> None:
+        """Count a session only as far as it had come, and its sub-agents up to that time."""
+        entries = self._logs[past.name] = past.entries()
+        made, now = {each for each in entries if isinstance(each, Request)}, past.now()
+        own = [each for each in self._requests.pop(past.name, []) if each in made]
+        theirs = {
+            name: [each for each in requests if each.timestamp and now and each.timestamp <= now]
+            for name, requests in self._requests.items()
+        }
+        self._requests = {past.name: own} | {name: each for name, each in theirs.items() if each}
 
     def estimate(self, name: str, occupancy: Occupancy) -> None:
         """Let memcli's own counts stand in for those that a session lacks."""
@@ -81,9 +93,12 @@ class Usage:
         for name in self._requests if names is None else names:
             if requests := self._requests[name]:
                 session, counted = self._catalog.open(name), set(requests)
-                for each in Occupancy(session.entries(), session.counter).carried(counted):
+                for each in Occupancy(self._entries(name), session.counter).carried(counted):
                     carried[tool_of(each.call)] += each.tokens
         return carried
+
+    def _entries(self, name: str) -> Sequence[Entry]:
+        return self._logs[name] if name in self._logs else self._catalog.open(name).entries()
 
     def _recent(self, requests: list[Request]) -> list[Request]:
         since = self._since
@@ -97,7 +112,7 @@ class Usage:
             case "model":
                 return lambda each: each.model or session.model
             case "tool":
-                called = tools_called(self._logs.get(name) or self._catalog.open(name).entries())
+                called = tools_called(self._entries(name))
                 return lambda each: called[each].popleft() if called.get(each) else NO_TOOL
             case "project" | "session":
                 return lambda _: session.project if by == "project" else name

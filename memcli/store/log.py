@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import NoReturn
 
+from memcli.errors import InvalidError
 from memcli.log.window import Window
 from memcli.store import sessions
 from memcli.store.database import Database
 from memcli.store.erasing import enforce_history_limits
+from memcli.store.past import PastReader
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
@@ -19,6 +22,9 @@ Clock = Callable[[], datetime]
 
 
 class Log:
+    at: int | None = None
+    """The step that it ends at, if it is seen as it once was."""
+
     def __init__(self, db: Database, name: str, clock: Clock = wall_clock) -> None:
         self.db, self.name, self.clock = db, sessions.check_name(name), clock
         self._window: Window | None = None
@@ -50,3 +56,26 @@ class Log:
 
     def _version(self, session: SessionInfo) -> tuple[int, int, int]:
         return session.id, session.revision, self.db.rollbacks
+
+
+class PastLog(Log):
+    """A log as it was after a step: read like any other, and never written."""
+
+    at: int
+
+    def __init__(self, log: Log, at: int) -> None:
+        super().__init__(log.db, log.name, log.clock)
+        self.at = at
+        self._reader: tuple[tuple[int, int, int], PastReader] | None = None
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        with super().read() as present:
+            # Playing the log takes time, so a reader serves until the session is written to.
+            version, known = self._version(present.session), self._reader
+            if not known or known[0] != version or known[1].sql is not present.sql:
+                known = self._reader = version, PastReader(present, self.at)
+            yield known[1]
+
+    def write(self) -> NoReturn:
+        raise InvalidError(f"Session {self.name!r} cannot be changed as it was at step {self.at}.")

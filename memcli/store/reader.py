@@ -50,17 +50,27 @@ class Reader:
         """The time that this session ages by."""
         return self.session.newest_time if self.session.imported else self.wall_clock
 
+    @property
+    def horizon(self) -> int:
+        """The greatest step number in sight. Events after a later step are out of sight too."""
+        return self.session.keys[1] % NUMBERS
+
     def steps(
-        self, kinds: Iterable[str] = (), *, first: int | None = None, last: int | None = None
+        self,
+        kinds: Iterable[str] = (),
+        *,
+        first: int | None = None,
+        last: int | None = None,
+        start: int = 0,
     ) -> list[Step]:
-        """Steps as they are now, oldest first."""
+        """Steps as they are now, oldest first, from the one numbered `start`."""
         kinds = list(kinds)
         of_kind = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
         order = "ASC" if last is None else "DESC"
         limit = next((count for count in (last, first) if count is not None), -1)
         found = self._select(
             f"WHERE key BETWEEN ? AND ? {of_kind} ORDER BY key {order} LIMIT ?",
-            (*self.session.keys, *kinds, limit),
+            (self._key(start), self.session.keys[1], *kinds, limit),
         )
         return found if last is None else found[::-1]
 
@@ -113,8 +123,10 @@ class Reader:
         return Tally(errors, self.count("compaction"), undone, inherited)
 
     def last_update(self, number: int) -> datetime | None:
-        latest = "SELECT max(time) FROM events WHERE target = ?"
-        return from_micros(self.sql.execute(latest, (self._key(number),)).fetchone()[0])
+        latest = "SELECT max(time) FROM events WHERE target = ? AND after <= ?"
+        return from_micros(
+            self.sql.execute(latest, (self._key(number), self.horizon)).fetchone()[0]
+        )
 
     def held(self) -> list[Outgoing]:
         """The rolling memory, oldest first."""
@@ -208,8 +220,8 @@ class Reader:
         events = self.sql.execute(
             "SELECT id, after, target, time, json FROM events WHERE session = ? AND id > ?"
             f" AND (target IS NULL OR (SELECT {of_kind} FROM steps WHERE key = target))"
-            " AND (? OR kind IS NOT 'request')",
-            (self.session.id, after_event, *kinds, whole),
+            " AND (? OR kind IS NOT 'request') AND after <= ?",
+            (self.session.id, after_event, *kinds, whole, self.horizon),
         ).fetchall()
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
@@ -251,8 +263,10 @@ class Reader:
         return steps
 
     def _updated(self, step: Step) -> Step:
-        updates = "SELECT target, time, json FROM events WHERE target = ? ORDER BY id"
-        rows = self.sql.execute(updates, (self._key(step.step_number),)).fetchall()
+        updates = (
+            "SELECT target, time, json FROM events WHERE target = ? AND after <= ? ORDER BY id"
+        )
+        rows = self.sql.execute(updates, (self._key(step.step_number), self.horizon)).fetchall()
         return LogState([step, *starmap(decode_event, rows)]).steps[step.step_number]
 
 

@@ -22,12 +22,15 @@ class Scope:
     state: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    at: int | None = None
+    """The step that its one session is seen as of. The index knows steps only as they are now."""
 
     def where(self, key: str) -> tuple[str, list[Any]]:
         """A condition on the column `key`, with its values."""
+        changed = f"EXISTS (SELECT 1 FROM events WHERE target = f.key AND after > {self.at})"
         tests = [
             ("search_rows", "party = ?", self.party),
-            ("steps", "state = ?", self.state),
+            ("steps", "state = ?" if self.at is None else f"(state = ? OR {changed})", self.state),
             ("steps", "time >= ?", to_micros(self.since)),
             ("steps", "time <= ?", to_micros(self.until)),
         ]

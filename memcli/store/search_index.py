@@ -15,6 +15,7 @@ from memcli.steps import Step
 from memcli.store import sessions
 from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
+from memcli.store.past import PastReader
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
 from memcli.text import words
@@ -45,14 +46,15 @@ def catch_up(db: Database, keys: Keys) -> None:
 
 
 def steps_at(
-    sql: sqlite3.Connection, keys: Iterable[int]
+    sql: sqlite3.Connection, keys: Iterable[int], at: int | None = None
 ) -> Iterator[tuple[int, SessionInfo, Step]]:
-    """Those of these steps that exist, as they are now, each read only when it is asked for."""
+    """Those of these steps that exist, now or as of step `at`, each read when it is asked for."""
     readers: dict[int, Reader] = {}
     for key in keys:
         if (id := key // NUMBERS) not in readers:
             found = sessions.select(sql, "id = ?", id)
-            readers[id] = Reader(sql, found[0] if found else SessionInfo(""), wall_clock())
+            present = Reader(sql, found[0] if found else SessionInfo(""), wall_clock())
+            readers[id] = present if at is None else PastReader(present, at)
         for step in readers[id]._select("WHERE key = ?", (key,)):
             yield key, readers[id].session, step
 

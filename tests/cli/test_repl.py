@@ -4,7 +4,7 @@ import pexpect
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory
-from memcli.cli.env import Shell
+from memcli.cli.env import Cursor, Shell
 from memcli.cli.repl.completion import candidates
 from memcli.cli.repl.lines import commands, split_arguments
 from tests.programs import terminal
@@ -98,6 +98,36 @@ def test_the_toolbar_has_session_fill_and_tokens(db):
     assert _Toolbar(Shell(current="work")).text() == " work | memory 1/50 | 3 tokens"
 
 
+def test_the_toolbar_follows_the_cursor(db):
+    from memcli.cli.repl.prompt import _Toolbar
+
+    toolbar = _Toolbar(Shell(str(db), current="work", cursor=Cursor("work", 1)))
+    with Memory(db, "work") as memory:
+        memory.add_all([DelegationStep("one two"), DelegationStep("three")])
+        assert toolbar.text() == " work | step 1 of 2 | memory 1/50 | 2 tokens"
+        memory.add(DelegationStep("four"))
+    toolbar.refresh()
+    assert "step 1 of 3" in toolbar.text()
+
+
+def test_a_replay_stays_where_it_stopped_and_the_cursor_moves_on():
+    repl = terminal("replay", "sample:devops", "--until", 4, "--repl")
+    enter(repl, ":memory", "As of step 4 of", "Rolling Memory (4 outgoing")
+    enter(repl, ":next", "Step 5 of")
+    enter(repl, ":diff", "From step 4 to step 5", "1 entered")
+    enter(repl, ":goto end", "At the end")
+    enter(repl, ":memory", "(9 outgoing requests)")
+    leave(repl)
+
+
+def test_help_names_every_command_on_one_screen(cli):
+    lines = cli(stdin=":help").out.splitlines()
+    assert len(lines) <= 24 - 3  # The line typed, the next prompt and the toolbar.
+    assert max(map(len, lines)) <= 80
+    assert {f":{name}" for name in commands()} <= set(" ".join(lines).split())
+    assert "Move the cursor back" in cli(stdin=":help all").out
+
+
 def test_commands_come_from_a_pipe_too(cli):
     outcome = cli(
         stdin=":add what's new? --peer news\n:nonsense\n:task 'open\n:memory\n:quit\n:log"
@@ -136,4 +166,5 @@ def test_completion_knows_commands_ids_sessions_and_paths(cli, tmp_path):
     assert list(offered(f":replay {tmp_path}/traces/")) == []
     assert list(offered(f":replay {tmp_path}/traces/.")) == [f"{tmp_path}/traces/.hidden/"]
     assert list(offered(":replay sample:two")) == ["sample:two-agents"]
+    assert list(offered(":goto en")) == ["end"]
     assert list(offered(":limits --max-s")) == ["--max-size"]

@@ -29,6 +29,7 @@ Named = tuple[str, list[Entry]]
         "compare monday.jsonl tuesday.jsonl --budget 16k --misses",
         "compare --policy adaptive --policy keep_last_n_steps:20 --json",
     ],
+    travels=True,
 )
 def compare(
     env: Env,

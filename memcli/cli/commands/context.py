@@ -10,9 +10,8 @@ import typer
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import DEFAULT_BUDGET, At, Json, Policy, given_policy, parsed
+from memcli.cli.options import DEFAULT_BUDGET, Budget, Json, Policy, given_budget, given_policy
 from memcli.cli.output import notice, print_json, say
-from memcli.log.events import up_to
 from memcli.steps import ScratchpadStep, Step
 from memcli.text.units import parse_count
 
@@ -38,19 +37,12 @@ Release = Annotated[bool, typer.Option("--undo", help="Leave them to the policy 
         "context --at 40 --why TR-7",
         "context --messages anthropic",
     ],
+    travels=True,
 )
 def context(
     env: Env,
-    budget: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TOKENS",
-            help=f"The most tokens: 8000, 16k or none. Default: {DEFAULT_BUDGET}, or none for"
-            " the policy recorded.",
-        ),
-    ] = None,
+    budget: Budget = None,
     policy: Policy = None,
-    at: At = None,
     why: Annotated[
         str | None,
         typer.Option(
@@ -74,15 +66,11 @@ def context(
 
     if why is not None and messages:
         raise typer.BadParameter("Ask for --why or --messages, not both.", param_hint="--why")
-    if budget is None:  # What the agent really had must not be cut unasked.
-        budget = "none" if (policy or "").lower() == "recorded" else DEFAULT_BUDGET
-    memory = env.memory()
-    shown = memory.context(parsed("--budget", parse_count, budget), given_policy(policy), at=at)
+    shown = env.memory().context(given_budget(budget, policy), given_policy(policy))
     imported = env.session.info().imported
-    entries = env.session.entries() if imported else []
-    reported = reported_size(entries if at is None else up_to(entries, at))
+    reported = reported_size(env.session.entries() if imported else [])
     if why is not None:
-        views.print_why(shown, memory.get(why), at, as_json)
+        views.print_why(shown, env.present.get(why), env.at, as_json)
     elif messages:
         print_json(shown.to_messages(messages))
     elif as_json:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     "repeats",
     "Context",
     ["repeats", "repeats --all --budget 16k", "repeats --read-only lookup --volatile weather=10m"],
+    travels=True,
 )
 def repeats(
     env: Env,
@@ -51,11 +52,13 @@ def repeats(
     if policy is not None and budget is None:
         raise typer.BadParameter("A policy needs a --budget.", param_hint="--policy")
     chosen, declared = given_policy(policy), _declared(read_only or [], volatile or [])
+    if everywhere:
+        env.stay_in_present("--all")
     names = [each.name for each in env.catalog.every()] if everywhere else [env.session.name]
     counter = env.counter
     found: list[tuple[str, Repeat]] = []
     for name in names:
-        entries = env.existing(name).entries()
+        entries = env.existing(name if everywhere else None).entries()
         simulated = Replay(entries, chosen, size, counter) if size else None
         found += ((name, each) for each in find_repeats(entries, counter, declared, simulated))
     if not everywhere:
@@ -69,7 +72,7 @@ def repeats(
             say("None came from forgetting. --budget 16k shows which would, in that room.", "dim")
 
 
-@command("links", "Context", ["links TR-7", "links 7 --depth 1 --json"])
+@command("links", "Context", ["links TR-7", "links 7 --depth 1 --json"], travels=True)
 def links(
     env: Env,
     id: Id,

@@ -26,6 +26,7 @@ from memcli.values import as_state, iso
         "search timeout --tool run --state failed --since 2h",
         'search "why did the deploy fail?" --all --semantic',
     ],
+    travels=True,
 )
 def search(
     env: Env,
@@ -52,6 +53,8 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find steps by relevance, pruned ones too. Exact matches come first."""
+    if all_sessions:
+        env.stay_in_present("--all")
     hits = env.memory().search(
         text,
         limit,

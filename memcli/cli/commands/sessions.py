@@ -59,7 +59,7 @@ def list_sessions(
         print_json(_sessions_json(env, found))
     elif found:
         with paged() as out:
-            print_sessions(out, found, env.session.name)
+            print_sessions(out, found, env.present.name)
     elif wanted != Filter():
         say("No session matches.")
     else:
@@ -68,7 +68,7 @@ def list_sessions(
 
 def _sessions_json(env: Env, found: list[SessionInfo]) -> list[dict[str, Any]]:
     files = env.catalog.files()
-    return [_session_json(each, env.session.name, files.get(each.source)) for each in found]
+    return [_session_json(each, env.present.name, files.get(each.source)) for each in found]
 
 
 def _session_json(session: SessionInfo, current: str, path: str | None) -> dict[str, Any]:

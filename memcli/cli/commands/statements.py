@@ -25,6 +25,7 @@ _BAR = 10
     "statements",
     "Recall",
     ["statements", "statements bull --window 2", "statements bear --exclude host --budget 1k"],
+    travels=True,
 )
 def statements(
     env: Env,

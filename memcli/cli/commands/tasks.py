@@ -16,7 +16,7 @@ from memcli.cli.env import Env
 from memcli.cli.options import Id, Json, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, to_strict_json, write
 from memcli.cli.views import tasks as views
-from memcli.errors import NotFoundError
+from memcli.errors import InvalidError, NotFoundError
 from memcli.session.rolling import of_kind
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep
 from memcli.text.units import plural
@@ -35,7 +35,10 @@ NoRefresh = Annotated[
 
 
 @command(
-    "memory", PANEL, ["memory", "memory --watch", "memory --kind agent --json", "memory clear"]
+    "memory",
+    PANEL,
+    ["memory", "memory --at 40", "memory --watch", "memory --kind agent --json", "memory clear"],
+    travels=True,
 )
 def memory(
     env: Env,
@@ -58,6 +61,7 @@ def memory(
     if action:
         _clear(env, as_json)
     elif watch:
+        env.stay_in_present("--watch")
         with suppress(KeyboardInterrupt):
             _watch(env, kind, not no_refresh, as_json)
     else:
@@ -80,6 +84,9 @@ def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
 
 
 def _clear(env: Env, as_json: bool) -> None:
+    if env.at is not None:  # It cannot be undone, and the user is looking at other tasks.
+        advice = f"Type {env.typed('goto end')} first" if env.cursor == env.at else "Leave out --at"
+        raise InvalidError(f"The memory cannot be cleared as it was at step {env.at}. {advice}.")
     cleared = env.memory().rolling.clear()
     if as_json:
         print_json({"cleared": cleared})
@@ -95,7 +102,7 @@ def _show_rolling(env: Env, kind: str | None, as_json: bool = False, page: bool 
     else:
         with paged() if page else nullcontext(console()) as out:
             views.print_rolling(out, tasks, now, limits, pruned)
-        if not tasks and env.session.info().steps:
+        if not tasks and env.present.info().steps:
             say(f"Nothing is held. Try {env.typed('history')} for every task.")
         elif not tasks:
             say(f"Nothing yet. Try {env.typed('replay sample:two-agents')}, or your own trace.")
@@ -103,7 +110,9 @@ def _show_rolling(env: Env, kind: str | None, as_json: bool = False, page: bool 
         notice(missing)
 
 
-@command("task", PANEL, ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"])
+@command(
+    "task", PANEL, ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"], travels=True
+)
 def task(
     env: Env,
     id: Id,
@@ -135,7 +144,7 @@ def _line_range(text: str) -> tuple[int, int]:
     return int(first), int(last or (10**9 if dash else first))
 
 
-@command("memoryTask", PANEL, ["memoryTask TR-7"], hidden=True)
+@command("memoryTask", PANEL, ["memoryTask TR-7"], hidden=True, travels=True)
 def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json = False) -> None:
     """Show one task of the rolling memory in full."""
     if not no_refresh:
@@ -173,7 +182,7 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
         views.print_step(out, step, env.session.now(), updated, more, replied_at)
 
 
-@command("history", PANEL, ["history", "history --kind agent", "history --json"])
+@command("history", PANEL, ["history", "history --kind agent", "history --json"], travels=True)
 def history(
     env: Env, kind: Kind = None, no_refresh: NoRefresh = False, as_json: Json = False
 ) -> None:
@@ -192,9 +201,25 @@ def history(
         notice(missing)
 
 
-@command("log", PANEL, ["log --last 20", "log --type message --type note", "log --first 5 --json"])
+@command(
+    "log",
+    PANEL,
+    [
+        "log --last 20",
+        "log --from 120 --first 10",
+        "log --type message --type note",
+        "log --first 5 --json",
+    ],
+    travels=True,
+)
 def log(
     env: Env,
+    start: Annotated[
+        int,
+        typer.Option(
+            "--from", min=0, max=10**9, metavar="N", help="From step N on.", show_default=False
+        ),
+    ] = 0,
     first: Annotated[int | None, _how_many(help="The first N.")] = None,
     last: Annotated[int | None, _how_many(help="The last N.")] = None,
     types: Annotated[
@@ -210,8 +235,9 @@ def log(
         raise typer.BadParameter(f"{unknown.pop()!r} is not one of {known}.", param_hint="--type")
     if "task" in kinds:  # As in a trace, where a task goes either way.
         kinds.append("delegation")
-    found = env.session.steps(*kinds, first=first) if first is not None or last is None else []
-    found += env.session.steps(*kinds, last=last) if last is not None else []
+    read = partial(env.session.steps, *kinds, start=start)
+    found = read(first=first) if first is not None or last is None else []
+    found += read(last=last) if last is not None else []
     steps = list({step.step_number: step for step in found}.values())
     if as_json:
         print_json(views.log_json(steps))

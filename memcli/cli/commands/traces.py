@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, BinaryIO, Literal
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 import typer
 
@@ -12,18 +14,19 @@ from memcli.cli.app import command
 from memcli.cli.commands.repl import repl as open_repl
 from memcli.cli.env import Env
 from memcli.cli.options import (
-    DEFAULT_BUDGET,
     Json,
     MaxAge,
     MaxSize,
     Policy,
+    given_budget,
     given_limits,
     given_policy,
-    parsed,
 )
 from memcli.cli.output import notice, print_json
-from memcli.errors import TraceError
-from memcli.text.units import parse_count
+from memcli.errors import NotFoundError, TraceError
+
+if TYPE_CHECKING:
+    from memcli.session.importing import Imported, Options
 
 PANEL = "Traces"
 
@@ -48,14 +51,19 @@ Direction = Annotated[
         "replay run.jsonl --max-size 10 --max-age 30m --step",
         "replay run.jsonl --budget 8k --policy trim",
         "replay run.jsonl --session monday --repl",
+        "replay --until 40 --repl",
         "replay live.jsonl --follow",
     ],
 )
 def replay(
     env: Env,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A trace, - for standard input, or sample:NAME.")
-    ],
+        str | None,
+        typer.Argument(
+            metavar="[FILE]",
+            help="A trace, - for standard input, or sample:NAME. Default: the current session.",
+        ),
+    ] = None,
     max_size: MaxSize = None,
     max_age: MaxAge = None,
     budget: Annotated[
@@ -65,7 +73,8 @@ def replay(
     policy: Policy = None,
     step: Annotated[bool, typer.Option("--step", help="Wait at each task.")] = False,
     until: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Stop the view at step N.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Stop the view at step N. The REPL stays there."),
     ] = None,
     format: Format = None,
     strict: Strict = False,
@@ -78,50 +87,81 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Import a trace, play it through the rolling memory, and make it the current session."""
-    from memcli.cli.samples import trace_source
-    from memcli.cli.views import follow as follow_view
-    from memcli.cli.views import imports as import_views
-    from memcli.cli.views import replay as replay_view
-    from memcli.session import importing as importer
+    from memcli.cli.views.imports import import_json, report_problems
+    from memcli.cli.views.replay import play_session
+    from memcli.session.importing import Imported, Options
 
     limits = given_limits(max_size, max_age)
     simulated = None
     if budget is not None or policy is not None:
-        tokens = parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
-        simulated = given_policy(policy), tokens
-    options = importer.Options(env.named_session, format, strict, direction, follow, restore)
+        simulated = given_policy(policy), given_budget(budget, policy)
+    options = Options(env.named_session, format, strict, direction, follow, restore)
+    imported = None
+    if file is not None:
+        versions = _versions(env, file, options, limits)
+        report_problems(imported := next(versions))
+    elif options != Options(env.named_session):
+        raise typer.BadParameter("These options are for reading one.", param_hint="FILE")
+    else:
+        _use_current(env)
+    session = env.session.info()
+    if not as_json:
+        tried = replace(session.limits, **limits)
+        play_session(env, imported, tried, step=step, until=until, simulated=simulated)
+    if file and imported and follow:
+        imported = _follow(env, file, imported, versions, quietly=as_json)
+    if as_json:
+        print_json(import_json(env, [imported or Imported([session])]))
+    if until is not None and until < env.session.info().steps and (repl or env.shell.in_repl):
+        env.move_cursor(until)
+        notice(f"The cursor is at step {until}: try :next, :prev and :diff. :goto end leaves it.")
+    if repl:
+        open_repl(env)
+
+
+def _use_current(env: Env) -> None:
+    if not env.present.info().steps:
+        empty = f"Session {env.present.name!r} has no steps to play."
+        advice = f"Name a trace, or try {env.typed('replay sample:two-agents')}."
+        raise NotFoundError(env.missing_session() or f"{empty} {advice}")
+    env.use(env.present.name)
+
+
+def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> Iterator[Imported]:
+    """Import a file and go to its session: once, or if it is followed, each time that it grows."""
+    from memcli.cli.samples import trace_source
+    from memcli.cli.views.follow import changes
+    from memcli.session.importing import import_file, set_limits
+
     source = trace_source(file)
 
-    def load() -> importer.Imported:
-        imported = importer.import_file(env.catalog, source, options, reread=True)
+    def load() -> Imported:
+        imported = import_file(env.catalog, source, options, reread=True)
         if not imported.runs:
             raise TraceError(f"{file}: {imported.skipped[-1].reason}.")
         for name, run in imported.runs.items():
-            importer.set_limits(env.catalog.open(name), run, limits)
+            set_limits(env.catalog.open(name), run, limits)
         env.use(next(iter(imported.runs)))
         return imported
 
-    if follow and not (isinstance(source, Path) and (source.is_file() or not source.exists())):
+    if not options.growing:
+        return iter([load()])
+    if not (isinstance(source, Path) and (source.is_file() or not source.exists())):
         raise typer.BadParameter("Only a file can be followed.", param_hint="--follow")
-    versions = (
-        follow_view.changes(source, load, options)
-        if follow and isinstance(source, Path)
-        else iter([load()])
-    )
-    imported = next(versions)
-    import_views.report_problems(imported)
-    if not as_json:
-        replay_view.play_session(env, imported, step=step, until=until, simulated=simulated)
-    if follow:
-        follower = follow_view.Follower(env, imported)
-        with contextlib.suppress(KeyboardInterrupt):
-            notice(f"Following {file}. Ctrl-C stops.")
-            for imported in versions:
-                follower.show(imported, quietly=as_json)
-    if as_json:
-        print_json(import_views.import_json(env, [imported]))
-    if repl:
-        open_repl(env)
+    return changes(source, load, options)
+
+
+def _follow(
+    env: Env, file: str, latest: Imported, versions: Iterator[Imported], *, quietly: bool
+) -> Imported:
+    from memcli.cli.views.follow import Follower
+
+    follower = Follower(env, latest)
+    with contextlib.suppress(KeyboardInterrupt):
+        notice(f"Following {file}. Ctrl-C stops.")
+        for latest in versions:
+            follower.show(latest, quietly=quietly)
+    return latest
 
 
 @command(

@@ -8,7 +8,7 @@ import typer
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import At, Json, When, given_time
+from memcli.cli.options import Json, When, given_time
 from memcli.cli.output import notice, paged, print_json, say
 from memcli.text.units import plural
 from memcli.values import as_moment, wall_clock
@@ -23,13 +23,13 @@ By = Annotated[
     "usage",
     "Context",
     ["usage", "usage --at 120", "usage --all --by day --since 7d", "usage --by tool --json"],
+    travels=True,
 )
 def usage(
     env: Env,
     everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
     by: By = None,
     since: When = None,
-    at: At = None,
     as_json: Json = False,
 ) -> None:
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
@@ -39,14 +39,13 @@ def usage(
     from memcli.session.usage import By as Grouping
     from memcli.session.usage import Usage
 
-    if at is not None and (everywhere or by):
-        raise typer.BadParameter("It is for one session, without --by.", param_hint="--at")
     when, catalog = given_time("--since", since), env.catalog
     # Two columns of names would leave neither readable.
     columns: tuple[Grouping, ...] = (
         ("session", "model") if as_json and not by else (by or "session",)
     )
     if everywhere:
+        env.stay_in_present("--all")
         found = Usage(catalog, every := catalog.every(), as_moment(when, wall_clock()))
         view.print_rows(found, columns, as_json)
         outdated = {each.name for each in every if each.outdated}
@@ -59,11 +58,11 @@ def usage(
             )
         return
 
-    session = env.existing()
-    if at is not None:
-        session.check_step(at)
+    session, at = env.existing(), env.at
     name, start = session.name, as_moment(when, session.now() or wall_clock())
     found = Usage.with_sub_agents(catalog, session.info(), start)
+    if at is not None:
+        found.stop_at(session)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
     occupancy = Occupancy(session.entries(), env.counter) if estimated or detailed else None
     if occupancy and occupancy.prompts and estimated:
@@ -82,7 +81,12 @@ def usage(
             print_occupancy(out, occupancy, at, env.counter.exact)
 
 
-@command("compactions", "Context", ["compactions", "compactions --full", "compactions --json"])
+@command(
+    "compactions",
+    "Context",
+    ["compactions", "compactions --full", "compactions --json"],
+    travels=True,
+)
 def compactions(
     env: Env,
     full: Annotated[bool, typer.Option("--full", help="Whole summaries and lists.")] = False,
@@ -97,7 +101,8 @@ def compactions(
     if as_json:
         print_json([view.compaction_json(each) for each in found])
     elif not found:
-        say(f"The agent of session {env.session.name!r} never compacted its context.")
+        never = "never" if env.at is None else "had not yet"
+        say(f"The agent of session {env.session.name!r} {never} compacted its context.")
     else:
         with paged() as out:
             view.print_compactions(out, found, full)

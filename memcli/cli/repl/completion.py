@@ -28,7 +28,9 @@ def candidates(line: str, shell: Shell) -> list[Candidate]:
     except InvalidError:
         return []
     if name in OWN_COMMANDS:
-        return starting_with(word, _commands("")) if name == "help" else []
+        return starting_with(
+            word, [("all", "Say what each does."), *_commands("")] if name == "help" else []
+        )
     command = commands()[name]
     if word.startswith("-"):
         options = options_of(command).items()
@@ -36,7 +38,7 @@ def candidates(line: str, shell: Shell) -> list[Candidate]:
     parameter = _parameter_at(command, before[1:])
     if parameter is None:
         return []
-    if (parameter.metavar or "").startswith(("FILE", "PATH")):
+    if (parameter.metavar or "").lstrip("[").startswith(("FILE", "PATH")):
         bundled = samples() if parameter.param_type_name == "argument" else ()
         return _paths(word) + starting_with(word, ((each, "comes with memcli") for each in bundled))
     found = parameter.shell_complete(typer.Context(command, obj=shell), word)

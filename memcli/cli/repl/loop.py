@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable
-from itertools import groupby
-
-from rich.text import Text
 
 from memcli.cli.app import run
 from memcli.cli.env import Env, Shell
-from memcli.cli.output import complain, console, say
-from memcli.cli.repl.lines import (
-    OWN_COMMANDS,
-    arguments_of,
-    command_name,
-    commands,
-    split_arguments,
-)
-from memcli.cli.views.table import print_wrapped
+from memcli.cli.output import complain, say
+from memcli.cli.repl.help import print_every_command, print_overview
+from memcli.cli.repl.lines import OWN_COMMANDS, command_name, commands, split_arguments
 from memcli.errors import MemcliError
 
 
 def run_repl(env: Env) -> None:
-    shell = Shell(env.path, encoding=env.encoding, current=env.session.name)
+    shell = Shell(
+        env.path, encoding=env.encoding, current=env.present.name, cursor=env.shell.cursor
+    )
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     lines: Iterable[str]
     if interactive:
@@ -63,21 +55,9 @@ def _run_line(line: str, shell: Shell) -> bool:
 
 
 def _help(topic: str, shell: Shell) -> None:
-    if topic and (name := command_name(topic)) not in OWN_COMMANDS:
+    if topic.lower() == "all":
+        print_every_command()
+    elif topic and (name := command_name(topic)) not in OWN_COMMANDS:
         run([name, "--help"], shell, configured=True)
-        return
-    rows: list[tuple[Text, str]] = []
-    for panel, group in groupby(commands().values(), lambda each: each.rich_help_panel):
-        rows.append((Text(panel, "bold"), ""))
-        for each in group:
-            usage = " ".join([each.name, *(argument.metavar for argument in arguments_of(each))])
-            rows.append(_help_row(usage, each.help))
-    rows += [(Text("REPL", "bold"), ""), *(_help_row(*each) for each in OWN_COMMANDS.items())]
-    print_wrapped(console(), rows)
-    say("Start with :replay FILE, then :memory. :help NAME shows a command's options.", "dim")
-
-
-def _help_row(usage: str, text: str) -> tuple[Text, str]:
-    # Alternatives, as in [SESSION|FILE]..., would widen the column for every row.
-    short = re.sub(r"\w+\|", "", usage)
-    return Text(f" :{short}", "cyan"), text.split("\n")[0].split(". ")[0].rstrip(".")
+    else:
+        print_overview()

@@ -68,10 +68,11 @@ class _DiscreetHistory(FileHistory):
 
 
 class _Toolbar:
-    """The session, how full its rolling memory is, and its tokens, whoever wrote them."""
+    """The session, the cursor, and the rolling memory's fill and tokens, whoever wrote them."""
 
     def __init__(self, shell: Shell) -> None:
         self._shell, self._text, self._made = shell, "", 0.0
+        self._past: object = None
 
     def text(self) -> str:
         if monotonic() - self._made > _REFRESH_SECONDS:  # It is asked for at every key.
@@ -81,12 +82,21 @@ class _Toolbar:
     def refresh(self) -> None:
         try:
             with Env(self._shell) as env:
-                held, _, limits, _ = env.session.rolling()
-                counts, estimated = env.session.count_tokens(held)
+                # The past takes longer to work out, and changes only if the session does.
+                past = self._shell.cursor and (self._shell.cursor, env.present.info())
+                if not past or past != self._past:
+                    self._text, self._past = _status(env), past
         except MemcliError as error:
-            self._text = one_line(str(error))
-        else:
-            fill = f"{len(held)}/{limits.max_size}" if limits.max_size else len(held)
-            tokens = f"{'~' * estimated}{plural(sum(counts), 'token')}{' (estimated)' * estimated}"
-            self._text = f" {one_line(env.session.name, 36)} | memory {fill} | {tokens}"
+            self._text, self._past = one_line(str(error)), None
         self._made = monotonic()
+
+
+def _status(env: Env) -> str:
+    session = env.present if env.cursor is None else env.present.as_of(env.cursor)
+    held, _, limits, _ = session.rolling()
+    counts, estimated = session.count_tokens(held)
+    place = "" if env.cursor is None else f" | step {env.cursor} of {env.present.info().steps}"
+    fill = f"{len(held)}/{limits.max_size}" if limits.max_size else len(held)
+    tokens = f"{'~' * estimated}{plural(sum(counts), 'token')}{' (estimated)' * estimated}"
+    name = one_line(session.name, 20 if place else 36)
+    return f" {name}{place} | memory {fill} | {tokens}"

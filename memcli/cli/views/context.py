@@ -8,11 +8,11 @@ from typing import Any
 
 from rich.text import Text
 
+from memcli.analysis.changes import form_of
 from memcli.cli.output import paged, print_json, say, write
 from memcli.cli.views.overview import print_bar, print_overview
 from memcli.context.builder import Policy, Replay
 from memcli.context.context import Context
-from memcli.context.parts import Part
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Step
@@ -143,12 +143,6 @@ class ContextWatch:
 
     def _line(self, sign: str, style: str, text: str) -> Text:
         return Text.assemble((f"{self._step_number:5}  ", "dim"), (f"{sign:>5}  {text}", style))
-
-
-def form_of(part: Part, step: Step) -> str:
-    if part.text:
-        return "dropped" if part.form == "gap" else "compressed"
-    return "excerpted" if step.step_number in part.shortened else "whole"
 
 
 def _count(ids: Sequence[str]) -> str:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
 from memcli.cli.env import Env
 from memcli.cli.output import console, notice
 from memcli.cli.views.imports import report_problems
-from memcli.cli.views.replay import entered, print_line, pruned, updated
+from memcli.cli.views.replay import Happening, happenings, line_of, print_line
 from memcli.errors import TraceError
+from memcli.log.window import Playback
 from memcli.session.importing import Imported, Options, identify
 from memcli.steps import Task
 
@@ -39,29 +41,40 @@ def changes(path: Path, load: Callable[[], Imported], options: Options) -> Itera
 
 
 class Follower:
-    """Prints what is new each time: tasks, their results, and what left the rolling memory."""
+    """Prints what is new each time, as a replay of the whole session would show it."""
 
     def __init__(self, env: Env, first: Imported) -> None:
         self._env, self._reported = env, set(first.skipped)
-        self._session, self._known = env.session.name, self._tasks()
-
-    def _tasks(self) -> dict[int, Task]:
-        return {
-            step.step_number: step for step in self._env.session.steps() if isinstance(step, Task)
-        }
+        self._session, self._shown = env.session.name, Counter[Hashable]()
+        self._news()
 
     def show(self, imported: Imported, *, quietly: bool) -> None:
-        news = [skip for skip in imported.skipped if skip not in self._reported]
-        report_problems(Imported(skipped=news, superseded=imported.superseded))
-        self._reported.update(news)
-        before = self._known if self._session == self._env.session.name else {}
-        self._session, self._known = self._env.session.name, self._tasks()
+        skips = [skip for skip in imported.skipped if skip not in self._reported]
+        report_problems(Imported(skipped=skips, superseded=imported.superseded))
+        self._reported.update(skips)
+        if self._session != self._env.session.name:
+            self._session, self._shown = self._env.session.name, Counter()
         out = console(stderr=quietly)
-        for number, task in self._known.items():
-            old = before.get(number)
-            if old is None:
-                print_line(out, entered(task))
-            elif (old.state, old.result) != (task.state, task.result):
-                print_line(out, updated(task))
-            if task.pruned and not (old and old.pruned):
-                print_line(out, pruned(task, task.pruned))
+        for happening in self._news():
+            print_line(out, line_of(happening))
+
+    def _news(self) -> list[Happening]:
+        """It plays all of the log again, since a late result amends its step in place."""
+        session, news = self._env.session, []
+        playback, seen = Playback(session.info().limits), Counter[Hashable]()
+        for entry in session.entries():
+            for happening in happenings(playback, entry):
+                told = list(_told_by(happening))
+                seen.update(key for key, _ in told)
+                news += [each for key, each in told if seen[key] > self._shown[key]][:1]
+        self._shown = seen
+        return news
+
+
+def _told_by(happening: Happening) -> Iterator[tuple[Hashable, Happening]]:
+    """Each thing that a line tells, and the line for that alone. A new task's tells two."""
+    what, step, detail = happening
+    if what != "updated":
+        yield (what, step.step_number, detail), happening
+    if what in ("entered", "updated") and isinstance(step, Task):
+        yield (step.step_number, step.state, hash(step.result)), Happening("updated", step)

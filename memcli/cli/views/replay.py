@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import cast
+from typing import Literal, NamedTuple, cast
 
 from rich.console import Console
 from rich.progress import track
@@ -18,50 +18,80 @@ from memcli.cli.views.context import ContextWatch
 from memcli.cli.views.table import fit
 from memcli.context.builder import Policy
 from memcli.log.events import Entry, up_to
-from memcli.log.window import Playback
+from memcli.log.window import Limits, Playback
 from memcli.session.importing import Imported
-from memcli.steps import CompactionStep, Task, TaskStep
+from memcli.steps import CompactionStep, Step, Task, TaskStep
 from memcli.text.units import plural
 
 _LONG_TRACE = 40
 _SHOWN_OF_A_LONG_TRACE = 8
 
 
-def _lines(playback: Playback, entry: Entry) -> Iterator[Text]:
+class Happening(NamedTuple):
+    """One line of a replay."""
+
+    what: Literal["entered", "updated", "pruned", "compacted", "undone"]
+    step: Step
+    detail: str = ""
+
+
+def happenings(playback: Playback, entry: Entry) -> Iterator[Happening]:
     change, gone = playback.feed(entry)
+    steps = playback.state.steps
     if isinstance(step := change.step, Task):
-        yield entered(step) if change.is_new else updated(step)
+        yield Happening("entered" if change.is_new else "updated", step)
     elif isinstance(step, CompactionStep):
-        yield Text(f"{step.step_number:5}  the agent compacted its context", "magenta")
-    elif change.mark == "undo" and change.removed:
-        undone = f"{plural(len(change.removed), 'step')} undone, from step {min(change.removed)}"
-        yield Text(f"{'':5}  {undone}", "magenta")
+        yield Happening("compacted", step)
+    elif change.mark == "undo" and (undone := steps.keys() & change.removed):
+        yield Happening("undone", steps[min(undone)], plural(len(undone), "step"))
     for number, reason in gone:
-        yield pruned(cast(Task, playback.state.steps[number]), reason)
+        yield Happening("pruned", steps[number], reason)
+
+
+def line_of(happening: Happening) -> Text:
+    what, step, detail = happening
+    task, number = cast(Task, step), step.step_number
+    match what:
+        case "entered":
+            sign = ("← in ", "blue") if isinstance(task, TaskStep) else ("→ out", "green")
+            return _line(number, sign, task, gist(task))
+        case "updated":
+            return _line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
+        case "pruned":
+            return _line(None, ("  cut", "red"), task, f"pruned by {detail}")
+        case "compacted":
+            return Text(f"{number:5}  the agent compacted its context", "magenta")
+        case "undone":
+            return Text(f"{'':5}  {detail} undone, from step {number}", "magenta")
 
 
 def play_session(
     env: Env,
-    imported: Imported,
+    imported: Imported | None,
+    limits: Limits,
     *,
     step: bool,
     until: int | None,
     simulated: tuple[Policy, int | None] | None = None,
 ) -> None:
+    """With nothing `imported`, the `limits` may be other than the session's, and are only tried."""
     entries, session, out = env.session.entries(), env.session.info(), console()
     if until is not None:
         entries = up_to(entries, until)
-    say(f"Replaying {session.name} ({session.format}, {plural(session.steps, 'step')})", "bold")
+    say(
+        f"Replaying {session.name} ({session.format or 'live'}, {plural(session.steps, 'step')})",
+        "bold",
+    )
 
     brief = not step and sum(isinstance(entry, Task) for entry in entries) > _LONG_TRACE
-    playback, shown, waits = Playback(session.limits), 0, step
+    playback, shown, waits = Playback(limits), 0, step
     watch = ContextWatch(entries, *simulated, env.counter) if simulated else None
     slow = brief and out.is_terminal
     for entry in track(entries, "Playing", console=out, transient=True) if slow else entries:
-        for line in (lines := list(_lines(playback, entry))):
+        for happening in (lines := list(happenings(playback, entry))):
             shown += 1
             if not brief or shown <= _SHOWN_OF_A_LONG_TRACE:
-                print_line(out, line)
+                print_line(out, line_of(happening))
         if watch and (change := watch.advance()):
             if brief and watch.compressions > _LONG_TRACE:
                 shown += 1
@@ -80,26 +110,17 @@ def play_session(
     if until is not None and until < session.steps:
         say(f"As it was at step {until}. The whole trace is stored.", "dim")
         views.print_rolling(out, *playback.rolling())
+    elif limits != session.limits:
+        views.print_rolling(out, *playback.rolling())
     else:
         views.print_rolling(out, *env.session.rolling())
+    if limits != session.limits:
+        say(f"These limits were only tried. {env.typed('limits')} changes the session's.", "dim")
 
 
 def print_line(out: Console, line: Text) -> None:
     line.plain = fit(line.plain, out.width)
     out.print(line, soft_wrap=True)
-
-
-def entered(task: Task) -> Text:
-    sign = ("← in ", "blue") if isinstance(task, TaskStep) else ("→ out", "green")
-    return _line(task.step_number, sign, task, gist(task))
-
-
-def updated(task: Task) -> Text:
-    return _line(None, ("  now", "yellow"), task, f"{task.state} {task.result[:400]}")
-
-
-def pruned(task: Task, reason: str) -> Text:
-    return _line(None, ("  cut", "red"), task, f"pruned by {reason}")
 
 
 def _line(number: int | None, sign: tuple[str, str], task: Task, text: str) -> Text:
@@ -122,7 +143,7 @@ def _wait() -> bool:
     return answer.endswith("\n") and answer.strip().lower() not in ("c", "q")
 
 
-def _summarise(env: Env, imported: Imported) -> None:
+def _summarise(env: Env, imported: Imported | None) -> None:
     session = env.session.info()
     failures, compactions, undone, inherited = env.session.tally()
     marked = {"undone": undone, "inherited": inherited}
@@ -131,6 +152,8 @@ def _summarise(env: Env, imported: Imported) -> None:
         f"Session {session.name!r}: {plural(session.outgoing, 'outgoing request')},"
         f" {failures:,} failed,{others} {plural(compactions, 'compaction')}."
     )
+    if imported is None:
+        return
     if not imported.new_steps:
         say("It was stored already, so nothing was added.")
     if more := len(imported.sessions) - 1:
