@@ -10,7 +10,7 @@ from tests.paths import CASES
 
 def test_help_starts_with_replay_and_cuts_no_sentence(cli):
     assert re.findall(r"^│ ([a-z]+) ", cli("--help").out, re.M)[0] == "replay"
-    listed = cli(stdin=":help").out
+    listed = cli(stdin=":help all").out
     names = re.findall(r"^ :(\w+)", listed, re.M)
     assert names[0] == "replay"
     assert names.index("memory") < names.index("context") < names.index("doctor")

@@ -7,7 +7,7 @@ from memcli import ActionStep, DelegationStep, Memory
 from memcli.text.colours import uncoloured
 from tests.programs import call_line, jsonl, terminal, write_trace
 
-COMPACTION = {"type": "compaction", "summary": "So far"}
+COMPACTION = {"type": "compaction", "content": "So far"}
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_commands_answer_as_of_the_cursor_as_they_do_with_at(cli, typed, line):
     assert typed("goto 3", "goto end", f"{line} --json").out.endswith(
         now := cli(*line.split(), "--json").out
     )
-    assert not outcome.out.endswith(now)
+    assert now != outcome.out.partition("\n")[2]
 
 
 def test_statements_are_those_made_so_far(cli):

@@ -28,7 +28,7 @@ Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N",
 Redact = Annotated[bool, typer.Option("--redact", help="Mask secrets and home folders.")]
 
 
-@command("show", "Traces", ["show", "show --from 40 --to 60 --full"])
+@command("show", "Traces", ["show", "show --from 40 --to 60 --full"], travels=True)
 def show(
     env: Env,
     first: First = 1,
