@@ -343,10 +343,6 @@ class Memory:
         steps = self._session.get_all(ids)
         if not steps:
             raise InvalidError(f"Name at least one step to {name}.")
-        if name == "compress" and (kept := [s for s in steps if s.kind in ("system", "task")]):
-            raise InvalidError(
-                f"{kept[0].handle} is a system prompt or a task, which stay as they are."
-            )
         self._session.mark(name, steps)
         return steps
 

@@ -19,7 +19,7 @@ PURE = {"log", "calls", "wire", "context", "analysis"}
 DOES_IO = {"machine", "store", "traces"}
 OUTSIDE = {"cli", "integrations"}
 ONLY_FOR = {
-    **dict.fromkeys(("typer", "rich", "prompt_toolkit"), "cli"),
+    **dict.fromkeys(("typer", "rich", "prompt_toolkit", "textual"), "cli"),
     **dict.fromkeys(("sqlite3", "sqlite_utils"), "store"),
 }
 
@@ -115,5 +115,5 @@ def test_starting_imports_nothing_heavy(module):
         [sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True
     )
     heavy = {"a2a", "agents", "fastembed", "httpx", "jinja2", "langchain", "mcp", "numpy", "openai"}
-    heavy |= {"prompt_toolkit", "pydantic_ai", "smolagents", "sqlite_utils", "tiktoken"}
+    heavy |= {"prompt_toolkit", "pydantic_ai", "smolagents", "sqlite_utils", "textual", "tiktoken"}
     assert heavy.isdisjoint(loaded.split())

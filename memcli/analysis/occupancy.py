@@ -6,7 +6,7 @@ prompts grew, and whatever is left of the total is shown as not being in the tra
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -92,6 +92,14 @@ class Occupancy:
         """The prompt that ended with this step, or else the last before it; or the very first."""
         index = bisect_right(self.prompts, step, key=lambda prompt: prompt.step)
         return self.prompts[max(index - 1, 0)] if self.prompts else None
+
+    def holding(self, step: int) -> Prompt | None:
+        """The first prompt to have this step. If a compaction or the end came first, as `at`."""
+        index = bisect_left(self.prompts, step, key=lambda prompt: prompt.step)
+        for prompt in self.prompts[index : index + 1]:
+            if bisect_right(self.compactions, prompt.step) == bisect_right(self.compactions, step):
+                return prompt
+        return self.at(step)
 
     def scale(self, prompt: Prompt) -> Scale:
         return self._scales.get(prompt.model, Scale())

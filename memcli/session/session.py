@@ -182,6 +182,11 @@ class Session:
 
     def mark(self, name: MarkName, steps: Iterable[Step] = (), text: str | None = None) -> None:
         """Any mark but a reset is about some steps, and with none it is not written."""
+        steps = list(steps)
+        if name == "compress" and (kept := [s for s in steps if s.kind in ("system", "task")]):
+            raise InvalidError(
+                f"{kept[0].handle} is a system prompt or a task, which stay as they are."
+            )
         if (numbers := tuple(step.step_number for step in steps)) or name == "reset":
             with self.log.write() as log:
                 log.add_event(Mark(name, numbers, text, log.wall_clock))

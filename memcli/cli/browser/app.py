@@ -1,0 +1,72 @@
+"""The browser as a whole: its look, and which screen leads to which."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import ClassVar
+
+from rich.terminal_theme import TerminalTheme
+from textual.app import App
+from textual.binding import Binding, BindingType
+
+from memcli.cli.browser.help import Help
+from memcli.cli.browser.session import SessionScreen
+from memcli.cli.browser.sessions import SessionsScreen
+from memcli.cli.browser.settings import Settings
+from memcli.session.catalog import Catalog
+
+# Black, red, green, yellow, blue, magenta, cyan and white, to go with the theme; then the bright.
+_COLOURS = "15161e f7768e 9ece6a e0af68 7aa2f7 bb9af7 7dcfff a9b1d6"
+_BRIGHT = "414868 ff899d 41a6b5 ff9e64 8db0ff c7a9ff b4f9f8 c0caf5"
+
+
+def _rgb(colours: str) -> list[tuple[int, int, int]]:
+    return [(red, green, blue) for red, green, blue in map(bytes.fromhex, colours.split())]
+
+
+PALETTE = TerminalTheme((26, 27, 38), (169, 177, 214), _rgb(_COLOURS), _rgb(_BRIGHT))
+
+
+class Browser(App[None]):
+    TITLE = "memcli"
+    CSS_PATH = "browser.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("question_mark,f1", "help", show=False),
+        Binding("q", "quit", show=False),
+        Binding("ctrl+c", "quit", show=False, priority=True),
+    ]
+
+    def __init__(self, catalog: Catalog, session: str | None, settings: Settings) -> None:
+        """With no `session`, it opens on the list of them."""
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
+        self._catalog, self._first, self._settings = catalog, session, settings
+        self.theme = "ansi-dark" if self.no_color else "tokyo-night"
+        self.ansi_theme_dark = PALETTE
+
+    def on_mount(self) -> None:
+        if self._first is None:
+            self.push_screen(SessionsScreen(self._catalog))
+        else:
+            self.push_screen(SessionScreen(self._catalog, self._first, self._settings))
+
+    def open(self, name: str) -> None:
+        self.push_screen(SessionScreen(self._catalog, name, replace(self._settings, follow=False)))
+
+    def on_sessions_screen_chosen(self, message: SessionsScreen.Chosen) -> None:
+        self.open(message.name)
+
+    def on_session_screen_entered(self, message: SessionScreen.Entered) -> None:
+        self.open(message.name)
+
+    def action_leave(self) -> None:
+        """Back to where this session was opened from, or else to the list."""
+        if self.screen_stack[2:]:
+            self.pop_screen()
+        else:
+            self.switch_screen(SessionsScreen(self._catalog, self._first))
+
+    def action_help(self) -> None:
+        self.push_screen(Help())

@@ -1,0 +1,89 @@
+"""Stored text as lines in colour. Each line is made only when it is asked for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import repeat
+
+from rich.style import Style
+from rich.syntax import Syntax
+from rich.text import Text
+
+from memcli.cli.output import safe
+
+_THEME = Syntax.get_theme("ansi_dark")
+_LINE_NUMBER = re.compile(r" *(\d{1,9})(?:\t|→)")
+_DIFF = re.compile(r"^(?:diff --git |@@ -\d|\*\*\* Begin Patch)", re.M)
+_FENCE = re.compile(r"^ *```([\w+#-]{0,20}) *\n(.*?)\n *``` *$", re.M | re.S)
+_MARKDOWN = {r"^#{1,6} .*": "bold blue", r"\*\*[^*]+\*\*": "bold", r"`[^`]+`": "cyan"}
+# Beyond these, a lexer or a comparison could hold up the screen.
+_MOST_CHARACTERS, _LONGEST_LINE, _MOST_COMPARED = 200_000, 2_000, 1_000
+
+
+def language_of(path: str) -> str:
+    return Syntax.guess_lexer(path)
+
+
+def code(text: str, language: str = "") -> Iterator[Text]:
+    lines = [line.expandtabs(4) for line in safe(text).split("\n")]
+    modest = len(text) <= _MOST_CHARACTERS and max(map(len, lines)) <= _LONGEST_LINE
+    if not (lexer := Syntax("", language).lexer if language and modest else None):
+        yield from map(Text, lines)
+        return
+    line = Text()
+    for token, words in lexer.get_tokens("\n".join(lines) + "\n"):
+        style = _THEME.get_style_for_token(token) + Style(underline=False)
+        *ended, begun = words.split("\n")
+        for piece in ended:
+            yield line.append(piece, style)
+            line = Text()
+        line.append(begun, style)
+
+
+def output(text: str, language: str = "") -> Iterator[Text]:
+    """A tool's result: a diff, JSON, or a file, whose lines may be numbered."""
+    if not language and _DIFF.search(text, 0, 2_000):
+        language = "diff"
+    elif not language and text.startswith(('{"', "{\n", "[{", "[\n")):
+        language = "json"
+    lines = text.rstrip("\n").split("\n")
+    numbers = [_LINE_NUMBER.match(line) for line in lines]
+    bare = (line[found.end() if found else 0 :] for line, found in zip(lines, numbers, strict=True))
+    digits = max((len(found[1]) for found in numbers if found), default=0)
+    for found, line in zip(numbers, code("\n".join(bare), language), strict=False):
+        yield Text.assemble((f"{found[1]:>{digits}} ", "dim"), line) if found else line
+
+
+def prose(text: str) -> Iterator[Text]:
+    """Markdown keeps all its characters, and gains only colour."""
+    at = 0
+    for fence in _FENCE.finditer(text, 0, _MOST_CHARACTERS // 4):
+        yield from _words(text[at : fence.start(2) - 1])
+        yield from code(fence[2], fence[1])
+        at = fence.end(2) + 1
+    yield from _words(text[at:])
+
+
+def _words(text: str) -> Iterator[Text]:
+    for line in code(text):
+        for pattern, style in _MARKDOWN.items():
+            line.highlight_regex(pattern, style)
+        yield line
+
+
+def diff(old: Sequence[str], new: Sequence[str]) -> Iterator[Text]:
+    changes: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(old), 0, len(new))]
+    if max(len(old), len(new)) <= _MOST_COMPARED:
+        changes = SequenceMatcher(None, old, new).get_opcodes()
+    for change, start, end, new_start, new_end in changes:
+        if change == "equal":
+            yield from map(_signed, old[start:end], repeat(" "), repeat(""))
+        else:
+            yield from map(_signed, old[start:end], repeat("-"), repeat("red"))
+            yield from map(_signed, new[new_start:new_end], repeat("+"), repeat("green"))
+
+
+def _signed(line: str, sign: str, style: str) -> Text:
+    return Text.assemble((f"{sign} {safe(line).expandtabs(4)}", style))

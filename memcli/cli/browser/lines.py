@@ -1,0 +1,31 @@
+"""A scrolling panel that draws only the lines in view, however many it has."""
+
+from __future__ import annotations
+
+from rich.style import Style
+from rich.text import Text
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+
+class Lines(ScrollView, can_focus=True):
+    ALLOW_SELECT = False
+
+    @property
+    def width(self) -> int:
+        return self.scrollable_content_region.width
+
+    def strip(self, text: Text, style: Style | None = None) -> Strip:
+        base = self.rich_style + style
+        return (
+            Strip(text.render(self.app.console))
+            .apply_style(base)
+            .adjust_cell_length(self.width, base)
+        )
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """One line, with a text at each end. The left one gives way."""
+    left = left.copy()
+    left.truncate(max(width - right.cell_len - bool(right), 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " " if right else "", right)

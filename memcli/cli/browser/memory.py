@@ -1,0 +1,160 @@
+"""The two panels of the memory at a step: the context by kind, and the rolling memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, cycle, pairwise
+from math import ceil
+from typing import NamedTuple
+
+from rich.style import Style
+from rich.text import Text
+from textual.events import Click
+from textual.widget import Widget
+
+from memcli.analysis.occupancy import UNSEEN
+from memcli.cli.browser.lines import spread
+from memcli.cli.browser.moment import Moment, Simulated
+from memcli.cli.browser.rows import label
+from memcli.cli.output import one_line
+from memcli.cli.views.occupancy import band_name
+from memcli.cli.views.overview import shares
+from memcli.cli.views.tasks import describe_limits
+from memcli.text.units import format_tokens, plural
+
+_COLOURS = {
+    "not in the transcript": "bright_black",
+    "system prompt": "red",
+    "summary": "magenta",
+    "conversation": "blue",
+    "whole results": "green",
+    "excerpts": "yellow",
+    "compressed": "cyan",
+    "free": "bright_black",
+}
+_TOOL_COLOURS = ("green", "cyan", "yellow", "bright_green", "bright_cyan", "bright_yellow")
+_WITHOUT_COLOUR = "█▒#=+:%*"
+_LEGEND_WIDTH = 26
+
+
+class Share(NamedTuple):
+    name: str
+    tokens: int
+
+
+class Panel(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, moment: Moment) -> None:
+        super().__init__()
+        self.moment = moment
+
+    def show(self, moment: Moment) -> None:
+        self.moment = moment
+        self.border_title, self.border_subtitle = map(Text, self.titles())
+        self.refresh()
+
+    def titles(self) -> tuple[str, str]:
+        raise NotImplementedError
+
+
+class ContextPanel(Panel):
+    def titles(self) -> tuple[str, str]:
+        found, at = self.moment.found, self.moment.at
+        if simulated := self.moment.simulated:
+            return _simulated_titles(simulated, at)
+        if not (found.occupancy and (prompt := found.prompts.get(at))):
+            return "Context", "recorded"
+        if found.occupancy.estimated:
+            return f"Context · ~{prompt.tokens:,} tokens", "recorded, size estimated"
+        return f"Context · {prompt.tokens:,} tokens", "total reported, parts estimated"
+
+    def render(self) -> Text:
+        if not (parts := self._shares()):
+            return Text(self._why_empty(), "dim")
+        width, height = self.size
+        across = max(width // _LEGEND_WIDTH, 1 if len(parts) < height else 2)
+        parts = _at_most(parts, min(across * max(height - 1, 1), len(_WITHOUT_COLOUR)))
+        inks = list(self._inks(parts))
+        total = sum(part.tokens for part in parts)
+        ends = [0, *(round(n * width / total) for n in accumulate(p.tokens for p in parts))]
+        bar = [
+            (sign * (b - a), ink) for (sign, ink), (a, b) in zip(inks, pairwise(ends), strict=True)
+        ]
+        each = (width + 2) // across - 2
+        legend = [
+            spread(
+                Text.assemble(ink, f" {one_line(name)}"), Text(format_tokens(tokens), "dim"), each
+            )
+            for (name, tokens), ink in zip(parts, inks, strict=True)
+        ]
+        down = ceil(len(legend) / across)
+        rows = (Text("  ").join(legend[row::down]) for row in range(down))
+        return Text("\n", no_wrap=True).join([Text.assemble(*bar), *rows])
+
+    def _why_empty(self) -> str:
+        if simulated := self.moment.simulated:
+            return one_line(simulated.problem) or "Running the policy…"
+        return "No model was called yet." if self.moment.found.occupancy else "Counting tokens…"
+
+    def _shares(self) -> list[Share]:
+        found, simulated = self.moment.found, self.moment.simulated
+        sizes: dict[str, int] = {}
+        if simulated and (context := simulated.context):
+            sizes = shares(context) | {"free": (context.budget or 0) - context.tokens}
+        elif not simulated and found.occupancy and (prompt := found.prompts.get(self.moment.at)):
+            bands = found.occupancy.bands(prompt)
+            order = sorted(bands, key=lambda band: (band != UNSEEN, bool(band[1]), -bands[band]))
+            sizes = {band_name(band): bands[band] for band in order}
+        return [Share(*each) for each in sizes.items() if each[1] > 0]
+
+    def _inks(self, parts: Sequence[Share]) -> Iterator[tuple[str, str]]:
+        tools = cycle(_TOOL_COLOURS)
+        for part, sign in zip(parts, _WITHOUT_COLOUR, strict=False):
+            sign = "░" if part.name == "free" else sign if self.app.no_color else "█"
+            yield sign, _COLOURS.get(part.name) or next(tools)
+
+
+def _simulated_titles(simulated: Simulated, at: int) -> tuple[str, str]:
+    if not (context := simulated.context):
+        return "Context", "simulated"
+    size = f"{'~' * context.estimated}{context.tokens:,}"
+    size += f" of {format_tokens(context.budget)}" if context.budget else ""
+    note = "simulated" if simulated.at == at else f"as at step {simulated.at:,}, working…"
+    return f"Context · {size} tokens", note
+
+
+def _at_most(parts: list[Share], most: int) -> list[Share]:
+    """The smallest go together."""
+    if len(parts) <= most:
+        return parts
+    rest = sorted(parts, key=lambda part: -part.tokens)[most - 1 :]
+    others = Share(plural(len(rest), "other"), sum(part.tokens for part in rest))
+    return [*(part for part in parts if part not in rest), others]
+
+
+class RollingPanel(Panel):
+    def titles(self) -> tuple[str, str]:
+        found = self.moment.found
+        limits = describe_limits(found.info.limits)
+        if not (held := found.presence and found.presence.held.get(self.moment.at)):
+            return "Rolling memory", limits
+        return f"Rolling memory · {held.size:,} held", f"{limits} · {held.pruned:,} pruned"
+
+    async def on_click(self, event: Click) -> None:
+        if number := event.style.meta.get("step"):
+            await self.run_action(f"screen.go({number})")
+
+    def render(self) -> Text:
+        presence = self.moment.found.presence
+        if not (held := presence and presence.held.get(self.moment.at)) or not held.size:
+            return Text("No outgoing request is held." if presence else "", "dim")
+        rows = []
+        for task in reversed(held.newest[: self.size.height]):
+            state = Text("" if task.state == "completed" else task.state, "yellow")
+            row = spread(
+                Text.assemble((task.handle, "cyan"), " ", label(task)), state, self.size.width
+            )
+            row.stylize(Style(meta={"step": task.step_number}))
+            rows.append(row)
+        return Text("\n", no_wrap=True).join(rows)
