@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, takewhile
 from operator import mul
 
 from memcli.steps import MessageStep
@@ -44,6 +45,18 @@ def of_draft(text: str, messages: Sequence[MessageStep], embed: Embed | None) ->
 def of_each(messages: Sequence[MessageStep], embed: Embed | None) -> list[Novelty]:
     """Each message's novelty against all before it."""
     return list(_novelties(messages, embed, start=0))
+
+
+def by_round(scores: Iterable[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Each round's mean novelty, from its statements' rounds and scores."""
+    runs = ((n, [score for _, score in run]) for n, run in groupby(scores, lambda pair: pair[0]))
+    return [(number, sum(each) / len(each)) for number, each in runs]
+
+
+def dry_since(means: Sequence[tuple[int, float]]) -> int | None:
+    """The round from which on a debate only repeats itself, if it has come to that."""
+    dry = list(takewhile(lambda pair: pair[1] < REPEAT_BELOW, reversed(means)))
+    return dry[-1][0] if dry else None
 
 
 def _novelties(said: Sequence[MessageStep], embed: Embed | None, start: int) -> Iterator[Novelty]:

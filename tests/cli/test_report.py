@@ -72,9 +72,12 @@ def visit(browser):
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)
 
-    def open_page(path):
-        page.on("request", lambda asked: asked.url == path.as_uri() or trouble.append(asked.url))
-        page.goto(path.as_uri())
+    def open_page(path, address=""):
+        page.on(
+            "request",
+            lambda asked: asked.url.partition("#")[0] == path.as_uri() or trouble.append(asked.url),
+        )
+        page.goto(path.as_uri() + address)
         return page
 
     yield open_page
@@ -85,7 +88,7 @@ def visit(browser):
 def test_secrets_are_masked_everywhere_unless_asked_otherwise(report):
     lines = [
         # Previews are cut at these places, in the middle of the key.
-        *({"type": "task", "content": f"{'x' * cut} {KEY}"} for cut in (225, 145)),
+        *({"type": "task", "content": f"{'x' * cut} {KEY}"} for cut in (190, 110, 55, 305, 145)),
         call(KEY, f"{KEY[:6]}\x1b[0m{KEY[6:]}", password="hunter-two", nested={"in": [KEY]}),
         {"type": "task", "direction": "out", "id": KEY, "peer": KEY, "content": "Go", "error": KEY},
         {"type": "message", "speaker": KEY, "content": KEY},
@@ -130,7 +133,7 @@ def test_the_chart_marks_the_budget_and_each_compaction(report):
     html = report([*reads(9), {"type": "compaction", "content": "So far"}] * 3, "--budget", "1k")
     chart = re.search(r"(?s)<svg.*?</svg>", html.read_text())[0]
     marks = re.findall(r'(?s)class="series is-(budget|compaction)">(.*?)</g>', chart)
-    assert [(name, paths.count("<path")) for name, paths in marks] == [
+    assert [(name, paths.count("<path") - paths.count("<a ")) for name, paths in marks] == [
         ("budget", 1),
         ("compaction", 3),
     ]
@@ -148,7 +151,7 @@ def test_the_comparison_agrees_with_compare(report, cli):
     html = report([*reads(40), *edits], "--budget", "1k").read_text()
     scores = cli("compare", "--budget", "1k", "--json").json
     assert any(score["forced_repeats"] for score in scores)
-    assert re.findall(r"<th>([\w ]+)\s*<td>(\d+)/(\d+)", html) == [
+    assert re.findall(r"<th>([\w ]+) <small>.*\s*<td>(\d+)/(\d+)", html) == [
         (score["policy"], str(score["forced_repeats"]), str(score["judged"])) for score in scores
     ]
 
@@ -207,9 +210,9 @@ def test_five_thousand_steps_can_be_searched_paged_and_linked_to(report, visit):
     page.fill("#search", "needle a[0]")
     expect(ids).to_have_text(["TR-5000"])
     expect(page.locator("summary mark")).to_have_text(["a[0]", "Needle"])
+    assert page.locator("summary").bounding_box()["height"] < 50
     page.click("summary")
-    page.click("text=Show all")
-    expect(page.locator("pre")).to_contain_text("Needle")
+    expect(page.locator("pre mark").first).to_be_in_viewport()
 
     for _ in range(2):
         page.fill("#search", "nowhere")
@@ -226,3 +229,95 @@ def test_a_session_with_counts_shows_them_as_usage_does(cli):
     assert "Reported context size by step, with a peak of 17,951 tokens" in page
     assert "Not in the transcript" in page
     assert f"${cli('usage', '--json').json[0]['cost']:.2f}" in page
+
+
+def opened(page):
+    return page.locator("details[open] .id")
+
+
+def test_the_address_keeps_the_step_the_search_and_the_page(report, visit):
+    page = visit(report(reads(130)))
+    page.locator("#search").press_sequentially("value")
+    page.click("#next")
+    expect(page.locator("summary").first).to_be_focused()
+    page.click("summary:has-text('TR-60')")
+    assert page.url.endswith("#TR-60?q=value&page=2")
+
+    page.reload()
+    expect(opened(page)).to_have_text("TR-60")
+    expect(opened(page)).to_be_in_viewport()
+    expect(page.locator("#search")).to_have_value("value")
+    page.click("nav >> text=Repeats")
+    expect(page).to_have_url(re.compile(r"#repeats\?q=value&page=2$"))
+    page.go_back()
+    expect(opened(page)).to_have_text("TR-60")
+    expect(opened(page)).to_be_in_viewport()
+
+    page.go_back()
+    expect(opened(page)).to_have_count(0)
+    expect(page.locator("#count")).to_contain_text("51 to 100")
+    page.go_back()
+    expect(page.locator("#count")).to_contain_text("1 to 50")
+    expect(page.locator("#search")).to_have_value("value")
+    page.go_back()
+    expect(page.locator("#search")).to_have_value("")
+
+
+@pytest.mark.parametrize("address", ["#TR-50", "#tr-50?q=nowhere", "#step-50?page=x&only=y"])
+def test_a_linked_step_at_the_end_of_a_page_opens_in_view(report, visit, address):
+    page = visit(report([*reads(49), call(output="line\n" * 99), *reads(5)]), address)
+    expect(opened(page)).to_have_text("TR-50")
+    expect(page.locator("details[open] pre").last).to_be_in_viewport(ratio=1)
+
+
+def test_a_long_text_is_shown_in_part_until_asked(report, visit):
+    page = visit(report([call(output="ok\n" * 9000 + "The end")]), "#TR-1")
+    expect(page.locator("pre")).not_to_contain_text("The end")
+    page.click("text=Show all")
+    expect(page.locator("pre")).to_contain_text("The end")
+
+
+def test_compactions_causes_and_repeats_are_links(report, visit):
+    page = visit(report([*reads(3), {"type": "compaction", "content": "So far"}, *reads(1)]))
+    rule = page.locator("#context .wide .reach").first
+    rule.scroll_into_view_if_needed()
+    box = rule.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    expect(opened(page)).to_have_text("step-4")
+
+    page.click("#repeats a:text('Forgotten')")
+    expect(page.locator("#list .id")).to_have_text(["TR-4"])
+    page.click("summary")
+    page.click(".body a:text('TR-1')")
+    expect(opened(page)).to_have_text("TR-1")
+    expect(page.locator(".body")).to_contain_text("repeated by TR-4")
+    page.go_back()
+    expect(opened(page)).to_have_text("TR-4")
+
+
+def test_states_show_and_can_be_searched_for(cli, report, visit):
+    cli("replay", "sample:two-agents")
+    page = visit(report([]))
+    page.fill("#search", "input-required")
+    expect(page.locator("#list .flag")).to_have_text(["input-required"])
+    page.fill("#search", "answered")
+    expect(page.locator("#list .who")).to_have_text(["user"])
+
+
+def test_a_debate_has_the_rounds_and_novelty_of_statements(cli, report, visit):
+    cli("replay", "sample:debate")
+    said, page = cli("statements", "--json").json, visit(report([]))
+    figures = [text for text in page.locator("#debate .number").all_inner_texts() if text]
+    assert figures == [f"{row['novelty']:.0%}" for row in said]
+    page.click("#debate a:text('Round 2')")
+    expect(page.locator("#list .flag").first).to_have_text("round 2")
+    shown = page.locator("#list .id").all_inner_texts()
+    assert [row["round"] == 2 for row in said] == [f"step-{row['step']}" in shown for row in said]
+
+
+def test_the_heading_says_what_was_asked_and_no_tool_is_dropped(report):
+    tools = [call(f"tool{n}", replace_all=False, city="Oslo") for n in range(9)]
+    html = report([{"type": "task", "content": "Fix the cart"}, *tools]).read_text()
+    assert "<h1>Fix the cart</h1>" in html
+    assert re.search(r"\(3 others\)\s*<small>3 calls", html)
+    assert rows(html)[1]["preview"] == "replace_all=false city=Oslo"

@@ -40,7 +40,16 @@ def report(
     entries = env.existing().entries()
     env.warn_if_outdated()
     shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
-    page = render(env.session.name, entries, env.counter, size, shares, masked=not no_redact)
+    page = render(
+        env.session.name,
+        entries,
+        env.counter,
+        size,
+        shares,
+        masked=not no_redact,
+        title=env.session.info().title,
+        embedder=lambda: env.session.embedder,
+    )
     if output == Path("-"):
         # The page declares UTF-8, whatever the terminal's encoding is.
         sys.stdout.flush()

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from itertools import groupby
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
-from memcli.analysis.novelty import REPEAT_BELOW, of_each
+from memcli.analysis.novelty import REPEAT_BELOW, by_round, dry_since, of_each
 from memcli.analysis.statements import LEFT_OUT, said_by, speaker_of, with_rounds
 from memcli.cli.app import command
 from memcli.cli.env import Env
@@ -92,11 +91,7 @@ def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
     columns = [Column("Round", right=True), Column("Step", right=True), Column("Speaker", 12)]
     columns += [Column("Novelty"), Column("Repeats"), Column("Statement", fills=True)]
     print_table(out, columns, map(cells, rows))
-    runs = ((n, [row["novelty"] for row in run]) for n, run in groupby(rows, lambda r: r["round"]))
-    means = [(number, sum(scores) / len(scores)) for number, scores in runs]
+    means = by_round((row["round"], row["novelty"]) for row in rows)
     out.print("\nNovelty by round: " + ", ".join(f"{n}: {mean:.0%}" for n, mean in means[-12:]))
-    dry = None
-    while means and means[-1][1] < REPEAT_BELOW:
-        dry = means.pop()[0]
-    if dry is not None:
+    if (dry := dry_since(means)) is not None:
         out.print(f"The debate has run dry since round {dry}.", style="yellow")

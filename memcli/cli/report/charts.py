@@ -51,9 +51,26 @@ def growth(
         if compactions:
             rules = [(number, y) for number in compactions for y in (0, top, None)]
             chart.add("compaction", rules, allow_interruptions=True)
+            chart.add_xml_filter(lambda root: _link_rules(root, compactions))
         return chart
 
     return _at_each_width(draw)
+
+
+def _link_rules(root: Any, compactions: Sequence[int]) -> Any:
+    """Make each rule of the last series a link, with a wider and unseen twin to point at."""
+    *_, series = (
+        each
+        for each in root.iter("g")
+        if each.get("class", "").startswith("series") and each.find("path") is not None
+    )
+    for rule, number in zip(series.findall("path"), compactions, strict=True):
+        link = series.makeelement("a", {"href": f"#step-{number}"})
+        label = link.makeelement("desc", {"class": "label"})
+        label.text = f"Compaction at step {number:,}"
+        link.extend([label, link.makeelement("path", {"d": rule.get("d"), "class": "reach"})])
+        series.append(link)
+    return root
 
 
 def shows_budget(points: Sequence[Point], budget: int) -> bool:
@@ -102,8 +119,9 @@ def _dots(lanes: Sequence[Sequence[Outgoing]], stride: int) -> dict[str, list[di
         for call in calls:
             shared.setdefault((outcome(call), call.step_number // stride), []).append(call)
         for (name, _), (call, *more) in shared.items():
-            label = call.handle + (f" and {plural(len(more), 'more call')}" if more else "")
-            link = {"href": f"#step-{call.step_number}", "target": "_self"}
+            label = f"{call.handle}, {call.state}"
+            label += f", and {plural(len(more), 'more call')}" if more else ""
+            link = {"href": f"#{call.handle}", "target": "_self"}
             dots[name].append({"value": (call.step_number, row), "label": label, "xlink": link})
     return {name: found for name, found in dots.items() if found}
 

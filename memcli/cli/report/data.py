@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
+from typing import NamedTuple
 
 from memcli.analysis.compare import Comparison, Score
+from memcli.analysis.novelty import Embed, Novelty, of_each
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import find_repeats
+from memcli.analysis.replies import last_reply
 from memcli.analysis.sizes import Point, Sizes, growth, sizes_of, total
+from memcli.analysis.statements import LEFT_OUT, said_by, with_rounds
 from memcli.context.builder import Counter, Replay
 from memcli.context.builtin import adaptive
 from memcli.context.context import Context
 from memcli.errors import BudgetError
 from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState
-from memcli.steps import Outgoing, Step
+from memcli.steps import MessageStep, Outgoing, Step
 
 KINDS = {
     "system": "System prompt",
@@ -45,6 +49,9 @@ REPLAYED_TOKENS = 400_000
 
 _SAMPLES = 200
 
+Embedder = Callable[[], Embed | None]
+"""Loads the embedding model, if there is one. Only a debate needs it."""
+
 
 @dataclass(frozen=True)
 class Simulation:
@@ -57,11 +64,33 @@ class Simulation:
     """Empty if the history never outgrew the budget, or the policy could not keep to it."""
 
 
+class Statement(NamedTuple):
+    round: int
+    step: MessageStep
+    novelty: Novelty | None
+    """None for a moderator or a judge."""
+
+
+def _debate(steps: Sequence[Step], embedder: Embedder) -> list[Statement]:
+    """What was said, if it has rounds or several named speakers."""
+    said = [step for step in steps if isinstance(step, MessageStep)]
+    if len({each.speaker for each in said} - {None}) < 2 and all(m.round is None for m in said):
+        return []
+    heard = [each for each in said if not any(said_by(each, who) for who in LEFT_OUT)]
+    novelties = dict(zip((m.step_number for m in heard), of_each(heard, embedder()), strict=True))
+    return [Statement(n, each, novelties.get(each.step_number)) for n, each in with_rounds(said)]
+
+
 class Figures:
-    def __init__(self, entries: Sequence[Entry], counter: Counter, budget: int) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], counter: Counter, budget: int, embedder: Embedder = lambda: None
+    ) -> None:
         self.budget, self.estimated = budget, not counter.exact
         self._entries, self._counter, self._count = entries, counter, cache(counter)
-        self.steps = list(LogState(entries).steps.values())
+        state = LogState(entries)
+        self.steps = list(state.steps.values())
+        self.replied_at = last_reply(self.steps)
+        self.debate = _debate(state.conversation(), embedder)
         self.calls = [step for step in self.steps if isinstance(step, Outgoing)]
         self.compactions = [step.step_number for step in self.steps if step.kind == "compaction"]
         self.sizes = {step.step_number: sizes_of(step, self._count) for step in self.steps}

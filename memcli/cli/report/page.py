@@ -6,6 +6,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from importlib.resources import files
+from itertools import groupby
 from typing import Any, NamedTuple, get_args
 
 from jinja2 import Environment, StrictUndefined
@@ -14,23 +15,28 @@ from markupsafe import Markup
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
 from memcli.analysis.loops import Loop, gathered, waste
+from memcli.analysis.novelty import Embed, by_round, dry_since
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import WASTEFUL, Cause
 from memcli.analysis.sizes import Sizes, total
 from memcli.analysis.usage import Totals, combined
 from memcli.cli.report import charts
-from memcli.cli.report.data import KINDS, REPORTED_KINDS, Figures
+from memcli.cli.report.data import KINDS, REPORTED_KINDS, Embedder, Figures
+from memcli.cli.report.rows import filters, step_rows
 from memcli.cli.report.text import Wording, who
+from memcli.cli.views.compare import describe_saving
 from memcli.cli.views.occupancy import band_name
 from memcli.cli.views.usage import about_cost, format_cost
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
-from memcli.steps import Exchange, Outgoing
+from memcli.steps import Outgoing
 from memcli.text.units import format_age, format_tokens, plural
+from memcli.values import FINAL_STATES
 
 _LANES = 10
 _TOP = 6
 _BANDS = 7
+_HEADING = 70
 
 
 class Bar(NamedTuple):
@@ -47,9 +53,12 @@ def render(
     shares: Sequence[tuple[str, Totals]] = (),
     *,
     masked: bool = True,
+    title: str | None = None,
+    embedder: Embedder = lambda: None,
 ) -> str:
     """The whole page. It refers to nothing outside itself, and its policy forbids doing so."""
-    figures, words = Figures(entries, counter, budget), Wording(masked)
+    figures, words = Figures(entries, counter, budget, embedder), Wording(masked)
+    rows = step_rows(figures, words)
     script = _asset("report.js")
     template = _environment(words).from_string(_asset("report.html.jinja"))
     return template.render(
@@ -62,10 +71,14 @@ def render(
         style=Markup(_asset("report.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        rows=_rows(figures, words),
+        rows=rows,
+        filters=filters(rows),
+        top=_TOP,
         shares=list(shares),
         spent=combined([each for _, each in shares]),
         **_overview(figures),
+        **_heading(figures, words, title, name),
+        **_debate(figures),
         **_reported(figures.occupancy, words),
         **_calls(figures, words),
         **_repeats(figures),
@@ -97,10 +110,25 @@ def _environment(words: Wording) -> Environment:
     return environment
 
 
+def _heading(figures: Figures, words: Wording, title: str | None, name: str) -> dict[str, str]:
+    """What the session is about, and its first task if that says more."""
+    task = next((step.text for step in figures.steps if step.kind == "task"), "")
+    # A stored title is often the task's start, and may end inside a secret. The task is whole.
+    if not title or " ".join(task[:2000].replace("\0", " ").split()).startswith(title):
+        title = task
+    heading, asked = words.line(title, _HEADING) or words.line(name), words.line(task, 320)
+    return {"heading": heading, "task": "" if asked == heading else asked}
+
+
+def _debate(figures: Figures) -> dict[str, Any]:
+    means = by_round((each.round, each.novelty.score) for each in figures.debate if each.novelty)
+    rounds = [(n, list(said)) for n, said in groupby(figures.debate, lambda each: each.round)]
+    return {"rounds": rounds, "novelty_of": dict(means), "dry_since": dry_since(means)}
+
+
 def _overview(figures: Figures) -> dict[str, Any]:
     times = sorted(step.timestamp for step in figures.steps if step.timestamp)
     return {
-        "task": next((step for step in figures.steps if step.kind == "task"), None),
         "times": times,
         "peak": max((sizes.total() for _, sizes in figures.held), default=0),
         "largest": sorted(figures.steps, key=figures.tokens, reverse=True)[:_TOP],
@@ -115,12 +143,15 @@ def _reported(occupancy: Occupancy, words: Wording) -> dict[str, Any]:
     for prompt in occupancy.prompts:
         bands = occupancy.bands(prompt).items()
         points.append((prompt.step, total(Sizes({kind: size}) for (kind, _), size in bands)))
-    largest = occupancy.bands(peak).most_common(_BANDS)
+    ranked = occupancy.bands(peak).most_common()
+    largest = [(words.line(band_name(band)), band[0], size) for band, size in ranked[:_BANDS]]
+    if rest := ranked[_BANDS:]:
+        largest.append((_others(len(rest)), "unseen", sum(size for _, size in rest)))
     return {
         "reported": points,
         "reported_kinds": REPORTED_KINDS,
         "fullest": peak,
-        "bands": [(words.line(band_name(band)), band[0], size) for band, size in largest],
+        "bands": largest,
         "carried": [each for each in occupancy.carried()[:_TOP] if each.tokens],
     }
 
@@ -136,12 +167,25 @@ def _calls(figures: Figures, words: Wording) -> dict[str, Any]:
     ranked = sorted(by_peer.items(), key=lambda lane: (lane[1][0].kind == "call", -len(lane[1])))
     lanes = dict(ranked[:_LANES])
     if rest := ranked[_LANES:]:
-        lanes[f"({plural(len(rest), 'other')})"] = [call for _, calls in rest for call in calls]
+        lanes[_others(len(rest))] = [call for _, calls in rest for call in calls]
     return {
-        "peers": sorted(bars, key=lambda bar: -bar.tokens)[:_TOP],
+        "peers": _with_the_rest(sorted(bars, key=lambda bar: -bar.tokens)),
         "lanes": lanes,
         "failed": sum(charts.outcome(call) == "failed" for call in figures.calls),
+        "unfinished": sum(call.state not in FINAL_STATES for call in figures.calls),
     }
+
+
+def _with_the_rest(bars: list[Bar]) -> list[Bar]:
+    """The first few, and one for all the others. A single other keeps its name."""
+    if len(rest := bars[_TOP:]) < 2:
+        return bars
+    calls, tokens = sum(bar.calls for bar in rest), sum(bar.tokens for bar in rest)
+    return [*bars[:_TOP], Bar(_others(len(rest)), calls, tokens)]
+
+
+def _others(count: int) -> str:
+    return f"({plural(count, 'other')})"
 
 
 def _repeats(figures: Figures) -> dict[str, Any]:
@@ -154,7 +198,7 @@ def _repeats(figures: Figures) -> dict[str, Any]:
         "causes": [Bar(cause, len(each), sum(each)) for cause, each in tokens.items()],
         "wasteful": WASTEFUL,
         "waste": waste(figures.repeats),
-        "loops": sorted(loops, key=lambda loop: -loop.tokens)[:_TOP],
+        "loops": sorted(loops, key=lambda loop: -loop.tokens),
         "costliest": sorted(figures.repeats, key=lambda repeat: -repeat.tokens)[:_TOP],
     }
 
@@ -162,29 +206,11 @@ def _repeats(figures: Figures) -> dict[str, Any]:
 def _policies(figures: Figures) -> dict[str, Any]:
     scores = figures.replay.scores
     enough = bool(scores) and scores[0].judged >= ENOUGH_JUDGED
+    winner = best(scores, Prices()) if enough else None
     return {
-        "winner": best(scores, Prices()) if enough else None,
+        "winner": winner,
+        "saving": winner and describe_saving(winner, scores[-1], Prices()),
         "enough_judged": ENOUGH_JUDGED,
         "prices": Prices(),
         "as_it_ran": scores[-1] if scores else None,
     }
-
-
-def _rows(figures: Figures, words: Wording) -> list[dict[str, Any]]:
-    """The steps as the page's script reads them."""
-    repeats = {r.step.step_number: f"{r.cause} repeat of {r.of.handle}" for r in figures.repeats}
-    return [
-        {
-            "number": step.step_number,
-            "id": step.handle,
-            "kind": step.kind,
-            "who": words.line(who(step)),
-            "state": step.state if isinstance(step, Exchange) else "",
-            "time": f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else "",
-            "tokens": figures.tokens(step),
-            "repeat": repeats.get(step.step_number, ""),
-            "preview": words.preview(step),
-            "fields": words.fields(step),
-        }
-        for step in figures.steps
-    ]

@@ -26,12 +26,12 @@ class Wording:
     def line(self, text: str, limit: int = 160) -> str:
         return one_line(self.whole(text), limit)
 
-    def preview(self, step: Step) -> str:
+    def preview(self, step: Step, limit: int = 160) -> str:
         """What a step says or asks, on one line."""
         if isinstance(step, ActionStep):
             arguments = self._cleaned(self._masked(step))
-            return one_line(gist(ActionStep(step.tool_name, arguments)), 160)
-        return self.line(step.text)
+            return one_line(gist(ActionStep(step.tool_name, arguments)), limit)
+        return self.line(step.text, limit)
 
     def fields(self, step: Step) -> list[Field]:
         """Every text of a step that is not empty."""

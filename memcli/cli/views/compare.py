@@ -95,14 +95,14 @@ def print_next_step(
         group = [score for score in scores if score.budget == budget]
         winner = best(group, prices)
         if winner and winner.judged >= ENOUGH_JUDGED:
-            saving = _saving(winner, _as_it_ran(group), prices)
+            saving = describe_saving(winner, _as_it_ran(group), prices)
             out.print(Text(safe(f"\n{saving}; to adopt it, send your model"), "bold"))
             spec = json.dumps(typed.get(winner.policy, winner.policy))
             write(out, f"  memory.fit(messages, budget={budget:_}, policy={spec})")
             return
 
 
-def _saving(winner: Score, ran: Score, prices: Prices) -> str:
+def describe_saving(winner: Score, ran: Score, prices: Prices) -> str:
     change = round(100 * (winner.cost(prices) / max(ran.cost(prices), 1) - 1))
     more = len(winner.misses) - len(ran.misses)
     cost = f"{abs(change)}% {'more' if change > 0 else 'less'} than" if change else "the same as"
