@@ -88,7 +88,7 @@ def visit(browser):
 def test_secrets_are_masked_everywhere_unless_asked_otherwise(report):
     lines = [
         # Previews are cut at these places, in the middle of the key.
-        *({"type": "task", "content": f"{'x' * cut} {KEY}"} for cut in (190, 110, 55, 305, 145)),
+        *({"type": "task", "content": f"{'x' * cut} {KEY}"} for cut in (225, 145, 110, 85)),
         call(KEY, f"{KEY[:6]}\x1b[0m{KEY[6:]}", password="hunter-two", nested={"in": [KEY]}),
         {"type": "task", "direction": "out", "id": KEY, "peer": KEY, "content": "Go", "error": KEY},
         {"type": "message", "speaker": KEY, "content": KEY},
@@ -285,7 +285,7 @@ def test_compactions_causes_and_repeats_are_links(report, visit):
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     expect(opened(page)).to_have_text("step-4")
 
-    page.click("#repeats a:text('Forgotten')")
+    page.click("#repeats li:has(a:text('Forgotten')) .meter")
     expect(page.locator("#list .id")).to_have_text(["TR-4"])
     page.click("summary")
     page.click(".body a:text('TR-1')")

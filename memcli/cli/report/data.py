@@ -83,7 +83,11 @@ def _debate(steps: Sequence[Step], embedder: Embedder) -> list[Statement]:
 
 class Figures:
     def __init__(
-        self, entries: Sequence[Entry], counter: Counter, budget: int, embedder: Embedder = lambda: None
+        self,
+        entries: Sequence[Entry],
+        counter: Counter,
+        budget: int,
+        embedder: Embedder = lambda: None,
     ) -> None:
         self.budget, self.estimated = budget, not counter.exact
         self._entries, self._counter, self._count = entries, counter, cache(counter)

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
 from memcli.analysis.loops import Loop, gathered, waste
-from memcli.analysis.novelty import Embed, by_round, dry_since
+from memcli.analysis.novelty import by_round, dry_since
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import WASTEFUL, Cause
 from memcli.analysis.sizes import Sizes, total
@@ -30,13 +30,14 @@ from memcli.cli.views.usage import about_cost, format_cost
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
+from memcli.text.clipping import clip
 from memcli.text.units import format_age, format_tokens, plural
 from memcli.values import FINAL_STATES
 
 _LANES = 10
 _TOP = 6
 _BANDS = 7
-_HEADING = 70
+_HEADING = 100
 
 
 class Bar(NamedTuple):
@@ -111,13 +112,13 @@ def _environment(words: Wording) -> Environment:
 
 
 def _heading(figures: Figures, words: Wording, title: str | None, name: str) -> dict[str, str]:
-    """What the session is about, and its first task if that says more."""
+    """What the session is about, and its first task if that is not the same."""
     task = next((step.text for step in figures.steps if step.kind == "task"), "")
     # A stored title is often the task's start, and may end inside a secret. The task is whole.
     if not title or " ".join(task[:2000].replace("\0", " ").split()).startswith(title):
         title = task
-    heading, asked = words.line(title, _HEADING) or words.line(name), words.line(task, 320)
-    return {"heading": heading, "task": "" if asked == heading else asked}
+    heading = clip(words.whole(title), _HEADING) or words.line(name)
+    return {"heading": heading, "task": "" if title == task else words.line(task, 240)}
 
 
 def _debate(figures: Figures) -> dict[str, Any]:
