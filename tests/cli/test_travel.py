@@ -76,6 +76,20 @@ def test_statements_are_those_made_so_far(cli):
     assert cli("statements", "--at", rows[2]["step"], "--json").json == rows[:3]
 
 
+def test_usage_counts_only_the_requests_made_so_far(cli):
+    cli("replay", "sample:checkout")
+    last = cli("log", "--last", 1, "--json").json[0]["step"]
+
+    def requests(*options):
+        return sum(
+            row["requests"] for row in cli("usage", "--by", "model", *options, "--json").json
+        )
+
+    assert (
+        0 < requests("--at", 3) < requests("--at", last // 2) < requests("--at", last) == requests()
+    )
+
+
 def test_the_cursor_belongs_to_one_session(cli, typed):
     cli("add", "Elsewhere", "-s", "other")
     outcome = typed("goto 1", "memory -s other --json")
@@ -95,6 +109,7 @@ def test_writes_go_to_the_present_and_say_so(cli, typed):
 
 def test_options_about_the_present_do_not_go_with_at(cli, typed):
     assert cli("memory", "--watch", "--at", 1).status == 2
+    assert cli("compare", "run", "--at", 1).status == 2
     assert cli("repeats", "--all", "--at", 1).status == 2
     assert "TR-3" in typed("goto 1", "search output3 --all").out
     assert "Only the REPL has a cursor" in cli("goto", 1).err

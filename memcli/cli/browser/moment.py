@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from memcli.analysis.changes import form_of
 from memcli.cli.browser.findings import Findings
-from memcli.cli.views.context import form_of
 from memcli.context.context import Context
 
 _ABSENCES = {

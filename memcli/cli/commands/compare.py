@@ -75,6 +75,8 @@ def compare(
     prices = Prices(cache_price, cache_write_price)
     budgets = parsed("--budget", _budgets, ",".join(budget or ["8k,16k,32k"]))
     given = {given_policy(name): name for name in policy or ()}
+    if sources:
+        env.stay_in_present("named sessions or files")
     with busy("Reading"):
         named = [each for typed in dict.fromkeys(sources or ()) for each in _read(env, typed)]
         named = named or [(env.session.name, env.existing().entries())]

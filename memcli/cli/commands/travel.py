@@ -72,7 +72,10 @@ def diff(
     policy: Policy = None,
     as_json: Json = False,
 ) -> None:
-    """Show what entered and left the memory and the context. A trace's is the recorded one."""
+    """Show what entered and left the memory and the context at a step.
+
+    For an imported trace, the default policy is recorded: the context that the agent really had.
+    """
     from memcli.analysis.changes import Moment, changes_between
     from memcli.cli.views import changes as view
 
