@@ -6,6 +6,9 @@ from collections.abc import Iterable
 
 from memcli.steps import ActionStep, Exchange, MessageStep, Step, TaskStep
 
+# The tools with which agents that never write a message hand in their work.
+_HANDS_IN = ("submit", "finish", "final_answer", "attempt_completion", "mark_task_complete")
+
 
 def last_reply(steps: Iterable[Step]) -> int:
     """The number of the last step in which the agent itself answered, or 0."""
@@ -22,4 +25,4 @@ def shown_state(step: Step, replied_at: int) -> str:
 def _is_reply(step: Step) -> bool:
     if isinstance(step, MessageStep):
         return step.speaker is None
-    return isinstance(step, ActionStep) and step.is_final
+    return isinstance(step, ActionStep) and (step.is_final or step.tool_name in _HANDS_IN)

@@ -95,7 +95,7 @@ class Session:
         return cast(list[MessageStep], self.state("message").conversation())
 
     def last_reply(self) -> int:
-        return last_reply([*self.steps("message"), *self.steps("call", last=1)])
+        return last_reply(self.steps("message", "call"))
 
     def rolling(self) -> Rolling:
         with self.log.read() as log:

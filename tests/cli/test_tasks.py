@@ -178,15 +178,18 @@ def test_one_live_request_is_singular_and_ages_by_the_present(cli):
     assert "own clock" not in shown + cli("task", "TR-1").out
 
 
-def test_a_prompt_is_answered_once_the_agent_has_replied(cli):
+@pytest.mark.parametrize(
+    "reply", [{"type": "message", "content": "A reply"}, {"type": "call", "tool": "submit"}]
+)
+def test_a_prompt_is_answered_once_the_agent_has_replied(cli, reply):
     lines = [
         {"type": "task", "content": "First question"},
-        {"type": "message", "content": "A reply"},
+        reply,
         {"type": "task", "content": "Second question"},
         {"type": "message", "speaker": "critic", "content": "Not the agent"},
     ]
     cli("replay", "-", stdin="\n".join(map(json.dumps, lines)))
-    assert [row.split()[3] for row in cli("history").out.splitlines()[2:4]] == [
+    assert [row.split()[3] for row in cli("history", "--kind", "agent").out.splitlines()[2:4]] == [
         "Answered",
         "Submitted",
     ]

@@ -7,6 +7,8 @@ from rich.text import Text
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from memcli.cli.views.table import fit
+
 
 class Lines(ScrollView, can_focus=True):
     ALLOW_SELECT = False
@@ -27,5 +29,7 @@ class Lines(ScrollView, can_focus=True):
 def spread(left: Text, right: Text, width: int) -> Text:
     """One line, with a text at each end. The left one gives way."""
     left = left.copy()
-    left.truncate(max(width - right.cell_len - bool(right), 1), overflow="ellipsis", pad=True)
+    room = max(width - right.cell_len - bool(right), 1)
+    left.plain = fit(left.plain, room)
+    left.truncate(room, pad=True)
     return Text.assemble(left, " " if right else "", right)

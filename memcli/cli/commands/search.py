@@ -93,7 +93,7 @@ def _hit_json(hit: Hit) -> dict[str, Any]:
 
 
 def _print_hits(out: Console, env: Env, hits: list[Hit], with_session: bool) -> None:
-    asked_in = {hit.session for hit in hits if hit.step.kind == "task"}
+    asked_in = {hit.session for hit in hits if shown_state(hit.step, 0) == "submitted"}
     replied_at = {name: env.catalog.open(name).last_reply() for name in asked_in}
     first_loose = next((hit for hit in hits if not hit.exact), None)
     for hit in hits:

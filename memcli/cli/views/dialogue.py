@@ -61,7 +61,8 @@ def _print_call(out: Console, call: Call, full: bool) -> None:
 
 
 def _line(out: Console, text: Text) -> None:
-    out.print(text, no_wrap=True, overflow="ellipsis")
+    text.plain = fit(text.plain, out.width)
+    out.print(text, no_wrap=True)
 
 
 def _indented(out: Console, text: str, margin: str) -> None:
