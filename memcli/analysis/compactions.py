@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from memcli.analysis.novelty import telling_words
+from memcli.analysis.brief import write_brief
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import Repeat, find_repeats
+from memcli.analysis.summaries import Summary
 from memcli.calls.descriptions import describe
 from memcli.calls.effects import effects
 from memcli.calls.meaning import meaning_of
 from memcli.calls.outcomes import outcome_of
 from memcli.calls.summaries import summarize
 from memcli.context.builder import Counter
-from memcli.log.events import Entry
+from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.values import FINAL_STATES
@@ -27,9 +28,6 @@ Kind = Literal["instruction", "delegation", "file", "error"]
 """In the order of how much it hurts to lose one."""
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
-_SAID_AGAIN = 0.6
-"""The share of a sentence's words that one line of a summary must have, to have said it."""
-_FEWEST_WORDS = 2
 
 
 @dataclass(frozen=True)
@@ -74,8 +72,8 @@ def find_compactions(entries: Sequence[Entry], counter: Counter) -> list[Compact
         _measure(each, occupancy, start, end)
         # What lived on only in the last summary is lost now, unless this one has it too.
         at_risk = [*_unsettled(summarised, each), *_at_risk(each)]
-        summary = _Summary("\n".join([each.step.text, *(s.text for s in each.kept if not s.id)]))
-        judged = [(loss, summary.lacks(loss)) for loss in at_risk]
+        summary = Summary("\n".join([each.step.text, *(s.text for s in each.kept if not s.id)]))
+        judged = [(loss, _lacking(summary, loss)) for loss in at_risk]
         summarised = [loss for loss, lacked in judged if not lacked]
         lost = {(loss.kind, loss.text): loss for _, loss in judged if loss}
         each.lost = sorted(lost.values(), key=lambda loss: get_args(Kind).index(loss.kind))
@@ -85,6 +83,23 @@ def find_compactions(entries: Sequence[Entry], counter: Counter) -> list[Compact
         if cause and cause.step.step_number < repeat.step.step_number:
             cause.rereads.append(repeat)
     return found
+
+
+def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
+    """The share of each loss that a brief, written just after the compaction, would have held."""
+    if not compaction.lost:
+        return []
+    brief = write_brief(up_to(entries, compaction.step.step_number))
+    whole = Summary(brief.text)
+
+    def share(loss: Loss) -> float:
+        if loss.missing:
+            held = filter(whole.quotes, loss.missing)
+            return sum(map(len, held)) / sum(map(len, loss.missing))
+        is_listed = loss.kind != "file" and loss.step.step_number in brief.steps
+        return float(is_listed or (loss.kind == "file" and not _lacking(whole, loss)))
+
+    return list(map(share, compaction.lost))
 
 
 def _with_what_they_dropped(entries: Sequence[Entry]) -> list[Compaction]:
@@ -155,33 +170,19 @@ def _attempt(step: ActionStep) -> tuple[str, ...]:
     return tuple(_edited(step) or describe(step).split()[: 1 if meaning_of(step, {}).polls else 3])
 
 
-class _Summary:
-    """It goes by shared words, so a summary that says a thing in quite other words lacks it."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
-
-    def lacks(self, loss: Loss) -> Loss | None:
-        """The loss, unless the summary has all of it."""
-        step = loss.step
-        if loss.kind == "instruction":
-            missing = tuple(s for s in _SENTENCE_END.split(loss.text) if not self._says(s))
-            return replace(loss, missing=missing) if missing else None
-        if isinstance(step, DelegationStep):
-            named = step.task_id and step.task_id in self._text
-            has = named or self._says(_SENTENCE_END.split(step.request.strip())[0])
-        elif isinstance(step, ActionStep) and loss.kind == "error":
-            cause = outcome_of(step.result, failed=True).words
-            has = bool(cause) and self._says(cause)
-        else:
-            name = re.escape(posixpath.basename(loss.text))
-            has = bool(re.search(rf"(?<![\w.-]){name}(?![\w-])", self._text))
-        return None if has else loss
-
-    def _says(self, sentence: str) -> bool:
-        """A bare "yes" holds nothing to lose."""
-        words = telling_words(sentence)
-        return len(words) < _FEWEST_WORDS or any(
-            len(words & line) >= _SAID_AGAIN * len(words) for line in self._lines
-        )
+def _lacking(summary: Summary, loss: Loss) -> Loss | None:
+    """The loss, unless the summary has all of it."""
+    step = loss.step
+    if loss.kind == "instruction":
+        missing = tuple(s for s in _SENTENCE_END.split(loss.text) if not summary.says(s))
+        return replace(loss, missing=missing) if missing else None
+    if isinstance(step, DelegationStep):
+        named = step.task_id and step.task_id in summary.text
+        has = named or summary.says(_SENTENCE_END.split(step.request.strip())[0])
+    elif isinstance(step, ActionStep) and loss.kind == "error":
+        cause = outcome_of(step.result, failed=True).words
+        has = bool(cause) and summary.says(cause)
+    else:
+        name = re.escape(posixpath.basename(loss.text))
+        has = bool(re.search(rf"(?<![\w.-]){name}(?![\w-])", summary.text))
+    return None if has else loss

@@ -34,6 +34,7 @@ _LEADING = (
         "history",
         "usage",
         "compactions",
+        "brief",
     ),
     *("context", "repeats", "compare", "sessions", "use", "limits", "send", "connect", "remote"),
 )

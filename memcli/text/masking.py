@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+from memcli.steps import Step
+
+S = TypeVar("S", bound=Step)
 
 MASK = "[REDACTED]"
 
@@ -82,3 +86,9 @@ def redact_json(value: Any, mask: Callable[[str], str] = redact) -> Any:
     if isinstance(value, list):
         return [redact_json(item, mask) for item in value]
     return mask(value) if isinstance(value, str) else value
+
+
+def masked(step: S, mask: Callable[[str], str] = redact) -> S:
+    """A step with its texts masked. It lacks `extra`, as images and files cannot be."""
+    texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
+    return step._with(**{k: redact_json(text, mask) for k, text in texts.items()}, extra=None)

@@ -10,6 +10,8 @@ from memcli.wire.content import tagged
 
 Voice = Literal["user", "system", "harness"]
 
+BRIEF_START = "This is memcli's brief of what came before the last compaction."
+
 _STANDING = ("user_instructions", "environment_context", "permissions instructions")
 _NOTICES = (
     "bash-input",
@@ -35,6 +37,8 @@ _OPENING_TAG = re.compile(rf"\s*<({'|'.join(_STANDING + _NOTICES)})>")
 _REMINDER = "<system-reminder>"
 _STANDING_STARTS = ("# AGENTS.md instructions",)
 _NOTICE_STARTS = ("[Request interrupted by user", "Warning: apply_patch was requested via")
+_HOOK_PREFIX = len(BRIEF_START) + 60
+"""A client may name the hook before its text."""
 _COMMAND_STARTS = ("<command-name>", "<command-message>")
 _EMPTY_STARTS = ("<local-command-caveat>", "Caveat: The messages below were generated")
 _REJECTED = re.compile(
@@ -82,7 +86,7 @@ def _untagged(text: str) -> Iterator[tuple[Voice, str]]:
             yield "harness", f"{tagged(bare, 'command-name') or ''} {arguments}"
     elif bare.startswith(_STANDING_STARTS):
         yield "system", text
-    elif bare.startswith(_NOTICE_STARTS):
+    elif bare.startswith(_NOTICE_STARTS) or BRIEF_START in bare[:_HOOK_PREFIX]:
         yield "harness", text
     elif bare.endswith("</system-reminder>") and (start := text.find(_REMINDER)) > 0:
         yield "user", text[:start].rstrip()

@@ -17,6 +17,7 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.output import notice, one_line, paged
 from memcli.steps import Outgoing, Step
+from memcli.text.masking import anonymous, masked, redact_json
 
 if TYPE_CHECKING:
     from memcli.analysis.dialogue import Item
@@ -93,15 +94,16 @@ def export(
 
 
 def _mask(redact: bool) -> Mask:
-    from memcli.text.masking import anonymous, redact_json
-
-    return partial(redact_json, mask=anonymous) if redact else lambda value: value
+    return partial(redact_json, mask=anonymous) if redact else _unmasked
 
 
 def _masked(step: Step, mask: Mask) -> Step:
-    """Before anything is cut or becomes JSON text. Images and files cannot be masked."""
-    texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
-    return replace(step, **{name: mask(text) for name, text in texts.items()}, extra=None)
+    """Before anything is cut or becomes JSON text."""
+    return replace(step, extra=None) if mask is _unmasked else masked(step, anonymous)
+
+
+def _unmasked(value: Any) -> Any:
+    return value
 
 
 def _title(env: Env) -> str:

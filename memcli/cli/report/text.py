@@ -9,7 +9,7 @@ from typing import Any
 from memcli.calls.descriptions import gist
 from memcli.cli.output import one_line, safe
 from memcli.steps import ActionStep, Exchange, Step
-from memcli.text.masking import redact, redact_json
+from memcli.text.masking import anonymous, redact, redact_json
 from memcli.values import to_json
 
 Field = tuple[str, str]
@@ -63,7 +63,7 @@ class Wording:
     def _whole(self, text: str) -> str:
         if not self.masked:
             return safe(text)
-        plain = safe(masked := redact(text))
+        plain = safe(masked := anonymous(text))
         # Dropping colour codes can join the halves of a secret.
         return plain if plain == masked else redact(plain)
 

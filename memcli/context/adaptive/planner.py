@@ -7,12 +7,12 @@ from itertools import islice
 from operator import itemgetter
 
 from memcli.calls.effects import effects, same_file
-from memcli.calls.purposes import purpose_of
 from memcli.context.adaptive import needs, story
 from memcli.context.adaptive.digest import Digest, Offer
 from memcli.context.adaptive.history import History
 from memcli.context.adaptive.notes import Notes
 from memcli.context.adaptive.reading import notes_of
+from memcli.context.adaptive.scope import RECENT_TURNS, Scope
 from memcli.context.adaptive.tuning import TUNING
 from memcli.context.bursts import BurstPlanner
 from memcli.context.frame import Frame
@@ -21,10 +21,6 @@ from memcli.context.transcript import Transcript
 from memcli.steps import ActionStep, Step
 
 _NEWEST_SHARE = 0.6
-_RECENT_TURNS = 250
-_OLDER_TURNS = 60
-"""Before the recent turns, only so many tasks, notes and delegations are read. So a compaction
-costs the same however long the session is."""
 
 
 class AdaptivePlanner(BurstPlanner):
@@ -32,8 +28,7 @@ class AdaptivePlanner(BurstPlanner):
         shares = {"fill": TUNING.fill, "newest_share": _NEWEST_SHARE}
         super().__init__(self._write_digest, new_frame, transcript, **shares)
         self._notes: dict[int, Notes] = {}
-        self._lasting: list[int] = []
-        self._sifted = 0
+        self._scope = Scope(transcript)
 
     def outdates(self, step: Step) -> bool:
         """Lines kept from a file must go when all of it is replaced: nothing else would say so."""
@@ -41,7 +36,7 @@ class AdaptivePlanner(BurstPlanner):
             return False
         paths = effects(step).overwritten
         earlier = (s for turn in reversed(self._transcript.turns) for s in reversed(turn))
-        for other in islice(earlier, _RECENT_TURNS if paths else 0):
+        for other in islice(earlier, RECENT_TURNS if paths else 0):
             if other is not step and isinstance(other, ActionStep) and _may_name(other, paths):
                 did = effects(other)
                 if any(same_file(path, each) for path in paths for each in did.read):
@@ -50,7 +45,7 @@ class AdaptivePlanner(BurstPlanner):
         return False
 
     def _write_digest(self, frame: Frame) -> None:
-        read = {index: self._read(index) for index in self._turns_to_read(frame)}
+        read = {index: self._read(index) for index in self._scope.turns(frame.length)}
         self._notes = {notes.step.step_number: notes for turn in read.values() for notes in turn}
         history = History(list(self._notes.values()))
         whole = (index for index, part in frame.parts.items() if part.form == "whole")
@@ -73,29 +68,11 @@ class AdaptivePlanner(BurstPlanner):
         while excess := frame.sum_up(digest.parts()):
             digest.give_back(excess)
 
-    def _turns_to_read(self, frame: Frame) -> list[int]:
-        turns, start = self._transcript.turns, max(frame.length - _RECENT_TURNS, 0)
-        for index in range(self._sifted, start):
-            following = turns[index + 1][0]
-            if any(map(_lasts, turns[index])) or (following.kind, turns[index][0].id) == (
-                "task",
-                None,
-            ):
-                self._lasting.append(index)
-        self._sifted = max(self._sifted, start)
-        # The opening says what all the rest is for.
-        opening, later = self._lasting[:4], self._lasting[4:][-_OLDER_TURNS:]
-        return [*opening, *later, *range(start, frame.length)]
-
     def _read(self, index: int) -> list[Notes]:
         known = (
             (step, self._notes.get(step.step_number)) for step in self._transcript.turns[index]
         )
         return [notes if notes and notes.step is step else notes_of(step) for step, notes in known]
-
-
-def _lasts(step: Step) -> bool:
-    return step.kind in ("task", "note", "delegation") or purpose_of(step) == "instruction"
 
 
 def _may_name(call: ActionStep, paths: list[str]) -> bool:

@@ -1,0 +1,23 @@
+"""The command that prints what an agent most needs back."""
+
+from __future__ import annotations
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.options import Json
+from memcli.cli.output import notice, paged, print_json, write
+
+
+@command("brief", "Context", ["brief", "brief --at 120"], travels=True)
+def brief(env: Env, as_json: Json = False) -> None:
+    """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
+    from memcli.session.briefing import brief_of
+
+    text = brief_of(env.existing()).text
+    if as_json:
+        print_json({"text": text, "bytes": len(text.encode())})
+    elif text:
+        with paged() as out:
+            write(out, text)
+    else:
+        notice(f"Session {env.session.name!r} has nothing that its agent would need back.")
