@@ -7,7 +7,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -58,6 +58,13 @@ def compare(
             work()
             times.append((cpu_seconds() - start) / operations)
         turns.reverse()
+    return from_times(name, ours, theirs, target=target)
+
+
+def from_times(
+    name: str, ours: Sequence[float], theirs: Sequence[float], *, target: float
+) -> Result:
+    """For a benchmark that takes its own times, in seconds, one on each side in each round."""
     ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
     detail = f"{median(ours) * 1000:.3g} ms against {median(theirs) * 1000:.3g} ms"
     return Result(name, ratio, target, detail)

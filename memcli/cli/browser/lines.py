@@ -28,8 +28,12 @@ class Lines(ScrollView, can_focus=True):
 
 def spread(left: Text, right: Text, width: int) -> Text:
     """One line, with a text at each end. The left one gives way."""
-    left = left.copy()
-    room = max(width - right.cell_len - bool(right), 1)
-    left.plain = fit(left.plain, room)
-    left.truncate(room, pad=True)
-    return Text.assemble(left, " " if right else "", right)
+    left = fitted(left, width - right.cell_len - bool(right))
+    return Text.assemble(left, " " * (width - left.cell_len - right.cell_len), right)
+
+
+def fitted(text: Text, width: int) -> Text:
+    """In at most `width` cells. A path keeps its file name."""
+    text = text.copy()
+    text.plain = fit(text.plain, width)
+    return text

@@ -14,7 +14,7 @@ from textual.geometry import Size
 from textual.strip import Strip
 from textual.timer import Timer
 
-from memcli.cli.browser.lines import Lines
+from memcli.cli.browser.lines import Lines, fitted
 
 _ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.05
 _LONGEST_PIECE = 4_000
@@ -84,7 +84,7 @@ class Pager(Lines):
             if self._sought:
                 line.highlight_regex(f"(?i){re.escape(self._sought)}", "reverse yellow")
             if line.no_wrap and width < _ROOM_FOR_LISTS:
-                line.truncate(width, overflow="ellipsis")
+                line = fitted(line, width)
             yield from [line] if line.cell_len <= width else self._folded(line, width)
 
     def _folded(self, line: Text, width: int) -> Iterator[Text]:

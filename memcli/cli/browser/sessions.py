@@ -14,8 +14,10 @@ from textual.widgets import DataTable, Input
 from memcli.cli.browser.background import in_background, reporting
 from memcli.cli.browser.bars import Bar, Keys, heading
 from memcli.cli.output import one_line
+from memcli.cli.views.table import fit
 from memcli.session import listing
 from memcli.session.catalog import Catalog, SessionInfo
+from memcli.text.clipping import shorten, without_middle
 from memcli.text.units import format_tokens, plural
 
 # Each with its width, and the width of screen from which it is shown. The title takes the rest.
@@ -121,7 +123,7 @@ def _widths(screen: int) -> dict[str, int]:
 
 
 def _cell(column: str, text: Text, width: int) -> Text:
-    text.truncate(width, overflow="ellipsis")
+    text.plain = fit(text.plain, width, without_middle if column == "Session" else shorten)
     text.align("right" if column in _NUMBERS else "left", width)
     return text
 

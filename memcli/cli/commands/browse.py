@@ -45,7 +45,7 @@ def browse(
     chosen, tokens = given_policy(policy), parsed("--budget", parse_count, budget or DEFAULT_BUDGET)
     session = env.existing(env.by_prefix(name) if name else None)
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        others = ", ".join(map(env.typed, ("sessions", "log", "context --at N", "compactions")))
+        others = ", ".join(map(env.typed, ("sessions", "show", "context --at N", "compactions")))
         raise InvalidError(f"The browser needs a terminal. Use {others} or {env.typed('report')}.")
 
     from memcli.cli.browser.app import Browser
