@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -46,6 +47,7 @@ async def first_screen(catalog: Catalog, steps: int) -> float:
                 if panel.size and "Go on with part 1" in panel.render_line(0).text:
                     drawn.append(time.process_time())
 
+    gc.collect()  # What the last round left is no cost of this one.
     start = time.process_time()
     browser = Timed(catalog, str(steps), RECORDED)
     async with browser.run_test(size=SIZE) as pilot:

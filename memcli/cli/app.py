@@ -27,6 +27,7 @@ _LEADING = (
     *(
         "replay",
         "import",
+        "browse",
         "show",
         "memory",
         "task",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 from rich.terminal_theme import TerminalTheme
@@ -30,7 +31,7 @@ PALETTE = TerminalTheme((26, 27, 38), (169, 177, 214), _rgb(_COLOURS), _rgb(_BRI
 
 class Browser(App[None]):
     TITLE = "memcli"
-    CSS_PATH = "browser.tcss"
+    CSS_PATH = Path(__file__).with_name("browser.tcss")
     ENABLE_COMMAND_PALETTE = False
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -53,7 +54,8 @@ class Browser(App[None]):
             self.push_screen(SessionScreen(self._catalog, self._first, self._settings))
 
     def open(self, name: str) -> None:
-        self.push_screen(SessionScreen(self._catalog, name, replace(self._settings, follow=False)))
+        settings = replace(self._settings, follow=False, step=None)
+        self.push_screen(SessionScreen(self._catalog, name, settings))
 
     def on_sessions_screen_chosen(self, message: SessionsScreen.Chosen) -> None:
         self.open(message.name)

@@ -105,26 +105,21 @@ def _sections(step: Step) -> Iterator[tuple[str, Iterable[Text]]]:
         return
     if thought := getattr(step, "thought", None):
         yield "Thought", highlighting.prose(thought)
-    is_call = isinstance(step, ActionStep)
-    yield (
-        "Request",
-        _arguments(step) if isinstance(step, ActionStep) else highlighting.prose(step.request),
-    )
-    if step.response is not None:
-        text = step.response or "(empty)"
-        yield (
-            "Response",
-            highlighting.output(text, _language_read(step))
-            if is_call
-            else highlighting.prose(text),
-        )
+    if not isinstance(step, ActionStep):
+        yield "Request", highlighting.prose(step.request)
+        if step.response:
+            yield "Response", highlighting.prose(step.response)
+    else:
+        if step.tool_args:
+            yield "Request", _arguments(step)
+        if step.response is not None:
+            yield "Response", highlighting.output(step.response or "(empty)", _language_read(step))
     if step.error:
         yield "Error", highlighting.output(step.error)
 
 
-def _language_read(step: Step) -> str:
-    read = effects(step).read if isinstance(step, ActionStep) else []
-    languages = set(map(highlighting.language_of, read))
+def _language_read(call: ActionStep) -> str:
+    languages = set(map(highlighting.language_of, effects(call).read))
     return languages.pop() if len(languages) == 1 else ""
 
 

@@ -34,7 +34,7 @@ _COLOURS = {
 }
 _TOOL_COLOURS = ("green", "cyan", "yellow", "bright_green", "bright_cyan", "bright_yellow")
 _WITHOUT_COLOUR = "█▒#=+:%*"
-_LEGEND_WIDTH = 26
+_LEGEND_WIDTH, _WIDEST_LEGEND = 26, 34
 
 
 class Share(NamedTuple):
@@ -73,7 +73,7 @@ class ContextPanel(Panel):
         if not (parts := self._shares()):
             return Text(self._why_empty(), "dim")
         width, height = self.size
-        across = max(width // _LEGEND_WIDTH, 1 if len(parts) < height else 2)
+        across = 1 if len(parts) < height else max(width // _LEGEND_WIDTH, 2)
         parts = _at_most(parts, min(across * max(height - 1, 1), len(_WITHOUT_COLOUR)))
         inks = list(self._inks(parts))
         total = sum(part.tokens for part in parts)
@@ -81,16 +81,20 @@ class ContextPanel(Panel):
         bar = [
             (sign * (b - a), ink) for (sign, ink), (a, b) in zip(inks, pairwise(ends), strict=True)
         ]
-        each = (width + 2) // across - 2
+        each = min((width + 2) // across - 2, _WIDEST_LEGEND)
         legend = [
             spread(
                 Text.assemble(ink, f" {one_line(name)}"), Text(format_tokens(tokens), "dim"), each
             )
-            for (name, tokens), ink in zip(parts, inks, strict=True)
+            for (name, tokens), ink in zip(parts, map(self._swatch, inks), strict=True)
         ]
         down = ceil(len(legend) / across)
         rows = (Text("  ").join(legend[row::down]) for row in range(down))
         return Text("\n", no_wrap=True).join([Text.assemble(*bar), *rows])
+
+    def _swatch(self, ink: tuple[str, str]) -> tuple[str, str]:
+        """A smaller block keeps the legend apart from the bar."""
+        return ink if self.app.no_color else (ink[0].replace("█", "■"), ink[1])
 
     def _why_empty(self) -> str:
         if simulated := self.moment.simulated:

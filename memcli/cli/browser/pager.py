@@ -17,6 +17,7 @@ from textual.timer import Timer
 from memcli.cli.browser.lines import Lines, fitted
 
 _ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.05
+_HIT = "reverse yellow"
 _LONGEST_PIECE = 4_000
 _ROOM_FOR_LISTS = 60
 """In fewer columns, a line that is `no_wrap` is cut, so that more of its list shows."""
@@ -41,14 +42,15 @@ class Pager(Lines):
 
     def show(self, lines: Callable[[], Iterable[Text]], sought: str, *, from_top: bool) -> None:
         """From the top, it goes on down to the first line that has what is `sought`."""
-        self._lines, self._sought, self._seeking = lines, sought, from_top
+        self._lines, self._sought = lines, sought
         if from_top:
+            self._seeking = True
             self.scroll_to(y=0, animate=False, immediate=True)
         self._rows, self._rest = [], self._wrapped()
         self._lay_out(self.scroll_offset.y + self.size.height + 1)
 
     def on_resize(self) -> None:
-        self.show(self._lines, self._sought, from_top=self._seeking and not self.scroll_offset.y)
+        self.show(self._lines, self._sought, from_top=False)
 
     async def on_click(self, event: Click) -> None:
         if number := event.style.meta.get("step"):
@@ -72,7 +74,7 @@ class Pager(Lines):
 
     def _seek(self, start: int) -> None:
         for index, row in enumerate(self._rows[start:], start):
-            if any(span.style == "reverse yellow" for span in row.spans):
+            if any(span.style == _HIT for span in row.spans):
                 self._seeking = False
                 if index >= self.size.height:
                     self.scroll_to(y=index - self.size.height // 3, animate=False, force=True)
@@ -82,7 +84,7 @@ class Pager(Lines):
         width = max(self.width, 10)
         for line in self._lines():
             if self._sought:
-                line.highlight_regex(f"(?i){re.escape(self._sought)}", "reverse yellow")
+                line.highlight_regex(f"(?i){re.escape(self._sought)}", _HIT)
             if line.no_wrap and width < _ROOM_FOR_LISTS:
                 line = fitted(line, width)
             yield from [line] if line.cell_len <= width else self._folded(line, width)

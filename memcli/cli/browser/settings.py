@@ -14,3 +14,4 @@ class Settings:
     simulate: bool = False
     """Whether a trace, too, starts with the policy's context in place of the recorded one."""
     follow: bool = False
+    step: int | None = None

@@ -46,6 +46,8 @@ class SessionView(Screen[None]):
         self.simulating = settings.simulate or not self.place.found.info.imported
         self.following, self.sought = settings.follow, ""
         self._waiting: list[Callable[[], object]] = []
+        if settings.step:
+            self._waiting.append(partial(self.place.go, settings.step))
         self._paged: tuple[int, str] | None = None
         self._loading = asyncio.Lock()
         moment = self.moment()

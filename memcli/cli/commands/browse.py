@@ -43,7 +43,7 @@ def browse(
 ) -> None:
     """Look through sessions full-screen: each step, and the memory at that step."""
     chosen, tokens = given_policy(policy), parsed("--budget", parse_count, budget or DEFAULT_BUDGET)
-    session = env.existing(env.by_prefix(name) if name else None)
+    session = env.existing(env.by_prefix(name) if name else env.present.name)
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         others = ", ".join(map(env.typed, ("sessions", "show", "context --at N", "compactions")))
         raise InvalidError(f"The browser needs a terminal. Use {others} or {env.typed('report')}.")
@@ -52,7 +52,8 @@ def browse(
     from memcli.cli.browser.settings import Settings
 
     is_wanted = name or env.named_session or follow or session.info().steps
-    settings = Settings(chosen, tokens, simulate=bool(policy or budget), follow=follow)
+    step = None if name or follow else env.cursor
+    settings = Settings(chosen, tokens, bool(policy or budget), follow, step)
     browser = Browser(env.catalog, session.name if is_wanted and not listed else None, settings)
     browser.run()
     if browser.return_code:
