@@ -154,7 +154,15 @@ def _offers(history: History, said: Summary) -> Iterator[Offer]:
             if len(words) < 20 or not said.quotes(words):
                 yield max(worth, TUNING.instruction if _RULE.search(words) else 0), item
         elif not _is_said(item, said):
-            yield worth, item
+            yield worth * _weight(item), item
+
+
+def _weight(snippet: Snippet) -> float:
+    """The agent can read its files again, but cannot ask a sub-agent that has ended."""
+    notes = snippet.notes
+    if notes.step.kind == "delegation" or notes.purpose == "report":
+        return 2 if snippet.section == "answer" else 1
+    return 0.5 if snippet.is_code else 1
 
 
 def _is_news(notes: Notes, said: Summary) -> bool:

@@ -93,13 +93,14 @@ def compactions(
     as_json: Json = False,
 ) -> None:
     """Show what each of the agent's own compactions kept and lost, and what was read again."""
-    from memcli.analysis.compactions import find_compactions
+    from memcli.analysis.compactions import find_compactions, restored
     from memcli.cli.views import compactions as view
 
-    found = find_compactions(env.existing().entries(), env.counter)
+    entries = env.existing().entries()
+    found = [(each, restored(entries, each)) for each in find_compactions(entries, env.counter)]
     env.warn_if_outdated()
     if as_json:
-        print_json([view.compaction_json(each) for each in found])
+        print_json([view.compaction_json(*each) for each in found])
     elif not found:
         never = "never" if env.at is None else "had not yet"
         say(f"The agent of session {env.session.name!r} {never} compacted its context.")

@@ -17,7 +17,7 @@ from memcli.text.units import plural
 _SUMMARY_LINES, _ROWS = 6, 8
 
 
-def compaction_json(compaction: Compaction) -> dict[str, Any]:
+def compaction_json(compaction: Compaction, restored: Sequence[float]) -> dict[str, Any]:
     return {
         "step": compaction.step.step_number,
         "tokens_before": compaction.tokens_before,
@@ -28,8 +28,8 @@ def compaction_json(compaction: Compaction) -> dict[str, Any]:
         "kept": [step.handle for step in compaction.kept],
         "lost": [
             {"step": each.step.step_number, "id": each.step.handle}
-            | {"kind": each.kind, "text": each.text}
-            for each in compaction.lost
+            | {"kind": each.kind, "text": each.text, "restored": round(share, 2)}
+            for each, share in zip(compaction.lost, restored, strict=True)
         ],
         "rereads": [
             {"id": each.step.handle, "of": each.of.handle, "tokens": each.tokens}
@@ -38,16 +38,18 @@ def compaction_json(compaction: Compaction) -> dict[str, Any]:
     }
 
 
-def print_compactions(out: Console, found: Sequence[Compaction], full: bool) -> None:
-    for number, each in enumerate(found, 1):
+def print_compactions(
+    out: Console, found: Sequence[tuple[Compaction, Sequence[float]]], full: bool
+) -> None:
+    """Each comes with the share of each loss that a brief would have restored."""
+    for number, (each, restored) in enumerate(found, 1):
         heading = f"Compaction {number} of {len(found)}, at step {each.step.step_number:,}"
         out.print(Text.assemble((heading, "bold magenta"), f": {sizes(each)}"))
         remark(out, f"It dropped {plural(len(each.dropped), 'step')}, and kept {len(each.kept):,}.")
         _print_summary(out, each, full)
         kept: list[list[Cell]] = [[(s.handle, "cyan"), s.kind, headline(s)] for s in each.kept]
         _print_list(out, "Kept", [Column("Type")], kept, full)
-        lost = "Lost, and not in the summary" if each.step.text else "Dropped"
-        _print_list(out, lost, [Column("What")], [_loss_row(loss) for loss in each.lost], full)
+        _print_losses(out, each, restored, full)
         _print_rereads(out, each, full)
         out.print()
     remark(
@@ -89,8 +91,21 @@ def lost_text(loss: Loss) -> str:
     return ("… " if partly else "") + " ".join(loss.missing) if loss.missing else loss.text
 
 
-def _loss_row(loss: Loss) -> list[Cell]:
-    return [(loss.step.handle, "cyan"), loss.kind, lost_text(loss)]
+def _print_losses(
+    out: Console, compaction: Compaction, restored: Sequence[float], full: bool
+) -> None:
+    title = "Lost, and not in the summary" if compaction.step.text else "Dropped"
+    rows = list(map(_loss_row, compaction.lost, restored))
+    _print_list(out, title, [Column("What"), Column("In brief", right=True)], rows, full)
+    if rows:
+        whole, some = restored.count(1), sum(0 < share < 1 for share in restored)
+        partly = f", and part of {some:,} more" if some else ""
+        remark(out, f"memcli's brief would have restored {whole:,} of {len(rows):,}{partly}.")
+
+
+def _loss_row(loss: Loss, restored: float) -> list[Cell]:
+    share = "no" if not restored else "yes" if restored == 1 else f"{restored:.0%}"
+    return [(loss.step.handle, "cyan"), loss.kind, share, lost_text(loss)]
 
 
 def _print_rereads(out: Console, compaction: Compaction, full: bool) -> None:

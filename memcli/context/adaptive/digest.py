@@ -200,6 +200,8 @@ class Digest:
             return frame.sizer.summary(step, frame.summaries)
         if step.kind == "delegation":
             heading = f"you asked {clip(step.peer or 'an agent', 40)}"
+        elif notes.purpose == "plan" and notes.told:  # Its arguments follow as the plan's lines.
+            heading = clip(step.peer or "", text.HEADING)
         else:
             heading = frame.sizer.described(step, text.HEADING)
         if notes.has_failed:

@@ -21,8 +21,9 @@ from memcli.text.colours import uncoloured
 from memcli.text.words import leaves
 
 _FILLER = re.compile(
-    r"(?i)(?:(?:now|next|first|then|good|great|perfect|ok|okay)[,.!]? )*"
-    r"(?:let me|let's|i.ll|i will|i.m (?:going to|\w+ing)|i need to|$)"
+    r"(?i)(?:(?:now|next|first|then|good|great|perfect|ok|okay)[,.!]? ?)*"
+    r"(?:let me|let's|i (?:now )?have (?:a|all|enough|everything)\b|"
+    r"i.ll|i will|i.m (?:going to|\w+ing)|i need to|$)"
 )
 _DEFINITION = re.compile(
     r"(?m)^\s*(?:(?:export|pub|async|public) )*"
@@ -30,8 +31,8 @@ _DEFINITION = re.compile(
 )
 _LOOKS = re.compile(r"(?i)(?:\w+ )?(?:ls|find|glob|grep|rg|wc|git status)\b")
 _MESSAGE = re.compile(r" (?:-m|--message|--title|--body)[ =]")
-_OWN_CALL = re.compile(r"(?m)^\[Tool: .*\n?")
-"""A sub-agent's report may open with a log of its calls."""
+_AROUND_A_REPORT = re.compile(r"(?m)^(?:\[Tool: .*|agentId: .*|<usage>[^<]*</usage>)\n?")
+"""A sub-agent's report may open with a log of its calls, and end with the harness's notes."""
 _TOP_LINES = 40
 _SHORT_RESULT = 500
 _CHANGED_LINES = 4
@@ -63,14 +64,14 @@ def _note_call(notes: Notes, call: Outgoing) -> None:
     _prose(notes, "thought", call.thought or "", TUNING.words)
     if isinstance(call, DelegationStep):
         _prose(notes, "asked", call.request, TUNING.report, reach=0.25)
-        _prose(notes, "answer", _OWN_CALL.sub("", shown), TUNING.report)
+        _prose(notes, "answer", _AROUND_A_REPORT.sub("", shown), TUNING.report)
         return
     notes.did = effects(call)
     if notes.purpose == "plan":
         _prose(notes, "asked", "\n".join(purposes.plan_lines(call)), TUNING.report, reach=2)
     elif notes.purpose:
         worth = TUNING.instruction if notes.purpose == "instruction" else TUNING.report
-        _prose(notes, "answer", text.plain_lines(_OWN_CALL.sub("", shown)), worth)
+        _prose(notes, "answer", text.plain_lines(_AROUND_A_REPORT.sub("", shown)), worth)
     else:
         _note_changes(notes, call)
         _note_result(notes, call, shown)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from heapq import nlargest
+from operator import attrgetter
 
 from memcli.calls.purposes import replaces_the_plan
 from memcli.context.adaptive.history import History
@@ -52,7 +54,7 @@ def _ends(reply: Notes, task: Notes) -> list[Snippet]:
 def _exchange(delegation: Notes) -> list[Snippet]:
     """The least that says what was asked and answered."""
     asked, answer = ([s for s in delegation.told if s.section == n] for n in ("asked", "answer"))
-    return [*asked[:1], *_questions(asked)[-1:], *answer[:2]]
+    return [*asked[:1], *_questions(asked)[-1:], *nlargest(2, answer, attrgetter("story"))]
 
 
 def _questions(snippets: list[Snippet]) -> list[Snippet]:
