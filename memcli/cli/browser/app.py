@@ -19,7 +19,7 @@ from memcli.session.catalog import Catalog
 
 # Black, red, green, yellow, blue, magenta, cyan and white, to go with the theme; then the bright.
 _COLOURS = "15161e f7768e 9ece6a e0af68 7aa2f7 bb9af7 7dcfff a9b1d6"
-_BRIGHT = "414868 ff899d 41a6b5 ff9e64 8db0ff c7a9ff b4f9f8 c0caf5"
+_BRIGHT = "414868 ff899d a9e06f ff9e64 8db0ff c7a9ff b4f9f8 c0caf5"
 
 
 def _rgb(colours: str) -> list[tuple[int, int, int]]:

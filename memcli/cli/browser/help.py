@@ -21,7 +21,7 @@ KEYS = {
     "b": "Back to where you were before a jump",
     "/ n N": "Search; the next match; the one before",
     "enter esc": "Into a sub-agent, and back. From the top, esc lists sessions",
-    "v tab J K": "See the step full-screen; focus it; scroll it",
+    "v tab J K": "See the step full-screen; focus it (← → move on); scroll it",
     "m + -": "Recorded context or a policy's; double or halve its budget",
     "h": "Hold the memory at this step, while you look at others",
     "p z x": "Pin, compress or expand the step for a policy. Again: undo",

@@ -32,7 +32,7 @@ _COLOURS = {
     "compressed": "cyan",
     "free": "bright_black",
 }
-_TOOL_COLOURS = ("green", "cyan", "yellow", "bright_green", "bright_cyan", "bright_yellow")
+_TOOL_COLOURS = ("green", "cyan", "yellow", "bright_cyan", "bright_yellow", "white")
 _WITHOUT_COLOUR = "█▒#=+:%*"
 _LEGEND_WIDTH, _WIDEST_LEGEND = 26, 34
 

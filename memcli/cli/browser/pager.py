@@ -16,7 +16,7 @@ from textual.timer import Timer
 
 from memcli.cli.browser.lines import Lines, fitted
 
-_ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.05
+_ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.12
 _HIT = "reverse yellow"
 _LONGEST_PIECE = 4_000
 _ROOM_FOR_LISTS = 60
@@ -28,6 +28,8 @@ class Pager(Lines):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("j", "scroll_down", show=False),
         Binding("k", "scroll_up", show=False),
+        Binding("left", "screen.move(-1)", show=False),
+        Binding("right", "screen.move(1)", show=False),
         Binding("g", "scroll_home", show=False),
         Binding("G", "scroll_end", show=False),
     ]

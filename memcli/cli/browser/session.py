@@ -70,6 +70,10 @@ class SessionScreen(SessionView):
         usual += [("p", "pin"), ("h", "hold"), ("f", "follow")]
         return [*(hint for hint, applies in here.items() if applies), *usual]
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """While the user types, `/` and `:` are text."""
+        return self.focused is not self.prompt
+
     def on_step_list_clicked(self, click: StepList.Clicked) -> None:
         self.action_move(click.index - self.place.index)
         if click.twice:
@@ -92,14 +96,14 @@ class SessionScreen(SessionView):
         self.when_known(self.place.back)
 
     def action_next(self, name: str, direction: int) -> None:
-        self._seek(self.place.landmark(name), direction, f"This session has no {name}.")
+        wanted, otherwise = self.place.landmark(name), f"This session has no {name}."
+        self.when_known(
+            partial(self._seek, wanted, direction, otherwise), needs_repeats=name == "repeat"
+        )
 
     def _seek(self, wanted: Wanted, direction: int, otherwise: str) -> None:
-        def go() -> None:
-            if not self.place.seek(wanted, direction):
-                self.say(otherwise)
-
-        self.when_known(go)
+        if not self.place.seek(wanted, direction):
+            self.say(otherwise)
 
     def action_link(self) -> None:
         def go() -> None:
@@ -108,7 +112,7 @@ class SessionScreen(SessionView):
             else:
                 self.say("This step repeats no other, and none repeats it.")
 
-        self.when_known(go)
+        self.when_known(go, needs_repeats=True)
 
     def action_ask_step(self) -> None:
         def go(typed: str) -> None:
@@ -130,7 +134,8 @@ class SessionScreen(SessionView):
 
     def action_match(self, direction: int) -> None:
         if sought := self.sought:
-            self._seek(partial(holds, sought=sought), direction, f"No step has {sought!r}.")
+            wanted = partial(holds, sought=sought)
+            self.when_known(partial(self._seek, wanted, direction, f"No step has {sought!r}."))
         else:
             self.action_search()
 

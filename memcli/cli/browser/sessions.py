@@ -86,6 +86,10 @@ class SessionsScreen(Screen[None]):
     def on_data_table_row_selected(self, event: DataTable.RowSelected) -> None:
         self.post_message(self.Chosen(self._shown[event.cursor_row]))
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """While the user types, `/` is text."""
+        return action != "filter" or self.focused is not self._filter
+
     def action_filter(self) -> None:
         self.set_focus(self._filter)
 

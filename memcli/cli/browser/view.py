@@ -45,9 +45,9 @@ class SessionView(Screen[None]):
         self.simulator = Simulator(settings, self._counter)
         self.simulating = settings.simulate or not self.place.found.info.imported
         self.following, self.sought = settings.follow, ""
-        self._waiting: list[Callable[[], object]] = []
+        self._waiting: list[tuple[Callable[[], object], bool]] = []
         if settings.step:
-            self._waiting.append(partial(self.place.go, settings.step))
+            self._waiting.append((partial(self.place.go, settings.step), False))
         self._paged: tuple[int, str] | None = None
         self._loading = asyncio.Lock()
         moment = self.moment()
@@ -95,13 +95,16 @@ class SessionView(Screen[None]):
         self.app.clear_notifications()
         self.notify(one_line(message), markup=False, timeout=3)
 
-    def when_known(self, do: Callable[[], object]) -> None:
-        """Keys that are pressed while the analysis runs take effect after it, in their order."""
-        if self.place.found.occupancy:
-            do()
-            self.show()
-        else:
-            self._waiting.append(do)
+    def when_known(self, do: Callable[[], object], *, needs_repeats: bool = False) -> None:
+        """Keys that are pressed before enough is known take effect then, in their order."""
+        self._waiting.append((do, needs_repeats))
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        found = self.place.found
+        while self._waiting and (found.occupancy if self._waiting[0][1] else found.presence):
+            self._waiting.pop(0)[0]()
+        self.show()
 
     async def load(self) -> None:
         async with self._loading:
@@ -110,8 +113,6 @@ class SessionView(Screen[None]):
                 if not self.place.found.occupancy:
                     self._learn(found)
                 self._learn(await in_background(partial(findings.analysed, found, self._counter)))
-                while self._waiting:
-                    self.when_known(self._waiting.pop(0))
 
     def follow(self, wanted: bool) -> None:
         self.following = wanted
@@ -142,7 +143,7 @@ class SessionView(Screen[None]):
             self.simulator.restart(found.entries)
         self.place.learn(found)
         self.place.move(len(found.steps) * keeps_up)
-        self.show()
+        self._catch_up()
 
     def _heading(self) -> Text:
         info = self.place.found.info

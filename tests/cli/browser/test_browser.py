@@ -37,6 +37,10 @@ async def test_four_keys_lead_from_the_list_to_a_loss_its_reread_and_the_origina
         assert (user.step, "Repeated by TR-9" in user.sees("Pager")) == (2, True)
         await user.press("b", "b")
         assert user.step == 12
+        await user.press("v", "right")
+        assert "Does the cart round" in user.sees("Pager") and "Steps" not in user.sees()
+        await user.press("escape")
+        assert user.step == 13
 
 
 @piloted
@@ -45,7 +49,7 @@ async def test_the_list_nests_filters_and_gives_figures(checkout, cli):
     async with browsing(None) as user:
         assert re.search(r"checkout The checkout.* shop .* \$\d\S+ 18k 1 └ explore", user.sees())
         assert "refactor" in user.sees()
-        await user.press("/", *"2026-06 shop")
+        await user.press("/", *"2026-06 k/shop")
         assert "2 of 3 sessions" in user.sees() and "refactor" not in user.sees()
         await user.press("down", "enter")
         assert "checkout/explore" in user.sees("#top")
@@ -135,8 +139,8 @@ async def test_search_scrolls_to_a_hit_deep_in_a_long_result(db):
         await user.until(lambda: "the [Needle] is here" in user.sees("Pager"))
         await user.press("n")
         assert user.step == 3
-        await user.type("/", "quiz")  # Each of these letters but one is also a key.
-        assert "No step has 'quiz'" in user.sees("Toast")
+        await user.type("/", "q/z:p")  # Each of these is also a key.
+        assert "No step has 'q/z:p'" in user.sees("Toast")
 
 
 @piloted
@@ -217,12 +221,13 @@ async def test_it_follows_a_file_that_grows_goes_and_is_rewritten(cli, tmp_path)
 
 
 @piloted
-async def test_the_cursor_moves_during_the_analysis_and_jumps_wait_for_it(checkout, monkeypatch):
+async def test_only_the_keys_that_need_the_analysis_wait_for_it(checkout, monkeypatch):
     analysed, may_end = findings.analysed, threading.Event()
     monkeypatch.setattr(findings, "analysed", lambda *given: may_end.wait(30) and analysed(*given))
     async with browsing(None) as user:
-        await user.pilot.press("enter", "j", "c", "o")
-        assert user.step == 2 and "Measuring" in user.sees("Chart")
+        await user.pilot.press("enter", "c", "o")
+        await user.until(lambda: user.step == 12)
+        assert "Measuring" in user.sees("Chart")
         may_end.set()
         await user.settle()
         assert user.step == 14
