@@ -84,7 +84,8 @@ def _compaction(compaction: Compaction) -> Iterator[tuple[str, Iterable[Text]]]:
     yield "", [_styled(sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
     lost = [_item(each.step, each.kind, lost_text(each)) for each in compaction.lost]
     name = "Lost, and not in the summary" if compaction.step.text else "Dropped"
-    yield name + ("" if lost else ": nothing"), lost
+    if lost or compaction.step.text:
+        yield name + ("" if lost else ": nothing"), lost
     again = [_item(r.step, f"of {r.of.handle}", headline(r.step)) for r in compaction.rereads]
     cost = plural(sum(each.tokens for each in compaction.rereads), "token")
     yield f"Read again, for {cost}" if again else "Read again: nothing", again
@@ -143,5 +144,5 @@ def _argument(name: str, value: Any, path: str) -> Iterator[Text]:
         is_file = path and name in arguments.CONTENT
         shown = highlighting.output(text, highlighting.language_of(path) if is_file else "")
     heading = _styled(f"{one_line(name)}: ", "dim")
-    yield heading if "\n" in text else heading + next(shown)
+    yield heading if "\n" in text else heading + next(shown, Text())
     yield from shown

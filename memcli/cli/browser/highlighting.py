@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import wraps
 from itertools import repeat
 
 from rich.style import Style
@@ -17,18 +18,30 @@ _THEME = Syntax.get_theme("ansi_dark")
 _LINE_NUMBER = re.compile(r" *(\d{1,9})(?:\t|→)")
 _DIFF = re.compile(r"^(?:diff --git |@@ -\d|\*\*\* Begin Patch)", re.M)
 _FENCE = re.compile(r"^ *```([\w+#-]{0,20}) *\n(.*?)\n *``` *$", re.M | re.S)
+_PIECE = re.compile(r".{1,4000}\n?|\n")
 _MARKDOWN = {r"^#{1,6} .*": "bold blue", r"\*\*[^*]+\*\*": "bold", r"`[^`]+`": "cyan"}
 # Beyond these, a lexer or a comparison could hold up the screen.
-_MOST_CHARACTERS, _LONGEST_LINE, _MOST_COMPARED = 200_000, 2_000, 1_000
+_MOST_CHARACTERS, _LONGEST_LINE, _MOST_COMPARED = 100_000, 2_000, 1_000
 
 
 def language_of(path: str) -> str:
     return Syntax.guess_lexer(path)
 
 
+def _plain_if_huge(lines: Callable[..., Iterator[Text]]) -> Callable[..., Iterator[Text]]:
+    @wraps(lines)
+    def guarded(text: str, *more: str) -> Iterator[Text]:
+        if len(text) <= _MOST_CHARACTERS:
+            return lines(text, *more)
+        return (Text(safe(found[0]).rstrip("\n").expandtabs(4)) for found in _PIECE.finditer(text))
+
+    return guarded
+
+
+@_plain_if_huge
 def code(text: str, language: str = "") -> Iterator[Text]:
     lines = [line.expandtabs(4) for line in safe(text).split("\n")]
-    modest = len(text) <= _MOST_CHARACTERS and max(map(len, lines)) <= _LONGEST_LINE
+    modest = max(map(len, lines)) <= _LONGEST_LINE
     if not (lexer := Syntax("", language).lexer if language and modest else None):
         yield from map(Text, lines)
         return
@@ -42,6 +55,7 @@ def code(text: str, language: str = "") -> Iterator[Text]:
         line.append(begun, style)
 
 
+@_plain_if_huge
 def output(text: str, language: str = "") -> Iterator[Text]:
     """A tool's result: a diff, JSON, or a file, whose lines may be numbered."""
     if not language and _DIFF.search(text, 0, 2_000):
@@ -56,10 +70,11 @@ def output(text: str, language: str = "") -> Iterator[Text]:
         yield Text.assemble((f"{found[1]:>{digits}} ", "dim"), line) if found else line
 
 
+@_plain_if_huge
 def prose(text: str) -> Iterator[Text]:
     """Markdown keeps all its characters, and gains only colour."""
     at = 0
-    for fence in _FENCE.finditer(text, 0, _MOST_CHARACTERS // 4):
+    for fence in _FENCE.finditer(text, 0, _MOST_CHARACTERS // 2):
         yield from _words(text[at : fence.start(2) - 1])
         yield from code(fence[2], fence[1])
         at = fence.end(2) + 1

@@ -16,7 +16,9 @@ from textual.timer import Timer
 
 from memcli.cli.browser.lines import Lines, fitted
 
-_ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.12
+_ROWS_AT_A_TIME, _REST_SECONDS = 300, 0.01
+_WAIT_SECONDS = 0.12
+"""After the first screenful, since a key that is held down moves on sooner."""
 _HIT = "reverse yellow"
 _LONGEST_PIECE = 4_000
 _ROOM_FOR_LISTS = 60
@@ -69,7 +71,7 @@ class Pager(Lines):
         self._rows += islice(self._rest, count)
         self.virtual_size = Size(0, len(self._rows))
         if len(self._rows) == start + count:
-            self._timer = self.set_timer(_PAUSE_SECONDS, self._lay_out)
+            self._timer = self.set_timer(_REST_SECONDS if start else _WAIT_SECONDS, self._lay_out)
         if self._seeking and self._sought:
             self._seek(start)
         self.refresh()

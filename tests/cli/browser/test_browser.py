@@ -130,9 +130,12 @@ async def test_a_budget_that_is_too_small_is_explained(db):
         assert "budget" in user.sees("ContextPanel")
 
 
+@pytest.mark.parametrize("words", [1, 30])
 @piloted
-async def test_search_scrolls_to_a_hit_deep_in_a_long_result(db):
-    long = "\n".join([*(f"line {n}" for n in range(900)), "the [Needle] is here", "end"])
+async def test_search_scrolls_to_a_hit_deep_in_a_long_result(db, words):
+    long = "\n".join(
+        [*(f"{'line ' * words}{n}" for n in range(900)), "the [Needle] is here", "end"]
+    )
     name = live(db, TaskStep("go"), ActionStep("cat", observation=long), MessageStep("[needle]"))
     async with browsing(name) as user:
         await user.type("/", "[needle]")
