@@ -75,7 +75,7 @@ def test_a_rule_and_a_pin_outlast_many_compactions_and_an_undone_turn_is_gone():
     steps += [TaskStep("Always use rebase."), Mark("undo", (9,)), Mark("pin", (8,))]
     for n in range(100):
         steps += [
-            TaskStep(f"Now look at module {n}, and say what it is for, at length. {'.' * 99}")
+            TaskStep(f"Now look at module {n}, and say what it is for, {'at length, ' * 12}please.")
         ]
         steps += [*map(read, range(5)), *[CompactionStep("Work goes on.")] * (n % 30 == 0)]
     text = brief(*steps)
