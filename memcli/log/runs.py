@@ -3,10 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from memcli.log.events import Entry
 from memcli.log.window import Limits
 from memcli.steps import Reason
+
+
+class NeedsWholeFile(Exception):  # It is no error: the file is then read whole.
+    """What was read after a bookmark depends on what lies before it."""
+
+
+class Start(NamedTuple):
+    """How much of a run lies before the bookmark that its file was read from."""
+
+    steps: int = 0
+    facts: int = 0
+    """How many of the facts that follow the last of those steps do too."""
+    is_all: bool = False
 
 
 @dataclass
@@ -14,7 +28,7 @@ class Run:
     key: str
     """Tells this run from the others in its file, and stays the same as the file grows."""
     entries: list[Entry] = field(default_factory=list)
-    """An event's targets are positions among these entries' steps, from 1."""
+    """Those after `start`. An event's targets are positions among all the run's steps, from 1."""
     title: str | None = None
     parent_key: str | None = None
     """For a sub-agent whose parent is in the same file: the `key` of that run."""
@@ -29,6 +43,7 @@ class Run:
     branch: str | None = None
     model: str | None = None
     """For a run whose requests do not name one."""
+    start: Start = field(default_factory=Start)
 
     # Only memcli's own format has these.
     name: str | None = None

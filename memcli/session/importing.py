@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from memcli.errors import ErasedError, InvalidError, TraceError
 from memcli.log.events import Update
-from memcli.log.runs import Run
+from memcli.log.runs import NeedsWholeFile, Run
 from memcli.log.window import Playback
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
@@ -20,12 +22,16 @@ from memcli.store import imports, runs, sessions
 from memcli.store.database import Database
 from memcli.store.imports import Source
 from memcli.store.sessions import SessionInfo
-from memcli.traces import read_records, read_trace
-from memcli.traces.format import Reading, Skipped, Trace
+from memcli.traces import check_format, read_records, read_trace
+from memcli.traces.format import Bookmark, Reading, Skipped, Trace
 from memcli.traces.native import ABOUT_A_RUN, parse_line
 
 _EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|traj|txt|log))+$")
 STDIN = "standard input"
+_BOOKMARK_SIZE = 2_000_000
+"""A smaller file is soon read again, so it gets a bookmark only while it is known to grow."""
+_VERSIONS = [1, sessions.READERS]
+"""A bookmark holds for these alone. Raise the first when a reader's state changes."""
 
 
 @dataclass(frozen=True)
@@ -52,29 +58,67 @@ class Imported:
     refused: bool = False
     """Whether the file could not be read at all."""
     runs: dict[str, Run] = field(default_factory=dict)
-    """What was read, by session. Nothing, for a file that had not changed."""
+    """What was read, by session. Nothing for a file that had not changed, and see `Run.start`."""
 
 
 def import_file(
     catalog: Catalog, file: Path | BinaryIO, options: Options, *, reread: bool
 ) -> Imported:
-    """Store what is new in a file. Unless `reread`, one that looks unchanged is not opened."""
+    """Store what is new in a file. Unless `reread`, one that looks unchanged is not opened.
+
+    A file that has grown is read from its bookmark, where that gives the same as reading it all.
+    """
     db = catalog.db
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(imports.sources(db, path=path), options.session)
+    saved = json.loads(source.skipped or "[]") if source else []
+    skipped = [Skipped(shown, *item) for item in saved]
     if source and stamp and source.stamp == stamp and not (reread or options.restore):
-        skipped = [Skipped(shown, *item) for item in json.loads(source.skipped or "[]")]
         return Imported(imports.sessions_of(db, source), skipped)
 
-    trace = read_trace(
+    since = _bookmark(db, source, options) if source else None
+    read = partial(
+        read_trace,
         file,
         name=shown,
         format=options.format,
         strict=options.strict,
         direction=options.direction,
         growing=options.growing,
+        bookmark=bool(path and (options.growing or since or _is_large(path))),
     )
+    store = partial(_store, db, source, path=path, stamp=stamp, shown=shown, options=options)
+    if since:
+        with suppress(NeedsWholeFile):
+            return store(read(since=since, skipped=skipped))
+    return store(read())
+
+
+def _is_large(path: str) -> bool:
+    with suppress(OSError):  # Reading it will say what is wrong.
+        return Path(path).stat().st_size >= _BOOKMARK_SIZE
+    return False
+
+
+def _bookmark(db: Database, source: Source, options: Options) -> Bookmark | None:
+    version, fields = json.loads(imports.bookmark(db, source) or "[null, null]")
+    if options.restore or version != _VERSIONS:
+        return None
+    found = Bookmark(**fields)
+    return found if check_format(options.format or found.format) == found.format else None
+
+
+def _store(
+    db: Database,
+    source: Source | None,
+    trace: Trace,
+    *,
+    path: str | None,
+    stamp: str | None,
+    shown: str,
+    options: Options,
+) -> Imported:
     same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
     # Under whatever name, a file that something was erased from is still that file.
     source = source or next((each for each in same_file if imports.has_erasures(db, each)), None)
@@ -88,7 +132,10 @@ def import_file(
     done = replace(source, digest=trace.digest, skipped=skipped_lines)
     if path == source.path and not options.growing:
         done.stamp = stamp
-    imports.save_source(db, done)
+    left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark else None
+    with db.writing:
+        imports.save_source(db, done)
+        imports.save_bookmark(db, done, left)
     result.sessions = [s for s in imports.sessions_of(db, source) if s.name in result.runs]
     kept = 0 if result.superseded else before
     result.new_steps = max(sum(session.steps for session in result.sessions) - kept, 0)

@@ -209,6 +209,7 @@ def _remember_source(log: Writer, *, whole: bool) -> None:
             "INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)",
             (session.source, session.run, whole),
         )
+        log.sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {session.source}",))
         # The reasons for skipped lines may quote them.
         log.sql.execute(
             "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)

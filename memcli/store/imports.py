@@ -43,6 +43,22 @@ def save_source(db: Database, source: Source) -> Source:
         return replace(source, id=row.lastrowid or 0)
 
 
+def bookmark(db: Database, source: Source) -> str | None:
+    """Where the file can be read on from. Erasing any of its steps drops this."""
+    with db.reading as sql:
+        saved = "SELECT value FROM settings WHERE name = ?"
+        row = sql.execute(saved, (f"bookmark {source.id}",)).fetchone()
+    return str(row[0]) if row else None
+
+
+def save_bookmark(db: Database, source: Source, bookmark: str | None) -> None:
+    name = f"bookmark {source.id}"
+    with db.writing as sql:
+        sql.execute("DELETE FROM settings WHERE name = ?", (name,))
+        if bookmark and not has_erasures(db, source):
+            sql.execute("INSERT INTO settings VALUES (?, ?)", (name, bookmark))
+
+
 def refusal(db: Database, path: str, stamp: str | None) -> str | None:
     """Why a file could not be read, if it has not changed since. Such a source has no name."""
     with db.reading as sql:

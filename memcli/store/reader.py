@@ -83,12 +83,13 @@ class Reader:
         placed = "SELECT position, key FROM steps WHERE key BETWEEN ? AND ? AND position NOT NULL"
         return {at: key % NUMBERS for at, key in self.sql.execute(placed, self.session.keys)}
 
-    def facts(self) -> list[tuple[int, int | None, str]]:
-        """The id, time and body of each request, and of each mark that is a fact."""
+    def facts(self, after: int = 0) -> list[tuple[int, int | None, str]]:
+        """The id, time and body of each request and each mark that is a fact, after a step."""
         kinds = ("request", *FACTS)
         facts = f"""SELECT id, time, json FROM events
-            WHERE session = ? AND kind IN ({", ".join("?" * len(kinds))}) ORDER BY id"""
-        return self.sql.execute(facts, (self.session.id, *kinds)).fetchall()
+            WHERE session = ? AND after >= ? AND kind IN ({", ".join("?" * len(kinds))})
+            ORDER BY id"""
+        return self.sql.execute(facts, (self.session.id, after, *kinds)).fetchall()
 
     def handles(self) -> dict[int, str]:
         """Every step's id, by its number."""

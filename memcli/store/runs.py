@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from memcli.errors import ErasedError
-from memcli.log.events import Entry, Event, Mark, is_fact, renumbered, steps_in
-from memcli.log.runs import Run
-from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
+from memcli.log.events import Event, Mark, is_fact, renumbered, steps_in
+from memcli.log.runs import NeedsWholeFile, Run
+from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step
 from memcli.store import sessions
-from memcli.store.codec import bindable, encode, to_micros
+from memcli.store.codec import NUMBERS, bindable, encode, to_micros
 from memcli.store.database import Database
 from memcli.store.imports import free_name
 from memcli.store.log import Log
@@ -32,13 +31,18 @@ def store_run(db: Database, run: Run, wanted: SessionInfo) -> tuple[str, str | N
     """Store a run as the session `wanted`, or add what is new to the session that has it.
 
     Returns the session's name, and that of an earlier one if the run no longer matches it. That
-    session stays as it was.
+    session stays as it was. Raises `NeedsWholeFile` if a run that was read from a bookmark does
+    not go on from what is stored.
     """
     known = _up_to_date(db, run, wanted)
+    if known and run.start.is_all:
+        return known.name, None
     changes = _changes(Log(db, known.name), run) if known else None
     with db.writing as sql:
         erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
         erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
+        if run.start.steps and (erasure or changes is None):
+            raise NeedsWholeFile
         if erasure and (erasure[0] or changes is None):
             what = "it was erased" if erasure[0] else "it has changed since steps were erased"
             raise ErasedError(f"{what}; --restore imports it again")
@@ -65,6 +69,10 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
     """The session that has the run, with its steps as today's readers make them."""
     with db.reading as sql:
         known = _session_of(sql, wanted)
+    if run.start.steps and (
+        not known or known.outdated or known.partial or known.consumed < run.start.steps
+    ):
+        raise NeedsWholeFile
     if known is None or not known.outdated:
         return known
     log = Log(db, known.name)
@@ -105,7 +113,12 @@ def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
     session = writer.session
     if titled and (title := run.title or _first_own_task(run)):
         writer.set_title(title)
-    session.project, session.branch = bindable(run.project), bindable(run.branch)
+    # What a file said before its bookmark is known only here: the first folder, the last branch.
+    project, branch = (session.project, session.branch) if run.start.steps else (None, None)
+    session.project, session.branch = (
+        project or bindable(run.project),
+        bindable(run.branch) or branch,
+    )
     session.model = session.model or bindable(run.model)
     session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
 
@@ -127,6 +140,7 @@ def _taken(run: Run, consumed: int) -> int | None:
 
     None if it has more than the run, because another process has read a longer file.
     """
+    consumed -= run.start.steps
     counted = (at for at, entry in enumerate(run.entries) if not is_fact(entry))
     return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
 
@@ -138,7 +152,7 @@ def _append(writer: Writer, run: Run) -> None:
     start = _taken(run, session.consumed)
     if start is None or start == len(run.entries):
         return
-    position, numbers = len(steps_in(run.entries[:start])), writer.numbers()
+    position, numbers = run.start.steps + len(steps_in(run.entries[:start])), writer.numbers()
     for entry in run.entries[start:]:
         if not is_fact(entry):
             if session.partial:
@@ -165,7 +179,9 @@ def _match_facts(writer: Writer, run: Run) -> None:
     taken = _taken(run, writer.session.consumed)
     if taken is None:
         return
-    wanted, stored = _placed_facts(run.entries[:taken], writer.numbers()), writer.facts()
+    numbers = writer.numbers()
+    wanted = _placed_facts(run, taken, numbers)
+    stored = writer.facts(numbers.get(run.start.steps, 0))[run.start.facts :]
     same = 0
     for (_, *old), (_, fact) in zip(stored, wanted, strict=False):
         if old != [to_micros(fact.timestamp), encode(fact)]:
@@ -176,10 +192,10 @@ def _match_facts(writer: Writer, run: Run) -> None:
         writer.add_event(fact, after)
 
 
-def _placed_facts(entries: Sequence[Entry], numbers: dict[int, int]) -> list[tuple[int, Event]]:
-    """Each with the number of the step that it follows."""
-    placed, position, after = [], 0, 0
-    for entry in entries:
+def _placed_facts(run: Run, taken: int, numbers: dict[int, int]) -> list[tuple[int, Event]]:
+    """Those among the first `taken` entries, each with the number of the step that it follows."""
+    placed, position, after = [], run.start.steps, numbers.get(run.start.steps, 0)
+    for entry in run.entries[:taken]:
         if isinstance(entry, Step):
             position += 1
             after = numbers.get(position, after)
@@ -208,9 +224,11 @@ class _Changes:
 
 def _changes(log: Log, run: Run) -> _Changes | None:
     """How the stored steps must change to begin this run. None if it is another run altogether."""
+    start = run.start.steps
     with log.read() as reader:
-        numbers = reader.numbers()
-        stored = {step.step_number: step for step in steps_in(reader.entries()[0])}
+        numbers = {at - start: number for at, number in reader.numbers().items() if at > start}
+        entries, _ = reader.entries(min(numbers.values(), default=NUMBERS) - 1, kinds=STEP_TYPES)
+        stored = {step.step_number: step for step in steps_in(entries)}
         consumed = reader.session.consumed
     read = steps_in(run.entries)
     changes = _Changes([], [])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import BinaryIO, Literal
 from memcli.errors import TraceError
 from memcli.log.runs import Run
 from memcli.steps import Step
-from memcli.traces.format import Format, Reading, Record, Skipped, Trace
+from memcli.traces.format import Bookmark, Format, Reading, Record, Skipped, Trace
 
 __all__ = [
     "FORMAT_NAMES",
@@ -62,17 +63,29 @@ def read_trace(
     strict: bool = False,
     direction: Literal["in", "out"] = "out",
     growing: bool = False,
+    bookmark: bool = False,
+    since: Bookmark | None = None,
+    skipped: Iterable[Skipped] = (),
 ) -> Trace:
     """Read a file or a stream, which messages call `name`.
 
     Bad lines are listed in `Trace.skipped` while the rest loads; with `strict` the first is an
     error. With `growing`, a half-written end is left for later. Raises `TraceError` if the file
     cannot be opened, passes a limit, or holds no step.
+
+    With `bookmark`, the trace has one if its format can. To read on from it, give it as `since`,
+    with what was `skipped` then. Where that could differ from reading all, it raises
+    `NeedsWholeFile`.
     """
     from memcli.traces.source import Source
 
     path = name or (str(source) if isinstance(source, Path) else "standard input")
-    reading = Reading(path, direction, growing=growing)
+    reading = Reading(path, direction, growing=growing, since=since, wants_bookmark=bookmark)
+    if since:
+        format = since.format
+        reading.skipped += (each for each in skipped if (each.line or 0) < since.line)
+        reading.unknown.update(since.unknown)
+        reading.bad_counts += ((line, name) for line, name in since.bad_counts)
     chosen = _load(format) if format else None
     content = Source(source, reading)
     chosen, records = _open(content.lines(), chosen, reading)
@@ -85,8 +98,14 @@ def read_trace(
         )
     if strict and reading.skipped:
         raise _refusal(reading.skipped[0], "Fix that line, or leave out --strict.")
+    left = reading.bookmark if content.is_plain else None
+    if left:
+        bad = [each for each in reading.bad_counts if each[0] < left.line]
+        left = replace(
+            left, bad_counts=bad, format=chosen.name, size=content.size, digest=content.digest
+        )
     return Trace(
-        chosen.name, runs, reading.skipped, reading.unknown, reading.notices(), content.digest
+        chosen.name, runs, reading.skipped, reading.unknown, reading.notices(), content.digest, left
     )
 
 
@@ -153,7 +172,7 @@ def _detect(records: Iterator[Record], reading: Reading) -> tuple[Format, Iterat
 
 def _with_steps(runs: list[Run]) -> list[Run]:
     """The runs that have steps. One whose parent has none stands on its own."""
-    kept = [run for run in runs if any(isinstance(entry, Step) for entry in run.entries)]
+    kept = [run for run in runs if run.start.steps or any(isinstance(e, Step) for e in run.entries)]
     keys = {run.key for run in kept}
     for run in kept:
         if run.parent_key not in keys:

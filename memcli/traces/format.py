@@ -39,6 +39,21 @@ class Skipped(NamedTuple):
 
 
 @dataclass
+class Bookmark:
+    """A line from which a file that has grown can be read on. It holds no text of the trace."""
+
+    line: int
+    state: dict[str, Any]
+    """What the reader knew there: ids, counts and hashes, as JSON."""
+    unknown: dict[str, int]
+    bad_counts: list[tuple[int, str]] = field(default_factory=list)
+    format: str = ""
+    size: int = 0
+    digest: str = ""
+    """That of the first `size` bytes, which were all of the file when it was last read."""
+
+
+@dataclass
 class Reading(Leftovers):
     """The options of one reading of a file, and what it passed over."""
 
@@ -50,6 +65,17 @@ class Reading(Leftovers):
     """Whether the file is still being written, so that its end may be half a record."""
     noise: set[int] = field(default_factory=set)
     """The skipped lines that are not even broken JSON, such as a title."""
+    untidy: list[range] = field(default_factory=list)
+    """The lines whose JSON is not simply one object a line."""
+    since: Bookmark | None = None
+    """Where the reading begins, if not at the top."""
+    wants_bookmark: bool = False
+    bookmark: Bookmark | None = None
+    """Where the next may begin."""
+
+    @property
+    def first_line(self) -> int:
+        return self.since.line if self.since else 1
 
     def add_stray(self, stray: Stray) -> None:
         if not self.growing:
@@ -102,3 +128,4 @@ class Trace:
     notices: list[str]
     digest: str
     """A hash of the content, by which the same file is known under another path."""
+    bookmark: Bookmark | None = None

@@ -31,7 +31,7 @@ class Scanner:
     """
 
     def __init__(self, lines: Iterable[str], reading: Reading, ahead: int = 0) -> None:
-        self._lines = enumerate(lines, 1)
+        self._lines = enumerate(lines, reading.first_line)
         self._reading, self._ahead = reading, ahead
         self._blank = range(0)
         self._first_list: list[Record] = []
@@ -81,6 +81,7 @@ class Scanner:
             line = line[prefix.end() :]
         if _OPENING.match(line):
             block, following = self._gather(number, line)
+            self._reading.untidy.append(range(number, block.last_line + 1))
             yield from self._parse(block)
             return following
         if not line.strip():
@@ -144,7 +145,7 @@ class _Block:
 
     def __init__(self, text: str, line: int, reading: Reading, *, at_end: bool) -> None:
         self.text, self.position, self.line = text, 0, line
-        self._last_line = line + text.count("\n", 0, -1)
+        self.last_line = line + text.count("\n", 0, -1)
         self._reading = reading
         self._unfinished = at_end and reading.growing
 
@@ -179,7 +180,7 @@ class _Block:
             if self.position == len(self.text):
                 return
         if not character:
-            self._report(self._last_line, "the list is never closed. Is the file cut off?")
+            self._report(self.last_line, "the list is never closed. Is the file cut off?")
         self.position += 1
 
     def value(self) -> Record | None:
@@ -202,7 +203,7 @@ class _Block:
 
     def _report_syntax(self, error: json.JSONDecodeError) -> None:
         line = self._line_at(error.pos)
-        if self._unfinished and line == self._last_line:
+        if self._unfinished and line == self.last_line:
             return
         if self.text.find("\n{", self.position, error.pos + 1) >= 0:
             line = self.line  # the fault is that the record before this one never ended
@@ -214,13 +215,13 @@ class _Block:
 
     def _report(self, line: int, reason: str) -> bool:
         """Whether it was reported: a line that is still being written is no fault."""
-        if self._unfinished and line == self._last_line:
+        if self._unfinished and line == self.last_line:
             return False
         self._reading.skip(line, reason)
         return True
 
     def _line_at(self, position: int) -> int:
-        return min(self.line + self.text.count("\n", self.position, position), self._last_line)
+        return min(self.line + self.text.count("\n", self.position, position), self.last_line)
 
 
 def _too_deep(*values: Any) -> bool:

@@ -9,13 +9,15 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from xopen import xopen
 
+from memcli.log.runs import NeedsWholeFile
 from memcli.traces import limits
-from memcli.traces.format import UNDECODABLE, Reading
+from memcli.traces.format import UNDECODABLE, Bookmark, Reading
 
 _HEAD_SIZE = 16
 """Enough to see that a file is binary. A NUL further on spoils only its own line."""
@@ -42,6 +44,13 @@ class Source:
         self._reading = reading
         self._hash = hashlib.sha256()
         self._packed = self._unpacked = 0
+        self.is_plain = True
+        """Whether it is UTF-8 and not packed, so that its lines can be found in its bytes."""
+
+    @property
+    def size(self) -> int:
+        """How many bytes `digest` is of."""
+        return self._unpacked
 
     @property
     def digest(self) -> str:
@@ -52,11 +61,18 @@ class Source:
         """Each line with its newline, which only the last may lack. See also `UNDECODABLE`."""
         origin, refusal = self._origin, self._reading.refusal
         try:
-            with origin.open("rb") if isinstance(origin, Path) else nullcontext(origin) as file:
+            with (
+                origin.open("rb", _READ_SIZE)
+                if isinstance(origin, Path)
+                else nullcontext(origin) as file
+            ):
+                if self._reading.since:
+                    self._pass_to(self._reading.since, file)
                 # Given a stream with no name, xopen goes by the content and not the extension.
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
                 with xopen(packed, "rb", threads=0) as unpacked:
-                    small = self._reading.growing and unpacked is not packed
+                    self.is_plain = unpacked is packed
+                    small = self._reading.growing and not self.is_plain
                     unpack = partial(self._unpack, unpacked, small)
                     yield from self._decoded(_Stream(unpack, _READ_SIZE))
         except FileNotFoundError:
@@ -66,6 +82,19 @@ class Source:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise refusal(f"cannot be read: {cause}. Check the path and rights.") from None
+
+    def _pass_to(self, bookmark: Bookmark, file: BinaryIO) -> None:
+        """Go to a bookmark's line, if the file still begins with all that it held before."""
+        for line in islice(file, bookmark.line - 1):
+            self._hash.update(line)
+            if line.find(b"\r", 0, -2) >= 0:  # As text, this would be several lines.
+                raise NeedsWholeFile
+        self._packed = self._unpacked = offset = file.tell()
+        known = self._hash.copy()
+        known.update(file.read(max(bookmark.size - offset, 0)))
+        if known.hexdigest() != bookmark.digest:
+            raise NeedsWholeFile
+        file.seek(offset)
 
     def _read(self, file: BinaryIO, size: int) -> bytes:
         chunk: bytes = getattr(file, "read1", file.read)(size)
@@ -102,6 +131,7 @@ class Source:
         content = io.BufferedReader(stream)
         head = content.peek()[:_HEAD_SIZE]
         encoding = json.detect_encoding(head)
+        self.is_plain &= encoding.startswith("utf-8")
         # An archive or a database may hold lines of JSON, which must not pass for a trace.
         if "\0" in head.decode(encoding, "ignore"):
             raise self._reading.refusal(
@@ -109,7 +139,8 @@ class Source:
                 "and open a memcli database with --db."
             )
         text = io.TextIOWrapper(content, encoding, "memcli.mark")
-        for number, line in enumerate(iter(partial(text.readline, limits.LINE_SIZE + 1), ""), 1):
+        lines = iter(partial(text.readline, limits.LINE_SIZE + 1), "")
+        for number, line in enumerate(lines, self._reading.first_line):
             if len(line) > limits.LINE_SIZE:
                 size = f"the line is longer than the limit of {limits.LINE_SIZE // limits.MB} MB"
                 raise self._reading.refusal(f"{size}. Save it with one record a line.", number)

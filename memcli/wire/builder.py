@@ -11,9 +11,9 @@ from operator import itemgetter
 from typing import Any
 
 from memcli.log.events import Entry, Fact, Mark, Request
-from memcli.log.runs import Run
+from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
-from memcli.values import as_text
+from memcli.values import as_text, fingerprint
 from memcli.wire.content import split_content
 from memcli.wire.fields import Json, ident
 from memcli.wire.injected import voices
@@ -21,6 +21,15 @@ from memcli.wire.pairing import Call, Pairing, Stray
 from memcli.wire.results import Result
 from memcli.wire.times import parse_time
 from memcli.wire.usage import as_count, request_of
+
+_STAND_INS: dict[str, Step | Call] = {
+    "c": Call("", None, None, response=-1),
+    "t": TaskStep(""),
+    "s": SystemPromptStep(""),
+    "m": MessageStep(""),
+}
+"""For the steps before a bookmark, of which only the kind is known. Other kinds count as "m"."""
+_LETTERS = {type(stand_in): letter for letter, stand_in in _STAND_INS.items()}
 
 
 @dataclass(kw_only=True)
@@ -66,6 +75,8 @@ class RunBuilder:
         self._requests: dict[object, int] = {}
         self._reply = (0, 0)
         """The latest response that has made a step, and the number of the step before it."""
+        self._earlier: Json = {"standing": [], "awaited": [], "batches": 0}
+        """The state at the bookmark, if it began at one."""
 
     @property
     def last(self) -> int:
@@ -81,6 +92,37 @@ class RunBuilder:
     def is_empty(self) -> bool:
         return not (self._drafts or self._held)
 
+    def state(self, inherited: int = 0) -> Json | None:
+        """What `restore` needs to go on from here with a new response. None if it cannot."""
+        kinds = "".join([_LETTERS.get(type(draft), "m") for draft in self._drafts])
+        kinds += "m" * (self._held is not None)
+        marks = (event for _, event in self._events if type(event) is Mark)
+        inherited = next((m.targets[-1] for m in marks if m.name == "inherit"), inherited)
+        working = self.pairing.state()
+        # A fork is named after its first own task, so that must not be still to come.
+        if not kinds or working is None or (inherited and "t" not in kinds[inherited:]):
+            return None
+        start, last = self.run.start, len(kinds)
+        facts = sum(after == last for after, _ in self._events)
+        return {
+            "kinds": kinds,
+            "facts": facts + (start.facts if start.steps == last else 0),
+            "standing": [*self._earlier["standing"], *map(fingerprint, self._standing)],
+            "awaited": self._awaited(),
+            "batches": self._earlier["batches"] + len(self._batches()),
+            "working": working,
+            "has_responded": self.has_responded,
+            "ids": [self.run.trace_id, self.run.parent_trace_id, self.run.task_id],
+        }
+
+    def restore(self, state: Json) -> None:
+        """Go on from a bookmark. What needs more than its state raises `NeedsWholeFile`."""
+        run, self._earlier, self.has_responded = self.run, state, state["has_responded"]
+        self._drafts = [_STAND_INS[letter] for letter in state["kinds"]]
+        self.pairing.restore(state["working"])
+        run.start = Start(self.last, state["facts"])
+        run.trace_id, run.parent_trace_id, run.task_id = state["ids"]
+
     def at(self, time: object) -> None:
         """Set the time of what is told next."""
         self.time = parse_time(time)
@@ -92,6 +134,8 @@ class RunBuilder:
     def system(self, text: str) -> None:
         """Standing instructions. Those that already stand are not added again."""
         if text.strip() and text not in self._standing:
+            if self._earlier["standing"] and fingerprint(text) in self._earlier["standing"]:
+                return
             self._standing.add(text)
             self.add(SystemPromptStep(text, timestamp=self.time))
 
@@ -119,8 +163,7 @@ class RunBuilder:
         self, summary: str, *, tokens_before: Any = None, encrypted: bool = False
     ) -> None:
         # A later answer goes into its delegation, which then no longer shows that it was open.
-        asked = (each for each in self._drafts if isinstance(each, Call) and each.request)
-        awaited = [each.call_id for each in asked if each.call_id and each.is_open]
+        awaited = self._awaited()
         about = {"tokens_before": as_count(tokens_before), "encrypted": encrypted, "open": awaited}
         extra = {name: value for name, value in about.items() if value}
         self.add(CompactionStep(summary, timestamp=self.time, extra=extra or None))
@@ -163,7 +206,7 @@ class RunBuilder:
         latest = range(len(self._drafts) - 1, -1, -1)
         told = (at for at in latest if getattr(self._drafts[at], "speaker", None) != "harness")
         for index in islice(told, 3):
-            step = self._drafts[index]
+            step = self._whole(index)
             if isinstance(step, CompactionStep) and not step.summary:
                 self._drafts[index] = replace(step, summary=summary)
                 return
@@ -193,6 +236,8 @@ class RunBuilder:
         """Take back what the model said last, if it was only writing this summary."""
         ending, texts = f"\n{summary.strip()}", self._held.texts if self._held else []
         last = self._drafts[-1] if self._drafts else None
+        if not texts and type(last) is MessageStep:
+            last = self._whole(len(self._drafts) - 1)
         if texts and ending.endswith(f"\n{texts[-1][0].strip()}"):
             texts.pop()
             self._held = self._held if texts else None
@@ -235,16 +280,32 @@ class RunBuilder:
         self.respond()
         for stray in self.pairing.finish():
             self.reading.add_stray(stray)
-        sizes = Counter(draft.response for draft in self._drafts if isinstance(draft, Call))
-        parallel = (response for response, size in sizes.items() if size > 1)
-        batches = {response: f"b{number}" for number, response in enumerate(parallel, 1)}
+        batches, start = self._batches(), self.run.start.steps
         placed: list[tuple[float, Entry]] = [
             (number, draft.step(batches.get(draft.response)) if isinstance(draft, Call) else draft)
-            for number, draft in enumerate(self._drafts, 1)
+            for number, draft in enumerate(self._drafts[start:], start + 1)
         ]
         placed += ((after + 0.5, event) for after, event in self._events)
         self.run.entries = [entry for _, entry in sorted(placed, key=itemgetter(0))]
         return self.run
+
+    def _whole(self, index: int) -> Step | Call:
+        """A draft whose content matters, so that a stand-in will not do."""
+        if index < self.run.start.steps:
+            raise NeedsWholeFile
+        return self._drafts[index]
+
+    def _awaited(self) -> list[str]:
+        """The call ids of the delegations that have no answer yet."""
+        asked = (each for each in self._drafts if isinstance(each, Call) and each.request)
+        return [*self._earlier["awaited"], *(c.call_id for c in asked if c.call_id and c.is_open)]
+
+    def _batches(self) -> dict[int, str]:
+        """A name for each response that made several calls."""
+        own = self._drafts[self.run.start.steps :]
+        sizes = Counter(draft.response for draft in own if isinstance(draft, Call))
+        parallel = (response for response, size in sizes.items() if size > 1)
+        return {each: f"b{n}" for n, each in enumerate(parallel, self._earlier["batches"] + 1)}
 
     def _note_reply(self) -> None:
         if self._reply[0] != self._response or not self.has_responded:

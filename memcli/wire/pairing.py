@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from memcli.log.runs import NeedsWholeFile
 from memcli.steps import ActionStep, DelegationStep
 from memcli.values import FINAL_STATES, as_text
 from memcli.wire.fields import Json, ident
@@ -86,6 +87,16 @@ class Pairing:
         self._answers: dict[str | None, Result] = {}
         self._strays: list[Stray] = []
         self._agents: dict[str, Result] = {}
+        self._earlier: list[str] | None = None
+        """After a bookmark: the agents that were still working there."""
+
+    def state(self) -> list[str] | None:
+        """What `restore` needs. None if a result waits for a call that may yet come."""
+        working = [id for id, result in self._agents.items() if result.state == "working"]
+        return None if self._strays else [*(self._earlier or ()), *working]
+
+    def restore(self, state: list[str]) -> None:
+        self._earlier = state
 
     def expect(self, call: Call) -> None:
         if call.response != self._response:
@@ -102,6 +113,8 @@ class Pairing:
         if call is not None:
             call.result = result
         elif self._answers.get(call_id) != result:  # else it was merely written twice
+            if self._earlier is not None:
+                raise NeedsWholeFile
             self._strays.append(Stray(call_id, result, line, self._latest))
         self._answers[call_id] = result
         self.watch(result)
@@ -120,6 +133,8 @@ class Pairing:
     def settle(self, task_id: object, status: object, report: object) -> bool:
         """Record how an agent that ran in the background ended. False if this is no news."""
         result, state = self._agents.get(ident(task_id) or ""), state_of(status)
+        if result is None and state in FINAL_STATES and ident(task_id) in (self._earlier or ()):
+            raise NeedsWholeFile
         if result is None or result.state != "working" or state not in FINAL_STATES:
             return False
         text = as_text(report) or None

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from memcli.log.runs import Run
-from memcli.traces.feeding import feed, heads
+from memcli.log.runs import NeedsWholeFile, Run, Start
+from memcli.traces.bookmarks import EarlierIds, feed_with_bookmarks
+from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.readers.claude_code.conversation import Conversation
 from memcli.traces.readers.claude_code.copies import Copies
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, first, flag, ident, word
+from memcli.wire.fields import Json, dig, first, flag, ident, word
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
 """Record types that name the session, the best first, and the field that holds the name."""
@@ -49,14 +50,58 @@ _BOOKKEEPING = frozenset(
 class _Reader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._main = Conversation(RunBuilder(reading))
+        self._earlier = EarlierIds(reading.since.state["ids"] if reading.since else "")
+        self._main = Conversation(RunBuilder(reading), self._earlier)
         self._runs = [self._main]
         self._sessions: dict[str, Conversation] = {}
         self._agents: dict[str, Conversation] = {}
         self._chains: dict[Any, str] = {}
         """The sub-agent that each of its lines belongs to, where the lines do not say."""
-        self._titles: dict[str, dict[str, str]] = {}
-        self._copies = Copies()
+        self._titles: dict[str, dict[str, str | None]] = {}
+        """By run and kind. One from before a bookmark is None: the store has its words."""
+        self._copies = Copies(self._earlier)
+        self._has_usage = False
+
+    @property
+    def replies(self) -> int:
+        return len(self._lead.replies.all)
+
+    @property
+    def _lead(self) -> Conversation:
+        """The run that goes on after a bookmark: in a sub-agent's own file, the sub-agent."""
+        return self._runs[0] if not self._runs[0].builder.is_empty else self._runs[-1]
+
+    def reply_in(self, record: Json) -> str | None:
+        if record.get("type") != "assistant" or dig(record, "message", "model") == "<synthetic>":
+            return None
+        return ident(dig(record, "message", "id")) or ""
+
+    def state(self) -> Json | None:
+        lead = self._lead.state()
+        if not lead or self._chains or len(self._runs) > len(self._agents) + 1:
+            return None
+        titles = self._titles.get(self._main.run.key, {})
+        ids = self._copies.ids().union(*(each.ids() for each in self._runs))
+        return {
+            "lead": lead,
+            "ids": self._earlier.packed_with(ids),
+            "sessions": list(self._sessions),
+            "agents": list(self._agents),
+            "steps": [each.run.start.steps or each.builder.last for each in self._runs],
+            "titles": [kind for kind, title in titles.items() if title != ""],
+            "has_usage": self._any_usage(),
+            "uncounted": [line for each in self._runs for line in each.replies.uncounted],
+        }
+
+    def restore(self, state: Json) -> None:
+        self._sessions = dict.fromkeys(state["sessions"], self._main)
+        for agent_id in state["agents"]:
+            self._agent(agent_id, None)
+        for each, steps in zip(self._runs, state["steps"], strict=True):
+            each.run.start = Start(steps, is_all=True)
+        (self._main if state["steps"][0] else self._runs[-1]).restore(state["lead"])
+        self._titles[self._main.run.key] = dict.fromkeys(state["titles"])
+        self._has_usage, self._main.replies.uncounted = state["has_usage"], state["uncounted"][:]
 
     def read(self, record: Json) -> None:
         kind = word(record["type"])
@@ -69,16 +114,22 @@ class _Reader:
             self._main.link(record)
             self._read_progress(record)
         elif kind in _TITLES:
-            self._titles.setdefault(self._main.run.key, {})[kind] = as_text(record[_TITLES[kind]])
+            title = as_text(record[_TITLES[kind]])
+            if self._reading.since and not title:
+                raise NeedsWholeFile  # The next best may lie before the bookmark.
+            self._titles.setdefault(self._main.run.key, {})[kind] = title
         elif kind not in _BOOKKEEPING:
             self._reading.unknown[kind or "untyped"] += 1
 
     def finish(self) -> list[Run]:
+        if self._reading.since:
+            replies = (reply for each in self._runs for reply in each.replies.all)
+            self._earlier.refuse(*(id for reply in replies for id in reply.ids()))
         self._tell_requests()
         runs = [each.build() for each in self._runs]
         for run in runs:
             titles = self._titles.get(run.key, {})
-            run.title = next((titles[kind] for kind in _TITLES if titles.get(kind)), None)
+            run.title = next((titles[kind] for kind in _TITLES if titles.get(kind, "") != ""), None)
         return runs
 
     def _tell_requests(self) -> None:
@@ -90,10 +141,13 @@ class _Reader:
         parents = {(reply.id, reply.prompt_size) for reply in own if reply.id}
         for each in self._runs:
             each.replies.tell(each.inherited, parents if each.run.parent_key else ())
-        if any(reply.usage for each in self._runs for reply in each.replies.all):
+        if self._any_usage():
             lines = (line for each in self._runs for line in each.replies.uncounted)
             bad = {*self._reading.bad_counts, *((line, "output_tokens") for line in lines)}
             self._reading.bad_counts = sorted(bad)
+
+    def _any_usage(self) -> bool:
+        return self._has_usage or any(r.usage for each in self._runs for r in each.replies.all)
 
     def _run_of(self, record: Json) -> Conversation:
         session = ident(record.get("sessionId") or record.get("session_id"))
@@ -107,7 +161,7 @@ class _Reader:
         # A resumed session goes on under a new id. Only a fresh chain of lines is another run.
         fresh = not (record.get("parentUuid") or record.get("logicalParentUuid"))
         if session not in self._sessions and fresh and self._main.builder.has_responded:
-            self._main = Conversation(RunBuilder(self._reading, session))
+            self._main = Conversation(RunBuilder(self._reading, session), self._earlier)
             self._runs.append(self._main)
         self._main = self._sessions.setdefault(session, self._main)
         self._main.run.trace_id = session
@@ -123,7 +177,7 @@ class _Reader:
     def _agent(self, agent_id: str, session: str | None) -> Conversation:
         if agent_id not in self._agents:
             agent = self._agents[agent_id] = Conversation(
-                RunBuilder(self._reading, f"agent-{agent_id}")
+                RunBuilder(self._reading, f"agent-{agent_id}"), self._earlier
             )
             agent.run.trace_id, agent.run.parent_trace_id = agent_id, session
             agent.run.parent_key = self._sessions.get(session or "", self._main).run.key
@@ -145,7 +199,7 @@ class _Reader:
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     reader = _Reader(reading)
-    feed(records, reading, reader.read, exact_if="type")
+    feed_with_bookmarks(records, reading, reader)
     return reader.finish()
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from memcli.log.runs import Run
+from memcli.log.runs import NeedsWholeFile, Run
+from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.readers.claude_code.copies import Copies
 from memcli.traces.readers.claude_code.replies import Replies
 from memcli.traces.readers.claude_code.tree import Tree, Turn
@@ -20,16 +21,35 @@ _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 
 
 class Conversation:
-    def __init__(self, builder: RunBuilder) -> None:
+    def __init__(self, builder: RunBuilder, earlier: EarlierIds) -> None:
         self.builder, self.run = builder, builder.run
         self.replies = Replies(builder)
         self.inherited = 0
         """How many steps, from the first, are a copy of the session that this one forked from."""
-        self._tree = Tree()
-        self._copies = Copies()
+        self._tree = Tree(earlier)
+        self._copies = Copies(earlier)
         self._correction: tuple[int, str] | None = None
 
+    def ids(self) -> set[Any]:
+        """All by which a later line could refer to one so far, or be a copy of it."""
+        replies = (id for reply in self.replies.all for id in reply.ids())
+        return self._copies.ids().union(self._tree.ids(), replies)
+
+    def state(self) -> Json | None:
+        replies, run = self.replies.all, self.builder.state(self.inherited)
+        # A request is told at the end, and so would follow marks that are yet to come.
+        if not run or (replies and replies[-1].after >= self.builder.last):
+            return None
+        return {"run": run, "tree": self._tree.state(), "copies": self._copies.state()}
+
+    def restore(self, state: Json) -> None:
+        self.builder.restore(state["run"])
+        self._tree.restore(state["tree"])
+        self._copies.restore(state["copies"])
+
     def read(self, kind: str, record: Json) -> None:
+        if self.run.start.is_all:
+            raise NeedsWholeFile
         builder, tree, uuid = self.builder, self._tree, record.get("uuid")
         if original := self._copies.original(record):
             tree.alias(uuid, original)
@@ -72,6 +92,8 @@ class Conversation:
         # `/branch` marks each line that it copies, and `--fork-session` only the model's.
         origin, asked_in = record.get("forkedFrom"), record.get("requestSessionId")
         if origin or asked_in != record.get("sessionId"):
+            if self.run.start.steps:
+                raise NeedsWholeFile
             self.inherited = self.builder.last
             self._tree.alias(dig(origin, "messageUuid"), record.get("uuid"))
 

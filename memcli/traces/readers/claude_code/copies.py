@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from memcli.traces.bookmarks import EarlierIds
 from memcli.wire.fields import Json, ident
 
 _DIGIT = re.compile(r"\d")
@@ -16,16 +17,29 @@ def is_unique(id: object) -> bool:
 
 
 class Copies:
-    def __init__(self) -> None:
+    def __init__(self, earlier: EarlierIds) -> None:
+        self._earlier = earlier
         self._seen: set[tuple[Any, Any]] = set()
         self._said: dict[tuple[str, str], tuple[Any, Any, Json]] = {}
         self._replayed: set[str | None] = set()
         self._newest = ""
 
+    def ids(self) -> set[Any]:
+        """The uuids, ids and times by which a copy of a line so far would be known."""
+        return {uuid for uuid, _ in self._seen} | {id for id, _ in self._said}
+
+    def state(self) -> list[Any]:
+        return [self._newest, list(self._replayed)]
+
+    def restore(self, state: list[Any]) -> None:
+        self._newest, self._replayed = state[0], set(state[1])
+
     def is_new(self, record: Json) -> bool:
         identity = record.get("uuid"), record.get("timestamp")
         if identity[0] and identity in self._seen:
             return False
+        if self._earlier.sums:
+            self._earlier.refuse(identity[0])
         self._seen.add(identity)
         return True
 
@@ -39,6 +53,9 @@ class Copies:
         if not goes_back:
             self._newest = time
         id = ident(message.get("id"))
+        if self._earlier.sums:
+            in_replay = goes_back or ident(record.get("parentUuid")) in self._replayed
+            self._earlier.refuse(id, time if in_replay else None)
         key = id or time, _gist(message)
         first, first_time, earlier = self._said.setdefault(key, (uuid, time, message))
         if earlier is message or earlier.get("content", earlier) != message.get("content", message):

@@ -27,6 +27,10 @@ class Reply:
     output: int = -1
     prompt_size: int | None = None
 
+    def ids(self) -> tuple[str, str | None]:
+        """What it shares with its later lines, and with any reply of the same `key`."""
+        return (self.id or "")[-24:], self.request_id and self.request_id[-24:]
+
     def key(self) -> str | None:
         """Without the request's id where that can be helped, as `/btw` copies get a new one."""
         for id in (self.id, self.request_id):

@@ -6,10 +6,15 @@ is followed from turn to turn: a prompt that goes on from an earlier one abandon
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from memcli.traces.bookmarks import EarlierIds
 from memcli.wire.fields import Json, dig, ident, listed
+
+_RECENT_LINES = 1000
+"""How many lines a bookmark knows the place of: more than a compaction keeps."""
 
 
 @dataclass(slots=True, eq=False)
@@ -26,19 +31,39 @@ class Turn:
 
 
 class Tree:
-    def __init__(self) -> None:
+    def __init__(self, earlier: EarlierIds) -> None:
+        self._earlier = earlier
         self.live = [Turn(0)]
         self._turns = 0
         self._lines: dict[str | None, tuple[Turn, int, int]] = {}
         """By uuid: the turn, and the numbers of the step before the line and of its last."""
         self._is_linked = False
 
+    def ids(self) -> Iterable[str | None]:
+        return self._lines
+
+    def state(self) -> Json:
+        recent = list(self._lines.items())[-_RECENT_LINES:]
+        turns = {*self.live, *(turn for _, (turn, _, _) in recent)}
+        return {
+            "turns": [[t.number, t.steps[:], t.is_idle, t.is_live, t.keeps_from] for t in turns],
+            "lines": [[uuid, turn.number, before, last] for uuid, (turn, before, last) in recent],
+            "count": self._turns,
+            "is_linked": self._is_linked,
+        }
+
+    def restore(self, state: Json) -> None:
+        turns = {n: Turn(n, steps[:], *rest) for n, steps, *rest in sorted(state["turns"])}
+        self.live = [turn for turn in turns.values() if turn.is_live]
+        self._lines = {uuid: (turns[n], before, last) for uuid, n, before, last in state["lines"]}
+        self._turns, self._is_linked = state["count"], state["is_linked"]
+
     def turn_above(self, record: Json, *, may_be_root: bool = False) -> Turn:
         """The turn of a line's parent. Where the file does not tell, the latest."""
         parent = record.get("parentUuid", "")
         if parent is None and may_be_root and self._is_linked:
             return self.live[0]
-        known = self._lines.get(ident(parent))
+        known = self._line(parent)
         if known is None or not known[0].is_live:
             return self.live[-1]
         self._is_linked = True
@@ -51,7 +76,7 @@ class Tree:
             turn.steps += range(before + 1, last + 1)
 
     def alias(self, uuid: Any, original: Any) -> None:
-        if (own := ident(uuid)) and (known := self._lines.get(ident(original))):
+        if (own := ident(uuid)) and (known := self._line(original)):
             self._lines.setdefault(own, known)
 
     def start(self) -> Turn:
@@ -89,4 +114,9 @@ class Tree:
         return [number for _, before, last in kept for number in range(before + 1, last + 1)]
 
     def _known(self, uuids: list[Any]) -> list[tuple[Turn, int, int]]:
-        return [line for uuid in uuids if (line := self._lines.get(ident(uuid)))]
+        return [line for uuid in uuids if (line := self._line(uuid))]
+
+    def _line(self, uuid: Any) -> tuple[Turn, int, int] | None:
+        if (line := self._lines.get(ident(uuid))) is None:
+            self._earlier.refuse(ident(uuid))
+        return line

@@ -8,7 +8,8 @@ from datetime import datetime
 from memcli.errors import TraceError
 from memcli.log.runs import Run
 from memcli.steps import TaskStep
-from memcli.traces.feeding import feed, heads
+from memcli.traces.bookmarks import feed_with_bookmarks
+from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.readers.codex.forks import Copy
 from memcli.traces.readers.codex.history import History
@@ -35,6 +36,23 @@ class _Rollout:
         self._requests = Requests(run)
         self._history = History(run)
         self._copy: Copy | None = None
+
+    @property
+    def replies(self) -> int:
+        return self._requests.replies
+
+    def state(self) -> Json | None:
+        run, requests = self.run.state(), self._requests.state()
+        if self._copy or not (run and requests):
+            return None
+        about = {"lineage": list(self.lineage), "model": self.run.run.model}
+        return about | {"run": run, "requests": requests, "history": self._history.state()}
+
+    def restore(self, state: Json) -> None:
+        self.lineage, self.run.run.model = set(state["lineage"]), state["model"]
+        self.run.restore(state["run"])
+        self._requests.restore(state["requests"])
+        self._history.restore(state["history"])
 
     def open(self, header: Json) -> None:
         run, about = self.run, self.run.run
@@ -104,7 +122,7 @@ class _Rollout:
             requests.is_replying = False
             read_item(run, item)
             return
-        is_reply = kind.endswith(("reasoning", "_call")) or word(item.get("role")) == "assistant"
+        is_reply = _is_reply(kind, item)
         if is_reply and not requests.is_replying:
             requests.start_reply()
         if "metadata" in record and dig(record, "metadata", "compaction_output"):
@@ -130,6 +148,23 @@ class _Rollout:
 class _Reader:
     def __init__(self, reading: Reading) -> None:
         self.rollouts = [_Rollout(RunBuilder(reading))]
+
+    @property
+    def replies(self) -> int:
+        return self.rollouts[0].replies
+
+    def reply_in(self, record: Json) -> str | None:
+        item = record.get("payload", record)
+        if not isinstance(item, dict) or record.get("type") in ("event_msg", "token_usage_record"):
+            return None
+        is_summary = dig(record, "metadata", "compaction_output")
+        return "reply" if _is_reply(word(item.get("type")), item) and not is_summary else ""
+
+    def state(self) -> Json | None:
+        return self.rollouts[0].state() if len(self.rollouts) == 1 else None
+
+    def restore(self, state: Json) -> None:
+        self.rollouts[0].restore(state)
 
     def read(self, record: Json) -> None:
         kind = word(record.get("type"))
@@ -162,6 +197,10 @@ def _time(record: Json) -> datetime | None:
         return None
 
 
+def _is_reply(kind: str, item: Json) -> bool:
+    return kind.endswith(("reasoning", "_call")) or word(item.get("role")) == "assistant"
+
+
 def _is_from_hook(item: Json) -> bool:
     kinds = dig(item, "internal_chat_message_metadata_passthrough", "content_item_kinds")
     return "hooks.additional_context" in listed(kinds)
@@ -175,7 +214,7 @@ def _is_old_header(record: Json) -> bool:
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     reader = _Reader(reading)
-    feed(records, reading, reader.read, exact_if="type")
+    feed_with_bookmarks(records, reading, reader)
     return [rollout.build() for rollout in reader.rollouts]
 
 

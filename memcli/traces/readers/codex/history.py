@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from memcli.steps import SystemPromptStep, TaskStep
-from memcli.values import as_text
+from memcli.values import as_text, fingerprint
 from memcli.wire.builder import RunBuilder
 from memcli.wire.content import text_of
 from memcli.wire.fields import Json, objects, word
@@ -19,6 +19,18 @@ class History:
         self._steps: defaultdict[str, list[range]] = defaultdict(list)
         """For each item, the steps that it made each time that it came."""
         self._undone: set[int] = set()
+        self._earlier: dict[str, list[list[int]]] = {}
+        """As `_steps`, before a bookmark: by a hash of the item's name, each range's ends."""
+
+    def state(self) -> Json:
+        made = dict(self._earlier)
+        for name, ranges in self._steps.items():
+            key = fingerprint(name)
+            made[key] = made.get(key, []) + [[each.start, each.stop] for each in ranges]
+        return {"made": made, "undone": sorted(self._undone)}
+
+    def restore(self, state: Json) -> None:
+        self._earlier, self._undone = state["made"], set(state["undone"])
 
     def note(self, kind: str, item: Json, before: int) -> None:
         """Remember which steps an item made, `before` being the last one until then."""
@@ -63,7 +75,7 @@ class History:
             kind = word(item.get("type")) or "message"
             name = _name(kind, item)
             seen[name] += 1
-            made = [each for each in self._steps.get(name, ()) if self._undone.isdisjoint(each)]
+            made = [each for each in self._made_by(name) if self._undone.isdisjoint(each)]
             if seen[name] <= len(made):
                 # Words that became a call's thought do not keep that call and its result.
                 steps = (n for n in made[-seen[name]] if n <= len(drafts))
@@ -73,6 +85,10 @@ class History:
             elif name and kind == "message":
                 new.insert(0, item)
         return kept, new
+
+    def _made_by(self, name: str) -> list[range]:
+        earlier = self._earlier.get(fingerprint(name), []) if self._earlier else []
+        return [*(range(*ends) for ends in earlier), *self._steps.get(name, ())]
 
 
 def _name(kind: str, item: Json) -> str:

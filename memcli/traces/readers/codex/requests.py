@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any
 
+from memcli.log.runs import NeedsWholeFile
 from memcli.wire.builder import RunBuilder
 from memcli.wire.fields import Json
 from memcli.wire.usage import as_count
@@ -36,6 +37,21 @@ class Requests:
         self._last: Any = None
         self._told = 0
         self._records: list[tuple[int, datetime | None, Any, Any, int]] = []
+        self._recorded = 0
+        """How many `token_usage_record` lines were told before a bookmark."""
+        self.replies = 0
+
+    def state(self) -> list[Any] | None:
+        records = [] if self._told else self._records
+        if records and records[-1][-1] >= self._run.last:
+            return None  # It is told at the end, and so would follow marks that are yet to come.
+        if not (_is_counts(self._total) and _is_counts(self._last)):
+            return None
+        recorded = 0 if self._told else self._recorded + len(records)
+        return [self._counts_come_first, self._total, self._last, self._told, recorded]
+
+    def restore(self, state: list[Any]) -> None:
+        self._counts_come_first, self._total, self._last, self._told, self._recorded = state
 
     def start_turn(self) -> None:
         self.is_replying = False
@@ -43,6 +59,7 @@ class Requests:
 
     def start_reply(self) -> None:
         self._run.respond()
+        self.replies += 1
         self.is_replying, self.awaits_own_reply = True, False
         self._uncounted = self._unrecorded = self._run.last
 
@@ -58,6 +75,8 @@ class Requests:
         after, self._uncounted, self.is_replying = self._uncounted, None, False
         if copied or self.awaits_own_reply:
             return
+        if self._recorded:
+            raise NeedsWholeFile
         if self._counts_come_first is None:
             self._counts_come_first = after is None
         if after is None or self._counts_come_first:
@@ -75,7 +94,10 @@ class Requests:
     def finish(self) -> None:
         reading = self._run.reading
         line = reading.line
-        for reading.line, time, usage, model, after in () if self._told else self._records:
+        if self._told:
+            return
+        self._told = self._recorded
+        for reading.line, time, usage, model, after in self._records:
             self._tell(time, usage, model, after)
         reading.line = line
 
@@ -93,6 +115,11 @@ class Requests:
 def _is_request(usage: Any) -> bool:
     """After a compaction, an event with no input gives only the new size."""
     return usage.get("input_tokens") != 0 if isinstance(usage, dict) else usage is not None
+
+
+def _is_counts(usage: Any) -> bool:
+    values = usage.values() if isinstance(usage, dict) else [usage]
+    return all(value is None or isinstance(value, int | float) for value in values)
 
 
 def _growth(before: Any, now: Any) -> Json | None:
