@@ -69,6 +69,11 @@ class Session:
         with self.log.read() as log:
             return log.entries()[0]
 
+    def entries_after(self, step: int, event: int) -> tuple[list[Entry], int]:
+        """Those after a step's number and an event's id, and the id of the last event."""
+        with self.log.read() as log:
+            return log.entries(step, event)
+
     def state(self, *kinds: str) -> LogState:
         """The log folded. Naming kinds of step spares reading the others."""
         with self.log.read() as log:

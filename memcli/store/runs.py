@@ -127,8 +127,8 @@ def _first_own_task(run: Run) -> str | None:
     """A fork opens with its parent's task, which would give both the same title."""
     marks = (e for e in run.entries if isinstance(e, Mark) and e.name == "inherit")
     copied = max((max(mark.targets) for mark in marks), default=0)
-    own = steps_in(run.entries)[copied:] if copied else []
-    return next((step.text for step in own if step.kind == "task"), None)
+    steps = steps_in(run.entries) if copied else []
+    return next((step.text for step in steps[copied:] + steps if step.kind == "task"), None)
 
 
 def _is_child(run: Run) -> bool:

@@ -6,13 +6,10 @@ state raises `NeedsWholeFile`. The last reply is read again, so nothing of it ne
 
 from __future__ import annotations
 
-import base64
-import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Protocol
-from zlib import crc32
 
 from memcli.log.runs import NeedsWholeFile
 from memcli.traces.feeding import feed
@@ -37,27 +34,6 @@ class Reader(Protocol):
         """What `restore` needs if a reply begins next. None if this is no place to go on from."""
 
     def restore(self, state: Json) -> None: ...
-
-
-class EarlierIds:
-    """Checksums of the ids before a bookmark. Two that are alike by chance only cost time."""
-
-    def __init__(self, packed: str = "") -> None:
-        data = base64.b64decode(packed)
-        self.sums = set(struct.unpack(f"<{len(data) // 4}I", data))
-
-    def refuse(self, *ids: object) -> None:
-        """Raises `NeedsWholeFile` if one of these is among them."""
-        if self.sums and not self.sums.isdisjoint(_checksums(ids)):
-            raise NeedsWholeFile
-
-    def packed_with(self, ids: Iterable[object]) -> str:
-        sums = self.sums.union(_checksums(ids))
-        return base64.b64encode(struct.pack(f"<{len(sums)}I", *sums)).decode()
-
-
-def _checksums(ids: Iterable[object]) -> list[int]:
-    return [crc32(str(id).encode(errors="replace")) for id in ids if id is not None]
 
 
 def feed_with_bookmarks(records: Iterable[Record], reading: Reading, reader: Reader) -> None:

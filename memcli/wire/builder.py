@@ -98,9 +98,9 @@ class RunBuilder:
         kinds += "m" * (self._held is not None)
         marks = (event for _, event in self._events if type(event) is Mark)
         inherited = next((m.targets[-1] for m in marks if m.name == "inherit"), inherited)
-        working = self.pairing.state()
+        pairing = self.pairing.state()
         # A fork is named after its first own task, so that must not be still to come.
-        if not kinds or working is None or (inherited and "t" not in kinds[inherited:]):
+        if not kinds or not pairing or (inherited and "t" not in kinds[inherited:]):
             return None
         start, last = self.run.start, len(kinds)
         facts = sum(after == last for after, _ in self._events)
@@ -110,7 +110,7 @@ class RunBuilder:
             "standing": [*self._earlier["standing"], *map(fingerprint, self._standing)],
             "awaited": self._awaited(),
             "batches": self._earlier["batches"] + len(self._batches()),
-            "working": working,
+            "pairing": pairing,
             "has_responded": self.has_responded,
             "ids": [self.run.trace_id, self.run.parent_trace_id, self.run.task_id],
         }
@@ -119,7 +119,7 @@ class RunBuilder:
         """Go on from a bookmark. What needs more than its state raises `NeedsWholeFile`."""
         run, self._earlier, self.has_responded = self.run, state, state["has_responded"]
         self._drafts = [_STAND_INS[letter] for letter in state["kinds"]]
-        self.pairing.restore(state["working"])
+        self.pairing.restore(state["pairing"])
         run.start = Start(self.last, state["facts"])
         run.trace_id, run.parent_trace_id, run.task_id = state["ids"]
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from memcli.log.runs import NeedsWholeFile
 from memcli.steps import ActionStep, DelegationStep
 from memcli.values import FINAL_STATES, as_text
+from memcli.wire.earlier import EarlierIds
 from memcli.wire.fields import Json, ident
 from memcli.wire.results import Result, state_of
 
@@ -87,18 +88,28 @@ class Pairing:
         self._answers: dict[str | None, Result] = {}
         self._strays: list[Stray] = []
         self._agents: dict[str, Result] = {}
-        self._earlier: list[str] | None = None
-        """After a bookmark: the agents that were still working there."""
+        self._earlier: Json = {"early": [], "working": []}
+        """The state at the bookmark, if it began at one."""
+        self._earlier_ids = EarlierIds()
 
-    def state(self) -> list[str] | None:
-        """What `restore` needs. None if a result waits for a call that may yet come."""
+    def state(self) -> Json | None:
+        """What `restore` needs. None unless each result that came early has its call by now."""
+        early = [stray.call_id for stray in self._strays]
+        if len(set(early)) < len(early) or not all(map(self._open_call, early)):
+            return None
         working = [id for id, result in self._agents.items() if result.state == "working"]
-        return None if self._strays else [*(self._earlier or ()), *working]
+        return {
+            "early": self._earlier["early"] + early,
+            "working": self._earlier["working"] + working,
+            "ids": self._earlier_ids.packed_with(self._open.keys() | self._answers.keys()),
+        }
 
-    def restore(self, state: list[str]) -> None:
-        self._earlier = state
+    def restore(self, state: Json) -> None:
+        self._earlier, self._earlier_ids = state, EarlierIds(state["ids"])
 
     def expect(self, call: Call) -> None:
+        if call.call_id in self._earlier["early"]:
+            raise NeedsWholeFile
         if call.response != self._response:
             self._response, self._latest = call.response, deque()
         self._latest.append(call)
@@ -113,8 +124,9 @@ class Pairing:
         if call is not None:
             call.result = result
         elif self._answers.get(call_id) != result:  # else it was merely written twice
-            if self._earlier is not None:
+            if "ids" in self._earlier and not call_id:
                 raise NeedsWholeFile
+            self._earlier_ids.refuse(call_id)
             self._strays.append(Stray(call_id, result, line, self._latest))
         self._answers[call_id] = result
         self.watch(result)
@@ -133,7 +145,7 @@ class Pairing:
     def settle(self, task_id: object, status: object, report: object) -> bool:
         """Record how an agent that ran in the background ended. False if this is no news."""
         result, state = self._agents.get(ident(task_id) or ""), state_of(status)
-        if result is None and state in FINAL_STATES and ident(task_id) in (self._earlier or ()):
+        if result is None and state in FINAL_STATES and ident(task_id) in self._earlier["working"]:
             raise NeedsWholeFile
         if result is None or result.state != "working" or state not in FINAL_STATES:
             return False
@@ -148,6 +160,8 @@ class Pairing:
     def finish(self) -> list[Stray]:
         """Place the results that came early or under another id. Returns those with no call."""
         unplaced = [s for s in reversed(self._strays) if not _give(s, self._open_call(s.call_id))]
+        if unplaced and "ids" in self._earlier:
+            raise NeedsWholeFile
         self._strays = []
         return [s for s in reversed(unplaced) if not _give(s, _first_open(s.neighbours))]
 

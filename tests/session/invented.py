@@ -83,6 +83,10 @@ class ClaudeCode(_Writer):
     def late_result(self):
         self._answer(self._open.pop() if self._open else "toolu_none")
 
+    def early_result(self):
+        self._answer(*self._ask("Bash"))
+        self.lines[-2:] = self.lines[:-3:-1]
+
     def background_agent(self):
         self._agents.append(self._id("a"))
         launched = {"agentId": self._agents[-1], "status": "async_launched"}

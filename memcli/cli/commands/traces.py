@@ -133,14 +133,17 @@ def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> 
     from memcli.cli.views.follow import changes
     from memcli.session.importing import import_file, set_limits
 
-    source = trace_source(file)
+    source, limited = trace_source(file), set[str]()
 
     def load() -> Imported:
         imported = import_file(env.catalog, source, options, reread=True)
         if not imported.runs:
             raise TraceError(f"{file}: {imported.skipped[-1].reason}.")
         for name, run in imported.runs.items():
-            set_limits(env.catalog.open(name), run, limits)
+            # Steps that are only appended enter the rolling memory under the limits that it has.
+            if name not in limited or not run.start.steps:
+                set_limits(env.catalog.open(name), run, limits)
+        limited.update(imported.runs)
         env.use(next(iter(imported.runs)))
         return imported
 

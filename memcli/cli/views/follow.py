@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from memcli.cli.env import Env
 from memcli.cli.output import console, notice
 from memcli.cli.views.imports import report_problems
 from memcli.cli.views.replay import Happening, happenings, line_of, print_line
-from memcli.errors import TraceError
+from memcli.errors import NotFoundError, TraceError
 from memcli.log.window import Playback
 from memcli.session.importing import Imported, Options, identify
-from memcli.steps import Task
+from memcli.session.session import Session
+from memcli.steps import MessageStep, Step, Task
+from memcli.values import FINAL_STATES
 
 _POLL_SECONDS = 0.2
 _REST_PER_SECOND_OF_WORK = 4
@@ -45,36 +48,48 @@ class Follower:
 
     def __init__(self, env: Env, first: Imported) -> None:
         self._env, self._reported = env, set(first.skipped)
-        self._session, self._shown = env.session.name, Counter[Hashable]()
-        self._news()
+        self._news = _News(env.session)
+        self._news.since_last()
 
     def show(self, imported: Imported, *, quietly: bool) -> None:
         skips = [skip for skip in imported.skipped if skip not in self._reported]
         report_problems(Imported(skipped=skips, superseded=imported.superseded))
         self._reported.update(skips)
-        if self._session != self._env.session.name:
-            self._session, self._shown = self._env.session.name, Counter()
+        if self._news.session.name != self._env.session.name:
+            self._news = _News(self._env.session)
         out = console(stderr=quietly)
-        for happening in self._news():
+        for happening in self._news.since_last():
             print_line(out, line_of(happening))
 
-    def _news(self) -> list[Happening]:
-        """It plays all of the log again, since a late result amends its step in place."""
-        session, news = self._env.session, []
-        playback, seen = Playback(session.info().limits), Counter[Hashable]()
-        for entry in session.entries():
-            for happening in happenings(playback, entry):
-                told = list(_told_by(happening))
-                seen.update(key for key, _ in told)
-                news += [each for key, each in told if seen[key] > self._shown[key]][:1]
-        self._shown = seen
+
+class _News:
+    """Plays each entry of a session once."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self._playback = session, Playback(session.info().limits)
+        self._step = self._event = 0
+        self._open: dict[int, Task] = {}
+
+    def since_last(self) -> list[Happening]:
+        news: list[Happening] = []
+        entries, self._event = self.session.entries_after(self._step, self._event)
+        for entry in entries:
+            news += happenings(self._playback, entry)
+            # A remark at the end may become part of the next step, which then takes its number.
+            if isinstance(entry, Step) and not isinstance(entry, MessageStep):
+                self._step = entry.step_number
+        updated = {step.step_number for what, step, _ in news if what == "updated"}
+        news[:0] = self._amended(self._open.keys() - updated)
+        for what, step, _ in news:
+            if what in ("entered", "updated") and isinstance(step, Task):
+                self._open[step.step_number] = step
+        self._open = {n: task for n, task in self._open.items() if task.state not in FINAL_STATES}
         return news
 
-
-def _told_by(happening: Happening) -> Iterator[tuple[Hashable, Happening]]:
-    """Each thing that a line tells, and the line for that alone. A new task's tells two."""
-    what, step, detail = happening
-    if what != "updated":
-        yield (what, step.step_number, detail), happening
-    if what in ("entered", "updated") and isinstance(step, Task):
-        yield (step.step_number, step.state, hash(step.result)), Happening("updated", step)
+    def _amended(self, numbers: set[int]) -> Iterator[Happening]:
+        """A late result changes its step in place, and so is no new entry."""
+        for number in sorted(numbers):
+            with suppress(NotFoundError):  # It was erased meanwhile.
+                shown, now = self._open[number], cast(Task, self.session.step(number))
+                if (now.state, now.result) != (shown.state, shown.result):
+                    yield Happening("updated", now)

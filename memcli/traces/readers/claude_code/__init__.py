@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memcli.log.runs import NeedsWholeFile, Run, Start
-from memcli.traces.bookmarks import EarlierIds, feed_with_bookmarks
+from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.readers.claude_code.conversation import Conversation
 from memcli.traces.readers.claude_code.copies import Copies
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
+from memcli.wire.earlier import EarlierIds
 from memcli.wire.fields import Json, dig, first, flag, ident, word
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}

@@ -6,13 +6,13 @@ import re
 from typing import Any
 
 from memcli.log.runs import NeedsWholeFile, Run
-from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.readers.claude_code.copies import Copies
 from memcli.traces.readers.claude_code.replies import Replies
 from memcli.traces.readers.claude_code.tree import Tree, Turn
 from memcli.wire.builder import RunBuilder
 from memcli.wire.chat import block_result, read_blocks, split_results
 from memcli.wire.content import tagged, text_of
+from memcli.wire.earlier import EarlierIds
 from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
 from memcli.wire.injected import rejection, voices
 from memcli.wire.results import Result

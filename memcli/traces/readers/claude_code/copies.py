@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from memcli.traces.bookmarks import EarlierIds
+from memcli.wire.earlier import EarlierIds
 from memcli.wire.fields import Json, ident
 
 _DIGIT = re.compile(r"\d")

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from memcli.traces.bookmarks import EarlierIds
+from memcli.wire.earlier import EarlierIds
 from memcli.wire.fields import Json, dig, ident, listed
 
 _RECENT_LINES = 1000
