@@ -3,25 +3,43 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from functools import wraps
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial, wraps
+from types import MethodType
 from typing import Any
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from memcli import __version__
 from memcli.errors import MemcliError
-from memcli.integrations.tools import MemoryTools
+from memcli.integrations.hooks import transcripts
+from memcli.integrations.hooks.clients import Client
+from memcli.integrations.tools import NAMES, MemoryTools
 from memcli.memory import Memory
+from memcli.session.catalog import Catalog
 
+_OpenTools = Callable[[], AbstractContextManager[MemoryTools]]
+
+_meta: ContextVar[dict[str, Any]] = ContextVar("meta")
+"""What the client sent with the call that is being answered."""
+_CLOCK_SLACK_SECONDS = 60
 _WRITING = ("compress_tool_results", "note")
 _ASKING_PEERS = ("get_tool_result", "rolling_memory")
 _INSTRUCTIONS = (
     "Memory of earlier work. It holds your notes and what was recorded in its session, and does"
     " not see your other calls by itself. Start with rolling_memory, which lists pinned notes and"
     " the latest requests. Ids such as TR-7 name earlier results."
+)
+_OWN_INSTRUCTIONS = (
+    "The whole record of your own session, with what compactions have removed from your context."
+    " search_memory finds earlier messages and results. get_tool_result returns one by an id such"
+    " as TR-7."
 )
 # The client builds its own context and makes its own calls, so these promises would not hold.
 _REWORDED = {
@@ -46,31 +64,67 @@ class _ServedTools(MemoryTools):
     _lists_pinned_notes = True
 
 
+class _Server(MCPServer):
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> Any:
+        _meta.set(dict(context.request_context.meta or {}) if context else {})
+        return await super().call_tool(name, arguments, context)
+
+
 def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
-    server = MCPServer(
-        "memcli", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
-    )
+    """A server of one session."""
     tools = _ServedTools(memory, budget)
-    for tool in tools.functions():
-        function = inspect.unwrap(tool).__get__(tools)
-        hints = ToolAnnotations(
-            read_only_hint=function.__name__ not in _WRITING,
-            destructive_hint=False,
-            open_world_hint=function.__name__ in _ASKING_PEERS,
-        )
-        server.add_tool(
-            _reporting(function),
-            description=_description(function),
-            annotations=hints,
-            structured_output=False,
-        )
+    server = _serving(lambda: nullcontext(tools), _INSTRUCTIONS)
 
     def rolling_memory() -> str:
         """This session's requests to agents, its pinned notes, and its latest tool calls."""
-        return tools.rolling_memory()
+        return _reporting(tools.rolling_memory)
 
-    server.resource("memcli://rolling", mime_type="text/plain")(_reporting(rolling_memory))
+    server.resource("memcli://rolling", mime_type="text/plain")(rolling_memory)
     return server
+
+
+def build_client_server(client: Client, database: str, encoding: str) -> MCPServer:
+    """A server that answers each call from its caller's own session, brought up to date."""
+    started = time.time() - _CLOCK_SLACK_SECONDS
+
+    @contextmanager
+    def callers_tools() -> Iterator[_ServedTools]:
+        transcript = transcripts.of_call(client, _meta.get(), started)
+        with closing(Catalog(database)) as catalog:
+            session = transcript.catch_up(catalog)
+        with Memory(database, session.name, encoding=encoding) as memory:
+            yield _ServedTools(memory)
+
+    return _serving(callers_tools, _OWN_INSTRUCTIONS)
+
+
+def _serving(tools: _OpenTools, instructions: str) -> MCPServer:
+    server = _Server("memcli", instructions=instructions, version=__version__, log_level="WARNING")
+    for name in NAMES:
+        tool = _tool(inspect.unwrap(getattr(_ServedTools, name)), tools)
+        hints = ToolAnnotations(
+            read_only_hint=name not in _WRITING,
+            destructive_hint=False,
+            open_world_hint=name in _ASKING_PEERS,
+        )
+        server.add_tool(
+            tool, description=_description(tool), annotations=hints, structured_output=False
+        )
+    return server
+
+
+def _tool(method: Callable[..., str], tools: _OpenTools) -> Callable[..., str]:
+    def call(arguments: dict[str, Any]) -> str:
+        with tools() as opened:
+            return method(opened, **arguments)
+
+    @wraps(MethodType(method, _ServedTools))  # Bound, so that its signature has no `self`.
+    def tool(**arguments: Any) -> str:
+        return _reporting(partial(call, arguments))
+
+    return tool
 
 
 def _description(function: Callable[..., str]) -> str:
@@ -80,14 +134,9 @@ def _description(function: Callable[..., str]) -> str:
     return text
 
 
-def _reporting(function: Callable[..., str]) -> Callable[..., str]:
+def _reporting(answer: Callable[[], str]) -> str:
     """The SDK hides a plain exception's text, and cannot send a lone surrogate."""
-
-    @wraps(function)
-    def answer(*args: Any, **kwargs: Any) -> str:
-        try:
-            return function(*args, **kwargs).encode(errors="backslashreplace").decode()
-        except MemcliError as error:
-            raise ToolError(str(error)) from None
-
-    return answer
+    try:
+        return answer().encode(errors="backslashreplace").decode()
+    except MemcliError as error:
+        raise ToolError(str(error)) from None

@@ -16,8 +16,12 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.errors import InvalidError, StoreError
+from memcli.integrations.hooks import outcomes
+from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
+from memcli.integrations.hooks.entries import Hook, Server, installed
 from memcli.session import upkeep
-from memcli.text.units import format_size
+from memcli.text.units import format_age, format_size
+from memcli.values import wall_clock
 
 _EXTRAS = {"semantic": "fastembed", "mcp": "mcp", "llm": "openai"}
 _STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
@@ -53,7 +57,7 @@ def doctor(
         checks.extend(_database(env))
     except StoreError as error:
         checks.append(Check("database", "fail", str(error)))
-    checks += _set_up(env)
+    checks += [*_set_up(env), *_hooks(env)]
     if as_json:
         print_json([check._asdict() for check in checks])
     for name, status, detail in () if as_json else checks:
@@ -93,3 +97,42 @@ def _set_up(env: Env) -> Iterator[Check]:
             yield Check(extra, "ok", "installed")
         else:
             yield Check(extra, "note", f"Optional. In a clone: pip install '.[{extra}]'")
+
+
+def _hooks(env: Env) -> Iterator[Check]:
+    for client in CLIENTS.values():
+        try:
+            yield from _installation(env, client)
+        except (InvalidError, OSError) as error:
+            yield Check(client.name, "note", str(error))
+        yield from _last_runs(client.name)
+    yield from _last_runs(None)
+
+
+def _installation(env: Env, client: Client) -> Iterator[Check]:
+    install = env.typed(f"hook install {client.name}")
+    hooks, servers = (list(installed(kind(client), Path.cwd())) for kind in (Hook, Server))
+    if not hooks:
+        yield Check(client.name, "note", f"No hook. Optional: {install}")
+    for title, found in ((Hook.title, hooks), (Server.title, servers)):
+        for each in found:
+            where = f"The {title} is in {each.path}"
+            if not Path(each.command[0]).exists():
+                gone = f"{where}, but {each.command[0]} is gone. Run {install} again."
+                yield Check(client.name, "fail", gone)
+            elif each.database != str(Path(env.path).expanduser().absolute()):
+                yield Check(client.name, "note", f"{where}, for the database {each.database}.")
+            else:
+                yield Check(client.name, "ok", f"{where}.")
+    if hooks and not any(outcomes.latest(client.name, failed=failed) for failed in (False, True)):
+        approval = ", once you have approved it in Codex" if client is CODEX else ""
+        yield Check(client.name, "note", f"It has not run yet. It runs after a compaction{approval}.")
+
+
+def _last_runs(client: str | None) -> Iterator[Check]:
+    ran, failure = (outcomes.latest(client, failed=failed) for failed in (False, True))
+    for outcome in filter(None, (ran, failure)):
+        is_news = outcome.failed and not (ran and ran.time > outcome.time)
+        age = format_age(wall_clock() - outcome.time)
+        what = f"The hook last {'failed' if outcome.failed else 'ran'} {age} ago. {outcome.detail}"
+        yield Check(client or "hook", "note" if is_news else "ok", what)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,13 +12,28 @@ from memcli.cli.env import Env
 from memcli.errors import InvalidError
 
 
-@command("mcp", "Recall", ["mcp", "mcp --db agent.db -s deploy"])
-def mcp(env: Env) -> None:
+@command("mcp", "Recall", ["mcp", "mcp --db agent.db -s deploy", "mcp --client codex"])
+def mcp(
+    env: Env,
+    client: Annotated[
+        Literal["claude-code", "codex"] | None,
+        typer.Option(
+            metavar="NAME",
+            help="claude-code or codex: answer each call from that agent's own session.",
+        ),
+    ] = None,
+) -> None:
     """Serve the memory tools and the rolling memory to an MCP client, over stdio."""
     if env.shell.in_repl:
         raise typer.BadParameter("An MCP client starts this itself, as `memcli mcp`.")
+    if client and env.flagged_session:
+        raise typer.BadParameter("It does not go with --session.", param_hint="--client")
     if find_spec("mcp") is None:
         raise InvalidError("This needs memcli's `mcp` extra. In a clone: pip install '.[mcp]'")
-    from memcli.integrations.mcp import build_server
+    from memcli.integrations.hooks.clients import CLIENTS
+    from memcli.integrations.mcp import build_client_server, build_server
 
-    build_server(env.memory()).run("stdio")
+    if client:
+        build_client_server(CLIENTS[client], env.path, env.encoding).run("stdio")
+    else:
+        build_server(env.memory()).run("stdio")

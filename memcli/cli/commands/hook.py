@@ -1,0 +1,150 @@
+"""The command that sets the hook up in Claude Code or Codex, and takes it out again."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from difflib import unified_diff
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from memcli.cli.app import command
+from memcli.cli.env import Env
+from memcli.cli.output import notice, safe, say
+from memcli.errors import InvalidError
+from memcli.integrations.hooks import settings
+from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
+from memcli.integrations.hooks.entries import Hook, Server
+from memcli.integrations.hooks.settings import Backup, Change
+from memcli.text.masking import redact
+
+_LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+
+@command(
+    "hook",
+    "Context",
+    ["hook install claude-code", "hook install codex --project --yes", "hook uninstall"],
+)
+def hook(
+    env: Env,
+    action: Annotated[
+        Literal["install", "uninstall", "run"],
+        typer.Argument(metavar="ACTION", help="install, uninstall, or run, which a client calls."),
+    ],
+    client: Annotated[
+        Literal["claude-code", "codex"] | None,
+        typer.Argument(metavar="CLIENT", help="claude-code or codex. To uninstall, both by default."),
+    ] = None,
+    project: Annotated[
+        bool, typer.Option("--project", help="For the project in this folder, not for the user.")
+    ] = False,
+    no_mcp: Annotated[
+        bool, typer.Option("--no-mcp", help="Leave the MCP server as it is.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Have Claude Code or Codex get a brief of what it lost, after each compaction."""
+    folder = Path.cwd() if project else None
+    if action == "run":  # From a command line, `cli.main` has taken it.
+        raise typer.BadParameter("A client starts this itself, as `memcli hook run`.")
+    if action == "uninstall":
+        clients = [CLIENTS[client]] if client else CLIENTS.values()
+        kinds = (Hook,) if no_mcp else (Hook, Server)
+        _uninstall([kind(each) for each in clients for kind in kinds], folder, yes)
+    elif client is None:
+        raise typer.BadParameter("Name a client: claude-code or codex.")
+    elif env.path == ":memory:":
+        raise InvalidError("The hook needs a database file. Give --db the path of one.")
+    else:
+        database = Path(env.path).expanduser().absolute()
+        _install(CLIENTS[client], folder, database, with_server=not no_mcp, yes=yes)
+
+
+def _install(
+    client: Client, project: Path | None, database: Path, *, with_server: bool, yes: bool
+) -> None:
+    entries: list[Hook | Server] = [Hook(client)]
+    if with_server and _can_register(Server(client), project):
+        entries.append(Server(client))
+    plans = [
+        partial(settings.plan, each.file(project), partial(each.add, database=database))
+        for each in entries
+    ]
+    for plan in plans:  # A file that cannot be parsed stops everything, before any is changed.
+        plan()
+    for entry, plan in zip(entries, plans, strict=True):
+        path = entry.file(project)
+        if not _differs(plan()):
+            say(f"The {entry.title} is in {path} already.")
+        elif _agreed(plan(), _question(entry), yes):
+            settings.apply(plan())  # Afresh: a running client may have written while we asked.
+            backup = Backup(path).path
+            say(f"Added the {entry.title}." + f" The old file is kept as {backup}" * backup.exists())
+        elif isinstance(entry, Hook):
+            notice("Nothing was changed.")
+            raise typer.Exit(1)
+    say(f"Restart {client.title}. `memcli doctor` shows when the hook last ran.")
+    if client is CODEX:
+        trusted = ", in a project that you trust" if project else ""
+        notice(f"Codex skips a new hook until you approve it. It asks when it next starts{trusted}.")
+    if project:
+        notice("These files hold paths of this machine. Keep them out of version control.")
+
+
+def _can_register(server: Server, project: Path | None) -> bool:
+    path = server.file(project)
+    if find_spec("mcp") is None:
+        notice(
+            "To let the agent look up what a brief names, install memcli's `mcp` extra (in a"
+            " clone: pip install '.[mcp]'), and run this again."
+        )
+        return False
+    if settings.query(path, server.is_taken):
+        notice(
+            f"{path} has an MCP server of your own named memcli, which is left as it is. Remove it"
+            " and run this again, for one that answers from the agent's own session."
+        )
+        return False
+    return True
+
+
+def _question(entry: Hook | Server) -> str:
+    if isinstance(entry, Hook):
+        return "Add this hook?"
+    return "Add this MCP server too, so that the agent can search its own session?"
+
+
+def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) -> None:
+    plans: dict[Hook | Server, Callable[[], Change]] = {
+        each: partial(settings.plan_undo, each.file(project), each.remove) for each in entries
+    }
+    found = [entry for entry, plan in plans.items() if _differs(plan())]
+    if not found:
+        where = "in this project" if project else "for this user. For a project's, add --project"
+        say(f"Nothing is installed {where}.")
+    for entry in found:
+        what = f"the {entry.title} from {entry.client.title}"
+        if _agreed(plans[entry](), f"Remove {what}?", yes):
+            settings.apply_undo(plans[entry]())
+            say(f"Removed {what}.")
+
+
+def _differs(change: Change) -> bool:
+    return change.before != change.after
+
+
+def _agreed(change: Change, question: str, yes: bool) -> bool:
+    """Show a change, with the secrets near it masked, and ask."""
+    fate = " (new)" if change.before is None else " (removed)" if change.after is None else ""
+    say(f"{change.path}{fate}", "bold")
+    before, after = (redact(text or "").splitlines() for text in (change.before, change.after))
+    for line in list(unified_diff(before, after, n=1, lineterm=""))[2:]:
+        say(line, _LINE_STYLES.get(line[0], ""))
+    if not yes and not sys.stdin.isatty():
+        raise InvalidError("There is no terminal to ask on, so nothing was changed. Add --yes.")
+    return yes or typer.confirm(safe(question), err=True)

@@ -1,0 +1,121 @@
+"""`memcli hook run`. It must never hurt the agent, so whatever happens, it ends in silence and 0.
+
+It goes round Typer, which answers a bad option with status 2: to a client, that can mean "block".
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from memcli.errors import InvalidError, NotFoundError, StoreError, TraceError
+
+DEADLINE_SECONDS = 15.0
+"""Half the timeout that `hook install` sets."""
+_MOST_INPUT = 32_000_000
+_WITH_A_VALUE = ("--db", "--session", "-s", "--encoding")
+
+
+def is_asked_for(arguments: Sequence[str]) -> bool:
+    words, options = _split(arguments)
+    return words[:2] == ["hook", "run"] and not options.keys() & {"-h", "--help"}
+
+
+def main(arguments: Sequence[str]) -> NoReturn:
+    try:
+        os.environ["MEMCLI_OFFLINE"] = "1"
+        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
+        _Run(arguments).finish()
+    finally:
+        os._exit(0)  # Without waiting for work that is overdue. SQLite undoes half a write.
+
+
+class _Run(threading.Thread):
+    """The work has a thread of its own, so that no pipe, lock or file can hold up the end."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        super().__init__(daemon=True)
+        self._arguments = arguments
+        self._client: str | None = None
+        self._doing = "starting"
+        self._result: tuple[str, str, bool] | None = None
+        """What to print, what to record, and whether that is a failure."""
+
+    def finish(self) -> None:
+        from memcli.integrations.hooks import outcomes
+
+        self.start()
+        self.join(DEADLINE_SECONDS)
+        overdue = f"It stopped after {DEADLINE_SECONDS:g} seconds, while {self._doing}."
+        output, detail, failed = self._result or ("", overdue, True)
+        try:
+            if output:
+                print(output, end="", flush=True)
+        except OSError as error:
+            detail, failed = f"The client did not take the brief: {error.strerror}.", True
+        outcomes.record(self._client, detail, failed=failed)
+
+    def run(self) -> None:
+        try:
+            self._result = *self._work(), False
+        except BaseException as error:
+            self._result = "", _cause(error), True
+
+    def _work(self) -> tuple[str, str]:
+        from memcli.integrations.hooks.answering import answer
+        from memcli.integrations.hooks.clients import CLIENTS
+        from memcli.machine.locations import default_database
+
+        (_, _, *words), options = _split(self._arguments)
+        if words and words[0] in CLIENTS:
+            self._client = words.pop(0)
+        if wrong := words + [name for name in options if name != "--db" or not options[name]]:
+            raise InvalidError(f"{wrong[0]!r} is wrong in: memcli hook run [CLIENT] [--db FILE]")
+        self._doing = "waiting for the end of its input"
+        given = _input()
+        self._doing = "importing the transcript and writing the brief"
+        found = answer(given, options.get("--db") or default_database())
+        self._client = self._client or (found.client.name if found.client else None)
+        size = len(found.brief.encode(errors="replace"))
+        return found.output, f"It gave a brief of {size:,} bytes." if size else "It gave no brief."
+
+
+def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    words, options, rest = [], {}, iter(arguments)
+    for argument in rest:
+        if argument.startswith("-"):
+            name, joined, value = argument.partition("=")
+            options[name] = next(rest, "") if name in _WITH_A_VALUE and not joined else value
+        else:
+            words.append(argument)
+    return words, options
+
+
+def _input() -> bytes:
+    given = b""
+    with suppress(AttributeError, OSError):  # Closed.
+        given = sys.stdin.buffer.read(_MOST_INPUT + 1)
+    if len(given) > _MOST_INPUT:
+        raise InvalidError(f"The input is longer than {_MOST_INPUT:,} bytes.")
+    return given
+
+
+def _cause(error: BaseException) -> str:
+    """Only messages that cannot quote a transcript are passed on."""
+    *_, place = traceback.extract_tb(error.__traceback__)
+    is_the_hooks = Path(place.filename).parent.name == "hooks" or place.filename == __file__
+    if isinstance(error, StoreError) or (
+        isinstance(error, InvalidError | NotFoundError) and is_the_hooks
+    ):
+        return str(error)
+    if isinstance(error, TraceError):
+        return f"{error.path or 'The transcript'} could not be read. `memcli import` says why."
+    if isinstance(error, OSError):
+        return f"{error.filename or 'Input or output'}: {error.strerror}."
+    return f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}."

@@ -1,0 +1,46 @@
+"""Where Claude Code and Codex keep their settings and transcripts."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    title: str
+    format: str
+    """That of its transcripts."""
+    home_variable: str
+    folder: str
+
+    @property
+    def home(self) -> Path:
+        return Path(os.environ.get(self.home_variable) or Path.home() / self.folder).absolute()
+
+    def hooks_file(self, project: Path | None) -> Path:
+        """The user's own, or that of a project."""
+        if self is CODEX:
+            return (project / self.folder if project else self.home) / "hooks.json"
+        # The local file is not shared with a team, for whom this machine's paths would be wrong.
+        return project / ".claude/settings.local.json" if project else self.home / "settings.json"
+
+    def servers_file(self, project: Path | None) -> Path:
+        """The file that lists MCP servers."""
+        if self is CODEX:
+            return (project / self.folder if project else self.home) / "config.toml"
+        if project:
+            return project / ".mcp.json"
+        return (self.home if os.environ.get(self.home_variable) else Path.home()) / ".claude.json"
+
+
+CLAUDE_CODE = Client("claude-code", "Claude Code", "claude_code", "CLAUDE_CONFIG_DIR", ".claude")
+CODEX = Client("codex", "Codex", "codex", "CODEX_HOME", ".codex")
+CLIENTS = {client.name: client for client in (CLAUDE_CODE, CODEX)}
+
+
+def client_of(format: str | None) -> Client | None:
+    """The client that writes transcripts in this format."""
+    return next((client for client in CLIENTS.values() if client.format == format), None)

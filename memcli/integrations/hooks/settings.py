@@ -1,0 +1,204 @@
+"""Reading and changing another program's settings file, so that the change can be undone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from memcli.errors import InvalidError
+from memcli.machine.locations import create_private, data_folder, drafting
+
+T = TypeVar("T")
+Settings = dict[str, Any]
+Edit = Callable[[Settings], None]
+
+
+class Change(NamedTuple):
+    """A file's text before and after. None is no file."""
+
+    path: Path
+    before: str | None
+    after: str | None
+
+
+def query(path: Path, question: Callable[[Settings], T]) -> T:
+    return _asked(path, question, _parse(path, _text_of(path)))
+
+
+def plan(path: Path, edit: Edit) -> Change:
+    before = _text_of(path)
+    return Change(path, before, _edited(path, before, edit))
+
+
+def plan_undo(path: Path, remove: Edit) -> Change:
+    """Back to the file as it was; or, if others have changed it since, only `remove`."""
+    before, backup = _text_of(path), Backup(path)
+    original = _text_of(backup.path) if backup.undoes(before) else before
+    return Change(path, before, _edited(path, original, remove))
+
+
+def apply(change: Change) -> None:
+    Backup(change.path).take(change)
+    _write(change)
+
+
+def apply_undo(change: Change) -> None:
+    _write(change)
+    Backup(change.path).close(change.after)
+
+
+class Backup:
+    """A file as it was before memcli changed it, and a receipt of what memcli made of it."""
+
+    def __init__(self, original: Path) -> None:
+        self._original = original.resolve()
+        folder = data_folder() / "backups" / _digest(str(self._original))[:12]
+        self.path, self._receipt = folder / self._original.name, folder / "memcli-receipt"
+
+    def undoes(self, text: str | None) -> bool:
+        """Whether this is the text that memcli wrote, and what came before it is still known."""
+        receipt = self._read_receipt()
+        is_ours = text is not None and receipt.get("written") == _digest(text)
+        return is_ours and receipt.get("existed") == self.path.exists()
+
+    def take(self, change: Change) -> None:
+        receipt = self._read_receipt()
+        create_private(self._receipt)
+        if not self.undoes(change.before):
+            self.path.unlink(missing_ok=True)
+            if change.before is not None:
+                create_private(self.path)
+                self.path.write_bytes(change.before.encode())
+            receipt["existed"] = change.before is not None
+        made = [str(folder) for folder in self._original.parents if not folder.exists()]
+        receipt["folders"] = made or receipt.get("folders", [])
+        receipt["written"] = _digest(change.after or "")
+        self._receipt.write_text(json.dumps(receipt), encoding="utf-8")
+
+    def close(self, restored: str | None) -> None:
+        """Remove the folders that memcli made, if empty, and a copy that has served its purpose."""
+        folders = [*map(Path, self._read_receipt().get("folders", [])), self.path.parent]
+        if _text_of(self.path) == restored:
+            self.path.unlink(missing_ok=True)
+        self._receipt.unlink(missing_ok=True)
+        for folder in folders:
+            with suppress(OSError):
+                folder.rmdir()
+
+    def _read_receipt(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._receipt.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+
+def _write(change: Change) -> None:
+    """All or nothing, through a symbolic link, and with the file's own mode and owner."""
+    target = change.path.resolve()
+    if _text_of(target) != change.before:
+        raise InvalidError(f"{change.path} has just been changed by another program. Try again.")
+    if change.after is None:
+        target.unlink()
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with drafting(target) as draft:
+        draft.write_bytes(change.after.encode())
+        if change.before is not None:
+            if hasattr(os, "chown"):
+                with suppress(PermissionError):
+                    os.chown(draft, target.stat().st_uid, target.stat().st_gid)
+            shutil.copymode(target, draft)
+
+
+def _text_of(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    if not path.is_file():
+        raise _refusal(path, "it is not a file")
+    try:
+        return path.read_bytes().decode()
+    except UnicodeDecodeError:
+        raise _refusal(path, "it is not UTF-8 text") from None
+
+
+def _parse(path: Path, text: str | None) -> Settings:
+    if not text or text.isspace():
+        return {}
+    try:
+        if path.suffix == ".toml":
+            return tomllib.loads(text)
+        settings = json.loads(text, object_pairs_hook=_without_twins)
+    except (ValueError, RecursionError) as error:
+        raise _refusal(path, str(error)) from None
+    if not isinstance(settings, dict):
+        raise _refusal(path, "it is not a JSON object")
+    return settings
+
+
+def _without_twins(pairs: list[tuple[str, Any]]) -> Settings:
+    """Writing the file again would drop the first of two values for a key."""
+    found: Settings = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"it has the key {key!r} twice")
+        found[key] = value
+    return found
+
+
+def _asked(path: Path, function: Callable[[Settings], T], settings: Settings) -> T:
+    try:
+        return function(settings)
+    except InvalidError as error:
+        raise _refusal(path, str(error)) from None
+
+
+def _edited(path: Path, text: str | None, edit: Edit) -> str | None:
+    """The very same text, if the edit changes nothing."""
+    wanted = _parse(path, text)
+    _asked(path, edit, wanted)
+    if wanted == _parse(path, text):
+        return text
+    if text is not None and not os.access(path, os.W_OK):
+        raise _refusal(path, "it is read-only")
+    if path.suffix == ".toml":
+        return _as_toml(path, text or "", edit, wanted)
+    return _as_json(wanted, like=text or "\n")
+
+
+def _as_json(settings: Settings, like: str) -> str:
+    indent = found[1] if (found := re.search(r'\n([ \t]+)"', like)) else 2
+    text = json.dumps(settings, indent=indent, ensure_ascii=False) + "\n" * like.endswith("\n")
+    text = text.encode(errors="backslashreplace").decode()  # Half a surrogate pair stays escaped.
+    return text.replace("\n", "\r\n") if "\r\n" in like else text
+
+
+def _as_toml(path: Path, text: str, edit: Edit, wanted: Settings) -> str:
+    """With its comments and layout. A second parser checks that it says what is wanted."""
+    import tomlkit
+
+    with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
+        edit(document := tomlkit.parse(text))
+        edited = tomlkit.dumps(document)
+        if _without_empty(tomllib.loads(edited)) == _without_empty(wanted):
+            return edited
+    raise _refusal(path, "memcli cannot change it without changing other settings")
+
+
+def _without_empty(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if value != {}}
+
+
+def _refusal(path: Path, cause: str) -> InvalidError:
+    return InvalidError(f"{path}: {cause}. It was left as it is. Correct it, and try again.")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()

@@ -1,0 +1,117 @@
+"""Finding the transcript of the agent that is calling, and its session. Nothing is guessed."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memcli.errors import NotFoundError
+from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client
+from memcli.session.catalog import Catalog, SessionInfo
+from memcli.session.importing import Options, import_file
+
+_ID = re.compile(r"[\w.:@-]{1,200}")
+_WAIT_SECONDS = 5.0
+_TAIL_BYTES = 4_000_000
+
+
+class Transcript(NamedTuple):
+    path: Path
+    session_id: str | None
+    agent_id: str | None = None
+    """That of a sub-agent."""
+
+    def catch_up(self, catalog: Catalog) -> SessionInfo:
+        """Import what is new, and return the agent's own session."""
+        if not self.path.is_file():
+            raise NotFoundError(f"There is no transcript at {self.path}.")
+        found = import_file(catalog, self.path, Options(growing=True), reread=False).sessions
+        own = [each for each in found if each.trace_id == (self.agent_id or self.session_id)]
+        if not own and not self.agent_id:  # A resumed session may have a new id, not yet written.
+            own = [each for each in found if not (each.run or "").startswith("agent-")]
+        if len(own) != 1:
+            raise NotFoundError(f"{self.path} does not hold this agent's session, or it was erased.")
+        return own[0]
+
+
+def of_event(event: Mapping[str, Any]) -> Transcript:
+    """From a hook's input. For a sub-agent, Claude Code gives the path of its parent."""
+    given, agent = event.get("transcript_path"), event.get("agent_id")
+    if not given or not isinstance(given, str):
+        raise NotFoundError("The input has no transcript_path.")
+    path = Path(given).expanduser()
+    if not agent:
+        return Transcript(path, _id(event.get("session_id")))
+    if not _id(agent):
+        raise NotFoundError("The input's agent_id is not an id.")
+    own = path.with_suffix("").glob(f"subagents/**/agent-{agent}.jsonl")
+    return Transcript(next(own, path), None, agent)
+
+
+def of_call(client: Client, meta: Mapping[str, Any], since: float) -> Transcript:
+    """From the `_meta` of an MCP tool call, for a server that has been running `since` then."""
+    key = "threadId" if client is CODEX else "claudecode/toolUseId"
+    if not (id := _id(meta.get(key))):
+        raise NotFoundError(
+            f"memcli cannot tell which session is yours: the call has no {key}."
+            " Start the server as `memcli mcp -s NAME` to name one."
+        )
+    # Claude Code writes a call to its transcript a moment after it makes it.
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not (found := _rollouts(id) if client is CODEX else _waiting_for(id, since)):
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.1)
+    if len(found) != 1:
+        raise NotFoundError(
+            f"memcli cannot tell which session is yours: {len(found)} transcripts in"
+            f" {client.home} match this call."
+        )
+    return found[0]
+
+
+def _rollouts(thread: str) -> list[Transcript]:
+    paths = CODEX.home.glob(f"sessions/*/*/*/rollout-*-{thread}.jsonl")
+    return [Transcript(path, thread) for path in paths]
+
+
+def _waiting_for(call: str, since: float) -> list[Transcript]:
+    """Those that end with this call, unanswered.
+
+    CLAUDE_CODE_SESSION_ID would not do: it is wrong after `claude -c`, and for a sub-agent.
+    """
+    found = []
+    for pattern in ("projects/*/*.jsonl", "projects/*/*/subagents/**/agent-*.jsonl"):
+        for path in CLAUDE_CODE.home.glob(pattern):
+            with suppress(OSError):
+                if path.stat().st_mtime >= since and (line := _open_call(path, call)):
+                    agent = _id(line.get("agentId")) if line.get("isSidechain") else None
+                    found.append(Transcript(path, _id(line.get("sessionId")), agent))
+    return found
+
+
+def _open_call(path: Path, call: str) -> dict[str, Any] | None:
+    """The line that makes this call, unless a later one answers it."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        lines = [line for line in file if call.encode() in line]
+    for line in reversed(lines):
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            record: dict[str, Any] = json.loads(line)
+            for block in record["message"]["content"]:
+                if block.get("tool_use_id") == call:
+                    return None
+                if block.get("id") == call and block["name"].startswith("mcp__"):
+                    return record
+    return None
+
+
+def _id(value: object) -> str | None:
+    """An id that is safe in a file pattern."""
+    return value if isinstance(value, str) and _ID.fullmatch(value) else None

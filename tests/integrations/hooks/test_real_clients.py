@@ -1,0 +1,187 @@
+"""The real Claude Code and Codex, offline, with a fresh home and a scripted model.
+
+    npm install --prefix FOLDER @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+    MEMCLI_TEST_CLIENTS=FOLDER pytest tests/integrations/hooks/test_real_clients.py
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.paths import ROOT
+
+RULE = "Never touch the folder ledger-archive"
+SUB_RULE = "Count only the lines in heron.txt"
+LOOKUP = "mcp__memcli__get_tool_result"
+FULL = {"claude-code": 990_000, "codex": 260_000}
+"""Reported input tokens that make the client compact."""
+CODEX_CONFIG = """\
+model_provider = "scripted"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+
+[features]
+plugins = false
+remote_plugin = false
+apps = false
+daemon_auto_start = false
+daemon_updates = false
+
+[model_providers.scripted]
+name = "scripted"
+wire_api = "responses"
+env_key = "DUMMY_KEY"
+"""
+QUIET = [
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_TELEMETRY",
+]
+PASSED_ON = [
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
+    *("MEMCLI_OFFLINE", "TIKTOKEN_CACHE_DIR"),
+]
+
+
+class Agent:
+    def __init__(self, name, folder):
+        self.name, self.project = name, folder / "my project"
+        clients = Path(os.environ.get("MEMCLI_TEST_CLIENTS", folder), "node_modules", ".bin")
+        self.program = shutil.which("claude" if name == "claude-code" else name, path=clients)
+        if not self.program or not (node := shutil.which("node")):
+            pytest.skip(f"{name} is not installed from npm in the folder MEMCLI_TEST_CLIENTS")
+        for each in (self.project, folder / "home", folder / "tmp", folder / "codex"):
+            each.mkdir()
+        subprocess.run(["git", "init", "-q", self.project], check=True)
+        (self.project / "a.txt").write_text("The gate code is pelican-4471.\n")
+        trust = f'[projects."{self.project}"]\ntrust_level = "trusted"\n'
+        (folder / "codex" / "config.toml").write_text(CODEX_CONFIG + trust)
+        self.env = {name: os.environ[name] for name in PASSED_ON} | dict.fromkeys(QUIET, "1")
+        self.env |= {"HOME": str(folder / "home"), "PATH": f"{Path(node).parent}:/usr/bin:/bin"}
+        self.env |= dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(folder / "tmp"))
+        self.env |= {"ANTHROPIC_API_KEY": "dummy", "DUMMY_KEY": "dummy", "PYTHONPATH": str(ROOT)}
+
+    def shell(self, command, *, compacts=False):
+        step = {"tool": "Bash", "input": {"command": command}}
+        if self.name == "codex":
+            step = self._script("exec_command", {"cmd": command})
+        return step | {"tokens": FULL[self.name] if compacts else 1000}
+
+    def memcli(self, tool, **arguments):
+        if self.name == "codex":
+            return self._script(f"mcp__memcli__{tool}", arguments)
+        return {"tool": f"mcp__memcli__{tool}", "input": arguments}
+
+    def run(self, *prompts, **script):
+        """The requests of one session. Each prompt after the first resumes it."""
+        commands = [self._command(prompt, resume=n > 0) for n, prompt in enumerate(prompts)]
+        driver = [sys.executable, str(Path(__file__).with_name("scripted_client.py"))]
+        if shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"]).returncode == 0:
+            driver = ["unshare", "-rn", *driver, "--new-namespace"]
+        job = json.dumps({"commands": commands, "env": self.env, "script": script})
+        done = subprocess.run(driver, input=job, text=True, capture_output=True, cwd=self.project)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def _script(self, tool, arguments):
+        return {"tool": "exec", "input": f"text(await tools.{tool}({json.dumps(arguments)}))"}
+
+    def _command(self, prompt, resume):
+        if self.name == "claude-code":
+            allowed = ["--allowedTools", "Bash", "Agent", "mcp__memcli"]
+            return [self.program, "-p", prompt, *["-c"] * resume, *allowed]
+        # Codex's switch for automation that has vetted its hooks. Here there is only ours.
+        options = ["--dangerously-bypass-hook-trust", "-c", 'approval_policy="never"']
+        options += ["-c", 'model_providers.scripted.base_url="{url}/v1"']
+        return [self.program, "exec", *options, *["resume", "--last"] * resume, prompt]
+
+
+@pytest.fixture(params=FULL)
+def agent(request, tmp_path, monkeypatch):
+    agent = Agent(request.param, tmp_path)
+    monkeypatch.chdir(agent.project)
+    return agent
+
+
+def after_compactions(requests):
+    """The items of each request that follows a compaction, as JSON."""
+    places = [n for n, request in enumerate(requests) if request["kind"] == "compact"]
+    return [[json.dumps(item) for item in requests[n + 1]["items"]] for n in places]
+
+
+def brief_in(items):
+    (brief,) = (item for item in items if "memcli" in item and "TR-" in item)
+    return brief
+
+
+def with_a_rule(agent, *steps, prompts=()):
+    """The user states a rule, and then says so much that neither client keeps it."""
+    talk = "Some notes on the weather follow. " + "It may rain on the plain. " * 4500
+    opening = [{"text": "Understood."}] * 2
+    return agent.run(f"{RULE}.", talk, "Read a.txt", *prompts, main=[*opening, *steps])
+
+
+def test_without_the_hook_the_rule_is_lost(agent):
+    requests = with_a_rule(agent, agent.shell("cat a.txt"), agent.shell("ls", compacts=True))
+    (items,) = after_compactions(requests)
+    assert RULE not in "".join(items)
+
+
+@pytest.mark.parametrize("scope", [[], ["--project"]], ids=["user", "project"])
+def test_the_request_after_each_compaction_holds_the_rule(agent, cli, tmp_path, scope):
+    database = tmp_path / "my data" / "it's.db"
+    assert cli("hook", "install", agent.name, "--yes", "--db", database, *scope).status == 0
+    steps = [agent.shell("cat a.txt"), agent.shell("ls", compacts=True)]
+    steps += [agent.shell(f"echo {n}") for n in range(4)] + [agent.shell("pwd", compacts=True)]
+    first, second = map(brief_in, after_compactions(with_a_rule(agent, *steps)))
+    for brief in (first, second):
+        assert brief.count(RULE) == 1
+        assert brief.count(LOOKUP) == 1  # So the first brief was not fed into the second.
+
+    assert "It gave a brief" in cli("doctor", "--db", database).out
+    (session,) = cli("sessions", "--json", "--db", database).json
+    assert not session["current"]
+    exported = cli("export", "-s", session["name"], "--db", database).out.splitlines()
+    kinds = {json.loads(line)["type"] for line in exported if LOOKUP in line}
+    assert "system" in kinds
+    assert kinds.isdisjoint({"task", "user", "message"})
+
+
+def test_the_tools_answer_from_the_agents_own_session_after_a_resume(agent, cli):
+    assert cli("hook", "install", agent.name, "--yes").status == 0
+    wait = agent.shell("sleep 6")  # Neither client waits for its servers to start.
+    other = [wait, agent.memcli("search_memory", query="gate code")]
+    agent.run("The gate code is walrus-9902.", main=other)
+    steps = [agent.shell("cat a.txt"), {"text": "Read."}, wait]
+    steps += [agent.memcli("search_memory", query="gate code")]
+    steps += [agent.memcli("get_tool_result", tool_id="TR-1")]
+    *_, searched, fetched = agent.run("Read a.txt", "Go on", main=steps)
+    for request in (searched, fetched):
+        answer = [each for each in map(json.dumps, request["items"]) if "TR-1" in each][-1]
+        assert "pelican-4471" in answer
+        assert "walrus" not in answer
+
+
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_a_sub_agent_gets_its_own_brief_and_its_own_results(agent, cli):
+    assert cli("hook", "install", agent.name, "--yes").status == 0
+    task = {"description": "Count", "prompt": f"{SUB_RULE}.", "run_in_background": False}
+    delegate = {"tool": "Agent", "input": task | {"subagent_type": "general-purpose"}}
+    steps = [agent.shell("cat a.txt"), agent.shell("ls"), agent.shell("pwd", compacts=True)]
+    steps += [agent.memcli("get_tool_result", tool_id="TR-1")]
+    requests = agent.run(f"{RULE}.", main=[agent.shell("sleep 6"), delegate], agent=steps)
+    (items,) = after_compactions(requests)
+    assert SUB_RULE in brief_in(items)
+    assert RULE not in "".join(items)
+    last = [request for request in requests if request["kind"] == "agent"][-1]
+    assert "[TR-1]\\nThe gate code is pelican-4471" in json.dumps(last["items"])
