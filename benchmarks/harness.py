@@ -70,11 +70,12 @@ def from_times(
     return Result(name, ratio, target, detail)
 
 
-def launch(folder: Path, expected: bytes, *arguments: object) -> None:
+def launch(folder: Path, expected: bytes, *arguments: object, given: bytes = b"") -> None:
     # Both sides get compiled bytecode, as an installed program has.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     env |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "COLUMNS": "80"}
+    env["XDG_DATA_HOME"] = str(folder)
     command = [sys.executable, *map(str, arguments)]
-    shown = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
+    shown = subprocess.run(command, env=env, input=given, check=True, stdout=subprocess.PIPE).stdout
     if expected not in shown:
-        raise SystemExit(f"{command} did not print the table.")
+        raise SystemExit(f"{command} did not print {expected!r}.")

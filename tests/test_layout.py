@@ -53,7 +53,8 @@ def private_names(tree):
 
 
 def is_private(name):
-    return name[0] == "_" and not name.endswith("__") and name not in ("_asdict", "_replace")
+    documented = "_asdict", "_replace", "_exit"
+    return name[0] == "_" and not name.endswith("__") and name not in documented
 
 
 def may_import(part, module):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json
@@ -11,9 +13,13 @@ from memcli.cli.output import notice, paged, print_json, write
 @command("brief", "Context", ["brief", "brief --at 120"], travels=True)
 def brief(env: Env, as_json: Json = False) -> None:
     """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
+    from memcli.integrations.hooks.entries import lookup_tool
     from memcli.session.briefing import brief_of
 
-    text = brief_of(env.existing()).text
+    session = env.existing()
+    info = session.info()
+    tool = lookup_tool(info.format, env.catalog.file, Path(info.project or ""))
+    text = brief_of(session, lookup_tool=tool).text
     if as_json:
         print_json({"text": text, "bytes": len(text.encode())})
     elif text:

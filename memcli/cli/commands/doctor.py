@@ -126,7 +126,9 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
                 yield Check(client.name, "ok", f"{where}.")
     if hooks and not any(outcomes.latest(client.name, failed=failed) for failed in (False, True)):
         approval = ", once you have approved it in Codex" if client is CODEX else ""
-        yield Check(client.name, "note", f"It has not run yet. It runs after a compaction{approval}.")
+        yield Check(
+            client.name, "note", f"It has not run yet. It runs after a compaction{approval}."
+        )
 
 
 def _last_runs(client: str | None) -> Iterator[Check]:

@@ -38,7 +38,9 @@ def hook(
     ],
     client: Annotated[
         Literal["claude-code", "codex"] | None,
-        typer.Argument(metavar="CLIENT", help="claude-code or codex. To uninstall, both by default."),
+        typer.Argument(
+            metavar="CLIENT", help="claude-code or codex. To uninstall, both by default."
+        ),
     ] = None,
     project: Annotated[
         bool, typer.Option("--project", help="For the project in this folder, not for the user.")
@@ -54,7 +56,7 @@ def hook(
         raise typer.BadParameter("A client starts this itself, as `memcli hook run`.")
     if action == "uninstall":
         clients = [CLIENTS[client]] if client else CLIENTS.values()
-        kinds = (Hook,) if no_mcp else (Hook, Server)
+        kinds = (Hook,) if no_mcp else (Server, Hook)  # The last to come is the first to go.
         _uninstall([kind(each) for each in clients for kind in kinds], folder, yes)
     elif client is None:
         raise typer.BadParameter("Name a client: claude-code or codex.")
@@ -84,14 +86,18 @@ def _install(
         elif _agreed(plan(), _question(entry), yes):
             settings.apply(plan())  # Afresh: a running client may have written while we asked.
             backup = Backup(path).path
-            say(f"Added the {entry.title}." + f" The old file is kept as {backup}" * backup.exists())
+            say(
+                f"Added the {entry.title}." + f" The old file is kept as {backup}" * backup.exists()
+            )
         elif isinstance(entry, Hook):
             notice("Nothing was changed.")
             raise typer.Exit(1)
     say(f"Restart {client.title}. `memcli doctor` shows when the hook last ran.")
     if client is CODEX:
         trusted = ", in a project that you trust" if project else ""
-        notice(f"Codex skips a new hook until you approve it. It asks when it next starts{trusted}.")
+        notice(
+            f"Codex skips a new hook until you approve it. It asks when it next starts{trusted}."
+        )
     if project:
         notice("These files hold paths of this machine. Keep them out of version control.")
 

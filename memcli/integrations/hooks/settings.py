@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -184,12 +185,26 @@ def _as_toml(path: Path, text: str, edit: Edit, wanted: Settings) -> str:
     """With its comments and layout. A second parser checks that it says what is wanted."""
     import tomlkit
 
+    addition: Settings = {}
+    edit(addition)
     with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
         edit(document := tomlkit.parse(text))
-        edited = tomlkit.dumps(document)
-        if _without_empty(tomllib.loads(edited)) == _without_empty(wanted):
-            return edited
+        in_place = "".join(_keeping_comments(text, tomlkit.dumps(document)))
+        # Among dotted keys, tomlkit puts a new table where it would take in the keys after it.
+        for edited in (in_place, f"{text}\n{tomlkit.dumps(addition)}"):
+            with suppress(ValueError):
+                if _without_empty(tomllib.loads(edited)) == _without_empty(wanted):
+                    return edited
     raise _refusal(path, "memcli cannot change it without changing other settings")
+
+
+def _keeping_comments(before: str, after: str) -> Iterator[str]:
+    """To tomlkit, a comment above a table is the end of the one before it, and goes with that."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if kind == "delete":
+            yield from (line for line in old[start:end] if line.lstrip().startswith("#"))
+        yield from new[new_start:new_end]
 
 
 def _without_empty(settings: Settings) -> Settings:

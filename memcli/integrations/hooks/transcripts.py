@@ -36,7 +36,9 @@ class Transcript(NamedTuple):
         if not own and not self.agent_id:  # A resumed session may have a new id, not yet written.
             own = [each for each in found if not (each.run or "").startswith("agent-")]
         if len(own) != 1:
-            raise NotFoundError(f"{self.path} does not hold this agent's session, or it was erased.")
+            raise NotFoundError(
+                f"{self.path} does not hold this agent's session, or it was erased."
+            )
         return own[0]
 
 

@@ -1,7 +1,7 @@
 """The real Claude Code and Codex, offline, with a fresh home and a scripted model.
 
-    npm install --prefix FOLDER @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
-    MEMCLI_TEST_CLIENTS=FOLDER pytest tests/integrations/hooks/test_real_clients.py
+npm install --prefix FOLDER @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+MEMCLI_TEST_CLIENTS=FOLDER pytest tests/integrations/hooks/test_real_clients.py
 """
 
 import json
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from memcli.wire.injected import BRIEF_START
 from tests.paths import ROOT
 
 RULE = "Never touch the folder ledger-archive"
@@ -120,8 +121,8 @@ def after_compactions(requests):
 
 
 def brief_in(items):
-    (brief,) = (item for item in items if "memcli" in item and "TR-" in item)
-    return brief
+    (brief,) = (item for item in items if BRIEF_START in item)
+    return brief[brief.index(BRIEF_START) :]
 
 
 def with_a_rule(agent, *steps, prompts=()):
@@ -152,9 +153,8 @@ def test_the_request_after_each_compaction_holds_the_rule(agent, cli, tmp_path, 
     (session,) = cli("sessions", "--json", "--db", database).json
     assert not session["current"]
     exported = cli("export", "-s", session["name"], "--db", database).out.splitlines()
-    kinds = {json.loads(line)["type"] for line in exported if LOOKUP in line}
-    assert "system" in kinds
-    assert kinds.isdisjoint({"task", "user", "message"})
+    briefs = [json.loads(line) for line in exported if BRIEF_START in line]
+    assert {(each["type"], each["speaker"]) for each in briefs} == {("message", "harness")}
 
 
 def test_the_tools_answer_from_the_agents_own_session_after_a_resume(agent, cli):
