@@ -4,68 +4,110 @@ from __future__ import annotations
 
 import json
 import random
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import Result, compare, launch
 from benchmarks.importing import TIME, claude_code, codex
 
 GROWTH = 50
-
-
-def claude_code_turn(run: str, at: int, said: str, call: list[dict]) -> list[dict]:
-    line = {"type": "user", "sessionId": run, "timestamp": TIME, "uuid": f"said-{at}"}
-    line |= {"parentUuid": call[0]["parentUuid"], "message": {"role": "user", "content": said}}
-    return [line, call[0] | {"parentUuid": line["uuid"]}, *call[1:]]
-
-
-def codex_turn(run: str, at: int, said: str, call: list[dict]) -> list[dict]:
-    item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": said}]}
-    line = {"timestamp": TIME, "type": "response_item", "payload": item}
-    return [*call[:-4], line, *call[-4:]]
+ROUNDS = 7
+CALLS_IN_A_TURN = 25
+CALLS_IN_A_CONTEXT = 250
+SUMMARY = "Files under pkg/ were read, one after another."
 
 
 class Agent:
-    """An invented session, in which the user speaks once in 25 calls."""
+    """An invented session, in which the user keeps stating rules."""
 
-    def __init__(self, folder: Path, client: str, calls: int) -> None:
-        self._folder, self._client, self._name = folder, client, f"{client}-{calls}"
-        self._path, self._database = folder / f"{self._name}.jsonl", folder / f"{self._name}.db"
-        self._numbers, self._draw = count(), random.Random(0)
-        self._work(calls)
-        self._run_hook()
+    client: str
+    writes_before_hook: bool
+    """Whether a compaction is in the transcript when its hook runs."""
 
-    def work_and_compact(self) -> None:
-        self._work(GROWTH)
-        self._run_hook()
+    def __init__(self, folder: Path, calls: int, seed: int) -> None:
+        """Imported at its last compaction, and now at the next."""
+        self.name = f"{self.client}-{calls}-{seed}"
+        self._path, self._database = folder / f"{self.name}.jsonl", folder / f"{self.name}.db"
+        self._calls, self._draw = 0, random.Random(seed)
+        for _ in range(calls // CALLS_IN_A_CONTEXT - 1):
+            self.work(CALLS_IN_A_CONTEXT)
+            self.write(self.compaction())
+        self.work(CALLS_IN_A_CONTEXT)
+        self.write(self.compaction() if self.writes_before_hook else [])
+        self.run_hook()
+        self.write([] if self.writes_before_hook else self.compaction())
+        self.work(GROWTH)
+        self.write(self.compaction() if self.writes_before_hook else [])
 
-    def _work(self, calls: int) -> None:
-        is_codex = self._client == "codex"
-        call, turn = (codex, codex_turn) if is_codex else (claude_code, claude_code_turn)
+    def work(self, calls: int) -> None:
+        for at in range(self._calls, self._calls + calls):
+            rows = int(self._draw.lognormvariate(2.8, 1.0)) + 1
+            output = "\n".join(f"load({self._draw.getrandbits(64):x})" for _ in range(rows))
+            self.write(self.call(at, f"cat pkg/file_{at}.go", output))
+            if at % CALLS_IN_A_TURN == 0:
+                self.write([self.said(f"Never rename the package pkg{at}.")])
+        self._calls += calls
+
+    def write(self, lines: list[dict]) -> None:
         with self._path.open("a") as file:
-            for _ in range(calls):
-                at, rows = next(self._numbers), int(self._draw.lognormvariate(2.8, 1.0)) + 1
-                output = "\n".join(f"load({self._draw.getrandbits(64):x})" for _ in range(rows))
-                lines = call(self._name, at, f"cat pkg/file_{at}.go", output)
-                if at % 25 == 0:
-                    lines = turn(self._name, at, f"Never rename the package pkg{at}.", lines)
-                file.writelines(json.dumps(line) + "\n" for line in lines)
+            file.writelines(json.dumps(line) + "\n" for line in lines)
 
-    def _run_hook(self) -> None:
-        event = {"hook_event_name": "SessionStart", "source": "compact", "session_id": self._name}
+    def run_hook(self) -> None:
+        event = {"hook_event_name": "SessionStart", "source": "compact", "session_id": self.name}
         given = json.dumps(event | {"transcript_path": str(self._path)}).encode()
-        command = "-m", "memcli", "hook", "run", self._client, "--db", self._database
-        launch(self._folder, b"Never rename the package", *command, given=given)
+        command = "-m", "memcli", "hook", "run", self.client, "--db", self._database
+        launch(self._path.parent, b"Never rename the package", *command, given=given)
+
+
+class ClaudeCode(Agent):
+    client, title, writes_before_hook = "claude-code", "Claude Code", False
+    _lines = 0
+
+    def call(self, at: int, command: str, output: str) -> list[dict]:
+        return claude_code(self.name, at, command, output)
+
+    def said(self, text: str) -> dict:
+        return {"type": "user", "message": {"role": "user", "content": text}}
+
+    def compaction(self) -> list[dict]:
+        boundary = {"type": "system", "subtype": "compact_boundary"}
+        boundary["compactMetadata"] = {"trigger": "auto", "preTokens": 160_000}
+        return [boundary, self.said(SUMMARY) | {"isCompactSummary": True}]
+
+    def write(self, lines: list[dict]) -> None:
+        """Each line names the one before it."""
+        for line in lines:
+            before = f"{self._lines:036}" if self._lines else None
+            self._lines += 1
+            line |= {"sessionId": self.name, "timestamp": TIME, "uuid": f"{self._lines:036}"}
+            line["logicalParentUuid" if "subtype" in line else "parentUuid"] = before
+        super().write(lines)
+
+
+class Codex(Agent):
+    client, title, writes_before_hook = "codex", "Codex", True
+
+    def call(self, at: int, command: str, output: str) -> list[dict]:
+        return codex(self.name, at, command, output)
+
+    def said(self, text: str) -> dict:
+        content = [{"type": "input_text", "text": text}]
+        item = {"type": "message", "role": "user", "content": content}
+        return {"timestamp": TIME, "type": "response_item", "payload": item}
+
+    def compaction(self) -> list[dict]:
+        left = {"message": SUMMARY, "replacement_history": [self.said(SUMMARY)["payload"]]}
+        return [{"timestamp": TIME, "type": "compacted", "payload": left}]
+
+
+def hooks(agent: type[Agent], folder: Path, calls: int) -> Callable[[], None]:
+    """Each round has a session of its own, so that the short one does not grow long."""
+    waiting = [agent(folder, calls, seed) for seed in range(ROUNDS + 1)]
+    return lambda: waiting.pop().run_hook()
 
 
 def run(folder: Path) -> Iterator[Result]:
-    for client, title in (("claude-code", "Claude Code"), ("codex", "Codex")):
-        long, short = (Agent(folder, client, calls) for calls in (5000, 500))
-        yield compare(
-            f"{title}'s hook at 5,000 calls / at 500",
-            long.work_and_compact,
-            short.work_and_compact,
-            target=1.5,
-            rounds=5,
-        )
+    for agent in (ClaudeCode, Codex):
+        long, short = hooks(agent, folder, 5000), hooks(agent, folder, 500)
+        name = f"{agent.title}'s hook at 5,000 calls / at 500"
+        yield compare(name, long, short, target=1.5, rounds=ROUNDS)

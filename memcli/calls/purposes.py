@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Literal
 
 from memcli.calls.descriptions import gist
@@ -35,10 +36,17 @@ def purpose_of(step: Step) -> Purpose | None:
         return "instruction" if _LOADED.match(step.text) else None
     if not isinstance(step, ActionStep) or step.state == "failed":
         return None
-    name = words_of(inner_calls(step).calls[0][0])
-    found = next((purpose for purpose, names in _TOOLS.items() if names.fullmatch(name)), None)
-    is_read = len(step.text) < 400 and ".md" in step.text and _RULES_FILE.search(gist(step))
-    return found or ("instruction" if is_read and len(step.result) > len(step.text) else None)
+    if found := _purpose_of_tool(inner_calls(step).calls[0][0]):
+        return found
+    # `repr` is several times cheaper than the JSON of `text`, and this sees every call.
+    is_read = ".md" in repr(step.tool_args) and len(step.text) < min(400, len(step.result))
+    return "instruction" if is_read and _RULES_FILE.search(gist(step)) else None
+
+
+@lru_cache(maxsize=1024)
+def _purpose_of_tool(tool: str) -> Purpose | None:
+    name = words_of(tool)
+    return next((purpose for purpose, names in _TOOLS.items() if names.fullmatch(name)), None)
 
 
 def replaces_the_plan(call: ActionStep) -> bool:

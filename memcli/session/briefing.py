@@ -15,5 +15,5 @@ def brief_of(
     compacting: bool = False,
     lookup_tool: str | None = None,
 ) -> Brief:
-    entries = session.entries()
+    entries = session.entries(requests=False)
     return write_brief(entries, summary=summary, compacting=compacting, lookup_tool=lookup_tool)

@@ -16,7 +16,15 @@ from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.window import Rolling
 from memcli.session.following import Cursor, V
-from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step, Task, TaskStep
+from memcli.steps import (
+    STEP_TYPES,
+    ActionStep,
+    DelegationStep,
+    MessageStep,
+    Step,
+    Task,
+    TaskStep,
+)
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log, PastLog
 from memcli.store.reader import Tally
@@ -65,9 +73,9 @@ class Session:
         with self.log.read() as log:
             return log.tally()
 
-    def entries(self) -> list[Entry]:
+    def entries(self, *, requests: bool = True) -> list[Entry]:
         with self.log.read() as log:
-            return log.entries()[0]
+            return log.entries(kinds=None if requests else STEP_TYPES)[0]
 
     def entries_after(self, step: int, event: int) -> tuple[list[Entry], int]:
         """Those after a step's number and an event's id, and the id of the last event."""
