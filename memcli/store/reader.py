@@ -91,6 +91,10 @@ class Reader:
             ORDER BY id"""
         return self.sql.execute(facts, (self.session.id, after, *kinds)).fetchall()
 
+    def has_requests(self) -> bool:
+        any_one = "SELECT 1 FROM events WHERE session = ? AND kind = 'request'"
+        return bool(self.sql.execute(any_one, (self.session.id,)).fetchone())
+
     def handles(self) -> dict[int, str]:
         """Every step's id, by its number."""
         rows = self.sql.execute(

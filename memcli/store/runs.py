@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from memcli.errors import ErasedError
-from memcli.log.events import Event, Mark, is_fact, renumbered, steps_in
+from memcli.log.events import Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step
 from memcli.store import sessions
@@ -119,7 +119,8 @@ def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
         project or bindable(run.project),
         bindable(run.branch) or branch,
     )
-    session.model = session.model or bindable(run.model)
+    if not (session.model and writer.has_requests()):
+        session.model = bindable(run.model) or session.model
     session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
 
 
@@ -152,7 +153,8 @@ def _append(writer: Writer, run: Run) -> None:
     start = _taken(run, session.consumed)
     if start is None or start == len(run.entries):
         return
-    position, numbers = run.start.steps + len(steps_in(run.entries[:start])), writer.numbers()
+    position = run.start.steps + len(steps_in(run.entries[:start]))
+    numbers: dict[int, int] = {}  # Few batches have an event that needs them looked up.
     for entry in run.entries[start:]:
         if not is_fact(entry):
             if session.partial:
@@ -164,8 +166,13 @@ def _append(writer: Writer, run: Run) -> None:
             if entry.id:  # An exported id stays, even after a gap.
                 writer.skip_ids(int(entry.id.removeprefix("TR-")) - 1 - session.calls)
             writer.queue_step(entry, entry.timestamp, position)
-            numbers[position] = session.steps
-        elif event := renumbered(entry, numbers):
+            if numbers:
+                numbers[position] = session.steps
+            continue
+        if not (numbers or isinstance(entry, Request)):
+            writer.flush()
+            numbers = writer.numbers()
+        if event := renumbered(entry, numbers):
             writer.queue_event(event)
     else:
         session.partial = False

@@ -136,6 +136,29 @@ def test_following_waits_for_a_half_written_line(cli, tmp_path):
     assert [task["state"] for task in cli("memory", "--json").json] == ["completed"] * 2
 
 
+def test_following_shows_each_thing_once_and_keeps_to_its_limits(cli, tmp_path):
+    (trace := tmp_path / "live.jsonl").write_text(jsonl(SESSION))
+    screen = terminal("replay", trace, "--follow", "--max-size", "2")
+    screen.expect_exact("Following")
+    shown = ""
+    for number, name in ((20, "c"), (30, "d")):
+        words = claude(number, "assistant", {"type": "text", "text": "Next."}, message=name)
+        call = claude(number + 1, "assistant", use(name), message=name)
+        for lines, awaited in (
+            ([words, call], "pruned by size"),
+            ([claude(number + 2, "user", answer(name))], f"completed text of {name}"),
+        ):
+            with trace.open("a") as stream:
+                stream.write(jsonl(lines))
+            screen.expect_exact(awaited)
+            shown += screen.before + awaited
+    screen.sendintr()
+    screen.expect(pexpect.EOF)
+    screen.close()
+    assert [(shown + screen.before).count(each) for each in ("→ out", "cut", "now")] == [2, 2, 2]
+    assert [task["id"] for task in cli("memory", "--json").json] == ["TR-3", "TR-4"]
+
+
 def test_sessions_can_be_filtered(cli):
     cli("import", "sample:devops", "sample:two-agents")
     cli("add", "Hello")

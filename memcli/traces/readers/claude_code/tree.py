@@ -63,7 +63,7 @@ class Tree:
         parent = record.get("parentUuid", "")
         if parent is None and may_be_root and self._is_linked:
             return self.live[0]
-        known = self._line(parent)
+        known = self._lines.get(ident(parent)) or self._line(parent)
         if known is None or not known[0].is_live:
             return self.live[-1]
         self._is_linked = True

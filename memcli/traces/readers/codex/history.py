@@ -20,12 +20,12 @@ class History:
         """For each item, the steps that it made each time that it came."""
         self._undone: set[int] = set()
         self._earlier: dict[str, list[list[int]]] = {}
-        """As `_steps`, before a bookmark: by a hash of the item's name, each range's ends."""
+        """As `_steps`, before a bookmark: by `_wordless` names, and with each range as its ends."""
 
     def state(self) -> Json:
         made = dict(self._earlier)
         for name, ranges in self._steps.items():
-            key = fingerprint(name)
+            key = _wordless(name)
             made[key] = made.get(key, []) + [[each.start, each.stop] for each in ranges]
         return {"made": made, "undone": sorted(self._undone)}
 
@@ -87,8 +87,13 @@ class History:
         return kept, new
 
     def _made_by(self, name: str) -> list[range]:
-        earlier = self._earlier.get(fingerprint(name), []) if self._earlier else []
+        earlier = self._earlier.get(_wordless(name), []) if self._earlier else []
         return [*(range(*ends) for ends in earlier), *self._steps.get(name, ())]
+
+
+def _wordless(name: str) -> str:
+    """A message's name holds its words, which a bookmark must not."""
+    return name if name.startswith("call ") else fingerprint(name)
 
 
 def _name(kind: str, item: Json) -> str:
@@ -96,5 +101,5 @@ def _name(kind: str, item: Json) -> str:
     if kind in CALL_ITEMS:
         return f"call {item.get('call_id')}"
     if kind in ("message", "agent_message") and (text := text_of(item.get("content")).strip()):
-        return f"{item.get('role')} {text}"
+        return f"from {item.get('role')} {text}"
     return ""
