@@ -116,7 +116,8 @@ class Server:
 
 def installed(entry: Hook | Server, folder: Path) -> Iterator[Installed]:
     """Where it is set up for a client that works in this folder, the nearest place first."""
-    for path in dict.fromkeys(map(entry.file, (folder, *folder.parents, None))):
+    above = (each for each in folder.parents if not Path.home().is_relative_to(each))
+    for path in dict.fromkeys(map(entry.file, (folder, *above, None))):
         if command := settings.query(path, entry.command):
             yield Installed(path, command)
 
