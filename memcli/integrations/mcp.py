@@ -17,12 +17,16 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from memcli import __version__
+from memcli.analysis.recall import Hit
+from memcli.calls.inner import inner_calls
 from memcli.errors import MemcliError
 from memcli.integrations.hooks import transcripts
 from memcli.integrations.hooks.clients import Client
 from memcli.integrations.tools import NAMES, MemoryTools
 from memcli.memory import Memory
+from memcli.session import searching
 from memcli.session.catalog import Catalog
+from memcli.steps import ActionStep, Step
 
 _OpenTools = Callable[[], AbstractContextManager[MemoryTools]]
 
@@ -62,6 +66,15 @@ class _ServedTools(MemoryTools):
     _fresh = "Fresh, going by the recorded calls alone"
     _no_such_call = "This session has no record of that call. You may still have made it."
     _lists_pinned_notes = True
+
+    def _recall(self, query: str, budget: int) -> str:
+        """A client's transcript holds this very search, which would be its own best hit."""
+
+        def find(limit: int) -> list[Hit]:
+            hits = self._memory.search(query, 2 * limit)
+            return [hit for hit in hits if not _is_a_search(hit.step)][:limit]
+
+        return searching.recall(find, budget, self._session.counter)
 
 
 class _Server(MCPServer):
@@ -125,6 +138,12 @@ def _tool(method: Callable[..., str], tools: _OpenTools) -> Callable[..., str]:
         return _reporting(partial(call, arguments))
 
     return tool
+
+
+def _is_a_search(step: Step) -> bool:
+    return isinstance(step, ActionStep) and all(
+        name.endswith("search_memory") for name, _ in inner_calls(step).calls
+    )
 
 
 def _description(function: Callable[..., str]) -> str:

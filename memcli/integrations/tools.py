@@ -101,7 +101,7 @@ class MemoryTools:
         Args:
             query: Words, a name, a path or an error message.
         """
-        found = self._memory.recall(str(query), budget=min(self._page_tokens, 800))
+        found = self._recall(str(query), min(self._page_tokens, 800))
         return found or "Nothing in memory matches."
 
     @_answering
@@ -183,6 +183,9 @@ class MemoryTools:
         except TypeError as error:
             raise InvalidError(f"{name}: {error}.") from None
         return str(function(**given))
+
+    def _recall(self, query: str, budget: int) -> str:
+        return self._memory.recall(query, budget)
 
     def _has_room_to_pin(self, text: str) -> bool:
         """Pins cannot be dropped, so too many would leave no context that fits."""

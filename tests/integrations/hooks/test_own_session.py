@@ -41,6 +41,13 @@ def test_claude_code_is_answered_from_the_transcript_that_waits_for_the_call(ask
     assert ask("claude-code", {"claudecode/toolUseId": "u2"}) == "[TR-1]\nof the child"
 
 
+def test_a_search_does_not_find_itself(ask, tmp_path):
+    search = use("u1", "mcp__memcli__search_memory", query="grey heron")
+    claude_transcript(tmp_path, "s1", "Go.", search, output="The heron is grey.")
+    found = ask("claude-code", {"claudecode/toolUseId": "u1"}, "search_memory", query="grey heron")
+    assert ("TR-1" in found, "TR-2" in found) == (True, False)
+
+
 def test_each_call_sees_what_the_transcript_has_gained_and_notes_stay(ask, cli, tmp_path):
     said = [use("u1", "mcp__memcli__note")]
     claude_transcript(tmp_path, "s1", "Go.", *said)

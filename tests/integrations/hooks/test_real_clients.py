@@ -170,6 +170,7 @@ def test_the_tools_answer_from_the_agents_own_session_after_a_resume(agent, cli)
         answer = [each for each in map(json.dumps, request["items"]) if "TR-1" in each][-1]
         assert "pelican-4471" in answer
         assert "walrus" not in answer
+        assert "(working)" not in answer  # The call that is being answered.
 
 
 @pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
