@@ -115,6 +115,8 @@ class Format:
     read: Callable[[Iterable[Record], Reading], list[Run]]
     text: bool = False
     """Whether its records are lines of text, rather than JSON values."""
+    results: bool = True
+    """Whether its calls can be expected to have results. If none has, the file looks misread."""
 
 
 @dataclass(frozen=True)
