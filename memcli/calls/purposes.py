@@ -36,7 +36,7 @@ def purpose_of(step: Step) -> Purpose | None:
         return "instruction" if _LOADED.match(step.text) else None
     if not isinstance(step, ActionStep) or step.state == "failed":
         return None
-    if found := _purpose_of_tool(inner_calls(step).calls[0][0]):
+    if found := purpose_of_tool(inner_calls(step).calls[0][0]):
         return found
     # `repr` is several times cheaper than the JSON of `text`, and this sees every call.
     is_read = ".md" in repr(step.tool_args) and len(step.text) < min(400, len(step.result))
@@ -44,7 +44,7 @@ def purpose_of(step: Step) -> Purpose | None:
 
 
 @lru_cache(maxsize=1024)
-def _purpose_of_tool(tool: str) -> Purpose | None:
+def purpose_of_tool(tool: str) -> Purpose | None:
     name = words_of(tool)
     return next((purpose for purpose, names in _TOOLS.items() if names.fullmatch(name)), None)
 

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from memcli.analysis.brief import Brief, write_brief
+from memcli.calls.purposes import purpose_of_tool
 from memcli.session.collector import collector_paused
 from memcli.session.session import Session
+from memcli.steps import STEP_TYPES
+
+_RECENT_STEPS = 400
+"""Older calls are not even read, unless they are pinned or brought instructions."""
 
 
 @collector_paused()
@@ -15,5 +20,11 @@ def brief_of(
     compacting: bool = False,
     lookup_tool: str | None = None,
 ) -> Brief:
-    entries = session.entries(requests=False)
+    with session.log.read() as log:
+        old, pinned = (
+            log.tool_names(max(log.session.steps - _RECENT_STEPS, 0)),
+            log.state([]).pinned,
+        )
+        plain = {number for number, tool in old.items() if purpose_of_tool(tool) != "instruction"}
+        entries = log.entries(kinds=STEP_TYPES, without=plain - pinned)[0]
     return write_brief(entries, summary=summary, compacting=compacting, lookup_tool=lookup_tool)

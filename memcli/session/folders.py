@@ -14,7 +14,7 @@ from memcli.session.catalog import Catalog
 from memcli.session.collector import collector_paused
 from memcli.session.importing import STDIN, Imported, Options, identify, import_file
 from memcli.store import imports
-from memcli.traces.format import Skipped
+from memcli.traces.format import EmptyError, Skipped
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _SIDE_FILE = re.compile(
@@ -60,7 +60,8 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
             result.runs = {}  # A folder's worth would not fit in memory.
     except TraceError as error:
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
-        if path and db.exists:
+        is_empty = isinstance(error, EmptyError)
+        if path and db.exists and not is_empty:
             imports.save_refusal(db, path, stamp, json.dumps(reason))
-        return Imported(skipped=[Skipped(shown, None, reason)], refused=True)
+        return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result

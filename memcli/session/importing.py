@@ -57,6 +57,8 @@ class Imported:
     """For each run that was rewritten: the session that has the old one, and that with the new."""
     refused: bool = False
     """Whether the file could not be read at all."""
+    is_empty: bool = False
+    """Whether that is only because it holds no step."""
     runs: dict[str, Run] = field(default_factory=dict)
     """What was read, by session. Nothing for a file that had not changed, and see `Run.start`."""
 
@@ -209,12 +211,12 @@ def _choose(candidates: list[Source], name: str | None) -> Source | None:
 
 def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> Source:
     """The source for a path that is new to us: the same file from elsewhere, or a new one."""
-    stem = _printable(_EXTENSIONS.sub("", Path(path).name)) if path else "stdin"
+    stem = _stem(Path(path)) if path else "stdin"
     with db.writing:
         if raced := _choose(imports.sources(db, path=path), name):
             return raced
         for twin in imports.sources(db, digest=trace.digest):
-            same_name = not path or not twin.path or Path(twin.path).name == Path(path).name
+            same_name = not path or not twin.path or _stem(Path(twin.path)) == stem
             if twin.name == name or (name is None and same_name):
                 moved = path and not (twin.path and Path(twin.path).exists())
                 return replace(twin, path=path) if path and moved else twin
@@ -259,6 +261,13 @@ def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, sh
         result.runs[names[run.key]] = run
         if old:
             result.superseded.append((old, names[run.key]))
+
+
+def _stem(path: Path) -> str:
+    """Where an agent gives every session's file the same name, the folder names the session."""
+    is_generic = path.name in ("events.jsonl", "api_conversation_history.json")
+    is_in_own_folder = is_generic and path.parent.parent.name in ("session-state", "tasks")
+    return _printable(path.parent.name if is_in_own_folder else _EXTENSIONS.sub("", path.name))
 
 
 def _printable(name: str) -> str:

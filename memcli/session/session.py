@@ -73,9 +73,9 @@ class Session:
         with self.log.read() as log:
             return log.tally()
 
-    def entries(self, *, requests: bool = True) -> list[Entry]:
+    def entries(self) -> list[Entry]:
         with self.log.read() as log:
-            return log.entries(kinds=None if requests else STEP_TYPES)[0]
+            return log.entries()[0]
 
     def entries_after(self, step: int, event: int) -> tuple[list[Entry], int]:
         """Those after a step's number and an event's id, and the id of the last event."""

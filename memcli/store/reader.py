@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sqlite3
 from collections.abc import Iterable, Sequence
@@ -207,17 +208,24 @@ class Reader:
         return [by_number[number] for number in sorted(by_number)]
 
     def entries(
-        self, after_step: int = 0, after_event: int = 0, kinds: Iterable[str] | None = None
+        self,
+        after_step: int = 0,
+        after_event: int = 0,
+        kinds: Iterable[str] | None = None,
+        without: Iterable[int] = (),
     ) -> tuple[list[Entry], int]:
         """Steps as they were added, with the events between them; and the last event's id.
 
-        With `kinds`, other steps and their updates are left out, and so are requests.
+        With `kinds`, other steps and their updates are left out, and so are requests. The
+        steps numbered `without` are not read.
         """
         low, high = self.session.keys
         whole, kinds = kinds is None, tuple(STEP_TYPES if kinds is None else kinds)
         of_kind = f"kind IN ({', '.join('?' * len(kinds))})"
         steps = self.sql.execute(
-            f"{_STEPS} WHERE key > ? AND key <= ? AND {of_kind}", (low + after_step, high, *kinds)
+            f"{_STEPS} WHERE key > ? AND key <= ? AND {of_kind}"
+            " AND key NOT IN (SELECT value + ? FROM json_each(?))",
+            (low + after_step, high, *kinds, low, json.dumps(list(without))),
         )
         placed: list[tuple[int, int, Entry]] = [
             (row[0] % NUMBERS, 0, decode_step(*row[:5])) for row in steps.fetchall()
@@ -231,6 +239,13 @@ class Reader:
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
         return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
+
+    def tool_names(self, last: int) -> dict[int, str]:
+        """The tool of each call up to this step, by number. It is far quicker than reading them."""
+        start = """SELECT key, substr(json, instr(json, '"tool_name":"') + 13, 80)
+            FROM steps JOIN bodies USING (key) WHERE key BETWEEN ? AND ? AND kind = 'call'"""
+        rows = self.sql.execute(start, (self._key(0), self._key(last)))
+        return {key % NUMBERS: text.partition('"')[0] for key, text in rows}
 
     def setting(self, name: str) -> str | None:
         """A value that is kept with the session, outside its log."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from itertools import chain, islice
@@ -12,7 +12,7 @@ from typing import BinaryIO, Literal
 from memcli.errors import TraceError
 from memcli.log.runs import Run
 from memcli.steps import Step
-from memcli.traces.format import Bookmark, Format, Reading, Record, Skipped, Trace
+from memcli.traces.format import Bookmark, EmptyError, Format, Reading, Record, Skipped, Trace
 
 __all__ = [
     "FORMAT_NAMES",
@@ -25,7 +25,6 @@ __all__ = [
     "read_trace",
 ]
 
-# In the order of detection: a format comes before those whose looser test it would also pass.
 FORMAT_NAMES = (
     "memcli",
     "claude_code",
@@ -48,6 +47,13 @@ FORMAT_NAMES = (
     "openai_chat",
 )
 _TEXT_FORMATS = ("dashboard",)
+_GENERAL_FORMATS = ("openai_responses", "anthropic_messages", "openai_chat")
+"""Providers' messages. Agents build formats on them, so these take only what no agent's does."""
+_UNKNOWN = (
+    "The format is not known. memcli reads: {}. To bring anything else, write each step as a line"
+    ' of JSON, such as {{"type": "task", "content": "Hi"}} or {{"type": "call", "tool": "ls",'
+    ' "output": "a.py"}}: see docs/trace-format.md.'
+)
 
 _HEAD_SIZES = (20, 2000)
 """How many records detection looks at: a few, and more only if those do not tell."""
@@ -70,13 +76,14 @@ def read_trace(
     """Read a file or a stream, which messages call `name`.
 
     Bad lines are listed in `Trace.skipped` while the rest loads; with `strict` the first is an
-    error. With `growing`, a half-written end is left for later. Raises `TraceError` if the file
-    cannot be opened, passes a limit, or holds no step.
+    error, as is a result that looks misread. With `growing`, a half-written end is left for later.
+    Raises `TraceError` if the file cannot be opened, passes a limit, or holds no step.
 
     With `bookmark`, the trace has one if its format can. To read on from it, give it as `since`,
     with what was `skipped` then. Where that could differ from reading all, it raises
     `NeedsWholeFile`.
     """
+    from memcli.traces.doubts import looks_misread
     from memcli.traces.source import Source
 
     path = name or (str(source) if isinstance(source, Path) else "standard input")
@@ -94,19 +101,21 @@ def read_trace(
     if not runs:
         advice = "Check the file, or name another format with --format."
         raise _nothing_readable(
-            reading, f"No steps were found when read as {chosen.name}. {advice}"
+            reading, f"No steps were found when read as {chosen.name}. {advice}", EmptyError
         )
     if strict and reading.skipped:
         raise _refusal(reading.skipped[0], "Fix that line, or leave out --strict.")
+    doubt = looks_misread(chosen, runs, reading)
+    if strict and doubt:
+        raise reading.refusal(f"{doubt} To import it all the same, leave out --strict.")
+    notices = [*([f"{path}: {doubt}"] if doubt else []), *reading.notices()]
     left = reading.bookmark if content.is_plain else None
     if left:
         bad = [each for each in reading.bad_counts if each[0] < left.line]
         left = replace(
             left, bad_counts=bad, format=chosen.name, size=content.size, digest=content.digest
         )
-    return Trace(
-        chosen.name, runs, reading.skipped, reading.unknown, reading.notices(), content.digest, left
-    )
+    return Trace(chosen.name, runs, reading.skipped, reading.unknown, notices, content.digest, left)
 
 
 def read_records(source: Path | BinaryIO, reading: Reading) -> Iterator[Record]:
@@ -162,12 +171,22 @@ def _detect(records: Iterator[Record], reading: Reading) -> tuple[Format, Iterat
     for size in _HEAD_SIZES:
         head += islice(records, size - len(head))
         if not head:
-            raise _nothing_readable(reading, "The file holds no records. Check that it is a trace.")
-        for candidate in map(_load, FORMAT_NAMES):
-            if not candidate.text and candidate.detect(head):
-                return candidate, chain(head, records)
-    names = ", ".join(sorted(FORMAT_NAMES))
-    raise _nothing_readable(reading, f"The format is not known. Name one with --format: {names}.")
+            empty = "The file holds no records. Check that it is a trace."
+            raise _nothing_readable(reading, empty, EmptyError)
+        if found := next(claimants(head), None):
+            return found, chain(head, records)
+    raise _nothing_readable(reading, _UNKNOWN.format(", ".join(sorted(FORMAT_NAMES))))
+
+
+def claimants(head: Sequence[Record]) -> Iterator[Format]:
+    """The formats that find evidence of their own in a file's first records: one, or none."""
+    is_claimed = False
+    for name in FORMAT_NAMES:
+        if name not in (*_TEXT_FORMATS, *_GENERAL_FORMATS) and (each := _load(name)).detect(head):
+            is_claimed = True
+            yield each
+    if not is_claimed:
+        yield from (each for each in map(_load, _GENERAL_FORMATS) if each.detect(head))
 
 
 def _with_steps(runs: list[Run]) -> list[Run]:
@@ -180,9 +199,11 @@ def _with_steps(runs: list[Run]) -> list[Run]:
     return kept
 
 
-def _nothing_readable(reading: Reading, conclusion: str) -> TraceError:
+def _nothing_readable(
+    reading: Reading, conclusion: str, kind: type[TraceError] = TraceError
+) -> TraceError:
     if not reading.skipped:
-        return reading.refusal(conclusion[0].lower() + conclusion[1:])
+        return kind(conclusion[0].lower() + conclusion[1:], reading.path)
     # Text above the data is the least likely cause, so any other fault is named first.
     cause = min(reading.skipped, key=lambda skipped: skipped.line in reading.noise)
     return _refusal(cause, conclusion)

@@ -23,6 +23,10 @@ class LimitError(TraceError):
     """A limit was passed. Unlike a bad line, this ends the reading."""
 
 
+class EmptyError(TraceError):
+    """Nothing is wrong with the file, but it holds no step."""
+
+
 class Record(NamedTuple):
     """One JSON value of a file: a line, an element of a top-level array, or the document."""
 

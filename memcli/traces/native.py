@@ -284,6 +284,8 @@ def _detect(records: Sequence[Record]) -> bool:
     return (
         bool(ours)
         and not any(_FOREIGN_KEYS & line.keys() for line in lines)
+        and not any("cwd" in line for line in ours if _word(line, "type") == "session")
+        and not any(isinstance(line.get("message"), dict) for line in ours)
         and (2 * len(ours) >= sum("type" in line for line in lines))
     )
 

@@ -14,7 +14,7 @@ from memcli.log.events import Entry, Fact, Mark, Request
 from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.values import as_text, fingerprint
-from memcli.wire.content import split_content
+from memcli.wire.content import split_content, unknown_blocks
 from memcli.wire.fields import Json, ident
 from memcli.wire.injected import voices
 from memcli.wire.pairing import Call, Pairing, Stray
@@ -142,6 +142,8 @@ class RunBuilder:
     def user(self, content: Any, *, peer: str = "user", injected: bool = False) -> None:
         """A user's turn: one task, apart from whatever a harness put there."""
         texts, media = split_content(content)
+        if type(content) is not str:
+            self.reading.unknown.update(unknown_blocks(content))
         own: list[str] = []
         notices: list[str] = []
         for voice, text in (part for whole in texts for part in voices(whole)):

@@ -7,13 +7,14 @@ from typing import Any
 from memcli.steps import MessageStep
 from memcli.values import as_text
 from memcli.wire.builder import RunBuilder
-from memcli.wire.content import TEXT_TYPES, as_blocks, embedded, split_content, text_of
+from memcli.wire.content import TEXT_TYPES, as_blocks, block_kind, embedded, split_content, text_of
 from memcli.wire.fields import Json, first, flag, ident, listed, word
 from memcli.wire.pairing import Call
 from memcli.wire.results import Result, command_result, result_of, state_of
 
 _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
 _RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})
+_RESULT_KEYS = frozenset({"type", "tool_use_id", "is_error", "cache_control", "name"})
 
 _DELEGATING_TOOLS = frozenset({"Task", "Agent", "task"})
 
@@ -76,8 +77,9 @@ def _read_other_block(run: RunBuilder, kind: str, block: Json) -> None:
         run.carry(next(iter(media)), block)
     elif not kind:
         run.say(as_text(block))
+        run.reading.unknown[block_kind(block)] += 1
     elif kind != "server_tool_use" and not kind.endswith("_tool_result"):  # the provider's own
-        run.reading.unknown[f"{kind} block"] += 1
+        run.reading.unknown[block_kind(block)] += 1
 
 
 def read_call(run: RunBuilder, call: Json) -> Call:
@@ -99,6 +101,8 @@ def _read_results(run: RunBuilder, content: Any) -> Any:
     """Take the results out of a user turn's content, and return the rest."""
     results, rest = split_results(content)
     for block in results:
+        if "content" not in block and any(key.lower() not in _RESULT_KEYS for key in block):
+            run.reading.unknown[block_kind(block)] += 1  # Its output is somewhere else.
         run.result(block.get("tool_use_id"), block_result(block))
     return rest
 

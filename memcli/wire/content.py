@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from memcli.values import as_text
@@ -14,6 +15,7 @@ _MEDIA_TYPES = {
     **dict.fromkeys(("document", "file", "input_file", "audio", "input_audio"), "files"),
     **dict.fromkeys(("video", "media"), "files"),
 }
+_KNOWN_TYPES = TEXT_TYPES.union(_MEDIA_TYPES)
 MEDIA_TOKENS = 1600
 """What an image or a file is taken to cost: about the most that providers charge for an image."""
 
@@ -44,6 +46,18 @@ def split_content(content: Any) -> tuple[list[str], Json | None]:
         else:
             texts.append(as_text(block.get("text") if kind in TEXT_TYPES else block))
     return texts, media or None
+
+
+def unknown_blocks(content: Any) -> Iterator[str]:
+    """The kind of each block in a message that is neither text nor media, and so stays JSON."""
+    for block in content if isinstance(content, list) else ():
+        if isinstance(block, dict) and word(block.get("type")) not in _KNOWN_TYPES:
+            yield block_kind(block)
+
+
+def block_kind(block: Json) -> str:
+    """Its name among the things that are not known: by its type, or else by its first key."""
+    return f"{word(block.get('type')) or next(iter(block), 'empty')} block"
 
 
 def _is_block(value: Any) -> bool:

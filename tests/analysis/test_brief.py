@@ -6,7 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from memcli import ActionStep, CompactionStep, DelegationStep, MessageStep, ScratchpadStep, TaskStep
+from memcli import (
+    ActionStep,
+    CompactionStep,
+    DelegationStep,
+    Memory,
+    MessageStep,
+    ScratchpadStep,
+    TaskStep,
+)
 from memcli.analysis.brief import LIMIT, write_brief
 from memcli.log.events import Mark, numbered
 from memcli.wire.builder import RunBuilder
@@ -159,3 +167,12 @@ def test_it_keeps_half_of_what_the_public_probes_ask(cli):
             briefs[key] = " ".join(cli("brief", "--at", at, *name).out.split())
         kept.append(any(" ".join(each.split()) in briefs[key] for each in probe["evidence"]))
     assert sum(kept) >= len(kept) / 2
+
+
+def test_of_a_long_sessions_old_calls_it_reads_only_pins_and_the_users_answers(cli, db):
+    asked = ActionStep("AskUserQuestion", {"question": "Which?"}, observation="Use the blue one.")
+    with Memory(db) as memory:
+        memory.add_all([asked, read(-1), edit("/app/old.py", "x = 2"), *map(read, range(450))])
+        memory.pin("TR-2")
+    text = cli("brief").out
+    assert ("blue one" in text, "line -1" in text, "old.py" in text) == (True, True, False)

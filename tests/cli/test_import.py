@@ -8,6 +8,7 @@ from memcli import Memory
 from memcli.session import importing as importer
 from tests.paths import CASES, TRACES, needs_shared
 from tests.programs import call_line, jsonl, terminal, write_trace
+from tests.traces.helpers import zstd_compress
 
 
 def claude(number, role, *blocks, **more):
@@ -221,3 +222,35 @@ def test_a_fork_is_titled_by_its_own_task(cli):
     titles = {each["name"]: each["title"] for each in cli("sessions", "--json").json}
     assert titles["child"] == "Find what delays refund mails."
     assert cli("task", "TR-2", "-s", "parent", "--json").json["sub_agent"] == "child"
+
+
+def test_with_no_path_it_imports_the_agents_own_folders(cli, tmp_path, monkeypatch):
+    home, recorded = tmp_path / "home", CASES / "recorded"
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
+    monkeypatch.setenv("CODEX_HOME", str(codex := tmp_path / "elsewhere"))
+    assert "No sessions were found in the usual folders of Claude Code, " in cli("import").err
+    rollout = (recorded / "codex-compaction.jsonl").read_bytes()
+    files = {
+        home / ".claude/projects/shop/a.jsonl": (recorded / "claude-rewind.jsonl").read_bytes(),
+        home / ".claude/projects/shop/idle.jsonl": b'{"type": "file-history-snapshot"}\n',
+        home / ".claude/projects/shop/memory/MEMORY.md": b"# Notes",
+        home / ".claude/history.jsonl": b'{"display": "hi"}\n',
+        home / ".codex/sessions/rollout-not-in-use.jsonl": rollout,
+        codex / "sessions/2026/01/02/rollout-b.jsonl": rollout,
+    }
+    for path, data in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    first = cli("import")
+    assert first.err.splitlines() == [
+        f"Claude Code: 2 files in {home}/.claude/projects/shop",
+        f"Codex: 1 file in {codex}/sessions/2026/01/02",
+    ]
+    assert first.out.startswith("2 files, 2 sessions: ")
+
+    (codex / "sessions/2026/01/02/rollout-b.jsonl").unlink()
+    (codex / "archived_sessions").mkdir()
+    (codex / "archived_sessions/rollout-b.jsonl.zst").write_bytes(zstd_compress(rollout))
+    assert cli("import").out.startswith("2 files, 2 sessions: 0 new steps.")
+    assert sorted(each["name"] for each in cli("sessions", "--json").json) == ["a", "rollout-b"]

@@ -33,7 +33,9 @@ PANEL = "Traces"
 Format = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="Default: detected from the content.")
 ]
-Strict = Annotated[bool, typer.Option("--strict", help="Refuse a file that has a bad line.")]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Refuse a file that has a bad line, or looks misread.")
+]
 Restore = Annotated[bool, typer.Option("--restore", help="Import again what was erased.")]
 Direction = Annotated[
     Literal["out", "in"],
@@ -170,21 +172,24 @@ def _follow(
 @command(
     "import",
     PANEL,
-    ["import ~/.claude/projects ~/.codex/sessions", "import run.jsonl.gz", "import - -s piped"],
+    ["import", "import logs/ run.jsonl.gz", "import - -s piped"],
 )
 def import_paths(
     env: Env,
     paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH...]",
+            help="Files, folders, or - for standard input. Default: your coding agents' folders.",
+        ),
+    ] = None,
     format: Format = None,
     strict: Strict = False,
     direction: Direction = "out",
     restore: Restore = False,
     as_json: Json = False,
 ) -> None:
-    """Import traces, from whole folders too. Run again, it adds only what is new."""
+    """Import traces: with no path, those of your coding agents. It adds only what is new."""
     from memcli.cli.samples import trace_source
     from memcli.cli.views import imports as import_views
     from memcli.session import folders
@@ -192,8 +197,8 @@ def import_paths(
     from memcli.traces import check_format
 
     walked = importer.Imported()
-    files: list[Path | BinaryIO] = []
-    for source in map(trace_source, dict.fromkeys(paths)):
+    files: list[Path | BinaryIO] = [] if paths else [*import_views.discovered()]
+    for source in map(trace_source, dict.fromkeys(paths or ())):
         files += (
             folders.files_under(source, env.catalog, walked.skipped)
             if isinstance(source, Path)
@@ -210,13 +215,16 @@ def import_paths(
     results = [walked]
     for file in import_views.with_progress(files):
         results.append(folders.import_or_skip(env.catalog, file, options))
+    if not paths:  # Agents leave files for sessions in which nothing was said.
+        results = [each for each in results if not each.is_empty]
     refused = [each for each in results[1:] if each.refused]
     if len(files) == 1 and refused:
         path, _, reason = refused[0].skipped[0]
         raise TraceError(f"{path}: {reason}")
     import_views.report_problems(*results)
-    if len(refused) == len(files):
-        raise TraceError(f"There is no trace in {', '.join(paths)}. Nothing was stored.")
+    if len(refused) == len(results[1:]):
+        where = ", ".join(paths or ["your agents' folders"])
+        raise TraceError(f"There is no trace in {where}. Nothing was stored.")
     if as_json:
         print_json(import_views.import_json(env, results))
     else:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from memcli.cli.env import Env
 from memcli.cli.output import console, notice, say
+from memcli.errors import TraceError
 from memcli.session.importing import Imported
 from memcli.session.session import Session
 from memcli.text.units import plural
@@ -24,6 +27,7 @@ def import_json(env: Env, results: Sequence[Imported]) -> dict[str, Any]:
         # Read again, since a later file may have turned out to be a session's parent.
         "sessions": [_session_json(env.catalog.open(name)) for name in names],
         "skipped": [skip._asdict() for result in results for skip in result.skipped],
+        "notices": [each for result in results for each in result.notices],
     }
 
 
@@ -48,6 +52,22 @@ def report_problems(*results: Imported) -> None:
         notice(
             f"The file behind {old!r} was rewritten. That session stays; the new one is {new!r}."
         )
+
+
+def discovered() -> Iterator[Path]:
+    """The traces of the agents on this computer. It says which it finds."""
+    from memcli.machine.agents import AGENTS, traces_here
+
+    if not (found := list(traces_here())):
+        names = ", ".join(dict.fromkeys(agent.title for agent in AGENTS))
+        raise TraceError(
+            f"No sessions were found in the usual folders of {names}. Name a file or a folder, or"
+            " try `memcli replay sample:checkout`."
+        )
+    for agent, files in found:
+        folder = os.path.commonpath([file.parent for file in files])
+        notice(f"{agent.title}: {plural(len(files), 'file')} in {folder}")
+    return (file for _, files in found for file in files)
 
 
 def with_progress(files: Sequence[T]) -> Iterable[T]:

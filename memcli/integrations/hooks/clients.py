@@ -6,38 +6,42 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from memcli.machine import agents
+
 
 @dataclass(frozen=True)
 class Client:
     name: str
-    title: str
     format: str
     """That of its transcripts."""
-    home_variable: str
-    folder: str
+    agent: agents.Agent
+
+    @property
+    def title(self) -> str:
+        return self.agent.title
 
     @property
     def home(self) -> Path:
-        return Path(os.environ.get(self.home_variable) or Path.home() / self.folder).absolute()
+        return self.agent.home
 
     def hooks_file(self, project: Path | None) -> Path:
         """The user's own, or that of a project."""
         if self is CODEX:
-            return (project / self.folder if project else self.home) / "hooks.json"
+            return (project / self.agent.folder if project else self.home) / "hooks.json"
         # The local file is not shared with a team, for whom this machine's paths would be wrong.
         return project / ".claude/settings.local.json" if project else self.home / "settings.json"
 
     def servers_file(self, project: Path | None) -> Path:
         """The file that lists MCP servers."""
         if self is CODEX:
-            return (project / self.folder if project else self.home) / "config.toml"
+            return (project / self.agent.folder if project else self.home) / "config.toml"
         if project:
             return project / ".mcp.json"
-        return (self.home if os.environ.get(self.home_variable) else Path.home()) / ".claude.json"
+        return (self.home if os.environ.get(self.agent.variable) else Path.home()) / ".claude.json"
 
 
-CLAUDE_CODE = Client("claude-code", "Claude Code", "claude_code", "CLAUDE_CONFIG_DIR", ".claude")
-CODEX = Client("codex", "Codex", "codex", "CODEX_HOME", ".codex")
+CLAUDE_CODE = Client("claude-code", "claude_code", agents.CLAUDE_CODE)
+CODEX = Client("codex", "codex", agents.CODEX)
 CLIENTS = {client.name: client for client in (CLAUDE_CODE, CODEX)}
 
 

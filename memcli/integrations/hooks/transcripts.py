@@ -89,7 +89,7 @@ def _waiting_for(call: str, since: float) -> list[Transcript]:
     CLAUDE_CODE_SESSION_ID would not do: it is wrong after `claude -c`, and for a sub-agent.
     """
     found = []
-    for pattern in ("projects/*/*.jsonl", "projects/*/*/subagents/**/agent-*.jsonl"):
+    for pattern in CLAUDE_CODE.agent.patterns:
         for path in CLAUDE_CODE.home.glob(pattern):
             with suppress(OSError):
                 if path.stat().st_mtime >= since and (line := _open_call(path, call)):

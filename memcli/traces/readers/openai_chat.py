@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.counting import tell_response
+from memcli.traces.feeding import heads
+from memcli.traces.format import Format, Record
 from memcli.wire.chat import read_message
 from memcli.wire.fields import Json, dig, ident, objects, word
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
+_ANTHROPIC_BLOCKS = frozenset({"tool_use", "tool_result", "thinking", "redacted_thinking"})
 
 
 def messages_in(document: Json) -> list[Any] | None:
@@ -38,6 +42,20 @@ def _is_message(message: Json) -> bool:
     return "role" in message and ("content" in message or "tool_calls" in message)
 
 
+def is_anthropic(head: Sequence[Record]) -> bool:
+    messages = [message for message in LAYOUT.sample(head) if "role" in message]
+    if not messages or any(message.get("tool_calls") for message in messages):
+        return False
+    blocks = (block for message in messages for block in objects(message.get("content")))
+    return any(word(block.get("type")) in _ANTHROPIC_BLOCKS for block in blocks) or any(
+        "system" in value or "stop_reason" in value for value in heads(head)
+    )
+
+
+def _detect(head: Sequence[Record]) -> bool:
+    return any(map(_is_message, LAYOUT.sample(head))) and not is_anthropic(head)
+
+
 def _read(run: Conversation, message: Json) -> None:
     before = run.last
     read_message(run, message)
@@ -58,4 +76,4 @@ def _finish(run: Conversation) -> None:
 
 
 LAYOUT = Layout(messages_in, _read, _finish)
-FORMAT = LAYOUT.as_format("openai_chat", _is_message)
+FORMAT = Format("openai_chat", _detect, LAYOUT.read)

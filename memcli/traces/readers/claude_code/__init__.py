@@ -205,7 +205,9 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_own, heads(head)))
+    """Its calls and thoughts are blocks of a message. Other agents' are lines of their own."""
+    kinds = {word(record.get("type")) for record in heads(head)}
+    return kinds.isdisjoint(("tool_call", "thinking")) and any(map(_is_own, heads(head)))
 
 
 def _is_own(record: Json) -> bool:

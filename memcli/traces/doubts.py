@@ -1,0 +1,70 @@
+"""Signs that a file was read as a format that it is not, whichever reader took it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+
+from memcli.log.events import steps_in
+from memcli.log.runs import Run
+from memcli.steps import ActionStep, Step
+from memcli.text.units import plural
+from memcli.traces.format import Format, Reading
+from memcli.wire.fields import listed
+
+_MESSAGE_KEYS = {"role", "parts", "text", "content", "toolresult", "tooluse", "functionresponse"}
+_LONGEST_PARSED = 1_000_000
+
+
+def looks_misread(format: Format, runs: Sequence[Run], reading: Reading) -> str | None:
+    """What to tell the user, if it does. memcli's own format holds whatever was stored."""
+    if format.name == "memcli":
+        return None
+    causes = list(_unread_blocks(reading))
+    if not reading.since:  # The end of a file says nothing of the whole.
+        steps = [steps_in(run.entries) for run in runs]
+        causes += _no_results(steps) if format.results else ()
+        causes += _raw_tasks([step for each in steps for step in each if step.kind == "task"])
+    if not causes:
+        return None
+    return (
+        f"read as {format.name}, {'; and '.join(causes)}. It may be in another format, or a newer"
+        " version, so check it with `memcli show`."
+    )
+
+
+def _unread_blocks(reading: Reading) -> Iterator[str]:
+    if blocks := [
+        (kind, n) for kind, n in reading.unknown.most_common() if kind.endswith(" block")
+    ]:
+        count = sum(n for _, n in blocks)
+        kinds = ", ".join(repr(kind.removesuffix(" block")[:40]) for kind, _ in blocks[:5])
+        yield f"it has {plural(count, 'content block')} that memcli does not understand ({kinds})"
+
+
+def _no_results(runs: list[list[Step]]) -> Iterator[str]:
+    """A run may have stopped at its last calls, and one call may well print nothing."""
+    if any(isinstance(step, ActionStep) and step.result for steps in runs for step in steps):
+        return
+    earlier = (s for steps in runs for s in dropwhile(lambda s: s.kind == "call", reversed(steps)))
+    calls = [step for step in earlier if isinstance(step, ActionStep) and not step.is_final]
+    if len(calls) > 1 or any(call.state == "working" for call in calls):
+        yield "none of its calls has a result"
+
+
+def _raw_tasks(tasks: list[Step]) -> Iterator[str]:
+    """A user may paste JSON, but not the wrapping of a message for most of what they say."""
+    if (raw := sum(_is_wrapping(task.text) for task in tasks)) and 2 * raw >= len(tasks):
+        yield f"the user's words are raw JSON in {raw:,} of {plural(len(tasks), 'message')}"
+
+
+def _is_wrapping(text: str) -> bool:
+    if not text.startswith(("{", "[")) or len(text) > _LONGEST_PARSED:
+        return False
+    try:
+        values = listed(json.loads(text))
+    except (ValueError, RecursionError):
+        return False
+    keys = (key for value in values if isinstance(value, dict) for key in value)
+    return any(key.lower().replace("_", "") in _MESSAGE_KEYS for key in keys)
