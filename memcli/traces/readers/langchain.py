@@ -12,7 +12,7 @@ from memcli.wire.content import text_of
 from memcli.wire.fields import Fields, Json, dig, ident, listed, word
 from memcli.wire.usage import counts_in, langchain_counts
 
-_ROLES = frozenset({"human", "ai", "system", "tool", "function"})
+ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 _ALL_MESSAGES = "__remove_all__"
 
 
@@ -22,7 +22,7 @@ def _messages_in(document: Json) -> list[Any] | None:
     return next((messages for messages in found if messages is not None), None)
 
 
-def _unwrapped(message: Json) -> tuple[str, Json]:
+def unwrapped(message: Json) -> tuple[str, Json]:
     """A message's type, and its fields."""
     kind, fields = message.get("type"), message.get("kwargs") or message.get("data") or message
     if "lc" in message and (path := listed(message.get("id"))):
@@ -31,13 +31,13 @@ def _unwrapped(message: Json) -> tuple[str, Json]:
 
 
 def _read(run: Conversation, message: Json) -> None:
-    kind, fields = _unwrapped(message)
+    kind, fields = unwrapped(message)
     before, id = run.last, ident(fields.get("id"))
     if kind == "remove":
         removed = list(run.steps_of) if id == _ALL_MESSAGES else [id or ""]
         run.mark("undo", [number for each in removed for number in run.steps_of.pop(each, ())])
         return
-    _read_message(run, kind, fields)
+    read_fields(run, kind, fields)
     if kind != "system":
         run.note_steps(id, before)
     if kind == "ai":
@@ -54,12 +54,12 @@ def _read_usage(run: RunBuilder, fields: Json, after: int) -> None:
     tell_request(run, usage, model, spelling=spelling, identity=identity, after=after)
 
 
-def _read_message(run: RunBuilder, kind: str, fields: Json) -> None:
+def read_fields(run: RunBuilder, kind: str, fields: Json) -> None:
     if word(dig(fields, "additional_kwargs", "lc_source")) == "summarization":
         run.compaction(text_of(fields.get("content")))
-    elif kind in _ROLES or "role" in fields:
+    elif kind in ROLES or "role" in fields:
         calls = [*listed(fields.get("tool_calls")), *listed(fields.get("invalid_tool_calls"))]
-        plain = Fields(fields, role=kind if kind in _ROLES else fields["role"])
+        plain = Fields(fields, role=kind if kind in ROLES else fields["role"])
         plain["tool_calls"] = calls or dig(fields, "additional_kwargs", "tool_calls")
         plain["reasoning_content"] = dig(fields, "additional_kwargs", "reasoning_content")
         read_message(run, plain)
@@ -68,7 +68,7 @@ def _read_message(run: RunBuilder, kind: str, fields: Json) -> None:
 
 
 def _is_own(message: Json) -> bool:
-    return _unwrapped(message)[0] in ("human", "ai")
+    return unwrapped(message)[0] in ("human", "ai")
 
 
 FORMAT = Layout(_messages_in, _read).as_format("langchain", _is_own)

@@ -1,0 +1,187 @@
+"""An observation's input and output, which are in whatever shape its framework has."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from memcli.steps import MessageStep, SystemPromptStep, TaskStep
+from memcli.traces.format import Reading
+from memcli.traces.readers import langchain
+from memcli.values import as_text
+from memcli.wire.builder import Leftovers, RunBuilder
+from memcli.wire.chat import read_message
+from memcli.wire.content import embedded, text_of
+from memcli.wire.fields import Fields, Json, dig, first, flag, listed, loose, objects, word
+from memcli.wire.pairing import Call
+from memcli.wire.responses import read_item
+from memcli.wire.results import Result
+
+_HOLDERS = ("messages", "contents", "choices", "candidates", "message", "output", "input", "prompt")
+_SYSTEM = ("system", "instructions", "system_instruction")
+_GENAI_PARTS = ("text", "tool_call", "tool_call_response", "reasoning", "thinking")
+_ROLES = {SystemPromptStep: "system", TaskStep: "user", MessageStep: "assistant"}
+
+
+class Payloads:
+    """Brings generations' messages into the shape of OpenTelemetry's conventions."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self.tools: set[str] = set()
+        """The names of those that any model has asked for."""
+
+    def messages(self, generation: Json) -> Json:
+        asked, answered = decoded(generation.get("input")), decoded(generation.get("output"))
+        response = answered if word(dig(answered, "object")) == "response" else None
+        holders = (asked, dig(asked, "config"), response)
+        system = next(filter(None, (dig(each, key) for each in holders for key in _SYSTEM)), None)
+        prompt = [{"role": "system", "content": text_of(system)}] if system else []
+        found = {
+            "gen_ai.input.messages": prompt + self._converted(_items(asked, "user")),
+            "gen_ai.output.messages": self._converted(_items(answered, "assistant")),
+        }
+        for message in (message for messages in found.values() for message in messages):
+            calls = (p for p in objects(message.get("parts")) if word(p.get("type")) == "tool_call")
+            self.tools.update(as_text(call.get("name")) for call in calls)
+        return {name: messages for name, messages in found.items() if messages}
+
+    def _converted(self, items: list[Json]) -> list[Json]:
+        parts = (part for item in items for part in objects(item.get("parts")))
+        if any(word(part.get("type")) in _GENAI_PARTS for part in parts):
+            return items
+        run = RunBuilder(Leftovers(unknown=self._reading.unknown))
+        for item in items:
+            _read(run, item)
+        run.build()
+        answers = (_answer(stray.call_id, stray.result) for stray in run.reading.strays)
+        return [*answers, *_messages_of(run)]
+
+
+def decoded(value: Any) -> Any:
+    """A value, also where it was saved as JSON text, once or twice."""
+    for _ in range(2):
+        if not (isinstance(value, str) and value.startswith(("{", "[", '"'))):
+            break
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            break
+    return loose(value)
+
+
+def tool_input(value: Any) -> Any:
+    """A tool's arguments, out of what `@observe` and LangSmith wrap them in."""
+    value = decoded(value)
+    keys = set(value) if isinstance(value, dict) else set()
+    if keys == {"args", "kwargs"} and not value["args"]:
+        return value["kwargs"]
+    return value["input"] if keys == {"input"} and isinstance(value["input"], dict) else value
+
+
+def tool_output(value: Any) -> Json:
+    """What a tool gave, as a tool message. LangChain's tools give one themselves."""
+    message = langchain.unwrapped(embedded(value := decoded(value)))[1]
+    if dig(message, "tool_call_id") and "content" in message:
+        return Fields(message, content=text_of(message["content"]))
+    if any("text" in block for block in objects(dig(value, "content"))):  # a result of MCP's
+        failed = flag(value.get("isError"))
+        return {"content": text_of(value["content"]), "status": "error" if failed else None}
+    return {"content": value}
+
+
+def _items(value: Any, role: str) -> list[Json]:
+    """The messages in a request or a response. What holds none is itself what `role` said."""
+    if isinstance(value, list) and value and all(isinstance(each, dict | list) for each in value):
+        if any(_is_item(each) or _held(each) or isinstance(each, list) for each in value):
+            return [item for each in value for item in _items(loose(each), role)]
+    elif _is_item(value):
+        return [value]
+    elif held := _held(value):
+        return _items(held, role)
+    elif dig(value, "content") or dig(value, "tool_calls"):
+        # In a prompt, a message that has lost its role need not be the user's.
+        return [Fields(value, role=role)] if role == "assistant" else []
+    content = listed(value) if any(map(_is_block, listed(value))) else as_text(value)
+    return [{"role": role, "content": content}] if value else []
+
+
+def _is_block(value: Any) -> bool:
+    keys = ("text", "thinking", "input", "toolCallId")
+    is_typed = bool(dig(value, "type") or dig(value, "toolCallId"))
+    return is_typed and any(key in value for key in keys)
+
+
+def _is_item(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_langchains = langchain.unwrapped(value)[0] in langchain.ROLES
+    is_response_item = "call_id" in value or word(value.get("type")) == "reasoning"
+    return "role" in value or is_langchains or is_response_item
+
+
+def _held(value: Any) -> Any:
+    if dig(value, "content", "role"):
+        return value["content"]
+    return first(value, *_HOLDERS) if isinstance(value, dict) and not _is_block(value) else None
+
+
+def _read(run: RunBuilder, item: Json) -> None:
+    kind, fields = langchain.unwrapped(item)
+    role = word(item.get("role"))
+    if not role and kind not in langchain.ROLES:
+        read_item(run, item)
+    elif "parts" in item:
+        texts = [part["text"] for part in objects(item["parts"]) if "text" in part]
+        read_message(run, {"role": role, "content": "\n".join(texts)})
+    elif role == "tool" and not item.get("tool_call_id") and _is_schema(item.get("content")):
+        return  # LangChain's handler lists the tools on offer among the messages.
+    elif any(isinstance(each, Call) and each.name == item.get("role") for each in run.drafts):
+        read_message(run, Fields(item, role="tool"))  # It may give a tool's name as the role, too.
+    elif "additional_kwargs" in fields or not role:
+        langchain.read_fields(run, kind, fields)
+    else:
+        content = item.get("content")
+        blocks = [_from_ai_sdk(each) for each in content] if isinstance(content, list) else content
+        read_message(run, Fields(item, content=blocks))
+
+
+def _is_schema(content: Any) -> bool:
+    keys = ("function", "parameters", "input_schema")
+    return isinstance(content, dict) and any(key in content for key in keys)
+
+
+def _from_ai_sdk(block: Any) -> Any:
+    """A call or a result of Vercel's AI SDK as one of Anthropic's, and another block as it is."""
+    if not (isinstance(block, dict) and "toolCallId" in block):
+        return block
+    if word(block.get("type")) != "tool-result":
+        return Fields(block, type="tool_use", id=block["toolCallId"], name=block["toolName"])
+    output = first(block, "output", "result")
+    content = as_text(dig(output, "value") or output)
+    return {"type": "tool_result", "tool_use_id": block["toolCallId"], "content": content}
+
+
+def _messages_of(run: RunBuilder) -> Iterator[Json]:
+    for _, group in groupby(run.drafts, lambda draft: getattr(draft, "response", None)):
+        drafts = list(group)
+        if calls := [each for each in drafts if isinstance(each, Call)]:
+            said = [{"type": "text", "content": call.thought} for call in calls if call.thought]
+            yield {"role": "assistant", "parts": [*said, *map(_asked, calls)]}
+            yield from (_answer(call.call_id, call.result) for call in calls if call.result)
+        for step in drafts:
+            if not isinstance(step, Call) and getattr(step, "speaker", None) != "harness":
+                yield {"role": _ROLES.get(type(step), "assistant"), "content": step.text}
+
+
+def _asked(call: Call) -> Json:
+    arguments = call.arguments if call.request is None else {"prompt": call.request}
+    return {"type": "tool_call", "id": call.call_id, "name": call.name, "arguments": arguments}
+
+
+def _answer(call_id: str | None, result: Result) -> Json:
+    text = result.error if result.output is None else result.output
+    part = {"type": "tool_call_response", "id": call_id, "response": text}
+    return {"role": "tool", "parts": [part]}

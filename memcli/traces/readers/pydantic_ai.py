@@ -1,0 +1,144 @@
+"""Pydantic AI's messages, as `all_messages_json` and `ModelMessagesTypeAdapter` write them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from memcli.traces.conversations import Layout, list_under
+from memcli.traces.counting import tell_request
+from memcli.values import State, as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_call
+from memcli.wire.content import text_of
+from memcli.wire.fields import Json, dig, first, listed, objects, word
+from memcli.wire.results import Result, result_of
+
+_OUTCOMES: dict[str, State] = {
+    **dict.fromkeys(("failed", "retried"), "failed"),
+    **dict.fromkeys(("interrupted", "skipped"), "canceled"),
+    "denied": "rejected",
+}
+_RETRIES = ("retry-prompt", "retry-feedback")
+_FILES = ("binary", "uploaded-file", "image-url", "audio-url", "video-url", "document-url")
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
+
+
+def _messages_in(document: Json) -> list[Any] | None:
+    return list_under(document, "messages", "all_messages", "message_history")
+
+
+def _read(run: RunBuilder, message: Json) -> None:
+    kind, parts, before = word(message["kind"]), listed(message["parts"]), run.last
+    run.at(message.get("timestamp") or dig(next(iter(parts), None), "timestamp"))
+    if kind == "request":
+        run.system(as_text(message.get("instructions")))
+        for part in parts:
+            run.at(part.get("timestamp") or message.get("timestamp"))
+            _read_request_part(run, word(part["part_kind"]), part)
+    elif kind == "response":
+        run.respond()
+        for part in parts:
+            _read_response_part(run, word(part["part_kind"]), part)
+        _read_usage(run, message, before)
+    else:
+        run.reading.unknown[kind or "untyped"] += 1
+
+
+def _read_request_part(run: RunBuilder, kind: str, part: Json) -> None:
+    content = part.get("content")
+    if kind == "system-prompt":
+        run.system(as_text(content))
+    elif kind == "user-prompt":
+        run.user(_blocks(content))
+    elif kind == "tool-return" or (kind in _RETRIES and part.get("tool_name")):
+        outcome = "retried" if kind in _RETRIES else word(part.get("outcome"))
+        run.result(part.get("tool_call_id"), _result(content, _OUTCOMES.get(outcome)))
+    elif kind in _RETRIES:
+        run.notice(as_text(content))
+    elif kind == "capability":
+        run.notice(text_of(_blocks(content)))
+    elif kind == "speech":
+        run.user(part.get("transcript"))
+    else:
+        _read_other_part(run, kind, part)
+
+
+def _read_response_part(run: RunBuilder, kind: str, part: Json) -> None:
+    if kind in ("text", "thinking", "speech"):
+        run.say(as_text(first(part, "content", "transcript")), reasoning=kind == "thinking")
+    elif kind == "tool-call":
+        call = {"name": part["tool_name"], "args": part.get("args"), "id": part.get("tool_call_id")}
+        read_call(run, call)
+    elif kind == "file":
+        block = _block(part["content"])
+        run.carry("images" if block["type"] == "image" else "files", block)
+    else:
+        _read_other_part(run, kind, part)
+
+
+def _read_other_part(run: RunBuilder, kind: str, part: Json) -> None:
+    if kind == "compaction":
+        run.compaction(as_text(part.get("content")), encrypted=not part.get("content"))
+    # A provider's own tools are no calls, and the framework's notes of its settings no steps.
+    elif not (kind.startswith(("builtin-", "instruction-")) or kind.endswith("-delta")):
+        run.reading.unknown[f"{kind} part"] += 1
+
+
+def _result(content: Any, state: State | None) -> Result:
+    has_files = any(map(_is_file, listed(content)))
+    result = result_of(_blocks(content) if has_files else as_text(content), failed=bool(state))
+    result.state = state
+    return result
+
+
+def _blocks(content: Any) -> list[Json]:
+    return [_block(item) for item in listed(content) if word(dig(item, "kind")) != "cache-point"]
+
+
+def _is_file(item: Any) -> bool:
+    """A tool's own data may have a `kind` too."""
+    return word(dig(item, "kind")) in _FILES and bool(first(item, "data", "url", "file_id"))
+
+
+def _block(item: Any) -> Json:
+    kind = word(dig(item, "kind"))
+    if not _is_file(item):
+        text = item.get("content") if kind.endswith("-content") else item
+        return {"type": "text", "text": as_text(text)}
+    block = {key: item[key] for key in ("url", "file_id", "media_type") if item.get(key)}
+    if data := item.get("data"):
+        block["data"] = data.translate(_FROM_URL_SAFE)
+    is_image = kind == "image-url" or word(item.get("media_type")).startswith("image/")
+    return {"type": "image" if is_image else "file", **block}
+
+
+def _read_usage(run: RunBuilder, response: Json, after: int) -> None:
+    usage, model = response.get("usage"), response.get("model_name")
+    identity = (first(response, "provider_response_id", "vendor_id"), response.get("timestamp"))
+    cost = dig(usage, "cost")
+    cost = float(cost) if isinstance(cost, str) else cost  # A decimal is saved as text.
+    tell_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, after=after)
+
+
+def _counts(usage: Json) -> Json:
+    """Versions before 0.7 have other names, and all but the totals under `details`."""
+    details = usage.get("details") or {}
+    read = first(details, "cached_tokens", "cache_read_input_tokens", "cached_content_tokens")
+    written = details.get("cache_creation_input_tokens")
+    thought = first(details, "reasoning_tokens", "thoughts_tokens")
+    return {
+        "input_tokens": first(usage, "input_tokens", "request_tokens"),
+        "cached_tokens": usage.get("cache_read_tokens", read),
+        "cache_write_tokens": usage.get("cache_write_tokens", written),
+        "cache_write_1h_tokens": usage.get("cache_write_1h_tokens") or None,
+        "output_tokens": first(usage, "output_tokens", "response_tokens"),
+        "reasoning_tokens": usage.get("output_reasoning_tokens") or thought,
+    }
+
+
+def _is_own(message: Json) -> bool:
+    has_parts = any("part_kind" in part for part in objects(message.get("parts")))
+    return has_parts and word(message.get("kind")) in ("request", "response")
+
+
+FORMAT = Layout(_messages_in, _read).as_format("pydantic_ai", _is_own)
