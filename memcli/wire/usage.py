@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -98,6 +99,9 @@ def request_of(
     for name in ("input_tokens", "output_tokens"):
         if name not in fields:
             bad.append(name)
+    if isinstance(cost, str):  # as decimals are saved
+        with suppress(ValueError):
+            cost = float(cost)
     # Beside tokens, a cost of 0 means that the producer knew no price.
     if type(cost) in (int, float) and 0 < cost < math.inf:
         fields["cost"] = cost

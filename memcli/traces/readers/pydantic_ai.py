@@ -114,9 +114,8 @@ def _block(item: Any) -> Json:
 
 def _read_usage(run: RunBuilder, response: Json, after: int) -> None:
     usage, model = response.get("usage"), response.get("model_name")
-    identity = (first(response, "provider_response_id", "vendor_id"), response.get("timestamp"))
+    identity = (first(response, "provider_response_id", "vendor_id"), run.time)
     cost = dig(usage, "cost")
-    cost = float(cost) if isinstance(cost, str) else cost  # A decimal is saved as text.
     tell_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, after=after)
 
 
