@@ -26,7 +26,7 @@ from memcli.traces import check_format, read_records, read_trace
 from memcli.traces.format import Bookmark, Reading, Skipped, Trace
 from memcli.traces.native import ABOUT_A_RUN, parse_line
 
-_EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|traj|txt|log))+$")
+_EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|eval|traj|txt|log))+$")
 STDIN = "standard input"
 _BOOKMARK_SIZE = 2_000_000
 """A smaller file is soon read again, so it gets a bookmark only while it is known to grow."""

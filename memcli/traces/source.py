@@ -7,7 +7,7 @@ import hashlib
 import io
 import json
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from memcli.log.runs import NeedsWholeFile
 from memcli.traces import limits
 from memcli.traces.format import UNDECODABLE, Bookmark, Reading
 
+_ZIP_START = b"PK\x03\x04"
 _HEAD_SIZE = 16
 """Enough to see that a file is binary. A NUL further on spoils only its own line."""
 _READ_SIZE = 1 << 16
@@ -68,9 +69,8 @@ class Source:
             ):
                 if self._reading.since:
                     self._pass_to(self._reading.since, file)
-                # Given a stream with no name, xopen goes by the content and not the extension.
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
-                with xopen(packed, "rb", threads=0) as unpacked:
+                with self._opened(packed) as unpacked:
                     self.is_plain = unpacked is packed
                     small = self._reading.growing and not self.is_plain
                     unpack = partial(self._unpack, unpacked, small)
@@ -82,6 +82,30 @@ class Source:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise refusal(f"cannot be read: {cause}. Check the path and rights.") from None
+
+    def _opened(self, packed: io.BufferedReader[Any]) -> AbstractContextManager[Any]:
+        if packed.peek().startswith(_ZIP_START):
+            return self._archive(packed)
+        # Given a stream with no name, xopen goes by the content and not the extension.
+        return xopen(packed, "rb", threads=0)
+
+    @contextmanager
+    def _archive(self, packed: BinaryIO) -> Iterator[Any]:
+        """A zip archive is read from its end, so that a pipe's is first saved."""
+        from tempfile import TemporaryFile
+
+        from memcli.traces.archives import open_log
+
+        origin = self._origin
+        path = origin if isinstance(origin, Path) and origin.is_file() else None
+        with path.open("rb") if path else TemporaryFile() as file:
+            while not path and (chunk := packed.read(_READ_SIZE)):
+                self._check_unpacked_size(file.tell())
+                file.write(chunk)
+            self._packed = file.seek(0, io.SEEK_END)
+            log = open_log(file, self._reading)
+            self._check_unpacked_size(log.size)
+            yield log
 
     def _pass_to(self, bookmark: Bookmark, file: BinaryIO) -> None:
         """Go to a bookmark's line, if the file still begins with all that it held before."""
@@ -116,12 +140,12 @@ class Source:
         self._hash.update(chunk)
         self._unpacked += len(chunk)
         if self._unpacked > self._packed:
-            self._check_unpacked_size()
+            self._check_unpacked_size(self._unpacked)
         return chunk
 
-    def _check_unpacked_size(self) -> None:
+    def _check_unpacked_size(self, size: int) -> None:
         allowed = limits.UNPACKED_ALLOWANCE + self._packed * limits.UNPACKED_RATIO
-        if self._unpacked > (limit := min(allowed, limits.UNPACKED_SIZE)):
+        if size > (limit := min(allowed, limits.UNPACKED_SIZE)):
             raise self._reading.refusal(
                 f"unpacks to more than {limit // limits.MB} MB, the limit for a packed file of "
                 "its size. If you trust it, unpack it first."
@@ -135,7 +159,7 @@ class Source:
         # An archive or a database may hold lines of JSON, which must not pass for a trace.
         if "\0" in head.decode(encoding, "ignore"):
             raise self._reading.refusal(
-                "this is a binary file, not a trace. Unpack a zip archive first, "
+                "this is a binary file, not a trace. Unpack an archive first, "
                 "and open a memcli database with --db."
             )
         text = io.TextIOWrapper(content, encoding, "memcli.mark")

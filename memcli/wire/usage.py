@@ -63,6 +63,11 @@ def added(main: Any, *others: Any) -> Any:
     return whole
 
 
+def with_cached(asked: Any, made: Any, total: Any, *cached: Any) -> Any:
+    """The whole input, for producers whose total shows whether `asked` has the cached part."""
+    return asked if added(asked, made) == as_count(total) else added(asked, *cached)
+
+
 def as_count(value: Any) -> int | None:
     """A number of tokens, also where it was saved as `12.0` or `"12"`."""
     if type(value) is not int:

@@ -12,11 +12,15 @@ from tests.traces.helpers import SAMPLES, calls, read, steps, values_of
 # A call is written as its state, with + where it is in a batch.
 STORIES = {
     "a2a": "completed failed",
+    "adk": "task completed+ failed+ message",
     "anthropic_messages": "system task completed+ failed+ message",
     "atif": "system task completed+ failed+ compaction message",
+    "bedrock_converse": "system task completed+ failed+ message",
     "claude_code": "task completed+ failed+ compaction message",
     "codex": "system task completed+ failed+ compaction message",
     "dashboard": "completed failed",
+    "gemini_api": "system task completed+ failed+ message",
+    "inspect": "system task completed+ failed+ message",
     "gemini_cli": "task completed+ failed+ message",
     "langchain": "system task completed+ failed+ message",
     "langfuse": "system task completed+ failed+ message",

@@ -172,8 +172,8 @@ def test_an_archive_or_a_database_is_refused_though_it_holds_records(tmp_path):
         archive.writestr("t.jsonl", lines)
     with closing(sqlite3.connect(tmp_path / "t.db", isolation_level=None)) as database:
         database.execute("CREATE TABLE t AS SELECT ? AS text", [lines])
-    for name in ("t.zip", "t.db"):
-        with pytest.raises(TraceError, match="a binary file, not a trace"):
+    for name, cause in (("t.zip", "not an Inspect log"), ("t.db", "a binary file, not a trace")):
+        with pytest.raises(TraceError, match=cause):
             read_trace(tmp_path / name)
 
 

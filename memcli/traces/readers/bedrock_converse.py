@@ -1,0 +1,180 @@
+"""Bedrock's Converse messages: in requests, as Strands saves them, and in invocation logs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from memcli.log.runs import Run
+from memcli.traces.conversations import Conversation, Layout, list_under
+from memcli.traces.counting import tell_request
+from memcli.traces.feeding import heads
+from memcli.traces.format import Format, Reading, Record
+from memcli.values import as_text, fingerprint
+from memcli.wire.chat import read_message
+from memcli.wire.content import as_blocks
+from memcli.wire.fields import Fields, Json, dig, first, ident, listed, loose, objects, word
+from memcli.wire.usage import with_cached
+
+_MEDIA = ("image", "document", "video", "audio")
+_OWN_BLOCKS = ("text", "tool_use", "tool_result", "reasoning_content", *_MEDIA)
+_LOGGED_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_write_input_tokens")
+
+
+def _messages_in(document: Json) -> list[Any] | None:
+    if "role" in document:
+        return None
+    request = first(document, "request", "body", "data") or document
+    asked = list_under(request, "messages")
+    answered = _reply(document.get("response") or document, document)
+    if asked is None:
+        return answered or None
+    system = first(request, "system", "system_prompt")
+    return [*([{"role": "system", "content": system}] if system else []), *asked, *answered]
+
+
+def _reply(response: Any, about: Json) -> list[Json]:
+    if not isinstance(message := dig(response, "output", "message"), dict):
+        return []
+    model = dig(about, "model_id") or dig(about, "request", "model_id")
+    counted = {"usage": response.get("usage"), "model_id": model}
+    return [{"role": "assistant", "content": message.get("content"), "metadata": counted}]
+
+
+def _unwrapped(item: Json) -> Any:
+    """Strands saves a message inside a record, beside what a guardrail put in its place."""
+    return item if "role" in item else first(item, "redact_message", "message") or item
+
+
+def _read(run: Conversation, item: Json) -> None:
+    message, before = _unwrapped(item), run.last
+    blocks, time = listed(message["content"]), item.get("created_at")
+    typed = {"role": message["role"], "content": _typed(run, blocks), "timestamp": time}
+    read_message(run, Fields(typed))
+    for block in blocks:
+        run.notice(as_text(dig(block, "injected", "text")))
+        if summary := dig(block, "summary", "text"):
+            run.compaction(as_text(summary))
+    about = message.get("metadata")
+    model = ident(dig(about, "model_id") or run.document.get("model_id"))
+    told: Json = {"spelling": _counts, "identity": (dig(about, "request_id"),), "after": before}
+    # A model may be named by its ARN.
+    tell_request(run, dig(about, "usage"), model and model.rpartition("/")[2], **told)
+
+
+def _typed(run: Conversation, blocks: Any) -> list[Json]:
+    """Blocks in Anthropic's shape. A log of `InvokeModel` has them so already."""
+    typed = (b if "type" in b else _block(run, b) for b in as_blocks(listed(blocks)))
+    return [block for block in typed if block]
+
+
+def _block(run: Conversation, block: Json) -> Json | None:
+    if call := block.get("tool_use"):
+        named = {"id": call.get("tool_use_id"), "name": call["name"]}
+        return {"type": "tool_use", "input": call.get("input"), **named}
+    if result := block.get("tool_result"):
+        held = {"content": _typed(run, result.get("content"))}
+        failed = {"is_error": word(result.get("status")) == "error"}
+        return {"type": "tool_result", "tool_use_id": result.get("tool_use_id"), **held, **failed}
+    if reasoning := block.get("reasoning_content"):
+        return {"type": "reasoning", "text": dig(reasoning, "reasoning_text", "text")}
+    if kind := next((kind for kind in _MEDIA if block.get(kind)), None):
+        mime = f"{'application' if kind == 'document' else kind}/{block[kind].get('format')}"
+        data = dig(block[kind], "source", "bytes")
+        return {"type": kind, "mime_type": mime, "data": dig(data, "data") or data}
+    if (text := _text(block)) is not None:
+        return {"type": "text", "text": text}
+    if first(block, "cache_point", "injected", "summary") is None:
+        run.reading.unknown.update(f"{key} block" for key in block)
+    return None
+
+
+def _text(block: Json) -> str | None:
+    if cited := first(block, "citations_content", "search_result"):
+        return "".join(as_text(each.get("text")) for each in objects(cited.get("content")))
+    text = dig(block, "guard_content", "text", "text") or first(block, "text", "json")
+    return None if text is None else as_text(text)
+
+
+def _counts(usage: Json) -> Json:
+    asked, made = usage.get("input_tokens"), usage.get("output_tokens")
+    read = usage.get("cache_read_input_tokens")
+    written = usage.get("cache_write_input_tokens")
+    return {
+        "input_tokens": with_cached(asked, made, usage.get("total_tokens"), read, written),
+        "cached_tokens": read,
+        "cache_write_tokens": written,
+        "output_tokens": made,
+    }
+
+
+def _logged(value: Any) -> Any:
+    return dig(value, "input", "input_body_json")
+
+
+def _logged_reply(entry: Json) -> Json:
+    """Without content if it was streamed in pieces. The next request then has it whole."""
+    asked, body = entry["input"], dig(entry, "output", "output_body_json")
+    usage = {name: asked.get(f"{name[:-1]}_count") for name in _LOGGED_COUNTS}
+    usage["output_tokens"] = dig(entry, "output", "output_token_count")
+    about = {name: entry.get(name) for name in ("model_id", "request_id")}
+    return {
+        "role": "assistant",
+        "content": dig(body, "output", "message", "content") or dig(body, "content"),
+        "created_at": entry.get("timestamp"),
+        "metadata": about | {"usage": usage if entry.get("output") else None},
+    }
+
+
+def _joined(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+    """Each logged request holds all before it, so those of one conversation become one list."""
+    threads: list[Record] = []
+    by_end: dict[str, list[Any]] = {}
+    for record in records:
+        entry = loose(record.value)
+        if not (asked := objects(dig(body := _logged(entry), "messages"))):
+            if dig(entry, "operation"):
+                reading.unknown["invocation without messages"] += 1
+            else:
+                yield record
+            continue
+        reply = Fields(_logged_reply(entry))
+        *ends, end = accumulate([*asked, reply], _chained, initial="")
+        at = next((at for at in reversed(range(len(ends))) if ends[at] in by_end), 0)
+        if at:
+            thread = by_end.pop(ends[at])
+            if not thread[-1]["content"] and asked[at:]:
+                thread[-1]["content"], at = asked[at].get("content"), at + 1
+        else:
+            thread = [{"role": "system", "content": body.get("system")}]
+            threads.append(Record(record.line, thread))
+        thread += [*asked[at:], reply]
+        by_end[end if reply["content"] else ends[-1]] = thread
+    yield from threads
+
+
+def _chained(earlier: str, message: Json) -> str:
+    """A hash of the messages so far, blind to cache marks and to results that were cut since."""
+    blocks = objects(as_blocks(listed(message.get("content"))))
+    gist = (first(b, "text", "id") or dig(b, "tool_use", "tool_use_id") for b in blocks)
+    return fingerprint(earlier + " " + "".join(as_text(each).strip() for each in gist))
+
+
+def _is_message(item: Json) -> bool:
+    message = _unwrapped(item)
+    blocks = objects(dig(message, "content")) if dig(message, "role") else []
+    is_typed = any("type" in block for block in blocks)
+    return not is_typed and any(first(block, *_OWN_BLOCKS) is not None for block in blocks)
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(map(_logged, heads(head))) or any(map(_is_message, _LAYOUT.sample(head)))
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    return _LAYOUT.read(_joined(records, reading), reading)
+
+
+_LAYOUT = Layout(_messages_in, _read)
+FORMAT = Format("bedrock_converse", detect, read)

@@ -1,0 +1,221 @@
+"""Inspect's logs: one document, or the header and the samples of an `.eval` archive."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from memcli.log.runs import Run
+from memcli.traces.counting import tell_request
+from memcli.traces.feeding import feed, feed_items, heads
+from memcli.traces.format import Format, Reading, Record
+from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_blocks, read_message
+from memcli.wire.content import as_blocks, media_kind, text_of
+from memcli.wire.fields import Fields, Json, dig, first, flag, ident, listed, objects, word
+from memcli.wire.results import result_of
+from memcli.wire.usage import with_cached
+
+_ATTACHMENT = "attachment://"
+_NUDGE = "Please proceed to the next step using your best judgement"
+
+
+class _Sample:
+    """A sample's events, by the span of the sub-agent that they belong to; None for its own."""
+
+    def __init__(self, fields: Json) -> None:
+        self._attachments = dict(fields.get("attachments") or {})
+        self._pool = objects(dig(fields, "events_data", "messages") or fields.get("message_pool"))
+        events = objects(fields.get("events") or dig(fields, "transcript", "events"))
+        self.agents = {ident(e["id"]): e["agent_span_id"] for e in events if e.get("agent_span_id")}
+        """The span of the sub-agent that a call started, by the call's id."""
+        self.requests: defaultdict[str | None, list[Json]] = defaultdict(list)
+        spans, owners = set(self.agents.values()), dict[Any, Any]()
+        for event in events:
+            if (kind := word(event.get("event"))) == "span_begin":
+                span = event["id"]
+                owners[span] = span if span in spans else owners.get(event.get("parent_id"))
+            elif kind == "model" and _reply(event):
+                self.requests[owners.get(event.get("span_id"))].append(event)
+        self.names = {e["id"]: e.get("name") for e in events if e.get("id") in spans}
+
+    def sent(self, request: Json) -> list[Json]:
+        """A request's messages, which newer logs keep in one pool."""
+        pooled = (self._pool[start:end] for start, end in listed(request.get("input_refs")))
+        return [message for part in pooled for message in part] or objects(request.get("input"))
+
+    def resolved(self, value: Any) -> Any:
+        """A value with the long texts that it refers to."""
+        if isinstance(value, dict):
+            return Fields({key: self.resolved(each) for key, each in value.items()})
+        if isinstance(value, list):
+            return [self.resolved(each) for each in value]
+        if isinstance(value, str) and value.startswith(_ATTACHMENT):
+            return self._attachments.get(value.removeprefix(_ATTACHMENT), value)
+        return value
+
+
+class _Agent:
+    """One conversation of a sample."""
+
+    def __init__(self, run: RunBuilder, sample: _Sample, span: str | None = None) -> None:
+        self.run, self._sample = run, sample
+        self.started: list[str] = []
+        """The spans of its sub-agents."""
+        self._input: list[int] = []
+        self._requests: defaultdict[str, list[Json]] = defaultdict(list)
+        for request in reversed(sample.requests[span]):
+            self._requests[_identity(sample.resolved(_reply(request)))].append(request)
+
+    def take(self, message: Json) -> None:
+        run, message = self.run, self._sample.resolved(message)
+        role, content, before = word(message["role"]), _blocks(message.get("content")), run.last
+        if role == "assistant":
+            self._read_reply(message, content)
+        elif role == "tool":
+            self._read_result(message, content)
+        elif flag(dig(message, "metadata", "summary")):
+            run.compaction(text_of(content))
+            run.mark("keep", self._input)
+        elif role == "user":
+            is_nudge = text_of(content).lstrip().startswith(_NUDGE)
+            run.user(content, injected=is_nudge or bool(message.get("tool_call_id")))
+        else:
+            read_message(run, message)
+        if word(message.get("source")) == "input":
+            self._input += range(before + 1, run.last + 1)
+
+    def _read_reply(self, message: Json, content: Any) -> None:
+        run, waiting = self.run, self._requests[_identity(message)]
+        request = waiting.pop() if waiting else {}
+        run.at(request.get("timestamp"))
+        usage = None if word(request.get("cache")) == "read" else dig(request, "output", "usage")
+        _tell(run, usage, request.get("model"), identity=(request.get("uuid"),), after=run.last)
+        run.respond()
+        read_blocks(run, content, with_calls=False)  # Those among blocks are the provider's own.
+        for call in listed(message.get("tool_calls")):
+            name, arguments, call_id = call["function"], call.get("arguments"), call.get("id")
+            if span := self._sample.agents.get(ident(call_id)):
+                order = dig(arguments, "input") or dig(arguments, "prompt") or arguments or name
+                run.delegate(order, self._sample.names.get(span) or name, call_id)
+                self.started.append(span)
+            else:
+                run.call(name, arguments, call_id)
+
+    def _read_result(self, message: Json, content: Any) -> None:
+        call_id, result = ident(message.get("tool_call_id")), result_of(content)
+        if error := first(message, "error", "tool_error"):
+            result.output = result.output or None
+            result.error = as_text(dig(error, "message") or error)
+            result.state = "rejected" if word(dig(error, "type")) == "approval" else "failed"
+        result.task_id = self._sample.agents.get(call_id)
+        self.run.result(call_id, result)
+
+
+def _reply(request: Json) -> Any:
+    return next((c.get("message") for c in objects(dig(request, "output", "choices"))), None)
+
+
+def _identity(reply: Json) -> str:
+    """What a reply has in common with its request's copy. Older logs give it no id."""
+    calls = (ident(call.get("id")) for call in objects(reply.get("tool_calls")))
+    return ident(reply.get("id")) or next(calls, None) or text_of(reply.get("content"))
+
+
+def _blocks(content: Any) -> Any:
+    """Content without what only the provider can read, and with media as others write it."""
+    if not isinstance(content, list):
+        return content
+    blocks = []
+    for block in as_blocks(content):
+        kind = word(block.get("type"))
+        if media_kind(block):
+            blocks.append({"type": kind, "url": block.get(kind)})
+        elif flag(block.get("redacted")):
+            blocks.append({"type": kind, "summary": block.get("summary")})
+        elif kind != "data":
+            blocks.append(block)
+    return blocks
+
+
+def _tell(run: RunBuilder, usage: Any, model: Any, **about: Any) -> None:
+    """Inspect writes a model's name after its provider's."""
+    name = as_text(model).split("/", 1)[-1]
+    tell_request(run, usage, name, spelling=_counts, cost=dig(usage, "total_cost"), **about)
+
+
+def _counts(usage: Json) -> Json:
+    asked, made = usage.get("input_tokens"), usage.get("output_tokens")
+    read, written = usage.get("input_tokens_cache_read"), usage.get("input_tokens_cache_write")
+    return {
+        "input_tokens": with_cached(asked, made, usage.get("total_tokens"), read, written),
+        "cached_tokens": read,
+        "cache_write_tokens": written,
+        "output_tokens": made,
+        "reasoning_tokens": usage.get("reasoning_tokens"),
+    }
+
+
+def _read_sample(runs: dict[str, Run], reading: Reading, header: Json, fields: Json) -> None:
+    sample, name = _Sample(fields), f"sample {ident(fields['id'])}, epoch {ident(fields['epoch'])}"
+    key = f"{ident(header.get('task_id'))} {name}"
+    run = RunBuilder(reading, key, f"{ident(header.get('task')) or 'Inspect'}: {name}")
+    agent, messages = _Agent(run, sample), listed(fields["messages"])
+    feed_items(messages, reading, agent.take, "message")
+    if not any(sample.requests.values()) and isinstance(totals := fields.get("model_usage"), dict):
+        replies = sum(word(message.get("role")) == "assistant" for message in objects(messages))
+        for model in totals:
+            _tell(run, totals[model], model, calls=replies)
+    _tell(run, None, header.get("model"))
+    run.notice(as_text(dig(fields, "error", "message")))
+    runs[key] = run.build()
+    _read_sub_agents(runs, reading, sample, agent)
+
+
+def _read_sub_agents(
+    runs: dict[str, Run], reading: Reading, sample: _Sample, parent: _Agent
+) -> None:
+    """A sub-agent's conversation is its last request. What a handoff gave it is inherited."""
+    for span in parent.started:
+        if not (requests := sample.requests[span]):
+            continue
+        run = RunBuilder(reading, span, ident(sample.names.get(span)))
+        run.run.parent_key, run.run.task_id = parent.run.run.key, span
+        agent, given = _Agent(run, sample, span), len(sample.sent(requests[0]))
+        del sample.requests[span]
+        messages = [*sample.sent(requests[-1]), _reply(requests[-1])]
+        feed_items(messages[:given], reading, agent.take, "message")
+        if run.has_responded:
+            run.mark("inherit", range(1, run.last + 1))
+        agent.started.clear()
+        feed_items(messages[given:], reading, agent.take, "message")
+        runs[span] = run.build()
+        _read_sub_agents(runs, reading, sample, agent)
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    runs: dict[str, Run] = {}
+    header: Json = {}
+
+    def take(value: Json) -> None:
+        nonlocal header
+        header = value.get("eval") or header
+        samples = value.get("samples") if "eval" in value else value
+        feed_items(samples, reading, partial(_read_sample, runs, reading, header), "sample")
+
+    feed(records, reading, take)
+    return list(runs.values())
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        bool(dig(value, "eval", "task") and dig(value, "eval", "model"))
+        or all(key in value for key in ("epoch", "target", "messages", "output"))
+        for value in heads(head)
+    )
+
+
+FORMAT = Format("inspect", detect, read)
