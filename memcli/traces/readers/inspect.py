@@ -20,6 +20,9 @@ from memcli.wire.results import result_of
 from memcli.wire.usage import with_cached
 
 _ATTACHMENT = "attachment://"
+_NEARBY = 5
+"""How many requests are tried for a reply. Some, such as a summary's, leave no message."""
+_HANDOFF = "Successfully transferred to "
 _NUDGE = "Please proceed to the next step using your best judgement"
 
 
@@ -30,17 +33,18 @@ class _Sample:
         self._attachments = dict(fields.get("attachments") or {})
         self._pool = objects(dig(fields, "events_data", "messages") or fields.get("message_pool"))
         events = objects(fields.get("events") or dig(fields, "transcript", "events"))
-        self.agents = {ident(e["id"]): e["agent_span_id"] for e in events if e.get("agent_span_id")}
+        self.agents = _agent_spans(events)
         """The span of the sub-agent that a call started, by the call's id."""
         self.requests: defaultdict[str | None, list[Json]] = defaultdict(list)
+        self.names: dict[str, Any] = {}
         spans, owners = set(self.agents.values()), dict[Any, Any]()
         for event in events:
             if (kind := word(event.get("event"))) == "span_begin":
                 span = event["id"]
+                self.names[span] = event.get("name")
                 owners[span] = span if span in spans else owners.get(event.get("parent_id"))
             elif kind == "model" and _reply(event):
                 self.requests[owners.get(event.get("span_id"))].append(event)
-        self.names = {e["id"]: e.get("name") for e in events if e.get("id") in spans}
 
     def sent(self, request: Json) -> list[Json]:
         """A request's messages, which newer logs keep in one pool."""
@@ -58,6 +62,24 @@ class _Sample:
         return value
 
 
+def _agent_spans(events: list[Json]) -> dict[str | None, str]:
+    """A call's event comes just after its span opens, and a sub-agent's span lies within that."""
+    agents: dict[str | None, str] = {}
+    calls: dict[Any, str | None] = {}
+    opened = None
+    for event in events:
+        kind = word(event.get("event")), word(event.get("type"))
+        if kind == ("span_begin", "tool"):
+            opened = event["id"]
+        elif kind[0] == "tool":
+            calls[opened], opened = ident(event.get("id")), None
+            if span := event.get("agent_span_id"):
+                agents[ident(event.get("id"))] = span
+        elif kind == ("span_begin", "agent") and (call := calls.get(event.get("parent_id", ""))):
+            agents.setdefault(call, event["id"])
+    return agents
+
+
 class _Agent:
     """One conversation of a sample."""
 
@@ -66,9 +88,10 @@ class _Agent:
         self.started: list[str] = []
         """The spans of its sub-agents."""
         self._input: list[int] = []
-        self._requests: defaultdict[str, list[Json]] = defaultdict(list)
-        for request in reversed(sample.requests[span]):
-            self._requests[_identity(sample.resolved(_reply(request)))].append(request)
+        self._requests, self._next = sample.requests[span], 0
+        self._places = {ident(_reply(each).get("id")): at for at, each in enumerate(self._requests)}
+        self._is_handed_off = False
+        """Whether the messages are a sub-agent's, retold. Its results then pass for a user's."""
 
     def take(self, message: Json) -> None:
         run, message = self.run, self._sample.resolved(message)
@@ -81,16 +104,32 @@ class _Agent:
             run.compaction(text_of(content))
             run.mark("keep", self._input)
         elif role == "user":
-            is_nudge = text_of(content).lstrip().startswith(_NUDGE)
-            run.user(content, injected=is_nudge or bool(message.get("tool_call_id")))
+            is_retold = self._is_handed_off or bool(message.get("tool_call_id"))
+            run.user(content, injected=is_retold or text_of(content).lstrip().startswith(_NUDGE))
         else:
             read_message(run, message)
         if word(message.get("source")) == "input":
             self._input += range(before + 1, run.last + 1)
 
+    def _request_for(self, reply: Json) -> Json:
+        """By id. Old logs have none, and a reply gets a new one when its answer is added to it."""
+        reply_id, text = ident(reply.get("id")), text_of(reply.get("content"))
+
+        def is_like(at: int) -> bool:
+            sent = (ident(each.get("id")) for each in self._sample.sent(self._requests[at]))
+            original = text_of(self._sample.resolved(_reply(self._requests[at]).get("content")))
+            return text.startswith(original) and not (reply_id and reply_id in sent)
+
+        at = self._places.pop(reply_id, None) if reply_id else None
+        if at is None and word(reply.get("source")) != "input":
+            at = next(filter(is_like, range(len(self._requests))[self._next :][:_NEARBY]), None)
+        if at is None:
+            return {}
+        self._next, self._is_handed_off = at + 1, False
+        return self._requests[at]
+
     def _read_reply(self, message: Json, content: Any) -> None:
-        run, waiting = self.run, self._requests[_identity(message)]
-        request = waiting.pop() if waiting else {}
+        run, request = self.run, self._request_for(message)
         run.at(request.get("timestamp"))
         usage = None if word(request.get("cache")) == "read" else dig(request, "output", "usage")
         _tell(run, usage, request.get("model"), identity=(request.get("uuid"),), after=run.last)
@@ -112,17 +151,12 @@ class _Agent:
             result.error = as_text(dig(error, "message") or error)
             result.state = "rejected" if word(dig(error, "type")) == "approval" else "failed"
         result.task_id = self._sample.agents.get(call_id)
+        self._is_handed_off |= bool(result.task_id) and text_of(content).startswith(_HANDOFF)
         self.run.result(call_id, result)
 
 
 def _reply(request: Json) -> Any:
     return next((c.get("message") for c in objects(dig(request, "output", "choices"))), None)
-
-
-def _identity(reply: Json) -> str:
-    """What a reply has in common with its request's copy. Older logs give it no id."""
-    calls = (ident(call.get("id")) for call in objects(reply.get("tool_calls")))
-    return ident(reply.get("id")) or next(calls, None) or text_of(reply.get("content"))
 
 
 def _blocks(content: Any) -> Any:
