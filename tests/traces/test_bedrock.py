@@ -38,7 +38,9 @@ def test_a_request_is_not_taken_for_openai_chat():
 def test_logged_requests_that_continue_one_another_are_one_run(streamed):
     ask, other, done = said("user", "Count"), said("user", "Other"), said("assistant", "Twelve")
     log = [
-        logged([ask], [{"type": "message_start"}] if streamed else {"output": {"message": CALL}}, 1),
+        logged(
+            [ask], [{"type": "message_start"}] if streamed else {"output": {"message": CALL}}, 1
+        ),
         logged([other], {"output": {"message": done}}, 2),
         logged([ask, CALL, ANSWER], {"output": {"message": done}}, 3),
     ]

@@ -68,7 +68,10 @@ def test_an_adk_reply_counts_once_though_it_was_streamed():
 
 
 def test_the_last_answer_of_a_long_running_tool_holds():
-    answers = [event(2, "bot", answer({"status": "pending"})), event(3, "user", answer({"result": 1}))]
+    answers = [
+        event(2, "bot", answer({"status": "pending"})),
+        event(3, "user", answer({"result": 1})),
+    ]
     assert [call.result for call in calls([event(1, "bot", CALL), *answers], strict=True)] == ["1"]
 
 

@@ -43,7 +43,9 @@ def counts(run):
     return [each.input_tokens for each in run.entries if isinstance(each, Request)]
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD])
+@pytest.mark.parametrize(
+    "method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD]
+)
 @pytest.mark.parametrize("header", ["header.json", "_journal/start.json"])
 def test_an_archive_reads_as_the_document_does(tmp_path, method, header):
     data = zipped({MEMBER: json.dumps(SAMPLE), "summaries.json": "[1]", header: HEADER}, method)
