@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from memcli.traces.conversations import list_under
 from memcli.values import as_text
@@ -16,7 +16,15 @@ from memcli.wire.times import parse_time
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _SCALARS = ("stringValue", "doubleValue", "boolValue", "bytesValue")
 _DATA_NAMES = ("value", "arguments", "args", "result", "response", "parameters", "gen_ai.output")
+_DETAILS = "gen_ai.client.inference.operation.details"
+"""An event whose attributes are those that the span itself might have had."""
 _ERROR_CODES = frozenset({"2", "error", "status_code_error", "statuscode.error"})
+
+
+class Event(NamedTuple):
+    name: str
+    attributes: Json
+    """As they were written: a message's parts stay nested."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Span:
     """Flat, under dotted names in lower case."""
     error: str | None
     """For a span that failed: why, or "" if it does not say."""
+    events: list[Event]
 
 
 def spans_in(value: Json) -> Iterator[Json]:
@@ -45,6 +54,10 @@ def spans_in(value: Json) -> Iterator[Json]:
 def parse_span(span: Json) -> Span:
     context = span.get("context") or span
     attributes = _flat(span.get("attributes"))
+    events = [_event(each) for each in objects(first(span, "events", "span_events"))]
+    for event in events:
+        if event.name == _DETAILS:
+            attributes = _flat(event.attributes) | attributes
     if kind := span.get("span_kind"):
         attributes.setdefault("openinference.span.kind", kind)
     return Span(
@@ -55,17 +68,23 @@ def parse_span(span: Json) -> Span:
         parse_time(first(span, "startTimeUnixNano", "start_time") or None),
         parse_time(first(span, "endTimeUnixNano", "end_time") or None),
         attributes,
-        _error(span, attributes),
+        _error(span, attributes, events),
+        events,
     )
 
 
-def _error(span: Json, attributes: Json) -> str | None:
+def _event(event: Json) -> Event:
+    given = event.get("attributes")
+    attributes = given if isinstance(given, dict) else _flat(given)
+    return Event(word(attributes.get("event.name") or event.get("name")), attributes)
+
+
+def _error(span: Json, attributes: Json, events: list[Event]) -> str | None:
     status = span.get("status")
     code = first(status, "code", "status_code") if isinstance(status, dict) else status
     if word(ident(code or span.get("status_code"))) not in _ERROR_CODES:
         return as_text(attributes.get("error.type")) or None
-    events = objects(first(span, "events", "span_events"))
-    raised = (_flat(event.get("attributes")).get("exception.message") for event in events)
+    raised = (_flat(event.attributes).get("exception.message") for event in events)
     stated = dig(status, "message") or dig(status, "description") or span.get("status_message")
     return as_text(stated or next(filter(None, raised), None))
 

@@ -23,7 +23,12 @@ from memcli.session import upkeep
 from memcli.text.units import format_age, format_size
 from memcli.values import wall_clock
 
-_EXTRAS = {"semantic": "fastembed", "mcp": "mcp", "llm": "openai"}
+_EXTRAS = {
+    "semantic": "fastembed",
+    "mcp": "mcp",
+    "llm": "openai",
+    "otel": "opentelemetry.proto_json",
+}
 _STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
 
 
@@ -93,7 +98,7 @@ def _set_up(env: Env) -> Iterator[Check]:
         advice = "Go online without MEMCLI_OFFLINE, or point TIKTOKEN_CACHE_DIR at a copy."
         yield Check("vocabulary", "note", f"Missing, so token counts are estimates. {advice}")
     for extra, module in _EXTRAS.items():
-        if find_spec(module):
+        if find_spec(module.partition(".")[0]) and find_spec(module):
             yield Check(extra, "ok", "installed")
         else:
             yield Check(extra, "note", f"Optional. In a clone: pip install '.[{extra}]'")

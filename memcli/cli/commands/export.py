@@ -16,6 +16,7 @@ from rich.text import Text
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.output import notice, one_line, paged
+from memcli.errors import InvalidError
 from memcli.steps import Outgoing, Step
 from memcli.text.masking import anonymous, masked, redact_json
 
@@ -54,6 +55,7 @@ def show(
         "export > run.jsonl",
         "export -s devops -o devops.jsonl --redact",
         "export --format markdown --from 40 --to 60 -o part.md",
+        "export --format otlp --redact -o spans.json",
     ],
 )
 def export(
@@ -63,9 +65,10 @@ def export(
         typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
     ] = None,
     format: Annotated[
-        Literal["memcli", "markdown", "openai", "graphml"],
+        Literal["memcli", "markdown", "openai", "graphml", "otlp"],
         typer.Option(
-            case_sensitive=False, help="memcli's own, a page to read, OpenAI messages, or a graph."
+            case_sensitive=False,
+            help="memcli's own, a page to read, OpenAI messages, a graph, or spans.",
         ),
     ] = "memcli",
     first: First = 1,
@@ -85,6 +88,7 @@ def export(
         "markdown": lambda: _markdown(env, mask, first, last),
         "openai": lambda: _openai(env, mask),
         "graphml": lambda: _graphml(env, mask),
+        "otlp": lambda: _otlp(env, mask),
     }
     if output is None or output == Path("-"):
         sys.stdout.writelines(writers[format]())
@@ -142,6 +146,27 @@ def _graphml(env: Env, mask: Mask) -> Iterable[str]:
 
     calls = cast(list[Outgoing], env.session.steps("call", "delegation"))
     return [to_graphml(calls, find_links(env.session.entries(), env.counter), mask)]
+
+
+def _otlp(env: Env, mask: Mask) -> Iterable[str]:
+    from memcli.log.events import Request
+    from memcli.log.fold import LogState
+    from memcli.session.importing import stored_run
+
+    try:
+        from memcli.traces.otlp import to_otlp
+    except ImportError:
+        advice = "In a clone: pip install '.[otel]'"
+        raise InvalidError(f"--format otlp needs memcli's `otel` extra. {advice}") from None
+    run = stored_run(env.session)
+    steps = LogState(run.entries).steps
+    vars(run).update({name: mask(text) for name, text in vars(run).items() if type(text) is str})
+    run.entries = [
+        _masked(steps[each.step_number], mask) if isinstance(each, Step) else each
+        for each in run.entries
+        if isinstance(each, Step | Request)
+    ]
+    return [to_otlp(run), "\n"]
 
 
 def _openai(env: Env, mask: Mask) -> Iterable[str]:

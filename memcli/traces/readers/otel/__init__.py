@@ -10,6 +10,7 @@ from memcli.log.runs import Run
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.readers.otel.dialogue import Dialogue
+from memcli.traces.readers.otel.exported import describe, tell_call
 from memcli.traces.readers.otel.messages import Asked, prompt_of, reply_of
 from memcli.traces.readers.otel.tools import asked_in, claim, is_call, is_parallel, outcome
 from memcli.traces.readers.otel.usage import has_usage, tell_usage
@@ -63,10 +64,12 @@ class _Trace:
 
     def read(self, *, growing: bool) -> Run:
         self._match_calls()
+        describe(self._run.run, self._spans[0])
+        is_timed = "memcli.untimed" not in self._spans[0].attributes
         # The tool spans for the last reply's calls may be yet to come, with times of their own.
         unsettled = max(self._replies, default=None) if growing or self._tools else None
         for at, span in enumerate(self._spans):
-            self._run.time = span.start
+            self._run.time = span.start if is_timed else None
             if at in self._tools:
                 self._read_call(span)
             elif at in self._own:
@@ -87,6 +90,7 @@ class _Trace:
         replies: list[list[Asked]] = []
         for at, span in enumerate(self._spans):
             if at in self._replies:
+                replies = [calls for calls in replies if not all(c.has_span for c in calls)]
                 replies.append([call for message in self._replies[at] for call in message.calls])
             elif at in self._tools:
                 claim(span, replies, nested=not self._tools.isdisjoint(self._outer[at]))
@@ -94,8 +98,12 @@ class _Trace:
     def _read_call(self, span: Span) -> None:
         if self._last_call and not is_parallel(self._last_call, span):
             self._run.respond()
-        self._last_call, self._dialogue.answer, asked = span, None, asked_in(span)
-        self._run.call(asked.name, asked.arguments, asked.id).result = outcome(span)
+        self._last_call, self._dialogue.answer = span, None
+        if "memcli.kind" in span.attributes:
+            tell_call(self._run, span)
+        else:
+            asked = asked_in(span)
+            self._run.call(asked.name, asked.arguments, asked.id).result = outcome(span)
 
     def _read_model(self, at: int, *, with_calls: bool) -> None:
         if prompt := prompt_of(self._spans[at]):

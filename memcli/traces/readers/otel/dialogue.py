@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from memcli.traces.readers.otel.exported import tell_heard
 from memcli.traces.readers.otel.messages import Asked, Message
 from memcli.wire.builder import RunBuilder
 from memcli.wire.results import result_of
@@ -30,7 +31,9 @@ class Dialogue:
             if message.calls:
                 waiting = self._recall(message, to_come)
             _answer(waiting, message)
-            if message.role in ("system", "developer"):
+            if message.kind:
+                tell_heard(self._run, message)
+            elif message.role in ("system", "developer"):
                 self._run.system(message.text)
             elif message.role in _USERS:
                 said[message.text] += 1

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from memcli.traces.readers.otel.events import parsed, plain_result, prompt_in, reply_in
 from memcli.traces.spans import Span
 from memcli.values import as_arguments, as_text
 from memcli.wire.content import text_of
@@ -43,27 +42,30 @@ class Message:
     calls: list[Asked]
     results: list[tuple[str | None, Any]]
     """Each with the id of its call."""
+    name: str | None = None
+    kind: str = ""
+    """The kind of step that it was, if memcli exported it."""
 
 
 def prompt_of(span: Span) -> list[Message]:
-    system = _parts_text(_parsed(span.attributes.get("gen_ai.system_instructions")))
-    prompt = _messages(span, "gen_ai.input.messages", _PROMPT)
+    system = _parts_text(parsed(span.attributes.get("gen_ai.system_instructions")))
+    prompt = _messages(span, "gen_ai.input.messages", _PROMPT) or [*map(_message, prompt_in(span))]
     return [Message("system", system, [], []), *prompt] if system else prompt
 
 
 def reply_of(span: Span) -> list[Message]:
-    reply = _messages(span, "gen_ai.output.messages", _REPLY)
+    reply = _messages(span, "gen_ai.output.messages", _REPLY) or [*map(_message, reply_in(span))]
     output = span.attributes.get("gen_ai.output")
     if reply or not output or word(span.attributes.get("gen_ai.operation.name")) == "invoke_agent":
         return reply
-    made = [each for each in objects(_parsed(output)) if "tool.name" in each]  # any-agent's own
+    made = [each for each in objects(parsed(output)) if "tool.name" in each]  # any-agent's own
     calls = [Asked(None, as_text(each["tool.name"]), each.get("tool.args")) for each in made]
     return [Message("assistant", "" if calls else as_text(output), calls, [])]
 
 
 def _messages(span: Span, name: str, pattern: re.Pattern[str]) -> list[Message]:
     """From one attribute of JSON, or from an attribute a field."""
-    whole = objects(_parsed(span.attributes.get(name)))
+    whole = objects(parsed(span.attributes.get(name)))
     return [_message(fields) for fields in whole or _gathered(span, pattern)]
 
 
@@ -89,13 +91,15 @@ def _message(fields: Json) -> Message:
     role, content = word(fields.get("role")), first(fields, "parts", "content")
     made = [*objects(fields.get("tool_calls")), *_typed(content, "tool_call")]
     results = [
-        (ident(part.get("id")), first(part, "response", "result"))
+        (ident(part.get("id")), plain_result(first(part, "response", "result")))
         for part in _typed(content, "tool_call_response")
     ]
     text, answered = _parts_text(content), ident(fields.get("tool_call_id"))
-    if not results and (answered or role in ("tool", "function")):
+    if not (results or made) and (answered or role in ("tool", "function")):
         return Message("tool", "", [], [(answered, text)])
-    return Message(role, text, [call for call in map(_asked, made) if call.name], results)
+    calls = [call for call in map(_asked, made) if call.name]
+    about = ident(fields.get("name")), word(fields.get("memcli.kind"))
+    return Message(role, text, calls, results, *about)
 
 
 def _asked(call: Json) -> Asked:
@@ -111,10 +115,3 @@ def _parts_text(parts: Any) -> str:
     if not isinstance(parts, list):
         return text_of(parts)
     return "\n".join(as_text(first(part, "content", "text")) for part in _typed(parts, "text"))
-
-
-def _parsed(value: Any) -> Any:
-    if isinstance(value, str) and value.startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from memcli.traces.readers.otel.messages import Asked
+from typing import Any
+
+from memcli.traces.readers.otel.events import body_of, plain_result
+from memcli.traces.readers.otel.messages import Asked, prompt_of, reply_of
 from memcli.traces.spans import Span
 from memcli.values import as_arguments, as_text
 from memcli.wire.content import embedded
@@ -28,6 +31,8 @@ def is_call(span: Span) -> bool:
     attributes = span.attributes
     if attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google ADK's recap of a batch
         return False
+    if "memcli.kind" in attributes:
+        return True
     kind = word(first(attributes, "openinference.span.kind", "traceloop.span.kind"))
     operation = word(attributes.get("gen_ai.operation.name"))
     if kind == "tool" or operation == "execute_tool" or "ai.toolcall.name" in attributes:
@@ -42,15 +47,40 @@ def is_parallel(earlier: Span, span: Span) -> bool:
 
 def outcome(span: Span) -> Result:
     output = first(span.attributes, *_OUTPUT)
+    if output is None:
+        output = _output_in_events(span)
+    status = word(span.attributes.get("gen_ai.tool.status"))  # Strands' own
+    text = as_text(plain_result(output) if status else output)
     if span.error is not None:
-        return Result(as_text(output) or None, span.error, "failed")
-    return result_of(as_text(output), failed=flag(embedded(output).get("isError")))
+        return Result(None if text in ("", span.error) else text, span.error, "failed")
+    return result_of(text, failed=status == "error" or flag(embedded(output).get("isError")))
 
 
 def asked_in(span: Span) -> Asked:
     attributes = span.attributes
-    name = as_text(first(attributes, *_NAME) or span.name.removeprefix("execute_tool "))
-    return Asked(ident(first(attributes, *_CALL_ID)), name, first(attributes, *_ARGUMENTS))
+    if "memcli.kind" in attributes:
+        name = first(attributes, "gen_ai.tool.name", "gen_ai.agent.name")
+    else:
+        name = first(attributes, *_NAME) or span.name.removeprefix("execute_tool ")
+    arguments = first(attributes, *_ARGUMENTS)
+    if arguments is None:
+        arguments = _arguments_in_events(span)
+    return Asked(ident(first(attributes, *_CALL_ID)), as_text(name), arguments)
+
+
+def _arguments_in_events(span: Span) -> Any:
+    """Strands writes a tool's input as a prompt, and its output as a reply."""
+    made = (call.arguments for message in prompt_of(span) for call in message.calls)
+    return _in_event(span, "gen_ai.tool.message", "content") or next(made, None)
+
+
+def _output_in_events(span: Span) -> Any:
+    results = (output for message in reply_of(span) for _, output in message.results)
+    return plain_result(_in_event(span, "gen_ai.choice", "message")) or next(results, None)
+
+
+def _in_event(span: Span, name: str, field: str) -> Any:
+    return next((body_of(event).get(field) for event in span.events if event.name == name), None)
 
 
 def claim(span: Span, replies: list[list[Asked]], *, nested: bool) -> None:

@@ -22,7 +22,9 @@ _COUNTS = {
     "cache_write_tokens": (
         *("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
         *("gen_ai.usage.cache_write.input_tokens", "llm.token_count.prompt_details.cache_write"),
+        "gen_ai.usage.cache_write_input_tokens",
     ),
+    "cache_write_1h_tokens": ("memcli.usage.cache_write_1h.input_tokens",),
     "output_tokens": (
         *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
         "llm.token_count.completion",
@@ -45,6 +47,7 @@ def has_usage(span: Span) -> bool:
 def tell_usage(run: RunBuilder, span: Span, outer: list[Span], calls: int, after: int) -> None:
     """Tell a span's counts. The spans around it may be the ones that name the model."""
     model = next(filter(None, (first(each.attributes, *_MODEL) for each in (span, *outer))), None)
+    calls = span.attributes.get("memcli.usage.calls", calls)
     about: Json = {"cost": _cost(span.attributes), "calls": calls, "after": after}
     identity = (span.trace_id, span.span_id, span.start) if span.span_id else ()
     tell_request(run, span.attributes, model, spelling=_counts, identity=identity, **about)
@@ -61,4 +64,5 @@ def _counts(attributes: Json) -> Json:
 
 def _cost(attributes: Json) -> Any:
     parts = (attributes.get(name) for name in _COST_PARTS)
-    return attributes.get("llm.cost.total") or sum(part for part in parts if type(part) is float)
+    total = first(attributes, "llm.cost.total", "gen_ai.usage.cost")
+    return total or sum(part for part in parts if type(part) is float)
