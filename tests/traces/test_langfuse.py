@@ -17,6 +17,8 @@ USE = {"type": "tool_use", "id": "c1", "name": "weather", "input": ARGUMENTS}
 SDK = {"toolCallId": "c1", "toolName": "weather", "input": ARGUMENTS}
 SDK_RESULT = {"type": "tool-result", "toolCallId": "c1", "output": {"value": "Dry"}}
 GENAI = {"type": "tool_call", "id": "c1", "name": "weather", "arguments": ARGUMENTS}
+GEMINI = {"role": "model", "parts": [{"function_call": {"name": "weather", "args": ARGUMENTS}}]}
+GEMINI_RESULT = {"function_response": {"name": "weather", "response": {"result": "Dry"}}}
 HANDLER = {"role": "assistant", "content": "", "additional_kwargs": {"tool_calls": [CHAT_CALL]}}
 SCHEMA = {"role": "tool", "content": {"type": "function", "function": {"name": "weather"}}}
 
@@ -48,6 +50,7 @@ FRAMEWORKS = {
             {"role": "user", "parts": [{"type": "tool_call_response", "result": "Dry"}]},
         ],
     ),
+    "gemini": ({"content": GEMINI}, [GEMINI, {"role": "user", "parts": [GEMINI_RESULT]}]),
     "langchain": (HANDLER, [HANDLER, {"role": "weather", "content": "Dry"}, SCHEMA]),
 }
 

@@ -16,6 +16,7 @@ from memcli.wire.chat import read_message
 from memcli.wire.content import embedded, text_of
 from memcli.wire.fields import Fields, Json, dig, first, flag, listed, loose, objects, word
 from memcli.wire.pairing import Call
+from memcli.wire.parts import read_content, text_in
 from memcli.wire.responses import read_item
 from memcli.wire.results import Result
 
@@ -38,7 +39,8 @@ class Payloads:
         response = answered if word(dig(answered, "object")) == "response" else None
         holders = (asked, dig(asked, "config"), response)
         system = next(filter(None, (dig(each, key) for each in holders for key in _SYSTEM)), None)
-        prompt = [{"role": "system", "content": text_of(system)}] if system else []
+        standing = text_in(dig(system, "parts")) or text_of(system)
+        prompt = [{"role": "system", "content": standing}] if standing else []
         found = {
             "gen_ai.input.messages": prompt + self._converted(_items(asked, "user")),
             "gen_ai.output.messages": self._converted(_items(answered, "assistant")),
@@ -119,7 +121,7 @@ def _is_item(value: Any) -> bool:
         return False
     is_langchains = langchain.unwrapped(value)[0] in langchain.ROLES
     is_response_item = "call_id" in value or word(value.get("type")) == "reasoning"
-    return "role" in value or is_langchains or is_response_item
+    return "role" in value or "parts" in value or is_langchains or is_response_item
 
 
 def _held(value: Any) -> Any:
@@ -131,11 +133,10 @@ def _held(value: Any) -> Any:
 def _read(run: RunBuilder, item: Json) -> None:
     kind, fields = langchain.unwrapped(item)
     role = word(item.get("role"))
-    if not role and kind not in langchain.ROLES:
+    if "parts" in item:
+        read_content(run, role, item["parts"])
+    elif not role and kind not in langchain.ROLES:
         read_item(run, item)
-    elif "parts" in item:
-        texts = [part["text"] for part in objects(item["parts"]) if "text" in part]
-        read_message(run, {"role": role, "content": "\n".join(texts)})
     elif role == "tool" and not item.get("tool_call_id") and _is_schema(item.get("content")):
         return  # LangChain's handler lists the tools on offer among the messages.
     elif any(isinstance(each, Call) and each.name == item.get("role") for each in run.drafts):
