@@ -38,6 +38,7 @@ _NOTES = re.compile(
     r"<system-reminder>[^<]*(?:</system-reminder>|\Z)|</?(?:output|tool_use_error)>"
     r"|Here's the result of running `cat -n`.{0,300}\n|Process Group PGID: \d+"
     r"|\[(?:The command completed|Command finished|Current working dir|Python interp).*"
+    r"|<(?:exited|shellId: \S{1,60} completed) with exit code 0>"
     r'|"duration_seconds": ?[\d.]+|"chunk_id": ?"\w*"|"wall_time_seconds": ?[\d.e-]+'
 )
 _LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.M)

@@ -27,10 +27,11 @@ _KINDS: dict[Kind, str] = {
     r"|grep_(?:search|files)|rg|read_many_files|notebook_read",
     "editor": r"(?:multi_)?edit|write|(?:write|edit|create)_file|replace|apply_patch"
     r"|(?:.*_)?edit(?:or|_tool)",
-    "inert": r"think|todo_write|write_todos|update_plan|task_(?:create|update)|calculate",
+    "inert": r"think|todo_?write|write_todos|update_plan|task_(?:create|update)|calculate"
+    r"|report_intent",
     "change": _among(f"{_DELETES}|{_APPENDS}|{_EDITS}|{_ACTS}"),
     "poll": _among("status|poll|wait|progress|output|logs|sleep"),
-    "lookup": r"(?:.*_)?(?:get|list|search|find|lookup|describe|read|view)_.*|web_.*",
+    "lookup": r"(?:.*_)?(?:get|list|search|find|lookup|describe|read|view)_.*|web_.*|web(?:fetch|search)",
 }
 _FILE_ACTIONS: dict[FileAction, str] = {
     "delete": _among(_DELETES),

@@ -27,6 +27,9 @@ __all__ = [
 
 FORMAT_NAMES = (
     "memcli",
+    "pi",
+    "copilot_cli",
+    "opencode",
     "claude_code",
     "codex",
     "tool_trace",

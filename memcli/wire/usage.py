@@ -76,6 +76,14 @@ def as_count(value: Any) -> int | None:
     return value if 0 <= value < _MOST_TOKENS else None
 
 
+def _as_cost(value: Any) -> float | None:
+    """Dollars, also where they were saved as text. A producer that knows no price writes 0."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
+    return value if type(value) in (int, float) and 0 < value < math.inf else None
+
+
 def request_of(
     counts: Json,
     cost: Any = None,
@@ -107,9 +115,8 @@ def request_of(
     if isinstance(cost, str):  # as decimals are saved
         with suppress(ValueError):
             cost = float(cost)
-    # Beside tokens, a cost of 0 means that the producer knew no price.
-    if type(cost) in (int, float) and 0 < cost < math.inf:
-        fields["cost"] = cost
+    if cost is not None:
+        fields["cost"] = _as_cost(cost)
     fields["key"], fields["timestamp"] = key, timestamp
     if "calls" in counts and (calls := as_count(counts["calls"]) or 0) > 1:
         fields["calls"] = calls

@@ -1,11 +1,15 @@
 """What a run says of its requests and its context."""
 
-from memcli.log.events import Request, numbered
+from memcli.log.events import Mark, Request, numbered
 from memcli.log.fold import LogState
 
 
 def requests(run):
     return [entry for entry in run.entries if isinstance(entry, Request)]
+
+
+def marks(run):
+    return [(entry.name, entry.targets) for entry in run.entries if isinstance(entry, Mark)]
 
 
 def totals(run):

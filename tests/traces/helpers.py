@@ -49,9 +49,13 @@ def values_of(name):
     return [json.loads(part) for part in parts]
 
 
-def steps(data, **options):
+def run_of(data, **options):
     (run,) = read(data, **options).runs
-    return run.entries
+    return run
+
+
+def steps(data, **options):
+    return run_of(data, **options).entries
 
 
 def calls(data, **options):

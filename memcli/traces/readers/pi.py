@@ -1,0 +1,217 @@
+"""pi's sessions: a header, then entries that form a tree by `parentId`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from memcli.log.runs import Run
+from memcli.traces.counting import tell_request
+from memcli.traces.feeding import feed, heads
+from memcli.traces.format import Format, Reading, Record
+from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_blocks, read_call
+from memcli.wire.content import text_of
+from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
+from memcli.wire.pairing import Call
+from memcli.wire.results import Result, result_of
+from memcli.wire.usage import added
+
+_BOOKKEEPING = frozenset({"custom", "label", "model_change", "thinking_level_change"})
+_PROGRESS = re.compile(r"(?:agent|turn|message|tool_execution|(?:auto_)?(?:compaction|retry))_\w+")
+"""What `pi --mode json` prints around each `message_end`."""
+_EXITED = re.compile(r"^Command exited with code (-?\d{1,10})\s*\Z", re.M)
+_SKILL = re.compile(r'(<skill name="[^"]*" location=.*?\n</skill>)\s*(.*)', re.S)
+
+
+@dataclass(slots=True, eq=False)
+class _Node:
+    parent: _Node | None
+    depth: int
+    steps: range = range(0)
+    is_message: bool = False
+
+
+class _Tree:
+    """Which entries lead to the latest, and where the session left each of the others."""
+
+    def __init__(self) -> None:
+        self.path = [_Node(None, 0)]
+        self.by_id: dict[str | None, _Node] = {}
+        self.left: dict[_Node, tuple[int, datetime | None]] = {}
+
+    def grow(self, entry: Json, run: RunBuilder) -> _Node:
+        if "parentId" in entry:  # The first version has no tree.
+            parent_id = ident(entry["parentId"])
+            self._go_to(
+                self.by_id.get(parent_id, self.path[-1]) if parent_id else self.path[0], run
+            )
+        node = _Node(self.path[-1], len(self.path))
+        self.path.append(node)
+        self.by_id[ident(entry.get("id"))] = node
+        return node
+
+    def _go_to(self, node: _Node, run: RunBuilder) -> None:
+        returned = []
+        while node.parent and self.left.pop(node, None):
+            returned.append(node)
+            node = node.parent
+        self.left.update(dict.fromkeys(self.path[node.depth + 1 :], (run.last, run.time)))
+        self.path[node.depth + 1 :] = reversed(returned)
+
+    def kept_by(self, compaction: Json) -> list[int]:
+        earlier = [node for node in self.path if node.is_message]
+        if "retainedTail" in compaction:
+            kept = earlier[max(len(earlier) - len(compaction["retainedTail"]), 0) :]
+        else:
+            named = ident(compaction.get("firstKeptEntryId"))
+            # The first version counts entries instead, from the header.
+            by_index = compaction.get("firstKeptEntryIndex", len(self.path))
+            start = self.by_id[named].depth if named and named in self.by_id else by_index
+            kept = [node for node in earlier if node.depth >= start]
+        return [number for node in kept for number in node.steps]
+
+    def mark_undone(self, run: RunBuilder) -> None:
+        """Only now, since a session can come back to a branch that it left."""
+        undone = defaultdict(list)
+        for node, where in self.left.items():
+            undone[where] += node.steps
+        for (after, run.time), steps in undone.items():
+            run.mark("undo", steps, after=after)
+
+
+class _Session:
+    def __init__(self, reading: Reading, key: str) -> None:
+        self._run, self._tree = RunBuilder(reading, key), _Tree()
+        self._forked_at: datetime | None = None
+        self._inherited = 0
+        self._cut_off: list[Call] = []
+
+    def read_header(self, header: Json) -> None:
+        run = self._run
+        run.run.trace_id, run.run.project = ident(header.get("id")), ident(header.get("cwd"))
+        if first(header, "parentSession", "branchedFrom"):
+            run.at(header.get("timestamp"))
+            self._forked_at = run.time
+
+    def read_entry(self, entry: Json) -> None:
+        run, kind, before = self._run, word(entry["type"]), self._run.last
+        run.at(entry.get("timestamp") or dig(entry, "message", "timestamp"))
+        node = self._tree.grow(entry, run)
+        if kind in ("message", "message_end"):
+            self._read_message(entry["message"])
+        elif kind == "compaction":
+            kept = self._tree.kept_by(entry)
+            self._count(entry, before)
+            run.compaction(as_text(entry["summary"]), tokens_before=entry.get("tokensBefore"))
+            run.mark("keep", kept)
+        elif kind in ("branch_summary", "custom_message"):
+            self._count(entry, before)
+            run.user(first(entry, "summary", "content"), injected=True)
+        elif kind == "session_info":
+            run.run.title = ident(entry.get("name"))
+        elif kind not in _BOOKKEEPING and not _PROGRESS.fullmatch(kind):
+            run.reading.unknown[kind] += 1
+        node.steps = range(before + 1, run.last + 1)
+        node.is_message = kind in ("message", "branch_summary", "custom_message")
+        if self._is_copied():
+            self._inherited = run.last
+
+    def build(self) -> Run:
+        run = self._run
+        self._tree.mark_undone(run)
+        run.time = self._forked_at
+        run.mark("inherit", range(1, self._inherited + 1), after=self._inherited)
+        for call in self._cut_off:
+            call.result = call.result or Result(state="canceled")
+        return run.build()
+
+    def _read_message(self, message: Json) -> None:
+        run, role, content = self._run, word(message["role"]), message.get("content")
+        if role == "assistant":
+            self._read_reply(message)
+        elif role == "toolresult":
+            run.result(message.get("toolCallId"), _result(message))
+        elif role == "user" and (skill := _SKILL.fullmatch(text_of(content))):
+            run.notice(skill[1])
+            run.user(skill[2])
+        elif role in ("user", "custom", "hookmessage"):
+            run.user(content, injected=role != "user")
+        elif role == "system":
+            run.system(text_of(content))
+        elif role != "bashexecution":
+            run.reading.unknown[f"role {role}"] += 1
+        elif not flag(message.get("excludeFromContext")):
+            run.notice(f"$ {message['command']}\n{as_text(message.get('output'))}")
+
+    def _read_reply(self, message: Json) -> None:
+        run, calls = self._run, []
+        run.respond()
+        self._count(message, run.last)
+        for block in listed(message.get("content")):
+            if word(dig(block, "type")) == "toolcall":
+                calls.append(read_call(run, block))
+            else:
+                read_blocks(run, block)
+        if word(message.get("stopReason")) in ("aborted", "error"):
+            self._cut_off += calls
+
+    def _count(self, counted: Json, after: int) -> None:
+        run, usage = self._run, counted.get("usage")
+        if not self._is_copied():
+            model, cost = counted.get("model"), dig(usage, "cost", "total")
+            tell_request(
+                run, usage, model, spelling=_counts, identity=(run.time,), cost=cost, after=after
+            )
+
+    def _is_copied(self) -> bool:
+        """A fork opens with its parent's entries, which keep their times."""
+        return bool(self._forked_at and self._run.time and self._run.time < self._forked_at)
+
+
+def _result(message: Json) -> Result:
+    content, failed = message.get("content"), flag(message.get("isError"))
+    exited = _EXITED.search(text_of(content)) if failed else None
+    return result_of(content, failed=failed, exit_code=exited and exited[1])
+
+
+def _counts(usage: Json) -> Json:
+    read, written = usage.get("cacheRead"), usage.get("cacheWrite")
+    return {
+        "input_tokens": added(usage.get("input"), read, written),
+        "cached_tokens": read,
+        "cache_write_tokens": written,
+        "output_tokens": usage.get("output"),
+        "reasoning_tokens": usage.get("reasoning"),
+    }
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    sessions: list[_Session] = []
+
+    def read_line(line: Json) -> None:
+        is_header = word(line["type"]) == "session"
+        if is_header or not sessions:
+            sessions.append(_Session(reading, str(len(sessions) + 1)))
+        (sessions[-1].read_header if is_header else sessions[-1].read_entry)(line)
+
+    feed(records, reading, read_line)
+    return [session.build() for session in sessions]
+
+
+def _is_own(line: Json) -> bool:
+    kind = word(line.get("type"))
+    if kind == "session":
+        return "cwd" in line and "id" in line
+    return kind == "message" and word(dig(line, "message", "role")) == "toolresult"
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(map(_is_own, heads(head)))
+
+
+FORMAT = Format("pi", detect, read)
