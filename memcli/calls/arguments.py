@@ -28,6 +28,7 @@ COMMENT = ("description", "explanation", "summary")
 SETTING = re.compile(
     r"timeout(?:_?(?:ms|s|secs?|seconds))?|yield_time_ms|max_output_tokens|justification"
     r"|security_risk|sandbox_permissions|prefix_rule|requires_approval|task_progress|login|thought"
+    r"|initial_wait"
 )
 """These do not change what a call returns."""
 UNTELLING = re.compile(r"-\w+|.*(?:timeout|_ms|_tokens|output_mode|head_limit|workdir|cwd).*")

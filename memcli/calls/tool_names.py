@@ -31,7 +31,8 @@ _KINDS: dict[Kind, str] = {
     r"|report_intent",
     "change": _among(f"{_DELETES}|{_APPENDS}|{_EDITS}|{_ACTS}"),
     "poll": _among("status|poll|wait|progress|output|logs|sleep"),
-    "lookup": r"(?:.*_)?(?:get|list|search|find|lookup|describe|read|view)_.*|web_.*|web(?:fetch|search)",
+    "lookup": r"(?:.*_)?(?:get|list|search|find|lookup|describe|read|view)_.*"
+    r"|web(?:_.*|fetch|search)",
 }
 _FILE_ACTIONS: dict[FileAction, str] = {
     "delete": _among(_DELETES),

@@ -124,12 +124,11 @@ class _Session:
         if call_id is None:
             return main
         if call_id not in self._agents:
-            parent, call = self._calls.get(call_id, (main, None))
+            parent, _ = self._calls.get(call_id, (main, None))
             agent = self._agents[call_id] = RunBuilder(main.reading, f"{main.run.key}/{call_id}")
             about = agent.run
             about.parent_key, about.task_id = parent.run.key, call_id
             about.project, about.branch = main.run.project, main.run.branch
-            about.title = call.name if call else None
         return self._agents[call_id]
 
     def _read_state(self, run: RunBuilder, kind: str, data: Json) -> None:

@@ -19,6 +19,7 @@ from memcli.wire.usage import added, as_count
 _BOOKKEEPING = frozenset({"agent", "compaction", "patch", "retry", "snapshot"})
 _INLINED = ("text/plain", "application/x-directory")
 """Attachments whose content comes as a text part too."""
+_UNTITLED = re.compile(r"(?:New|Child) session - \d{4}-")
 _FORK_TITLE = re.compile(r"\(fork #\d+\)$")
 
 
@@ -135,7 +136,7 @@ def _steps_from(run: Conversation, message_id: str | None) -> Iterable[int]:
 
 def _is_copied(run: Conversation, info: Json) -> bool:
     """A fork gives the messages that it copies new ids, but leaves their times."""
-    session = run.document.get("info")
+    session = run.document.get("info") or {}
     if not _FORK_TITLE.search(as_text(dig(session, "title"))):
         return False
     return bool(info["time"]["created"] < session["time"]["created"])
@@ -165,7 +166,8 @@ def _counts(tokens: Json) -> Json:
 
 def _finish(run: Conversation) -> None:
     info, about = run.document.get("info"), run.run
-    about.title, about.project = ident(dig(info, "title")), ident(dig(info, "directory"))
+    title, about.project = ident(dig(info, "title")), ident(dig(info, "directory"))
+    about.title = None if _UNTITLED.match(title or "") else title
     about.trace_id, about.parent_trace_id = ident(dig(info, "id")), ident(dig(info, "parentID"))
     # Reverted messages stay in the session until its next prompt.
     run.mark("undo", _steps_from(run, ident(dig(info, "revert", "messageID"))))

@@ -27,6 +27,9 @@ _PROGRESS = re.compile(r"(?:agent|turn|message|tool_execution|(?:auto_)?(?:compa
 _EXITED = re.compile(r"^Command exited with code (-?\d{1,10})\s*\Z", re.M)
 _SKILL = re.compile(r'(<skill name="[^"]*" location=.*?\n</skill>)\s*(.*)', re.S)
 
+_Moment = tuple[int, datetime | None]
+"""The number of the latest step, and the time."""
+
 
 @dataclass(slots=True, eq=False)
 class _Node:
@@ -42,7 +45,7 @@ class _Tree:
     def __init__(self) -> None:
         self.path = [_Node(None, 0)]
         self.by_id: dict[str | None, _Node] = {}
-        self.left: dict[_Node, tuple[int, datetime | None]] = {}
+        self.left: dict[_Node, _Moment] = {}
 
     def grow(self, entry: Json, run: RunBuilder) -> _Node:
         if "parentId" in entry:  # The first version has no tree.
@@ -77,7 +80,7 @@ class _Tree:
 
     def mark_undone(self, run: RunBuilder) -> None:
         """Only now, since a session can come back to a branch that it left."""
-        undone = defaultdict(list)
+        undone: defaultdict[_Moment, list[int]] = defaultdict(list)
         for node, where in self.left.items():
             undone[where] += node.steps
         for (after, run.time), steps in undone.items():
