@@ -21,7 +21,17 @@ def inner_calls(call: ActionStep) -> Script:
         return script
     if isinstance(line, str) and _EDITOR.match(line) and (named := _editor_arguments(line)):
         return Script([("str_replace_editor", named)], True)
-    return Script([(name, args)], True)
+    return Script(_listed_calls(name, args) or [(name, args)], True)
+
+
+def _listed_calls(name: str, args: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Cline's tools take a list of commands or of files."""
+    match name, args:
+        case "run_commands", {"commands": [*lines]} if all(type(each) is str for each in lines):
+            return [("shell_command", {"command": line}) for line in lines]
+        case "read_files", {"files": [*files]} if all(type(each) is dict for each in files):
+            return [("read_file", file) for file in files]
+    return []
 
 
 def _editor_arguments(line: str) -> dict[str, Any] | None:

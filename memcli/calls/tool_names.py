@@ -25,7 +25,7 @@ _KINDS: dict[Kind, str] = {
     "viewer": r"read|view|cat|(?:read|view|open)_(?:text_)?file(?:_contents?)?|file_read",
     "finder": r"grep|glob|ls|list_(?:dir|directory|files)|search_file_content"
     r"|grep_(?:search|files)|rg|read_many_files|notebook_read",
-    "editor": r"(?:multi_)?edit|write|(?:write|edit|create)_file|replace|apply_patch"
+    "editor": r"(?:multi_)?edit|write|(?:write|edit|create)_file|(?:str_)?replace|apply_patch"
     r"|(?:.*_)?edit(?:or|_tool)",
     "inert": r"think|todo_?write|write_todos|update_plan|task_(?:create|update)|calculate"
     r"|report_intent",

@@ -22,6 +22,7 @@ _NOTICES = (
     "ide_selection",
     "local-command-stderr",
     "local-command-stdout",
+    "mode_notice",
     "session_context",
     "skill",
     "subagent_notification",

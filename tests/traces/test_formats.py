@@ -13,12 +13,16 @@ from tests.traces.helpers import SAMPLES, calls, read, steps, values_of
 STORIES = {
     "a2a": "completed failed",
     "adk": "task completed+ failed+ message",
+    "amp": "task completed+ failed+ compaction message",
     "anthropic_messages": "system task completed+ failed+ message",
     "atif": "system task completed+ failed+ compaction message",
     "bedrock_converse": "system task completed+ failed+ message",
     "claude_code": "task completed+ failed+ compaction message",
+    "cline": "system task completed+ failed+ message",
     "codex": "system task completed+ failed+ compaction message",
     "copilot_cli": "system task completed+ failed+ compaction message",
+    "cursor": "task working+ working+ message",
+    "cursor_stream": "task completed+ failed+ message",
     "dashboard": "completed failed",
     "gemini_api": "system task completed+ failed+ message",
     "inspect": "system task completed+ failed+ message",
@@ -58,7 +62,7 @@ def test_a_sample_is_detected_and_tells_its_story(name):
     assert (trace.format, " ".join(story), trace.unknown) == (name, STORIES[name], {})
 
 
-@pytest.mark.parametrize("name", sorted(set(SAMPLES) - {"tinytroupe"}))
+@pytest.mark.parametrize("name", sorted(set(SAMPLES) - {"cursor", "tinytroupe"}))
 def test_each_call_has_its_own_request_and_result(name):
     first, second, *_ = calls(SAMPLES[name].read_bytes())
     assert "Makefile" in first.request and "all: " in first.response

@@ -1,0 +1,159 @@
+"""Cline's tasks, before version 4. Calls may be XML, and results are text in the user's turn.
+
+Whatever the user typed stands in a tag, so all other text there is the harness's.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from memcli.traces.conversations import Conversation
+from memcli.values import as_text
+from memcli.wire.chat import read_blocks, split_results
+from memcli.wire.content import split_content, tagged, text_of
+from memcli.wire.fields import Json, dig, flag, listed, loose, word
+from memcli.wire.pairing import Call
+from memcli.wire.results import Result, result_of
+
+_TOOL = re.compile(
+    r"<(execute_command|read_file|write_to_file|replace_in_file|apply_(?:diff|patch)|search_files"
+    r"|list_files|list_code_definition_names|browser_action|use_mcp_tool|access_mcp_resource"
+    r"|load_mcp_documentation|ask_followup_question|(?:plan|act)_mode_respon(?:d|se)|new_task"
+    r"|attempt_completion|condense|summarize_task|report_bug|new_rule|web_(?:fetch|search)"
+    r"|focus_chain|generate_explanation|use_skill|use_subagents)>"
+)
+_ARGUMENT = re.compile(r"<(\w+)>")
+_CUT_OFF = re.compile(r"\[Response interrupted by [^\]]{1,200}\]\s*\Z")
+
+_HEADER = re.compile(r"\[[\w.-]+(?:\]| (?s:.*?)\]) Result:\n?")
+_NOT_RUN = re.compile(r"Tool \[\w+\] was not executed|Skipping tool |Tool was interrupted and not")
+_FAILED = re.compile(r"The tool execution failed|Error executing ")
+_EXITED = re.compile(r"Command failed with exit code (-?\d{1,10})")
+_DETAILS = "<environment_details>"
+_FOLDER = re.compile(r"^# Current Working Directory \((.+)\) Files", re.MULTILINE)
+_TYPED = re.compile(r"^<(task|feedback|user_message)>", re.MULTILINE)
+"""Instructions name these tags too, but never at the start of a line."""
+_QUOTES_USER = re.compile(
+    r"\s*(?:<user_message>|\[The user has switched to|The user (?:denied|has provided|provided))"
+)
+_OPENINGS = ("<task>", "<user_message>")
+
+
+def is_task(messages: Iterable[Json]) -> bool:
+    turns = (each.get("content") for each in messages if word(each.get("role")) == "user")
+    texts = [text for content in turns for text in split_content(content)[0]]
+    return any(text.startswith(_OPENINGS) for text in texts) and any(
+        _DETAILS in text or _HEADER.match(text) for text in texts
+    )
+
+
+def read_reply(run: Conversation, message: Json) -> None:
+    blocks = listed(message.get("content"))
+    has_calls = any(word(dig(block, "type")) == "tool_use" for block in blocks)
+    run.respond()
+    for block in blocks:
+        if isinstance(block, dict) and word(block.get("type")) != "text":
+            # Results name a call by its `id`, never by this one.
+            read_blocks(run, loose({**block, "call_id": None} if "id" in block else block))
+        elif has_calls:
+            run.say(text_of(block))
+        else:
+            _read_xml(run, _CUT_OFF.sub("", text_of(block)))
+
+
+def _read_xml(run: Conversation, text: str) -> None:
+    at = 0
+    for name, inner, start, end in _elements(text, _TOOL):
+        run.say(text[at:start].strip())
+        run.call(name, {key: value.strip() for key, value, *_ in _elements(inner, _ARGUMENT)})
+        at = end
+    run.say(text[at:].strip())
+
+
+def _elements(text: str, opening: re.Pattern[str]) -> Iterator[tuple[str, str, int, int]]:
+    """The name, content, start and end of each. Nothing is escaped, so it is not real XML."""
+    at = 0
+    while found := opening.search(text, at):
+        closing = f"</{found[1]}>"
+        # A file's content may hold that very tag.
+        end = (text.rfind if found[1] == "content" else text.find)(closing, found.end())
+        if end < 0:
+            return
+        at = end + len(closing)
+        yield found[1], text[found.end() : end], found.start(), at
+
+
+def read_user(run: Conversation, message: Json) -> None:
+    results, rest = split_results(message.get("content"))
+    texts, media = split_content(rest)
+    typed: list[str] = []
+    for block in results:
+        typed += _answer(run, block.get("tool_use_id"), block.get("content"), block.get("is_error"))
+    notices: list[str] = []
+    for text in _joined(texts):
+        if (_HEADER.match(text) or _NOT_RUN.match(text)) and run.pairing.awaits():
+            typed += _answer(run, None, text)
+            continue
+        words, notice = _split_typed(text)
+        typed += words
+        notices.append(notice)
+        if not run.run.project and (folder := _FOLDER.search(notice)):
+            run.run.project = folder[1]
+    images = [block for blocks in (media or {}).values() for block in blocks]
+    if typed:
+        run.user([{"type": "text", "text": "\n".join(typed)}, *images])
+    run.notice("\n".join(filter(None, notices)), None if typed else media)
+
+
+def _joined(texts: list[str]) -> Iterator[str]:
+    """A result may be in the block after its header, and the editor's details in the same one."""
+    blocks = iter(texts)
+    for text in blocks:
+        if _HEADER.fullmatch(text):
+            text = f"{text.rstrip()}\n{next(blocks, '')}"
+        before, opening, details = text.rpartition(_DETAILS)
+        if opening and details.rstrip().endswith("</environment_details>"):
+            yield from (before.rstrip(), opening + details)
+        else:
+            yield text
+
+
+def _split_typed(text: str) -> tuple[list[str], str]:
+    """What the user typed, and the rest."""
+    found = None if text.startswith(_DETAILS) or _HEADER.match(text) else _TYPED.search(text)
+    if found and (words := tagged(text[found.start() :], found[1])) is not None:
+        return [words.strip()], text.replace(f"{found[0]}{words}</{found[1]}>", "").strip()
+    return [], text.strip()
+
+
+def _answer(run: Conversation, call_id: Any, content: Any, is_error: Any = False) -> list[str]:
+    """Give a call its result. Returns what the user typed in answer to it."""
+    texts, media = split_content(content)
+    text = "\n".join(texts)
+    if header := _HEADER.match(text):
+        text = text[header.end() :]
+    result = _result(text, flag(is_error))
+    result.extra = media
+    call = run.result(call_id, result)
+    if call and call.name == "summarize_task" and result.state is None:
+        run.compaction(as_text(dig(call.arguments, "context")))
+    return _split_typed(text)[0] if _QUOTES_USER.match(text) else []
+
+
+def _result(text: str, failed: bool) -> Result:
+    if text.startswith("The user denied this operation"):
+        return Result(error=text, state="rejected")
+    if _NOT_RUN.match(text):
+        return Result(error=text, state="canceled")
+    exited = _EXITED.match(text)
+    failed = failed or bool(_FAILED.match(text))
+    return result_of(text, failed=failed, exit_code=exited[1] if exited else None)
+
+
+def finish(run: Conversation) -> None:
+    """The call that ends a task is answered only if the user goes on."""
+    for call in run.drafts:
+        if isinstance(call, Call) and call.name == "attempt_completion":
+            call.is_final, call.result = True, call.result or Result(state="completed")

@@ -1,0 +1,83 @@
+"""Cursor's agent transcripts: what was said and called, with no results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from memcli.log.runs import Run
+from memcli.traces.feeding import feed, heads
+from memcli.traces.format import Format, Reading, Record
+from memcli.values import as_text
+from memcli.wire.builder import RunBuilder
+from memcli.wire.chat import read_message
+from memcli.wire.content import split_content, tagged
+from memcli.wire.fields import Json, dig, ident, listed, word
+
+_HIDDEN_THINKING = "[REDACTED]"
+_ONLY_TAGS = re.compile(r"\s*<[a-z_]+>.*</[a-z_]+>\s*", re.DOTALL)
+_TIME = re.compile(r"<timestamp>\w+, ([^(<]{1,40}) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)")
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        len(line) == 2 and "role" in line and dig(line, "message", "content") is not None
+        for line in heads(head)
+    )
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    run = RunBuilder(reading)
+    feed(records, reading, partial(_read_line, run))
+    return [run.build()]
+
+
+def _read_line(run: RunBuilder, line: Json) -> None:
+    kind = "" if "role" in line else word(line["type"])
+    if kind == "turn_ended":
+        run.notice(as_text(line.get("error")))
+    elif kind == "metadata":
+        run.run.title = ident(dig(line, "metadata", "overview"))
+    elif kind:
+        run.reading.unknown[kind] += 1
+    elif word(line["role"]) == "user":
+        _read_prompt(run, line["message"]["content"])
+    else:
+        blocks = [_shown(block) for block in listed(line["message"]["content"])]
+        read_message(run, {"role": line["role"], "content": blocks})
+
+
+def _shown(block: Any) -> Any:
+    text = dig(block, "text")
+    return text.rstrip().removesuffix(_HIDDEN_THINKING).rstrip() if isinstance(text, str) else block
+
+
+def _read_prompt(run: RunBuilder, content: Any) -> None:
+    """The user's words are in `<user_query>`. Around them is what the editor attached."""
+    texts, media = split_content(content)
+    text = "\n".join(texts)
+    run.time = _time_in(text)
+    if (query := tagged(text, "user_query")) is None:
+        run.user(content, injected=bool(_ONLY_TAGS.fullmatch(text)))
+    else:
+        run.notice(text.replace(f"<user_query>{query}</user_query>", "").strip())
+        attached = [block for blocks in (media or {}).values() for block in blocks]
+        run.user([{"type": "text", "text": query.strip()}, *attached])
+    run.time = None
+
+
+def _time_in(text: str) -> datetime | None:
+    """Recent versions tell the model the time, as `Monday, Mar 2, 2026, 3:01 PM (UTC-5)`."""
+    if found := _TIME.search(text):
+        offset = timedelta(hours=int(found[3] or 0), minutes=int(found[4] or 0))
+        with suppress(ValueError):
+            local = datetime.strptime(f"{found[1]} Z", "%b %d, %Y, %I:%M %p %z")
+            return local + offset if found[2] == "-" else local - offset
+    return None
+
+
+FORMAT = Format("cursor", detect, read, results=False)
