@@ -44,12 +44,12 @@ def _unread_blocks(reading: Reading) -> Iterator[str]:
 
 
 def _no_results(runs: list[list[Step]]) -> Iterator[str]:
-    """A run may have stopped at its last calls, and one call may well print nothing."""
+    """A run may have stopped at its last calls, and one or two may well print nothing."""
     if any(isinstance(step, ActionStep) and step.result for steps in runs for step in steps):
         return
     earlier = (s for steps in runs for s in dropwhile(lambda s: s.kind == "call", reversed(steps)))
     calls = [step for step in earlier if isinstance(step, ActionStep) and not step.is_final]
-    if len(calls) > 1 or any(call.state == "working" for call in calls):
+    if len(calls) > 2 or any(call.state == "working" for call in calls):
         yield "none of its calls has a result"
 
 

@@ -53,7 +53,7 @@ def shouted(value):
 
 
 def shouted_value(key, value):
-    if key in DATA_KEYS and isinstance(value, dict) and "command" in value:
+    if key in DATA_KEYS and isinstance(value, dict) and value.keys() & {"command", "commands"}:
         return value
     if key == "arguments":
         return value
