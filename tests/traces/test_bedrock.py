@@ -60,7 +60,7 @@ def test_strands_records_count_cached_tokens_once(total, whole):
 
 
 def test_a_snapshot_keeps_injected_text_out_of_the_task():
-    blocks = [{"text": "Count"}, {"injected": {"text": "It is noon."}}, {"smell": {}}]
+    blocks = [{"text": "Count"}, {"injected": {"text": "It is noon."}}, {"smell": {}, "text": None}]
     trace = read([{"scope": "agent", "data": {"messages": [{"role": "user", "content": blocks}]}}])
     assert outline(trace.runs[0].entries) == [("task", "Count"), ("message", "It is noon.")]
     assert trace.unknown == {"smell block": 1}

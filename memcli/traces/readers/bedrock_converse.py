@@ -86,7 +86,7 @@ def _block(run: Conversation, block: Json) -> Json | None:
     if (text := _text(block)) is not None:
         return {"type": "text", "text": text}
     if first(block, "cache_point", "injected", "summary") is None:
-        run.reading.unknown.update(f"{key} block" for key in block)
+        run.reading.unknown.update(f"{key} block" for key in block if block[key] is not None)
     return None
 
 
