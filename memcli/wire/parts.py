@@ -30,6 +30,9 @@ def read_content(run: RunBuilder, role: Any, parts: Any, *, injected: bool = Fal
     is_reply, blocks = word(role) in ("model", "assistant"), []
     if is_reply:
         run.respond()
+    elif word(role) not in ("", "user", "system", "function", "tool"):
+        run.reading.unknown[f"role {word(role)}"] += 1
+        injected = True
     for part in parts:
         if call := part.get("function_call"):
             run.call(call["name"], call.get("args"), call.get("id"))

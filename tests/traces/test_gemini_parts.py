@@ -86,3 +86,9 @@ def test_a_compaction_keeps_what_lies_outside_its_times():
     events = [*talk("a", "b"), event(20, "user", actions={"compaction": summary})]
     assert list(steps_in(steps(events)))[-1].summary == "Said a."
     assert marks(events) == [("keep", (3, 4))]
+
+
+def test_the_words_of_an_unknown_role_are_no_task():
+    trace = read([{"role": role, "parts": [{"text": "Hi"}]} for role in ("user", "critic")])
+    assert outline(trace.runs[0].entries) == [("task", "Hi"), ("message", "Hi")]
+    assert trace.unknown == {"role critic": 1}

@@ -107,7 +107,7 @@ class _Agent:
             is_retold = self._is_handed_off or bool(message.get("tool_call_id"))
             run.user(content, injected=is_retold or text_of(content).lstrip().startswith(_NUDGE))
         else:
-            read_message(run, message)
+            read_message(run, Fields(role=message["role"], content=content))
         if word(message.get("source")) == "input":
             self._input += range(before + 1, run.last + 1)
 
