@@ -75,17 +75,15 @@ class Summarizer:
         min_tokens: int = 200,
     ) -> None:
         try:
-            from openai import OpenAI
+            from memcli.integrations._completing import Model
         except ImportError:
             raise InvalidError("Summaries by a model need memcli's `llm` extra.") from None
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
         api_key = api_key or os.environ.get("OPENAI_API_KEY")
         if not (api_key or base_url):
             raise InvalidError("Set OPENAI_API_KEY, or give the base URL of a model of your own.")
-        self._client = OpenAI(
-            base_url=base_url, api_key=api_key or "none", timeout=timeout, max_retries=0
-        )
-        self._session, self._model, self._min_tokens = session_of(memory), model, min_tokens
+        self._model = Model(model, base_url, api_key or "none", timeout)
+        self._session, self._min_tokens = session_of(memory), min_tokens
         self._stopping = threading.Event()
 
     def summarize(self, id: str) -> str:
@@ -140,8 +138,8 @@ class Summarizer:
             if error.__cause__:  # The service is at fault, so more at once would not help.
                 stopping.wait(_REST_AFTER_FAILURE)
 
-    def _ask(self, step: Outgoing) -> object:
-        from openai import OpenAIError
+    def _ask(self, step: Outgoing) -> str:
+        from memcli.integrations._completing import ServiceError
 
         count = self._session.counter
         # Masking comes first: a cut could part a secret from what gives it away.
@@ -156,22 +154,13 @@ class Summarizer:
             f"Result:\n{excerpt(redact(step.result), _SOURCE_TOKENS, count)}"
         )
         try:
-            reply = self._client.chat.completions.create(
-                model=self._model,
-                messages=[
-                    {"role": "system", "content": _INSTRUCTION},
-                    {"role": "user", "content": source.encode(errors="replace").decode()},
-                ],
-            )
-            choice = reply.choices[0]
-            return choice.message.content if choice.finish_reason != "length" else None
-        except OpenAIError as error:
-            raise SummaryError(f"{step.id}: {redact(str(error))[:200]}") from error
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise SummaryError(f"{step.id}: the answer was no chat completion.") from error
+            return self._model.answer(_INSTRUCTION, source.encode(errors="replace").decode())
+        except MemcliError as error:
+            cause = error if isinstance(error, ServiceError) else None
+            raise SummaryError(f"{step.id}: {redact(str(error))[:200]}") from cause
 
-    def _checked(self, answer: object, step: Outgoing) -> str:
-        summary = " ".join(answer.split()) if isinstance(answer, str) else ""
+    def _checked(self, answer: str, step: Outgoing) -> str:
+        summary = " ".join(answer.split())
         count = self._session.counter
         if count(summary) >= min(count(step.result), _LONGEST_SUMMARY):
             raise SummaryError(f"{step.id}: the model's summary was too long.")

@@ -1,6 +1,9 @@
+import asyncio
 import json
+import socket
 import threading
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -15,11 +18,11 @@ RESULT = f"created role {ARN} with key {KEY}\n" + "the export job is waiting\n" 
 SUMMARY = "The role was created and the export job is waiting."
 
 
-def completion(text):
+def completion(text, why="stop", **more):
     choice = {
         "index": 0,
-        "finish_reason": "stop",
-        "message": {"role": "assistant", "content": text},
+        "finish_reason": why,
+        "message": {"role": "assistant", "content": text, **more},
     }
     return 200, json.dumps({"id": "c", "object": "chat.completion", "choices": [choice]})
 
@@ -31,11 +34,12 @@ def model(monkeypatch):
     def answer(path, request):
         server.requests.append(request)
         server.may_answer.wait(30)
-        status, body = server.answer
+        status, body = server.first.pop(0) if server.first else server.answer
         return status, "application/json", body
 
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     server = SimpleNamespace(requests=[], answer=completion(SUMMARY), may_answer=threading.Event())
+    server.first = []
     server.may_answer.set()
     with serving(answer) as server.url:
         yield server
@@ -66,20 +70,23 @@ def test_on_demand_it_is_masked_stored_once_and_keeps_the_values(cli, db, model)
     assert ARN in shown
 
 
-@pytest.mark.parametrize(
-    "answer",
-    [
-        (429, '{"error": {"message": "slow down"}}'),
-        (200, "<html>"),
-        (200, '{"choices": []}'),
-        completion(None),
-        completion("Bananas are yellow, mostly."),
-        completion(RESULT * 2),
-        "silence",
-    ],
-    ids=["rate limit", "not JSON", "no choice", "empty", "nonsense", "too long", "timeout"],
-)
-def test_on_a_failure_the_built_in_summary_stands(model, answer):
+FAILURES = {
+    "401 .*bad key": (401, '{"error": {"message": "bad key"}}'),
+    "was no chat completion": (200, "<html>"),
+    "no chat completion": (200, '{"choices": []}'),
+    "answer was empty": completion(None),
+    "was empty": completion(f"<think>{SUMMARY}"),
+    "refused": completion(None, refusal="No."),
+    "content filter": completion("The role was", "content_filter"),
+    "output limit": completion("The role was", "length"),
+    "too little to do": completion("Bananas are yellow, mostly."),
+    "too long": completion(RESULT * 2),
+    "no answer came within 0.2 s": "silence",
+}
+
+
+@pytest.mark.parametrize(("reason", "answer"), FAILURES.items(), ids=list(FAILURES))
+def test_on_a_failure_the_built_in_summary_stands(model, reason, answer):
     if answer == "silence":
         model.may_answer.clear()
     else:
@@ -88,9 +95,52 @@ def test_on_a_failure_the_built_in_summary_stands(model, answer):
         memory.compress(memory.add(call()).id)
         before = memory.context()
         timeout = 0.2 if answer == "silence" else 20
-        with pytest.raises(SummaryError):
+        with pytest.raises(SummaryError, match=reason):
             Summarizer(memory, "m", base_url=model.url, timeout=timeout).summarize("TR-1")
         assert memory.context() == before
+
+
+def summarized(url, **options):
+    with Memory(":memory:") as memory:
+        return Summarizer(memory, "m", base_url=url, **options).summarize(memory.add(call()).id)
+
+
+@pytest.mark.parametrize("thought", ["<think>\nThe role, hm.\n</think>\n\n", "The role.</think>"])
+def test_a_models_thinking_is_not_stored(model, thought):
+    model.answer = completion(thought + SUMMARY)
+    assert summarized(model.url) == SUMMARY
+
+
+def test_it_retries_a_429_and_sends_an_output_limit_under_the_name_that_the_server_takes(model):
+    model.first = [
+        (429, '{"error": {"message": "Slow down."}}'),
+        (400, '{"error": {"message": "Unsupported parameter: max_tokens."}}'),
+    ]
+
+    async def within_an_event_loop():
+        return summarized(model.url)
+
+    assert asyncio.run(within_an_event_loop()) == SUMMARY
+    limits = [
+        [key for key in json.loads(each) if key.startswith("max_")] for each in model.requests
+    ]
+    assert limits == [["max_tokens"], ["max_tokens"], ["max_completion_tokens"]]
+
+
+def test_a_reply_that_trickles_in_is_given_up_and_its_connection_closed():
+    def trickle():
+        connection, _ = server.accept()
+        with connection, suppress(OSError):
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n")
+            while True:
+                connection.sendall(b" ")
+                time.sleep(0.05)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (thread := threading.Thread(target=trickle, daemon=True)).start()
+        with pytest.raises(SummaryError, match="no answer came within 3 s"):
+            summarized(f"http://127.0.0.1:{server.getsockname()[1]}", timeout=3)
+        wait_for(lambda: not thread.is_alive())
 
 
 def test_in_the_background_it_waits_for_the_next_compaction(cli, db, model):
