@@ -42,7 +42,7 @@ def _read_message(run: Conversation, message: Json) -> None:
     run.at(dig(message, "meta", "sentAt") or dig(usage, "timestamp") or message.get("createdAt"))
     if role == "assistant":
         read_response(run, message)
-        identity = dig(usage, "timestamp"), dig(usage, "model")
+        identity = run.time, dig(usage, "model")
         tell_request(run, usage, dig(usage, "model"), identity=identity)
     elif role == "user":
         results, rest = split_results(message.get("content"))
