@@ -1,6 +1,7 @@
 """Writes `commands.md` from the commands themselves: `python docs/commands.py`."""
 
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import memcli.cli.commands  # noqa: F401
 from memcli.cli.app import registry
@@ -14,9 +15,16 @@ INTRODUCTION = """# Commands
 Results go to standard output, and notices to standard error. The exit status is 0, 1 for an
 expected failure, or 2 for wrong usage. In `--json`, values are whole and times are ISO 8601 in
 UTC; later versions may add fields. `memcli --install-completion` sets up your shell.
+A command that starts with `:` works only in the [REPL](repl.md).
 
 These options work before or after any command:
 """
+
+
+def choices_in(annotation):
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return [choice for inner in get_args(annotation) for choice in choices_in(inner)]
 
 
 def table(parameters):
@@ -25,7 +33,8 @@ def table(parameters):
         if each.param_type_name == "argument":
             name = each.metavar
         else:
-            value = "" if each.is_flag else f" {each.metavar or each.name.upper()}"
+            choices = "\\|".join(choices_in(each.type_descriptor.annotation))
+            value = "" if each.is_flag else f" {choices or each.metavar or each.name.upper()}"
             name = ", ".join(each.opts) + value
         shown = each.default not in (None, False, "") and "efault" not in (each.help or "")
         default = f" Default: {each.default}." if shown else ""
@@ -35,10 +44,11 @@ def table(parameters):
 
 def page():
     sections = [INTRODUCTION + "\n" + table(p for p in registry().params if p.name in COMMON)]
-    commands = sorted(registry().commands.items(), key=lambda pair: (pair[1].hidden, pair[0]))
-    for name, command in commands:
+    for name, command in registry().commands.items():
+        if (heading := f"## {command.rich_help_panel}") not in sections:
+            sections.append(heading)
         usage = " ".join([name, *(argument.metavar for argument in arguments_of(command))])
-        sections += [f"## `{':' if command.hidden else 'memcli '}{usage}`", command.help]
+        sections += [f"### `{':' if command.hidden else 'memcli '}{usage}`", command.help]
         if own := [each for each in command.params if each.name not in COMMON]:
             sections.append(table(own))
         if not command.hidden:

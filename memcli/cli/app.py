@@ -21,24 +21,17 @@ from memcli.errors import MemcliError
 F = TypeVar("F", bound=Callable[..., None])
 
 _INTERRUPTED = 130
-# Help starts with what a newcomer needs. Whatever is not named follows, as it was registered.
-_PANELS = ("Traces", "Tasks", "Time travel", "Context", "Sessions", "Agents")
-_LEADING = (
-    *(
-        "replay",
-        "import",
-        "browse",
-        "show",
-        "memory",
-        "task",
-        "memoryTask",
-        "history",
-        "usage",
-        "compactions",
-        "brief",
-    ),
-    *("context", "repeats", "compare", "sessions", "use", "limits", "send", "connect", "remote"),
-)
+GROUPS = {
+    "Find and read sessions": "import sessions use browse show search log replay report export",
+    "See what it cost and forgot": "usage compactions repeats links statements brief hook",
+    "See what it asked of others": "memory task memoryTask history add limits",
+    "Keep within a budget": "compare context diff compress expand pin note mcp",
+    "Move through time": "goto next prev",
+    "Talk to A2A agents": "send connect remote card disconnect cancel cancelTask listen stop",
+    "Housekeeping": "doctor forget repl",
+}
+"""How help lists the commands: by what people come to do."""
+_GROUP_OF = {name: group for group, names in GROUPS.items() for name in names.split()}
 
 
 def _examples(lines: Sequence[str]) -> str:
@@ -49,14 +42,12 @@ app = typer.Typer(
     name="memcli",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=_examples(
-        ["replay sample:two-agents", "memory", "task TR-2", "replay run.jsonl --repl"]
-    ),
+    epilog=_examples(["import", "usage --all", "browse", "replay sample:two-agents --repl"]),
 )
 
 
 def command(
-    name: str, panel: str, examples: Sequence[str], *, hidden: bool = False, travels: bool = False
+    name: str, examples: Sequence[str], *, hidden: bool = False, travels: bool = False
 ) -> Callable[[F], F]:
     """Register a function whose first parameter is an `Env`, and give it the common options.
 
@@ -85,7 +76,7 @@ def command(
             name,
             help=inspect.getdoc(function),
             epilog=_examples(examples),
-            rich_help_panel=panel,
+            rich_help_panel=_GROUP_OF[name],
             hidden=hidden,
         )(invoke)
         return function
@@ -127,6 +118,7 @@ def _root(
 ) -> None:
     """See what an agent asked of others, what it remembers, and what forgetting costs it.
 
+    Each run of an agent is a session. Commands work on the current one.
     With no command, memcli opens its REPL.
     """
     shell: Shell = ctx.obj
@@ -142,17 +134,12 @@ def _root(
 def registry() -> TyperGroup:
     """Every command, in the order that help lists them."""
     group = cast(TyperGroup, typer.main.get_command(app))
-    group.commands = dict(sorted(group.commands.items(), key=lambda pair: _place(*pair)))
+    group.commands = {name: group.commands[name] for name in _GROUP_OF if name in group.commands}
     for each in (group, *group.commands.values()):
         for parameter in each.params:
             if getattr(parameter, "is_flag", False):
                 parameter.metavar = " "  # Or help would say <bool>, as if a flag took a value.
     return group
-
-
-def _place(name: str, command: Any) -> tuple[int, int]:
-    panel = command.rich_help_panel
-    return (*_PANELS, panel).index(panel), (*_LEADING, name).index(name)
 
 
 def run(arguments: Sequence[str], shell: Shell | None = None, *, configured: bool = False) -> int:

@@ -59,7 +59,7 @@ Id = Annotated[
     str,
     typer.Argument(
         metavar="ID",
-        help="A peer's task id or its start, TR-7, or 7.",
+        help="An id such as TR-7 or 7, or the other agent's own task id or its start.",
         autocompletion=candidates.ids,
     ),
 ]
@@ -67,9 +67,7 @@ When = Annotated[
     str | None,
     typer.Option(metavar="WHEN", help="A time (2026-03-01, 2026-03-01T09:30) or age (2h)."),
 ]
-At = Annotated[
-    int | None, typer.Option(min=0, max=10**9, metavar="N", help="As it was after step N.")
-]
+At = Annotated[int | None, typer.Option(min=0, max=10**9, metavar="N", help="Answer as of step N.")]
 MaxSize = Annotated[
     str | None, typer.Option(metavar="N", help="How many tasks the rolling memory holds, or none.")
 ]

@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Agent:
     title: str
-    variable: str
-    """The agent's own setting that moves its folder."""
     folder: str
-    """Within the home folder, if that is not set."""
+    """Within the home folder, unless a setting moves it."""
+    settings: Mapping[str, str]
+    """The agent's own variables, the first to count first, each with the folder's place in it."""
     patterns: tuple[str, ...]
     """Its traces within that folder, and none of the files that it keeps beside them."""
 
     @property
+    def moved_to(self) -> Path | None:
+        places = ((os.environ.get(name), rest) for name, rest in self.settings.items())
+        return next((Path(top, rest).expanduser() for top, rest in places if top), None)
+
+    @property
     def home(self) -> Path:
-        moved = os.environ.get(self.variable)
-        return (Path(moved).expanduser() if moved else Path.home() / self.folder).absolute()
+        return (self.moved_to or Path.home() / self.folder).absolute()
 
 
 CLAUDE_CODE = Agent(
     "Claude Code",
-    "CLAUDE_CONFIG_DIR",
     ".claude",
+    {"CLAUDE_CONFIG_DIR": ""},
     ("projects/*/*.jsonl", "projects/*/*/subagents/**/agent-*.jsonl"),
 )
 CODEX = Agent(
     "Codex",
-    "CODEX_HOME",
     ".codex",
+    {"CODEX_HOME": ""},
     tuple(
         f"{folder}/**/rollout-*.jsonl{packed}"
         for folder in ("sessions", "archived_sessions")
@@ -43,12 +48,28 @@ CODEX = Agent(
 AGENTS = (
     CLAUDE_CODE,
     CODEX,
-    Agent("Gemini CLI", "GEMINI_CLI_HOME", "", (".gemini/tmp/*/chats/**/*.json*",)),
-    Agent("Copilot CLI", "COPILOT_HOME", ".copilot", ("session-state/*/events.jsonl",)),
-    Agent("pi", "PI_CODING_AGENT_DIR", ".pi/agent", ("sessions/**/*.jsonl",)),
-    Agent("Cline", "CLINE_DIR", ".cline", ("data/sessions/*/*.messages.json",)),
-    Agent("Cursor", "", ".cursor", ("projects/*/agent-transcripts/**/*.jsonl",)),
-    Agent("Amp", "XDG_DATA_HOME", ".local/share", ("amp/threads/T-*.json",)),
+    Agent("Gemini CLI", ".gemini", {"GEMINI_CLI_HOME": ".gemini"}, ("tmp/*/chats/**/*.json*",)),
+    Agent("Copilot CLI", ".copilot", {"COPILOT_HOME": ""}, ("session-state/*/events.jsonl",)),
+    Agent(
+        "pi",
+        ".pi/agent/sessions",
+        {"PI_CODING_AGENT_SESSION_DIR": "", "PI_CODING_AGENT_DIR": "sessions"},
+        ("**/*.jsonl",),
+    ),
+    Agent(
+        "Cline",
+        ".cline/data/sessions",
+        {"CLINE_SESSION_DATA_DIR": "", "CLINE_DATA_DIR": "sessions", "CLINE_DIR": "data/sessions"},
+        ("*/*.messages.json",),
+    ),
+    Agent(
+        "Cline",  # Before version 4, in the storage of VS Code or of an editor made from it.
+        "Library/Application Support" if sys.platform == "darwin" else ".config",
+        {"APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME": ""},
+        ("*/User/globalStorage/saoudrizwan.claude-dev/tasks/*/api_conversation_history.json",),
+    ),
+    Agent("Cursor", ".cursor", {}, ("projects/*/agent-transcripts/**/*.jsonl",)),
+    Agent("Amp", ".local/share/amp", {"XDG_DATA_HOME": "amp"}, ("threads/T-*.json",)),
 )
 
 

@@ -19,9 +19,11 @@ from memcli.traces.format import EmptyError, Skipped
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _SIDE_FILE = re.compile(
     r"(?:^|/)(?:tool-results/(?:[^/]*\.txt|toolu_[^/]*)|agent-[^/]*\.meta\.json"
-    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json)$"
+    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json"
+    r"|ui_messages\.json|task_metadata\.json|context_history\.json|[^/]*\.compaction\.json"
+    r"|session-state/[^/]+/(?!events\.jsonl$).+|projects/[^/]+/memory/[^/]*\.md)$"
 )
-"""What Claude Code keeps beside its sessions: long results, requests for summaries, and labels."""
+"""What Claude Code, Cline and Copilot keep beside their sessions, such as long results."""
 
 
 def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterator[Path]:

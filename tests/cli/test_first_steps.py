@@ -3,12 +3,13 @@
 import re
 
 from memcli import ActionStep, Memory
+from memcli.cli.app import GROUPS, registry
 from memcli.cli.env import Shell
 from memcli.cli.repl.completion import candidates
 from tests.paths import CASES
 
 
-def test_help_starts_with_replay_and_cuts_no_sentence(cli):
+def test_help_starts_with_import_and_cuts_no_sentence(cli):
     assert re.findall(r"^│ ([a-z]+) ", cli("--help").out, re.M)[0] == "replay"
     listed = cli(stdin=":help all").out
     names = re.findall(r"^ :(\w+)", listed, re.M)
@@ -44,3 +45,8 @@ def test_a_title_comes_before_details_on_a_narrow_screen(cli, tmp_path, monkeypa
     assert title in cli("sessions").out
     monkeypatch.setenv("COLUMNS", "120")
     assert "09:30" in cli("sessions").out
+
+
+def test_help_has_a_place_for_every_command_and_for_no_other(cli):
+    assert list(registry().commands) == " ".join(GROUPS.values()).split()
+    assert "Find and read sessions" in cli("--help").out

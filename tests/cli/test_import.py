@@ -5,10 +5,11 @@ import pexpect
 import pytest
 
 from memcli import Memory
+from memcli.machine.agents import AGENTS
 from memcli.session import importing as importer
 from tests.paths import CASES, TRACES, needs_shared
 from tests.programs import call_line, jsonl, terminal, write_trace
-from tests.traces.helpers import zstd_compress
+from tests.traces.helpers import SAMPLES, zstd_compress
 
 
 def claude(number, role, *blocks, **more):
@@ -192,7 +193,11 @@ def test_redaction_masks_arguments_and_results(cli, format):
     assert key in cli("export", "--format", format).out
 
 
-@pytest.mark.parametrize("path", sorted(CASES.glob("recorded/**/*.jsonl")), ids=lambda p: p.name)
+# A span is written when it ends, so a later line may belong before the steps that are stored.
+IN_ORDER = [p for p in sorted(CASES.glob("recorded/**/*.jsonl")) if not p.name.startswith("otel")]
+
+
+@pytest.mark.parametrize("path", IN_ORDER, ids=lambda p: p.name)
 def test_a_file_imported_line_by_line_has_the_facts_of_one_imported_once(cli, tmp_path, path):
     growing, lines = tmp_path / "growing.jsonl", path.read_text().splitlines(keepends=True)
     for end in range(1, len(lines) + 1):
@@ -227,7 +232,8 @@ def test_a_fork_is_titled_by_its_own_task(cli):
 def test_with_no_path_it_imports_the_agents_own_folders(cli, tmp_path, monkeypatch):
     home, recorded = tmp_path / "home", CASES / "recorded"
     monkeypatch.setenv("HOME", str(home))
-    monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
+    for name in (name for agent in AGENTS for name in agent.settings):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CODEX_HOME", str(codex := tmp_path / "elsewhere"))
     assert "No sessions were found in the usual folders of Claude Code, " in cli("import").err
     rollout = (recorded / "codex-compaction.jsonl").read_bytes()
@@ -254,3 +260,26 @@ def test_with_no_path_it_imports_the_agents_own_folders(cli, tmp_path, monkeypat
     (codex / "archived_sessions/rollout-b.jsonl.zst").write_bytes(zstd_compress(rollout))
     assert cli("import").out.startswith("2 files, 2 sessions: 0 new steps.")
     assert sorted(each["name"] for each in cli("sessions", "--json").json) == ["a", "rollout-b"]
+
+
+def test_with_no_path_it_finds_the_other_agents_too(cli, tmp_path, monkeypatch):
+    for name in (name for agent in AGENTS for name in agent.settings):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "pi"))
+    places = {
+        "gemini_cli": ".gemini/tmp/0a/chats/session-1.json",
+        "copilot_cli": ".copilot/session-state/7f3a/events.jsonl",
+        "pi": "pi/sessions/--shop--/b.jsonl",
+        "cline": ".cline/data/sessions/c/c.messages.json",
+        "cursor": ".cursor/projects/shop/agent-transcripts/d/d.jsonl",
+        "amp": ".local/share/amp/threads/T-1.json",
+    }
+    for format, place in places.items():
+        (tmp_path / place).parent.mkdir(parents=True)
+        (tmp_path / place).write_bytes(SAMPLES[format].read_bytes())
+    (tmp_path / ".copilot/session-state/7f3a/workspace.yaml").write_text("id: 7f3a")
+    found = cli("import", "--json").json
+    assert ([each["format"] for each in found["sessions"]], found["skipped"]) == ([*places], [])
+    assert found["sessions"][1]["name"] == "7f3a"
+    assert cli("import", tmp_path / ".copilot").err == ""

@@ -10,7 +10,7 @@ from memcli.cli.options import Json
 from memcli.cli.output import notice, paged, print_json, write
 
 
-@command("brief", "Context", ["brief", "brief --at 120"], travels=True)
+@command("brief", ["brief", "brief --at 120"], travels=True)
 def brief(env: Env, as_json: Json = False) -> None:
     """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
     from memcli.integrations.hooks.entries import lookup_tool

@@ -18,7 +18,6 @@ from memcli.text.units import parse_count
 
 @command(
     "browse",
-    "Traces",
     ["browse", "browse --list", "browse 4f2a --follow", "browse --policy trim --budget 8k"],
 )
 def browse(

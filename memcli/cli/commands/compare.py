@@ -23,7 +23,6 @@ Named = tuple[str, list[Entry]]
 
 @command(
     "compare",
-    "Context",
     [
         "compare sample:refactor --budget 8k,16k",
         "compare monday.jsonl tuesday.jsonl --budget 16k --misses",
@@ -63,7 +62,7 @@ def compare(
     misses: Annotated[bool, typer.Option("--misses", help="List each forced repeat.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Replay sessions under several policies, and show what each forgets and costs."""
+    """Compare ways to shorten a context: what each forgets, and what it costs."""
     from memcli.analysis.compare import Comparison, Prices
     from memcli.cli.scoring import score_all
     from memcli.cli.views import compare as view

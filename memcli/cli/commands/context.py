@@ -15,8 +15,6 @@ from memcli.cli.output import notice, print_json, say
 from memcli.steps import ScratchpadStep, Step
 from memcli.text.units import parse_count
 
-PANEL = "Context"
-
 Ids = Annotated[
     list[str],
     typer.Argument(
@@ -25,12 +23,11 @@ Ids = Annotated[
         autocompletion=candidates.ids,
     ),
 ]
-Release = Annotated[bool, typer.Option("--undo", help="Leave them to the policy again.")]
+Release = Annotated[bool, typer.Option("--undo", help="Let the policy decide again.")]
 
 
 @command(
     "context",
-    PANEL,
     [
         "context --budget 8k",
         "context --policy keep_last_n_steps:10 --budget none",
@@ -60,7 +57,7 @@ def context(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show what a model is given within a budget of tokens."""
+    """Show the context that a model would get within a budget of tokens."""
     from memcli.analysis.usage import reported_size
     from memcli.cli.views import context as views
 
@@ -87,7 +84,6 @@ def context(
 
 @command(
     "compress",
-    PANEL,
     ["compress TR-3", "compress TR-2..TR-5 TR-9", "compress 7 --llm --model NAME"],
 )
 def compress(
@@ -103,7 +99,7 @@ def compress(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Have results stand as one short entry in contexts. The originals are kept."""
+    """Replace results with a short summary in contexts. The originals are kept."""
     if undo:
         _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
         return
@@ -126,23 +122,23 @@ def _summarise(env: Env, ids: list[str], model: str | None, base_url: str | None
             notice(f"The built-in summary stands. {error}")
 
 
-@command("expand", PANEL, ["expand TR-3", "expand 2-5", "expand --undo TR-3"])
+@command("expand", ["expand TR-3", "expand 2-5", "expand --undo TR-3"])
 def expand(env: Env, ids: Ids, undo: Release = False, as_json: Json = False) -> None:
-    """Have results whole in contexts, as far as the budget allows."""
+    """Show results in full in contexts, as far as the budget allows."""
     if undo:
         _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
     else:
         _report(env.memory().expand(*ids), "Expanded {}.", as_json)
 
 
-@command("pin", PANEL, ["pin TR-3", "pin --undo TR-3 step-7"])
+@command("pin", ["pin TR-3", "pin --undo TR-3 step-7"])
 def pin(
     env: Env,
     ids: Ids,
     undo: Annotated[bool, typer.Option("--undo", help="Unpin them.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Have steps whole in every context."""
+    """Keep steps in every context, in full."""
     if undo:
         _report(env.memory().unpin(*ids), "Unpinned {}.", as_json)
         return
@@ -153,7 +149,7 @@ def pin(
         notice(f"That is {size:,} tokens, so no smaller budget will fit until you pin --undo.")
 
 
-@command("note", PANEL, ['note "The backend is S3"', 'note --pin "Budget is 900 EUR"'])
+@command("note", ['note "The backend is S3"', 'note --pin "Budget is 900 EUR"'])
 def note(
     env: Env,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="A fact or a plan.")],

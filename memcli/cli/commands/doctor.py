@@ -38,7 +38,7 @@ class Check(NamedTuple):
     detail: str
 
 
-@command("doctor", "Sessions", ["doctor", "doctor --backup copy.db", "doctor --repair"])
+@command("doctor", ["doctor", "doctor --backup copy.db", "doctor --repair"])
 def doctor(
     env: Env,
     backup: Annotated[

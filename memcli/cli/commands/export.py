@@ -30,7 +30,7 @@ Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N",
 Redact = Annotated[bool, typer.Option("--redact", help="Mask secrets and home folders.")]
 
 
-@command("show", "Traces", ["show", "show --from 40 --to 60 --full"], travels=True)
+@command("show", ["show", "show --from 40 --to 60 --full"], travels=True)
 def show(
     env: Env,
     first: First = 1,
@@ -50,7 +50,6 @@ def show(
 
 @command(
     "export",
-    "Traces",
     [
         "export > run.jsonl",
         "export -s devops -o devops.jsonl --redact",
@@ -68,7 +67,7 @@ def export(
         Literal["memcli", "markdown", "openai", "graphml", "otlp"],
         typer.Option(
             case_sensitive=False,
-            help="memcli's own, a page to read, OpenAI messages, a graph, or spans.",
+            help="Only memcli's own format leaves nothing out.",
         ),
     ] = "memcli",
     first: First = 1,
@@ -76,7 +75,7 @@ def export(
     redact: Redact = False,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array, not lines.")] = False,
 ) -> None:
-    """Write the session out. In memcli's own format, nothing is left out."""
+    """Export the session as JSON Lines, Markdown, messages, a graph or OpenTelemetry spans."""
     from memcli.cli.files import write_file
 
     if format != "markdown" and (first > 1 or last):

@@ -23,14 +23,17 @@ _LISTED = 10
 
 @command(
     "forget",
-    "Sessions",
     ["forget TR-7 --dry-run", "forget --session old-run", "forget --older-than 30d --all --yes"],
 )
 def forget(
     env: Env,
     ids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="ID...", help="Whole ids.", autocompletion=candidates.ids),
+        typer.Argument(
+            metavar="ID...",
+            help="Ids such as TR-7 or step-3, written in full.",
+            autocompletion=candidates.ids,
+        ),
     ] = None,
     older_than: Annotated[
         str | None,
@@ -46,7 +49,10 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Erase for good: steps by id or age, or with only --session NAME, that whole session."""
+    """Erase steps or a whole session for good.
+
+    Give ids, or --older-than. With only --session NAME, that whole session is erased.
+    """
     age = parsed("--older-than", parse_duration, older_than or "none")
     whole = not ids and older_than is None
     if (whole and not env.flagged_session) or (ids and age) or (every and not age):

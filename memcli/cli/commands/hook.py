@@ -27,7 +27,6 @@ _LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 @command(
     "hook",
-    "Context",
     ["hook install claude-code", "hook install codex --project --yes", "hook uninstall"],
 )
 def hook(
@@ -50,7 +49,7 @@ def hook(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Have Claude Code or Codex get a brief of what it lost, after each compaction."""
+    """Set up the hook that gives Claude Code or Codex a brief after each compaction."""
     folder = Path.cwd() if project else None
     if action == "run":  # From a command line, `cli.main` has taken it.
         raise typer.BadParameter("A client starts this itself, as `memcli hook run`.")

@@ -19,13 +19,11 @@ from memcli.memory import Memory
 from memcli.steps import TaskStep
 from memcli.text.units import parse_duration
 
-PANEL = "Agents"
-
 _background: dict[str, ExitStack] = {}
 """What ends each listener of the REPL, by its URL."""
 
 
-@command("listen", PANEL, ["listen", "listen --port 9000 --exec 'tr a-z A-Z'"])
+@command("listen", ["listen", "listen --port 9000 --exec 'tr a-z A-Z'"])
 def listen(
     env: Env,
     port: Annotated[
@@ -93,7 +91,7 @@ def listen(
             listener.wait()
 
 
-@command("stop", PANEL, ["stop"], hidden=True)
+@command("stop", ["stop"], hidden=True)
 def stop(env: Env) -> None:
     """Stop listening, and cancel the commands that still run."""
     if not _background:

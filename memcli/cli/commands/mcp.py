@@ -12,7 +12,7 @@ from memcli.cli.env import Env
 from memcli.errors import InvalidError
 
 
-@command("mcp", "Recall", ["mcp", "mcp --db agent.db -s deploy", "mcp --client codex"])
+@command("mcp", ["mcp", "mcp --db agent.db -s deploy", "mcp --client codex"])
 def mcp(
     env: Env,
     client: Annotated[
@@ -23,7 +23,7 @@ def mcp(
         ),
     ] = None,
 ) -> None:
-    """Serve the memory tools and the rolling memory to an MCP client, over stdio."""
+    """Let an agent search its own memory, as an MCP server on stdio."""
     if env.shell.in_repl:
         raise typer.BadParameter("An MCP client starts this itself, as `memcli mcp`.")
     if client and env.flagged_session:

@@ -18,8 +18,6 @@ from memcli.integrations.a2a import credentials, sent
 from memcli.steps import DelegationStep
 from memcli.text.units import parse_duration
 
-PANEL = "Agents"
-
 _FIRST_ANSWER_SECONDS = 30.0
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="The agent, or its card.")]
@@ -27,7 +25,10 @@ Request = Annotated[str, typer.Argument(metavar="TEXT", help="What to ask.")]
 Headers = Annotated[
     list[str] | None,
     typer.Option(
-        "--header", "-H", metavar="'NAME: VALUE'", help="For this agent's origin. Never stored."
+        "--header",
+        "-H",
+        metavar="'NAME: VALUE'",
+        help="An HTTP header, sent only to this agent and never stored.",
     ),
 ]
 Wait = Annotated[bool, typer.Option("--wait", help="Until the task ends, or asks for something.")]
@@ -39,7 +40,6 @@ Timeout = Annotated[
 
 @command(
     "send",
-    PANEL,
     [
         'send http://127.0.0.1:8765 "Weather in Oslo?" --wait',
         "send http://127.0.0.1:8765 Celsius --task TR-1",
@@ -82,7 +82,7 @@ def send(
     _deliver(env, Conversation(url, context), text, asking, wait, seconds, as_json)
 
 
-@command("remote", PANEL, ["remote what's new?", "remote --wait what's new?"], hidden=True)
+@command("remote", ["remote what's new?", "remote --wait what's new?"], hidden=True)
 def remote(
     env: Env,
     text: Request,
@@ -99,7 +99,7 @@ def remote(
     _deliver(env, talk, text, _open_question(env, talk), wait, seconds, as_json)
 
 
-@command("cancel", PANEL, ["cancel TR-7"])
+@command("cancel", ["cancel TR-7"])
 def cancel(
     env: Env,
     id: Id,
@@ -120,10 +120,10 @@ def cancel(
     _show(env, following.cancel(env.session, task, env.shell.keyring), as_json)
 
 
-command("cancelTask", PANEL, ["cancelTask TR-7"], hidden=True)(cancel)
+command("cancelTask", ["cancelTask TR-7"], hidden=True)(cancel)
 
 
-@command("connect", PANEL, ["connect http://127.0.0.1:8765"], hidden=True)
+@command("connect", ["connect http://127.0.0.1:8765"], hidden=True)
 def connect(env: Env, url: Url, headers: Headers = None) -> None:
     """Choose the agent that :remote talks to."""
     if not env.shell.in_repl:
@@ -136,7 +136,7 @@ def connect(env: Env, url: Url, headers: Headers = None) -> None:
     say(f"Connected to {one_line(name, 80)} at {url}.")
 
 
-@command("disconnect", PANEL, ["disconnect"], hidden=True)
+@command("disconnect", ["disconnect"], hidden=True)
 def disconnect(env: Env) -> None:
     """End the conversation, and drop the credentials given for it."""
     url = _conversation(env).url
@@ -145,7 +145,7 @@ def disconnect(env: Env) -> None:
     say(f"Disconnected from {url}.")
 
 
-@command("card", PANEL, ["card", "card http://127.0.0.1:8765 --json"], hidden=True)
+@command("card", ["card", "card http://127.0.0.1:8765 --json"], hidden=True)
 def card(
     env: Env,
     url: Annotated[
@@ -154,7 +154,7 @@ def card(
     headers: Headers = None,
     as_json: Json = False,
 ) -> None:
-    """Show what an agent says of itself."""
+    """Show an agent's card: its name, address and skills."""
     url = _admit(env, url or _conversation(env).url, headers)
     from memcli.integrations.a2a import following
 

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 @command(
     "repeats",
-    "Context",
     ["repeats", "repeats --all --budget 16k", "repeats --read-only lookup --volatile weather=10m"],
     travels=True,
 )
@@ -72,7 +71,7 @@ def repeats(
             say("None came from forgetting. --budget 16k shows which would, in that room.", "dim")
 
 
-@command("links", "Context", ["links TR-7", "links 7 --depth 1 --json"], travels=True)
+@command("links", ["links TR-7", "links 7 --depth 1 --json"], travels=True)
 def links(
     env: Env,
     id: Id,
@@ -81,7 +80,7 @@ def links(
     ] = 2,
     as_json: Json = False,
 ) -> None:
-    """Show what a call used and fed, its repeats, and the writes that made it stale."""
+    """Show which earlier results a call used, which later calls used it, and its repeats."""
     from memcli.analysis.links import find_links
     from memcli.cli.views import repeats as view
 

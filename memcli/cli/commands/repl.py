@@ -6,7 +6,7 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 
 
-@command("repl", "Sessions", ["repl", "repl -s devops", "repl < commands.txt"])
+@command("repl", ["repl", "repl -s devops", "repl < commands.txt"])
 def repl(env: Env) -> None:
     """Open the REPL, where every command is `:name`. It also reads commands from a pipe."""
     if not env.shell.in_repl:

@@ -15,7 +15,7 @@ from memcli.cli.output import notice
 from memcli.text.units import parse_count
 
 
-@command("report", "Context", ["report", "report -s refactor --budget 8k -o refactor.html"])
+@command("report", ["report", "report -s refactor --budget 8k -o refactor.html"])
 def report(
     env: Env,
     output: Annotated[

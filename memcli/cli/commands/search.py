@@ -20,7 +20,6 @@ from memcli.values import as_state, iso
 
 @command(
     "search",
-    "Tasks",
     [
         'search "ImportError: cannot import"',
         "search timeout --tool run --state failed --since 2h",
@@ -52,7 +51,7 @@ def search(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Find steps by relevance, pruned ones too. Exact matches come first."""
+    """Search everything that was said and done. Exact matches come first."""
     if all_sessions:
         env.stay_in_present("--all")
     hits = env.memory().search(

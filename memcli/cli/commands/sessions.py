@@ -21,8 +21,6 @@ from memcli.session.listing import Filter
 from memcli.text.units import format_duration, format_size, parse_duration, parse_size
 from memcli.values import as_moment, iso, wall_clock
 
-PANEL = "Sessions"
-
 
 def _part_of(what: str) -> Any:
     return typer.Option(metavar="TEXT", show_default=False, help=f"Part of the {what}")
@@ -30,7 +28,6 @@ def _part_of(what: str) -> Any:
 
 @command(
     "sessions",
-    PANEL,
     ["sessions --here", "sessions checkout --since 7d", "sessions --agent codex --branch main"],
 )
 def list_sessions(
@@ -48,7 +45,7 @@ def list_sessions(
     branch: Annotated[str, _part_of("branch.")] = "",
     agent: Annotated[str, _part_of("agent: claude-code, codex, live…")] = "",
     since: When = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most so many.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="List at most N.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the sessions, the most recently active first. A star marks the current one."""
@@ -90,10 +87,13 @@ def _session_json(session: SessionInfo, current: str, path: str | None) -> dict[
     }
 
 
-@command("use", PANEL, ["use devops", "use experiment --create"])
+@command("use", ["use devops", "use experiment --create"])
 def use(
     env: Env,
-    name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=candidates.session_names)],
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME", help="A session.", autocompletion=candidates.session_names),
+    ],
     create: Annotated[bool, typer.Option("--create", help="Start it if it is new.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -113,7 +113,6 @@ def use(
 
 @command(
     "limits",
-    PANEL,
     [
         "limits",
         "limits --max-size 20 --max-age 2h",
@@ -132,7 +131,10 @@ def limits(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show or change the limits. Raising one brings nothing back; history limits erase for good."""
+    """Show or set how much the rolling memory and the history keep.
+
+    Raising a limit brings nothing back. What passes a history limit is erased for good.
+    """
     history: dict[str, Any] = {}
     if history_age is not None:
         history["max_age"] = parsed("--history-age", parse_duration, history_age)

@@ -22,16 +22,23 @@ _BAR = 10
 
 @command(
     "statements",
-    "Recall",
     ["statements", "statements bull --window 2", "statements bear --exclude host --budget 1k"],
     travels=True,
 )
 def statements(
     env: Env,
     speaker: Annotated[
-        str | None, typer.Argument(metavar="SPEAKER", help="Print the layers for their prompt.")
+        str | None,
+        typer.Argument(
+            metavar="SPEAKER", help="Print what this speaker's next prompt should hold."
+        ),
     ] = None,
-    window: Annotated[int, typer.Option(min=0, metavar="N", help="How many from others.")] = 3,
+    window: Annotated[
+        int,
+        typer.Option(
+            min=0, metavar="N", help="How many of the others' latest statements to include."
+        ),
+    ] = 3,
     exclude: Annotated[
         list[str] | None,
         typer.Option(metavar="ROLE", help="Whom to leave out. Default: moderator and judge."),
@@ -39,7 +46,7 @@ def statements(
     budget: Annotated[str, typer.Option(metavar="TOKENS", help="For the transcript.")] = "2k",
     as_json: Json = False,
 ) -> None:
-    """Show how new each round of a debate was; or, for a speaker, what not to repeat."""
+    """Show where the speakers in a debate repeat themselves."""
     left_out = [name.strip() for given in exclude or LEFT_OUT for name in given.split(",")]
     said = env.session.said()
     if speaker:

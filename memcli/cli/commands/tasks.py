@@ -22,21 +22,19 @@ from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, Tas
 from memcli.text.units import plural
 from memcli.values import as_arguments, as_state
 
-PANEL = "Tasks"
-
 _how_many = partial(typer.Option, min=0, max=10**9, metavar="N")
 Kind = Annotated[
     Literal["agent", "tool"] | None,
     typer.Option(case_sensitive=False, help="Only tasks for agents, or only tool calls."),
 ]
 NoRefresh = Annotated[
-    bool, typer.Option("--no-refresh", help="Do not ask agents for news of unfinished tasks.")
+    bool,
+    typer.Option("--no-refresh", help="Do not ask A2A agents whether unfinished tasks have ended."),
 ]
 
 
 @command(
     "memory",
-    PANEL,
     ["memory", "memory --at 40", "memory --watch", "memory --kind agent --json", "memory clear"],
     travels=True,
 )
@@ -110,9 +108,7 @@ def _show_rolling(env: Env, kind: str | None, as_json: bool = False, page: bool 
         notice(missing)
 
 
-@command(
-    "task", PANEL, ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"], travels=True
-)
+@command("task", ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"], travels=True)
 def task(
     env: Env,
     id: Id,
@@ -122,7 +118,7 @@ def task(
     no_refresh: NoRefresh = False,
     as_json: Json = False,
 ) -> None:
-    """Show one task in full, also a pruned or incoming one."""
+    """Show one request or tool call in full, with its result."""
     wanted = None if lines is None else _line_range(lines)
     if not no_refresh:
         live.refresh_one(env, id)
@@ -144,7 +140,7 @@ def _line_range(text: str) -> tuple[int, int]:
     return int(first), int(last or (10**9 if dash else first))
 
 
-@command("memoryTask", PANEL, ["memoryTask TR-7"], hidden=True, travels=True)
+@command("memoryTask", ["memoryTask TR-7"], hidden=True, travels=True)
 def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json = False) -> None:
     """Show one task of the rolling memory in full."""
     if not no_refresh:
@@ -182,11 +178,11 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
         views.print_step(out, step, env.session.now(), updated, more, replied_at)
 
 
-@command("history", PANEL, ["history", "history --kind agent", "history --json"], travels=True)
+@command("history", ["history", "history --kind agent", "history --json"], travels=True)
 def history(
     env: Env, kind: Kind = None, no_refresh: NoRefresh = False, as_json: Json = False
 ) -> None:
-    """List every task, incoming and outgoing, and why those that were pruned left."""
+    """List every request, incoming and outgoing, also those that left the rolling memory."""
     if not no_refresh and kind != "tool":
         live.refresh(env)
     kinds = {None: ("task", "delegation", "call"), "agent": ("task", "delegation")}
@@ -203,7 +199,6 @@ def history(
 
 @command(
     "log",
-    PANEL,
     [
         "log --last 20",
         "log --from 120 --first 10",
@@ -228,7 +223,7 @@ def log(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the session's steps of every type."""
+    """List the session's steps, one line each."""
     kinds = [name.strip().lower() for given in types or () for name in given.split(",")]
     if unknown := set(kinds) - STEP_TYPES.keys():
         known = ", ".join(STEP_TYPES)
@@ -250,7 +245,6 @@ def log(
 
 @command(
     "add",
-    PANEL,
     [
         'add "Weather in Oslo?" --peer weather --id 1234',
         "add --id 1234 --response Snow",
@@ -269,16 +263,22 @@ def add(
         str | None, typer.Option("--id", metavar="ID", help="The peer's id for the task.")
     ] = None,
     direction: Annotated[
-        Literal["out", "in"], typer.Option(case_sensitive=False, help="Who asked whom.")
+        Literal["out", "in"],
+        typer.Option(case_sensitive=False, help="out: this agent asked. in: it was asked."),
     ] = "out",
     state: Annotated[
-        str | None, typer.Option("--state", metavar="STATE", help="Default: as the result implies.")
+        str | None,
+        typer.Option(
+            "--state",
+            metavar="STATE",
+            help="Such as working or completed. Default: it follows from the result.",
+        ),
     ] = None,
     response: Annotated[str | None, typer.Option(metavar="TEXT", help="The answer.")] = None,
     error: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it failed.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Record a task, or news of one. With no arguments, record trace lines from standard input."""
+    """Record a request, or update one. With no arguments, read trace lines from standard input."""
     if text in (None, "-") and not (tool or task_id):
         if peer or state or response or error or env.shell.in_repl or sys.stdin.isatty():
             raise typer.BadParameter("Give a request, or pipe trace lines in.", param_hint="TEXT")

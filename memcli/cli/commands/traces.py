@@ -28,8 +28,6 @@ from memcli.errors import NotFoundError, TraceError
 if TYPE_CHECKING:
     from memcli.session.importing import Imported, Options
 
-PANEL = "Traces"
-
 Format = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="Default: detected from the content.")
 ]
@@ -47,7 +45,6 @@ Direction = Annotated[
 
 @command(
     "replay",
-    PANEL,
     [
         "replay sample:two-agents",
         "replay run.jsonl --max-size 10 --max-age 30m --step",
@@ -171,7 +168,6 @@ def _follow(
 
 @command(
     "import",
-    PANEL,
     ["import", "import logs/ run.jsonl.gz", "import - -s piped"],
 )
 def import_paths(

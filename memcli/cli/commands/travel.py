@@ -15,8 +15,6 @@ from memcli.cli.output import paged, print_json, say
 from memcli.errors import InvalidError
 from memcli.text.units import plural
 
-PANEL = "Time travel"
-
 Count = Annotated[int, typer.Argument(min=1, max=10**9, metavar="[N]", help="How many steps.")]
 
 
@@ -25,7 +23,7 @@ def _places(ctx: typer.Context, incomplete: str) -> list[candidates.Candidate]:
     return candidates.starting_with(incomplete, ends) + candidates.ids(ctx, incomplete)
 
 
-@command("goto", PANEL, ["goto 40", "goto TR-7", "goto end"], hidden=True)
+@command("goto", ["goto 40", "goto TR-7", "goto end"], hidden=True)
 def goto(
     env: Env,
     place: Annotated[
@@ -40,7 +38,7 @@ def goto(
     _move(env, _step_named(env, place))
 
 
-@command("next", PANEL, ["next", "next 10"], hidden=True)
+@command("next", ["next", "next 10"], hidden=True)
 def next_step(env: Env, count: Count = 1) -> None:
     """Move the cursor forward. Past the last step is the session as it is now."""
     _check_in_repl(env)
@@ -48,7 +46,7 @@ def next_step(env: Env, count: Count = 1) -> None:
     _move(env, later[count - 1] if count <= len(later) else None)
 
 
-@command("prev", PANEL, ["prev", "prev 10"], hidden=True)
+@command("prev", ["prev", "prev 10"], hidden=True)
 def previous_step(env: Env, count: Count = 1) -> None:
     """Move the cursor back."""
     _check_in_repl(env)
@@ -57,7 +55,7 @@ def previous_step(env: Env, count: Count = 1) -> None:
     _move(env, earlier[-min(count, len(earlier))])
 
 
-@command("diff", PANEL, ["diff --at 40", "diff 30 --at 40", "diff TR-7 --budget 8k"], travels=True)
+@command("diff", ["diff --at 40", "diff 30 --at 40", "diff TR-7 --budget 8k"], travels=True)
 def diff(
     env: Env,
     since: Annotated[

@@ -15,13 +15,12 @@ from memcli.values import as_moment, wall_clock
 
 By = Annotated[
     Literal["day", "project", "model", "session", "tool"] | None,
-    typer.Option(case_sensitive=False, help="A row for each of these. Days are in UTC."),
+    typer.Option(case_sensitive=False, help="Add up by this. Days are in UTC."),
 ]
 
 
 @command(
     "usage",
-    "Context",
     ["usage", "usage --at 120", "usage --all --by day --since 7d", "usage --by tool --json"],
     travels=True,
 )
@@ -83,13 +82,14 @@ def usage(
 
 @command(
     "compactions",
-    "Context",
     ["compactions", "compactions --full", "compactions --json"],
     travels=True,
 )
 def compactions(
     env: Env,
-    full: Annotated[bool, typer.Option("--full", help="Whole summaries and lists.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Do not shorten summaries and lists.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show what each of the agent's own compactions kept and lost, and what was read again."""

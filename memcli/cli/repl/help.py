@@ -25,7 +25,7 @@ def print_overview() -> None:
         listed = Text(f"\n{' ' * indent}".join(lines).replace(_GLUE, " "))
         listed.highlight_regex(r":\w+", "cyan")
         say(Text.assemble((panel.ljust(indent), "bold"), listed))
-    say("\nStart with :replay FILE, then :memory. :goto STEP shows the session as it was.", "dim")
+    say("\nStart with :import, then :sessions. :goto STEP shows the session as it was.", "dim")
     say(":help NAME explains a command, and :help all says what each one does.", "dim")
 
 

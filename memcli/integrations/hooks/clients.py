@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,7 +36,7 @@ class Client:
             return (project / self.agent.folder if project else self.home) / "config.toml"
         if project:
             return project / ".mcp.json"
-        return (self.home if os.environ.get(self.agent.variable) else Path.home()) / ".claude.json"
+        return (self.home if self.agent.moved_to else Path.home()) / ".claude.json"
 
 
 CLAUDE_CODE = Client("claude-code", "claude_code", agents.CLAUDE_CODE)
