@@ -13,7 +13,7 @@ from memcli.steps import (
     TaskStep,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ActionStep",

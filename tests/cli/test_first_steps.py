@@ -10,10 +10,10 @@ from tests.paths import CASES
 
 
 def test_help_starts_with_import_and_cuts_no_sentence(cli):
-    assert re.findall(r"^│ ([a-z]+) ", cli("--help").out, re.M)[0] == "replay"
+    assert re.findall(r"^│ ([a-z]+) ", cli("--help").out, re.M)[0] == "import"
     listed = cli(stdin=":help all").out
     names = re.findall(r"^ :(\w+)", listed, re.M)
-    assert names[0] == "replay"
+    assert names[0] == "import"
     assert names.index("memory") < names.index("context") < names.index("doctor")
     assert "…" not in listed
     assert max(map(len, listed.splitlines())) <= 80
