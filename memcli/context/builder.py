@@ -137,6 +137,8 @@ class Builder:
 
     def _why_dropped(self, transcript: Transcript, number: int) -> str:
         if number in transcript.turn_of:
+            if self.policy.name == "recorded" and number not in transcript.state.in_context:
+                return "the agent's own compaction removed it"
             return self.policy.why_dropped
         if number in self._log.removed:
             return _WHY_REMOVED[self._log.removed[number]]

@@ -55,8 +55,7 @@ def mask() -> Policy:
 
 def recorded() -> Policy:
     """What the traced agent had: its last summary, the steps kept with it, and those since."""
-    why = "the agent's own compaction removed it, or newer steps filled the budget"
-    return _rule("recorded", rules.as_recorded, why)
+    return _rule("recorded", rules.as_recorded, "newer steps filled the budget")
 
 
 def keep_last_n_steps(n: int) -> Policy:

@@ -182,3 +182,10 @@ def test_replay_shows_compression_and_ends_where_context_does(cli, long_session,
     assert f"{used(cli('context', '--budget', '2k').out):,} of 2,000 tokens" in played
     unpruned = cli("replay", trace, "-s", "again", "--budget", "2k", "--policy", "no_pruning")
     assert unpruned.out.count("over  the context does not fit") == 1
+
+
+def test_why_gives_the_one_reason_that_applies_to_a_recorded_context(cli):
+    cli("replay", "sample:checkout")
+    asked = "context", "--policy", "recorded", "--why", "TR-1"
+    assert "own compaction removed it." in " ".join(cli(*asked).out.split())
+    assert "filled the budget" in " ".join(cli(*asked, "--budget", 3000, "--at", 11).out.split())
