@@ -5,8 +5,7 @@ It takes the JSON of protocol versions 0.1, 0.3 and 1.0.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from typing import Any
 
 from memcli.values import State, as_text
@@ -17,6 +16,9 @@ WAITING_STATES = frozenset({"input-required", "auth-required"})
 """The peer does no more until it hears from us."""
 _FAILURES = ("failed", "rejected")
 
+_Chunks = list[list[Json]]
+"""An artifact's parts, grouped by the event that brought them."""
+
 
 class Reply:
     """The sum of the events taken so far. Its state is `unknown` until one says otherwise."""
@@ -25,15 +27,17 @@ class Reply:
         self.task_id: str | None = None
         self.context_id: str | None = None
         self.state: State = "unknown"
-        self._artifacts: dict[str, list[Json]] = {}
+        self._artifacts: dict[str, _Chunks] = {}
         self._remark = ""
+        self._progress = ""  # What it last said while working, which may be all the answer.
 
     @property
     def response(self) -> str | None:
         """The artifacts, followed by the peer's question if it has one; else its latest remark."""
-        texts = [streamed_text(parts, part_text) for parts in self._artifacts.values()]
-        if self.state in WAITING_STATES or not (any(texts) or self.state in _FAILURES):
-            texts.append(self._remark)
+        texts = [_artifact_text(chunks) for chunks in self._artifacts.values()]
+        remark = "" if self.state in _FAILURES else self._remark
+        if self.state in WAITING_STATES or not any(texts):
+            texts.append(remark or self._progress)
         return "\n".join(filter(None, texts)) or ("" if self.state == "completed" else None)
 
     @property
@@ -46,7 +50,7 @@ class Reply:
         self._take_ids(first(news, "taskId", "id"), news)
         if isinstance(status := news.get("status"), dict):
             self.state = state_of(status.get("state")) or "unknown"
-            self._remark = text_of(dig(status, "message", "parts"))
+            self._take_remark(dig(status, "message", "parts"))
         self._take_artifacts(news)
         # Some peers leave their answer in the history alone.
         for last in objects(news.get("history"))[-1:]:
@@ -58,7 +62,7 @@ class Reply:
         if self.state == "unknown":
             self.state = "completed"
         self._take_ids(message.get("taskId"), message)
-        self._remark = text_of(message.get("parts"))
+        self._take_remark(message.get("parts"))
 
     def fail(self, reason: str) -> None:
         self.state, self._remark = "failed", reason
@@ -67,22 +71,63 @@ class Reply:
         self.task_id = ident(task_id) or self.task_id
         self.context_id = ident(first(event, "contextId", "sessionId")) or self.context_id
 
+    def _take_remark(self, parts: Any) -> None:
+        self._remark = text_of(parts)
+        if self._remark and self.state not in _FAILURES:
+            self._progress = "" if self.state in WAITING_STATES else self._remark
+
     def _take_artifacts(self, news: Json) -> None:
         """A task lists all of them afresh, and an update brings one chunk."""
         if whole := objects(news.get("artifacts")):
-            self._artifacts.clear()
+            streamed, self._artifacts = self._artifacts, {}
             for position, artifact in enumerate(whole):
-                self._add(ident(artifact.get("artifactId")) or str(position), artifact)
+                name = ident(artifact.get("artifactId")) or str(position)
+                chunks = _as_streamed(objects(artifact.get("parts")), streamed.get(name, []))
+                self._artifacts.setdefault(name, []).extend(chunks)
         if chunk := news.get("artifact"):
             name = ident(first(chunk, "artifactId", "index")) or "0"
             if not (flag(news.get("append")) or flag(chunk.get("append"))):
                 self._artifacts[name] = []
-            self._add(name, chunk)
+            self._artifacts.setdefault(name, []).append(objects(chunk.get("parts")))
             if self.state == "unknown":
                 self.state = "working"
 
-    def _add(self, name: str, artifact: Json) -> None:
-        self._artifacts.setdefault(name, []).extend(objects(artifact.get("parts")))
+
+def _as_streamed(parts: list[Json], seen: _Chunks) -> _Chunks:
+    """A task lists a stream's chunks as plain parts. Those that we saw arrive stay chunks."""
+    start = list(chain.from_iterable(seen))
+    if len(seen) > 1 and parts[: len(start)] == start:
+        return [*seen, *([part] for part in parts[len(start) :])]
+    return [parts]
+
+
+def _artifact_text(chunks: _Chunks) -> str:
+    """Text runs on from chunk to chunk, since a stream cuts it anywhere."""
+    pieces = [piece for parts in chunks for piece in _pieces(parts)]
+    groups = groupby(pieces, key=lambda piece: piece[0])
+    lines = (("" if is_text else "\n").join(text for _, text in group) for is_text, group in groups)
+    return "\n".join(filter(None, lines))
+
+
+def _pieces(parts: list[Json]) -> list[tuple[bool, str]]:
+    """Each run of text parts, and of other parts, with whether it is text."""
+    runs = groupby(parts, key=lambda part: "text" in part)
+    return [
+        (is_text, _joined(list(run)) if is_text else text_of(list(run))) for is_text, run in runs
+    ]
+
+
+def _joined(parts: list[Json]) -> str:
+    """Text parts that came together: a line each, unless there is space between them already.
+
+    Where most have, they are the words of a stream that the peer has stored, and all run on.
+    """
+    texts = list(filter(None, map(part_text, parts)))
+    seams = [before[-1] + after[0] for before, after in pairwise(texts)]
+    if sum(" " in seam for seam in seams) * 2 > len(seams):
+        return "".join(texts)
+    gaps = ("" if any(map(str.isspace, seam)) else "\n" for seam in seams)
+    return "".join(map(str.__add__, texts, chain(gaps, [""])))
 
 
 def unwrapped(event: Json) -> Any:
@@ -109,13 +154,6 @@ def follow_ups(extra: Json | None) -> list[tuple[Any, Any]]:
 def text_of(parts: Any) -> str:
     """A message's parts, one a line."""
     return "\n".join(filter(None, map(part_text, objects(parts))))
-
-
-def streamed_text(parts: Any, show: Callable[[Json], str]) -> str:
-    """Text runs on, since a stream cuts it anywhere. Data and files get a line of their own."""
-    groups = groupby(objects(parts), key=lambda part: "text" in part)
-    lines = (("" if is_text else "\n").join(map(show, group)) for is_text, group in groups)
-    return "\n".join(filter(None, lines))
 
 
 def part_text(part: Json) -> str:

@@ -55,6 +55,40 @@ def test_appended_chunks_run_on_and_others_replace(outcome):
     assert outcome(*events) == ("completed", "Snow\nBoots", None)
 
 
+def finished(*texts):
+    artifact = {"artifactId": "a", "parts": [{"text": text} for text in texts]}
+    return {
+        "task": {"id": "t", "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": [artifact]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("texts", "response"),
+    [
+        (["Total: 12", "", "3 items left"], "Total: 12\n3 items left"),
+        (["Total: ", "12", "3 items left"], "Total: 12\n3 items left"),
+        (["Stock\n", "a\n", "12", "3"], "Stock\na\n12\n3"),
+        (["It", " will", " snow", "."], "It will snow."),
+    ],
+)
+def test_parts_that_come_together_stay_apart_unless_they_are_words(outcome, texts, response):
+    assert outcome(finished(*texts))[1] == response
+
+
+def test_chunks_still_run_on_when_the_task_lists_them_again(outcome):
+    events = chunk("a", text="S"), chunk("a", True, text="no"), finished("S", "no", "w")
+    assert outcome(*events)[1] == "Snow"
+
+
+def test_a_working_remark_stands_until_something_replaces_it(outcome):
+    said, done = status("WORKING", "It is 4"), status("COMPLETED")
+    assert outcome(said, status("WORKING"), done) == ("completed", "It is 4", None)
+    assert outcome(said, status("FAILED")) == ("failed", "It is 4", None)
+    assert outcome(said, status("COMPLETED", "Five"))[1] == "Five"
+    assert outcome(said, chunk("a", text="Five"), done)[1] == "Five"
+    assert outcome(said, status("INPUT_REQUIRED", "Right?"), done)[1] is None
+
+
 def test_data_and_files_get_lines_of_their_own(outcome):
     events = [chunk("a", text="See"), chunk("a", True, data={"n": 3})]
     events += [chunk("a", True, raw="aGk=", filename="a.txt"), chunk("a", True, text="end")]
@@ -102,7 +136,8 @@ def test_a_logged_follow_up_keeps_all_that_it_answered():
     assert task.extra["follow_ups"] == [{"question": "Draft\nWhere?", "reply": "Oslo"}]
 
 
-def test_a_logged_request_keeps_the_text_by_which_it_is_known_again():
+def test_a_logged_request_has_a_line_for_each_part():
     file = {"filename": "a.txt", "mediaType": "text/plain", "raw": "aGk="}
-    (task,) = steps([sent({"text": "Re"}, {"text": "ad"}, file)])
-    assert (task.request, task.state) == ("Read\n[file: a.txt]", "submitted")
+    (task,) = steps([sent({"text": "Add 12"}, {"text": "3 times"}, file)])
+    assert task.request == "Add 12\n3 times\n[file: a.txt, text/plain, 2 bytes]"
+    assert task.state == "submitted"

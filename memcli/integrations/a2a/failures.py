@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import re
+from typing import Any
+
 import httpx
 from a2a.client.errors import A2AClientError
 from a2a.utils import errors as a2a
 
 from memcli.errors import MemcliError
+from memcli.wire.fields import dig, objects
 
-_METHOD_NOT_FOUND = -32601
 _LONGEST_CAUSE = 2000
 # By name, since a user's client may be built on httpx or httpx2, whose classes are unrelated.
 _NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol")
 # These two come from a peer that had begun to work.
 _CRASHES = (a2a.InternalError, a2a.InvalidAgentResponseError)
+_BY_CODE = {str(code): kind for kind, code in a2a.JSON_RPC_ERROR_CODE_MAP.items()}
+_BY_NAME = {kind.__name__: kind for kind in a2a.JSON_RPC_ERROR_CODE_MAP}
+_KINDS = _BY_CODE | _BY_NAME | a2a.A2A_REASON_TO_ERROR
 
 
 class PeerError(MemcliError):
@@ -23,6 +29,8 @@ class PeerError(MemcliError):
 def cause_of(error: BaseException) -> str:
     """Why a call failed, in a sentence. HTTP errors are reworded, as theirs quote the URL."""
     inner = error.__cause__ or error
+    if answered := protocol_error(error):
+        return f"The peer answered with an error: {str(answered)[:_LONGEST_CAUSE].rstrip('.')}."
     if isinstance(inner, httpx.HTTPStatusError):
         status = inner.response.status_code
         advice = " Check the credentials for its origin." if status in (401, 403) else ""
@@ -36,8 +44,6 @@ def cause_of(error: BaseException) -> str:
     said = str(error)[:_LONGEST_CAUSE].rstrip(".")
     if isinstance(error, MemcliError):
         return f"{said}."
-    if isinstance(error, a2a.A2AError) and not isinstance(error, A2AClientError):
-        return f"The peer answered with an error: {said}."
     return f"The peer's answer was not a result: {said}."
 
 
@@ -52,14 +58,74 @@ def was_refused(error: BaseException) -> bool:
     return isinstance(error, a2a.A2AError) and not isinstance(error, _CRASHES)
 
 
+def protocol_error(error: BaseException) -> a2a.A2AError | None:
+    """The A2A error that the peer answered with, if it did.
+
+    Over HTTP+JSON the SDK takes a bare 404 for one, and misses those that a 0.3 peer sends.
+    """
+    if (response := _response_of(error)) is None:
+        is_local = isinstance(error, A2AClientError)
+        return error if isinstance(error, a2a.A2AError) and not is_local else None
+    body = _json_of(response)
+    said = dig(body, "error") or body
+    message = str(dig(said, "message") or "")
+    reasons = [detail.get("reason") for detail in objects(dig(said, "details"))]
+    for name in map(str, (*reasons, dig(said, "code"), dig(said, "type"))):
+        if name in _KINDS:
+            return _KINDS[name](message or None)
+    # Version 0.3 gives only a status and a message.
+    if response.status_code == httpx.codes.NOT_IMPLEMENTED:
+        return a2a.UnsupportedOperationError(message or None)
+    if response.status_code == httpx.codes.NOT_FOUND and re.match(r"(?i)task\b", message):
+        return a2a.TaskNotFoundError(message)
+    return None
+
+
+def has_no_route(error: BaseException) -> bool:
+    """Whether a web server turned the call away for its path, so that no agent saw it."""
+    response = _response_of(error)
+    if response is None or protocol_error(error):
+        return False
+    # After a 303, the 404 is for the page about a request that was taken.
+    same_call = all(hop.request.method == response.request.method for hop in response.history)
+    return same_call and response.status_code in (404, 405)
+
+
 def is_wrong_dialect(error: BaseException) -> bool:
-    """Whether the peer said that it has no such method or version, and so did nothing."""
-    if isinstance(inner := error.__cause__, httpx.HTTPStatusError):
-        try:
-            return bool(inner.response.json()["error"]["code"] == _METHOD_NOT_FOUND)
-        except (ValueError, LookupError, TypeError):
-            return False
-    return isinstance(error, a2a.MethodNotFoundError | a2a.VersionNotSupportedError)
+    """Whether the peer said that it has no such path, method or version."""
+    lacking = a2a.MethodNotFoundError | a2a.VersionNotSupportedError
+    return has_no_route(error) or isinstance(protocol_error(error), lacking)
+
+
+def is_unsupported(error: BaseException) -> bool:
+    return isinstance(protocol_error(error), a2a.UnsupportedOperationError)
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the peer is busy or out of reach, so that asking again later may work."""
+    if (response := _response_of(error)) is not None:
+        return response.status_code in (408, 429, 500, 502, 503, 504)
+    passing = httpx.TransportError | TimeoutError | a2a.InternalError
+    return isinstance(error, passing) or isinstance(error.__cause__, passing)
+
+
+def retry_after(error: BaseException) -> float:
+    """The seconds that the peer asked to be left alone for, or 0."""
+    response = _response_of(error)
+    asked = response.headers.get("retry-after", "") if response is not None else ""
+    return float(asked) if asked.isdecimal() else 0
+
+
+def _response_of(error: BaseException) -> httpx.Response | None:
+    inner = error.__cause__
+    return inner.response if isinstance(inner, httpx.HTTPStatusError) else None
+
+
+def _json_of(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except (ValueError, RecursionError, httpx.StreamError):
+        return None
 
 
 def _never_connected(error: BaseException | None) -> bool:

@@ -8,15 +8,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from a2a.types import Task
-from a2a.utils.errors import TaskNotFoundError
+from a2a.utils.errors import A2AError, TaskNotFoundError
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
 from memcli.errors import StoreError
 from memcli.integrations.a2a.credentials import Credentials, Keyring
-from memcli.integrations.a2a.failures import PeerError, cause_of
+from memcli.integrations.a2a.failures import PeerError, cause_of, protocol_error
 from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
-from memcli.integrations.a2a.sent import LOST, WAITING_STATES, store_news
+from memcli.integrations.a2a.sent import LOST, store_news
 from memcli.log.events import Update
 from memcli.session.session import Session
 from memcli.steps import DelegationStep
@@ -29,9 +29,8 @@ _CALL_SECONDS = 30.0
 
 def news_of(task: DelegationStep, reply: Reply, credentials: Credentials) -> Update:
     """What a peer's reply says of a task, fit to be stored."""
-    response, error = (text and credentials.redact(text) for text in (reply.response, reply.error))
-    if response is None and task.state in WAITING_STATES and reply.state not in WAITING_STATES:
-        response = ""  # Its question no longer stands.
+    said = reply.response_for(task), reply.error
+    response, error = (text and credentials.redact(text) for text in said)
     extra = {"context_id": reply.context_id} if reply.context_id else None
     return Update(task.step_number, reply.state, response, error, reply.task_id or None, extra)
 
@@ -93,7 +92,9 @@ async def _refresh_one(
 ) -> None:
     try:
         _record(session, task, await peer.get(task.task_id or ""), credentials)
-    except TaskNotFoundError:
+    except A2AError as error:
+        if not isinstance(protocol_error(error), TaskNotFoundError):
+            raise
         cause = "The peer no longer knows this task. It may have restarted."
         store_news(session, Update(task.step_number, "unknown", error=cause, extra={LOST: True}))
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from itertools import compress, product
+from uuid import uuid4
 
 import httpx
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
@@ -16,17 +19,25 @@ from a2a.types import (
     Message,
     SendMessageRequest,
     StreamResponse,
+    SubscribeToTaskRequest,
     Task,
 )
 
 from memcli.errors import InvalidError
 from memcli.integrations.a2a.credentials import Credentials, origin_of
-from memcli.integrations.a2a.failures import PeerError, is_wrong_dialect
+from memcli.integrations.a2a.failures import (
+    PeerError,
+    has_no_route,
+    is_unsupported,
+    is_wrong_dialect,
+    protocol_error,
+)
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _OLD_CARD_PATH = "/.well-known/agent.json"
 _CONNECT_SECONDS = 10
 _CARD_SECONDS = 15
+_PROBE_SECONDS = 10
 
 
 @asynccontextmanager
@@ -74,10 +85,12 @@ def _is_at(url: str, origin: str) -> bool:
 
 
 class Peer:
-    """Cards misstate versions, so a call to a method that the peer lacks is made the other way."""
+    """Cards misstate versions and streaming, so a call that the peer lacks is made another way."""
 
     def __init__(self, http: httpx.AsyncClient, card: AgentCard) -> None:
         self._http, self.card = http, card
+        self._old = [i.protocol_version.startswith("0.") for i in card.supported_interfaces]
+        self._legacy = all(self._old)  # The version to try first: the one that last worked.
 
     def is_at(self, origin: str) -> bool:
         """Whether the card has requests go to this origin."""
@@ -89,19 +102,20 @@ class Peer:
     ) -> AsyncGenerator[StreamResponse]:
         """Deliver a message at most once, and yield what the peer reports."""
         refusals = []
-        for streaming in (True, False) if stream and self.card.capabilities.streaming else (False,):
-            for client in self._clients(streaming=streaming, polling=not (streaming or block)):
-                heard = False
-                try:
-                    async for event in client.send_message(SendMessageRequest(message=message)):
-                        heard = True
-                        yield event
-                except Exception as error:
-                    if heard or not is_wrong_dialect(error):
-                        raise
-                    refusals.append(error)
-                else:
-                    return
+        ways = (True, False) if stream and self.card.capabilities.streaming else (False,)
+        for legacy, streaming in product((self._legacy, not self._legacy), ways):
+            client = self._client(legacy, streaming=streaming, polling=not (streaming or block))
+            heard = False
+            try:
+                async for event in client.send_message(SendMessageRequest(message=message)):
+                    heard, self._legacy = True, legacy
+                    yield event
+            except Exception as error:
+                if heard or not await _was_turned_away(error, client, streaming):
+                    raise
+                refusals.append(error)
+            else:
+                return
         raise refusals[0]
 
     async def get(self, task_id: str) -> Task:
@@ -116,33 +130,66 @@ class Peer:
 
     async def _call(self, call: Callable[[Client], Awaitable[Task]]) -> Task:
         refusals = []
-        for client in self._clients():
+        for legacy in (self._legacy, not self._legacy):
             try:
-                return await call(client)
+                task = await call(self._client(legacy))
             except Exception as error:
                 if not is_wrong_dialect(error):
                     raise
                 refusals.append(error)
+            else:
+                self._legacy = legacy
+                return task
         raise refusals[0]
 
-    def _clients(self, *, streaming: bool = False, polling: bool = False) -> Iterator[Client]:
-        """A client for the newest version that the card states, then one for the other."""
+    def _client(self, legacy: bool, *, streaming: bool = False, polling: bool = False) -> Client:
+        """A client of version 0.3 or 1.0, whether or not the card offers that version."""
         self.check_usable()
+        card = AgentCard()
+        card.CopyFrom(self.card)
+        if legacy not in self._old or all(self._old):
+            for interface in card.supported_interfaces:
+                # The SDK knows no 0.2, which 0.3 barely changed.
+                interface.protocol_version = "0.3" if legacy else "1.0"
+        elif legacy:
+            del card.supported_interfaces[:]
+            card.supported_interfaces.extend(compress(self.card.supported_interfaces, self._old))
         config = ClientConfig(
             streaming=streaming,
             polling=polling,
             httpx_client=self._http,
             supported_protocol_bindings=list(_BINDINGS),
         )
-        old = [i.protocol_version.startswith("0.") for i in self.card.supported_interfaces]
-        for legacy in (all(old), not all(old)):
-            card = AgentCard()
-            card.CopyFrom(self.card)
-            if legacy not in old or all(old):  # The SDK knows no 0.2, which 0.3 barely changed.
-                for interface in card.supported_interfaces:
-                    interface.protocol_version = "0.3" if legacy else "1.0"
-            elif legacy:
-                del card.supported_interfaces[:]
-                stated = zip(self.card.supported_interfaces, old, strict=True)
-                card.supported_interfaces.extend(each for each, is_old in stated if is_old)
-            yield ClientFactory(config).create(card)
+        return ClientFactory(config).create(card)
+
+
+async def _was_turned_away(error: Exception, client: Client, streaming: bool) -> bool:
+    """Whether a message was refused for how it was sent, so that it can go another way.
+
+    An agent that has read a message can raise the same errors as a server that lacks the method.
+    So unless the error settles it, a harmless call of the same kind must be refused too.
+    """
+    if streaming and is_unsupported(error):
+        names_streaming = re.search(r"(?i)\bstreaming\b", str(protocol_error(error)))
+        return bool(names_streaming) or await _is_refused(client, streaming, is_unsupported)
+    if not is_wrong_dialect(error):
+        return False
+    return has_no_route(error) or await _is_refused(
+        client, streaming, lambda other: is_wrong_dialect(other) or is_unsupported(other)
+    )
+
+
+async def _is_refused(
+    client: Client, streaming: bool, is_refusal: Callable[[Exception], bool]
+) -> bool:
+    """Ask for a task that does not exist. A peer that has the method says just that."""
+    nothing = str(uuid4())
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            if streaming:
+                await anext(client.subscribe(SubscribeToTaskRequest(id=nothing)))
+            else:
+                await client.get_task(GetTaskRequest(id=nothing))
+    except Exception as error:
+        return is_refusal(error)
+    return False

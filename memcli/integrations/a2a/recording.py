@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from a2a.client import Client
 from a2a.types import (
@@ -77,10 +77,8 @@ class RecordingClient:
     def _store(self, message: Message) -> DelegationStep:
         text = text_of(message.parts)
         if known := self._known(message.task_id):
-            self._memory.update(
-                known.handle, extra=with_follow_up(known.extra, known.response, text)
-            )
-            return known
+            asked = with_follow_up(known.extra, known.response, text)
+            return cast(DelegationStep, self._memory.update(known.handle, extra=asked))
         extra = {"context_id": message.context_id} if message.context_id else None
         step = DelegationStep(text, self._peer, message.task_id or None, extra=extra)
         return self._memory.add(step)
@@ -129,11 +127,11 @@ class _Record:
             self._save(state="unknown", error="The peer's reply was empty.")
 
     def _save_reply(self) -> None:
-        if self._unsaved:
+        if self._unsaved and self._step:
             reply, self._unsaved = self._reply, False
             self._save(
                 state=reply.state,
-                response=reply.response,
+                response=reply.response_for(self._step),
                 error=reply.error,
                 task_id=reply.task_id,
                 extra={"context_id": reply.context_id} if reply.context_id else None,
@@ -158,7 +156,7 @@ class _Record:
                 return  # A slower call must not undo an ending that another has seen.
             news["state"] = state or stored.state
             if _is_news(stored, news):
-                self._memory.update(stored.handle, **news)
+                self._step = cast(DelegationStep, self._memory.update(stored.handle, **news))
 
 
 def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:

@@ -2,28 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+import json
+import math
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any, TypeVar
 
 from a2a.types import Message, Part, StreamResponse, Task
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
+from memcli.steps import DelegationStep
 from memcli.wire import a2a
+
+P = TypeVar("P", bound=StreamResponse | Task | Message | Part)
 
 
 class Reply(a2a.Reply):
     def take(self, event: StreamResponse | Task | Message) -> None:
         """Fold in one event."""
-        fields = _whole_numbers(MessageToDict(event))
+        fields = _as_json(event)
         if isinstance(event, Message) or "message" in fields:
             self.take_message(fields.get("message", fields))
         else:
             self.take_news(a2a.unwrapped(fields))
 
+    def response_for(self, task: DelegationStep) -> str | None:
+        """The response to store. Silence leaves the stored one, unless that is an old question."""
+        if self.response or not task.response:
+            return self.response
+        answered = [question for question, _ in a2a.follow_ups(task.extra)]
+        is_question = task.state in a2a.WAITING_STATES or task.response in answered
+        return "" if is_question and self.state not in a2a.WAITING_STATES else None
+
 
 def text_of(parts: Iterable[Part]) -> str:
     """A message's parts, one a line: text as it is, data as JSON, and a file by its name."""
-    return a2a.text_of([_whole_numbers(MessageToDict(part)) for part in parts])
+    return a2a.text_of([_as_json(part) for part in parts])
+
+
+def writable(proto: P) -> P:
+    """A copy with "Infinity" for a number such as 1e999, which protobuf reads but cannot write."""
+    proto = deepcopy(proto)
+    _spell_infinities(proto)
+    return proto
+
+
+def _spell_infinities(value: Any) -> None:
+    if hasattr(value, "number_value") and not math.isfinite(number := value.number_value):
+        value.string_value = json.dumps(number)
+    elif hasattr(value, "ListFields"):
+        for _, field in value.ListFields():
+            _spell_infinities(field)
+    elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            _spell_infinities(each)
+
+
+def _as_json(proto: StreamResponse | Task | Message | Part) -> Any:
+    return _whole_numbers(MessageToDict(writable(proto)))
 
 
 def _whole_numbers(value: Any) -> Any:

@@ -8,11 +8,11 @@ from contextlib import aclosing
 from time import monotonic
 from uuid import uuid4
 
-from a2a.types import Message, Part, Role
+from a2a.types import Message, Part, Role, Task
 
 from memcli.errors import StoreError
 from memcli.integrations.a2a.credentials import Credentials
-from memcli.integrations.a2a.failures import cause_of, was_refused
+from memcli.integrations.a2a.failures import cause_of, may_pass, retry_after, was_refused
 from memcli.integrations.a2a.following import news_of
 from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
@@ -24,6 +24,9 @@ from memcli.values import FINAL_STATES, State
 
 _SETTLED = FINAL_STATES | WAITING_STATES
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_POLL_SECONDS = 30.0
+_OUTAGE_SECONDS = 15.0
+_LONGEST_RETRY_AFTER = 60.0
 _SECONDS_BETWEEN_SAVES = 2.0  # Each save holds the whole response so far.
 
 
@@ -113,9 +116,7 @@ class Delivery:
         return bool(before and (before.state, before.response) == (reply.state, reply.response))
 
     async def _ask(self, peer: Peer) -> None:
-        latest = await peer.get(self.task.task_id or "")
-        self._reply = Reply()
-        self._reply.take(latest)
+        self._reply.take(await _poll(peer, self.task.task_id or ""))
         self._save()
 
     def _save(self) -> None:
@@ -137,3 +138,18 @@ class Delivery:
         self.trouble = self._credentials.redact(cause)
         if not (self._heard and still_there):
             self._store(Update(self.task.step_number, state, error=self.trouble))
+
+
+async def _poll(peer: Peer, task_id: str) -> Task:
+    """Ask for a task, sitting out a short outage. Unlike sending, asking is safe to repeat."""
+    pause, deadline = _FIRST_PAUSE, None
+    while True:
+        try:
+            async with asyncio.timeout(_POLL_SECONDS):
+                return await peer.get(task_id)
+        except Exception as error:
+            deadline = deadline or monotonic() + _OUTAGE_SECONDS
+            if not may_pass(error) or monotonic() >= deadline:
+                raise
+            await asyncio.sleep(max(pause, min(retry_after(error), _LONGEST_RETRY_AFTER)))
+            pause = min(pause * 2, _LONGEST_PAUSE)

@@ -26,8 +26,9 @@ from memcli import __version__
 from memcli.errors import InvalidError, MemcliError
 from memcli.integrations.a2a.admission import CARD_PATHS, Admission, is_loopback
 from memcli.integrations.a2a.answering import Answerer, Report
+from memcli.integrations.a2a.received import ReceivedTasks
 from memcli.integrations.a2a.running import Command
-from memcli.memory import Memory
+from memcli.memory import Memory, session_of
 
 MAX_REQUEST_BYTES = 1_000_000
 
@@ -52,10 +53,14 @@ class Listener:
         name = f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self._socket.getsockname()[1]}"
         self._name, self._token = f"memcli {memory.session}", token
-        self._answerer = Answerer(memory, command, report)
-        self._handler = DefaultRequestHandler(
-            self._answerer, self._answerer.tasks, self._card(self.url)
-        )
+        tasks = ReceivedTasks(session_of(memory), self.url)
+        try:
+            tasks.fail_abandoned()
+        except BaseException:
+            self._socket.close()
+            raise
+        self._answerer = Answerer(tasks, command, report)
+        self._handler = DefaultRequestHandler(self._answerer, tasks, self._card(self.url))
         self._server = _server(Admission(self._app(), is_loopback(host), token))
         self._closing, self._closed = Event(), Event()
         Thread(target=self._run, name="memcli-listen", daemon=True).start()

@@ -12,15 +12,7 @@ from memcli.steps import DelegationStep, TaskStep
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import FINAL_STATES, as_text
-from memcli.wire.a2a import (
-    Reply,
-    is_from,
-    part_text,
-    streamed_text,
-    text_of,
-    unwrapped,
-    with_follow_up,
-)
+from memcli.wire.a2a import Reply, is_from, text_of, unwrapped, with_follow_up
 from memcli.wire.fields import Json, dig, first, ident, listed, objects, word
 from memcli.wire.times import parse_time
 
@@ -98,8 +90,7 @@ class _Reader:
         task_id = ident(message.get("taskId") or params.get("id"))
         if task := self._by_id.get(task_id):
             question = task.reply.response if task.reply else None
-            said = text_of(first(message, "parts", "content"))
-            task.extra |= with_follow_up(task.extra, question, said)
+            task.extra |= with_follow_up(task.extra, question, _request(message))
             return task
         return self._name(self._add(_request(message)), task_id)
 
@@ -138,15 +129,7 @@ class _Reader:
 
 
 def _request(message: Json) -> str:
-    """Not `text_of`: a log is known again by this text, so it must stay as it was stored."""
-    return streamed_text(first(message, "parts", "content"), _request_part)
-
-
-def _request_part(part: Json) -> str:
-    if "text" in part or "data" in part:
-        return part_text(part)
-    file = part["file"] if isinstance(part.get("file"), dict) else part
-    return f"[file: {first(file, 'name', 'filename', 'uri', 'url') or 'unnamed'}]"
+    return text_of(first(message, "parts", "content"))
 
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:

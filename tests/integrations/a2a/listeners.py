@@ -1,6 +1,7 @@
 """Listeners on loopback, and the official client to call them."""
 
 import asyncio
+import subprocess
 from contextlib import asynccontextmanager, closing, contextmanager
 from datetime import timedelta
 from uuid import uuid4
@@ -13,6 +14,7 @@ from memcli import Memory
 from memcli.integrations.a2a.replies import Reply
 from memcli.integrations.a2a.running import Command
 from memcli.integrations.a2a.serving import Listener
+from tests.programs import MEMCLI
 
 
 @contextmanager
@@ -55,3 +57,13 @@ def ask(url, text, **options):
             return await folded(client.send_message(request(text)))
 
     return asyncio.run(asking())
+
+
+@contextmanager
+def started(*arguments):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*MEMCLI, *map(str, arguments)], text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()

@@ -7,17 +7,27 @@ import threading
 import time
 from contextlib import suppress
 
+import pytest
 import uvicorn
 from a2a.helpers.proto_helpers import new_data_part, new_task_from_user_message, new_text_message
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
+from a2a.utils import errors
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-OLD_METHODS = {"message/send", "message/stream", "tasks/get", "tasks/cancel"}
+OLD_METHODS = {"message/send", "message/stream", "tasks/get", "tasks/cancel", "tasks/resubscribe"}
+every_dialect = pytest.mark.parametrize(
+    "dialect",
+    [
+        pytest.param({"binding": binding, "version": v, "speaks": [v]}, id=f"{binding}-{v}")
+        for binding in ("JSONRPC", "HTTP+JSON")
+        for v in ("0.3", "1.0")
+    ],
+)
 
 
 def until(condition):
@@ -40,6 +50,8 @@ class Agent(AgentExecutor):
         if text == "direct":
             await event_queue.enqueue_event(new_text_message("just so"))
             return
+        if text.startswith("raise "):
+            raise getattr(errors, text.split()[1])("Not for a downstream agent")
         if text == "mute":
             await self._released()
         if not context.current_task:
@@ -51,7 +63,12 @@ class Agent(AgentExecutor):
         await task.start_work()
         if text.startswith("slow"):
             await self._released()
-        if text == "chunks":
+        if text.endswith("remark"):
+            await task.start_work(task.new_agent_message([Part(text="It is 4.")]))
+            await self._released()
+        elif text == "parts":
+            await task.add_artifact([Part(text="Total: 12"), Part(text="3 items left")])
+        elif text == "chunks":
             await task.add_artifact([Part(text="one ")], "a")
             await task.add_artifact([Part(text="two")], "a", append=True)
             await task.add_artifact([new_data_part({"city": "Oslo"})], "b")
@@ -68,28 +85,58 @@ class Agent(AgentExecutor):
             await asyncio.sleep(0.01)
 
 
+class Forgetful(InMemoryTaskStore):
+    """Gives no history, as a peer may, so an earlier status is gone for good."""
+
+    async def get(self, task_id, context):
+        if task := await super().get(task_id, context):
+            del task.history[:]
+        return task
+
+
 class Server:
-    """`methods` are all that it accepts; `endpoint` and `redirect` send callers elsewhere."""
+    """Its card states `version` and `streaming`; `speaks` and `streams` are the truth.
+
+    `methods` are all that it accepts; `endpoint` and `redirect` send callers elsewhere.
+    `gateway(call)` may give a response in the agent's place. A call is a method or a path.
+    """
 
     def __init__(
-        self, version="1.0", streaming=True, methods=None, endpoint=None, redirect=None, token=None
+        self,
+        version="1.0",
+        streaming=True,
+        methods=None,
+        endpoint=None,
+        redirect=None,
+        token=None,
+        binding="JSONRPC",
+        speaks=("0.3", "1.0"),
+        streams=True,
     ):
-        self.agent, self.requests = Agent(), []
+        self.agent, self.requests, self.gateway = Agent(), [], lambda call: None
         self._methods, self._redirect, self._token = methods, redirect, token
         listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         interface = AgentInterface(
-            url=f"{endpoint or self.url}/", protocol_binding="JSONRPC", protocol_version=version
+            url=f"{endpoint or self.url}/", protocol_binding=binding, protocol_version=version
         )
-        card = AgentCard(
-            name="Echo",
-            description="Says it back.",
-            supported_interfaces=[interface],
-            capabilities=AgentCapabilities(streaming=streaming),
+        card, truth = (
+            AgentCard(
+                name="Echo",
+                description="Says it back.",
+                supported_interfaces=[interface],
+                capabilities=AgentCapabilities(streaming=each),
+            )
+            for each in (streaming, streams)
         )
-        handler = DefaultRequestHandler(self.agent, InMemoryTaskStore(), card)
-        rpc = create_jsonrpc_routes(handler, "/", enable_v0_3_compat=True)
-        self._app = Starlette(routes=[*create_agent_card_routes(card), *rpc])
+        handler = DefaultRequestHandler(self.agent, Forgetful(), truth)
+        if binding == "JSONRPC":
+            routes = create_jsonrpc_routes(handler, "/", enable_v0_3_compat="0.3" in speaks)
+            self._methods = methods if "1.0" in speaks else OLD_METHODS
+        else:
+            routes = create_rest_routes(handler, enable_v0_3_compat="0.3" in speaks)
+            routes = [each for each in routes if "1.0" in speaks or each.path.startswith("/v1/")]
+        self._app = Starlette(routes=[*create_agent_card_routes(card), *routes])
         config = uvicorn.Config(self._serve, interface="asgi3", lifespan="off", log_config=None)
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=asyncio.run, args=[self._run(listener)], daemon=True)
@@ -123,7 +170,7 @@ class Server:
         if call and self._methods and call["method"] not in self._methods:
             error = {"code": -32601, "message": "Method not found"}
             return JSONResponse({"jsonrpc": "2.0", "id": call["id"], "error": error})
-        return self._app
+        return self.gateway(call.get("method") or scope["path"]) or self._app
 
     def die(self):
         """Drop every connection with no goodbye, as a killed process does."""

@@ -3,8 +3,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -16,8 +14,7 @@ import memcli.cli.commands  # noqa: F401
 from memcli import DelegationStep, Memory, TaskStep
 from memcli.cli.app import run
 from memcli.integrations.a2a.serving import MAX_REQUEST_BYTES
-from tests.integrations.a2a.listeners import ask, client_of, folded, listening, request
-from tests.programs import MEMCLI
+from tests.integrations.a2a.listeners import ask, client_of, folded, listening, request, started
 
 
 def post(url, text="hi", **headers):
@@ -25,16 +22,6 @@ def post(url, text="hi", **headers):
     message = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": text}]}
     body = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
     return httpx.post(url, json=body, headers=headers, trust_env=False, verify=False, timeout=30)
-
-
-@contextmanager
-def started(*arguments):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*MEMCLI, *map(str, arguments)], text=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 @pytest.mark.parametrize("streaming", [True, False])

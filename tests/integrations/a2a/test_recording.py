@@ -122,3 +122,29 @@ def test_a_send_that_was_redirected_may_have_been_taken(follow):
     with Memory(":memory:") as memory:
         asyncio.run(scene(memory))
         assert memory.get("TR-1").state == "unknown"
+
+
+def test_a_bare_completion_keeps_a_remark_but_not_an_answered_question(serve):
+    async def scene(memory, peer):
+        async with client_of(peer.url, streaming=False, polling=True) as plain:
+            client = RecordingClient(plain, memory, "peer")
+
+            async def poll(is_done):
+                while not is_done(memory.get(task_id)):
+                    await client.get_task(GetTaskRequest(id=task_id))
+
+            task_id = (await folded(client.send_message(request("ask")))).task_id
+            await poll(lambda task: task.response == "Which city?")
+            await folded(client.send_message(request("slow remark", task_id=task_id)))
+            await poll(lambda task: task.state == "working")
+            assert not memory.get(task_id).response
+            await client.cancel_task(CancelTaskRequest(id=task_id))
+
+            task_id = (await folded(client.send_message(request("remark")))).task_id
+            await poll(lambda task: task.response)
+            peer.agent.release.set()
+            await poll(lambda task: task.state == "completed")
+            assert memory.get(task_id).response == "It is 4."
+
+    with Memory(":memory:") as memory:
+        asyncio.run(asyncio.wait_for(scene(memory, serve()), 30))

@@ -12,7 +12,7 @@ import pytest
 from pexpect.popen_spawn import PopenSpawn
 
 from memcli import Memory
-from tests.integrations.a2a.peers import OLD_METHODS, Server, until
+from tests.integrations.a2a.peers import every_dialect, until
 from tests.programs import MEMCLI, jsonl, terminal
 
 SECRET = "s3cret-0f-the-test"
@@ -22,19 +22,6 @@ BEARER = f"Authorization: Bearer {SECRET}"
 @pytest.fixture
 def run(request):
     return request.getfixturevalue("cli")
-
-
-@pytest.fixture
-def serve():
-    servers = []
-
-    def start(**options):
-        servers.append(Server(**options))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.die()
 
 
 def settled(run, id, state="completed"):
@@ -85,7 +72,7 @@ def test_the_next_remote_answers_a_question_and_the_conversation_goes_on(run, se
 
 
 @pytest.mark.parametrize("streaming", [True, False])
-@pytest.mark.parametrize("dialect", [{}, {"version": "0.3", "methods": OLD_METHODS}])
+@every_dialect
 def test_each_kind_of_reply_arrives_whole(run, serve, dialect, streaming):
     peer = serve(streaming=streaming, **dialect)
 
@@ -102,6 +89,29 @@ def test_each_kind_of_reply_arrives_whole(run, serve, dialect, streaming):
     assert peer.agent.contexts[0] == peer.agent.contexts[1] != peer.agent.contexts[3]
     run("send", peer.url, "slow")
     assert run("cancel", "4", "--json").json["state"] == "canceled"
+    assert send("parts")["response"] == "Total: 12\n3 items left"
+
+
+@every_dialect
+@pytest.mark.parametrize("how", ["stream", "poll", "refresh"])
+def test_what_a_working_task_said_outlasts_a_bare_completion(run, serve, db, dialect, how):
+    peer = serve(streaming=how == "stream", **dialect)
+    with ThreadPoolExecutor() as pool:
+        if how == "refresh":
+            run("send", peer.url, "remark")
+            until(lambda: run("task", 1, "--json").json["response"])
+            peer.agent.release.set()
+        else:
+            pool.submit(release_once_heard, peer, db if how == "poll" else None)
+            assert run("send", peer.url, "remark", "--wait").status == 0
+    assert settled(run, 1)["response"] == "It is 4."
+
+
+def release_once_heard(peer, db):
+    try:
+        until(lambda: not db or (db.exists() and any(task.response for task in stored(db))))
+    finally:
+        peer.agent.release.set()
 
 
 def test_an_answer_sent_without_waiting_does_not_show_the_old_question(run, serve):
@@ -146,7 +156,8 @@ def test_memory_does_without_the_sdk_when_nothing_is_unfinished(run, serve):
     assert "a2a.client" not in done.stderr
 
 
-def test_a_peer_that_dies_mid_task_leaves_it_unknown_with_the_cause(run, serve, db):
+def test_a_peer_that_dies_mid_task_leaves_it_unknown_with_the_cause(run, serve, db, monkeypatch):
+    monkeypatch.setattr("memcli.integrations.a2a.sending._OUTAGE_SECONDS", 0.2)
     peer = serve()
 
     def kill():
