@@ -64,7 +64,7 @@ class Wording:
         if not self.masked:
             return safe(text)
         plain = safe(masked := anonymous(text))
-        # Dropping colour codes can join the halves of a secret.
+        # Dropping a control character can join the halves of a secret.
         return plain if plain == masked else redact(plain)
 
 

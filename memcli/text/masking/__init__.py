@@ -1,0 +1,108 @@
+"""Masking keys, tokens and passwords. To mask what is masked already changes nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from memcli.steps import Step
+from memcli.text.colours import Uncoloured
+from memcli.text.masking.assignments import named_values, secret_from
+from memcli.text.masking.names import meaning_of
+from memcli.text.masking.shapes import Span, in_known_places, known_keys
+from memcli.text.masking.values import MASK
+from memcli.values import as_text
+
+__all__ = ["MASK", "anonymous", "masked", "redact", "redact_json"]
+
+S = TypeVar("S", bound=Step)
+Masker = Callable[[str], str]
+
+_SHORTEST = 6
+_LONGEST_NAME = 100
+_HOME = re.compile(
+    r"""
+      (?:(?<![\w.~%-])|(?<=\\[nt])|(?<=[0-9]m))(?:
+          (?:/(?:mnt/)?[a-z](?=/Users/))?/(?:home|Users)/[\w.@+-]*\w | /root(?=/)
+        | [A-Za-z]:[\\/]{1,2}Users[\\/]{1,2}(?:\w[\w.@-]*(?:\ \w[\w.-]*){1,2}(?=\\)|[\w.@-]*\w)
+      )
+    | (?<=/)(?:[A-Z]-)?-(?:home|Users)-[^\W_]+  # As Claude Code names a project's folder.
+    """,
+    re.VERBOSE,
+)
+
+
+def redact(text: str) -> str:
+    """Mask what has the shape of a well-known credential, or is introduced as a secret."""
+    if len(text) < _SHORTEST:
+        return text
+    pieces: list[str] = []
+    at = 0
+    for start, end in sorted(_secrets(text)):
+        if start >= at:
+            pieces += text[at:start], MASK
+        at = max(at, end)
+    return "".join([*pieces, text[at:]])
+
+
+def _secrets(text: str) -> Iterator[Span]:
+    plain = Uncoloured(text)
+    for find in known_keys, in_known_places, named_values:
+        yield from (plain.in_original(*span) for span in find(plain.text))
+    if plain.text != text:  # A code may be all that parts a key from the word before it.
+        yield from known_keys(text)
+
+
+def anonymous(text: str) -> str:
+    """Masked, and with `~` for each home folder, whose name is often a person's."""
+    return _HOME.sub("~", redact(text))
+
+
+def redact_json(value: Any, mask: Masker = redact, name: object = None) -> Any:
+    """The same throughout a JSON value, where a `name` such as `password` gives its text away."""
+    try:
+        if isinstance(value, dict):
+            return _object(value, mask)
+        if isinstance(value, list | tuple):
+            return _array(value, mask, name)
+    except RecursionError:
+        return MASK
+    if value is None or isinstance(value, bool | float):
+        return value
+    name = name[-_LONGEST_NAME:] if isinstance(name, str) else ""
+    meaning = meaning_of(name)
+    if isinstance(value, int):
+        return MASK if meaning == "password" and abs(value) > 999 else value
+    text = value if isinstance(value, str) else as_text(value)
+    start = secret_from(name, meaning, text[: 10 * _LONGEST_NAME]) if meaning else None
+    return mask(text) if start is None else text[:start] + MASK
+
+
+def _object(value: dict[Any, Any], mask: Masker) -> dict[Any, Any]:
+    label = value.get("name") or value.get("key") or value.get("Name") or value.get("Key")
+    return {
+        mask(key) if isinstance(key, str) else key: redact_json(
+            item, mask, label if key in ("value", "Value") else key
+        )
+        for key, item in value.items()
+    }
+
+
+def _array(items: list[Any] | tuple[Any, ...], mask: Masker, name: object) -> list[Any]:
+    """It may be the words of a command, where an option names the word after it."""
+    done: list[Any] = []
+    for item in items:
+        option = done[-1] if done and isinstance(done[-1], str) and done[-1][:1] == "-" else None
+        if option and isinstance(item, str) and isinstance(items[0], str):
+            command = f"{items[0][-_LONGEST_NAME:]} {option} '"
+            if (line := mask(f"{command}{item}'")).startswith(command) and line.endswith("'"):
+                item = line[len(command) : -1]
+        done.append(redact_json(item, mask, name))
+    return done
+
+
+def masked(step: S, mask: Masker = redact) -> S:
+    """A step with its texts masked. It lacks `extra`, as images and files cannot be."""
+    texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
+    return step._with(**{k: redact_json(text, mask) for k, text in texts.items()}, extra=None)

@@ -1,0 +1,235 @@
+"""Values that a name introduces, in code, settings, headers, URLs and command lines.
+
+A value is judged by its start, and read to its end only if it is a secret. The search then goes on
+after it, so the time taken grows only as the text does.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memcli.text.masking.names import STEMS, Meaning, meaning_of, words_of
+from memcli.text.masking.shapes import Span
+from memcli.text.masking.values import is_ordinary, is_secret, looks_made_up
+
+_NEAR = 200
+"""How much is looked at on each side of a name."""
+
+_NAME_END = re.compile(rf"(?:{STEMS})[\w-]{{0,40}}+".encode())
+_NAME_BACKWARDS = re.compile(r"(?:(?![nt]\\)[\w.-]){0,100}", re.ASCII)
+_QUOTE = r"""\\{0,7}["'`]"""
+_LINK = re.compile(
+    rf"""
+      (?:{_QUOTE})?(?:,|\s|\\{{1,4}}n){{1,40}}+(?:{_QUOTE})?(?P<pair>value)(?:{_QUOTE})?[:=]\ ?
+    | (?:{_QUOTE}[\])]?)?(?:
+          (?::\ ?[\w.\[\]|&'\ ]{{1,40}}?\ |\ (?:string|\[\]byte)\ )(?P<typed>=)\ {{1,9}}
+        | \ {{0,40}}(?P<sign>[=!]==?(?=\ ?{_QUOTE})|=>|:=|\?=|:-|=|:(?!:))[\ \t]{{0,40}}
+        | \ (?P<fallback>\|\||\?\?|or)\ (?={_QUOTE})
+        | (?P<comma>,)\ ?(?=\\{{0,7}}["'][^-])
+      )
+    | (?P<tag>>)(?=[^<>\n]++</)
+    | (?P<call>\()(?={_QUOTE})
+    | \ (?P<said>is:?)\ | (?P<space>[\ \t]{{1,9}})
+    """,
+    re.VERBOSE,
+)
+_OPENING = re.compile(
+    r"(?:(?:Secret\w{0,9}|\[\]byte|String::from|Some)\(|\[|[bru@])?(\\{0,7})(\"{3}|'{3}|[\"'`])"
+)
+_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot|apikey|digest|negotiate) +")
+_BLOCK = re.compile(r"[|>][+-]?\r?(\n|\\{1,4}n)( +)(?=\S)")
+_SETS = re.compile(r"""(?i)(?:env|environ\.get|set\w*|put|add|header|define)\(\\*["']$""")
+_COMMAND = re.compile(r"\b(?:ENV|config(?:ure)? set|setenv|setx|set -\w+) $")
+_LINE_START = re.compile(r'(?:.*: ?\\*")?\s*(?:\d+[\t→:|])?[+-]?')
+_EXPRESSION = re.compile(r"[&*!(\[{]*[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+")
+_ATTRIBUTE = re.compile(r"[a-z]+\.(?:[a-z_].*|\D+)")
+_SETTING = re.compile(r"[a-z]+\.[a-z]+\.[A-Z]|settings\.")
+
+_PIECE = r"""[^\s"'`\\]|\\(?!\\{0,7}[nr"'\s])|(?<=\w)["'`](?=\w)"""
+_WORD = re.compile(rf"(?:(?!&&|;[\w ]{{1,30}}=)(?:{_PIECE}))*+")
+_FIELD = re.compile(rf"(?:(?!&&|[&;,][\w ]{{1,30}}=)(?:{_PIECE}))*+")
+_WORDS = re.compile(rf"(?:{_PIECE}| (?=[^\s#]))*+")
+_COOKIES = re.compile(rf'(?:{_PIECE}|(?<==)"[^"\s]*"| (?=\S))*+')
+_ELEMENT = re.compile(r"[^<\n]*")
+
+
+class _Name(NamedTuple):
+    text: str
+    meaning: Meaning
+    before: str
+    """What stands before it on its line."""
+    link: str
+    """How the value is joined to it: a sign such as `=`, or the name of a group of `_LINK`."""
+    is_spaced: bool
+
+    @property
+    def is_variable(self) -> bool:
+        """Whether it is set as a shell or an env file sets one."""
+        return self.text.isupper() and self.link == "=" and not self.is_spaced
+
+    def ends_in(self, word: str) -> bool:
+        return self.text.lower().endswith(word)
+
+
+def named_values(text: str) -> Iterator[Span]:
+    lower, at = text.encode("ascii", "replace").lower(), 0
+    while found := _NAME_END.search(lower, at):
+        at = found.end()
+        link = _LINK.match(text, at)
+        if link and (name := _name(text, found.start(), link)):
+            span = _value(name, text, link.end(), link.end() + _NEAR)
+            if span and span[1] > link.end() + _NEAR // 2:  # It may go on.
+                span = _value(name, text, link.end(), len(text)) or span
+            if span:
+                yield span
+                at = span[1]
+
+
+def _name(text: str, stem: int, link: re.Match[str]) -> _Name | None:
+    """The name that ends at a link, if that introduces a secret."""
+    near = text[max(stem - _NEAR, 0) : stem]
+    start = len(near) - _end(_NAME_BACKWARDS, near[::-1], 0, _NEAR)
+    name = near[start:] + text[stem : link.start()]
+    before = near[:start].rpartition("\n")[2].rpartition("\\n")[2]
+    meaning, how = meaning_of(name), link["sign"] or link.lastgroup or ""
+    if before.endswith(("?", "&")) and words_of(name)[-1:] in (["key"], ["sig"], ["signature"]):
+        meaning = meaning or "maybe"
+    if not meaning:
+        return None
+    found = _Name(name, "maybe" if how == "said" else meaning, before, how, link[0][-1] in " \t")
+    return found if _introduces(found, text[link.end() : link.end() + 1]) else None
+
+
+def _introduces(name: _Name, following: str) -> bool:
+    """Whether a link that may mean other things gives this name a value."""
+    is_option = name.text.startswith("-")
+    match name.link:
+        case "comma":
+            return is_option or bool(_SETS.search(name.before))
+        case "call":
+            return words_of(name.text.rpartition(".")[2])[:1] in (["set"], ["with"])
+        case "space":
+            is_sql = (name.text, following) == ("PASSWORD", "'")
+            return is_option or is_sql or bool(_COMMAND.search(name.before))
+        case ":":
+            return not name.before.endswith(("/", "--- "))  # As `grep` and `go test` print.
+    return True
+
+
+def _value(name: _Name, text: str, start: int, limit: int) -> Span | None:
+    if opening := _OPENING.match(text, start):
+        return _quoted(name, text, opening, limit)
+    if name.link == ":" and (block := _BLOCK.match(text, start, limit)):
+        line = ".*" if block[1] == "\n" else r'[^\\"]*'
+        lines = re.compile(rf"{line}(?:{re.escape(block[1])}{block[2]}{line})*+")
+        return _judged(name, text, block.end(), _end(lines, text, block.end(), limit))
+    if name.link == "tag":
+        return _judged(name, text, start, _end(_ELEMENT, text, start, limit))
+    if name.link == ":" and name.ends_in("cookie"):
+        return _judged(name, text, start, _end(_COOKIES, text, start, limit))
+    if name.ends_in("authorization") and (scheme := _SCHEME.match(text, start, limit)):
+        return _judged(name, text, start, _end(_WORD, text, scheme.end(), limit))
+    return _bare(name, text, start, limit)
+
+
+def _judged(name: _Name, text: str, start: int, end: int) -> Span | None:
+    skipped = secret_from(name.text, name.meaning, text[start : min(end, start + _NEAR // 2)])
+    return None if skipped is None else (start + skipped, end)
+
+
+def secret_from(name: str, meaning: Meaning, value: str) -> int | None:
+    """Where the secret starts in a value that is known to be text. None if it is no secret."""
+    if name.lower().endswith("cookie") and "=" in value:
+        return 0
+    if name.lower().endswith("authorization") and (scheme := _SCHEME.match(value)):
+        rest = value[scheme.end() :]
+        return scheme.end() if is_secret(rest, "key") and not is_ordinary(rest) else None
+    return 0 if is_secret(value, meaning) else None
+
+
+def _quoted(name: _Name, text: str, opening: re.Match[str], limit: int) -> Span | None:
+    """Inside a JSON string, quotes have a backslash; inside two of them, three; and so on."""
+    start, depth, quote = opening.end(), len(opening[1]), opening[2]
+    is_in_a_string = len(re.findall(rf"(?<!\\)\\{{{depth}}}{quote}", name.before)) % 2
+    if is_in_a_string and re.match(
+        r"[),;\]}]*(?:\s|\\n|$)|[+.,%] ?\w+[+.,()]", text[start : start + 40]
+    ):
+        return None  # The quote closes it, as in `input("Password: ")`.
+    stops = re.compile(rf"(?<!\\)(\\*+){quote}" + r"|\n" * (len(quote) == 1))
+    for stop in stops.finditer(text, start, limit):
+        slashes = len(stop[1] or "")
+        if stop[0] == "\n" or slashes < depth:
+            return _judged(name, text, start, stop.start())
+        if slashes % (2 * depth + 2) == depth:
+            return _judged(name, text, start, stop.end(1) - depth)
+    return _judged(name, text, start, min(limit, len(text)))
+
+
+def _bare(name: _Name, text: str, start: int, limit: int) -> Span | None:
+    is_field = name.link == "=" and (name.before.endswith(("?", "&")) or not name.text.isupper())
+    end = _end(_FIELD if is_field else _WORD, text, start, limit)
+    word = text[start:end].rstrip(",;:.)]}")
+    after = text[start + len(word) : start + len(word) + 2] if len(word) < _NEAR // 2 else ""
+    if not _judged(name, text, start, start + len(word)) or _is_code(name, word[:_NEAR], after):
+        return None
+    if name.link == ":" and not name.is_spaced and not re.fullmatch(r"\w+", word):
+        return (start, start + len(word)) if looks_made_up(word) else None  # As in a pattern.
+    if name.meaning == "password" and _is_setting(name):
+        end = _end(_WORDS, text, start, limit)
+        others = text[start + len(word) : min(end, start + _NEAR // 2)].split()
+        if others and all(each.isalnum() for each in others):
+            if not any(map(is_ordinary, others)):
+                return start, end
+            if not looks_made_up(word):
+                return None  # A sentence about it.
+    return start, start + len(word)
+
+
+def _is_setting(name: _Name) -> bool:
+    """Whether it begins its line, so that the rest of the line may be its value."""
+    return (name.link == ":" or name.is_spaced) and bool(
+        _LINE_START.fullmatch(name.before.rstrip())
+    )
+
+
+def _is_code(name: _Name, word: str, after: str) -> bool:
+    """Whether a word without quotes is an expression, a type or the start of a sentence."""
+    if after == ".." or (word[0] in "-{[(<" and not looks_made_up(word.lstrip("-"))):
+        return True
+    if not (expression := _EXPRESSION.match(word)):
+        return name.meaning != "password" and not looks_made_up(word)
+    head, rest = expression[0], word[expression.end() :]
+    if rest.startswith(("(", "[", "<", "{", ".(")):
+        is_called = "." in head or after.startswith(tuple("\"')]"))
+        return is_called or not (name.is_variable or looks_made_up(head))
+    if rest or (looks_made_up(head) and not _ATTRIBUTE.fullmatch(head)):
+        return False
+    if name.link in ("space", ":-") or name.before.endswith(("?", "&", ";")):
+        return is_ordinary(head) or head.isupper()
+    if name.is_variable and not after.startswith((",", ")")):
+        return bool(_SETTING.match(head))
+    return _is_identifier(name, head, after)
+
+
+def _is_identifier(name: _Name, word: str, after: str) -> bool:
+    """`password = other` may be Python or an INI file. What stands around it has to tell."""
+    if not word.replace("_", "").isalnum() or is_ordinary(word) or after.startswith(tuple(",;)]}")):
+        return True
+    said, named = words_of(word), words_of(name.text)
+    if said == named or (name.link != ":" and said[-1:] == named[-1:]):
+        return True
+    if any(map(str.isdigit, word)):
+        return False
+    goes_on = after.startswith(" ")
+    if name.link in (":", "pair"):
+        return after in (" =", " |") or (goes_on and name.meaning != "password")
+    if name.before.endswith(("  ", "\t")) and not re.search(r"\d\t$", name.before):
+        return True  # Files of settings that use `=` are seldom indented.
+    return name.is_spaced and (goes_on or "." in name.text or not _is_setting(name))
+
+
+def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
+    found = pattern.match(text, start, limit)
+    return found.end() if found else start
