@@ -39,6 +39,14 @@ def test_python_snippets_run(page, tmp_path, monkeypatch):
     assert not model.refusals
 
 
+@pytest.mark.parametrize("name", ["fit.md", "integrations.md", "policies.md", "python.md"])
+def test_python_snippets_print_what_the_page_shows(name, tmp_path, monkeypatch, capsys):
+    page = ROOT / "docs" / name
+    test_python_snippets_run(page, tmp_path, monkeypatch)
+    shown = re.findall(r"(?ms)^```\n\n```text\n(.*?)^```", page.read_text())
+    assert capsys.readouterr().out == "".join(shown) != ""
+
+
 def test_the_sample_of_our_format_reads(cli):
     (lines,) = snippets(ROOT / "docs" / "trace-format.md", "jsonl")
     assert cli("import", "-", "--json", "--strict", stdin=lines).json["sessions"][0]["calls"] == 2
