@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from memcli.errors import StoreError
+from memcli.errors import ErasedError, StoreError
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
-from memcli.store import erasing, search_index, upkeep
+from memcli.store import erasing, upkeep
+from memcli.store.database import Database
 
 
 class Erased(NamedTuple):
@@ -23,9 +24,16 @@ def chosen(session: Session, ids: Iterable[str | int], age: timedelta | None) ->
     """The steps with these whole ids, and those past an age: their ids, by number.
 
     No age takes a live session's instructions, since an agent may still be running on them.
+    While an erase is unfinished, an erased id is no mistake: this may be the second try.
     """
     with session.log.read() as log:
-        named = [log.resolve(each, prefixes=False) for each in ids]
+        named = []
+        for each in ids:
+            try:
+                named.append(log.resolve(each, prefixes=False))
+            except ErasedError:
+                if not erasing.is_unfinished(log.sql):
+                    raise
         handles = log.handles() if age else {}
         old = {number: handles[number] for number in (erasing.older_than(log, age) if age else ())}
         if old and not log.session.imported:
@@ -39,19 +47,37 @@ def every_id(session: Session) -> dict[int, str]:
         return log.handles()
 
 
-def erase(plan: Mapping[Session, Iterable[int]], *, whole: bool = False) -> Erased:
-    """Erase these steps of one database in one commit, or with `whole`, their sessions."""
+def erase(plan: Mapping[Session, Collection[int]], *, whole: bool = False) -> Erased:
+    """Erase these steps of one database, or with `whole`, their sessions.
+
+    One commit notes all of it. If it is interrupted after that, the next erase finishes it.
+    """
     db = next(iter(plan)).log.db
     before = upkeep.size_on_disk(db)
-    with db.writing:
+    with db.writing as sql:
         for session, numbers in plan.items():
-            with session.log.write() as log:
-                if whole:
-                    erasing.erase_session(log)
-                else:
-                    erasing.erase_steps(log, list(numbers))
-    scrubbed = upkeep.scrub(db)
-    return Erased(max(before - upkeep.size_on_disk(db), 0), scrubbed)
+            if whole or numbers:
+                with session.log.write() as log:
+                    if whole:
+                        erasing.erase_session(log)
+                    else:
+                        erasing.erase_steps(log, numbers)
+                # The index may hold earlier words of a step that is no longer in it.
+                erasing.ask_to_scrub(sql, "index", "pages")
+    return _finish(db, before)
+
+
+def is_erasing(catalog: Catalog) -> bool:
+    return upkeep.is_erasing(catalog.db)
+
+
+def finish_erasing(catalog: Catalog) -> Erased:
+    return _finish(catalog.db, upkeep.size_on_disk(catalog.db))
+
+
+def _finish(db: Database, size_before: int) -> Erased:
+    scrubbed = upkeep.finish_erasing(db)
+    return Erased(max(size_before - upkeep.size_on_disk(db), 0), scrubbed)
 
 
 def health(catalog: Catalog) -> upkeep.Health:
@@ -59,8 +85,7 @@ def health(catalog: Catalog) -> upkeep.Health:
 
 
 def repair(catalog: Catalog) -> None:
-    search_index.rebuild(catalog.db)
-    if not upkeep.scrub(catalog.db):
+    if not upkeep.repair(catalog.db):
         raise StoreError("Another program is reading the database. Close it, and try again.")
 
 

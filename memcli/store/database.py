@@ -7,8 +7,8 @@ import random
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from memcli.errors import StoreError
@@ -16,6 +16,10 @@ from memcli.machine.locations import create_private
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 
 LOCK_WAIT_SECONDS = 10.0
+"""A write gives up when the lock has been held for this long, and no one has committed."""
+_POLL_SECONDS = 0.002
+_REST_SECONDS = 2 * _POLL_SECONDS  # Long enough for every waiting writer to try the lock.
+_CROWDED_SECONDS = 1.0
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another program. Let that finish, and try again",
@@ -27,6 +31,7 @@ _CAUSES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
 }
 _creating = threading.Lock()
+_jitter = random.SystemRandom()  # It leaves alone the sequence of a program that seeds `random`.
 
 
 def _code(error: BaseException) -> int:
@@ -47,6 +52,10 @@ class Database:
         self.writing = _Transaction(self, writes=True)
         self.rollbacks = 0
         """Grows when a write is undone, so that whoever cached its effects can tell."""
+        self.after_commit: Callable[[Database], None] | None = None
+        """Set within a write, for work that has to wait until that is committed."""
+        self._patient = True
+        self._crowded_until = 0.0
         self._connection: sqlite3.Connection | None = None
         self._blank: sqlite3.Connection | None = None
         self._closed = self._frozen = False
@@ -72,24 +81,74 @@ class Database:
     def impatient(self) -> Iterator[None]:
         """Within this, a write that would have to wait for another writer fails at once."""
         with self.lock:
-            self._wait_for_locks(0)
+            self._patient = False
             try:
                 yield
             finally:
-                self._wait_for_locks(LOCK_WAIT_SECONDS)
+                self._patient = True
+
+    def in_batches(self, batch: Callable[[sqlite3.Connection], bool]) -> None:
+        """Commit one batch after another while it returns True, and let others write between."""
+        while True:
+            with self.writing as sql:
+                if not batch(sql):
+                    return
+            time.sleep(_REST_SECONDS)
+
+    def clear_wal(self, seconds: float) -> bool:
+        """Empty the write-ahead log. False if a reader still needed it after so many seconds."""
+        deadline = time.monotonic() + seconds
+        while True:
+            with self.outside_transaction() as sql:
+                # Only truncating keeps writers out, so it has little to copy, and hardly waits.
+                _, pages, copied = sql.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                try:
+                    _wait_for_locks(sql, 5 * _POLL_SECONDS if copied == pages else 0)
+                    if not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        return True
+                finally:
+                    _wait_for_locks(sql, LOCK_WAIT_SECONDS)
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_REST_SECONDS)
 
     @contextmanager
     def outside_transaction(self) -> Iterator[sqlite3.Connection]:
-        """The connection, for what SQLite does only by itself: a backup, `VACUUM`, a checkpoint."""
+        """The connection, for what SQLite does only by itself: a backup or a checkpoint."""
         with self.lock:
             try:
                 yield self._connect(writes=False)
             except sqlite3.Error as error:
                 raise self._explained(error) from error
 
-    def _wait_for_locks(self, seconds: float) -> None:
-        if self._connection:
-            self._connection.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+    def _begin_writing(self, sql: sqlite3.Connection) -> None:
+        """Take the write lock, with the same chance as everyone else who wants it.
+
+        SQLite's own wait sleeps longer and longer, so whoever has just written would win again.
+        Here all try at one pace, and one who lately had to wait pauses before its first try too.
+        """
+        if self._patient and time.monotonic() < self._crowded_until:
+            _pause()
+        seen, deadline = None, time.monotonic() + LOCK_WAIT_SECONDS
+        try:
+            _wait_for_locks(sql, 0)
+            while True:
+                try:
+                    # A deferred transaction that turns into a write fails without waiting.
+                    sql.execute("BEGIN IMMEDIATE")
+                    return
+                except sqlite3.OperationalError as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY or not self._patient:
+                        raise
+                    now = time.monotonic()
+                    if (commits := _commits(sql) or seen) != seen:
+                        seen, deadline = commits, now + LOCK_WAIT_SECONDS
+                    elif now > deadline:
+                        raise
+                self._crowded_until = now + _CROWDED_SECONDS
+                _pause()
+        finally:
+            _wait_for_locks(sql, LOCK_WAIT_SECONDS)
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         if self._frozen and self._connection and self._depth == 0:
@@ -131,7 +190,7 @@ class Database:
                 self._frozen = False  # Or it would be copied again for every transaction.
                 return _migrated_copy(connection)
             if version < len(MIGRATIONS):
-                connection.execute("BEGIN IMMEDIATE")
+                self._begin_writing(connection)
                 migrate(connection)
                 connection.execute("COMMIT")
         except BaseException:
@@ -174,8 +233,10 @@ class _Transaction:
         try:
             if db._depth == 0:
                 db._active = db._connect(self._writes)
-                # A deferred transaction that turns into a write fails without waiting.
-                db._active.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
+                if self._writes:
+                    db._begin_writing(db._active)
+                else:
+                    db._active.execute("BEGIN")
         except BaseException as error:
             if db._depth == 0 and db._connection and db._connection.in_transaction:
                 db._connection.rollback()  # Ctrl-C arrived while we waited for the lock.
@@ -189,7 +250,10 @@ class _Transaction:
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         db = self._db
         db._depth -= 1
+        then = None
         try:
+            if db._depth == 0:
+                then, db.after_commit = db.after_commit, None
             if db._depth == 0 and error is None:
                 db._active.commit()
         except sqlite3.Error as failure:
@@ -204,6 +268,23 @@ class _Transaction:
             db.lock.release()
         if isinstance(error, sqlite3.Error):
             raise db._explained(error) from error
+        if then and error is None:
+            then(db)
+
+
+def _wait_for_locks(sql: sqlite3.Connection, seconds: float) -> None:
+    sql.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+
+
+def _pause() -> None:
+    time.sleep(_jitter.uniform(0, _POLL_SECONDS))
+
+
+def _commits(sql: sqlite3.Connection) -> int | None:
+    """A number that changes when another connection commits, if it can be read just now."""
+    with suppress(sqlite3.OperationalError):
+        return int(sql.execute("PRAGMA data_version").fetchone()[0])
+    return None
 
 
 def _in_memory() -> sqlite3.Connection:
@@ -253,4 +334,4 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
         except sqlite3.OperationalError as error:
             if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            time.sleep(random.uniform(0.002, 0.02))
+            time.sleep(_jitter.uniform(0.002, 0.02))

@@ -1,25 +1,41 @@
-"""Really erasing steps and sessions: the one part of the store that loses anything."""
+"""Really erasing steps and sessions: the one part of the store that loses anything.
+
+The commit that begins an erase notes in `settings` what is left to do: `erase ID` for a session's
+rows, and `scrub PART` for what deleted rows leave in the files. `upkeep` works those notes off.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+import os
+import sqlite3
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from datetime import timedelta
 from types import EllipsisType
+from typing import NamedTuple
 
-from memcli.errors import InvalidError, StoreError
+from memcli.errors import ErasedError, InvalidError, StoreError
 from memcli.log.matching import FIT, Known, identity, prints_of
 from memcli.log.window import Limits
-from memcli.store import search_index
+from memcli.store import pages, search_index, sessions
 from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
-from memcli.values import fingerprint
+from memcli.values import fingerprint, wall_clock
 
 # Each erasure makes contexts start afresh, so history limits erase a tenth at a time.
 _SLACK = 0.1
 _AWAITED_STEPS = 100
+_BATCH_STEPS, _BATCH_CHARACTERS = 500, 400_000
+
+
+class _Span(NamedTuple):
+    """Steps that are yet to be erased, by number."""
+
+    first: int
+    last: int
+    remember_ids: bool
 
 
 def older_than(log: Reader, age: timedelta) -> list[int]:
@@ -30,7 +46,103 @@ def older_than(log: Reader, age: timedelta) -> list[int]:
     ]
 
 
-def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = True) -> None:
+def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = True) -> None:
+    """Note that these steps are to go. `go_on` erases them."""
+    spans: list[_Span] = []
+    for number in sorted(numbers):
+        first = spans.pop().first if spans and spans[-1].last == number - 1 else number
+        spans.append(_Span(first, number, remember_ids))
+    _remember_source(log, whole=False)
+    _note(log.sql, log.session.id, _noted(log.sql, log.session.id) + spans)
+
+
+def go_on(sql: sqlite3.Connection) -> bool:
+    """Erase one more batch of whatever was begun. False if nothing was left."""
+    begun = sql.execute("SELECT substr(name, 7) FROM settings WHERE name GLOB 'erase *'").fetchone()
+    if not begun:
+        return False
+    id = int(begun[0])
+    if found := sessions.select(sql, "id = ?", id):
+        log = Writer(sql, found[0], wall_clock(), None)
+        _erase_batch(log)
+        log.finish()
+    elif not _delete_remains(sql, id):
+        _note(sql, id, [])
+    return True
+
+
+def is_unfinished(sql: sqlite3.Connection) -> bool:
+    notes = "SELECT 1 FROM settings WHERE name GLOB 'erase *' OR name GLOB 'scrub *'"
+    return bool(sql.execute(notes).fetchone())
+
+
+def ask_to_scrub(sql: sqlite3.Connection, *parts: str) -> None:
+    """Each note has a new value, so that a scrub that began before it does not count for it."""
+    notes = ((f"scrub {part}", os.urandom(8).hex()) for part in parts)
+    sql.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", notes)
+
+
+def _noted(sql: sqlite3.Connection, session: int) -> list[_Span]:
+    row = sql.execute("SELECT value FROM settings WHERE name = ?", (f"erase {session}",)).fetchone()
+    return [_Span(*span) for span in json.loads(row[0])] if row else []
+
+
+def _note(sql: sqlite3.Connection, session: int, spans: list[_Span]) -> None:
+    name = f"erase {session}"
+    sql.execute("DELETE FROM settings WHERE name = ?", (name,))
+    if spans:
+        sql.execute("INSERT INTO settings VALUES (?, ?)", (name, json.dumps(spans)))
+    ask_to_scrub(sql, "log")
+
+
+def _next_batch(
+    sql: sqlite3.Connection, session: int, spans: list[_Span]
+) -> tuple[list[int], list[_Span]]:
+    """The numbers of the steps to erase now, and the spans that are left after them."""
+    sizes = """SELECT key, ifnull((SELECT length(json) FROM bodies WHERE key = steps.key), 0)
+            + (SELECT total(length(json)) FROM events WHERE target = steps.key)
+        FROM steps WHERE key BETWEEN ?1 + ?2 AND ?1 + ?3 ORDER BY key"""
+    numbers, total = list[int](), 0
+    for at, span in enumerate(spans):
+        if span.remember_ids != spans[0].remember_ids:
+            return numbers, spans[at:]
+        with closing(sql.execute(sizes, (session * NUMBERS, span.first, span.last))) as rows:
+            for key, size in rows:
+                if total >= _BATCH_CHARACTERS or len(numbers) >= _BATCH_STEPS:
+                    return numbers, [span._replace(first=key % NUMBERS), *spans[at + 1 :]]
+                numbers.append(key % NUMBERS)
+                total += size
+    return numbers, []
+
+
+def _erase_batch(log: Writer) -> None:
+    spans = _noted(log.sql, log.session.id)
+    numbers, rest = _next_batch(log.sql, log.session.id, spans)
+    if numbers:
+        _delete_steps(log, numbers, spans[0].remember_ids)
+    if not rest:
+        _erase_idle_marks(log)
+    _note(log.sql, log.session.id, rest)
+    log.session.size = max(log.session.size, 0)
+    log.session.epoch += 1
+
+
+def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:
+    """Delete a batch of the rows of a session that is gone. False if it has none."""
+    if pages.delete_some(sql, "events", f"session = {session}"):
+        return True
+    numbers, _ = _next_batch(sql, session, _noted(sql, session))
+    if not numbers:
+        return pages.delete_some(sql, "erased_ids", f"session = {session}")
+    keys = [session * NUMBERS + number for number in numbers]
+    if search_index.remove(sql, keys):
+        ask_to_scrub(sql, "index")
+    for table in ("steps", "bodies", "token_counts"):
+        sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", (keys[0], keys[-1]))
+    return True
+
+
+def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     sql, session = log.sql, log.session
     keys = [session.id * NUMBERS + number for number in numbers]
     among = "IN (SELECT value FROM json_each(?))"
@@ -47,8 +159,8 @@ def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = T
             sql.execute(
                 "INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (session.id, fingerprint(task_id))
             )
-    if sql.execute(f"SELECT 1 FROM search_rows WHERE key {among}", listed).fetchone():
-        search_index.unindex(sql, keys)
+    if search_index.remove(sql, keys):
+        ask_to_scrub(sql, "index")
     for table, column in (("bodies", "key"), ("events", "target")):
         sizes = f"SELECT total(length(json)) FROM {table} WHERE {column} {among}"
         session.size -= int(sql.execute(sizes, listed).fetchone()[0])
@@ -56,10 +168,6 @@ def erase_steps(log: Writer, numbers: Collection[int], *, remember_ids: bool = T
     for table in ("steps", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key {among}", listed)
     sql.execute("DELETE FROM settings WHERE name = ?", (f"{session.id} checkpoints",))
-    _erase_idle_marks(log)
-    _remember_source(log, whole=False)
-    session.size = max(session.size, 0)
-    session.epoch += 1
 
 
 def erased_messages(log: Reader) -> list[Known]:
@@ -72,6 +180,8 @@ def erased_messages(log: Reader) -> list[Known]:
 def empty(log: Writer) -> None:
     """Delete a session's steps and events, for it to be written again. It is not erasing."""
     sql, session = log.sql, log.session
+    if _noted(sql, session.id):  # The steps that are yet to go would get other numbers.
+        raise ErasedError("an erase of its steps was interrupted; `doctor --repair` finishes it")
     indexed = sql.execute("SELECT key FROM search_rows WHERE key BETWEEN ? AND ?", session.keys)
     search_index.remove(sql, [key for (key,) in indexed])
     for table in ("steps", "bodies", "token_counts"):
@@ -83,10 +193,9 @@ def empty(log: Writer) -> None:
 
 
 def erase_session(log: Writer) -> None:
+    """The session is gone with this commit. Its rows are left to `go_on`."""
     sql, session = log.sql, log.session
-    empty(log)
-    search_index.unindex(sql, [])
-    sql.execute("DELETE FROM erased_ids WHERE session = ?", (session.id,))
+    _note(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
     _remember_source(log, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
     sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
@@ -116,7 +225,7 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> None:
         if exactly or _has_older(log, age):
             doomed.update(older_than(log, age))
     over = session.history_size and session.size > session.history_size
-    if not doomed and not over:
+    if (not doomed and not over) or (not exactly and _noted(log.sql, session.id)):
         return
     needed = _needed(log)
     if over and session.history_size:
@@ -133,6 +242,7 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> None:
                     excess -= size
     if doomed - needed:
         erase_steps(log, doomed - needed, remember_ids=False)
+        _erase_batch(log)
         # Requests hold no text, but they would fill a limited history in the end.
         old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
         requests = log.sql.execute(old, (session.id, max(doomed - needed))).fetchall()
@@ -175,7 +285,8 @@ def _needed(log: Reader) -> set[int]:
 
 def _erase_idle_marks(log: Writer) -> None:
     """Marks whose steps are all gone. A summary among them holds words of its step."""
-    idle = f"""session = :id AND target IS NULL AND json_extract(events.json, '$.name') != 'reset'
+    idle = f"""session = :id AND target IS NULL AND kind IS NOT 'request'
+        AND json_extract(events.json, '$.name') != 'reset'
         AND NOT EXISTS (SELECT 1 FROM json_each(events.json, '$.targets') AS each
             JOIN steps ON steps.key = :id * {NUMBERS} + each.value)"""
     given = {"id": log.session.id}
@@ -186,13 +297,14 @@ def _erase_idle_marks(log: Writer) -> None:
 
 def _remember_messages(log: Writer, numbers: Collection[int]) -> None:
     """So that `fit` neither stores nor sends them again. Every step made of one has an `extra`."""
-    undone = log.state([]).undone()
+    undone = None
     for number in numbers:
         try:
             step = log.step(number)
         except StoreError:  # Erasing is how a corrupt step is got rid of.
             continue
         if step.extra and step.kind != "note":
+            undone = log.state([]).undone() if undone is None else undone
             # Of equal messages, one that was undone is the last to be taken for a caller's.
             rank = number + NUMBERS * (number in undone)
             mark = f"{identity(step)}:{prints_of(step).get('after', '')}:{rank}"

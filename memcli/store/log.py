@@ -9,9 +9,8 @@ from typing import NoReturn
 
 from memcli.errors import InvalidError
 from memcli.log.window import Window
-from memcli.store import sessions
+from memcli.store import erasing, sessions, upkeep
 from memcli.store.database import Database
-from memcli.store.erasing import enforce_history_limits
 from memcli.store.past import PastReader
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
@@ -46,7 +45,9 @@ class Log:
             writer = Writer(sql, session, self.clock(), self._window if unchanged else None)
             yield writer
             if session.history_age or session.history_size:
-                enforce_history_limits(writer)
+                erasing.enforce_history_limits(writer)
+                if erasing.is_unfinished(sql):
+                    self.db.after_commit = upkeep.tidy
             writer.finish()
             self._window, self._window_version = writer.window, self._version(session)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memcli.steps import Step
-from memcli.store import sessions
+from memcli.store import pages, sessions
 from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.past import PastReader
@@ -26,6 +26,9 @@ EVERY_KEY: Keys = (0, 2**63 - 1)
 
 # A batch holds the write lock for some tens of milliseconds.
 _BATCH_STEPS, _BATCH_CHARACTERS = 1000, 500_000
+_MERGED_PAGES, _FEW_PAGES = 100, 64
+_TABLES = ("search", "search_rows", "search_stale", "search_vectors")
+_INSERT = "INSERT INTO search (rowid, party, text, wholes) VALUES (?, ?, ?, ?)"
 _INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
 
 
@@ -53,29 +56,38 @@ def steps_at(
     for key in keys:
         if (id := key // NUMBERS) not in readers:
             found = sessions.select(sql, "id = ?", id)
-            present = Reader(sql, found[0] if found else SessionInfo(""), wall_clock())
+            if not found:  # Its session is being erased.
+                continue
+            present = Reader(sql, found[0], wall_clock())
             readers[id] = present if at is None else PastReader(present, at)
         for step in readers[id]._select("WHERE key = ?", (key,)):
             yield key, readers[id].session, step
 
 
-def unindex(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
-    """Erase the words and vectors of steps that this same transaction is about to delete.
-
-    It rewrites the index, since FTS5 otherwise keeps a deleted row's words: pass all keys at once.
-    """
-    remove(sql, keys)
-    sql.execute("INSERT INTO search (search) VALUES ('optimize')")
+def purge(db: Database) -> None:
+    """Drop the words of removed steps, which FTS5 keeps until it merges all that it has."""
+    _drop_discarded(db)
+    with db.writing as sql:
+        if _refill_if_small(sql):
+            return
+        _merge(sql, -_MERGED_PAGES)  # A negative number begins a merge of everything.
+    db.in_batches(lambda sql: _merge(sql, _MERGED_PAGES))
+    with db.writing as sql:
+        if _refill_if_small(sql) or _is_purged(sql):
+            return
+    rebuild(db)
 
 
 def rebuild(db: Database) -> None:
     """Index every step afresh. Vectors are made again when a search by meaning needs them."""
     if not db.exists:
         return
-    with db.writing as sql:
-        sql.execute("INSERT INTO search (search) VALUES ('delete-all')")
-        for table in ("search_rows", "search_stale", "search_vectors"):
-            sql.execute(f"DELETE FROM {table}")
+    discarded = False
+    while not discarded:
+        _drop_discarded(db)
+        with db.writing as sql:
+            discarded = _discard(sql)
+    _drop_discarded(db)
     catch_up(db, EVERY_KEY)
 
 
@@ -113,6 +125,64 @@ def scratch_copy(db: Database, keys: Keys) -> Database:
     return copy
 
 
+def _merge(sql: sqlite3.Connection, page_count: int) -> bool:
+    """Whether there was anything to merge."""
+    before = sql.total_changes
+    sql.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (page_count,))
+    return sql.total_changes - before > 1
+
+
+def _is_purged(sql: sqlite3.Connection) -> bool:
+    """FTS5 drops removed words only when it merges into its last level.
+
+    Its record of levels ends in two zeros if that one is empty. Full merges also add levels, and
+    before SQLite 3.41 too many of them read as corruption.
+    """
+    (levels,) = sql.execute("SELECT block FROM search_data WHERE id = 10").fetchone()
+    return not levels.endswith(b"\0\0") and len(levels) < 2000
+
+
+def _refill_if_small(sql: sqlite3.Connection) -> bool:
+    if sql.execute(f"SELECT 1 FROM search_data LIMIT 1 OFFSET {_FEW_PAGES}").fetchone():
+        return False
+    sql.execute("INSERT INTO search (search) VALUES ('delete-all')")
+    rows = sql.execute("SELECT key, words FROM search_rows").fetchall()
+    sql.executemany(_INSERT, ((key, *_unpacked(packed)) for key, packed in rows))
+    return True
+
+
+def _discard(sql: sqlite3.Connection) -> bool:
+    """Put empty tables in the index's place, unless another process has just done so."""
+    if _has_discarded(sql):
+        return False
+    for table in _TABLES:
+        (create,) = sql.execute("SELECT sql FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+        sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        sql.execute(create)
+    return True
+
+
+def _has_discarded(sql: sqlite3.Connection) -> bool:
+    return bool(sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'old_search'").fetchone())
+
+
+def _drop_discarded(db: Database) -> None:
+    def batch(sql: sqlite3.Connection) -> bool:
+        if not _has_discarded(sql):
+            return False
+        # FTS5 cannot drop a table without its own records, which have the ids up to 10.
+        large = {"rows": "1", "vectors": "1", "docsize": "1", "data": "id > 10"}
+        for part, where in large.items():
+            table = f"old_search_{part}"
+            if pages.is_writable(sql, table) and pages.delete_some(sql, table, where):
+                return True
+        for table in _TABLES:
+            sql.execute(f"DROP TABLE old_{table}")
+        return False
+
+    db.in_batches(batch)
+
+
 def _is_readable(sql: sqlite3.Connection) -> bool:
     """Walks every entry. FTS5's own check is a write, which a read-only file would refuse."""
     sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
@@ -139,9 +209,10 @@ def _behind(sql: sqlite3.Connection, keys: Keys) -> list[SessionInfo]:
 
 def _index_batch(db: Database, session: int) -> bool:
     """Whether there may be more. Text is prepared without the write lock, which lets others in."""
-    epoch = "SELECT epoch FROM sessions WHERE id = ?"
+    epoch = "SELECT epoch, schema_version FROM sessions, pragma_schema_version WHERE id = ?"
     with db.reading as sql:
-        read_at = sql.execute(epoch, (session,)).fetchone()
+        if not (read_at := sql.execute(epoch, (session,)).fetchone()):
+            return False
         last_event = sql.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
         keys = _pending(sql, session)
         steps, full = _first_of(steps_at(sql, keys))
@@ -149,7 +220,7 @@ def _index_batch(db: Database, session: int) -> bool:
     rows = [_row(key, step) for key, step in steps]
     with db.writing as sql:
         if sql.execute(epoch, (session,)).fetchone() != read_at:
-            return True  # Steps were rewritten or erased meanwhile.
+            return True  # Steps were rewritten or erased meanwhile, or the index discarded.
         remove(sql, done)
         _insert(sql, rows)
         sql.execute(
@@ -191,23 +262,27 @@ def _row(key: int, step: Step) -> _Row:
 
 
 def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
-    sql.executemany(
-        "INSERT INTO search (rowid, party, text, wholes) VALUES (?, ?, ?, ?)",
-        ((row.key, *row.columns) for row in rows),
-    )
+    sql.executemany(_INSERT, ((row.key, *row.columns) for row in rows))
     sql.executemany(
         "INSERT INTO search_rows VALUES (?, ?, ?)",
         ((row.key, row.party.casefold(), row.packed) for row in rows),
     )
 
 
-def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> None:
-    for key in list(keys):
+def _unpacked(packed: bytes) -> list[str]:
+    return zlib.decompress(packed).decode().split("\n")
+
+
+def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
+    """Whether any of these steps was indexed. Its words stay in the file until `purge`."""
+    before = sql.total_changes
+    for key in sorted(keys):
         if row := sql.execute("SELECT words FROM search_rows WHERE key = ?", (key,)).fetchone():
             sql.execute(
                 "INSERT INTO search (search, rowid, party, text, wholes)"
                 " VALUES ('delete', ?, ?, ?, ?)",
-                (key, *zlib.decompress(row[0]).decode().split("\n")),
+                (key, *_unpacked(row[0])),
             )
-            for table in ("search_rows", "search_stale", "search_vectors"):
+            for table in _TABLES[1:]:
                 sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+    return sql.total_changes > before

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import sqlite3
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.locations import drafting
-from memcli.store import database, search_index
+from memcli.store import database, erasing, pages, search_index
 from memcli.store.database import Database
 
-_RETRY_SECONDS = 0.02
+_WRITE_FAILURES = (
+    "SQLITE_FULL",
+    "SQLITE_IOERR_WRITE",
+    "SQLITE_IOERR_FSYNC",
+    "SQLITE_IOERR_TRUNCATE",
+)
 
 
 class Health(NamedTuple):
@@ -21,6 +25,7 @@ class Health(NamedTuple):
     schema: int
     faults: list[str]
     index_problems: list[str]
+    is_erasing: bool
 
 
 def health(db: Database) -> Health:
@@ -30,7 +35,14 @@ def health(db: Database) -> Health:
         bodiless = "SELECT count(*) FROM (SELECT key FROM steps EXCEPT SELECT key FROM bodies)"
         if count := sql.execute(bodiless).fetchone()[0]:
             faults.append(f"steps that have lost their text: {count:,}")
-    return Health(size_on_disk(db), schema, faults, [] if faults else search_index.problems(db))
+    problems = [] if faults else search_index.problems(db)
+    return Health(size_on_disk(db), schema, faults, problems, not faults and is_erasing(db))
+
+
+def is_erasing(db: Database) -> bool:
+    """Whether an erase was begun and is not finished, so that the files may hold its text."""
+    with db.reading as sql:
+        return erasing.is_unfinished(sql)
 
 
 def size_on_disk(db: Database) -> int:
@@ -44,30 +56,76 @@ def back_up(db: Database, target: Path) -> None:
         raise InvalidError(f"{target} exists already. Name a new file.")
     if not target.parent.is_dir():
         raise InvalidError(f"{target}: the folder {target.parent} does not exist.")
-    with (
-        drafting(target) as draft,
-        db.outside_transaction() as sql,
-        closing(sqlite3.connect(draft)) as copy,
-    ):
-        sql.backup(copy)
+    try:
+        with drafting(target) as draft, db.outside_transaction() as sql:
+            _copy(sql, draft, target)
+    except OSError as error:
+        raise StoreError(f"{target} cannot be written: {error.strerror}.") from error
 
 
-def scrub(db: Database) -> bool:
-    """Give freed space back, and leave no old page in the file or its log.
+def finish_erasing(db: Database) -> bool:
+    """Finish every erase that was begun, and leave none of its text in the file or its log.
 
     Returns False if a reader in another process still needs the log's old pages.
     """
+    db.in_batches(erasing.go_on)
+    notes = _scrub_notes(db)
+    if "scrub index" in notes:
+        search_index.purge(db)
+    if "scrub pages" in notes:
+        pages.wipe(db)
+        pages.give_back(db)
+    return _clear_log(db, notes, database.LOCK_WAIT_SECONDS)
+
+
+def tidy(db: Database) -> None:
+    """Finish what history limits erased. It runs in an agent's write, so it waits for no reader.
+
+    That write is stored already, and must not seem to fail. The next one tries again.
+    """
+    with suppress(StoreError):
+        db.in_batches(erasing.go_on)
+        notes = _scrub_notes(db)
+        notes.pop("scrub pages", None)
+        if "scrub index" in notes:
+            search_index.purge(db)
+        if notes:
+            _clear_log(db, notes, 0)
+
+
+def repair(db: Database) -> bool:
+    """Rebuild the index, and then do as `finish_erasing`, whether or not an erase was begun."""
+    search_index.rebuild(db)
+    with db.writing as sql:
+        erasing.ask_to_scrub(sql, "pages")
+    return finish_erasing(db)
+
+
+def _scrub_notes(db: Database) -> dict[str, str]:
+    with db.reading as sql:
+        return dict(sql.execute("SELECT name, value FROM settings WHERE name GLOB 'scrub *'"))
+
+
+def _clear_log(db: Database, done: dict[str, str], seconds: float) -> bool:
+    """The last stage. If a reader prevents it, only this one is left for the next try."""
+    cleared = db.clear_wal(seconds)
+    if cleared or done.keys() - {"scrub log"}:
+        with db.writing as sql:
+            sql.executemany("DELETE FROM settings WHERE name = ? AND value = ?", done.items())
+            if not cleared:
+                erasing.ask_to_scrub(sql, "log")
+    return cleared
+
+
+def _copy(sql: sqlite3.Connection, draft: Path, target: Path) -> None:
     try:
-        with db.outside_transaction() as sql:
-            sql.execute("VACUUM")
-    except StoreError:  # It needs room for a copy. Deleted pages were zeroed anyway.
-        with suppress(StoreError), db.outside_transaction() as sql:
-            sql.executescript("PRAGMA incremental_vacuum")
-    # SQLite waits for readers and writers, but gives up at once beside another checkpoint.
-    deadline = time.monotonic() + database.LOCK_WAIT_SECONDS
-    while True:
-        with db.outside_transaction() as sql:
-            busy = sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        if not busy or time.monotonic() > deadline:
-            return not busy
-        time.sleep(_RETRY_SECONDS)
+        with closing(sqlite3.connect(draft)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")  # A failed draft is thrown away.
+            sql.backup(copy)
+    except sqlite3.Error as error:
+        if error.sqlite_errorname not in _WRITE_FAILURES:
+            raise
+        raise StoreError(
+            f"{target} cannot be written: its disk is full, or has failed. No backup was made,"
+            " and the database is as it was."
+        ) from error

@@ -73,9 +73,10 @@ def test_unindexing_leaves_no_trace_of_the_words(memory, db):
     assert found(memory, "zq7xkw9") == [2]
     with memory._log.db.writing as sql:
         key = sql.execute("SELECT max(key) FROM steps").fetchone()[0]
-        search_index.unindex(sql, [key])
+        search_index.remove(sql, [key])
         for table in ("steps", "bodies"):
             sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+    search_index.purge(memory._log.db)
     assert (found(memory, "keep zq7xkw9"), search_index.problems(memory._log.db)) == ([1], [])
     memory.close()
     with closing(sqlite3.connect(db)) as sql:

@@ -45,7 +45,10 @@ def doctor(
         Path | None, typer.Option(metavar="FILE", help="Also take a consistent copy.")
     ] = None,
     repair: Annotated[
-        bool, typer.Option("--repair", help="First rebuild the index, and compact the file.")
+        bool,
+        typer.Option(
+            "--repair", help="First finish any erase, rebuild the index, and shrink the file."
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -75,7 +78,7 @@ def _database(env: Env) -> Iterator[Check]:
     if not (file := env.catalog.file):
         yield Check("database", "ok", f"{env.path} will be created by the first write.")
         return
-    size, schema, faults, problems = upkeep.health(env.catalog)
+    size, schema, faults, problems, is_erasing = upkeep.health(env.catalog)
     yield Check("database", "ok", f"{file}, {format_size(size)}")
     if os.name == "posix" and file.stat().st_mode & 0o077:
         yield Check("privacy", "note", "Others can read it. `chmod 600` it, to stop that.")
@@ -89,6 +92,9 @@ def _database(env: Env) -> Iterator[Check]:
         yield Check("index", "fail", f"{' '.join(problems)} Run {env.typed('doctor --repair')}.")
     else:
         yield Check("index", "ok", "consistent")
+    if is_erasing:
+        unfinished = "An erase is not finished, so the database's files may still hold its text."
+        yield Check("erasing", "fail", f"{unfinished} Run {env.typed('doctor --repair')}.")
 
 
 def _set_up(env: Env) -> Iterator[Check]:

@@ -58,7 +58,11 @@ def forget(
     if (whole and not env.flagged_session) or (ids and age) or (every and not age):
         raise typer.BadParameter("Give ids, or --older-than AGE [--all], or --session NAME.")
     catalog = env.catalog
-    sessions = [catalog.open(each.name) for each in catalog.every()] if every else [env.existing()]
+    resuming = not dry_run and upkeep.is_erasing(catalog)
+    if every:
+        sessions = [catalog.open(each.name) for each in catalog.every()]
+    else:  # An interrupted erase may have taken the session already.
+        sessions = [env.session if resuming and whole else env.existing()]
     if whole:
         plan = {each: upkeep.every_id(each) for each in sessions if each.info().id}
     else:
@@ -71,11 +75,13 @@ def forget(
         freed, scrubbed = upkeep.erase(plan, whole=whole)
         if whole and env.shell.current == env.session.name:
             env.shell.current = DEFAULT_SESSION
+    elif resuming:
+        freed, scrubbed = upkeep.finish_erasing(catalog)
     if as_json:
         erased = [{"session": s.name, "ids": list(steps.values())} for s, steps in plan.items()]
         print_json({"erased": erased, "dry_run": dry_run, "freed": freed})
     elif not plan:
-        say("There is nothing to erase.")
+        say("Finished an earlier erase." if resuming else "There is nothing to erase.")
     elif dry_run:
         say(f"Would erase {what}.")
     else:
