@@ -232,7 +232,7 @@ class Frame:
         spare = recent | self.transcript.state.pinned | self.transcript.state.expanded.keys()
         needed = sum(self.sizer.whole((s,)).cost for s in part.steps if s.step_number in spare)
         limit = max(share, needed + _BESIDE_A_RECENT_RESULT * len(part.steps))
-        why = "it was compressed" if part.text else "it is one of the last three results"
+        why = "`compress` was used on it" if part.text else "it is one of the last three results"
         self.take_within(index, part, limit, why, spare)
 
     def _keep_newest(self, share: int) -> None:
@@ -298,5 +298,5 @@ def grouped(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Par
             )
             if entry.tokens <= sum(part.tokens for part in members):
                 members = [entry]
-        merged += [part.because("it was compressed") for part in members] if group else members
+        merged += [part.because("`compress` was used on it") for part in members] if group else members
     return merged
