@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 
 import pytest
 
@@ -45,6 +46,19 @@ def test_python_snippets_print_what_the_page_shows(name, tmp_path, monkeypatch, 
     test_python_snippets_run(page, tmp_path, monkeypatch)
     shown = re.findall(r"(?ms)^```\n\n```text\n(.*?)^```", page.read_text())
     assert capsys.readouterr().out == "".join(shown) != ""
+
+
+@pytest.mark.parametrize("name", ["repeats.md", "search.md", "statements.md", "usage.md"])
+def test_commands_print_what_the_page_shows(name, cli, monkeypatch):
+    """A page may show only the start of what a command prints."""
+    monkeypatch.setenv("COLUMNS", "88")
+    cli("replay", "sample:checkout")
+    page = (ROOT / "docs" / name).read_text()
+    examples = re.findall(r"(?m)^```sh\n([^`]*)```\n\n```text\n([^`]*)```", page)
+    assert examples
+    for commands, shown in examples:
+        *_, last = (cli(*shlex.split(line)[1:]) for line in commands.splitlines())
+        assert last.out[: len(shown)] == shown
 
 
 def test_the_sample_of_our_format_reads(cli):

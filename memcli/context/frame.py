@@ -298,5 +298,7 @@ def grouped(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Par
             )
             if entry.tokens <= sum(part.tokens for part in members):
                 members = [entry]
-        merged += [part.because("`compress` was used on it") for part in members] if group else members
+        merged += (
+            [part.because("`compress` was used on it") for part in members] if group else members
+        )
     return merged

@@ -32,7 +32,9 @@ def load_embedder(model: str | None) -> Embedder:
     A hub model that is not cached yet is downloaded, unless `MEMCLI_OFFLINE` is set.
     """
     if find_spec("fastembed") is None:
-        raise MemcliError("Comparing by meaning needs an extra: pip install 'memcli[semantic]'.")
+        raise MemcliError(
+            "Comparing by meaning needs an extra. In a clone: pip install '.[semantic]'"
+        )
     with _loading:
         loaded = _load(model_name(model))
 

@@ -71,7 +71,7 @@ def test_without_the_extra_only_meaning_is_refused(db, monkeypatch):
     with Memory(db) as memory:
         memory.add(ScratchpadStep("car"))
         assert found(memory, "car") == [1]
-        with pytest.raises(MemcliError, match=r"memcli\[semantic\]"):
+        with pytest.raises(MemcliError, match=r"install .\.\[semantic\]"):
             memory.search("car", semantic=True)
 
 

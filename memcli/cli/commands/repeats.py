@@ -68,7 +68,9 @@ def repeats(
         with paged() as out:
             view.print_repeats(out, found, everywhere, counter.exact)
         if found and budget is None and all(each.cause != "forgotten" for _, each in found):
-            say("None came from forgetting. To simulate a smaller context, add --budget 16k.", "dim")
+            say(
+                "None came from forgetting. To simulate a smaller context, add --budget 16k.", "dim"
+            )
 
 
 @command("links", ["links TR-7", "links 7 --depth 1 --json"], travels=True)
