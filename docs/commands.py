@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 
 import memcli.cli.commands  # noqa: F401
 from memcli.cli.app import registry
-from memcli.cli.repl.lines import arguments_of
+from memcli.cli.repl.lines import arguments_of, usage_of
 
 COMMON = {"db", "session", "encoding"}
 INTRODUCTION = """# Commands
@@ -47,7 +47,7 @@ def page():
     for name, command in registry().commands.items():
         if (heading := f"## {command.rich_help_panel}") not in sections:
             sections.append(heading)
-        usage = " ".join([name, *(argument.metavar for argument in arguments_of(command))])
+        usage = " ".join([name, *map(usage_of, arguments_of(command))])
         sections += [f"### `{':' if command.hidden else 'memcli '}{usage}`", command.help]
         if own := [each for each in command.params if each.name not in COMMON]:
             sections.append(table(own))

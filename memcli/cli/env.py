@@ -107,7 +107,20 @@ class Env(ExitStack):
             )
         elif self.cursor is not None and self._asked_at is None:
             notice(f"As of step {self.cursor} of {self.present.info().steps}.")
+        elif self._travels and not self.named_session:
+            self._point_to_other_sessions()
         return self.present if self.at is None else self.present.as_of(self.at)
+
+    def _point_to_other_sessions(self) -> None:
+        """An import or a program may have filled others, while the current one stayed empty."""
+        if self.present.name != DEFAULT_SESSION or self.present.info().steps:
+            return
+        if others := [each.name for each in self.catalog.every() if each.steps and not each.parent]:
+            use = self.typed(f"use {shlex.quote(others[0])}")
+            notice(
+                f"The current session, {DEFAULT_SESSION!r}, is empty. Choose another, as with"
+                f" {use}. {self.typed('sessions')} lists them."
+            )
 
     @property
     def cursor(self) -> int | None:

@@ -42,7 +42,7 @@ def trim() -> Policy:
 
 
 def window() -> Policy:
-    """Append until the budget is hit, then keep the newest steps that fit 70% of it."""
+    """Append until the budget is hit, then keep the newest steps that fit 70% of the room."""
     planner = partial(BurstPlanner, rules.window, fill=0.7, newest_share=0.6)
     return Policy("window", planner, "newer steps filled the budget", acts="in bursts")
 

@@ -50,3 +50,11 @@ def test_a_title_comes_before_details_on_a_narrow_screen(cli, tmp_path, monkeypa
 def test_help_has_a_place_for_every_command_and_for_no_other(cli):
     assert list(registry().commands) == " ".join(GROUPS.values()).split()
     assert "Find and read sessions" in cli("--help").out
+
+
+def test_an_empty_current_session_points_to_those_that_were_imported(cli):
+    assert cli("usage").err == ""
+    cli("import", "sample:checkout")
+    assert "is empty. Choose another, as with `memcli use checkout`." in cli("usage").err
+    for everywhere in (["usage"], ["repeats"], ["search", "cent"], ["compare", "checkout"]):
+        assert cli(*everywhere, *["--all"] * (everywhere[0] != "compare")).err == ""

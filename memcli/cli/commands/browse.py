@@ -25,7 +25,7 @@ def browse(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[SESSION]",
+            metavar="SESSION",
             help="A session, or the start of its name. Default: the current one.",
             autocompletion=candidates.session_names,
         ),

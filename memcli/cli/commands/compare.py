@@ -35,7 +35,7 @@ def compare(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SESSION|FILE]...",
+            metavar="SESSION|FILE",
             help="Files are read, not stored. Default: the current session.",
             autocompletion=candidates.session_names,
         ),

@@ -18,7 +18,7 @@ from memcli.text.units import parse_count
 Ids = Annotated[
     list[str],
     typer.Argument(
-        metavar="ID...",
+        metavar="ID",
         help="Ids such as TR-7 or step-3, or ranges such as TR-2..TR-5 or 2-5.",
         autocompletion=candidates.ids,
     ),

@@ -30,7 +30,7 @@ def forget(
     ids: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="ID...",
+            metavar="ID",
             help="Ids such as TR-7 or step-3, written in full.",
             autocompletion=candidates.ids,
         ),

@@ -149,7 +149,7 @@ def disconnect(env: Env) -> None:
 def card(
     env: Env,
     url: Annotated[
-        str | None, typer.Argument(metavar="[URL]", help="Default: the connected agent.")
+        str | None, typer.Argument(metavar="URL", help="Default: the connected agent.")
     ] = None,
     headers: Headers = None,
     as_json: Json = False,

@@ -43,7 +43,7 @@ def memory(
     action: Annotated[
         Literal["clear"] | None,
         typer.Argument(
-            metavar="[clear]", case_sensitive=False, help="Empty it. The history keeps everything."
+            metavar="clear", case_sensitive=False, help="Empty it. The history keeps everything."
         ),
     ] = None,
     kind: Kind = None,

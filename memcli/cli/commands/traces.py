@@ -59,7 +59,7 @@ def replay(
     file: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE]",
+            metavar="FILE",
             help="A trace, - for standard input, or sample:NAME. Default: the current session.",
         ),
     ] = None,
@@ -175,7 +175,7 @@ def import_paths(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH...]",
+            metavar="PATH",
             help="Files, folders, or - for standard input. Default: your coding agents' folders.",
         ),
     ] = None,

@@ -15,7 +15,7 @@ from memcli.cli.output import paged, print_json, say
 from memcli.errors import InvalidError
 from memcli.text.units import plural
 
-Count = Annotated[int, typer.Argument(min=1, max=10**9, metavar="[N]", help="How many steps.")]
+Count = Annotated[int, typer.Argument(min=1, max=10**9, metavar="N", help="How many steps.")]
 
 
 def _places(ctx: typer.Context, incomplete: str) -> list[candidates.Candidate]:
@@ -61,7 +61,7 @@ def diff(
     since: Annotated[
         str | None,
         typer.Argument(
-            metavar="[STEP]",
+            metavar="STEP",
             help="The step or id to compare with. Default: the step before.",
             autocompletion=_places,
         ),

@@ -38,7 +38,7 @@ def candidates(line: str, shell: Shell) -> list[Candidate]:
     parameter = _parameter_at(command, before[1:])
     if parameter is None:
         return []
-    if (parameter.metavar or "").lstrip("[").startswith(("FILE", "PATH")):
+    if (parameter.metavar or "").startswith(("FILE", "PATH")):
         bundled = samples() if parameter.param_type_name == "argument" else ()
         return _paths(word) + starting_with(word, ((each, "comes with memcli") for each in bundled))
     found = parameter.shell_complete(typer.Context(command, obj=shell), word)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from rich.text import Text
 
 from memcli.cli.output import console, paged, say
-from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, commands
+from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, commands, usage_of
 from memcli.cli.views.table import print_wrapped
 
 _GLUE = "\N{NO-BREAK SPACE}"
@@ -42,7 +42,7 @@ def _panels() -> dict[str, dict[str, str]]:
     """By subject: how each command is typed, and the first sentence of its help."""
     panels: dict[str, dict[str, str]] = defaultdict(dict)
     for name, each in commands().items():
-        usage = " ".join([f":{name}", *(argument.metavar for argument in arguments_of(each))])
+        usage = " ".join([f":{name}", *map(usage_of, arguments_of(each))])
         # Alternatives, as in [SESSION|FILE]..., would widen the column for every row.
         panels[each.rich_help_panel][re.sub(r"\w+\|", "", usage)] = _first_sentence(each.help)
     panels["REPL"] = {f":{name}": _first_sentence(text) for name, text in OWN_COMMANDS.items()}

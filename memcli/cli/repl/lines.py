@@ -88,3 +88,9 @@ def _shell_words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise InvalidError(f"This line cannot be split into words: {str(error).lower()}.") from None
+
+
+def usage_of(argument: Any) -> str:
+    """An argument as help writes it: `ID...` for many, and `[ID]` if it may be left out."""
+    name = argument.metavar + "..." * (argument.nargs < 0 and argument.metavar != "TEXT")
+    return str(name if argument.required else f"[{name}]")
