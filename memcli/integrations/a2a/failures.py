@@ -101,6 +101,15 @@ def is_unsupported(error: BaseException) -> bool:
     return isinstance(protocol_error(error), a2a.UnsupportedOperationError)
 
 
+def refuses_streaming(error: BaseException) -> bool:
+    """Whether the peer said in so many words that it does not stream."""
+    said = str(protocol_error(error))
+    if is_unsupported(error):
+        return bool(re.search(r"(?i)\bstreaming\b", said))
+    # Version 0.3 of the official SDK reports this refusal as an internal error.
+    return said == "Streaming is not supported by the agent"
+
+
 def may_pass(error: BaseException) -> bool:
     """Whether the peer is busy or out of reach, so that asking again later may work."""
     if (response := _response_of(error)) is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from itertools import compress, product
@@ -30,7 +29,7 @@ from memcli.integrations.a2a.failures import (
     has_no_route,
     is_unsupported,
     is_wrong_dialect,
-    protocol_error,
+    refuses_streaming,
 )
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
@@ -169,9 +168,10 @@ async def _was_turned_away(error: Exception, client: Client, streaming: bool) ->
     An agent that has read a message can raise the same errors as a server that lacks the method.
     So unless the error settles it, a harmless call of the same kind must be refused too.
     """
+    if streaming and refuses_streaming(error):
+        return True
     if streaming and is_unsupported(error):
-        names_streaming = re.search(r"(?i)\bstreaming\b", str(protocol_error(error)))
-        return bool(names_streaming) or await _is_refused(client, streaming, is_unsupported)
+        return await _is_refused(client, streaming, is_unsupported)
     if not is_wrong_dialect(error):
         return False
     return has_no_route(error) or await _is_refused(

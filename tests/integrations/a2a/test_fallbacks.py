@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from memcli.integrations.a2a import sending
 from tests.integrations.a2a.peers import every_dialect, until
@@ -35,6 +35,14 @@ def test_a_misstated_version_is_found_out(cli, serve, dialect, streams):
 @every_dialect
 def test_a_peer_that_refuses_streaming_is_polled(cli, serve, dialect):
     assert answer(cli, serve(**dialect, streams=False)) == (0, "echo: hi", ["hi"])
+
+
+def test_the_older_sdk_refuses_streaming_with_an_internal_error(cli, serve):
+    peer = serve(version="0.3")
+    error = {"code": -32603, "message": "Streaming is not supported by the agent"}
+    refusal = JSONResponse({"jsonrpc": "2.0", "id": 1, "error": error})
+    peer.gateway = lambda call: call == "message/stream" and refusal
+    assert answer(cli, peer) == (0, "echo: hi", ["hi"])
 
 
 @pytest.mark.parametrize("status", [404, 405, 501])

@@ -15,6 +15,8 @@ from a2a.utils.errors import A2AError
 from memcli import Memory
 from memcli.integrations.a2a import RecordingClient
 from tests.integrations.a2a.listeners import client_of, folded, listening, request
+from tests.paths import ROOT
+from tests.test_docs import snippets
 
 
 @pytest.fixture
@@ -148,3 +150,11 @@ def test_a_bare_completion_keeps_a_remark_but_not_an_answered_question(serve):
 
     with Memory(":memory:") as memory:
         asyncio.run(asyncio.wait_for(scene(memory, serve()), 30))
+
+
+def test_the_manuals_snippet_records_a_request(serve, cli):
+    (snippet,) = snippets(ROOT / "docs" / "a2a-receiving.md")
+    exec(snippet, names := {})
+    asyncio.run(names["ask"](serve().url, request("hi")))
+    (task,) = cli("memory", "--json").json
+    assert (task["peer"], task["response"]) == ("weather", "echo: hi")
