@@ -1,22 +1,39 @@
 """The `memcli` command and its REPL: the only part of memcli that prints."""
 
-from __future__ import annotations
-
 import gc
+import os
+import signal
 import sys
 
 
 def main() -> None:
+    # While modules load there is nothing to undo, and Python would print a traceback, or even
+    # swallow the interrupt. A command that was started with Ctrl-C ignored goes on ignoring it.
+    usual = signal.getsignal(signal.SIGINT)
+    at_once = _leave if usual is signal.default_int_handler else usual
+    signal.signal(signal.SIGINT, at_once)
     # Commands hold whole logs. At the usual rate, looking for cycles takes a fifth of their time.
     gc.set_threshold(100_000, 20, 100)
     from memcli.cli import hook
 
     if hook.is_asked_for(sys.argv[1:]):
+        signal.signal(signal.SIGINT, usual)
         hook.main(sys.argv[1:])
 
     from memcli.cli import commands as commands  # Importing a command registers it.
-    from memcli.cli.app import run
+    from memcli.cli.app import registry, run
     from memcli.cli.output import prepare_streams
 
     prepare_streams()
-    sys.exit(run(sys.argv[1:]))
+    registry()
+    try:
+        signal.signal(signal.SIGINT, usual)
+        status = run(sys.argv[1:])
+        signal.signal(signal.SIGINT, at_once)
+    except KeyboardInterrupt:
+        _leave()
+    sys.exit(status)
+
+
+def _leave(*_: object) -> None:
+    os._exit(128 + signal.SIGINT)

@@ -97,6 +97,10 @@ def _guarded(function: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     except OSError as error:
         complain(f"{error.filename or 'Input or output'}: {error.strerror or error}.")
         raise typer.Exit(1) from None
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # Their frames hold what filled the memory.
+        complain("This command ran out of memory. Give it more, or use a smaller session.")
+        raise typer.Exit(1) from None
 
 
 def _show_version(wanted: bool) -> None:

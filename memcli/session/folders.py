@@ -14,7 +14,7 @@ from memcli.session.catalog import Catalog
 from memcli.session.collector import collector_paused
 from memcli.session.importing import STDIN, Imported, Options, identify, import_file
 from memcli.store import imports
-from memcli.traces.format import EmptyError, Skipped
+from memcli.traces.format import EmptyError, NoMemoryError, Skipped
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _SIDE_FILE = re.compile(
@@ -63,7 +63,7 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
     except TraceError as error:
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         is_empty = isinstance(error, EmptyError)
-        if path and db.exists and not is_empty:
+        if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
             imports.save_refusal(db, path, stamp, json.dumps(reason))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result

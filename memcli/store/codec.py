@@ -9,6 +9,7 @@ from typing import Any
 
 from memcli.errors import InvalidError, StoreError
 from memcli.log.events import Event, Mark, Request, Update
+from memcli.log.sizes import MB, check_size
 from memcli.steps import STEP_TYPES, Step
 from memcli.values import as_text
 
@@ -58,6 +59,14 @@ def encode(entry: Step | Event) -> str:
         return body if body.isascii() or _is_utf8(body) else _escaped(fields)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidError(f"This step cannot be stored as JSON: {error}.") from None
+
+
+def encode_new(entry: Step | Event) -> str:
+    """As `encode`, but refuses what is too large. Earlier versions stored any size."""
+    body = encode(entry)
+    if len(body) > MB:  # What is shorter as JSON is far from the limit.
+        check_size(json.loads(body))
+    return body
 
 
 def decode_step(key: int, kind: str, ref: int | None, time: int | None, body: str) -> Step:

@@ -11,7 +11,7 @@ from memcli.errors import InvalidError
 from memcli.log.events import Event, Request, Update
 from memcli.log.window import Limits, Pruning, Window
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
-from memcli.store.codec import NUMBERS, bindable, encode, from_micros, to_micros
+from memcli.store.codec import NUMBERS, bindable, encode, encode_new, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
 from memcli.store.rows import Rows
 from memcli.store.sessions import SessionInfo, save
@@ -59,7 +59,7 @@ class Writer(Reader):
         self, step: Step, timestamp: datetime | None, position: int | None
     ) -> list[Pruning]:
         """As `add_step`, but nothing can read it until `flush`. Returns what it pushed out."""
-        session, body = self.session, encode(step)
+        session, body = self.session, encode_new(step)
         session.steps += 1
         session.size += len(body)
         ref = state = task_id = None
@@ -77,7 +77,7 @@ class Writer(Reader):
         return self._prune()
 
     def queue_event(self, event: Event, after: int | None = None) -> None:
-        session, body = self.session, encode(event)
+        session, body = self.session, encode_new(event)
         target = self._key(event.target) if isinstance(event, Update) else None
         time = self._tick(event.timestamp, target is not None)
         kind = "request" if isinstance(event, Request) else getattr(event, "name", None)

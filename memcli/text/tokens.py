@@ -7,11 +7,13 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memcli.errors import InvalidError
+from memcli.log.sizes import STEP_SIZE
 from memcli.machine.locations import cache_folder, create_private, is_offline
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ _VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tikto
 _DOWNLOAD_WAIT_SECONDS = 4.0
 _DOWNLOAD_RETRY_SECONDS = 6 * 3600
 _CHUNK = 50_000
+_TOKEN_END = re.compile(r"(?<=[A-Za-z0-9])[ \n]|(?<=\S\n)[A-Za-z0-9]|(?<=[0-9])[A-Za-z]")
+_SAMPLES, _SAMPLE = 200, 5_000
 
 # Each match is about one token of o200k_base. Its vocabulary has whole words for the most part
 # only where a space comes first, so the words of paths and identifiers break up sooner.
@@ -87,13 +91,34 @@ class Counter:
         return _vocabulary(self.encoding) is not None
 
     def __call__(self, text: str) -> int:
+        """A text that is larger than a step may be is counted from samples."""
+        if len(text) <= _CHUNK:
+            return self._count(text)
+        if len(text) <= STEP_SIZE:
+            return sum(map(self._count, _chunks(text)))
+        starts = range(0, len(text), max(len(text) // _SAMPLES, 1))
+        samples = [text[at : at + _SAMPLE] for at in starts]
+        return sum(map(self._count, samples)) * len(text) // sum(map(len, samples))
+
+    def _count(self, text: str) -> int:
         vocabulary = _vocabulary(self.encoding)
         if vocabulary is None:
             return estimate(text)
-        try:
-            return len(vocabulary.encode(text, disallowed_special=()))
-        except ValueError:  # tiktoken's pattern gives up on a huge run of one character.
-            return sum(self(text[at : at + _CHUNK]) for at in range(0, len(text), _CHUNK))
+        return len(vocabulary.encode(text, disallowed_special=()))
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """The text in pieces, cut where a token ends anyway, if there is such a place.
+
+    Whole, a long text takes tiktoken many times its size in memory, and a huge run of one
+    character makes it give up.
+    """
+    start = 0
+    while start < len(text):
+        found = _TOKEN_END.search(text, start + _CHUNK, start + 2 * _CHUNK)
+        end = found.start() if found else start + 2 * _CHUNK
+        yield text[start:end]
+        start = end
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from itertools import chain, islice
@@ -12,7 +13,16 @@ from typing import BinaryIO, Literal
 from memcli.errors import TraceError
 from memcli.log.runs import Run
 from memcli.steps import Step
-from memcli.traces.format import Bookmark, EmptyError, Format, Reading, Record, Skipped, Trace
+from memcli.traces.format import (
+    Bookmark,
+    EmptyError,
+    Format,
+    NoMemoryError,
+    Reading,
+    Record,
+    Skipped,
+    Trace,
+)
 
 __all__ = [
     "FORMAT_NAMES",
@@ -108,8 +118,7 @@ def read_trace(
         reading.bad_counts += ((line, name) for line, name in since.bad_counts)
     chosen = _load(format) if format else None
     content = Source(source, reading)
-    chosen, records = _open(content.lines(), chosen, reading)
-    runs = _with_steps(chosen.read(records, reading))
+    chosen, runs = _read_runs(content.lines(), chosen, reading)
     reading.skipped.sort(key=lambda skipped: skipped.line or 0)
     if not runs:
         advice = "Check the file, or name another format with --format."
@@ -153,6 +162,20 @@ def _load(name: str) -> Format:
     module = "native" if known == "memcli" else f"readers.{known}"
     found: Format = import_module(f"{__name__}.{module}").FORMAT
     return found
+
+
+def _read_runs(
+    lines: Iterator[str], chosen: Format | None, reading: Reading
+) -> tuple[Format, list[Run]]:
+    from memcli.traces.bounds import check_sizes, counted
+
+    with suppress(MemoryError):  # Leaving the block frees what was read.
+        chosen, records = _open(lines, chosen, reading)
+        runs = _with_steps(chosen.read(counted(records, reading), reading))
+        check_sizes(runs, reading)
+        return chosen, runs
+    advice = "Give memcli more, or split the file."
+    raise NoMemoryError(f"memory ran out while it was read. {advice}", reading.path)
 
 
 def _open(

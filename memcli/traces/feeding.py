@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from memcli.errors import MemcliError, TraceError
-from memcli.traces.format import LimitError, Reading, Record
+from memcli.traces.format import Reading, Record, RefusalError
 from memcli.wire.fields import WRONG_SHAPE, Json, listed, loose, objects
 
 
@@ -48,7 +48,7 @@ def _attempt(value: Any, reading: Reading, handle: Callable[[Json], object], pla
         if not isinstance(value, dict):
             raise TraceError("not a JSON object")
         handle(value)
-    except LimitError:
+    except RefusalError:
         raise
     except MemcliError as error:
         reading.skip(reading.line, f"{place}{error}")

@@ -19,8 +19,12 @@ UNDECODABLE = "\udcff"
 NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
 
 
-class LimitError(TraceError):
-    """A limit was passed. Unlike a bad line, this ends the reading."""
+class RefusalError(TraceError):
+    """The whole file is refused, as when it passes a limit. A bad line would only be skipped."""
+
+
+class NoMemoryError(TraceError):
+    """Memory ran out. Another try may succeed with the same file."""
 
 
 class EmptyError(TraceError):
@@ -76,6 +80,11 @@ class Reading(Leftovers):
     wants_bookmark: bool = False
     bookmark: Bookmark | None = None
     """Where the next may begin."""
+    sessions: int = 0
+    steps: int = 0
+    """How many have been made so far."""
+    longest_line: tuple[int, int] = (0, 0)
+    """Its size and number, among those over a megabyte."""
 
     @property
     def first_line(self) -> int:
@@ -86,13 +95,26 @@ class Reading(Leftovers):
             named = f"result {stray.call_id!r:.60}" if stray.call_id else "a result"
             self.skip(stray.line, f"{named} has no call. Is the start of the trace missing?")
 
+    def count(self, *, sessions: int = 0, steps: int = 0) -> None:
+        self.sessions += sessions
+        self.steps += steps
+        if self.steps > limits.STEPS:
+            raise self.too_many("steps", limits.STEPS, self.line)
+        if self.sessions > limits.SESSIONS:
+            raise self.too_many("sessions", limits.SESSIONS, self.line)
+
+    def too_many(self, things: str, limit: int, line: int) -> TraceError:
+        return self.refusal(
+            f"the file has more {things} than the limit of {limit:,}. Split it.", line
+        )
+
     def skip(self, line: int, reason: str) -> None:
         self.skipped.append(Skipped(self.path, line, reason))
         if len(self.skipped) > limits.BAD_LINES:
             first = self.skipped[0]
             many = f"More lines are unreadable than the limit of {limits.BAD_LINES:,}"
             whole = f"{first.reason.rstrip('.?')}. {many}. Check that this is a trace."
-            raise LimitError(whole, self.path, first.line)
+            raise self.refusal(whole, first.line)
 
     def notices(self) -> list[str]:
         if not self.bad_counts:
@@ -108,7 +130,7 @@ class Reading(Leftovers):
 
     def refusal(self, reason: str, line: int | None = None) -> TraceError:
         """The error that refuses the whole file."""
-        return TraceError(reason, self.path, line)
+        return RefusalError(reason, self.path, line)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,13 @@
 """How much a trace may hold. Past a limit the whole file is refused, before memory runs out."""
 
-MB = 1024 * 1024
+from memcli.log.sizes import MB as MB
 
+RECORDS = 2_000_000
+STEPS = 250_000
+SESSIONS = 20_000
+SESSION_STEPS = 150_000
+SESSION_SIZE = 256 * MB
+"""The sum of its steps' sizes. Each of those is limited in `log/sizes.py`."""
 LINE_SIZE = 128 * MB
 DOCUMENT_SIZE = 256 * MB
 NESTING = 200

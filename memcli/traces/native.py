@@ -26,7 +26,7 @@ from memcli.steps import (
     TaskStep,
 )
 from memcli.text.units import parse_duration
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, RefusalError
 from memcli.values import as_state, as_text
 from memcli.wire.builder import Leftovers
 from memcli.wire.times import parse_time
@@ -212,6 +212,7 @@ class _Builder:
 
     def __init__(self, key: int, reading: Reading) -> None:
         self.run, self._reading = Run(str(key)), reading
+        reading.count(sessions=1)
         self._state, self._steps, self._calls = LogState(), 0, 0
         self._handles: dict[str, Step] = {}
         self._tasks: defaultdict[str, list[Task]] = defaultdict(list)
@@ -228,6 +229,7 @@ class _Builder:
             self._about_session(_normalised(value))
             return
         if isinstance(entry, Step):
+            self._reading.count(steps=1)
             self._steps += 1
             entry = entry._with(step_number=self._steps)
             self._handles[f"step-{self._steps}"] = entry
@@ -270,6 +272,8 @@ def _read(records: Iterable[Record], reading: Reading) -> list[Run]:
                 if builders[-1].run.entries:
                     builders.append(_Builder(len(builders) + 1, reading))
             builders[-1].take(value)
+        except RefusalError:
+            raise
         except MemcliError as error:
             reading.skip(number, str(error).rstrip("."))
     else:

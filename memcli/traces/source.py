@@ -165,6 +165,8 @@ class Source:
         text = io.TextIOWrapper(content, encoding, "memcli.mark")
         lines = iter(partial(text.readline, limits.LINE_SIZE + 1), "")
         for number, line in enumerate(lines, self._reading.first_line):
+            if len(line) > limits.MB:
+                self._reading.longest_line = max(self._reading.longest_line, (len(line), number))
             if len(line) > limits.LINE_SIZE:
                 size = f"the line is longer than the limit of {limits.LINE_SIZE // limits.MB} MB"
                 raise self._reading.refusal(f"{size}. Save it with one record a line.", number)

@@ -48,6 +48,9 @@ class Leftovers:
     def add_stray(self, stray: Stray) -> None:
         self.strays.append(stray)
 
+    def count(self, *, sessions: int = 0, steps: int = 0) -> None:
+        """Told of all that is made, so that the reading of a file can stop at a limit."""
+
 
 class RunBuilder:
     """Builds one run. What it has placed stays in place as more is told.
@@ -60,6 +63,7 @@ class RunBuilder:
         self, reading: Leftovers | None = None, key: str = "1", title: str | None = None
     ) -> None:
         self.reading = reading or Leftovers()
+        self.reading.count(sessions=1)
         self.run = Run(key, title=title)
         self.pairing = Pairing()
         self.time: datetime | None = None
@@ -119,6 +123,7 @@ class RunBuilder:
         """Go on from a bookmark. What needs more than its state raises `NeedsWholeFile`."""
         run, self._earlier, self.has_responded = self.run, state, state["has_responded"]
         self._drafts = [_STAND_INS[letter] for letter in state["kinds"]]
+        self.reading.count(steps=len(self._drafts))
         self.pairing.restore(state["pairing"])
         run.start = Start(self.last, state["facts"])
         run.trace_id, run.parent_trace_id, run.task_id = state["ids"]
@@ -129,7 +134,7 @@ class RunBuilder:
 
     def add(self, step: Step) -> None:
         self.respond()
-        self._drafts.append(step)
+        self._place(step)
 
     def system(self, text: str) -> None:
         """Standing instructions. Those that already stand are not added again."""
@@ -220,7 +225,7 @@ class RunBuilder:
             self._response += 1
             self._response_key = key
             if self._held:
-                self._drafts.append(self._held.as_message())
+                self._place(self._held.as_message())
                 self._held = None
 
     def resume(self, key: object) -> None:
@@ -263,7 +268,7 @@ class RunBuilder:
             call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
             call.extra = self._held.extra or None
             self._held = None
-        self._drafts.append(call)
+        self._place(call)
         self.pairing.expect(call)
         return call
 
@@ -290,6 +295,10 @@ class RunBuilder:
         placed += ((after + 0.5, event) for after, event in self._events)
         self.run.entries = [entry for _, entry in sorted(placed, key=itemgetter(0))]
         return self.run
+
+    def _place(self, draft: Step | Call) -> None:
+        self._drafts.append(draft)
+        self.reading.count(steps=1)
 
     def _whole(self, index: int) -> Step | Call:
         """A draft whose content matters, so that a stand-in will not do."""

@@ -147,3 +147,20 @@ def test_a_server_that_never_answers_is_waited_for_once(server, monkeypatch):
     server.may_answer.clear()
     assert not exact_in_a_new_command() and not exact_in_a_new_command()
     assert server.requests <= 1
+
+
+@pytest.mark.parametrize("encoding", ["o200k_base", "cl100k_base"])
+def test_a_long_text_counts_the_same_in_chunks_as_whole(monkeypatch, encoding):
+    chance = random.Random(1)
+    pieces = ["a", "Be", "'s", "7", "2026", " ", "  ", "\n", "\n\n", "\r\n", ".", "/", "é", "語"]
+    text = "".join(chance.choices(pieces, k=20_000))
+    whole = Counter(encoding)(text)
+    monkeypatch.setattr(tokens, "_CHUNK", 200)
+    assert Counter(encoding)(text) == whole
+
+
+def test_a_text_larger_than_a_step_may_be_is_counted_from_samples(monkeypatch):
+    text = "".join(f"{n} INFO worker ok\n" for n in range(100_000)) + "é=" * 500_000
+    exact = Counter()(text)
+    monkeypatch.setattr(tokens, "STEP_SIZE", 1000)
+    assert exact != Counter()(text) == pytest.approx(exact, rel=0.02)

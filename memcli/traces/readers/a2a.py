@@ -119,6 +119,7 @@ class _Reader:
             task.answered().fail(as_text(dig(error, "message") or error))
 
     def _add(self, request: str) -> _Task:
+        self._reading.count(steps=1)
         self.tasks.append(_Task(request, peer=self._peer))
         return self.tasks[-1]
 
