@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -17,7 +18,7 @@ from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.machine.locations import default_database
 from memcli.memory import Memory, as_of
-from memcli.session.catalog import DEFAULT_SESSION, Catalog
+from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.session import Session
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 
@@ -83,6 +84,7 @@ class Env(ExitStack):
         self.named_session = session or shell.session
         self.flagged_session = bool(session) or shell.flagged
         self.encoding = encoding or shell.encoding or DEFAULT_ENCODING
+        self._warned: set[str] = set()
 
     @cached_property
     def counter(self) -> Counter:
@@ -100,6 +102,7 @@ class Env(ExitStack):
     @cached_property
     def session(self) -> Session:
         """The session as the command sees it. With a cursor, the user is told which way that is."""
+        self.warn_if_partial([self.present.info()])
         if self.cursor is not None and not self._travels:
             notice(
                 f"This works on the session as it is now, not as it was at step {self.cursor}."
@@ -155,7 +158,10 @@ class Env(ExitStack):
         """The session of this name, or the current one, for a command that needs it to exist."""
         if missing := self.missing_session(name):
             raise NotFoundError(missing)
-        return self.catalog.open(name) if name else self.session
+        if not name:
+            return self.session
+        self.warn_if_partial([(session := self.catalog.open(name)).info()])
+        return session
 
     def by_prefix(self, typed: str) -> str:
         """The name of the one session that starts so. A sub-agent is no rival of its parent."""
@@ -181,6 +187,7 @@ class Env(ExitStack):
         """Make a session current, at its end, for this command and those after it."""
         self.catalog.make_current(name)
         self.session = self.present = self.catalog.open(name)
+        self.warn_if_partial([self.present.info()])
         self.named_session = self.shell.session = self.shell.cursor = None
         if self.shell.in_repl:
             self.shell.current = name
@@ -210,6 +217,25 @@ class Env(ExitStack):
                 f" and kept steps. {self.typed(f'import {file}')} adds them."
             )
         return session.outdated
+
+    def warn_if_partial(self, shown: Iterable[SessionInfo]) -> None:
+        """Say once which of these sessions an import has yet to finish."""
+        partial = [each for each in shown if each.partial and each.name not in self._warned]
+        self._warned.update(each.name for each in partial)
+        if partial:
+            notice(self.describe_partial(partial))
+
+    def describe_partial(self, partial: Sequence[SessionInfo]) -> str:
+        names = ", ".join(repr(each.name) for each in partial[:3]) + ", …" * (len(partial) > 3)
+        files = self.catalog.files()
+        paths = {shlex.quote(files.get(each.source, "-")) for each in partial if each.run}
+        what = f"Session {names} is" if len(partial) == 1 else f"Sessions {names} are"
+        advice = (
+            "Import the files again to finish it." if paths else "The file was rewritten since."
+        )
+        if len(paths) == 1:
+            advice = f"{self.typed(f'import {paths.pop()}')} finishes it."
+        return f"{what} partial: the import has not finished, so steps may be missing. {advice}"
 
     def typed(self, command: str) -> str:
         """A command as the user would type it here."""

@@ -48,6 +48,8 @@ class Run:
     # Only memcli's own format has these.
     name: str | None = None
     parent_name: str | None = None
+    partial: bool = False
+    """Whether it was exported before its own import had finished."""
     limits: Limits | None = None
     pruned: dict[int, Reason] | None = None
     """All that had left the rolling memory, where the limits alone do not tell."""

@@ -18,10 +18,11 @@ from memcli.log.window import Playback
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
 from memcli.steps import Step
-from memcli.store import imports, runs, sessions
+from memcli.store import erasing, imports, runs, sessions, upkeep
 from memcli.store.database import Database
 from memcli.store.imports import Source
 from memcli.store.sessions import SessionInfo
+from memcli.text.units import plural
 from memcli.traces import check_format, read_records, read_trace
 from memcli.traces.format import Bookmark, Reading, Skipped, Trace
 from memcli.traces.native import ABOUT_A_RUN, parse_line
@@ -55,6 +56,8 @@ class Imported:
     new_steps: int = 0
     superseded: list[tuple[str, str]] = field(default_factory=list)
     """For each run that was rewritten: the session that has the old one, and that with the new."""
+    misread: set[str] = field(default_factory=set)
+    """Those of the old sessions that an older memcli made, by misreading the file."""
     refused: bool = False
     """Whether the file could not be read at all."""
     is_empty: bool = False
@@ -77,7 +80,9 @@ def import_file(
     saved = json.loads(source.skipped or "[]") if source else []
     skipped = [Skipped(shown, *item) for item in saved]
     if source and stamp and source.stamp == stamp and not (reread or options.restore):
-        return Imported(imports.sessions_of(db, source), skipped)
+        stored = imports.sessions_of(db, source)
+        if not any(session.partial for session in stored):
+            return Imported(stored, skipped)
 
     since = _bookmark(db, source, options) if source else None
     read = partial(
@@ -121,26 +126,27 @@ def _store(
     shown: str,
     options: Options,
 ) -> Imported:
+    if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
+        db.in_batches(erasing.go_on)
     same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
     # Under whatever name, a file that something was erased from is still that file.
-    source = source or next((each for each in same_file if imports.has_erasures(db, each)), None)
+    source = source or next((each for each in same_file if imports.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
     if options.restore:
         imports.allow_erased(db, source)
-    before = sum(session.steps for session in imports.sessions_of(db, source))
+    before = imports.sessions_of(db, source)
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
-    _store_runs(db, source, trace, result, shown)
+    _store_runs(db, source, trace, result, shown, restore=options.restore)
+    _explain_replacements(db, source, trace, before, result)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, digest=trace.digest, skipped=skipped_lines)
     if path == source.path and not options.growing:
         done.stamp = stamp
     left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark else None
-    with db.writing:
-        imports.save_source(db, done)
-        imports.save_bookmark(db, done, left)
+    imports.finish(db, done, left)
     result.sessions = [s for s in imports.sessions_of(db, source) if s.name in result.runs]
-    kept = 0 if result.superseded else before
-    result.new_steps = max(sum(session.steps for session in result.sessions) - kept, 0)
+    had = [each.steps for each in before if each.name in result.runs]
+    result.new_steps = max(sum(session.steps for session in result.sessions) - sum(had), 0)
     return result
 
 
@@ -158,7 +164,7 @@ def stored_run(stored: Session) -> Run:
     with stored.log.read() as reader:
         entries, session, pruned = reader.entries()[0], reader.session, reader.pruned()
     run = Run("", entries, session.title, name=session.name, limits=session.limits)
-    run.parent_name = session.parent
+    run.parent_name, run.partial = session.parent, bool(session.partial)
     vars(run).update({name: getattr(session, name) for name in ABOUT_A_RUN})
     run.pruned = None if pruned == Playback(session.limits, entries).pruned else pruned
     return run
@@ -231,12 +237,16 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
         return imports.save_source(db, Source(0, path or "", name, digest=trace.digest))
 
 
-def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, shown: str) -> None:
+def _store_runs(
+    db: Database, source: Source, trace: Trace, result: Imported, shown: str, *, restore: bool
+) -> None:
     """A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`."""
     names: dict[str, str] = {}
     siblings: Counter[str | None] = Counter()
     alone = sum(run.parent_key is None for run in trace.runs) == 1
-    for run in sorted(trace.runs, key=lambda run: run.parent_key is not None):
+    ordered = sorted(trace.runs, key=lambda run: run.parent_key is not None)
+    unplaced = _unplaced_runs(db, source, trace)
+    for run in ordered:
         parent = names.get(run.parent_key) if run.parent_key else None
         siblings[parent] += 1
         if parent:
@@ -253,14 +263,49 @@ def _store_runs(db: Database, source: Source, trace: Trace, result: Imported, sh
             parent=parent or run.parent_name,
         )
         try:
-            names[run.key], old = runs.store_run(db, run, wanted)
+            if run.key in unplaced:
+                raise ErasedError("steps of its file were erased; --restore imports it again")
+            stored = runs.store_run(db, run, wanted, restore=restore, is_last=run is ordered[-1])
         except ErasedError as error:
             result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
             names[run.key] = name
             continue
-        result.runs[names[run.key]] = run
-        if old:
-            result.superseded.append((old, names[run.key]))
+        names[run.key], result.runs[stored.name] = stored.name, run
+        if stored.superseded:
+            result.superseded.append((stored.superseded.name, stored.name))
+        if run.partial:
+            result.notices.append(
+                f"{shown}: it was exported from a partial session, so steps may be missing."
+            )
+        if stored.left_out:
+            result.notices.append(
+                f"{shown}: left out {plural(stored.left_out, 'step')} that you erased from a copy"
+                " of this trace. --restore imports it whole."
+            )
+
+
+def _unplaced_runs(db: Database, source: Source, trace: Trace) -> set[str]:
+    """If the same file now falls into other runs, any of the new ones may hold what was erased."""
+    keys = {run.key for run in trace.runs}
+    if source.digest != trace.digest or imports.erased_runs(db, source) <= keys:
+        return set()
+    return keys - {session.run for session in imports.sessions_of(db, source)}
+
+
+def _explain_replacements(
+    db: Database, source: Source, trace: Trace, before: list[SessionInfo], result: Imported
+) -> None:
+    """An older memcli's session may no longer match because of the reader, and not the file."""
+    keys, replaced = {run.key for run in trace.runs}, dict(result.superseded)
+    for old in before:
+        is_rewritten = source.digest != trace.digest and old.format == trace.format
+        if old.readers >= sessions.READERS or is_rewritten:
+            continue
+        if old.run not in keys and result.runs:
+            imports.detach(db, old)
+            result.superseded.append((old.name, next(iter(result.runs))))
+        if old.name in replaced or old.run not in keys:
+            result.misread.add(old.name)
 
 
 def _stem(path: Path) -> str:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from memcli.errors import ErasedError, InvalidError, StoreError
 from memcli.log.matching import FIT, Known, identity, prints_of
 from memcli.log.window import Limits
-from memcli.store import pages, search_index, sessions
+from memcli.store import copies, imports, pages, search_index, sessions
 from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
@@ -52,7 +52,7 @@ def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = Tru
     for number in sorted(numbers):
         first = spans.pop().first if spans and spans[-1].last == number - 1 else number
         spans.append(_Span(first, number, remember_ids))
-    _remember_source(log, whole=False)
+    imports.note_erasure(log.sql, log.session, whole=False)
     _note(log.sql, log.session.id, _noted(log.sql, log.session.id) + spans)
 
 
@@ -134,6 +134,7 @@ def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:
     numbers, _ = _next_batch(sql, session, _noted(sql, session))
     if not numbers:
         return pages.delete_some(sql, "erased_ids", f"session = {session}")
+    copies.remember(sql, session, numbers)
     keys = [session * NUMBERS + number for number in numbers]
     if search_index.remove(sql, keys):
         ask_to_scrub(sql, "index")
@@ -149,6 +150,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     listed = (json.dumps(keys),)
     if not session.imported:
         _remember_messages(log, numbers)
+    copies.remember(sql, session.id, numbers)
     rows = sql.execute(f"SELECT key, kind, ref, task_id FROM steps WHERE key {among}", listed)
     for key, kind, ref, task_id in rows.fetchall():
         log.window.leave(key % NUMBERS)
@@ -196,7 +198,7 @@ def erase_session(log: Writer) -> None:
     """The session is gone with this commit. Its rows are left to `go_on`."""
     sql, session = log.sql, log.session
     _note(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
-    _remember_source(log, whole=True)
+    imports.note_erasure(sql, session, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
     sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
     sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{session.id} *",))
@@ -311,18 +313,3 @@ def _remember_messages(log: Writer, numbers: Collection[int]) -> None:
             log.sql.execute(
                 "INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (log.session.id, mark)
             )
-
-
-def _remember_source(log: Writer, *, whole: bool) -> None:
-    """So that importing the file again does not bring back what was erased."""
-    session = log.session
-    if session.source and session.run:
-        log.sql.execute(
-            "INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)",
-            (session.source, session.run, whole),
-        )
-        log.sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {session.source}",))
-        # The reasons for skipped lines may quote them.
-        log.sql.execute(
-            "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)
-        )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sqlite3
 from dataclasses import dataclass, replace
 from itertools import count
 
-from memcli.store import sessions
+from memcli.store import copies, sessions
 from memcli.store.codec import bindable
 from memcli.store.database import Database
 from memcli.store.sessions import SessionInfo
@@ -43,6 +44,25 @@ def save_source(db: Database, source: Source) -> Source:
         return replace(source, id=row.lastrowid or 0)
 
 
+def mark_partial(sql: sqlite3.Connection, session: SessionInfo) -> None:
+    """Mark all the sessions of this one's file, until `finish`."""
+    sql.execute(
+        "UPDATE sessions SET partial = 1 WHERE source = ? AND run NOT NULL AND NOT partial",
+        (session.source,),
+    )
+
+
+def finish(db: Database, source: Source, bookmark: str | None) -> None:
+    """Record that all of a file is stored. A longer version may be on its way in meanwhile."""
+    with db.writing as sql:
+        save_source(db, source)
+        _save_bookmark(db, source, bookmark)
+        sql.execute(
+            "UPDATE sessions SET partial = 0 WHERE source = ? AND partial AND NOT behind",
+            (source.id,),
+        )
+
+
 def bookmark(db: Database, source: Source) -> str | None:
     """Where the file can be read on from. Erasing any of its steps drops this."""
     with db.reading as sql:
@@ -51,11 +71,11 @@ def bookmark(db: Database, source: Source) -> str | None:
     return str(row[0]) if row else None
 
 
-def save_bookmark(db: Database, source: Source, bookmark: str | None) -> None:
+def _save_bookmark(db: Database, source: Source, bookmark: str | None) -> None:
     name = f"bookmark {source.id}"
     with db.writing as sql:
         sql.execute("DELETE FROM settings WHERE name = ?", (name,))
-        if bookmark and not has_erasures(db, source):
+        if bookmark and not erased_runs(db, source):
             sql.execute("INSERT INTO settings VALUES (?, ?)", (name, bookmark))
 
 
@@ -79,11 +99,30 @@ def sessions_of(db: Database, source: Source) -> list[SessionInfo]:
         return sessions.select(sql, "source = ? AND run NOT NULL ORDER BY id", source.id)
 
 
-def has_erasures(db: Database, source: Source) -> bool:
-    with db.reading as sql:
-        return bool(
-            sql.execute("SELECT 1 FROM erased_runs WHERE source = ?", (source.id,)).fetchone()
+def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) -> None:
+    """So that importing the file again does not bring back what was erased."""
+    copies.remember_trace(sql, session)
+    if session.source and session.run:
+        row = session.source, bindable(session.run), whole
+        sql.execute("INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)", row)
+        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {session.source}",))
+        # The reasons for skipped lines may quote them.
+        sql.execute(
+            "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)
         )
+
+
+def erased_runs(db: Database, source: Source) -> set[str]:
+    """The keys of the file's runs that lost steps, or were erased whole."""
+    with db.reading as sql:
+        keys = sql.execute("SELECT run FROM erased_runs WHERE source = ?", (source.id,))
+        return {key for (key,) in keys}
+
+
+def detach(db: Database, session: SessionInfo) -> None:
+    """Leave a session as it is from now on, whatever its file holds."""
+    with db.writing as sql:
+        sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (session.id,))
 
 
 def allow_erased(db: Database, source: Source) -> None:
@@ -94,6 +133,7 @@ def allow_erased(db: Database, source: Source) -> None:
             f"UPDATE sessions SET run = NULL WHERE source = ?1 AND run IN ({erased})", (source.id,)
         )
         sql.execute("DELETE FROM erased_runs WHERE source = ?", (source.id,))
+        sql.execute("UPDATE sources SET stamp = NULL WHERE id = ?", (source.id,))
 
 
 def free_name(db: Database, *wishes: str) -> str:

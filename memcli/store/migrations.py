@@ -95,10 +95,19 @@ def _erasing(db: Database) -> None:
 def _facts(db: Database) -> None:
     for column in ("project", "branch", "model", "task_id"):
         db.table("sessions").add_column(column, str)
-    for column in ("partial", "readers"):
+    for column in ("partial", "readers", "behind"):
         db.execute(f"ALTER TABLE sessions ADD COLUMN {column} INTEGER NOT NULL DEFAULT 0")
     # `request`, or a mark's name. Updates have none, and marks stored before this have none.
     db.table("events").add_column("kind", str)
+    # Hashes of erased steps, to know them in a copy of their file. They outlast the session.
+    db.execute("""
+        CREATE TABLE erased_steps (
+            session INTEGER, position INTEGER, request TEXT, result TEXT, opening TEXT,
+            PRIMARY KEY (session, position)
+        ) WITHOUT ROWID""")
+    db.execute("CREATE INDEX erased_by_request ON erased_steps (request)")
+    db.execute("CREATE INDEX erased_by_opening ON erased_steps (opening) WHERE opening NOT NULL")
+    db.execute("CREATE TABLE erased_traces (session INTEGER PRIMARY KEY, hash TEXT)")
     # Every file is read once more, for what the readers used to pass over.
     db.execute("UPDATE sources SET stamp = NULL")
 

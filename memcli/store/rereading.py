@@ -148,9 +148,8 @@ def _rewrite(
     for number, place in places.items():
         held[place].append(number)
     for place, step in enumerate([None, *steps]):
-        if place in erased:
-            session.steps += 1
-            writer.skip_ids(isinstance(step, Outgoing))
+        if step and place in erased:
+            writer.skip_step(step)
         elif step:
             stored = writer.add_step(step, step.timestamp, place)
             now |= dict.fromkeys(held[place], stored.step_number)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import sqlite3
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from typing import NamedTuple
 
 from memcli.errors import ErasedError
 from memcli.log.events import Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step
-from memcli.store import sessions
+from memcli.store import copies, imports, sessions
 from memcli.store.codec import NUMBERS, bindable, encode, to_micros
 from memcli.store.database import Database
-from memcli.store.imports import free_name
 from memcli.store.log import Log
 from memcli.store.rereading import read_again
 from memcli.store.sessions import READERS, SessionInfo
@@ -27,42 +28,93 @@ _BATCH_SECONDS = 0.03
 _REST_SECONDS = 0.03
 
 
-def store_run(db: Database, run: Run, wanted: SessionInfo) -> tuple[str, str | None]:
+class Stored(NamedTuple):
+    name: str
+    superseded: SessionInfo | None = None
+    """The session that had the run, if the two no longer match. It stays as it was."""
+    left_out: int = 0
+    """How many steps stayed out, because they were erased from a copy of the run."""
+
+
+def store_run(
+    db: Database, run: Run, wanted: SessionInfo, *, restore: bool = False, is_last: bool = True
+) -> Stored:
     """Store a run as the session `wanted`, or add what is new to the session that has it.
 
-    Returns the session's name, and that of an earlier one if the run no longer matches it. That
-    session stays as it was. Raises `NeedsWholeFile` if a run that was read from a bookmark does
-    not go on from what is stored.
+    If that takes several commits, or the run is not the last of its file, the file's sessions are
+    left `partial` for `imports.finish`. Raises `NeedsWholeFile` if a run that was read from a
+    bookmark does not go on from what is stored.
     """
     known = _up_to_date(db, run, wanted)
     if known and run.start.is_all:
-        return known.name, None
+        return Stored(known.name)
     changes = _changes(Log(db, known.name), run) if known else None
+    kept = known if changes else None
+    with db.reading as sql:
+        elsewhere = copies.erasures_of(sql, run, kept.id if kept else None)
     with db.writing as sql:
-        erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
-        erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
-        if run.start.steps and (erasure or changes is None):
-            raise NeedsWholeFile
-        if erasure and (erasure[0] or changes is None):
-            what = "it was erased" if erasure[0] else "it has changed since steps were erased"
-            raise ErasedError(f"{what}; --restore imports it again")
-        if known and changes is None:
-            sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (known.id,))
+        has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(kept))
+        if restore:
+            copies.release(sql, elsewhere)
+        left_out = set() if restore else _to_leave_out(run, kept, elsewhere)
+        if known and not kept:
+            imports.detach(db, known)
         session = _session_of(sql, wanted) or _create(db, sql, run, wanted)
         log = Log(db, session.name)
         with log.write() as writer:
-            _describe(writer, run, titled=not erasure)
+            _describe(writer, run, titled=not (has_gaps or left_out))
+            writer.session.format = wanted.format
             if changes and known and known.consumed == session.consumed:
                 changes.apply(writer)
+            if has_gaps:
+                copies.remember_gaps(sql, session, _gaps(writer, run))
+            if left_out:
+                imports.note_erasure(sql, session, whole=False)
             _match_facts(writer, run)
-            _append(writer, run)
-    while writer.session.partial:
+            _append(writer, run, left_out)
+        now = writer.session
+        if now.behind or (not is_last and (now.size, now.epoch) != (session.size, session.epoch)):
+            imports.mark_partial(sql, now)
+    while writer.session.behind and _taken(run, writer.session.consumed) is not None:
         time.sleep(_REST_SECONDS)
         with log.write() as writer:
             if writer.session.id != session.id:
                 raise ErasedError("it was erased while it was being imported")
-            _append(writer, run)
-    return session.name, known.name if known and changes is None else None
+            _append(writer, run, left_out)
+    return Stored(session.name, None if kept else known, len(left_out))
+
+
+def _check_erasures(
+    sql: sqlite3.Connection, run: Run, wanted: SessionInfo, *, goes_on: bool
+) -> bool:
+    """Whether steps were erased from the run's own session. Raises if they could come back."""
+    erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
+    erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
+    if run.start.steps and (erasure or not goes_on):
+        raise NeedsWholeFile
+    if erasure and (erasure[0] or not goes_on):
+        what = "it was erased" if erasure[0] else "it has changed since steps were erased"
+        raise ErasedError(f"{what}; --restore imports it again")
+    return bool(erasure)
+
+
+def _to_leave_out(run: Run, kept: SessionInfo | None, elsewhere: copies.Erasures) -> set[int]:
+    """The positions of the new steps that were erased elsewhere. Raises if no session is left."""
+    if not elsewhere.origins:
+        return set()
+    if kept:
+        stored = len(steps_in(run.entries[: _taken(run, kept.consumed)]))
+        return {position for position in elsewhere.origins if position > stored}
+    if elsewhere.whole or len(elsewhere.origins) == len(steps_in(run.entries)):
+        raise ErasedError("it is a copy of what was erased; --restore imports it again")
+    return set(elsewhere.origins)
+
+
+def _gaps(writer: Writer, run: Run) -> dict[int, Step]:
+    """The run's steps that its session has lost, by position."""
+    numbers = writer.numbers()
+    taken = steps_in(run.entries[: _taken(run, writer.session.consumed) or 0])
+    return {position: step for position, step in enumerate(taken, 1) if position not in numbers}
 
 
 def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | None:
@@ -70,7 +122,7 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
     with db.reading as sql:
         known = _session_of(sql, wanted)
     if run.start.steps and (
-        not known or known.outdated or known.partial or known.consumed < run.start.steps
+        not known or known.outdated or known.behind or known.consumed < run.start.steps
     ):
         raise NeedsWholeFile
     if known is None or not known.outdated:
@@ -80,9 +132,11 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
         has_gaps = len(reader.numbers()) < known.consumed
     reads_alike = not has_gaps and _changes(log, run) is not None
     with log.write() as writer:
-        if reads_alike or writer.session.readers >= READERS or read_again(writer, run):
-            writer.session.readers = READERS
-    return writer.session
+        session = writer.session
+        if session.readers < READERS and (reads_alike or read_again(writer, run)):
+            session.readers = READERS
+            session.partial = session.behind = True  # Its requests and marks are still to come.
+    return session
 
 
 def _session_of(sql: sqlite3.Connection, wanted: SessionInfo) -> SessionInfo | None:
@@ -94,7 +148,7 @@ def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo
     session = replace(wanted, trace_id=run.trace_id, parent_trace_id=run.parent_trace_id)
     session.readers = READERS
     if sessions.find(sql, session.name):
-        session.name = free_name(db, session.name)
+        session.name = imports.free_name(db, session.name)
     if run.limits:
         session.set_limits(run.limits)
     # A sub-agent's file may be imported before its parent's, or after.
@@ -146,25 +200,31 @@ def _taken(run: Run, consumed: int) -> int | None:
     return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
 
 
-def _append(writer: Writer, run: Run) -> None:
-    """Store one batch of the run's remaining entries. The session is `partial` if more remain."""
+def _append(writer: Writer, run: Run, left_out: Collection[int]) -> None:
+    """Store one batch of the run's remaining entries. The session is `behind` if more remain."""
     session, deadline = writer.session, time.monotonic() + _BATCH_SECONDS
-    session.partial = False
     start = _taken(run, session.consumed)
-    if start is None or start == len(run.entries):
+    if start is None:
+        return
+    session.behind = False
+    if start == len(run.entries):
         return
     position = run.start.steps + len(steps_in(run.entries[:start]))
     numbers: dict[int, int] = {}  # Few batches have an event that needs them looked up.
     for entry in run.entries[start:]:
         if not is_fact(entry):
-            if session.partial:
+            if session.behind:
+                session.partial = True
                 break
             session.consumed += 1
-            session.partial = time.monotonic() > deadline
+            session.behind = time.monotonic() > deadline
         if isinstance(entry, Step):
             position += 1
             if entry.id:  # An exported id stays, even after a gap.
                 writer.skip_ids(int(entry.id.removeprefix("TR-")) - 1 - session.calls)
+            if position in left_out:
+                writer.skip_step(entry)
+                continue
             writer.queue_step(entry, entry.timestamp, position)
             if numbers:
                 numbers[position] = session.steps
@@ -175,9 +235,9 @@ def _append(writer: Writer, run: Run) -> None:
         if event := renumbered(entry, numbers):
             writer.queue_event(event)
     else:
-        session.partial = False
+        session.behind = False
     writer.flush()
-    if not session.partial:
+    if not session.behind:
         restore_pruning(writer, run)
 
 

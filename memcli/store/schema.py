@@ -18,7 +18,7 @@ CREATE TABLE sessions (
     consumed INTEGER, parent TEXT, trace_id TEXT, parent_trace_id TEXT,
     erased_calls INTEGER NOT NULL DEFAULT 0, history_age REAL, history_size INTEGER,
     project TEXT, branch TEXT, model TEXT, task_id TEXT, partial INTEGER NOT NULL DEFAULT 0,
-    readers INTEGER NOT NULL DEFAULT 0
+    readers INTEGER NOT NULL DEFAULT 0, behind INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX idx_sessions_source_run ON sessions (source, run);
 CREATE INDEX idx_sessions_trace_id ON sessions (trace_id);
@@ -47,4 +47,11 @@ CREATE TABLE search_stale (key INTEGER PRIMARY KEY);
 CREATE TABLE search_vectors (key INTEGER, model TEXT, vector BLOB, PRIMARY KEY (key, model));
 CREATE TABLE erased_ids (session INTEGER, hash TEXT, PRIMARY KEY (session, hash));
 CREATE TABLE erased_runs (source INTEGER, run TEXT, whole INTEGER, PRIMARY KEY (source, run));
+CREATE TABLE erased_steps (
+    session INTEGER, position INTEGER, request TEXT, result TEXT, opening TEXT,
+    PRIMARY KEY (session, position)
+) WITHOUT ROWID;
+CREATE INDEX erased_by_request ON erased_steps (request);
+CREATE INDEX erased_by_opening ON erased_steps (opening) WHERE opening NOT NULL;
+CREATE TABLE erased_traces (session INTEGER PRIMARY KEY, hash TEXT);
 """

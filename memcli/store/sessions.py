@@ -59,9 +59,11 @@ class SessionInfo:
     task_id: str | None = None
     """For a sub-agent: the id that its parent's delegation has for it."""
     partial: bool = False
-    """Whether an import of it was begun and not finished."""
+    """Whether an import of its file was begun and not finished."""
     readers: int = 0
     """The version of the readers that it was imported with."""
+    behind: bool = False
+    """Whether steps of its own are yet to be stored, and not only the file's other runs."""
 
     @property
     def outgoing(self) -> int:
@@ -101,7 +103,7 @@ _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM sessions"
 _WRITTEN = (
     *("title", "max_size", "max_age", "steps", "calls", "size", "newest", "revision", "epoch"),
     *("consumed", "erased_calls", "history_age", "history_size"),
-    *("project", "branch", "model", "task_id", "partial", "readers"),
+    *("project", "branch", "model", "task_id", "partial", "readers", "behind", "format"),
 )
 _UPDATE = f"UPDATE sessions SET {' = ?, '.join(_WRITTEN)} = ? WHERE id = ?"
 _written = attrgetter(*_WRITTEN)

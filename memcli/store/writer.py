@@ -112,6 +112,11 @@ class Writer(Reader):
         self.session.calls += max(count, 0)
         self.session.erased_calls += max(count, 0)
 
+    def skip_step(self, step: Step) -> None:
+        """Leave the gap that this step would, if it were added and erased."""
+        self.session.steps += 1
+        self.skip_ids(isinstance(step, Outgoing))
+
     def amend(self, step: Step) -> None:
         """Store what a step's file has come to say of it."""
         self.sql.execute(

@@ -43,6 +43,7 @@ def run_lines(run: Run) -> Iterator[Line]:
     """The lines of a run whose steps have their numbers and ids, as a stored one's have."""
     limits = run.limits or Limits()
     about = {name: getattr(run, name) for name in ("name", *ABOUT_A_RUN)}
+    about["partial"] = run.partial or None
     yield _present({"type": "session", "version": VERSION, **about}) | {
         "max_size": limits.max_size,
         "max_age": format_duration(limits.max_age),

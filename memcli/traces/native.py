@@ -252,6 +252,7 @@ class _Builder:
             return
         run.name, run.parent_name = _text(line, "name"), _text(line, "parent")
         vars(run).update({name: _text(line, name) for name in ABOUT_A_RUN})
+        run.partial = line.get("partial") is True
         given: Line = {}
         if "max_size" in line:
             given["max_size"] = _whole_number(line, "max_size")

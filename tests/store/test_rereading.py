@@ -136,3 +136,33 @@ def test_a_correction_stays_erased_with_a_rejected_call_that_ended_the_file(cli,
     exported = cli("export", "-s", name).out
     assert "Leave media/originals" not in exported
     assert '"ref": "TR-2"' in exported
+
+
+def as_if_misread(cli, db, path, **columns):
+    cli("import", path, "-s", "misread")
+    changes = ", ".join(f"{name} = ?" for name in columns)
+    with closing(sqlite3.connect(db)) as sql, sql:
+        sql.execute("UPDATE sources SET stamp = NULL")
+        change = f"UPDATE sessions SET readers = 0, {changes} WHERE name = 'misread'"
+        sql.execute(change, [*columns.values()])
+
+
+def test_a_session_that_is_read_again_gets_the_format_that_it_has_now(cli, db):
+    as_if_misread(cli, db, path := CASES / "misread" / "amp-results.json", format="openai_chat")
+    [session] = cli("import", path, "--json").json["sessions"]
+    assert (session["name"], session["format"]) == ("misread", "amp")
+
+
+@pytest.mark.parametrize("run", ["1", "another key"])
+def test_a_misread_file_is_not_said_to_be_rewritten(cli, db, run):
+    path = CASES / "misread" / "bedrock-converse.json"
+    as_if_misread(cli, db, path, format="openai_chat", run=run)
+    with closing(sqlite3.connect(db)) as sql, sql:
+        sql.execute("UPDATE bodies SET json = json_set(json, '$.task', 'Other words')"
+                    " WHERE json_extract(json, '$.task') NOT NULL")
+    said = " ".join(cli("import", path).err.split())
+    assert said == (
+        "An older memcli misread the file behind 'misread'. That session stays; the new one is"
+        " 'misread-2'."
+    )
+    assert "older memcli" not in cli("usage", "-s", "misread").err

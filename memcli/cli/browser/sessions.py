@@ -138,7 +138,7 @@ def _cells(session: SessionInfo, depth: int, figures: listing.Figures | None) ->
     time = session.newest_time
     return {
         "Session": Text("  " * (depth - 1) + "└ " * bool(depth) + one_line(name), "cyan"),
-        "Title": Text(one_line(session.title or "")),
+        "Title": Text(one_line("(partial) " * session.partial + (session.title or ""))),
         "Project": Text(one_line(listing.project_name(session)), "blue"),
         "Agent": Text(one_line(listing.agent_of(session)), "dim"),
         "Last step": Text(f"{time:%Y-%m-%d}" if time else "", "dim"),

@@ -153,6 +153,7 @@ class SessionView(Screen[None]):
     def _modes(self) -> Text:
         held, policy = self.place.held, one_line(self.simulator.policy.name, 24)
         modes = [
+            ("partial" * self.place.found.info.partial, "yellow"),
             ("following" * self.following, "green"),
             (f"held at {held:,}" if held else "", "yellow"),
             (policy, "cyan") if self.simulating else ("recorded", "blue"),

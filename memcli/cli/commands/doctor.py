@@ -88,6 +88,9 @@ def _database(env: Env) -> Iterator[Check]:
         yield Check("integrity", "fail", f"{'; '.join(faults)}. {advice}")
         return
     yield Check("integrity", "ok", "sound")
+    if partial := [each for each in env.catalog.every() if each.partial]:
+        status: Literal["note", "fail"] = "fail" if any(each.run for each in partial) else "note"
+        yield Check("imports", status, env.describe_partial(partial))
     if problems:
         yield Check("index", "fail", f"{' '.join(problems)} Run {env.typed('doctor --repair')}.")
     else:

@@ -110,7 +110,8 @@ def _unmasked(value: Any) -> Any:
 
 
 def _title(env: Env) -> str:
-    return env.session.info().title or env.session.name
+    info = env.session.info()
+    return "(partial) " * info.partial + (info.title or info.name)
 
 
 def _dialogue(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[Item]:

@@ -39,6 +39,8 @@ def report(
         raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
     entries = env.existing().entries()
     env.warn_if_outdated()
+    counted = [env.session.info(), *env.catalog.sub_agents(env.session.name)]
+    env.warn_if_partial(counted)
     shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
     page = render(
         env.session.name,
@@ -48,6 +50,7 @@ def report(
         shares,
         masked=not no_redact,
         title=env.session.info().title,
+        is_partial=any(each.partial for each in counted),
         embedder=lambda: env.session.embedder,
     )
     if output == Path("-"):

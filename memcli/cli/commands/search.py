@@ -64,6 +64,7 @@ def search(
         all_sessions=all_sessions,
         semantic=semantic,
     )
+    env.warn_if_partial(env.catalog.every() if all_sessions else [])
     missing = None if all_sessions else env.missing_session()
     if as_json:
         print_json([_hit_json(hit) for hit in hits])

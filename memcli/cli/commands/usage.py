@@ -47,6 +47,7 @@ def usage(
         env.stay_in_present("--all")
         found = Usage(catalog, every := catalog.every(), as_moment(when, wall_clock()))
         view.print_rows(found, columns, as_json)
+        env.warn_if_partial(every)
         outdated = {each.name for each in every if each.outdated}
         if lacking := len(set(found.without_counts) - outdated):
             notice(f"Left out: {plural(lacking, 'session')} without token counts.")
@@ -60,6 +61,7 @@ def usage(
     session, at = env.existing(), env.at
     name, start = session.name, as_moment(when, session.now() or wall_clock())
     found = Usage.with_sub_agents(catalog, session.info(), start)
+    env.warn_if_partial(catalog.sub_agents(name))
     if at is not None:
         found.stop_at(session)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)

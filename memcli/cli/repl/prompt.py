@@ -98,5 +98,5 @@ def _status(env: Env) -> str:
     place = "" if env.cursor is None else f" | step {env.cursor} of {env.present.info().steps}"
     fill = f"{len(held)}/{limits.max_size}" if limits.max_size else len(held)
     tokens = f"{'~' * estimated}{plural(sum(counts), 'token')}{' (estimated)' * estimated}"
-    name = one_line(session.name, 20 if place else 36)
+    name = one_line(session.name, 20 if place else 36) + " (partial)" * env.present.info().partial
     return f" {name}{place} | memory {fill} | {tokens}"

@@ -55,6 +55,7 @@ def render(
     *,
     masked: bool = True,
     title: str | None = None,
+    is_partial: bool = False,
     embedder: Embedder = lambda: None,
 ) -> str:
     """The whole page. It refers to nothing outside itself, and its policy forbids doing so."""
@@ -66,6 +67,7 @@ def render(
         name=name,
         version=__version__,
         masked=masked,
+        is_partial=is_partial,
         figures=figures,
         kinds=KINDS,
         charts=charts,

@@ -53,7 +53,9 @@ class Follower:
 
     def show(self, imported: Imported, *, quietly: bool) -> None:
         skips = [skip for skip in imported.skipped if skip not in self._reported]
-        report_problems(Imported(skipped=skips, superseded=imported.superseded))
+        report_problems(
+            Imported(skipped=skips, superseded=imported.superseded, misread=imported.misread)
+        )
         self._reported.update(skips)
         if self._news.session.name != self._env.session.name:
             self._news = _News(self._env.session)

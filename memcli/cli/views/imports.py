@@ -48,10 +48,12 @@ def report_problems(*results: Imported) -> None:
     if unknown := sum((result.unknown for result in results), Counter[str]()):
         listed = ", ".join(f"{kind} ({count:,})" for kind, count in unknown.most_common(10))
         notice(f"Passed over record types that memcli does not know: {listed}.")
-    for old, new in (pair for result in results for pair in result.superseded):
-        notice(
-            f"The file behind {old!r} was rewritten. That session stays; the new one is {new!r}."
-        )
+    for result in results:
+        for old, new in result.superseded:
+            what = f"The file behind {old!r} was rewritten"
+            if old in result.misread:
+                what = f"An older memcli misread the file behind {old!r}"
+            notice(f"{what}. That session stays; the new one is {new!r}.")
 
 
 def discovered() -> Iterator[Path]:
