@@ -144,7 +144,9 @@ def test_the_hook_leaves_it_out_of_a_moved_transcript(cli, tmp_path):
     (moved := tmp_path / "moved.jsonl").write_text(whole)
     id = next(line["sessionId"] for line in map(json.loads, lines) if "sessionId" in line)
     event = {"hook_event_name": "SessionStart", "source": "compact", "session_id": id}
-    told = memcli_process("hook", "run", input=json.dumps(event | {"transcript_path": str(moved)}), text=True)
+    told = memcli_process(
+        "hook", "run", input=json.dumps(event | {"transcript_path": str(moved)}), text=True
+    )
     assert "was erased" in cli("task", "TR-2", "-s", "moved").err
     assert "Shelved WIP" not in told.stdout + cli("export", "-s", "moved").out
 

@@ -65,9 +65,9 @@ def grown_file(cli, db, folder):
 def grown_transcript(cli, db, folder):
     lines, path = invented(ClaudeCode, 3, 10).splitlines(keepends=True), folder / "claude.jsonl"
     for end in (len(lines) // 3, len(lines) // 2):
-        path.write_text("".join(lines[:end]))
+        path.write_bytes(b"".join(lines[:end]))
         cli("import", path)
-    path.write_text("".join(lines))
+    path.write_bytes(b"".join(lines))
     return "import", path
 
 

@@ -158,8 +158,10 @@ def test_a_misread_file_is_not_said_to_be_rewritten(cli, db, run):
     path = CASES / "misread" / "bedrock-converse.json"
     as_if_misread(cli, db, path, format="openai_chat", run=run)
     with closing(sqlite3.connect(db)) as sql, sql:
-        sql.execute("UPDATE bodies SET json = json_set(json, '$.task', 'Other words')"
-                    " WHERE json_extract(json, '$.task') NOT NULL")
+        sql.execute(
+            "UPDATE bodies SET json = json_set(json, '$.task', 'Other words')"
+            " WHERE json_extract(json, '$.task') NOT NULL"
+        )
     said = " ".join(cli("import", path).err.split())
     assert said == (
         "An older memcli misread the file behind 'misread'. That session stays; the new one is"
