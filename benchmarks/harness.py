@@ -11,6 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryFile
+
+from memcli import ActionStep, Memory
 
 
 @dataclass(frozen=True)
@@ -79,3 +82,20 @@ def launch(folder: Path, expected: bytes, *arguments: object, given: bytes = b""
     shown = subprocess.run(command, env=env, input=given, check=True, stdout=subprocess.PIPE).stdout
     if expected not in shown:
         raise SystemExit(f"{command} did not print {expected!r}.")
+
+
+def beside_a_writer(command: list[str], database: Path) -> tuple[float, str]:
+    """The longest of the appends made every 20 ms while a command ran, and what it printed."""
+    longest = 0.0
+    with Memory(database, "live") as memory, TemporaryFile("w+") as shown:
+        memory.add(ActionStep("start"))
+        with subprocess.Popen(command, stdout=shown) as running:
+            while running.poll() is None:
+                start = time.monotonic()
+                memory.add(ActionStep("ping", observation="x" * 2000))
+                longest = max(longest, time.monotonic() - start)
+                time.sleep(0.02)
+        if running.returncode:
+            raise SystemExit(f"{command} failed.")
+        shown.seek(0)
+        return longest, shown.read()

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import json
 import random
-import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Result, compare, cpu_seconds
-from memcli import ActionStep, Memory
+from benchmarks.harness import Result, beside_a_writer, compare, cpu_seconds
 from memcli.session import folders
 from memcli.session.catalog import Catalog
 from memcli.session.importing import Options
@@ -110,19 +107,11 @@ def parse(folder: Path) -> float:
     return cpu_seconds() - start
 
 
-def beside_a_writer(traces: Path, database: Path) -> Iterator[Result]:
+def live_import(traces: Path, database: Path) -> Iterator[Result]:
     program = f"{PEAK}; from memcli.cli import main; main()"
     command = [sys.executable, "-c", program, "import", str(traces), "--db", str(database)]
-    longest = 0.0
-    with Memory(database, "live") as memory:
-        memory.add(ActionStep("start"))
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as importing:
-            while importing.poll() is None:
-                start = time.monotonic()
-                memory.add(ActionStep("ping", observation="x" * 2000))
-                longest = max(longest, time.monotonic() - start)
-                time.sleep(0.02)
-            peak = int(importing.communicate()[0].partition("VmHWM:")[2].split()[0]) / 1000
+    longest, shown = beside_a_writer(command, database)
+    peak = int(shown.partition("VmHWM:")[2].split()[0]) / 1000
     yield Result("Import: peak memory / 150 MB", peak / 150, 1, f"{peak:.0f} MB")
     yield Result(
         "Import: a writer's longest wait / 250 ms", longest / 0.25, 1, f"{longest * 1000:.0f} ms"
@@ -157,4 +146,4 @@ def run(folder: Path) -> Iterator[Result]:
         target=1.5,
         rounds=3,
     )
-    yield from beside_a_writer(traces, folder / "busy.db")
+    yield from live_import(traces, folder / "busy.db")

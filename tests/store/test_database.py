@@ -5,6 +5,8 @@ import os
 import re
 import resource
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +16,7 @@ import sqlite_utils
 
 from memcli import ActionStep, Memory
 from memcli.errors import StoreError
-from memcli.store import database, migrations
+from memcli.store import database, migrations, upkeep
 
 UNPRIVILEGED = 65534
 LARGE = ActionStep("large", observation="x" * 2_000_000)
@@ -130,6 +132,35 @@ def test_a_locked_database_is_readable_and_takes_writes_once_free(db, monkeypatc
         assert tools(memory) == ["first"]
         other.rollback()
         assert memory.add(ActionStep("second")).id == "TR-2"
+
+
+def test_a_write_goes_on_waiting_for_as_long_as_others_commit(db, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.5)
+    store_one(db)
+    with closing(sqlite3.connect(db, isolation_level=None)) as other, ThreadPoolExecutor() as pool:
+        other.execute("BEGIN IMMEDIATE")
+        waiting = pool.submit(store_one, db)
+        for number in range(30):
+            time.sleep(0.04)
+            other.execute("INSERT INTO settings VALUES (?, '')", (number,))
+            other.execute("COMMIT")
+            other.execute("BEGIN IMMEDIATE")
+        other.execute("COMMIT")
+        waiting.result()
+
+
+def test_a_backup_that_does_not_fit_names_its_target_and_leaves_nothing(db, tmp_path):
+    (folder := tmp_path / "backups").mkdir()
+    with Memory(db) as memory:
+        memory.add_all([LARGE, LARGE])
+
+    def check():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        with pytest.raises(StoreError, match=r"copy\.db cannot be written: its disk is full"):
+            upkeep.back_up(database.Database(db), folder / "copy.db")
+
+    in_a_child(check)
+    assert list(folder.iterdir()) == []
 
 
 @pytest.mark.parametrize("read_only", ["memory.db", "."])

@@ -1,0 +1,150 @@
+"""What is left in the files after an erase, however it went, and what others notice of it."""
+
+import itertools
+import json
+import random
+import re
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from memcli import ActionStep, DelegationStep, Memory, MessageStep
+from memcli.store import database, erasing, pages, search_index, upkeep
+from tests.cli.test_forget import on_disk
+
+RELEASED = Path(__file__).parents[1] / "released" / "schema-3.sqlite"
+
+
+def word(number):
+    """It ends the same in the index, which stores only how a word differs from the one before."""
+    return f"{number:05}zq{number:05}x"
+
+
+def words_in(db):
+    return {int(number) for number in re.findall(rb"zq(\d{5})x", on_disk(db))}
+
+
+def say(memory, numbers, length=1):
+    memory.add_all([MessageStep(f"{word(number)} " * length) for number in numbers])
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(erasing, "_BATCH_STEPS", 10)
+    monkeypatch.setattr(pages, "_BATCH_BYTES", 200_000)
+    monkeypatch.setattr(search_index, "_FEW_PAGES", 2)
+    monkeypatch.setattr(search_index, "_MERGED_PAGES", 2)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_no_copy_stays_in_the_unused_part_of_a_page(db, small_batches, released):
+    if released:
+        shutil.copy(RELEASED, db)
+    draw, numbers = random.Random(1), range(1, 3001)
+    with Memory(db, "first") as first, Memory(db, "second") as second:
+        say(second, [0])
+        first.add_all(
+            DelegationStep(f"{word(n)} " * draw.randint(1, 30), "peer", word(n)) for n in numbers
+        )
+        first.search("anything")
+        # Rows that change their size make SQLite move their neighbours.
+        with first._log.db.writing as sql:
+            keys = [key for (key,) in sql.execute("SELECT key FROM bodies")]
+            for key in draw.choices(keys, k=6000):
+                padded = "UPDATE bodies SET json = rtrim(json) || ? WHERE key = ?"
+                sql.execute(padded, (" " * draw.randrange(600), key))
+        doomed = draw.sample(numbers, 300)
+        first.forget(*(f"TR-{number}" for number in doomed))
+        assert words_in(db) == {0, *numbers} - set(doomed)
+        assert len(first.steps()) == 2700
+        assert search_index.problems(first._log.db) == []
+
+
+@pytest.mark.parametrize("few_pages", [0, 64])
+def test_no_word_stays_in_the_index_whatever_its_levels(db, monkeypatch, few_pages):
+    monkeypatch.setattr(search_index, "_FEW_PAGES", few_pages)
+    with Memory(db) as memory:
+        # An index that was large once keeps levels that are now empty.
+        say(memory, range(100, 1100))
+        memory.search("anything")
+        memory.forget("step-1")
+        memory.forget(*(step.handle for step in memory.steps()))
+        for number in range(1, 9, 2):
+            say(memory, [number, number + 1])
+            assert len(memory.search(word(number))) == 1
+            memory.forget(f"step-{1000 + number}")
+            assert words_in(db) == set(range(2, number + 2, 2))
+            assert len(memory.search(word(number + 1))) == 1
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_an_erase_cut_short_after_any_commit_is_reported_and_then_finished(
+    cli, db, small_batches, monkeypatch, whole
+):
+    leave = database._Transaction.__exit__
+
+    def interrupting(transaction, *details):
+        leave(transaction, *details)
+        if transaction._writes and transaction._db._depth == 0 and next(commits) == last:
+            raise KeyboardInterrupt
+
+    forget = ["forget", "-s", "doomed", "--yes"]
+    for last in itertools.count(1):
+        with Memory(db, "doomed") as doomed, Memory(db, "kept") as kept:
+            say(doomed, range(1, 26), 50)
+            say(kept, [0])
+            doomed.search("anything")
+            ids = [] if whole else [step.handle for step in doomed.steps()]
+            with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+                commits = itertools.count(1)
+                patch.setattr(database._Transaction, "__exit__", interrupting)
+                cli(*forget, *ids)
+            report = json.loads(cli("doctor", "--json").out)
+            checks = {each["check"]: each["status"] for each in report}
+            assert (checks["integrity"], checks["index"]) == ("ok", "ok")
+            if checks.get("erasing") == "fail":
+                assert cli(*(["doctor", "--repair"] if last % 3 == 2 else forget + ids)).status == 0
+                assert not upkeep.is_erasing(kept._log.db)
+            assert words_in(db) == {0}
+            assert doomed.steps() == []
+            if "erasing" not in checks:
+                break
+    assert last > 10
+
+
+def test_a_session_that_is_half_erased_is_not_found_and_its_name_is_free(cli, db):
+    with Memory(db, "doomed") as memory:
+        say(memory, [1])
+        memory.search("anything")
+        with memory._log.write() as log:
+            erasing.erase_session(log)
+        assert word(1) not in cli("search", word(1)[:-1], "--all").out
+        say(memory, [2])
+        assert cli("doctor", "--repair").status == 0
+        assert (len(memory.steps()), words_in(db)) == (1, {2})
+
+
+def test_history_limits_clear_the_log_while_the_database_is_open(db, small_batches):
+    with Memory(db) as memory:
+        say(memory, range(1, 61), 70)
+        memory.search("anything")
+        memory.limit_history(max_bytes=20_000)
+        for number in range(61, 70):
+            assert words_in(db) == {step.step_number for step in memory.steps()}
+            say(memory, [number], 70)
+        assert len(memory.steps()) < 20
+
+
+def test_history_limits_wait_for_no_reader_and_clear_the_log_once_it_has_gone(cli, db):
+    with Memory(db) as memory:
+        say(memory, range(1, 21), 70)
+        with closing(sqlite3.connect(db, isolation_level=None)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM steps").fetchall()
+            memory.limit_history(max_bytes=10_000)
+            assert "erase is not finished" in cli("doctor").out
+        memory.add(ActionStep("run"))
+        assert (1 in words_in(db), cli("doctor").status) == (False, 0)
