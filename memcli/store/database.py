@@ -89,11 +89,11 @@ class Database:
 
     def in_batches(self, batch: Callable[[sqlite3.Connection], bool]) -> None:
         """Commit one batch after another while it returns True, and let others write between."""
-        while True:
-            with self.writing as sql:
-                if not batch(sql):
-                    return
+        more = True
+        while more:
             time.sleep(_REST_SECONDS)
+            with self.writing as sql:
+                more = batch(sql)
 
     def clear_wal(self, seconds: float) -> bool:
         """Empty the write-ahead log. False if a reader still needed it after so many seconds."""

@@ -56,11 +56,14 @@ def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = Tru
     _note(log.sql, log.session.id, _noted(log.sql, log.session.id) + spans)
 
 
-def go_on(sql: sqlite3.Connection) -> bool:
-    """Erase one more batch of whatever was begun. False if nothing was left."""
-    begun = sql.execute("SELECT substr(name, 7) FROM settings WHERE name GLOB 'erase *'").fetchone()
+def go_on(sql: sqlite3.Connection, session: int | None = None) -> bool:
+    """Erase one more batch of what was begun, in any session or one. False if nothing was left."""
+    notes = "SELECT substr(name, 7) FROM settings WHERE name GLOB ?"
+    begun = sql.execute(notes, (f"erase {session or '*'}",)).fetchone()
     if not begun:
         return False
+    if search_index.merge_some(sql):  # Removing words from the index adds to it.
+        return True
     id = int(begun[0])
     if found := sessions.select(sql, "id = ?", id):
         log = Writer(sql, found[0], wall_clock(), None)

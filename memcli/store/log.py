@@ -47,7 +47,7 @@ class Log:
             if session.history_age or session.history_size:
                 erasing.enforce_history_limits(writer)
                 if erasing.is_unfinished(sql):
-                    self.db.after_commit = upkeep.tidy
+                    self.db.after_commit = lambda db: upkeep.tidy(db, session.id)
             writer.finish()
             self._window, self._window_version = writer.window, self._version(session)
 

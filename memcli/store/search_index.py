@@ -25,10 +25,10 @@ Keys = tuple[int, int]
 EVERY_KEY: Keys = (0, 2**63 - 1)
 
 # A batch holds the write lock for some tens of milliseconds.
-_BATCH_STEPS, _BATCH_CHARACTERS = 1000, 500_000
-_MERGED_PAGES, _FEW_PAGES = 100, 64
+_BATCH_STEPS, _BATCH_CHARACTERS = 1000, 300_000
+_MERGED_PAGES = 100
+_LONGEST_LEVELS_RECORD = 3000  # In bytes. An empty level takes two, and the limit is 2,000 levels.
 _TABLES = ("search", "search_rows", "search_stale", "search_vectors")
-_INSERT = "INSERT INTO search (rowid, party, text, wholes) VALUES (?, ?, ?, ?)"
 _INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
 
 
@@ -68,14 +68,17 @@ def purge(db: Database) -> None:
     """Drop the words of removed steps, which FTS5 keeps until it merges all that it has."""
     _drop_discarded(db)
     with db.writing as sql:
-        if _refill_if_small(sql):
-            return
+        # Each full merge adds levels, and before SQLite 3.41 too many of them read as corruption.
+        (levels,) = sql.execute("SELECT length(block) FROM search_data WHERE id = 10").fetchone()
         _merge(sql, -_MERGED_PAGES)  # A negative number begins a merge of everything.
-    db.in_batches(lambda sql: _merge(sql, _MERGED_PAGES))
-    with db.writing as sql:
-        if _refill_if_small(sql) or _is_purged(sql):
-            return
-    rebuild(db)
+    if levels > _LONGEST_LEVELS_RECORD:
+        rebuild(db)
+    db.in_batches(merge_some)
+
+
+def merge_some(sql: sqlite3.Connection) -> bool:
+    """Do a short stretch of the merging that is due. False if there was none."""
+    return _merge(sql, _MERGED_PAGES)
 
 
 def rebuild(db: Database) -> None:
@@ -132,23 +135,10 @@ def _merge(sql: sqlite3.Connection, page_count: int) -> bool:
     return sql.total_changes - before > 1
 
 
-def _is_purged(sql: sqlite3.Connection) -> bool:
-    """FTS5 drops removed words only when it merges into its last level.
-
-    Its record of levels ends in two zeros if that one is empty. Full merges also add levels, and
-    before SQLite 3.41 too many of them read as corruption.
-    """
-    (levels,) = sql.execute("SELECT block FROM search_data WHERE id = 10").fetchone()
-    return not levels.endswith(b"\0\0") and len(levels) < 2000
-
-
-def _refill_if_small(sql: sqlite3.Connection) -> bool:
-    if sql.execute(f"SELECT 1 FROM search_data LIMIT 1 OFFSET {_FEW_PAGES}").fetchone():
-        return False
-    sql.execute("INSERT INTO search (search) VALUES ('delete-all')")
-    rows = sql.execute("SELECT key, words FROM search_rows").fetchall()
-    sql.executemany(_INSERT, ((key, *_unpacked(packed)) for key, packed in rows))
-    return True
+def _stop_automatic_merges(sql: sqlite3.Connection) -> None:
+    """They grow with the index, and would hold the lock. `merge_some` does their work."""
+    if not sql.execute("SELECT 1 FROM search_config WHERE k = 'automerge'").fetchone():
+        sql.execute("INSERT INTO search (search, rank) VALUES ('automerge', 0)")
 
 
 def _discard(sql: sqlite3.Connection) -> bool:
@@ -221,6 +211,7 @@ def _index_batch(db: Database, session: int) -> bool:
     with db.writing as sql:
         if sql.execute(epoch, (session,)).fetchone() != read_at:
             return True  # Steps were rewritten or erased meanwhile, or the index discarded.
+        merging = merge_some(sql)
         remove(sql, done)
         _insert(sql, rows)
         sql.execute(
@@ -228,6 +219,8 @@ def _index_batch(db: Database, session: int) -> bool:
             " SELECT key FROM events CROSS JOIN search_rows ON key = target WHERE id > ?",
             (last_event,),
         )
+    if merging:
+        db.in_batches(merge_some)
     return full or len(keys) >= _BATCH_STEPS
 
 
@@ -262,26 +255,26 @@ def _row(key: int, step: Step) -> _Row:
 
 
 def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
-    sql.executemany(_INSERT, ((row.key, *row.columns) for row in rows))
+    sql.executemany(
+        "INSERT INTO search (rowid, party, text, wholes) VALUES (?, ?, ?, ?)",
+        ((row.key, *row.columns) for row in rows),
+    )
     sql.executemany(
         "INSERT INTO search_rows VALUES (?, ?, ?)",
         ((row.key, row.party.casefold(), row.packed) for row in rows),
     )
 
 
-def _unpacked(packed: bytes) -> list[str]:
-    return zlib.decompress(packed).decode().split("\n")
-
-
 def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
     """Whether any of these steps was indexed. Its words stay in the file until `purge`."""
+    _stop_automatic_merges(sql)
     before = sql.total_changes
     for key in sorted(keys):
         if row := sql.execute("SELECT words FROM search_rows WHERE key = ?", (key,)).fetchone():
             sql.execute(
                 "INSERT INTO search (search, rowid, party, text, wholes)"
                 " VALUES ('delete', ?, ?, ?, ?)",
-                (key, *_unpacked(row[0])),
+                (key, *zlib.decompress(row[0]).decode().split("\n")),
             )
             for table in _TABLES[1:]:
                 sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))

@@ -78,19 +78,20 @@ def finish_erasing(db: Database) -> bool:
     return _clear_log(db, notes, database.LOCK_WAIT_SECONDS)
 
 
-def tidy(db: Database) -> None:
+def tidy(db: Database, session: int) -> None:
     """Finish what history limits erased. It runs in an agent's write, so it waits for no reader.
 
     That write is stored already, and must not seem to fail. The next one tries again.
     """
     with suppress(StoreError):
-        db.in_batches(erasing.go_on)
+        db.in_batches(lambda sql: erasing.go_on(sql, session))
         notes = _scrub_notes(db)
-        notes.pop("scrub pages", None)
+        if "scrub pages" in notes:  # A `forget` is under way, and its work is not the agent's.
+            db.clear_wal(0)
+            return
         if "scrub index" in notes:
             search_index.purge(db)
-        if notes:
-            _clear_log(db, notes, 0)
+        _clear_log(db, notes, 0)
 
 
 def repair(db: Database) -> bool:

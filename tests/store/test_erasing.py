@@ -35,7 +35,6 @@ def say(memory, numbers, length=1):
 def small_batches(monkeypatch):
     monkeypatch.setattr(erasing, "_BATCH_STEPS", 10)
     monkeypatch.setattr(pages, "_BATCH_BYTES", 200_000)
-    monkeypatch.setattr(search_index, "_FEW_PAGES", 2)
     monkeypatch.setattr(search_index, "_MERGED_PAGES", 2)
 
 
@@ -63,21 +62,17 @@ def test_no_copy_stays_in_the_unused_part_of_a_page(db, small_batches, released)
         assert search_index.problems(first._log.db) == []
 
 
-@pytest.mark.parametrize("few_pages", [0, 64])
-def test_no_word_stays_in_the_index_whatever_its_levels(db, monkeypatch, few_pages):
-    monkeypatch.setattr(search_index, "_FEW_PAGES", few_pages)
+def test_the_index_starts_afresh_before_merges_give_it_too_many_levels(db, monkeypatch):
+    monkeypatch.setattr(search_index, "_LONGEST_LEVELS_RECORD", 24)
     with Memory(db) as memory:
-        # An index that was large once keeps levels that are now empty.
-        say(memory, range(100, 1100))
-        memory.search("anything")
-        memory.forget("step-1")
-        memory.forget(*(step.handle for step in memory.steps()))
-        for number in range(1, 9, 2):
-            say(memory, [number, number + 1])
+        say(memory, range(1, 1001))
+        for number in range(1, 13):
             assert len(memory.search(word(number))) == 1
-            memory.forget(f"step-{1000 + number}")
-            assert words_in(db) == set(range(2, number + 2, 2))
-            assert len(memory.search(word(number + 1))) == 1
+            memory.forget(f"step-{number}")
+            assert words_in(db) == set(range(number + 1, 1001))
+        with memory._log.db.reading as sql:
+            (levels,) = sql.execute("SELECT block FROM search_data WHERE id = 10").fetchone()
+        assert len(levels) < 32
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -148,3 +143,13 @@ def test_history_limits_wait_for_no_reader_and_clear_the_log_once_it_has_gone(cl
             assert "erase is not finished" in cli("doctor").out
         memory.add(ActionStep("run"))
         assert (1 in words_in(db), cli("doctor").status) == (False, 0)
+
+
+def test_an_agent_with_history_limits_does_not_take_on_the_work_of_a_forget(db, monkeypatch):
+    with Memory(db, "doomed") as doomed, Memory(db) as agent:
+        agent.limit_history(max_bytes=10_000)
+        say(doomed, [1])
+        monkeypatch.setattr(upkeep, "finish_erasing", lambda _: True)  # As if it were still busy.
+        doomed.forget("step-1")
+        say(agent, [2])
+        assert len(doomed.steps()) == 1
