@@ -51,7 +51,8 @@ class Memory:
 
     Without a `path` it is the database that the `memcli` command uses. Limits are stored with
     the session: passing one changes it, leaving it out keeps it, and None lifts it. A write has
-    reached the disk when its method returns.
+    reached the disk when its method returns. With `redact`, secrets are masked before they are
+    stored, and the session goes on masking them whoever opens it later.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Memory:
         encoding: str = DEFAULT_ENCODING,
         clock: Clock | None = None,
         embedding_model: str | os.PathLike[str] | None = None,
+        redact: bool = False,
     ) -> None:
         given: dict[str, Any] = {"max_size": max_size, "max_age": max_age}
         given = {name: limit for name, limit in given.items() if limit is not ...}
@@ -71,7 +73,7 @@ class Memory:
         counter = Counter(encoding)
         now = (lambda: as_utc(clock())) if clock else wall_clock
         self._log = Log(Database(default_database() if path is None else path), session, now)
-        self._session = Session(self._log, counter, os.fspath(embedding_model or ""))
+        self._session = Session(self._log, counter, os.fspath(embedding_model or ""), redact=redact)
         self._declared: dict[str, Declaration] = {}
         self._calls: Cursor[Ledger] | None = None
         self.rolling = RollingMemory(self._session)
@@ -196,7 +198,7 @@ class Memory:
 
         It only advises. The step has its whole result, even if that has left the context.
         """
-        call = ActionStep(tool, {} if args is None else args)
+        call = self._session.as_stored(ActionStep(tool, {} if args is None else args))
         calls = self._calls = self._calls or self._follow_calls()
         with calls.caught_up() as ledger:
             return ledger.check(call, self._log.clock())
@@ -360,8 +362,9 @@ def session_of(memory: Memory) -> Session:
 def beside(memory: Memory, name: str) -> Memory:
     """Another session of the same open database, for memcli's own adapters. Nothing is written."""
     log, session = memory._log, memory._session
+    other = Log(log.db, name, log.clock)
     return _over(
-        memory, Session(Log(log.db, name, log.clock), session.counter, session.embedding_model)
+        memory, Session(other, session.counter, session.embedding_model, redact=session.masks)
     )
 
 

@@ -27,6 +27,7 @@ def db(tmp_path, monkeypatch):
     """The path of this test's database. Nothing reaches the user's own folders."""
     for name in ("MEMCLI_SESSION", "MEMCLI_ENCODING", "FORCE_COLOR", "NO_COLOR", "PAGER", "LINES"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("MEMCLI_REDACT", raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))

@@ -75,12 +75,15 @@ class _Run(threading.Thread):
         (_, _, *words), options = _split(self._arguments)
         if words and words[0] in CLIENTS:
             self._client = words.pop(0)
+        if redact := options.get("--redact") == "":
+            del options["--redact"]
         if wrong := words + [name for name in options if name != "--db" or not options[name]]:
-            raise InvalidError(f"{wrong[0]!r} is wrong in: memcli hook run [CLIENT] [--db FILE]")
+            usage = "memcli hook run [CLIENT] [--db FILE] [--redact]"
+            raise InvalidError(f"{wrong[0]!r} is wrong in: {usage}")
         self._doing = "waiting for the end of its input"
         given = _input()
         self._doing = "importing the transcript and writing the brief"
-        found = answer(given, options.get("--db") or default_database())
+        found = answer(given, options.get("--db") or default_database(), redact=redact)
         self._client = self._client or (found.client.name if found.client else None)
         size = len(found.brief.encode(errors="replace"))
         return found.output, f"It gave a brief of {size:,} bytes." if size else "It gave no brief."

@@ -55,6 +55,10 @@ Encoding = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StoreMasked = Annotated[
+    bool,
+    typer.Option("--redact", help="Mask secrets before storing them. Default: MEMCLI_REDACT."),
+]
 Id = Annotated[
     str,
     typer.Argument(

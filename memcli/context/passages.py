@@ -29,7 +29,7 @@ class Passage:
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
         self.born = prints_of(stored[0]).get("born") if stored[0] else ""
-        self.key = f"{self.numbers}{turn and turn.answers}"
+        self.key = f"{self.numbers}{turn and turn.wording}"
 
     @cached_property
     def messages(self) -> list[Message]:

@@ -98,7 +98,9 @@ def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
     return server
 
 
-def build_client_server(client: Client, database: str, encoding: str) -> MCPServer:
+def build_client_server(
+    client: Client, database: str, encoding: str, *, redact: bool = False
+) -> MCPServer:
     """A server that answers each call from its caller's own session, brought up to date."""
     started = time.time() - _CLOCK_SLACK_SECONDS
 
@@ -106,7 +108,7 @@ def build_client_server(client: Client, database: str, encoding: str) -> MCPServ
     def callers_tools() -> Iterator[_ServedTools]:
         transcript = transcripts.of_call(client, _meta.get(), started)
         with closing(Catalog(database)) as catalog:
-            session = transcript.catch_up(catalog)
+            session = transcript.catch_up(catalog, redact=redact)
         with Memory(database, session.name, encoding=encoding) as memory:
             yield _ServedTools(memory)
 

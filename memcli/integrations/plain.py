@@ -15,6 +15,7 @@ from memcli.integrations._adapter import record_failure
 from memcli.integrations._arguments import Arguments, Parameters
 from memcli.memory import Memory, session_of
 from memcli.steps import ActionStep, Step
+from memcli.text.masking import MASK, redact_json
 from memcli.values import as_text, to_json
 
 __all__ = ["record_tool"]
@@ -122,6 +123,8 @@ class _Tool:
 
     def _claim(self, arguments: Arguments) -> ActionStep | None:
         """The step that was stored for this call when the model asked for it, if there is one."""
+        if self._session.masks:
+            arguments = arguments._replace(stored=redact_json(arguments.stored))
         waiting = [s for s in self._waiting() if self._parameters.match(s.tool_args, arguments)]
         if len(waiting) > 1:
             # Calls of the latest reply first, in their order: an older one may never have run.
@@ -144,6 +147,8 @@ class _Tool:
         step = earlier.step if earlier and earlier.fresh else None
         if not isinstance(step, ActionStep):
             return None
+        if self._session.masks and any(MASK in text for text in (step.text, step.result)):
+            return None  # It may have had another secret, or its result lacks one.
         # `check` also matches a wider read, or another tool's, whose result is not this one's.
         if (step.tool_name, step.tool_args) != (self._name, call.tool_args):
             return None

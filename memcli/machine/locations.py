@@ -26,7 +26,16 @@ def default_database() -> str:
 
 def is_offline() -> bool:
     """Whether the user has forbidden downloads into the cache."""
-    return os.environ.get("MEMCLI_OFFLINE", "") not in ("", "0")
+    return _is_set("MEMCLI_OFFLINE")
+
+
+def always_masks() -> bool:
+    """Whether the user wants secrets masked before anything is stored."""
+    return _is_set("MEMCLI_REDACT")
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
 
 
 def create_private(path: Path) -> None:

@@ -48,8 +48,10 @@ class Conversation:
     ) -> None:
         self._session, self._lock = session, threading.RLock()
         self._count = lru_cache(maxsize=4096)(session.counter)
-        self._cursor = session.follow(lambda: Ours(owns, self._erased(), may_hold))
-        self._reader = TurnReader()
+        self._cursor = session.follow(
+            lambda: Ours(owns, self._erased(), may_hold, session.identity)
+        )
+        self._reader = TurnReader(masked=session.masks)
         self._prompt: tuple[Any, list[Turn]] = None, []
         self._fitter = Fitter(self._count)
         self._asked = Asked(None, _LOST if self._stored_cut() else "")
@@ -114,7 +116,7 @@ class Conversation:
     def record_reply(self, reply: Reply, adapt: Adapt | None = None) -> None:
         """Record what the model answered to the last request, and what the provider counted."""
         try:
-            turns = TurnReader().turns(reply.messages, None, adapt)
+            turns = TurnReader(masked=self._session.masks).turns(reply.messages, None, adapt)
         except InvalidError as error:
             raise InvalidError(f"In the reply, {error}") from None
         request = request_of(reply.counts or {}, model=reply.model, key=uuid.uuid4().hex)[0]
@@ -176,7 +178,10 @@ class Conversation:
             if not isinstance(content, str | list | None):
                 raise InvalidError(f"`system` must be text or blocks, not {type(given).__name__}.")
             message = Message({"role": "system", "content": content})
-            self._prompt = content, [Turn((message,))] if content else []
+            self._prompt = (
+                content,
+                [Turn((message,), masked=self._session.masks)] if content else [],
+            )
         return self._prompt[1]
 
     def _with_notes(self, passages: list[Passage], ours: Ours) -> list[Passage]:

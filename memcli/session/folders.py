@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from memcli.errors import TraceError
+from memcli.session import masking
 from memcli.session.catalog import Catalog
 from memcli.session.collector import collector_paused
 from memcli.session.importing import STDIN, Imported, Options, identify, import_file
@@ -64,6 +65,8 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         is_empty = isinstance(error, EmptyError)
         if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
-            imports.save_refusal(db, path, stamp, json.dumps(reason))
+            masks = masking.is_wanted(db, path, None, asked=options.redact)
+            kept = masking.unquoted(reason) if masks else reason
+            imports.save_refusal(db, path, stamp, json.dumps(kept))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result

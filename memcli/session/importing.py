@@ -15,6 +15,7 @@ from memcli.errors import ErasedError, InvalidError, TraceError
 from memcli.log.events import Update
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.log.window import Playback
+from memcli.session import masking
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
 from memcli.steps import Step
@@ -44,6 +45,8 @@ class Options:
     growing: bool = False
     restore: bool = False
     """Whether to import again what was erased."""
+    redact: bool = False
+    """Whether to mask secrets before storing."""
 
 
 @dataclass
@@ -77,6 +80,8 @@ def import_file(
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(imports.sources(db, path=path), options.session)
+    if source and masking.is_wanted(db, path, None, asked=options.redact):
+        masking.mask_stored(db, source)
     saved = json.loads(source.skipped or "[]") if source else []
     skipped = [Skipped(shown, *item) for item in saved]
     if source and stamp and source.stamp == stamp and not (reread or options.restore):
@@ -128,10 +133,14 @@ def _store(
 ) -> Imported:
     if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
         db.in_batches(erasing.go_on)
+    if masks := masking.is_wanted(db, path, trace.digest, asked=options.redact):
+        trace = masking.masked_trace(trace)
     same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
     # Under whatever name, a file that something was erased from is still that file.
     source = source or next((each for each in same_file if imports.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
+    if masks:
+        masking.mask_stored(db, source)
     if options.restore:
         imports.allow_erased(db, source)
     before = imports.sessions_of(db, source)
@@ -179,6 +188,7 @@ def add_lines(session: Session, stream: BinaryIO) -> tuple[list[Step], list[Skip
                 writer.refuse_if_imported()
                 reading.line = number
                 entry = parse_line(value, writer, reading)
+                entry = entry and session.storable(writer, entry)
                 if isinstance(entry, Step):
                     step = writer.add_step(entry, entry.timestamp or writer.wall_clock)
                     touched[step.step_number] = step

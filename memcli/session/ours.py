@@ -9,7 +9,7 @@ from memcli.context.allowance import Allowance
 from memcli.context.passages import Passage
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
-from memcli.log.matching import FIT, Known, identity, prints_of
+from memcli.log.matching import FIT, Known, prints_of
 from memcli.steps import Step, TaskStep
 from memcli.wire.turns import Turn
 
@@ -31,7 +31,13 @@ class Settled:
 class Ours:
     """Other steps are neither undone nor sent, but for notes, which are sent."""
 
-    def __init__(self, owns: Owns | None, erased: list[Known], may_hold: MayHold) -> None:
+    def __init__(
+        self,
+        owns: Owns | None,
+        erased: list[Known],
+        may_hold: MayHold,
+        identity: Callable[[Step], str],
+    ) -> None:
         self.state, self.allowance, self.settled = LogState(), Allowance(), Settled()
         self.notes: list[Step] = []
         self.open: set[int] = set()
@@ -40,6 +46,7 @@ class Ours:
         """The identity of the newest step that is no system prompt."""
         self._known: dict[int, Known] = {}
         self._owns, self._erased, self._may_hold = owns, erased, may_hold
+        self._identity = identity
 
     def feed(self, entry: Entry) -> None:
         change = self.state.feed(entry)
@@ -77,7 +84,7 @@ class Ours:
         number = step.step_number
         if number in self.state.removed:
             return
-        said = self._known[number].identity if number in self._known else identity(step)
+        said = self._known[number].identity if number in self._known else self._identity(step)
         is_open = isinstance(step, TaskStep) and step.state == "submitted"
         after = prints_of(step).get("after", "")
         self._known[number] = Known(said, after, number, "open" if is_open else "settled")

@@ -128,7 +128,8 @@ class Recording:
         update = Update(before.step_number, now.state, now.response, now.error, extra=news)
         if before.state not in ("working", "submitted") and not now.error:
             # The tool's own record stands. It may know of a failure that the message does not say.
-            told = None if before.error or before.response == now.response else now.response
+            is_same = before.response == self._session.as_stored(now).response
+            told = None if before.error or is_same else now.response
             if told is not None and "returned" in (before.extra or ()):
                 news["returned"] = "other"  # `record_tool` cannot make its value of this text.
             update = Update(before.step_number, before.state, told, extra=news)

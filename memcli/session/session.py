@@ -14,7 +14,9 @@ from memcli.analysis.replies import last_reply
 from memcli.errors import InvalidError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
+from memcli.log.matching import identity
 from memcli.log.window import Rolling
+from memcli.machine.locations import always_masks
 from memcli.session.following import Cursor, V
 from memcli.steps import (
     STEP_TYPES,
@@ -27,9 +29,11 @@ from memcli.steps import (
 )
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log, PastLog
+from memcli.store.masking import is_masked, keep_masked
 from memcli.store.reader import Tally
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
+from memcli.text.masking import MASK, masked_whole
 from memcli.text.tokens import Counter
 
 if TYPE_CHECKING:
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
     from memcli.session.contexts import Contexts
 
 S = TypeVar("S", bound=Step)
+E = TypeVar("E", bound=Entry)
 
 _KEPT_BUILDERS = 4
 
@@ -46,9 +51,12 @@ _KEPT_BUILDERS = 4
 class Session:
     """Each method is one snapshot or one commit, unless it is called within `atomic`."""
 
-    def __init__(self, log: Log, counter: Counter, embedding_model: str = "") -> None:
+    def __init__(
+        self, log: Log, counter: Counter, embedding_model: str = "", *, redact: bool = False
+    ) -> None:
         self.log, self.name, self.counter = log, log.name, counter
         self.embedding_model = embedding_model or os.environ.get("MEMCLI_EMBEDDING_MODEL", "")
+        self._asked_to_mask = redact or always_masks()
         self._builders = lru_cache(_KEPT_BUILDERS)(self._builder)
 
     def as_of(self, step: int) -> Session:
@@ -176,6 +184,26 @@ class Session:
 
         return load_embedder(self.embedding_model) if self.embedding_model else None
 
+    @cached_property
+    def masks(self) -> bool:
+        """Whether secrets are masked before they are stored: as asked, or as they have been."""
+        with self.log.read() as log:
+            return self._asked_to_mask or is_masked(log)
+
+    def as_stored(self, entry: E) -> E:
+        """The form in which to compare a step or an event with those of the log."""
+        return masked_whole(entry) if self.masks else entry
+
+    def identity(self, step: Step) -> str:
+        """The same for a caller's step and the log's, even one from before masking began."""
+        return identity(self.as_stored(step))
+
+    def storable(self, log: Writer, entry: E) -> E:
+        """What to write for it. Every step and event that is no import's goes through here."""
+        if self.masks:
+            keep_masked(log)
+        return self.as_stored(entry)
+
     def atomic(self) -> AbstractContextManager[object]:
         """Within this no one else writes, and all that is written is one commit."""
         return self.log.db.writing
@@ -186,12 +214,14 @@ class Session:
 
     def add(self, *steps: S) -> list[S]:
         """Record steps. A task that is known already, with the same peer and way, is updated."""
+        for step in steps:
+            _check_step(step)
         with self.log.write() as log:
-            return [_add(log, step) for step in steps]
+            return [_add(log, self.storable(log, step)) for step in steps]
 
     def update(self, news: Update) -> Task:
         with self.log.write() as log:
-            return _update(log, news)
+            return _update(log, self.storable(log, news))
 
     def mark(self, name: MarkName, steps: Iterable[Step] = (), text: str | None = None) -> None:
         """Any mark but a reset is about some steps, and with none it is not written."""
@@ -202,12 +232,12 @@ class Session:
             )
         if (numbers := tuple(step.step_number for step in steps)) or name == "reset":
             with self.log.write() as log:
-                log.add_event(Mark(name, numbers, text, log.wall_clock))
+                log.add_event(self.storable(log, Mark(name, numbers, text, log.wall_clock)))
 
     def add_request(self, request: Request) -> None:
         with self.log.write() as log:
             log.refuse_if_imported()
-            log.add_event(replace(request, timestamp=log.wall_clock))
+            log.add_event(self.storable(log, replace(request, timestamp=log.wall_clock)))
 
     def setting(self, name: str) -> str | None:
         """A value that is kept with the session, and is neither shown nor exported."""
@@ -231,10 +261,9 @@ class Session:
 
 
 def _add(log: Writer, step: S) -> S:
-    _check_step(step)
     if step.kind != "note":
         log.refuse_if_imported()
-    if isinstance(step, TaskStep | DelegationStep) and step.task_id:
+    if isinstance(step, TaskStep | DelegationStep) and step.task_id and step.task_id != MASK:
         for known in log.with_task_id(step.task_id):
             if (known.kind, known.peer) == (step.kind, step.peer):
                 return cast(S, _update(log, Update.from_repeat(known, step)))

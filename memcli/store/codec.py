@@ -53,6 +53,10 @@ def encode(entry: Step | Event) -> str:
         for name, value in entry.__dict__.items()
         if value is not None and value is not False and name not in _IN_COLUMNS
     }
+    return to_body(fields)
+
+
+def to_body(fields: dict[str, Any]) -> str:
     try:
         body = _written_out(fields)
         # Only as an escape can a lone surrogate be stored as it came.

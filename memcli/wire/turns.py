@@ -10,6 +10,7 @@ from typing import Any
 from memcli.errors import InvalidError
 from memcli.log.matching import identity
 from memcli.steps import MessageStep, Step, SystemPromptStep, TaskStep
+from memcli.text.masking import masked_whole, redact_json
 from memcli.values import as_text
 from memcli.wire import chat, responses
 from memcli.wire.builder import RunBuilder
@@ -27,7 +28,10 @@ Adapt = Callable[[Step, "Turn"], Step]
 class Turn:
     """A system prompt, a message of the user's, or a reply with the results of its calls."""
 
-    def __init__(self, messages: tuple[Message, ...], adapt: Adapt | None = None) -> None:
+    def __init__(
+        self, messages: tuple[Message, ...], adapt: Adapt | None = None, *, masked: bool = False
+    ) -> None:
+        """For a `masked` log, its fingerprints are of masked text. Its steps never are masked."""
         self.messages = messages
         self.role: Role = messages[0].role
         self.calls = [call for message in messages for call in message.calls]
@@ -38,6 +42,13 @@ class Turn:
         self.identities = [identity(step) for step in self.steps]
         self.answers = [each and digest_of(_output(each)) for each in self.results] or [None]
         """What tells each step's result from another."""
+        self.wording = str(self.answers)
+        """What tells it from another turn that the log takes for the same."""
+        if masked:
+            self.wording += str(self.identities)
+            self.identities = [identity(masked_whole(step)) for step in self.steps]
+            outputs = (each and digest_of(redact_json(_output(each))) for each in self.results)
+            self.answers = list(outputs) or [None]
         self.is_signed = any(message.thinking for message in messages)
 
     def _spoken_step(self) -> Step:
@@ -82,7 +93,8 @@ class Turn:
 class TurnReader:
     """Reads a list again and again, and does the work for each of its messages once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, masked: bool = False) -> None:
+        self._masked = masked
         self._style: str | None = None
         self._snapshots: list[Any] = []
         self._read: list[list[Message]] = []
@@ -106,7 +118,10 @@ class TurnReader:
         if any(group[0].role == "result" for group in groups):  # It may answer an earlier turn.
             kept, groups = [], grouped(chain(*messages), strictly=bool(style))
         made = {turn.messages: turn for turn in self._turns[len(kept) :]}
-        self._turns = [*kept, *(made.get(group) or Turn(group, adapt) for group in groups)]
+        self._turns = [
+            *kept,
+            *(made.get(group) or Turn(group, adapt, masked=self._masked) for group in groups),
+        ]
         self._style, self._snapshots, self._read = style, snapshots, messages
         return self._turns
 

@@ -18,7 +18,7 @@ from memcli.cli.env import Env
 from memcli.cli.output import notice, one_line, paged
 from memcli.errors import InvalidError
 from memcli.steps import Outgoing, Step
-from memcli.text.masking import anonymous, masked, redact_json
+from memcli.text.masking import anonymous, masked, masked_title, redact_json
 
 if TYPE_CHECKING:
     from memcli.analysis.dialogue import Item
@@ -44,7 +44,7 @@ def show(
     mask = _mask(redact)
     items = _dialogue(env, mask, first, last)
     with paged() as out:
-        out.print(Text(one_line(mask(_title(env)), out.width), "bold"))
+        out.print(Text(one_line(_heading(env, mask), out.width), "bold"))
         print_dialogue(out, items, full=full)
 
 
@@ -109,9 +109,17 @@ def _unmasked(value: Any) -> Any:
     return value
 
 
-def _title(env: Env) -> str:
+def _heading(env: Env, mask: Mask) -> str:
     info = env.session.info()
-    return "(partial) " * info.partial + (info.title or info.name)
+    return "(partial) " * info.partial + (_title(env, mask) or mask(info.name))
+
+
+def _title(env: Env, mask: Mask) -> str | None:
+    title = env.session.info().title
+    if not title or mask is _unmasked:
+        return title
+    task = "".join(step.text for step in env.session.steps("task", first=1))
+    return masked_title(title, task, anonymous)
 
 
 def _dialogue(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[Item]:
@@ -129,14 +137,14 @@ def _dialogue(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[It
 def _markdown(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[str]:
     from memcli.cli.views.markdown import markdown
 
-    return markdown(mask(_title(env)), _dialogue(env, mask, first, last))
+    return markdown(_heading(env, mask), _dialogue(env, mask, first, last))
 
 
 def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
     from memcli.session.importing import stored_run
     from memcli.traces.export import run_lines
 
-    lines = map(mask, run_lines(stored_run(env.session)))
+    lines = map(mask, run_lines(replace(stored_run(env.session), title=_title(env, mask))))
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
 
 
@@ -158,7 +166,7 @@ def _otlp(env: Env, mask: Mask) -> Iterable[str]:
     except ImportError:
         advice = "In a clone: pip install '.[otel]'"
         raise InvalidError(f"--format otlp needs memcli's `otel` extra. {advice}") from None
-    run = stored_run(env.session)
+    run = replace(stored_run(env.session), title=_title(env, mask))
     steps = LogState(run.entries).steps
     vars(run).update({name: mask(text) for name, text in vars(run).items() if type(text) is str})
     run.entries = [

@@ -14,12 +14,14 @@ import typer
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
+from memcli.cli.options import StoreMasked
 from memcli.cli.output import notice, safe, say
 from memcli.errors import InvalidError
 from memcli.integrations.hooks import settings
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.entries import Hook, Server
 from memcli.integrations.hooks.settings import Backup, Change
+from memcli.machine.locations import always_masks
 from memcli.text.masking import redact
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -47,6 +49,7 @@ def hook(
     no_mcp: Annotated[
         bool, typer.Option("--no-mcp", help="Leave the MCP server as it is.")
     ] = False,
+    masks: StoreMasked = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Set up the hook that gives Claude Code or Codex a brief after each compaction."""
@@ -63,17 +66,18 @@ def hook(
         raise InvalidError("The hook needs a database file. Give --db the path of one.")
     else:
         database = Path(env.path).expanduser().absolute()
-        _install(CLIENTS[client], folder, database, with_server=not no_mcp, yes=yes)
+        options = ["--db", str(database), *["--redact"] * (masks or always_masks())]
+        _install(CLIENTS[client], folder, options, with_server=not no_mcp, yes=yes)
 
 
 def _install(
-    client: Client, project: Path | None, database: Path, *, with_server: bool, yes: bool
+    client: Client, project: Path | None, options: list[str], *, with_server: bool, yes: bool
 ) -> None:
     entries: list[Hook | Server] = [Hook(client)]
     if with_server and _can_register(Server(client), project):
         entries.append(Server(client))
     plans = [
-        partial(settings.plan, each.file(project), partial(each.add, database=database))
+        partial(settings.plan, each.file(project), partial(each.add, options=options))
         for each in entries
     ]
     for plan in plans:  # A file that cannot be parsed stops everything, before any is changed.

@@ -9,6 +9,7 @@ import typer
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
+from memcli.cli.options import StoreMasked
 from memcli.errors import InvalidError
 
 
@@ -22,6 +23,7 @@ def mcp(
             help="claude-code or codex: answer each call from that agent's own session.",
         ),
     ] = None,
+    redact: StoreMasked = False,
 ) -> None:
     """Let an agent search its own memory, as an MCP server on stdio."""
     if env.shell.in_repl:
@@ -34,6 +36,6 @@ def mcp(
     from memcli.integrations.mcp import build_client_server, build_server
 
     if client:
-        build_client_server(CLIENTS[client], env.path, env.encoding).run("stdio")
+        build_client_server(CLIENTS[client], env.path, env.encoding, redact=redact).run("stdio")
     else:
-        build_server(env.memory()).run("stdio")
+        build_server(env.memory(redact=redact)).run("stdio")

@@ -18,6 +18,7 @@ from memcli.cli.options import (
     MaxAge,
     MaxSize,
     Policy,
+    StoreMasked,
     given_budget,
     given_limits,
     given_policy,
@@ -79,6 +80,7 @@ def replay(
     strict: Strict = False,
     direction: Direction = "out",
     restore: Restore = False,
+    redact: StoreMasked = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep reading as the file grows.")
     ] = False,
@@ -94,7 +96,7 @@ def replay(
     simulated = None
     if budget is not None or policy is not None:
         simulated = given_policy(policy), given_budget(budget, policy)
-    options = Options(env.named_session, format, strict, direction, follow, restore)
+    options = Options(env.named_session, format, strict, direction, follow, restore, redact)
     imported = None
     if file is not None:
         versions = _versions(env, file, options, limits)
@@ -168,7 +170,7 @@ def _follow(
 
 @command(
     "import",
-    ["import", "import logs/ run.jsonl.gz", "import - -s piped"],
+    ["import", "import logs/ run.jsonl.gz", "import - -s piped", "import --redact"],
 )
 def import_paths(
     env: Env,
@@ -183,6 +185,7 @@ def import_paths(
     strict: Strict = False,
     direction: Direction = "out",
     restore: Restore = False,
+    redact: StoreMasked = False,
     as_json: Json = False,
 ) -> None:
     """Import traces: with no path, those of your coding agents. It adds only what is new."""
@@ -206,7 +209,7 @@ def import_paths(
             raise typer.BadParameter("It can name the session of one file.", param_hint="--session")
         name = None
     options = importer.Options(
-        name, format and check_format(format), strict, direction, restore=restore
+        name, format and check_format(format), strict, direction, restore=restore, redact=redact
     )
     results = [walked]
     for file in import_views.with_progress(files):

@@ -25,12 +25,12 @@ class Answer(NamedTuple):
         return json.dumps({"hookSpecificOutput": said}) + "\n" if self.brief else ""
 
 
-def answer(given: bytes, database: str) -> Answer:
+def answer(given: bytes, database: str, *, redact: bool = False) -> Answer:
     """Bring the session's import up to date and, after a compaction, write its brief."""
     event = _event(given)
     transcript = transcripts.of_event(event)
     with closing(Catalog(database)) as catalog:
-        session = transcript.catch_up(catalog)
+        session = transcript.catch_up(catalog, redact=redact)
         client = client_of(session.format)
         if (event.get("hook_event_name"), event.get("source")) != ("SessionStart", "compact"):
             return Answer(client)

@@ -21,7 +21,14 @@ T = TypeVar("T", dict[str, Any], list[Any])
 TIMEOUT_SECONDS = 30
 _SERVER = "memcli"
 # Codex gives a server only the variables that its entry names.
-_PASSED_ON = ["CODEX_HOME", "MEMCLI_OFFLINE", "PYTHONPATH", "TIKTOKEN_CACHE_DIR", "XDG_CACHE_HOME"]
+_PASSED_ON = [
+    "CODEX_HOME",
+    "MEMCLI_OFFLINE",
+    "MEMCLI_REDACT",
+    "PYTHONPATH",
+    "TIKTOKEN_CACHE_DIR",
+    "XDG_CACHE_HOME",
+]
 
 
 class Installed(NamedTuple):
@@ -44,8 +51,8 @@ class Hook:
     def command(self, found: Settings) -> list[str] | None:
         return next((_words(hook) for _, hook in self._ours(found)), None)
 
-    def add(self, found: Settings, database: Path) -> None:
-        command = shlex.join(_memcli("hook", "run", self.client.name, "--db", str(database)))
+    def add(self, found: Settings, options: list[str]) -> None:
+        command = shlex.join(_memcli("hook", "run", self.client.name, *options))
         # In place, because Codex remembers by position which hooks its user has approved.
         if ours := self._ours(found):
             for _, hook in ours:
@@ -92,8 +99,8 @@ class Server:
         """Whether the user has a server of their own under our name."""
         return _SERVER in _part(found, self._key, {}) and not self.command(found)
 
-    def add(self, found: Settings, database: Path) -> None:
-        program, *arguments = _memcli("mcp", "--client", self.client.name, "--db", str(database))
+    def add(self, found: Settings, options: list[str]) -> None:
+        program, *arguments = _memcli("mcp", "--client", self.client.name, *options)
         entry = {"command": program, "args": arguments}
         if self.command(found):
             found[self._key][_SERVER].update(entry)

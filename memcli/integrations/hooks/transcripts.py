@@ -27,11 +27,12 @@ class Transcript(NamedTuple):
     agent_id: str | None = None
     """That of a sub-agent."""
 
-    def catch_up(self, catalog: Catalog) -> SessionInfo:
+    def catch_up(self, catalog: Catalog, *, redact: bool = False) -> SessionInfo:
         """Import what is new, and return the agent's own session."""
         if not self.path.is_file():
             raise NotFoundError(f"There is no transcript at {self.path}.")
-        found = import_file(catalog, self.path, Options(growing=True), reread=False).sessions
+        options = Options(growing=True, redact=redact)
+        found = import_file(catalog, self.path, options, reread=False).sessions
         own = [each for each in found if each.trace_id == (self.agent_id or self.session_id)]
         if not own and not self.agent_id:  # A resumed session may have a new id, not yet written.
             own = [each for each in found if not (each.run or "").startswith("agent-")]

@@ -18,6 +18,7 @@ from langchain_core.messages import (
 
 from memcli.integrations.langchain.messages import calls_of, with_calls
 from memcli.steps import Outgoing, Step, batches
+from memcli.text.masking import redact
 from memcli.wire import rendering
 from memcli.wire.fields import Json
 
@@ -78,7 +79,8 @@ def before(stored: Sequence[AnyMessage], given: Sequence[AnyMessage]) -> list[An
 
 def _said(message: AnyMessage) -> tuple[object, ...]:
     calls = [call["id"] for call in getattr(message, "tool_calls", ())]
-    return message.type, message.text, calls, getattr(message, "tool_call_id", None)
+    # The stored one may be masked.
+    return message.type, redact(message.text), calls, getattr(message, "tool_call_id", None)
 
 
 def _asking(calls: Sequence[Outgoing]) -> AIMessage:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from operator import itemgetter
 
 from memcli.integrations.openai_agents.items import (
     HANDOFF,
@@ -14,13 +15,12 @@ from memcli.integrations.openai_agents.items import (
     Placed,
     delegated,
     is_ours,
-    items_of,
     placed_in,
     shares,
 )
 from memcli.log.events import Update
 from memcli.log.fold import LogState
-from memcli.log.matching import FIT, identity
+from memcli.log.matching import FIT
 from memcli.session.recording import complete
 from memcli.session.session import Session
 from memcli.steps import (
@@ -32,6 +32,7 @@ from memcli.steps import (
     SystemPromptStep,
     TaskStep,
 )
+from memcli.text.masking import redact_json
 from memcli.wire.messages import Message
 from memcli.wire.responses import is_call, is_output, output_of
 from memcli.wire.turns import Turn, grouped
@@ -48,6 +49,9 @@ class Items:
 
     def __init__(self, session: Session) -> None:
         self._session, self._cursor = session, session.follow(LogState)
+        self.identity = session.identity
+        self._unmasked: dict[tuple[int, ...], Item] = {}
+        """By position, the items that were added here and are stored masked."""
         self._started: set[str] = set()
         """The identities of the steps that were recorded ahead of their items."""
         self.may_hold: Callable[[int], bool] = lambda _: True
@@ -62,13 +66,17 @@ class Items:
         if for_run:
             held = {step.step_number for step in steps}
             self.may_hold = lambda number: number > last or number in held
-        return deepcopy(items_of(steps))
+        placed = sorted((each for step in steps for each in placed_in(step)), key=itemgetter(0))
+        return list(map(self._as_given, placed))
 
     def add(self, items: Sequence[Item], peers: Peers) -> None:
         with self._writing() as steps:
             # The revision rises with every commit, so positions do too, whichever process writes.
             revision = self._session.info().revision
             self._record([([revision, at], item) for at, item in enumerate(items)], steps, peers)
+        for at, item in enumerate(items) if self._session.masks else ():
+            if redact_json(item) != item:
+                self._unmasked[revision, at] = deepcopy(item)
 
     def start(self, items: Sequence[Item], peers: Peers) -> None:
         """Record tasks and calls that hold no items until the SDK adds those."""
@@ -76,10 +84,11 @@ class Items:
             for turn in _turns(items, peers):
                 if turn.calls or turn.role == "user":
                     self._add_turn(turn, [[] for _ in turn.steps], steps)
-                    self._started.update(turn.identities)
+                    self._started.update(map(self.identity, turn.steps))
 
     def instruct(self, text: str | None) -> None:
         """Record the instructions. Those they replace are hidden, or would be in every context."""
+        text = text and self._session.as_stored(SystemPromptStep(text)).text
         with self._session.atomic():
             standing = self._session.state("system").conversation()
             old = [step for step in standing if step.extra == _INSTRUCTIONS and step.text != text]
@@ -102,7 +111,7 @@ class Items:
             if not (holders := list(filter(placed_in, steps))):
                 return None
             step = max(holders, key=lambda each: placed_in(each)[-1][0])
-            *rest, (_, item) = placed_in(step)
+            *rest, (position, item) = placed_in(step)
             if not any(Message(each).calls for _, each in rest):
                 self._session.mark("hide", [step])
                 self._record(rest, [each for each in steps if each is not step], {})
@@ -110,7 +119,7 @@ class Items:
                 self._session.update(Update(step.step_number, "working", "", extra={KEY: rest}))
             else:
                 self._session.update(Update(step.step_number, extra={KEY: rest}))
-            return deepcopy(item)
+            return self._as_given((position, item))
 
     def clear(self) -> None:
         with self._writing() as steps:
@@ -118,6 +127,10 @@ class Items:
             self._session.mark("hide", (step for step in steps if step.kind == "system"))
             self._session.mark("reset")
             self._started.clear()
+
+    def _as_given(self, placed: Placed) -> Item:
+        position, item = placed
+        return deepcopy(self._unmasked.get(tuple(position), item))
 
     @contextmanager
     def _writing(self) -> Iterator[list[Step]]:
@@ -141,7 +154,7 @@ class Items:
             if own and isinstance(step, Exchange) and self._finish(step, own, steps):
                 continue
             last = next((each for each in reversed(steps) if each.kind != "system"), None)
-            after = identity(last) if last and step.kind != "system" else ""
+            after = self.identity(last) if last and step.kind != "system" else ""
             step = replace(step, extra=(step.extra or {}) | {KEY: own, FIT: {"after": after}})
             steps += self._session.add(
                 replace(step, batch=batch) if isinstance(step, Outgoing) else step
@@ -149,10 +162,10 @@ class Items:
 
     def _finish(self, call: Exchange, own: list[Placed], steps: list[Step]) -> bool:
         """Give a started step its items. If it has been erased since, they are not stored."""
-        was_started = (said := identity(call)) in self._started
+        was_started = (said := self.identity(call)) in self._started
         self._started.discard(said)
         for at, step in enumerate(steps):
-            if _is_started(step) and identity(step) == said:
+            if _is_started(step) and self.identity(step) == said:
                 news = call.state, getattr(call, "response", None), call.error
                 steps[at] = self._session.update(Update(step.step_number, *news, extra={KEY: own}))
                 return True

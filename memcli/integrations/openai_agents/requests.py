@@ -19,7 +19,6 @@ from memcli.integrations.openai_agents.items import (
     items_of,
 )
 from memcli.integrations.openai_agents.recording import Items
-from memcli.log.matching import identity
 from memcli.memory import session_of
 from memcli.session.conversation import Conversation
 from memcli.steps import ActionStep, DelegationStep, Step
@@ -69,7 +68,7 @@ class Requests:
         self._peers.update(peers_of(agent).items())
         for step in self._items.steps():
             if step.step_number not in self._stored and (items := items_of([step])):
-                self._stored[step.step_number] = identity(step)
+                self._stored[step.step_number] = self._items.identity(step)
                 if isinstance(step, DelegationStep) and step.peer:
                     self._peers.update((e["name"], step.peer) for e in items if "name" in e)
                 elif step.kind == "message":  # Providers refuse an output that has no call.
@@ -81,7 +80,7 @@ class Requests:
         if isinstance(step, ActionStep):
             forms[:0] = (delegated(step, p) for n, p in self._peers if n == step.tool_name)
         forms.append(as_released(step, turn))
-        return next((form for form in forms if identity(form) in stored), forms[0])
+        return next((form for form in forms if self._items.identity(form) in stored), forms[0])
 
 
 def peers_of(agent: Agent[Any] | None) -> dict[str, str]:

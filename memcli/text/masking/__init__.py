@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any, TypeVar
 
 from memcli.steps import Step
@@ -14,9 +15,10 @@ from memcli.text.masking.shapes import Span, in_known_places, known_keys
 from memcli.text.masking.values import MASK
 from memcli.values import as_text
 
-__all__ = ["MASK", "anonymous", "masked", "redact", "redact_json"]
+__all__ = ["MASK", "anonymous", "masked", "masked_title", "masked_whole", "redact", "redact_json"]
 
 S = TypeVar("S", bound=Step)
+T = TypeVar("T")
 Masker = Callable[[str], str]
 
 _SHORTEST = 6
@@ -103,6 +105,23 @@ def _array(items: list[Any] | tuple[Any, ...], mask: Masker, name: object) -> li
 
 
 def masked(step: S, mask: Masker = redact) -> S:
-    """A step with its texts masked. It lacks `extra`, as images and files cannot be."""
-    texts = {k: v for k, v in vars(step).items() if type(v) is str or k == "tool_args"}
-    return step._with(**{k: redact_json(text, mask) for k, text in texts.items()}, extra=None)
+    """A step to show. It lacks `extra`, as the images and files in that cannot be masked."""
+    return masked_whole(step._with(extra=None), mask)
+
+
+def masked_whole(record: T, mask: Masker = redact) -> T:
+    """A copy of a step, an event or another record, with every text and JSON field masked."""
+    fields = {k: v for k, v in vars(record).items() if isinstance(v, str | dict)}
+    vars(record := copy(record)).update({k: redact_json(v, mask) for k, v in fields.items()})
+    return record
+
+
+def masked_title(title: str, task: str, mask: Masker = redact) -> str:
+    """A title is often the first task's start, and may end inside a secret. The task is whole."""
+
+    def start(text: str) -> str:
+        return " ".join(text[:2000].replace("\0", " ").split())
+
+    if start(task).startswith(title) and not start(task := mask(task)).startswith(title):
+        return start(task)[: len(title) + len(MASK)]
+    return mask(title)

@@ -1,0 +1,58 @@
+"""Masking a trace before it is stored. A file that was masked once always is."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import replace
+
+from memcli.log.events import steps_in
+from memcli.log.runs import Run
+from memcli.machine.locations import always_masks
+from memcli.store import imports, masking
+from memcli.store.database import Database
+from memcli.store.imports import Source
+from memcli.text.masking import masked_title, masked_whole, redact, redact_json
+from memcli.traces.format import Trace
+
+_QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
+
+
+def is_wanted(db: Database, path: str | None, digest: str | None, *, asked: bool) -> bool:
+    if asked or always_masks():
+        return True
+    known = imports.sources(db, path=path, digest=digest)
+    return any(masking.progress(db, each) for each in known)
+
+
+def mask_stored(db: Database, source: Source) -> None:
+    """Mask what earlier imports of a file stored, so that the masked file still matches it."""
+    if masking.progress(db, source) != "done":
+        lines = [(line, unquoted(reason)) for line, reason in json.loads(source.skipped or "[]")]
+        masking.mask_source(db, source, json.dumps(lines) if lines else source.skipped)
+
+
+def masked_trace(trace: Trace) -> Trace:
+    state = vars(trace.bookmark) if trace.bookmark else None
+    return replace(
+        trace,
+        runs=list(map(_masked_run, trace.runs)),
+        skipped=[each._replace(reason=unquoted(each.reason)) for each in trace.skipped],
+        bookmark=trace.bookmark if json.dumps(redact_json(state)) == json.dumps(state) else None,
+    )
+
+
+def unquoted(reason: str) -> str:
+    """Why a line was skipped, without the quote from it. Cut short, a secret may not look it."""
+    return _QUOTATION.sub("…", redact(reason))
+
+
+def _masked_run(run: Run) -> Run:
+    task = next((step.text for step in steps_in(run.entries) if step.kind == "task"), "")
+    return replace(
+        masked_whole(run),
+        key=run.key,
+        parent_key=run.parent_key,
+        title=run.title and masked_title(run.title, task),
+        entries=list(map(masked_whole, run.entries)),
+    )

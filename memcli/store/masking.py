@@ -1,0 +1,103 @@
+"""Which sessions and files are stored masked, and masking a session that was not."""
+
+from __future__ import annotations
+
+import json
+from typing import Literal
+
+from memcli.store import search_index, sessions, upkeep
+from memcli.store.codec import bindable, to_body
+from memcli.store.database import Database
+from memcli.store.imports import Source
+from memcli.store.log import Log
+from memcli.store.reader import Reader
+from memcli.store.writer import Writer
+from memcli.text.masking import masked_title, redact, redact_json
+
+Progress = Literal["begun", "done"]
+"""How far the masking of what a file had stored already has come."""
+
+_SETTING = "masked"
+_ROWS = {"bodies": ("key", "key BETWEEN ? AND ?"), "events": ("id", "session = ?")}
+
+
+def is_masked(log: Reader) -> bool:
+    names = f"{log.session.id} {_SETTING}", f"{_SETTING} {log.session.source}"
+    return bool(log.sql.execute("SELECT 1 FROM settings WHERE name IN (?, ?)", names).fetchone())
+
+
+def keep_masked(log: Writer) -> None:
+    """Have whoever opens this session from now on mask what they add."""
+    if not is_masked(log):
+        log.set_setting(_SETTING, "yes")
+
+
+def progress(db: Database, source: Source) -> Progress | None:
+    with db.reading as sql:
+        saved = "SELECT value FROM settings WHERE name = ?"
+        row = sql.execute(saved, (f"{_SETTING} {source.id}",)).fetchone()
+    return row[0] if row else None
+
+
+def mask_source(db: Database, source: Source, skipped: str | None) -> None:
+    """Mask a file's sessions, and leave no old text behind. If it is stopped, call it again."""
+    was_stopped = progress(db, source) == "begun"
+    with db.writing as sql:
+        _save(db, source, "begun")
+        sql.execute("UPDATE sources SET skipped = ? WHERE id = ?", (skipped, source.id))
+        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source.id}",))
+        stored = sessions.select(sql, "source = ?", source.id)
+    changed = [_mask_session(Log(db, each.name)) for each in stored]
+    if was_stopped or any(changed):
+        search_index.rebuild(db)
+    if not (was_stopped or any(changed) or skipped != source.skipped) or upkeep.scrub(db):
+        _save(db, source, "done")
+
+
+def _save(db: Database, source: Source, reached: Progress) -> None:
+    with db.writing as sql:
+        row = f"{_SETTING} {source.id}", reached
+        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+
+
+def _mask_session(log: Log) -> bool:
+    """Whether it held a secret. The slow part, finding them, takes no lock."""
+    with log.read() as reader:
+        rows = {table: _masked_rows(reader, table) for table in _ROWS}
+        about = _masked_description(reader)
+    if not (about or any(rows.values())):
+        return False
+    with log.write() as writer:
+        sql, session = writer.sql, writer.session
+        for table, (id, _) in _ROWS.items():
+            sql.executemany(f"UPDATE {table} SET json = ? WHERE {id} = ? AND json = ?", rows[table])
+            session.size += sum(len(new) - len(old) for new, _, old in rows[table])
+        ids = "SELECT key, task_id FROM steps WHERE session = ? AND task_id NOT NULL"
+        masked_ids = [(redact(id), key) for key, id in sql.execute(ids, (session.id,))]
+        sql.executemany(
+            "UPDATE steps SET task_id = ?1 WHERE key = ?2 AND task_id != ?1", masked_ids
+        )
+        vars(session).update(about)
+        session.epoch += 1
+    return True
+
+
+def _masked_rows(log: Reader, table: str) -> list[tuple[str, int, str]]:
+    """The new JSON, the id and the old JSON of each row that changes."""
+    id, where = _ROWS[table]
+    values = log.session.keys if table == "bodies" else (log.session.id,)
+    changed = []
+    for key, body in log.sql.execute(f"SELECT {id}, json FROM {table} WHERE {where}", values):
+        if (new := redact_json(old := json.loads(body))) != old:
+            changed.append((to_body(new), key, body))
+    return changed
+
+
+def _masked_description(log: Reader) -> dict[str, str | None]:
+    """The session's own fields that change."""
+    old = {name: getattr(log.session, name) for name in ("project", "branch", "model", "task_id")}
+    new = redact_json(old)
+    if title := log.session.title:
+        task = "".join(step.text for step in log.steps(["task"], first=1))
+        old["title"], new["title"] = title, masked_title(title, task)
+    return {name: bindable(text) for name, text in new.items() if text != old[name]}

@@ -1,0 +1,165 @@
+"""With masking on, no secret is in the database's bytes. All data is invented."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
+from memcli.integrations.plain import record_tool
+from memcli.memory import session_of
+from memcli.text.masking import MASK
+from tests.integrations.hooks.invented import claude_lines, claude_transcript, result, use
+from tests.programs import write_trace
+
+SECRET = "zq7x4lmw0rd9"
+"""In lower case and in one word, as the search index would keep it."""
+SAID = f"Use DB_PASS={SECRET} for it"
+CUT = "a " * 54 + f"ghp_{SECRET * 3}"
+"""A task whose title ends inside its secret."""
+
+
+def leaks(db):
+    files = [Path(f"{db}{end}") for end in ("", "-wal")]
+    return [f.name for f in files if f.exists() and SECRET[:7].encode() in f.read_bytes()]
+
+
+def conversation(calls):
+    """Its last call has no result yet."""
+    contents = [CUT]
+    for n in range(calls):
+        contents += use(f"t{n}", command=f"run {n}", secret_key=SECRET), result(f"t{n}", SAID)
+    return claude_lines("s1", *contents[:-1])
+
+
+def test_memory_masks_every_field_and_goes_on_without_being_asked(db):
+    with Memory(db, redact=True) as memory:
+        memory.add(TaskStep(CUT, extra={"env": ({"password": SECRET}, Exception(SAID))}))
+        sent = memory.add(DelegationStep(SAID, "peer", thought=SAID))
+        memory.update(sent.id, response=SAID, error=SAID, extra={"api_key": SECRET})
+        call = memory.add(ActionStep("run", {"secret_key": SECRET}, observation=SAID))
+        session_of(memory).mark("summary", [call], SAID)
+        assert memory.check("run", {"secret_key": SECRET}).step == call
+        assert call.result == f"Use DB_PASS={MASK} for it"
+        with Memory(db) as later:
+            later.add(ScratchpadStep(SAID))
+        assert len(memory.search("DB_PASS")) == 3
+        assert leaks(db) == []
+        with Memory(db, "plain") as other:
+            other.add(ScratchpadStep(SAID))
+        assert leaks(db) != []
+
+
+def test_the_variable_holds_for_every_command(cli, db, tmp_path, monkeypatch):
+    monkeypatch.setenv("MEMCLI_REDACT", "1")
+    assert cli("note", SAID).status == 0
+    assert cli("add", "-", stdin=json.dumps({"type": "task", "text": SAID})).status == 0
+    assert cli("import", write_trace(tmp_path / "a.jsonl", conversation(2))).status == 0
+    assert leaks(db) == []
+
+
+@pytest.mark.parametrize("command", ["import", "replay"])
+@pytest.mark.parametrize("asked_at", [0, 1, 2])
+def test_a_file_keeps_its_session_and_stays_masked(cli, db, tmp_path, command, asked_at):
+    path = tmp_path / "a.jsonl"
+    with Memory(db, "other") as holder:  # It keeps the WAL from being removed.
+        holder.add(ScratchpadStep("Open."))
+        for turn, calls in enumerate([2, 3, 3, 5]):
+            if turn != 2:
+                write_trace(path, conversation(calls))
+            assert cli(command, path, *["--redact"] * (turn == asked_at)).status == 0
+            assert cli("search", "DB_PASS", "-s", "a").status == 0
+            assert bool(leaks(db)) == (turn < asked_at)
+        assert cli("note", SAID, "-s", "a").status == 0
+        assert cli("import", path, "-s", "again").status == 0
+        assert leaks(db) == []
+    calls = {each["name"]: each["calls"] for each in cli("sessions", "--json").json}
+    assert calls == {"a": 5, "again": 5, "other": 0}
+    assert cli("doctor").status == 0
+
+
+@pytest.mark.parametrize("plain_first", [False, True])
+def test_titles_updates_and_the_notices_of_bad_lines_are_masked(cli, db, tmp_path, plain_first):
+    (tmp_path / "logs").mkdir()
+    lines = [
+        {"type": "session", "version": 2, "title": SAID, "branch": SAID},
+        {"type": "task", "text": "Go", "id": "t1", "extra": {"password": SECRET}},
+        {"type": "update", "id": "t1", "output": SAID},
+        {"type": "task", "text": "Go on", "state": SECRET},
+    ]
+    write_trace(tmp_path / "logs/a.jsonl", lines)
+    if plain_first:
+        assert SECRET in cli("import", tmp_path / "logs").err
+    write_trace(tmp_path / "logs/b.jsonl", lines[-1:])
+    assert "a.jsonl:4" in cli("import", tmp_path / "logs", "--redact").err
+    assert cli("export", "-s", "a").out.count(MASK) == 4
+    assert leaks(db) == []
+
+
+def test_an_installed_hook_masks(cli, db, tmp_path):
+    assert cli("hook", "install", "claude-code", "--redact", "--yes").status == 0
+    server = json.loads((tmp_path / "claude/.claude.json").read_text())["mcpServers"]["memcli"]
+    assert "--redact" in server["args"]
+    hooks = json.loads((tmp_path / "claude/settings.json").read_text())["hooks"]
+    event = {"session_id": "s1", "hook_event_name": "SessionStart", "source": "compact"}
+    path = claude_transcript(tmp_path, "s1", f"Never print DB_PASS={SECRET} again.", output=SAID)
+    given = json.dumps(event | {"transcript_path": str(path)})
+    command = hooks["SessionStart"][0]["hooks"][0]["command"]
+    done = subprocess.run(
+        command, shell=True, input=given, capture_output=True, text=True, check=True
+    )
+    assert f"Never print DB_PASS={MASK} again." in done.stdout
+    assert leaks(db) == []
+
+
+def messages(calls, secret=SECRET):
+    found = [{"role": "system", "content": SAID}, {"role": "user", "content": f"DB_PASS={secret}"}]
+    for n in range(calls):
+        function = {"name": "run", "arguments": json.dumps({"password": secret, "n": n})}
+        call = {"id": f"c{n}", "type": "function", "function": function}
+        found += [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": f"c{n}", "content": f"API_KEY={secret} " + "ok " * 99},
+        ]
+    return found
+
+
+@pytest.mark.parametrize("budget", [None, 900])
+def test_fit_sends_and_records_as_it_would_without_masking(db, budget):
+    with Memory(":memory:") as plain:
+        for calls in range(12):
+            with Memory(db, redact=not calls) as memory:
+                assert memory.fit(messages(calls), budget) == plain.fit(messages(calls), budget)
+                assert len(memory.steps()) == len(plain.steps()) == calls + 2
+                assert leaks(db) == []
+
+
+def test_fit_never_sends_a_secret_that_the_caller_has_changed(db):
+    with Memory(db, redact=True) as memory:
+        memory.fit(messages(12), 900)
+        assert SECRET not in json.dumps(memory.fit(messages(12, "another1"), 900)[1:])
+
+
+def test_a_recorded_tool_completes_its_call_and_never_answers_with_a_mask(db):
+    with Memory(db, redact=True) as memory:
+        memory.declare("run", read_only=True)
+
+        @record_tool(memory, reuse=True)
+        def run(password: str, n: int):
+            return f"API_KEY={password}"
+
+        memory.fit(messages(0))
+        memory.record_reply({"choices": [{"message": messages(1)[2]}]})
+        assert run(SECRET, 0) == f"API_KEY={SECRET}"
+        assert memory.action_count == 1
+        assert run("another1", 0) == "API_KEY=another1"
+        assert leaks(db) == []
+
+
+@pytest.mark.parametrize("format", ["memcli", "markdown", "openai", "graphml", "otlp", "show"])
+def test_no_way_out_shows_a_secret_that_was_stored(cli, tmp_path, format):
+    cli("replay", write_trace(tmp_path / "a.jsonl", conversation(2)))
+    command = ["show", "--full"] if format == "show" else ["export", "--format", format]
+    assert SECRET in cli(*command).out
+    assert SECRET[:7] not in cli(*command, "--redact").out
