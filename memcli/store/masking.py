@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from memcli.store import search_index, sessions, upkeep
+from memcli.store import erasing, search_index, sessions, upkeep
 from memcli.store.codec import bindable, to_body
 from memcli.store.database import Database
 from memcli.store.imports import Source
@@ -18,7 +18,20 @@ Progress = Literal["begun", "done"]
 """How far the masking of what a file had stored already has come."""
 
 _SETTING = "masked"
-_ROWS = {"bodies": ("key", "key BETWEEN ? AND ?"), "events": ("id", "session = ?")}
+
+
+class _Table(NamedTuple):
+    name: str
+    id: str
+    step: str
+    """The column with the key of the step that a row is about."""
+    of_session: str
+
+
+_TABLES = (
+    _Table("bodies", "key", "key", "key BETWEEN :first AND :last"),
+    _Table("events", "id", "target", "session = :id"),
+)
 
 
 def is_masked(log: Reader) -> bool:
@@ -48,10 +61,14 @@ def mask_source(db: Database, source: Source, skipped: str | None) -> None:
         sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source.id}",))
         stored = sessions.select(sql, "source = ?", source.id)
     changed = [_mask_session(Log(db, each.name)) for each in stored]
-    if was_stopped or any(changed):
-        search_index.rebuild(db)
-    if not (was_stopped or any(changed) or skipped != source.skipped) or upkeep.scrub(db):
-        _save(db, source, "done")
+    if was_stopped or any(changed) or skipped != source.skipped:
+        for session in stored:
+            search_index.catch_up(db, session.keys)
+        with db.writing as sql:
+            erasing.ask_to_scrub(sql, "index", "pages", "log")
+        if not upkeep.finish_erasing(db):
+            return  # A reader keeps the old text, so the next import tries again.
+    _save(db, source, "done")
 
 
 def _save(db: Database, source: Source, reached: Progress) -> None:
@@ -63,15 +80,14 @@ def _save(db: Database, source: Source, reached: Progress) -> None:
 def _mask_session(log: Log) -> bool:
     """Whether it held a secret. The slow part, finding them, takes no lock."""
     with log.read() as reader:
-        rows = {table: _masked_rows(reader, table) for table in _ROWS}
+        rows = {table: _masked_rows(reader, table) for table in _TABLES}
         about = _masked_description(reader)
     if not (about or any(rows.values())):
         return False
     with log.write() as writer:
         sql, session = writer.sql, writer.session
-        for table, (id, _) in _ROWS.items():
-            sql.executemany(f"UPDATE {table} SET json = ? WHERE {id} = ? AND json = ?", rows[table])
-            session.size += sum(len(new) - len(old) for new, _, old in rows[table])
+        for table, changed in rows.items():
+            _rewrite(writer, table, changed)
         ids = "SELECT key, task_id FROM steps WHERE session = ? AND task_id NOT NULL"
         masked_ids = [(redact(id), key) for key, id in sql.execute(ids, (session.id,))]
         sql.executemany(
@@ -82,12 +98,20 @@ def _mask_session(log: Log) -> bool:
     return True
 
 
-def _masked_rows(log: Reader, table: str) -> list[tuple[str, int, str]]:
+def _rewrite(log: Writer, table: _Table, rows: list[tuple[str, int, str]]) -> None:
+    name, id, step, _ = table
+    stale = f"""INSERT OR IGNORE INTO search_stale
+        SELECT key FROM search_rows WHERE key = (SELECT {step} FROM {name} WHERE {id} = ?)"""
+    log.sql.executemany(f"UPDATE {name} SET json = ? WHERE {id} = ? AND json = ?", rows)
+    log.sql.executemany(stale, ((row[1],) for row in rows))
+    log.session.size += sum(len(new) - len(old) for new, _, old in rows)
+
+
+def _masked_rows(log: Reader, table: _Table) -> list[tuple[str, int, str]]:
     """The new JSON, the id and the old JSON of each row that changes."""
-    id, where = _ROWS[table]
-    values = log.session.keys if table == "bodies" else (log.session.id,)
-    changed = []
-    for key, body in log.sql.execute(f"SELECT {id}, json FROM {table} WHERE {where}", values):
+    (first, last), changed = log.session.keys, []
+    rows = f"SELECT {table.id}, json FROM {table.name} WHERE {table.of_session}"
+    for key, body in log.sql.execute(rows, {"first": first, "last": last, "id": log.session.id}):
         if (new := redact_json(old := json.loads(body))) != old:
             changed.append((to_body(new), key, body))
     return changed

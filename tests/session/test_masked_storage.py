@@ -54,7 +54,7 @@ def test_memory_masks_every_field_and_goes_on_without_being_asked(db):
 def test_the_variable_holds_for_every_command(cli, db, tmp_path, monkeypatch):
     monkeypatch.setenv("MEMCLI_REDACT", "1")
     assert cli("note", SAID).status == 0
-    assert cli("add", "-", stdin=json.dumps({"type": "task", "text": SAID})).status == 0
+    assert cli("add", "-", stdin=json.dumps({"type": "task", "content": SAID})).status == 0
     assert cli("import", write_trace(tmp_path / "a.jsonl", conversation(2))).status == 0
     assert leaks(db) == []
 
@@ -84,9 +84,9 @@ def test_titles_updates_and_the_notices_of_bad_lines_are_masked(cli, db, tmp_pat
     (tmp_path / "logs").mkdir()
     lines = [
         {"type": "session", "version": 2, "title": SAID, "branch": SAID},
-        {"type": "task", "text": "Go", "id": "t1", "extra": {"password": SECRET}},
-        {"type": "update", "id": "t1", "output": SAID},
-        {"type": "task", "text": "Go on", "state": SECRET},
+        {"type": "task", "content": "Go", "id": "t1", "extra": {"password": SECRET}},
+        {"type": "task", "id": "t1", "output": SAID},
+        {"type": "task", "content": "Go on", "state": SECRET},
     ]
     write_trace(tmp_path / "logs/a.jsonl", lines)
     if plain_first:
