@@ -112,6 +112,8 @@ def problems(db: Database) -> list[str]:
             for fault, query in checks.items()
         }
         found = [f"The search index {fault} ({n:,})." for fault, n in counts.items() if n]
+        if _has_discarded(sql):
+            found.append("The search index is being rebuilt, or that was interrupted.")
         return found if _is_readable(sql) else [*found, "The search index is corrupt."]
 
 

@@ -153,3 +153,14 @@ def test_an_agent_with_history_limits_does_not_take_on_the_work_of_a_forget(db, 
         doomed.forget("step-1")
         say(agent, [2])
         assert len(doomed.steps()) == 1
+
+
+def test_a_rebuild_that_was_cut_short_is_reported_and_keeps_no_erased_word(cli, db):
+    with Memory(db) as memory:
+        say(memory, [1, 2])
+        memory.search("anything")
+        with memory._log.db.writing as sql:
+            search_index._discard(sql)
+        assert "being rebuilt" in cli("doctor").out
+        memory.forget("step-1")
+        assert (words_in(db), cli("doctor").status) == ({2}, 0)
