@@ -133,8 +133,8 @@ def _store(
 ) -> Imported:
     if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
         db.in_batches(erasing.go_on)
-    if masks := masking.is_wanted(db, path, trace.digest, asked=options.redact):
-        trace = masking.masked_trace(trace)
+    masks = masking.is_wanted(db, path, trace.digest, asked=options.redact)
+    trace, twins = masking.with_twins(db, trace, masks=masks)
     same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
     # Under whatever name, a file that something was erased from is still that file.
     source = source or next((each for each in same_file if imports.erased_runs(db, each)), None)
@@ -145,7 +145,7 @@ def _store(
         imports.allow_erased(db, source)
     before = imports.sessions_of(db, source)
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
-    _store_runs(db, source, trace, result, shown, restore=options.restore)
+    _store_runs(db, source, trace, twins, result, shown, restore=options.restore)
     _explain_replacements(db, source, trace, before, result)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, digest=trace.digest, skipped=skipped_lines)
@@ -248,7 +248,14 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
 
 
 def _store_runs(
-    db: Database, source: Source, trace: Trace, result: Imported, shown: str, *, restore: bool
+    db: Database,
+    source: Source,
+    trace: Trace,
+    twins: dict[str, Run],
+    result: Imported,
+    shown: str,
+    *,
+    restore: bool,
 ) -> None:
     """A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`."""
     names: dict[str, str] = {}
@@ -275,23 +282,28 @@ def _store_runs(
         try:
             if run.key in unplaced:
                 raise ErasedError("steps of its file were erased; --restore imports it again")
-            stored = runs.store_run(db, run, wanted, restore=restore, is_last=run is ordered[-1])
+            is_last, twin = run is ordered[-1], twins.get(run.key)
+            stored = runs.store_run(db, run, wanted, restore=restore, is_last=is_last, twin=twin)
         except ErasedError as error:
             result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
             names[run.key] = name
             continue
         names[run.key], result.runs[stored.name] = stored.name, run
-        if stored.superseded:
-            result.superseded.append((stored.superseded.name, stored.name))
-        if run.partial:
-            result.notices.append(
-                f"{shown}: it was exported from a partial session, so steps may be missing."
-            )
-        if stored.left_out:
-            result.notices.append(
-                f"{shown}: left out {plural(stored.left_out, 'step')} that you erased from a copy"
-                " of this trace. --restore imports it whole."
-            )
+        _note_outcome(result, run, stored, shown)
+
+
+def _note_outcome(result: Imported, run: Run, stored: runs.Stored, shown: str) -> None:
+    if stored.superseded:
+        result.superseded.append((stored.superseded.name, stored.name))
+    if run.partial:
+        result.notices.append(
+            f"{shown}: it was exported from a partial session, so steps may be missing."
+        )
+    if stored.left_out:
+        result.notices.append(
+            f"{shown}: left out {plural(stored.left_out, 'step')} that you erased from a copy"
+            " of this trace. --restore imports it whole."
+        )
 
 
 def _unplaced_runs(db: Database, source: Source, trace: Trace) -> set[str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from memcli.log.events import steps_in
 from memcli.log.runs import Run
 from memcli.machine.locations import always_masks
-from memcli.store import imports, masking
+from memcli.store import copies, imports, masking
 from memcli.store.database import Database
 from memcli.store.imports import Source
 from memcli.text.masking import masked_title, masked_whole, redact, redact_json
@@ -32,7 +32,15 @@ def mask_stored(db: Database, source: Source) -> None:
         masking.mask_source(db, source, json.dumps(lines) if lines else source.skipped)
 
 
-def masked_trace(trace: Trace) -> Trace:
+def with_twins(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[str, Run]]:
+    """The trace to store; and by key, its runs in the other form, if that may have been erased."""
+    if masks:
+        return _masked_trace(trace), {run.key: run for run in trace.runs}
+    may_be = masking.any_file_masked(db) and copies.any_erased(db)
+    return trace, {run.key: _masked_run(run) for run in trace.runs if may_be}
+
+
+def _masked_trace(trace: Trace) -> Trace:
     state = vars(trace.bookmark) if trace.bookmark else None
     return replace(
         trace,

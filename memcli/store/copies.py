@@ -20,6 +20,7 @@ from memcli.log.runs import NeedsWholeFile, Run
 from memcli.steps import Outgoing, Step
 from memcli.store import sessions
 from memcli.store.codec import NUMBERS, bindable, decode_step, to_micros
+from memcli.store.database import Database
 from memcli.store.sessions import SessionInfo
 from memcli.values import FINAL_STATES, fingerprint, to_json
 
@@ -37,9 +38,12 @@ class Hashes(NamedTuple):
     opening: str | None
     """A call's first words. Until the call is written, its file ends with them as a message."""
 
-    def agrees_with(self, other: Hashes) -> bool:
-        results = {self.result, other.result} - {None}
-        return self.request == other.request and len(results) < 2
+    def agrees_with(self, forms: Iterable[Hashes]) -> bool:
+        """Whether it is the step that has these hashes, in any of its forms."""
+        return any(
+            self.request == other.request and len({self.result, other.result} - {None}) < 2
+            for other in forms
+        )
 
 
 class _Place(NamedTuple):
@@ -56,6 +60,11 @@ class Erasures:
     """By position in the run: each session that lost that step, and its position there."""
     whole: bool = False
     """Whether it is a copy of a session that was erased altogether."""
+
+
+def any_erased(db: Database) -> bool:
+    with db.reading as sql:
+        return bool(sql.execute("SELECT 1 FROM erased_steps").fetchone())
 
 
 def remember(sql: sqlite3.Connection, session: int, numbers: Collection[int]) -> None:
@@ -83,13 +92,19 @@ def release(sql: sqlite3.Connection, erasures: Erasures) -> None:
     sql.executemany("DELETE FROM erased_steps WHERE session = ? AND position = ?", places)
 
 
-def erasures_of(sql: sqlite3.Connection, run: Run, own: int | None = None) -> Erasures:
-    """`own` is the id of the run's own session, which keeps its gaps without help."""
+def erasures_of(
+    sql: sqlite3.Connection, run: Run, own: int | None = None, twin: Run | None = None
+) -> Erasures:
+    """`own` is the id of the run's own session, which keeps its gaps without help.
+
+    `twin` is the same run with its secrets masked, or unmasked: either may have been stored.
+    """
     found = Erasures()
     if not sql.execute("SELECT 1 FROM erased_steps WHERE session IS NOT ?", (own,)).fetchone():
         return found
     steps = steps_in(run.entries)
-    hashes = [_hashes(step) for step in steps]
+    forms = zip(steps, *([steps_in(twin.entries)] if twin else []), strict=True)
+    hashes = [set(map(_hashes, each)) for each in forms]
     for id, hits in _hits(sql, steps, hashes).items():
         if id == own:
             continue
@@ -167,12 +182,13 @@ def _stored(sql: sqlite3.Connection, where: str, *values: object) -> Iterator[tu
 
 
 def _hits(
-    sql: sqlite3.Connection, steps: Sequence[Step], hashes: Sequence[Hashes]
+    sql: sqlite3.Connection, steps: Sequence[Step], hashes: Sequence[set[Hashes]]
 ) -> dict[int, list[tuple[int, _Place]]]:
     """Each session that may have lost one of these steps, with the equal ones by position."""
     positions: dict[str, int] = {}
-    for at, each in enumerate(hashes, 1):
-        positions.setdefault(each.request, at)
+    for at, forms in enumerate(hashes, 1):
+        for each in forms:
+            positions.setdefault(each.request, at)
     openings = list({_opening(step, as_the_other=True) for step in steps} - {None})
     query = f"""SELECT * FROM erased_steps WHERE request {_AMONG} OR opening {_AMONG}
         ORDER BY session, position"""
@@ -201,7 +217,7 @@ def _outline(
 
 
 def _side_by_side(
-    outline: Iterable[_Place], steps: Sequence[Step], hashes: Sequence[Hashes], shift: int
+    outline: Iterable[_Place], steps: Sequence[Step], hashes: Sequence[set[Hashes]], shift: int
 ) -> tuple[dict[int, _Place], bool]:
     """The steps on which a run and a session agree, and whether that lasts until one ends.
 

@@ -45,6 +45,12 @@ def keep_masked(log: Writer) -> None:
         log.set_setting(_SETTING, "yes")
 
 
+def any_file_masked(db: Database) -> bool:
+    with db.reading as sql:
+        masked = "SELECT 1 FROM settings WHERE name GLOB ?"
+        return bool(sql.execute(masked, (f"{_SETTING} *",)).fetchone())
+
+
 def progress(db: Database, source: Source) -> Progress | None:
     with db.reading as sql:
         saved = "SELECT value FROM settings WHERE name = ?"

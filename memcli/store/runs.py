@@ -37,13 +37,19 @@ class Stored(NamedTuple):
 
 
 def store_run(
-    db: Database, run: Run, wanted: SessionInfo, *, restore: bool = False, is_last: bool = True
+    db: Database,
+    run: Run,
+    wanted: SessionInfo,
+    *,
+    restore: bool = False,
+    is_last: bool = True,
+    twin: Run | None = None,
 ) -> Stored:
     """Store a run as the session `wanted`, or add what is new to the session that has it.
 
     If that takes several commits, or the run is not the last of its file, the file's sessions are
     left `partial` for `imports.finish`. Raises `NeedsWholeFile` if a run that was read from a
-    bookmark does not go on from what is stored.
+    bookmark does not go on from what is stored. For `twin`, see `copies.erasures_of`.
     """
     known = _up_to_date(db, run, wanted)
     if known and run.start.is_all:
@@ -51,7 +57,7 @@ def store_run(
     changes = _changes(Log(db, known.name), run) if known else None
     kept = known if changes else None
     with db.reading as sql:
-        elsewhere = copies.erasures_of(sql, run, kept.id if kept else None)
+        elsewhere = copies.erasures_of(sql, run, kept.id if kept else None, twin)
     with db.writing as sql:
         has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(kept))
         if restore:

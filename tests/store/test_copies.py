@@ -168,3 +168,14 @@ def test_a_file_that_now_falls_into_other_runs_stays_out(cli, db, trace):
             sql.execute(f"UPDATE {table} SET run = 'as an older reader had it'")
     assert "--restore" in cli("import", trace).err
     assert SECRET.encode() not in on_disk(db)
+
+
+@pytest.mark.parametrize("masked", ["run", "copy"])
+def test_masking_one_of_the_two_does_not_hide_that_they_are_copies(cli, tmp_path, masked):
+    lines = [call_line(n, f"AKIA{letter * 16}") for n, letter in enumerate("BCD", 1)]
+    for name, length in (("run", 2), ("copy", 3)):
+        path = write_trace(tmp_path / f"{name}.jsonl", lines[:length])
+        cli("import", path, *["--redact"] * (name == masked))
+        if name == "run":
+            cli("forget", "TR-2", "-s", "run", "--yes")
+    assert calls(cli, "copy") == [1, 3]
