@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from memcli.calls.effects import quoted_lines
 from memcli.context.parts import Part
 from memcli.steps import ActionStep, Exchange, Outgoing, Step
+from memcli.text.clipping import stretches, within_limit
 from memcli.text.words import leaves
 
 _WORD = re.compile(r"\w[\w.-]*\w", re.ASCII)
@@ -101,7 +102,9 @@ def _credited(need: str, part: Part, calls: Mapping[str, str]) -> bool:
 
 
 def _code_words(text: str) -> set[str]:
-    words = set(_WORD.findall(text))
+    words = (
+        word for each in stretches(within_limit(str, text)) for word in set(_WORD.findall(each))
+    )
     return {word for word in words if len(word) in _NAME_LENGTHS and _CODE_LIKE.search(word)}
 
 

@@ -16,6 +16,8 @@ KINDS = ("user_messages", "delegation_answers", "edited_files")
 
 _RUN = 8
 """So many words in a row are a quotation, and no coincidence."""
+_END = 500_000
+"""Of a longer text only the two ends are read: its runs take fifty times its memory."""
 
 
 @dataclass
@@ -87,4 +89,4 @@ def _runs(text: str, length: int) -> Iterator[tuple[str, ...]]:
 
 def _words(text: str) -> list[str]:
     """Without the marks between them, which quoting adds and changes."""
-    return re.findall(r"\w+", text)
+    return re.findall(r"\w+", text if len(text) <= 2 * _END else f"{text[:_END]} {text[-_END:]}")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterator
 
+from memcli.log.sizes import MB, STEP_SIZE
 from memcli.text.colours import uncoloured
 
 # No colon, slash, dot or dash: they stand inside ARNs, paths and versions. Nor the comma of 1,204.
@@ -27,6 +29,8 @@ _SEPARATOR = re.compile(r"/|\\(?![nt])")
 _SHORTEST_PATH = 8
 _LINES_PER_HINT = 60
 _LONGEST_ERROR_LINE = 2_000
+_STRETCH = re.compile(r".{1,100000}\S*", re.DOTALL)
+_END = 4 * MB
 
 Span = tuple[int, int]
 
@@ -48,6 +52,20 @@ def break_after(text: str, at: int, reach: int = 300) -> int | None:
 def cut(text: str, start: int, end: int) -> str:
     """Exactly `text[start:end]`, with an ellipsis at each end where some was left out."""
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+
+
+def within_limit(prepare: Callable[[str], str], text: str) -> str:
+    """A text prepared; or only its two ends, if it is larger than a step may now be."""
+    if len(text) <= STEP_SIZE:
+        return prepare(text)
+    # What the cuts went through goes too, since half a secret would not be masked.
+    head, tail = prepare(text[:_END])[: -_END // 50], prepare(text[-_END:])[_END // 50 :]
+    return f"{head} […] {tail}"
+
+
+def stretches(text: str) -> Iterator[str]:
+    """A text in pieces that end between words. A list of all its words may not fit in memory."""
+    return (found[0] for found in _STRETCH.finditer(text))
 
 
 def shorten(text: str, limit: int) -> str:

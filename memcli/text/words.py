@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memcli.steps import ActionStep, Exchange, Step
+from memcli.text.clipping import stretches, within_limit
 from memcli.text.colours import without_codes
 
 UNSPACED = re.compile(
@@ -54,10 +55,15 @@ def split(text: str) -> Words:
 
 def readable(text: str) -> str:
     """Text on one line, without terminal codes or control characters."""
+    return within_limit(_readable, text)
+
+
+def _readable(text: str) -> str:
     if "\x1b" in text or "\\" in text:
         text = without_codes(text)
         text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
-    return " ".join((text if text.isprintable() else _UNPRINTABLE.sub(" ", text)).split())
+    text = text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
+    return " ".join(filter(None, (" ".join(each.split()) for each in stretches(text))))
 
 
 def party(step: Step) -> str:

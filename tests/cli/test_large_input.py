@@ -10,6 +10,7 @@ import pytest
 from memcli import ActionStep, MemcliError, Memory, ScratchpadStep
 from memcli.log import sizes
 from memcli.log.sizes import MB, STEP_SIZE
+from memcli.text import clipping, tokens
 from tests.programs import call_line, jsonl, memcli_process, write_trace
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
@@ -86,3 +87,19 @@ def test_add_names_the_line_that_is_too_large_and_records_the_rest(monkeypatch, 
     assert "standard input:2: skipped: This step holds 2 MB" in done.err
     lines = map(json.loads, cli("export").out.splitlines())
     assert [line["args"] for line in lines if line["type"] == "call"] == [{"n": 1}, {"n": 3}]
+
+
+def test_a_larger_step_that_was_stored_before_stays_whole_and_its_ends_are_searched(
+    db, monkeypatch, cli
+):
+    log = "first\n" + "filler\n" * 100_000 + "middle\n" + "filler\n" * 100_000 + "last"
+    with Memory(db) as memory:
+        memory.add(ActionStep("read", observation=log))
+    for module in (sizes, clipping, tokens):
+        monkeypatch.setattr(module, "STEP_SIZE", MB)
+    monkeypatch.setattr(clipping, "_END", 1000)
+    with Memory(db) as memory:
+        assert [len(memory.search(word)) for word in ("first", "middle", "last")] == [1, 0, 1]
+    for command in (["compress", "TR-1"], ["context", "--budget", "500"], ["report", "-o", "-"]):
+        assert cli(*command).status == 0
+    assert json.dumps(log) in cli("export").out

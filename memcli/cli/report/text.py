@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from memcli.calls.descriptions import gist
 from memcli.cli.output import one_line, safe
 from memcli.steps import ActionStep, Exchange, Step
+from memcli.text.clipping import within_limit
 from memcli.text.masking import anonymous, redact, redact_json
 from memcli.values import to_json
 
@@ -21,7 +22,7 @@ class Wording:
 
     def __init__(self, masked: bool) -> None:
         self.masked = masked
-        self.whole = lru_cache(maxsize=50_000)(self._whole)
+        self.whole = lru_cache(maxsize=50_000)(partial(within_limit, self._whole))
 
     def line(self, text: str, limit: int = 160) -> str:
         return one_line(self.whole(text), limit)
