@@ -86,3 +86,15 @@ def test_masking_changes_only_the_stored_words(db, run):
 def shape(memory):
     log = session_of(memory).state()
     return [(s.kind, getattr(s, "state", None), n in log.removed) for n, s in log.steps.items()]
+
+
+@pytest.mark.parametrize("run", [with_openai_agents, with_smolagents])
+def test_a_new_process_carries_on_from_the_masked_steps(db, tmp_path, run):
+    shapes = []
+    for path in db, tmp_path / "plain.db":
+        for _ in range(2):
+            with Memory(path, redact=path == db) as memory:
+                run(memory)
+                shapes.append(shape(memory))
+    assert shapes[:2] == shapes[2:]
+    assert leaks(db) == []

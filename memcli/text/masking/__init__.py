@@ -9,10 +9,7 @@ from typing import Any, TypeVar
 
 from memcli.steps import Step
 from memcli.text.colours import Uncoloured
-from memcli.text.masking.assignments import named_values, secret_from
 from memcli.text.masking.names import meaning_of
-from memcli.text.masking.shapes import Span, in_known_places, known_keys
-from memcli.text.masking.values import MASK
 from memcli.values import as_text
 
 __all__ = ["MASK", "anonymous", "masked", "masked_title", "masked_whole", "redact", "redact_json"]
@@ -20,6 +17,8 @@ __all__ = ["MASK", "anonymous", "masked", "masked_title", "masked_whole", "redac
 S = TypeVar("S", bound=Step)
 T = TypeVar("T")
 Masker = Callable[[str], str]
+
+MASK = "[REDACTED]"
 
 _SHORTEST = 6
 _LONGEST_NAME = 100
@@ -48,7 +47,11 @@ def redact(text: str) -> str:
     return "".join([*pieces, text[at:]])
 
 
-def _secrets(text: str) -> Iterator[Span]:
+def _secrets(text: str) -> Iterator[tuple[int, int]]:
+    # Compiling their patterns takes time, and most commands mask nothing.
+    from memcli.text.masking.assignments import named_values
+    from memcli.text.masking.shapes import in_known_places, known_keys
+
     plain = Uncoloured(text)
     for find in known_keys, in_known_places, named_values:
         yield from (plain.in_original(*span) for span in find(plain.text))
@@ -77,8 +80,12 @@ def redact_json(value: Any, mask: Masker = redact, name: object = None) -> Any:
     if isinstance(value, int):
         return MASK if meaning == "password" and abs(value) > 999 else value
     text = value if isinstance(value, str) else as_text(value)
-    start = secret_from(name, meaning, text[: 10 * _LONGEST_NAME]) if meaning else None
-    return mask(text) if start is None else text[:start] + MASK
+    if meaning:
+        from memcli.text.masking.assignments import secret_from
+
+        if (start := secret_from(name, meaning, text[: 10 * _LONGEST_NAME])) is not None:
+            return text[:start] + MASK
+    return mask(text)
 
 
 def _object(value: dict[Any, Any], mask: Masker) -> dict[Any, Any]:

@@ -20,9 +20,11 @@ _NEAR = 200
 _NAME_END = re.compile(rf"(?:{STEMS})[\w-]{{0,40}}+".encode())
 _NAME_BACKWARDS = re.compile(r"(?:(?![nt]\\)[\w.-]){0,100}", re.ASCII)
 _QUOTE = r"""\\{0,7}["'`]"""
+# What joins a name to its value. Only a `sign` or a type does so wherever it stands.
 _LINK = re.compile(
     rf"""
-      (?:{_QUOTE})?(?:,|\s|\\{{1,4}}n){{1,40}}+(?:{_QUOTE})?(?P<pair>value)(?:{_QUOTE})?[:=]\ ?
+      (?P<bold>:\*\*|\*\*:)[ ]
+    | (?:{_QUOTE})?(?:,|\s|\\{{1,4}}n){{1,40}}+(?:{_QUOTE})?(?P<pair>value)(?:{_QUOTE})?[:=]\ ?
     | (?:{_QUOTE}[\])]?)?(?:
           (?::\ ?[\w.\[\]|&'\ ]{{1,40}}?\ |\ (?:string|\[\]byte)\ )(?P<typed>=)\ {{1,9}}
         | \ {{0,40}}(?P<sign>[=!]==?(?=\ ?{_QUOTE})|=>|:=|\?=|:-|=|:(?!:))[\ \t]{{0,40}}
@@ -43,6 +45,7 @@ _BLOCK = re.compile(r"[|>][+-]?\r?(\n|\\{1,4}n)( +)(?=\S)")
 _SETS = re.compile(r"""(?i)(?:env|environ\.get|set\w*|put|add|header|define)\(\\*["']$""")
 _COMMAND = re.compile(r"\b(?:ENV|config(?:ure)? set|setenv|setx|set -\w+) $")
 _LINE_START = re.compile(r'(?:.*: ?\\*")?\s*(?:\d+[\t→:|])?[+-]?')
+_ENV_LINE = re.compile(r"(?: *\d+[\t→:|])?\+?(?:export )?")
 _EXPRESSION = re.compile(r"[&*!(\[{]*[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+")
 _ATTRIBUTE = re.compile(r"[a-z]+\.(?:[a-z_].*|\D+)")
 _SETTING = re.compile(r"[a-z]+\.[a-z]+\.[A-Z]|settings\.")
@@ -93,9 +96,11 @@ def _name(text: str, stem: int, link: re.Match[str]) -> _Name | None:
     start = len(near) - _end(_NAME_BACKWARDS, near[::-1], 0, _NEAR)
     name = near[start:] + text[stem : link.start()]
     before = near[:start].rpartition("\n")[2].rpartition("\\n")[2]
-    meaning, how = meaning_of(name), link["sign"] or link.lastgroup or ""
+    meaning, how = meaning_of(name), ":" if link["bold"] else link["sign"] or link.lastgroup or ""
     if before.endswith(("?", "&")) and words_of(name)[-1:] in (["key"], ["sig"], ["signature"]):
         meaning = meaning or "maybe"
+    if name in ("PASS", "TOKEN") and link[0] == "=":
+        meaning = "password"
     if not meaning:
         return None
     found = _Name(name, "maybe" if how == "said" else meaning, before, how, link[0][-1] in " \t")
@@ -170,7 +175,8 @@ def _quoted(name: _Name, text: str, opening: re.Match[str], limit: int) -> Span 
 def _bare(name: _Name, text: str, start: int, limit: int) -> Span | None:
     is_field = name.link == "=" and (name.before.endswith(("?", "&")) or not name.text.isupper())
     end = _end(_FIELD if is_field else _WORD, text, start, limit)
-    word = text[start:end].rstrip(",;:.)]}")
+    is_whole_line = name.is_variable and _ENV_LINE.fullmatch(name.before)
+    word = text[start:end].rstrip(";" if is_whole_line else ",;:.)]}")
     after = text[start + len(word) : start + len(word) + 2] if len(word) < _NEAR // 2 else ""
     if not _judged(name, text, start, start + len(word)) or _is_code(name, word[:_NEAR], after):
         return None
@@ -182,7 +188,7 @@ def _bare(name: _Name, text: str, start: int, limit: int) -> Span | None:
         if others and all(each.isalnum() for each in others):
             if not any(map(is_ordinary, others)):
                 return start, end
-            if not looks_made_up(word):
+            if (word.istitle() or len(others) > 1) and not looks_made_up(word):
                 return None  # A sentence about it.
     return start, start + len(word)
 
@@ -196,7 +202,8 @@ def _is_setting(name: _Name) -> bool:
 
 def _is_code(name: _Name, word: str, after: str) -> bool:
     """Whether a word without quotes is an expression, a type or the start of a sentence."""
-    if after == ".." or (word[0] in "-{[(<" and not looks_made_up(word.lstrip("-"))):
+    is_bracket = word[0] in "-{[(<" and not (name.is_variable and len(word) > 4)
+    if after == ".." or (is_bracket and not looks_made_up(word.lstrip("-"))):
         return True
     if not (expression := _EXPRESSION.match(word)):
         return name.meaning != "password" and not looks_made_up(word)
@@ -215,10 +222,15 @@ def _is_code(name: _Name, word: str, after: str) -> bool:
 
 def _is_identifier(name: _Name, word: str, after: str) -> bool:
     """`password = other` may be Python or an INI file. What stands around it has to tell."""
-    if not word.replace("_", "").isalnum() or is_ordinary(word) or after.startswith(tuple(",;)]}")):
+    said, named, is_dotted = words_of(word), words_of(name.text), not word.isidentifier()
+    is_alike = said[-1:] == named[-1:] or bool(meaning_of(word))
+    if is_ordinary(word) or (is_alike and (is_dotted or after.startswith(tuple(",;)]}")))):
         return True
-    said, named = words_of(word), words_of(name.text)
-    if said == named or (name.link != ":" and said[-1:] == named[-1:]):
+    if not is_dotted and word[-1].isdigit() and (name.link == ":" or not is_alike):
+        return False
+    if said == named or (is_alike and name.link != ":") or after.startswith(tuple(",;)]}")):
+        return True
+    if is_dotted and (name.link != ":" or name.meaning != "password"):
         return True
     if any(map(str.isdigit, word)):
         return False

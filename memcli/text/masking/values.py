@@ -6,8 +6,6 @@ import re
 
 from memcli.text.masking.names import Meaning, word_set, words_of
 
-MASK = "[REDACTED]"
-
 _PLACEHOLDER = re.compile(
     r"""
       \$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d|env:\w+) | \\?\$[({].* | \{\{.* | \#?\{[\w.\[\]'"()!:]*\}?
