@@ -55,7 +55,7 @@ def store_run(
     if known and run.start.is_all:
         return Stored(known.name)
     changes = _changes(Log(db, known.name), run) if known else None
-    kept = known if changes else None
+    kept, places = known if changes else None, _places(run)
     with db.reading as sql:
         elsewhere = copies.erasures_of(sql, run, kept.id if kept else None, twin)
     with db.writing as sql:
@@ -77,16 +77,16 @@ def store_run(
             if left_out:
                 imports.note_erasure(sql, session, whole=False)
             _match_facts(writer, run)
-            _append(writer, run, left_out)
+            _append(writer, run, places, left_out)
         now = writer.session
         if now.behind or (not is_last and (now.size, now.epoch) != (session.size, session.epoch)):
             imports.mark_partial(sql, now)
-    while writer.session.behind and _taken(run, writer.session.consumed) is not None:
+    while writer.session.behind and writer.session.consumed in places:
         time.sleep(_REST_SECONDS)
         with log.write() as writer:
             if writer.session.id != session.id:
                 raise ErasedError("it was erased while it was being imported")
-            _append(writer, run, left_out)
+            _append(writer, run, places, left_out)
     return Stored(session.name, None if kept else known, len(left_out))
 
 
@@ -206,16 +206,28 @@ def _taken(run: Run, consumed: int) -> int | None:
     return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
 
 
-def _append(writer: Writer, run: Run, left_out: Collection[int]) -> None:
+def _places(run: Run) -> dict[int, tuple[int, int]]:
+    """`_taken` for every count, with the steps before that entry. No batch has time to search."""
+    places: list[tuple[int, int]] = []
+    position = run.start.steps
+    for index, entry in enumerate(run.entries):
+        if not is_fact(entry):
+            places.append((index, position))
+            position += isinstance(entry, Step)
+    return dict(enumerate([*places, (len(run.entries), position)], run.start.steps))
+
+
+def _append(
+    writer: Writer, run: Run, places: dict[int, tuple[int, int]], left_out: Collection[int]
+) -> None:
     """Store one batch of the run's remaining entries. The session is `behind` if more remain."""
     session, deadline = writer.session, time.monotonic() + _BATCH_SECONDS
-    start = _taken(run, session.consumed)
-    if start is None:
+    if session.consumed not in places:
         return
+    start, position = places[session.consumed]
     session.behind = False
     if start == len(run.entries):
         return
-    position = run.start.steps + len(steps_in(run.entries[:start]))
     numbers: dict[int, int] = {}  # Few batches have an event that needs them looked up.
     for entry in run.entries[start:]:
         if not is_fact(entry):
