@@ -55,6 +55,8 @@ class Database:
         self.after_commit: Callable[[Database], None] | None = None
         """Set within a write, for work that has to wait until that is committed."""
         self._patient = True
+        self._in_wal_mode = False
+        self._timeout: tuple[sqlite3.Connection, float] | None = None
         self._crowded_until = 0.0
         self._connection: sqlite3.Connection | None = None
         self._blank: sqlite3.Connection | None = None
@@ -102,12 +104,9 @@ class Database:
             with self.outside_transaction() as sql:
                 # Only truncating keeps writers out, so it has little to copy, and hardly waits.
                 _, pages, copied = sql.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                try:
-                    _wait_for_locks(sql, 5 * _POLL_SECONDS if copied == pages else 0)
-                    if not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                        return True
-                finally:
-                    _wait_for_locks(sql, LOCK_WAIT_SECONDS)
+                self._wait_for_locks(sql, 5 * _POLL_SECONDS if copied == pages else 0)
+                if not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    return True
             if time.monotonic() > deadline:
                 return False
             time.sleep(_REST_SECONDS)
@@ -131,7 +130,7 @@ class Database:
             _pause()
         seen, deadline = None, time.monotonic() + LOCK_WAIT_SECONDS
         try:
-            _wait_for_locks(sql, 0)
+            self._wait_for_locks(sql, 0)
             while True:
                 try:
                     # A deferred transaction that turns into a write fails without waiting.
@@ -148,7 +147,15 @@ class Database:
                 self._crowded_until = now + _CROWDED_SECONDS
                 _pause()
         finally:
-            _wait_for_locks(sql, LOCK_WAIT_SECONDS)
+            if not self._in_wal_mode:  # Such a commit has to wait for readers.
+                self._wait_for_locks(sql, LOCK_WAIT_SECONDS)
+
+    def _wait_for_locks(self, sql: sqlite3.Connection, seconds: float) -> None:
+        """Set only when it changes, so that one append after another does not pay for it."""
+        if self._timeout != (sql, seconds):
+            self._timeout = None
+            sql.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+            self._timeout = sql, seconds
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         if self._frozen and self._connection and self._depth == 0:
@@ -162,6 +169,8 @@ class Database:
             self._blank = _in_memory()  # Stands in for a file that is not there yet.
         connection = self._connection or self._blank
         assert connection is not None
+        if not writes:
+            self._wait_for_locks(connection, LOCK_WAIT_SECONDS)
         return connection
 
     def _open(self, create: bool) -> sqlite3.Connection | None:
@@ -184,6 +193,7 @@ class Database:
             if version == 0:
                 self.path.chmod(0o600)
                 _enable_wal(connection)
+            self._in_wal_mode = connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
             if version < len(MIGRATIONS) and self._frozen:
@@ -270,10 +280,6 @@ class _Transaction:
             raise db._explained(error) from error
         if then and error is None:
             then(db)
-
-
-def _wait_for_locks(sql: sqlite3.Connection, seconds: float) -> None:
-    sql.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
 
 
 def _pause() -> None:
