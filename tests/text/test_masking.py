@@ -105,7 +105,7 @@ ORDINARY = [
     "token = next_token(stream)",
     "key = base64.b64decode(secret)",
     "secret = b64decode(given)",
-    'eos_token="<|endoftext|>", token = "identifier"',
+    'eos_token="<|endoftext|>", next_token = "identifier"',
     'input("Password: ") or input("Again: ")',
     'print("api_key=" + key + "!")',
     'fields = ("username", "password", "email")',
@@ -178,7 +178,7 @@ def test_a_name_gives_its_value_away():
             "command": ["curl", "-u", f"me:{secret}", "--api-key", secret, "-o", "out"],
             "max_tokens": "4096",
             "key": "call_8f3a9c2e",
-            "token": "word",
+            "next_token": "word",
         }
 
     assert redact_json(settings("swordfish", 123456)) == settings(MASK, MASK)
@@ -187,3 +187,8 @@ def test_a_name_gives_its_value_away():
 def test_an_image_that_spells_a_key_by_chance_stays_whole():
     image = f"data:image/png;base64,{'QUJD' * 200}+AIza{KEY}"
     assert redact(image) == image
+
+
+@pytest.mark.parametrize("text", ["token: 'abcdefgh'", "token=abcdefgh", '{"token": "abcdefgh"}'])
+def test_a_bare_token_is_masked_even_if_it_looks_like_a_word(text):
+    assert redact(text) == text.replace("abcdefgh", "[REDACTED]")

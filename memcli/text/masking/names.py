@@ -67,7 +67,7 @@ def meaning_of(name: str) -> Meaning | None:
     if thing == "key" and kind and kind not in _OF_A_LOOKUP:
         return "key" if kind in _OF_A_KEY else "maybe"
     if thing == "token" and kind not in _OF_TEXT:
-        return "key" if kind in _OF_A_TOKEN or (kind and name.isupper()) else "maybe"
+        return "key" if kind in _OF_A_TOKEN or name.isupper() or not kind else "maybe"
     if thing in ("keys", "tokens"):
         return "maybe" if kind in ("api", "access", "secret", "auth") else None
     is_likely = thing in ("auth", "authorization", "cookie", "credential", "credentials", "creds")
