@@ -55,7 +55,7 @@ class Database:
         self.after_commit: Callable[[Database], None] | None = None
         """Set within a write, for work that has to wait until that is committed."""
         self._patient = True
-        self._in_wal_mode = False
+        self._has_journal = False
         self._timeout: tuple[sqlite3.Connection, float] | None = None
         self._crowded_until = 0.0
         self._connection: sqlite3.Connection | None = None
@@ -147,7 +147,7 @@ class Database:
                 self._crowded_until = now + _CROWDED_SECONDS
                 _pause()
         finally:
-            if not self._in_wal_mode:  # Such a commit has to wait for readers.
+            if self._has_journal:  # Outside WAL mode, a commit has to wait for readers.
                 self._wait_for_locks(sql, LOCK_WAIT_SECONDS)
 
     def _wait_for_locks(self, sql: sqlite3.Connection, seconds: float) -> None:
@@ -193,7 +193,7 @@ class Database:
             if version == 0:
                 self.path.chmod(0o600)
                 _enable_wal(connection)
-            self._in_wal_mode = connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            self._has_journal = connection.execute("PRAGMA journal_mode").fetchone() != ("wal",)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
             if version < len(MIGRATIONS) and self._frozen:
