@@ -35,7 +35,7 @@ def table(parameters):
         else:
             choices = "\\|".join(choices_in(each.type_descriptor.annotation))
             value = "" if each.is_flag else f" {choices or each.metavar or each.name.upper()}"
-            name = ", ".join(each.opts) + value
+            name = ", ".join([*each.opts, *each.secondary_opts]) + value
         shown = each.default not in (None, False, "") and "efault" not in (each.help or "")
         default = f" Default: {each.default}." if shown else ""
         rows.append(f"| `{name}` | {each.help or ''}{default} |")

@@ -21,6 +21,7 @@ from memcli.errors import MemcliError
 F = TypeVar("F", bound=Callable[..., None])
 
 _INTERRUPTED = 130
+_HELP = ["-h", "--help"]
 GROUPS = {
     "Find and read sessions": "import sessions use browse show search log replay report export",
     "See what it cost and forgot": "usage compactions repeats links statements brief hook",
@@ -41,7 +42,7 @@ def _examples(lines: Sequence[str]) -> str:
 app = typer.Typer(
     name="memcli",
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": _HELP},
     epilog=_examples(["import", "usage --all", "browse", "replay sample:two-agents --repl"]),
 )
 
@@ -140,7 +141,8 @@ def registry() -> TyperGroup:
     group = cast(TyperGroup, typer.main.get_command(app))
     group.commands = {name: group.commands[name] for name in _GROUP_OF if name in group.commands}
     for each in (group, *group.commands.values()):
-        for parameter in each.params:
+        context = typer.Context(each, help_option_names=_HELP)
+        for parameter in each.get_params(context):
             if getattr(parameter, "is_flag", False):
                 parameter.metavar = " "  # Or help would say <bool>, as if a flag took a value.
     return group

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import typer
@@ -92,7 +93,11 @@ class Env(ExitStack):
 
     @cached_property
     def catalog(self) -> Catalog:
-        return self.enter_context(closing(Catalog(self.path, self.counter)))
+        catalog = self.enter_context(closing(Catalog(self.path, self.counter)))
+        is_named_file = self.path not in (":memory:", default_database())
+        if self._travels and is_named_file and not Path(self.path).expanduser().exists():
+            notice(f"There is no file {self.path!r}, so the database is empty.")
+        return catalog
 
     @cached_property
     def present(self) -> Session:
@@ -217,6 +222,14 @@ class Env(ExitStack):
                 f" and kept steps. {self.typed(f'import {file}')} adds them."
             )
         return session.outdated
+
+    def warn_if_fitted(self, command: str) -> None:
+        """For a view that takes the whole conversation for what the model saw."""
+        if self.present.setting("cut"):
+            notice(
+                "`fit` or an adapter shortened this session's requests, which this does not show."
+                f" To simulate that, run {self.typed(f'{command} --budget N')} with your budget."
+            )
 
     def warn_if_partial(self, shown: Iterable[SessionInfo]) -> None:
         """Say once which of these sessions an import has yet to finish."""

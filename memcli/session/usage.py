@@ -34,6 +34,8 @@ class Usage:
         self, catalog: Catalog, sessions: Iterable[SessionInfo], since: datetime | None = None
     ) -> None:
         self._catalog, self._now, self._since = catalog, wall_clock(), since
+        self.too_early = 0
+        """How many requests `since` left out, those without a time included."""
         self.estimated: str | None = None
         """The session whose counts are memcli's own."""
         self._logs: dict[str, Sequence[Entry]] = {}
@@ -102,7 +104,9 @@ class Usage:
 
     def _recent(self, requests: list[Request]) -> list[Request]:
         since = self._since
-        return [r for r in requests if r.timestamp and r.timestamp >= since] if since else requests
+        kept = [r for r in requests if r.timestamp and r.timestamp >= since] if since else requests
+        self.too_early += len(requests) - len(kept)
+        return kept
 
     def _key(self, name: str, by: By) -> Callable[[Request], str | None]:
         session = self._sessions[name]

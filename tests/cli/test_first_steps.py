@@ -1,5 +1,6 @@
 """What a newcomer sees at 80 columns."""
 
+import json
 import re
 
 from memcli import ActionStep, Memory
@@ -58,3 +59,78 @@ def test_an_empty_current_session_points_to_those_that_were_imported(cli):
     assert "is empty. Choose another, as with `memcli use checkout`." in cli("usage").err
     for everywhere in (["usage"], ["repeats"], ["search", "cent"], ["compare", "checkout"]):
         assert cli(*everywhere, *["--all"] * (everywhere[0] != "compare")).err == ""
+
+
+def test_help_shows_no_value_beside_a_flag(cli):
+    for command in ([], *([name] for name in registry().commands)):
+        out = cli(*command, "-h").out
+        assert "--help" in out
+        assert "<bool>" not in out
+
+
+def test_search_takes_the_state_answered_that_it_shows(cli):
+    lines = [
+        {"type": "task", "content": "Please look at the deploy when you have a moment"},
+        {"type": "message", "content": "It is fine."},
+        *({"type": "task", "content": f"deploy {n}"} for n in range(6)),
+    ]
+    cli("add", stdin="\n".join(map(json.dumps, lines)))
+
+    def steps(*options):
+        return [hit["step"] for hit in cli("search", "deploy", "--json", *options).json]
+
+    assert steps("--state", "submitted", "--limit", 1) != [1]
+    assert steps("--state", "answered", "--limit", 1) == [1]
+    assert steps("--state", "Answered", "--all") == [1]
+    assert len(steps("--state", "submitted")) == 7
+    assert steps("--state", "answered", "--at", 1) == []
+    assert "submitted" in cli("search", "deploy", "--at", 1).out
+
+
+def test_usage_says_when_since_left_out_every_request(cli):
+    assert "no requests to count" in cli("usage", "--all", "--since", "7d").out
+    cli("replay", "sample:checkout")
+    count = sum(row["requests"] for row in cli("usage", "--all", "--json").json)
+    for everywhere in (["--all"], []):
+        said = " ".join(cli("usage", *everywhere, "--since", "2100-01-01").out.split())
+        assert f"--since left out {count} earlier or undated requests." in said
+
+
+def test_a_mistyped_database_is_named_and_not_created(cli, db, tmp_path):
+    typo = tmp_path / "agnt.db"
+    assert "There is no file" in cli("--db", typo, "show").err
+    assert not typo.exists()
+    cli("--db", typo, "note", "Now it exists.")
+    assert cli("--db", typo, "show").err == ""
+
+
+def test_views_of_a_fitted_session_say_that_the_model_saw_less(cli, db):
+    messages = [{"role": "user", "content": "Why is the build red?"}]
+    for job in range(8):
+        messages.append({"role": "assistant", "content": f"Job {job} passed.\n" * 100})
+        messages.append({"role": "user", "content": "Go on."})
+    views = (["repeats"], ["compactions"], ["context"], ["context", "--policy", "recorded"])
+    with Memory(db) as memory:
+        memory.fit(messages, budget=100_000)
+        assert not any("shortened" in cli(*view).err for view in views)
+        memory.fit(messages, budget=2_000)
+    assert all("shortened" in cli(*view).err for view in views)
+    assert cli("repeats", "--budget", 2000).err == cli("context", "--budget", 2000).err == ""
+
+
+def test_the_repl_takes_a_command_pasted_from_the_manual(cli):
+    cli("replay", "sample:checkout")
+    assert cli(stdin="memcli log").out == cli("log").out != ""
+
+
+def test_report_takes_redact_as_export_does(cli):
+    cli("note", "DB_PASS=hunter2hunter2")
+    assert "[REDACTED]" in cli("report", "--redact", "-o", "-").out
+    assert "hunter2" not in cli("report", "--redact", "-o", "-").out
+    assert "hunter2" in cli("report", "--no-redact", "-o", "-").out
+
+
+def test_export_says_when_a_markdown_file_got_json(cli, tmp_path):
+    cli("replay", "sample:checkout")
+    assert "add --format markdown" in cli("export", "-o", tmp_path / "a.md").err
+    assert "JSON" not in cli("export", "--format", "markdown", "-o", tmp_path / "b.md").err

@@ -78,6 +78,8 @@ def context(
         notice(missing)
     elif imported and not env.warn_if_outdated():
         notice(views.beside_reported(shown, reported, env.typed("usage")))
+    elif budget is None or shown.policy == "recorded":
+        env.warn_if_fitted("context")
     if shown.estimated:
         notice("The fit is an estimate: no token vocabulary is at hand.")
 

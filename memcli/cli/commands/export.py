@@ -94,6 +94,8 @@ def export(
     else:
         write_file(env, output, writers[format]())
         notice(f"Wrote {output}.")
+        if format == "memcli" and output.suffix.lower() == ".md":
+            notice("It holds JSON. For Markdown, add --format markdown.")
 
 
 def _mask(redact: bool) -> Mask:

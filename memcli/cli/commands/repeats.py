@@ -62,6 +62,8 @@ def repeats(
         found += ((name, each) for each in find_repeats(entries, counter, declared, simulated))
     if not everywhere:
         env.warn_if_outdated()
+        if budget is None:
+            env.warn_if_fitted("repeats")
     if as_json:
         print_json([view.repeat_json(*each) for each in found])
     else:

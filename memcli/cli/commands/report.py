@@ -25,9 +25,9 @@ def report(
     budget: Annotated[
         str, typer.Option(metavar="TOKENS", help="The budget to mark, and to compare policies at.")
     ] = DEFAULT_BUDGET,
-    no_redact: Annotated[
-        bool, typer.Option("--no-redact", help="Leave keys and tokens unmasked.")
-    ] = False,
+    redact: Annotated[
+        bool, typer.Option("--redact/--no-redact", help="Mask keys and tokens, as by default.")
+    ] = True,
 ) -> None:
     """Write the session as one self-contained HTML page, with secrets masked."""
     from memcli.cli.files import write_file
@@ -48,7 +48,7 @@ def report(
         env.counter,
         size,
         shares,
-        masked=not no_redact,
+        masked=redact,
         title=env.session.info().title,
         is_partial=any(each.partial for each in counted),
         embedder=lambda: env.session.embedder,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -37,7 +39,10 @@ def search(
         str | None, typer.Option(metavar="NAME", help="Only this tool, peer or speaker.")
     ] = None,
     state: Annotated[
-        str | None, typer.Option("--state", metavar="STATE", help="Only tasks in this state.")
+        str | None,
+        typer.Option(
+            "--state", metavar="STATE", help="Only tasks in this state, such as failed or answered."
+        ),
     ] = None,
     since: When = None,
     until: When = None,
@@ -54,16 +59,19 @@ def search(
     """Search everything that was said and done. Exact matches come first."""
     if all_sessions:
         env.stay_in_present("--all")
-    hits = env.memory().search(
+    answered = state is not None and state.strip().lower() == "answered"
+    stored = "submitted" if answered else state
+    find = partial(
+        env.memory().search,
         text,
-        limit,
         tool=tool,
-        state=None if state is None else parsed("--state", as_state, state),
+        state=None if stored is None else parsed("--state", as_state, stored),
         since=given_time("--since", since),
         until=given_time("--until", until),
         all_sessions=all_sessions,
         semantic=semantic,
     )
+    hits = _answered(env, find, limit) if answered else find(limit)
     env.warn_if_partial(env.catalog.every() if all_sessions else [])
     missing = None if all_sessions else env.missing_session()
     if as_json:
@@ -77,6 +85,26 @@ def search(
         notice(f"Nothing matches in session {env.session.name!r}. --all tries each.")
     if missing:
         notice(missing)
+
+
+def _answered(env: Env, find: Callable[[int], list[Hit]], limit: int) -> list[Hit]:
+    """The index knows these as `submitted`, so look further until there are enough."""
+    asked = limit
+    while True:
+        hits = find(asked)
+        kept = [hit for hit, state in _with_states(env, hits) if state == "answered"]
+        if len(kept) >= limit or len(hits) < asked:
+            return kept[:limit]
+        asked *= 4
+
+
+def _with_states(env: Env, hits: list[Hit]) -> list[tuple[Hit, str]]:
+    asked_in = {hit.session for hit in hits if shown_state(hit.step, 0) == "submitted"}
+    replied_at = {
+        name: (env.catalog.open(name) if env.at is None else env.session).last_reply()
+        for name in asked_in
+    }
+    return [(hit, shown_state(hit.step, replied_at.get(hit.session, 0))) for hit in hits]
 
 
 def _hit_json(hit: Hit) -> dict[str, Any]:
@@ -93,14 +121,11 @@ def _hit_json(hit: Hit) -> dict[str, Any]:
 
 
 def _print_hits(out: Console, env: Env, hits: list[Hit], with_session: bool) -> None:
-    asked_in = {hit.session for hit in hits if shown_state(hit.step, 0) == "submitted"}
-    replied_at = {name: env.catalog.open(name).last_reply() for name in asked_in}
     first_loose = next((hit for hit in hits if not hit.exact), None)
-    for hit in hits:
+    for hit, state in _with_states(env, hits):
         if hit is first_loose:
             lead = "No exact match." if hit is hits[0] else "\nNo more exact matches."
             out.print(Text(f"{lead} These match loosely:", "bold"))
-        state = shown_state(hit.step, replied_at.get(hit.session, 0))
         _print_hit(out, hit, _heading(hit, state, with_session))
 
 

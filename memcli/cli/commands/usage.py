@@ -101,6 +101,7 @@ def compactions(
     entries = env.existing().entries()
     found = [(each, restored(entries, each)) for each in find_compactions(entries, env.counter)]
     env.warn_if_outdated()
+    env.warn_if_fitted("context")
     if as_json:
         print_json([view.compaction_json(*each) for each in found])
     elif not found:

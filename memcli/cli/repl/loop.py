@@ -36,6 +36,7 @@ def _run_line(line: str, shell: Shell) -> bool:
     """Run a line's command, and say whether to go on."""
     if not line or line.startswith("#"):
         return True
+    line = line.removeprefix("memcli ")  # As the manual writes commands.
     word, rest = [*line.split(maxsplit=1), ""][:2]
     try:
         name = command_name(word)
