@@ -70,7 +70,7 @@ def visit(browser):
     """Open a report. The test fails if the page asks for anything else, or logs an error."""
     page, trouble = browser.new_page(), []
     page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
+    page.on("pageerror", lambda error: trouble.append(error))
 
     def open_page(path, address=""):
         page.on(
