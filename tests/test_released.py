@@ -66,6 +66,18 @@ def test_a_released_export_imports_whole(cli):
     assert_holds_the_released_sessions(cli)
 
 
+def test_requests_and_what_the_agent_had_open_whole_from_schema_4_and_format_2(cli, db, tmp_path):
+    released = lines_of((RELEASED / "format-2.jsonl").read_text())
+    shutil.copy(RELEASED / "schema-4.sqlite", db)
+    assert cli("import", RELEASED / "format-2.jsonl", "--db", tmp_path / "new.db").status == 0
+    for path in (db, tmp_path / "new.db"):
+        names = (line["name"] for line in released if line["type"] == "session")
+        exported = lines_of("".join(cli("export", "-s", n, "--db", path).out for n in names))
+        for now, then in zip(exported, released, strict=True):
+            assert now | then | {"version": 0} == now | {"version": 0}
+    assert "erased" in cli("import", CASES / "recorded" / "codex-compaction.jsonl").err
+
+
 def parameters(name, function):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):

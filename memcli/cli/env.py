@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import typer
@@ -17,7 +16,7 @@ import typer
 from memcli.cli.output import notice
 from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
-from memcli.machine.locations import default_database
+from memcli.machine.locations import default_database, expanded
 from memcli.memory import Memory, as_of
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.session import Session
@@ -95,7 +94,7 @@ class Env(ExitStack):
     def catalog(self) -> Catalog:
         catalog = self.enter_context(closing(Catalog(self.path, self.counter)))
         is_named_file = self.path not in (":memory:", default_database())
-        if self._travels and is_named_file and not Path(self.path).expanduser().exists():
+        if self._travels and is_named_file and not expanded(self.path).exists():
             notice(f"There is no file {self.path!r}, so the database is empty.")
         return catalog
 

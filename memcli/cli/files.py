@@ -7,13 +7,13 @@ from pathlib import Path
 
 from memcli.cli.env import Env
 from memcli.errors import InvalidError
-from memcli.machine.locations import drafting
+from memcli.machine.locations import drafting, expanded
 
 
 def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
     """Write all of it or nothing, for its owner alone, as the database is."""
-    target = path.expanduser().resolve()
-    if target == Path(env.path).expanduser().resolve():
+    target = expanded(path).resolve()
+    if target == expanded(env.path).resolve():
         raise InvalidError(f"{path} is the database itself. Name another file.")
     if target.exists() and not target.is_file():  # A device or a pipe cannot be replaced.
         with path.open("w", encoding="utf-8") as stream:

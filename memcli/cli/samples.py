@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from memcli.errors import TraceError
+from memcli.machine.locations import expanded
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -21,7 +22,7 @@ def samples() -> dict[str, Path]:
 def trace_source(typed: str) -> Path | BinaryIO:
     if typed == "-":
         return sys.stdin.buffer
-    path = Path(typed).expanduser() if typed.startswith("~/") else Path(typed)
+    path = expanded(typed)
     if not typed.startswith("sample:") or path.exists():
         return path
     if typed not in samples():

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from memcli.machine.locations import expanded
+
 
 @dataclass(frozen=True, eq=False)
 class Agent:
@@ -22,7 +24,7 @@ class Agent:
     @property
     def moved_to(self) -> Path | None:
         places = ((os.environ.get(name), rest) for name, rest in self.settings.items())
-        return next((Path(top, rest).expanduser() for top, rest in places if top), None)
+        return next((expanded(Path(top, rest)) for top, rest in places if top), None)
 
     @property
     def home(self) -> Path:

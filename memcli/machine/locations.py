@@ -60,3 +60,8 @@ def drafting(target: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With the home folder for `~`. As in a shell, `~name` of no user is just a name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  `Path.expanduser` would raise.

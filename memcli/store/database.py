@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from memcli.errors import StoreError
-from memcli.machine.locations import create_private
+from memcli.machine.locations import create_private, expanded
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 
 LOCK_WAIT_SECONDS = 10.0
@@ -46,7 +46,7 @@ class Database:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = None if path == ":memory:" else Path(path).expanduser().absolute()
+        self.path = None if path == ":memory:" else expanded(path).absolute()
         self.lock = threading.RLock()
         self.reading = _Transaction(self, writes=False)
         self.writing = _Transaction(self, writes=True)

@@ -134,3 +134,10 @@ def test_export_says_when_a_markdown_file_got_json(cli, tmp_path):
     cli("replay", "sample:checkout")
     assert "add --format markdown" in cli("export", "-o", tmp_path / "a.md").err
     assert "JSON" not in cli("export", "--format", "markdown", "-o", tmp_path / "b.md").err
+
+
+def test_a_tilde_that_names_no_user_is_part_of_a_name(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("add", "Hello", "--db", "~no-such-user.db").status == 0
+    assert cli("export", "--db", "~no-such-user.db", "-o", "~nor-this.jsonl").status == 0
+    assert (tmp_path / "~nor-this.jsonl").exists()

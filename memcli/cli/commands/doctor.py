@@ -19,6 +19,7 @@ from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import outcomes
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.entries import Hook, Server, installed
+from memcli.machine.locations import expanded
 from memcli.session import upkeep
 from memcli.text.units import format_age, format_size
 from memcli.values import wall_clock
@@ -56,7 +57,7 @@ def doctor(
     if backup:
         if not env.catalog.file:
             raise InvalidError(f"{env.path} does not exist yet, so there is nothing to back up.")
-        upkeep.back_up(env.catalog, backup.expanduser())
+        upkeep.back_up(env.catalog, expanded(backup))
         notice(f"Backed up to {backup}.")
     if repair and env.catalog.file:
         upkeep.repair(env.catalog)
@@ -134,7 +135,7 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
             if not Path(each.command[0]).exists():
                 gone = f"{where}, but {each.command[0]} is gone. Run {install} again."
                 yield Check(client.name, "fail", gone)
-            elif each.database != str(Path(env.path).expanduser().absolute()):
+            elif each.database != str(expanded(env.path).absolute()):
                 yield Check(client.name, "note", f"{where}, for the database {each.database}.")
             else:
                 yield Check(client.name, "ok", f"{where}.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from difflib import unified_diff
 from functools import partial
 from importlib.util import find_spec
@@ -21,7 +22,7 @@ from memcli.integrations.hooks import settings
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.entries import Hook, Server
 from memcli.integrations.hooks.settings import Backup, Change
-from memcli.machine.locations import always_masks
+from memcli.machine.locations import always_masks, expanded
 from memcli.text.masking import redact
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -65,11 +66,21 @@ def hook(
     elif env.path == ":memory:":
         raise InvalidError("The hook needs a database file. Give --db the path of one.")
     else:
-        database = Path(env.path).expanduser().absolute()
+        database = expanded(env.path).absolute()
         options = ["--db", str(database), *["--redact"] * (masks or always_masks())]
         _install(CLIENTS[client], folder, options, with_server=not no_mcp, yes=yes)
 
 
+@contextmanager
+def _not_left_halfway() -> Iterator[None]:
+    """For other commands, a reader that has seen enough is no failure."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise InvalidError("The output was closed before all was done. Run this again.") from None
+
+
+@_not_left_halfway()
 def _install(
     client: Client, project: Path | None, options: list[str], *, with_server: bool, yes: bool
 ) -> None:
@@ -128,6 +139,7 @@ def _question(entry: Hook | Server) -> str:
     return "Add this MCP server too, so that the agent can search its own session?"
 
 
+@_not_left_halfway()
 def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) -> None:
     plans: dict[Hook | Server, Callable[[], Change]] = {
         each: partial(settings.plan_undo, each.file(project), each.remove) for each in entries

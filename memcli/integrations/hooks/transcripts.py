@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from memcli.errors import NotFoundError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client
+from memcli.machine.locations import expanded
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.importing import Options, import_file
 
@@ -48,7 +49,7 @@ def of_event(event: Mapping[str, Any]) -> Transcript:
     given, agent = event.get("transcript_path"), event.get("agent_id")
     if not given or not isinstance(given, str):
         raise NotFoundError("The input has no transcript_path.")
-    path = Path(given).expanduser()
+    path = expanded(given)
     if not agent:
         return Transcript(path, _id(event.get("session_id")))
     if not _id(agent):
