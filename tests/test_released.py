@@ -75,7 +75,8 @@ def test_requests_and_what_the_agent_had_open_whole_from_schema_4_and_format_2(c
         exported = lines_of("".join(cli("export", "-s", n, "--db", path).out for n in names))
         for now, then in zip(exported, released, strict=True):
             assert now | then | {"version": 0} == now | {"version": 0}
-    assert "erased" in cli("import", CASES / "recorded" / "codex-compaction.jsonl").err
+    assert "0 new steps" in cli("import", CASES / "recorded" / "codex-compaction.jsonl").out
+    assert "was erased" in cli("task", "TR-1", "-s", "gaps").err
 
 
 def parameters(name, function):
