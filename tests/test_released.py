@@ -128,7 +128,11 @@ def surface(cli):
     found = set(python_surface())
     for name, command in registry().commands.items():
         options = (each for each in command.params if each.param_type_name == "option")
-        found |= {f"memcli {name} {spelling}" for each in options for spelling in each.opts}
+        found |= {
+            f"memcli {name} {spelling}"
+            for each in options
+            for spelling in (*each.opts, *each.secondary_opts)
+        }
     cli("import", CASES / "debate.jsonl")
     cli("import", "sample:checkout")
     cli("replay", CASES / "repeats.jsonl")
