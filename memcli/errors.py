@@ -9,6 +9,10 @@ class InvalidError(MemcliError, ValueError):
     """A value that memcli cannot take, such as an unknown state or a negative limit."""
 
 
+class TooLargeError(InvalidError):
+    """A step is larger than memcli stores."""
+
+
 class NotFoundError(MemcliError, LookupError):
     """An id or a name matches nothing, or more than one thing."""
 

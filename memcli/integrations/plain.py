@@ -14,6 +14,7 @@ from memcli.errors import InvalidError
 from memcli.integrations._adapter import record_failure
 from memcli.integrations._arguments import Arguments, Parameters
 from memcli.memory import Memory, session_of
+from memcli.session.oversize import NOT_STORED
 from memcli.steps import ActionStep, Step
 from memcli.text.masking import MASK, redact_json
 from memcli.values import as_text, to_json
@@ -145,7 +146,7 @@ class _Tool:
     def _earlier(self, call: ActionStep) -> ActionStep | None:
         earlier = self._memory.check(self._name, call.tool_args)
         step = earlier.step if earlier and earlier.fresh else None
-        if not isinstance(step, ActionStep):
+        if not isinstance(step, ActionStep) or NOT_STORED in step.result:
             return None
         if self._session.masks and any(MASK in text for text in (step.text, step.result)):
             return None  # It may have had another secret, or its result lacks one.

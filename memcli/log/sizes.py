@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.errors import InvalidError
+from memcli.errors import TooLargeError
 
 MB = 1024 * 1024
 STEP_SIZE = 32 * MB
@@ -35,4 +35,4 @@ def too_large(what: str, size: int, limit: int) -> str:
 def check_size(fields: dict[str, Any]) -> None:
     if (size := size_of(fields)) > STEP_SIZE:
         advice = "Store a part of it, or the path of a file that has it."
-        raise InvalidError(f"{too_large('This step', size, STEP_SIZE)}. {advice}")
+        raise TooLargeError(f"{too_large('This step', size, STEP_SIZE)}. {advice}")

@@ -11,13 +11,14 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from memcli.analysis.replies import last_reply
-from memcli.errors import InvalidError
+from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.matching import identity
 from memcli.log.window import Rolling
 from memcli.machine.locations import always_masks
 from memcli.session.following import Cursor, V
+from memcli.session.oversize import with_less_result
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
@@ -267,12 +268,20 @@ def _add(log: Writer, step: S) -> S:
         for known in log.with_task_id(step.task_id):
             if (known.kind, known.peer) == (step.kind, step.peer):
                 return cast(S, _update(log, Update.from_repeat(known, step)))
-    return log.add_step(step, step.timestamp or log.wall_clock)
+    time = step.timestamp or log.wall_clock
+    try:
+        return log.add_step(step, time)
+    except TooLargeError:
+        return log.add_step(with_less_result(step), time)
 
 
 def _update(log: Writer, news: Update) -> Task:
     log.refuse_if_imported()
-    log.add_event(replace(news, timestamp=news.timestamp or log.wall_clock))
+    news = replace(news, timestamp=news.timestamp or log.wall_clock)
+    try:
+        log.add_event(news)
+    except TooLargeError:
+        log.add_event(with_less_result(news))
     return cast(Task, log.step(news.target))
 
 

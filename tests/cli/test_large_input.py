@@ -66,7 +66,6 @@ def test_a_file_with_too_large_a_step_is_refused_whole(tmp_path, cli, db):
         lambda memory, text: memory.add(ScratchpadStep(text)),
         lambda memory, text: memory.add(ActionStep("write", {"parts": ({"text": text},)})),
         lambda memory, text: memory.add(ScratchpadStep("image", extra={"data": text})),
-        lambda memory, text: memory.update("TR-1", response=text),
     ],
 )
 def test_a_memory_takes_a_step_up_to_the_limit_and_no_larger(db, monkeypatch, cli, record):
@@ -83,7 +82,8 @@ def test_a_memory_takes_a_step_up_to_the_limit_and_no_larger(db, monkeypatch, cl
 
 def test_add_names_the_line_that_is_too_large_and_records_the_rest(monkeypatch, cli):
     monkeypatch.setattr(sizes, "STEP_SIZE", MB)
-    done = cli("add", stdin=jsonl([call_line(1), call_line(2, "x" * MB), call_line(3)]))
+    large = {"type": "note", "content": "x" * (MB + 1)}
+    done = cli("add", stdin=jsonl([call_line(1), large, call_line(3)]))
     assert "standard input:2: skipped: This step holds 2 MB" in done.err
     lines = map(json.loads, cli("export").out.splitlines())
     assert [line["args"] for line in lines if line["type"] == "call"] == [{"n": 1}, {"n": 3}]

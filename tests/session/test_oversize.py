@@ -1,0 +1,57 @@
+"""A result that is too large to store whole does not stop a running agent."""
+
+import pytest
+
+from memcli import ActionStep, Memory
+from memcli.integrations.plain import record_tool
+from memcli.log import sizes
+
+LOG = "first\n" + "filler\n" * 160_000 + "last"
+GAP = "[… 1,054,474 characters were too many for memcli to store …]"
+STORED = f"{LOG[:32768]}\n{GAP}\n{LOG[-32768:]}"
+
+
+@pytest.fixture
+def memory(db, monkeypatch):
+    monkeypatch.setattr(sizes, "STEP_SIZE", sizes.MB)
+    with Memory(db) as memory:
+        yield memory
+
+
+def asked(result):
+    call = {"id": "c1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    return [
+        {"role": "user", "content": "Read the log."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": result},
+    ]
+
+
+def test_a_result_or_an_error_is_stored_by_its_ends(memory):
+    assert memory.add(ActionStep("read", observation=LOG)).observation == STORED
+    assert memory.update(memory.add(ActionStep("run")).id, error=LOG).error == STORED
+    assert [step.result for step in memory.history()] == [STORED, STORED]
+
+
+def test_a_tool_returns_its_whole_result_and_the_stored_one_is_not_reused(memory):
+    memory.declare("read", read_only=True)
+    read = record_tool(memory, name="read", reuse=True)(lambda: LOG)
+    assert [read(), read()] == [LOG, LOG]
+    assert [step.result for step in memory.history()] == [STORED, STORED]
+
+
+def test_fit_sends_the_callers_result_and_records_it_once(memory, db):
+    messages = asked(LOG)
+    assert memory.fit(messages) == messages
+    with Memory(db) as restarted:
+        assert restarted.fit(messages) == messages
+        assert len(restarted.fit(messages, 500)[-1]["content"]) < 5000
+    assert [step.result for step in memory.steps(ActionStep)] == [STORED]
+
+
+def test_a_results_image_is_sent_but_not_stored(memory):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * sizes.MB}}
+    messages = asked([{"type": "text", "text": "The chart."}, image])
+    assert memory.fit(messages) == messages
+    [call] = memory.steps(ActionStep)
+    assert (call.result, call.extra["images"]) == ("The chart.", [{"type": "image_url"}])
