@@ -99,11 +99,11 @@ class Memory:
         A task whose id is known already, in the same direction and with the same peer, updates
         that task instead.
         """
-        return self._session.add(step)[0]
+        return self._session.add(step, whole=True)[0]
 
     def add_all(self, steps: Iterable[Step]) -> list[Step]:
         """Record steps in one commit: all of them, or none."""
-        return self._session.add(*steps)
+        return self._session.add(*steps, whole=True)
 
     def update(
         self,
@@ -128,7 +128,7 @@ class Memory:
             raise InvalidError(f"{step.handle} is a {step.kind}, and only tasks can be updated.")
         new_state = as_state(state) if state else None
         news = Update(step.step_number, new_state, response, error, task_id, extra)
-        return self._session.update(news)
+        return self._session.update(news, whole=True)
 
     def get(self, id: str | int, lines: tuple[int, int] | None = None) -> Step:
         """The original step, whether or not it was pruned or compressed.

@@ -8,8 +8,10 @@ from typing import Any
 
 from memcli.context.builder import Policy, check_budget
 from memcli.context.builtin import PolicySpec, resolve
+from memcli.errors import TooLargeError
 from memcli.memory import Memory
-from memcli.steps import ActionStep, DelegationStep, Outgoing
+from memcli.session.oversize import lessened
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Task
 
 MemoryOrPath = Memory | str | os.PathLike[str]
 
@@ -32,10 +34,18 @@ def set_up(memory: MemoryOrPath, budget: int | None, policy: PolicySpec) -> Setu
     return Setup(memory if isinstance(memory, Memory) else Memory(memory), budget, resolved)
 
 
+def record_result(memory: Memory, handle: str, **news: Any) -> Task:
+    """As `Memory.update`, but a result that is too large is cut, so that the agent goes on."""
+    try:
+        return memory.update(handle, **news)
+    except TooLargeError:
+        return memory.update(handle, **lessened(news))
+
+
 def record_failure(memory: Memory, handle: str, error: BaseException) -> None:
     """End a call with what it raised. An interrupt or a cancellation is no failure."""
     state = "failed" if isinstance(error, Exception) else "canceled"
-    memory.update(handle, state=state, error=f"{type(error).__name__}: {error}")
+    record_result(memory, handle, state=state, error=f"{type(error).__name__}: {error}")
 
 
 def as_delegation(call: ActionStep, request: str, peer: str) -> DelegationStep:

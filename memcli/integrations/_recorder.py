@@ -8,7 +8,7 @@ from typing import Any
 
 from memcli.context.passages import Sent
 from memcli.errors import NotFoundError
-from memcli.integrations._adapter import Setup, record_failure
+from memcli.integrations._adapter import Setup, record_failure, record_result
 from memcli.memory import Memory, session_of
 from memcli.session.conversation import Conversation
 from memcli.session.ours import Owns
@@ -42,7 +42,7 @@ class BaseRecorder:
         news: Json = {"state": "failed", "error": text} if failed else {"response": text}
         with suppress(NotFoundError):  # The user may have had the call forgotten.
             if call := self.conversation.call(call_id):
-                self.memory.update(call.handle, **news, extra=extra)
+                record_result(self.memory, call.handle, **news, extra=extra)
 
     def raised(self, call_id: str | None, error: BaseException) -> None:
         with suppress(NotFoundError):

@@ -11,7 +11,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from memcli.errors import InvalidError
-from memcli.integrations._adapter import record_failure
+from memcli.integrations._adapter import record_failure, record_result
 from memcli.integrations._arguments import Arguments, Parameters
 from memcli.memory import Memory, session_of
 from memcli.session.oversize import NOT_STORED
@@ -82,7 +82,7 @@ class _Run:
     def finish(self, value: Any) -> Any:
         text = as_text(_storable(value)) if value is not None else "null"
         form = _form(value, text) if self.may_be_reused else "other"
-        self.memory.update(self.handle, response=text, extra={"returned": form})
+        record_result(self.memory, self.handle, response=text, extra={"returned": form})
         return value
 
 

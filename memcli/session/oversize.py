@@ -24,15 +24,15 @@ def with_less_result(entry: E) -> E:
     if not isinstance(entry, Outgoing | Update):
         return entry
     names = vars(entry).keys() & {"response", "observation", "error", "extra"}
-    return cast(E, replace(entry, **{name: _less(vars(entry)[name]) for name in names}))
+    return cast(E, replace(entry, **{name: lessened(vars(entry)[name]) for name in names}))
 
 
-def _less(value: Any) -> Any:
+def lessened(value: Any) -> Any:
     if isinstance(value, str):
         return _ends(value)
     if isinstance(value, dict):
         return {
-            key: _placeholders(each) if key in ("images", "files") else _less(each)
+            key: _placeholders(each) if key in ("images", "files") else lessened(each)
             for key, each in value.items()
         }
     return list(map(_less, value)) if isinstance(value, list | tuple) else value
@@ -40,8 +40,8 @@ def _less(value: Any) -> Any:
 
 def _placeholders(blocks: Any) -> Any:
     if not isinstance(blocks, list):
-        return _less(blocks)
-    return [{"type": each["type"]} if media_kind(each) else _less(each) for each in blocks]
+        return lessened(blocks)
+    return [{"type": each["type"]} if media_kind(each) else lessened(each) for each in blocks]
 
 
 def _ends(text: str) -> str:

@@ -213,16 +213,19 @@ class Session:
         with self.log.write():
             pass
 
-    def add(self, *steps: S) -> list[S]:
-        """Record steps. A task that is known already, with the same peer and way, is updated."""
+    def add(self, *steps: S, whole: bool = False) -> list[S]:
+        """Record steps. A task that is known already, with the same peer and way, is updated.
+
+        A result that is too large is refused if it must be `whole`, and else cut to its ends.
+        """
         for step in steps:
             _check_step(step)
         with self.log.write() as log:
-            return [_add(log, self.storable(log, step)) for step in steps]
+            return [_add(log, self.storable(log, step), whole) for step in steps]
 
-    def update(self, news: Update) -> Task:
+    def update(self, news: Update, *, whole: bool = False) -> Task:
         with self.log.write() as log:
-            return _update(log, self.storable(log, news))
+            return _update(log, self.storable(log, news), whole)
 
     def mark(self, name: MarkName, steps: Iterable[Step] = (), text: str | None = None) -> None:
         """Any mark but a reset is about some steps, and with none it is not written."""
@@ -261,26 +264,30 @@ class Session:
         return Contexts(self.log, policy, budget, self.counter)
 
 
-def _add(log: Writer, step: S) -> S:
+def _add(log: Writer, step: S, whole: bool) -> S:
     if step.kind != "note":
         log.refuse_if_imported()
     if isinstance(step, TaskStep | DelegationStep) and step.task_id and step.task_id != MASK:
         for known in log.with_task_id(step.task_id):
             if (known.kind, known.peer) == (step.kind, step.peer):
-                return cast(S, _update(log, Update.from_repeat(known, step)))
+                return cast(S, _update(log, Update.from_repeat(known, step), whole))
     time = step.timestamp or log.wall_clock
     try:
         return log.add_step(step, time)
     except TooLargeError:
+        if whole:
+            raise
         return log.add_step(with_less_result(step), time)
 
 
-def _update(log: Writer, news: Update) -> Task:
+def _update(log: Writer, news: Update, whole: bool) -> Task:
     log.refuse_if_imported()
     news = replace(news, timestamp=news.timestamp or log.wall_clock)
     try:
         log.add_event(news)
     except TooLargeError:
+        if whole:
+            raise
         log.add_event(with_less_result(news))
     return cast(Task, log.step(news.target))
 

@@ -3,6 +3,7 @@
 import pytest
 
 from memcli import ActionStep, Memory
+from memcli.errors import InvalidError
 from memcli.integrations.plain import record_tool
 from memcli.log import sizes
 
@@ -27,10 +28,13 @@ def asked(result):
     ]
 
 
-def test_a_result_or_an_error_is_stored_by_its_ends(memory):
-    assert memory.add(ActionStep("read", observation=LOG)).observation == STORED
-    assert memory.update(memory.add(ActionStep("run")).id, error=LOG).error == STORED
-    assert [step.result for step in memory.history()] == [STORED, STORED]
+def test_what_a_caller_adds_itself_is_refused_and_never_cut(memory):
+    call = memory.add(ActionStep("run"))
+    with pytest.raises(InvalidError, match="holds 2 MB"):
+        memory.add(ActionStep("read", observation=LOG))
+    with pytest.raises(InvalidError, match="holds 2 MB"):
+        memory.update(call.id, error=LOG)
+    assert memory.history() == [call]
 
 
 def test_a_tool_returns_its_whole_result_and_the_stored_one_is_not_reused(memory):

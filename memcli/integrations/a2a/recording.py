@@ -19,6 +19,7 @@ from a2a.types import (
 )
 
 from memcli.errors import MemcliError
+from memcli.integrations._adapter import record_result
 from memcli.integrations.a2a.failures import was_refused
 from memcli.integrations.a2a.replies import Reply, text_of
 from memcli.memory import Memory, session_of
@@ -156,7 +157,9 @@ class _Record:
                 return  # A slower call must not undo an ending that another has seen.
             news["state"] = state or stored.state
             if _is_news(stored, news):
-                self._step = cast(DelegationStep, self._memory.update(stored.handle, **news))
+                self._step = cast(
+                    DelegationStep, record_result(self._memory, stored.handle, **news)
+                )
 
 
 def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:

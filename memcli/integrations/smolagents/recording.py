@@ -9,7 +9,7 @@ from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
 
-from memcli.integrations._adapter import record_failure
+from memcli.integrations._adapter import record_failure, record_result
 from memcli.integrations.smolagents.messages import History
 from memcli.integrations.smolagents.steps import (
     PLAN,
@@ -100,7 +100,7 @@ class Recorder:
 
     def _end_task(self, **news: Any) -> None:
         for task in [step for step in self._opened().steps() if step.kind == "task"][-1:]:
-            self._memory.update(task.handle, **news)
+            record_result(self._memory, task.handle, **news)
 
     def _step(self, stream: Callable[..., Any], step: Any) -> Iterator[Any]:
         step.memcli_outcomes = self._outcomes = []
@@ -156,7 +156,7 @@ class Recorder:
             except BaseException as error:
                 record_failure(self._memory, sent.handle, error)
                 raise
-            self._memory.update(sent.handle, response=str(answer))
+            record_result(self._memory, sent.handle, response=str(answer))
             return answer
 
         return delegate
