@@ -35,7 +35,7 @@ def lessened(value: Any) -> Any:
             key: _placeholders(each) if key in ("images", "files") else lessened(each)
             for key, each in value.items()
         }
-    return list(map(_less, value)) if isinstance(value, list | tuple) else value
+    return list(map(lessened, value)) if isinstance(value, list | tuple) else value
 
 
 def _placeholders(blocks: Any) -> Any:

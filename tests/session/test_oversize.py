@@ -4,6 +4,7 @@ import pytest
 
 from memcli import ActionStep, Memory
 from memcli.errors import InvalidError
+from memcli.integrations._adapter import record_result
 from memcli.integrations.plain import record_tool
 from memcli.log import sizes
 
@@ -59,3 +60,9 @@ def test_a_results_image_is_sent_but_not_stored(memory):
     assert memory.fit(messages) == messages
     [call] = memory.steps(ActionStep)
     assert (call.result, call.extra["images"]) == ("The chart.", [{"type": "image_url"}])
+
+
+def test_copies_of_a_result_in_extra_are_cut_too(memory):
+    call = memory.add(ActionStep("read"))
+    stored = record_result(memory, call.id, response="ok", extra={"blocks": [{"text": LOG}]})
+    assert stored.extra == {"blocks": [{"text": STORED}]}
