@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from memcli.analysis.as_run import AsRun
+from memcli.analysis.counting import CountedOnce
 from memcli.analysis.needs import lacking
 from memcli.analysis.retention import Retention
 from memcli.analysis.reuse import PromptCache
@@ -84,7 +84,7 @@ class Comparison:
     """Named sessions, whose steps have their numbers and ids, ready to be replayed."""
 
     def __init__(self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: Counter) -> None:
-        self._counter, self._count = counter, _SharedCounter(counter)
+        self._counter, self._count = counter, CountedOnce(counter)
         self.timelines = [Timeline(name, entries, self._count) for name, entries in sessions]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -188,14 +188,3 @@ def _is_reread(call: Call, parts: Sequence[Part]) -> bool:
         if not part.text
         for step in part.steps
     )
-
-
-class _SharedCounter:
-    """Counts each text once, however many policies and budgets meet it."""
-
-    def __init__(self, counter: Counter) -> None:
-        self.exact = counter.exact
-        self._count = lru_cache(maxsize=200_000)(counter)
-
-    def __call__(self, text: str) -> int:
-        return self._count(text)

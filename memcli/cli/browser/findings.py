@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 from memcli.analysis.compactions import Compaction, find_compactions
 from memcli.analysis.occupancy import Occupancy, Prompt
@@ -18,20 +17,6 @@ from memcli.session.session import Session
 from memcli.steps import Step
 
 _FIRST_STEPS = 100
-
-
-class CountedOnce:
-    """A counter that remembers, since each analysis counts the same texts."""
-
-    def __init__(self, counter: Counter) -> None:
-        self._counter, self._count = counter, cache(counter.__call__)
-
-    @property
-    def exact(self) -> bool:
-        return self._counter.exact
-
-    def __call__(self, text: str) -> int:
-        return self._count(text)
 
 
 @dataclass(frozen=True)

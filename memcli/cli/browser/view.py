@@ -12,6 +12,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.screen import Screen
 
+from memcli.analysis.counting import CountedOnce
 from memcli.cli.browser import detail, findings
 from memcli.cli.browser.background import in_background, reporting
 from memcli.cli.browser.bars import Bar, Hint, Keys, heading
@@ -41,7 +42,7 @@ class SessionView(Screen[None]):
         super().__init__()
         self.catalog, self.session = catalog, catalog.open(name)
         self.place = Place(findings.first_steps(self.session))
-        self._counter = findings.CountedOnce(self.session.counter)
+        self._counter = CountedOnce(self.session.counter)
         self.simulator = Simulator(settings, self._counter)
         self.simulating = settings.simulate or not self.place.found.info.imported
         self.following, self.sought = settings.follow, ""
