@@ -63,6 +63,12 @@ def added(main: Any, *others: Any) -> Any:
     return whole
 
 
+def input_counts(uncached: Any, read: Any, written: Any) -> Json:
+    """Under our names, for producers that keep what is cached out of their input."""
+    whole = added(uncached, read, written)
+    return {"input_tokens": whole, "cached_tokens": read, "cache_write_tokens": written}
+
+
 def with_cached(asked: Any, made: Any, total: Any, *cached: Any) -> Any:
     """The whole input, for producers whose total shows whether `asked` has the cached part."""
     return asked if added(asked, made) == as_count(total) else added(asked, *cached)
@@ -112,9 +118,6 @@ def request_of(
     for name in ("input_tokens", "output_tokens"):
         if name not in fields:
             bad.append(name)
-    if isinstance(cost, str):  # as decimals are saved
-        with suppress(ValueError):
-            cost = float(cost)
     if cost is not None:
         fields["cost"] = _as_cost(cost)
     fields["key"], fields["timestamp"] = key, timestamp

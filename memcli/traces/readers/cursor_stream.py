@@ -16,7 +16,7 @@ from memcli.wire.builder import RunBuilder
 from memcli.wire.content import text_of
 from memcli.wire.fields import Json, dig, first, flag, ident, objects, word
 from memcli.wire.results import Result, result_of
-from memcli.wire.usage import added
+from memcli.wire.usage import input_counts
 
 _SUFFIX = "ToolCall"
 _SHELL_ARGUMENTS = ("command", "workingDirectory", "description", "isBackground")
@@ -191,9 +191,7 @@ def _output(body: Json) -> Any:
 def _counts(usage: Json) -> Json:
     read, written = usage.get("cacheReadTokens"), usage.get("cacheWriteTokens")
     return {
-        "input_tokens": added(usage.get("inputTokens"), read, written),
-        "cached_tokens": read,
-        "cache_write_tokens": written,
+        **input_counts(usage.get("inputTokens"), read, written),
         "output_tokens": usage.get("outputTokens"),
     }
 

@@ -14,7 +14,7 @@ from memcli.wire.chat import read_call
 from memcli.wire.fields import Json, dig, flag, ident, listed, objects, word
 from memcli.wire.injected import rejection
 from memcli.wire.results import Result, result_of, state_of
-from memcli.wire.usage import added, as_count
+from memcli.wire.usage import added, as_count, input_counts
 
 _BOOKKEEPING = frozenset({"agent", "compaction", "patch", "retry", "snapshot"})
 _INLINED = ("text/plain", "application/x-directory")
@@ -150,15 +150,13 @@ def _count(run: Conversation, info: Json, counted: Json, after: int) -> None:
 
 def _counts(tokens: Json) -> Json:
     read, written = dig(tokens, "cache", "read"), dig(tokens, "cache", "write")
-    asked = added(tokens.get("input"), read, written)
+    counts = input_counts(tokens.get("input"), read, written)
+    asked = counts["input_tokens"]
     output, thought = tokens.get("output"), as_count(tokens.get("reasoning")) or 0
     # Newer versions keep reasoning out of the output, and older ones did for some providers.
     total = as_count(tokens.get("total"))
     is_apart = total == added(asked, output, thought) or thought > (as_count(output) or 0)
-    return {
-        "input_tokens": asked,
-        "cached_tokens": read,
-        "cache_write_tokens": written,
+    return counts | {
         "output_tokens": added(output, thought) if is_apart else output,
         "reasoning_tokens": thought,
     }

@@ -19,7 +19,7 @@ from memcli.wire.content import text_of
 from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
 from memcli.wire.pairing import Call
 from memcli.wire.results import Result, result_of
-from memcli.wire.usage import added
+from memcli.wire.usage import input_counts
 
 _BOOKKEEPING = frozenset({"custom", "label", "model_change", "thinking_level_change"})
 _PROGRESS = re.compile(r"(?:agent|turn|message|tool_execution|(?:auto_)?(?:compaction|retry))_\w+")
@@ -185,9 +185,7 @@ def _result(message: Json) -> Result:
 def _counts(usage: Json) -> Json:
     read, written = usage.get("cacheRead"), usage.get("cacheWrite")
     return {
-        "input_tokens": added(usage.get("input"), read, written),
-        "cached_tokens": read,
-        "cache_write_tokens": written,
+        **input_counts(usage.get("input"), read, written),
         "output_tokens": usage.get("output"),
         "reasoning_tokens": usage.get("reasoning"),
     }
