@@ -5,22 +5,21 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from dataclasses import replace
 from typing import NamedTuple
 
 from memcli.errors import ErasedError
 from memcli.log.events import Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
-from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, MessageStep, Step
+from memcli.steps import Step
 from memcli.store import copies, imports, sessions
-from memcli.store.codec import NUMBERS, bindable, encode, to_micros
+from memcli.store.amending import changes_for, entries_taken
+from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.rereading import read_again
 from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.writer import Writer
-from memcli.values import FINAL_STATES
 
 # A long import gives way to live writers: it holds the lock briefly, then rests for longer than
 # they sleep between tries. Inserting a batch's rows comes on top of this time.
@@ -54,7 +53,7 @@ def store_run(
     known = _up_to_date(db, run, wanted)
     if known and run.start.is_all:
         return Stored(known.name)
-    changes = _changes(Log(db, known.name), run) if known else None
+    changes = changes_for(Log(db, known.name), run) if known else None
     kept, places = known if changes else None, _places(run)
     with db.reading as sql:
         elsewhere = copies.erasures_of(sql, run, kept.id if kept else None, twin)
@@ -109,7 +108,7 @@ def _to_leave_out(run: Run, kept: SessionInfo | None, elsewhere: copies.Erasures
     if not elsewhere.origins:
         return set()
     if kept:
-        stored = len(steps_in(run.entries[: _taken(run, kept.consumed)]))
+        stored = len(steps_in(run.entries[: entries_taken(run, kept.consumed)]))
         return {position for position in elsewhere.origins if position > stored}
     if elsewhere.whole or len(elsewhere.origins) == len(steps_in(run.entries)):
         raise ErasedError("it is a copy of what was erased; --restore imports it again")
@@ -119,7 +118,7 @@ def _to_leave_out(run: Run, kept: SessionInfo | None, elsewhere: copies.Erasures
 def _gaps(writer: Writer, run: Run) -> dict[int, Step]:
     """The run's steps that its session has lost, by position."""
     numbers = writer.numbers()
-    taken = steps_in(run.entries[: _taken(run, writer.session.consumed) or 0])
+    taken = steps_in(run.entries[: entries_taken(run, writer.session.consumed) or 0])
     return {position: step for position, step in enumerate(taken, 1) if position not in numbers}
 
 
@@ -136,7 +135,7 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
     log = Log(db, known.name)
     with log.read() as reader:
         has_gaps = len(reader.numbers()) < known.consumed
-    reads_alike = not has_gaps and _changes(log, run) is not None
+    reads_alike = not has_gaps and changes_for(log, run) is not None
     with log.write() as writer:
         session = writer.session
         if session.readers < READERS and (reads_alike or read_again(writer, run)):
@@ -196,18 +195,8 @@ def _is_child(run: Run) -> bool:
     return bool(run.parent_key or run.parent_trace_id)
 
 
-def _taken(run: Run, consumed: int) -> int | None:
-    """How many entries a session has: those that it counts, and the facts among and after them.
-
-    None if it has more than the run, because another process has read a longer file.
-    """
-    consumed -= run.start.steps
-    counted = (at for at, entry in enumerate(run.entries) if not is_fact(entry))
-    return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
-
-
 def _places(run: Run) -> dict[int, tuple[int, int]]:
-    """`_taken` for every count, with the steps before that entry. No batch has time to search."""
+    """`entries_taken` for every count, with the steps before it. No batch has time to search."""
     places: list[tuple[int, int]] = []
     position = run.start.steps
     for index, entry in enumerate(run.entries):
@@ -261,7 +250,7 @@ def _append(
 
 def _match_facts(writer: Writer, run: Run) -> None:
     """Make the facts about the stored steps the run's. A file may add to them, or correct them."""
-    taken = _taken(run, writer.session.consumed)
+    taken = entries_taken(run, writer.session.consumed)
     if taken is None:
         return
     numbers = writer.numbers()
@@ -293,59 +282,3 @@ def restore_pruning(writer: Writer, run: Run) -> None:
     if run.pruned is not None:
         numbers = writer.numbers()
         writer.set_pruned({numbers[at]: why for at, why in run.pruned.items() if at in numbers})
-
-
-@dataclass
-class _Changes:
-    amended: list[Step]
-    retracted: list[int]
-
-    def apply(self, writer: Writer) -> None:
-        for step in self.amended:
-            writer.amend(step)
-        for number in reversed(self.retracted):
-            writer.retract(number)
-
-
-def _changes(log: Log, run: Run) -> _Changes | None:
-    """How the stored steps must change to begin this run. None if it is another run altogether."""
-    start = run.start.steps
-    with log.read() as reader:
-        numbers = {at - start: number for at, number in reader.numbers().items() if at > start}
-        entries, _ = reader.entries(min(numbers.values(), default=NUMBERS) - 1, kinds=STEP_TYPES)
-        stored = {step.step_number: step for step in steps_in(entries)}
-        consumed = reader.session.consumed
-    read = steps_in(run.entries)
-    changes = _Changes([], [])
-    for position, number in numbers.items():
-        old, new = stored[number], read[position - 1] if position <= len(read) else None
-        following = position - 1 - len(changes.retracted)
-        if new is not None and not changes.retracted and _continues(old, new):
-            if encode(old) != encode(new):
-                changes.amended.append(new._with(step_number=number))
-        elif isinstance(old, MessageStep) and _absorbed(old, read[following : following + 3]):
-            changes.retracted.append(number)
-        else:
-            return None
-    return None if _taken(run, consumed - len(changes.retracted)) is None else changes
-
-
-def _continues(old: Step, new: Step) -> bool:
-    """Whether `new` is the step that was stored as `old`, perhaps with more known of it."""
-    if (old.kind, old.timestamp) != (new.kind, new.timestamp):
-        return False
-    if old.kind == "compaction":  # Its summary may be written a line after the boundary.
-        return new.text.startswith(old.text)
-    if old.text != new.text:
-        return False
-    if isinstance(old, ActionStep) and isinstance(new, ActionStep):
-        return old.peer == new.peer and (old.state not in FINAL_STATES or old.result == new.result)
-    if isinstance(old, DelegationStep) and isinstance(new, DelegationStep):
-        return old.task_id in (None, new.task_id)
-    return True
-
-
-def _absorbed(remark: MessageStep, following: list[Step]) -> bool:
-    """Whether a remark that ended the file has turned out to be the start of the next step."""
-    texts = (text for s in following for text in (*s.parts, (s.extra or {}).get("thought")))
-    return any(isinstance(text, str) and remark.content.strip() in text for text in texts)
