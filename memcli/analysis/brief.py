@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from memcli.analysis.summaries import Summary
 from memcli.calls.meaning import failed
-from memcli.calls.purposes import purpose_of
+from memcli.calls.purposes import is_notice, purpose_of
 from memcli.context.adaptive import story
 from memcli.context.adaptive.digest import Digest, Offer
 from memcli.context.adaptive.history import History
@@ -109,13 +109,9 @@ def _after_compaction(transcript: Transcript) -> list[Step]:
     for step in reversed(state.conversation()):
         if step.kind == "compaction":
             return [s for n in sorted(state.in_context) if (s := state.steps[n]).kind != "note"]
-        if step.id or (step.kind == "message" and not _is_notice(step)):
+        if step.id or (step.kind == "message" and not is_notice(step)):
             break
     return []
-
-
-def _is_notice(step: Step) -> bool:
-    return getattr(step, "speaker", None) == "harness"
 
 
 def _worth_reading(transcript: Transcript) -> Iterator[Step]:
@@ -128,7 +124,7 @@ def _worth_reading(transcript: Transcript) -> Iterator[Step]:
     steps = (step for index in indexes for step in turns[index])
     for step in sorted(steps, key=lambda step: state.place(step.step_number)):
         is_plain = not (purpose_of(step) or step.step_number in state.pinned)
-        if step.step_number in state.removed or (is_plain and _is_notice(step)):
+        if step.step_number in state.removed or (is_plain and is_notice(step)):
             continue
         if isinstance(step, ActionStep) and is_plain and not failed(step):
             step = step._with_result("")
@@ -167,8 +163,7 @@ def _weight(snippet: Snippet) -> float:
 
 def _is_news(notes: Notes, said: Summary) -> bool:
     """Whether a call is worth listing even if none of its text is kept."""
-    changed = {edit.path for edit in notes.did.edits}.union(notes.did.overwritten)
-    is_unnamed = any(path.rpartition("/")[2] not in said.text for path in changed)
+    is_unnamed = any(path.rpartition("/")[2] not in said.text for path in notes.did.written)
     return notes.step.kind == "delegation" or notes.has_failed or is_unnamed
 
 

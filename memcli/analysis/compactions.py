@@ -134,7 +134,7 @@ def _at_risk(compaction: Compaction) -> Iterator[Loss]:
         if isinstance(step, ActionStep):
             attempt = _attempt(step)
             if step.state == "completed":
-                files |= dict.fromkeys(_edited(step), step)
+                files |= dict.fromkeys(effects(step).written, step)
                 failures.pop(attempt, None)
             elif step.state == "failed" and meaning_of(step, {}).access == "write":
                 failures[attempt] = step
@@ -160,14 +160,11 @@ def _unsettled(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss
             yield loss
 
 
-def _edited(step: ActionStep) -> list[str]:
-    did = effects(step)
-    return [*(edit.path for edit in did.edits), *did.overwritten]
-
-
 def _attempt(step: ActionStep) -> tuple[str, ...]:
     """Trying again with other options, or other lines of one file, is the same attempt."""
-    return tuple(_edited(step) or describe(step).split()[: 1 if meaning_of(step, {}).polls else 3])
+    return tuple(
+        effects(step).written or describe(step).split()[: 1 if meaning_of(step, {}).polls else 3]
+    )
 
 
 def _lacking(summary: Summary, loss: Loss) -> Loss | None:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from memcli.calls.harness import unwrap
 from memcli.calls.meaning import failed
 from memcli.calls.outcomes import outcome_of
+from memcli.calls.purposes import is_notice
 from memcli.log.fold import LogState
 from memcli.steps import DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.units import plural
@@ -62,12 +63,10 @@ def _items(step: Step) -> Iterator[Item]:
         yield Words(step, "User" if step.peer in (None, "user") else step.peer, step.task, "asked")
         if step.result:
             yield Words(step, AGENT, step.result, "said")
+    elif is_notice(step):
+        yield Words(step, "Harness", step.text, "aside")
     elif step.kind == "message":
-        speaker = getattr(step, "speaker", None) or AGENT
-        if speaker == "harness":
-            yield Words(step, "Harness", step.text, "aside")
-        else:
-            yield Words(step, speaker, step.text, "said")
+        yield Words(step, getattr(step, "speaker", None) or AGENT, step.text, "said")
     elif step.kind == "note":
         yield Words(step, "Note", step.text, "said")
     else:

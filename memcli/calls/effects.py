@@ -50,6 +50,11 @@ class Effects:
     changed: list[str] = field(default_factory=list)
     """Files that it may have changed, in ways that its arguments do not spell out."""
 
+    @property
+    def written(self) -> list[str]:
+        """The files that it edited or replaced."""
+        return [*(edit.path for edit in self.edits), *self.overwritten]
+
 
 def same_file(one: str, other: str) -> bool:
     """Whether two paths may name one file, though one is relative to an unknown folder."""

@@ -29,8 +29,13 @@ _LOADED = re.compile(r"\s*(?:Base directory for this skill|<skill>|/[\w:-]+ )")
 _REPORTED = re.compile(r"\s*<(?:task-notification|subagent_notification)>")
 
 
+def is_notice(step: Step) -> bool:
+    """Whether the harness said it, and neither the user nor the model."""
+    return getattr(step, "speaker", None) == "harness"
+
+
 def purpose_of(step: Step) -> Purpose | None:
-    if getattr(step, "speaker", None) == "harness":
+    if is_notice(step):
         if _REPORTED.match(step.text):
             return "report"
         return "instruction" if _LOADED.match(step.text) else None

@@ -47,14 +47,11 @@ def notes_of(step: Step) -> Notes:
         speaker = getattr(step, "speaker", None)
         is_order = step.kind in ("task", "note") or notes.purpose == "instruction"
         worth = TUNING.instruction if is_order else TUNING.report if speaker else TUNING.words
-        _prose(notes, "asked", step.text, worth * (TUNING.filler if _is_notice(notes) else 1))
+        is_filler = purposes.is_notice(step) and not notes.purpose
+        _prose(notes, "asked", step.text, worth * (TUNING.filler if is_filler else 1))
         if isinstance(step, TaskStep):
             _prose(notes, "answer", step.result, TUNING.words)
     return notes
-
-
-def _is_notice(notes: Notes) -> bool:
-    return getattr(notes.step, "speaker", None) == "harness" and not notes.purpose
 
 
 def _note_call(notes: Notes, call: Outgoing) -> None:

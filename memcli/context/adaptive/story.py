@@ -35,7 +35,7 @@ def told(history: History) -> Iterator[tuple[float, Snippet | Notes]]:
         if step.kind == "delegation":
             yield from ((TUNING.instruction * share / 3, each) for each in _exchange(notes))
         if step.id:
-            paths = {edit.path for edit in notes.did.edits}.union(notes.did.overwritten)
+            paths = set(notes.did.written)
             if step.kind == "delegation" or (not notes.has_failed and paths - changed):
                 yield TUNING.instruction * share / 3, notes
                 changed |= paths
