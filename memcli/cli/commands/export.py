@@ -23,8 +23,6 @@ from memcli.text.masking import anonymous, masked, masked_title, redact_json
 if TYPE_CHECKING:
     from memcli.analysis.dialogue import Item
 
-Mask = Callable[[Any], Any]
-
 First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", help="From step N.")]
 Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N", help="To step N.")]
 Redact = Annotated[bool, typer.Option("--redact", help="Mask secrets and home folders.")]
@@ -41,10 +39,9 @@ def show(
     """Print the conversation to read, with each result folded to a line."""
     from memcli.cli.views.dialogue import print_dialogue
 
-    mask = _mask(redact)
-    items = _dialogue(env, mask, first, last)
+    items = _dialogue(env, redact, first, last)
     with paged() as out:
-        out.print(Text(one_line(_heading(env, mask), out.width), "bold"))
+        out.print(Text(one_line(_heading(env, redact), out.width), "bold"))
         print_dialogue(out, items, full=full)
 
 
@@ -81,13 +78,12 @@ def export(
     if format != "markdown" and (first > 1 or last):
         raise typer.BadParameter("A range is for --format markdown.", param_hint="--from, --to")
     env.existing()
-    mask = _mask(redact)
     writers: dict[str, Callable[[], Iterable[str]]] = {
-        "memcli": lambda: _own(env, mask, as_json),
-        "markdown": lambda: _markdown(env, mask, first, last),
-        "openai": lambda: _openai(env, mask),
-        "graphml": lambda: _graphml(env, mask),
-        "otlp": lambda: _otlp(env, mask),
+        "memcli": lambda: _own(env, redact, as_json),
+        "markdown": lambda: _markdown(env, redact, first, last),
+        "openai": lambda: _openai(env, redact),
+        "graphml": lambda: _graphml(env, redact),
+        "otlp": lambda: _otlp(env, redact),
     }
     if output is None or output == Path("-"):
         sys.stdout.writelines(writers[format]())
@@ -98,33 +94,29 @@ def export(
             notice("It holds JSON. For Markdown, add --format markdown.")
 
 
-def _mask(redact: bool) -> Mask:
-    return partial(redact_json, mask=anonymous) if redact else _unmasked
+def _mask(redact: bool) -> Callable[[Any], Any]:
+    return partial(redact_json, mask=anonymous) if redact else lambda value: value
 
 
-def _masked(step: Step, mask: Mask) -> Step:
+def _masked(step: Step, redact: bool) -> Step:
     """Before anything is cut or becomes JSON text."""
-    return replace(step, extra=None) if mask is _unmasked else masked(step, anonymous)
+    return masked(step, anonymous) if redact else replace(step, extra=None)
 
 
-def _unmasked(value: Any) -> Any:
-    return value
-
-
-def _heading(env: Env, mask: Mask) -> str:
+def _heading(env: Env, redact: bool) -> str:
     info = env.session.info()
-    return "(partial) " * info.partial + (_title(env, mask) or mask(info.name))
+    return "(partial) " * info.partial + (_title(env, redact) or _mask(redact)(info.name))
 
 
-def _title(env: Env, mask: Mask) -> str | None:
+def _title(env: Env, redact: bool) -> str | None:
     title = env.session.info().title
-    if not title or mask is _unmasked:
+    if not title or not redact:
         return title
     task = "".join(step.text for step in env.session.steps("task", first=1))
     return masked_title(title, task, anonymous)
 
 
-def _dialogue(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[Item]:
+def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[Item]:
     from memcli.analysis.dialogue import dialogue
 
     if last is not None and last < first:
@@ -133,32 +125,34 @@ def _dialogue(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[It
     session.check_step(first if first > 1 else 0)
     log = session.state()
     steps = (step for n, step in log.steps.items() if first <= n <= (last or n))
-    return dialogue(log, (_masked(step, mask) for step in steps))
+    return dialogue(log, (_masked(step, redact) for step in steps))
 
 
-def _markdown(env: Env, mask: Mask, first: int, last: int | None) -> Iterable[str]:
+def _markdown(env: Env, redact: bool, first: int, last: int | None) -> Iterable[str]:
     from memcli.cli.views.markdown import markdown
 
-    return markdown(_heading(env, mask), _dialogue(env, mask, first, last))
+    return markdown(_heading(env, redact), _dialogue(env, redact, first, last))
 
 
-def _own(env: Env, mask: Mask, as_array: bool) -> Iterable[str]:
+def _own(env: Env, redact: bool, as_array: bool) -> Iterable[str]:
     from memcli.session.importing import stored_run
     from memcli.traces.export import run_lines
 
-    lines = map(mask, run_lines(replace(stored_run(env.session), title=_title(env, mask))))
+    lines = map(
+        _mask(redact), run_lines(replace(stored_run(env.session), title=_title(env, redact)))
+    )
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
 
 
-def _graphml(env: Env, mask: Mask) -> Iterable[str]:
+def _graphml(env: Env, redact: bool) -> Iterable[str]:
     from memcli.analysis.graphml import to_graphml
     from memcli.analysis.links import find_links
 
     calls = cast(list[Outgoing], env.session.steps("call", "delegation"))
-    return [to_graphml(calls, find_links(env.session.entries(), env.counter), mask)]
+    return [to_graphml(calls, find_links(env.session.entries(), env.counter), _mask(redact))]
 
 
-def _otlp(env: Env, mask: Mask) -> Iterable[str]:
+def _otlp(env: Env, redact: bool) -> Iterable[str]:
     from memcli.log.events import Request
     from memcli.log.fold import LogState
     from memcli.session.importing import stored_run
@@ -168,22 +162,22 @@ def _otlp(env: Env, mask: Mask) -> Iterable[str]:
     except ImportError:
         advice = "In a clone: pip install '.[otel]'"
         raise InvalidError(f"--format otlp needs memcli's `otel` extra. {advice}") from None
-    run = replace(stored_run(env.session), title=_title(env, mask))
-    steps = LogState(run.entries).steps
+    run = replace(stored_run(env.session), title=_title(env, redact))
+    steps, mask = LogState(run.entries).steps, _mask(redact)
     vars(run).update({name: mask(text) for name, text in vars(run).items() if type(text) is str})
     run.entries = [
-        _masked(steps[each.step_number], mask) if isinstance(each, Step) else each
+        _masked(steps[each.step_number], redact) if isinstance(each, Step) else each
         for each in run.entries
         if isinstance(each, Step | Request)
     ]
     return [to_otlp(run), "\n"]
 
 
-def _openai(env: Env, mask: Mask) -> Iterable[str]:
+def _openai(env: Env, redact: bool) -> Iterable[str]:
     from memcli.context.transcript import Transcript
     from memcli.wire.rendering import to_openai
 
     transcript = Transcript()
     for step in env.session.steps():
-        transcript.feed(_masked(step, mask))
+        transcript.feed(_masked(step, redact))
     return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]
