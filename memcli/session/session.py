@@ -47,6 +47,7 @@ S = TypeVar("S", bound=Step)
 E = TypeVar("E", bound=Entry)
 
 _KEPT_BUILDERS = 4
+_NEWEST_STEPS = 50
 
 
 class Session:
@@ -117,7 +118,9 @@ class Session:
         return cast(list[MessageStep], self.state("message").conversation())
 
     def last_reply(self) -> int:
-        return last_reply(self.steps("message", "call"))
+        """It is nearly always among the newest steps, so the others are seldom read."""
+        newest = last_reply(self.steps("message", "call", last=_NEWEST_STEPS))
+        return newest or last_reply(self.steps("message", "call"))
 
     def rolling(self) -> Rolling:
         with self.log.read() as log:
