@@ -59,20 +59,15 @@ class Brief(NamedTuple):
 
 
 def write_brief(
-    entries: Iterable[Entry],
-    *,
-    summary: str | None = None,
-    compacting: bool = False,
-    lookup_tool: str | None = None,
+    entries: Iterable[Entry], *, compacting: bool = False, lookup_tool: str | None = None
 ) -> Brief:
     """If the log ends on a compaction, the brief leaves out what that kept and says.
 
-    Otherwise, and when `compacting`, it is for one that is about to drop everything. Of that one
-    the `summary` may be known.
+    Otherwise, and when `compacting`, it is for one that is about to drop everything.
     """
     transcript = _conversation(entries)
     had = [] if compacting else _after_compaction(transcript)
-    said = Summary(summary or "\n".join(s.text for s in had if s.kind == "compaction"))
+    said = Summary("\n".join(s.text for s in had if s.kind == "compaction"))
     frame = Frame(transcript, Sizer(_bytes), LIMIT, True, len(transcript.turns))
     for index in transcript.turns_of(step.step_number for step in had):
         frame.parts[index] = Part("whole", transcript.turns[index], 0, 0)

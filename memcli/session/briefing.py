@@ -14,11 +14,7 @@ _RECENT_STEPS = 400
 
 @collector_paused()
 def brief_of(
-    session: Session,
-    *,
-    summary: str | None = None,
-    compacting: bool = False,
-    lookup_tool: str | None = None,
+    session: Session, *, compacting: bool = False, lookup_tool: str | None = None
 ) -> Brief:
     with session.log.read() as log:
         old, pinned = (
@@ -27,4 +23,4 @@ def brief_of(
         )
         plain = {number for number, tool in old.items() if purpose_of_tool(tool) != "instruction"}
         entries = log.entries(kinds=STEP_TYPES, without=plain - pinned)[0]
-    return write_brief(entries, summary=summary, compacting=compacting, lookup_tool=lookup_tool)
+    return write_brief(entries, compacting=compacting, lookup_tool=lookup_tool)

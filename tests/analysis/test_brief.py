@@ -74,7 +74,6 @@ def test_it_leaves_out_what_the_compaction_kept_or_quotes_but_not_what_it_paraph
     # The next compaction drops that summary too.
     for later in (brief(*steps, read(1)), brief(*steps, compacting=True)):
         assert (RULE in later, "tabs" in later, "cart" in later) == (True, True, True)
-    assert RULE not in brief(*steps, compacting=True, summary=f"Rules: {RULE}")
     assert brief(TaskStep(RULE), CompactionStep(RULE)) == ""
 
 
