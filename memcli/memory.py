@@ -251,6 +251,15 @@ class Memory:
             if not upkeep.erase({self._session: doomed}).scrubbed:
                 raise StoreError("The steps are gone, but a reader keeps their text in the file.")
 
+    def erase(self) -> None:
+        """Erase this session for good, with its sub-agents' sessions.
+
+        This object stays usable, as an empty session with the same limits and masking.
+        """
+        vars(self).pop("_conversation", None)
+        if not upkeep.erase_session(self._session).scrubbed:
+            raise StoreError("The session is gone, but a reader keeps its text in the file.")
+
     def limit_history(
         self,
         *,

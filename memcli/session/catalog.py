@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +18,8 @@ from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
 from memcli.text.tokens import Counter
 
 __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
+
+_IN_A_CALL = re.compile(r"(.+)/calls/TR-\d+\+*")
 
 
 class Catalog:
@@ -43,14 +46,7 @@ class Catalog:
         return sessions.every(self.db)
 
     def sub_agents(self, name: str) -> list[SessionInfo]:
-        """The sessions of a session's sub-agents, and of theirs."""
-        children: defaultdict[str | None, list[SessionInfo]] = defaultdict(list)
-        for each in self.every():
-            children[each.parent].append(each)
-        found = children.pop(name, [])
-        for each in found:
-            found += children.pop(each.name, [])
-        return [each for each in found if each.name != name]
+        return sub_agents(self.db, name)
 
     def answering(self, name: str, task: DelegationStep) -> SessionInfo | None:
         """The session of the sub-agent that a delegation of this session started."""
@@ -83,3 +79,27 @@ class Catalog:
 
     def make_current(self, name: str) -> None:
         sessions.make_current(self.db, name)
+
+
+def sub_agents(db: Database, name: str) -> list[SessionInfo]:
+    """Return the sessions of a session's sub-agents, and of theirs."""
+    every = sessions.every(db)
+    names = {name, *(each.name for each in every)}
+    children: defaultdict[str | None, list[SessionInfo]] = defaultdict(list)
+    for each in every:
+        children[each.parent or _caller(each.name, names)].append(each)
+    found = children.pop(name, [])
+    for each in found:
+        found += children.pop(each.name, [])
+    return [each for each in found if each.name != name]
+
+
+def _caller(name: str, names: set[str]) -> str | None:
+    """Return the nearest of `names` in whose tool call this session's agent ran.
+
+    Older databases record that only in the name, as in `default/calls/TR-4`.
+    """
+    while call := _IN_A_CALL.fullmatch(name):
+        if (name := call[1]) in names:
+            return name
+    return None

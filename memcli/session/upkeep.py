@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memcli.errors import ErasedError, StoreError
-from memcli.session.catalog import Catalog
+from memcli.session.catalog import Catalog, SessionInfo, sub_agents
 from memcli.session.session import Session
 from memcli.store import erasing, upkeep
 from memcli.store.database import Database
@@ -47,8 +47,14 @@ def every_id(session: Session) -> dict[int, str]:
         return log.handles()
 
 
-def erase(plan: Mapping[Session, Collection[int]], *, whole: bool = False) -> Erased:
-    """Erase these steps of one database, or with `whole`, their sessions.
+def with_sub_agents(session: Session) -> list[SessionInfo]:
+    """Return what `erase_session` takes: the session, if it is stored, and its sub-agents'."""
+    found = [session.info(), *sub_agents(session.log.db, session.name)]
+    return [each for each in found if each.id]
+
+
+def erase(plan: Mapping[Session, Collection[int]]) -> Erased:
+    """Erase these steps of one database.
 
     One commit notes all of it. If it is interrupted after that, the next erase finishes it.
     """
@@ -56,14 +62,29 @@ def erase(plan: Mapping[Session, Collection[int]], *, whole: bool = False) -> Er
     before = upkeep.size_on_disk(db)
     with db.writing as sql:
         for session, numbers in plan.items():
-            if whole or numbers:
+            if numbers:
                 with session.log.write() as log:
-                    if whole:
-                        erasing.erase_session(log)
-                    else:
-                        erasing.erase_steps(log, numbers)
+                    erasing.erase_steps(log, numbers)
                 # The index may hold earlier words of a step that is no longer in it.
                 erasing.ask_to_scrub(sql, "index", "pages")
+    return _finish(db, before)
+
+
+def erase_session(session: Session) -> Erased:
+    """Erase a session and its sub-agents' sessions, all of which go in one commit.
+
+    The object stays usable, as an empty session with the same limits and masking.
+    """
+    db = session.log.db
+    if not db.exists:
+        return Erased()
+    before = upkeep.size_on_disk(db)
+    _ = session.masks  # It is cached, and so outlasts the setting that it is read from.
+    session.log.keep_limits()
+    with db.writing as sql:
+        for each in with_sub_agents(session):
+            erasing.erase_session(sql, each)
+            erasing.ask_to_scrub(sql, "index", "pages")
     return _finish(db, before)
 
 

@@ -21,6 +21,7 @@ from memcli.log.window import Limits
 from memcli.store import copies, imports, pages, search_index, sessions
 from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
+from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.values import fingerprint, wall_clock
 
@@ -197,15 +198,13 @@ def empty(log: Writer) -> None:
     session.epoch += 1
 
 
-def erase_session(log: Writer) -> None:
-    """The session is gone with this commit. Its rows are left to `go_on`."""
-    sql, session = log.sql, log.session
+def erase_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
+    """Remove a session with this commit. Its rows are left to `go_on`."""
     _note(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
     imports.note_erasure(sql, session, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
     sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
     sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{session.id} *",))
-    sql.execute("UPDATE sessions SET parent = NULL WHERE parent = ?", (session.name,))
 
 
 def set_history_limits(

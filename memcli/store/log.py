@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from typing import NoReturn
 
@@ -26,19 +27,20 @@ class Log:
 
     def __init__(self, db: Database, name: str, clock: Clock = wall_clock) -> None:
         self.db, self.name, self.clock = db, sessions.check_name(name), clock
+        self._blank = SessionInfo(self.name)
         self._window: Window | None = None
         self._window_version: tuple[int, int, int] | None = None
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
         with self.db.reading as sql:
-            yield Reader(sql, sessions.find(sql, self.name) or SessionInfo(self.name), self.clock())
+            yield Reader(sql, sessions.find(sql, self.name) or replace(self._blank), self.clock())
 
     @contextmanager
     def write(self) -> Iterator[Writer]:
         """One transaction, which creates the session if need be."""
         with self.db.writing as sql:
-            session = sessions.find(sql, self.name) or sessions.insert(sql, SessionInfo(self.name))
+            session = sessions.find(sql, self.name) or sessions.insert(sql, replace(self._blank))
             # The window of our last write still holds, unless someone has written since.
             unchanged = self._window_version == self._version(session)
             self._window_version = None
@@ -54,6 +56,12 @@ class Log:
     def info(self) -> SessionInfo:
         with self.read() as reader:
             return reader.session
+
+    def keep_limits(self) -> None:
+        """Remember the session's limits, for the one that a write creates after it is erased."""
+        old = self.info()
+        self._blank.set_limits(old.limits)
+        self._blank.history_age, self._blank.history_size = old.history_age, old.history_size
 
     def _version(self, session: SessionInfo) -> tuple[int, int, int]:
         return session.id, session.revision, self.db.rollbacks

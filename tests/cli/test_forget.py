@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 import sqlite3
 from datetime import UTC, datetime, timedelta
@@ -57,6 +58,79 @@ def test_a_session_is_erased_only_when_it_is_named(cli, db, memory, monkeypatch)
     assert SECRET.encode() not in on_disk(db)
     assert [session["name"] for session in cli("sessions", "--json").json] == ["other"]
     assert cli("doctor").status == 0
+
+
+def names(cli):
+    return sorted(session["name"] for session in cli("sessions", "--json").json)
+
+
+def write_rollout(folder, id, text, **header):
+    said = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+    records = [("session_meta", {"id": id, **header}), ("response_item", said)]
+    lines = [{"timestamp": "2026-01-01T00:00:00Z", "type": t, "payload": p} for t, p in records]
+    (folder / f"{id}.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+
+def test_a_session_takes_its_sub_agents_along_and_says_so(cli, db, tmp_path):
+    (folder := tmp_path / "rollouts").mkdir()
+    write_rollout(folder, "lead", "Plan it")
+    write_rollout(folder, "child", f"Look up {SECRET}", parent_thread_id="lead")
+    write_rollout(folder, "grandchild", f"Check {SECRET}", parent_thread_id="child")
+    write_rollout(folder, "fork", "Try another way", forked_from_id="lead")
+    cli("import", folder)
+    what = "session 'lead' (1 step) and its 2 sub-agent sessions (2 steps: 'child', 'grandchild')"
+    forget = "forget", "-s", "lead"
+    assert f"Would erase {what}." == " ".join(cli(*forget, "--dry-run").out.split())
+    assert what in " ".join(cli(*forget).err.split())
+    listed = cli(*forget, "--dry-run", "--json").json["erased"]
+    assert [each["session"] for each in listed] == ["lead", "child", "grandchild"]
+    assert what in " ".join(cli(*forget, "--yes").out.split())
+    cli("import", folder)
+    cli("import", shutil.copytree(folder, tmp_path / "copies"))
+    assert names(cli) == ["fork"]
+    assert SECRET.encode() not in on_disk(db)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_agents_in_tool_calls_go_with_their_caller_and_other_users_stay(cli, is_stored):
+    inner = ["app/calls/TR-4", "app/calls/TR-4+", "app/calls/TR-9/calls/TR-1"]
+    others = ["app/bob", "app/bob/calls/TR-4", "app/calls", "app2/calls/TR-4"]
+    for name in ["app"] * is_stored + inner + others:
+        cli("add", "Hello", "-s", name)
+    assert "3 sub-agent sessions" in cli("forget", "-s", "app", "--yes").out
+    assert names(cli) == others
+
+
+def test_an_erased_memory_goes_on_as_an_empty_session(cli, db, memory):
+    asked = [{"role": "user", "content": f"Is it {SECRET}?"}]
+    memory.fit(asked, 1000)
+    cli("add", SECRET, "-s", "default/calls/TR-1")
+    cli("add", "Stays", "-s", "default/bob")
+    memory.erase()
+    assert SECRET.encode() not in on_disk(db)
+    assert names(cli) == ["default/bob"]
+    assert (memory.steps(), memory.rolling.tasks(), memory.search(SECRET)) == ([], [], [])
+    assert (memory.context().tokens, memory.check("read")) == (0, None)
+    assert memory.fit(asked, 1000) == asked
+    assert memory.add(ActionStep("read")).id == "TR-1"
+
+
+def test_an_erased_memory_keeps_its_limits_and_goes_on_masking(cli, db):
+    key = "ghp_" + "a1B2c3" * 6
+    with Memory(db, max_size=7, redact=True) as memory:
+        memory.limit_history(max_age=timedelta(days=30), max_bytes=10_000)
+        memory.add(TaskStep("Hello"))
+    limits = cli("limits", "--json").json
+    with Memory(db) as memory:
+        memory.erase()
+        assert key not in memory.add(TaskStep(f"Use {key}")).text
+    assert cli("limits", "--json").json == limits
+
+
+def test_erasing_a_memory_that_was_never_written_makes_no_file(db):
+    with Memory(db) as memory:
+        memory.erase()
+    assert not db.exists()
 
 
 def test_nothing_goes_without_consent(cli, memory):

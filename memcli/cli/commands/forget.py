@@ -18,7 +18,10 @@ from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
 from memcli.text.units import format_size, parse_duration, plural
 
-_LISTED = 10
+Plan = dict[Session, dict[int, str]]
+"""The steps that are to go from each session: their ids, by number."""
+
+_LISTED, _NAMED = 10, 3
 
 
 @command(
@@ -51,7 +54,8 @@ def forget(
 ) -> None:
     """Erase steps or a whole session for good.
 
-    Give ids, or --older-than. With only --session NAME, that whole session is erased.
+    Give ids, or --older-than. With only --session NAME, that whole session is erased,
+    with its sub-agents' sessions.
     """
     age = parsed("--older-than", parse_duration, older_than or "none")
     whole = not ids and older_than is None
@@ -61,19 +65,24 @@ def forget(
     resuming = not dry_run and upkeep.is_erasing(catalog)
     if every:
         sessions = [catalog.open(each.name) for each in catalog.every()]
-    else:  # An interrupted erase may have taken the session already.
-        sessions = [env.session if resuming and whole else env.existing()]
+    elif whole:
+        sessions = [catalog.open(each.name) for each in upkeep.with_sub_agents(env.session)]
+        if not (sessions or resuming):  # An interrupted erase may have taken it already.
+            env.existing()
+    else:
+        sessions = [env.existing()]
     if whole:
-        plan = {each: upkeep.every_id(each) for each in sessions if each.info().id}
+        plan = {each: upkeep.every_id(each) for each in sessions}
+        what = _describe_sessions(plan, env.session.name)
     else:
         plan = {each: steps for each in sessions if (steps := upkeep.chosen(each, ids or [], age))}
-    what = _describe(plan, whole)
+        what = _describe_steps(plan)
 
     freed, scrubbed = upkeep.Erased()
     if plan and not dry_run:
         _confirm(what, yes)
-        freed, scrubbed = upkeep.erase(plan, whole=whole)
-        if whole and env.shell.current == env.session.name:
+        freed, scrubbed = upkeep.erase_session(env.session) if whole else upkeep.erase(plan)
+        if whole and env.shell.current in {each.name for each in plan}:
             env.shell.current = DEFAULT_SESSION
     elif resuming:
         freed, scrubbed = upkeep.finish_erasing(catalog)
@@ -93,15 +102,23 @@ def forget(
         )
 
 
-def _describe(plan: dict[Session, dict[int, str]], whole: bool) -> str:
+def _describe_steps(plan: Plan) -> str:
     handles = [handle for steps in plan.values() for handle in steps.values()]
     count = plural(len(handles), "step")
     if len(plan) != 1:
         return f"{count} of {plural(len(plan), 'session')}"
-    session = f"session {next(iter(plan)).name!r}"
-    if whole:
-        return f"{session} ({count})"
-    return f"{', '.join(handles) if len(handles) <= _LISTED else count} of {session}"
+    listed = ", ".join(handles) if len(handles) <= _LISTED else count
+    return f"{listed} of session {next(iter(plan)).name!r}"
+
+
+def _describe_sessions(plan: Plan, name: str) -> str:
+    sizes = {session.name: len(steps) for session, steps in plan.items()}
+    own = f"session {name!r} ({plural(sizes.pop(name, 0), 'step')})"
+    if not sizes:
+        return own
+    names = ", ".join(map(repr, sorted(sizes)[:_NAMED])) + ", …" * (len(sizes) > _NAMED)
+    steps = plural(sum(sizes.values()), "step")
+    return f"{own} and its {plural(len(sizes), 'sub-agent session')} ({steps}: {names})"
 
 
 def _confirm(what: str, yes: bool) -> None:
