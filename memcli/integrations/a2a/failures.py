@@ -49,6 +49,8 @@ def cause_of(error: BaseException) -> str:
 
 def was_refused(error: BaseException) -> bool:
     """Whether it is certain that the peer did not take the request."""
+    if blames_streaming(error):
+        return False
     inner = error.__cause__
     if (response := getattr(inner, "response", None)) is not None:
         # A redirect can turn a POST that was taken into a GET that is not.
@@ -81,7 +83,7 @@ def protocol_error(error: BaseException) -> a2a.A2AError | None:
     return None
 
 
-def has_no_route(error: BaseException) -> bool:
+def _has_no_route(error: BaseException) -> bool:
     """Whether a web server turned the call away for its path, so that no agent saw it."""
     response = _response_of(error)
     if response is None or protocol_error(error):
@@ -94,20 +96,23 @@ def has_no_route(error: BaseException) -> bool:
 def is_wrong_dialect(error: BaseException) -> bool:
     """Whether the peer said that it has no such path, method or version."""
     lacking = a2a.MethodNotFoundError | a2a.VersionNotSupportedError
-    return has_no_route(error) or isinstance(protocol_error(error), lacking)
+    return _has_no_route(error) or isinstance(protocol_error(error), lacking)
 
 
-def is_unsupported(error: BaseException) -> bool:
-    return isinstance(protocol_error(error), a2a.UnsupportedOperationError)
+def lacks_streaming(error: BaseException) -> bool:
+    """Whether a call for a stream failed in a way that any other such call would too."""
+    response = _response_of(error)
+    return (
+        is_wrong_dialect(error)
+        or blames_streaming(error)
+        or isinstance(protocol_error(error), a2a.UnsupportedOperationError)
+        or (response is not None and response.is_server_error and not protocol_error(error))
+    )
 
 
-def refuses_streaming(error: BaseException) -> bool:
-    """Whether the peer said in so many words that it does not stream."""
-    said = str(protocol_error(error))
-    if is_unsupported(error):
-        return bool(re.search(r"(?i)\bstreaming\b", said))
-    # Version 0.3 of the official SDK reports this refusal as an internal error.
-    return said == "Streaming is not supported by the agent"
+def blames_streaming(error: BaseException) -> bool:
+    """Whether the peer's error speaks of streaming. It may have acted before it said so."""
+    return bool(re.search(r"(?i)\bstreaming\b", str(protocol_error(error))))
 
 
 def may_pass(error: BaseException) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from itertools import compress, product
+from itertools import compress
 from uuid import uuid4
 
 import httpx
@@ -15,9 +15,6 @@ from a2a.types import (
     AgentCard,
     CancelTaskRequest,
     GetTaskRequest,
-    Message,
-    SendMessageRequest,
-    StreamResponse,
     SubscribeToTaskRequest,
     Task,
 )
@@ -26,17 +23,16 @@ from memcli.errors import InvalidError
 from memcli.integrations.a2a.credentials import Credentials, origin_of
 from memcli.integrations.a2a.failures import (
     PeerError,
-    has_no_route,
-    is_unsupported,
     is_wrong_dialect,
-    refuses_streaming,
+    lacks_streaming,
+    protocol_error,
 )
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _OLD_CARD_PATH = "/.well-known/agent.json"
 _CONNECT_SECONDS = 10
 _CARD_SECONDS = 15
-_PROBE_SECONDS = 10
+_PROBE_SECONDS = 5
 
 
 @asynccontextmanager
@@ -84,7 +80,7 @@ def _is_at(url: str, origin: str) -> bool:
 
 
 class Peer:
-    """Cards misstate versions and streaming, so a call that the peer lacks is made another way."""
+    """An agent to call. Cards misstate versions and streaming, so it finds out what works."""
 
     def __init__(self, http: httpx.AsyncClient, card: AgentCard) -> None:
         self._http, self.card = http, card
@@ -96,26 +92,22 @@ class Peer:
         usable = [i for i in self.card.supported_interfaces if i.protocol_binding in _BINDINGS]
         return all(_is_at(interface.url, origin) for interface in usable)
 
-    async def send(
-        self, message: Message, *, stream: bool, block: bool
-    ) -> AsyncGenerator[StreamResponse]:
-        """Deliver a message at most once, and yield what the peer reports."""
-        refusals = []
-        ways = (True, False) if stream and self.card.capabilities.streaming else (False,)
-        for legacy, streaming in product((self._legacy, not self._legacy), ways):
-            client = self._client(legacy, streaming=streaming, polling=not (streaming or block))
-            heard = False
-            try:
-                async for event in client.send_message(SendMessageRequest(message=message)):
-                    heard, self._legacy = True, legacy
-                    yield event
-            except Exception as error:
-                if heard or not await _was_turned_away(error, client, streaming):
-                    raise
-                refusals.append(error)
-            else:
-                return
-        raise refusals[0]
+    async def sender(self, *, stream: bool, block: bool) -> Client:
+        """The client to send a message with, chosen by asking about a task that does not exist.
+
+        An agent that has acted on a message can raise the same errors as a server that lacks the
+        method. So no refusal makes it safe to send again, and the way must be found beforehand.
+        """
+        self.check_usable()
+        stream = stream and self.card.capabilities.streaming
+        nothing = str(uuid4())
+        # A peer that cannot look up tasks in either version shows nothing, so its card stands.
+        if not await _fails(self.get(nothing), is_wrong_dialect) and stream:
+            events = self._client(self._legacy, streaming=True).subscribe(
+                SubscribeToTaskRequest(id=nothing)
+            )
+            stream = not await _fails(anext(events), lacks_streaming)
+        return self._client(self._legacy, streaming=stream, polling=not (stream or block))
 
     async def get(self, task_id: str) -> Task:
         return await self._call(lambda client: client.get_task(GetTaskRequest(id=task_id)))
@@ -133,12 +125,14 @@ class Peer:
             try:
                 task = await call(self._client(legacy))
             except Exception as error:
-                if not is_wrong_dialect(error):
-                    raise
-                refusals.append(error)
-            else:
-                self._legacy = legacy
-                return task
+                if is_wrong_dialect(error):
+                    refusals.append(error)
+                    continue
+                if protocol_error(error):  # Such as "no such task": the peer understood the call.
+                    self._legacy = legacy
+                raise
+            self._legacy = legacy
+            return task
         raise refusals[0]
 
     def _client(self, legacy: bool, *, streaming: bool = False, polling: bool = False) -> Client:
@@ -162,34 +156,10 @@ class Peer:
         return ClientFactory(config).create(card)
 
 
-async def _was_turned_away(error: Exception, client: Client, streaming: bool) -> bool:
-    """Whether a message was refused for how it was sent, so that it can go another way.
-
-    An agent that has read a message can raise the same errors as a server that lacks the method.
-    So unless the error settles it, a harmless call of the same kind must be refused too.
-    """
-    if streaming and refuses_streaming(error):
-        return True
-    if streaming and is_unsupported(error):
-        return await _is_refused(client, streaming, is_unsupported)
-    if not is_wrong_dialect(error):
-        return False
-    return has_no_route(error) or await _is_refused(
-        client, streaming, lambda other: is_wrong_dialect(other) or is_unsupported(other)
-    )
-
-
-async def _is_refused(
-    client: Client, streaming: bool, is_refusal: Callable[[Exception], bool]
-) -> bool:
-    """Ask for a task that does not exist. A peer that has the method says just that."""
-    nothing = str(uuid4())
+async def _fails(call: Awaitable[object], in_this_way: Callable[[Exception], bool]) -> bool:
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
-            if streaming:
-                await anext(client.subscribe(SubscribeToTaskRequest(id=nothing)))
-            else:
-                await client.get_task(GetTaskRequest(id=nothing))
+            await call
     except Exception as error:
-        return is_refusal(error)
+        return in_this_way(error)
     return False

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from time import monotonic
+from typing import cast
 from uuid import uuid4
 
-from a2a.types import Message, Part, Role, Task
+from a2a.client import Client
+from a2a.types import Message, Part, Role, SendMessageRequest, StreamResponse, Task
 
 from memcli.errors import StoreError
 from memcli.integrations.a2a.credentials import Credentials
-from memcli.integrations.a2a.failures import cause_of, may_pass, retry_after, was_refused
+from memcli.integrations.a2a.failures import (
+    blames_streaming,
+    cause_of,
+    may_pass,
+    retry_after,
+    was_refused,
+)
 from memcli.integrations.a2a.following import news_of
 from memcli.integrations.a2a.peer import Peer, connect
 from memcli.integrations.a2a.replies import Reply
@@ -62,7 +70,10 @@ class Delivery:
             raise
         except Exception as error:  # The SDK lets through whatever its parsers raise.
             patience_ended = isinstance(error, TimeoutError)
-            self._stop(cause_of(error), refused=was_refused(error), still_there=patience_ended)
+            cause = cause_of(error)
+            if wait and blames_streaming(error):
+                cause += " Without --wait, memcli asks for no stream."
+            self._stop(cause, refused=was_refused(error), still_there=patience_ended)
 
     async def _exchange(self, text: str, wait: bool, seconds: float | None) -> None:
         message = Message(
@@ -74,12 +85,14 @@ class Delivery:
         )
         url, credentials = self.task.peer or "", self._credentials
         async with asyncio.timeout(seconds), connect(url, credentials) as peer:
-            peer.check_usable()
+            # A new task is not sent blocking, since its id must be stored before anything can drop.
+            block = wait and self._answering is not None
+            sender = await peer.sender(stream=wait, block=block)
             if credentials and not peer.is_at(credentials.origin):
                 self._warn(f"The card names another origin. Credentials go only to {url}.")
             self._left = True
             try:
-                await self._listen(peer, message, wait)
+                await self._listen(sender, message, block)
             except Exception:
                 if not (self._heard and self.task.task_id):
                     raise
@@ -90,10 +103,9 @@ class Delivery:
                 await self._ask(peer)
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
 
-    async def _listen(self, peer: Peer, message: Message, wait: bool) -> None:
-        # A new task is not sent blocking, since its id must be stored before anything can drop.
-        block = wait and self._answering is not None
-        async with aclosing(peer.send(message, stream=wait, block=block)) as events:
+    async def _listen(self, sender: Client, message: Message, block: bool) -> None:
+        replies = sender.send_message(SendMessageRequest(message=message))
+        async with aclosing(cast(AsyncGenerator[StreamResponse], replies)) as events:
             async for event in events:
                 self._reply.take(event)
                 first, self._heard = not self._heard, True

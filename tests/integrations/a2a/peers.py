@@ -52,6 +52,8 @@ class Agent(AgentExecutor):
             return
         if text.startswith("raise "):
             raise getattr(errors, text.split()[1])("Not for a downstream agent")
+        if text == "act and refuse":
+            raise errors.UnsupportedOperationError("Streaming is not supported by the agent")
         if text == "mute":
             await self._released()
         if not context.current_task:
@@ -112,10 +114,11 @@ class Server:
         binding="JSONRPC",
         speaks=("0.3", "1.0"),
         streams=True,
+        port=0,
     ):
         self.agent, self.requests, self.gateway = Agent(), [], lambda call: None
         self._methods, self._redirect, self._token = methods, redirect, token
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = socket.create_server(("127.0.0.1", port))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         interface = AgentInterface(
             url=f"{endpoint or self.url}/", protocol_binding=binding, protocol_version=version

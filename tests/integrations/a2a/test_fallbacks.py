@@ -12,8 +12,8 @@ from tests.programs import jsonl
 REST = {"binding": "HTTP+JSON"}
 
 
-def is_poll(call):
-    return call in ("GetTask", "tasks/get") or "/tasks/" in call
+def is_poll(peer, call):
+    return peer.agent.heard and (call in ("GetTask", "tasks/get") or "/tasks/" in call)
 
 
 def answer(cli, peer, text="hi"):
@@ -41,11 +41,11 @@ def test_the_older_sdk_refuses_streaming_with_an_internal_error(cli, serve):
     peer = serve(version="0.3")
     error = {"code": -32603, "message": "Streaming is not supported by the agent"}
     refusal = JSONResponse({"jsonrpc": "2.0", "id": 1, "error": error})
-    peer.gateway = lambda call: call == "message/stream" and refusal
+    peer.gateway = lambda call: call in ("message/stream", "tasks/resubscribe") and refusal
     assert answer(cli, peer) == (0, "echo: hi", ["hi"])
 
 
-@pytest.mark.parametrize("status", [404, 405, 501])
+@pytest.mark.parametrize("status", [404, 405, 500, 501])
 def test_streaming_may_be_refused_with_a_bare_status(cli, serve, status):
     peer = serve(**REST)
     refusal = Response(status_code=status)
@@ -65,6 +65,33 @@ def test_a_refusal_by_an_agent_that_read_the_message_is_final(cli, serve, dialec
     assert peer.agent.heard == texts
 
 
+@every_dialect
+def test_a_peer_that_acts_and_then_refuses_streaming_gets_the_message_once(cli, serve, dialect):
+    peer = serve(**dialect)
+    sent = cli("send", peer.url, "act and refuse", "--wait", "--json")
+    assert peer.agent.heard == ["act and refuse"]
+    assert (sent.status, json.loads(sent.out)["state"]) == (1, "unknown")
+    assert "may have been delivered" in " ".join(sent.err.split())
+
+
+@pytest.mark.parametrize("status", [404, 405, 501])
+@pytest.mark.parametrize("refused", [("/message:",), ("/message:", "/tasks/"), (":s",)])
+def test_no_refusal_makes_a_message_go_out_again(cli, serve, status, refused):
+    peer, calls = serve(**REST), []
+
+    def gateway(call):
+        calls.append(call)
+        return any(part in call for part in refused) and Response(status_code=status)
+
+    peer.gateway = gateway
+    assert cli("send", peer.url, "hi", "--wait").status == 1
+    assert sum("/message:" in call for call in calls) == 1
+
+
+def test_a_peer_that_can_only_stream_is_taken_at_its_word(cli, serve):
+    assert answer(cli, serve(methods={"SendStreamingMessage"})) == (0, "echo: hi", ["hi"])
+
+
 @pytest.mark.parametrize(
     "response", [RedirectResponse("/gone", 303), Response(status_code=503)], ids=["303", "503"]
 )
@@ -78,7 +105,7 @@ def test_a_message_that_may_have_been_taken_is_not_sent_again(cli, serve, respon
 @every_dialect
 def test_waiting_outlasts_a_short_outage(cli, serve, dialect):
     peer, statuses = serve(**dialect, streaming=False), [503, 429, 502]
-    peer.gateway = lambda call: is_poll(call) and statuses and Response(None, statuses.pop())
+    peer.gateway = lambda call: is_poll(peer, call) and statuses and Response(None, statuses.pop())
     assert answer(cli, peer) == (0, "echo: hi", ["hi"])
     assert statuses == []
 
@@ -86,7 +113,7 @@ def test_waiting_outlasts_a_short_outage(cli, serve, dialect):
 def test_polling_waits_as_long_as_the_peer_asks(cli, serve):
     peer, polls = serve(streaming=False), []
     busy = Response(None, 429, {"Retry-After": "50"})
-    peer.gateway = lambda call: is_poll(call) and (polls.append(call) or busy)
+    peer.gateway = lambda call: is_poll(peer, call) and (polls.append(call) or busy)
     assert "Timed out" in cli("send", peer.url, "hi", "--wait", "--timeout", "2s").err
     assert len(polls) == 1
 
@@ -95,7 +122,9 @@ def test_polling_waits_as_long_as_the_peer_asks(cli, serve):
 def test_a_long_outage_or_a_refusal_ends_the_wait(cli, serve, monkeypatch, status, retried):
     monkeypatch.setattr(sending, "_OUTAGE_SECONDS", 0.3)
     peer, polls = serve(streaming=False), []
-    peer.gateway = lambda call: is_poll(call) and (polls.append(call) or Response(None, status))
+    peer.gateway = lambda call: (
+        is_poll(peer, call) and (polls.append(call) or Response(None, status))
+    )
     sent = cli("send", peer.url, "hi", "--wait", "--json")
     assert (sent.status, json.loads(sent.out)["state"], len(polls) > 1) == (1, "unknown", retried)
     assert f"HTTP {status}" in sent.err
