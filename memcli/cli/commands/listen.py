@@ -30,7 +30,7 @@ def listen(
         int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")
     ] = 8765,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback lets other machines in.")
     ] = "127.0.0.1",
     line: Annotated[
         str | None,
@@ -45,9 +45,13 @@ def listen(
         typer.Option(
             "--token",
             metavar="TOKEN",
-            help="The bearer token that callers must send. Default: MEMCLI_LISTEN_TOKEN.",
+            help="A bearer token of your own for callers to send. Default: MEMCLI_LISTEN_TOKEN.",
         ),
     ] = None,
+    no_token: Annotated[
+        bool,
+        typer.Option("--no-token", help="Let every user and program on this machine call."),
+    ] = False,
     timeout: Annotated[
         str, typer.Option(metavar="TIME", help="How long a command may run: 90s, 30m or none.")
     ] = "10m",
@@ -58,13 +62,19 @@ def listen(
         int, typer.Option(min=1, metavar="BYTES", help="How much a command may print.")
     ] = 1_000_000,
 ) -> None:
-    """Serve this session as an A2A agent. Incoming tasks go to the history."""
+    """Serve this session as an A2A agent. Incoming tasks go to the history.
+
+    Callers need a token. It is saved in a file that only you can read, where `send` finds it.
+    """
     from memcli.integrations.a2a.running import Command
     from memcli.integrations.a2a.serving import Listener
 
     time_limit = parsed("--timeout", parse_duration, timeout)
     if line is not None and not line.strip():
         raise typer.BadParameter("The command is empty.", param_hint="--exec")
+    if token and no_token:
+        raise typer.BadParameter("Give only one of --token and --no-token.")
+    token = token or os.environ.get("MEMCLI_LISTEN_TOKEN")
     env.leave_imported_session()
     if env.session.info().imported:
         raise InvalidError(
@@ -76,18 +86,28 @@ def listen(
             host,
             port,
             command=Command(line, time_limit, max_output, max_running) if line else None,
-            token=token or os.environ.get("MEMCLI_LISTEN_TOKEN"),
+            token=token,
+            no_token=no_token,
             report=(lambda _: None) if env.shell.in_repl else _report,
         )
         resources.callback(listener.close)
+        if no_token:
+            access = "There is no token, so every user and program on this machine can call."
+        elif token:
+            access = "Other clients must send the bearer token that you chose."
+        else:
+            access = (
+                f"{env.typed('send')} finds the token by itself."
+                f" Other clients must send the bearer token in {listener.token_file.path}"
+            )
         if env.shell.in_repl:
             _background[listener.url] = env.shell.resources.enter_context(resources.pop_all())
             _background[listener.url].callback(_background.pop, listener.url)
-            _announce(env, listener.url, "`:stop`")
+            _announce(env, listener.url, access, "`:stop`")
             return
         _interrupt_on_signals(resources)
         with suppress(KeyboardInterrupt):
-            _announce(env, listener.url, "Ctrl-C")
+            _announce(env, listener.url, access, "Ctrl-C")
             listener.wait()
 
 
@@ -109,9 +129,10 @@ def _interrupt_on_signals(resources: ExitStack) -> None:
             resources.callback(signal.signal, number, before)
 
 
-def _announce(env: Env, url: str, how_to_stop: str) -> None:
+def _announce(env: Env, url: str, access: str, how_to_stop: str) -> None:
     say(f"Listening on {url}")
     sys.stdout.flush()
+    notice(access)
     notice(f"Tasks go to the history of session {env.session.name!r}. {how_to_stop} ends it.")
 
 

@@ -20,6 +20,7 @@ from a2a.types import (
 )
 
 from memcli.errors import InvalidError
+from memcli.integrations.a2a.admission import LocalTransport, TokenFile, is_loopback
 from memcli.integrations.a2a.credentials import Credentials, origin_of
 from memcli.integrations.a2a.failures import (
     PeerError,
@@ -56,10 +57,18 @@ async def connect(url: str, credentials: Credentials) -> AsyncIterator[Peer]:
         timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
         follow_redirects=True,
         event_hooks={"request": [authorize]},
+        mounts=_local_transport(credentials.origin),
     ) as http:
         async with asyncio.timeout(_CARD_SECONDS):
             card = await _read_card(A2ACardResolver(http, url))
         yield Peer(http, card)
+
+
+def _local_transport(origin: str) -> dict[str, LocalTransport]:
+    """Only for the origin that the user named, so no card or redirect can borrow the token."""
+    file = TokenFile(origin)
+    is_local = origin.startswith("http:") and (is_loopback(file.address) or file.read())
+    return {origin: LocalTransport(origin)} if is_local else {}
 
 
 async def _read_card(resolver: A2ACardResolver) -> AgentCard:

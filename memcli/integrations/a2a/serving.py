@@ -24,7 +24,7 @@ from starlette.types import ASGIApp
 
 from memcli import __version__
 from memcli.errors import InvalidError, MemcliError
-from memcli.integrations.a2a.admission import CARD_PATHS, Admission, is_loopback
+from memcli.integrations.a2a.admission import CARD_PATHS, Admission, TokenFile, is_loopback
 from memcli.integrations.a2a.answering import Answerer, Report
 from memcli.integrations.a2a.received import ReceivedTasks
 from memcli.integrations.a2a.running import Command
@@ -36,7 +36,10 @@ _GRACE_SECONDS = 2
 
 
 class Listener:
-    """Takes requests at `url` from when it is made until `close`. Port 0 is any free one."""
+    """Takes requests at `url` from when it is made until `close`. Port 0 is any free one.
+
+    Callers need the token in `token_file`, or `token`. With `no_token`, they need neither.
+    """
 
     def __init__(
         self,
@@ -46,22 +49,26 @@ class Listener:
         *,
         command: Command | None = None,
         token: str | None = None,
+        no_token: bool = False,
         report: Report = lambda _: None,
     ) -> None:
-        _check_access(host, token)
+        token = None if no_token else token
+        _check_access(host, token, no_token)
         self._socket = _bind(host, port)
         name = f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self._socket.getsockname()[1]}"
-        self._name, self._token = f"memcli {memory.session}", token
+        self._name, self._no_token = f"memcli {memory.session}", no_token
+        self.token_file = TokenFile(self.url)
         tasks = ReceivedTasks(session_of(memory), self.url)
         try:
             tasks.fail_abandoned()
+            self._saved = None if no_token else self._save_token(is_needed=not token)
         except BaseException:
             self._socket.close()
             raise
         self._answerer = Answerer(tasks, command, report)
         self._handler = DefaultRequestHandler(self._answerer, tasks, self._card(self.url))
-        self._server = _server(Admission(self._app(), is_loopback(host), token))
+        self._server = _server(Admission(self._app(), is_loopback(host), self._saved, token))
         self._closing, self._closed = Event(), Event()
         Thread(target=self._run, name="memcli-listen", daemon=True).start()
 
@@ -74,11 +81,23 @@ class Listener:
         self._closing.set()
         self.wait()
 
+    def _save_token(self, *, is_needed: bool) -> str | None:
+        try:
+            return self.token_file.create()
+        except OSError as error:
+            if not is_needed:
+                return None
+            raise MemcliError(
+                f"Cannot save the token in {self.token_file.path}: {error.strerror}."
+                " To use a token of your own instead, set MEMCLI_LISTEN_TOKEN."
+            ) from None
+
     def _run(self) -> None:
         try:
             with self._socket:
                 asyncio.run(self._serve())
         finally:
+            self.token_file.remove(self._saved)
             self._closed.set()
 
     async def _serve(self) -> None:
@@ -116,17 +135,17 @@ class Listener:
             default_output_modes=["text/plain"],
             skills=[AgentSkill(id="answer", name="Answer", description=does, tags=["text"])],
         )
-        if self._token:
+        if not self._no_token:
             card.security_schemes["bearer"].http_auth_security_scheme.scheme = "Bearer"
             card.security_requirements.add().schemes["bearer"].SetInParent()
         return card
 
 
-def _check_access(host: str, token: str | None) -> None:
-    if not token and not is_loopback(host):
+def _check_access(host: str, token: str | None, no_token: bool) -> None:
+    if no_token and not is_loopback(host):
         raise InvalidError(
-            f"Other machines could reach {host!r}, so listening there needs a bearer token."
-            " Set MEMCLI_LISTEN_TOKEN, or pass --token."
+            f"Other machines could reach {host!r}, so listening there needs a token."
+            " Leave out --no-token."
         )
     if token and not re.fullmatch(r"[!-~]+", token):
         raise InvalidError("A bearer token must be printable ASCII, with no spaces.")

@@ -19,6 +19,8 @@ from tests.programs import MEMCLI
 
 @contextmanager
 def listening(path, line=None, *, seconds=30, max_output=10_000, max_running=2, **options):
+    """A listener that anyone may call, unless it is given a `token` or `no_token=False`."""
+    options.setdefault("no_token", not options.get("token"))
     command = line and Command(line, timedelta(seconds=seconds), max_output, max_running)
     with (
         Memory(path) as memory,
@@ -52,9 +54,13 @@ async def folded(events, until=lambda reply: False):
 
 
 def ask(url, text, **options):
+    return send(url, request(text), **options)
+
+
+def send(url, message, **options):
     async def asking():
         async with client_of(url, **options) as client:
-            return await folded(client.send_message(request(text)))
+            return await folded(client.send_message(message))
 
     return asyncio.run(asking())
 

@@ -3,6 +3,7 @@ import json
 import os
 import signal
 import socket
+import stat
 
 import httpx
 import pytest
@@ -14,6 +15,7 @@ import memcli.cli.commands  # noqa: F401
 from memcli import DelegationStep, Memory, TaskStep
 from memcli.cli.app import run
 from memcli.integrations.a2a.serving import MAX_REQUEST_BYTES
+from memcli.integrations.tools import MemoryTools
 from tests.integrations.a2a.listeners import ask, client_of, folded, listening, request, started
 
 
@@ -116,11 +118,88 @@ def test_a_token_is_demanded_and_kept_from_the_command(db, monkeypatch):
         assert ask(listener.url, "hi", headers={"Authorization": "Bearer sesame"}).response == "[]"
 
 
+def token_files(tmp_path):
+    return list((tmp_path / "data").rglob("*.token"))
+
+
+@pytest.mark.parametrize("command", [[], ["--exec", "cat"]])
+def test_by_default_a_caller_needs_the_token_that_only_its_user_can_read(cli, tmp_path, command):
+    with started("listen", "--port", 0, "--session", "in", *command) as process:
+        url = process.stdout.readline().split()[-1]
+        assert post(url).status_code == 401
+        (file,) = token_files(tmp_path)
+        token = file.read_text().strip()
+        assert [stat.S_IMODE(each.stat().st_mode) for each in (file, file.parent)] == [0o600, 0o700]
+        assert post(url, Authorization=f"Bearer {token}").status_code == 200
+        for name in ("127.0.0.1", "localhost"):
+            assert cli("send", url.replace("127.0.0.1", name), "hi", "--wait").status == 0
+        process.terminate()
+        said = "".join(process.communicate(timeout=30))
+    assert (str(file) in said, token in said, token_files(tmp_path)) == (True, False, [])
+
+
+@pytest.mark.parametrize("token", [None, "sesame-of-the-test"])
+def test_all_that_asks_the_users_own_listener_finds_its_token(cli, db, tmp_path, token):
+    with listening(tmp_path / "in.db", "sleep 60", token=token, no_token=False) as (listener, _):
+        assert "sesame" not in token_files(tmp_path)[0].read_text()
+        assert cli("send", listener.url, "one").status == 0
+        shown = cli("task", 1, "--json")
+        assert (shown.json["state"], "No news" in shown.err) == ("working", False)
+        with Memory(db) as memory:
+            assert "[TR-1] working: asked" in MemoryTools(memory).call("rolling_memory", {})
+        assert cli("cancel", 1, "--json").json["state"] == "canceled"
+        assert "TR-2 (task" in cli("repl", stdin=f":connect {listener.url}\n:remote two\n").out
+        assert "HTTP 401" in cli("send", listener.url, "hi", "-H", "Authorization: Bearer no").err
+
+
+def test_a_program_that_takes_a_killed_listeners_port_never_sees_its_token(cli, serve, tmp_path):
+    with started("listen", "--port", 0) as process:
+        url = process.stdout.readline().split()[-1]
+        process.kill()
+    token, port = token_files(tmp_path)[0].read_text().strip(), int(url.rpartition(":")[2])
+    other = serve(port=port)
+    assert cli("send", url, "hi", "--wait", "--json").json["response"] == "echo: hi"
+    assert not any(token in seen or "authorization" in seen for seen in other.requests)
+    other.die()
+    with listening(tmp_path / "in.db", port=port, no_token=False):
+        assert post(url, Authorization=f"Bearer {token}").status_code == 401
+        assert cli("send", url, "again", "--wait").status == 0
+
+
+@pytest.mark.parametrize("pointer", ["endpoint", "redirect"])
+def test_another_agent_cannot_point_a_request_at_the_users_listener(cli, serve, tmp_path, pointer):
+    with listening(tmp_path / "in.db", "cat", no_token=False) as (listener, memory):
+        assert "HTTP 401" in cli("send", serve(**{pointer: listener.url}).url, "hi").err
+        assert memory.history() == []
+
+
+def test_the_token_does_not_go_through_a_proxy(cli, serve, tmp_path, monkeypatch):
+    proxy = serve()
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", proxy.url)
+    with listening(tmp_path / "in.db", no_token=False) as (listener, _):
+        assert cli("send", listener.url, "hi", "--wait").status == 0
+    assert proxy.requests == []
+
+
+def test_a_token_that_cannot_be_saved_is_a_clear_error(cli, db, tmp_path):
+    (tmp_path / "data").write_text("not a folder")
+    refused = cli("listen", "--port", 0)
+    assert (refused.status, "Cannot save the token" in refused.err) == (1, True)
+    with listening(db, token="sesame") as (listener, _):
+        assert post(listener.url, Authorization="Bearer sesame").status_code == 200
+
+
+def test_token_and_no_token_exclude_each_other(cli):
+    assert "only one of" in cli("listen", "--port", 0, "--token", "a", "--no-token").err
+
+
 def test_another_address_is_refused_without_a_token(capsys, monkeypatch):
     monkeypatch.delenv("MEMCLI_LISTEN_TOKEN", raising=False)
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("It tried to bind."))
-    assert run(["listen", "--host", "0.0.0.0"]) == 1
-    assert "needs a bearer token" in capsys.readouterr().err
+    assert run(["listen", "--host", "0.0.0.0", "--no-token"]) == 1
+    assert "needs a token" in capsys.readouterr().err
 
 
 def test_a_busy_port_is_a_clear_error(capsys):
@@ -131,7 +210,7 @@ def test_a_busy_port_is_a_clear_error(capsys):
 
 def test_the_repl_serves_in_the_background_until_stop(db):
     with started("repl") as repl:
-        repl.stdin.write(":listen --port 0 --exec 'sleep 60'\n")
+        repl.stdin.write(":listen --port 0 --no-token --exec 'sleep 60'\n")
         repl.stdin.flush()
         assert ask(repl.stdout.readline().split()[-1], "hi", streaming=False, polling=True).task_id
         out, err = repl.communicate(":stop\n:stop\n:listen --port 0\n", timeout=30)

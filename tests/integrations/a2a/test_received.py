@@ -141,7 +141,7 @@ def test_a_task_forgotten_while_it_runs_stays_gone(db, cli, tmp_path):
 
 
 def test_what_a_killed_listener_left_running_has_failed_when_it_is_back(db):
-    with started("listen", "--port", 0, "--exec", "while echo .; do sleep 0.1; done") as process:
+    with started("listen", "--port", 0, "--no-token", "--exec", "while echo .; do sleep 0.1; done") as process:
         url = process.stdout.readline().split()[-1]
         task_id = ask(url, "hi", streaming=False, polling=True).task_id
         process.kill()
