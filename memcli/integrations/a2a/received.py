@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 from typing import cast
 
 from a2a.server.context import ServerCallContext
@@ -21,7 +24,12 @@ from a2a.types import (
     TaskStatus,
 )
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
-from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, UnsupportedOperationError
+from a2a.utils.errors import (
+    InvalidParamsError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
 
 from memcli.integrations.a2a.replies import text_of
 from memcli.integrations.a2a.sent import context_of, noted
@@ -35,6 +43,7 @@ ARTIFACT = "answer"
 _MARK = "received_by_memcli"
 """In a task's `extra`: the URL of the listener that took it."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_LOOK_SECONDS = 0.1
 
 
 def wire_state(state: State) -> TaskState:
@@ -46,25 +55,63 @@ _ENDINGS = set(map(wire_state, FINAL_STATES))
 
 
 class ReceivedTasks(TaskStore):
-    """The log says which tasks exist. Only a running task's output so far is kept in RAM."""
+    """The log says which tasks exist. The only text in RAM is a running task's output so far."""
 
     def __init__(self, session: Session, url: str) -> None:
         self._session, self._url = session, url
         self._index = session.follow(_Index)
         self._running: dict[str, str | None] = {}
+        self._taken: dict[bytes, str] = {}
+        """Task ids by message. Unlike the index, it still has those of erased tasks."""
 
     def expect(self, task_id: str) -> None:
         """Hide a new task until the SDK saves it. If it found it finished, it would drop events."""
         self._running[task_id] = None
 
-    def record(self, message: Message) -> TaskStep:
+    def record(self, message: Message) -> TaskStep | str:
+        """Store a new message. For a retry, store nothing and give the first task's id."""
+        step = self._as_step(message)
+        key = _message_key(self._session.as_stored(step))
+        with self._session.atomic():  # Another listener may serve the same session.
+            if first := self._first_task(key):
+                return first
+            step = self._session.add(step)[0]
+        self._taken[key] = message.task_id
+        return step
+
+    async def follow(self, task_id: str, retry: Message) -> AsyncIterator[Task]:
+        """The task that a retry belongs to: now, and again and again while it runs here."""
+        if first := self._step(task_id):
+            again = self._session.as_stored(self._as_step(retry))
+            if again.request != first.request or context_of(again) not in ("", context_of(first)):
+                raise InvalidParamsError(
+                    "Another request had this messageId. Give each request a new messageId."
+                )
+        while True:
+            is_running = task_id in self._running
+            if task := self._task(task_id):
+                yield task
+            elif not is_running:
+                raise TaskNotFoundError("This message was taken before, and its task was erased.")
+            if not is_running:
+                return
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def _as_step(self, message: Message) -> TaskStep:
         extra = {
             "context_id": message.context_id,
             "message_id": message.message_id,
             _MARK: self._url,
         }
-        step = TaskStep(text_of(message.parts), None, message.task_id, state="working", extra=extra)
-        return self._session.add(step)[0]
+        return TaskStep(text_of(message.parts), None, message.task_id, state="working", extra=extra)
+
+    def _first_task(self, key: bytes) -> str | None:
+        with self._index.caught_up() as index:
+            row = index.rows.get(index.by_message.get(key, 0))
+        if row is None:
+            return self._taken.get(key)
+        # A rejected task never reached the command, and its sender was told to try again.
+        return None if row.state == "rejected" else row.task_id
 
     def finish(
         self, task_id: str, state: State, response: str | None, error: str | None
@@ -96,6 +143,9 @@ class ReceivedTasks(TaskStore):
             del self._running[task.id]
 
     async def get(self, task_id: str, context: ServerCallContext) -> Task | None:
+        return self._task(task_id)
+
+    def _task(self, task_id: str) -> Task | None:
         output = self._running.get(task_id, "")
         step = None if output is None else self._step(task_id)
         return _as_task(step, self.changed_at(step), output) if step else None
@@ -155,16 +205,23 @@ class _Index:
 
     def __init__(self) -> None:
         self.rows: dict[int, _Row] = {}
+        self.by_message: dict[bytes, int] = {}
 
     def feed(self, entry: Entry) -> None:
         if isinstance(entry, TaskStep) and entry.task_id and (url := noted(entry, _MARK)):
             number, time = entry.step_number, _nanoseconds(entry.timestamp)
             row = _Row(number, entry.task_id, context_of(entry), url, entry.state, time)
             self.rows[number] = row
+            self.by_message[_message_key(entry)] = number
         elif isinstance(entry, Update) and (old := self.rows.get(entry.target)):
             state = entry.state or implied_state(entry.response, entry.error, old.state)
             time = _nanoseconds(entry.timestamp)
             self.rows[old.number] = replace(old, state=state, nanoseconds=time)
+
+
+def _message_key(step: TaskStep) -> bytes:
+    """A hash of the message's id, since a caller can make the id as long as it likes."""
+    return sha256(str(noted(step, "message_id") or step.task_id).encode(errors="replace")).digest()
 
 
 def _nanoseconds(time: datetime | None) -> int:

@@ -11,7 +11,6 @@ import socket
 from threading import Event, Thread
 
 import uvicorn
-from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes import create_jsonrpc_routes
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
@@ -25,7 +24,7 @@ from starlette.types import ASGIApp
 from memcli import __version__
 from memcli.errors import InvalidError, MemcliError
 from memcli.integrations.a2a.admission import CARD_PATHS, Admission, TokenFile, is_loopback
-from memcli.integrations.a2a.answering import Answerer, Report
+from memcli.integrations.a2a.answering import Answerer, Handler, Report
 from memcli.integrations.a2a.received import ReceivedTasks
 from memcli.integrations.a2a.running import Command
 from memcli.memory import Memory, session_of
@@ -67,7 +66,7 @@ class Listener:
             self._socket.close()
             raise
         self._answerer = Answerer(tasks, command, report)
-        self._handler = DefaultRequestHandler(self._answerer, tasks, self._card(self.url))
+        self._handler = Handler(self._answerer, tasks, self._card(self.url))
         self._server = _server(Admission(self._app(), is_loopback(host), self._saved, token))
         self._closing, self._closed = Event(), Event()
         Thread(target=self._run, name="memcli-listen", daemon=True).start()

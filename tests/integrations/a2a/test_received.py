@@ -1,4 +1,4 @@
-"""A listener answers `GetTask` and `ListTasks` from the log."""
+"""A listener answers `GetTask`, `ListTasks` and retried messages from the log."""
 
 import asyncio
 import json
@@ -6,10 +6,23 @@ import json
 import httpx
 import pytest
 from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, TaskState
-from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNotFoundError
+from a2a.utils.errors import (
+    InvalidParamsError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
 
 from memcli import DelegationStep, TaskStep
-from tests.integrations.a2a.listeners import ask, client_of, folded, listening, request, started
+from tests.integrations.a2a.listeners import (
+    ask,
+    client_of,
+    folded,
+    listening,
+    request,
+    send,
+    started,
+)
 
 
 def call(listener, method, params):
@@ -141,13 +154,16 @@ def test_a_task_forgotten_while_it_runs_stays_gone(db, cli, tmp_path):
 
 
 def test_what_a_killed_listener_left_running_has_failed_when_it_is_back(db):
-    with started("listen", "--port", 0, "--no-token", "--exec", "while echo .; do sleep 0.1; done") as process:
+    line, message = "while echo .; do sleep 0.1; done", request("hi")
+    with started("listen", "--port", 0, "--no-token", "--exec", line) as process:
         url = process.stdout.readline().split()[-1]
-        task_id = ask(url, "hi", streaming=False, polling=True).task_id
+        task_id = send(url, message, streaming=False, polling=True).task_id
         process.kill()
     with listening(db, port=int(url.rpartition(":")[2])) as (listener, memory):
         assert got(listener, task_id).status.state == TaskState.TASK_STATE_FAILED
         assert "was killed" in memory.get(task_id).error
+        retried = send(listener.url, message)
+        assert (retried.task_id, retried.state) == (task_id, "failed")
 
 
 @pytest.mark.parametrize(
@@ -161,3 +177,94 @@ def test_a_number_too_large_for_a_float_breaks_nothing(db, method, version, role
         assert "result" in rpc(listener, method, params, version)
         assert asked(listed(listener)) == ['{"a": "Infinity"}']
         assert [task.state for task in memory.history()] == ["completed"]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize("masking", ["0", "1"])
+def test_a_retry_gets_the_first_answer_also_after_a_restart(
+    db, tmp_path, monkeypatch, streaming, masking
+):
+    monkeypatch.setenv("MEMCLI_REDACT", masking)
+    line, text = f"cat >> {tmp_path}/runs; printf paid", "pay with ghp_" + "a1B2" * 9
+    message, replies = request(text), []
+    for _ in range(2):
+        with listening(db, line) as (listener, memory):
+            replies += [send(listener.url, message, streaming=streaming) for _ in range(2)]
+            (task,) = memory.history()
+    assert (tmp_path / "runs").read_text() == text
+    outcomes = {(reply.task_id, reply.state, reply.response) for reply in replies}
+    assert outcomes == {(task.task_id, "completed", "paid")}
+
+
+def test_retries_that_come_while_the_command_runs_wait_for_its_answer(db, tmp_path):
+    message = request("pay")
+
+    async def scene(url):
+        async with (
+            client_of(url) as streaming,
+            client_of(url, streaming=False) as blocking,
+            client_of(url, streaming=False, polling=True) as polling,
+        ):
+            clients = [streaming, blocking] * 3
+            replies = asyncio.gather(*(folded(each.send_message(message)) for each in clients))
+            while not (early := await folded(polling.send_message(message))).response:
+                await asyncio.sleep(0.02)
+            assert (early.state, early.response) == ("working", "begun ")
+            await asyncio.sleep(0.3)
+            (tmp_path / "go").touch()
+            return await replies
+
+    line = f"cd {tmp_path}; cat >> runs; printf 'begun '; until [ -e go ]; do sleep 0.02; done"
+    with listening(db, f"{line}; printf paid", seconds=10, max_running=1) as (listener, memory):
+        replies = asyncio.run(asyncio.wait_for(scene(listener.url), 10))
+        (task,) = memory.history()
+    assert (tmp_path / "runs").read_text() == "pay"
+    outcomes = {(reply.task_id, reply.state, reply.response) for reply in replies}
+    assert outcomes == {(task.task_id, "completed", "begun paid")}
+
+
+def test_a_retry_in_version_0_3_gets_the_first_task(db):
+    message = {"messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "hi"}]}
+    params = json.dumps({"message": message})
+    with listening(db, "cat") as (listener, memory):
+        results = [rpc(listener, "message/send", params, "0.3")["result"] for _ in range(2)]
+        assert [result["id"] for result in results] == [memory.history()[0].task_id] * 2
+        assert results[1]["artifacts"] == results[0]["artifacts"]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_another_request_with_a_used_message_id_is_refused(db, streaming):
+    first = request("mine", context_id="a")
+    with listening(db, "cat") as (listener, memory):
+        send(listener.url, first)
+        for other in (request("yours", context_id="a"), request("mine", context_id="b")):
+            other.message.message_id = first.message.message_id
+            with pytest.raises(InvalidParamsError, match="new messageId"):
+                send(listener.url, other, streaming=streaming)
+        assert len(memory.history()) == 1
+
+
+def test_a_retry_of_a_forgotten_task_does_not_run_it_again(db, cli):
+    message = request("pay")
+    with listening(db, "cat") as (listener, memory):
+        assert cli("forget", send(listener.url, message).task_id, "--yes").status == 0
+        with pytest.raises(TaskNotFoundError, match="erased"):
+            send(listener.url, message)
+        assert memory.history() == []
+
+
+def test_a_message_that_found_the_agent_busy_can_be_retried(db):
+    message = request("quick")
+    with listening(db, "printf begun; grep -q quick || sleep 60", max_running=1) as (listener, _):
+        (slow,) = send_all(listener, [request("slow")], lambda reply: reply.response)
+        assert send(listener.url, message).state == "rejected"
+        call(listener, "cancel_task", CancelTaskRequest(id=slow))
+        assert send(listener.url, message).state == "completed"
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_a_second_message_to_a_task_is_refused_rather_than_dropped(db, streaming):
+    with listening(db, "printf begun; sleep 3") as (listener, _):
+        (task_id,) = send_all(listener, [request("one")], lambda reply: reply.response)
+        with pytest.raises(UnsupportedOperationError, match="one message"):
+            send(listener.url, request("two", task_id=task_id), streaming=streaming)
