@@ -25,9 +25,9 @@ from memcli.steps import (
     with_lines,
 )
 from memcli.store.database import Database
-from memcli.store.erasing import set_history_limits
 from memcli.store.log import Clock, Log
 from memcli.store.sessions import DEFAULT_SESSION
+from memcli.store.upkeep import sweep
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from memcli.values import as_state, as_text, as_utc, check_extra, wall_clock
 
@@ -77,6 +77,7 @@ class Memory:
         self._declared: dict[str, Declaration] = {}
         self._calls: Cursor[Ledger] | None = None
         self.rolling = RollingMemory(self._session)
+        sweep(self._log.db, now)
         if given:
             self._session.change_limits(given)
 
@@ -266,9 +267,11 @@ class Memory:
         max_age: timedelta | EllipsisType | None = ...,
         max_bytes: int | EllipsisType | None = ...,
     ) -> None:
-        """From now on, erase the oldest steps past these limits. None lifts one."""
-        with self._log.write() as log:
-            set_history_limits(log, max_age, max_bytes)
+        """Erase the oldest steps past these limits, now and from now on. None lifts one.
+
+        They also hold for the live sessions named `SESSION/…`, such as an adapter's threads.
+        """
+        upkeep.limit_history(self._session, upkeep.HistoryLimits(max_age, max_bytes))
 
     def search(
         self,

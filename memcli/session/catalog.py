@@ -11,11 +11,12 @@ from pathlib import Path
 from memcli.log.events import Request
 from memcli.session.session import Session
 from memcli.steps import DelegationStep
-from memcli.store import imports, sessions
+from memcli.store import imports, sessions, upkeep
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
 from memcli.text.tokens import Counter
+from memcli.values import wall_clock
 
 __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
 
@@ -25,6 +26,7 @@ _IN_A_CALL = re.compile(r"(.+)/calls/TR-\d+\+*")
 class Catalog:
     def __init__(self, path: str | os.PathLike[str], counter: Counter | None = None) -> None:
         self.db, self._counter = Database(path), counter or Counter()
+        upkeep.sweep(self.db, wall_clock)
 
     @property
     def file(self) -> Path | None:

@@ -12,6 +12,10 @@ from memcli.session.catalog import Catalog, SessionInfo, sub_agents
 from memcli.session.session import Session
 from memcli.store import erasing, upkeep
 from memcli.store.database import Database
+from memcli.store.erasing import HistoryLimits
+from memcli.store.reader import Reader
+
+__all__ = ["Erased", "HistoryLimits"]
 
 
 class Erased(NamedTuple):
@@ -80,12 +84,30 @@ def erase_session(session: Session) -> Erased:
         return Erased()
     before = upkeep.size_on_disk(db)
     _ = session.masks  # It is cached, and so outlasts the setting that it is read from.
-    session.log.keep_limits()
+    session.log.remember_limits()
     with db.writing as sql:
         for each in with_sub_agents(session):
             erasing.erase_session(sql, each)
             erasing.ask_to_scrub(sql, "index", "pages")
     return _finish(db, before)
+
+
+def past_limits(session: Session, change: HistoryLimits) -> dict[str, dict[int, str]]:
+    """Return the steps that `limit_history` would erase now: by session, their ids by number."""
+    found = {}
+    with session.log.read() as own:
+        for each in erasing.with_limits(own, change):
+            log = Reader(own.sql, each, own.wall_clock)
+            if numbers := erasing.past_limits(log, exactly=True):
+                handles = log.handles()
+                found[each.name] = {number: handles[number] for number in sorted(numbers)}
+    return found
+
+
+def limit_history(session: Session, change: HistoryLimits) -> None:
+    """Set the history limits of a session and those named under it, and erase what is past them."""
+    with session.log.write() as log:
+        upkeep.limit_history(log, session.log.db, change)
 
 
 def is_erasing(catalog: Catalog) -> bool:

@@ -54,6 +54,8 @@ class Database:
         """Grows when a write is undone, so that whoever cached its effects can tell."""
         self.after_commit: Callable[[Database], None] | None = None
         """Set within a write, for work that has to wait until that is committed."""
+        self.next_sweep = 0.0
+        """The timestamp from which a write looks whether `upkeep.sweep` has work to do."""
         self._patient = True
         self._has_journal = False
         self._timeout: tuple[sqlite3.Connection, float] | None = None

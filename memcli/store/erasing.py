@@ -2,6 +2,7 @@
 
 The commit that begins an erase notes in `settings` what is left to do: `erase ID` for a session's
 rows, and `scrub PART` for what deleted rows leave in the files. `upkeep` works those notes off.
+History limits note `wipe` instead of `scrub pages`: that is done later, a little at a time.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ import os
 import sqlite3
 from collections.abc import Collection, Iterable
 from contextlib import closing
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from memcli.errors import ErasedError, InvalidError, StoreError
 from memcli.log.matching import FIT, Known, identity, prints_of
@@ -24,6 +26,8 @@ from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.values import fingerprint, wall_clock
+
+N = TypeVar("N", int, float)
 
 # Each erasure makes contexts start afresh, so history limits erase a tenth at a time.
 _SLACK = 0.1
@@ -39,12 +43,16 @@ class _Span(NamedTuple):
     remember_ids: bool
 
 
+class HistoryLimits(NamedTuple):
+    """A change to a session's history limits. `...` keeps one as it is, and None lifts it."""
+
+    age: timedelta | EllipsisType | None = ...
+    size: int | EllipsisType | None = ...
+
+
 def older_than(log: Reader, age: timedelta) -> list[int]:
     """The numbers of the steps that are past an age by the wall clock."""
-    old = "SELECT key FROM steps WHERE key BETWEEN ? AND ? AND time < ?"
-    return [
-        key % NUMBERS for (key,) in log.sql.execute(old, (*log.session.keys, _cutoff(log, age)))
-    ]
+    return _before(log, _cutoff(log, age.total_seconds()))
 
 
 def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = True) -> None:
@@ -57,10 +65,15 @@ def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = Tru
     _note(log.sql, log.session.id, _noted(log.sql, log.session.id) + spans)
 
 
-def go_on(sql: sqlite3.Connection, session: int | None = None) -> bool:
-    """Erase one more batch of what was begun, in any session or one. False if nothing was left."""
-    notes = "SELECT substr(name, 7) FROM settings WHERE name GLOB ?"
-    begun = sql.execute(notes, (f"erase {session or '*'}",)).fetchone()
+def go_on(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
+    """Erase one more batch of what was begun, and return False if nothing was left.
+
+    With `limited`, it works only on sessions that have a history limit.
+    """
+    notes = """SELECT substr(note.name, 7) FROM settings AS note
+        WHERE note.name GLOB 'erase *' AND (NOT ? OR EXISTS (SELECT 1 FROM sessions
+            WHERE id = substr(note.name, 7) AND (history_age OR history_size)))"""
+    begun = sql.execute(notes, (limited,)).fetchone()
     if not begun:
         return False
     if search_index.merge_some(sql):  # Removing words from the index adds to it.
@@ -207,30 +220,81 @@ def erase_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
     sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{session.id} *",))
 
 
-def set_history_limits(
-    log: Writer, age: timedelta | EllipsisType | None, size: int | EllipsisType | None
-) -> None:
-    if log.session.imported:
+def with_limits(log: Reader, change: HistoryLimits) -> list[SessionInfo]:
+    """Return the session as it is after this change, and then the live ones named `NAME/…`.
+
+    Adapters keep their conversations in those. One with a stricter limit of its own keeps that.
+    """
+    old, new = log.session, replace(log.session)
+    if old.imported:
         raise InvalidError("History limits are for live sessions. `forget` erases from any.")
-    if age is not ...:
-        log.session.history_age = (
-            age.total_seconds() if Limits(max_age=age).max_age and age else None
-        )
-    if size is not ...:
-        log.session.history_size = Limits(max_size=size).max_size
-    enforce_history_limits(log, exactly=True)
+    if change.age is not ...:
+        age = Limits(max_age=change.age).max_age
+        new.history_age = age.total_seconds() if age else None
+    if change.size is not ...:
+        new.history_size = Limits(max_size=change.size).max_size
+    # "0" is the character after "/".
+    under = "name > ?1 || '/' AND name < ?1 || '0' AND format IS NULL ORDER BY name"
+    others = sessions.select(log.sql, under, old.name)
+    for each in others:
+        if change.age is not ...:
+            each.history_age = _inherited(each.history_age, old.history_age, new.history_age)
+        if change.size is not ...:
+            each.history_size = _inherited(each.history_size, old.history_size, new.history_size)
+    return [new, *others]
 
 
-def enforce_history_limits(log: Writer, *, exactly: bool = False) -> None:
-    """Erase the oldest steps that are over the session's limits, but none that contexts need."""
+def _inherited(own: N | None, old: N | None, new: N | None) -> N | None:
+    return new if own == old else min(filter(None, (own, new)), default=None)
+
+
+def set_history_limits(log: Writer, change: HistoryLimits) -> bool:
+    """Set the limits of `with_limits`, erase what is past them, and return whether any was."""
+    own, *others = with_limits(log, change)
+    log.session.history_age, log.session.history_size = own.history_age, own.history_size
+    erased = [enforce_history_limits(log, exactly=True)]
+    erased += (enforce_on(log.sql, each, log.wall_clock) for each in others)
+    return any(erased)
+
+
+def enforce_on(sql: sqlite3.Connection, session: SessionInfo, now: datetime) -> bool:
+    """Erase all that is past the limits of a session that no one is writing to, and save it."""
+    log = Writer(sql, session, now, None)
+    erased = enforce_history_limits(log, exactly=True)
+    log.finish()
+    return erased
+
+
+def enforce_history_limits(log: Writer, *, exactly: bool = False) -> bool:
+    """Begin to erase the steps that `past_limits` names, and return whether there were any."""
+    doomed = past_limits(log, exactly=exactly)
+    if not doomed:
+        return False
+    erase_steps(log, doomed, remember_ids=False)
+    _erase_batch(log)
+    # Requests hold no text, but they would fill a limited history in the end.
+    old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
+    log.drop_events(id for (id,) in log.sql.execute(old, (log.session.id, max(doomed))).fetchall())
+    log.sql.execute("INSERT OR REPLACE INTO settings VALUES ('wipe', ?)", (os.urandom(8).hex(),))
+    return True
+
+
+def past_limits(log: Reader, *, exactly: bool) -> set[int]:
+    """Return the numbers of the oldest steps that are over the session's history limits.
+
+    Unless `exactly`, it looks only as closely as every write can afford to. What contexts need is
+    spared, until the whole session has been idle for longer than its age limit.
+    """
     session, doomed = log.session, set[int]()
-    if session.history_age:
-        age = timedelta(seconds=session.history_age)
-        if exactly or _has_older(log, age):
-            doomed.update(older_than(log, age))
+    if (age := session.history_age) and (exactly or _has_older(log, age)):
+        doomed.update(_before(log, _cutoff(log, age)))
+    if exactly and is_idle(log):
+        # Only the log has a system prompt that was not made from a caller's messages.
+        prompts = log.steps(["system"], last=1)
+        return doomed - {step.step_number for step in prompts if not step.extra}
     over = session.history_size and session.size > session.history_size
     if (not doomed and not over) or (not exactly and _noted(log.sql, session.id)):
-        return
+        return set()
     needed = _needed(log)
     if over and session.history_size:
         excess = session.size - session.history_size * (1 - _SLACK)
@@ -244,24 +308,29 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> None:
                 if key % NUMBERS not in needed:
                     doomed.add(key % NUMBERS)
                     excess -= size
-    if doomed - needed:
-        erase_steps(log, doomed - needed, remember_ids=False)
-        _erase_batch(log)
-        # Requests hold no text, but they would fill a limited history in the end.
-        old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
-        requests = log.sql.execute(old, (session.id, max(doomed - needed))).fetchall()
-        log.drop_events(id for (id,) in requests)
+    return doomed - needed
 
 
-def _cutoff(log: Reader, age: timedelta, slack: float = 0) -> float:
-    return (to_micros(log.wall_clock) or 0) - age.total_seconds() * 1e6 * (1 + slack)
+def is_idle(log: Reader) -> bool:
+    """Return whether the session's newest step or event is past its age limit."""
+    age, newest = log.session.history_age, log.session.newest
+    return bool(age and newest is not None and newest < _cutoff(log, age))
 
 
-def _has_older(log: Reader, age: timedelta) -> bool:
+def _before(log: Reader, cutoff: float) -> list[int]:
+    old = "SELECT key FROM steps WHERE key BETWEEN ? AND ? AND time < ?"
+    return [key % NUMBERS for (key,) in log.sql.execute(old, (*log.session.keys, cutoff))]
+
+
+def _cutoff(log: Reader, seconds: float) -> float:
+    return (to_micros(log.wall_clock) or 0) - seconds * 1e6
+
+
+def _has_older(log: Reader, seconds: float) -> bool:
     """A quick look at the first steps. System prompts, notes and two tasks may be kept for good."""
     first = """SELECT kind, time FROM steps WHERE key BETWEEN ? AND ?
         AND kind NOT IN ('system', 'note') ORDER BY key LIMIT 20"""
-    cutoff = _cutoff(log, age, _SLACK)
+    cutoff = _cutoff(log, seconds * (1 + _SLACK))
     rows = log.sql.execute(first, log.session.keys).fetchall()
     old = [kind for kind, time in rows if time is not None and time < cutoff]
     return len(old) > min(old.count("task"), 2)

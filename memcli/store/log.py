@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from memcli.errors import InvalidError
 from memcli.log.window import Window
-from memcli.store import erasing, sessions, upkeep
+from memcli.store import sessions, upkeep
 from memcli.store.database import Database
 from memcli.store.past import PastReader
 from memcli.store.reader import Reader
@@ -46,10 +46,7 @@ class Log:
             self._window_version = None
             writer = Writer(sql, session, self.clock(), self._window if unchanged else None)
             yield writer
-            if session.history_age or session.history_size:
-                erasing.enforce_history_limits(writer)
-                if erasing.is_unfinished(sql):
-                    self.db.after_commit = lambda db: upkeep.tidy(db, session.id)
+            upkeep.keep_to_limits(writer, self.db)
             writer.finish()
             self._window, self._window_version = writer.window, self._version(session)
 
@@ -57,8 +54,8 @@ class Log:
         with self.read() as reader:
             return reader.session
 
-    def keep_limits(self) -> None:
-        """Remember the session's limits, for the one that a write creates after it is erased."""
+    def remember_limits(self) -> None:
+        """Keep the session's limits, for the one that a write creates after it is erased."""
         old = self.info()
         self._blank.set_limits(old.limits)
         self._blank.history_age, self._blank.history_size = old.history_age, old.history_size

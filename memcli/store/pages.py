@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from memcli.store.database import Database
 
@@ -19,15 +20,36 @@ _HOLDING_WORDS = ("search_rows", "search_vectors", "search_data")
 _FILLERS = 1500
 
 
+class Place(NamedTuple):
+    """How far a wipe has come: to which table, and down to which of its rows."""
+
+    table: int = 0
+    top: int = 2**63 - 1
+
+
 def wipe(db: Database) -> None:
     """Leave nothing of deleted rows between the rows that stay."""
-    for table in (*_HOLDING_TEXT, *_HOLDING_WORDS):
-        _rewrite(db, table)
-    with db.writing as sql:
-        sql.execute("REINDEX steps_by_task")
-        if is_writable(sql, "search_idx"):
-            with _taken_out(sql, "search_idx", "", "segid, term, pgno"):
-                pass
+    place: Place | None = Place()
+
+    def batch(sql: sqlite3.Connection) -> bool:
+        nonlocal place
+        place = place and wipe_some(sql, place)
+        return place is not None
+
+    db.in_batches(batch)
+
+
+def wipe_some(sql: sqlite3.Connection, place: Place) -> Place | None:
+    """Do one batch of a wipe, and return where it goes on, or None at its end."""
+    tables = *_HOLDING_TEXT, *_HOLDING_WORDS
+    if place.table < len(tables):
+        top = _rewrite(sql, tables[place.table], place.top)
+        return Place(place.table + 1) if top is None else Place(place.table, top)
+    sql.execute("REINDEX steps_by_task")
+    if is_writable(sql, "search_idx"):
+        with _taken_out(sql, "search_idx", "", "segid, term, pgno"):
+            pass
+    return None
 
 
 def give_back(db: Database) -> None:
@@ -61,28 +83,24 @@ def is_writable(sql: sqlite3.Connection, table: str) -> bool:
     return True
 
 
-def _rewrite(db: Database, table: str) -> None:
-    """Take out each range of rows, which frees its pages, and put it back.
+def _rewrite(sql: sqlite3.Connection, table: str, top: int) -> int | None:
+    """Take out the range of rows up to `top`, which frees its pages, and put it back.
 
-    SQLite keeps a range's first few pages. So ranges go from last to first, and overlap.
+    SQLite keeps a range's first few pages. So ranges go from last to first, and overlap. Returns
+    the top of the next range, or None after the first rows.
     """
-    top = 2**63 - 1
-
-    def batch(sql: sqlite3.Connection) -> bool:
-        nonlocal top
-        keys = _last_rows(sql, table, f"rowid <= {top}") if is_writable(sql, table) else []
-        if not keys:
-            return False
-        more = bool(sql.execute(f"SELECT 1 FROM {table} WHERE rowid < ?", keys[-1:]).fetchone())
-        columns = ", ".join(["rowid", *(name for name, _ in _columns(sql, table))])
-        with _taken_out(sql, table, f"WHERE rowid BETWEEN {keys[-1]} AND {top}", columns):
-            if not more:
-                _overwrite_first_pages(sql, table)
-        overlap = len(keys) // 8
-        top = keys[-overlap] if overlap else keys[-1] - 1
-        return more
-
-    db.in_batches(batch)
+    keys = _last_rows(sql, table, f"rowid <= {top}") if is_writable(sql, table) else []
+    if not keys:
+        return None
+    more = bool(sql.execute(f"SELECT 1 FROM {table} WHERE rowid < ?", keys[-1:]).fetchone())
+    columns = ", ".join(["rowid", *(name for name, _ in _columns(sql, table))])
+    with _taken_out(sql, table, f"WHERE rowid BETWEEN {keys[-1]} AND {top}", columns):
+        if not more:
+            _overwrite_first_pages(sql, table)
+    if not more:
+        return None
+    overlap = len(keys) // 8
+    return keys[-overlap] if overlap else keys[-1] - 1
 
 
 def _last_rows(sql: sqlite3.Connection, table: str, where: str) -> list[int]:

@@ -1,16 +1,23 @@
-"""Looking after the file as a whole: its soundness, its backups and its size."""
+"""Looking after the file as a whole: its soundness, its backups, its size and its age limits."""
 
 from __future__ import annotations
 
+import json
 import sqlite3
+import time
+from collections.abc import Callable
 from contextlib import closing, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.locations import drafting
-from memcli.store import database, erasing, pages, search_index
+from memcli.store import database, erasing, pages, search_index, sessions
+from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
+from memcli.store.reader import Reader
+from memcli.store.writer import Writer
 
 _WRITE_FAILURES = (
     "SQLITE_FULL",
@@ -18,6 +25,13 @@ _WRITE_FAILURES = (
     "SQLITE_IOERR_FSYNC",
     "SQLITE_IOERR_TRUNCATE",
 )
+_SWEEP_SECONDS = 3600
+"""The time between sweeps, unless a tenth of some age limit is less."""
+_LOOK_SECONDS = 60
+"""How soon a running program notices a limit that another has set."""
+_WIPE_SECONDS, _RETRY_SECONDS = 0.2, 2
+"""How long a sweep wipes at a time, and how soon one that is unfinished goes on."""
+_BATCH_SECONDS = 0.03
 
 
 class Health(NamedTuple):
@@ -72,26 +86,169 @@ def finish_erasing(db: Database) -> bool:
     notes = _scrub_notes(db)
     if "scrub index" in notes:
         search_index.purge(db)
-    if "scrub pages" in notes:
+    with db.reading as sql:
+        notes |= dict(sql.execute("SELECT name, value FROM settings WHERE name GLOB 'wipe*'"))
+    if notes.keys() & {"scrub pages", "wipe", "wipe place"}:
         pages.wipe(db)
         pages.give_back(db)
     return _clear_log(db, notes, database.LOCK_WAIT_SECONDS)
 
 
-def tidy(db: Database, session: int) -> None:
-    """Finish what history limits erased. It runs in an agent's write, so it waits for no reader.
+def limit_history(log: Writer, db: Database, change: erasing.HistoryLimits) -> None:
+    """Set history limits within a write. A sweep follows at once, if the next would be too late."""
+    erased = erasing.set_history_limits(log, change)
+    swept = _load(log.sql, "sweep")
+    if erased or (swept and _interval(log.session.history_age) < swept[1]):
+        _ask_to_sweep(log.sql, db)
+    db.next_sweep = 0
 
-    That write is stored already, and must not seem to fail. The next one tries again.
+
+def keep_to_limits(log: Writer, db: Database) -> None:
+    """End a write: erase what its session has over its limits, and leave the rest for after it."""
+    if log.session.history_age or log.session.history_size:
+        erasing.enforce_history_limits(log)
+        if erasing.is_idle(log):  # It may just have been given steps with old times.
+            _ask_to_sweep(log.sql, db)
+        if erasing.is_unfinished(log.sql):
+            db.after_commit = lambda db: _tidy_and_sweep(db, log.wall_clock)
+    if log.wall_clock.timestamp() >= db.next_sweep and not db.after_commit:
+        db.after_commit = lambda db: sweep(db, lambda: log.wall_clock)
+
+
+def sweep(db: Database, clock: Callable[[], datetime]) -> None:
+    """Apply age limits to the sessions that no one writes to, and wipe what limits have left.
+
+    Opening a database and writing to it both lead here, and nearly always find that it is not
+    due. It never waits for another program and never fails: a later sweep does what is left.
     """
+    if not db.exists:
+        return
     with suppress(StoreError):
-        db.in_batches(lambda sql: erasing.go_on(sql, session))
-        notes = _scrub_notes(db)
-        if "scrub pages" in notes:  # A `forget` is under way, and its work is not the agent's.
-            db.clear_wal(0)
-            return
-        if "scrub index" in notes:
-            search_index.purge(db)
-        _clear_log(db, notes, 0)
+        with db.reading as sql:
+            swept, is_wiping = _load(sql, "sweep"), bool(_load(sql, "wipe place"))
+            if not (swept or is_wiping) and not _shortest_age(sql)[0]:
+                db.next_sweep = time.time() + _LOOK_SECONDS
+                return
+        moment = clock()
+        now = moment.timestamp()
+        is_due = not (swept and swept[0] <= now < sum(swept))
+        if is_due or is_wiping:
+            db.next_sweep = now + _RETRY_SECONDS
+            with db.impatient():
+                if is_due:
+                    swept = _erase_expired(db, moment)
+                if not _wipe_a_little(db):
+                    return
+        db.next_sweep = min(sum(swept or [now]), now + _LOOK_SECONDS)
+
+
+def _tidy_and_sweep(db: Database, now: datetime) -> None:
+    """The write that this follows is stored, and must not seem to fail. The next tries again."""
+    with suppress(StoreError):
+        _tidy(db)
+    if now.timestamp() >= db.next_sweep:
+        sweep(db, lambda: now)
+
+
+def _tidy(db: Database) -> None:
+    """Finish what history limits erased. It runs in an agent's write, so it waits for no reader."""
+    db.in_batches(lambda sql: erasing.go_on(sql, limited=True))
+    notes = _scrub_notes(db)
+    if "scrub pages" in notes:  # A `forget` is under way, and its work is not the agent's.
+        db.clear_wal(0)
+        return
+    if "scrub index" in notes:
+        search_index.purge(db)
+    _clear_log(db, notes, 0)
+
+
+def _erase_expired(db: Database, now: datetime) -> list[float]:
+    """Do a sweep, and return its note: when it was, and how many seconds it holds for."""
+    with db.reading as sql:
+        is_limited, age = _shortest_age(sql)
+        swept = [now.timestamp(), _interval(age)]
+        expired = _expired(sql, now, swept[1])
+
+    def batch(sql: sqlite3.Connection) -> bool:
+        deadline = time.monotonic() + _BATCH_SECONDS
+        while expired and time.monotonic() < deadline:
+            for session in sessions.select(sql, "id = ?", expired.pop()):
+                erasing.enforce_on(sql, session, now)
+        return bool(expired)
+
+    if expired:
+        db.in_batches(batch)
+    if is_erasing(db):
+        _tidy(db)
+    with db.writing as sql:
+        if _interval(_shortest_age(sql)[1]) == swept[1]:  # Or a limit was set meanwhile.
+            _save(sql, "sweep", swept if is_limited else None)
+        # A wipe that is under way has passed some rows already, so this one waits its turn.
+        if not _load(sql, "wipe place"):
+            renamed = "UPDATE settings SET name = 'wipe place', value = ? WHERE name = 'wipe'"
+            sql.execute(renamed, (json.dumps(pages.Place()),))
+    return swept
+
+
+def _expired(sql: sqlite3.Connection, now: datetime, quiet: float) -> list[int]:
+    """Return the ids of the sessions that have steps to lose, and no write for `quiet` seconds."""
+    old = f"""history_age AND newest <= (?1 - ?2) * 1e6 AND EXISTS (SELECT 1 FROM steps
+        WHERE key BETWEEN id * {NUMBERS} AND (id + 1) * {NUMBERS} - 1
+        AND time < (?1 - history_age) * 1e6)"""
+    found = []
+    for session in sessions.select(sql, old, now.timestamp(), quiet):
+        with suppress(StoreError):  # One corrupt step must not keep every session's text.
+            if erasing.past_limits(Reader(sql, session, now), exactly=True):
+                found.append(session.id)
+    return found
+
+
+def _wipe_a_little(db: Database) -> bool:
+    """Go on for a moment with the wipe that a sweep began, and return whether it is finished."""
+    deadline = time.monotonic() + _WIPE_SECONDS
+
+    def batch(sql: sqlite3.Connection) -> bool:
+        if not (stored := _load(sql, "wipe place")):
+            return False
+        place = pages.wipe_some(sql, pages.Place(*map(int, stored)))
+        _save(sql, "wipe place", place and list(place))
+        return time.monotonic() < deadline
+
+    def is_finished() -> bool:
+        with db.reading as sql:
+            return not _load(sql, "wipe place")
+
+    if not is_finished():
+        db.in_batches(batch)
+        db.clear_wal(0)  # The old pages stay in the file until the log is copied over them.
+    return is_finished()
+
+
+def _shortest_age(sql: sqlite3.Connection) -> tuple[bool, float | None]:
+    """Return whether any session has a history limit, and the shortest age limit."""
+    limits = "SELECT count(*), min(history_age) FROM sessions WHERE history_age OR history_size"
+    count, age = sql.execute(limits).fetchone()
+    return bool(count), age
+
+
+def _interval(age: float | None) -> float:
+    return min(age / 10, _SWEEP_SECONDS) if age else _SWEEP_SECONDS
+
+
+def _ask_to_sweep(sql: sqlite3.Connection, db: Database) -> None:
+    _save(sql, "sweep", [0, 0])
+    db.next_sweep = 0
+
+
+def _load(sql: sqlite3.Connection, name: str) -> list[float] | None:
+    row = sql.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
+    return json.loads(row[0]) if row else None
+
+
+def _save(sql: sqlite3.Connection, name: str, note: list[float] | None) -> None:
+    sql.execute("DELETE FROM settings WHERE name = ?", (name,))
+    if note:
+        sql.execute("INSERT INTO settings VALUES (?, ?)", (name, json.dumps(note)))
 
 
 def repair(db: Database) -> bool:

@@ -1,13 +1,23 @@
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
+import time
 from datetime import UTC, datetime, timedelta
 
 import pexpect
 import pytest
 
-from memcli import ActionStep, DelegationStep, MemcliError, Memory, ScratchpadStep, TaskStep
+from memcli import (
+    ActionStep,
+    DelegationStep,
+    MemcliError,
+    Memory,
+    ScratchpadStep,
+    SystemPromptStep,
+    TaskStep,
+)
 from memcli.log.events import Mark
 from memcli.store import database
 from tests.programs import call_line, terminal, write_trace
@@ -227,3 +237,116 @@ def test_an_age_limit_erases_as_time_passes(step):
             now += timedelta(days=1)
             memory.add(step)
         assert 9 <= (now - memory.steps()[1].timestamp).days <= 12
+
+
+def test_a_history_limit_erases_nothing_without_consent(cli, db):
+    with Memory(db) as memory:
+        memory.add_all(ActionStep("run", observation=f"{n} {SECRET} " * 20) for n in range(200))
+        before = cli("limits", "--json").json
+        limit = "limits", "--history-size", "10KB", "--max-size", "5"
+        (planned,) = cli(*limit, "--dry-run", "--json").json["erased"]
+        what = f"{len(planned['ids'])} steps of session 'default'"
+        assert what in cli(*limit, "--dry-run").out
+        refused = cli(*limit)
+        assert (refused.status, what in refused.err, "--yes" in refused.err) == (1, True, True)
+        asking = terminal(*limit)
+        asking.expect_exact(f"Erase {what}?")
+        asking.sendline("n")
+        asking.expect(pexpect.EOF)
+        assert (cli("limits", "--json").json, memory.action_count) == (before, 200)
+
+        assert f"Erased {what}." in cli(*limit, "--yes").out
+        assert [step.id for step in memory.steps()] == [
+            id for n in range(1, 201) if (id := f"TR-{n}") not in planned["ids"]
+        ]
+        assert memory.rolling.max_size == 5
+        assert cli("limits", "--history-age", "1d", "--json").json["erased"] == []
+
+
+def days_ago(days):
+    return lambda: datetime.now(UTC) - timedelta(days=days)
+
+
+def talk(db, name, days):
+    """A conversation of so many days ago, with the secret in all that a live session keeps."""
+    with Memory(db, name, clock=days_ago(days)) as memory:
+        said = [{"role": role, "content": f"{role} {SECRET}"} for role in ("system", "user")]
+        memory.fit(said, 1000)
+        memory.add_all([ScratchpadStep(SECRET, pinned=True), ActionStep("run", {"on": SECRET})])
+        memory.search(SECRET)
+
+
+@pytest.mark.parametrize("way", ["command", "open", "write"])
+def test_an_age_limit_reaches_a_session_that_no_one_writes_to(cli, db, way):
+    clock = days_ago(31)
+    talk(db, "app/before", 31)
+    with Memory(db, "app", clock=lambda: clock()) as app:
+        app.limit_history(max_age=timedelta(days=30))
+        app.add(SystemPromptStep("Be kind."))
+        with Memory(db, "apple", clock=clock) as unlimited:
+            unlimited.add(TaskStep("Stays"))
+        assert SECRET.encode() in on_disk(db)
+        clock = days_ago(0)
+        if way == "command":
+            cli("sessions")
+        elif way == "open":
+            Memory(db, "other").close()
+        else:
+            app.add(TaskStep("Hello"))
+        assert SECRET.encode() not in on_disk(db)
+        assert app.steps()[0].text == "Be kind."
+    assert len(cli("history", "-s", "apple", "--json").json) == 1
+    assert cli("doctor").status == 0
+
+
+def test_a_session_that_is_not_yet_idle_keeps_its_first_task(db):
+    with Memory(db, clock=days_ago(40)) as memory:
+        memory.limit_history(max_age=timedelta(days=30))
+        memory.add_all([TaskStep("The goal"), ActionStep("old", observation="ok")])
+    with Memory(db, clock=days_ago(20)) as memory:
+        memory.add(ActionStep("new", observation="ok"))
+    with Memory(db) as memory:
+        assert [step.handle for step in memory.steps()] == ["step-1", "TR-2"]
+
+
+def test_a_limit_holds_for_the_sessions_named_under_it_unless_theirs_is_stricter(cli, db):
+    def ages():
+        shown = (cli("limits", "-s", name, "--json").json for name in ("app/old", "app/strict"))
+        return [each["history_age_seconds"] for each in shown]
+
+    talk(db, "app/old", 40)
+    cli("limits", "-s", "app/strict", "--history-age", "1h")
+    assert "of session 'app/old'" in cli("limits", "-s", "app", "--history-age", "30d").err
+    assert ages() == [None, 3600]
+    cli("limits", "-s", "app", "--history-age", "30d", "--yes")
+    assert (ages(), SECRET.encode() in on_disk(db)) == ([30 * 86400, 3600], False)
+    cli("limits", "-s", "app", "--history-age", "none")
+    assert ages() == [None, 3600]
+
+
+@pytest.mark.parametrize("obstacle", ["read-only", "locked"])
+def test_a_database_that_cannot_be_swept_opens_at_once(db, monkeypatch, obstacle):
+    talk(db, "default", 40)
+    with Memory(db, clock=days_ago(40)) as memory:
+        memory.limit_history(max_age=timedelta(days=30))
+    other = sqlite3.connect(db, isolation_level=None)
+    with contextlib.closing(other), monkeypatch.context() as patch:
+        if obstacle == "locked":
+            other.execute("BEGIN IMMEDIATE")
+        else:
+            patch.setattr(os, "access", lambda *_: False)  # File modes do not bind root.
+        start = time.monotonic()
+        with Memory(db) as memory:
+            assert len(memory.steps()) == 4
+        assert time.monotonic() - start < database.LOCK_WAIT_SECONDS / 2
+    with Memory(db) as memory:
+        assert memory.steps() == []
+
+
+def test_opening_a_database_writes_nothing_between_sweeps(db):
+    with Memory(db) as memory:
+        memory.limit_history(max_age=timedelta(days=30))
+        memory.add(TaskStep("Hello"))
+        before = on_disk(db.with_name(f"{db.name}-wal"))
+        Memory(db).close()
+        assert on_disk(db.with_name(f"{db.name}-wal")) == before

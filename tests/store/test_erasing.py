@@ -7,6 +7,7 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,15 @@ def say(memory, numbers, length=1):
     memory.add_all([MessageStep(f"{word(number)} " * length) for number in numbers])
 
 
+def move_rows(memory, draw):
+    """Rows that change their size make SQLite move their neighbours."""
+    with memory._log.db.writing as sql:
+        keys = [key for (key,) in sql.execute("SELECT key FROM bodies")]
+        for key in draw.choices(keys, k=6000):
+            padded = "UPDATE bodies SET json = rtrim(json) || ? WHERE key = ?"
+            sql.execute(padded, (" " * draw.randrange(600), key))
+
+
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(erasing, "_BATCH_STEPS", 10)
@@ -49,17 +59,38 @@ def test_no_copy_stays_in_the_unused_part_of_a_page(db, small_batches, released)
             DelegationStep(f"{word(n)} " * draw.randint(1, 30), "peer", word(n)) for n in numbers
         )
         first.search("anything")
-        # Rows that change their size make SQLite move their neighbours.
-        with first._log.db.writing as sql:
-            keys = [key for (key,) in sql.execute("SELECT key FROM bodies")]
-            for key in draw.choices(keys, k=6000):
-                padded = "UPDATE bodies SET json = rtrim(json) || ? WHERE key = ?"
-                sql.execute(padded, (" " * draw.randrange(600), key))
+        move_rows(first, draw)
         doomed = draw.sample(numbers, 300)
         first.forget(*(f"TR-{number}" for number in doomed))
         assert words_in(db) == {0, *numbers} - set(doomed)
         assert len(first.steps()) == 2700
         assert search_index.problems(first._log.db) == []
+
+
+@pytest.mark.parametrize("way", ["command", "sweep"])
+def test_a_history_limit_leaves_no_copy_in_the_unused_part_of_a_page(
+    cli, db, small_batches, monkeypatch, way
+):
+    draw, numbers, now = random.Random(1), range(1, 3001), datetime.now(UTC)
+    old = set(draw.sample(numbers[:-1], 1000))
+    with Memory(db, clock=lambda: now - timedelta(days=5)) as memory:
+        memory.add_all(
+            MessageStep(
+                f"{word(n)} " * draw.randint(1, 30),
+                timestamp=now - timedelta(days=12 if n in old else 5),
+            )
+            for n in numbers
+        )
+        move_rows(memory, draw)
+        if way == "sweep":
+            memory.limit_history(max_age=timedelta(days=10))
+    if way == "command":
+        cli("limits", "--history-age", "10d", "--yes")
+    else:  # Each program that opens the database does one batch.
+        monkeypatch.setattr(upkeep, "_WIPE_SECONDS", 0)
+        for _ in range(40):
+            Memory(db).close()
+    assert words_in(db) == set(numbers) - old
 
 
 def test_the_index_starts_afresh_before_merges_give_it_too_many_levels(db, monkeypatch):

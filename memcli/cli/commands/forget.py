@@ -1,25 +1,30 @@
-"""The command that erases."""
+"""The commands that erase: `forget` at once, and `limits` from now on."""
 
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from datetime import timedelta
+from typing import Annotated, Any
 
 import typer
 
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, parsed
+from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
 from memcli.cli.output import notice, print_json, safe, say
+from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
 from memcli.session import upkeep
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
-from memcli.text.units import format_size, parse_duration, plural
+from memcli.text.units import format_duration, format_size, parse_duration, parse_size, plural
 
 Plan = dict[Session, dict[int, str]]
 """The steps that are to go from each session: their ids, by number."""
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 _LISTED, _NAMED = 10, 3
 
@@ -48,8 +53,8 @@ def forget(
     every: Annotated[
         bool, typer.Option("--all", help="With --older-than: in all sessions.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     """Erase steps or a whole session for good.
@@ -87,14 +92,86 @@ def forget(
     elif resuming:
         freed, scrubbed = upkeep.finish_erasing(catalog)
     if as_json:
-        erased = [{"session": s.name, "ids": list(steps.values())} for s, steps in plan.items()]
-        print_json({"erased": erased, "dry_run": dry_run, "freed": freed})
+        print_json({"erased": _as_json(plan), "dry_run": dry_run, "freed": freed})
     elif not plan:
         say("Finished an earlier erase." if resuming else "There is nothing to erase.")
     elif dry_run:
         say(f"Would erase {what}.")
     else:
         say(f"Erased {what}, and freed {format_size(freed)}.")
+    _check_scrubbed(env, scrubbed)
+
+
+@command(
+    "limits",
+    [
+        "limits",
+        "limits --max-size 20 --max-age 2h",
+        "limits --history-age 30d --history-size 100MB",
+    ],
+)
+def limits(
+    env: Env,
+    max_size: MaxSize = None,
+    max_age: MaxAge = None,
+    history_age: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Erase steps past this age, or none.")
+    ] = None,
+    history_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Erase the oldest past this size, or none.")
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Show or set how much the rolling memory and the history keep.
+
+    Raising a limit brings nothing back. What passes a history limit is erased for good, here and
+    in the live sessions named SESSION/…. If steps would go at once, it asks first.
+    """
+    rolling, session = given_limits(max_size, max_age), env.session
+    given: dict[str, Any] = {}
+    if history_age is not None:
+        given["age"] = parsed("--history-age", parse_duration, history_age)
+    if history_size is not None:
+        given["size"] = parsed("--history-size", parse_size, history_size)
+    history = upkeep.HistoryLimits(**given)
+    past = upkeep.past_limits(session, history) if given else {}
+    plan = {env.catalog.open(name): steps for name, steps in past.items()}
+    what = _describe_steps(plan)
+
+    if not dry_run:
+        if plan:
+            _confirm(what, yes)
+        if rolling:
+            session.change_limits(rolling)
+        if given:
+            upkeep.limit_history(session, history)
+    scrubbed = dry_run or not plan or upkeep.finish_erasing(env.catalog).scrubbed
+    info = session.info()
+    age, size = info.history_age, info.history_size
+    if as_json:
+        held = {"max_size": info.max_size, "max_age_seconds": info.max_age}
+        stored = {"history_age_seconds": age, "history_bytes": size}
+        print_json(held | stored | {"erased": _as_json(plan), "dry_run": dry_run})
+    elif dry_run:
+        say(f"Would erase {what if plan else 'nothing'} now. No limit was changed.")
+    else:
+        say(f"Limits of session {info.name!r}: {describe_limits(info.limits)}.")
+        kept = [format_duration(timedelta(seconds=age))] if age else []
+        kept += [format_size(size)] if size else []
+        if kept:
+            say(f"Its history is erased past {' or '.join(kept)}.")
+        if plan:
+            say(f"Erased {what}.")
+    _check_scrubbed(env, scrubbed)
+
+
+def _as_json(plan: Plan) -> list[dict[str, object]]:
+    return [{"session": each.name, "ids": list(steps.values())} for each, steps in plan.items()]
+
+
+def _check_scrubbed(env: Env, scrubbed: bool) -> None:
     if not scrubbed:
         raise StoreError(
             "It is gone from memcli, but another program is reading the database, so its files"
@@ -129,5 +206,5 @@ def _confirm(what: str, yes: bool) -> None:
             f"This would erase {what}, and there is no terminal to ask on. Add --yes."
         )
     if not typer.confirm(safe(f"Erase {what}? This cannot be undone."), err=True):
-        notice("Nothing was erased.")
+        notice("Nothing was changed.")
         raise typer.Exit(1)

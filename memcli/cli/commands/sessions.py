@@ -1,8 +1,7 @@
-"""Commands that list, choose and configure sessions."""
+"""Commands that list and choose sessions."""
 
 from __future__ import annotations
 
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,14 +10,12 @@ import typer
 from memcli.cli import candidates
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, MaxAge, MaxSize, When, given_limits, given_time, parsed
+from memcli.cli.options import Json, When, given_time
 from memcli.cli.output import paged, print_json, say
 from memcli.cli.views.sessions import print_sessions
-from memcli.cli.views.tasks import describe_limits
 from memcli.errors import NotFoundError
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import Filter
-from memcli.text.units import format_duration, format_size, parse_duration, parse_size
 from memcli.values import as_moment, iso, wall_clock
 
 
@@ -109,48 +106,3 @@ def use(
         print_json(_sessions_json(env, [env.session.info()])[0])
     else:
         say(f"Now in session {name!r}.")
-
-
-@command(
-    "limits",
-    [
-        "limits",
-        "limits --max-size 20 --max-age 2h",
-        "limits --history-age 30d --history-size 100MB",
-    ],
-)
-def limits(
-    env: Env,
-    max_size: MaxSize = None,
-    max_age: MaxAge = None,
-    history_age: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Erase steps past this age, or none.")
-    ] = None,
-    history_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Erase the oldest past this size, or none.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Show or set how much the rolling memory and the history keep.
-
-    Raising a limit brings nothing back. What passes a history limit is erased for good.
-    """
-    history: dict[str, Any] = {}
-    if history_age is not None:
-        history["max_age"] = parsed("--history-age", parse_duration, history_age)
-    if history_size is not None:
-        history["max_bytes"] = parsed("--history-size", parse_size, history_size)
-    memory = env.memory(**given_limits(max_size, max_age))
-    if history:
-        memory.limit_history(**history)
-    session = env.session.info()
-    age, size = session.history_age, session.history_size
-    if as_json:
-        rolling = {"max_size": session.max_size, "max_age_seconds": session.max_age}
-        print_json(rolling | {"history_age_seconds": age, "history_bytes": size})
-        return
-    say(f"Limits of session {session.name!r}: {describe_limits(session.limits)}.")
-    kept = [format_duration(timedelta(seconds=age))] if age else []
-    kept += [format_size(size)] if size else []
-    if kept:
-        say(f"Its history is erased past {' or '.join(kept)}.")
