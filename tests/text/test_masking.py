@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from memcli.text.masking import MASK, redact, redact_json
+from memcli.text.masking import MASK, masked_title, redact, redact_json
 
 # Put together here, so that no scanner takes this file for a leak.
 KEY = "Zq7" + "x4Lm" * 9
@@ -73,6 +73,8 @@ SECRETS = [
     ("DB_PASS=§\n", "123456"),
     ("\nSECRET_KEY=§\n", "abc(def[1]"),
     ("PASS=§", "hunter2"),
+    ("connect(password=§)", "swordfish"),
+    ("connect(\n    host=host,\n    db_passwd=§,\n)", "Swordfish"),
     ("TOKEN=§", "abcdefghijkl"),
     ("{password: §, port: 1}", "hunter2"),
     ("password: §", "my.own.words"),
@@ -99,6 +101,8 @@ ORDINARY = [
     "SECRET_KEY = settings.SECRET_KEY",
     "apiKey: process.env.API_KEY,",
     "connect(password=password, token=self.token, secret=other)",
+    "connect(password=password) or connect(password=newpass) or connect(password=from_env)",
+    "User(password=hashed, pwd=userInput, passwd=None, has_password=True, password=config.db)",
     "        self.password = password",
     "    password = hashed",
     "  password: req.body.password",
@@ -125,6 +129,10 @@ ORDINARY = [
     "so we set PGPASSWORD instead",
     "the `--api-token`, `--user` flags",
     "uses bearer authentication",
+    "if (token === '--dry-run') {",
+    f"GH_TOKEN='github_pat_xxxx' or ghp_{'x' * 36}",
+    "pw := &paddedWriter{out: out}",
+    "msg_01AbCdEfGh2jKlMn4pQrStPw:51200",
     "commit 8e24a4e9214edf84e753675e5c3ebe0f60e15264",
     "https://example.com:8080/task-runner-for-the-nightly-build/@me",
 ]
@@ -192,3 +200,28 @@ def test_an_image_that_spells_a_key_by_chance_stays_whole():
 @pytest.mark.parametrize("text", ["token: 'abcdefgh'", "token=abcdefgh", '{"token": "abcdefgh"}'])
 def test_a_bare_token_is_masked_even_if_it_looks_like_a_word(text):
     assert redact(text) == text.replace("abcdefgh", "[REDACTED]")
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        f"use ghp_{KEY} now",
+        f"use sk-ant-{KEY} now",
+        f"use eyJ{KEY}.{KEY}.{KEY} now",
+        f"use postgres://app:{KEY}@db now",
+        f"use STRIPE_KEY={KEY} now",
+    ],
+)
+@pytest.mark.parametrize("is_the_task", [True, False])
+def test_a_title_shows_none_of_a_secret_wherever_it_was_cut(said, is_the_task):
+    text = "word " * 20 + said
+    for end in range(100, len(text) + 1):
+        title = masked_title(text[:end].strip(), text if is_the_task else "Another task")
+        assert KEY[:3] not in title
+        assert title.count("[") == title.count(MASK)
+        assert masked_title(title, "") == title
+
+
+def test_a_title_without_a_secret_stays():
+    for title in "Plan a trip to ASIA", "Move from sk-learn", "word " * 23 + "http":
+        assert masked_title(title, "Another task") == title

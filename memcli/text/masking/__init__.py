@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from typing import Any, TypeVar
 
@@ -12,7 +12,16 @@ from memcli.text.colours import Uncoloured
 from memcli.text.masking.names import meaning_of
 from memcli.values import as_text
 
-__all__ = ["MASK", "anonymous", "masked", "masked_title", "masked_whole", "redact", "redact_json"]
+__all__ = [
+    "MASK",
+    "Masker",
+    "anonymous",
+    "masked",
+    "masked_title",
+    "masked_whole",
+    "redact",
+    "redact_json",
+]
 
 S = TypeVar("S", bound=Step)
 T = TypeVar("T")
@@ -22,6 +31,12 @@ MASK = "[REDACTED]"
 
 _SHORTEST = 6
 _LONGEST_NAME = 100
+_TASK_START = 20_000
+"""How much of a task is read to find the end of a secret that begins in its title."""
+_LONG_TITLE = 80
+"""A title is cut at 120 characters, and then loses its spare white space."""
+_REST_OF_A_SECRET = f"{'1' * 64}.{'1' * 40}.{'1' * 8}@"
+"""It completes the start of a vendor's key, a JWT or a password in a URL."""
 _HOME = re.compile(
     r"""
       (?:(?<![\w.~%-])|(?<=\\[nt])|(?<=[0-9]m))(?:
@@ -36,11 +51,13 @@ _HOME = re.compile(
 
 def redact(text: str) -> str:
     """Mask what has the shape of a well-known credential, or is introduced as a secret."""
-    if len(text) < _SHORTEST:
-        return text
+    return text if len(text) < _SHORTEST else _without(text, _secrets(text))
+
+
+def _without(text: str, secrets: Iterable[tuple[int, int]]) -> str:
     pieces: list[str] = []
     at = 0
-    for start, end in sorted(_secrets(text)):
+    for start, end in sorted(secrets):
         if start >= at:
             pieces += text[at:start], MASK
         at = max(at, end)
@@ -124,11 +141,20 @@ def masked_whole(record: T, mask: Masker = redact) -> T:
 
 
 def masked_title(title: str, task: str, mask: Masker = redact) -> str:
-    """A title is often the first task's start, and may end inside a secret. The task is whole."""
+    """Mask a title, which may have been cut inside a secret.
+
+    It is often the start of the first `task`, which has the rest. Any other long title is read as
+    if it went on.
+    """
 
     def start(text: str) -> str:
         return " ".join(text[:2000].replace("\0", " ").split())
 
-    if start(task).startswith(title) and not start(task := mask(task)).startswith(title):
-        return start(task)[: len(title) + len(MASK)]
+    if start(task).startswith(title):
+        if not (whole := start(mask(task[:_TASK_START]))).startswith(title):
+            last = whole.rfind(MASK, 0, len(title) + len(MASK) - 1)  # No mask is cut in two.
+            title = whole[: max(len(title), last + len(MASK))].rstrip()
+    elif len(title) >= _LONG_TITLE:
+        secrets = _secrets(title + _REST_OF_A_SECRET)
+        title = _without(title, (span for span in secrets if span[0] < len(title)))
     return mask(title)

@@ -49,6 +49,8 @@ _ENV_LINE = re.compile(r"(?: *\d+[\t→:|])?\+?(?:export )?")
 _EXPRESSION = re.compile(r"[&*!(\[{]*[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+")
 _ATTRIBUTE = re.compile(r"[a-z]+\.(?:[a-z_].*|\D+)")
 _SETTING = re.compile(r"[a-z]+\.[a-z]+\.[A-Z]|settings\.")
+_ONE_WORD = re.compile(r"[A-Za-z][a-z]{3,}")
+_OF_A_VARIABLE = re.compile(rf"(?i){STEMS}|hash|crypt|digest|plain|given|entered")
 
 _PIECE = r"""[^\s"'`\\]|\\(?!\\{0,7}[nr"'\s])|(?<=\w)["'`](?=\w)"""
 _WORD = re.compile(rf"(?:(?!&&|;[\w ]{{1,30}}=)(?:{_PIECE}))*+")
@@ -210,7 +212,7 @@ def _is_code(name: _Name, word: str, after: str) -> bool:
     head, rest = expression[0], word[expression.end() :]
     if rest.startswith(("(", "[", "<", "{", ".(")):
         is_called = "." in head or after.startswith(tuple("\"')]"))
-        return is_called or not (name.is_variable or looks_made_up(head))
+        return is_called or not (name.is_variable or looks_made_up(head.removeprefix("&")))
     if rest or (looks_made_up(head) and not _ATTRIBUTE.fullmatch(head)):
         return False
     if name.link in ("space", ":-") or name.before.endswith(("?", "&", ";")):
@@ -228,8 +230,10 @@ def _is_identifier(name: _Name, word: str, after: str) -> bool:
         return True
     if not is_dotted and word[-1].isdigit() and (name.link == ":" or not is_alike):
         return False
-    if said == named or (is_alike and name.link != ":") or after.startswith(tuple(",;)]}")):
+    if said == named or (is_alike and name.link != ":"):
         return True
+    if after.startswith(tuple(",;)]}")):
+        return not _is_given_a_word(name, word)
     if is_dotted and (name.link != ":" or name.meaning != "password"):
         return True
     if any(map(str.isdigit, word)):
@@ -240,6 +244,12 @@ def _is_identifier(name: _Name, word: str, after: str) -> bool:
     if name.before.endswith(("  ", "\t")) and not re.search(r"\d\t$", name.before):
         return True  # Files of settings that use `=` are seldom indented.
     return name.is_spaced and (goes_on or "." in name.text or not _is_setting(name))
+
+
+def _is_given_a_word(name: _Name, word: str) -> bool:
+    """Whether it is like `connect(password=swordfish)`. A variable would say what it holds."""
+    is_argument = name.meaning == "password" and name.link == "=" and not name.is_spaced
+    return is_argument and bool(_ONE_WORD.fullmatch(word)) and not _OF_A_VARIABLE.search(word)
 
 
 def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:

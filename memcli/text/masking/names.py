@@ -42,6 +42,7 @@ _OF_TEXT = word_set(
     " cancellation eos bos pad unk sep cls mask special image"
 )
 _RUN_TOGETHER = re.compile(r"(api|secret|access|private|auth)(key|token)$")
+_RANDOM_ID = re.compile(r"\d[A-Za-z\d]{16,}$")
 
 
 def words_of(name: str) -> list[str]:
@@ -59,6 +60,8 @@ def meaning_of(name: str) -> Meaning | None:
     *_, kind, thing = "", "", *words
     if thing.endswith(("password", "passwd", "passphrase", "passcode", "sshpass", "requirepass")):
         return "password"
+    if thing in ("pwd", "pw") and _RANDOM_ID.search(name):
+        return None  # One id in a thousand ends so.
     if thing in ("pass", "pwd", "pw", "dbpass") and kind not in _OF_A_ROUND:
         is_sure = thing != "pass" or kind in _OF_A_PASSWORD or (kind and name.isupper())
         return "password" if is_sure else "maybe"

@@ -64,7 +64,7 @@ def known_keys(text: str) -> Iterator[Span]:
     if "PRIVATE KEY" in text:
         yield from (found.span() for found in _PRIVATE_KEY.finditer(text))
     if not _ENCODED.fullmatch(text):
-        yield from (found.span() for found in _VENDORS.finditer(text))
+        yield from (found.span() for found in _VENDORS.finditer(text) if is_secret(found[0], "key"))
     elif found := _VENDORS.match(text):  # Inside an image, any few letters turn up by chance.
         yield found.span()
 

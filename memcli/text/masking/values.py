@@ -11,9 +11,10 @@ _PLACEHOLDER = re.compile(
       \$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d|env:\w+) | \\?\$[({].* | \{\{.* | \#?\{[\w.\[\]'"()!:]*\}?
     | <[\w ./|-]*>? | <.*> | <%.* | %(?:\(\w+\))?[srvq] | %\w+%
     | \[REDACTED.* | [\w-]*(?:\.\.\.|…|\*\*\*) | [\W_]*
-    | (?i:x{3,}|your[ _-].*|true|false|null|none|nil|undefined|yes|no|on|off)
+    | (?i:(?:[a-z]+[_-])*x{3,}|your[ _-].*|true|false|null|none|nil|undefined|yes|no|on|off)
     | (?:~|\.{0,2})(?:/[a-z_.][\w.-]*)+/? | /(?:Users|home)/.*  # Where it is kept.
     | (?:[A-Z]+_)+(?:KEY|TOKEN|SECRET|PASSWORD)  # The variable that has it.
+    | --[a-z]+(?:-[a-z]+)*  # An option, as a parser compares its tokens with.
     """,
     re.VERBOSE,
 )
