@@ -12,6 +12,7 @@ from memcli.calls.descriptions import headline
 from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
 from memcli.errors import MemcliError
+from memcli.session.listing import with_shown_titles
 from memcli.text.units import plural
 
 Candidate = tuple[str, str]
@@ -36,9 +37,10 @@ def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
 def session_names(ctx: typer.Context, incomplete: str) -> list[Candidate]:
     sessions = []
     with suppress(MemcliError), _env(ctx) as env:
-        sessions = env.catalog.every()
-    found = ((s.name, one_line(f"{plural(s.steps, 'step')} {s.title or ''}", 60)) for s in sessions)
-    return starting_with(incomplete, found)
+        typed = incomplete.lower()
+        named = (each for each in env.catalog.every() if each.name.lower().startswith(typed))
+        sessions = with_shown_titles(env.catalog, named)
+    return [(s.name, one_line(f"{plural(s.steps, 'step')} {s.title or ''}", 60)) for s in sessions]
 
 
 def starting_with(word: str, found: Iterable[Candidate]) -> list[Candidate]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from memcli.session.catalog import Catalog, SessionInfo
+from memcli.session.session import Session
 from memcli.store import sessions as store
+from memcli.text.masking import Masker, masked_title, redact
 
 _DAY = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 
@@ -56,6 +58,20 @@ def agent_of(session: SessionInfo) -> str:
 
 def project_name(session: SessionInfo) -> str:
     return PureWindowsPath(session.project or "").name  # It knows both kinds of slash.
+
+
+def shown_title(session: Session, mask: Masker = redact) -> str | None:
+    """Return a session's title with its secrets masked. The stored one is as it was given."""
+    with session.log.read() as log:
+        title = log.session.title
+        tasks = log.steps(["task"], first=1) if title else []
+    return title and masked_title(title, "".join(task.text for task in tasks), mask)
+
+
+def with_shown_titles(catalog: Catalog, sessions: Iterable[SessionInfo]) -> list[SessionInfo]:
+    """Return these sessions with their titles masked, for a list."""
+    with catalog.db.reading:
+        return [replace(each, title=shown_title(catalog.open(each.name))) for each in sessions]
 
 
 def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]:

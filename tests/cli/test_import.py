@@ -190,7 +190,7 @@ def test_redaction_masks_arguments_and_results(cli, format):
     cli("add", json.dumps({"password": "hunter 2"}), "--tool", "login", "--response", f"use {key}")
     exported = cli("export", "--format", format, "--redact").out
     assert exported.count("[REDACTED]") == 2
-    assert key in cli("export", "--format", format).out
+    assert key in cli("export", "--format", format, "--no-redact").out
 
 
 # A span is written when it ends, so a later line may belong before the steps that are stored.

@@ -72,8 +72,8 @@ def assert_round_trips(cli, path):
     sessions = cli("sessions", "--json").json
     assert sessions
     for name in (session["name"] for session in sessions):
-        (before,) = helpers.read(cli("export", "-s", name).out).runs
-        exported = cli("export", "-s", name, "--format", "otlp").out
+        (before,) = helpers.read(cli("export", "-s", name, "--no-redact").out).runs
+        exported = cli("export", "-s", name, "--format", "otlp", "--no-redact").out
         spans_of(exported)
         (after,) = helpers.read(exported).runs
         assert calls_and_usage(after) == calls_and_usage(before)
@@ -102,7 +102,7 @@ def test_a_public_trace_imports_again_with_the_same_calls_and_usage(cli, name):
 
 def test_every_kind_of_step_imports_again_and_no_time_is_invented(cli, busy):
     assert_round_trips(cli, busy)
-    (run,) = helpers.read(cli("export", "--format", "otlp").out, strict=True).runs
+    (run,) = helpers.read(cli("export", "--format", "otlp", "--no-redact").out, strict=True).runs
     assert story(run) == "task request call call message delegation compaction task call"
     assert {entry.timestamp for entry in run.entries} == {None}
     assert run.project == "/home/someone/shop"
@@ -141,7 +141,7 @@ def test_ids_stay_the_same_as_a_session_grows(cli, busy):
 
 
 def test_redact_masks_steps_and_what_is_said_of_the_session(cli, busy):
-    plain, masked = (cli("export", "--format", "otlp", *flag).out for flag in ([], ["--redact"]))
+    plain, masked = (cli("export", "--format", "otlp", *flag).out for flag in (["--no-redact"], []))
     for secret in (SECRET, "hunter2", "someone"):
         assert secret in plain
         assert secret not in masked

@@ -148,6 +148,6 @@ def test_redact_hides_home_folders_in_every_format(cli, tmp_path, format):
     path = "/Users/someone/app/a.py"
     call = {"type": "call", "tool": "Read", "args": {"file_path": path}, "output": path}
     load(cli, tmp_path, "a", task(f"Read {path}"), call, project="/Users/someone/app")
-    assert "someone" in cli("export", "--format", format).out
+    assert "someone" in cli("export", "--format", format, "--no-redact").out
     out = cli("export", "--format", format, "--redact").out
     assert ("someone" in out, "~/app/a.py" in out) == (False, True)

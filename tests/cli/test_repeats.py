@@ -79,10 +79,10 @@ def test_links_show_use_staleness_and_repeats(cli):
 def test_the_graph_is_valid_whatever_the_text_and_can_be_redacted(cli):
     key = "AKIA" + "Q7ZP4XW2M9RT5KD3"
     add(cli, call("run", f"<a>&]]>\0\x1b\ud800\uffff失败 {key}"), call("login", "ok", key=key))
-    graph = networkx.parse_graphml(cli("export", "--format", "graphml").out)
+    graph = networkx.parse_graphml(cli("export", "--format", "graphml", "--no-redact").out)
     assert graph.nodes["TR-1"]["result"].startswith("<a>&]]>\\x00\\x1b")
     assert graph.nodes["TR-1"]["result"].endswith(f"失败 {key}")
     assert list(graph.edges(data="detail")) == [("TR-2", "TR-1", key)]
-    masked = cli("export", "--format", "graphml", "--redact").out
+    masked = cli("export", "--format", "graphml").out
     assert key not in masked
     assert list(networkx.parse_graphml(masked).edges(data="label")) == [("TR-2", "TR-1", "uses")]

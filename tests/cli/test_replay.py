@@ -16,10 +16,10 @@ def names(cli):
 
 
 def assert_survives_export(cli, tmp_path, session):
-    exported, other = cli("export", "-s", session).out, tmp_path / "other.db"
+    exported, other = cli("export", "-s", session, "--no-redact").out, tmp_path / "other.db"
     (tmp_path / "exported.jsonl").write_text(exported)
     assert cli("replay", tmp_path / "exported.jsonl", "--db", other, "--json").json["skipped"] == []
-    assert cli("export", "--db", other).out == exported
+    assert cli("export", "--db", other, "--no-redact").out == exported
     history = cli("history", "--json", "-s", session).json
     assert cli("history", "--json", "--db", other).json == history
 

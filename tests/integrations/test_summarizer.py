@@ -155,7 +155,7 @@ def test_in_the_background_it_waits_for_the_next_compaction(cli, db, model):
             add_short(number)
         before = memory.context(1200)
         model.may_answer.set()
-        wait_for(lambda: SUMMARY in cli("export").out)
+        wait_for(lambda: SUMMARY in cli("export", "--no-redact").out)
         assert memory.context(1200) == before
         for number in range(12, 16):
             add_short(number)

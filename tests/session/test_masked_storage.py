@@ -1,4 +1,4 @@
-"""With masking on, no secret is in the database's bytes. All data is invented."""
+"""No secret leaves unasked, and with masking on none is stored. All data is invented."""
 
 import json
 import subprocess
@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
+from memcli.cli.env import Shell
+from memcli.cli.repl.completion import candidates
 from memcli.integrations.plain import record_tool
 from memcli.memory import session_of
 from memcli.text.masking import MASK
@@ -18,6 +20,7 @@ SECRET = "zq7x4lmw0rd9"
 SAID = f"Use DB_PASS={SECRET} for it"
 CUT = "a " * 54 + f"ghp_{SECRET * 3}"
 """A task whose title ends inside its secret."""
+HELLO = {"type": "task", "content": "Hello"}
 
 
 def leaks(db):
@@ -157,9 +160,79 @@ def test_a_recorded_tool_completes_its_call_and_never_answers_with_a_mask(db):
         assert leaks(db) == []
 
 
-@pytest.mark.parametrize("format", ["memcli", "markdown", "openai", "graphml", "otlp", "show"])
-def test_no_way_out_shows_a_secret_that_was_stored(cli, tmp_path, format):
+def test_show_masks_when_it_is_asked_to(cli, tmp_path):
     cli("replay", write_trace(tmp_path / "a.jsonl", conversation(2)))
-    command = ["show", "--full"] if format == "show" else ["export", "--format", format]
-    assert SECRET in cli(*command).out
-    assert SECRET[:7] not in cli(*command, "--redact").out
+    assert SECRET in cli("show", "--full").out
+    assert SECRET[:7] not in cli("show", "--full", "--redact").out
+
+
+@pytest.mark.parametrize("format", ["markdown", "openai", "graphml", "otlp"])
+def test_an_export_to_share_is_masked_by_default(cli, tmp_path, format):
+    cli("replay", write_trace(tmp_path / "a.jsonl", conversation(2)))
+    exported = cli("export", "--format", format).out
+    assert (MASK in exported, SECRET[:7] in exported) == (True, False)
+    assert exported == cli("export", "--format", format, "--redact").out
+    assert SECRET in cli("export", "--format", format, "--no-redact").out
+
+
+@pytest.mark.parametrize(
+    ("lines", "place"),
+    [
+        ([{"type": "task", "content": CUT}], "a task"),
+        ([{"type": "call", "tool": "run", "args": {"password": SECRET}}], "TR-1"),
+        ([{"type": "call", "tool": "run", "extra": {"env": SAID}}], "TR-1"),
+        (
+            [{"type": "call", "tool": "run"}, {"type": "update", "id": "TR-1", "output": SAID}],
+            "TR-1",
+        ),
+        ([{"type": "session", "version": 2, "title": CUT}, HELLO], "the title"),
+        ([{"type": "session", "version": 2, "branch": SAID}, HELLO], "the description"),
+    ],
+)
+def test_the_exact_export_of_a_secret_has_to_be_asked_for(cli, tmp_path, lines, place):
+    cli("replay", write_trace(tmp_path / "a.jsonl", lines))
+    (file := tmp_path / "out.jsonl").write_text("as it was")
+    for options in [], ["--json"], ["-o", file]:
+        refused = cli("export", *options)
+        assert (refused.status, refused.out, file.read_text()) == (1, "", "as it was")
+        assert " ".join(refused.err.split()).endswith(
+            f"Nothing was exported: {place} of session 'a' seems to hold a secret."
+            " Add --redact to mask secrets, or --no-redact for an exact copy."
+        )
+    exact, masked = cli("export", "--no-redact").out, cli("export", "--redact").out
+    assert (SECRET[:7] in exact, MASK in exact) == (True, False)
+    assert (SECRET[:7] in masked, MASK in masked) == (False, True)
+
+
+def test_the_exact_export_needs_no_option_without_a_secret(cli, tmp_path):
+    said = {"type": "task", "content": f"Read /home/someone/a.py with DB_PASS={MASK}"}
+    cli("replay", write_trace(tmp_path / "a.jsonl", [said]))
+    assert said["content"] in cli("export").out
+    assert cli("export").out == cli("export", "--no-redact").out
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [{"type": "task", "content": SAID}],
+        [{"type": "task", "content": CUT}],
+        [{"type": "task", "content": f"Go{' ' * 106}ghp_{SECRET * 3}"}],
+        [{"type": "task", "content": f"Log in.\npassword: open {SECRET}\nThanks"}],
+        [{"type": "session", "version": 2, "title": SAID}, HELLO],
+        [{"type": "session", "version": 2, "title": CUT}, HELLO],
+    ],
+)
+def test_a_title_is_masked_wherever_it_is_shown(cli, db, tmp_path, monkeypatch, lines):
+    monkeypatch.setenv("COLUMNS", "300")
+    cli("replay", write_trace(tmp_path / "a.jsonl", lines))
+    completed = [preview for _, preview in candidates(":use ", Shell(current="a"))]
+    for shown in [
+        cli("sessions").out,
+        cli("sessions", "--json").out,
+        cli("use", "a", "--json").out,
+        cli("show").out.splitlines()[0],
+    ]:
+        assert (SECRET[:7] in shown, "REDACTED" in shown) == (False, True)
+    assert completed
+    assert SECRET[:7] not in str(completed) + cli("report", "-o", "-").out
+    assert SECRET[:7] in cli("export", "--json", "--no-redact").json[0]["title"]

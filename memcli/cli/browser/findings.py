@@ -13,6 +13,7 @@ from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.session.catalog import SessionInfo
+from memcli.session.listing import shown_title
 from memcli.session.session import Session
 from memcli.steps import Step
 
@@ -24,6 +25,8 @@ class Findings:
     """Whatever is looked up here is looked up by step number."""
 
     info: SessionInfo
+    title: str | None
+    """The session's title, masked."""
     steps: Sequence[Step]
     entries: Sequence[Entry] = ()
     presence: Presence | None = None
@@ -40,13 +43,14 @@ class Findings:
 
 
 def first_steps(session: Session) -> Findings:
-    return Findings(session.info(), session.steps(first=_FIRST_STEPS))
+    return Findings(session.info(), shown_title(session), session.steps(first=_FIRST_STEPS))
 
 
 def all_steps(session: Session) -> Findings:
     info, entries = session.info(), session.entries()
     presence = Presence(entries, info.limits)
-    return Findings(info, list(presence.state.steps.values()), entries, presence)
+    steps = list(presence.state.steps.values())
+    return Findings(info, shown_title(session), steps, entries, presence)
 
 
 def analysed(found: Findings, counter: Counter) -> Findings:

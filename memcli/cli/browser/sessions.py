@@ -68,7 +68,9 @@ class SessionsScreen(Screen[None]):
 
     async def _load(self) -> None:
         with reporting(self):
-            self._every = await in_background(self._catalog.every)
+            self._every = await in_background(
+                lambda: listing.with_shown_titles(self._catalog, self._catalog.every())
+            )
             self._fill()
             self._figures = await in_background(lambda: listing.figures(self._catalog, self._every))
             self._fill()

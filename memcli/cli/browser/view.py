@@ -148,7 +148,7 @@ class SessionView(Screen[None]):
 
     def _heading(self) -> Text:
         info = self.place.found.info
-        about = filter(None, (listing.project_name(info), info.branch, info.title))
+        about = filter(None, (listing.project_name(info), info.branch, self.place.found.title))
         return heading(one_line(info.name), one_line(" · ".join(about)))
 
     def _modes(self) -> Text:

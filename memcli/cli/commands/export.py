@@ -17,15 +17,16 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.output import notice, one_line, paged
 from memcli.errors import InvalidError
+from memcli.session.listing import shown_title
 from memcli.steps import Outgoing, Step
-from memcli.text.masking import anonymous, masked, masked_title, redact_json
+from memcli.text.masking import anonymous, masked, masked_whole, redact_json
 
 if TYPE_CHECKING:
     from memcli.analysis.dialogue import Item
+    from memcli.traces.native import Line
 
 First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", help="From step N.")]
 Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N", help="To step N.")]
-Redact = Annotated[bool, typer.Option("--redact", help="Mask secrets and home folders.")]
 
 
 @command("show", ["show", "show --from 40 --to 60 --full"], travels=True)
@@ -34,14 +35,17 @@ def show(
     first: First = 1,
     last: Last = None,
     full: Annotated[bool, typer.Option("--full", help="Unfold the results.")] = False,
-    redact: Redact = False,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Mask secrets and home folders.")
+    ] = False,
 ) -> None:
     """Print the conversation to read, with each result folded to a line."""
     from memcli.cli.views.dialogue import print_dialogue
 
     items = _dialogue(env, redact, first, last)
+    title = _title(env, redact) if redact else shown_title(env.session)
     with paged() as out:
-        out.print(Text(one_line(_heading(env, redact), out.width), "bold"))
+        out.print(Text(one_line(_heading(env, title, redact), out.width), "bold"))
         print_dialogue(out, items, full=full)
 
 
@@ -51,7 +55,8 @@ def show(
         "export > run.jsonl",
         "export -s devops -o devops.jsonl --redact",
         "export --format markdown --from 40 --to 60 -o part.md",
-        "export --format otlp --redact -o spans.json",
+        "export --format otlp -o spans.json",
+        "export --no-redact -o backup.jsonl",
     ],
 )
 def export(
@@ -69,7 +74,15 @@ def export(
     ] = "memcli",
     first: First = 1,
     last: Last = None,
-    redact: Redact = False,
+    redact: Annotated[
+        bool | None,
+        typer.Option(
+            "--redact/--no-redact",
+            show_default=False,
+            help="Mask secrets and home folders, as by default. memcli's own format is exact,"
+            " and needs one of these if it would hold a secret.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array, not lines.")] = False,
 ) -> None:
     """Export the session as JSON Lines, Markdown, messages, a graph or OpenTelemetry spans."""
@@ -78,12 +91,13 @@ def export(
     if format != "markdown" and (first > 1 or last):
         raise typer.BadParameter("A range is for --format markdown.", param_hint="--from, --to")
     env.existing()
+    masks = redact is not False
     writers: dict[str, Callable[[], Iterable[str]]] = {
         "memcli": lambda: _own(env, redact, as_json),
-        "markdown": lambda: _markdown(env, redact, first, last),
-        "openai": lambda: _openai(env, redact),
-        "graphml": lambda: _graphml(env, redact),
-        "otlp": lambda: _otlp(env, redact),
+        "markdown": lambda: _markdown(env, masks, first, last),
+        "openai": lambda: _openai(env, masks),
+        "graphml": lambda: _graphml(env, masks),
+        "otlp": lambda: _otlp(env, masks),
     }
     if output is None or output == Path("-"):
         sys.stdout.writelines(writers[format]())
@@ -103,17 +117,13 @@ def _masked(step: Step, redact: bool) -> Step:
     return masked(step, anonymous) if redact else replace(step, extra=None)
 
 
-def _heading(env: Env, redact: bool) -> str:
+def _heading(env: Env, title: str | None, redact: bool) -> str:
     info = env.session.info()
-    return "(partial) " * info.partial + (_title(env, redact) or _mask(redact)(info.name))
+    return "(partial) " * info.partial + (title or _mask(redact)(info.name))
 
 
 def _title(env: Env, redact: bool) -> str | None:
-    title = env.session.info().title
-    if not title or not redact:
-        return title
-    task = "".join(step.text for step in env.session.steps("task", first=1))
-    return masked_title(title, task, anonymous)
+    return shown_title(env.session, anonymous) if redact else env.session.info().title
 
 
 def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[Item]:
@@ -131,17 +141,35 @@ def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[
 def _markdown(env: Env, redact: bool, first: int, last: int | None) -> Iterable[str]:
     from memcli.cli.views.markdown import markdown
 
-    return markdown(_heading(env, redact), _dialogue(env, redact, first, last))
+    heading = _heading(env, _title(env, redact), redact)
+    return markdown(heading, _dialogue(env, redact, first, last))
 
 
-def _own(env: Env, redact: bool, as_array: bool) -> Iterable[str]:
+def _own(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
     from memcli.session.importing import stored_run
     from memcli.traces.export import run_lines
 
-    lines = map(
-        _mask(redact), run_lines(replace(stored_run(env.session), title=_title(env, redact)))
-    )
+    run = stored_run(env.session)
+    if redact is None and (place := _first_secret(run_lines(run), shown_title(env.session))):
+        raise InvalidError(
+            f"Nothing was exported: {place} of session {run.name!r} seems to hold a secret."
+            " Add --redact to mask secrets, or --no-redact for an exact copy."
+        )
+    lines = run_lines(replace(run, title=_title(env, True)) if redact else run)
+    lines = map(_mask(bool(redact)), lines)
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
+
+
+def _first_secret(lines: Iterable[Line], title: str | None) -> str | None:
+    """Say where masking would change an export, if anywhere. `title` is the masked one."""
+    about, *rest = lines
+    for line in rest:
+        if redact_json(line) != line:
+            is_update = line["type"] == "update"
+            return str(line["id"] if is_update else line.get("ref") or f"a {line['type']}")
+    if about.get("title") != title:
+        return "the title"
+    return "the description" if redact_json(about) != about else None
 
 
 def _graphml(env: Env, redact: bool) -> Iterable[str]:
@@ -170,6 +198,7 @@ def _otlp(env: Env, redact: bool) -> Iterable[str]:
         for each in run.entries
         if isinstance(each, Step | Request)
     ]
+    run.entries = [masked_whole(e) if redact and isinstance(e, Request) else e for e in run.entries]
     return [to_otlp(run), "\n"]
 
 

@@ -26,7 +26,8 @@ def report(
         str, typer.Option(metavar="TOKENS", help="The budget to mark, and to compare policies at.")
     ] = DEFAULT_BUDGET,
     redact: Annotated[
-        bool, typer.Option("--redact/--no-redact", help="Mask keys and tokens, as by default.")
+        bool,
+        typer.Option("--redact/--no-redact", help="Mask secrets and home folders, as by default."),
     ] = True,
 ) -> None:
     """Write the session as one self-contained HTML page, with secrets masked."""

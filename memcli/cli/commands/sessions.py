@@ -15,7 +15,7 @@ from memcli.cli.output import paged, print_json, say
 from memcli.cli.views.sessions import print_sessions
 from memcli.errors import NotFoundError
 from memcli.session.catalog import SessionInfo
-from memcli.session.listing import Filter
+from memcli.session.listing import Filter, with_shown_titles
 from memcli.values import as_moment, iso, wall_clock
 
 
@@ -48,7 +48,7 @@ def list_sessions(
     """List the sessions, the most recently active first. A star marks the current one."""
     start = as_moment(given_time("--since", since), wall_clock())
     wanted = Filter(text, project, branch, agent, str(Path.cwd()) if here else "", start)
-    found = list(filter(wanted, env.catalog.every()))[:limit]
+    found = with_shown_titles(env.catalog, list(filter(wanted, env.catalog.every()))[:limit])
     if as_json:
         print_json(_sessions_json(env, found))
     elif found:
@@ -103,6 +103,6 @@ def use(
         raise NotFoundError(f"{error} Add --create to start it.") from None
     env.use(name)
     if as_json:
-        print_json(_sessions_json(env, [env.session.info()])[0])
+        print_json(_sessions_json(env, with_shown_titles(env.catalog, [env.session.info()]))[0])
     else:
         say(f"Now in session {name!r}.")

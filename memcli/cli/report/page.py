@@ -31,6 +31,7 @@ from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
 from memcli.text.clipping import clip
+from memcli.text.masking import masked_title
 from memcli.text.units import format_age, format_tokens, plural
 from memcli.values import FINAL_STATES
 
@@ -119,6 +120,8 @@ def _heading(figures: Figures, words: Wording, title: str | None, name: str) -> 
     # A stored title is often the task's start, and may end inside a secret. The task is whole.
     if not title or " ".join(task[:2000].replace("\0", " ").split()).startswith(title):
         title = task
+    elif words.masked:
+        title = masked_title(title, task)
     heading = clip(words.whole(title), _HEADING) or words.line(name)
     return {"heading": heading, "task": "" if title == task else words.line(task, 240)}
 

@@ -255,3 +255,12 @@ def test_the_repl_opens_it_at_the_cursor_and_goes_on_after_it(checkout):
     repl.send(":quit\r")
     repl.expect(pexpect.EOF)
     assert repl.wait() == 0
+
+
+@piloted
+async def test_a_title_is_masked_in_the_list_and_above_its_session(db):
+    live(db, TaskStep("Use DB_PASS=swordfish"))
+    async with browsing(None) as user:
+        assert "Use DB_PASS=[REDACTED]" in user.sees()
+        await user.press("enter")
+        assert "Use DB_PASS=[REDACTED]" in user.sees("#top")
