@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
@@ -48,14 +48,21 @@ def requests(session: Session, kind: str, peer: str) -> tuple[list[Outgoing], in
     return sorted(wanted, key=lambda task: task.kind == "call"), pruned
 
 
-def listing(session: Session, steps: Sequence[Step], heading: str, skip: int, limit: int) -> str:
+def listing(
+    session: Session,
+    steps: Sequence[Step],
+    heading: str,
+    skip: int,
+    limit: int,
+    shown: Callable[[Step], Step],
+) -> str:
     """A line for each step after the first `skip`, as far as they fit in `limit` tokens."""
     count, lines = session.counter, [heading]
     news = refresh(session, steps[skip:])
     whole = room = limit - count(f"{heading}\n{_left_out(len(steps), len(steps))}\n")
     for place, step in enumerate(steps[skip:], skip):
         width = _NOTE_WIDTH if step.kind == "note" else _WIDTH
-        step = news.get(step.step_number, step)
+        step = shown(news.get(step.step_number, step))
         while count(line := _line(step, news, width)) >= whole and width > 8:
             width //= 2
         room -= count(line) + 1

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import wraps
+from itertools import islice
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
@@ -27,8 +28,10 @@ from memcli.memory import Memory
 from memcli.session import searching
 from memcli.session.catalog import Catalog
 from memcli.steps import ActionStep, Step
+from memcli.text import masking
 
-_OpenTools = Callable[[], AbstractContextManager[MemoryTools]]
+_OpenTools = Callable[[], AbstractContextManager["_ServedTools"]]
+S = TypeVar("S", bound=Step)
 
 _meta: ContextVar[dict[str, Any]] = ContextVar("meta")
 """What the client sent with the call that is being answered."""
@@ -38,7 +41,7 @@ _ASKING_PEERS = ("get_tool_result", "rolling_memory")
 _INSTRUCTIONS = (
     "Memory of earlier work. It holds your notes and what was recorded in its session, and does"
     " not see your other calls by itself. Start with rolling_memory, which lists pinned notes and"
-    " the latest requests. Ids such as TR-7 name earlier results."
+    " the latest requests. Ids such as TR-7 name earlier results. Secrets read [REDACTED]."
 )
 _OWN_INSTRUCTIONS = (
     "The whole record of your own session, with what compactions have removed from your context."
@@ -47,6 +50,7 @@ _OWN_INSTRUCTIONS = (
 )
 # The client builds its own context and makes its own calls, so these promises would not hold.
 _REWORDED = {
+    "again, exactly as it was, without": "again, without",
     "Shorten results that you are done with, to make room.": (
         "Shorten results in the contexts that memcli builds from this session."
         " Your own context does not change."
@@ -71,10 +75,31 @@ class _ServedTools(MemoryTools):
         """A client's transcript holds this very search, which would be its own best hit."""
 
         def find(limit: int) -> list[Hit]:
-            hits = self._memory.search(query, 2 * limit)
-            return [hit for hit in hits if not _is_a_search(hit.step)][:limit]
+            hits = (hit for hit in self._hits(query, 2 * limit) if not _is_a_search(hit.step))
+            return list(islice(hits, limit))
 
         return searching.recall(find, budget, self._session.counter)
+
+    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
+        return self._memory.search(query, limit)
+
+    def sent(self, answer: str) -> str:
+        """Return an answer as the client gets it."""
+        return answer.encode(errors="backslashreplace").decode()  # The SDK fails on a surrogate.
+
+
+class _MaskedTools(_ServedTools):
+    """These are the tools for a session that is not known to be the caller's own."""
+
+    def _shown(self, step: S) -> S:
+        return masking.masked_whole(step)
+
+    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
+        return searching.masked_hits(self._memory.search(query, limit), query)
+
+    def sent(self, answer: str) -> str:
+        """Steps were masked while they were whole. This is for what was put together since."""
+        return super().sent(masking.redact(answer))
 
 
 class _Server(MCPServer):
@@ -86,13 +111,13 @@ class _Server(MCPServer):
 
 
 def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
-    """A server of one session."""
-    tools = _ServedTools(memory, budget)
+    """Build a server of one session. Anyone may be calling, so its answers are masked."""
+    tools = _MaskedTools(memory, budget)
     server = _serving(lambda: nullcontext(tools), _INSTRUCTIONS)
 
     def rolling_memory() -> str:
         """This session's requests to agents, its pinned notes, and its latest tool calls."""
-        return _reporting(tools.rolling_memory)
+        return _answer(lambda: nullcontext(tools), inspect.unwrap(_ServedTools.rolling_memory))
 
     server.resource("memcli://rolling", mime_type="text/plain")(rolling_memory)
     return server
@@ -110,7 +135,9 @@ def build_client_server(
         with closing(Catalog(database)) as catalog:
             session = transcript.catch_up(catalog, redact=redact)
         with Memory(database, session.name, encoding=encoding) as memory:
-            yield _ServedTools(memory)
+            # With another id, it is only the one session that the file holds.
+            is_own = session.trace_id == (transcript.agent_id or transcript.session_id)
+            yield _ServedTools(memory) if is_own else _MaskedTools(memory)
 
     return _serving(callers_tools, _OWN_INSTRUCTIONS)
 
@@ -131,13 +158,9 @@ def _serving(tools: _OpenTools, instructions: str) -> MCPServer:
 
 
 def _tool(method: Callable[..., str], tools: _OpenTools) -> Callable[..., str]:
-    def call(arguments: dict[str, Any]) -> str:
-        with tools() as opened:
-            return method(opened, **arguments)
-
     @wraps(MethodType(method, _ServedTools))  # Bound, so that its signature has no `self`.
     def tool(**arguments: Any) -> str:
-        return _reporting(partial(call, arguments))
+        return _answer(tools, method, **arguments)
 
     return tool
 
@@ -155,9 +178,10 @@ def _description(function: Callable[..., str]) -> str:
     return text
 
 
-def _reporting(answer: Callable[[], str]) -> str:
-    """The SDK hides a plain exception's text, and cannot send a lone surrogate."""
+def _answer(tools: _OpenTools, method: Callable[..., str], /, **arguments: Any) -> str:
+    """Run a tool. The SDK would hide the text of a plain exception."""
     try:
-        return answer().encode(errors="backslashreplace").decode()
+        with tools() as opened:
+            return opened.sent(method(opened, **arguments))
     except MemcliError as error:
-        raise ToolError(str(error)) from None
+        raise ToolError(masking.redact(str(error))) from None

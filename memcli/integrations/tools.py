@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from memcli.errors import InvalidError, MemcliError
 from memcli.integrations._asked import dialogue, listing, refresh, requests
@@ -18,6 +18,7 @@ from memcli.values import as_arguments
 __all__ = ["MemoryTools"]
 
 P = ParamSpec("P")
+S = TypeVar("S", bound=Step)
 
 NAMES = (
     "get_tool_result",
@@ -80,7 +81,7 @@ class MemoryTools:
         if not isinstance(step, DelegationStep):
             return self._result(step, page)
         news = refresh(self._session, [step]).get(step.step_number)
-        said = dialogue(news or step, is_current=news is not None)
+        said = dialogue(self._shown(news or step), is_current=news is not None)
         return self._page(step, said, page, continued="> ")
 
     @_answering
@@ -153,7 +154,9 @@ class MemoryTools:
             heading += f'\n{pruned} more {were} pruned: kind="agent" or "tool" lists those too.'
         notes = self._pinned_notes() if self._lists_pinned_notes and not (kind or peer) else []
         steps = sorted([*tasks, *notes], key=lambda step: step.kind == "call")
-        return listing(self._session, steps, heading, int(skip or 0), self._page_tokens)
+        return listing(
+            self._session, steps, heading, int(skip or 0), self._page_tokens, self._shown
+        )
 
     def functions(self) -> list[Callable[..., str]]:
         return [getattr(self, name) for name in NAMES]
@@ -197,7 +200,12 @@ class MemoryTools:
         notes = self._session.state("note")
         return [note for note in notes.conversation() if note.step_number in notes.pinned]
 
+    def _shown(self, step: S) -> S:
+        """Return a step as an answer may show it, before any of its text is cut."""
+        return step
+
     def _result(self, step: Step, page: int) -> str:
+        step = self._shown(step)
         text = (step.result if isinstance(step, Exchange) else "") or step.text
         if step.id and isinstance(step, Exchange) and not step.result:
             return f"[{step.handle}] is {step.state}, and has no output."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -20,6 +21,7 @@ from memcli.store.log import Log
 from memcli.store.search import Index, Scope
 from memcli.store.sessions import SessionInfo
 from memcli.text import words
+from memcli.text.masking import masked_whole
 from memcli.text.tokens import Counter
 from memcli.values import as_moment, as_state, as_text
 
@@ -77,6 +79,21 @@ def recall(find: Callable[[int], list[Hit]], budget: int, counter: Counter) -> s
     _check_count("budget", budget)
     hits = find(budget // _SHORTEST_LINE + 1)
     return render(hits, budget if counter.exact else int(budget * _ESTIMATE_MARGIN), counter)
+
+
+def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
+    """Yield the hits of a search for `text` with their steps masked, and their snippets cut anew.
+
+    A step that matched only inside a secret is left out, or searching would confirm a guess.
+    """
+    highlighter = Highlighter(parse(text, lambda _: False))
+    for hit in hits:
+        if (step := masked_whole(hit.step)) == hit.step:
+            yield hit
+            continue
+        snippet, highlights = highlighter.snippet(words.content(step))
+        if highlights or not hit.highlights or highlighter.snippet(words.party(step))[1]:
+            yield replace(hit, step=step, snippet=snippet, highlights=highlights)
 
 
 def _catch_up(

@@ -3,9 +3,14 @@ import os
 
 from mcp import Client, StdioServerParameters
 
-from memcli import ActionStep, Memory
+from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep
+from memcli.integrations.mcp import build_server
 from memcli.integrations.tools import NAMES
 from tests.programs import MEMCLI
+
+PIECE = "Zq7x"
+KEY = f"ghp_{PIECE * 9}"
+"""It is invented. Any part of it that is left after a cut has a `PIECE`."""
 
 
 def test_the_official_client_drives_the_server(cli, db):
@@ -45,3 +50,58 @@ def test_the_official_client_drives_the_server(cli, db):
 
     asyncio.run(drive())
     assert "The backend is S3" in cli("context").out
+
+
+def test_a_named_session_is_served_masked_and_stored_as_it_was(db):
+    with Memory(db, "work") as memory:
+        memory.add(ActionStep("read_file", {"path": ".env"}, observation=f"heron {KEY}"))
+        memory.add(ActionStep("get_user", {"password": PIECE}, observation="heron is in"))
+        for peer in "ab":
+            url = f"https://me:{PIECE}@{peer}.example"
+            memory.add(DelegationStep(f"heron {KEY}", url, "t1", response=f"DB_PASS={PIECE}"))
+    server = StdioServerParameters(
+        command=MEMCLI[0], args=[*MEMCLI[1:], "mcp", "-s", "work"], env=dict(os.environ)
+    )
+
+    async def drive():
+        async with Client(server) as client:
+
+            async def call(name, **arguments):
+                return (await client.call_tool(name, arguments)).content[0].text
+
+            await call("note", text=f"Keep {KEY}", pin=True)
+            for answer in [
+                await call("get_tool_result", tool_id="TR-1"),
+                await call("get_tool_result", tool_id="TR-3"),
+                await call("get_tool_result", tool_id="t1"),  # The error lists both peers.
+                await call("search_memory", query="heron"),
+                await call("check_call", tool="read_file", args={"path": ".env"}),
+                await call("rolling_memory"),
+                (await client.read_resource("memcli://rolling")).contents[0].text,
+            ]:
+                assert ("[REDACTED]" in answer, PIECE in answer) == (True, False), answer
+            for guess in KEY, KEY[:12]:
+                assert await call("search_memory", query=guess) == "Nothing in memory matches."
+            assert "TR-2" in await call("check_call", tool="get_user", args={"password": PIECE})
+            assert "no record" in await call(
+                "check_call", tool="get_user", args={"password": "abc"}
+            )
+
+    asyncio.run(drive())
+    with Memory(db, "work") as memory:
+        assert memory.steps(ScratchpadStep)[0].text == f"Keep {KEY}"
+
+
+def test_no_page_snippet_or_line_of_a_list_cuts_a_secret_in_two(db):
+    async def drive(memory, id):
+        async with Client(build_server(memory, budget=600)) as client:
+            asked = [("get_tool_result", {"tool_id": id, "page": page}) for page in (1, 2, 3)]
+            asked += [("search_memory", {"query": "heron"}), ("rolling_memory", {})]
+            return [(await client.call_tool(*each)).content[0].text for each in asked]
+
+    for words in range(20, 110, 6):
+        with Memory(db, f"cut-{words}") as memory:
+            text = f"heron {'a ' * words}{KEY} {'b ' * 200}"
+            answers = asyncio.run(drive(memory, memory.add(DelegationStep(text, "peer")).id))
+        assert "REDACTED" in "".join(answers)
+        assert [answer for answer in answers if PIECE in answer] == []

@@ -25,7 +25,10 @@ def mcp(
     ] = None,
     redact: StoreMasked = False,
 ) -> None:
-    """Let an agent search its own memory, as an MCP server on stdio."""
+    """Let an agent search its own memory, as an MCP server on stdio.
+
+    Secrets are masked in its answers, unless --client finds the calling agent's own session.
+    """
     if env.shell.in_repl:
         raise typer.BadParameter("An MCP client starts this itself, as `memcli mcp`.")
     if client and env.flagged_session:

@@ -73,3 +73,16 @@ def test_a_session_is_never_guessed(ask, tmp_path, client, meta):
     for session in ("s1", "s2"):
         claude_transcript(tmp_path, session, "Go.", use("in-both", LOOKUP))
     assert "cannot tell which session is yours" in ask(client, meta)
+
+
+def test_only_the_session_with_the_callers_id_is_answered_unmasked(ask, tmp_path):
+    codex_transcript(tmp_path, "one-two", "Go.", output="DB_PASS=swordfish")
+    claude_transcript(tmp_path, "s1", "Go.", use("u1", LOOKUP), output="DB_PASS=swordfish")
+    claude_transcript(
+        tmp_path, "s1", "Go.", use("u2", LOOKUP), agent="a7", output="DB_PASS=swordfish"
+    )
+    assert ask("codex", {"threadId": "one-two"}) == "[TR-1]\nDB_PASS=swordfish"
+    for call in "u1", "u2":
+        assert ask("claude-code", {"claudecode/toolUseId": call}) == "[TR-1]\nDB_PASS=swordfish"
+    # Only the file's name ends in this id.
+    assert ask("codex", {"threadId": "two"}) == "[TR-1]\nDB_PASS=[REDACTED]"
