@@ -13,7 +13,7 @@ from memcli.errors import InvalidError, StoreError
 from memcli.log.events import MarkName, Update
 from memcli.log.window import Limits
 from memcli.machine.locations import default_database
-from memcli.session import upkeep
+from memcli.session import backlog, upkeep
 from memcli.session.rolling import RollingMemory
 from memcli.session.session import Session
 from memcli.steps import (
@@ -49,16 +49,18 @@ Ids = str | int | Iterable[str | int]
 class Memory:
     """One session of a SQLite file, or `":memory:"`. Threads may share it, and processes the file.
 
-    Without a `path` it is the database that the `memcli` command uses. Limits are stored with
+    Without a `path` it is the database that the `memcli` command uses. Without a `session` it is
+    `default`, in which notes and the memory tools keep to one conversation. Limits are stored with
     the session: passing one changes it, leaving it out keeps it, and None lifts it. A write has
-    reached the disk when its method returns. With `redact`, secrets are masked before they are
-    stored, and the session goes on masking them whoever opens it later.
+    reached the disk when its method returns, but `fit` and `record_reply` go on if it fails. With
+    `redact`, secrets are masked before they are stored, and the session goes on masking them
+    whoever opens it later.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
-        session: str = DEFAULT_SESSION,
+        session: str | None = None,
         *,
         max_size: int | EllipsisType | None = ...,
         max_age: timedelta | EllipsisType | None = ...,
@@ -72,8 +74,10 @@ class Memory:
         Limits(**given)  # Refuses a bad limit before anything is opened.
         counter = Counter(encoding)
         now = (lambda: as_utc(clock())) if clock else wall_clock
-        self._log = Log(Database(default_database() if path is None else path), session, now)
-        self._session = Session(self._log, counter, os.fspath(embedding_model or ""), redact=redact)
+        name = DEFAULT_SESSION if session is None else session
+        self._log = Log(Database(default_database() if path is None else path), name, now)
+        model, is_named = os.fspath(embedding_model or ""), session is not None
+        self._session = Session(self._log, counter, model, redact=redact, is_named=is_named)
         self._declared: dict[str, Declaration] = {}
         self._calls: Cursor[Ledger] | None = None
         self.rolling = RollingMemory(self._session)
@@ -86,6 +90,7 @@ class Memory:
         return self._log.name
 
     def close(self) -> None:
+        backlog.catch_up(self._log.db, wait=True)
         self._log.db.close()
 
     def __enter__(self) -> Self:
@@ -258,7 +263,10 @@ class Memory:
         This object stays usable, as an empty session with the same limits and masking.
         """
         vars(self).pop("_conversation", None)
-        if not upkeep.erase_session(self._session).scrubbed:
+        with self._session.backlog.lock:
+            erased = upkeep.erase_session(self._session)
+            self._session.backlog.clear()
+        if not erased.scrubbed:
             raise StoreError("The session is gone, but a reader keeps its text in the file.")
 
     def limit_history(
@@ -375,9 +383,8 @@ def beside(memory: Memory, name: str) -> Memory:
     """Another session of the same open database, for memcli's own adapters. Nothing is written."""
     log, session = memory._log, memory._session
     other = Log(log.db, name, log.clock)
-    return _over(
-        memory, Session(other, session.counter, session.embedding_model, redact=session.masks)
-    )
+    masks = session.backlog.read(lambda: session.masks, True)
+    return _over(memory, Session(other, session.counter, session.embedding_model, redact=masks))
 
 
 def as_of(memory: Memory, step: int) -> Memory:

@@ -14,6 +14,11 @@ from memcli.values import State, as_arguments, as_state, as_text, as_utc, check_
 Kind = Literal["system", "task", "delegation", "call", "message", "note", "compaction"]
 Reason = Literal["size", "age", "cleared"]
 
+BY_MODEL = {"written_by": "model"}
+"""The `extra` of a note that a model wrote with its `note` tool."""
+WRITTEN_IN = "written_in"
+"""The key in such a note's `extra` for the identity of the block of code that called the tool."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
@@ -263,6 +268,11 @@ class ActionStep(Exchange):
 
 Outgoing = DelegationStep | ActionStep
 Task = TaskStep | DelegationStep | ActionStep
+
+
+def is_models_note(step: Step) -> bool:
+    """Whether this is a model's note. It may repeat what a tool said, so it is never the user's."""
+    return step.kind == "note" and BY_MODEL.items() <= (step.extra or {}).items()
 
 
 def batches(steps: Iterable[Step]) -> list[list[Step]]:

@@ -27,7 +27,7 @@ from memcli.context.parts import Part
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
 from memcli.log.events import Entry
-from memcli.steps import ActionStep, Outgoing, Step
+from memcli.steps import ActionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
 from memcli.wire.injected import BRIEF_START
@@ -170,7 +170,7 @@ def _is_said(snippet: Snippet, said: Summary) -> bool:
 def _marked(part: Part) -> str:
     """An entry, with `>` before each line that is neither the user's nor the agent's own words."""
     step = part.steps[0]
-    is_own = step.kind == "note" or getattr(step, "peer", None) in (None, "user", "parent")
+    is_own = not is_models_note(step) and getattr(step, "peer", None) in (None, "user", "parent")
     if isinstance(step, Outgoing) or getattr(step, "speaker", None) or not is_own:
         return part.text.replace("\n\t", "\n\t> ")
     return part.text

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from memcli.context.parts import Part, gap_marker, label
-from memcli.steps import Outgoing
+from memcli.steps import Outgoing, Step, is_models_note
 from memcli.text.quoting import defused
 from memcli.values import to_json
 from memcli.wire import rendering
@@ -28,7 +28,7 @@ def render(parts: Sequence[Part], footer: str) -> str:
         else:
             entries += (entry for part in run for entry in _entries(part))
     results = f"{_BANNER}\n" + ("\n\n".join(entries) or "(none)")
-    return "\n\n".join([*(f"Note ({n.handle}): {defused(n.text)}" for n in notes), results, footer])
+    return "\n\n".join([*map(_note, notes), results, footer])
 
 
 def usage(tokens: int, budget: int | None, estimated: bool) -> str:
@@ -41,6 +41,11 @@ def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
     calls = [step for step in part.steps if isinstance(step, Outgoing)]
     lengths = [sum(map(len, call.parts)) + 40 for call in calls]
     return [(c, round(part.tokens * n / sum(lengths))) for c, n in zip(calls, lengths, strict=True)]
+
+
+def _note(note: Step) -> str:
+    author = ", which you wrote" if is_models_note(note) else ""
+    return f"Note ({note.handle}{author}): {defused(note.text)}"
 
 
 def _entries(part: Part) -> Iterator[str]:

@@ -142,7 +142,7 @@ class Fitter:
         for is_sent, run in groupby(tail, key=lambda each: bool(each.numbers)):
             members = list(run)
             if is_sent:
-                runs += (Run(places[each], each.messages, each.born) for each in members)
+                runs += (Run(places[e], e.messages, e.born) for e in members if e.messages)
             else:
                 runs.append(Run(places[members[0]], marker(members)))
         start = next((each for each in order.passages if each.role != "system"), None)
@@ -164,6 +164,7 @@ def _planned(
     """The plan as messages. Those that memcli makes up stand with the turn before them."""
     by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
     place = next((at for each, at in places.items() if each.role != "system"), 0)
+    whole = {step.step_number for part in parts if part.form == "whole" for step in part.steps}
     for piece in pieces(parts):
         if isinstance(piece, str):
             yield Run(place, made_up(piece))
@@ -172,10 +173,13 @@ def _planned(
         elif passage := by_number.get(piece.steps[0].step_number):
             place = places[passage]
             messages = passage.messages if piece.form == "whole" else passage.shown_as(piece.steps)
+            if passage.quoted_in:
+                is_sent = passage.quoted_in.step_number in whole
+                messages = [] if is_sent else made_up(piece.steps, dialect)
             if messages:
                 yield Run(place, messages, passage.born if thinking else "")
         else:
-            yield Run(place, made_up(piece.steps))
+            yield Run(place, made_up(piece.steps, dialect))
 
 
 def _opens(start: Passage, first: Run) -> bool:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from memcli.context.parts import Part, gap_marker
 from memcli.context.transcript import Turn as Steps
 from memcli.log.matching import prints_of
-from memcli.steps import Outgoing, Step
+from memcli.steps import Outgoing, Step, is_models_note
 from memcli.wire.fields import Json
 from memcli.wire.media import WEIGHT
 from memcli.wire.messages import MESSAGE, Count, Message, plain
-from memcli.wire.rendering import STYLES, UNSIGNED, sendable, to_openai, to_plain
+from memcli.wire.rendering import STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
 from memcli.wire.rewriting import rewritten, weights, without_thinking
 from memcli.wire.turns import Turn
 
@@ -23,9 +23,17 @@ from memcli.wire.turns import Turn
 class Passage:
     """Words come from the caller's messages alone. The log only lends its numbers."""
 
-    def __init__(self, turn: Turn | None, stored: Sequence[Step | None], count: Count) -> None:
+    def __init__(
+        self,
+        turn: Turn | None,
+        stored: Sequence[Step | None],
+        count: Count,
+        quoted_in: Step | None = None,
+    ) -> None:
         """Without a turn it is a note. A step that is None has been erased or hidden."""
         self.turn, self._stored, self._count = turn, stored, count
+        self.quoted_in = quoted_in
+        """For a model's note, the call that has its text. While that is sent whole, it is not."""
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
         self.born = prints_of(stored[0]).get("born") if stored[0] else ""
@@ -33,6 +41,8 @@ class Passage:
 
     @cached_property
     def messages(self) -> list[Message]:
+        if self.quoted_in:
+            return []
         if self.turn and len(self.numbers) == len(self._stored):
             return list(self.turn.messages)
         return self.shown_as(self.steps) if self.numbers else []
@@ -57,7 +67,7 @@ class Passage:
 
     def shown_as(self, steps: Steps) -> list[Message]:
         if self.turn is None:
-            return made_up(steps)
+            return made_up(steps, "openai")
         by_number = {step.step_number: step for step in steps}
         heavy = {step.step_number for step in self.steps if step.extra}
         shown = [stored and by_number.get(stored.step_number) for stored in self._stored]
@@ -109,8 +119,10 @@ class Prompt:
         return [one for _, run in groupby(messages, lambda m: m.index) for one in _sent(list(run))]
 
 
-def made_up(shown: Steps | str) -> list[Message]:
+def made_up(shown: Steps | str, dialect: str = "openai") -> list[Message]:
     """A note or a marker. A text alone has the same form in every style."""
+    if not isinstance(shown, str) and is_models_note(shown[0]):
+        return list(map(Message, _call_and_result(calls_in(shown)[0], dialect)))
     bodies = to_plain([shown], {})
     return [
         Message({"role": each["role"], "content": sendable(each["content"])}) for each in bodies
@@ -119,11 +131,14 @@ def made_up(shown: Steps | str) -> list[Message]:
 
 def digest(piece: Part, dialect: str) -> list[Message]:
     """The call that memcli makes up, and its result, which has been counted already."""
-    [call] = piece.steps
+    asked, answer = _call_and_result(piece.steps[0], dialect)
+    return [Message(asked), Message(answer, _size=MESSAGE + piece.tokens)]
+
+
+def _call_and_result(call: Step, dialect: str) -> list[Json]:
     if dialect == "gemini":
         call = call._with(extra={"extra_content": UNSIGNED})
-    *_, asked, answer = map(sendable, STYLES.get(dialect, to_openai)([(call,)], {}))
-    return [Message(asked), Message(answer, _size=MESSAGE + piece.tokens)]
+    return list(map(sendable, STYLES.get(dialect, to_openai)([(call,)], {})))[-2:]
 
 
 def marker(passages: Sequence[Passage]) -> list[Message]:

@@ -161,7 +161,7 @@ class Sizer:
         return total
 
     def _size(self, turn: Turn) -> tuple[int, int]:
-        calls = [step for step in turn if isinstance(step, Outgoing)]
+        calls = rendering.calls_in(turn)
         if not calls:
             tokens = sum(MESSAGE + self.count(text) for _, text in rendering.spoken(turn[0]))
             return tokens, tokens + self.media(turn)

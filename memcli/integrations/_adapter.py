@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from memcli.context.builder import Policy, check_budget
 from memcli.context.builtin import PolicySpec, resolve
-from memcli.errors import TooLargeError
-from memcli.memory import Memory
+from memcli.errors import NotFoundError, TooLargeError
+from memcli.memory import Memory, session_of
 from memcli.session.oversize import lessened
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Task
 
@@ -46,6 +49,42 @@ def record_failure(memory: Memory, handle: str, error: BaseException) -> None:
     """End a call with what it raised. An interrupt or a cancellation is no failure."""
     state = "failed" if isinstance(error, Exception) else "canceled"
     record_result(memory, handle, state=state, error=f"{type(error).__name__}: {error}")
+
+
+class PendingCall:
+    """A call that is being made. It is stored, and then ended, whenever the database lets it."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._backlog = memory, session_of(memory).backlog
+        self.step: Outgoing | None = None
+        """The call as it was stored, once it is."""
+
+    def store(self, call: Outgoing) -> None:
+        """Store the call, unless it has a step by then."""
+
+        def write() -> None:
+            self.step = self.step or self._memory.add(call)
+
+        self._backlog.write(write)
+
+    def end(self, **news: Any) -> None:
+        self._write(lambda handle: record_result(self._memory, handle, **news))
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._write(partial(record_failure, self._memory, error=error))
+            raise
+
+    def _write(self, update: Callable[[str], object]) -> None:
+        def write() -> None:
+            with suppress(NotFoundError):  # It was erased while it ran.
+                if self.step:
+                    update(self.step.handle)
+
+        self._backlog.write(write)
 
 
 def as_delegation(call: ActionStep, request: str, peer: str) -> DelegationStep:

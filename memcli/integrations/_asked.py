@@ -36,12 +36,19 @@ def refresh(session: Session, steps: Sequence[Step]) -> dict[int, DelegationStep
     return {number: cast(DelegationStep, session.step(number)) for number in heard}
 
 
-def requests(session: Session, kind: str, peer: str) -> tuple[list[Outgoing], int]:
+def requests(
+    session: Session, kind: str, peer: str, reach: Collection[int] | None
+) -> tuple[list[Outgoing], int]:
     """Agents first, newest first; and how many were pruned. A filter looks through those too."""
     tasks, _, _, pruned = session.rolling()
+    if reach is not None:
+        tasks = [task for task in tasks if task.step_number in reach]
+        outgoing = session.steps("delegation", "call") if pruned else tasks
+        pruned = sum(step.step_number in reach for step in outgoing) - len(tasks)
     if kind or peer:
         kinds = ("delegation",) if kind == "agent" else ("delegation", "call")
         tasks, pruned = of_kind(cast(list[Outgoing], session.steps(*kinds)), kind or None), 0
+        tasks = [task for task in tasks if reach is None or task.step_number in reach]
     named = (task for task in reversed(tasks) if peer.casefold() in (task.peer or "").casefold())
     # Looking at the list must not move it, or `skip` would miss its place.
     wanted = (task for task in named if task.peer != "rolling_memory")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ from memcli.integrations._adapter import Setup, record_failure, record_result
 from memcli.memory import Memory, session_of
 from memcli.session.conversation import Conversation
 from memcli.session.ours import Owns
+from memcli.steps import Outgoing
 from memcli.wire.fields import Json
 from memcli.wire.turns import Adapt
 
@@ -21,7 +22,8 @@ class BaseRecorder:
 
     def __init__(self, memory: Memory, setup: Setup, owns: Owns | None = None) -> None:
         self.memory, self._setup = memory, setup
-        self.conversation = Conversation(session_of(memory), owns)
+        self.session = session_of(memory)
+        self.conversation = Conversation(self.session, owns)
 
     def fit(
         self, bodies: list[Json], system: Any, tools: Iterable[Json], adapt: Adapt
@@ -40,11 +42,19 @@ class BaseRecorder:
 
     def returned(self, call_id: str, text: str, failed: bool, extra: Json | None = None) -> None:
         news: Json = {"state": "failed", "error": text} if failed else {"response": text}
-        with suppress(NotFoundError):  # The user may have had the call forgotten.
-            if call := self.conversation.call(call_id):
-                record_result(self.memory, call.handle, **news, extra=extra)
+        self.end_call(
+            call_id, lambda call: record_result(self.memory, call.handle, **news, extra=extra)
+        )
 
     def raised(self, call_id: str | None, error: BaseException) -> None:
-        with suppress(NotFoundError):
-            if call := self.conversation.call(call_id):
-                record_failure(self.memory, call.handle, error)
+        self.end_call(call_id, lambda call: record_failure(self.memory, call.handle, error))
+
+    def end_call(self, call_id: str | None, end: Callable[[Outgoing], object]) -> None:
+        """Store how a call ended, now or when the database can take it."""
+
+        def write() -> None:
+            with suppress(NotFoundError):  # The user may have had the call forgotten.
+                if call := self.conversation.call(call_id):
+                    end(call)
+
+        self.session.backlog.write(write)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from functools import partial
 from urllib.parse import quote
 
 from memcli.memory import Memory, beside, session_of
@@ -18,38 +19,47 @@ class Sessions:
         self._root, self._setting = root, setting
 
     def of_thread(self, thread: object) -> str:
-        """The first thread to use the session keeps its name, and others get `SESSION/THREAD`."""
+        """The name of a thread's session, `SESSION/THREAD`.
+
+        In a database of version 0.2 or earlier, the first thread owns `SESSION` itself.
+        """
+        name, key = self._root.session, _escaped(str(thread))
+        return name if self._owner(name) == key else self.claim(name, key)
+
+    def without_thread(self) -> str:
+        """The name of the session for runs that have no thread, which is never a thread's."""
         name = self._root.session
-        if thread is None:
-            return name
-        return self.claim(name, _escaped(str(thread)), may_keep_name=True)
+        return name if self._owner(name) is None else self.claim(name, "runs/main")
 
-    def claim(self, parent: str, key: str, may_keep_name: bool) -> str:
-        if may_keep_name and self._owner(parent) == key:
-            return parent
-        if self._owner(name := self._place(parent, key)) == key:
-            return name
-        with session_of(self._root).atomic():
-            name = self._place(parent, key)  # Again, since another writer may have come between.
-            if may_keep_name and self._owner(name) is None and self._owner(parent) in (None, key):
-                name = parent
-            memory = self.open(name)
-            if name != parent and not session_of(memory).info().id:
-                _copy_limits(self._root, memory)
-            session_of(memory).set_setting(self._setting, key)
-        return name
-
-    def _place(self, parent: str, key: str) -> str:
-        name = f"{parent}/{key}"
-        while self._owner(name) not in (None, key) or session_of(self.open(name)).info().imported:
+    def claim(self, under: str, key: str, parent: str | None = None) -> str:
+        """The name of the session for `key`, which is made if need be."""
+        name = f"{under}/{key}"
+        while (owner := self._owner(name)) not in (None, key) or self._is_imported(name):
             name += "+"  # Another conversation has that name.
+        memory = self.open(name)
+        if owner is None and (backlog := session_of(memory).backlog).is_empty:
+            backlog.write(partial(self._create, memory, key, parent))
         return name
-
-    def _owner(self, name: str) -> str | None:
-        return session_of(self.open(name)).setting(self._setting)
 
     def open(self, name: str) -> Memory:
         return self._root if name == self._root.session else beside(self._root, name)
+
+    def _create(self, memory: Memory, key: str, parent: str | None) -> None:
+        session = session_of(memory)
+        with session.atomic():
+            if not session.info().id:
+                _copy_limits(self._root, memory)
+            session.set_setting(self._setting, key)
+            if parent:
+                session.set_parent(parent)
+
+    def _owner(self, name: str) -> str | None:
+        session = session_of(self.open(name))
+        return session.backlog.read(partial(session.setting, self._setting), None)
+
+    def _is_imported(self, name: str) -> bool:
+        session = session_of(self.open(name))
+        return session.backlog.read(lambda: session.info().imported, False)
 
 
 def _escaped(thread: str) -> str:

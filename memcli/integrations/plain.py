@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from memcli.errors import InvalidError
-from memcli.integrations._adapter import record_failure, record_result
+from memcli.integrations._adapter import PendingCall
 from memcli.integrations._arguments import Arguments, Parameters
+from memcli.integrations.tools import reach_of
 from memcli.memory import Memory, session_of
 from memcli.session.oversize import NOT_STORED
 from memcli.steps import ActionStep, Step
@@ -48,7 +48,7 @@ def record_tool(
             run = tool.begin(args, kwargs)
             if run.known is not _NOT_KNOWN:
                 return run.known
-            with run.recording():
+            with run.call.recording_failure():
                 return run.finish(function(*args, **kwargs))
 
         @wraps(function)
@@ -56,7 +56,7 @@ def record_tool(
             run = tool.begin(args, kwargs)
             if run.known is not _NOT_KNOWN:
                 return run.known
-            with run.recording():
+            with run.call.recording_failure():
                 return run.finish(await function(*args, **kwargs))
 
         return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
@@ -66,23 +66,14 @@ def record_tool(
 
 @dataclass(frozen=True)
 class _Run:
-    memory: Memory
-    handle: str
+    call: PendingCall
     may_be_reused: bool
     known: Any = _NOT_KNOWN
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            record_failure(self.memory, self.handle, error)
-            raise
 
     def finish(self, value: Any) -> Any:
         text = as_text(_storable(value)) if value is not None else "null"
         form = _form(value, text) if self.may_be_reused else "other"
-        record_result(self.memory, self.handle, response=text, extra={"returned": form})
+        self.call.end(response=text, extra={"returned": form})
         return value
 
 
@@ -93,34 +84,34 @@ class _Tool:
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Run:
         arguments = self._parameters.bind(args, kwargs)
-        pending = self._claim(arguments)
-        call = pending or ActionStep(self._name, arguments.stored)
-        # A result may depend on what was not stored, such as the user that a context names.
-        earlier = self._earlier(call) if self._reuse and arguments.are_whole else None
+        backlog, pending = self._session.backlog, PendingCall(self._memory)
+
+        def claim() -> None:
+            pending.step = self._claim(arguments)
+
+        backlog.write(claim)
+        call = cast(ActionStep, pending.step or ActionStep(self._name, arguments.stored))
+        # A result may depend on what was not stored, such as the user that a context names. And
+        # a step that waits to be stored may have changed it.
+        may_reuse = self._reuse and arguments.are_whole and backlog.is_empty
+        earlier = backlog.read(lambda: self._earlier(call), None) if may_reuse else None
         if earlier is None:
-            return _Run(
-                self._memory, (pending or self._memory.add(call)).handle, arguments.are_whole
-            )
+            pending.store(call)
+            return _Run(pending, arguments.are_whole)
         noted, text = earlier.extra or {}, earlier.result
         # These name the real call and keep its time, so that reuse cannot stretch a time to live.
         extra = {
             "returned": noted["returned"],
             "answered_from": noted.get("answered_from", earlier.id),
         }
-        if pending:
-            step = self._memory.update(pending.handle, response=text, extra=extra)
+        if pending.step:
+            pending.end(response=text, extra=extra)
         else:
-            step = self._memory.add(
-                replace(
-                    call,
-                    observation=text,
-                    state="completed",
-                    extra=extra,
-                    timestamp=earlier.timestamp,
-                )
+            time = earlier.timestamp
+            pending.store(
+                replace(call, observation=text, state="completed", extra=extra, timestamp=time)
             )
-        known = text if noted["returned"] == "text" else json.loads(text)
-        return _Run(self._memory, step.handle, True, known)
+        return _Run(pending, True, text if noted["returned"] == "text" else json.loads(text))
 
     def _claim(self, arguments: Arguments) -> ActionStep | None:
         """The step that was stored for this call when the model asked for it, if there is one."""
@@ -147,6 +138,8 @@ class _Tool:
         earlier = self._memory.check(self._name, call.tool_args)
         step = earlier.step if earlier and earlier.fresh else None
         if not isinstance(step, ActionStep) or NOT_STORED in step.result:
+            return None
+        if (reach := reach_of(self._session)) is not None and step.step_number not in reach:
             return None
         if self._session.masks and any(MASK in text for text in (step.text, step.result)):
             return None  # It may have had another secret, or its result lacks one.

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, wraps
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from memcli.errors import InvalidError, MemcliError
+from memcli.errors import InvalidError, MemcliError, NotFoundError
 from memcli.integrations._asked import dialogue, listing, refresh, requests
+from memcli.log.matching import prints_of
 from memcli.memory import Memory, session_of
-from memcli.steps import DelegationStep, Exchange, ScratchpadStep, Step
+from memcli.session import searching
+from memcli.session.session import Session
+from memcli.steps import BY_MODEL, DelegationStep, Exchange, ScratchpadStep, Step
 from memcli.text.units import plural
 from memcli.values import as_arguments
 
@@ -77,7 +80,7 @@ class MemoryTools:
             tool_id: An id such as TR-7, from a shortened result or a list.
             page: Which page of a long result, from 1.
         """
-        step = self._memory.get(str(tool_id).strip("[] "))
+        [step] = self._steps([str(tool_id).strip("[] ")], ranges=False)
         if not isinstance(step, DelegationStep):
             return self._result(step, page)
         news = refresh(self._session, [step]).get(step.step_number)
@@ -92,7 +95,7 @@ class MemoryTools:
             tool_ids: Ids such as TR-7, or ranges such as TR-2..TR-5.
         """
         ids = tool_ids if isinstance(tool_ids, list) else str(tool_ids).replace(",", " ").split()
-        steps = self._memory.compress(map(str, ids))
+        steps = self._memory.compress(step.handle for step in self._steps(map(str, ids)))
         return f"Compressed {', '.join(step.handle for step in steps)}."
 
     @_answering
@@ -114,7 +117,7 @@ class MemoryTools:
             args: The arguments that you would pass.
         """
         earlier = self._memory.check(str(tool), as_arguments(args))
-        if earlier is None:
+        if earlier is None or not self._reached([earlier.step]):
             return self._no_such_call
         verdict = self._fresh if earlier.fresh else "May be out of date"
         return f"{verdict}: {earlier.reason}\n{self._result(earlier.step, 1)}"
@@ -128,10 +131,11 @@ class MemoryTools:
             pin: Keep it in your context for good. Use this for a few short lines only.
         """
         pinned = pin is True and self._has_room_to_pin(str(text))
-        step = self._memory.add(ScratchpadStep(text, pinned))
+        step = self._store_note(ScratchpadStep(text, pinned, extra=dict(BY_MODEL)))
+        done = f"Noted as {step.handle}." if step else "Noted."
         if pin and not pinned:
-            return f"Noted as {step.handle}. There is no room to pin it; search_memory finds it."
-        return f"Noted as {step.handle}."
+            return f"{done} There is no room to pin it; search_memory finds it."
+        return done
 
     @_answering
     def rolling_memory(self, kind: str = "", peer: str = "", skip: int = 0) -> str:
@@ -147,7 +151,7 @@ class MemoryTools:
         if not re.fullmatch("[0-9]{1,9}", str(skip or 0)):
             raise InvalidError(f"skip must be a whole number from 0 up, not {skip!r:.40}.")
         kind, peer = str(kind or "").strip().lower(), str(peer or "").strip()
-        tasks, pruned = requests(self._session, kind, peer)
+        tasks, pruned = requests(self._session, kind, peer, self._reach())
         heading = f"Rolling Memory ({plural(len(tasks), 'outgoing request')})"
         if pruned:
             were = "was" if pruned == 1 else "were"
@@ -188,7 +192,36 @@ class MemoryTools:
         return str(function(**given))
 
     def _recall(self, query: str, budget: int) -> str:
-        return self._memory.recall(query, budget)
+        if (reach := self._reach()) is None:
+            return self._memory.recall(query, budget)
+        session = self._session
+        scope, model = searching.among(session.log, reach), session.embedding_model
+        find = partial(searching.search, session.log.db, query)
+        return searching.recall(lambda n: find(n, scope, model, None), budget, session.counter)
+
+    def _reach(self) -> set[int] | None:
+        """The numbers of the steps that the tools may use, or None for all of the session's."""
+        return reach_of(self._session)
+
+    def _reached(self, steps: Iterable[Step]) -> list[Step]:
+        reach = self._reach()
+        return [step for step in steps if reach is None or step.step_number in reach]
+
+    def _steps(self, ids: Iterable[str], *, ranges: bool = True) -> list[Step]:
+        """The steps that a model names. No error tells it of another conversation's."""
+        ids, is_limited = list(ids), self._reach() is not None
+        try:
+            steps = self._session.get_all(ids) if ranges else list(map(self._session.get, ids))
+        except NotFoundError:
+            if not is_limited:
+                raise
+            steps = []
+        if not (steps := self._reached(steps)) and ids:
+            raise NotFoundError(f"Nothing in this conversation has the id {', '.join(ids)!r:.200}.")
+        return steps
+
+    def _store_note(self, note: ScratchpadStep) -> Step | None:
+        return self._session.backlog.write(partial(self._memory.add, note))
 
     def _has_room_to_pin(self, text: str) -> bool:
         """Pins cannot be dropped, so too many would leave no context that fits."""
@@ -198,7 +231,7 @@ class MemoryTools:
 
     def _pinned_notes(self) -> list[Step]:
         notes = self._session.state("note")
-        return [note for note in notes.conversation() if note.step_number in notes.pinned]
+        return self._reached(n for n in notes.conversation() if n.step_number in notes.pinned)
 
     def _shown(self, step: S) -> S:
         """Return a step as an answer may show it, before any of its text is cut."""
@@ -220,6 +253,32 @@ class MemoryTools:
         at = int(page) - 1
         start = continued if at and not pages[at - 1].endswith("\n") else ""
         return f"[{step.handle}]{place}\n{start}{pages[at]}"
+
+
+class ScopedTools(MemoryTools):
+    """The memory tools of an adapter, which knows by itself whose conversation a call is in."""
+
+    def __init__(
+        self, memory: Memory, budget: int | None, reach: Callable[[], set[int] | None]
+    ) -> None:
+        super().__init__(memory, budget)
+        self._given_reach = reach
+
+    def _reach(self) -> set[int] | None:
+        return self._given_reach()
+
+
+def reach_of(session: Session) -> set[int] | None:
+    """The numbers of the steps that the caller's tools may use, or None for all of them.
+
+    An unnamed session may hold the conversations of many users, if `fit` has recorded any.
+    """
+    if session.is_named:
+        return None
+    if scope := session.scopes.current():
+        return scope.reach(session.info().id)
+    is_fitted = session.scopes.has_fitted or any(map(prints_of, session.steps("task", last=1)))
+    return set() if is_fitted else None
 
 
 def _pages(text: str, limit: int, count: Callable[[str], int]) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -24,6 +24,14 @@ class Sought(NamedTuple):
     after: str
     is_pending: bool
     """No reply follows it. So it may be new even if the same was said before."""
+    is_system: bool = False
+
+
+class Expired(NamedTuple):
+    """What is kept of a step that a history limit erased, so that requests stay the same."""
+
+    id: str | None
+    born: str | None
 
 
 class Known(NamedTuple):
@@ -34,6 +42,8 @@ class Known(NamedTuple):
     number: int
     status: Literal["open", "settled", "hidden", "erased"]
     """An open one is a task that has not been answered."""
+    expired: Expired | None = None
+    """Set for an erased step that may still be sent."""
 
 
 def identity(step: Step) -> str:
@@ -54,20 +64,51 @@ def prints_of(step: Step) -> dict[str, str]:
     return found if isinstance(found, dict) else {}
 
 
-def match(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known | None]:
+def match(
+    sought: Sequence[Sought], known: Sequence[Known], *, is_retry: bool = False
+) -> list[Known | None]:
     """The known step that each is, if any. `known` is in the order of the conversation.
 
     After the unchanged start, those that follow the same step as before are paired first, so that
     of two equal messages, the right one is taken to be gone. But the first of all has lost what it
-    followed if a window slid.
+    followed if a window slid. In a retry of an unanswered request, nothing erased is new.
     """
+    has_erased = any(each.status == "erased" for each in known)
+    known = _without_replaced(sought, known) if has_erased else known
     found: list[Known | None] = [*_unchanged(sought, known)]
     found += [None] * (len(sought) - len(found))
     opening = sum(not each.after for each in sought)
     for part in sought[:opening], sought:
         _pair(part, known, found, exactly=True)
         _pair(part, known, found, exactly=False)
+    for at in _asked_anew(sought, found) if has_erased and not is_retry else ():
+        found[at] = None
     return found
+
+
+def _without_replaced(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known]:
+    """Leave out erased steps that were said again, unless the messages have both."""
+    spare = Counter(each[:2] for each in sought)
+    stored = [each for each in known if each.status in ("open", "settled")]
+    spare.subtract(each[:2] for each in stored)
+    again = {each[:2] for each in stored if spare[each[:2]] <= 0}
+    return [each for each in known if each.status != "erased" or each[:2] not in again]
+
+
+def _asked_anew(sought: Sequence[Sought], found: Sequence[Known | None]) -> list[int]:
+    """The positions of questions that say what erased ones said, but in a new conversation.
+
+    That is one which ends on such a question, and whose last reply, if any, is newer than it.
+    """
+    spoken = [at for at, each in enumerate(sought) if not each.is_system]
+    erased = [at for at in spoken if (known := found[at]) and known.status == "erased"]
+    if not erased or erased[-1] != spoken[-1] or not sought[erased[-1]].is_pending:
+        return []
+    question = found[erased[-1]]
+    reply = next((found[at] for at in reversed(spoken) if not sought[at].is_pending), None)
+    if question and reply and reply.number < question.number:
+        return []
+    return [at for at in erased if sought[at].is_pending]
 
 
 def _unchanged(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from memcli.context.fitting import Cut, Fitter, Order
@@ -17,13 +16,16 @@ from memcli.context.passages import Passage, Sent
 from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
-from memcli.log.matching import Known, prints_of
+from memcli.log.events import Request
+from memcli.log.matching import Known, identity, prints_of
 from memcli.session.collector import collector_paused
-from memcli.session.ours import MayHold, Ours, Owns
-from memcli.session.recording import Asked, Recording, complete, recordable
+from memcli.session.ours import MayHold, Ours, Owns, noted_by
+from memcli.session.recording import UNRECORDED, Asked, Recording, complete, recordable
+from memcli.session.scopes import ConversationScope
 from memcli.session.session import Session
-from memcli.steps import Outgoing, Step
+from memcli.steps import BY_MODEL, WRITTEN_IN, Outgoing, Step, is_models_note
 from memcli.store import erasing
+from memcli.text.masking import redact
 from memcli.text.units import plural
 from memcli.values import to_json
 from memcli.wire.messages import Message, digest_of, plain
@@ -38,6 +40,8 @@ _LOST = "lost"
 class Conversation:
     """All that it must know after a restart is in the database. Threads may share it.
 
+    What the database cannot take waits in the session's backlog, and requests go on meanwhile.
+
     `owns` accepts the steps that an adapter has made from the same messages in another way.
     `may_hold` refuses the numbers of erased steps that the caller has lost too: a message like one
     of those is new.
@@ -46,28 +50,31 @@ class Conversation:
     def __init__(
         self, session: Session, owns: Owns | None = None, may_hold: MayHold = lambda _: True
     ) -> None:
-        self._session, self._lock = session, threading.RLock()
+        self._session, self._backlog = session, session.backlog
         self._count = lru_cache(maxsize=4096)(session.counter)
         self._cursor = session.follow(
             lambda: Ours(owns, self._erased(), may_hold, session.identity)
         )
-        self._reader = TurnReader(masked=session.masks)
+        self._ours = Ours(owns, [], may_hold, identity)
+        """The log as it was last read."""
+        self._masks = self._backlog.read(lambda: session.masks, False)
+        self._reader = TurnReader(masked=self._masks)
         self._prompt: tuple[Any, list[Turn]] = None, []
         self._fitter = Fitter(self._count)
-        self._asked = Asked(None, _LOST if self._stored_cut() else "")
+        self._asked = Asked(None, _LOST if self._backlog.read(self._stored_cut, None) else "")
         self._estimate: int | None = None
         self._replied: object = None
+        self._unanswered: object = None
+        """The caller's own last message, until a reply to it is recorded."""
+        self._session_id = 0
 
     def follow(
         self, messages: Sequence[Any], *, system: Any = None, adapt: Adapt | None = None
     ) -> None:
         """Record messages that are sent as they are."""
-        with self._lock:
+        with self._backlog.lock:
             turns = [*self._system(system), *self._reader.turns(messages, None, adapt)]
-            with self._writing() as ours:
-                recording = Recording(self._session, ours, turns, self._asked)
-                recording.write()
-            recording.finish(self._count)
+            self._record(turns, messages)
             self._note_request(turns, "", None)
 
     def fit(
@@ -88,15 +95,13 @@ class Conversation:
 
         A call that memcli makes up is then in the style that `dialect` names, or else in theirs.
         """
-        with self._lock, collector_paused():
+        with self._backlog.lock, collector_paused():
             apart, turns = self._system(system), self._reader.turns(messages, style, adapt)
             schemas = to_json(plain(tools)) if tools else ""
-            with self._writing() as ours:
-                recording = Recording(self._session, ours, [*apart, *turns], self._asked)
-                if record:
-                    recording.write()
-                cut = self._stored_cut()  # Another process may have made it.
-            passages = self._with_notes(recording.finish(self._count)[len(apart) :], ours)
+            passages = self._record([*apart, *turns], messages, write=record)[len(apart) :]
+            ours, cut = self._ours, self._fitter.cut
+            if self._backlog.is_empty:  # Another process may have made a cut.
+                cut = self._backlog.read(self._stored_cut, cut)
             beside = self._count(schemas) + sum(t.messages[0].size(self._count) for t in apart)
             seed = _digest(schemas) + "".join(t.messages[0].digest.decode() for t in apart)
             limit = budget and ours.allowance.within(budget - reserve, self._session.counter.exact)
@@ -109,36 +114,40 @@ class Conversation:
             except BudgetError as error:
                 raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
             if self._fitter.cut != cut:
-                self._session.set_setting("cut", to_json(self._fitter.cut))
+                stored = to_json(self._fitter.cut)
+                self._backlog.write(partial(self._session.set_setting, "cut", stored))
             self._note_request(turns, prompt.fingerprint, prompt.size + beside)
             return prompt.sent()
 
     def record_reply(self, reply: Reply, adapt: Adapt | None = None) -> None:
         """Record what the model answered to the last request, and what the provider counted."""
         try:
-            turns = TurnReader(masked=self._session.masks).turns(reply.messages, None, adapt)
+            turns = TurnReader(masked=self._masks).turns(reply.messages, None, adapt)
         except InvalidError as error:
             raise InvalidError(f"In the reply, {error}") from None
         request = request_of(reply.counts or {}, model=reply.model, key=uuid.uuid4().hex)[0]
         told = reply.id, reply.counts, [turn.identities for turn in turns]
-        with self._lock:
+        with self._backlog.lock:
             if told == self._replied:
                 return
-            with self._writing() as ours:
-                if request:
-                    estimate = self._estimate if reply.is_one_prompt else None
-                    self._session.add_request(replace(request, estimate=estimate))
-                self._add(turns, ours)
-            self._replied, self._estimate = told, None
+            if request:
+                request = replace(request, estimate=self._estimate if reply.is_one_prompt else None)
+            scope = self._session.scopes.current()
+            self._backlog.write(partial(self._store_reply, request, turns, self._asked, scope))
+            self._replied, self._estimate, self._unanswered = told, None, None
+        if scope and _is_answer(turns):
+            self._session.scopes.end(scope)
 
     def steps(self) -> list[Step]:
         """The steps that were made from the caller's messages, and still stand."""
-        with self._lock, self._cursor.caught_up() as ours:
+        with self._backlog.lock:
+            ours = self._backlog.read(self._caught_up, self._ours)
             return list(filter(ours.has, ours.state.conversation()))
 
     def call(self, call_id: str | None) -> Outgoing | None:
         """The call with this id whose result no model has been sent. Ids may recur."""
-        with self._lock, self._cursor.caught_up() as ours:
+        with self._backlog.lock:
+            ours = self._caught_up()
             for step in reversed(ours.state.steps.values()):
                 if isinstance(step, Outgoing) and step.call_id == call_id and ours.has(step):
                     return None if "answer" in prints_of(step) else step
@@ -146,18 +155,71 @@ class Conversation:
 
     def complete(self) -> None:
         """End the open tasks, for a run that has answered them other than by a plain reply."""
-        with self._lock, self._writing() as ours:
-            complete(self._session, ours.open)
 
-    def _add(self, turns: Sequence[Turn], ours: Ours) -> None:
-        session, after = self._session, self._asked.after or ours.latest
-        for turn in turns:
-            batch = None
-            for at, said in enumerate(turn.identities):
-                step = recordable(session, turn, at, after, self._asked.fingerprint, batch)
-                after, batch = said, getattr(session.add(step)[0], "batch", None)
-        if turns and not any(None in turn.results for turn in turns):
-            complete(session, ours.open)
+        def write() -> None:
+            with self._writing() as ours:
+                complete(self._session, ours.open)
+
+        self._backlog.write(write)
+
+    def _record(
+        self, turns: list[Turn], messages: Sequence[Any], *, write: bool = True
+    ) -> list[Passage]:
+        """Store a request's turns, and return them with their notes. It enters their scope."""
+        last = messages[-1] if messages else None
+        is_retry, self._unanswered = last is self._unanswered, last
+        compare = partial(
+            Recording, self._session, turns=turns, asked=self._asked, is_retry=is_retry
+        )
+        recording = self._backlog.write(partial(self._store, compare)) if write else None
+        if recording is None:
+            self._backlog.read(self._caught_up, self._ours)
+            recording = compare(self._ours)
+        passages = recording.finish(self._count)
+        numbers = {n for each in passages for n in each.numbers if n < UNRECORDED}
+        spoken = [each for each in passages if each.role != "system"]
+        newest = max(numbers.intersection(spoken[-1].numbers if spoken else ()), default=-1)
+        identities = [said for turn in turns for said in turn.identities]
+        scope = ConversationScope(self._session_id, numbers, newest, "".join(identities[-1:]))
+        self._session.scopes.begin(scope, identities)
+        if self._ours.notes:
+            passages = self._with_notes(passages, numbers, is_recorded=write)
+            numbers.update(each.numbers[0] for each in passages if each.turn is None)
+        return passages
+
+    def _store(self, compare: Callable[[Ours], Recording]) -> Recording:
+        with self._writing() as ours:
+            recording = compare(ours)
+            recording.write()
+            session_id = self._session_id or self._session.info().id
+        self._session_id = session_id
+        return recording
+
+    def _store_reply(
+        self,
+        request: Request | None,
+        turns: Sequence[Turn],
+        asked: Asked,
+        scope: ConversationScope | None,
+    ) -> None:
+        session, numbers = self._session, []
+        with self._writing() as ours:
+            if request:
+                session.add_request(request)
+            after = asked.after or ours.latest
+            for turn in turns:
+                batch = None
+                for at, said in enumerate(turn.identities):
+                    [step] = session.add(
+                        recordable(session, turn, at, after, asked.fingerprint, batch)
+                    )
+                    after, batch = said, getattr(step, "batch", None)
+                    numbers.append(step.step_number)
+            if _is_answer(turns):
+                complete(session, ours.open)
+        if scope and numbers:
+            scope.numbers.update(numbers)
+            scope.newest = numbers[-1]
 
     def _note_request(self, turns: Sequence[Turn], fingerprint: str, size: int | None) -> None:
         last = next((turn for turn in reversed(turns) if turn.role != "system"), None)
@@ -168,9 +230,13 @@ class Conversation:
     def _writing(self) -> Iterator[Ours]:
         """The view is read before anything is written, so it holds nothing that is rolled back."""
         with self._session.atomic():
-            with self._cursor.caught_up() as ours:
-                pass
-            yield ours
+            yield self._caught_up()
+
+    def _caught_up(self) -> Ours:
+        with self._cursor.caught_up() as ours:
+            self._ours = ours
+        self._session_id = self._cursor.session_id
+        return ours
 
     def _system(self, given: Any) -> list[Turn]:
         """A system prompt that is sent apart, as a turn."""
@@ -178,26 +244,69 @@ class Conversation:
             if not isinstance(content, str | list | None):
                 raise InvalidError(f"`system` must be text or blocks, not {type(given).__name__}.")
             message = Message({"role": "system", "content": content})
-            self._prompt = (
-                content,
-                [Turn((message,), masked=self._session.masks)] if content else [],
-            )
+            self._prompt = content, [Turn((message,), masked=self._masks)] if content else []
         return self._prompt[1]
 
-    def _with_notes(self, passages: list[Passage], ours: Ours) -> list[Passage]:
-        """Each note stands before the first turn that was recorded after it."""
-        notes = [
-            each for each in reversed(ours.notes) if each.step_number not in ours.state.removed
+    def _with_notes(
+        self, passages: list[Passage], held: set[int], *, is_recorded: bool
+    ) -> list[Passage]:
+        """The turns with their notes. `held` has the numbers of the turns' steps.
+
+        A model's note follows its call, and goes with it. Any other stands before the first turn
+        that was recorded after it. Turns that are not recorded may be any part of one conversation.
+        """
+        ours, removed = self._ours, self._ours.state.removed
+        models = [n for n in ours.notes if is_models_note(n) or n.text in ours.noted]
+        by_model = {note.step_number for note in models}
+        others = [
+            note
+            for note in reversed(ours.notes)
+            if note.step_number not in removed
+            and note.step_number not in by_model
+            and (not is_recorded or self._is_for(note, held))
         ]
-        if not notes:
-            return passages
+        unplaced = [note for note in models if removed.get(note.step_number) in (None, "undo")]
         placed = []
         for passage in passages:
             number = passage.numbers[0] if passage.numbers and passage.role != "system" else 0
-            while notes and notes[-1].step_number < number:
-                placed.append(Passage(None, [notes.pop()], self._count))
+            while others and others[-1].step_number < number:
+                placed.append(Passage(None, [others.pop()], self._count))
             placed.append(passage)
-        return [*placed, *(Passage(None, [note], self._count) for note in reversed(notes))]
+            if unplaced and passage.turn and passage.turn.calls:
+                placed += self._notes_of(passage, unplaced)
+        if is_recorded and (gone := [note for note in unplaced if note.step_number not in removed]):
+            self._backlog.write(partial(self._session.mark, "undo", gone))
+        return [*placed, *(Passage(None, [note], self._count) for note in reversed(others))]
+
+    def _notes_of(self, passage: Passage, unplaced: list[Step]) -> Iterator[Passage]:
+        """The notes that a reply's calls wrote, which are taken out of `unplaced`."""
+        for call in passage.steps:
+            text = noted_by(call)
+            if text is not None:
+                text = redact(text) if self._masks else text
+                own = [note for note in reversed(unplaced) if note.text == text][:1]
+            elif coded := [note for note in unplaced if WRITTEN_IN in (note.extra or ())]:
+                said = self._session.identity(call)
+                own = [note for note in coded if (note.extra or {})[WRITTEN_IN] == said]
+            else:
+                continue
+            for note in own:
+                unplaced.remove(note)
+                quoted_in = None if text is None else call
+                yield Passage(None, [note._with(extra=BY_MODEL)], self._count, quoted_in)
+
+    def _is_for(self, note: Step, held: set[int]) -> bool:
+        """Whether a note is for a request. In an unnamed session, it is for one conversation."""
+        if self._session.is_named:
+            return True
+        ours, number = self._ours, note.step_number
+        stored = self._backlog.read(partial(self._session.step_before_note, note), -1)
+        before = ours.before_note[number] if stored is None else stored
+        if before and before not in held:
+            return False
+        # Two users may open with the same words, so what came next must be the same too.
+        is_after_reply = before in ours.state.steps and ours.state.steps[before].kind != "task"
+        return is_after_reply or number not in ours.after_note or ours.after_note[number] in held
 
     def _erased(self) -> list[Known]:
         with self._session.log.read() as log:
@@ -208,6 +317,11 @@ class Conversation:
             return None
         passages, key, (budget, pinned, expanded) = json.loads(stored)
         return Cut(passages, key, Terms(budget, tuple(pinned), tuple(expanded)))
+
+
+def _is_answer(turns: Sequence[Turn]) -> bool:
+    """Whether a reply ends its run, since it has no call that awaits a result."""
+    return bool(turns) and not any(None in turn.results for turn in turns)
 
 
 @lru_cache(maxsize=4)

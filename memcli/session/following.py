@@ -28,6 +28,11 @@ class Cursor(Generic[V]):
         self._version: tuple[int, int] | None = None
         self._step = self._event = 0
 
+    @property
+    def session_id(self) -> int:
+        """The id of the session that the view is of; 0 if that is not stored yet."""
+        return self._version[0] if self._version else 0
+
     @contextmanager
     def caught_up(self) -> Iterator[V]:
         """The view, for this thread alone."""

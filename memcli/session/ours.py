@@ -10,7 +10,8 @@ from memcli.context.passages import Passage
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, Known, prints_of
-from memcli.steps import Step, TaskStep
+from memcli.steps import ActionStep, Step, TaskStep
+from memcli.values import as_text
 from memcli.wire.turns import Turn
 
 Owns = Callable[[Step], bool]
@@ -40,10 +41,16 @@ class Ours:
     ) -> None:
         self.state, self.allowance, self.settled = LogState(), Allowance(), Settled()
         self.notes: list[Step] = []
+        self.before_note: dict[int, int] = {}
+        self.after_note: dict[int, int] = {}
+        """For each note, the caller's steps that were stored just before and just after it."""
+        self.noted: set[str] = set()
+        """The texts that the model has given to its `note` tool."""
         self.open: set[int] = set()
         """The tasks that await an answer."""
         self.latest = ""
         """The identity of the newest step that is no system prompt."""
+        self._newest = 0
         self._known: dict[int, Known] = {}
         self._owns, self._erased, self._may_hold = owns, erased, may_hold
         self._identity = identity
@@ -57,6 +64,7 @@ class Ours:
             self._know(step, change.is_new)
         elif step and step.kind == "note":
             self.notes.append(step)
+            self.before_note[step.step_number] = self._newest
         if self.settled.numbers.intersection(change.removed):
             self.settled = Settled()
         for number in change.removed:
@@ -90,4 +98,15 @@ class Ours:
         self._known[number] = Known(said, after, number, "open" if is_open else "settled")
         (self.open.add if is_open else self.open.discard)(number)
         if is_new and step.kind != "system":
-            self.latest = said
+            self.latest, self._newest = said, number
+            for note in self.notes[len(self.after_note) :]:
+                self.after_note[note.step_number] = number
+            if (text := noted_by(step)) is not None:
+                self.noted.add(text)
+
+
+def noted_by(step: Step) -> str | None:
+    """The text of the note that this call writes, if it is a call of the `note` tool."""
+    if isinstance(step, ActionStep) and step.tool_name == "note" and "text" in step.tool_args:
+        return as_text(step.tool_args["text"])
+    return None

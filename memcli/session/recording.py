@@ -17,7 +17,7 @@ from memcli.steps import Outgoing, Step
 from memcli.wire.messages import Count
 from memcli.wire.turns import Turn
 
-_UNRECORDED = 2 * 10**9
+UNRECORDED = 2 * 10**9
 """From here on, numbers are of steps that are sent without being recorded."""
 
 
@@ -43,14 +43,16 @@ class _Slot:
 class Recording:
     """One comparison of turns with the log, within one transaction."""
 
-    def __init__(self, session: Session, ours: Ours, turns: list[Turn], asked: Asked) -> None:
+    def __init__(
+        self, session: Session, ours: Ours, turns: list[Turn], asked: Asked, is_retry: bool
+    ) -> None:
         self._session, self._ours, self._asked = session, ours, asked
         if turns[: len(ours.settled.turns)] != ours.settled.turns:
             ours.settled = Settled()
         self._slots = list(_slots(turns[len(ours.settled.turns) :], ours.settled.last))
         candidates = ours.candidates()
         self._gone = {each.number for each in candidates if each.status in ("open", "settled")}
-        found = match([slot.sought for slot in self._slots], candidates)
+        found = match([slot.sought for slot in self._slots], candidates, is_retry=is_retry)
         for slot, known in zip(self._slots, found, strict=True):
             if known and known.number in self._gone:
                 stored = ours.state.steps[known.number]
@@ -106,7 +108,7 @@ class Recording:
         for turn, run in groupby(self._slots, key=lambda slot: slot.turn):
             slots = list(run)
             settles &= turn is not last_reply and all(s.known or s.stored for s in slots)
-            stored = [s.stored or (None if s.known else _unrecorded(s, passages)) for s in slots]
+            stored = [slot.stored or _stand_in(slot, passages) for slot in slots]
             passages.append(Passage(turn, stored, count))
             if settles:
                 settled.turns.append(turn)
@@ -178,12 +180,18 @@ def _slots(turns: Sequence[Turn], after: str) -> Iterator[_Slot]:
     last_reply = next(replies, -1)
     for index, turn in enumerate(turns):
         for at, said in enumerate(turn.identities):
-            yield _Slot(turn, at, Sought(said, after, index > last_reply))
+            yield _Slot(turn, at, Sought(said, after, index > last_reply, turn.role == "system"))
             if turn.role != "system":  # It may change at every turn, without a mark on the others.
                 after = said
 
 
-def _unrecorded(slot: _Slot, before: Sequence[Passage]) -> Step:
+def _stand_in(slot: _Slot, before: Sequence[Passage]) -> Step | None:
+    """What to send for a step that is not stored: itself, unless the user erased or hid it."""
     step = slot.turn.steps[slot.at]
-    id = (step.call_id or "call") if isinstance(step, Outgoing) else None
-    return step._with(step_number=_UNRECORDED + len(before) * 1000 + slot.at, id=id)
+    if slot.known is None:
+        id = (step.call_id or "call") if isinstance(step, Outgoing) else None
+        return step._with(step_number=UNRECORDED + len(before) * 1000 + slot.at, id=id)
+    if expired := slot.known.expired:
+        prints = {"born": expired.born} if expired.born else {}
+        return step._with(step_number=slot.known.number, id=expired.id, extra={FIT: prints})
+    return None

@@ -51,6 +51,12 @@ def scope_of(
     )
 
 
+def among(log: Log, numbers: Iterable[int]) -> Scope:
+    """The scope of just these steps of a session."""
+    keys = log.info().keys
+    return Scope(keys, at=log.at, among=[keys[0] + number for number in numbers])
+
+
 def search(
     db: Database, text: str, limit: int, scope: Scope, model: str, semantic: bool | None
 ) -> list[Hit]:

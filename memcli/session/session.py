@@ -14,11 +14,12 @@ from memcli.analysis.replies import last_reply
 from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
-from memcli.log.matching import identity
+from memcli.log.matching import FIT, identity
 from memcli.log.window import Rolling
 from memcli.machine.locations import always_masks
 from memcli.session.following import Cursor, V
 from memcli.session.oversize import with_less_result
+from memcli.session.scopes import Scopes
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
@@ -28,6 +29,7 @@ from memcli.steps import (
     Task,
     TaskStep,
 )
+from memcli.store import erasing, sessions
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log, PastLog
 from memcli.store.masking import is_masked, keep_masked
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from memcli.context.builder import Policy
     from memcli.context.context import Context
     from memcli.machine.embeddings import Embedder
+    from memcli.session.backlog import Backlog
     from memcli.session.contexts import Contexts
 
 S = TypeVar("S", bound=Step)
@@ -54,9 +57,18 @@ class Session:
     """Each method is one snapshot or one commit, unless it is called within `atomic`."""
 
     def __init__(
-        self, log: Log, counter: Counter, embedding_model: str = "", *, redact: bool = False
+        self,
+        log: Log,
+        counter: Counter,
+        embedding_model: str = "",
+        *,
+        redact: bool = False,
+        is_named: bool = True,
     ) -> None:
         self.log, self.name, self.counter = log, log.name, counter
+        self.is_named = is_named
+        """False if nobody chose its name. Then it may hold the conversations of many users."""
+        self.scopes = Scopes()
         self.embedding_model = embedding_model or os.environ.get("MEMCLI_EMBEDDING_MODEL", "")
         self._asked_to_mask = redact or always_masks()
         self._builders = lru_cache(_KEPT_BUILDERS)(self._builder)
@@ -70,6 +82,11 @@ class Session:
     def at(self) -> int | None:
         """The step that it is seen as of, if any."""
         return self.log.at
+
+    @property
+    def address(self) -> tuple[object, str]:
+        """What is equal for all objects that stand for one stored session."""
+        return self.log.db.path or self.log.db, self.name
 
     def info(self) -> SessionInfo:
         return self.log.info()
@@ -189,6 +206,13 @@ class Session:
         return load_embedder(self.embedding_model) if self.embedding_model else None
 
     @cached_property
+    def backlog(self) -> Backlog:
+        """The way to write for a running agent, which a broken database must not stop."""
+        from memcli.session.backlog import backlog_of
+
+        return backlog_of(self.log)
+
+    @cached_property
     def masks(self) -> bool:
         """Whether secrets are masked before they are stored: as asked, or as they have been."""
         with self.log.read() as log:
@@ -224,7 +248,21 @@ class Session:
         for step in steps:
             _check_step(step)
         with self.log.write() as log:
-            return [_add(log, self.storable(log, step), whole) for step in steps]
+            stored = [_add(log, self.storable(log, step), whole) for step in steps]
+            for note in () if self.is_named else (s for s in stored if s.kind == "note"):
+                scope = self.scopes.current()
+                before = scope.newest if scope else -1 if self.scopes.has_fitted else 0
+                log.set_setting(f"note {note.step_number}", str(before))
+        self.scopes.adopt([s.step_number for s in stored if FIT not in (s.extra or ())])
+        return stored
+
+    def step_before_note(self, note: Step) -> int | None:
+        """The newest step of the conversation in which a note was added, if that was stored.
+
+        It is 0 for a note that came before any request, and -1 if the conversation was unknown.
+        """
+        stored = self.setting(f"note {note.step_number}")
+        return None if stored is None else int(stored)
 
     def update(self, news: Update, *, whole: bool = False) -> Task:
         with self.log.write() as log:
@@ -240,6 +278,8 @@ class Session:
         if (numbers := tuple(step.step_number for step in steps)) or name == "reset":
             with self.log.write() as log:
                 log.add_event(self.storable(log, Mark(name, numbers, text, log.wall_clock)))
+                if name == "reset" and erasing.has_expired_messages(log):
+                    log.session.epoch += 1  # It hides those too, and no view is fed them.
 
     def add_request(self, request: Request) -> None:
         with self.log.write() as log:
@@ -254,6 +294,10 @@ class Session:
     def set_setting(self, name: str, value: str) -> None:
         with self.log.write() as log:
             log.set_setting(name, value)
+
+    def set_parent(self, name: str) -> None:
+        """Make this stored session that of a sub-agent, which is erased with its parent."""
+        sessions.set_parent(self.log.db, self.name, name)
 
     def change_limits(self, given: dict[str, Any]) -> None:
         stored = self.info()

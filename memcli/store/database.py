@@ -74,6 +74,10 @@ class Database:
     def exists(self) -> bool:
         return self.path is None or self.path.exists()
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def close(self) -> None:
         with self.lock:
             for connection in filter(None, (self._connection, self._blank)):

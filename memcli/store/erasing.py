@@ -18,7 +18,7 @@ from types import EllipsisType
 from typing import NamedTuple, TypeVar
 
 from memcli.errors import ErasedError, InvalidError, StoreError
-from memcli.log.matching import FIT, Known, identity, prints_of
+from memcli.log.matching import Expired, Known, identity, prints_of
 from memcli.log.window import Limits
 from memcli.store import copies, imports, pages, search_index, sessions
 from memcli.store.codec import NUMBERS, to_micros
@@ -166,7 +166,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     among = "IN (SELECT value FROM json_each(?))"
     listed = (json.dumps(keys),)
     if not session.imported:
-        _remember_messages(log, numbers)
+        _remember_messages(log, numbers, expired=not remember_ids)
     copies.remember(sql, session.id, numbers)
     rows = sql.execute(f"SELECT key, kind, ref, task_id FROM steps WHERE key {among}", listed)
     for key, kind, ref, task_id in rows.fetchall():
@@ -192,8 +192,22 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
 def erased_messages(log: Reader) -> list[Known]:
     """What is left of erased steps that a caller may still have among its messages."""
     marks = "SELECT hash FROM erased_ids WHERE session = ? AND hash LIKE '%:%'"
-    rows = (row.split(":") for (row,) in log.sql.execute(marks, (log.session.id,)))
-    return [Known(said, after, int(number), "erased") for said, after, number in rows]
+    rows = [row.split(":") for (row,) in log.sql.execute(marks, (log.session.id,))]
+    resets = "SELECT ifnull(max(after), 0) FROM events WHERE session = ? AND kind = 'reset'"
+    reset = log.sql.execute(resets, (log.session.id,)).fetchone()[0] if rows else 0
+    found = []
+    for said, after, number, *expired in rows:
+        known = Known(said, after, int(number), "erased")
+        if expired and (expired[0] == "system" or known.number > reset):
+            known = known._replace(expired=Expired(expired[1] or None, expired[2] or None))
+        found.append(known)
+    return found
+
+
+def has_expired_messages(log: Reader) -> bool:
+    """Whether a history limit has erased any step that was made of a caller's message."""
+    marks = "SELECT 1 FROM erased_ids WHERE session = ? AND hash LIKE '%:%:%:%'"
+    return bool(log.sql.execute(marks, (log.session.id,)).fetchone())
 
 
 def empty(log: Writer) -> None:
@@ -349,9 +363,7 @@ def _needed(log: Reader) -> set[int]:
         " AND state IN ('submitted', 'working', 'unknown') AND ref NOT NULL",
         (max(last - _AWAITED_STEPS, log.session.keys[0]), last),
     )
-    marked = log.state(["note", "system"])
-    # `fit` would never send one of its system messages again.
-    ends += (step for step in marked.conversation() if FIT in (step.extra or ()))
+    marked = log.state(["note"])
     under_way = {key % NUMBERS for (key,) in awaited}
     return {step.step_number for step in ends} | marked.pinned | under_way | {log.session.steps}
 
@@ -368,19 +380,26 @@ def _erase_idle_marks(log: Writer) -> None:
     log.sql.execute(f"DELETE FROM events WHERE {idle}", given)
 
 
-def _remember_messages(log: Writer, numbers: Collection[int]) -> None:
-    """So that `fit` neither stores nor sends them again. Every step made of one has an `extra`."""
-    undone = None
+def _remember_messages(log: Writer, numbers: Collection[int], expired: bool) -> None:
+    """Keep hashes of steps that were made of messages, so that `fit` does not store them again.
+
+    A mark reads `IDENTITY:AFTER:NUMBER`. A step that a history limit erased is still sent while
+    the caller has it, so its mark goes on with `:KIND:ID:BORN`, which a request needs.
+    """
+    removed = None
     for number in numbers:
         try:
             step = log.step(number)
         except StoreError:  # Erasing is how a corrupt step is got rid of.
             continue
-        if step.extra and step.kind != "note":
-            undone = log.state([]).undone() if undone is None else undone
-            # Of equal messages, one that was undone is the last to be taken for a caller's.
-            rank = number + NUMBERS * (number in undone)
-            mark = f"{identity(step)}:{prints_of(step).get('after', '')}:{rank}"
-            log.sql.execute(
-                "INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (log.session.id, mark)
-            )
+        if not step.extra or step.kind == "note":
+            continue
+        removed = log.state([]).removed if removed is None else removed
+        why, prints = removed.get(number), prints_of(step)
+        if expired and why == "undo":
+            continue
+        # Of equal messages, one that was undone is the last to be taken for a caller's.
+        mark = f"{identity(step)}:{prints.get('after', '')}:{number + NUMBERS * (why == 'undo')}"
+        if expired and why is None:
+            mark += f":{step.kind}:{step.id or ''}:{prints.get('born', '')}"
+        log.sql.execute("INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (log.session.id, mark))

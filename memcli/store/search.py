@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -24,6 +24,8 @@ class Scope:
     until: datetime | None = None
     at: int | None = None
     """The step that its one session is seen as of. The index knows steps only as they are now."""
+    among: Collection[int] | None = None
+    """The only keys in scope, if there is such a list."""
 
     def where(self, key: str) -> tuple[str, list[Any]]:
         """A condition on the column `key`, with its values."""
@@ -39,7 +41,12 @@ class Scope:
             f" AND EXISTS (SELECT 1 FROM {table} AS f WHERE f.key = {key} AND {test})"
             for table, test, _ in given
         )
-        return f"{key} BETWEEN ? AND ?{filters}", [*self.keys, *(test[2] for test in given)]
+        values = [*self.keys, *(test[2] for test in given)]
+        if self.among is not None:
+            # The `+` keeps SQLite from running the search once for each key.
+            filters += f" AND +{key} IN (SELECT value FROM json_each(?))"
+            values.append(json.dumps(list(self.among)))
+        return f"{key} BETWEEN ? AND ?{filters}", values
 
 
 @dataclass(frozen=True)

@@ -148,9 +148,20 @@ def named(db: Database, name: str) -> SessionInfo | None:
         return find(sql, name)
 
 
+def set_parent(db: Database, name: str, parent: str) -> None:
+    """Make a live session that of a sub-agent."""
+    with db.writing as sql:
+        sql.execute("UPDATE sessions SET parent = ? WHERE name = ?", (parent, name))
+
+
 def current(db: Database) -> str:
+    """The session that the user chose. Else `default`, or if that is empty, its latest thread."""
+    chosen = "SELECT value FROM settings WHERE name = 'session'"
+    latest = """SELECT name FROM sessions
+        WHERE steps AND parent IS NULL AND (name = ?1 OR name GLOB ?1 || '/*')
+        ORDER BY name = ?1 DESC, newest DESC, id DESC LIMIT 1"""
     with db.reading as sql:
-        row = sql.execute("SELECT value FROM settings WHERE name = 'session'").fetchone()
+        row = sql.execute(chosen).fetchone() or sql.execute(latest, (DEFAULT_SESSION,)).fetchone()
     return str(row[0]) if row else DEFAULT_SESSION
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
+from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, is_models_note
 from memcli.text.quoting import defused
 from memcli.values import to_json
 from memcli.wire import media
@@ -50,6 +50,14 @@ def result(call: Outgoing) -> str:
     if call.result or call.state == "completed":
         return call.result
     return "[no result yet]" if call.state in ("working", "submitted") else f"[{call.state}]"
+
+
+def calls_in(turn: Sequence[Step]) -> list[Outgoing]:
+    """The calls that a turn is sent as. A model's note is sent as the call that wrote it."""
+    if is_models_note(note := turn[0]):
+        asked, done = {"text": note.text}, f"Noted as {note.handle}."
+        return [ActionStep("note", asked, observation=done, step_number=note.step_number)]
+    return [step for step in turn if isinstance(step, Outgoing)]
 
 
 def thoughts(calls: Sequence[Outgoing]) -> str:
@@ -96,7 +104,7 @@ def _items(turns: Iterable[Turn]) -> Iterator[_Said | list[Outgoing]]:
     for turn in turns:
         if isinstance(turn, str):
             yield _Said("user", turn, [])
-        elif calls := [step for step in turn if isinstance(step, Outgoing)]:
+        elif calls := calls_in(turn):
             yield calls
         else:
             for role, text in spoken(turn[0]):

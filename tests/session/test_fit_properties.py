@@ -97,6 +97,8 @@ def test_fit_keeps_its_rules(db, style, seed):
         caller.draw.choice([*moves, caller.forget])()
         if caller.turns[-1].messages[-1].get("role") == "assistant":
             caller.turns.append(caller.question())
+        if len(caller.turns) == 1 and caller.erased:  # Alone, an erased question is asked anew.
+            caller.turns.append(caller.question())
         messages = [message for turn in caller.turns for message in turn.messages]
         given, stored = deepcopy(messages), {s.step_number for s in caller.memory.steps()}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self, cast
 
 from a2a.client import Client
@@ -33,8 +34,8 @@ _logger = logging.getLogger(__name__)
 class RecordingClient:
     """An A2A `client` whose requests, and what comes of them, go to `memory` under `peer`.
 
-    Arguments, results and exceptions pass through unchanged. A request that cannot be stored
-    raises a `MemcliError` and is not sent; later news that cannot be stored is logged.
+    Arguments, results and exceptions pass through unchanged. What the database cannot take is
+    stored when it can.
     """
 
     def __init__(self, client: Client, memory: Memory, peer: str) -> None:
@@ -54,7 +55,7 @@ class RecordingClient:
     ) -> AsyncIterator[StreamResponse]:
         return _recorded(
             self._client.send_message(request, **options),
-            lambda: _Record(self._memory, self._store(request.message), sending=True),
+            lambda: _Record(self._memory, partial(self._store, request.message), sending=True),
         )
 
     def subscribe(
@@ -85,10 +86,7 @@ class RecordingClient:
         return self._memory.add(step)
 
     def _record_of(self, task_id: str) -> _Record:
-        known = None
-        with _logging_failure():
-            known = self._known(task_id)
-        return _Record(self._memory, known, sending=False)
+        return _Record(self._memory, partial(self._known, task_id), sending=False)
 
     def _known(self, task_id: str) -> DelegationStep | None:
         # Not `Memory.get`: an id means something only together with its peer.
@@ -100,10 +98,19 @@ class RecordingClient:
 class _Record:
     """Keeps a stored request up to date during one call. With no step, it stores nothing."""
 
-    def __init__(self, memory: Memory, step: DelegationStep | None, sending: bool) -> None:
-        self._memory, self._step, self._sending = memory, step, sending
+    def __init__(
+        self, memory: Memory, find: Callable[[], DelegationStep | None], sending: bool
+    ) -> None:
+        """`find` returns the request's step, which it may have to store first."""
+        self._memory, self._sending = memory, sending
+        self._step: DelegationStep | None = None
         self._reply = Reply()
         self._heard = self._unsaved = False
+
+        def begin() -> None:
+            self._step = find()
+
+        self._write(begin)
 
     def take(self, event: StreamResponse | Task) -> None:
         before = self._reply.state
@@ -121,15 +128,26 @@ class _Record:
         except BaseException as error:
             self._save_reply()
             if isinstance(error, Exception) or (self._sending and not self._heard):
-                self._save_failure(error)
+                self._write(partial(self._save_failure, error))
             raise
         self._save_reply()
         if self._sending and not self._heard:
-            self._save(state="unknown", error="The peer's reply was empty.")
+            self._write(partial(self._save, state="unknown", error="The peer's reply was empty."))
+
+    def _write(self, write: Callable[[], None]) -> None:
+        try:
+            session_of(self._memory).backlog.write(write)
+        except MemcliError as error:  # Such as a request that was erased meanwhile.
+            _logger.warning("News of an A2A task was not recorded: %s", error)
 
     def _save_reply(self) -> None:
-        if self._unsaved and self._step:
-            reply, self._unsaved = self._reply, False
+        if self._unsaved:
+            self._unsaved = False
+            self._write(self._store_reply)
+
+    def _store_reply(self) -> None:
+        if self._step:
+            reply = self._reply
             self._save(
                 state=reply.state,
                 response=reply.response_for(self._step),
@@ -149,17 +167,14 @@ class _Record:
     def _save(self, *, state: State | None, **news: Any) -> None:
         if self._step is None:
             return
-        with _logging_failure():
-            stored = self._memory.get(self._step.handle)
-            if not isinstance(stored, DelegationStep):
-                return
-            if stored.state in FINAL_STATES and state not in FINAL_STATES:
-                return  # A slower call must not undo an ending that another has seen.
-            news["state"] = state or stored.state
-            if _is_news(stored, news):
-                self._step = cast(
-                    DelegationStep, record_result(self._memory, stored.handle, **news)
-                )
+        stored = self._memory.get(self._step.handle)
+        if not isinstance(stored, DelegationStep):
+            return
+        if stored.state in FINAL_STATES and state not in FINAL_STATES:
+            return  # A slower call must not undo an ending that another has seen.
+        news["state"] = state or stored.state
+        if _is_news(stored, news):
+            self._step = cast(DelegationStep, record_result(self._memory, stored.handle, **news))
 
 
 def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:
@@ -187,11 +202,3 @@ async def _recorded(
     finally:
         if isinstance(events, AsyncGenerator):
             await events.aclose()
-
-
-@contextmanager
-def _logging_failure() -> Iterator[None]:
-    try:
-        yield
-    except MemcliError as error:
-        _logger.warning("News of an A2A task was not recorded: %s", error)

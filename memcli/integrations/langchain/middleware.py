@@ -17,11 +17,10 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from memcli.context.builtin import PolicySpec
+from memcli.errors import InvalidError
 from memcli.integrations._adapter import MemoryOrPath, set_up
-from memcli.integrations.langchain.recording import Recorder
-from memcli.integrations.langchain.threads import Threads, has_checkpointer, running
+from memcli.integrations.langchain.threads import Run, Threads, has_checkpointer, release
 from memcli.integrations.tools import MemoryTools
-from memcli.steps import Outgoing
 
 _ToolResult = ToolMessage | Command[Any]
 
@@ -30,7 +29,8 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
     """Records an agent in `memory`, which may be a path. Each thread has a session of its own.
 
     Without a `budget`, requests pass untouched. With one, their messages are shortened to fit it.
-    `tools` says whether the memory tools are offered; by default they are under a budget.
+    `tools` says whether the memory tools are offered; by default they are under a budget. With
+    `resume`, an agent that has no checkpointer carries on from the stored conversation.
     """
 
     def __init__(
@@ -39,18 +39,23 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         budget: int | None = None,
         policy: PolicySpec = "adaptive",
         tools: bool | None = None,
+        *,
+        resume: bool = False,
     ) -> None:
+        if resume and budget is None:
+            raise InvalidError("resume=True needs a budget, since the conversation keeps growing.")
         setup = set_up(memory, budget, policy)
-        self.memory, self._threads = setup.memory, Threads(setup)
+        self.memory, self._threads, self._resume = setup.memory, Threads(setup, resume), resume
         offered = MemoryTools(self.memory).schemas() if setup.offers_tools(tools) else []
         self.tools = [self._tool(**schema["function"]) for schema in offered]
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        recorder, fitted = self._prepare(request)
-        response = handler(fitted)
-        recorder.reply(response, _is_private())
+        run = self._threads.current(for_request=True)
+        with _ending_on_failure(run):
+            response = handler(self._prepare(run, request))
+        _record_reply(run, response, _is_private())
         return response
 
     async def awrap_model_call(
@@ -58,40 +63,45 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        recorder, fitted = await asyncio.to_thread(self._prepare, request)
-        response = await handler(fitted)
-        await asyncio.to_thread(recorder.reply, response, _is_private())
+        run = await asyncio.to_thread(self._threads.current, for_request=True)
+        with _ending_on_failure(run):
+            response = await handler(await asyncio.to_thread(self._prepare, run, request))
+        await asyncio.to_thread(_record_reply, run, response, _is_private())
         return response
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
     ) -> _ToolResult:
-        recorder, call = self._find(request)
-        with _recording_failure(recorder, request), running(call):
+        run, call = self._find(request)
+        with _recording_failure(run, request), self._threads.running(run, call):
             result = handler(request)
-        _record(recorder, request, result)
+        _record_result(run, request, result)
         return result
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
     ) -> _ToolResult:
-        recorder, call = await asyncio.to_thread(self._find, request)
-        with _recording_failure(recorder, request), running(call):
+        run, call = await asyncio.to_thread(self._find, request)
+        with _recording_failure(run, request), self._threads.running(run, call):
             result = await handler(request)
-        await asyncio.to_thread(_record, recorder, request, result)
+        await asyncio.to_thread(_record_result, run, request, result)
         return result
 
-    def _prepare(self, request: ModelRequest[Any]) -> tuple[Recorder, ModelRequest[Any]]:
-        recorder = self._threads.current()
-        return recorder, recorder.request(request, carries_on=not has_checkpointer())
+    def _prepare(self, run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        scopes = run.recorder.session.scopes
+        with scopes.entering(run.scope):
+            fitted = run.recorder.request(request, self._resume and not has_checkpointer())
+            run.scope = scopes.current() or run.scope
+        return fitted
 
-    def _find(self, request: ToolCallRequest) -> tuple[Recorder, Outgoing | None]:
-        recorder = self._threads.current()
-        return recorder, recorder.start(request)
+    def _find(self, request: ToolCallRequest) -> tuple[Run, str]:
+        run = self._threads.current()
+        with run.recorder.session.scopes.entering(run.scope):
+            return run, run.recorder.start(request)
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
         def run(**arguments: Any) -> str:
-            return self._threads.current(is_tool=True).tools.call(name, arguments)
+            return self._threads.tools().call(name, arguments)
 
         return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
 
@@ -107,20 +117,39 @@ def _is_private() -> bool:
 
 
 @contextmanager
-def _recording_failure(recorder: Recorder, request: ToolCallRequest) -> Iterator[None]:
+def _ending_on_failure(run: Run) -> Iterator[None]:
     try:
         yield
-    except GraphBubbleUp:
-        raise  # An interrupt: the call goes on when the graph does.
-    except BaseException as error:
-        recorder.raised(request.tool_call["id"], error)
+    except BaseException:
+        release(run)
         raise
 
 
-def _record(recorder: Recorder, request: ToolCallRequest, result: object) -> None:
+@contextmanager
+def _recording_failure(run: Run, request: ToolCallRequest) -> Iterator[None]:
+    with _ending_on_failure(run):
+        try:
+            yield
+        except GraphBubbleUp:
+            raise  # An interrupt: the call goes on when the graph does.
+        except BaseException as error:
+            run.recorder.raised(request.tool_call["id"], error)
+            raise
+
+
+def _record_reply(run: Run, response: ModelResponse[Any], is_private: bool) -> None:
+    with run.recorder.session.scopes.entering(run.scope):
+        run.recorder.reply(response, is_private)
+    if not getattr(response.result and response.result[-1], "tool_calls", None):
+        release(run)
+
+
+def _record_result(run: Run, request: ToolCallRequest, result: object) -> None:
     """A tool's message may be inside a command."""
     if isinstance(result, Command) and isinstance(result.update, dict):
         result = result.update.get("messages")
     for each in result if isinstance(result, list) else [result]:
         if isinstance(each, ToolMessage):
-            recorder.result(each, request.tool)
+            run.recorder.result(each, request.tool)
+    if request.tool and request.tool.return_direct:
+        release(run)

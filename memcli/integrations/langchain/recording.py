@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -17,9 +18,8 @@ from memcli.integrations._recorder import BaseRecorder
 from memcli.integrations.langchain import stored
 from memcli.integrations.langchain.messages import from_dict, reply_of, to_dict
 from memcli.integrations.langchain.steps import Adapter, agent_behind, earlier_steps
-from memcli.integrations.tools import MemoryTools
 from memcli.memory import Memory
-from memcli.steps import Outgoing, Step
+from memcli.steps import Step
 from memcli.wire.content import text_of
 from memcli.wire.replies import Reply
 
@@ -27,7 +27,6 @@ from memcli.wire.replies import Reply
 class Recorder(BaseRecorder):
     def __init__(self, memory: Memory, setup: Setup) -> None:
         super().__init__(memory, setup, self._owns)
-        self.tools = MemoryTools(memory, setup.budget)
         self._batches: set[str] = set()
         self._earlier = earlier_steps(self.conversation.steps())
         self._awaits_reply = False
@@ -67,12 +66,14 @@ class Recorder(BaseRecorder):
         if is_private and (is_final or "tool_calls" not in reply.messages[0]):
             self.conversation.complete()
 
-    def start(self, request: ToolCallRequest) -> Outgoing | None:
-        """The call that is about to run."""
+    def start(self, request: ToolCallRequest) -> str:
+        """Record a call that is about to run, if need be, and return a name for it."""
         if self._awaits_reply:  # Calls that run together all bring it, and it is recorded once.
             said = [each for each in request.state["messages"] if each.type == "ai"][-1:]
             self._record(Reply(list(map(to_dict, said))), said)
-        return self.conversation.call(request.tool_call["id"])
+        call_id = request.tool_call["id"]
+        call = self.session.backlog.read(lambda: self.conversation.call(call_id), None)
+        return call.handle if call else uuid.uuid4().hex[:12]
 
     def result(self, message: ToolMessage, tool: BaseTool | None) -> None:
         """A private result is left to the next request, which has it as the model will see it."""
@@ -92,7 +93,7 @@ class Recorder(BaseRecorder):
     def _carry(self, own: Sequence[AnyMessage]) -> list[AnyMessage]:
         """What goes before the agent's messages. It stays the same while they go on."""
         held = {message.id for message in own} - {None}
-        if held.isdisjoint(self._held):
+        if held.isdisjoint(self._held) or not self.conversation.steps():  # Or it was erased.
             self._carried = stored.before(list(stored.to_messages(self.conversation.steps())), own)
         self._held = held
         return self._carried

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
+from memcli.errors import StoreError
 from memcli.integrations.openai_agents.items import (
     HANDOFF,
     KEY,
@@ -39,17 +40,24 @@ from memcli.wire.turns import Turn, grouped
 
 Peers = Mapping[str, str]
 """The agent behind each tool that is one."""
+_Change = Callable[[list[Item]], list[Item]]
 
 _INSTRUCTIONS = {"openai_agents_instructions": True}
 """The `extra` of an agent's instructions, which are no item."""
 
 
 class Items:
-    """What the SDK added, whatever a model is sent. Each change is one commit."""
+    """What the SDK added, whatever a model is sent.
+
+    Each change is one commit. One that has to wait for the database shows in `get` meanwhile.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session, self._cursor = session, session.follow(LogState)
-        self.identity = session.identity
+        self._backlog, self._steps = session.backlog, list[Step]()
+        self._unstored: list[_Change] = []
+        self.last_number = 0
+        """The number of the log's last step, when it was last read."""
         self._unmasked: dict[tuple[int, ...], Item] = {}
         """By position, the items that were added here and are stored masked."""
         self._started: set[str] = set()
@@ -57,37 +65,94 @@ class Items:
         self.may_hold: Callable[[int], bool] = lambda _: True
         """Whether the latest run can have been given the step with a number."""
 
+    def identity(self, step: Step) -> str:
+        return self._backlog.read(partial(self._session.identity, step), "")
+
     def steps(self) -> list[Step]:
-        with self._cursor.caught_up() as state:
-            return list(filter(is_ours, state.conversation()))
+        with self._backlog.lock:
+            return self._backlog.read(self._read, self._steps)
 
     def get(self, *, for_run: bool) -> list[Item]:
-        last, steps = self._session.info().steps, self.steps()
-        if for_run:
-            held = {step.step_number for step in steps}
-            self.may_hold = lambda number: number > last or number in held
-        placed = sorted((each for step in steps for each in placed_in(step)), key=itemgetter(0))
-        return list(map(self._as_given, placed))
+        with self._backlog.lock:
+            steps, last = self.steps(), self.last_number
+            if for_run:
+                held = {step.step_number for step in steps}
+                self.may_hold = lambda number: number > last or number in held
+            placed = sorted((each for step in steps for each in placed_in(step)), key=itemgetter(0))
+            items = list(map(self._as_given, placed))
+            for change in [] if self._backlog.is_empty else self._unstored:
+                items = change(items)
+            return items
 
     def add(self, items: Sequence[Item], peers: Peers) -> None:
-        with self._writing() as steps:
-            # The revision rises with every commit, so positions do too, whichever process writes.
-            revision = self._session.info().revision
-            self._record([([revision, at], item) for at, item in enumerate(items)], steps, peers)
-        for at, item in enumerate(items) if self._session.masks else ():
-            if redact_json(item) != item:
-                self._unmasked[revision, at] = deepcopy(item)
+        given = deepcopy(list(items))
+        self._write(partial(self._add, given, peers), lambda old: [*old, *deepcopy(given)])
 
     def start(self, items: Sequence[Item], peers: Peers) -> None:
         """Record tasks and calls that hold no items until the SDK adds those."""
-        with self._writing() as steps:
-            for turn in _turns(items, peers):
-                if turn.calls or turn.role == "user":
-                    self._add_turn(turn, [[] for _ in turn.steps], steps)
-                    self._started.update(map(self.identity, turn.steps))
+        self._write(partial(self._start, items, peers))
 
     def instruct(self, text: str | None) -> None:
         """Record the instructions. Those they replace are hidden, or would be in every context."""
+        self._backlog.write(partial(self._instruct, text))
+
+    def hand_over(self, peer: str, since: int) -> None:
+        """Record a handoff that came after a step, if its filter has kept it from the items."""
+        self._write(partial(self._hand_over, peer, since))
+
+    def pop(self) -> Item | None:
+        """Take back the newest item, and leave whatever else its step held."""
+        with self._backlog.lock:
+            newest = self.get(for_run=False)[-1:]
+            self._write(self._pop, lambda old: old[:-1])
+            return newest[0] if newest else None
+
+    def clear(self) -> None:
+        self._write(self._clear, lambda _: [])
+
+    def _read(self) -> list[Step]:
+        with self._cursor.caught_up() as state:
+            self._steps = list(filter(is_ours, state.conversation()))
+        self.last_number = self._session.info().steps
+        return self._steps
+
+    def _write(self, write: Callable[[list[Step]], None], change: _Change | None = None) -> None:
+        """Run `write` on the steps in one commit. `change` does the same to a list of items."""
+
+        def commit() -> bool:
+            started = set(self._started)
+            try:
+                with self._session.atomic():
+                    write(list(self._read()))
+            except StoreError:
+                self._started = started
+                raise
+            if change in self._unstored:
+                self._unstored.remove(change)
+            return True
+
+        with self._backlog.lock:
+            if self._backlog.is_empty:
+                self._unstored.clear()
+            if not self._backlog.write(commit) and change:
+                self._unstored.append(change)
+
+    def _add(self, items: Sequence[Item], peers: Peers, steps: list[Step]) -> None:
+        # The revision rises with every commit, so positions do too, whichever process writes.
+        revision = self._session.info().revision
+        self._record([([revision, at], item) for at, item in enumerate(items)], steps, peers)
+        for at, item in enumerate(items) if self._session.masks else ():
+            self._unmasked.pop((revision, at), None)
+            if redact_json(item) != item:
+                self._unmasked[revision, at] = item
+
+    def _start(self, items: Sequence[Item], peers: Peers, steps: list[Step]) -> None:
+        for turn in _turns(items, peers):
+            if turn.calls or turn.role == "user":
+                self._add_turn(turn, [[] for _ in turn.steps], steps)
+                self._started.update(map(self.identity, turn.steps))
+
+    def _instruct(self, text: str | None) -> None:
         text = text and self._session.as_stored(SystemPromptStep(text)).text
         with self._session.atomic():
             standing = self._session.state("system").conversation()
@@ -96,46 +161,35 @@ class Items:
             if text and all(step.text != text for step in standing):
                 self._session.add(SystemPromptStep(text, extra=_INSTRUCTIONS))
 
-    def hand_over(self, peer: str, since: int) -> None:
-        """Record a handoff that came after a step, if its filter has kept it from the items."""
-        with self._writing() as steps:
-            made = [s for s in steps if isinstance(s, DelegationStep) and s.step_number > since]
-            if not (made := [step for step in made if step.peer == peer]):
-                self._session.add(DelegationStep(HANDOFF, peer, state="completed"))
-            elif made[0].state == "working":
-                self._session.update(Update(made[0].step_number, "completed"))
+    def _hand_over(self, peer: str, since: int, steps: list[Step]) -> None:
+        made = [s for s in steps if isinstance(s, DelegationStep) and s.step_number > since]
+        if not (made := [step for step in made if step.peer == peer]):
+            self._session.add(DelegationStep(HANDOFF, peer, state="completed"))
+        elif made[0].state == "working":
+            self._session.update(Update(made[0].step_number, "completed"))
 
-    def pop(self) -> Item | None:
-        """Take back the newest item, and leave whatever else its step held."""
-        with self._writing() as steps:
-            if not (holders := list(filter(placed_in, steps))):
-                return None
-            step = max(holders, key=lambda each: placed_in(each)[-1][0])
-            *rest, (position, item) = placed_in(step)
-            if not any(Message(each).calls for _, each in rest):
-                self._session.mark("hide", [step])
-                self._record(rest, [each for each in steps if each is not step], {})
-            elif is_output(item):
-                self._session.update(Update(step.step_number, "working", "", extra={KEY: rest}))
-            else:
-                self._session.update(Update(step.step_number, extra={KEY: rest}))
-            return self._as_given((position, item))
+    def _pop(self, steps: list[Step]) -> None:
+        if not (holders := list(filter(placed_in, steps))):
+            return
+        step = max(holders, key=lambda each: placed_in(each)[-1][0])
+        *rest, (_, item) = placed_in(step)
+        if not any(Message(each).calls for _, each in rest):
+            self._session.mark("hide", [step])
+            self._record(rest, [each for each in steps if each is not step], {})
+        elif is_output(item):
+            self._session.update(Update(step.step_number, "working", "", extra={KEY: rest}))
+        else:
+            self._session.update(Update(step.step_number, extra={KEY: rest}))
 
-    def clear(self) -> None:
-        with self._writing() as steps:
-            # A system prompt outlasts a reset, but the SDK expects nothing to be left.
-            self._session.mark("hide", (step for step in steps if step.kind == "system"))
-            self._session.mark("reset")
-            self._started.clear()
+    def _clear(self, steps: list[Step]) -> None:
+        # A system prompt outlasts a reset, but the SDK expects nothing to be left.
+        self._session.mark("hide", (step for step in steps if step.kind == "system"))
+        self._session.mark("reset")
+        self._started.clear()
 
     def _as_given(self, placed: Placed) -> Item:
         position, item = placed
         return deepcopy(self._unmasked.get(tuple(position), item))
-
-    @contextmanager
-    def _writing(self) -> Iterator[list[Step]]:
-        with self._session.atomic():
-            yield self.steps()
 
     def _record(self, placed: Sequence[Placed], steps: list[Step], peers: Peers) -> None:
         for turn in _turns([item for _, item in placed], peers):

@@ -18,6 +18,8 @@ _caller: ContextVar[tuple[Run, object] | None] = ContextVar("memcli_caller", def
 
 @dataclass(eq=False)
 class Run:
+    session: object
+    """The address of the session that it was given."""
     wrapper: Wrapper | None = None
     agent: Agent[Any] | None = None
     fetched: int | None = None
@@ -31,8 +33,10 @@ class Run:
 
     def takes_model_call(self, agent: Agent[Any]) -> bool:
         """An agent that runs as a tool inherits the filter, but is in a task of its own."""
-        task = asyncio.current_task()
-        if is_own := _caller.get() in ((self, None), (self, task)) or agent is self.agent:
+        task, caller = asyncio.current_task(), _caller.get()
+        if caller and caller[0].session != self.session and caller[0].wrapper:
+            return False
+        if is_own := caller in ((self, None), (self, task)) or agent is self.agent:
             _caller.set((self, task))
         return is_own
 
@@ -46,3 +50,10 @@ class Run:
             return None
         entries = self.wrapper.usage.request_usage_entries[start:]
         return next((each for each in entries if each.input_tokens), None)
+
+
+def session_of_run(context: Wrapper) -> object:
+    """The address of the memcli session that a tool's run was given, if it was given one."""
+    run = caller[0] if (caller := _caller.get()) else None
+    # Every context of one run has the same usage, also in an agent that runs as a tool.
+    return run.session if run and run.wrapper and run.wrapper.usage is context.usage else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -23,10 +24,12 @@ from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations.openai_agents.items import Item
 from memcli.integrations.openai_agents.recording import Items
 from memcli.integrations.openai_agents.requests import Requests, peers_of
-from memcli.integrations.openai_agents.runs import Run, Wrapper
-from memcli.integrations.tools import MemoryTools
+from memcli.integrations.openai_agents.runs import Run, Wrapper, session_of_run
+from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import session_of
 from memcli.wire.responses import is_call, is_output
+
+_logger = logging.getLogger("memcli")
 
 
 class MemorySession:
@@ -44,13 +47,14 @@ class MemorySession:
     ) -> None:
         setup = set_up(memory, budget, policy)
         self.memory, self._budget = setup.memory, setup.budget
-        self._items = Items(session_of(self.memory))
+        self._session = session_of(self.memory)
+        self._items = Items(self._session)
         self._requests = Requests(setup, self._items)
-        self._run = Run()
+        self._run = Run(self._session.address)
         self.session_id = self.memory.session
         self.session_settings: SessionSettings | None = None
-        own = MemoryTools(self.memory, budget)
-        self.tools = [_tool(own, schema["function"]) for schema in own.schemas("openai")]
+        own = ScopedTools(self.memory, budget, self._reach)
+        self.tools = [self._tool(own, schema["function"]) for schema in own.schemas("openai")]
         self.hooks: RunHooks[Any] = _Hooks(self._start_calls)
 
     # The SDK passes `wrapper`, which has the usage, only if all four methods take it.
@@ -66,7 +70,7 @@ class MemorySession:
         if limit is not None and limit >= 0:
             items = items[max(len(items) - limit, 0) :]
         if wrapper is not None and wrapper is not self._run.wrapper:
-            self._run = Run(wrapper, fetched=len(items) if starts else None)
+            self._run = Run(self._session.address, wrapper, fetched=len(items) if starts else None)
             self._run.begin_turn()
         self._run.expect_model_call()
         return cast(list[TResponseInputItem], items)
@@ -83,7 +87,7 @@ class MemorySession:
         if not (added := cast(list[Item], items)):
             return
         if wrapper is not None and wrapper is not self._run.wrapper:
-            self._run = Run(wrapper)
+            self._run = Run(self._session.address, wrapper)
         await asyncio.to_thread(self._add, added)
         called, answered = ({i["call_id"] for i in added if f(i)} for f in (is_call, is_output))
         if answered and called <= answered:
@@ -108,6 +112,28 @@ class MemorySession:
         items = await asyncio.to_thread(self._requests.fit, given, text, call.agent)
         return ModelInputData(cast(list[TResponseInputItem], items), text)
 
+    def _reach(self) -> set[int] | None:
+        """In an unnamed session, what `clear_session` or `pop_item` removed may be another's."""
+        if self._session.is_named:
+            return None
+        return {step.step_number for step in self._session.state().conversation()}
+
+    def _tool(self, tools: MemoryTools, schema: dict[str, Any]) -> Tool:
+        async def invoke(context: Wrapper, arguments: str) -> str:
+            if session_of_run(context) != self._session.address:
+                _logger.warning("%s was called in a run that has another session.", schema["name"])
+                return "Error: This tool belongs to another session than this run's."
+            return await asyncio.to_thread(tools.call, schema["name"], arguments)
+
+        # Strict schemas allow neither optional parameters nor the free-form `args` of `check_call`.
+        return FunctionTool(
+            schema["name"],
+            schema["description"],
+            schema["parameters"],
+            invoke,
+            strict_json_schema=False,
+        )
+
     def _add(self, items: list[Item]) -> None:
         self._count(items)
         self._items.add(items, peers_of(self._run.agent))
@@ -123,7 +149,8 @@ class MemorySession:
             # A streamed run adds its task only after this call, but an excerpt must name its step.
             self._items.start(given[-1:], {})
         self._items.instruct(instructions)
-        run.agent, run.fetched, run.steps = agent, None, session_of(self.memory).info().steps
+        self._items.steps()
+        run.agent, run.fetched, run.steps = agent, None, self._items.last_number
         run.begin_turn()
 
     def _count(self, reply: list[Item]) -> None:
@@ -149,17 +176,3 @@ class _Hooks(RunHooks[Any]):
     ) -> None:
         reply = cast(list[Item], response.to_input_items())
         await asyncio.to_thread(self._on_reply, context, agent, reply)
-
-
-def _tool(tools: MemoryTools, schema: dict[str, Any]) -> Tool:
-    async def invoke(_: object, arguments: str) -> str:
-        return await asyncio.to_thread(tools.call, schema["name"], arguments)
-
-    # Strict schemas allow neither optional parameters nor the free-form `args` of `check_call`.
-    return FunctionTool(
-        schema["name"],
-        schema["description"],
-        schema["parameters"],
-        invoke,
-        strict_json_schema=False,
-    )

@@ -68,7 +68,8 @@ class MemoryCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[Any]) -> MemoryCapability:
-        name = await asyncio.to_thread(self._sessions.of_thread, ctx.conversation_id)
+        conversation = ctx.conversation_id or ctx.run_id
+        name = await asyncio.to_thread(self._sessions.of_thread, conversation)
         own = copy(self)
         own.memory = self._sessions.open(name)
         return own

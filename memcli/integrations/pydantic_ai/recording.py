@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic_ai.messages import ModelMessage, ModelResponse, NativeToolCallPart, ToolReturnPart
 from pydantic_ai.models import ModelRequestContext
 
+from memcli.integrations._adapter import record_result
 from memcli.integrations._recorder import BaseRecorder
 from memcli.integrations.pydantic_ai.messages import FRAMEWORK, History
-from memcli.steps import MessageStep, Step, TaskStep
+from memcli.steps import MessageStep, Outgoing, Step, TaskStep
 from memcli.wire.replies import Reply
 from memcli.wire.turns import Turn
 
@@ -48,15 +50,17 @@ class Recorder(BaseRecorder):
     def finish(self, unsent: Sequence[ModelMessage], is_answered: bool) -> None:
         """A run can end on calls, such as that of an output tool, whose results no request has."""
         for part in (part for message in unsent for part in message.parts):
-            if isinstance(part, ToolReturnPart) and self._is_running(part.tool_call_id):
-                text = part.model_response_str(wrap_if_error=False)
-                self.returned(part.tool_call_id, text, failed=part.outcome != "success")
+            if isinstance(part, ToolReturnPart):
+                self.end_call(part.tool_call_id, partial(self._end_if_running, part))
         if is_answered:
             self.conversation.complete()
 
-    def _is_running(self, call_id: str) -> bool:
-        call = self.conversation.call(call_id)
-        return call is not None and call.state == "working"
+    def _end_if_running(self, result: ToolReturnPart, call: Outgoing) -> None:
+        if call.state == "working":
+            field = "response" if result.outcome == "success" else "error"
+            text = result.model_response_str(wrap_if_error=False)
+            state = "completed" if result.outcome == "success" else "failed"
+            record_result(self.memory, call.handle, state=state, **{field: text})
 
 
 def _adapt(step: Step, turn: Turn) -> Step:

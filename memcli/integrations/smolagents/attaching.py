@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
 
 from memcli.context.builtin import PolicySpec
 from memcli.errors import InvalidError
-from memcli.integrations._adapter import MemoryOrPath, set_up
+from memcli.integrations._adapter import MemoryOrPath, Setup, set_up
 from memcli.integrations.smolagents.recording import Recorder
 from memcli.integrations.smolagents.requests import Budgeter
-from memcli.integrations.tools import MemoryTools
+from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import Memory
+from memcli.steps import BY_MODEL, WRITTEN_IN, ScratchpadStep, Step
 
 
 def attach(
@@ -36,9 +38,24 @@ def attach(
         raise InvalidError("This agent has a memory already. Attach one only once.")
     setup = set_up(memory, budget, policy)
     if setup.offers_tools(tools):
-        _offer(agent, MemoryTools(setup.memory, budget))
+        _offer(agent, _AgentsTools(agent, setup))
     agent.memcli_recorder = Budgeter(agent, setup) if budget else Recorder(agent, setup.memory)
     return setup.memory
+
+
+class _AgentsTools(ScopedTools):
+    """The memory tools of one agent, whose code may call them."""
+
+    def __init__(self, agent: Any, setup: Setup) -> None:
+        super().__init__(setup.memory, setup.budget, lambda: agent.memcli_recorder.reach())
+        self._agent = agent
+
+    def _store_note(self, note: ScratchpadStep) -> Step | None:
+        recorder = self._agent.memcli_recorder
+        if recorder.code:
+            note = replace(note, extra=BY_MODEL | {WRITTEN_IN: recorder.code})
+        with self._session.scopes.entering(recorder.scope):
+            return super()._store_note(note)
 
 
 def _offer(agent: Any, tools: MemoryTools) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
 
-from memcli.integrations._adapter import record_failure, record_result
+from memcli.integrations._adapter import PendingCall, record_result
 from memcli.integrations.smolagents.messages import History
 from memcli.integrations.smolagents.steps import (
     PLAN,
@@ -21,6 +22,7 @@ from memcli.integrations.smolagents.steps import (
 )
 from memcli.memory import Memory, session_of
 from memcli.session.conversation import Conversation
+from memcli.session.scopes import ConversationScope
 from memcli.steps import ActionStep, DelegationStep, Step, batches
 from memcli.wire.replies import Reply
 
@@ -39,6 +41,10 @@ class Recorder:
         self._conversation: Conversation | None = None
         self._outcomes: list[Outcome] = []
         self._counted = self._shown = None
+        self._carries_on = True
+        self.scope = ConversationScope()
+        self.code: str | None = None
+        """The identity of the block of code that is running."""
         wrap(agent.memory, "reset", self._reset)
         wrap(agent, "_run_stream", self._run)  # Tasks fire no callback.
         wrap(agent, "_step_stream", self._step)
@@ -56,11 +62,14 @@ class Recorder:
 
     def _take_over(self) -> Conversation:
         """A new agent has only its task, so what the session held stands before its steps."""
-        stored = [step for step in self._session.state().conversation() if _is_agents(step)]
+        backlog, session = self._session.backlog, self._session
+        logged: list[Step] = backlog.read(lambda: session.state().conversation(), [])
+        stored = list(filter(_is_agents, logged))
         owned, last = {step.step_number for step in stored}, 0
         if len(self._agent.memory.steps) <= 1:
-            self._earlier = batches(_ended(step) for step in stored if step.kind != "system")
-            last = self._session.info().steps
+            earlier = (_ended(step) for step in stored if step.kind != "system")
+            self._earlier = batches(earlier) if self._carries_on else []
+            last = backlog.read(lambda: session.info().steps, 0)
         return Conversation(
             self._session,
             owns=lambda step: step.step_number in owned,
@@ -74,7 +83,20 @@ class Recorder:
 
     def _follow(self, *pending: Any) -> None:
         history, system = self._history(*pending), self._agent.memory.system_prompt.system_prompt
-        self._opened().follow(history.bodies, system=system, adapt=history.adapt)
+        with self._in_scope():
+            self._opened().follow(history.bodies, system=system, adapt=history.adapt)
+
+    @contextmanager
+    def _in_scope(self) -> Iterator[None]:
+        """Be in this agent's conversation, whichever thread runs it."""
+        scopes = self._session.scopes
+        with scopes.entering(self.scope):
+            yield
+            self.scope = scopes.current() or self.scope
+
+    def reach(self) -> set[int] | None:
+        """What the memory tools may reach. In an unnamed session, other agents' steps are not."""
+        return None if self._session.is_named else self.scope.reach(self._session.info().id)
 
     def _messages(self, write: Callable[..., Any], summary_mode: bool = False) -> Any:
         self._follow()
@@ -82,8 +104,15 @@ class Recorder:
 
     def _reset(self, reset: Callable[[], None]) -> None:
         reset()
-        self._earlier = []
-        if self._session.state("task").conversation():  # Notes for the first run are meant for it.
+        self._earlier, self._carries_on = [], False
+        self._session.backlog.write(self._leave_earlier_runs)
+
+    def _leave_earlier_runs(self) -> None:
+        session = self._session
+        if not session.is_named:  # Another agent may still have them, and a reset would hide them.
+            said = session.state("task", "message", "call", "delegation").conversation()
+            session.mark("undo", said)
+        elif session.state("task").conversation():  # Notes for the first run are meant for it.
             self._memory.reset()
 
     def _run(self, run: Callable[..., Any], task: str, **options: Any) -> Iterator[Any]:
@@ -99,14 +128,22 @@ class Recorder:
             raise
 
     def _end_task(self, **news: Any) -> None:
-        for task in [step for step in self._opened().steps() if step.kind == "task"][-1:]:
-            record_result(self._memory, task.handle, **news)
+        def write() -> None:
+            for task in [step for step in self._opened().steps() if step.kind == "task"][-1:]:
+                record_result(self._memory, task.handle, **news)
+
+        self._session.backlog.write(write)
 
     def _step(self, stream: Callable[..., Any], step: Any) -> Iterator[Any]:
         step.memcli_outcomes = self._outcomes = []
         for event in stream(step):
             if isinstance(event, smolagents.ToolCall) and self._counted is not step:
                 calls = calls_of(step, self._agent)
+                self.code = (
+                    self._session.backlog.read(partial(self._session.identity, calls[0]), None)
+                    if step.code_action
+                    else None
+                )
                 # Whether a call is final is known only at its end, and cannot be added later.
                 may_end = any("final_answer" in f"{call.peer}{call.text}" for call in calls)
                 self._record_reply(step, [] if may_end else [[*calls]])
@@ -128,13 +165,15 @@ class Recorder:
         # A plan or a conclusion has another prompt than the one counted, so it calibrates nothing.
         is_action = isinstance(step, smolagents.ActionStep) and bool(step.model_input_messages)
         reply = Reply(history.bodies, model, counts, is_one_prompt=is_action)
-        self._opened().record_reply(reply, history.adapt)
+        with self._in_scope():
+            self._opened().record_reply(reply, history.adapt)
         self._counted, self._shown = step, step if turns else None
 
     def _execute(self, execute: Callable[..., Any], tool_name: str, arguments: Any) -> Any:
         call = Outcome(tool_name, arguments)
         try:
-            result = execute(tool_name, arguments)
+            with self._session.scopes.entering(self.scope):
+                result = execute(tool_name, arguments)
         except Exception as error:
             self._outcomes.append(replace(call, error=str(error) or type(error).__name__))
             raise
@@ -150,13 +189,12 @@ class Recorder:
 
         def delegate(task: str, **options: Any) -> Any:
             request = request_in({"task": task} | options)
-            sent = self._memory.add(DelegationStep(request, name, state="working"))
-            try:
+            sent = PendingCall(self._memory)
+            with self._session.scopes.entering(self.scope):
+                sent.store(DelegationStep(request, name, state="working"))
+            with sent.recording_failure():
                 answer = member(task, **options)
-            except BaseException as error:
-                record_failure(self._memory, sent.handle, error)
-                raise
-            record_result(self._memory, sent.handle, response=str(answer))
+            sent.end(response=str(answer))
             return answer
 
         return delegate

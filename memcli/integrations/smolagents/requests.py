@@ -35,15 +35,16 @@ class Budgeter(Recorder):
             )
         elif self._concluding:
             reserve = self._excess("final_answer", "pre_messages", "post_messages")
-        sent = self._opened().fit(
-            history.bodies,
-            self._setup.budget,
-            self._setup.policy,
-            system=prompt.system_prompt,
-            tools=None if summary_mode or self._concluding else tools,
-            reserve=reserve,
-            adapt=history.adapt,
-        )
+        with self._in_scope():
+            sent = self._opened().fit(
+                history.bodies,
+                self._setup.budget,
+                self._setup.policy,
+                system=prompt.system_prompt,
+                tools=None if summary_mode or self._concluding else tools,
+                reserve=reserve,
+                adapt=history.adapt,
+            )
         bodies = [body or history.bodies[source or 0] for source, body in sent]
         # smolagents shows a planner no earlier plans.
         bodies = [body for body in bodies if not (summary_mode and is_plan(body))]
