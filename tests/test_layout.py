@@ -46,7 +46,10 @@ def private_names(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             yield from (alias.name for alias in node.names if is_private(alias.name))
-        elif isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) != "self":
+        elif isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) not in (
+            "self",
+            "super()",
+        ):
             into_store = node.attr in ("log", "db") and owner.endswith(("session", "catalog"))
             if into_store or is_private(node.attr):
                 yield node.attr

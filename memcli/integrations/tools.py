@@ -194,10 +194,8 @@ class MemoryTools:
     def _recall(self, query: str, budget: int) -> str:
         if (reach := self._reach()) is None:
             return self._memory.recall(query, budget)
-        session = self._session
-        scope, model = searching.among(session.log, reach), session.embedding_model
-        find = partial(searching.search, session.log.db, query)
-        return searching.recall(lambda n: find(n, scope, model, None), budget, session.counter)
+        find = partial(searching.search_among, self._session, reach, query)
+        return searching.recall(find, budget, self._session.counter)
 
     def _reach(self) -> set[int] | None:
         """The numbers of the steps that the tools may use, or None for all of the session's."""

@@ -256,7 +256,9 @@ class Conversation:
         that was recorded after it. Turns that are not recorded may be any part of one conversation.
         """
         ours, removed = self._ours, self._ours.state.removed
-        models = [n for n in ours.notes if is_models_note(n) or n.text in ours.noted]
+        # Notes of version 0.2 and earlier do not say who wrote them, but their calls do.
+        noted = ours.noted | {noted_by(s) for p in passages if p.turn for s in p.turn.steps}
+        models = [note for note in ours.notes if is_models_note(note) or note.text in noted]
         by_model = {note.step_number for note in models}
         others = [
             note

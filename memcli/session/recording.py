@@ -47,7 +47,9 @@ class Recording:
         self, session: Session, ours: Ours, turns: list[Turn], asked: Asked, is_retry: bool
     ) -> None:
         self._session, self._ours, self._asked = session, ours, asked
-        if turns[: len(ours.settled.turns)] != ours.settled.turns:
+        settled = len(ours.settled.turns)
+        has_reply = any(turn.role == "reply" for turn in turns[settled:])
+        if not has_reply or turns[:settled] != ours.settled.turns:
             ours.settled = Settled()
         self._slots = list(_slots(turns[len(ours.settled.turns) :], ours.settled.last))
         candidates = ours.candidates()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -14,6 +14,7 @@ from memcli.analysis.recall import Hit, render
 from memcli.analysis.snippets import Highlighter
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.embeddings import Embedder, load_embedder, model_name
+from memcli.session.session import Session
 from memcli.steps import Step
 from memcli.store import search_index
 from memcli.store.database import Database
@@ -51,10 +52,11 @@ def scope_of(
     )
 
 
-def among(log: Log, numbers: Iterable[int]) -> Scope:
-    """The scope of just these steps of a session."""
-    keys = log.info().keys
-    return Scope(keys, at=log.at, among=[keys[0] + number for number in numbers])
+def search_among(session: Session, numbers: Collection[int], text: str, limit: int) -> list[Hit]:
+    """Search just these steps of a session."""
+    keys = session.info().keys
+    scope = Scope(keys, at=session.at, among=[keys[0] + number for number in numbers])
+    return search(session.log.db, text, limit, scope, session.embedding_model, None)
 
 
 def search(

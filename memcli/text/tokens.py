@@ -134,10 +134,11 @@ def _is_cached(encoding: str) -> bool:
     import hashlib
     import tempfile
 
-    usual = os.environ.get("DATA_GYM_CACHE_DIR", Path(tempfile.gettempdir(), "data-gym-cache"))
+    chosen = os.environ.get("TIKTOKEN_CACHE_DIR", os.environ.get("DATA_GYM_CACHE_DIR"))
     name = hashlib.sha1(_VOCABULARY_URL.format(encoding).encode()).hexdigest()
-    try:
-        content = Path(os.environ.get("TIKTOKEN_CACHE_DIR", usual), name).read_bytes()
+    try:  # On a full disk, there is no temporary folder.
+        folder = Path(tempfile.gettempdir(), "data-gym-cache") if chosen is None else Path(chosen)
+        content = (folder / name).read_bytes()
     except OSError:
         return False
     return hashlib.sha256(content).hexdigest() == _VOCABULARY_HASHES[encoding]

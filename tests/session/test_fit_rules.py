@@ -197,11 +197,50 @@ def test_a_history_limit_may_erase_a_task_just_as_it_is_answered(memory):
     assert memory.fit(messages, 3000)[-1] == user("g")
 
 
-def test_a_history_limit_spares_every_system_message(memory):
+@pytest.mark.parametrize("budget", [None, 3000])
+def test_a_history_limit_changes_no_request(db, budget):
+    start = [developer("Be kind."), developer("Be brief."), user("Hi"), said("Yes?")]
+    start += user("I am allergic to nuts"), said("Noted.")
+    with Memory(db, "free") as free:
+        for calls in range(1, 40, 3):
+            with Memory(db, "limited") as limited:
+                limited.limit_history(max_bytes=8000)
+                messages = [*start, *history("openai", calls)]
+                assert limited.fit(messages, budget) == free.fit(messages, budget)
+                kept, stored = limited.steps(), session_of(limited).info().steps
+        assert "nuts" not in str(kept)
+        assert stored == len(free.steps())
+
+
+def test_a_reset_hides_what_a_history_limit_has_erased(memory):
     memory.limit_history(max_bytes=8000)
-    rules = [developer("Be kind."), developer("Be brief.")]
-    for calls in (20, 21):
-        assert memory.fit([*rules, *history("openai", calls)], 3000)[:2] == rules
+    messages = [user("Hi"), said("Yes?"), user("I am allergic to nuts"), said("Noted.")]
+    messages += history("openai", 20)
+    memory.fit(messages)
+    assert "nuts" in json.dumps(memory.fit(messages))
+    memory.reset()
+    assert "nuts" not in json.dumps(memory.fit([*messages, said("Done."), user("Again")]))
+
+
+@pytest.mark.parametrize("opening", [[], [user("Hi"), said("Yes?")]])
+def test_an_erased_question_can_be_asked_in_a_new_conversation(memory, opening):
+    for answer in "Friday", "Monday":
+        for at in range(1, len(opening), 2):
+            memory.fit(opening[:at])
+            memory.record_reply(opening[at])
+        messages = [*opening, user("When is it due?")]
+        assert memory.fit(messages) == messages
+        memory.record_reply(said(answer))
+        messages += said(answer), user("Thanks")
+        assert memory.fit(messages) == messages
+        memory.forget(*(step.handle for step in memory.steps() if "due" in step.text))
+        assert "due" not in json.dumps(memory.fit(messages))
+
+
+def test_a_retry_does_not_bring_back_an_erased_question(memory):
+    memory.fit(messages := [user("My pin is 4711")])
+    memory.forget("step-1")
+    assert memory.fit(messages) == [user("[… 1 step omitted]")]
 
 
 def test_a_generated_image_is_counted_as_an_image(memory):

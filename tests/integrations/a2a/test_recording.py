@@ -12,10 +12,12 @@ from a2a.client import (
 from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
 from a2a.utils.errors import A2AError
 
-from memcli import Memory
+from memcli import Memory, TaskStep
 from memcli.integrations.a2a import RecordingClient
+from memcli.store import database
 from tests.integrations.a2a.listeners import client_of, folded, listening, request
 from tests.paths import ROOT
+from tests.session.test_backlog import locked
 from tests.test_docs import snippets
 
 
@@ -55,6 +57,19 @@ def test_a_request_is_stored_before_it_is_sent_and_then_its_reply(play, db, tmp_
 
     (task,) = play("tr a-z A-Z", scene)
     assert (task.peer, task.state, task.response) == ("peer", "completed", "SNOW")
+
+
+def test_a_request_goes_out_while_the_database_is_locked(play, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.05)
+
+    async def scene(client, memory, _):
+        memory.add(TaskStep("Ask about snow"))
+        with locked(memory):
+            assert (await folded(client.send_message(request("snow")))).state == "completed"
+        await folded(client.send_message(request("ice")))
+
+    tasks = play("tr a-z A-Z", scene)
+    assert [(task.request, task.response) for task in tasks] == [("snow", "SNOW"), ("ice", "ICE")]
 
 
 @pytest.mark.parametrize("how", ["get", "subscribe"])
