@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,8 +14,16 @@ from memcli.errors import TraceError
 from memcli.session import masking
 from memcli.session.catalog import Catalog
 from memcli.session.collector import collector_paused
-from memcli.session.importing import STDIN, Imported, Options, identify, import_file
-from memcli.store import imports
+from memcli.session.importing import (
+    STDIN,
+    Imported,
+    Options,
+    identify,
+    import_file,
+    join_twins,
+    scrub,
+)
+from memcli.store import imports, upkeep
 from memcli.traces.format import EmptyError, NoMemoryError, Skipped
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
@@ -48,6 +57,20 @@ def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterato
                 whole.as_posix()
             ):
                 yield file
+
+
+def import_all(
+    catalog: Catalog, files: Iterable[Path | BinaryIO], options: Options
+) -> list[Imported]:
+    """Import each file. Text that edits replaced is scrubbed once, at the end."""
+    told = join_twins(catalog)
+    results = [import_or_skip(catalog, file, replace(options, scrub=False)) for file in files]
+    # An import that was interrupted may have left its own scrubbing undone.
+    if upkeep.is_erasing(catalog.db):
+        told += scrub(catalog)
+    for first in results[:1]:
+        first.revisions[:0] = told
+    return results
 
 
 def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) -> Imported:

@@ -19,7 +19,7 @@ from memcli.session import masking
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
 from memcli.steps import Step
-from memcli.store import erasing, imports, runs, sessions, upkeep
+from memcli.store import erasing, imports, runs, sessions, twins, upkeep
 from memcli.store.database import Database
 from memcli.store.imports import Source
 from memcli.store.sessions import SessionInfo
@@ -47,6 +47,8 @@ class Options:
     """Whether to import again what was erased."""
     redact: bool = False
     """Whether to mask secrets before storing."""
+    scrub: bool = True
+    """Whether to clear replaced text from the database's files at once. Else call `scrub`."""
 
 
 @dataclass
@@ -61,6 +63,10 @@ class Imported:
     """For each run that was rewritten: the session that has the old one, and that with the new."""
     misread: set[str] = field(default_factory=set)
     """Those of the old sessions that an older memcli made, by misreading the file."""
+    revisions: list[str] = field(default_factory=list)
+    """What changed in stored sessions, other than by growing."""
+    replaced_text: bool = False
+    """Whether stored text gave way, which the database's files hold until they are scrubbed."""
     refused: bool = False
     """Whether the file could not be read at all."""
     is_empty: bool = False
@@ -76,7 +82,34 @@ def import_file(
 
     A file that has grown is read from its bookmark, where that gives the same as reading it all.
     """
-    db = catalog.db
+    joined = join_twins(catalog)
+    result = _import(catalog.db, file, options, reread=reread)
+    result.revisions[:0] = joined
+    if options.scrub and result.replaced_text:
+        result.revisions += scrub(catalog)
+    return result
+
+
+def join_twins(catalog: Catalog) -> list[str]:
+    """Join the sessions that an older memcli made of one. Returns what to tell the user."""
+    told = [
+        f"{gone!r} was the same session as {name!r}, and is now part of it."
+        for gone, name in twins.join_stored(catalog.db)
+    ]
+    return told and told + scrub(catalog)
+
+
+def scrub(catalog: Catalog) -> list[str]:
+    """Clear replaced text from the database's files. Returns what to tell the user."""
+    if upkeep.finish_erasing(catalog.db):
+        return []
+    return [
+        "Another program is reading the database, so its files still hold the replaced text."
+        " Close it, and run `memcli doctor --repair`."
+    ]
+
+
+def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(imports.sources(db, path=path), options.session)
@@ -88,6 +121,13 @@ def import_file(
         stored = imports.sessions_of(db, source)
         if not any(session.partial for session in stored):
             return Imported(stored, skipped)
+
+    copied = imports.copy_of(db, path, stamp) if path and not source else None
+    is_current = copied and Path(copied.path).exists() and not (reread or options.restore)
+    if copied and is_current and _choose([copied], options.session):
+        if masking.is_wanted(db, path, None, asked=options.redact):
+            masking.mask_stored(db, copied)
+        return Imported(imports.sessions_of(db, copied))
 
     since = _bookmark(db, source, options) if source else None
     read = partial(
@@ -133,8 +173,16 @@ def _store(
 ) -> Imported:
     if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
         db.in_batches(erasing.go_on)
-    masks = masking.is_wanted(db, path, trace.digest, asked=options.redact)
-    trace, twins = masking.with_twins(db, trace, masks=masks)
+    home = None if source else _home(db, path, stamp, trace, options)
+    moved = home.source if home else None
+    masks = masking.is_wanted(db, path, trace.digest, asked=options.redact, home=moved)
+    trace, other_forms = masking.with_twins(db, trace, masks=masks)
+    if home and masks:
+        masking.mask_stored(db, home.source)
+    if home and home.is_copy and not (options.restore and imports.erased_runs(db, home.source)):
+        return _as_copy(db, home.source, trace, path, stamp)
+    if moved:
+        source = imports.save_source(db, replace(moved, path=path or moved.path, stamp=None))
     same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
     # Under whatever name, a file that something was erased from is still that file.
     source = source or next((each for each in same_file if imports.erased_runs(db, each)), None)
@@ -145,17 +193,46 @@ def _store(
         imports.allow_erased(db, source)
     before = imports.sessions_of(db, source)
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
-    _store_runs(db, source, trace, twins, result, shown, restore=options.restore)
+    is_whole = _store_runs(db, source, trace, other_forms, result, shown, restore=options.restore)
     _explain_replacements(db, source, trace, before, result)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, digest=trace.digest, skipped=skipped_lines)
     if path == source.path and not options.growing:
         done.stamp = stamp
-    left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark else None
+    left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark and is_whole else None
     imports.finish(db, done, left)
     result.sessions = [s for s in imports.sessions_of(db, source) if s.name in result.runs]
     had = [each.steps for each in before if each.name in result.runs]
     result.new_steps = max(sum(session.steps for session in result.sessions) - sum(had), 0)
+    return result
+
+
+def _home(
+    db: Database, path: str | None, stamp: str | None, trace: Trace, options: Options
+) -> twins.Home | None:
+    """The source that has the session of a file that is new to us, unless another was named."""
+    trace_id = next((run.trace_id for run in trace.runs if run.parent_key is None), None)
+    home = None
+    if path and (copied := imports.copy_of(db, path, stamp)):
+        # An old copy stays one when the newer file has gone, unless they were the same.
+        takes_over = copied.digest == trace.digest and not Path(copied.path).exists()
+        home = twins.Home(copied, is_copy=not takes_over)
+    elif trace_id:
+        runs_for = partial(masking.as_stored, db, trace=trace)
+        home = twins.home_of(db, path, trace.format, trace_id, runs_for)
+    return home if home and _choose([home.source], options.session) else None
+
+
+def _as_copy(
+    db: Database, source: Source, trace: Trace, path: str | None, stamp: str | None
+) -> Imported:
+    """Store nothing of a file that has nothing newer, and do not open it again."""
+    if path:
+        imports.save_copy(db, path, stamp, source)
+    stored = imports.sessions_of(db, source)
+    runs = {run.key: run for run in trace.runs}
+    result = Imported(stored, trace.skipped, trace.unknown, trace.notices)
+    result.runs = {each.name: runs[each.run] for each in stored if each.run in runs}
     return result
 
 
@@ -251,13 +328,17 @@ def _store_runs(
     db: Database,
     source: Source,
     trace: Trace,
-    twins: dict[str, Run],
+    other_forms: dict[str, Run],
     result: Imported,
     shown: str,
     *,
     restore: bool,
-) -> None:
-    """A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`."""
+) -> bool:
+    """Store a file's runs, and return whether it still has all that their sessions have.
+
+    A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`.
+    """
+    is_whole = True
     names: dict[str, str] = {}
     siblings: Counter[str | None] = Counter()
     alone = sum(run.parent_key is None for run in trace.runs) == 1
@@ -282,7 +363,7 @@ def _store_runs(
         try:
             if run.key in unplaced:
                 raise ErasedError("steps of its file were erased; --restore imports it again")
-            is_last, twin = run is ordered[-1], twins.get(run.key)
+            is_last, twin = run is ordered[-1], other_forms.get(run.key)
             stored = runs.store_run(db, run, wanted, restore=restore, is_last=is_last, twin=twin)
         except ErasedError as error:
             result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
@@ -290,11 +371,23 @@ def _store_runs(
             continue
         names[run.key], result.runs[stored.name] = stored.name, run
         _note_outcome(result, run, stored, shown)
+        is_whole &= stored.merge.run is None
+    return is_whole
 
 
 def _note_outcome(result: Imported, run: Run, stored: runs.Stored, shown: str) -> None:
     if stored.superseded:
         result.superseded.append((stored.superseded.name, stored.name))
+    if edited := stored.merge.edited:
+        result.replaced_text = True
+        result.revisions.append(
+            f"{shown}: replaced {plural(edited, 'edited step')} in session {stored.name!r}."
+        )
+    if kept := stored.merge.kept:
+        result.revisions.append(
+            f"{shown}: session {stored.name!r} keeps {plural(kept, 'step')} that the file no"
+            " longer has. `memcli forget` erases steps."
+        )
     if run.partial:
         result.notices.append(
             f"{shown}: it was exported from a partial session, so steps may be missing."

@@ -18,10 +18,13 @@ from memcli.traces.format import Trace
 _QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
 
 
-def is_wanted(db: Database, path: str | None, digest: str | None, *, asked: bool) -> bool:
+def is_wanted(
+    db: Database, path: str | None, digest: str | None, *, asked: bool, home: Source | None = None
+) -> bool:
+    """Whether to mask a file. `home` is the source that has its session from another path."""
     if asked or always_masks():
         return True
-    known = imports.sources(db, path=path, digest=digest)
+    known = [*imports.sources(db, path=path, digest=digest), *filter(None, [home])]
     return any(masking.progress(db, each) for each in known)
 
 
@@ -38,6 +41,11 @@ def with_twins(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[
         return _masked_trace(trace), {run.key: run for run in trace.runs}
     may_be = masking.any_file_masked(db) and copies.any_erased(db)
     return trace, {run.key: _masked_run(run) for run in trace.runs if may_be}
+
+
+def as_stored(db: Database, source: Source, trace: Trace) -> list[Run]:
+    """A trace's runs in the form that this source's sessions have: masked, or not."""
+    return list(map(_masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
 
 
 def _masked_trace(trace: Trace) -> Trace:

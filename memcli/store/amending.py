@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -52,7 +53,7 @@ def changes_for(log: Log, run: Run) -> Changes | None:
         if new is not None and not changes.retracted and _continues(old, new):
             if encode(old) != encode(new):
                 changes.amended.append(new._with(step_number=number))
-        elif isinstance(old, MessageStep) and _absorbed(old, read[following : following + 3]):
+        elif isinstance(old, MessageStep) and absorbed(old.text, read[following : following + 3]):
             changes.retracted.append(number)
         else:
             return None
@@ -74,7 +75,7 @@ def _continues(old: Step, new: Step) -> bool:
     return True
 
 
-def _absorbed(remark: MessageStep, following: list[Step]) -> bool:
+def absorbed(remark: str, following: Sequence[Step]) -> bool:
     """Whether a remark that ended the file has turned out to be the start of the next step."""
     texts = (text for s in following for text in (*s.parts, (s.extra or {}).get("thought")))
-    return any(isinstance(text, str) and remark.content.strip() in text for text in texts)
+    return any(isinstance(text, str) and remark.strip() in text for text in texts)

@@ -57,7 +57,10 @@ class Erasures:
     """What was erased of a run, in the sessions of other files."""
 
     origins: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
-    """By position in the run: each session that lost that step, and its position there."""
+    """By position in the run: each session that lost that step, and its position there.
+
+    Under 0 are all the steps of an erased session that the run is an edited copy of.
+    """
     whole: bool = False
     """Whether it is a copy of a session that was erased altogether."""
 
@@ -84,6 +87,30 @@ def remember_gaps(sql: sqlite3.Connection, session: SessionInfo, gaps: dict[int,
     if not sql.execute("SELECT 1 FROM erased_steps WHERE session = ?", (session.id,)).fetchone():
         _save(sql, session.id, gaps.items())
         remember_trace(sql, session)
+
+
+def erased_hashes(sql: sqlite3.Connection, session: int) -> dict[int, Hashes]:
+    """What is kept of a session's erased steps, by their positions."""
+    rows = "SELECT position, request, result, opening FROM erased_steps WHERE session = ?"
+    return {position: Hashes(*row) for position, *row in sql.execute(rows, (session,))}
+
+
+def move_erased(sql: sqlite3.Connection, session: int, positions: dict[int, int]) -> None:
+    """Give a session's erased steps these new positions."""
+    rows = [(session, positions.get(at, at), *h) for at, h in erased_hashes(sql, session).items()]
+    sql.execute("DELETE FROM erased_steps WHERE session = ?", (session,))
+    sql.executemany("INSERT OR REPLACE INTO erased_steps VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def is_among(step: Step, erased: Iterable[Hashes]) -> bool:
+    """Whether it is one of these erased steps, or opens with the words of one."""
+    request, opening = _hashes(step).request, _opening(step, as_the_other=True)
+    return any(each.request == request or (opening and each.opening == opening) for each in erased)
+
+
+def wording(step: Step) -> str:
+    """A hash that any edit of the step's text changes."""
+    return fingerprint(to_json([_hashes(step).request, step.parts]))
 
 
 def release(sql: sqlite3.Connection, erasures: Erasures) -> None:
@@ -113,20 +140,33 @@ def erasures_of(
         session = next(iter(sessions.select(sql, "id = ?", id)), None)
         other = "SELECT 1 FROM erased_traces WHERE session = ? AND hash != ?"
         may_be_copy = not sql.execute(other, (id, _trace_hash(run.trace_id))).fetchone()
-        shared = {at: place for at, place in hits if _is_unique(steps[at - 1])}
+        shared = {at: place for at, place in hits if is_unique(steps[at - 1])}
+        if session is None and _is_same_session(sql, id, run, [steps[at - 1] for at, _ in hits]):
+            found.whole = True
+            found.origins.setdefault(0, []).extend((id, at) for at in erased_hashes(sql, id))
         for shift in {0, *(place.position - at for at, place in hits[:1])}:
             with closing(_outline(sql, id, session)) as outline:
                 pairs, to_the_end = _side_by_side(outline, steps, hashes, shift)
             if to_the_end and may_be_copy:
                 found.whole |= session is None
             else:  # A fork shares all up to the last step that cannot be a coincidence.
-                last = max((at for at in pairs if _is_unique(steps[at - 1])), default=0)
+                last = max((at for at in pairs if is_unique(steps[at - 1])), default=0)
                 pairs = {at: place for at, place in pairs.items() if at <= last}
             shared |= pairs
         for at, place in shared.items():
             if place.is_erased:
                 found.origins.setdefault(at, []).append((id, place.position))
     return found
+
+
+def _is_same_session(sql: sqlite3.Connection, id: int, run: Run, equal: list[Step]) -> bool:
+    """Whether a run is an erased session with some lines edited: it has its id, and these steps."""
+    same = "SELECT 1 FROM erased_traces WHERE session = ? AND hash = ?"
+    if not sql.execute(same, (id, _trace_hash(run.trace_id))).fetchone():
+        return False
+    timed = [step for step in equal if step.timestamp and step.kind != "system"]
+    possible = min(len(erased_hashes(sql, id)), len(steps_in(run.entries)))
+    return any(map(is_unique, timed)) or 2 * len(timed) >= possible
 
 
 def _hashes(step: Step) -> Hashes:
@@ -159,7 +199,7 @@ def _opening(step: Step, *, as_the_other: bool = False) -> str | None:
     return _hash(line and f"{is_message != as_the_other} {line}")
 
 
-def _is_unique(step: Step) -> bool:
+def is_unique(step: Step) -> bool:
     """Whether an equal step can only be this one. Runs of one batch may share a start."""
     if step.timestamp is None or step.kind == "system":
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from dataclasses import dataclass, replace
 from itertools import count
@@ -28,6 +29,40 @@ def sources(db: Database, *, path: str | None = None, digest: str | None = None)
     with db.reading as sql:
         found = "SELECT * FROM sources WHERE (path = ? OR digest = ?) AND name NOT NULL ORDER BY id"
         return [Source(*row) for row in sql.execute(found, (bindable(path), digest))]
+
+
+def source_of(db: Database, session: SessionInfo) -> Source | None:
+    with db.reading as sql:
+        row = sql.execute("SELECT * FROM sources WHERE id = ?", (session.source,)).fetchone()
+    return Source(*row) if row else None
+
+
+def copy_of(db: Database, path: str, stamp: str | None) -> Source | None:
+    """The source that a file was found to be a copy of, if the file has not changed since."""
+    copied = """SELECT sources.* FROM settings JOIN sources ON id = json_extract(value, '$[0]')
+        WHERE settings.name = ? AND json_extract(value, '$[1]') = ?"""
+    with db.reading as sql:
+        row = sql.execute(copied, (bindable(f"copy {path}"), stamp)).fetchone()
+    return Source(*row) if row else None
+
+
+def save_copy(db: Database, path: str, stamp: str | None, source: Source) -> None:
+    with db.writing as sql:
+        row = bindable(f"copy {path}"), json.dumps([source.id, stamp])
+        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+
+
+def forget_reading(db: Database, source: int | None) -> None:
+    """Have a file read whole at its next import: as a new one, if it has no session left."""
+    with db.writing as sql:
+        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source}",))
+        sql.execute("UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (source,))
+        # The row stays, so that no other file gets its id and what is noted under that.
+        sql.execute(
+            "UPDATE sources SET name = NULL, path = '' WHERE id = ?1"
+            " AND NOT EXISTS (SELECT 1 FROM sessions WHERE source = ?1 AND run NOT NULL)",
+            (source,),
+        )
 
 
 def paths(db: Database) -> dict[int | None, str]:

@@ -34,17 +34,27 @@ def read_again(writer: Writer, run: Run) -> bool:
     erased = _erased(writer.session, old, new, moved)
     heirs = _heirs({at: step for at, step in old.items() if at not in moved}, new)
     places = {numbers[at]: place for at, place in (heirs | moved).items()}
+    write_again(writer, new, places, erased)
+    return True
+
+
+def write_again(
+    writer: Writer, steps: Sequence[Step], places: dict[int, int], erased: set[int]
+) -> None:
+    """Write a session again from these steps, as far as it had come, with its notes and marks.
+
+    `places` has the new place of each old step of the file, by its number.
+    """
     own: defaultdict[int, list[Entry]] = defaultdict(list)
-    after, imported = 0, set(numbers.values())
-    for entry in entries:
+    after, imported = 0, set(writer.numbers().values())
+    for entry in writer.entries()[0]:
         if isinstance(entry, Step) and entry.step_number in imported:
             after = max(after, places.get(entry.step_number, after))
         elif not is_fact(entry):
             own[after].append(entry)
     cleared = [number for number, why in writer.pruned().items() if why == "cleared"]
-    now = _rewrite(writer, new[: max([*moved.values(), *erased, *own, 0])], erased, own, places)
+    now = _rewrite(writer, steps[: max([*places.values(), *erased, 0])], erased, own, places)
     writer.set_pruned(writer.pruned() | {now[n]: "cleared" for n in cleared if n in now})
-    return True
 
 
 def _identity(step: Step) -> object:
@@ -140,7 +150,7 @@ def _rewrite(
 ) -> dict[int, int]:
     """Write the file's steps, and the user's `own` entries after the places that they follow.
 
-    `places` has the new place of each old step of the file. Returns each old step's new number.
+    Returns each old step's new number.
     """
     erasing.empty(writer)
     session, now = writer.session, dict[int, int]()

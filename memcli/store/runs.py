@@ -17,6 +17,7 @@ from memcli.store.amending import changes_for, entries_taken
 from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
 from memcli.store.log import Log
+from memcli.store.merging import Comparison, can_merge
 from memcli.store.rereading import read_again
 from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.writer import Writer
@@ -27,12 +28,23 @@ _BATCH_SECONDS = 0.03
 _REST_SECONDS = 0.03
 
 
+class Merge(NamedTuple):
+    """How a file differed from its session, other than by growing."""
+
+    edited: int = 0
+    kept: int = 0
+    """How many stored steps it no longer has."""
+    run: Run | None = None
+    """What the session was made of, if it has more than the file."""
+
+
 class Stored(NamedTuple):
     name: str
     superseded: SessionInfo | None = None
     """The session that had the run, if the two no longer match. It stays as it was."""
     left_out: int = 0
     """How many steps stayed out, because they were erased from a copy of the run."""
+    merge: Merge = Merge()
 
 
 def store_run(
@@ -54,6 +66,11 @@ def store_run(
     if known and run.start.is_all:
         return Stored(known.name)
     changes = changes_for(Log(db, known.name), run) if known else None
+    merge = _merge(db, known, run, goes_on=bool(changes)) if known else None
+    if known and merge:
+        log = Log(db, known.name)
+        run, twin, known = merge.run or run, None if merge.run else twin, log.info()
+        changes = changes_for(log, run)
     kept, places = known if changes else None, _places(run)
     with db.reading as sql:
         elsewhere = copies.erasures_of(sql, run, kept.id if kept else None, twin)
@@ -86,7 +103,34 @@ def store_run(
             if writer.session.id != session.id:
                 raise ErasedError("it was erased while it was being imported")
             _append(writer, run, places, left_out)
-    return Stored(session.name, None if kept else known, len(left_out))
+    return Stored(session.name, None if kept else known, len(left_out), merge or Merge())
+
+
+def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merge | None:
+    """Merge an edited or shortened run into its session. None if it only grew, or is another."""
+    log, steps = Log(db, known.name), steps_in(run.entries)
+    has_id = bool(run.trace_id) and bindable(run.trace_id) == known.trace_id
+    if run.start.steps or known.outdated or not can_merge(run, known.format):
+        return None
+    if not (has_id or any(map(copies.is_unique, steps))):
+        return None
+    with log.read() as reader:
+        both = Comparison(reader, steps)
+    if not (both.is_same_session if has_id else both.is_same_run):
+        return None
+    if goes_on and not both.edited and both.merged(run) is run:
+        return None
+    with log.write() as writer:
+        if writer.session.id != known.id:
+            raise ErasedError("it was erased while it was being imported")
+        if writer.session.revision != both.session.revision:
+            both = Comparison(writer, steps)
+        merged = both.merged(run)
+        both.apply(writer)
+        _match_facts(writer, merged)
+        if writer.session.title is None:  # The old one may have had the text that was replaced.
+            _title_from_stored(writer)
+    return Merge(len(both.edited), len(both.kept), None if merged is run else merged)
 
 
 def _check_erasures(
@@ -170,8 +214,15 @@ def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo
 
 def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
     session = writer.session
-    if titled and (title := run.title or _first_own_task(run)):
+    if (id := bindable(run.trace_id)) and id != session.trace_id:  # It was resumed under a new id.
+        writer.sql.execute("UPDATE sessions SET trace_id = ? WHERE id = ?", (id, session.id))
+    if title := run.title or _first_own_task(run):
+        before = session.title
         writer.set_title(title)
+        if not titled and session.title != before:  # The file's may tell of an erased step.
+            session.title = None
+            if before:
+                _title_from_stored(writer)
     # What a file said before its bookmark is known only here: the first folder, the last branch.
     project, branch = (session.project, session.branch) if run.start.steps else (None, None)
     session.project, session.branch = (
@@ -181,6 +232,11 @@ def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
     if not (session.model and writer.has_requests()):
         session.model = bindable(run.model) or session.model
     session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
+
+
+def _title_from_stored(writer: Writer) -> None:
+    for task in writer.steps(["task"], first=1):
+        writer.set_title(task.text)
 
 
 def _first_own_task(run: Run) -> str | None:

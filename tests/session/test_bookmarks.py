@@ -164,7 +164,7 @@ def test_a_file_that_was_changed_on_either_side_of_the_bookmark_is_read_whole(tm
     writer.lines[place] = writer.text().splitlines()[place].decode().replace("words", "wards")
     writer.calls()
     imported = file.holds(writer.text())
-    assert (read_on(imported), len(imported.superseded)) == (False, 1)
+    assert (read_on(imported), imported.superseded, imported.replaced_text) == (False, [], True)
 
 
 def test_a_bookmark_of_other_readers_is_not_used(tmp_path, monkeypatch):

@@ -147,8 +147,9 @@ def test_the_hook_leaves_it_out_of_a_moved_transcript(cli, tmp_path):
     told = memcli_process(
         "hook", "run", input=json.dumps(event | {"transcript_path": str(moved)}), text=True
     )
-    assert "was erased" in cli("task", "TR-2", "-s", "moved").err
-    assert "Shelved WIP" not in told.stdout + cli("export", "-s", "moved").out
+    assert "was erased" in cli("task", "TR-2", "-s", "run").err
+    assert told.stdout
+    assert "Shelved WIP" not in told.stdout + cli("export", "-s", "run").out
 
 
 def test_an_older_erasure_is_known_in_copies_once_its_file_was_imported_again(cli, db, trace):

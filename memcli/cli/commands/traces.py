@@ -211,9 +211,7 @@ def import_paths(
     options = importer.Options(
         name, format and check_format(format), strict, direction, restore=restore, redact=redact
     )
-    results = [walked]
-    for file in import_views.with_progress(files):
-        results.append(folders.import_or_skip(env.catalog, file, options))
+    results = [walked, *folders.import_all(env.catalog, import_views.with_progress(files), options)]
     if not paths:  # Agents leave files for sessions in which nothing was said.
         results = [each for each in results if not each.is_empty]
     refused = [each for each in results[1:] if each.refused]

@@ -48,14 +48,15 @@ class Follower:
 
     def __init__(self, env: Env, first: Imported) -> None:
         self._env, self._reported = env, set(first.skipped)
-        self._news = _News(env.session)
+        self._news, self._revisions = _News(env.session), first.revisions
         self._news.since_last()
 
     def show(self, imported: Imported, *, quietly: bool) -> None:
         skips = [skip for skip in imported.skipped if skip not in self._reported]
-        report_problems(
-            Imported(skipped=skips, superseded=imported.superseded, misread=imported.misread)
-        )
+        news = Imported(skipped=skips, superseded=imported.superseded, misread=imported.misread)
+        news.revisions = [each for each in imported.revisions if each not in self._revisions]
+        report_problems(news)
+        self._revisions = imported.revisions
         self._reported.update(skips)
         if self._news.session.name != self._env.session.name:
             self._news = _News(self._env.session)

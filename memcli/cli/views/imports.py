@@ -27,8 +27,13 @@ def import_json(env: Env, results: Sequence[Imported]) -> dict[str, Any]:
         # Read again, since a later file may have turned out to be a session's parent.
         "sessions": [_session_json(env.catalog.open(name)) for name in names],
         "skipped": [skip._asdict() for result in results for skip in result.skipped],
-        "notices": [each for result in results for each in result.notices],
+        "notices": _notices(results),
     }
+
+
+def _notices(results: Sequence[Imported]) -> list[str]:
+    amiss = [each for result in results for each in result.notices]
+    return amiss + [each for result in results for each in result.revisions]
 
 
 def _session_json(session: Session) -> dict[str, Any]:
@@ -43,14 +48,17 @@ def report_problems(*results: Imported) -> None:
         notice(f"{path}{f':{line}' if line else ''}: skipped: {reason}")
     if len(skipped) > _LISTED_SKIPS:
         notice(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more. --json lists them all.")
-    for each in [each for result in results for each in result.notices][:_LISTED_SKIPS]:
+    notices = _notices(results)
+    for each in notices[:_LISTED_SKIPS]:
         notice(each)
+    if len(notices) > _LISTED_SKIPS:
+        notice(f"And {len(notices) - _LISTED_SKIPS:,} more. --json lists them all.")
     if unknown := sum((result.unknown for result in results), Counter[str]()):
         listed = ", ".join(f"{kind} ({count:,})" for kind, count in unknown.most_common(10))
         notice(f"Passed over record types that memcli does not know: {listed}.")
     for result in results:
         for old, new in result.superseded:
-            what = f"The file behind {old!r} was rewritten"
+            what = f"The file behind {old!r} was rewritten with another run"
             if old in result.misread:
                 what = f"An older memcli misread the file behind {old!r}"
             notice(f"{what}. That session stays; the new one is {new!r}.")

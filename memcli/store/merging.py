@@ -1,0 +1,362 @@
+"""Merging a file that was edited or cut short into the session that it was imported as.
+
+An edited step replaces the stored one, a step that the file has lost stays, and one that was erased
+stays out. The result is a run that goes on from what is stored, as a file that only grew would.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from itertools import pairwise
+from typing import NamedTuple
+
+from memcli.log.events import Entry, Event, Mark, Request, is_fact, renumbered, steps_in
+from memcli.log.runs import Run
+from memcli.steps import CompactionStep, Exchange, MessageStep, Outgoing, Step
+from memcli.store import copies, erasing, search_index
+from memcli.store.amending import absorbed
+from memcli.store.codec import encode, to_micros
+from memcli.store.reader import Reader
+from memcli.store.rereading import write_again
+from memcli.store.writer import Writer
+from memcli.values import FINAL_STATES
+
+_WORD = re.compile(r"\w+")
+_REPLACED = "replaced"
+"""The session's setting that has a hash of each step that an edit replaced."""
+_GAP = MessageStep("")
+"""Holds the place of an erased step in a merged run. It is never stored."""
+
+
+class Row(NamedTuple):
+    """One step of the merged run, by its positions from 1. Either side may lack it."""
+
+    stored: int | None
+    read: int | None
+
+
+class Comparison:
+    """A session's steps, side by side with those that were read from a file."""
+
+    def __init__(self, log: Reader, read: Sequence[Step]) -> None:
+        self.session, self.entries = log.session, log.entries()[0]
+        by_number = {step.step_number: step for step in steps_in(self.entries)}
+        self.old = {at: by_number[number] for at, number in log.numbers().items()}
+        self.new = dict(enumerate(read, 1))
+        self._hashes = copies.erased_hashes(log.sql, log.session.id)
+        self.pairs = _pairs(self.old, self.new)
+        """From a stored step's position to that of the same step in the file."""
+        self.retracted: list[int] = []
+        """Last remarks that have turned out to be the opening words of a call."""
+        self.erased: list[int] = []
+        """The file's steps that fall where steps were erased."""
+        self.rows: list[Row] = []
+        end = self.session.consumed + 1, len(read) + 1
+        for (start, first), (stop, last) in pairwise([(0, 0), *sorted(self.pairs.items()), end]):
+            self.rows += self._between(range(start + 1, stop), range(first + 1, last))
+            self.rows += [Row(stop, last)] * (stop in self.pairs)
+        self.kept = [at for at, read in self.rows if at and at in self.old and not read]
+        """The stored steps that the file does not have."""
+        self.added = [row.read for row in self.rows if row.read and not row.stored]
+        self.latest = {at: self._latest(at, place) for at, place in self.pairs.items()}
+        """Each paired step as it is to be stored."""
+        self.edited = [at for at, step in self.latest.items() if _loses_text(self.old[at], step)]
+
+    def _between(self, stored: range, read: range) -> list[Row]:
+        """The rows between two pairs, or after the last."""
+        is_end = read.stop > len(self.new)
+        lost = [self.old[at] for at in stored if at in self.old]
+        # Without the line of its call, what the model said before it reads as a remark.
+        places = [at for at in read if not _is_opening(self.new[at], lost)]
+        positions, following = list(stored), [self.new[at] for at in places[:3]]
+        while is_end and positions and _is_opening(self.old.get(positions[-1]), following):
+            self.retracted.append(positions.pop())
+        gaps = [at for at in positions if at not in self.old]
+        count = self._count_erased(gaps, places) if is_end else len(places) * bool(gaps)
+        self.erased += places[:count]
+        filled = dict(zip(gaps, places[:count], strict=False))
+        return [Row(at, filled.get(at)) for at in positions] + [
+            Row(None, at) for at in places[count:]
+        ]
+
+    def _count_erased(self, gaps: list[int], places: list[int]) -> int:
+        """How many of the file's last steps were erased. It may have grown beyond them."""
+        hashes = [self._hashes.get(at) for at in gaps]
+        count, newest = 0, self.session.newest or 0
+        for index, step in enumerate((self.new[at] for at in places if gaps), 1):
+            time = to_micros(step.timestamp)
+            if (
+                (time is not None and time <= newest and (index <= len(gaps) or time < newest))
+                or (index <= len(gaps) and (time is None or hashes[index - 1] is None))
+                or (index <= len(gaps) and copies.is_among(step, filter(None, hashes)))
+                or (time is not None and copies.is_among(step, filter(None, hashes[-1:])))
+            ):
+                count = index
+        return count
+
+    def _latest(self, at: int, place: int) -> Step:
+        """The file's form of a step, with whatever only a missing line would take from it."""
+        old, new = self.old[at], self.new[place]
+        new = new._with(step_number=old.step_number, timestamp=old.timestamp)
+        if isinstance(old, Outgoing) and self.kept and old.batch:
+            new = new._with(batch=old.batch)
+        if isinstance(old, Exchange) and isinstance(new, Exchange):
+            is_open_again = old.state in FINAL_STATES and new.state not in FINAL_STATES
+            if (is_open_again and not self.added) or (
+                not new.result and new.state not in FINAL_STATES and (old.result or is_open_again)
+            ):
+                outcome = ("state", "error", "task_id", "extra", old._response_field)
+                return new._with(**{name: vars(old)[name] for name in outcome if name in vars(old)})
+        elif place == len(self.new) and (not new.text or old.text.startswith(f"{new.text}\n")):
+            return old
+        return new
+
+    @property
+    def is_shorter(self) -> bool:
+        return bool(self.kept) and not self.added
+
+    @property
+    def is_fork(self) -> bool:
+        """Whether each of the two goes on in its own way after what they share."""
+        last, place = max(self.pairs.items(), default=(0, 0))
+        return max(self.kept, default=0) > last and max(self.added, default=0) > place
+
+    @property
+    def shared(self) -> list[tuple[Step, Step]]:
+        """The pairs that tell anything. Any number of runs have the same instructions."""
+        pairs = ((self.old[at], self.new[place]) for at, place in self.pairs.items())
+        return [(old, new) for old, new in pairs if old.kind != "system"]
+
+    @property
+    def is_alike(self) -> bool:
+        """Whether at least half of the steps that could be the same have much the same words."""
+        alike = sum(_resembles(old.parts, new.parts) for old, new in self.shared)
+        read = [at for at, step in self.new.items() if step.kind != "system"]
+        stored = [step for step in self.old.values() if step.kind != "system"]
+        possible = min(len(stored), len(set(read).difference(self.erased)))
+        if not possible:  # All that they could share was erased.
+            return any(copies.is_among(self.new[at], self._hashes.values()) for at in self.erased)
+        return 2 * alike >= possible
+
+    @property
+    def is_same_run(self) -> bool:
+        """For the file that the session came from, if neither has an id."""
+        return self.is_alike and any(
+            copies.is_unique(old) and old.timestamp == new.timestamp for old, new in self.shared
+        )
+
+    @property
+    def is_same_session(self) -> bool:
+        """For the file that the session came from, if both have the same id."""
+        timed = (old.timestamp and old.timestamp == new.timestamp for old, new in self.shared)
+        return any(timed) or self.is_alike
+
+    def merged(self, run: Run) -> Run:
+        """The run with the steps of both. It is `run` itself if that has all of them."""
+        steps = [self._step(row) for row in self.rows]
+        rows = list(enumerate(self.rows, 1))
+        ours = {self.old[old].step_number: at for at, (old, _) in rows if old and old in self.old}
+        theirs = {new: at for at, (_, new) in rows if new}
+        old_facts = _facts(self.entries, ours, [s.step_number for s in steps_in(self.entries)])
+        new_facts = _facts(run.entries, theirs, list(self.new))
+        is_whole = all(row.read == at for at, row in rows) and all(
+            encode(self.latest[at]) == encode(self.new[place])
+            and self.old[at].timestamp == self.new[place].timestamp
+            for at, place in self.pairs.items()
+        )
+        is_whole &= len(self.rows) == len(self.new)
+        kept = {ours[self.old[at].step_number] for at in self.kept}
+        lost = list(_lost_facts(old_facts, new_facts, kept))
+        if is_whole and not lost and (self.added or len(new_facts) >= len(old_facts)):
+            return run
+        if self.added:
+            facts = [*lost, *new_facts]
+        else:
+            facts, session = old_facts, self.session
+            title = run.title if self.edited or not self.kept else session.title
+            run = replace(run, title=title, branch=session.branch, model=session.model)
+        # An event stands before the step whose position it has.
+        placed: list[tuple[int, int, Entry]] = [(at, 0, fact) for at, fact in facts]
+        placed += [(at, 1, step._with(id=None)) for at, step in enumerate(steps, 1)]
+        return replace(run, entries=[entry for *_, entry in sorted(placed, key=lambda p: p[:2])])
+
+    def _step(self, row: Row) -> Step:
+        stored, read = row.stored or 0, row.read or 0
+        return self.latest.get(stored) or self.old.get(stored) or self.new.get(read, _GAP)
+
+    def apply(self, writer: Writer) -> None:
+        """Make the stored steps begin the merged run. Replaced text is left to be scrubbed."""
+        read = [self.new[at] for at in self.added[:3]]
+        cut = [at for at in self.retracted if not absorbed(self.old[at].text, read)]
+        if replaced := [self.old[at] for at in (*self.edited, *cut)]:
+            _forget_wording(writer, replaced)
+        for at, step in self.latest.items():
+            if encode(step) != encode(self.old[at]):
+                writer.amend(step)
+        for at in self.retracted:
+            writer.retract(self.old[at].step_number)
+        positions = {row.stored: at for at, row in enumerate(self.rows, 1) if row.stored}
+        if any(before != after for before, after in positions.items()):
+            places = {self.old[at].step_number: positions[at] for at in positions if at in self.old}
+            gaps = {place for at, place in positions.items() if at not in self.old}
+            write_again(writer, [self._step(row) for row in self.rows], places, gaps)
+            copies.move_erased(writer.sql, writer.session.id, positions)
+
+    def brings_back(self, log: Reader) -> bool:
+        """Whether the file has a step as it was before an edit."""
+        earlier = set((log.setting(_REPLACED) or "").split())
+        return any(copies.wording(self.latest[at]) in earlier for at in self.changed)
+
+    @property
+    def changed(self) -> list[int]:
+        """The stored steps that have other text in the file, if only a late result."""
+        return [at for at, step in self.latest.items() if step.parts != self.old[at].parts]
+
+
+def can_merge(run: Run, format: str | None) -> bool:
+    """Updates, and memcli's own ids and marks, hold only for a file that merely grows."""
+    return format != "memcli" and all(isinstance(e, Step) or is_fact(e) for e in run.entries)
+
+
+def _forget_wording(writer: Writer, steps: list[Step]) -> None:
+    """Drop all that was made of these steps' old text, and note that the files need scrubbing."""
+    sql, session = writer.sql, writer.session
+    hashes = {*(writer.setting(_REPLACED) or "").split(), *map(copies.wording, steps)}
+    writer.set_setting(_REPLACED, " ".join(sorted(hashes)))
+    numbers = {step.step_number for step in steps}
+    summaries = """SELECT DISTINCT events.id, each.value
+        FROM events, json_each(events.json, '$.targets') AS each
+        WHERE session = ? AND kind = 'summary'"""
+    found = sql.execute(summaries, (session.id,)).fetchall()
+    writer.drop_events({id for id, number in found if number in numbers})
+    # The index has no holes, so it catches up again from the first of them.
+    indexed = "SELECT key FROM search_rows WHERE key BETWEEN ? AND ?"
+    keys = sql.execute(indexed, (session.keys[0] + min(numbers), session.keys[1])).fetchall()
+    search_index.remove(sql, [key for (key,) in keys])
+    session.title = None
+    erasing.ask_to_scrub(sql, "index", "pages", "log")
+
+
+def _pairs(old: dict[int, Step], new: dict[int, Step]) -> dict[int, int]:
+    """Steps that say the same at the same time and, between those, steps that were edited."""
+    pairs = _matching(old, new, sorted(old), list(new), lambda s: (_place(s), s.timestamp, s.text))
+    end = max(old, default=0) + 1, len(new) + 1
+    for (start, first), (stop, last) in pairwise([(0, 0), *pairs.items(), end]):
+        stored = [at for at in range(start + 1, stop) if at in old]
+        found = _matching(old, new, stored, list(range(first + 1, last)), _place)
+        for at, place in found.items():
+            # After the last pair, a step with no time may as well be a later one.
+            timed = old[at].timestamp and old[at].timestamp == new[place].timestamp
+            if timed or last <= len(new) or _resembles(old[at].parts, new[place].parts):
+                pairs[at] = place
+    return dict(sorted(pairs.items()))
+
+
+def _matching(
+    old: dict[int, Step],
+    new: dict[int, Step],
+    stored: list[int],
+    read: list[int],
+    key: Callable[[Step], Hashable],
+) -> dict[int, int]:
+    if not (stored and read):
+        return {}
+    ours, theirs = [key(old[at]) for at in stored], [key(new[at]) for at in read]
+    differing = (at for at, both in enumerate(zip(ours, theirs, strict=False)) if len({*both}) > 1)
+    same = next(differing, min(len(ours), len(theirs)))
+    blocks = SequenceMatcher(None, ours[same:], theirs[same:], False).get_matching_blocks()
+    return dict(zip(stored[:same], read, strict=False)) | {
+        stored[same + one + step]: read[same + other + step]
+        for one, other, size in blocks
+        for step in range(size)
+    }
+
+
+def _place(step: Step) -> Hashable:
+    """What an edit of its text leaves of a step."""
+    return step.kind, getattr(step, "call_id", None) or step.timestamp
+
+
+def _resembles(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether they share half of their words. A result that only one has does not count."""
+    if one == other:
+        return True
+    both = [pair for pair in zip(one, other, strict=True) if all(pair)]
+    ours, theirs = ({w for pair in both for w in _WORD.findall(pair[side])} for side in (0, 1))
+    return 2 * len(ours & theirs) >= max(len(ours), len(theirs), 1)
+
+
+def _is_opening(step: Step | None, others: Sequence[Step]) -> bool:
+    """Whether it is a remark that one of the others has as its opening words."""
+    if not isinstance(step, MessageStep):
+        return False
+    takers = [each for each in others[:3] if isinstance(each, Outgoing | CompactionStep)]
+    return absorbed(step.text, takers) or (
+        bool(takers) and takers[0] is others[0] and _resembles([step.text], takers[0].parts[:1])
+    )
+
+
+def _loses_text(old: Step, new: Step) -> bool:
+    """Whether any of its text is gone. A result may give way while it is not yet final."""
+    if encode(old) == encode(new):
+        return False
+    parts = list(zip(old.parts, new.parts, strict=True))
+    if isinstance(old, Exchange) and isinstance(new, Exchange) and old.state != new.state:
+        return any(was not in now for was, now in parts[: 3 if old.state in FINAL_STATES else 2])
+    extra = "\n".join(_texts(new.extra))
+    return any(was not in now for was, now in [*parts, *((t, extra) for t in _texts(old.extra))])
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _facts(
+    entries: Sequence[Entry], positions: dict[int, int], numbers: list[int]
+) -> list[tuple[int, Event]]:
+    """Each fact in the merged run's positions, with that of the step that it comes before.
+
+    `numbers` are those of the steps among `entries`, and `positions` says where each one goes.
+    """
+    placed: list[tuple[int, Event]] = []
+    waiting: list[Event] = []
+    steps = iter(numbers)
+    for entry in entries:
+        if not isinstance(entry, Step):
+            waiting += filter(None, [renumbered(entry, positions)] if is_fact(entry) else [])
+        elif at := positions.get(next(steps)):
+            placed += ((at, fact) for fact in waiting)
+            waiting = []
+    end = max(positions.values(), default=0) + 1
+    return placed + [(end, fact) for fact in waiting]
+
+
+def _lost_facts(
+    stored: list[tuple[int, Event]], read: list[tuple[int, Event]], kept: set[int]
+) -> Iterator[tuple[int, Event]]:
+    """The requests and marks that went out of the file, alone or with the `kept` steps."""
+    facts = {fact for _, fact in read}
+    # Some keys count the requests before them, and so change when one of those goes.
+    known = {each for fact in facts if isinstance(fact, Request) for each in _names(fact)}
+    found = [at for at, fact in stored if known & _names(fact)] or [0]
+    for at, fact in stored:
+        if isinstance(fact, Mark):
+            is_lost = at in kept or bool(kept.intersection(fact.targets))
+        else:  # A file that grows may take back its first or last requests, but none between.
+            is_lost = at in kept or found[0] <= at < found[-1]
+        if is_lost and fact not in facts and known.isdisjoint(_names(fact)):
+            yield at, fact
+
+
+def _names(fact: Event) -> set[object]:
+    """What a request is known by."""
+    if not isinstance(fact, Request):
+        return set()
+    return {fact.key, fact.timestamp and (fact.timestamp, fact.input_tokens)} - {None}
