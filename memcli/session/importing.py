@@ -344,6 +344,7 @@ def _store_runs(
     alone = sum(run.parent_key is None for run in trace.runs) == 1
     ordered = sorted(trace.runs, key=lambda run: run.parent_key is not None)
     unplaced = _unplaced_runs(db, source, trace)
+    known = {session.run for session in imports.sessions_of(db, source)}
     for run in ordered:
         parent = names.get(run.parent_key) if run.parent_key else None
         siblings[parent] += 1
@@ -363,6 +364,8 @@ def _store_runs(
         try:
             if run.key in unplaced:
                 raise ErasedError("steps of its file were erased; --restore imports it again")
+            if parent and parent not in result.runs and run.key not in known:
+                raise ErasedError("its parent was erased; --restore imports it again")
             is_last, twin = run is ordered[-1], other_forms.get(run.key)
             stored = runs.store_run(db, run, wanted, restore=restore, is_last=is_last, twin=twin)
         except ErasedError as error:

@@ -231,6 +231,17 @@ def test_what_was_erased_stays_out_of_an_edited_and_moved_file(
     assert SECRET in export(cli, session["name"])
 
 
+def test_an_erased_sessions_sub_agent_stays_out_however_it_was_edited(cli, db, path, elsewhere):
+    def lines(word):
+        helper = transcript((5, word), isSidechain=True, agentId="a1")
+        return [*turns(2), *helper[:3]]
+
+    cli("import", write_trace(path, lines(SECRET)))
+    cli("forget", "-s", "s", "--yes")
+    cli("import", write_trace(elsewhere, lines(f"{SECRET} too")))
+    assert (names(cli), SECRET in on_disk(db)) == ([], False)
+
+
 @pytest.mark.parametrize("stale", ["a/s.jsonl", "old/s.jsonl.bak", "z/s.jsonl"])
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("was_imported", [True, False])
