@@ -13,7 +13,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
 
-from memcli.log.events import Entry, Event, Mark, Request, is_fact, renumbered, steps_in
+from memcli.log.events import COUNTS, Entry, Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
 from memcli.steps import CompactionStep, Exchange, MessageStep, Outgoing, Step
 from memcli.store import copies, erasing, search_index
@@ -345,18 +345,25 @@ def _lost_facts(
     facts = {fact for _, fact in read}
     # Some keys count the requests before them, and so change when one of those goes.
     known = {each for fact in facts if isinstance(fact, Request) for each in _names(fact)}
+    ours = {each for _, fact in stored for each in _names(fact)}
+    # Where a file gives a count twice, the second stands in for the first.
+    repeats = {_counts(fact) for fact in facts if ours.isdisjoint(_names(fact))}
     found = [at for at, fact in stored if known & _names(fact)] or [0]
     for at, fact in stored:
         if isinstance(fact, Mark):
             is_lost = at in kept or bool(kept.intersection(fact.targets))
         else:  # A file that grows may take back its first or last requests, but none between.
-            is_lost = at in kept or found[0] <= at < found[-1]
+            is_lost = at in kept or (found[0] <= at < found[-1] and _counts(fact) not in repeats)
         if is_lost and fact not in facts and known.isdisjoint(_names(fact)):
             yield at, fact
+
+
+def _counts(fact: Event) -> tuple[object, ...]:
+    return tuple(getattr(fact, name, None) for name in COUNTS)
 
 
 def _names(fact: Event) -> set[object]:
     """What a request is known by."""
     if not isinstance(fact, Request):
         return set()
-    return {fact.key, fact.timestamp and (fact.timestamp, fact.input_tokens)} - {None}
+    return set(filter(None, (fact.key, fact.timestamp and (fact.timestamp, fact.input_tokens))))
