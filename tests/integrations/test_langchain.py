@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import re
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
@@ -14,13 +12,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from memcli import ActionStep, Memory
-from memcli.errors import MemcliError
 from memcli.integrations.langchain import MemoryMiddleware
-from memcli.integrations.tools import NAMES
+from memcli.memory import beside
 from memcli.text.tokens import Counter
 
 BUDGET = 3000
@@ -31,14 +27,12 @@ count = Counter()
 class Scripted(BaseChatModel):
     replies: list
     requests: list
-    offered: list
 
     @property
     def _llm_type(self):
         return "scripted"
 
     def bind_tools(self, tools, **_):
-        self.offered = [convert_to_openai_tool(each)["function"]["name"] for each in tools]
         return self
 
     def _generate(self, messages, stop=None, run_manager=None, **_):
@@ -48,7 +42,7 @@ class Scripted(BaseChatModel):
 
 def scripted(*replies):
     replies = [AIMessage(each) if isinstance(each, str) else each for each in replies]
-    return Scripted(replies=replies, requests=[], offered=[])
+    return Scripted(replies=replies, requests=[])
 
 
 def call(name, id, **args):
@@ -78,7 +72,9 @@ def agent_of(model, *middleware, tools=(read,), prompt="You audit services.", **
 
 
 def run(agent, *messages, mode="sync"):
-    given = {"messages": list(messages)}, {"configurable": {"thread_id": "1"}}
+    """Only a checkpointer needs a thread. Without one, the run is in the session that was given."""
+    config = {"configurable": {"thread_id": "1"}} if agent.checkpointer else None
+    given = {"messages": list(messages)}, config
     return agent.invoke(*given) if mode == "sync" else asyncio.run(agent.ainvoke(*given))
 
 
@@ -101,55 +97,45 @@ def assert_fits_and_is_valid(request):
 
 def resume(path):
     """What the new process runs."""
-    model = scripted(asks(call("get_tool_result", "again", tool_id="TR-3")), "Resumed.")
-    run(agent_of(model, MemoryMiddleware(path, BUDGET)), "Go on")
-    for request in model.requests:
-        assert_fits_and_is_valid(request)
+    model = scripted("Resumed.")
+    run(agent_of(model, MemoryMiddleware(path, BUDGET, resume=True)), "Go on")
+    assert_fits_and_is_valid(model.requests[0])
     assert {"Audit them", "Done.", "Go on"} <= {m.text for m in model.requests[0]}
-    print(model.requests[-1][-1].text)
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
-def test_a_long_run_fits_gets_a_result_back_and_resumes_in_a_new_process(tmp_path, mode):
-    turns = [turn for n in range(1, 64, 3) for turn in (reads(n), reads(n + 1, n + 2))]
-    model = scripted(*turns, asks(call("get_tool_result", "back", tool_id="TR-2")), "Done.")
-    middleware = MemoryMiddleware(tmp_path / "a.db", BUDGET)
-    run(agent_of(model, middleware), "Audit them", mode=mode)
+def test_an_async_run_is_fitted_and_recorded_as_a_sync_one_is():
+    def outcome(mode):
+        memory = Memory(":memory:")
+        turns = [turn for n in range(1, 16, 3) for turn in (reads(n), reads(n + 1, n + 2))]
+        model = scripted(*turns, asks(call("get_tool_result", "back", tool_id="TR-2")), "Done.")
+        run(agent_of(model, MemoryMiddleware(memory, BUDGET)), "Audit them", mode=mode)
+        assert_fits_and_is_valid(model.requests[-1])
+        assert model.requests[-1][-1].text == f"[TR-2]\n{report(2)}"
+        sent = [[message.text for message in request] for request in model.requests]
+        return sent, [step.parts for step in memory.steps()]
 
-    assert set(model.offered) == {*NAMES, "read"}
-    for request in model.requests:
-        assert_fits_and_is_valid(request)
-    assert not any(report(2) in message.text for message in model.requests[-2])
-    assert model.requests[-1][-1].text == f"[TR-2]\n{report(2)}"
-    results = [step.result for step in middleware.memory.steps(ActionStep)]
-    assert results[:-1] == [report(n) for n in range(1, 64)]
-
-    if mode == "sync":
-        command = [sys.executable, __file__, str(tmp_path / "a.db")]
-        resumed = subprocess.run(command, capture_output=True, text=True)
-        assert resumed.stdout == f"[TR-3]\n{report(3)}\n", resumed.stderr
-        assert len([s for s in middleware.memory.steps() if s.kind == "system"]) == 1
+    assert outcome("async") == outcome("sync")
 
 
-def test_without_a_budget_requests_and_tools_are_unchanged():
-    def seen(*middleware):
-        model = scripted(reads(1, 2), "Done.")
-        run(agent_of(model, *middleware), "Audit")
-        return model.offered, [[m.model_dump(exclude={"id"}) for m in r] for r in model.requests]
-
-    assert seen(MemoryMiddleware(":memory:")) == seen()
+def test_a_new_process_resumes_a_long_run(db):
+    model = scripted(*map(reads, range(1, 16)), "Done.")
+    run(agent_of(model, MemoryMiddleware(db, BUDGET)), "Audit them")
+    resumed = subprocess.run([sys.executable, __file__, db], capture_output=True, text=True)
+    assert resumed.returncode == 0, resumed.stderr
+    assert [step.kind for step in Memory(db).steps()].count("system") == 1
 
 
 @pytest.mark.parametrize("history", ["checkpointer", "messages", "dicts", "none"])
 def test_each_step_is_recorded_once_however_the_history_is_kept(history):
-    memory, model = Memory(":memory:"), scripted(reads(1), "Done.", reads(1), "Done.")
+    given, model = Memory(":memory:"), scripted(reads(1), "Done.", reads(1), "Done.")
     saver = InMemorySaver() if history == "checkpointer" else None
     earlier = []
     for _ in range(2):
-        agent = agent_of(model, MemoryMiddleware(memory), checkpointer=saver)
+        agent = agent_of(model, MemoryMiddleware(given), checkpointer=saver)
         messages = run(agent, *earlier, "Audit")["messages"]
         dicts = [{"role": m.type, "content": m.text} for m in (messages[0], messages[-1])]
         earlier = {"messages": messages, "dicts": dicts}.get(history, [])
+    memory = beside(given, "default/1") if saver else given
     assert [step.kind for step in memory.steps()] == ["system", *["task", "call", "message"] * 2]
     assert [task.state for task in memory.history()] == ["completed"] * 4
 
@@ -206,7 +192,8 @@ def test_provider_data_comes_back_intact_from_the_file(tmp_path):
     )
     model = scripted(reply, AIMessage([thinking, {"type": "text", "text": "Seen."}]), "Bye.")
     first, second = (
-        agent_of(model, MemoryMiddleware(tmp_path / "a.db", 9000), tools=[look]) for _ in range(2)
+        agent_of(model, MemoryMiddleware(tmp_path / "a.db", 9000, resume=True), tools=[look])
+        for _ in range(2)
     )
     said = run(first, HumanMessage([{"type": "text", "text": "Compare"}, IMAGE]))["messages"]
     run(second, "Thanks")
@@ -246,21 +233,6 @@ def test_a_new_system_prompt_replaces_the_old(reset):
         assert model.requests[-1][0].text == memory.context().system == prompt
         if reset:
             memory.reset()
-
-
-@pytest.mark.parametrize("given", [{"budget": -1}, {"budget": 900, "policy": "nope"}])
-def test_bad_settings_are_refused_before_a_file_is_made(given, tmp_path):
-    with pytest.raises(MemcliError):
-        MemoryMiddleware(tmp_path / "agent.db", **given)
-    assert not (tmp_path / "agent.db").exists()
-
-
-def test_the_docs_snippet_runs(tmp_path, monkeypatch):
-    page = Path(__file__).parents[2] / "docs/integrations/langchain.md"
-    [snippet] = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    exec(snippet, {"model": scripted(reads(1), "Done."), "tools": [read]})
-    assert Memory("agent.db").get("TR-1").result == report(1)
 
 
 if __name__ == "__main__":

@@ -2,23 +2,24 @@
 
 import asyncio
 import json
+import re
 import shutil
+import threading
 from datetime import timedelta
 
 import pytest
 from langchain.agents.middleware import PIIMiddleware, before_model, wrap_model_call
-from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from memcli import ActionStep, DelegationStep, Memory, TaskStep
 from memcli.integrations.a2a import RecordingClient
 from memcli.integrations.langchain import MemoryMiddleware, threads
 from memcli.log.events import Request
-from memcli.memory import session_of
+from memcli.memory import beside, session_of
 from tests.integrations.a2a.listeners import client_of, folded, listening, request
+from tests.integrations.drivers import langchain_model as model_of
 from tests.integrations.test_langchain import (
     BUDGET,
     IMAGE,
@@ -35,23 +36,20 @@ from tests.providers import Call, Provider, replies
 ADDRESS = "ada@example.com"
 
 
-def model_of(provider, api="chat", **more):
-    given = {"api_key": "none", "max_retries": 0, **more}
-    if api == "anthropic":
-        return ChatAnthropic(model="m", base_url=provider.url, max_tokens=99, **given)
-    responses = api == "responses"
-    return ChatOpenAI(
-        model="m", base_url=provider.url, use_responses_api=responses, stream_usage=True, **given
-    )
-
-
 def on(thread):
     return {"configurable": {"thread_id": thread}}
 
 
-def say(agent, *messages, thread="1"):
+def say(agent, *messages, thread=None):
+    """An agent with a checkpointer runs on the thread 1, unless another is given."""
+    thread = "1" if thread is None and agent.checkpointer else thread
     config = None if thread is None else on(thread)
     return agent.invoke({"messages": list(messages)}, config)["messages"]
+
+
+def keeping(saver, memory, budget=BUDGET):
+    """Middleware for a conversation that goes on: by the checkpointer, or else by memcli."""
+    return MemoryMiddleware(memory, budget, resume=saver is None)
 
 
 def last_sent(provider):
@@ -68,16 +66,97 @@ def many_reads(count):
 
 
 @pytest.mark.parametrize("saver", [InMemorySaver, lambda: None])
-def test_each_thread_is_a_session_and_the_first_keeps_its_name_after_a_restart(db, saver):
+def test_each_thread_has_a_session_of_its_own_also_after_a_restart(db, saver):
     saved = saver()
     with Provider() as provider:
         for order in (["ann", "bob"], ["bob", "ann"]):
-            agent = agent_of(model_of(provider), MemoryMiddleware(db, BUDGET), checkpointer=saved)
+            agent = agent_of(model_of(provider), keeping(saved, db), checkpointer=saved)
             for name in order:
                 say(agent, f"I am {name}", thread=name)
-                assert set(last_sent(provider)) <= {f"I am {name}", "Done."}
-    assert last_sent(provider) == standing(Memory(db))[:-1] == ["I am ann", "Done.", "I am ann"]
-    assert standing(Memory(db, "default/bob")) == ["I am bob", "Done."] * 2
+    assert last_sent(provider) == ["I am ann", "Done.", "I am ann"]
+    for name in "ann", "bob":
+        assert standing(Memory(db, f"default/{name}")) == [f"I am {name}", "Done."] * 2
+    assert Memory(db).steps() == []
+
+
+def searches_once(body):
+    return "Done." if len(body["messages"]) > 2 else Call("search_memory", {"query": "secret"})
+
+
+def test_a_first_thread_that_was_stored_in_the_given_session_stays_its_owners(db):
+    first = Memory(db)
+    say(agent_of(scripted("Ok"), MemoryMiddleware(first)), "My secret is 4711")
+    session_of(first).set_setting("langchain thread", "ann")
+    with Provider(searches_once) as provider:
+        agent = agent_of(model_of(provider), MemoryMiddleware(db, BUDGET, resume=True))
+        for thread in None, "bob":
+            say(agent, "Hello", thread=thread)
+        assert "4711" not in str(provider.requests)
+        say(agent, "Again", thread="ann")
+    assert standing(first) == ["My secret is 4711", "Ok", "Again", "Done."]
+
+
+def test_a_new_user_inherits_nothing_from_an_erased_threads_inner_agent(db, cli):
+    with Provider(searches_once) as inner:
+        middleware = MemoryMiddleware(db, BUDGET, resume=True)
+        expert = agent_of(model_of(inner), middleware)
+
+        @tool
+        def ask(question: str) -> str:
+            """Ask the expert."""
+            return expert.invoke({"messages": [question]})["messages"][-1].text
+
+        def consult(thread, question):
+            model = scripted(asks(call("ask", "a", question=question)), "Ok")
+            say(agent_of(model, middleware, tools=[ask]), "Ask", thread=thread)
+
+        consult("ann", "My secret is 4711")
+        assert cli("forget", "--session", "default/ann", "--yes").status == 0
+        inner.requests.clear()
+        consult("bob", "My secret is 1234")
+    assert ("1234" in str(inner.requests), "4711" in str(inner.requests)) == (True, False)
+
+
+@pytest.mark.parametrize("thread", [None, "1"])
+def test_a_budget_does_not_make_a_stateless_agent_stateful(db, thread):
+    with Provider() as provider:
+        agent = agent_of(model_of(provider), MemoryMiddleware(db, BUDGET))
+        for text in "One", "Two":
+            say(agent, text, thread=thread)
+    assert last_sent(provider) == ["Two"]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_each_document_of_a_batch_is_a_conversation_of_its_own(db, cli, mode):
+    together = threading.Barrier(3)
+
+    def script(body):
+        together.wait(20)
+        return searches_once(body)
+
+    with Provider(script) as provider:
+        agent = agent_of(model_of(provider), MemoryMiddleware(db, BUDGET))
+        given = [{"messages": [f"My secret is word{n}"]} for n in range(3)]
+        states = agent.batch(given) if mode == "sync" else asyncio.run(agent.abatch(given))
+    assert [len(set(re.findall(r"word\d", str(each)))) for each in provider.requests] == [1] * 6
+    assert [f"word{n}" in each["messages"][2].text for n, each in enumerate(states)] == [True] * 3
+    sessions = (Memory(db, each["name"]) for each in cli("sessions", "--json").json)
+    tasks = sorted([(s.text, s.state) for s in each.steps(TaskStep)] for each in sessions)
+    assert tasks == [[(f"My secret is word{n}", "completed")] for n in range(3)]
+
+
+def test_runs_without_a_thread_follow_one_another_in_the_given_session(db):
+    agent = agent_of(scripted("A.", "B."), MemoryMiddleware(db, BUDGET))
+    for text in "One", "Two":
+        say(agent, text)
+    assert [task.text for task in Memory(db).steps(TaskStep)] == ["One", "Two"]
+
+
+def test_a_run_without_a_thread_searches_only_itself_even_in_a_named_session(db):
+    with Provider(searches_once) as provider:
+        agent = agent_of(model_of(provider), MemoryMiddleware(Memory(db, "shop"), BUDGET))
+        found = [say(agent, f"My secret is {pin}")[2].text for pin in (4711, 1234)]
+    assert [re.findall("4711|1234", each) for each in found] == [["4711"], ["1234"]]
 
 
 def test_any_ids_have_sessions_of_their_own_with_the_parents_limits(monkeypatch, db):
@@ -85,8 +164,12 @@ def test_any_ids_have_sessions_of_their_own_with_the_parents_limits(monkeypatch,
     ids = ["first", "", " ", "a/b", "a%2Fb", "a\n", "a%0A", "\ud800", "é", "x" * 9000, 7, "7+"]
     memory = Memory(db, max_size=5, max_age=None)
     memory.limit_history(max_age=timedelta(days=2), max_bytes=10**7)
-    middleware, model = MemoryMiddleware(memory, BUDGET), scripted(*["Ok"] * 2 * len(ids))
+    middleware, model = (
+        MemoryMiddleware(memory, BUDGET, resume=True),
+        scripted(*["Ok"] * 2 * len(ids)),
+    )
     say(agent_of(scripted("Ok"), MemoryMiddleware(Memory(db, "default/7"))), "Mine")
+    session_of(Memory(db, "default/7")).set_setting("langchain thread", "another")
     agent = agent_of(model, middleware)
     for at, id in [*enumerate(ids)] * 2:
         say(agent, f"I am {at}", thread=id)
@@ -96,14 +179,10 @@ def test_any_ids_have_sessions_of_their_own_with_the_parents_limits(monkeypatch,
     info = session_of(Memory(db, "default/é")).info()
     limits = info.max_size, info.max_age, info.history_age, info.history_size
     assert limits == (5, None, 2 * 86400, 10**7)
-    assert middleware._threads._recorder.cache_info().currsize == 2
 
 
 def test_threads_that_run_at_once_get_only_their_own_from_the_memory_tools():
-    def script(body):
-        return "Done." if len(body["messages"]) > 2 else Call("search_memory", {"query": "secret"})
-
-    with Provider(script) as provider:
+    with Provider(searches_once) as provider:
         agent = agent_of(model_of(provider), MemoryMiddleware(":memory:", BUDGET))
         given = [{"messages": [f"My secret is word{n}"]} for n in range(4)]
         states = asyncio.run(agent.abatch(given, [on(n) for n in range(4)]))
@@ -111,18 +190,16 @@ def test_threads_that_run_at_once_get_only_their_own_from_the_memory_tools():
         assert [m for m in range(4) if f"word{m}" in state["messages"][2].text] == [n]
 
 
-@pytest.mark.parametrize("budget", [None, BUDGET])
-def test_without_a_thread_the_stored_conversation_goes_first(budget):
+def test_with_resume_the_stored_conversation_goes_first():
     memory, script = Memory(":memory:"), replies("A.", Call("read", {"service": 1}), "B.", "C.")
     with Provider(script) as provider:
 
         def fresh():
-            return agent_of(model_of(provider), MemoryMiddleware(memory, budget))
+            return agent_of(model_of(provider), MemoryMiddleware(memory, BUDGET, resume=True))
 
-        say(fresh(), "One", thread=None)
-        say(fresh(), *say(fresh(), "Two", thread=None), "Three", thread=None)
-    earlier = ["One", "A."] if budget else []
-    assert last_sent(provider) == [*earlier, "Two", None, report(1), "B.", "Three"]
+        say(fresh(), "One")
+        say(fresh(), *say(fresh(), "Two"), "Three")
+    assert last_sent(provider) == ["One", "A.", "Two", None, report(1), "B.", "Three"]
     assert standing(memory) == [step.text for step in memory.steps()[1:]]
     assert len(standing(memory)) == 7
 
@@ -134,7 +211,7 @@ def test_a_call_that_never_finished_is_carried_on_from_as_it_is():
         raise KeyboardInterrupt
 
     memory, model = Memory(":memory:"), scripted(asks(call("stop", "a")), "Ok", "Ok")
-    agent = agent_of(model, MemoryMiddleware(memory, BUDGET), tools=[stop])
+    agent = agent_of(model, MemoryMiddleware(memory, BUDGET, resume=True), tools=[stop])
     with pytest.raises(KeyboardInterrupt):
         say(agent, "Go")
     say(agent, "Go on")
@@ -153,17 +230,18 @@ def test_what_was_redacted_is_neither_sent_again_nor_stored(order, saver, mode):
         running.append([step.thought for step in memory.steps(ActionStep)])
         return f"It is {ADDRESS}"
 
-    memory, running = Memory(":memory:"), []
+    given, saved, running = Memory(":memory:"), saver(), []
+    memory = beside(given, "default/1")
     pii = PIIMiddleware("email", apply_to_output=True, apply_to_tool_results=True)
-    middleware = [pii, MemoryMiddleware(memory, BUDGET)][::order]
+    middleware = [pii, keeping(saved, given)][::order]
     looking = [f"Is it {ADDRESS}?", Call("find"), Call("find")]
     with Provider(replies(looking, f"Write to {ADDRESS}", "Done.")) as provider:
-        agent = agent_of(model_of(provider), *middleware, tools=[find], checkpointer=saver())
+        agent = agent_of(model_of(provider), *middleware, tools=[find], checkpointer=saved)
 
         async def talk():
             for text in ("Who?", "Thanks"):
-                given = {"messages": [text]}, on("1")
-                await agent.ainvoke(*given) if mode == "async" else agent.invoke(*given)
+                asked = {"messages": [text]}, on("1")
+                await agent.ainvoke(*asked) if mode == "async" else agent.invoke(*asked)
 
         asyncio.run(talk())
     assert ADDRESS not in f"{provider.requests} {session_of(memory).entries()}"
@@ -202,7 +280,7 @@ def chat():
         middleware = MemoryMiddleware(memory, BUDGET)
         agent = agent_of(model_of(provider), middleware, checkpointer=InMemorySaver())
         say(agent, "One")
-        yield agent, say(agent, "Two"), provider, memory
+        yield agent, say(agent, "Two"), provider, beside(memory, "default/1")
 
 
 def test_removed_messages_are_gone(chat):
@@ -233,8 +311,8 @@ def test_a_message_injected_for_one_call_does_not_pile_up(saver):
         return handler(request.override(messages=[*request.messages, HumanMessage("Be brief")]))
 
     with Provider(replies(Call("read", {"service": 1}), "A.", "B.")) as provider:
-        middleware = remind, MemoryMiddleware(":memory:", BUDGET)
-        agent = agent_of(model_of(provider), *middleware, checkpointer=saver())
+        middleware = remind, keeping(saved := saver(), ":memory:")
+        agent = agent_of(model_of(provider), *middleware, checkpointer=saved)
         say(agent, "One")
         say(agent, "Two")
     assert last_sent(provider) == ["One", None, report(1), "A.", "Two", "Be brief"]
@@ -246,23 +324,23 @@ def test_what_is_removed_within_a_run_is_not_carried_back():
         return {"messages": [RemoveMessage(each.id) for each in state["messages"][:-2]]}
 
     with Provider(replies("A.", Call("read", {"service": 1}), "B.")) as provider:
-        agent = agent_of(model_of(provider), trim, MemoryMiddleware(":memory:", BUDGET))
+        agent = agent_of(
+            model_of(provider), trim, MemoryMiddleware(":memory:", BUDGET, resume=True)
+        )
         say(agent, "One")
         say(agent, "Two")
     assert last_sent(provider) == ["One", "A.", None, report(1)]
 
 
-@pytest.mark.parametrize("saver", [InMemorySaver, lambda: None])
 @pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])
 @pytest.mark.parametrize("at", [0, 1])
-def test_what_was_forgotten_is_neither_stored_nor_sent_after_a_restart(db, at, api, saver):
-    saved, services = saver(), [424242, 737373]
+def test_a_resumed_run_leaves_out_the_one_of_two_calls_that_was_erased(db, at, api):
+    services = [424242, 737373]
     script = replies([Call("read", {"service": each}) for each in services], "Done.")
     with Provider(script, thinking=True) as provider:
 
         def fresh():
-            middleware = MemoryMiddleware(db, BUDGET)
-            return agent_of(model_of(provider, api), middleware, checkpointer=saved)
+            return agent_of(model_of(provider, api), MemoryMiddleware(db, BUDGET, resume=True))
 
         say(fresh(), "Audit")
         Memory(db).forget(f"TR-{at + 1}")
@@ -288,7 +366,7 @@ def test_a_long_run_is_accepted_with_its_reasoning_and_its_usage_is_recorded(api
     with Provider(many_reads(14), thinking=True) as provider:
         model = model_of(provider, api, output_version=version)
         for text in ("Audit", "Go on"):
-            agent = agent_of(model, MemoryMiddleware(memory, BUDGET))
+            agent = agent_of(model, MemoryMiddleware(memory, BUDGET, resume=True))
             list(
                 agent.stream({"messages": [text]}, stream_mode="messages" if streams else "values")
             )
@@ -328,7 +406,7 @@ def test_gemini_signatures_stay_with_calls_that_are_cut():
 def test_an_image_is_sent_as_an_image_or_not_at_all(api):
     image = IMAGE | {"base64": "QUJD" * 5000}
     with Provider() as provider:
-        agent = agent_of(model_of(provider, api), MemoryMiddleware(":memory:", 4000))
+        agent = agent_of(model_of(provider, api), MemoryMiddleware(":memory:", 4000, resume=True))
         for n in range(4):
             say(agent, HumanMessage([{"type": "text", "text": f"Chart {n}"}, image]))
     sent = json.dumps(provider.requests[-1])
@@ -351,7 +429,9 @@ def test_a_recording_client_on_the_same_memory_adds_nothing_to_requests(tmp_path
         listening(tmp_path / "peer.db", "tr a-z A-Z") as (peer, _),
         Provider(replies(Call("ask", {"text": "snow"}), "Done.")) as provider,
     ):
-        agent = agent_of(model_of(provider), MemoryMiddleware(memory, BUDGET), tools=[ask])
+        agent = agent_of(
+            model_of(provider), MemoryMiddleware(memory, BUDGET, resume=True), tools=[ask]
+        )
 
         async def talk():
             for text in ("Ask", "Thanks"):
@@ -366,24 +446,23 @@ def test_a_recording_client_on_the_same_memory_adds_nothing_to_requests(tmp_path
 
 @pytest.mark.parametrize("saver", [InMemorySaver, lambda: None])
 def test_an_agent_in_a_tool_is_a_delegation_and_has_a_session_of_its_own(db, saver):
-    middleware, seen = MemoryMiddleware(db, BUDGET), []
+    saved, seen = saver(), []
+    middleware, caller = keeping(saved, db), Memory(db, "default/1")
     inner = scripted(asks(call("search_memory", "a", query="Plan snow")), "Snow.")
     expert = agent_of(inner, middleware, name="forecaster")
 
     @tool
     def weather(question: str) -> str:
         """Ask the expert."""
-        seen.extend(step.state for step in middleware.memory.steps(DelegationStep))
+        seen.extend(step.state for step in caller.steps(DelegationStep))
         return expert.invoke({"messages": [question]})["messages"][-1].text
 
     both = [Call("read", {"service": 1}), Call("weather", {"question": "Any snow?"}, "a")]
     with Provider(replies(both, "Done.")) as provider:
-        agent = agent_of(
-            model_of(provider), middleware, tools=[read, weather], checkpointer=saver()
-        )
-        say(agent, "Plan")
-        say(agent, "Thanks")
-    [step] = middleware.memory.steps(DelegationStep)
+        agent = agent_of(model_of(provider), middleware, tools=[read, weather], checkpointer=saved)
+        say(agent, "Plan", thread="1")
+        say(agent, "Thanks", thread="1")
+    [step] = caller.steps(DelegationStep)
     assert (seen, step.peer, step.request, step.result) == (
         ["working"],
         "forecaster",
@@ -395,7 +474,9 @@ def test_an_agent_in_a_tool_is_a_delegation_and_has_a_session_of_its_own(db, sav
     assert [each.text for each in inner.requests[0][1:]] == ["Any snow?"]
     assert "Any snow?" in inner.requests[1][-1].text
     assert "user: Plan" not in inner.requests[1][-1].text
-    assert standing(Memory(db, "default/calls/TR-2"))[::2] == ["Any snow?", "Snow."]
+    called = Memory(db, "default/1/calls/TR-2")
+    assert standing(called)[::2] == ["Any snow?", "Snow."]
+    assert session_of(called).info().parent == caller.session
 
 
 def test_a_tool_that_returns_directly_completes_the_task():
@@ -409,7 +490,7 @@ def test_a_session_of_the_released_middleware_carries_on_and_is_recorded_once(db
     shutil.copy(ROOT / "tests/released/adapters/langchain.sqlite", db)
     memory, model = Memory(db), scripted("A.", "B.")
     before = standing(memory)
-    say(agent_of(model, MemoryMiddleware(db, 9000)), "One")
+    say(agent_of(model, MemoryMiddleware(db, 9000, resume=True)), "One")
     history = model.requests[0][1:]
     assert [each.type for each in history] == [
         "human",
@@ -423,7 +504,7 @@ def test_a_session_of_the_released_middleware_carries_on_and_is_recorded_once(db
     ]
     assert (history[0].content[1], history[1].content[0]["type"]) == (IMAGE, "reasoning")
 
-    agent = agent_of(model, MemoryMiddleware(db, 9000), checkpointer=InMemorySaver())
+    agent = agent_of(model, MemoryMiddleware(db, 9000))
     say(agent, *history, AIMessage("A."), "Two")
     assert standing(memory) == [*before, "One", "A.", "Two", "B."]
     assert [step.text for step in memory.steps()[1:]] == standing(memory)

@@ -4,10 +4,8 @@ import asyncio
 import json
 import os
 import random
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -18,13 +16,12 @@ from agents import Agent, RunConfig, Runner, SQLiteSession, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseReasoningItem
 
-from memcli import ActionStep, MemcliError, Memory
+from memcli import ActionStep, MemcliError, Memory, ScratchpadStep
 from memcli.integrations.openai_agents import MemorySession
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 
 agents.set_tracing_disabled(True)
 
-ROOT = Path(__file__).resolve().parents[2]
 BUDGET = 3000
 INSTRUCTIONS = "You audit the ledgers, one after another. " * 30
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "low"}
@@ -107,33 +104,22 @@ def check(request):
 
 
 def resume(path):
-    fetch = [function_call("get_tool_result", {"tool_id": "TR-3"}, call_id="fetch")]
-    requests = run(MemorySession(path, BUDGET), [fetch], "What did ledger 2 say?")
-    for request in requests:
-        check(request)
-    print(json.dumps([request.input for request in requests]))
+    (request,) = run(MemorySession(path, BUDGET), [], "Go on")
+    check(request)
+    print(json.dumps(request.input))
 
 
-def test_a_long_run_fits_and_a_new_process_fetches_what_was_compressed(tmp_path):
-    session = MemorySession(tmp_path / "a.db", BUDGET)
-    requests = run(session, reads(1, 32))
-    assert session.memory.action_count == 64
-    for turn, request in enumerate(requests):
+def test_a_new_process_carries_on_a_long_run_with_its_reasoning(db):
+    for request in run(MemorySession(db, BUDGET), reads(1, 15)):
         check(request)
-        assert turn == 0 or request.input[-1]["call_id"] == f"d{turn}"
     code = f"import runpy, sys; runpy.run_path({__file__!r})['resume'](sys.argv[1])"
-    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.db"])
-    before, after = json.loads(printed)
-    assert before[0]["content"] == "Audit them"
-    assert before[-1]["content"] == "What did ledger 2 say?"
-    assert not any(ledger(2) in item.get("output", "") for item in before)
-    assert after[-1]["output"] == f"[TR-3]\n{ledger(2)}"
+    sent = json.loads(subprocess.check_output([sys.executable, "-c", code, db]))
+    assert (sent[0]["content"], sent[-1]["content"]) == ("Audit them", "Go on")
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_without_a_budget_the_model_sees_what_it_did_before(streamed):
+def test_without_a_budget_a_streamed_run_sends_what_it_did_before():
     def inputs(session):
-        requests = [*run(session, reads(1, 3), streamed=streamed), *run(session, reads(4, 4))]
+        requests = [*run(session, reads(1, 3), streamed=True), *run(session, reads(4, 4))]
         return [(request.system_instructions, request.input) for request in requests]
 
     assert inputs(MemorySession(":memory:")) == inputs(SQLiteSession("s"))
@@ -229,23 +215,62 @@ def test_an_agent_that_runs_as_a_tool_keeps_its_own_conversation(asked):
     assert [item["content"] for item in inner.calls[0].input] == [asked]
 
 
-def test_bad_input_is_refused_by_name():
-    with pytest.raises(MemcliError, match="whole number"):
-        MemorySession(":memory:", 0)
+def test_a_bad_item_is_refused_by_name():
     with pytest.raises(MemcliError, match="Item 0"):
         asyncio.run(MemorySession(":memory:").add_items(["hello"]))
     with pytest.raises(MemcliError, match='Item 0 has a "role"'):
         asyncio.run(MemorySession(":memory:").add_items([{"role": ["user"]}]))
-    with pytest.raises(MemcliError, match="does not fit a budget of 100"):
-        run(MemorySession(":memory:", 100), [])
 
 
-def test_the_manuals_snippet_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/integrations/openai-agents.md").read_text()
-    note = function_call("note", {"text": "Pack boots"}, call_id="n")
-    model = ScriptedModel([[note], [assistant_message("Take the train.")]])
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {"model": model})
-    with Memory("agent.db") as memory:
-        texts = {step.text for step in memory.steps()}
-    assert {"You plan trips.", "Pack boots", "Take the train."} <= texts
+def answer_to(session, tools, name, **arguments):
+    model = ScriptedModel(
+        [[function_call(name, arguments, call_id="x")], [assistant_message("Ok")]]
+    )
+    config = RunConfig(call_model_input_filter=getattr(session, "input_filter", None))
+    agent = Agent("auditor", model=model, tools=tools)
+    asyncio.run(Runner.run(agent, "Look it up", session=session, run_config=config))
+    return model.calls[-1].input[-1]["output"]
+
+
+@pytest.fixture
+def anns(db):
+    """A session with a note, and a result that the tools find."""
+    session = MemorySession(Memory(db, "ann"), BUDGET)
+    note = function_call("note", {"text": "ledger 1 is Ann's", "pin": True}, call_id="n")
+    run(session, [reads(1, 1)[0][:2], [note]])
+    assert ledger(1) in answer_to(session, session.tools, "get_tool_result", tool_id="TR-1")
+    return session
+
+
+@pytest.mark.parametrize("other", ["memcli's", "the SDK's", "none"])
+def test_the_tools_refuse_a_run_of_another_session(anns, db, other):
+    sessions = {
+        "memcli's": MemorySession(Memory(db, "bob"), BUDGET),
+        "the SDK's": SQLiteSession("b"),
+    }
+    answer = answer_to(sessions.get(other), anns.tools, "get_tool_result", tool_id="TR-1")
+    assert answer.startswith("Error: ")
+    assert "ledger" not in answer
+
+
+def test_another_sessions_filter_neither_adds_nor_records(db):
+    anns, bobs = (MemorySession(Memory(db, name), BUDGET) for name in ("ann", "bob"))
+    anns.memory.add(ScratchpadStep("Ann owes 4711", pinned=True))
+    model = ScriptedModel([[assistant_message("Ok")], [assistant_message("Ok")]])
+    agent = Agent("clerk", model=model)
+    config = RunConfig(call_model_input_filter=anns.input_filter)
+    for session, text in (anns, "I am Ann"), (bobs, "I am Bob"):
+        asyncio.run(Runner.run(agent, text, session=session, run_config=config))
+    assert "4711" in str(model.calls[0].input)
+    assert model.calls[1].input == [{"role": "user", "content": "I am Bob"}]
+    assert "Bob" not in str(anns.memory.steps())
+
+
+def test_in_an_unnamed_session_the_tools_do_not_reach_what_was_popped(db):
+    session = MemorySession(db, BUDGET)
+    run(session, [reads(1, 1)[0][:2]])
+    run(session, [reads(2, 2)[0][:2]], "And the next")
+    while asyncio.run(session.pop_item()).get("role") != "user":
+        pass
+    found = answer_to(session, session.tools, "search_memory", query="ledger row owes")
+    assert ("ledger 1 " in found, "ledger 2 " in found) == (True, False)

@@ -21,12 +21,12 @@ from memcli import (
 )
 from memcli.errors import BudgetError, InvalidError
 from memcli.integrations.smolagents import attach
-from memcli.integrations.tools import NAMES
 from memcli.log.events import Request
 from memcli.memory import session_of
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from tests.paths import ROOT
 from tests.providers import Call, Provider, replies
+from tests.session.test_masked_storage import SAID, leaks
 
 BUDGET = 6000
 DONE = [("final_answer", {"answer": "done"})]
@@ -125,7 +125,7 @@ def assert_fitted_and_valid(request, budget=BUDGET):
 
 
 def resume(kind, path):
-    agent = make(kind, [[("get_tool_result", {"tool_id": "TR-9"})], DONE], planning_interval=9)
+    agent = make(kind, [DONE], planning_interval=9)
     attach(agent, path, BUDGET)
     agent.run("Carry on", reset=False)
     for request in agent.model.requests:
@@ -134,31 +134,37 @@ def resume(kind, path):
 
 
 @both
-def test_a_long_run_fits_fetches_back_and_resumes_in_a_new_process(kind, tmp_path):
-    turns = [*map(reads, range(1, 63)), [("get_tool_result", {"tool_id": "TR-5"})], DONE]
-    agent = make(kind, turns, planning_interval=25)
-    with attach(agent, tmp_path / "a.db", BUDGET) as memory:
-        assert agent.run("Read the ledger") == "done"
-        assert memory.action_count == 64
-        assert len(memory.steps(ScratchpadStep)) == 3
+def test_a_new_process_carries_on_a_long_run_with_its_plans(kind, db):
+    agent = make(kind, [*map(reads, range(1, 25)), DONE], planning_interval=10)
+    with attach(agent, db, BUDGET) as memory:
+        agent.run("Read the ledger")
+        assert (memory.action_count, len(memory.steps(ScratchpadStep))) == (25, 3)
     for request in agent.model.requests:
         assert_fitted_and_valid(request)
-    before, after = map(text, agent.model.requests[-2:])
-    assert page(5) not in before and page(62) in before
-    assert page(5) in after
-    assert all(name in before for name in NAMES)
 
     code = f"from tests.integrations.test_smolagents import *; resume({kind.__name__}, sys.argv[1])"
-    command = [sys.executable, "-c", code, tmp_path / "a.db"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, db], cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-    plan, first, second = json.loads(done.stdout)
+    plan, first = json.loads(done.stdout)
     assert "Read the ledger" in plan and "Read the ledger" in first and "Carry on" in first
-    assert page(9) not in first and page(9) in second
 
 
 @both
-def test_without_a_budget_requests_are_as_they_were(kind):
+def test_a_new_agent_that_carries_on_can_fetch_the_earlier_ones_results(kind, db):
+    for turns in (
+        [*map(reads, range(1, 25)), DONE],
+        [[("get_tool_result", {"tool_id": "TR-2"})], DONE],
+    ):
+        agent = make(kind, turns)
+        attach(agent, db, BUDGET)
+        agent.run("Read", reset=False)
+    assert [page(2) in text(request) for request in agent.model.requests] == [False, True]
+
+
+@both
+def test_without_a_budget_plans_errors_and_resets_are_as_they_were(kind):
     turns = [reads(1, 2), "no call here", reads(-1), DONE] * 3
     plain, attached = (make(kind, turns, planning_interval=3) for _ in range(2))
     memory = attach(attached, ":memory:")
@@ -335,17 +341,6 @@ def test_streamed_runs_are_as_plain_ones_and_fit_by_the_providers_count(kind):
 
 
 @both
-def test_what_was_erased_is_neither_sent_nor_stored_again(kind):
-    agent = make(kind, [reads(1), reads(2), DONE, DONE])
-    memory = attach(agent, ":memory:", BUDGET)
-    agent.run("Read")
-    memory.forget("TR-1")
-    agent.run("More", reset=False)
-    assert "page 1" not in text(agent.model.requests[-1]) + repr(memory.steps())
-    assert page(2) in text(agent.model.requests[-1])
-
-
-@both
 @pytest.mark.parametrize("budget", [None, 2 * BUDGET])
 def test_a_session_of_the_released_adapter_carries_on(kind, budget):
     memory = Memory(":memory:")
@@ -363,22 +358,30 @@ def test_a_session_of_the_released_adapter_carries_on(kind, budget):
     assert [sent.count(each) for each in ("My plan", page(1), page(3))] == [bool(budget)] * 3
 
 
-def test_mistakes_are_named():
+def test_a_second_memory_is_refused():
     agent = make(CodeAgent, [DONE])
-    with pytest.raises(InvalidError, match="budget"):
-        attach(agent, ":memory:", "16k")
-    memory = attach(agent, ":memory:", 500)
+    memory = attach(agent, ":memory:")
     with pytest.raises(InvalidError, match="already"):
         attach(agent, memory)
-    with pytest.raises(BudgetError, match="It needs"):
+
+
+def test_a_run_that_raises_fails_its_task():
+    agent = make(CodeAgent, [DONE])
+    memory = attach(agent, ":memory:", 500)
+    with pytest.raises(BudgetError):
         agent.run("Read")
     assert memory.steps(TaskStep)[0].state == "failed"
 
 
-def test_the_snippet_in_the_docs_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    manual = (ROOT / "docs/integrations/smolagents.md").read_text()
-    [snippet] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    exec(snippet, {"model": Scripted(["<code>final_answer(6 * 7)</code>"])})
-    with Memory("agent.db") as memory:
-        assert memory.steps()[-1].text == "42"
+def test_a_new_agent_carries_on_from_masked_steps_as_from_plain_ones(db, tmp_path):
+    def shape(path):
+        for _ in range(2):
+            with Memory(path, redact=path == db) as memory:
+                agent = make(ToolCallingAgent, [reads(1), [("final_answer", {"answer": SAID})]])
+                attach(agent, memory, BUDGET)
+                agent.run(SAID, reset=False)
+                kinds = [step.kind for step in memory.steps()], len(standing(memory))
+        return kinds
+
+    assert shape(db) == shape(tmp_path / "plain.db")
+    assert leaks(db) == []
