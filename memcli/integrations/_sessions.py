@@ -34,7 +34,7 @@ class Sessions:
     def claim(self, under: str, key: str, parent: str | None = None) -> str:
         """The name of the session for `key`, which is made if need be."""
         name = f"{under}/{key}"
-        while (owner := self._owner(name)) not in (None, key) or self._is_imported(name):
+        while (owner := self._owner(name)) != key and (owner is not None or self._is_in_use(name)):
             name += "+"  # Another conversation has that name.
         memory = self.open(name)
         if owner is None and (backlog := session_of(memory).backlog).is_empty:
@@ -57,9 +57,12 @@ class Sessions:
         session = session_of(self.open(name))
         return session.backlog.read(partial(session.setting, self._setting), None)
 
-    def _is_imported(self, name: str) -> bool:
+    def _is_in_use(self, name: str) -> bool:
+        """Whether a session has a conversation. One that has only notes awaits its thread."""
         session = session_of(self.open(name))
-        return session.backlog.read(lambda: session.info().imported, False)
+        return session.backlog.read(
+            lambda: session.info().imported or bool(session.steps("task", first=1)), False
+        )
 
 
 def _escaped(thread: str) -> str:

@@ -162,6 +162,16 @@ class Conversation:
 
         self._backlog.write(write)
 
+    def start_afresh(self) -> None:
+        """Undo the stored conversation, so that the next is new even if it opens the same way."""
+
+        def write() -> None:
+            with self._writing() as ours:
+                said = filter(ours.has, ours.state.conversation())
+                self._session.mark("undo", [step for step in said if step.kind != "system"])
+
+        self._backlog.write(write)
+
     def _record(
         self, turns: list[Turn], messages: Sequence[Any], *, write: bool = True
     ) -> list[Passage]:

@@ -169,7 +169,6 @@ def test_any_ids_have_sessions_of_their_own_with_the_parents_limits(monkeypatch,
         scripted(*["Ok"] * 2 * len(ids)),
     )
     say(agent_of(scripted("Ok"), MemoryMiddleware(Memory(db, "default/7"))), "Mine")
-    session_of(Memory(db, "default/7")).set_setting("langchain thread", "another")
     agent = agent_of(model, middleware)
     for at, id in [*enumerate(ids)] * 2:
         say(agent, f"I am {at}", thread=id)

@@ -88,7 +88,10 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         return result
 
     def _prepare(self, run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        scopes = run.recorder.session.scopes
+        scopes, is_first = run.recorder.session.scopes, not run.scope.ending
+        has_history = self._resume or any(each.type == "ai" for each in request.messages)
+        if run.is_isolated and is_first and not has_history:
+            run.recorder.conversation.start_afresh()
         with scopes.entering(run.scope):
             fitted = run.recorder.request(request, self._resume and not has_checkpointer())
             run.scope = scopes.current() or run.scope

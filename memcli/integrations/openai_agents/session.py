@@ -116,6 +116,8 @@ class MemorySession:
         """In an unnamed session, what `clear_session` or `pop_item` removed may be another's."""
         if self._session.is_named:
             return None
+        if not self._session.backlog.is_empty:  # Such a removal may be yet to be stored.
+            return set()
         return {step.step_number for step in self._session.state().conversation()}
 
     def _tool(self, tools: MemoryTools, schema: dict[str, Any]) -> Tool:

@@ -105,14 +105,13 @@ class Recorder:
     def _reset(self, reset: Callable[[], None]) -> None:
         reset()
         self._earlier, self._carries_on = [], False
-        self._session.backlog.write(self._leave_earlier_runs)
+        if self._session.is_named:
+            self._session.backlog.write(self._hide_earlier_runs)
+        else:  # Another agent may still have those steps, and a reset would hide them from it.
+            self._opened().start_afresh()
 
-    def _leave_earlier_runs(self) -> None:
-        session = self._session
-        if not session.is_named:  # Another agent may still have them, and a reset would hide them.
-            said = session.state("task", "message", "call", "delegation").conversation()
-            session.mark("undo", said)
-        elif session.state("task").conversation():  # Notes for the first run are meant for it.
+    def _hide_earlier_runs(self) -> None:
+        if self._session.state("task").conversation():  # Notes for the first run are meant for it.
             self._memory.reset()
 
     def _run(self, run: Callable[..., Any], task: str, **options: Any) -> Iterator[Any]:
