@@ -9,7 +9,7 @@ from xml.etree import ElementTree as xml
 
 from memcli.analysis.links import Link
 from memcli.steps import ActionStep, Outgoing
-from memcli.text.clipping import cut
+from memcli.text.shorten import cut
 from memcli.values import to_json
 
 _NAMESPACE = "http://graphml.graphdrawing.org/xmlns"

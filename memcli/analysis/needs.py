@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from memcli.calls.effects import quoted_lines
 from memcli.context.parts import Part
 from memcli.steps import ActionStep, Exchange, Outgoing, Step
-from memcli.text.clipping import stretches, within_limit
+from memcli.text.shorten import stretches, within_limit
 from memcli.text.words import leaves
 
 _WORD = re.compile(r"\w[\w.-]*\w", re.ASCII)

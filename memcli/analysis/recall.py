@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
 from memcli.text import words
-from memcli.text.clipping import cut
+from memcli.text.shorten import cut
 
 _LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
 _PLAIN = {

@@ -6,7 +6,7 @@ import re
 from itertools import islice
 
 from memcli.analysis.query import Query
-from memcli.text.clipping import cut
+from memcli.text.shorten import cut
 from memcli.text.words import UNSPACED
 
 Spans = tuple[tuple[int, int], ...]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from memcli.steps import MessageStep
-from memcli.text.excerpts import excerpt
+from memcli.text.shorten import excerpt
 from memcli.text.units import plural
 
 _UNNAMED = "agent"

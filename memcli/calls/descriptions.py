@@ -10,7 +10,7 @@ from memcli.calls.arguments import Arguments
 from memcli.calls.effects import PATCH_FILE
 from memcli.calls.inner import inner_calls
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
-from memcli.text.clipping import clip
+from memcli.text.shorten import clip
 from memcli.values import to_json
 
 _DIFF_FILE = re.compile(r"^\+\+\+ b/(.+)", re.M)

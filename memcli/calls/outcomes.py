@@ -11,8 +11,8 @@ from typing import Any
 
 from memcli.calls.descriptions import short_paths
 from memcli.calls.harness import unwrap, without_notes
-from memcli.text.clipping import clip, error_lines
 from memcli.text.colours import uncoloured
+from memcli.text.shorten import clip, error_lines
 from memcli.text.units import plural
 
 _WINDOW = 6_000

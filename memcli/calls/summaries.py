@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from memcli.calls.descriptions import describe
 from memcli.calls.outcomes import outcome_of
 from memcli.steps import Outgoing
-from memcli.text.clipping import clip
+from memcli.text.shorten import clip
 
 _WIDTH = 230
 _LEAST_FOR_VALUES = 60

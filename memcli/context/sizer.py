@@ -13,8 +13,8 @@ from memcli.calls.summaries import summarize
 from memcli.context.parts import Part, Summary, gap_marker, label
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
-from memcli.text.excerpts import excerpt
 from memcli.text.quoting import lookalikes
+from memcli.text.shorten import excerpt
 from memcli.values import as_text, to_json
 from memcli.wire import rendering
 from memcli.wire.content import MEDIA_TOKENS, is_media

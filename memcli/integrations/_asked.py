@@ -12,7 +12,7 @@ from memcli.integrations.a2a.credentials import Keyring
 from memcli.session.rolling import of_kind
 from memcli.session.session import Session
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
-from memcli.text.clipping import clip, shorten
+from memcli.text.shorten import clip, shorten
 from memcli.text.units import plural
 from memcli.values import FINAL_STATES, as_text, to_json
 from memcli.wire.a2a import follow_ups

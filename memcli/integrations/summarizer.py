@@ -14,8 +14,8 @@ from memcli.log.fold import LogState
 from memcli.memory import Memory, session_of
 from memcli.session.following import Cursor
 from memcli.steps import ActionStep, Outgoing, Step
-from memcli.text.excerpts import excerpt
 from memcli.text.masking import redact, redact_json
+from memcli.text.shorten import excerpt
 from memcli.values import FINAL_STATES, to_json
 
 __all__ = ["Summarizer"]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memcli.steps import ActionStep, Exchange, Step
-from memcli.text.clipping import stretches, within_limit
 from memcli.text.colours import without_codes
+from memcli.text.shorten import stretches, within_limit
 
 UNSPACED = re.compile(
     "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f]+"

@@ -10,7 +10,7 @@ import pytest
 from memcli import ActionStep, MemcliError, Memory, ScratchpadStep
 from memcli.log import sizes
 from memcli.log.sizes import MB, STEP_SIZE
-from memcli.text import clipping, tokens
+from memcli.text import shorten, tokens
 from tests.programs import call_line, jsonl, memcli_process, write_trace
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
@@ -95,9 +95,9 @@ def test_a_larger_step_that_was_stored_before_stays_whole_and_its_ends_are_searc
     log = "first\n" + "filler\n" * 100_000 + "middle\n" + "filler\n" * 100_000 + "last"
     with Memory(db) as memory:
         memory.add(ActionStep("read", observation=log))
-    for module in (sizes, clipping, tokens):
+    for module in (sizes, shorten, tokens):
         monkeypatch.setattr(module, "STEP_SIZE", MB)
-    monkeypatch.setattr(clipping, "_END", 1000)
+    monkeypatch.setattr(shorten, "_END", 1000)
     with Memory(db) as memory:
         assert [len(memory.search(word)) for word in ("first", "middle", "last")] == [1, 0, 1]
     for command in (["compress", "TR-1"], ["context", "--budget", "500"], ["report", "-o", "-"]):

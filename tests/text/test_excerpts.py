@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memcli.text.excerpts import excerpt
+from memcli.text.shorten import excerpt
 from memcli.text.tokens import Counter, estimate
 
 count = Counter()

@@ -5,7 +5,7 @@ import pytest
 from rich.cells import cell_len
 
 from memcli.cli.views.table import fit
-from memcli.text.clipping import shorten
+from memcli.text.shorten import shorten
 from memcli.text.units import format_age
 
 

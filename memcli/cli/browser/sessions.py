@@ -17,7 +17,7 @@ from memcli.cli.output import one_line
 from memcli.cli.views.table import fit
 from memcli.session import listing
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.text.clipping import shorten, without_middle
+from memcli.text.shorten import shorten, without_middle
 from memcli.text.units import format_tokens, plural
 
 # Each with its width, and the width of screen from which it is shown. The title takes the rest.

@@ -30,8 +30,8 @@ from memcli.cli.views.usage import about_cost, format_cost
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
-from memcli.text.clipping import clip
 from memcli.text.masking import masked_title
+from memcli.text.shorten import clip
 from memcli.text.units import format_age, format_tokens, plural
 from memcli.values import FINAL_STATES
 

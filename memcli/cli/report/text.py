@@ -9,8 +9,8 @@ from typing import Any
 from memcli.calls.descriptions import gist
 from memcli.cli.output import one_line, safe
 from memcli.steps import ActionStep, Exchange, Step
-from memcli.text.clipping import within_limit
 from memcli.text.masking import anonymous, redact, redact_json
+from memcli.text.shorten import within_limit
 from memcli.values import to_json
 
 Field = tuple[str, str]

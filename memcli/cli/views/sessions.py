@@ -11,7 +11,7 @@ from rich.console import Console
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import agent_of, nested, project_name
-from memcli.text.clipping import cut
+from memcli.text.shorten import cut
 from memcli.text.units import format_size
 
 Detail = tuple[int, Column, Callable[[SessionInfo], str]]

@@ -13,7 +13,7 @@ from rich.style import Style
 from rich.text import Text
 
 from memcli.cli.output import one_line
-from memcli.text.clipping import shorten, without_middle
+from memcli.text.shorten import shorten, without_middle
 
 Cell = str | tuple[str, str]
 """A text, perhaps with a style."""

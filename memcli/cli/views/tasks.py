@@ -18,7 +18,7 @@ from memcli.cli.views.table import Cell, Column, print_table
 from memcli.log.fold import LogState
 from memcli.log.window import Limits
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, Task, TaskStep
-from memcli.text.clipping import cut
+from memcli.text.shorten import cut
 from memcli.text.units import format_age, format_duration, plural
 from memcli.values import iso
 

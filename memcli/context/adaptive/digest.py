@@ -13,8 +13,8 @@ from memcli.context.adaptive.overwriting import overwritten
 from memcli.context.frame import Frame
 from memcli.context.parts import Part
 from memcli.steps import Outgoing, Step
-from memcli.text.clipping import clip
 from memcli.text.quoting import indented
+from memcli.text.shorten import clip
 
 Offer = tuple[float, Snippet | Notes | str]
 """A worth, and a snippet, a step to list, or a name."""

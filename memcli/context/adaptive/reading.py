@@ -16,8 +16,8 @@ from memcli.context.adaptive.notes import Notes, Section
 from memcli.context.adaptive.text import Line
 from memcli.context.adaptive.tuning import TUNING
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
-from memcli.text.clipping import clip, error_lines
 from memcli.text.colours import uncoloured
+from memcli.text.shorten import clip, error_lines
 from memcli.text.words import leaves
 
 _FILLER = re.compile(

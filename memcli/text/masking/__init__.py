@@ -66,8 +66,7 @@ def _without(text: str, secrets: Iterable[tuple[int, int]]) -> str:
 
 def _secrets(text: str) -> Iterator[tuple[int, int]]:
     # Compiling their patterns takes time, and most commands mask nothing.
-    from memcli.text.masking.assignments import named_values
-    from memcli.text.masking.shapes import in_known_places, known_keys
+    from memcli.text.masking.assignments import in_known_places, known_keys, named_values
 
     plain = Uncoloured(text)
     for find in known_keys, in_known_places, named_values:

@@ -1,4 +1,4 @@
-"""Values that a name introduces, in code, settings, headers, URLs and command lines.
+"""Finding secrets: by the name that introduces them, or by their own shape.
 
 A value is judged by its start, and read to its end only if it is a secret. The search then goes on
 after it, so the time taken grows only as the text does.
@@ -10,9 +10,136 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memcli.text.masking.names import STEMS, Meaning, meaning_of, words_of
-from memcli.text.masking.shapes import Span
-from memcli.text.masking.values import is_ordinary, is_secret, looks_made_up
+from memcli.text.masking.names import STEMS, Meaning, meaning_of, word_set, words_of
+
+_PLACEHOLDER = re.compile(
+    r"""
+      \$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d|env:\w+) | \\?\$[({].* | \{\{.* | \#?\{[\w.\[\]'"()!:]*\}?
+    | <[\w ./|-]*>? | <.*> | <%.* | %(?:\(\w+\))?[srvq] | %\w+%
+    | \[REDACTED.* | [\w-]*(?:\.\.\.|…|\*\*\*) | [\W_]*
+    | (?i:(?:[a-z]+[_-])*x{3,}|your[ _-].*|true|false|null|none|nil|undefined|yes|no|on|off)
+    | (?:~|\.{0,2})(?:/[a-z_.][\w.-]*)+/? | /(?:Users|home)/.*  # Where it is kept.
+    | (?:[A-Z]+_)+(?:KEY|TOKEN|SECRET|PASSWORD)  # The variable that has it.
+    | --[a-z]+(?:-[a-z]+)*  # An option, as a parser compares its tokens with.
+    """,
+    re.VERBOSE,
+)
+_SIGNS_OF_CHANCE = re.compile(r"[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|[!@#%^&*+]\w")
+_PLAIN_NAME = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[_./: -]\d*+)++[A-Z]?")
+_TYPES = word_set(
+    "str string bytes byte int integer bool boolean float number any unknown object dict list text"
+    " varchar optional type field input callable"
+)
+_ORDINARY = word_set(
+    "the a an this that your you its to of for from in with if is are was be not and or as when"
+    " required missing invalid incorrect wrong empty unset set hidden found failed error please"
+    " lambda await new return raise pass continue break function async self typeof yield"
+    " value val data arg args result key token pw pwd"
+)
+
+
+def is_secret(value: str, meaning: Meaning) -> bool:
+    """Whether to mask a value that is known to be text, as one in quotes is."""
+    if _PLACEHOLDER.fullmatch(value) and not (value[:1] == "/" and _is_random(value)):
+        return False
+    if meaning == "maybe":
+        return looks_made_up(value)
+    return len(value) >= (3 if meaning == "password" else 4)
+
+
+def looks_made_up(value: str) -> bool:
+    """Whether it is unlike a word, a name or a number, as `hunter22` and `xKqPzRwT` are."""
+    if len(value) < 8 or " " in value or "://" in value:
+        return False
+    if _PLAIN_NAME.fullmatch(value):
+        return len(value) >= 20 and value.isalpha() and (value.islower() or value.isupper())
+    return bool(_SIGNS_OF_CHANCE.search(value))
+
+
+def is_ordinary(word: str) -> bool:
+    """Whether it is a type, a keyword, or a word that sentences are made of."""
+    return word.lower() in _ORDINARY or (
+        word.isalpha() and not _TYPES.isdisjoint(words_of(word)[-1:])
+    )
+
+
+def _is_random(value: str) -> bool:
+    return "." not in value and len(_SIGNS_OF_CHANCE.findall(value)) > len(value) / 5
+
+
+Span = tuple[int, int]
+
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN[ A-Z0-9]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+    r"[\s\S]*?(?:-----END[ A-Z0-9]{0,40}-----|\Z)"
+)
+_VENDORS = re.compile(
+    r"""
+    (?:(?<![A-Za-z0-9])|(?<=\\[nt])|(?<=[0-9]m)|(?<=%3D)|(?<=%20))(?:
+          (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{30,} | ya29\.[\w-]{20,} | GOCSPX-[\w-]{20,}
+        | sk-[\w-]{20,} | (?:hf|npm|gsk|r8)_[A-Za-z0-9]{30,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
+        | [sr]k_(?:live|test)_\w{10,} | (?:whsec|shpat|shpss)_\w{20,} | sq0(?:atp|csp)-[\w-]{20,}
+        | gh[pousr]_\w{20,} | github_pat_\w{20,} | gl(?:pat|dt|rt|ptt)-[\w-]{16,}
+        | xox[abeprs]-[\w-]{10,} | xapp-[\w-]{10,} | SG\.[\w-]{22}\.[\w-]{40,}
+        | pypi-AgE[\w-]{40,} | dckr_pat_[\w-]{20,} | do[opr]_v1_[a-f0-9]{64} | dapi[a-f0-9]{32}
+        | hvs\.[\w-]{24,} | AGE-SECRET-KEY-1\w{50,}
+        | (?<![m_-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_ENCODED = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{400,}", re.ASCII)
+
+_ARGUMENT = r"""(?:\\?"([^"\n]+?)\\?"|'([^'\n]+)'|(?!-)((?:[^\s"'`\\]|\\(?!\\*[n"\s]))++))"""
+_IN_A_URL = r"""(?:(?!://|\\n)[^\s@"'])++(?:@[^\s/@"',\\]{1,50}){0,3}"""
+_UP_TO = r"(?:[^\n|;]|(?<=\\)\n){0,300}?"
+# Each has a word that makes it worth trying. The secret is the group that matched.
+_PLACES = [
+    ("://", rf"://[^\s/:@\"']{{0,100}}:(?!\d+[/?#])({_IN_A_URL})@"),
+    ("hooks.slack", r"hooks\.slack\.com/services/([\w/]+)"),
+    ("/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]+)"),
+    ("telegram", r"api\.telegram\.org/bot\d+:([\w-]+)"),
+    (
+        "curl",
+        rf"curl\b{_UP_TO}\s(?:-[a-zA-Z]{{0,5}}[uU] ?|--(?:proxy-)?user[ =])"
+        rf"""(?:\\?"[^":\n]{{0,99}}:([^"\n]+?)\\?"|'[^':\n]{{0,99}}:([^'\n]+)'"""
+        rf"""|[^\s:"']{{0,99}}:{_ARGUMENT})""",
+    ),
+    ("mysql", rf"mysql(?:dump|admin)? {_UP_TO}(?<= )-p{_ARGUMENT}"),
+    ("sshpass", rf"sshpass -p ?{_ARGUMENT}"),
+    (" login ", rf"(?:docker|podman|az|oc) login {_UP_TO}(?<= )-p {_ARGUMENT}"),
+    ("redis-cli", rf"redis-cli {_UP_TO}(?<= )-a {_ARGUMENT}"),
+    ("IDENTIFIED", r"IDENTIFIED (?:WITH \w+ )?BY '([^'\n]+)'"),
+    ("machine ", rf"machine \S{{1,99}}\s+login \S{{1,99}}\s+password {_ARGUMENT}"),
+    ("BasicAuth(", r"""BasicAuth\([^,\n]{1,80}, ?["']([^"'\n]+)["']\)"""),
+    ("auth=(", r"""auth=\([^,\n]{1,80}, ?["']([^"'\n]+)["']\)"""),
+]
+# Here an ordinary word may stand too, as in "bearer authentication".
+_LIKELY_PLACES = [
+    ("earer ", r"[Bb]earer +([\w.~+/=-]+)"),
+    ("://", r"://([\w-]{20,200})@"),
+]
+
+
+def known_keys(text: str) -> Iterator[Span]:
+    if "PRIVATE KEY" in text:
+        yield from (found.span() for found in _PRIVATE_KEY.finditer(text))
+    if not _ENCODED.fullmatch(text):
+        yield from (found.span() for found in _VENDORS.finditer(text) if is_secret(found[0], "key"))
+    elif found := _VENDORS.match(text):  # Inside an image, any few letters turn up by chance.
+        yield found.span()
+
+
+def in_known_places(text: str) -> Iterator[Span]:
+    yield from (span for span, value in _found(_PLACES, text) if is_secret(value, "password"))
+    yield from (span for span, value in _found(_LIKELY_PLACES, text) if looks_made_up(value))
+
+
+def _found(places: list[tuple[str, str]], text: str) -> Iterator[tuple[Span, str]]:
+    for word, pattern in places:
+        for found in re.finditer(pattern, text) if word in text else ():
+            group = found.lastindex or 0
+            yield found.span(group), found[group]
+
 
 _NEAR = 200
 """How much is looked at on each side of a name."""
