@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from memcli.analysis.novelty import Novelty
     from memcli.analysis.recall import Hit
     from memcli.analysis.statements import Statements
-    from memcli.calls.meaning import Declaration
+    from memcli.calls.effects import Declaration
     from memcli.context.builtin import PolicySpec
     from memcli.context.context import Context
     from memcli.session.conversation import Conversation
@@ -221,7 +221,7 @@ class Memory:
 
         A volatile result is never fresh, unless a `ttl` says for how long it may be reused.
         """
-        from memcli.calls.meaning import Declaration
+        from memcli.calls.effects import Declaration
 
         if self._declared.get(tool) != (declared := Declaration(read_only, volatile, ttl)):
             self._declared[tool] = declared

@@ -13,8 +13,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from memcli.analysis.summaries import Summary
-from memcli.calls.meaning import failed
-from memcli.calls.purposes import is_notice, purpose_of
+from memcli.calls.describe import is_notice, purpose_of
+from memcli.calls.effects import failed
 from memcli.context.adaptive import story
 from memcli.context.adaptive.digest import Digest, Offer
 from memcli.context.adaptive.history import History

@@ -12,11 +12,8 @@ from memcli.analysis.brief import write_brief
 from memcli.analysis.occupancy import Occupancy
 from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.analysis.summaries import Summary
-from memcli.calls.descriptions import describe
-from memcli.calls.effects import effects
-from memcli.calls.meaning import meaning_of
-from memcli.calls.outcomes import outcome_of
-from memcli.calls.summaries import summarize
+from memcli.calls.describe import describe, outcome_of, summarize
+from memcli.calls.effects import effects, meaning_of
 from memcli.context.builder import Counter
 from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from memcli.calls.harness import unwrap
-from memcli.calls.meaning import failed
-from memcli.calls.outcomes import outcome_of
-from memcli.calls.purposes import is_notice
+from memcli.calls.describe import is_notice, outcome_of
+from memcli.calls.effects import failed
+from memcli.calls.results import unwrap
 from memcli.log.fold import LogState
 from memcli.steps import DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.units import plural

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from memcli.calls.harness import still_running, unwrap
-from memcli.calls.meaning import Meaning
+from memcli.calls.effects import Meaning
+from memcli.calls.results import still_running, unwrap
 from memcli.steps import Outgoing
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memcli.analysis.jobs import Jobs
-from memcli.calls.harness import cut_short, says_unchanged, shown_lines, whole_lines
-from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of
+from memcli.calls.effects import Declarations, Meaning, failed, meaning_of
+from memcli.calls.results import cut_short, says_unchanged, shown_lines, whole_lines
 from memcli.calls.shell import View
 from memcli.log.events import Entry
 from memcli.log.fold import LogState

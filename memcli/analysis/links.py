@@ -10,7 +10,7 @@ from typing import Literal
 from memcli.analysis.ledger import file_name, names_written
 from memcli.analysis.needs import Seen
 from memcli.analysis.repeats import find_repeats
-from memcli.calls.meaning import meaning_of
+from memcli.calls.effects import meaning_of
 from memcli.context.builder import Counter
 from memcli.log.events import Entry
 from memcli.log.fold import LogState

@@ -9,8 +9,8 @@ from itertools import chain, groupby
 from typing import Literal, cast
 
 from memcli.analysis.ledger import Ledger, Record
-from memcli.calls.harness import body, says_unchanged, shown_lines
-from memcli.calls.meaning import Declarations, Meaning, failed, meaning_of
+from memcli.calls.effects import Declarations, Meaning, failed, meaning_of
+from memcli.calls.results import body, says_unchanged, shown_lines
 from memcli.context.builder import Counter, Replay
 from memcli.context.transcript import same_batch
 from memcli.log.events import Entry

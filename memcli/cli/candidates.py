@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import typer
 
-from memcli.calls.descriptions import headline
+from memcli.calls.describe import headline
 from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
 from memcli.errors import MemcliError

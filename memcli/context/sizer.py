@@ -8,8 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from memcli.calls.descriptions import describe
-from memcli.calls.summaries import summarize
+from memcli.calls.describe import describe, summarize
 from memcli.context.parts import Part, Summary, gap_marker, label
 from memcli.context.transcript import Turn
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep

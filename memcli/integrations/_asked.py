@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
-from memcli.calls.summaries import summarize
+from memcli.calls.describe import summarize
 from memcli.integrations.a2a import sent
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.session.rolling import of_kind

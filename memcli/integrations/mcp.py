@@ -19,7 +19,7 @@ from mcp.types import ToolAnnotations
 
 from memcli import __version__
 from memcli.analysis.recall import Hit
-from memcli.calls.inner import inner_calls
+from memcli.calls.scripts import inner_calls
 from memcli.errors import MemcliError
 from memcli.integrations.hooks import transcripts
 from memcli.integrations.hooks.clients import Client

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from memcli.analysis.brief import Brief, write_brief
-from memcli.calls.purposes import purpose_of_tool
+from memcli.calls.describe import purpose_of_tool
 from memcli.session.collector import collector_paused
 from memcli.session.session import Session
 from memcli.steps import STEP_TYPES

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from memcli.calls.harness import unwrap
+from memcli.calls.results import unwrap
 from memcli.errors import InvalidError
 from memcli.values import State, as_state
 from memcli.wire.content import split_content

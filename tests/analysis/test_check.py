@@ -8,7 +8,7 @@ import pytest
 from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
 from memcli.analysis.ledger import Ledger, Record
 from memcli.analysis.repeats import same_result
-from memcli.calls.meaning import meaning_of
+from memcli.calls.effects import meaning_of
 from memcli.calls.shell import parse
 from memcli.log.events import Mark, numbered
 from memcli.log.fold import LogState

@@ -3,8 +3,7 @@
 import pytest
 
 from memcli import ActionStep
-from memcli.calls.effects import Effects, effects
-from memcli.calls.meaning import meaning_of
+from memcli.calls.effects import Effects, effects, meaning_of
 
 
 def files(tool, **args):

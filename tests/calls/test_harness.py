@@ -2,7 +2,7 @@
 
 import pytest
 
-from memcli.calls.harness import Output, body, shown_lines, still_running, unwrap
+from memcli.calls.results import Output, body, shown_lines, still_running, unwrap
 
 CODEX = "Chunk ID: 1a\nWall time: 0.1 seconds\nProcess {}\nOriginal token count: 1\nOutput:\nno"
 EXITED, RUNNING = CODEX.format("exited with code 2"), CODEX.format("running with session ID 7")

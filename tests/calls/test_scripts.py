@@ -5,10 +5,9 @@ import json
 import pytest
 
 from memcli import ActionStep
-from memcli.calls.effects import effects, quoted_lines
-from memcli.calls.harness import Output, body, unwrap
-from memcli.calls.meaning import meaning_of
-from memcli.calls.summaries import summarize
+from memcli.calls.describe import summarize
+from memcli.calls.effects import effects, meaning_of, quoted_lines
+from memcli.calls.results import Output, body, unwrap
 from memcli.wire.results import command_result
 
 CAT = 'tools.exec_command({cmd:"cat a.py"})'

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli import ActionStep, DelegationStep
-from memcli.calls.descriptions import describe
-from memcli.calls.summaries import summarize
+from memcli.calls.describe import describe, summarize
 
 ARN = "arn:aws:iam::111122223333:role/service-role/billing-export-nightly-runner"
 ROLE = json.dumps({"Role": {"RoleName": "billing-export", "Arn": ARN}}, indent=4)

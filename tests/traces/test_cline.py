@@ -2,7 +2,7 @@
 
 import pytest
 
-from memcli.calls.meaning import meaning_of
+from memcli.calls.effects import meaning_of
 from memcli.log.events import Request
 from tests.paths import CASES
 from tests.traces.helpers import SAMPLES, calls, outline, read, steps, values_of

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from memcli.calls import scripts, shell
-from memcli.calls.descriptions import describe
+from memcli.calls.describe import describe
 from memcli.calls.effects import effects
 from memcli.errors import MemcliError
 from memcli.log.events import steps_in

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from memcli.analysis.compactions import Compaction
 from memcli.analysis.repeats import WASTEFUL
-from memcli.calls import arguments
-from memcli.calls.descriptions import headline, short_paths
+from memcli.calls import tools
+from memcli.calls.describe import headline, short_paths
 from memcli.calls.effects import effects
 from memcli.cli.browser import highlighting
 from memcli.cli.browser.moment import Moment, recorded_standing
@@ -24,7 +24,7 @@ from memcli.text.units import plural
 from memcli.values import to_json
 
 _MOST_LINKS = 12
-_EDITED = (*arguments.OLD_TEXT, *arguments.NEW_TEXT)
+_EDITED = (*tools.OLD_TEXT, *tools.NEW_TEXT)
 
 
 def title(step: Step) -> Text:
@@ -127,10 +127,10 @@ def _language_read(call: ActionStep) -> str:
 def _arguments(call: ActionStep) -> Iterator[Text]:
     """An edit's old and new text are shown as one diff."""
     args = call.tool_args
-    edits = list(arguments.replacements(args))
+    edits = list(tools.replacements(args))
     for name, value in args.items():
         if not (edits and name in _EDITED):
-            yield from _argument(name, value, arguments.path(args))
+            yield from _argument(name, value, tools.path(args))
     for old, new in edits:
         yield Text()
         yield from highlighting.diff(old.split("\n"), new.split("\n"))
@@ -138,10 +138,10 @@ def _arguments(call: ActionStep) -> Iterator[Text]:
 
 def _argument(name: str, value: Any, path: str) -> Iterator[Text]:
     text = value if isinstance(value, str) else to_json(value)
-    if name in arguments.COMMAND and "*** Begin Patch" not in text:
+    if name in tools.COMMAND and "*** Begin Patch" not in text:
         shown = highlighting.code(text, "bash")
     else:
-        is_file = path and name in arguments.CONTENT
+        is_file = path and name in tools.CONTENT
         shown = highlighting.output(text, highlighting.language_of(path) if is_file else "")
     heading = _styled(f"{one_line(name)}: ", "dim")
     yield heading if "\n" in text else heading + next(shown, Text())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from memcli.analysis.repeats import WASTEFUL
-from memcli.calls.descriptions import gist, short_paths
+from memcli.calls.describe import gist, short_paths
 from memcli.cli.browser.lines import spread
 from memcli.cli.browser.moment import Moment
 from memcli.cli.output import one_line

@@ -15,7 +15,7 @@ from memcli.steps import Outgoing
 from memcli.text.units import parse_count, parse_duration
 
 if TYPE_CHECKING:
-    from memcli.calls.meaning import Declarations
+    from memcli.calls.effects import Declarations
 
 
 @command(
@@ -101,7 +101,7 @@ def links(
 
 
 def _declared(read_only: list[str], volatile: list[str]) -> Declarations:
-    from memcli.calls.meaning import Declaration
+    from memcli.calls.effects import Declaration
 
     declared = dict.fromkeys(read_only, Declaration(read_only=True))
     for typed in volatile:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
-from memcli.calls.descriptions import gist
+from memcli.calls.describe import gist
 from memcli.cli.output import one_line, safe
 from memcli.steps import ActionStep, Exchange, Step
 from memcli.text.masking import anonymous, redact, redact_json

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.changes import Changes, Move
-from memcli.calls.descriptions import headline
+from memcli.calls.describe import headline
 from memcli.cli.output import console, one_line, remark
 from memcli.cli.views.replay import print_line
 from memcli.cli.views.table import Cell, Column, print_table

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.compactions import Compaction, Loss
-from memcli.calls.descriptions import headline
+from memcli.calls.describe import headline
 from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, fit, print_table
 from memcli.text.units import plural

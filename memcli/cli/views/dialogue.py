@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.dialogue import AGENT, Call, Item, Undone, Words
-from memcli.calls.descriptions import headline
+from memcli.calls.describe import headline
 from memcli.cli.output import one_line, safe
 from memcli.cli.views.table import fit
 from memcli.cli.views.tasks import sections

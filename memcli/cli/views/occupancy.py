@@ -12,7 +12,7 @@ from rich.text import Text
 
 from memcli.analysis.occupancy import UNSEEN, Band, Occupancy, Prompt
 from memcli.analysis.scaling import Scale
-from memcli.calls.descriptions import headline
+from memcli.calls.describe import headline
 from memcli.cli.output import remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.text.units import format_tokens, plural

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from memcli.calls.descriptions import headline
+from memcli.calls.describe import headline
 from memcli.cli.output import one_line
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
 from memcli.context.context import Context

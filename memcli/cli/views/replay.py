@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
-from memcli.calls.descriptions import gist
+from memcli.calls.describe import gist
 from memcli.cli.env import Env
 from memcli.cli.output import console, one_line, say
 from memcli.cli.views import tasks as views

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.replies import shown_state
-from memcli.calls.descriptions import gist
+from memcli.calls.describe import gist
 from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.log.fold import LogState

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from memcli.calls import purposes
-from memcli.calls.descriptions import headline
+from memcli.calls import describe
+from memcli.calls.describe import headline
 from memcli.calls.effects import Effects
-from memcli.calls.harness import still_running
+from memcli.calls.results import still_running
 from memcli.context.adaptive import text
 from memcli.context.adaptive.text import Line
 from memcli.steps import Outgoing, Step
@@ -63,7 +63,7 @@ class Notes:
     asked: list[str] = field(default_factory=list)
     shown: list[str] = field(default_factory=list)
     """The names in its words, in its arguments and in its result."""
-    purpose: purposes.Purpose | None = None
+    purpose: describe.Purpose | None = None
     has_failed: bool = False
     values: dict[str, tuple[str, int, list[str]]] = field(default_factory=dict)
     """Names as they have been kept: with their path, its tokens, and the names in it."""

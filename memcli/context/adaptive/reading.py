@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from memcli.calls import arguments, purposes
-from memcli.calls.descriptions import gist
-from memcli.calls.effects import effects
-from memcli.calls.inner import inner_calls
-from memcli.calls.meaning import failed, meaning_of
-from memcli.calls.outcomes import outcome_of
+from memcli.calls import describe, tools
+from memcli.calls.describe import gist, outcome_of
+from memcli.calls.effects import effects, failed, meaning_of
+from memcli.calls.scripts import inner_calls
 from memcli.context.adaptive import text
 from memcli.context.adaptive.notes import Notes, Section
 from memcli.context.adaptive.text import Line
@@ -39,7 +37,7 @@ _CHANGED_LINES = 4
 
 
 def notes_of(step: Step) -> Notes:
-    notes = Notes(step, purpose=purposes.purpose_of(step))
+    notes = Notes(step, purpose=describe.purpose_of(step))
     if isinstance(step, Outgoing):
         _note_call(notes, step)
     elif step.kind != "system":
@@ -47,7 +45,7 @@ def notes_of(step: Step) -> Notes:
         speaker = getattr(step, "speaker", None)
         is_order = step.kind in ("task", "note") or notes.purpose == "instruction"
         worth = TUNING.instruction if is_order else TUNING.report if speaker else TUNING.words
-        is_filler = purposes.is_notice(step) and not notes.purpose
+        is_filler = describe.is_notice(step) and not notes.purpose
         _prose(notes, "asked", step.text, worth * (TUNING.filler if is_filler else 1))
         if isinstance(step, TaskStep):
             _prose(notes, "answer", step.result, TUNING.words)
@@ -65,7 +63,7 @@ def _note_call(notes: Notes, call: Outgoing) -> None:
         return
     notes.did = effects(call)
     if notes.purpose == "plan":
-        _prose(notes, "asked", "\n".join(purposes.plan_lines(call)), TUNING.report, reach=2)
+        _prose(notes, "asked", "\n".join(describe.plan_lines(call)), TUNING.report, reach=2)
     elif notes.purpose:
         worth = TUNING.instruction if notes.purpose == "instruction" else TUNING.report
         _prose(notes, "answer", text.plain_lines(_AROUND_A_REPORT.sub("", shown)), worth)
@@ -85,8 +83,8 @@ def _note_changes(notes: Notes, call: ActionStep) -> None:
     if not notes.did.edits and (notes.did.overwritten or meaning_of(call, {}).access == "write"):
         path = next(iter(notes.did.overwritten), None)
         for _, args in inner_calls(call).calls:
-            content = arguments.text(args, arguments.CONTENT + arguments.PATCH)
-            command = arguments.text(args, arguments.COMMAND + arguments.CODE)
+            content = tools.text(args, tools.CONTENT + tools.PATCH)
+            command = tools.text(args, tools.COMMAND + tools.CODE)
             if path and content:
                 lines = content.split("\n")
                 added = [line[1:] for line in lines if line.startswith("+")]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from memcli.calls.purposes import purpose_of
+from memcli.calls.describe import purpose_of
 from memcli.context.transcript import Transcript
 from memcli.steps import Step
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from heapq import nlargest
 from operator import attrgetter
 
-from memcli.calls.purposes import replaces_the_plan
+from memcli.calls.describe import replaces_the_plan
 from memcli.context.adaptive.history import History
 from memcli.context.adaptive.needs import lately
 from memcli.context.adaptive.notes import Notes, Snippet

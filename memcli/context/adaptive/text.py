@@ -9,7 +9,7 @@ from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
 
-from memcli.calls.harness import unwrap
+from memcli.calls.results import unwrap
 from memcli.steps import ActionStep, Outgoing
 from memcli.text.words import leaves
 

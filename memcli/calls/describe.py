@@ -1,19 +1,100 @@
-"""What came of a call, read from the shape of its result."""
+"""A call in words: what it asked for, what came of it, and what it was for."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
-from memcli.calls.descriptions import short_paths
-from memcli.calls.harness import unwrap, without_notes
+from memcli.calls import shell, tools
+from memcli.calls.effects import PATCH_FILE
+from memcli.calls.results import unwrap, without_notes
+from memcli.calls.scripts import inner_calls
+from memcli.calls.tools import Arguments, words_of
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.colours import uncoloured
 from memcli.text.shorten import clip, error_lines
 from memcli.text.units import plural
+from memcli.values import to_json
+
+_PATCHED_FILE = re.compile(r"^\+\+\+ b/(.+)", re.M)
+_LONG_PATH = re.compile(r"(?<![\w:/.~*}-])(?:/[\w.@+-]+){2,}((?:/[\w.@+-]+){3})")
+_READ = 2_000
+
+
+def gist(step: Step) -> str:
+    """What a step says or asks. For a tool call, its telling arguments, or else all of them."""
+    if not isinstance(step, ActionStep):
+        return step.text
+    return _asked(step) or (to_json(step.tool_args)[:_READ] if step.tool_args else "")
+
+
+def headline(step: Step) -> str:
+    """Who a step is from or for, and its gist."""
+    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    return f"{who} {gist(step)}" if who else gist(step)
+
+
+def describe(step: Outgoing, width: int = 80) -> str:
+    """A call's headline for a model, on one line of about `width` characters."""
+    if isinstance(step, DelegationStep):
+        name, words = f"ask {clip(step.peer or 'agent', 40)}", step.request
+    else:
+        name, words = clip(step.tool_name, 60) or "tool", _asked(step)
+    words = short_paths(words.lstrip()[: max(_READ, width * 9)])
+    return f"{name} {clip(words, max(width - len(name) - 1, 20))}".rstrip()
+
+
+def short_paths(text: str) -> str:
+    """Long absolute paths cut to their last three parts."""
+    return _LONG_PATH.sub(r"…\1", text)
+
+
+def _asked(call: ActionStep) -> str:
+    return "; ".join(filter(None, (_telling(args) for _, args in inner_calls(call).calls)))
+
+
+def _telling(args: Arguments) -> str:
+    """The arguments that tell one call from another, without contents of files or settings."""
+    command = tools.text(args, tools.COMMAND + tools.CODE)
+    pattern = tools.text(args, tools.PATTERN)
+    path = tools.text(args, (*tools.PATH, "url"))
+    patch = (tools.text(args, tools.PATCH) or command)[:200_000]
+    if files := [name for _, name in PATCH_FILE.findall(patch)] or _PATCHED_FILE.findall(patch):
+        parts = list(dict.fromkeys(files))
+    elif command or path or (pattern and "pattern" in args):
+        quoted = f'"{clip(pattern, 50)}"' if pattern and (path or "pattern" in args) else pattern
+        parts = [shell.abridged(command[:_READ]), quoted, path and path + _line_range(args)]
+    else:
+        parts = list(_named(args))
+    return short_paths(" ".join(filter(None, parts)))
+
+
+def _line_range(args: Arguments) -> str:
+    first, last = tools.line_range(args) or (1, None)
+    return f":{first}-{last or ''}" if first > 1 or last else ""
+
+
+def _named(args: Arguments) -> Iterator[str]:
+    """The arguments of a tool of no known kind: short values first, as those tell calls apart."""
+    later = []
+    for key, value in list(args.items())[:20]:
+        if value in (None, "", [], {}) or tools.UNTELLING.fullmatch(key[:60]):
+            continue
+        text = value if isinstance(value, str) else to_json(value)
+        if tools.BULKY.fullmatch(key) and (len(text) > 200 or "\n" in text):
+            continue
+        label = "" if len(args) == 1 else f"{key}="
+        if len(text) <= 40:
+            yield label + text
+        elif isinstance(value, str) or len(text) <= 120:
+            later.append(label + text[:_READ])
+    yield from later
+
 
 _WINDOW = 6_000
 _LARGEST_JSON = 300_000
@@ -190,3 +271,100 @@ def _values(text: str) -> list[str]:
     short = re.sub(r"\S{300,}", " ", _ends(text))
     found = sorted(_VALUE.finditer(short), key=lambda match: match.lastindex or 0)
     return [short_paths(match[0].rstrip(".,:;")) for match in found[:40]]
+
+
+_WIDTH = 230
+_LEAST_FOR_VALUES = 60
+_MOST_FOR_VALUES = 130
+_MOST_VALUES = 6
+_MODEL_WIDTH = 600
+
+
+def summarize(step: Outgoing, model_summary: str | None = None) -> str:
+    """`description: outcome (salient values)`. A model's summary replaces only the outcome."""
+    description = describe(step)
+    found = outcome_of(step.result, failed=step.state == "failed")
+    state = "" if step.state == "completed" else step.state
+    status = ", ".join(filter(None, (state, found.status)))
+    words, values = found.words, found.values
+    if model_summary and model_summary.strip():
+        # A short result is its own outcome, and so has no values apart from it.
+        words, values = clip(model_summary, _MODEL_WIDTH), values or [found.words]
+    line = f"{description}: {', '.join(filter(None, (status, words))) or 'no output'}"
+    room = min(max(_WIDTH - len(line), _LEAST_FOR_VALUES), _MOST_FOR_VALUES)
+    kept = _new_values(values, line, room)
+    return f"{line} ({', '.join(kept)})" if kept else line
+
+
+def _new_values(values: Iterable[str], said: str, room: int) -> list[str]:
+    """Those not said yet, as far as they fit. The first is kept even if it is long."""
+    kept: list[str] = []
+    for value in values:
+        if len(kept) == _MOST_VALUES:
+            break
+        if value not in said and len(value) <= (room if kept else 300):
+            kept.append(value)
+            said += f" {value}"
+            room -= len(value) + 2
+    return kept
+
+
+Purpose = Literal["instruction", "plan", "report"]
+
+_TOOLS: dict[Purpose, re.Pattern[str]] = {
+    "instruction": re.compile(
+        r"(?:.*_)?(?:skill|ask_user(?:_question)?|request_user_input|ask_human|fetch_rules)"
+    ),
+    "plan": re.compile(
+        r"todo_?write|write_todos|(?:update|set|make)_(?:plan|todos?)|exit_plan_mode"
+        r"|task_(?:create|tracker)|think"
+    ),
+    "report": re.compile(r"task_output|agent_output|wait_agent"),
+}
+_RULES_FILE = re.compile(r"(?:^|[ /])(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|\.cursorrules\b")
+_LOADED = re.compile(r"\s*(?:Base directory for this skill|<skill>|/[\w:-]+ )")
+_REPORTED = re.compile(r"\s*<(?:task-notification|subagent_notification)>")
+
+
+def is_notice(step: Step) -> bool:
+    """Whether the harness said it, and neither the user nor the model."""
+    return getattr(step, "speaker", None) == "harness"
+
+
+def purpose_of(step: Step) -> Purpose | None:
+    if is_notice(step):
+        if _REPORTED.match(step.text):
+            return "report"
+        return "instruction" if _LOADED.match(step.text) else None
+    if not isinstance(step, ActionStep) or step.state == "failed":
+        return None
+    if found := purpose_of_tool(inner_calls(step).calls[0][0]):
+        return found
+    # `repr` is several times cheaper than the JSON of `text`, and this sees every call.
+    is_read = ".md" in repr(step.tool_args) and len(step.text) < min(400, len(step.result))
+    return "instruction" if is_read and _RULES_FILE.search(gist(step)) else None
+
+
+@lru_cache(maxsize=1024)
+def purpose_of_tool(tool: str) -> Purpose | None:
+    name = words_of(tool)
+    return next((purpose for purpose, names in _TOOLS.items() if names.fullmatch(name)), None)
+
+
+def replaces_the_plan(call: ActionStep) -> bool:
+    """Whether a call that plans gives the whole plan, and not one thought or item more."""
+    return words_of(call.tool_name) not in ("think", "task_create")
+
+
+def plan_lines(call: ActionStep) -> Iterator[str]:
+    """The plan in a call's arguments: its texts, and a line for each item with its status."""
+    for value in inner_calls(call).calls[0][1].values():
+        for item in value if isinstance(value, list) else [value]:
+            if line := _item(item) if isinstance(item, dict) else isinstance(item, str) and item:
+                yield line
+
+
+def _item(item: dict[str, Any]) -> str:
+    texts = (each for key, each in item.items() if key != "status" and isinstance(each, str))
+    words = max(texts, key=lambda each: " " in each, default="")
+    return f"{item['status']}: {words}" if item.get("status") else words

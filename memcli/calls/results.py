@@ -1,4 +1,4 @@
-"""What a harness puts around a tool's output: headers, wrappers, notes and line numbers."""
+"""What a harness puts around a tool's output: headers, wrappers and line numbers."""
 
 from __future__ import annotations
 
