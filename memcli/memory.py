@@ -176,8 +176,8 @@ class Memory:
         """
         from memcli.context.builder import check_budget
         from memcli.context.builtin import resolve
-        from memcli.wire.caching import with_cache_marks
-        from memcli.wire.shapes import check_style
+        from memcli.messages.read import check_style
+        from memcli.messages.rewrite import with_cache_marks
 
         check_budget(budget, reserve)
         check_style(style)
@@ -195,7 +195,7 @@ class Memory:
 
     def record_reply(self, reply: Any) -> None:
         """Record what a provider answered to the last `fit`: content, model and token counts."""
-        from memcli.wire.replies import read_reply
+        from memcli.messages.read import read_reply
 
         self._conversation.record_reply(read_reply(reply))
 

@@ -27,10 +27,10 @@ from memcli.context.parts import Part
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript
 from memcli.log.events import Entry
+from memcli.messages.injected import BRIEF_START
 from memcli.steps import ActionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
-from memcli.wire.injected import BRIEF_START
 
 LIMIT = 10_000
 """In UTF-8 bytes. Above it, Claude Code and Codex show their model only a part."""

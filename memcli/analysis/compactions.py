@@ -17,9 +17,9 @@ from memcli.calls.effects import effects, meaning_of
 from memcli.context.builder import Counter
 from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState
+from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.values import FINAL_STATES
-from memcli.wire.usage import as_count
 
 Kind = Literal["instruction", "delegation", "file", "error"]
 """In the order of how much it hurts to lose one."""

@@ -19,9 +19,9 @@ from memcli.analysis.usage import prompt_size, tool_of
 from memcli.context.transcript import same_batch
 from memcli.log.events import Entry, Request, steps_in
 from memcli.log.fold import LogState
+from memcli.messages.content import objects
+from memcli.messages.read import MESSAGE
 from memcli.steps import MessageStep, Outgoing, Step
-from memcli.wire.fields import objects
-from memcli.wire.messages import MESSAGE
 
 Count = Callable[[str], int]
 Band = tuple[str, str]

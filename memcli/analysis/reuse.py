@@ -7,9 +7,9 @@ from itertools import takewhile
 
 from memcli.context.parts import Part
 from memcli.context.sizer import Sizer
-from memcli.wire.content import text_of
-from memcli.wire.messages import MESSAGE
-from memcli.wire.rendering import Message, to_openai
+from memcli.messages.content import text_of
+from memcli.messages.read import MESSAGE
+from memcli.messages.write import Message, to_openai
 
 
 class PromptCache:

@@ -19,8 +19,8 @@ from memcli.context.transcript import Transcript
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Entry, Update, numbered
 from memcli.log.fold import LogState, Removal
+from memcli.messages.content import media_of, without_media
 from memcli.steps import MessageStep, Step
-from memcli.wire.media import media_of, without_media
 
 _WHY_REMOVED: dict[Removal, str] = {
     "hide": "it was hidden",

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from memcli.context import dashboard
 from memcli.context.parts import Part, pieces
 from memcli.errors import InvalidError
+from memcli.messages.write import STYLES, Message, sendable
 from memcli.steps import Step
-from memcli.wire.rendering import STYLES, Message, sendable
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from memcli.context.parts import Part, gap_marker, label
+from memcli.messages import write
 from memcli.steps import Outgoing, Step, is_models_note
 from memcli.text.quoting import defused
 from memcli.values import to_json
-from memcli.wire import rendering
 
 _BANNER = "=== ACTIVE TOOL RESULTS ==="
 
@@ -54,10 +54,10 @@ def _entries(part: Part) -> Iterator[str]:
         return
     for call, tokens in call_tokens(part):
         status = _STATUS.get(call.state, call.state)
-        heading = f"[{call.handle}] {rendering.tool_name(call)} - {status.upper()}"
+        heading = f"[{call.handle}] {write.tool_name(call)} - {status.upper()}"
         lines = [
             f"{heading} ({tokens:,} tokens){' ⚠️' if call.state == 'failed' else ''}",
-            f"Input: {to_json(rendering.arguments(call))}",
+            f"Input: {to_json(write.arguments(call))}",
             f"Result: {status}",
         ]
         # The heading has just given the id that a shortened text starts with.

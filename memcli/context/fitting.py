@@ -15,9 +15,9 @@ from memcli.context.planning import Strategy
 from memcli.context.shortening import Shortener, Terms
 from memcli.errors import BudgetError
 from memcli.log.fold import LogState
+from memcli.messages.read import Count
+from memcli.messages.write import OPENING
 from memcli.values import fingerprint
-from memcli.wire.messages import Count
-from memcli.wire.rendering import OPENING
 
 _TRIES = 8
 _REMINDERS_SHARE = 1 / 8

@@ -10,11 +10,11 @@ from memcli.context.parts import Part
 from memcli.context.sizer import Sizer
 from memcli.context.transcript import Transcript, Turn
 from memcli.errors import BudgetError
+from memcli.messages.content import without_media
+from memcli.messages.read import MESSAGE
+from memcli.messages.write import OPENING
 from memcli.steps import Outgoing, Step
 from memcli.text.units import plural
-from memcli.wire.media import without_media
-from memcli.wire.messages import MESSAGE
-from memcli.wire.rendering import OPENING
 
 ESTIMATED_FILL = 0.8
 """How much of a budget is used when counts are estimates, which can run a sixth too low."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from memcli.messages.write import DIGEST_TOOL
 from memcli.steps import ActionStep, Step
 from memcli.text.units import plural
-from memcli.wire.rendering import DIGEST_TOOL
 
 Form = Literal["whole", "excerpt", "compressed", "gap"]
 

@@ -11,13 +11,11 @@ from typing import NamedTuple
 from memcli.context.parts import Part, gap_marker
 from memcli.context.transcript import Turn as Steps
 from memcli.log.matching import prints_of
+from memcli.messages.content import WEIGHT, Json
+from memcli.messages.read import MESSAGE, Count, Message, Turn, plain
+from memcli.messages.rewrite import rewritten, weights, without_thinking
+from memcli.messages.write import STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
 from memcli.steps import Outgoing, Step, is_models_note
-from memcli.wire.fields import Json
-from memcli.wire.media import WEIGHT
-from memcli.wire.messages import MESSAGE, Count, Message, plain
-from memcli.wire.rendering import STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
-from memcli.wire.rewriting import rewritten, weights, without_thinking
-from memcli.wire.turns import Turn
 
 
 class Passage:

@@ -10,9 +10,9 @@ from memcli.context.parts import Part, label
 from memcli.context.planning import NEWEST_SHARE
 from memcli.context.transcript import Turn
 from memcli.errors import InvalidError, MemcliError
+from memcli.messages.content import without_media
 from memcli.steps import Outgoing, Step
 from memcli.text.units import plural
-from memcli.wire.media import without_media
 
 _UNMASKED = 10
 

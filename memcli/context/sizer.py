@@ -11,15 +11,13 @@ from typing import Any
 from memcli.calls.describe import describe, summarize
 from memcli.context.parts import Part, Summary, gap_marker, label
 from memcli.context.transcript import Turn
+from memcli.messages import write
+from memcli.messages.content import MEDIA_TOKENS, WEIGHT, dig, is_media, media_of, without_media
+from memcli.messages.read import MESSAGE, Count
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.quoting import lookalikes
 from memcli.text.shorten import excerpt
 from memcli.values import as_text, to_json
-from memcli.wire import rendering
-from memcli.wire.content import MEDIA_TOKENS, is_media
-from memcli.wire.fields import dig
-from memcli.wire.media import WEIGHT, media_of, without_media
-from memcli.wire.messages import MESSAGE, Count
 
 _PLAIN_LABELS = 5
 """What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
@@ -35,7 +33,7 @@ class Sizer:
         self.count: Count = lru_cache(maxsize=50_000)(count)
         self._line = lru_cache(maxsize=50_000)(lambda line: count(f"{line}\n"))
         self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
-        self.wrapping = 2 * MESSAGE + self.count(rendering.DIGEST_TOOL) + self.count("{}")
+        self.wrapping = 2 * MESSAGE + self.count(write.DIGEST_TOOL) + self.count("{}")
         """The tokens of the call that carries a digest."""
         self._descriptions: dict[tuple[int, int], str] = {}
         self._wholes: dict[int, Part] = {}
@@ -160,16 +158,16 @@ class Sizer:
         return total
 
     def _size(self, turn: Turn) -> tuple[int, int]:
-        calls = rendering.calls_in(turn)
+        calls = write.calls_in(turn)
         if not calls:
-            tokens = sum(MESSAGE + self.count(text) for _, text in rendering.spoken(turn[0]))
+            tokens = sum(MESSAGE + self.count(text) for _, text in write.spoken(turn[0]))
             return tokens, tokens + self.media(turn)
-        asked = self.count(rendering.thoughts(calls)) + sum(
-            self.count(rendering.tool_name(call)) + self.count(to_json(rendering.arguments(call)))
+        asked = self.count(write.thoughts(calls)) + sum(
+            self.count(write.tool_name(call)) + self.count(to_json(write.arguments(call)))
             for call in calls
         )
-        rest = MESSAGE + sum(MESSAGE + self.count(rendering.result(call)) for call in calls)
-        plain = max(asked, self.count(rendering.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
+        rest = MESSAGE + sum(MESSAGE + self.count(write.result(call)) for call in calls)
+        plain = max(asked, self.count(write.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
         plain += sum(_QUOTE * lookalikes(call.result) for call in calls)
         return asked + rest, plain + rest + self.media(turn)
 

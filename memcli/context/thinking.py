@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from memcli.context.parts import Part
 from memcli.log.events import Entry, Mark
 from memcli.log.fold import Change
+from memcli.messages.content import Json, first, text_of
+from memcli.messages.read import MESSAGE, Count
+from memcli.messages.write import reasoning
 from memcli.steps import Exchange, Step
 from memcli.values import as_text
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, first
-from memcli.wire.messages import MESSAGE, Count
-from memcli.wire.rendering import reasoning
 
 _CIPHER_CHARACTERS = 4
 """How many characters of encrypted reasoning are taken for a token."""

@@ -9,13 +9,13 @@ from typing import cast
 from memcli.calls.describe import summarize
 from memcli.integrations.a2a import sent
 from memcli.integrations.a2a.credentials import Keyring
+from memcli.messages.a2a import follow_ups
 from memcli.session.rolling import of_kind
 from memcli.session.session import Session
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.shorten import clip, shorten
 from memcli.text.units import plural
 from memcli.values import FINAL_STATES, as_text, to_json
-from memcli.wire.a2a import follow_ups
 
 _WIDTH = 160
 _NOTE_WIDTH = 2000

@@ -10,11 +10,11 @@ from memcli.context.passages import Sent
 from memcli.errors import NotFoundError
 from memcli.integrations._adapter import Setup, record_failure, record_result
 from memcli.memory import Memory, session_of
+from memcli.messages.content import Json
+from memcli.messages.read import Adapt
 from memcli.session.conversation import Conversation
 from memcli.session.ours import Owns
 from memcli.steps import Outgoing
-from memcli.wire.fields import Json
-from memcli.wire.turns import Adapt
 
 
 class BaseRecorder:

@@ -18,6 +18,8 @@ from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
 from memcli.log.matching import Known, identity, prints_of
+from memcli.messages.read import Adapt, Message, Reply, Turn, TurnReader, digest_of, plain
+from memcli.messages.usage import request_of
 from memcli.session.collector import collector_paused
 from memcli.session.ours import MayHold, Ours, Owns, noted_by
 from memcli.session.recording import UNRECORDED, Asked, Recording, complete, recordable
@@ -28,10 +30,6 @@ from memcli.store import erasing
 from memcli.text.masking import redact
 from memcli.text.units import plural
 from memcli.values import to_json
-from memcli.wire.messages import Message, digest_of, plain
-from memcli.wire.replies import Reply
-from memcli.wire.turns import Adapt, Turn, TurnReader
-from memcli.wire.usage import request_of
 
 _LOST = "lost"
 """Stands for a request that memcli may have shortened, but no longer knows."""

@@ -10,9 +10,9 @@ from memcli.context.passages import Passage
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, Known, prints_of
+from memcli.messages.read import Turn
 from memcli.steps import ActionStep, Step, TaskStep
 from memcli.values import as_text
-from memcli.wire.turns import Turn
 
 Owns = Callable[[Step], bool]
 MayHold = Callable[[int], bool]

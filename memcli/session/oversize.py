@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 from memcli.log import sizes
 from memcli.log.events import Update
+from memcli.messages.content import media_kind
 from memcli.steps import Outgoing, Step
-from memcli.wire.content import media_kind
 
 E = TypeVar("E", bound=Step | Update)
 

@@ -11,11 +11,10 @@ from memcli.context.passages import Passage
 from memcli.errors import NotFoundError
 from memcli.log.events import Update
 from memcli.log.matching import FIT, Known, Sought, match, out_of_order, prints_of
+from memcli.messages.read import Count, Turn
 from memcli.session.ours import Ours, Settled
 from memcli.session.session import Session
 from memcli.steps import Outgoing, Step
-from memcli.wire.messages import Count
-from memcli.wire.turns import Turn
 
 UNRECORDED = 2 * 10**9
 """From here on, numbers are of steps that are sent without being recorded."""

@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Protocol
 
 from memcli.log.runs import NeedsWholeFile
+from memcli.messages.content import Json
 from memcli.traces.feeding import feed
 from memcli.traces.format import Bookmark, Reading, Record
-from memcli.wire.fields import Json
 
 _LOOK_AHEAD = 300
 """Among how many records at the end the last reply is looked for."""

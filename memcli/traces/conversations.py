@@ -9,10 +9,10 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, first, ident, objects
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, first, ident, objects
 
 
 class Reply(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, ident
-from memcli.wire.usage import as_count, counts_in
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, ident
+from memcli.messages.usage import as_count, counts_in
 
 _UNREADABLE = {"input_tokens": -1}
 # A shorter identity, such as "msg_1", may well be that of another session's request too.

@@ -8,10 +8,10 @@ from itertools import dropwhile
 
 from memcli.log.events import steps_in
 from memcli.log.runs import Run
+from memcli.messages.content import listed
 from memcli.steps import ActionStep, Step
 from memcli.text.units import plural
 from memcli.traces.format import Format, Reading
-from memcli.wire.fields import listed
 
 _MESSAGE_KEYS = {"role", "parts", "text", "content", "toolresult", "tooluse", "functionresponse"}
 _LONGEST_PARSED = 1_000_000

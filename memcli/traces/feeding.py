@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from memcli.errors import MemcliError, TraceError
+from memcli.messages.content import WRONG_SHAPE, Json, listed, loose, objects
 from memcli.traces.format import Reading, Record, RefusalError
-from memcli.wire.fields import WRONG_SHAPE, Json, listed, loose, objects
 
 
 def heads(records: Iterable[Record]) -> Iterator[Json]:

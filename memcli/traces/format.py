@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from memcli.errors import TraceError
 from memcli.log.runs import Run
+from memcli.messages.builder import Leftovers
+from memcli.messages.pairing import Stray
 from memcli.text.units import plural
 from memcli.traces import limits
-from memcli.wire.builder import Leftovers
-from memcli.wire.pairing import Stray
 
 UNDECODABLE = "\udcff"
 """Stands in a line before the escapes of bytes that could not be decoded. No valid text has it."""

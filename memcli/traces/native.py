@@ -12,6 +12,9 @@ from memcli.log.events import MARK_NAMES, Entry, Mark, Request, Update
 from memcli.log.fold import LogState
 from memcli.log.runs import Run
 from memcli.log.window import Limits
+from memcli.messages.builder import Leftovers
+from memcli.messages.times import parse_time
+from memcli.messages.usage import request_of
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
@@ -28,9 +31,6 @@ from memcli.steps import (
 from memcli.text.units import parse_duration
 from memcli.traces.format import Format, Reading, Record, RefusalError
 from memcli.values import as_state, as_text
-from memcli.wire.builder import Leftovers
-from memcli.wire.times import parse_time
-from memcli.wire.usage import request_of
 
 VERSION = 2
 

@@ -23,9 +23,9 @@ from opentelemetry.proto_json.trace.v1.trace import (
 
 from memcli.log.events import Entry, Request
 from memcli.log.runs import Run
+from memcli.messages.content import Json
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
 from memcli.values import to_json
-from memcli.wire.fields import Json
 
 _USAGE = {
     "input_tokens": "gen_ai.usage.input_tokens",

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from memcli.messages.content import WRONG_SHAPE, Json, dig, first, ident, loose, objects, word
+from memcli.messages.times import parse_time
 from memcli.traces.conversations import list_under
 from memcli.values import as_text
-from memcli.wire.fields import WRONG_SHAPE, Json, dig, first, ident, loose, objects, word
-from memcli.wire.times import parse_time
 
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _SCALARS = ("stringValue", "doubleValue", "boolValue", "bytesValue")

@@ -14,8 +14,8 @@ from memcli import ActionStep, ScratchpadStep, TaskStep
 from memcli.errors import BudgetError, MemcliError
 from memcli.integrations.tools import NAMES
 from memcli.memory import session_of
+from memcli.messages.write import DIGEST_TOOL
 from memcli.store import database
-from memcli.wire.rendering import DIGEST_TOOL
 from tests.integrations.drivers import (
     APPS,
     Fit,

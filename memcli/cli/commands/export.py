@@ -204,7 +204,7 @@ def _otlp(env: Env, redact: bool) -> Iterable[str]:
 
 def _openai(env: Env, redact: bool) -> Iterable[str]:
     from memcli.context.transcript import Transcript
-    from memcli.wire.rendering import to_openai
+    from memcli.messages.write import to_openai
 
     transcript = Transcript()
     for step in env.session.steps():

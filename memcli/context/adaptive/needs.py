@@ -10,7 +10,7 @@ from functools import lru_cache
 from memcli.context.adaptive.history import History
 from memcli.context.adaptive.notes import Snippet
 from memcli.context.adaptive.tuning import TUNING
-from memcli.wire.messages import Count
+from memcli.messages.read import Count
 
 _FILE_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*\.[a-z]{1,4}")
 _NUMBER = re.compile(r"v?\d+(?:[.T-]\d+)+")

@@ -24,9 +24,9 @@ from memcli.integrations._adapter import record_result
 from memcli.integrations.a2a.failures import was_refused
 from memcli.integrations.a2a.replies import Reply, text_of
 from memcli.memory import Memory, session_of
+from memcli.messages.a2a import with_follow_up
 from memcli.steps import DelegationStep
 from memcli.values import FINAL_STATES, State
-from memcli.wire.a2a import with_follow_up
 
 _logger = logging.getLogger(__name__)
 

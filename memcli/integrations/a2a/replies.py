@@ -1,4 +1,4 @@
-"""The SDK's protobuf events, as the JSON that `memcli.wire.a2a` folds."""
+"""The SDK's protobuf events, as the JSON that `memcli.messages.a2a` folds."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from a2a.types import Message, Part, StreamResponse, Task
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
+from memcli.messages import a2a
 from memcli.steps import DelegationStep
-from memcli.wire import a2a
 
 P = TypeVar("P", bound=StreamResponse | Task | Message | Part)
 

@@ -7,11 +7,11 @@ from typing import Any, cast
 
 from memcli.errors import InvalidError
 from memcli.log.events import Update
+from memcli.messages.a2a import WAITING_STATES as WAITING_STATES
+from memcli.messages.a2a import with_follow_up
 from memcli.session.session import Session
 from memcli.steps import DelegationStep, Step
 from memcli.values import FINAL_STATES
-from memcli.wire.a2a import WAITING_STATES as WAITING_STATES
-from memcli.wire.a2a import with_follow_up
 
 _MARK = "sent_by_memcli"
 LOST = "lost_by_peer"

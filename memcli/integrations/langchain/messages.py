@@ -13,10 +13,10 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 
+from memcli.messages.content import Json, dig
+from memcli.messages.read import Reply
+from memcli.messages.usage import langchain_counts
 from memcli.values import as_arguments, as_text
-from memcli.wire.fields import Json, dig
-from memcli.wire.replies import Reply
-from memcli.wire.usage import langchain_counts
 
 _ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "invalid_tool_call", "custom_tool_call")

@@ -19,9 +19,9 @@ from memcli.integrations.langchain import stored
 from memcli.integrations.langchain.messages import from_dict, reply_of, to_dict
 from memcli.integrations.langchain.steps import Adapter, agent_behind, earlier_steps
 from memcli.memory import Memory
+from memcli.messages.content import text_of
+from memcli.messages.read import Reply
 from memcli.steps import Step
-from memcli.wire.content import text_of
-from memcli.wire.replies import Reply
 
 
 class Recorder(BaseRecorder):

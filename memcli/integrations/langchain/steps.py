@@ -15,11 +15,10 @@ from memcli.integrations.langchain import stored
 from memcli.integrations.langchain.messages import calls_of, to_dict
 from memcli.integrations.langchain.stored import CALL, INJECTED, MESSAGE, RESULT, STAND_IN, pack
 from memcli.log.matching import prints_of
+from memcli.messages.content import Json, dig
+from memcli.messages.read import Turn, digest_of
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, batches
 from memcli.values import to_json
-from memcli.wire.fields import Json, dig
-from memcli.wire.messages import digest_of
-from memcli.wire.turns import Turn
 
 Earlier = Mapping[tuple[str, str | None], Step]
 """Steps that earlier releases stored, by their message's digest and their call's id."""

@@ -17,10 +17,10 @@ from langchain_core.messages import (
 )
 
 from memcli.integrations.langchain.messages import calls_of, with_calls
+from memcli.messages import write
+from memcli.messages.content import Json
 from memcli.steps import Outgoing, Step, batches
 from memcli.text.masking import redact
-from memcli.wire import rendering
-from memcli.wire.fields import Json
 
 MESSAGE, RESULT = "langchain", "langchain_result"
 """Of a batch, the first call holds the model's message."""
@@ -92,12 +92,12 @@ def _asking(calls: Sequence[Outgoing]) -> AIMessage:
 
 def _call(call: Outgoing) -> Json:
     kept = (call.extra or {}).get(CALL)
-    return kept or {"name": call.peer, "args": rendering.arguments(call), "id": call.call_id}
+    return kept or {"name": call.peer, "args": write.arguments(call), "id": call.call_id}
 
 
 def _answer(call: Outgoing) -> AnyMessage:
     return unpack(call, RESULT) or ToolMessage(
-        rendering.result(call),
+        write.result(call),
         tool_call_id=call.call_id or "",
         name=_call(call)["name"],
         status="error" if call.error else "success",

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from memcli.integrations._adapter import as_delegation
+from memcli.messages.read import Turn
+from memcli.messages.responses import item_text
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step
-from memcli.wire.responses import item_text
-from memcli.wire.turns import Turn
 
 Item = dict[str, Any]
 Placed = tuple[list[int], Item]

@@ -22,6 +22,8 @@ from memcli.integrations.openai_agents.items import (
 from memcli.log.events import Update
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT
+from memcli.messages.read import Message, Turn, grouped
+from memcli.messages.responses import is_call, is_output, output_of
 from memcli.session.recording import complete
 from memcli.session.session import Session
 from memcli.steps import (
@@ -34,9 +36,6 @@ from memcli.steps import (
     TaskStep,
 )
 from memcli.text.masking import redact_json
-from memcli.wire.messages import Message
-from memcli.wire.responses import is_call, is_output, output_of
-from memcli.wire.turns import Turn, grouped
 
 Peers = Mapping[str, str]
 """The agent behind each tool that is one."""

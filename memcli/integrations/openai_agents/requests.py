@@ -20,12 +20,10 @@ from memcli.integrations.openai_agents.items import (
 )
 from memcli.integrations.openai_agents.recording import Items
 from memcli.memory import session_of
+from memcli.messages.read import Turn, plain, read_reply
+from memcli.messages.responses import is_output
 from memcli.session.conversation import Conversation
 from memcli.steps import ActionStep, DelegationStep, Step
-from memcli.wire.messages import plain
-from memcli.wire.replies import read_reply
-from memcli.wire.responses import is_output
-from memcli.wire.turns import Turn
 
 
 class Requests:

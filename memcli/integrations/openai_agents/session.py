@@ -27,7 +27,7 @@ from memcli.integrations.openai_agents.requests import Requests, peers_of
 from memcli.integrations.openai_agents.runs import Run, Wrapper, session_of_run
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import session_of
-from memcli.wire.responses import is_call, is_output
+from memcli.messages.responses import is_call, is_output
 
 _logger = logging.getLogger("memcli")
 

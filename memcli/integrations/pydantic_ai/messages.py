@@ -10,9 +10,8 @@ from typing import Any
 from pydantic_ai import messages as ai
 
 from memcli.context.passages import Sent
+from memcli.messages.content import Json, as_blocks, text_of
 from memcli.values import as_text
-from memcli.wire.content import as_blocks, text_of
-from memcli.wire.fields import Json
 
 FRAMEWORK = "pydantic-ai"
 """The name on a message that asks the model to try again."""

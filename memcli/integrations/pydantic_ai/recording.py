@@ -11,9 +11,8 @@ from pydantic_ai.models import ModelRequestContext
 from memcli.integrations._adapter import record_result
 from memcli.integrations._recorder import BaseRecorder
 from memcli.integrations.pydantic_ai.messages import FRAMEWORK, History
+from memcli.messages.read import Reply, Turn
 from memcli.steps import MessageStep, Outgoing, Step, TaskStep
-from memcli.wire.replies import Reply
-from memcli.wire.turns import Turn
 
 
 class Recorder(BaseRecorder):

@@ -9,12 +9,11 @@ from smolagents import ChatMessage, MessageRole, ToolCall  # type: ignore[import
 
 from memcli.integrations.smolagents.images import decoded, images_in
 from memcli.integrations.smolagents.steps import CODE, Turn, without_code
+from memcli.messages import read as wire
+from memcli.messages.content import Json, as_blocks, listed
+from memcli.messages.write import result
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.values import as_arguments, to_json
-from memcli.wire import turns as wire
-from memcli.wire.content import as_blocks
-from memcli.wire.fields import Json, listed
-from memcli.wire.rendering import result
 
 PROCEED = "Now proceed and carry out this plan."
 

@@ -21,10 +21,10 @@ from memcli.integrations.smolagents.steps import (
     turns_of,
 )
 from memcli.memory import Memory, session_of
+from memcli.messages.read import Reply
 from memcli.session.conversation import Conversation
 from memcli.session.scopes import ConversationScope
 from memcli.steps import ActionStep, DelegationStep, Step, batches
-from memcli.wire.replies import Reply
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

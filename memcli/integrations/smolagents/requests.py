@@ -12,7 +12,7 @@ from memcli.integrations._adapter import Setup
 from memcli.integrations.smolagents.messages import is_plan, to_messages
 from memcli.integrations.smolagents.recording import Recorder, wrap
 from memcli.integrations.smolagents.steps import asked_in
-from memcli.wire.messages import MESSAGE
+from memcli.messages.read import MESSAGE
 
 
 class Budgeter(Recorder):

@@ -8,13 +8,13 @@ from datetime import datetime
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.a2a import Reply, is_from, text_of, unwrapped, with_follow_up
+from memcli.messages.content import Json, dig, first, ident, listed, objects, word
+from memcli.messages.times import parse_time
 from memcli.steps import DelegationStep, TaskStep
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import FINAL_STATES, as_text
-from memcli.wire.a2a import Reply, is_from, text_of, unwrapped, with_follow_up
-from memcli.wire.fields import Json, dig, first, ident, listed, objects, word
-from memcli.wire.times import parse_time
 
 _SENDING = frozenset(
     {

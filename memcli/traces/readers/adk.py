@@ -8,16 +8,16 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, first, flag, ident, listed, objects, word
+from memcli.messages.pairing import Call
+from memcli.messages.parts import gemini_counts, read_content, response_result, text_in
+from memcli.messages.times import parse_time
 from memcli.traces.conversations import list_under
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, first, flag, ident, listed, objects, word
-from memcli.wire.pairing import Call
-from memcli.wire.parts import gemini_counts, read_content, response_result, text_in
-from memcli.wire.times import parse_time
 
 
 class _Event(NamedTuple):

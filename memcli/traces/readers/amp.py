@@ -7,15 +7,25 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
+from memcli.messages.chat import read_response, split_results
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    first,
+    ident,
+    listed,
+    objects,
+    result_of,
+    state_of,
+    text_of,
+    word,
+)
 from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
 from memcli.values import State, as_text
-from memcli.wire.chat import read_response, split_results
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, ident, listed, objects, word
-from memcli.wire.results import Result, result_of, state_of
 
 _STATES: dict[str, State] = {
     "rejected-by-user": "rejected",

@@ -8,17 +8,29 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_blocks
+from memcli.messages.content import (
+    Fields,
+    Json,
+    Result,
+    command_result,
+    dig,
+    embedded,
+    first,
+    flag,
+    ident,
+    listed,
+    objects,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call, answer_jointly
+from memcli.messages.usage import as_count
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_blocks
-from memcli.wire.content import embedded, text_of
-from memcli.wire.fields import Fields, Json, dig, first, flag, ident, listed, objects, word
-from memcli.wire.pairing import Call, answer_jointly
-from memcli.wire.results import Result, command_result
-from memcli.wire.usage import as_count
 
 # Before there was a field for it, a compaction was only announced.
 _ANNOUNCEMENT = re.compile(r"context (summari[sz]ation|compaction|compacted|condensation)", re.I)

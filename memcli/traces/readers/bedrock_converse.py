@@ -7,15 +7,25 @@ from itertools import accumulate
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.chat import read_message
+from memcli.messages.content import (
+    Fields,
+    Json,
+    as_blocks,
+    dig,
+    first,
+    ident,
+    listed,
+    loose,
+    objects,
+    word,
+)
+from memcli.messages.usage import with_cached
 from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text, fingerprint
-from memcli.wire.chat import read_message
-from memcli.wire.content import as_blocks
-from memcli.wire.fields import Fields, Json, dig, first, ident, listed, loose, objects, word
-from memcli.wire.usage import with_cached
 
 _MEDIA = ("image", "document", "video", "audio")
 _OWN_BLOCKS = ("text", "tool_use", "tool_result", "reasoning_content", *_MEDIA)

@@ -8,16 +8,25 @@ from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    embedded,
+    flag,
+    ident,
+    listed,
+    objects,
+    result_of,
+    word,
+)
+from memcli.messages.pairing import Call
+from memcli.messages.usage import as_count
 from memcli.steps import MessageStep
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.content import embedded
-from memcli.wire.fields import Json, dig, flag, ident, listed, objects, word
-from memcli.wire.pairing import Call
-from memcli.wire.results import Result, result_of
-from memcli.wire.usage import as_count
 
 _TELLING = frozenset({"session.start", "assistant.turn_start", "tool.execution_complete"})
 _BOOKKEEPING = re.compile(

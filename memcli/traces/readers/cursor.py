@@ -10,13 +10,12 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_message
+from memcli.messages.content import Json, dig, ident, listed, split_content, tagged, word
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_message
-from memcli.wire.content import split_content, tagged
-from memcli.wire.fields import Json, dig, ident, listed, word
 
 _HIDDEN_THINKING = "[REDACTED]"
 _ONLY_TAGS = re.compile(r"\s*<[a-z_]+>.*</[a-z_]+>\s*", re.DOTALL)

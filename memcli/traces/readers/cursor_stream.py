@@ -8,15 +8,24 @@ from operator import itemgetter
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    first,
+    flag,
+    ident,
+    objects,
+    result_of,
+    text_of,
+    word,
+)
+from memcli.messages.usage import input_counts
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, flag, ident, objects, word
-from memcli.wire.results import Result, result_of
-from memcli.wire.usage import input_counts
 
 _SUFFIX = "ToolCall"
 _SHELL_ARGUMENTS = ("command", "workingDirectory", "description", "isBackground")

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Result, state_of
 from memcli.traces.format import NOT_UTF8, UNDECODABLE, Format, Reading, Record
-from memcli.wire.builder import RunBuilder
-from memcli.wire.results import Result, state_of
 
 _BANNER = re.compile(r"\s*=+ ?ACTIVE TOOL RESULTS ?=+\s*", re.I)
 _FOOTER = re.compile(r"\s*Token Usage: ~?[\d,]+ ?/", re.I)

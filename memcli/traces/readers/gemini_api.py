@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.content import Json, dig, first, ident, listed, objects, word
+from memcli.messages.parts import gemini_counts, is_part, read_content
 from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.counting import tell_request
-from memcli.wire.fields import Json, dig, first, ident, listed, objects, word
-from memcli.wire.parts import gemini_counts, is_part, read_content
 
 _KEYS = ("contents", "history", "messages")
 

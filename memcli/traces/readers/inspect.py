@@ -8,16 +8,28 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_blocks, read_message
+from memcli.messages.content import (
+    Fields,
+    Json,
+    as_blocks,
+    dig,
+    first,
+    flag,
+    ident,
+    listed,
+    media_kind,
+    objects,
+    result_of,
+    text_of,
+    word,
+)
+from memcli.messages.usage import with_cached
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_blocks, read_message
-from memcli.wire.content import as_blocks, media_kind, text_of
-from memcli.wire.fields import Fields, Json, dig, first, flag, ident, listed, objects, word
-from memcli.wire.results import result_of
-from memcli.wire.usage import with_cached
 
 _ATTACHMENT = "attachment://"
 _NEARBY = 5

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_message
+from memcli.messages.content import Fields, Json, dig, ident, listed, text_of, word
+from memcli.messages.usage import counts_in, langchain_counts
 from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.traces.counting import tell_request
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_message
-from memcli.wire.content import text_of
-from memcli.wire.fields import Fields, Json, dig, ident, listed, word
-from memcli.wire.usage import counts_in, langchain_counts
 
 ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 _ALL_MESSAGES = "__remove_all__"

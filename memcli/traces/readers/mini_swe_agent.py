@@ -5,17 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_message, read_response
+from memcli.messages.content import (
+    Json,
+    Result,
+    command_result,
+    dig,
+    ident,
+    objects,
+    result_of,
+    text_of,
+    word,
+)
+from memcli.messages.responses import read_item
 from memcli.traces.conversations import Conversation, Layout
 from memcli.traces.counting import tell_response
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
 from memcli.traces.readers.openai_chat import messages_in
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_message, read_response
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, ident, objects, word
-from memcli.wire.responses import read_item
-from memcli.wire.results import Result, command_result, result_of
 
 _COMMAND = re.compile(
     r"```(?:mswea_bash_command|bash)[ \t]*\r?\n(.*?)\r?\n```|<mswea_bash_command>(.*?)</mswea_\w+>",

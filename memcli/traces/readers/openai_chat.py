@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from memcli.messages.chat import read_message
+from memcli.messages.content import Json, dig, ident, objects, word
 from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.counting import tell_response
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
-from memcli.wire.chat import read_message
-from memcli.wire.fields import Json, dig, ident, objects, word
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
 _ANTHROPIC_BLOCKS = frozenset({"tool_use", "tool_result", "thinking", "redacted_thinking"})

@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, first, listed, objects, word
+from memcli.messages.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
 from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.traces.counting import tell_response
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, first, listed, objects, word
-from memcli.wire.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
 
 
 def _items_in(document: Json) -> list[Any] | None:

@@ -7,14 +7,24 @@ from collections.abc import Iterable
 from itertools import chain, dropwhile
 from typing import Any
 
+from memcli.messages.chat import read_call
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    flag,
+    ident,
+    listed,
+    objects,
+    result_of,
+    state_of,
+    word,
+)
+from memcli.messages.injected import rejection
+from memcli.messages.usage import added, as_count, input_counts
 from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.traces.counting import tell_request
 from memcli.values import as_text
-from memcli.wire.chat import read_call
-from memcli.wire.fields import Json, dig, flag, ident, listed, objects, word
-from memcli.wire.injected import rejection
-from memcli.wire.results import Result, result_of, state_of
-from memcli.wire.usage import added, as_count, input_counts
 
 _BOOKKEEPING = frozenset({"agent", "compaction", "patch", "retry", "snapshot"})
 _INLINED = ("text/plain", "application/x-directory")

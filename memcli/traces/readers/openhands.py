@@ -5,12 +5,11 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, Result, dig, ident, listed, objects, result_of, word
 from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.readers.openhands_events import condense, note_observation, tell_requests
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, ident, listed, objects, word
-from memcli.wire.results import Result, result_of
 
 # Before function calling, these were calls without `tool_call_metadata`.
 _TOOL_ACTIONS = frozenset(

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from memcli.messages.content import Json, dig, ident, listed, objects
+from memcli.messages.usage import as_count
 from memcli.traces.conversations import Conversation, Reply
 from memcli.traces.counting import tell_request, tell_response
 from memcli.values import as_text
-from memcli.wire.fields import Json, dig, ident, listed, objects
-from memcli.wire.usage import as_count
 
 _COUNTS = {
     "input_tokens": "prompt_tokens",

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_response
+from memcli.messages.content import (
+    Fields,
+    Json,
+    Result,
+    dig,
+    embedded,
+    first,
+    flag,
+    ident,
+    listed,
+    result_of,
+    state_of,
+    text_of,
+    word,
+)
 from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.readers.openhands import observed
 from memcli.traces.readers.openhands_events import condense, note_observation, tell_requests
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_response
-from memcli.wire.content import embedded, text_of
-from memcli.wire.fields import Fields, Json, dig, first, flag, ident, listed, word
-from memcli.wire.results import Result, result_of, state_of
 
 _BOOKKEEPING = frozenset(
     {

@@ -9,17 +9,26 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_blocks, read_call
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    first,
+    flag,
+    ident,
+    listed,
+    result_of,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
+from memcli.messages.usage import input_counts
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_blocks, read_call
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
-from memcli.wire.pairing import Call
-from memcli.wire.results import Result, result_of
-from memcli.wire.usage import input_counts
 
 _BOOKKEEPING = frozenset({"custom", "label", "model_change", "thinking_level_change"})
 _PROGRESS = re.compile(r"(?:agent|turn|message|tool_execution|(?:auto_)?(?:compaction|retry))_\w+")

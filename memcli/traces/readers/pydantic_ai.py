@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_call
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    first,
+    listed,
+    objects,
+    result_of,
+    text_of,
+    word,
+)
 from memcli.traces.conversations import Layout, list_under
 from memcli.traces.counting import tell_request
 from memcli.values import State, as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_call
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, listed, objects, word
-from memcli.wire.results import Result, result_of
 
 _OUTCOMES: dict[str, State] = {
     **dict.fromkeys(("failed", "retried"), "failed"),

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, Result, dig, first, flag, listed, loose, objects, text_of
+from memcli.messages.pairing import answer_jointly
 from memcli.steps import ScratchpadStep
 from memcli.traces.conversations import Layout
 from memcli.traces.counting import tell_request
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, flag, listed, loose, objects
-from memcli.wire.pairing import answer_jointly
-from memcli.wire.results import Result
 
 
 def _is_step(step: Json) -> bool:

@@ -5,13 +5,22 @@ from __future__ import annotations
 from itertools import takewhile
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_message
+from memcli.messages.content import (
+    Json,
+    dig,
+    embedded,
+    first,
+    flag,
+    ident,
+    objects,
+    result_of,
+    text_of,
+    word,
+)
 from memcli.traces.conversations import Conversation, Layout, list_under
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_message
-from memcli.wire.content import embedded, text_of
-from memcli.wire.fields import Json, dig, first, flag, ident, objects, word
-from memcli.wire.results import result_of
 
 # An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.
 _TOOLS = frozenset(

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, first, ident, listed, loose, objects, word
 from memcli.steps import MessageStep, ScratchpadStep
 from memcli.traces.feeding import feed_items
 from memcli.traces.format import Format, Reading, Record
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, first, ident, listed, loose, objects, word
 
 
 def _agents(value: Any) -> Iterator[Json]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, Result, dig, first, result_of, state_of
 from memcli.traces.conversations import Layout, list_under
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, first
-from memcli.wire.results import Result, result_of, state_of
 
 
 def _entries_in(document: Json) -> list[Any] | None:

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memcli.log.runs import NeedsWholeFile, Run, Start
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, first, flag, ident, word
+from memcli.messages.earlier import EarlierIds
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.readers.claude_code.conversation import Conversation
 from memcli.traces.readers.claude_code.copies import Copies
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.earlier import EarlierIds
-from memcli.wire.fields import Json, dig, first, flag, ident, word
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
 """Record types that name the session, the best first, and the field that holds the name."""

@@ -6,16 +6,25 @@ import re
 from typing import Any
 
 from memcli.log.runs import NeedsWholeFile, Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import block_result, read_blocks, split_results
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    first,
+    flag,
+    ident,
+    listed,
+    tagged,
+    text_of,
+    word,
+)
+from memcli.messages.earlier import EarlierIds
+from memcli.messages.injected import rejection, voices
 from memcli.traces.readers.claude_code.copies import Copies
 from memcli.traces.readers.claude_code.replies import Replies
 from memcli.traces.readers.claude_code.tree import Tree, Turn
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import block_result, read_blocks, split_results
-from memcli.wire.content import tagged, text_of
-from memcli.wire.earlier import EarlierIds
-from memcli.wire.fields import Json, dig, first, flag, ident, listed, word
-from memcli.wire.injected import rejection, voices
-from memcli.wire.results import Result
 
 _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 

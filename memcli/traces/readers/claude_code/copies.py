@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from memcli.wire.earlier import EarlierIds
-from memcli.wire.fields import Json, ident
+from memcli.messages.content import Json, ident
+from memcli.messages.earlier import EarlierIds
 
 _DIGIT = re.compile(r"\d")
 

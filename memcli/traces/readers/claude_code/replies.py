@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, ident
+from memcli.messages.usage import added, as_count, counts_in
 from memcli.traces.readers.claude_code.copies import is_unique
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, ident
-from memcli.wire.usage import added, as_count, counts_in
 
 
 @dataclass(slots=True, eq=False)

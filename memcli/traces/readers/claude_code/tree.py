@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from memcli.wire.earlier import EarlierIds
-from memcli.wire.fields import Json, dig, ident, listed
+from memcli.messages.content import Json, dig, ident, listed
+from memcli.messages.earlier import EarlierIds
 
 _RECENT_LINES = 1000
 """How many lines a bookmark knows the place of: more than a compaction keeps."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from memcli.messages.chat import read_message
+from memcli.messages.content import Json, dig, word
+from memcli.messages.usage import added, as_count
 from memcli.traces.conversations import Conversation, Layout, Reply, list_under
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import heads
 from memcli.traces.format import Format, Record
 from memcli.traces.readers.cline import sessions, tasks
-from memcli.wire.chat import read_message
-from memcli.wire.fields import Json, dig, word
-from memcli.wire.usage import added, as_count
 
 
 def detect(head: Sequence[Record]) -> bool:

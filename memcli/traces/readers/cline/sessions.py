@@ -7,13 +7,23 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from memcli.messages.chat import block_result, read_response, split_results
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    flag,
+    ident,
+    listed,
+    loose,
+    objects,
+    result_of,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
 from memcli.traces.conversations import Conversation
 from memcli.values import as_text
-from memcli.wire.chat import block_result, read_response, split_results
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, flag, ident, listed, loose, objects, word
-from memcli.wire.pairing import Call
-from memcli.wire.results import Result, result_of
 
 _FOLDER = re.compile(r"^\d\. Working Directory: (.+)", re.MULTILINE)
 _TYPED = re.compile(r"\s*<(user_input|user_command)\b[^>]*>(.*)</\1>\s*", re.DOTALL)

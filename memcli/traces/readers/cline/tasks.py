@@ -9,13 +9,23 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from memcli.messages.chat import read_blocks, split_results
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    flag,
+    listed,
+    loose,
+    result_of,
+    split_content,
+    tagged,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
 from memcli.traces.conversations import Conversation
 from memcli.values import as_text
-from memcli.wire.chat import read_blocks, split_results
-from memcli.wire.content import split_content, tagged, text_of
-from memcli.wire.fields import Json, dig, flag, listed, loose, word
-from memcli.wire.pairing import Call
-from memcli.wire.results import Result, result_of
 
 _TOOL = re.compile(
     r"<(execute_command|read_file|write_to_file|replace_in_file|apply_(?:diff|patch)|search_files"

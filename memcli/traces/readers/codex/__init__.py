@@ -7,6 +7,11 @@ from datetime import datetime
 
 from memcli.errors import TraceError
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, first, ident, listed, text_of, word
+from memcli.messages.responses import read_item
+from memcli.messages.times import parse_time
+from memcli.messages.usage import as_count
 from memcli.steps import TaskStep
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.feeding import heads
@@ -15,12 +20,6 @@ from memcli.traces.readers.codex.forks import Copy
 from memcli.traces.readers.codex.history import History
 from memcli.traces.readers.codex.requests import Requests
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, ident, listed, word
-from memcli.wire.responses import read_item
-from memcli.wire.times import parse_time
-from memcli.wire.usage import as_count
 
 _ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
 _PASSED_OVER = frozenset({"inter_agent_communication_metadata", "world_state"})

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from datetime import datetime, timedelta
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig
+from memcli.messages.usage import as_count
 from memcli.steps import TaskStep
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig
-from memcli.wire.usage import as_count
 
 _PAUSE = timedelta(seconds=0.5)
 """A copy is written in one go, and a model takes longer than this to reply."""

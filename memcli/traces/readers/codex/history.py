@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, objects, text_of, word
+from memcli.messages.pairing import Call
+from memcli.messages.responses import CALL_ITEMS
 from memcli.steps import SystemPromptStep, TaskStep
 from memcli.values import as_text, fingerprint
-from memcli.wire.builder import RunBuilder
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, objects, word
-from memcli.wire.pairing import Call
-from memcli.wire.responses import CALL_ITEMS
 
 
 class History:

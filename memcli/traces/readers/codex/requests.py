@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from memcli.log.runs import NeedsWholeFile
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json
-from memcli.wire.usage import as_count
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json
+from memcli.messages.usage import as_count
 
 _NAMES = {
     "input_tokens": "input_tokens",

@@ -7,6 +7,19 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    ident,
+    listed,
+    objects,
+    result_of,
+    state_of,
+    word,
+)
+from memcli.messages.usage import added
 from memcli.traces.counting import tell_request
 from memcli.traces.feeding import feed, heads
 from memcli.traces.format import Format, Reading, Record
@@ -20,10 +33,6 @@ from memcli.traces.readers.gemini_cli.history import (
     text_in,
 )
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, dig, ident, listed, objects, word
-from memcli.wire.results import Result, result_of, state_of
-from memcli.wire.usage import added
 
 _EXIT_CODE = re.compile(r"^Exit Code: (\S+)$", re.MULTILINE)
 _FOR_THE_SCREEN = frozenset({"info", "warning", "error"})

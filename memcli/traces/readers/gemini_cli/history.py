@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from memcli.log.events import Fact
+from memcli.messages.content import Fields, Json, dig, first, ident, listed, objects, word
 from memcli.values import as_text
-from memcli.wire.fields import Fields, Json, dig, first, ident, listed, objects, word
 
 _SNAPSHOT = re.compile(r"\s*<(scratchpad|state_snapshot)>.*</state_snapshot>\s*", re.DOTALL)
 _THANKS = "Got it. Thanks for the additional context!"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memcli.log.runs import Run
+from memcli.messages.content import Json, dig, embedded, first, ident, objects, word
 from memcli.traces.conversations import list_under
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
@@ -14,8 +15,6 @@ from memcli.traces.readers import otel
 from memcli.traces.readers.langfuse.payloads import Payloads, decoded, tool_input, tool_output
 from memcli.traces.readers.langfuse.usage import usage_of
 from memcli.values import as_text
-from memcli.wire.content import embedded
-from memcli.wire.fields import Json, dig, first, ident, objects, word
 
 _TOOL_PREFIX = re.compile(r"\A(?:running tool:|execute_tool|function:|tool[_ ]call:|tool:) *", re.I)
 

@@ -7,18 +7,29 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from memcli.messages.builder import Leftovers, RunBuilder
+from memcli.messages.chat import read_message
+from memcli.messages.content import (
+    Fields,
+    Json,
+    Result,
+    dig,
+    embedded,
+    first,
+    flag,
+    listed,
+    loose,
+    objects,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
+from memcli.messages.parts import read_content, text_in
+from memcli.messages.responses import read_item
 from memcli.steps import MessageStep, SystemPromptStep, TaskStep
 from memcli.traces.format import Reading
 from memcli.traces.readers import langchain
 from memcli.values import as_text
-from memcli.wire.builder import Leftovers, RunBuilder
-from memcli.wire.chat import read_message
-from memcli.wire.content import embedded, text_of
-from memcli.wire.fields import Fields, Json, dig, first, flag, listed, loose, objects, word
-from memcli.wire.pairing import Call
-from memcli.wire.parts import read_content, text_in
-from memcli.wire.responses import read_item
-from memcli.wire.results import Result
 
 _HOLDERS = ("messages", "contents", "choices", "candidates", "message", "output", "input", "prompt")
 _SYSTEM = ("system", "instructions", "system_instruction")

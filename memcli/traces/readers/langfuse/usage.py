@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.wire.content import embedded
-from memcli.wire.fields import Json, dig, first, word
-from memcli.wire.usage import added, as_count
+from memcli.messages.content import Json, dig, embedded, first, word
+from memcli.messages.usage import added, as_count
 
 
 def usage_of(generation: Json) -> Json:

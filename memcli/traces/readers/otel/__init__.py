@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json
 from memcli.traces.feeding import feed, feed_items, heads
 from memcli.traces.format import Format, Reading, Record
 from memcli.traces.readers.otel.dialogue import Dialogue
@@ -15,8 +17,6 @@ from memcli.traces.readers.otel.messages import Asked, prompt_of, reply_of
 from memcli.traces.readers.otel.tools import asked_in, claim, is_call, is_parallel, outcome
 from memcli.traces.readers.otel.usage import has_usage, tell_usage
 from memcli.traces.spans import Span, parse_span, spans_in
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json
 
 _NO_TIME = datetime.min.replace(tzinfo=UTC)
 _DEEPEST = 100

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import result_of
 from memcli.traces.readers.otel.exported import tell_heard
 from memcli.traces.readers.otel.messages import Asked, Message
-from memcli.wire.builder import RunBuilder
-from memcli.wire.results import result_of
 
 _USERS = ("user", "human")
 

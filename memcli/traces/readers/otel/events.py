@@ -7,10 +7,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from memcli.messages.content import Json, dig, embedded, first, listed, objects
 from memcli.traces.spans import Event, Span
 from memcli.values import as_text
-from memcli.wire.content import embedded
-from memcli.wire.fields import Json, dig, first, listed, objects
 
 _MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _CONVERSE_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document", "json"}

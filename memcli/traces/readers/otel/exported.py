@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Result, flag, ident, state_of
 from memcli.steps import (
     CompactionStep,
     MessageStep,
@@ -15,9 +17,6 @@ from memcli.traces.readers.otel.messages import Message, prompt_of, reply_of
 from memcli.traces.readers.otel.tools import asked_in
 from memcli.traces.spans import Span
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import flag, ident
-from memcli.wire.results import Result, state_of
 
 
 def describe(run: Run, root: Span) -> None:

@@ -7,12 +7,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from memcli.messages.content import Json, dig, first, ident, objects, text_of, word
+from memcli.messages.pairing import Call
 from memcli.traces.readers.otel.events import parsed, plain_result, prompt_in, reply_in
 from memcli.traces.spans import Span
 from memcli.values import as_arguments, as_text
-from memcli.wire.content import text_of
-from memcli.wire.fields import Json, dig, first, ident, objects, word
-from memcli.wire.pairing import Call
 
 _PROMPT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d+)\.(?:message\.)?(.*)")
 _REPLY = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\.(\d+)\.(?:message\.)?(.*)")

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.content import Result, embedded, first, flag, ident, result_of, word
 from memcli.traces.readers.otel.events import body_of, plain_result
 from memcli.traces.readers.otel.messages import Asked, prompt_of, reply_of
 from memcli.traces.spans import Span
 from memcli.values import as_arguments, as_text
-from memcli.wire.content import embedded
-from memcli.wire.fields import first, flag, ident, word
-from memcli.wire.results import Result, result_of
 
 # Each convention, and each producer that came before it, has its own names.
 _NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")

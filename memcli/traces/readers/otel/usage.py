@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, first, word
+from memcli.messages.usage import added, as_count
 from memcli.traces.counting import tell_request
 from memcli.traces.spans import Span
-from memcli.wire.builder import RunBuilder
-from memcli.wire.fields import Json, first, word
-from memcli.wire.usage import added, as_count
 
 _COUNTS = {
     "input_tokens": (

@@ -1,16 +1,14 @@
-"""Making a caller's messages say less, with all their other fields left as they are."""
+"""Rewriting a caller's messages: making them say less, and adding cache marks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from memcli.messages.content import Json, as_blocks, first, is_media, listed
+from memcli.messages.read import Count, Message, Turn, is_words, plain, size_of
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.values import as_arguments, as_text, to_json
-from memcli.wire.content import as_blocks, is_media
-from memcli.wire.fields import Json, first
-from memcli.wire.messages import Count, Message, size_of
-from memcli.wire.turns import Turn, is_words
 
 _Changes = dict[int, Json | None]
 """What takes the place of a call or a result, by its `id()`."""
@@ -180,3 +178,33 @@ def _unlinked(item: Json) -> Json | None:
         return None
     linked = item.get("type") in ("message", "function_call", "custom_tool_call")
     return {key: each for key, each in item.items() if key != "id"} if linked else item
+
+
+_MOST_MARKS = 4
+
+
+def with_cache_marks(messages: list[Any], *apart: Any) -> list[Any]:
+    """Mark the end, and the first message, which outlasts compactions with the prompt and tools.
+
+    The caller's own marks, here and in what is sent `apart`, stay, and count towards the limit.
+    """
+    bodies, marked = plain(messages), list(messages)
+    own = _marks([bodies, plain(apart)])
+    # A mark for an hour may not come after one for five minutes, so the first is then left out.
+    wanted = [len(bodies) - 1, *([] if any(m.get("ttl") == "1h" for m in own) else [0])]
+    for at in list(dict.fromkeys(wanted))[: max(_MOST_MARKS - len(own), 0)] if bodies else ():
+        content = as_blocks(listed(bodies[at].get("content") or None))
+        last = content[-1] if content else {"type": "thinking"}
+        if last.get("type") not in ("thinking", "redacted_thinking") and not _marks(last):
+            last["cache_control"] = {"type": "ephemeral"}
+            marked[at] = {"role": bodies[at]["role"], "content": content}
+    return marked
+
+
+def _marks(value: Any) -> list[Json]:
+    if isinstance(value, list):
+        return [mark for each in value for mark in _marks(each)]
+    if not isinstance(value, dict):
+        return []
+    own = [value["cache_control"]] if isinstance(value.get("cache_control"), dict) else []
+    return own + _marks(value.get("content"))

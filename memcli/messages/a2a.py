@@ -8,9 +8,8 @@ from __future__ import annotations
 from itertools import chain, groupby, pairwise
 from typing import Any
 
+from memcli.messages.content import Json, dig, first, flag, ident, listed, objects, state_of, word
 from memcli.values import State, as_text
-from memcli.wire.fields import Json, dig, first, flag, ident, listed, objects, word
-from memcli.wire.results import state_of
 
 WAITING_STATES = frozenset({"input-required", "auth-required"})
 """The peer does no more until it hears from us."""

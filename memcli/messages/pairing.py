@@ -8,11 +8,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from memcli.log.runs import NeedsWholeFile
+from memcli.messages.content import Json, Result, ident, state_of
+from memcli.messages.earlier import EarlierIds
 from memcli.steps import ActionStep, DelegationStep
 from memcli.values import FINAL_STATES, as_text
-from memcli.wire.earlier import EarlierIds
-from memcli.wire.fields import Json, ident
-from memcli.wire.results import Result, state_of
 
 
 @dataclass(slots=True)

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from memcli.messages.content import content, for_anthropic, for_chat, for_responses, media_of
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, is_models_note
 from memcli.text.quoting import defused
 from memcli.values import to_json
-from memcli.wire import media
-from memcli.wire.media import content, media_of
 
 Message = dict[str, Any]
 Turn = Sequence[Step] | str
@@ -130,7 +129,7 @@ def to_openai(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message
     is_signed = any(_signature(call) for item in items if isinstance(item, list) for call in item)
     for item in items:
         if isinstance(item, _Said):
-            yield {"role": item.role, "content": content(item.text, item.media, media.for_chat)}
+            yield {"role": item.role, "content": content(item.text, item.media, for_chat)}
             continue
         calls = [
             {"id": _call_id(call, ids), "type": "function", "function": _function(call)}
@@ -161,7 +160,7 @@ def to_responses(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Mess
 
 
 def _input(text: str, blocks: list[Message]) -> str | list[Message]:
-    return content(text, blocks, media.for_responses, "input_text")
+    return content(text, blocks, for_responses, "input_text")
 
 
 def to_plain(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
@@ -197,7 +196,7 @@ def to_anthropic(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Mess
 
 
 def _said_blocks(said: _Said) -> list[tuple[str, Message]]:
-    shown = content(said.text, said.media, media.for_anthropic)
+    shown = content(said.text, said.media, for_anthropic)
     if isinstance(shown, str):
         shown = [{"type": "text", "text": shown}] if shown.strip() else []
     return [("assistant" if said.role == "assistant" else "user", block) for block in shown]
@@ -209,7 +208,7 @@ def _call_blocks(calls: list[Outgoing], ids: Mapping[int, str]) -> Iterator[tupl
         use = {"id": _call_id(call, ids), "name": tool_name(call), "input": arguments(call)}
         yield "assistant", {"type": "tool_use", **use}
     for call in calls:
-        shown = content(result(call), media_of(call), media.for_anthropic)
+        shown = content(result(call), media_of(call), for_anthropic)
         answer = {"type": "tool_result", "tool_use_id": _call_id(call, ids), "content": shown}
         yield "user", answer | ({"is_error": True} if call.error else {})
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from memcli.log.events import COUNTS, Request
-from memcli.wire.fields import Json, dig, first, ident
+from memcli.messages.content import Json, dig, first, ident
 
 _MOST_TOKENS = 10**12
 

@@ -4,13 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import (
+    TEXT_TYPES,
+    Json,
+    Result,
+    as_blocks,
+    block_kind,
+    command_result,
+    embedded,
+    first,
+    flag,
+    ident,
+    listed,
+    result_of,
+    split_content,
+    state_of,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
 from memcli.steps import MessageStep
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.content import TEXT_TYPES, as_blocks, block_kind, embedded, split_content, text_of
-from memcli.wire.fields import Json, first, flag, ident, listed, word
-from memcli.wire.pairing import Call
-from memcli.wire.results import Result, command_result, result_of, state_of
 
 _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
 _RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})

@@ -6,8 +6,8 @@ import pytest
 
 from memcli import ActionStep
 from memcli.integrations.openai_agents import MemorySession
-from memcli.wire.builder import RunBuilder
-from memcli.wire.responses import read_item
+from memcli.messages.builder import RunBuilder
+from memcli.messages.responses import read_item
 from tests.traces.helpers import calls
 
 RAISED = "An error occurred while running the tool. Please try again. Error: no disk"

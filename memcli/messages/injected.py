@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from memcli.wire.content import tagged
+from memcli.messages.content import tagged
 
 Voice = Literal["user", "system", "harness"]
 

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_blocks
+from memcli.messages.content import (
+    Json,
+    Result,
+    command_result,
+    dig,
+    first,
+    flag,
+    listed,
+    result_of,
+    state_of,
+    word,
+)
+from memcli.messages.usage import added
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_blocks
-from memcli.wire.fields import Json, dig, first, flag, listed, word
-from memcli.wire.results import Result, command_result, result_of, state_of
-from memcli.wire.usage import added
 
 _KINDS = ("function_call", "function_response", "text", "inline_data", "file_data")
 _PASSED_OVER = ("thought", "thought_signature", "tool_call", "tool_response")

@@ -5,14 +5,25 @@ from __future__ import annotations
 from itertools import takewhile
 from typing import Any
 
+from memcli.messages.builder import RunBuilder
+from memcli.messages.chat import read_blocks
+from memcli.messages.content import (
+    Json,
+    Result,
+    command_result,
+    dig,
+    embedded,
+    first,
+    ident,
+    listed,
+    result_of,
+    tagged,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
 from memcli.steps import CompactionStep, MessageStep
 from memcli.values import as_text
-from memcli.wire.builder import RunBuilder
-from memcli.wire.chat import read_blocks
-from memcli.wire.content import embedded, tagged, text_of
-from memcli.wire.fields import Json, dig, first, ident, listed, word
-from memcli.wire.pairing import Call
-from memcli.wire.results import Result, command_result, result_of
 
 CALL_ITEMS = frozenset(
     {

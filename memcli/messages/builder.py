@@ -12,15 +12,13 @@ from typing import Any
 
 from memcli.log.events import Entry, Fact, Mark, Request
 from memcli.log.runs import NeedsWholeFile, Run, Start
+from memcli.messages.content import Json, Result, ident, split_content, unknown_blocks
+from memcli.messages.injected import voices
+from memcli.messages.pairing import Call, Pairing, Stray
+from memcli.messages.times import parse_time
+from memcli.messages.usage import as_count, request_of
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.values import as_text, fingerprint
-from memcli.wire.content import split_content, unknown_blocks
-from memcli.wire.fields import Json, ident
-from memcli.wire.injected import voices
-from memcli.wire.pairing import Call, Pairing, Stray
-from memcli.wire.results import Result
-from memcli.wire.times import parse_time
-from memcli.wire.usage import as_count, request_of
 
 _STAND_INS: dict[str, Step | Call] = {
     "c": Call("", None, None, response=-1),
