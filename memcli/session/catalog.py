@@ -11,7 +11,7 @@ from pathlib import Path
 from memcli.log.events import Request
 from memcli.session.session import Session
 from memcli.steps import DelegationStep
-from memcli.store import imports, sessions, upkeep
+from memcli.store import files, sessions, upkeep
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
@@ -65,7 +65,7 @@ class Catalog:
 
     def files(self) -> dict[int | None, str]:
         """The path of each file that was imported, by a session's `source`."""
-        return imports.paths(self.db)
+        return files.paths(self.db)
 
     def requests(self, chosen: Iterable[SessionInfo]) -> dict[str, list[Request]]:
         """By session, with the likeliest original of a copied request first.

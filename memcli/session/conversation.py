@@ -26,7 +26,7 @@ from memcli.session.recording import UNRECORDED, Asked, Recording, complete, rec
 from memcli.session.scopes import ConversationScope
 from memcli.session.session import Session
 from memcli.steps import BY_MODEL, WRITTEN_IN, Outgoing, Step, is_models_note
-from memcli.store import erasing
+from memcli.store import erase
 from memcli.text.masking import redact
 from memcli.text.units import plural
 from memcli.values import to_json
@@ -320,7 +320,7 @@ class Conversation:
 
     def _erased(self) -> list[Known]:
         with self._session.log.read() as log:
-            return erasing.erased_messages(log)
+            return erase.erased_messages(log)
 
     def _stored_cut(self) -> Cut | None:
         if not (stored := self._session.setting("cut")):

@@ -23,7 +23,7 @@ from memcli.session.importing import (
     join_twins,
     scrub,
 )
-from memcli.store import imports, upkeep
+from memcli.store import files, upkeep
 from memcli.traces.format import EmptyError, NoMemoryError, Skipped
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
@@ -79,7 +79,7 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
     db, path, stamp = catalog.db, None, None
     try:
         path, stamp = identify(file, options)
-        if path and not options.restore and (reason := imports.refusal(db, path, stamp)):
+        if path and not options.restore and (reason := files.refusal(db, path, stamp)):
             return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
         with collector_paused():
             result = import_file(catalog, file, options, reread=False)
@@ -90,6 +90,6 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
         if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
             masks = masking.is_wanted(db, path, None, asked=options.redact)
             kept = masking.unquoted(reason) if masks else reason
-            imports.save_refusal(db, path, stamp, json.dumps(kept))
+            files.save_refusal(db, path, stamp, json.dumps(kept))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.importing import Options, identify, import_file
-from memcli.store import imports
+from memcli.store import files
 
 
 class Growth:
@@ -22,7 +22,7 @@ class Growth:
         return self._catalog.open(self._name).info()
 
     def _import(self, info: SessionInfo, path: str) -> None:
-        sources = imports.sources(self._catalog.db, path=path)
+        sources = files.sources(self._catalog.db, path=path)
         name = next((source.name for source in sources if source.id == info.source), None)
         # Only a server's log has tasks that came in, and none that went out.
         served = info.format == "a2a" and not info.calls

@@ -19,9 +19,9 @@ from memcli.session import masking
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session
 from memcli.steps import Step
-from memcli.store import erasing, imports, runs, sessions, twins, upkeep
+from memcli.store import erase, files, imports, moved_files, sessions, upkeep
 from memcli.store.database import Database
-from memcli.store.imports import Source
+from memcli.store.files import Source
 from memcli.store.sessions import SessionInfo
 from memcli.text.units import plural
 from memcli.traces import check_format, read_records, read_trace
@@ -94,7 +94,7 @@ def join_twins(catalog: Catalog) -> list[str]:
     """Join the sessions that an older memcli made of one. Returns what to tell the user."""
     told = [
         f"{gone!r} was the same session as {name!r}, and is now part of it."
-        for gone, name in twins.join_stored(catalog.db)
+        for gone, name in moved_files.join_stored(catalog.db)
     ]
     return told and told + scrub(catalog)
 
@@ -112,22 +112,22 @@ def scrub(catalog: Catalog) -> list[str]:
 def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
-    source = _choose(imports.sources(db, path=path), options.session)
+    source = _choose(files.sources(db, path=path), options.session)
     if source and masking.is_wanted(db, path, None, asked=options.redact):
         masking.mask_stored(db, source)
     saved = json.loads(source.skipped or "[]") if source else []
     skipped = [Skipped(shown, *item) for item in saved]
     if source and stamp and source.stamp == stamp and not (reread or options.restore):
-        stored = imports.sessions_of(db, source)
+        stored = files.sessions_of(db, source)
         if not any(session.partial for session in stored):
             return Imported(stored, skipped)
 
-    copied = imports.copy_of(db, path, stamp) if path and not source else None
+    copied = files.copy_of(db, path, stamp) if path and not source else None
     is_current = copied and Path(copied.path).exists() and not (reread or options.restore)
     if copied and is_current and _choose([copied], options.session):
         if masking.is_wanted(db, path, None, asked=options.redact):
             masking.mask_stored(db, copied)
-        return Imported(imports.sessions_of(db, copied))
+        return Imported(files.sessions_of(db, copied))
 
     since = _bookmark(db, source, options) if source else None
     read = partial(
@@ -154,7 +154,7 @@ def _is_large(path: str) -> bool:
 
 
 def _bookmark(db: Database, source: Source, options: Options) -> Bookmark | None:
-    version, fields = json.loads(imports.bookmark(db, source) or "[null, null]")
+    version, fields = json.loads(files.bookmark(db, source) or "[null, null]")
     if options.restore or version != _VERSIONS:
         return None
     found = Bookmark(**fields)
@@ -172,26 +172,26 @@ def _store(
     options: Options,
 ) -> Imported:
     if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
-        db.in_batches(erasing.go_on)
+        db.in_batches(erase.go_on)
     home = None if source else _home(db, path, stamp, trace, options)
     moved = home.source if home else None
     masks = masking.is_wanted(db, path, trace.digest, asked=options.redact, home=moved)
     trace, other_forms = masking.with_twins(db, trace, masks=masks)
     if home and masks:
         masking.mask_stored(db, home.source)
-    if home and home.is_copy and not (options.restore and imports.erased_runs(db, home.source)):
+    if home and home.is_copy and not (options.restore and files.erased_runs(db, home.source)):
         return _as_copy(db, home.source, trace, path, stamp)
     if moved:
-        source = imports.save_source(db, replace(moved, path=path or moved.path, stamp=None))
-    same_file = [] if options.restore else imports.sources(db, path=path, digest=trace.digest)
+        source = files.save_source(db, replace(moved, path=path or moved.path, stamp=None))
+    same_file = [] if options.restore else files.sources(db, path=path, digest=trace.digest)
     # Under whatever name, a file that something was erased from is still that file.
-    source = source or next((each for each in same_file if imports.erased_runs(db, each)), None)
+    source = source or next((each for each in same_file if files.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
     if masks:
         masking.mask_stored(db, source)
     if options.restore:
-        imports.allow_erased(db, source)
-    before = imports.sessions_of(db, source)
+        files.allow_erased(db, source)
+    before = files.sessions_of(db, source)
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
     is_whole = _store_runs(db, source, trace, other_forms, result, shown, restore=options.restore)
     _explain_replacements(db, source, trace, before, result)
@@ -200,8 +200,8 @@ def _store(
     if path == source.path and not options.growing:
         done.stamp = stamp
     left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark and is_whole else None
-    imports.finish(db, done, left)
-    result.sessions = [s for s in imports.sessions_of(db, source) if s.name in result.runs]
+    files.finish(db, done, left)
+    result.sessions = [s for s in files.sessions_of(db, source) if s.name in result.runs]
     had = [each.steps for each in before if each.name in result.runs]
     result.new_steps = max(sum(session.steps for session in result.sessions) - sum(had), 0)
     return result
@@ -209,17 +209,17 @@ def _store(
 
 def _home(
     db: Database, path: str | None, stamp: str | None, trace: Trace, options: Options
-) -> twins.Home | None:
+) -> moved_files.Home | None:
     """The source that has the session of a file that is new to us, unless another was named."""
     trace_id = next((run.trace_id for run in trace.runs if run.parent_key is None), None)
     home = None
-    if path and (copied := imports.copy_of(db, path, stamp)):
+    if path and (copied := files.copy_of(db, path, stamp)):
         # An old copy stays one when the newer file has gone, unless they were the same.
         takes_over = copied.digest == trace.digest and not Path(copied.path).exists()
-        home = twins.Home(copied, is_copy=not takes_over)
+        home = moved_files.Home(copied, is_copy=not takes_over)
     elif trace_id:
         runs_for = partial(masking.as_stored, db, trace=trace)
-        home = twins.home_of(db, path, trace.format, trace_id, runs_for)
+        home = moved_files.home_of(db, path, trace.format, trace_id, runs_for)
     return home if home and _choose([home.source], options.session) else None
 
 
@@ -228,8 +228,8 @@ def _as_copy(
 ) -> Imported:
     """Store nothing of a file that has nothing newer, and do not open it again."""
     if path:
-        imports.save_copy(db, path, stamp, source)
-    stored = imports.sessions_of(db, source)
+        files.save_copy(db, path, stamp, source)
+    stored = files.sessions_of(db, source)
     runs = {run.key: run for run in trace.runs}
     result = Imported(stored, trace.skipped, trace.unknown, trace.notices)
     result.runs = {each.name: runs[each.run] for each in stored if each.run in runs}
@@ -242,7 +242,7 @@ def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
         log.session.set_limits(replace(log.session.limits, **limits))
         log.set_pruned(Playback(log.session.limits, log.entries()[0]).pruned)
         if log.session.limits == run.limits:
-            runs.restore_pruning(log, run)
+            imports.restore_pruning(log, run)
 
 
 def stored_run(stored: Session) -> Run:
@@ -306,22 +306,22 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
     """The source for a path that is new to us: the same file from elsewhere, or a new one."""
     stem = _stem(Path(path)) if path else "stdin"
     with db.writing:
-        if raced := _choose(imports.sources(db, path=path), name):
+        if raced := _choose(files.sources(db, path=path), name):
             return raced
-        for twin in imports.sources(db, digest=trace.digest):
+        for twin in files.sources(db, digest=trace.digest):
             same_name = not path or not twin.path or _stem(Path(twin.path)) == stem
             if twin.name == name or (name is None and same_name):
                 moved = path and not (twin.path and Path(twin.path).exists())
                 return replace(twin, path=path) if path and moved else twin
         if name is None:
             exported = trace.runs[0].name if len(trace.runs) == 1 else None
-            name = imports.free_name(db, *([_printable(exported)] if exported else []), stem)
+            name = files.free_name(db, *([_printable(exported)] if exported else []), stem)
         elif sessions.named(db, sessions.check_name(name)):
             raise InvalidError(
                 f"Session {name!r} exists already, and is not from this file."
                 " Name another with --session, or leave that out."
             )
-        return imports.save_source(db, Source(0, path or "", name, digest=trace.digest))
+        return files.save_source(db, Source(0, path or "", name, digest=trace.digest))
 
 
 def _store_runs(
@@ -344,7 +344,7 @@ def _store_runs(
     alone = sum(run.parent_key is None for run in trace.runs) == 1
     ordered = sorted(trace.runs, key=lambda run: run.parent_key is not None)
     unplaced = _unplaced_runs(db, source, trace)
-    known = {session.run for session in imports.sessions_of(db, source)}
+    known = {session.run for session in files.sessions_of(db, source)}
     for run in ordered:
         parent = names.get(run.parent_key) if run.parent_key else None
         siblings[parent] += 1
@@ -367,7 +367,7 @@ def _store_runs(
             if parent and parent not in result.runs and run.key not in known:
                 raise ErasedError("its parent was erased; --restore imports it again")
             is_last, twin = run is ordered[-1], other_forms.get(run.key)
-            stored = runs.store_run(db, run, wanted, restore=restore, is_last=is_last, twin=twin)
+            stored = imports.store_run(db, run, wanted, restore=restore, is_last=is_last, twin=twin)
         except ErasedError as error:
             result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
             names[run.key] = name
@@ -378,7 +378,7 @@ def _store_runs(
     return is_whole
 
 
-def _note_outcome(result: Imported, run: Run, stored: runs.Stored, shown: str) -> None:
+def _note_outcome(result: Imported, run: Run, stored: imports.Stored, shown: str) -> None:
     if stored.superseded:
         result.superseded.append((stored.superseded.name, stored.name))
     if edited := stored.merge.edited:
@@ -405,9 +405,9 @@ def _note_outcome(result: Imported, run: Run, stored: runs.Stored, shown: str) -
 def _unplaced_runs(db: Database, source: Source, trace: Trace) -> set[str]:
     """If the same file now falls into other runs, any of the new ones may hold what was erased."""
     keys = {run.key for run in trace.runs}
-    if source.digest != trace.digest or imports.erased_runs(db, source) <= keys:
+    if source.digest != trace.digest or files.erased_runs(db, source) <= keys:
         return set()
-    return keys - {session.run for session in imports.sessions_of(db, source)}
+    return keys - {session.run for session in files.sessions_of(db, source)}
 
 
 def _explain_replacements(
@@ -420,7 +420,7 @@ def _explain_replacements(
         if old.readers >= sessions.READERS or is_rewritten:
             continue
         if old.run not in keys and result.runs:
-            imports.detach(db, old)
+            files.detach(db, old)
             result.superseded.append((old.name, next(iter(result.runs))))
         if old.name in replaced or old.run not in keys:
             result.misread.add(old.name)

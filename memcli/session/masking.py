@@ -9,9 +9,9 @@ from dataclasses import replace
 from memcli.log.events import steps_in
 from memcli.log.runs import Run
 from memcli.machine.locations import always_masks
-from memcli.store import copies, imports, masking
+from memcli.store import erased_copies, files, masking
 from memcli.store.database import Database
-from memcli.store.imports import Source
+from memcli.store.files import Source
 from memcli.text.masking import masked_title, masked_whole, redact, redact_json
 from memcli.traces.format import Trace
 
@@ -24,7 +24,7 @@ def is_wanted(
     """Whether to mask a file. `home` is the source that has its session from another path."""
     if asked or always_masks():
         return True
-    known = [*imports.sources(db, path=path, digest=digest), *filter(None, [home])]
+    known = [*files.sources(db, path=path, digest=digest), *filter(None, [home])]
     return any(masking.progress(db, each) for each in known)
 
 
@@ -39,7 +39,7 @@ def with_twins(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[
     """The trace to store; and by key, its runs in the other form, if that may have been erased."""
     if masks:
         return _masked_trace(trace), {run.key: run for run in trace.runs}
-    may_be = masking.any_file_masked(db) and copies.any_erased(db)
+    may_be = masking.any_file_masked(db) and erased_copies.any_erased(db)
     return trace, {run.key: _masked_run(run) for run in trace.runs if may_be}
 
 

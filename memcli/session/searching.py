@@ -16,10 +16,9 @@ from memcli.errors import InvalidError, StoreError
 from memcli.machine.embeddings import Embedder, load_embedder, model_name
 from memcli.session.session import Session
 from memcli.steps import Step
-from memcli.store import search_index
 from memcli.store.database import Database
 from memcli.store.log import Log
-from memcli.store.search import Index, Scope
+from memcli.store.search import EVERY_KEY, Index, Scope, catch_up, scratch_copy, steps_at
 from memcli.store.sessions import SessionInfo
 from memcli.text import words
 from memcli.text.masking import masked_whole
@@ -43,7 +42,7 @@ def scope_of(
     with log.read() as reader:
         now = (None if all_sessions else reader.now) or reader.wall_clock
     return Scope(
-        search_index.EVERY_KEY if all_sessions else reader.session.keys,
+        EVERY_KEY if all_sessions else reader.session.keys,
         None if tool is None else words.readable(as_text(tool)).casefold(),
         None if state is None else as_state(state),
         as_moment(since, now),
@@ -78,7 +77,7 @@ def search(
     try:
         nearest = _catch_up(db, scope, text, model, embed)
     except StoreError:  # Read-only, full or locked: none is a reason not to answer.
-        with closing(search_index.scratch_copy(db, scope.keys)) as copy:
+        with closing(scratch_copy(db, scope.keys)) as copy:
             return find(copy, _catch_up(copy, scope, text, model, embed))
     return find(db, nearest)
 
@@ -108,7 +107,7 @@ def _catch_up(
     db: Database, scope: Scope, text: str, model: str, embed: Embedder | None
 ) -> Nearest | None:
     """Index what is new. With a model, embed it too, and return the search by meaning."""
-    search_index.catch_up(db, scope.keys)
+    catch_up(db, scope.keys)
     if embed is None:
         return None
     from memcli.store import search_vectors  # It imports NumPy.
@@ -172,10 +171,10 @@ def _steps(
     """In the past, a step is left out if it matches only by what happened to it later."""
     scope, highlighter = index.scope, Highlighter(query)
     if scope.at is None:
-        yield from search_index.steps_at(index.sql, keys)
+        yield from steps_at(index.sql, keys)
         return
-    for key, session, then in search_index.steps_at(index.sql, keys, scope.at):
-        ((*_, now),) = search_index.steps_at(index.sql, [key])
+    for key, session, then in steps_at(index.sql, keys, scope.at):
+        ((*_, now),) = steps_at(index.sql, [key])
         text = f"{words.party(then)} {words.content(then)}"
         has_words = now.parts == then.parts or highlighter.snippet(text)[1]
         if has_words and scope.state in (None, getattr(then, "state", None)):

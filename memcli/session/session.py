@@ -29,7 +29,7 @@ from memcli.steps import (
     Task,
     TaskStep,
 )
-from memcli.store import erasing, sessions
+from memcli.store import erase, sessions
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log, PastLog
 from memcli.store.masking import is_masked, keep_masked
@@ -278,7 +278,7 @@ class Session:
         if (numbers := tuple(step.step_number for step in steps)) or name == "reset":
             with self.log.write() as log:
                 log.add_event(self.storable(log, Mark(name, numbers, text, log.wall_clock)))
-                if name == "reset" and erasing.has_expired_messages(log):
+                if name == "reset" and erase.has_expired_messages(log):
                     log.session.epoch += 1  # It hides those too, and no view is fed them.
 
     def add_request(self, request: Request) -> None:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from memcli.errors import ErasedError, StoreError
 from memcli.session.catalog import Catalog, SessionInfo, sub_agents
 from memcli.session.session import Session
-from memcli.store import erasing, upkeep
+from memcli.store import erase as erasing
+from memcli.store import upkeep
 from memcli.store.database import Database
-from memcli.store.erasing import HistoryLimits
+from memcli.store.erase import HistoryLimits
 from memcli.store.reader import Reader
 
 __all__ = ["Erased", "HistoryLimits"]

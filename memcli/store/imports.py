@@ -1,186 +1,341 @@
-"""The files that sessions came from."""
+"""Storing a run of a trace file, and bringing it up to date when the file has grown."""
 
 from __future__ import annotations
 
-import json
 import sqlite3
-from dataclasses import dataclass, replace
-from itertools import count
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
 
-from memcli.store import copies, sessions
-from memcli.store.codec import bindable
+from memcli.errors import ErasedError
+from memcli.log.events import Event, Mark, Request, is_fact, renumbered, steps_in
+from memcli.log.runs import NeedsWholeFile, Run
+from memcli.steps import Step
+from memcli.store import erased_copies, files, sessions
+from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
-from memcli.store.sessions import SessionInfo
+from memcli.store.edited_files import Comparison, can_merge, changes_for, entries_taken
+from memcli.store.log import Log
+from memcli.store.sessions import READERS, SessionInfo
+from memcli.store.upgrade import read_again
+from memcli.store.writer import Writer
+
+# A long import gives way to live writers: it holds the lock briefly, then rests for longer than
+# they sleep between tries. Inserting a batch's rows comes on top of this time.
+_BATCH_SECONDS = 0.03
+_REST_SECONDS = 0.03
 
 
-@dataclass
-class Source:
-    """A file that sessions came from. `stamp` is set once all of it is stored."""
+class Merge(NamedTuple):
+    """How a file differed from its session, other than by growing."""
 
-    id: int
-    path: str
+    edited: int = 0
+    kept: int = 0
+    """How many stored steps it no longer has."""
+    run: Run | None = None
+    """What the session was made of, if it has more than the file."""
+
+
+class Stored(NamedTuple):
     name: str
-    stamp: str | None = None
-    digest: str | None = None
-    skipped: str | None = None
+    superseded: SessionInfo | None = None
+    """The session that had the run, if the two no longer match. It stays as it was."""
+    left_out: int = 0
+    """How many steps stayed out, because they were erased from a copy of the run."""
+    merge: Merge = Merge()
 
 
-def sources(db: Database, *, path: str | None = None, digest: str | None = None) -> list[Source]:
+def store_run(
+    db: Database,
+    run: Run,
+    wanted: SessionInfo,
+    *,
+    restore: bool = False,
+    is_last: bool = True,
+    twin: Run | None = None,
+) -> Stored:
+    """Store a run as the session `wanted`, or add what is new to the session that has it.
+
+    If that takes several commits, or the run is not the last of its file, the file's sessions are
+    left `partial` for `imports.finish`. Raises `NeedsWholeFile` if a run that was read from a
+    bookmark does not go on from what is stored. For `twin`, see `copies.erasures_of`.
+    """
+    known = _up_to_date(db, run, wanted)
+    if known and run.start.is_all:
+        return Stored(known.name)
+    changes = changes_for(Log(db, known.name), run) if known else None
+    merge = _merge(db, known, run, goes_on=bool(changes)) if known else None
+    if known and merge:
+        log = Log(db, known.name)
+        run, twin, known = merge.run or run, None if merge.run else twin, log.info()
+        changes = changes_for(log, run)
+    kept, places = known if changes else None, _places(run)
     with db.reading as sql:
-        found = "SELECT * FROM sources WHERE (path = ? OR digest = ?) AND name NOT NULL ORDER BY id"
-        return [Source(*row) for row in sql.execute(found, (bindable(path), digest))]
-
-
-def source_of(db: Database, session: SessionInfo) -> Source | None:
-    with db.reading as sql:
-        row = sql.execute("SELECT * FROM sources WHERE id = ?", (session.source,)).fetchone()
-    return Source(*row) if row else None
-
-
-def copy_of(db: Database, path: str, stamp: str | None) -> Source | None:
-    """The source that a file was found to be a copy of, if the file has not changed since."""
-    copied = """SELECT sources.* FROM settings JOIN sources ON id = json_extract(value, '$[0]')
-        WHERE settings.name = ? AND json_extract(value, '$[1]') = ?"""
-    with db.reading as sql:
-        row = sql.execute(copied, (bindable(f"copy {path}"), stamp)).fetchone()
-    return Source(*row) if row else None
-
-
-def save_copy(db: Database, path: str, stamp: str | None, source: Source) -> None:
+        elsewhere = erased_copies.erasures_of(sql, run, kept.id if kept else None, twin)
     with db.writing as sql:
-        row = bindable(f"copy {path}"), json.dumps([source.id, stamp])
-        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+        has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(kept))
+        if restore:
+            erased_copies.release(sql, elsewhere)
+        left_out = set() if restore else _to_leave_out(run, kept, elsewhere)
+        if known and not kept:
+            files.detach(db, known)
+        session = _session_of(sql, wanted) or _create(db, sql, run, wanted)
+        log = Log(db, session.name)
+        with log.write() as writer:
+            _describe(writer, run, titled=not (has_gaps or left_out))
+            writer.session.format = wanted.format
+            if changes and known and known.consumed == session.consumed:
+                changes.apply(writer)
+            if has_gaps:
+                erased_copies.remember_gaps(sql, session, _gaps(writer, run))
+            if left_out:
+                files.note_erasure(sql, session, whole=False)
+            _match_facts(writer, run)
+            _append(writer, run, places, left_out)
+        now = writer.session
+        if now.behind or (not is_last and (now.size, now.epoch) != (session.size, session.epoch)):
+            files.mark_partial(sql, now)
+    while writer.session.behind and writer.session.consumed in places:
+        time.sleep(_REST_SECONDS)
+        with log.write() as writer:
+            if writer.session.id != session.id:
+                raise ErasedError("it was erased while it was being imported")
+            _append(writer, run, places, left_out)
+    return Stored(session.name, None if kept else known, len(left_out), merge or Merge())
 
 
-def forget_reading(db: Database, source: int | None) -> None:
-    """Have a file read whole at its next import: as a new one, if it has no session left."""
-    with db.writing as sql:
-        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source}",))
-        sql.execute("UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (source,))
-        # The row stays, so that no other file gets its id and what is noted under that.
+def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merge | None:
+    """Merge an edited or shortened run into its session. None if it only grew, or is another."""
+    log, steps = Log(db, known.name), steps_in(run.entries)
+    has_id = bool(run.trace_id) and bindable(run.trace_id) == known.trace_id
+    if run.start.steps or known.outdated or not can_merge(run, known.format):
+        return None
+    if not (has_id or any(map(erased_copies.is_unique, steps))):
+        return None
+    with log.read() as reader:
+        both = Comparison(reader, steps)
+    if not (both.is_same_session if has_id else both.is_same_run):
+        return None
+    if goes_on and not both.edited and both.merged(run) is run:
+        return None
+    with log.write() as writer:
+        if writer.session.id != known.id:
+            raise ErasedError("it was erased while it was being imported")
+        if writer.session.revision != both.session.revision:
+            both = Comparison(writer, steps)
+        merged = both.merged(run)
+        both.apply(writer)
+        _match_facts(writer, merged)
+        if writer.session.title is None:  # The old one may have had the text that was replaced.
+            _title_from_stored(writer)
+    return Merge(len(both.edited), len(both.kept), None if merged is run else merged)
+
+
+def _check_erasures(
+    sql: sqlite3.Connection, run: Run, wanted: SessionInfo, *, goes_on: bool
+) -> bool:
+    """Whether steps were erased from the run's own session. Raises if they could come back."""
+    erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
+    erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
+    if run.start.steps and (erasure or not goes_on):
+        raise NeedsWholeFile
+    if erasure and (erasure[0] or not goes_on):
+        what = "it was erased" if erasure[0] else "it has changed since steps were erased"
+        raise ErasedError(f"{what}; --restore imports it again")
+    return bool(erasure)
+
+
+def _to_leave_out(
+    run: Run, kept: SessionInfo | None, elsewhere: erased_copies.Erasures
+) -> set[int]:
+    """The positions of the new steps that were erased elsewhere. Raises if no session is left."""
+    if not elsewhere.origins:
+        return set()
+    if kept:
+        stored = len(steps_in(run.entries[: entries_taken(run, kept.consumed)]))
+        return {position for position in elsewhere.origins if position > stored}
+    if elsewhere.whole or len(elsewhere.origins) == len(steps_in(run.entries)):
+        raise ErasedError("it is a copy of what was erased; --restore imports it again")
+    return set(elsewhere.origins)
+
+
+def _gaps(writer: Writer, run: Run) -> dict[int, Step]:
+    """The run's steps that its session has lost, by position."""
+    numbers = writer.numbers()
+    taken = steps_in(run.entries[: entries_taken(run, writer.session.consumed) or 0])
+    return {position: step for position, step in enumerate(taken, 1) if position not in numbers}
+
+
+def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | None:
+    """The session that has the run, with its steps as today's readers make them."""
+    with db.reading as sql:
+        known = _session_of(sql, wanted)
+    if run.start.steps and (
+        not known or known.outdated or known.behind or known.consumed < run.start.steps
+    ):
+        raise NeedsWholeFile
+    if known is None or not known.outdated:
+        return known
+    log = Log(db, known.name)
+    with log.read() as reader:
+        has_gaps = len(reader.numbers()) < known.consumed
+    reads_alike = not has_gaps and changes_for(log, run) is not None
+    with log.write() as writer:
+        session = writer.session
+        if session.readers < READERS and (reads_alike or read_again(writer, run)):
+            session.readers = READERS
+            session.partial = session.behind = True  # Its requests and marks are still to come.
+    return session
+
+
+def _session_of(sql: sqlite3.Connection, wanted: SessionInfo) -> SessionInfo | None:
+    found = sessions.select(sql, "source = ? AND run = ?", wanted.source, bindable(wanted.run))
+    return found[0] if found else None
+
+
+def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo) -> SessionInfo:
+    session = replace(wanted, trace_id=run.trace_id, parent_trace_id=run.parent_trace_id)
+    session.readers = READERS
+    if sessions.find(sql, session.name):
+        session.name = files.free_name(db, session.name)
+    if run.limits:
+        session.set_limits(run.limits)
+    # A sub-agent's file may be imported before its parent's, or after.
+    if session.parent is None and run.parent_trace_id:
+        parents = sessions.select(sql, "trace_id = ? ORDER BY id", bindable(run.parent_trace_id))
+        session.parent = parents[-1].name if parents else None
+    if run.trace_id:
         sql.execute(
-            "UPDATE sources SET name = NULL, path = '' WHERE id = ?1"
-            " AND NOT EXISTS (SELECT 1 FROM sessions WHERE source = ?1 AND run NOT NULL)",
-            (source,),
+            "UPDATE sessions SET parent = ? WHERE parent IS NULL AND parent_trace_id = ?",
+            (session.name, bindable(run.trace_id)),
         )
+    return sessions.insert(sql, session)
 
 
-def paths(db: Database) -> dict[int | None, str]:
-    with db.reading as sql:
-        return dict(sql.execute("SELECT id, path FROM sources WHERE path != ''"))
-
-
-def save_source(db: Database, source: Source) -> Source:
-    values = (bindable(source.path), source.name, source.stamp, source.digest, source.skipped)
-    with db.writing as sql:
-        row = sql.execute(
-            "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?)", (source.id or None, *values)
-        )
-        return replace(source, id=row.lastrowid or 0)
-
-
-def mark_partial(sql: sqlite3.Connection, session: SessionInfo) -> None:
-    """Mark all the sessions of this one's file, until `finish`."""
-    sql.execute(
-        "UPDATE sessions SET partial = 1 WHERE source = ? AND run NOT NULL AND NOT partial",
-        (session.source,),
+def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
+    session = writer.session
+    if (id := bindable(run.trace_id)) and id != session.trace_id:  # It was resumed under a new id.
+        writer.sql.execute("UPDATE sessions SET trace_id = ? WHERE id = ?", (id, session.id))
+    if title := run.title or _first_own_task(run):
+        before = session.title
+        writer.set_title(title)
+        if not titled and session.title != before:  # The file's may tell of an erased step.
+            session.title = None
+            if before:
+                _title_from_stored(writer)
+    # What a file said before its bookmark is known only here: the first folder, the last branch.
+    project, branch = (session.project, session.branch) if run.start.steps else (None, None)
+    session.project, session.branch = (
+        project or bindable(run.project),
+        bindable(run.branch) or branch,
     )
+    if not (session.model and writer.has_requests()):
+        session.model = bindable(run.model) or session.model
+    session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
 
 
-def finish(db: Database, source: Source, bookmark: str | None) -> None:
-    """Record that all of a file is stored. A longer version may be on its way in meanwhile."""
-    with db.writing as sql:
-        save_source(db, source)
-        _save_bookmark(db, source, bookmark)
-        sql.execute(
-            "UPDATE sessions SET partial = 0 WHERE source = ? AND partial AND NOT behind",
-            (source.id,),
-        )
+def _title_from_stored(writer: Writer) -> None:
+    for task in writer.steps(["task"], first=1):
+        writer.set_title(task.text)
 
 
-def bookmark(db: Database, source: Source) -> str | None:
-    """Where the file can be read on from. Erasing any of its steps drops this."""
-    with db.reading as sql:
-        saved = "SELECT value FROM settings WHERE name = ?"
-        row = sql.execute(saved, (f"bookmark {source.id}",)).fetchone()
-    return str(row[0]) if row else None
+def _first_own_task(run: Run) -> str | None:
+    """A fork opens with its parent's task, which would give both the same title."""
+    marks = (e for e in run.entries if isinstance(e, Mark) and e.name == "inherit")
+    copied = max((max(mark.targets) for mark in marks), default=0)
+    steps = steps_in(run.entries) if copied else []
+    return next((step.text for step in steps[copied:] + steps if step.kind == "task"), None)
 
 
-def _save_bookmark(db: Database, source: Source, bookmark: str | None) -> None:
-    name = f"bookmark {source.id}"
-    with db.writing as sql:
-        sql.execute("DELETE FROM settings WHERE name = ?", (name,))
-        if bookmark and not erased_runs(db, source):
-            sql.execute("INSERT INTO settings VALUES (?, ?)", (name, bookmark))
+def _is_child(run: Run) -> bool:
+    return bool(run.parent_key or run.parent_trace_id)
 
 
-def refusal(db: Database, path: str, stamp: str | None) -> str | None:
-    """Why a file could not be read, if it has not changed since. Such a source has no name."""
-    with db.reading as sql:
-        refused = "SELECT skipped FROM sources WHERE path = ? AND name IS NULL AND stamp = ?"
-        row = sql.execute(refused, (bindable(path), stamp)).fetchone()
-    return str(row[0]) if row else None
+def _places(run: Run) -> dict[int, tuple[int, int]]:
+    """`entries_taken` for every count, with the steps before it. No batch has time to search."""
+    places: list[tuple[int, int]] = []
+    position = run.start.steps
+    for index, entry in enumerate(run.entries):
+        if not is_fact(entry):
+            places.append((index, position))
+            position += isinstance(entry, Step)
+    return dict(enumerate([*places, (len(run.entries), position)], run.start.steps))
 
 
-def save_refusal(db: Database, path: str, stamp: str | None, reason: str) -> None:
-    with db.writing as sql:
-        sql.execute("DELETE FROM sources WHERE path = ? AND name IS NULL", (bindable(path),))
-        refused = "INSERT INTO sources (path, stamp, skipped) VALUES (?, ?, ?)"
-        sql.execute(refused, (bindable(path), stamp, reason))
+def _append(
+    writer: Writer, run: Run, places: dict[int, tuple[int, int]], left_out: Collection[int]
+) -> None:
+    """Store one batch of the run's remaining entries. The session is `behind` if more remain."""
+    session, deadline = writer.session, time.monotonic() + _BATCH_SECONDS
+    if session.consumed not in places:
+        return
+    start, position = places[session.consumed]
+    session.behind = False
+    if start == len(run.entries):
+        return
+    numbers: dict[int, int] = {}  # Few batches have an event that needs them looked up.
+    for entry in run.entries[start:]:
+        if not is_fact(entry):
+            if session.behind:
+                session.partial = True
+                break
+            session.consumed += 1
+            session.behind = time.monotonic() > deadline
+        if isinstance(entry, Step):
+            position += 1
+            if entry.id:  # An exported id stays, even after a gap.
+                writer.skip_ids(int(entry.id.removeprefix("TR-")) - 1 - session.calls)
+            if position in left_out:
+                writer.skip_step(entry)
+                continue
+            writer.queue_step(entry, entry.timestamp, position)
+            if numbers:
+                numbers[position] = session.steps
+            continue
+        if not (numbers or isinstance(entry, Request)):
+            writer.flush()
+            numbers = writer.numbers()
+        if event := renumbered(entry, numbers):
+            writer.queue_event(event)
+    else:
+        session.behind = False
+    writer.flush()
+    if not session.behind:
+        restore_pruning(writer, run)
 
 
-def sessions_of(db: Database, source: Source) -> list[SessionInfo]:
-    with db.reading as sql:
-        return sessions.select(sql, "source = ? AND run NOT NULL ORDER BY id", source.id)
+def _match_facts(writer: Writer, run: Run) -> None:
+    """Make the facts about the stored steps the run's. A file may add to them, or correct them."""
+    taken = entries_taken(run, writer.session.consumed)
+    if taken is None:
+        return
+    numbers = writer.numbers()
+    wanted = _placed_facts(run, taken, numbers)
+    stored = writer.facts(numbers.get(run.start.steps, 0))[run.start.facts :]
+    same = 0
+    for (_, *old), (_, fact) in zip(stored, wanted, strict=False):
+        if old != [to_micros(fact.timestamp), encode(fact)]:
+            break
+        same += 1
+    writer.drop_events([id for id, *_ in stored[same:]])
+    for after, fact in wanted[same:]:
+        writer.add_event(fact, after)
 
 
-def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) -> None:
-    """So that importing the file again does not bring back what was erased."""
-    copies.remember_trace(sql, session)
-    if session.source and session.run:
-        row = session.source, bindable(session.run), whole
-        sql.execute("INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)", row)
-        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {session.source}",))
-        # The reasons for skipped lines may quote them.
-        sql.execute(
-            "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)
-        )
+def _placed_facts(run: Run, taken: int, numbers: dict[int, int]) -> list[tuple[int, Event]]:
+    """Those among the first `taken` entries, each with the number of the step that it follows."""
+    placed, position, after = [], run.start.steps, numbers.get(run.start.steps, 0)
+    for entry in run.entries[:taken]:
+        if isinstance(entry, Step):
+            position += 1
+            after = numbers.get(position, after)
+        elif is_fact(entry) and (fact := renumbered(entry, numbers)):
+            placed.append((after, fact))
+    return placed
 
 
-def erased_runs(db: Database, source: Source) -> set[str]:
-    """The keys of the file's runs that lost steps, or were erased whole."""
-    with db.reading as sql:
-        keys = sql.execute("SELECT run FROM erased_runs WHERE source = ?", (source.id,))
-        return {key for (key,) in keys}
-
-
-def detach(db: Database, session: SessionInfo) -> None:
-    """Leave a session as it is from now on, whatever its file holds."""
-    with db.writing as sql:
-        sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (session.id,))
-
-
-def allow_erased(db: Database, source: Source) -> None:
-    """Let a file's runs come in whole again. A session that lost only some steps stays beside."""
-    with db.writing as sql:
-        erased = "SELECT run FROM erased_runs WHERE source = ?1"
-        sql.execute(
-            f"UPDATE sessions SET run = NULL WHERE source = ?1 AND run IN ({erased})", (source.id,)
-        )
-        sql.execute("DELETE FROM erased_runs WHERE source = ?", (source.id,))
-        sql.execute("UPDATE sources SET stamp = NULL WHERE id = ?", (source.id,))
-
-
-def free_name(db: Database, *wishes: str) -> str:
-    """The first of these names that no session has, or else the last with a number."""
-    with db.reading as sql:
-
-        def free(name: str) -> bool:
-            # `default` is where live steps go, so a file never takes it unasked.
-            taken = (
-                "SELECT 1 FROM sessions WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/~'"
-            )
-            return name != sessions.DEFAULT_SESSION and not sql.execute(taken, (name,)).fetchone()
-
-        numbered = (f"{wishes[-1]}-{number}" for number in count(2))
-        return next(filter(free, wishes), None) or next(filter(free, numbered))
+def restore_pruning(writer: Writer, run: Run) -> None:
+    if run.pruned is not None:
+        numbers = writer.numbers()
+        writer.set_pruned({numbers[at]: why for at, why in run.pruned.items() if at in numbers})

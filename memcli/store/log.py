@@ -12,8 +12,7 @@ from memcli.errors import InvalidError
 from memcli.log.window import Window
 from memcli.store import sessions, upkeep
 from memcli.store.database import Database
-from memcli.store.past import PastReader
-from memcli.store.reader import Reader
+from memcli.store.reader import PastReader, Reader
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.values import wall_clock

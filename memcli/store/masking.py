@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Literal, NamedTuple
 
-from memcli.store import erasing, search_index, sessions, upkeep
+from memcli.store import erase, search, sessions, upkeep
 from memcli.store.codec import bindable, to_body
 from memcli.store.database import Database
-from memcli.store.imports import Source
+from memcli.store.files import Source
 from memcli.store.log import Log
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
@@ -69,9 +69,9 @@ def mask_source(db: Database, source: Source, skipped: str | None) -> None:
     changed = [_mask_session(Log(db, each.name)) for each in stored]
     if was_stopped or any(changed) or skipped != source.skipped:
         for session in stored:
-            search_index.catch_up(db, session.keys)
+            search.catch_up(db, session.keys)
         with db.writing as sql:
-            erasing.ask_to_scrub(sql, "index", "pages", "log")
+            erase.ask_to_scrub(sql, "index", "pages", "log")
         if not upkeep.finish_erasing(db):
             return  # A reader keeps the old text, so the next import tries again.
     _save(db, source, "done")

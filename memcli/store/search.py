@@ -1,16 +1,288 @@
-"""Asking the search index, within one snapshot."""
+"""The search index. It catches up when a search needs it, so appends do not pay for it.
+
+A session is indexed up to its greatest key in `search_rows`. Steps that change after that wait in
+`search_stale`.
+"""
 
 from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterable
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from memcli.store.codec import to_micros
-from memcli.store.search_index import Keys
+from memcli.steps import Step
+from memcli.store import pages, sessions
+from memcli.store.codec import NUMBERS, to_micros
+from memcli.store.database import Database
+from memcli.store.reader import PastReader, Reader
+from memcli.store.sessions import SessionInfo
+from memcli.text import words
+from memcli.values import wall_clock
+
+Keys = tuple[int, int]
+EVERY_KEY: Keys = (0, 2**63 - 1)
+
+# A batch holds the write lock for some tens of milliseconds.
+_BATCH_STEPS, _BATCH_CHARACTERS = 1000, 300_000
+_MERGED_PAGES = 100
+_LONGEST_LEVELS_RECORD = 3000  # In bytes. An empty level takes two, and the limit is 2,000 levels.
+_TABLES = ("search", "search_rows", "search_stale", "search_vectors")
+_INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
+
+
+class _Row(NamedTuple):
+    key: int
+    party: str
+    columns: tuple[str, str, str]
+    packed: bytes
+
+
+def catch_up(db: Database, keys: Keys) -> None:
+    """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
+    with db.reading as sql:
+        behind = _behind(sql, keys)
+    for session in behind:
+        while _index_batch(db, session.id):
+            pass
+
+
+def steps_at(
+    sql: sqlite3.Connection, keys: Iterable[int], at: int | None = None
+) -> Iterator[tuple[int, SessionInfo, Step]]:
+    """Those of these steps that exist, now or as of step `at`, each read when it is asked for."""
+    readers: dict[int, Reader] = {}
+    for key in keys:
+        if (id := key // NUMBERS) not in readers:
+            found = sessions.select(sql, "id = ?", id)
+            if not found:  # Its session is being erased.
+                continue
+            present = Reader(sql, found[0], wall_clock())
+            readers[id] = present if at is None else PastReader(present, at)
+        for step in readers[id]._select("WHERE key = ?", (key,)):
+            yield key, readers[id].session, step
+
+
+def purge(db: Database) -> None:
+    """Drop the words of removed steps, which FTS5 keeps until it merges all that it has."""
+    _drop_discarded(db)
+    with db.writing as sql:
+        # Each full merge adds levels, and before SQLite 3.41 too many of them read as corruption.
+        (levels,) = sql.execute("SELECT length(block) FROM search_data WHERE id = 10").fetchone()
+        _merge(sql, -_MERGED_PAGES)  # A negative number begins a merge of everything.
+    if levels > _LONGEST_LEVELS_RECORD:
+        rebuild(db)
+    db.in_batches(merge_some)
+
+
+def merge_some(sql: sqlite3.Connection) -> bool:
+    """Do a short stretch of the merging that is due. False if there was none."""
+    return _merge(sql, _MERGED_PAGES)
+
+
+def rebuild(db: Database) -> None:
+    """Index every step afresh. Vectors are made again when a search by meaning needs them."""
+    if not db.exists:
+        return
+    discarded = False
+    while not discarded:
+        _drop_discarded(db)
+        with db.writing as sql:
+            discarded = _discard(sql)
+    _drop_discarded(db)
+    catch_up(db, EVERY_KEY)
+
+
+def problems(db: Database) -> list[str]:
+    """What is wrong with the index, all of which `rebuild` mends. Being behind is no fault."""
+    indexed_to = _INDEXED_TO.format(f"session * {NUMBERS}", f"(session + 1) * {NUMBERS} - 1")
+    rows, index = "SELECT key FROM search_rows", "SELECT id FROM search_docsize"
+    checks = {
+        "has entries for steps that are gone": (
+            f"{rows} UNION {index} UNION SELECT key FROM search_vectors"
+            " EXCEPT SELECT key FROM steps EXCEPT SELECT key FROM search_stale"
+        ),
+        "has passed over steps": f"SELECT key FROM steps WHERE key < {indexed_to} EXCEPT {rows}",
+        "has lost the words of steps": f"{rows} EXCEPT {index}",
+    }
+    with db.reading as sql:
+        counts = {
+            fault: sql.execute(f"SELECT count(*) FROM ({query})").fetchone()[0]
+            for fault, query in checks.items()
+        }
+        found = [f"The search index {fault} ({n:,})." for fault, n in counts.items() if n]
+        if _has_discarded(sql):
+            found.append("The search index is being rebuilt, or that was interrupted.")
+        return found if _is_readable(sql) else [*found, "The search index is corrupt."]
+
+
+def scratch_copy(db: Database, keys: Keys) -> Database:
+    """These sessions in memory, to be indexed there when their file cannot be written."""
+    ids = (keys[0] // NUMBERS, keys[1] // NUMBERS)
+    tables = [("sessions", "id", ids), ("events", "session", ids)]
+    copy = Database(":memory:")
+    with db.reading as source, copy.writing as sql:
+        for table, column, bounds in [*tables, ("steps", "key", keys), ("bodies", "key", keys)]:
+            rows = source.execute(f"SELECT * FROM {table} WHERE {column} BETWEEN ? AND ?", bounds)
+            marks = ", ".join("?" * len(rows.description))
+            sql.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+    return copy
+
+
+def _merge(sql: sqlite3.Connection, page_count: int) -> bool:
+    """Whether there was anything to merge."""
+    before = sql.total_changes
+    sql.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (page_count,))
+    return sql.total_changes - before > 1
+
+
+def _stop_automatic_merges(sql: sqlite3.Connection) -> None:
+    """They grow with the index, and would hold the lock. `merge_some` does their work."""
+    if not sql.execute("SELECT 1 FROM search_config WHERE k = 'automerge'").fetchone():
+        sql.execute("INSERT INTO search (search, rank) VALUES ('automerge', 0)")
+
+
+def _discard(sql: sqlite3.Connection) -> bool:
+    """Put empty tables in the index's place, unless another process has just done so."""
+    if _has_discarded(sql):
+        return False
+    for table in _TABLES:
+        (create,) = sql.execute("SELECT sql FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+        sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        sql.execute(create)
+    return True
+
+
+def _has_discarded(sql: sqlite3.Connection) -> bool:
+    return bool(sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'old_search'").fetchone())
+
+
+def _drop_discarded(db: Database) -> None:
+    def batch(sql: sqlite3.Connection) -> bool:
+        if not _has_discarded(sql):
+            return False
+        # FTS5 cannot drop a table without its own records, which have the ids up to 10.
+        large = {"rows": "1", "vectors": "1", "docsize": "1", "data": "id > 10"}
+        for part, where in large.items():
+            table = f"old_search_{part}"
+            if pages.is_writable(sql, table) and pages.delete_some(sql, table, where):
+                return True
+        for table in _TABLES:
+            sql.execute(f"DROP TABLE old_{table}")
+        return False
+
+    db.in_batches(batch)
+
+
+def _is_readable(sql: sqlite3.Connection) -> bool:
+    """Walks every entry. FTS5's own check is a write, which a read-only file would refuse."""
+    sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
+    try:
+        entries = sql.execute("SELECT total(cnt) FROM temp.terms").fetchone()[0]
+    except sqlite3.DatabaseError:
+        return False
+    worded = "SELECT 1 FROM search_docsize WHERE sz != zeroblob(3)"
+    return bool(entries) or not sql.execute(worded).fetchone()
+
+
+def _behind(sql: sqlite3.Connection, keys: Keys) -> list[SessionInfo]:
+    low, high = f"id * {NUMBERS}", f"(id + 1) * {NUMBERS} - 1"
+    return sessions.select(
+        sql,
+        f"""id BETWEEN ? AND ? AND (
+            EXISTS (SELECT 1 FROM search_stale WHERE key BETWEEN {low} AND {high})
+            OR (SELECT max(key) FROM steps WHERE key BETWEEN {low} AND {high})
+                > {_INDEXED_TO.format(low, high)})""",
+        keys[0] // NUMBERS,
+        keys[1] // NUMBERS,
+    )
+
+
+def _index_batch(db: Database, session: int) -> bool:
+    """Whether there may be more. Text is prepared without the write lock, which lets others in."""
+    epoch = "SELECT epoch, schema_version FROM sessions, pragma_schema_version WHERE id = ?"
+    with db.reading as sql:
+        if not (read_at := sql.execute(epoch, (session,)).fetchone()):
+            return False
+        last_event = sql.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
+        keys = _pending(sql, session)
+        steps, full = _first_of(steps_at(sql, keys))
+    done = keys[: keys.index(steps[-1][0]) + 1] if full else keys
+    rows = [_row(key, step) for key, step in steps]
+    with db.writing as sql:
+        if sql.execute(epoch, (session,)).fetchone() != read_at:
+            return True  # Steps were rewritten or erased meanwhile, or the index discarded.
+        merging = merge_some(sql)
+        remove(sql, done)
+        _insert(sql, rows)
+        sql.execute(
+            "INSERT OR IGNORE INTO search_stale"
+            " SELECT key FROM events CROSS JOIN search_rows ON key = target WHERE id > ?",
+            (last_event,),
+        )
+    if merging:
+        db.in_batches(merge_some)
+    return full or len(keys) >= _BATCH_STEPS
+
+
+def _pending(sql: sqlite3.Connection, session: int) -> list[int]:
+    found = sql.execute(
+        f"""SELECT key FROM search_stale WHERE key BETWEEN :low AND :high
+            UNION SELECT key FROM steps
+            WHERE key > {_INDEXED_TO.format(":low", ":high")} AND key <= :high
+            ORDER BY key LIMIT {_BATCH_STEPS}""",
+        {"low": session * NUMBERS, "high": (session + 1) * NUMBERS - 1},
+    )
+    return [key for (key,) in found]
+
+
+def _first_of(
+    steps: Iterable[tuple[int, SessionInfo, Step]],
+) -> tuple[list[tuple[int, Step]], bool]:
+    """As many steps as make a batch, and whether their size ended it."""
+    batch, size = [], 0
+    for key, _, step in steps:
+        batch.append((key, step))
+        if (size := size + sum(map(len, step.parts))) >= _BATCH_CHARACTERS:
+            return batch, True
+    return batch, False
+
+
+def _row(key: int, step: Step) -> _Row:
+    party = words.party(step)
+    name, (text, wholes) = words.split(party), words.split(words.content(step))
+    columns = name.text, text, f"{name.wholes} {wholes}"
+    return _Row(key, party, columns, zlib.compress("\n".join(columns).encode(), 1))
+
+
+def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
+    sql.executemany(
+        "INSERT INTO search (rowid, party, text, wholes) VALUES (?, ?, ?, ?)",
+        ((row.key, *row.columns) for row in rows),
+    )
+    sql.executemany(
+        "INSERT INTO search_rows VALUES (?, ?, ?)",
+        ((row.key, row.party.casefold(), row.packed) for row in rows),
+    )
+
+
+def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
+    """Whether any of these steps was indexed. Its words stay in the file until `purge`."""
+    _stop_automatic_merges(sql)
+    before = sql.total_changes
+    for key in sorted(keys):
+        if row := sql.execute("SELECT words FROM search_rows WHERE key = ?", (key,)).fetchone():
+            sql.execute(
+                "INSERT INTO search (search, rowid, party, text, wholes)"
+                " VALUES ('delete', ?, ?, ?, ?)",
+                (key, *zlib.decompress(row[0]).decode().split("\n")),
+            )
+            for table in _TABLES[1:]:
+                sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+    return sql.total_changes > before
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import numpy as np
 from memcli.errors import InvalidError
 from memcli.machine.embeddings import Embedder
 from memcli.store.database import Database
-from memcli.store.search import Index, Scope
-from memcli.store.search_index import steps_at
+from memcli.store.search import Index, Scope, steps_at
 from memcli.text import words
 
 _BATCH, _SCANNED_AT_ONCE = 64, 4096

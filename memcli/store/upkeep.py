@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.locations import drafting
-from memcli.store import database, erasing, pages, search_index, sessions
+from memcli.store import database, erase, pages, search, sessions
 from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.reader import Reader
@@ -49,14 +49,14 @@ def health(db: Database) -> Health:
         bodiless = "SELECT count(*) FROM (SELECT key FROM steps EXCEPT SELECT key FROM bodies)"
         if count := sql.execute(bodiless).fetchone()[0]:
             faults.append(f"steps that have lost their text: {count:,}")
-    problems = [] if faults else search_index.problems(db)
+    problems = [] if faults else search.problems(db)
     return Health(size_on_disk(db), schema, faults, problems, not faults and is_erasing(db))
 
 
 def is_erasing(db: Database) -> bool:
     """Whether an erase was begun and is not finished, so that the files may hold its text."""
     with db.reading as sql:
-        return erasing.is_unfinished(sql)
+        return erase.is_unfinished(sql)
 
 
 def size_on_disk(db: Database) -> int:
@@ -82,10 +82,10 @@ def finish_erasing(db: Database) -> bool:
 
     Returns False if a reader in another process still needs the log's old pages.
     """
-    db.in_batches(erasing.go_on)
+    db.in_batches(erase.go_on)
     notes = _scrub_notes(db)
     if "scrub index" in notes:
-        search_index.purge(db)
+        search.purge(db)
     with db.reading as sql:
         notes |= dict(sql.execute("SELECT name, value FROM settings WHERE name GLOB 'wipe*'"))
     if notes.keys() & {"scrub pages", "wipe", "wipe place"}:
@@ -94,9 +94,9 @@ def finish_erasing(db: Database) -> bool:
     return _clear_log(db, notes, database.LOCK_WAIT_SECONDS)
 
 
-def limit_history(log: Writer, db: Database, change: erasing.HistoryLimits) -> None:
+def limit_history(log: Writer, db: Database, change: erase.HistoryLimits) -> None:
     """Set history limits within a write. A sweep follows at once, if the next would be too late."""
-    erased = erasing.set_history_limits(log, change)
+    erased = erase.set_history_limits(log, change)
     swept = _load(log.sql, "sweep")
     if erased or (swept and _interval(log.session.history_age) < swept[1]):
         _ask_to_sweep(log.sql, db)
@@ -106,10 +106,10 @@ def limit_history(log: Writer, db: Database, change: erasing.HistoryLimits) -> N
 def keep_to_limits(log: Writer, db: Database) -> None:
     """End a write: erase what its session has over its limits, and leave the rest for after it."""
     if log.session.history_age or log.session.history_size:
-        erasing.enforce_history_limits(log)
-        if erasing.is_idle(log):  # It may just have been given steps with old times.
+        erase.enforce_history_limits(log)
+        if erase.is_idle(log):  # It may just have been given steps with old times.
             _ask_to_sweep(log.sql, db)
-        if erasing.is_unfinished(log.sql):
+        if erase.is_unfinished(log.sql):
             db.after_commit = lambda db: _tidy_and_sweep(db, log.wall_clock)
     if log.wall_clock.timestamp() >= db.next_sweep and not db.after_commit:
         db.after_commit = lambda db: sweep(db, lambda: log.wall_clock)
@@ -152,13 +152,13 @@ def _tidy_and_sweep(db: Database, now: datetime) -> None:
 
 def _tidy(db: Database) -> None:
     """Finish what history limits erased. It runs in an agent's write, so it waits for no reader."""
-    db.in_batches(lambda sql: erasing.go_on(sql, limited=True))
+    db.in_batches(lambda sql: erase.go_on(sql, limited=True))
     notes = _scrub_notes(db)
     if "scrub pages" in notes:  # A `forget` is under way, and its work is not the agent's.
         db.clear_wal(0)
         return
     if "scrub index" in notes:
-        search_index.purge(db)
+        search.purge(db)
     _clear_log(db, notes, 0)
 
 
@@ -173,7 +173,7 @@ def _erase_expired(db: Database, now: datetime) -> list[float]:
         deadline = time.monotonic() + _BATCH_SECONDS
         while expired and time.monotonic() < deadline:
             for session in sessions.select(sql, "id = ?", expired.pop()):
-                erasing.enforce_on(sql, session, now)
+                erase.enforce_on(sql, session, now)
         return bool(expired)
 
     if expired:
@@ -198,7 +198,7 @@ def _expired(sql: sqlite3.Connection, now: datetime, quiet: float) -> list[int]:
     found = []
     for session in sessions.select(sql, old, now.timestamp(), quiet):
         with suppress(StoreError):  # One corrupt step must not keep every session's text.
-            if erasing.past_limits(Reader(sql, session, now), exactly=True):
+            if erase.past_limits(Reader(sql, session, now), exactly=True):
                 found.append(session.id)
     return found
 
@@ -253,9 +253,9 @@ def _save(sql: sqlite3.Connection, name: str, note: list[float] | None) -> None:
 
 def repair(db: Database) -> bool:
     """Rebuild the index, and then do as `finish_erasing`, whether or not an erase was begun."""
-    search_index.rebuild(db)
+    search.rebuild(db)
     with db.writing as sql:
-        erasing.ask_to_scrub(sql, "pages")
+        erase.ask_to_scrub(sql, "pages")
     return finish_erasing(db)
 
 
@@ -271,7 +271,7 @@ def _clear_log(db: Database, done: dict[str, str], seconds: float) -> bool:
         with db.writing as sql:
             sql.executemany("DELETE FROM settings WHERE name = ? AND value = ?", done.items())
             if not cleared:
-                erasing.ask_to_scrub(sql, "log")
+                erase.ask_to_scrub(sql, "log")
     return cleared
 
 

@@ -11,7 +11,7 @@ from memcli.errors import TraceError
 from memcli.session import importing
 from memcli.session.catalog import Catalog
 from memcli.session.importing import Options, import_file, stored_run
-from memcli.store import imports
+from memcli.store import files
 from memcli.traces import records
 from tests.paths import CASES, TRACES, needs_shared
 from tests.session.invented import ClaudeCode, Codex, invented
@@ -69,7 +69,7 @@ def check_cuts(folder, data, seed, cuts, *, every=1):
                 continue
             outcome = file.outcome(data[:size], growing=growing)
         except TraceError:
-            assert not file.catalog.db.exists or not imports.paths(file.catalog.db)
+            assert not file.catalog.db.exists or not files.paths(file.catalog.db)
             continue
         assert outcome == Growing(folder).outcome(data[:size], growing=growing), size
         count += file.was_read_on
@@ -128,8 +128,8 @@ def test_a_bookmark_holds_no_text_of_the_trace(tmp_path, agent):
     for happen in (writer.title, writer.background_agent, writer.compaction, writer.calls):
         happen()
     file.holds(writer.text())
-    (source,) = imports.sources(file.catalog.db, path=str(file.path))
-    assert "Private" not in imports.bookmark(file.catalog.db, source)
+    (source,) = files.sources(file.catalog.db, path=str(file.path))
+    assert "Private" not in files.bookmark(file.catalog.db, source)
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory, MessageStep
-from memcli.store import database, erasing, pages, search_index, upkeep
+from memcli.store import database, erase, pages, search, upkeep
 from tests.cli.test_forget import on_disk
 
 RELEASED = Path(__file__).parents[1] / "released" / "schema-3.sqlite"
@@ -43,9 +43,9 @@ def move_rows(memory, draw):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(erasing, "_BATCH_STEPS", 10)
+    monkeypatch.setattr(erase, "_BATCH_STEPS", 10)
     monkeypatch.setattr(pages, "_BATCH_BYTES", 200_000)
-    monkeypatch.setattr(search_index, "_MERGED_PAGES", 2)
+    monkeypatch.setattr(search, "_MERGED_PAGES", 2)
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -64,7 +64,7 @@ def test_no_copy_stays_in_the_unused_part_of_a_page(db, small_batches, released)
         first.forget(*(f"TR-{number}" for number in doomed))
         assert words_in(db) == {0, *numbers} - set(doomed)
         assert len(first.steps()) == 2700
-        assert search_index.problems(first._log.db) == []
+        assert search.problems(first._log.db) == []
 
 
 @pytest.mark.parametrize("way", ["command", "sweep"])
@@ -94,7 +94,7 @@ def test_a_history_limit_leaves_no_copy_in_the_unused_part_of_a_page(
 
 
 def test_the_index_starts_afresh_before_merges_give_it_too_many_levels(db, monkeypatch):
-    monkeypatch.setattr(search_index, "_LONGEST_LEVELS_RECORD", 24)
+    monkeypatch.setattr(search, "_LONGEST_LEVELS_RECORD", 24)
     with Memory(db) as memory:
         say(memory, range(1, 1001))
         for number in range(1, 13):
@@ -146,7 +146,7 @@ def test_a_session_that_is_half_erased_is_not_found_and_its_name_is_free(cli, db
         say(memory, [1])
         memory.search("anything")
         with memory._log.write() as log:
-            erasing.erase_session(log.sql, log.session)
+            erase.erase_session(log.sql, log.session)
         assert word(1) not in cli("search", word(1)[:-1], "--all").out
         say(memory, [2])
         assert cli("doctor", "--repair").status == 0
@@ -191,7 +191,7 @@ def test_a_rebuild_that_was_cut_short_is_reported_and_keeps_no_erased_word(cli, 
         say(memory, [1, 2])
         memory.search("anything")
         with memory._log.db.writing as sql:
-            search_index._discard(sql)
+            search._discard(sql)
         assert "being rebuilt" in cli("doctor").out
         memory.forget("step-1")
         assert (words_in(db), cli("doctor").status) == ({2}, 0)

@@ -23,7 +23,7 @@ from memcli import ActionStep, Memory
 from memcli.cli.app import run
 from memcli.session.catalog import Catalog
 from memcli.session.importing import stored_run
-from memcli.store import runs
+from memcli.store import imports
 from memcli.traces.export import run_lines
 from tests.paths import CASES, ROOT
 from tests.programs import call_line, write_trace
@@ -123,7 +123,7 @@ def work(db, command, pipe, moments, fatal):
         return connection
 
     sqlite3.connect = watched
-    runs._BATCH_SECONDS = runs._REST_SECONDS = 0  # A commit for every step.
+    imports._BATCH_SECONDS = imports._REST_SECONDS = 0  # A commit for every step.
     if command:
         os._exit(run([*map(str, command)]))
     write(db, pipe, 8)

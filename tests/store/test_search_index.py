@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory, MessageStep
-from memcli.store import search_index
+from memcli.store import search
 
 
 @pytest.fixture
@@ -35,12 +35,12 @@ def test_the_index_follows_updates_amendments_and_retractions(memory):
     memory.add(MessageStep("successor"))
     assert found(memory, "rain draft remark") == []
     assert [found(memory, word) for word in ("snow", "final", "successor")] == [[1], [2], [3]]
-    assert search_index.problems(memory._log.db) == []
+    assert search.problems(memory._log.db) == []
 
 
 def test_a_writer_gets_in_while_a_batch_is_prepared_and_is_not_missed(memory, db, monkeypatch):
     memory.add(DelegationStep("Weather?", task_id="w"))
-    prepare = search_index._row
+    prepare = search._row
 
     def interrupted(key, step):
         with Memory(db) as other:
@@ -48,7 +48,7 @@ def test_a_writer_gets_in_while_a_batch_is_prepared_and_is_not_missed(memory, db
         return prepare(key, step)
 
     with monkeypatch.context() as patch:
-        patch.setattr(search_index, "_row", interrupted)
+        patch.setattr(search, "_row", interrupted)
         memory.search("weather")
     assert found(memory, "snow") == [1]
 
@@ -73,11 +73,11 @@ def test_unindexing_leaves_no_trace_of_the_words(memory, db):
     assert found(memory, "zq7xkw9") == [2]
     with memory._log.db.writing as sql:
         key = sql.execute("SELECT max(key) FROM steps").fetchone()[0]
-        search_index.remove(sql, [key])
+        search.remove(sql, [key])
         for table in ("steps", "bodies"):
             sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
-    search_index.purge(memory._log.db)
-    assert (found(memory, "keep zq7xkw9"), search_index.problems(memory._log.db)) == ([1], [])
+    search.purge(memory._log.db)
+    assert (found(memory, "keep zq7xkw9"), search.problems(memory._log.db)) == ([1], [])
     memory.close()
     with closing(sqlite3.connect(db)) as sql:
         sql.execute("VACUUM")
@@ -98,6 +98,6 @@ def test_a_damaged_index_is_noticed_and_rebuilt(memory, damage):
     memory.search("one")
     with memory._log.db.writing as sql:
         sql.execute(damage)
-    assert search_index.problems(memory._log.db)
-    search_index.rebuild(memory._log.db)
-    assert (found(memory, "one"), search_index.problems(memory._log.db)) == ([1], [])
+    assert search.problems(memory._log.db)
+    search.rebuild(memory._log.db)
+    assert (found(memory, "one"), search.problems(memory._log.db)) == ([1], [])

@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeVar
 from memcli.errors import ErasedError, InvalidError, StoreError
 from memcli.log.matching import Expired, Known, identity, prints_of
 from memcli.log.window import Limits
-from memcli.store import copies, imports, pages, search_index, sessions
+from memcli.store import erased_copies, files, pages, search, sessions
 from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
@@ -61,7 +61,7 @@ def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = Tru
     for number in sorted(numbers):
         first = spans.pop().first if spans and spans[-1].last == number - 1 else number
         spans.append(_Span(first, number, remember_ids))
-    imports.note_erasure(log.sql, log.session, whole=False)
+    files.note_erasure(log.sql, log.session, whole=False)
     _note(log.sql, log.session.id, _noted(log.sql, log.session.id) + spans)
 
 
@@ -76,7 +76,7 @@ def go_on(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
     begun = sql.execute(notes, (limited,)).fetchone()
     if not begun:
         return False
-    if search_index.merge_some(sql):  # Removing words from the index adds to it.
+    if search.merge_some(sql):  # Removing words from the index adds to it.
         return True
     id = int(begun[0])
     if found := sessions.select(sql, "id = ?", id):
@@ -151,9 +151,9 @@ def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:
     numbers, _ = _next_batch(sql, session, _noted(sql, session))
     if not numbers:
         return pages.delete_some(sql, "erased_ids", f"session = {session}")
-    copies.remember(sql, session, numbers)
+    erased_copies.remember(sql, session, numbers)
     keys = [session * NUMBERS + number for number in numbers]
-    if search_index.remove(sql, keys):
+    if search.remove(sql, keys):
         ask_to_scrub(sql, "index")
     for table in ("steps", "bodies", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", (keys[0], keys[-1]))
@@ -167,7 +167,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     listed = (json.dumps(keys),)
     if not session.imported:
         _remember_messages(log, numbers, expired=not remember_ids)
-    copies.remember(sql, session.id, numbers)
+    erased_copies.remember(sql, session.id, numbers)
     rows = sql.execute(f"SELECT key, kind, ref, task_id FROM steps WHERE key {among}", listed)
     for key, kind, ref, task_id in rows.fetchall():
         log.window.leave(key % NUMBERS)
@@ -178,7 +178,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
             sql.execute(
                 "INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (session.id, fingerprint(task_id))
             )
-    if search_index.remove(sql, keys):
+    if search.remove(sql, keys):
         ask_to_scrub(sql, "index")
     for table, column in (("bodies", "key"), ("events", "target")):
         sizes = f"SELECT total(length(json)) FROM {table} WHERE {column} {among}"
@@ -216,7 +216,7 @@ def empty(log: Writer) -> None:
     if _noted(sql, session.id):  # The steps that are yet to go would get other numbers.
         raise ErasedError("an erase of its steps was interrupted; `doctor --repair` finishes it")
     indexed = sql.execute("SELECT key FROM search_rows WHERE key BETWEEN ? AND ?", session.keys)
-    search_index.remove(sql, [key for (key,) in indexed])
+    search.remove(sql, [key for (key,) in indexed])
     for table in ("steps", "bodies", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", session.keys)
     sql.execute("DELETE FROM events WHERE session = ?", (session.id,))
@@ -228,7 +228,7 @@ def empty(log: Writer) -> None:
 def erase_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
     """Remove a session with this commit. Its rows are left to `go_on`."""
     _note(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
-    imports.note_erasure(sql, session, whole=True)
+    files.note_erasure(sql, session, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
     sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
     sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{session.id} *",))

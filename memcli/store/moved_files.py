@@ -18,12 +18,12 @@ from memcli.errors import StoreError
 from memcli.log.events import Mark, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
 from memcli.steps import Step
-from memcli.store import erasing, imports, masking, sessions
+from memcli.store import erase, masking, sessions
 from memcli.store.codec import bindable
 from memcli.store.database import Database
-from memcli.store.imports import Source
+from memcli.store.edited_files import Comparison, can_merge
+from memcli.store.files import Source, forget_reading, paths, sessions_of, source_of
 from memcli.store.log import Log
-from memcli.store.merging import Comparison, can_merge
 from memcli.store.sessions import SessionInfo
 
 _LONG_ID = 16
@@ -50,10 +50,10 @@ def home_of(
     with db.reading as sql:
         same = "trace_id = ? AND format = ? AND run NOT NULL ORDER BY id"
         found = sessions.select(sql, same, bindable(trace_id), format)
-    sources = filter(None, (imports.source_of(db, each) for each in found))
+    sources = filter(None, (source_of(db, each) for each in found))
     for source in sorted(sources, key=lambda each: not _are_namesakes(path, each.path)):
         runs = runs_for(source)
-        stored = {each.run: each for each in imports.sessions_of(db, source)}
+        stored = {each.run: each for each in sessions_of(db, source)}
         lead, *others = sorted(runs, key=lambda run: run.parent_key is not None)
         session = stored.get(bindable(lead.key))
         if not session or session.trace_id != bindable(trace_id) or not can_merge(lead, format):
@@ -133,7 +133,7 @@ def join_stored(db: Database) -> list[tuple[str, str]]:
 
 def _join_two(db: Database, format: str, trace_id: str) -> list[tuple[str, str]]:
     """Join the first two sessions with this id that are one, each with its file's sub-agents."""
-    db.in_batches(erasing.go_on)  # An erased step is a gap only once its erasing is done.
+    db.in_batches(erase.go_on)  # An erased step is a gap only once its erasing is done.
     with db.writing as sql:
         same = "trace_id = ? AND format = ? ORDER BY id"
         for older, newer in combinations(sessions.select(sql, same, trace_id, format), 2):
@@ -148,7 +148,7 @@ def _counterparts(
     db: Database, stays: SessionInfo, goes: SessionInfo
 ) -> list[tuple[SessionInfo, SessionInfo]]:
     """The sessions that would have to be joined for these two to be. None if they may not be."""
-    ours, theirs = imports.source_of(db, stays), imports.source_of(db, goes)
+    ours, theirs = source_of(db, stays), source_of(db, goes)
     if not (ours and theirs) or stays.outdated or goes.outdated:
         return []
     if ours == theirs:
@@ -162,8 +162,8 @@ def _counterparts(
         return []
     if goes.run is None:
         return [(stays, goes)]
-    by_run = {each.run: each for each in imports.sessions_of(db, ours)}
-    going = imports.sessions_of(db, theirs)
+    by_run = {each.run: each for each in sessions_of(db, ours)}
+    going = sessions_of(db, theirs)
     if stays.run != goes.run or any(each.run not in by_run for each in going):
         return []
     return [(by_run[each.run], each) for each in going]
@@ -190,7 +190,7 @@ def _compared(db: Database, one: SessionInfo, other: SessionInfo) -> Comparison:
 
 def _holds(db: Database, stays: SessionInfo, goes: SessionInfo) -> bool:
     """Whether they are one session, and the first has every step that the second has."""
-    both, files = _compared(db, stays, goes), imports.paths(db)
+    both, files = _compared(db, stays, goes), paths(db)
     is_namesake = _are_namesakes(files.get(stays.source), files.get(goes.source))
     has_all = not both.added or not _compared(db, goes, stays).kept
     return has_all and _agree(both, is_namesake)
@@ -213,11 +213,11 @@ def _absorb(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, s
             elif not is_fact(entry) and (event := renumbered(entry, now)):
                 log.add_event(event)
         if erased := [both.new[at].step_number for at in both.erased]:
-            erasing.erase_steps(log, erased)
+            erase.erase_steps(log, erased)
     with Log(db, goes.name).write() as log:
         sql = log.sql
-        erasing.empty(log)
-        erasing.ask_to_scrub(sql, "index", "pages", "log")
+        erase.empty(log)
+        erase.ask_to_scrub(sql, "index", "pages", "log")
         sql.execute("DELETE FROM sessions WHERE id = ?", (goes.id,))
         sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{goes.id} *",))
         sql.execute("UPDATE sessions SET name = ? WHERE id = ?", (name, stays.id))
@@ -227,5 +227,5 @@ def _absorb(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, s
         sql.execute("UPDATE sources SET name = ? WHERE name = ?", (name, other))
         if stays.source == goes.source and goes.run:
             sql.execute("UPDATE sessions SET run = ? WHERE id = ?", (goes.run, stays.id))
-        imports.forget_reading(db, goes.source)
+        forget_reading(db, goes.source)
     return other, name

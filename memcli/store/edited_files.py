@@ -1,4 +1,4 @@
-"""Merging a file that was edited or cut short into the session that it was imported as.
+"""Bringing a stored session up to date with a file that grew, was edited or was cut short.
 
 An edited step replaces the stored one, a step that the file has lost stays, and one that was erased
 stays out. The result is a run that goes on from what is stored, as a file that only grew would.
@@ -8,21 +8,97 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from memcli.log.events import COUNTS, Entry, Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
-from memcli.steps import CompactionStep, Exchange, MessageStep, Outgoing, Step
-from memcli.store import copies, erasing, search_index
-from memcli.store.amending import absorbed
-from memcli.store.codec import encode, to_micros
+from memcli.steps import (
+    STEP_TYPES,
+    ActionStep,
+    CompactionStep,
+    DelegationStep,
+    Exchange,
+    MessageStep,
+    Outgoing,
+    Step,
+)
+from memcli.store import erase, erased_copies, search
+from memcli.store.codec import NUMBERS, encode, to_micros
+from memcli.store.log import Log
 from memcli.store.reader import Reader
-from memcli.store.rereading import write_again
+from memcli.store.upgrade import write_again
 from memcli.store.writer import Writer
 from memcli.values import FINAL_STATES
+
+
+def entries_taken(run: Run, consumed: int) -> int | None:
+    """How many entries a session has: those that it counts, and the facts among and after them.
+
+    None if it has more than the run, because another process has read a longer file.
+    """
+    consumed -= run.start.steps
+    counted = (at for at, entry in enumerate(run.entries) if not is_fact(entry))
+    return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
+
+
+@dataclass
+class Changes:
+    amended: list[Step]
+    retracted: list[int]
+
+    def apply(self, writer: Writer) -> None:
+        for step in self.amended:
+            writer.amend(step)
+        for number in reversed(self.retracted):
+            writer.retract(number)
+
+
+def changes_for(log: Log, run: Run) -> Changes | None:
+    """How the stored steps must change to begin this run. None if it is another run altogether."""
+    start = run.start.steps
+    with log.read() as reader:
+        numbers = {at - start: number for at, number in reader.numbers().items() if at > start}
+        entries, _ = reader.entries(min(numbers.values(), default=NUMBERS) - 1, kinds=STEP_TYPES)
+        stored = {step.step_number: step for step in steps_in(entries)}
+        consumed = reader.session.consumed
+    read = steps_in(run.entries)
+    changes = Changes([], [])
+    for position, number in numbers.items():
+        old, new = stored[number], read[position - 1] if position <= len(read) else None
+        following = position - 1 - len(changes.retracted)
+        if new is not None and not changes.retracted and _continues(old, new):
+            if encode(old) != encode(new):
+                changes.amended.append(new._with(step_number=number))
+        elif isinstance(old, MessageStep) and absorbed(old.text, read[following : following + 3]):
+            changes.retracted.append(number)
+        else:
+            return None
+    return None if entries_taken(run, consumed - len(changes.retracted)) is None else changes
+
+
+def _continues(old: Step, new: Step) -> bool:
+    """Whether `new` is the step that was stored as `old`, perhaps with more known of it."""
+    if (old.kind, old.timestamp) != (new.kind, new.timestamp):
+        return False
+    if old.kind == "compaction":  # Its summary may be written a line after the boundary.
+        return new.text.startswith(old.text)
+    if old.text != new.text:
+        return False
+    if isinstance(old, ActionStep) and isinstance(new, ActionStep):
+        return old.peer == new.peer and (old.state not in FINAL_STATES or old.result == new.result)
+    if isinstance(old, DelegationStep) and isinstance(new, DelegationStep):
+        return old.task_id in (None, new.task_id)
+    return True
+
+
+def absorbed(remark: str, following: Sequence[Step]) -> bool:
+    """Whether a remark that ended the file has turned out to be the start of the next step."""
+    texts = (text for s in following for text in (*s.parts, (s.extra or {}).get("thought")))
+    return any(isinstance(text, str) and remark.strip() in text for text in texts)
+
 
 _WORD = re.compile(r"\w+")
 _REPLACED = "replaced"
@@ -46,7 +122,7 @@ class Comparison:
         by_number = {step.step_number: step for step in steps_in(self.entries)}
         self.old = {at: by_number[number] for at, number in log.numbers().items()}
         self.new = dict(enumerate(read, 1))
-        self._hashes = copies.erased_hashes(log.sql, log.session.id)
+        self._hashes = erased_copies.erased_hashes(log.sql, log.session.id)
         self.pairs = _pairs(self.old, self.new)
         """From a stored step's position to that of the same step in the file."""
         self.retracted: list[int] = []
@@ -91,8 +167,8 @@ class Comparison:
             if (
                 (time is not None and time <= newest and (index <= len(gaps) or time < newest))
                 or (index <= len(gaps) and (time is None or hashes[index - 1] is None))
-                or (index <= len(gaps) and copies.is_among(step, filter(None, hashes)))
-                or (time is not None and copies.is_among(step, filter(None, hashes[-1:])))
+                or (index <= len(gaps) and erased_copies.is_among(step, filter(None, hashes)))
+                or (time is not None and erased_copies.is_among(step, filter(None, hashes[-1:])))
             ):
                 count = index
         return count
@@ -138,14 +214,17 @@ class Comparison:
         stored = [step for step in self.old.values() if step.kind != "system"]
         possible = min(len(stored), len(set(read).difference(self.erased)))
         if not possible:  # All that they could share was erased.
-            return any(copies.is_among(self.new[at], self._hashes.values()) for at in self.erased)
+            return any(
+                erased_copies.is_among(self.new[at], self._hashes.values()) for at in self.erased
+            )
         return 2 * alike >= possible
 
     @property
     def is_same_run(self) -> bool:
         """For the file that the session came from, if neither has an id."""
         return self.is_alike and any(
-            copies.is_unique(old) and old.timestamp == new.timestamp for old, new in self.shared
+            erased_copies.is_unique(old) and old.timestamp == new.timestamp
+            for old, new in self.shared
         )
 
     @property
@@ -203,12 +282,12 @@ class Comparison:
             places = {self.old[at].step_number: positions[at] for at in positions if at in self.old}
             gaps = {place for at, place in positions.items() if at not in self.old}
             write_again(writer, [self._step(row) for row in self.rows], places, gaps)
-            copies.move_erased(writer.sql, writer.session.id, positions)
+            erased_copies.move_erased(writer.sql, writer.session.id, positions)
 
     def brings_back(self, log: Reader) -> bool:
         """Whether the file has a step as it was before an edit."""
         earlier = set((log.setting(_REPLACED) or "").split())
-        return any(copies.wording(self.latest[at]) in earlier for at in self.changed)
+        return any(erased_copies.wording(self.latest[at]) in earlier for at in self.changed)
 
     @property
     def changed(self) -> list[int]:
@@ -224,7 +303,7 @@ def can_merge(run: Run, format: str | None) -> bool:
 def _forget_wording(writer: Writer, steps: list[Step]) -> None:
     """Drop all that was made of these steps' old text, and note that the files need scrubbing."""
     sql, session = writer.sql, writer.session
-    hashes = {*(writer.setting(_REPLACED) or "").split(), *map(copies.wording, steps)}
+    hashes = {*(writer.setting(_REPLACED) or "").split(), *map(erased_copies.wording, steps)}
     writer.set_setting(_REPLACED, " ".join(sorted(hashes)))
     numbers = {step.step_number for step in steps}
     summaries = """SELECT DISTINCT events.id, each.value
@@ -235,9 +314,9 @@ def _forget_wording(writer: Writer, steps: list[Step]) -> None:
     # The index has no holes, so it catches up again from the first of them.
     indexed = "SELECT key FROM search_rows WHERE key BETWEEN ? AND ?"
     keys = sql.execute(indexed, (session.keys[0] + min(numbers), session.keys[1])).fetchall()
-    search_index.remove(sql, [key for (key,) in keys])
+    search.remove(sql, [key for (key,) in keys])
     session.title = None
-    erasing.ask_to_scrub(sql, "index", "pages", "log")
+    erase.ask_to_scrub(sql, "index", "pages", "log")
 
 
 def _pairs(old: dict[int, Step], new: dict[int, Step]) -> dict[int, int]:

@@ -15,7 +15,7 @@ from itertools import pairwise
 from memcli.log.events import Entry, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
 from memcli.steps import Outgoing, Step
-from memcli.store import erasing
+from memcli.store import erase
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 
@@ -152,7 +152,7 @@ def _rewrite(
 
     Returns each old step's new number.
     """
-    erasing.empty(writer)
+    erase.empty(writer)
     session, now = writer.session, dict[int, int]()
     held: defaultdict[int, list[int]] = defaultdict(list)
     for number, place in places.items():

@@ -1,0 +1,186 @@
+"""The files that sessions came from."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from dataclasses import dataclass, replace
+from itertools import count
+
+from memcli.store import erased_copies, sessions
+from memcli.store.codec import bindable
+from memcli.store.database import Database
+from memcli.store.sessions import SessionInfo
+
+
+@dataclass
+class Source:
+    """A file that sessions came from. `stamp` is set once all of it is stored."""
+
+    id: int
+    path: str
+    name: str
+    stamp: str | None = None
+    digest: str | None = None
+    skipped: str | None = None
+
+
+def sources(db: Database, *, path: str | None = None, digest: str | None = None) -> list[Source]:
+    with db.reading as sql:
+        found = "SELECT * FROM sources WHERE (path = ? OR digest = ?) AND name NOT NULL ORDER BY id"
+        return [Source(*row) for row in sql.execute(found, (bindable(path), digest))]
+
+
+def source_of(db: Database, session: SessionInfo) -> Source | None:
+    with db.reading as sql:
+        row = sql.execute("SELECT * FROM sources WHERE id = ?", (session.source,)).fetchone()
+    return Source(*row) if row else None
+
+
+def copy_of(db: Database, path: str, stamp: str | None) -> Source | None:
+    """The source that a file was found to be a copy of, if the file has not changed since."""
+    copied = """SELECT sources.* FROM settings JOIN sources ON id = json_extract(value, '$[0]')
+        WHERE settings.name = ? AND json_extract(value, '$[1]') = ?"""
+    with db.reading as sql:
+        row = sql.execute(copied, (bindable(f"copy {path}"), stamp)).fetchone()
+    return Source(*row) if row else None
+
+
+def save_copy(db: Database, path: str, stamp: str | None, source: Source) -> None:
+    with db.writing as sql:
+        row = bindable(f"copy {path}"), json.dumps([source.id, stamp])
+        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+
+
+def forget_reading(db: Database, source: int | None) -> None:
+    """Have a file read whole at its next import: as a new one, if it has no session left."""
+    with db.writing as sql:
+        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source}",))
+        sql.execute("UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (source,))
+        # The row stays, so that no other file gets its id and what is noted under that.
+        sql.execute(
+            "UPDATE sources SET name = NULL, path = '' WHERE id = ?1"
+            " AND NOT EXISTS (SELECT 1 FROM sessions WHERE source = ?1 AND run NOT NULL)",
+            (source,),
+        )
+
+
+def paths(db: Database) -> dict[int | None, str]:
+    with db.reading as sql:
+        return dict(sql.execute("SELECT id, path FROM sources WHERE path != ''"))
+
+
+def save_source(db: Database, source: Source) -> Source:
+    values = (bindable(source.path), source.name, source.stamp, source.digest, source.skipped)
+    with db.writing as sql:
+        row = sql.execute(
+            "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?)", (source.id or None, *values)
+        )
+        return replace(source, id=row.lastrowid or 0)
+
+
+def mark_partial(sql: sqlite3.Connection, session: SessionInfo) -> None:
+    """Mark all the sessions of this one's file, until `finish`."""
+    sql.execute(
+        "UPDATE sessions SET partial = 1 WHERE source = ? AND run NOT NULL AND NOT partial",
+        (session.source,),
+    )
+
+
+def finish(db: Database, source: Source, bookmark: str | None) -> None:
+    """Record that all of a file is stored. A longer version may be on its way in meanwhile."""
+    with db.writing as sql:
+        save_source(db, source)
+        _save_bookmark(db, source, bookmark)
+        sql.execute(
+            "UPDATE sessions SET partial = 0 WHERE source = ? AND partial AND NOT behind",
+            (source.id,),
+        )
+
+
+def bookmark(db: Database, source: Source) -> str | None:
+    """Where the file can be read on from. Erasing any of its steps drops this."""
+    with db.reading as sql:
+        saved = "SELECT value FROM settings WHERE name = ?"
+        row = sql.execute(saved, (f"bookmark {source.id}",)).fetchone()
+    return str(row[0]) if row else None
+
+
+def _save_bookmark(db: Database, source: Source, bookmark: str | None) -> None:
+    name = f"bookmark {source.id}"
+    with db.writing as sql:
+        sql.execute("DELETE FROM settings WHERE name = ?", (name,))
+        if bookmark and not erased_runs(db, source):
+            sql.execute("INSERT INTO settings VALUES (?, ?)", (name, bookmark))
+
+
+def refusal(db: Database, path: str, stamp: str | None) -> str | None:
+    """Why a file could not be read, if it has not changed since. Such a source has no name."""
+    with db.reading as sql:
+        refused = "SELECT skipped FROM sources WHERE path = ? AND name IS NULL AND stamp = ?"
+        row = sql.execute(refused, (bindable(path), stamp)).fetchone()
+    return str(row[0]) if row else None
+
+
+def save_refusal(db: Database, path: str, stamp: str | None, reason: str) -> None:
+    with db.writing as sql:
+        sql.execute("DELETE FROM sources WHERE path = ? AND name IS NULL", (bindable(path),))
+        refused = "INSERT INTO sources (path, stamp, skipped) VALUES (?, ?, ?)"
+        sql.execute(refused, (bindable(path), stamp, reason))
+
+
+def sessions_of(db: Database, source: Source) -> list[SessionInfo]:
+    with db.reading as sql:
+        return sessions.select(sql, "source = ? AND run NOT NULL ORDER BY id", source.id)
+
+
+def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) -> None:
+    """So that importing the file again does not bring back what was erased."""
+    erased_copies.remember_trace(sql, session)
+    if session.source and session.run:
+        row = session.source, bindable(session.run), whole
+        sql.execute("INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)", row)
+        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {session.source}",))
+        # The reasons for skipped lines may quote them.
+        sql.execute(
+            "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)
+        )
+
+
+def erased_runs(db: Database, source: Source) -> set[str]:
+    """The keys of the file's runs that lost steps, or were erased whole."""
+    with db.reading as sql:
+        keys = sql.execute("SELECT run FROM erased_runs WHERE source = ?", (source.id,))
+        return {key for (key,) in keys}
+
+
+def detach(db: Database, session: SessionInfo) -> None:
+    """Leave a session as it is from now on, whatever its file holds."""
+    with db.writing as sql:
+        sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (session.id,))
+
+
+def allow_erased(db: Database, source: Source) -> None:
+    """Let a file's runs come in whole again. A session that lost only some steps stays beside."""
+    with db.writing as sql:
+        erased = "SELECT run FROM erased_runs WHERE source = ?1"
+        sql.execute(
+            f"UPDATE sessions SET run = NULL WHERE source = ?1 AND run IN ({erased})", (source.id,)
+        )
+        sql.execute("DELETE FROM erased_runs WHERE source = ?", (source.id,))
+        sql.execute("UPDATE sources SET stamp = NULL WHERE id = ?", (source.id,))
+
+
+def free_name(db: Database, *wishes: str) -> str:
+    """The first of these names that no session has, or else the last with a number."""
+    with db.reading as sql:
+
+        def free(name: str) -> bool:
+            # `default` is where live steps go, so a file never takes it unasked.
+            taken = (
+                "SELECT 1 FROM sessions WHERE name = ?1 OR name BETWEEN ?1 || '/' AND ?1 || '/~'"
+            )
+            return name != sessions.DEFAULT_SESSION and not sql.execute(taken, (name,)).fetchone()
+
+        numbered = (f"{wishes[-1]}-{number}" for number in count(2))
+        return next(filter(free, wishes), None) or next(filter(free, numbered))
