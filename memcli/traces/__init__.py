@@ -106,7 +106,7 @@ def read_trace(
     with what was `skipped` then. Where that could differ from reading all, it raises
     `NeedsWholeFile`.
     """
-    from memcli.traces.doubts import looks_misread
+    from memcli.traces.sanity_checks import looks_misread
     from memcli.traces.source import Source
 
     path = name or (str(source) if isinstance(source, Path) else "standard input")
@@ -167,7 +167,7 @@ def _load(name: str) -> Format:
 def _read_runs(
     lines: Iterator[str], chosen: Format | None, reading: Reading
 ) -> tuple[Format, list[Run]]:
-    from memcli.traces.bounds import check_sizes, counted
+    from memcli.traces.sanity_checks import check_sizes, counted
 
     with suppress(MemoryError):  # Leaving the block frees what was read.
         chosen, records = _open(lines, chosen, reading)

@@ -13,8 +13,7 @@ from typing import Protocol
 
 from memcli.log.runs import NeedsWholeFile
 from memcli.messages.content import Json
-from memcli.traces.feeding import feed
-from memcli.traces.format import Bookmark, Reading, Record
+from memcli.traces.format import Bookmark, Reading, Record, feed
 
 _LOOK_AHEAD = 300
 """Among how many records at the end the last reply is looked for."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from memcli.messages.content import WRONG_SHAPE, Json, dig, first, ident, loose, objects, word
 from memcli.messages.times import parse_time
-from memcli.traces.conversations import list_under
+from memcli.traces.format import list_under
 from memcli.values import as_text
 
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")

@@ -24,7 +24,7 @@ from memcli.cli.app import run
 from memcli.session.catalog import Catalog
 from memcli.session.importing import stored_run
 from memcli.store import imports
-from memcli.traces.export import run_lines
+from memcli.traces.native import run_lines
 from tests.paths import CASES, ROOT
 from tests.programs import call_line, write_trace
 from tests.session.invented import ClaudeCode, invented

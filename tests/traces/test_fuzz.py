@@ -20,7 +20,7 @@ from memcli.log.events import steps_in
 from memcli.steps import ActionStep
 from memcli.store.codec import encode
 from memcli.traces import FORMAT_NAMES, Reading, read_records
-from memcli.traces.archives import zipfile
+from memcli.traces.source import zipfile
 from tests.traces.helpers import JSON_SAMPLES, PACKINGS, SAMPLES, as_lines, read, values_of
 from tests.traces.test_inspect import HEADER, MEMBER, SAMPLE, zipped
 

@@ -8,7 +8,7 @@ import pytest
 from memcli.errors import TraceError
 from memcli.log.events import Mark, Request, steps_in
 from memcli.traces import limits, read_trace
-from memcli.traces.archives import zipfile
+from memcli.traces.source import zipfile
 from tests.traces.helpers import outline, read, values_of
 
 (LOG,) = values_of("inspect")

@@ -147,7 +147,7 @@ def _markdown(env: Env, redact: bool, first: int, last: int | None) -> Iterable[
 
 def _own(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
     from memcli.session.importing import stored_run
-    from memcli.traces.export import run_lines
+    from memcli.traces.native import run_lines
 
     run = stored_run(env.session)
     if redact is None and (place := _first_secret(run_lines(run), shown_title(env.session))):

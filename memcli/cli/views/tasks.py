@@ -65,7 +65,7 @@ def log_json(steps: Sequence[Step]) -> list[dict[str, Any]]:
 
 
 def _trace_line(step: Step) -> dict[str, Any]:
-    from memcli.traces.export import step_line  # Most commands need none of `traces`.
+    from memcli.traces.native import step_line  # Most commands need none of `traces`.
 
     return step_line(step)
 

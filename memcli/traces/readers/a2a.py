@@ -12,8 +12,7 @@ from memcli.messages.a2a import Reply, is_from, text_of, unwrapped, with_follow_
 from memcli.messages.content import Json, dig, first, ident, listed, objects, word
 from memcli.messages.times import parse_time
 from memcli.steps import DelegationStep, TaskStep
-from memcli.traces.feeding import feed, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, heads
 from memcli.values import FINAL_STATES, as_text
 
 _SENDING = frozenset(

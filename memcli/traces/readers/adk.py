@@ -13,10 +13,16 @@ from memcli.messages.content import Json, dig, first, flag, ident, listed, objec
 from memcli.messages.pairing import Call
 from memcli.messages.parts import gemini_counts, read_content, response_result, text_in
 from memcli.messages.times import parse_time
-from memcli.traces.conversations import list_under
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import feed, feed_items, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import (
+    Format,
+    Reading,
+    Record,
+    feed,
+    feed_items,
+    heads,
+    list_under,
+    tell_request,
+)
 from memcli.values import as_text
 
 

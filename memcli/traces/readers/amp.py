@@ -21,10 +21,15 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.traces.conversations import Conversation, Layout, list_under
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import heads
-from memcli.traces.format import Format, Record
+from memcli.traces.format import (
+    Conversation,
+    Format,
+    Layout,
+    Record,
+    heads,
+    list_under,
+    tell_request,
+)
 from memcli.values import State, as_text
 
 _STATES: dict[str, State] = {

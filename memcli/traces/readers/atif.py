@@ -27,9 +27,7 @@ from memcli.messages.content import (
 )
 from memcli.messages.pairing import Call, answer_jointly
 from memcli.messages.usage import as_count
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import feed, feed_items, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, tell_request
 from memcli.values import as_text
 
 # Before there was a field for it, a compaction was only announced.

@@ -21,10 +21,16 @@ from memcli.messages.content import (
     word,
 )
 from memcli.messages.usage import with_cached
-from memcli.traces.conversations import Conversation, Layout, list_under
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import (
+    Conversation,
+    Format,
+    Layout,
+    Reading,
+    Record,
+    heads,
+    list_under,
+    tell_request,
+)
 from memcli.values import as_text, fingerprint
 
 _MEDIA = ("image", "document", "video", "audio")

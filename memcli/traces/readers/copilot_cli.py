@@ -24,8 +24,7 @@ from memcli.messages.content import (
 from memcli.messages.pairing import Call
 from memcli.messages.usage import as_count
 from memcli.steps import MessageStep
-from memcli.traces.feeding import feed, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, heads
 from memcli.values import as_text
 
 _TELLING = frozenset({"session.start", "assistant.turn_start", "tool.execution_complete"})

@@ -13,8 +13,7 @@ from memcli.log.runs import Run
 from memcli.messages.builder import RunBuilder
 from memcli.messages.chat import read_message
 from memcli.messages.content import Json, dig, ident, listed, split_content, tagged, word
-from memcli.traces.feeding import feed, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, heads
 from memcli.values import as_text
 
 _HIDDEN_THINKING = "[REDACTED]"

@@ -22,9 +22,7 @@ from memcli.messages.content import (
     word,
 )
 from memcli.messages.usage import input_counts
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import feed, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, heads, tell_request
 from memcli.values import as_text
 
 _SUFFIX = "ToolCall"

@@ -6,8 +6,7 @@ from typing import Any
 
 from memcli.messages.content import Json, dig, first, ident, listed, objects, word
 from memcli.messages.parts import gemini_counts, is_part, read_content
-from memcli.traces.conversations import Conversation, Layout, Reply, list_under
-from memcli.traces.counting import tell_request
+from memcli.traces.format import Conversation, Layout, Reply, list_under, tell_request
 
 _KEYS = ("contents", "history", "messages")
 

@@ -26,9 +26,7 @@ from memcli.messages.content import (
     word,
 )
 from memcli.messages.usage import with_cached
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import feed, feed_items, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, tell_request
 from memcli.values import as_text
 
 _ATTACHMENT = "attachment://"

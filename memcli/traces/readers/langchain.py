@@ -8,8 +8,7 @@ from memcli.messages.builder import RunBuilder
 from memcli.messages.chat import read_message
 from memcli.messages.content import Fields, Json, dig, ident, listed, text_of, word
 from memcli.messages.usage import counts_in, langchain_counts
-from memcli.traces.conversations import Conversation, Layout, list_under
-from memcli.traces.counting import tell_request
+from memcli.traces.format import Conversation, Layout, list_under, tell_request
 
 ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 _ALL_MESSAGES = "__remove_all__"

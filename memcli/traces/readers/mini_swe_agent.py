@@ -19,10 +19,7 @@ from memcli.messages.content import (
     word,
 )
 from memcli.messages.responses import read_item
-from memcli.traces.conversations import Conversation, Layout
-from memcli.traces.counting import tell_response
-from memcli.traces.feeding import heads
-from memcli.traces.format import Format, Record
+from memcli.traces.format import Conversation, Format, Layout, Record, heads, tell_response
 from memcli.traces.readers.openai_chat import messages_in
 
 _COMMAND = re.compile(

@@ -7,10 +7,16 @@ from typing import Any
 
 from memcli.messages.chat import read_message
 from memcli.messages.content import Json, dig, ident, objects, word
-from memcli.traces.conversations import Conversation, Layout, Reply, list_under
-from memcli.traces.counting import tell_response
-from memcli.traces.feeding import heads
-from memcli.traces.format import Format, Record
+from memcli.traces.format import (
+    Conversation,
+    Format,
+    Layout,
+    Record,
+    Reply,
+    heads,
+    list_under,
+    tell_response,
+)
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
 _ANTHROPIC_BLOCKS = frozenset({"tool_use", "tool_result", "thinking", "redacted_thinking"})

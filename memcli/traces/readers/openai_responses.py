@@ -8,8 +8,7 @@ from typing import Any
 from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, dig, first, listed, objects, word
 from memcli.messages.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
-from memcli.traces.conversations import Conversation, Layout, list_under
-from memcli.traces.counting import tell_response
+from memcli.traces.format import Conversation, Layout, list_under, tell_response
 
 
 def _items_in(document: Json) -> list[Any] | None:

@@ -22,8 +22,7 @@ from memcli.messages.content import (
 )
 from memcli.messages.injected import rejection
 from memcli.messages.usage import added, as_count, input_counts
-from memcli.traces.conversations import Conversation, Layout, list_under
-from memcli.traces.counting import tell_request
+from memcli.traces.format import Conversation, Layout, list_under, tell_request
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset({"agent", "compaction", "patch", "retry", "snapshot"})

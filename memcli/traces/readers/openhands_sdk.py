@@ -21,9 +21,8 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.traces.conversations import Conversation, Layout, Reply, list_under
-from memcli.traces.readers.openhands import observed
-from memcli.traces.readers.openhands_events import condense, note_observation, tell_requests
+from memcli.traces.format import Conversation, Layout, Reply, list_under
+from memcli.traces.readers.openhands import condense, note_observation, observed, tell_requests
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset(

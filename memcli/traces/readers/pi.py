@@ -25,9 +25,7 @@ from memcli.messages.content import (
 )
 from memcli.messages.pairing import Call
 from memcli.messages.usage import input_counts
-from memcli.traces.counting import tell_request
-from memcli.traces.feeding import feed, heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed, heads, tell_request
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset({"custom", "label", "model_change", "thinking_level_change"})

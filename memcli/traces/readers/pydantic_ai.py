@@ -17,8 +17,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.traces.conversations import Layout, list_under
-from memcli.traces.counting import tell_request
+from memcli.traces.format import Layout, list_under, tell_request
 from memcli.values import State, as_text
 
 _OUTCOMES: dict[str, State] = {

@@ -8,8 +8,7 @@ from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, Result, dig, first, flag, listed, loose, objects, text_of
 from memcli.messages.pairing import answer_jointly
 from memcli.steps import ScratchpadStep
-from memcli.traces.conversations import Layout
-from memcli.traces.counting import tell_request
+from memcli.traces.format import Layout, tell_request
 from memcli.values import as_text
 
 

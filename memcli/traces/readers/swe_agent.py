@@ -19,7 +19,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.traces.conversations import Conversation, Layout, list_under
+from memcli.traces.format import Conversation, Layout, list_under
 from memcli.values import as_text
 
 # An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.

@@ -10,8 +10,7 @@ from memcli.log.runs import Run
 from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, dig, first, ident, listed, loose, objects, word
 from memcli.steps import MessageStep, ScratchpadStep
-from memcli.traces.feeding import feed_items
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, feed_items
 from memcli.values import as_text
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, Result, dig, first, result_of, state_of
-from memcli.traces.conversations import Layout, list_under
+from memcli.traces.format import Layout, list_under
 from memcli.values import as_text
 
 

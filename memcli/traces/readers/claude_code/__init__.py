@@ -10,10 +10,9 @@ from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, dig, first, flag, ident, word
 from memcli.messages.earlier import EarlierIds
 from memcli.traces.bookmarks import feed_with_bookmarks
-from memcli.traces.feeding import heads
-from memcli.traces.format import Format, Reading, Record
+from memcli.traces.format import Format, Reading, Record, heads
 from memcli.traces.readers.claude_code.conversation import Conversation
-from memcli.traces.readers.claude_code.copies import Copies
+from memcli.traces.readers.claude_code.lines import Copies
 from memcli.values import as_text
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}

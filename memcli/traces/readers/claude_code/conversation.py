@@ -22,9 +22,7 @@ from memcli.messages.content import (
 )
 from memcli.messages.earlier import EarlierIds
 from memcli.messages.injected import rejection, voices
-from memcli.traces.readers.claude_code.copies import Copies
-from memcli.traces.readers.claude_code.replies import Replies
-from memcli.traces.readers.claude_code.tree import Tree, Turn
+from memcli.traces.readers.claude_code.lines import Copies, Replies, Tree, Turn
 
 _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 

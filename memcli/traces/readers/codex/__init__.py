@@ -14,11 +14,8 @@ from memcli.messages.times import parse_time
 from memcli.messages.usage import as_count
 from memcli.steps import TaskStep
 from memcli.traces.bookmarks import feed_with_bookmarks
-from memcli.traces.feeding import heads
-from memcli.traces.format import Format, Reading, Record
-from memcli.traces.readers.codex.forks import Copy
-from memcli.traces.readers.codex.history import History
-from memcli.traces.readers.codex.requests import Requests
+from memcli.traces.format import Format, Reading, Record, heads
+from memcli.traces.readers.codex.history import Copy, History, Requests
 from memcli.values import as_text
 
 _ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})

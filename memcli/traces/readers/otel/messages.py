@@ -1,17 +1,128 @@
-"""The prompts and replies in model spans, from each convention's spelling."""
+"""The prompts, replies, tool calls and token counts in spans, in each convention's spelling."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from memcli.messages.content import Json, dig, first, ident, objects, text_of, word
+from memcli.log.runs import Run
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    embedded,
+    first,
+    flag,
+    ident,
+    listed,
+    objects,
+    result_of,
+    state_of,
+    text_of,
+    word,
+)
 from memcli.messages.pairing import Call
-from memcli.traces.readers.otel.events import parsed, plain_result, prompt_in, reply_in
-from memcli.traces.spans import Span
+from memcli.messages.usage import added, as_count
+from memcli.steps import (
+    CompactionStep,
+    MessageStep,
+    ScratchpadStep,
+    Step,
+    SystemPromptStep,
+    TaskStep,
+)
+from memcli.traces.format import tell_request
+from memcli.traces.spans import Event, Span
 from memcli.values import as_arguments, as_text
+
+_MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_CONVERSE_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document", "json"}
+
+
+def prompt_in(span: Span) -> list[Json]:
+    messages = []
+    for event in span.events:
+        if found := _MESSAGE.fullmatch(event.name):
+            messages.append(_event_message(body_of(event), found[1]))
+        elif event.name == "gen_ai.content.prompt":
+            messages += _whole(first(event.attributes, "gen_ai.prompt", "content"), "user")
+    return messages
+
+
+def reply_in(span: Span) -> list[Json]:
+    messages = []
+    for event in span.events:
+        if event.name == "gen_ai.choice" and (body := body_of(event)).get("index") in (None, 0):
+            messages += _whole(body.get("message", body), "assistant")
+        elif event.name == "gen_ai.content.completion":
+            said = first(event.attributes, "gen_ai.completion", "content")
+            messages += _whole(said, "assistant")
+    return messages
+
+
+def body_of(event: Event) -> Json:
+    """A span's events have no body, so producers put it in one attribute, or spread it out."""
+    return embedded(first(event.attributes, "gen_ai.event.content", "body")) or event.attributes
+
+
+def parsed(value: Any) -> Any:
+    """The list that a text holds as JSON; anything else as it is."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def plain_result(value: Any) -> Any:
+    """The text of a result in Bedrock's blocks, as Strands writes it; any other as it is."""
+    blocks = _converse_blocks(value)
+    if not blocks or any(len(block) > 1 for block in blocks):
+        return value
+    texts = (block.get("json", block.get("text")) for block in blocks)
+    return "\n".join(as_text(text) for text in texts if text is not None) or value
+
+
+def _whole(value: Any, role: str) -> list[Json]:
+    """From several messages, one message, or only the content of one."""
+    items = objects(listed(embedded(value) or parsed(value)))
+    if items and all({"role", "content", "tool_calls"} & {*i} and "type" not in i for i in items):
+        return [_event_message(item, role) for item in items]
+    return [_event_message({"content": value}, role)] if value and items != [{}] else []
+
+
+def _event_message(body: Json, role: str) -> Json:
+    if isinstance(inner := body.get("message"), dict):
+        body = inner
+    message = {"role": role, **body, "tool_calls": parsed(body.get("tool_calls"))}
+    if role == "tool":
+        message.setdefault("tool_call_id", body.get("id"))
+    content = body.get("content")
+    if blocks := _converse_blocks(content):
+        message["content"] = [_part(block) for block in blocks]
+    elif any(part.get("type") == "text" for part in objects(parsed(content))):
+        message["content"] = parsed(content)
+    return message
+
+
+def _converse_blocks(content: Any) -> list[Json]:
+    blocks = objects(parsed(content))
+    return blocks if any(len(b) == 1 and _CONVERSE_KEYS & {*b} for b in blocks) else []
+
+
+def _part(block: Json) -> Json:
+    if use := block.get("toolUse"):
+        call = {"id": dig(use, "toolUseId"), "name": dig(use, "name")}
+        return {"type": "tool_call", **call, "arguments": dig(use, "input")}
+    if result := block.get("toolResult"):
+        answer = {"id": dig(result, "toolUseId"), "response": dig(result, "content")}
+        return {"type": "tool_call_response", **answer}
+    return {"type": "text", "content": block["text"]} if "text" in block else {}
+
 
 _PROMPT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d+)\.(?:message\.)?(.*)")
 _REPLY = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\.(\d+)\.(?:message\.)?(.*)")
@@ -114,3 +225,189 @@ def _parts_text(parts: Any) -> str:
     if not isinstance(parts, list):
         return text_of(parts)
     return "\n".join(as_text(first(part, "content", "text")) for part in _typed(parts, "text"))
+
+
+_COUNTS = {
+    "input_tokens": (
+        *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        "llm.token_count.prompt",
+    ),
+    "cached_tokens": (
+        *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+        "llm.token_count.prompt_details.cache_read",
+    ),
+    "cache_write_tokens": (
+        *("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
+        *("gen_ai.usage.cache_write.input_tokens", "llm.token_count.prompt_details.cache_write"),
+        "gen_ai.usage.cache_write_input_tokens",
+    ),
+    "cache_write_1h_tokens": ("memcli.usage.cache_write_1h.input_tokens",),
+    "output_tokens": (
+        *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        "llm.token_count.completion",
+    ),
+    "reasoning_tokens": (
+        *("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens"),
+        *("llm.usage.reasoning_tokens", "llm.token_count.completion_details.reasoning"),
+    ),
+}
+_MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
+_COST_PARTS = ("gen_ai.usage.input_cost", "gen_ai.usage.output_cost")
+
+
+def has_usage(span: Span) -> bool:
+    kind = word(first(span.attributes, "openinference.span.kind", "gen_ai.operation.name"))
+    counts = _counts(span.attributes).values()
+    return not kind.startswith("embedding") and any(n not in (None, 0, "0") for n in counts)
+
+
+def tell_usage(run: RunBuilder, span: Span, outer: list[Span], calls: int, after: int) -> None:
+    """Tell a span's counts. The spans around it may be the ones that name the model."""
+    model = next(filter(None, (first(each.attributes, *_MODEL) for each in (span, *outer))), None)
+    calls = span.attributes.get("memcli.usage.calls", calls)
+    about: Json = {"cost": _cost(span.attributes), "calls": calls, "after": after}
+    identity = (span.trace_id, span.span_id, span.start) if span.span_id else ()
+    tell_request(run, span.attributes, model, spelling=_counts, identity=identity, **about)
+
+
+def _counts(attributes: Json) -> Json:
+    counts = {name: first(attributes, *spellings) for name, spellings in _COUNTS.items()}
+    asked, cached = counts["input_tokens"], (counts["cached_tokens"], counts["cache_write_tokens"])
+    # The input should include what is cached, but some pass Anthropic's count on as it is.
+    if added(0, *cached) > (as_count(asked) or 0):
+        counts["input_tokens"] = added(asked, *cached)
+    return counts
+
+
+def _cost(attributes: Json) -> Any:
+    parts = (attributes.get(name) for name in _COST_PARTS)
+    total = first(attributes, "llm.cost.total", "gen_ai.usage.cost")
+    return total or sum(part for part in parts if type(part) is float)
+
+
+# Each convention, and each producer that came before it, has its own names.
+_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")
+_CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolcall.id")
+_ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.arguments"),
+    *("gen_ai.tool.input", "input.value", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
+    *("traceloop.entity.input", "ai.toolcall.args"),
+)
+_OUTPUT = (
+    *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "gen_ai.output"),
+    *("output.value", "gcp.vertex.agent.tool_response", "tool_response"),
+    *("traceloop.entity.output", "ai.toolcall.result"),
+)
+
+
+def is_call(span: Span) -> bool:
+    attributes = span.attributes
+    if attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google ADK's recap of a batch
+        return False
+    if "memcli.kind" in attributes:
+        return True
+    kind = word(first(attributes, "openinference.span.kind", "traceloop.span.kind"))
+    operation = word(attributes.get("gen_ai.operation.name"))
+    if kind == "tool" or operation == "execute_tool" or "ai.toolcall.name" in attributes:
+        return True
+    return not kind and not operation and "gen_ai.tool.name" in attributes
+
+
+def is_parallel(earlier: Span, span: Span) -> bool:
+    overlaps = bool(earlier.end and span.start and span.start < earlier.end)
+    return overlaps and earlier.parent_id == span.parent_id
+
+
+def outcome(span: Span) -> Result:
+    output = first(span.attributes, *_OUTPUT)
+    if output is None:
+        output = _output_in_events(span)
+    status = word(span.attributes.get("gen_ai.tool.status"))  # Strands' own
+    text = as_text(plain_result(output) if status else output)
+    if span.error is not None:
+        return Result(None if text in ("", span.error) else text, span.error, "failed")
+    return result_of(text, failed=status == "error" or flag(embedded(output).get("isError")))
+
+
+def asked_in(span: Span) -> Asked:
+    attributes = span.attributes
+    if "memcli.kind" in attributes:
+        name = first(attributes, "gen_ai.tool.name", "gen_ai.agent.name")
+    else:
+        name = first(attributes, *_NAME) or span.name.removeprefix("execute_tool ")
+    arguments = first(attributes, *_ARGUMENTS)
+    if arguments is None:
+        arguments = _arguments_in_events(span)
+    return Asked(ident(first(attributes, *_CALL_ID)), as_text(name), arguments)
+
+
+def _arguments_in_events(span: Span) -> Any:
+    """Strands writes a tool's input as a prompt, and its output as a reply."""
+    made = (call.arguments for message in prompt_of(span) for call in message.calls)
+    return _in_event(span, "gen_ai.tool.message", "content") or next(made, None)
+
+
+def _output_in_events(span: Span) -> Any:
+    results = (output for message in reply_of(span) for _, output in message.results)
+    return plain_result(_in_event(span, "gen_ai.choice", "message")) or next(results, None)
+
+
+def _in_event(span: Span, name: str, field: str) -> Any:
+    return next((body_of(event).get(field) for event in span.events if event.name == name), None)
+
+
+def claim(span: Span, replies: list[list[Asked]], *, nested: bool) -> None:
+    """Note which call of the replies so far a tool span ran: by id, else by name or by place."""
+    ran = asked_in(span)
+    waiting = [call for calls in reversed(replies) for call in calls if not call.has_span]
+    found = [call for call in waiting if ran.id and call.id == ran.id]
+    if not (found or nested):
+        named = [call for call in waiting if call.name == ran.name]
+        same = [c for c in named if as_arguments(c.arguments) == as_arguments(ran.arguments)]
+        # A span may have a name of its own, such as "handoff to billing".
+        latest = [c for calls in replies[-1:] for c in calls if not (c.has_span or ran.id)]
+        found = same or named or latest
+    if found:
+        found[0].has_span = True
+
+
+def describe(run: Run, root: Span) -> None:
+    about = root.attributes
+    if "memcli.session" in about:
+        run.title, run.project = (
+            ident(about.get("memcli.title")),
+            ident(about.get("memcli.project")),
+        )
+        run.model = ident(about.get("memcli.model"))
+        run.branch = ident(about.get("vcs.ref.head.name"))
+
+
+def tell_call(run: RunBuilder, span: Span) -> None:
+    about, asked = span.attributes, asked_in(span)
+    if about["memcli.kind"] == "delegation":
+        call = run.delegate("\n".join(m.text for m in prompt_of(span)), asked.name, asked.id)
+        output = next((message.text for message in reply_of(span)), None)
+    else:
+        call = run.call(asked.name, asked.arguments, asked.id)
+        output = about.get("gen_ai.tool.call.result")
+    call.is_final = flag(about.get("memcli.final"))
+    text, state = None if output is None else as_text(output), state_of(about.get("memcli.state"))
+    call.result = Result(text, span.error, state, task_id=ident(about.get("memcli.task_id")))
+
+
+def tell_heard(run: RunBuilder, message: Message) -> None:
+    """An exported prompt holds only what was new, so each of its messages is a step."""
+    text, time = message.text, run.time
+    step: Step
+    match message.kind:
+        case "system":
+            step = SystemPromptStep(text, timestamp=time)
+        case "task":
+            step = TaskStep(text, message.name, timestamp=time)
+        case "note":
+            step = ScratchpadStep(text, timestamp=time)
+        case "compaction":
+            step = CompactionStep(text, timestamp=time)
+        case _:
+            step = MessageStep(text, message.name, timestamp=time)
+    run.add(step)

@@ -1,12 +1,14 @@
-"""An observation's input and output, which are in whatever shape its framework has."""
+"""Langfuse's observations, read as the OpenTelemetry spans that they stand for."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from memcli.log.runs import Run
 from memcli.messages.builder import Leftovers, RunBuilder
 from memcli.messages.chat import read_message
 from memcli.messages.content import (
@@ -17,6 +19,7 @@ from memcli.messages.content import (
     embedded,
     first,
     flag,
+    ident,
     listed,
     loose,
     objects,
@@ -26,9 +29,10 @@ from memcli.messages.content import (
 from memcli.messages.pairing import Call
 from memcli.messages.parts import read_content, text_in
 from memcli.messages.responses import read_item
+from memcli.messages.usage import added, as_count
 from memcli.steps import MessageStep, SystemPromptStep, TaskStep
-from memcli.traces.format import Reading
-from memcli.traces.readers import langchain
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, list_under
+from memcli.traces.readers import langchain, otel
 from memcli.values import as_text
 
 _HOLDERS = ("messages", "contents", "choices", "candidates", "message", "output", "input", "prompt")
@@ -197,3 +201,147 @@ def _answer(call_id: str | None, result: Result) -> Json:
     text = result.error if result.output is None else result.output
     part = {"type": "tool_call_response", "id": call_id, "response": text}
     return {"role": "tool", "parts": [part]}
+
+
+def usage_of(generation: Json) -> Json:
+    counts = {key.lower(): n for key, n in embedded(generation.get("usageDetails")).items()}
+    older = embedded(generation.get("usage"))
+    if not counts and word(older.get("unit")) in ("", "tokens"):
+        counts = {key.lower(): n for key, n in older.items()}
+    asked = first(counts, "input", "input_tokens", "prompt_tokens")
+    made = first(counts, "output", "output_tokens", "completion_tokens")
+    # Each token should stand under one name, but some producers count theirs in `input` too.
+    if added(asked, made) != as_count(counts.get("total")):
+        asked, made = added(asked, *_parts(counts, "input")), added(made, *_parts(counts, "output"))
+    cost = dig(generation, "costDetails", "total")
+    return {
+        "gen_ai.response.model": first(generation, "model", "providedModelName"),
+        "gen_ai.usage.input_tokens": asked,
+        "gen_ai.usage.cache_read.input_tokens": _named(counts, "cache_read", "cached"),
+        "gen_ai.usage.cache_creation.input_tokens": _named(counts, "cache_creation", "cache_write"),
+        "gen_ai.usage.output_tokens": made,
+        "gen_ai.usage.reasoning_tokens": _named(counts, "reasoning", "thoughts"),
+        "llm.cost.total": cost or first(generation, "totalCost", "calculatedTotalCost"),
+    }
+
+
+def _parts(counts: Json, side: str) -> list[Any]:
+    """As in Langfuse's own totals, every name with `input` in it is a part of the input."""
+    return [n for key, n in counts.items() if side in key and key not in (side, f"{side}_tokens")]
+
+
+def _named(counts: Json, *words: str) -> Any:
+    found = [n for key, n in counts.items() if any(each in key for each in words)]
+    return max(found, key=lambda n: as_count(n) or 0, default=None)
+
+
+_TOOL_PREFIX = re.compile(r"\A(?:running tool:|execute_tool|function:|tool[_ ]call:|tool:) *", re.I)
+
+
+class _Traces:
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._payloads = reading, Payloads(reading)
+        self._spans: list[Record] = []
+        self._plain: list[tuple[Json, Json]] = []
+        """The spans of type `SPAN`, each with its observation."""
+        self._titles: dict[str | None, str | None] = {}
+
+    def add(self, value: Json) -> None:
+        if (observations := _observations_in(value)) is None:
+            self._add_observation(value)
+            return
+        trace = value.get("trace") or value
+        self._titles[ident(trace.get("id"))] = ident(trace.get("name"))
+        feed_items(observations, self._reading, self._add_observation, "observation")
+
+    def _add_observation(self, observation: Json) -> None:
+        kind, span = word(observation["type"]), _span_of(observation)
+        if kind == "generation":
+            span["attributes"] |= self._payloads.messages(observation) | usage_of(observation)
+        elif kind == "tool":
+            _make_call(span, observation)
+        elif kind == "span":
+            # LangChain may name a tool's span after its class.
+            span["name"] = ident(tool_output(observation.get("output")).get("name")) or span["name"]
+            self._plain.append((span, observation))
+        elif kind == "embedding":
+            return
+        self._spans.append(Record(self._reading.line, span))
+
+    def runs(self) -> list[Run]:
+        self._find_calls()
+        runs = otel.read(self._spans, self._reading)
+        for run in runs:
+            run.title = self._titles.get(run.key) or run.title
+        return runs
+
+    def _find_calls(self) -> None:
+        """Without the type `TOOL`, a call is a span with the name of a tool that a model asked for.
+
+        A graph's node may have the name of the tool that it runs, so only the inner span counts.
+        """
+        spans = (record.value for record in self._spans)
+        around = {(span["parent_id"], span["name"]) for span in spans}
+        for span, observation in self._plain:
+            is_inner = (span["span_id"], span["name"]) not in around
+            if is_inner and span["name"] in self._payloads.tools:
+                _make_call(span, observation)
+
+
+def _span_of(observation: Json) -> Json:
+    """What came through OpenTelemetry has its attributes still. Langfuse's own counts go first."""
+    attributes = embedded(embedded(decoded(observation.get("metadata"))).get("attributes"))
+    return {
+        "trace_id": observation.get("traceId"),
+        "span_id": ident(observation.get("id")),
+        "parent_id": ident(observation.get("parentObservationId")),
+        "name": _TOOL_PREFIX.sub("", as_text(observation.get("name"))),
+        "start_time": observation["startTime"],
+        "end_time": observation.get("endTime"),
+        "status_code": word(observation.get("level")),
+        "status_message": observation.get("statusMessage"),
+        "attributes": {
+            key.lower(): value
+            for key, value in attributes.items()
+            if not key.lower().startswith(("gen_ai.usage.", "llm.token_count.", "llm.usage."))
+        },
+    }
+
+
+def _make_call(span: Json, observation: Json) -> None:
+    answer = tool_output(observation.get("output"))
+    if word(answer.get("status")) == "error":
+        span["status_code"], span["status_message"] = "error", answer.pop("content", None)
+    about = embedded(decoded(observation.get("metadata")))
+    found = {
+        "tool.id": answer.get("tool_call_id") or first(about, "tool_call_id", "call_id"),
+        "input.value": tool_input(observation.get("input")),
+        "output.value": answer.get("content"),
+    }
+    span["attributes"] |= {name: value for name, value in found.items() if value is not None}
+    span["attributes"]["openinference.span.kind"] = "tool"
+
+
+def _observations_in(document: Json) -> list[Any] | None:
+    """A download may list them under its trace too, there without their input and output."""
+    own = list_under(document, "observations", "data")
+    return own or list_under(dig(document, "trace"), "observations") or own
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    traces = _Traces(reading)
+    feed(records, reading, traces.add)
+    return traces.runs()
+
+
+def _is_observation(item: Json) -> bool:
+    is_marked = "parentObservationId" in item or "level" in item
+    return is_marked and all(key in item for key in ("traceId", "startTime", "type"))
+
+
+def detect(head: Sequence[Record]) -> bool:
+    lists = (_observations_in(value) or [value] for value in heads(head))
+    return any(_is_observation(item) for items in lists for item in objects(items))
+
+
+FORMAT = Format("langfuse", detect, read)

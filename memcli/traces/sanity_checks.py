@@ -1,17 +1,19 @@
-"""Signs that a file was read as a format that it is not, whichever reader took it."""
+"""Refusing a file that is too large, and noticing one that was read as the wrong format."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
-from memcli.log.events import steps_in
+from memcli.log import sizes
+from memcli.log.events import Entry, steps_in
 from memcli.log.runs import Run
 from memcli.messages.content import listed
 from memcli.steps import ActionStep, Step
 from memcli.text.units import plural
-from memcli.traces.format import Format, Reading
+from memcli.traces import limits
+from memcli.traces.format import Format, Reading, Record
 
 _MESSAGE_KEYS = {"role", "parts", "text", "content", "toolresult", "tooluse", "functionresponse"}
 _LONGEST_PARSED = 1_000_000
@@ -68,3 +70,36 @@ def _is_wrapping(text: str) -> bool:
         return False
     keys = (key for value in values if isinstance(value, dict) for key in value)
     return any(key.lower().replace("_", "") in _MESSAGE_KEYS for key in keys)
+
+
+def counted(records: Iterator[Record], reading: Reading) -> Iterator[Record]:
+    """The records, up to the limit. Some readers hold them all before they make a step."""
+    yield from islice(records, limits.RECORDS)
+    if one_more := next(records, None):
+        raise reading.too_many("records", limits.RECORDS, one_more.line)
+
+
+def check_sizes(runs: list[Run], reading: Reading) -> None:
+    for number, run in enumerate(runs, 1):
+        session = f"session {number}" if len(runs) > 1 else "the session"
+        steps = run.start.steps + sum(isinstance(entry, Step) for entry in run.entries)
+        if steps > (limit := limits.SESSION_STEPS):
+            reason = f"{session} has {steps:,} steps, more than the limit of {limit:,}"
+            raise reading.refusal(f"{reason}. Split the file.")
+        each = [sizes.size_of(vars(entry)) for entry in run.entries]
+        if (largest := max(each, default=0)) > sizes.STEP_SIZE:
+            step = _name(run.entries[: each.index(largest) + 1], run.start.steps)
+            reason = sizes.too_large(f"{step} of {session}", largest, sizes.STEP_SIZE)
+            # Steps do not know their lines, but only a long line can be the cause by itself.
+            length, line = reading.longest_line
+            place = line if length > largest // 2 else None
+            raise reading.refusal(f"{reason}. Shorten it, or remove it.", place)
+        if (total := sum(each)) > limits.SESSION_SIZE:
+            reason = sizes.too_large(session, total, limits.SESSION_SIZE)
+            raise reading.refusal(f"{reason}. Split the file.")
+
+
+def _name(entries: list[Entry], before: int) -> str:
+    """What to call the last of a run's first entries."""
+    step = f"step {before + sum(isinstance(entry, Step) for entry in entries)}"
+    return step if isinstance(entries[-1], Step) else f"what follows {step}"

@@ -1,0 +1,299 @@
+"""How Claude Code's lines relate: copies, the tree of parents, and replies of many lines.
+
+Parallel results, hooks, progress and retries all branch it, but only within a turn. So the tree
+is followed from turn to turn: a prompt that goes on from an earlier one abandons those between.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from memcli.messages.builder import RunBuilder
+from memcli.messages.content import Json, dig, ident, listed
+from memcli.messages.earlier import EarlierIds
+from memcli.messages.usage import added, as_count, counts_in
+
+_DIGIT = re.compile(r"\d")
+
+
+def is_unique(id: object) -> bool:
+    """Whether an id looks like a provider's, and not like a counter, a constant or a redaction."""
+    return isinstance(id, str) and len(set(id)) >= 8 and _DIGIT.search(id) is not None
+
+
+class Copies:
+    def __init__(self, earlier: EarlierIds) -> None:
+        self._earlier = earlier
+        self._seen: set[tuple[Any, Any]] = set()
+        self._said: dict[tuple[str, str], tuple[Any, Any, Json]] = {}
+        self._replayed: set[str | None] = set()
+        self._newest = ""
+
+    def ids(self) -> set[Any]:
+        """The uuids, ids and times by which a copy of a line so far would be known."""
+        return {uuid for uuid, _ in self._seen} | {id for id, _ in self._said}
+
+    def state(self) -> list[Any]:
+        return [self._newest, list(self._replayed)]
+
+    def restore(self, state: list[Any]) -> None:
+        self._newest, self._replayed = state[0], set(state[1])
+
+    def is_new(self, record: Json) -> bool:
+        identity = record.get("uuid"), record.get("timestamp")
+        if identity[0] and identity in self._seen:
+            return False
+        if self._earlier.sums:
+            self._earlier.refuse(identity[0])
+        self._seen.add(identity)
+        return True
+
+    def original(self, record: Json) -> Any:
+        """The uuid of the earlier line that this one replays, if it does."""
+        uuid, time = record.get("uuid"), record.get("timestamp")
+        message = record.get("message") or record.get("attachment")
+        if not (uuid and isinstance(time, str) and isinstance(message, dict)):
+            return None
+        goes_back = time < self._newest
+        if not goes_back:
+            self._newest = time
+        id = ident(message.get("id"))
+        if self._earlier.sums:
+            in_replay = goes_back or ident(record.get("parentUuid")) in self._replayed
+            self._earlier.refuse(id, time if in_replay else None)
+        key = id or time, _gist(message)
+        first, first_time, earlier = self._said.setdefault(key, (uuid, time, message))
+        if earlier is message or earlier.get("content", earlier) != message.get("content", message):
+            return None
+        # Where times are coarse, the same words at the same time may well have been said twice.
+        in_replay = goes_back or ident(record.get("parentUuid")) in self._replayed
+        if (in_replay and time == first_time) or (is_unique(id) and earlier == message):
+            self._replayed.add(ident(uuid))
+            return first
+        return None
+
+
+def _gist(message: Json) -> str:
+    """Enough to tell a line from the others of its response or moment, without reading it all."""
+    content = message.get("content")
+    if type(content) is list and content and isinstance(block := content[0], dict):
+        content = (
+            block.get("id")
+            or block.get("tool_use_id")
+            or block.get("text")
+            or block.get("signature")
+        )
+    return content if type(content) is str else str(message.get("type"))
+
+
+_RECENT_LINES = 1000
+"""How many lines a bookmark knows the place of: more than a compaction keeps."""
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """A prompt or a compaction, with the lines below it as far as the next."""
+
+    number: int
+    steps: list[int] = field(default_factory=list)
+    is_idle: bool = True
+    """Whether it is a mere local command, such as `/exit`, whose lines are often left behind."""
+    is_live: bool = True
+    keeps_from: int | None = None
+    """For a compaction: the first turn that it kept lines of. Going back to those leaves it be."""
+
+
+class Tree:
+    def __init__(self, earlier: EarlierIds) -> None:
+        self._earlier = earlier
+        self.live = [Turn(0)]
+        self._turns = 0
+        self._lines: dict[str | None, tuple[Turn, int, int]] = {}
+        """By uuid: the turn, and the numbers of the step before the line and of its last."""
+        self._is_linked = False
+
+    def ids(self) -> Iterable[str | None]:
+        return self._lines
+
+    def state(self) -> Json:
+        recent = list(self._lines.items())[-_RECENT_LINES:]
+        turns = {*self.live, *(turn for _, (turn, _, _) in recent)}
+        return {
+            "turns": [[t.number, t.steps[:], t.is_idle, t.is_live, t.keeps_from] for t in turns],
+            "lines": [[uuid, turn.number, before, last] for uuid, (turn, before, last) in recent],
+            "count": self._turns,
+            "is_linked": self._is_linked,
+        }
+
+    def restore(self, state: Json) -> None:
+        turns = {n: Turn(n, steps[:], *rest) for n, steps, *rest in sorted(state["turns"])}
+        self.live = [turn for turn in turns.values() if turn.is_live]
+        self._lines = {uuid: (turns[n], before, last) for uuid, n, before, last in state["lines"]}
+        self._turns, self._is_linked = state["count"], state["is_linked"]
+
+    def turn_above(self, record: Json, *, may_be_root: bool = False) -> Turn:
+        """The turn of a line's parent. Where the file does not tell, the latest."""
+        parent = record.get("parentUuid", "")
+        if parent is None and may_be_root and self._is_linked:
+            return self.live[0]
+        known = self._lines.get(ident(parent)) or self._line(parent)
+        if known is None or not known[0].is_live:
+            return self.live[-1]
+        self._is_linked = True
+        return known[0]
+
+    def add(self, uuid: Any, turn: Turn, before: int, last: int) -> None:
+        if own := ident(uuid):
+            self._lines[own] = turn, before, last
+        if last > before:
+            turn.steps += range(before + 1, last + 1)
+
+    def alias(self, uuid: Any, original: Any) -> None:
+        if (own := ident(uuid)) and (known := self._line(original)):
+            self._lines.setdefault(own, known)
+
+    def start(self) -> Turn:
+        self._turns += 1
+        self.live.append(Turn(self._turns))
+        return self.live[-1]
+
+    def go_back(self, turn: Turn) -> list[int]:
+        """Go on from this turn. Returns the steps that are undone by that."""
+        later: list[Turn] = []
+        while self.live[-1] is not turn:
+            later.append(self.live.pop())
+        if len(later) == 1 and (first := later[0].keeps_from) is not None:
+            # `/compact` is echoed after its summary, yet under the line before it.
+            later[0].keeps_from = min(first, turn.number)
+        for each in reversed(later):
+            each.is_live = each.keeps_from is not None and each.keeps_from <= turn.number
+            if each.is_live:
+                self.live.append(each)
+        gone = [each for each in later if not each.is_live]
+        if all(each.is_idle for each in gone):
+            return []
+        return [number for each in gone for number in each.steps]
+
+    def compact(self, metadata: Any) -> list[int]:
+        """Start a compaction's turn. Returns the steps that it kept."""
+        kept = self._known(listed(dig(metadata, "preservedMessages", "uuids")))
+        if not kept:
+            ends = (dig(metadata, "preservedSegment", end) for end in ("headUuid", "tailUuid"))
+            if len(found := self._known(list(ends))) == 2:
+                kept = [(found[0][0], found[0][1], found[1][2])]
+        turn = self.start()
+        turn.is_idle = False
+        turn.keeps_from = min((each.number for each, _, _ in kept), default=turn.number)
+        return [number for _, before, last in kept for number in range(before + 1, last + 1)]
+
+    def _known(self, uuids: list[Any]) -> list[tuple[Turn, int, int]]:
+        return [line for uuid in uuids if (line := self._line(uuid))]
+
+    def _line(self, uuid: Any) -> tuple[Turn, int, int] | None:
+        if (line := self._lines.get(ident(uuid))) is None:
+            self._earlier.refuse(ident(uuid))
+        return line
+
+
+@dataclass(slots=True, eq=False)
+class Reply:
+    id: str | None
+    request_id: str | None
+    model: Any
+    after: int
+    """The number of the step before it."""
+    time: datetime | None
+    usage: Json | None = None
+    """That of its line with the most output. The others were written while it streamed."""
+    line: int = 0
+    output: int = -1
+    prompt_size: int | None = None
+
+    def ids(self) -> tuple[str, str | None]:
+        """What it shares with its later lines, and with any reply of the same `key`."""
+        return (self.id or "")[-24:], self.request_id and self.request_id[-24:]
+
+    def key(self) -> str | None:
+        """Without the request's id where that can be helped, as `/btw` copies get a new one."""
+        for id in (self.id, self.request_id):
+            if id and is_unique(id):
+                return f"{id[-24:]}:{self.prompt_size}"
+        if self.time is None:
+            return None
+        return f"{self.id!s:.24}:{self.prompt_size}:{self.time.timestamp()}"
+
+
+class Replies:
+    """Those of one run."""
+
+    def __init__(self, run: RunBuilder) -> None:
+        self.all: list[Reply] = []
+        self.uncounted: list[int] = []
+        """The lines that have no count of their output."""
+        self.is_answered = False
+        """Whether a result or a prompt has come since the model's last line."""
+        self._run = run
+
+    def join(self, record: Json) -> Reply:
+        """Add a line of the model's to its response, and have the run go on with that."""
+        run, message = self._run, record["message"]
+        id, request_id = ident(message.get("id")), ident(record.get("requestId"))
+        usage = message.get("usage")
+        if not isinstance(usage, dict):
+            usage = None
+        if not self._goes_on(id, request_id, usage):
+            if id:
+                run.respond()
+            self.all.append(Reply(id, request_id, message.get("model"), run.last, run.time))
+        reply, self.is_answered = self.all[-1], False
+        if id:
+            run.resume(reply)
+        self._count(reply, usage)
+        return reply
+
+    def tell(self, inherited: int, told: Container[tuple[str | None, int | None]]) -> None:
+        """Tell the requests, but for those of the first `inherited` steps and those in `told`."""
+        run = self._run
+        for reply in self.all:
+            if (
+                reply.usage
+                and reply.after >= inherited
+                and (reply.id, reply.prompt_size) not in told
+            ):
+                run.time, run.reading.line = reply.time, reply.line
+                run.request(counts_in(reply.usage), reply.model, key=reply.key(), after=reply.after)
+
+    def _goes_on(self, id: str | None, request_id: str | None, usage: Json | None) -> bool:
+        if not self.all or (reply := self.all[-1]).id != id:
+            return False
+        if request_id and reply.request_id and request_id != reply.request_id:
+            return False
+        if id and not self.is_answered:
+            return True
+        # A result may come while the response still streams. But relays and scrubbers give all
+        # responses one id, and then only the size of the prompt tells them apart.
+        size = _prompt_size(usage)
+        if size and reply.prompt_size:
+            return size == reply.prompt_size and bool(id or not self.is_answered)
+        return is_unique(request_id or id)
+
+    def _count(self, reply: Reply, usage: Json | None) -> None:
+        line = self._run.reading.line
+        output = as_count(usage.get("output_tokens")) if usage else None
+        if output is None:
+            self.uncounted.append(line)
+            output = -1
+        if usage and (output > reply.output or (output == reply.output and not reply.prompt_size)):
+            reply.usage, reply.line, reply.output = usage, line, output
+            reply.prompt_size = _prompt_size(usage)
+
+
+def _prompt_size(usage: Json | None) -> int | None:
+    if not usage:
+        return None
+    cached = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    return as_count(added(usage.get("input_tokens"), *cached))

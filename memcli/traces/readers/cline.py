@@ -1,0 +1,314 @@
+"""Cline: a session's `ID.messages.json`, or an older task's API history.
+
+Whatever the user typed stands in a tag, so all other text there is the harness's.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from memcli.messages.chat import (
+    block_result,
+    read_blocks,
+    read_message,
+    read_response,
+    split_results,
+)
+from memcli.messages.content import (
+    Json,
+    Result,
+    dig,
+    flag,
+    ident,
+    listed,
+    loose,
+    objects,
+    result_of,
+    split_content,
+    tagged,
+    text_of,
+    word,
+)
+from memcli.messages.pairing import Call
+from memcli.messages.usage import added, as_count
+from memcli.traces.format import (
+    Conversation,
+    Format,
+    Layout,
+    Record,
+    Reply,
+    heads,
+    list_under,
+    tell_request,
+)
+from memcli.values import as_text
+
+_FOLDER = re.compile(r"^\d\. Working Directory: (.+)", re.MULTILINE)
+_TYPED = re.compile(r"\s*<(user_input|user_command)\b[^>]*>(.*)</\1>\s*", re.DOTALL)
+_EXITED = re.compile(r"Command exited with code (-?\d{1,10})")
+
+
+def is_session(value: Json) -> bool:
+    is_own = word(value.get("agent")) in ("lead", "subagent", "teammate")
+    return is_own and "sessionId" in value and isinstance(value.get("messages"), list)
+
+
+def begin(run: Conversation) -> None:
+    prompt = as_text(run.document.get("system_prompt"))
+    run.system(prompt)
+    if word(run.document.get("agent")) == "lead":
+        run.run.trace_id = ident(run.document["sessionId"])
+    else:  # A sub-agent's file has its lead's id, and none of its own.
+        run.run.parent_trace_id = ident(run.document["sessionId"])
+    if folder := _FOLDER.search(prompt):
+        run.run.project = folder[1].strip()
+
+
+def read_session_reply(run: Conversation, message: Json) -> None:
+    before = len(run.drafts)
+    read_response(run, message)
+    for call in run.drafts[before:]:
+        if isinstance(call, Call) and call.name == "spawn_agent" and dig(call.arguments, "task"):
+            call.name, call.request = "general-purpose", as_text(call.arguments["task"])
+
+
+def read_session_user(run: Conversation, message: Json) -> None:
+    results, rest = split_results(message.get("content"))
+    for block in results:
+        run.result(block.get("tool_use_id"), _result(block))
+    if rest and not results:
+        run.replies.clear()
+    about = message.get("metadata") or {}
+    if word(dig(about, "kind")) == "compaction_summary":
+        summary = as_text(about.get("summary")) or text_of(rest)
+        run.compaction(summary, tokens_before=about.get("tokensBefore"))
+    else:
+        is_notice = word(dig(about, "displayRole")) in ("system", "status")
+        blocks = [{"type": "text", "text": rest}] if isinstance(rest, str) else listed(rest)
+        run.user([_typed(block) for block in blocks], injected=is_notice)
+
+
+def _typed(block: Json) -> Json:
+    found = _TYPED.fullmatch(as_text(block.get("text")))
+    return {"type": "text", "text": found[2]} if found else block
+
+
+def _result(block: Json) -> Result:
+    entries = _entries(block.get("content"))
+    if not entries:
+        return block_result(block)
+    failures = [as_text(each.get("error")) for each in entries if not flag(each["success"])]
+    texts = [text_of(each.get("result") or each.get("error")) for each in entries]
+    if entries[1:]:
+        texts = [f"{each['query']}\n{text}" for each, text in zip(entries, texts, strict=True)]
+    text = "\n\n".join(texts)
+    if not failures:
+        whole = text if entries[1:] else entries[0].get("result")
+        return result_of(whole, failed=flag(block.get("is_error")))
+    if exited := _EXITED.search(failures[0]):
+        return result_of(text, failed=True, exit_code=exited[1])
+    return Result(None if text == failures[0] else text, failures[0] or None, "failed")
+
+
+def _entries(content: Any) -> list[Json]:
+    """They may be saved as JSON inside a string. None if the content is anything else."""
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            content = loose(json.loads(content))
+    entries = objects(listed(content))
+    return entries if all("query" in each and "success" in each for each in entries) else []
+
+
+_TOOL = re.compile(
+    r"<(execute_command|read_file|write_to_file|replace_in_file|apply_(?:diff|patch)|search_files"
+    r"|list_files|list_code_definition_names|browser_action|use_mcp_tool|access_mcp_resource"
+    r"|load_mcp_documentation|ask_followup_question|(?:plan|act)_mode_respon(?:d|se)|new_task"
+    r"|attempt_completion|condense|summarize_task|report_bug|new_rule|web_(?:fetch|search)"
+    r"|focus_chain|generate_explanation|use_skill|use_subagents)>"
+)
+_ARGUMENT = re.compile(r"<(\w+)>")
+_CUT_OFF = re.compile(r"\[Response interrupted by [^\]]{1,200}\]\s*\Z")
+
+_HEADER = re.compile(r"\[[\w.-]+(?:\]| (?s:.*?)\]) Result:\n?")
+_NOT_RUN = re.compile(r"Tool \[\w+\] was not executed|Skipping tool |Tool was interrupted and not")
+_FAILED = re.compile(r"The tool execution failed|Error executing ")
+_TASK_EXITED = re.compile(r"Command failed with exit code (-?\d{1,10})")
+_DETAILS = "<environment_details>"
+_TASK_FOLDER = re.compile(r"^# Current Working Directory \((.+)\) Files", re.MULTILINE)
+_TASK_TYPED = re.compile(r"^<(task|feedback|user_message)>", re.MULTILINE)
+"""Instructions name these tags too, but never at the start of a line."""
+_QUOTES_USER = re.compile(
+    r"\s*(?:<user_message>|\[The user has switched to|The user (?:denied|has provided|provided))"
+)
+_OPENINGS = ("<task>", "<user_message>")
+
+
+def is_task(messages: Iterable[Json]) -> bool:
+    turns = (each.get("content") for each in messages if word(each.get("role")) == "user")
+    texts = [text for content in turns for text in split_content(content)[0]]
+    return any(text.startswith(_OPENINGS) for text in texts) and any(
+        _DETAILS in text or _HEADER.match(text) for text in texts
+    )
+
+
+def read_task_reply(run: Conversation, message: Json) -> None:
+    blocks = listed(message.get("content"))
+    has_calls = any(word(dig(block, "type")) == "tool_use" for block in blocks)
+    run.respond()
+    for block in blocks:
+        if isinstance(block, dict) and word(block.get("type")) != "text":
+            # Results name a call by its `id`, never by this one.
+            read_blocks(run, loose({**block, "call_id": None} if "id" in block else block))
+        elif has_calls:
+            run.say(text_of(block))
+        else:
+            _read_xml(run, _CUT_OFF.sub("", text_of(block)))
+
+
+def _read_xml(run: Conversation, text: str) -> None:
+    at = 0
+    for name, inner, start, end in _elements(text, _TOOL):
+        run.say(text[at:start].strip())
+        run.call(name, {key: value.strip() for key, value, *_ in _elements(inner, _ARGUMENT)})
+        at = end
+    run.say(text[at:].strip())
+
+
+def _elements(text: str, opening: re.Pattern[str]) -> Iterator[tuple[str, str, int, int]]:
+    """The name, content, start and end of each. Nothing is escaped, so it is not real XML."""
+    at = 0
+    while found := opening.search(text, at):
+        closing = f"</{found[1]}>"
+        # A file's content may hold that very tag.
+        end = (text.rfind if found[1] == "content" else text.find)(closing, found.end())
+        if end < 0:
+            return
+        at = end + len(closing)
+        yield found[1], text[found.end() : end], found.start(), at
+
+
+def read_task_user(run: Conversation, message: Json) -> None:
+    results, rest = split_results(message.get("content"))
+    texts, media = split_content(rest)
+    typed: list[str] = []
+    for block in results:
+        typed += _answer(run, block.get("tool_use_id"), block.get("content"), block.get("is_error"))
+    notices: list[str] = []
+    for text in _joined(texts):
+        if (_HEADER.match(text) or _NOT_RUN.match(text)) and run.pairing.awaits():
+            typed += _answer(run, None, text)
+            continue
+        words, notice = _split_typed(text)
+        typed += words
+        notices.append(notice)
+        if not run.run.project and (folder := _TASK_FOLDER.search(notice)):
+            run.run.project = folder[1]
+    images = [block for blocks in (media or {}).values() for block in blocks]
+    if typed:
+        run.user([{"type": "text", "text": "\n".join(typed)}, *images])
+    run.notice("\n".join(filter(None, notices)), None if typed else media)
+
+
+def _joined(texts: list[str]) -> Iterator[str]:
+    """A result may be in the block after its header, and the editor's details in the same one."""
+    blocks = iter(texts)
+    for text in blocks:
+        if _HEADER.fullmatch(text):
+            text = f"{text.rstrip()}\n{next(blocks, '')}"
+        before, opening, details = text.rpartition(_DETAILS)
+        if opening and details.rstrip().endswith("</environment_details>"):
+            yield from (before.rstrip(), opening + details)
+        else:
+            yield text
+
+
+def _split_typed(text: str) -> tuple[list[str], str]:
+    """What the user typed, and the rest."""
+    found = None if text.startswith(_DETAILS) or _HEADER.match(text) else _TASK_TYPED.search(text)
+    if found and (words := tagged(text[found.start() :], found[1])) is not None:
+        return [words.strip()], text.replace(f"{found[0]}{words}</{found[1]}>", "").strip()
+    return [], text.strip()
+
+
+def _answer(run: Conversation, call_id: Any, content: Any, is_error: Any = False) -> list[str]:
+    """Give a call its result. Returns what the user typed in answer to it."""
+    texts, media = split_content(content)
+    text = "\n".join(texts)
+    if header := _HEADER.match(text):
+        text = text[header.end() :]
+    result = _task_result(text, flag(is_error))
+    result.extra = media
+    call = run.result(call_id, result)
+    if call and call.name == "summarize_task" and result.state is None:
+        run.compaction(as_text(dig(call.arguments, "context")))
+    return _split_typed(text)[0] if _QUOTES_USER.match(text) else []
+
+
+def _task_result(text: str, failed: bool) -> Result:
+    if text.startswith("The user denied this operation"):
+        return Result(error=text, state="rejected")
+    if _NOT_RUN.match(text):
+        return Result(error=text, state="canceled")
+    exited = _TASK_EXITED.match(text)
+    failed = failed or bool(_FAILED.match(text))
+    return result_of(text, failed=failed, exit_code=exited[1] if exited else None)
+
+
+def finish(run: Conversation) -> None:
+    """The call that ends a task is answered only if the user goes on."""
+    for call in run.drafts:
+        if isinstance(call, Call) and call.name == "attempt_completion":
+            call.is_final, call.result = True, call.result or Result(state="completed")
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(map(is_session, heads(head))) or is_task(_LAYOUT.sample(head))
+
+
+def _read_message(run: Conversation, message: Json) -> None:
+    role, is_session = word(message["role"]), "sessionId" in run.document
+    if is_session and run.is_empty:
+        begin(run)
+    run.at(message.get("ts"))
+    if role == "user":
+        (read_session_user if is_session else read_task_user)(run, message)
+    elif role == "assistant":
+        (read_session_reply if is_session else read_task_reply)(run, message)
+        _count(run, message)
+    else:
+        read_message(run, message)
+
+
+def _count(run: Conversation, message: Json) -> None:
+    """Where a session's earlier replies in a turn have no counts, the last has the turn's total."""
+    run.replies.append(Reply(run.last))
+    model = dig(message, "modelInfo", "id") or dig(message, "modelInfo", "modelId")
+    metrics, identity = message.get("metrics"), (message.get("id"), message.get("ts"))
+    cost, calls = dig(metrics, "cost"), len(run.replies) if "sessionId" in run.document else 1
+    tell_request(run, metrics, model, spelling=_counts, identity=identity, cost=cost, calls=calls)
+    if metrics:
+        run.replies.clear()
+
+
+def _counts(metrics: Json) -> Json:
+    if tokens := metrics.get("tokens"):  # A task's, where `cached` is reads and writes together.
+        asked = added(tokens.get("prompt"), tokens.get("cached"))
+        counts = asked, tokens.get("cached"), tokens.get("completion")
+        return dict(zip(("input_tokens", "cached_tokens", "output_tokens"), counts, strict=True))
+    asked = metrics.get("inputTokens")
+    read, written = metrics.get("cacheReadTokens"), metrics.get("cacheWriteTokens")
+    is_apart = (as_count(asked) or 0) < added(0, read, written)
+    return {
+        "input_tokens": added(asked, read, written) if is_apart else asked,
+        "cached_tokens": read,
+        "cache_write_tokens": written,
+        "output_tokens": metrics.get("outputTokens"),
+    }
+
+
+_LAYOUT = Layout(lambda document: list_under(document, "messages"), _read_message, finish)
+FORMAT = Format("cline", detect, _LAYOUT.read)
