@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from memcli.analysis.recall import Hit
     from memcli.analysis.statements import Statements
     from memcli.calls.effects import Declaration
-    from memcli.context.builtin import PolicySpec
     from memcli.context.context import Context
+    from memcli.context.policies import PolicySpec
     from memcli.session.conversation import Conversation
     from memcli.session.following import Cursor
 
@@ -152,7 +152,7 @@ class Memory:
         `policy` is a name, one from `memcli.policies`, or a function from steps to steps.
         """
         from memcli.context.builder import check_budget
-        from memcli.context.builtin import resolve
+        from memcli.context.policies import resolve
 
         check_budget(budget)
         return self._session.context(resolve(policy), budget, at)
@@ -175,7 +175,7 @@ class Memory:
         `tools` and `reserve` count towards the budget. `cache` adds Anthropic's cache marks.
         """
         from memcli.context.builder import check_budget
-        from memcli.context.builtin import resolve
+        from memcli.context.policies import resolve
         from memcli.messages.read import check_style
         from memcli.messages.rewrite import with_cache_marks
 

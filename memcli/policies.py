@@ -1,6 +1,6 @@
 """The built-in policies, for `Memory.context(policy=...)`."""
 
-from memcli.context.builtin import (
+from memcli.context.policies import (
     adaptive,
     episodic,
     keep_last_n_steps,

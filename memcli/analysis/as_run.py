@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memcli.context.parts import Part
-from memcli.context.sizer import Sizer
-from memcli.context.transcript import Transcript
+from memcli.context.parts import Part, Sizer
+from memcli.context.turns import Transcript
 from memcli.log.events import Entry
 
 

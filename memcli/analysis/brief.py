@@ -15,17 +15,14 @@ from typing import NamedTuple
 from memcli.analysis.summaries import Summary
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.effects import failed
-from memcli.context.adaptive import story
-from memcli.context.adaptive.digest import Digest, Offer
-from memcli.context.adaptive.history import History
-from memcli.context.adaptive.notes import Notes, Snippet
-from memcli.context.adaptive.reading import notes_of
-from memcli.context.adaptive.scope import Scope
-from memcli.context.adaptive.tuning import TUNING
-from memcli.context.frame import Frame
-from memcli.context.parts import Part
-from memcli.context.sizer import Sizer
-from memcli.context.transcript import Transcript
+from memcli.context.budget import Frame
+from memcli.context.digest import Scope, score
+from memcli.context.digest.extract import Notes, Snippet, notes_of
+from memcli.context.digest.score import History
+from memcli.context.digest.select import Digest, Offer
+from memcli.context.digest.weights import TUNING
+from memcli.context.parts import Part, Sizer
+from memcli.context.turns import Transcript
 from memcli.log.events import Entry
 from memcli.messages.injected import BRIEF_START
 from memcli.steps import ActionStep, Outgoing, Step, is_models_note
@@ -135,7 +132,7 @@ def _whole(pinned: list[Notes]) -> Iterator[Offer]:
 
 
 def _offers(history: History, said: Summary) -> Iterator[Offer]:
-    for worth, item in story.told(history):
+    for worth, item in score.told(history):
         if isinstance(item, Notes):
             if _is_news(item, said):
                 yield worth, item

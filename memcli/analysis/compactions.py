@@ -14,7 +14,7 @@ from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.analysis.summaries import Summary
 from memcli.calls.describe import describe, outcome_of, summarize
 from memcli.calls.effects import effects, meaning_of
-from memcli.context.builder import Counter
+from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState
 from memcli.messages.usage import as_count
@@ -59,7 +59,7 @@ class Compaction:
         return step.state not in FINAL_STATES or (isinstance(noted, list) and step.call_id in noted)
 
 
-def find_compactions(entries: Sequence[Entry], counter: Counter) -> list[Compaction]:
+def find_compactions(entries: Sequence[Entry], counter: CountsTokens) -> list[Compaction]:
     found = _with_what_they_dropped(entries)
     if not found:
         return []

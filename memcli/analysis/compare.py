@@ -17,9 +17,9 @@ from memcli.analysis.retention import Retention
 from memcli.analysis.reuse import PromptCache
 from memcli.analysis.sizes import growth
 from memcli.analysis.timeline import Call, Moment, Timeline
-from memcli.context.builder import Counter, Policy, Replay
-from memcli.context.builtin import adaptive, mask, recorded, trim, window
+from memcli.context.builder import CountsTokens, Policy, Replay
 from memcli.context.parts import Part
+from memcli.context.policies import adaptive, mask, recorded, trim, window
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
@@ -83,7 +83,9 @@ class Score:
 class Comparison:
     """Named sessions, whose steps have their numbers and ids, ready to be replayed."""
 
-    def __init__(self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: Counter) -> None:
+    def __init__(
+        self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: CountsTokens
+    ) -> None:
         self._counter, self._count = counter, CountedOnce(counter)
         self.timelines = [Timeline(name, entries, self._count) for name, entries in sessions]
 

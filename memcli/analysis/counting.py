@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from memcli.context.builder import Counter
+from memcli.context.builder import CountsTokens
 
 
 class CountedOnce:
-    def __init__(self, counter: Counter) -> None:
+    def __init__(self, counter: CountsTokens) -> None:
         self._counter, self._count = counter, lru_cache(maxsize=200_000)(counter)
 
     @property

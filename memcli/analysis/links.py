@@ -11,7 +11,7 @@ from memcli.analysis.ledger import file_name, names_written
 from memcli.analysis.needs import Seen
 from memcli.analysis.repeats import find_repeats
 from memcli.calls.effects import meaning_of
-from memcli.context.builder import Counter
+from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step, batches
@@ -30,7 +30,7 @@ class Link:
     """The values used, or a repeat's cause."""
 
 
-def find_links(entries: Sequence[Entry], counter: Counter) -> list[Link]:
+def find_links(entries: Sequence[Entry], counter: CountsTokens) -> list[Link]:
     steps = list(LogState(entries).steps.values())
     again = [
         Link(each.step, "retries" if each.cause == "retry" else "repeats", each.of, each.cause)
@@ -44,7 +44,7 @@ def find_links(entries: Sequence[Entry], counter: Counter) -> list[Link]:
     return sorted(links, key=lambda link: (link.source.step_number, link.target.step_number))
 
 
-def _uses(steps: Sequence[Step], counter: Counter) -> Iterator[Link]:
+def _uses(steps: Sequence[Step], counter: CountsTokens) -> Iterator[Link]:
     """Each value is credited to the latest result that held it."""
     seen = Seen(counter)
     results: list[tuple[Outgoing, str]] = []

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from memcli.analysis.scaling import Growth, Scale, fit_scale
 from memcli.analysis.usage import prompt_size, tool_of
-from memcli.context.transcript import same_batch
+from memcli.context.turns import same_batch
 from memcli.log.events import Entry, Request, steps_in
 from memcli.log.fold import LogState
 from memcli.messages.content import objects

@@ -11,8 +11,8 @@ from typing import Literal, cast
 from memcli.analysis.ledger import Ledger, Record
 from memcli.calls.effects import Declarations, Meaning, failed, meaning_of
 from memcli.calls.results import body, says_unchanged, shown_lines
-from memcli.context.builder import Counter, Replay
-from memcli.context.transcript import same_batch
+from memcli.context.builder import CountsTokens, Replay
+from memcli.context.turns import same_batch
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step, TaskStep
@@ -35,7 +35,7 @@ class Repeat:
 
 def find_repeats(
     entries: Sequence[Entry],
-    counter: Counter,
+    counter: CountsTokens,
     declared: Declarations | None = None,
     simulated: Replay | None = None,
 ) -> list[Repeat]:

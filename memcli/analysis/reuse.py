@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import takewhile
 
-from memcli.context.parts import Part
-from memcli.context.sizer import Sizer
+from memcli.context.parts import Part, Sizer
 from memcli.messages.content import text_of
 from memcli.messages.read import MESSAGE
 from memcli.messages.write import Message, to_openai

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from memcli.analysis.needs import Seen, Shown, full_text
 from memcli.analysis.retention import Story
-from memcli.context.sizer import Sizer
-from memcli.context.transcript import Transcript
+from memcli.context.parts import Sizer
+from memcli.context.turns import Transcript
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step

@@ -120,7 +120,7 @@ def given_time(option: str, text: str | None) -> datetime | timedelta | None:
 
 def given_policy(name: str | None) -> builder.Policy:
     """The policy of this name. A user's module may lie in the working folder."""
-    from memcli.context.builtin import resolve
+    from memcli.context.policies import resolve
 
     # Last, and only for now, so that no file that happens to lie there stands in for a library.
     sys.path.append(folder := str(Path.cwd()))

@@ -9,7 +9,7 @@ from itertools import chain, product
 from memcli.analysis.compare import AS_IT_RAN, Comparison, Score, combined
 from memcli.cli.output import progress
 from memcli.context.builder import Policy
-from memcli.context.builtin import FACTORIES, resolve
+from memcli.context.policies import FACTORIES, resolve
 from memcli.machine.cores import cores, spread
 
 WORTH_SPREADING = 5_000

@@ -8,14 +8,13 @@ from functools import partial
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
-from memcli.context import thinking
+from memcli.context import context
+from memcli.context.budget import Frame, grouped
 from memcli.context.bursts import BurstPlanner
 from memcli.context.context import Context
-from memcli.context.frame import Frame, grouped
-from memcli.context.parts import Part
+from memcli.context.parts import Part, Sizer
 from memcli.context.planning import Planner, Strategy
-from memcli.context.sizer import Sizer
-from memcli.context.transcript import Transcript
+from memcli.context.turns import Transcript
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Entry, Update, numbered
 from memcli.log.fold import LogState, Removal
@@ -29,7 +28,7 @@ _WHY_REMOVED: dict[Removal, str] = {
 }
 
 
-class Counter(Protocol):
+class CountsTokens(Protocol):
     @property
     def exact(self) -> bool: ...
     def __call__(self, text: str) -> int: ...
@@ -59,7 +58,7 @@ class Builder:
         self,
         policy: Strategy,
         budget: int | None,
-        counter: Counter,
+        counter: CountsTokens,
         checkpoint: Checkpoint | None = None,
     ) -> None:
         """A `checkpoint` must be of the same log, policy, budget and counter."""
@@ -67,7 +66,7 @@ class Builder:
         self.checkpoint, self._restarts = checkpoint, 0
         self.policy, self.budget = policy, budget
         self._sizer, self._exact = Sizer(counter), counter.exact
-        self._prefixes, self._log = thinking.Prefixes(), LogState()
+        self._prefixes, self._log = context.Prefixes(), LogState()
         self._start([])
         self._is_stale: bool = bool(checkpoint and checkpoint.restarts)
 
@@ -133,7 +132,7 @@ class Builder:
             return set()
         empty = Frame(Transcript(), self._sizer, self.budget, self._exact, 0)
         room = empty.room - self._sizer.cost(parts)
-        return thinking.left_out(parts, style, outdated, room, self._sizer.count)
+        return context.left_out(parts, style, outdated, room, self._sizer.count)
 
     def _why_dropped(self, transcript: Transcript, number: int) -> str:
         if number in transcript.turn_of:
@@ -185,7 +184,7 @@ class Replay:
     """A policy's contexts along a log. It is never fed an entry ahead of its time."""
 
     def __init__(
-        self, entries: Sequence[Entry], policy: Strategy, budget: int | None, counter: Counter
+        self, entries: Sequence[Entry], policy: Strategy, budget: int | None, counter: CountsTokens
     ) -> None:
         self._entries, self._fed = entries, 0
         self._builder = Builder(policy, budget, counter)

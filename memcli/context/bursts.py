@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from memcli.context.frame import Frame
+from memcli.context.budget import Frame
 from memcli.context.parts import Part
 from memcli.context.planning import NewFrame, Rule, whole_history
-from memcli.context.transcript import Transcript
+from memcli.context.turns import Transcript
 from memcli.errors import BudgetError
 from memcli.log.fold import Change
 from memcli.steps import Step

@@ -1,15 +1,83 @@
-"""A context: what a model is shown."""
+"""A context: what a model is shown, as messages or as a dashboard."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
-from memcli.context import dashboard
-from memcli.context.parts import Part, pieces
+from memcli.context.parts import Part, gap_marker, label, pieces
 from memcli.errors import InvalidError
-from memcli.messages.write import STYLES, Message, sendable
-from memcli.steps import Step
+from memcli.log.events import Entry, Mark
+from memcli.log.fold import Change
+from memcli.messages import write
+from memcli.messages.content import Json, first, text_of
+from memcli.messages.read import MESSAGE, Count
+from memcli.messages.write import STYLES, Message, reasoning, sendable
+from memcli.steps import Exchange, Outgoing, Step, is_models_note
+from memcli.text.quoting import defused
+from memcli.values import as_text, to_json
+
+_BANNER = "=== ACTIVE TOOL RESULTS ==="
+
+_STATUS = {"completed": "success", "failed": "error"}
+
+
+def render(parts: Sequence[Part], footer: str) -> str:
+    """Notes; then calls, and whatever stands in for steps. The conversation is left out."""
+    notes = [p.steps[0] for p in parts if not p.text and p.steps[0].kind == "note"]
+    entries: list[str] = []
+    # Gaps meet where there is only conversation between them.
+    shown = (part for part in parts if part.text or part.steps[0].id)
+    for is_gap, run in groupby(shown, lambda part: part.form == "gap"):
+        if is_gap:
+            entries.append(gap_marker(sum(part.omitted for part in run)))
+        else:
+            entries += (entry for part in run for entry in _entries(part))
+    results = f"{_BANNER}\n" + ("\n\n".join(entries) or "(none)")
+    return "\n\n".join([*map(_note, notes), results, footer])
+
+
+def usage(tokens: int, budget: int | None, estimated: bool) -> str:
+    used = f"Token Usage: {'~' if estimated else ''}{tokens:,}"
+    return f"{used} / {budget:,} ({tokens / budget:.1%})" if budget else f"{used} / unlimited"
+
+
+def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
+    """Each call of a part with its tokens. Those of a batch are shared out by length."""
+    calls = [step for step in part.steps if isinstance(step, Outgoing)]
+    lengths = [sum(map(len, call.parts)) + 40 for call in calls]
+    return [(c, round(part.tokens * n / sum(lengths))) for c, n in zip(calls, lengths, strict=True)]
+
+
+def _note(note: Step) -> str:
+    author = ", which you wrote" if is_models_note(note) else ""
+    return f"Note ({note.handle}{author}): {defused(note.text)}"
+
+
+def _entries(part: Part) -> Iterator[str]:
+    if part.text:
+        yield "\n".join(summary.text(marked=True) for summary in part.summaries)
+        return
+    for call, tokens in call_tokens(part):
+        status = _STATUS.get(call.state, call.state)
+        heading = f"[{call.handle}] {write.tool_name(call)} - {status.upper()}"
+        lines = [
+            f"{heading} ({tokens:,} tokens){' ⚠️' if call.state == 'failed' else ''}",
+            f"Input: {to_json(write.arguments(call))}",
+            f"Result: {status}",
+        ]
+        # The heading has just given the id that a shortened text starts with.
+        start = label(call) if call.step_number in part.shortened else ""
+        texts = {"Output": call.response, "Error": call.error}
+        lines += (_section(name, text.removeprefix(start)) for name, text in texts.items() if text)
+        yield "\n".join(lines)
+
+
+def _section(name: str, text: str) -> str:
+    text = defused(text.rstrip("\n"))
+    return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
 
 
 @dataclass(frozen=True)
@@ -47,9 +115,7 @@ class Context:
 
     def dashboard(self) -> str:
         """The tool results as one text that an agent can be given."""
-        return dashboard.render(
-            self.parts, dashboard.usage(self.tokens, self.budget, self.estimated)
-        )
+        return render(self.parts, usage(self.tokens, self.budget, self.estimated))
 
     def why(self, step_number: int) -> tuple[str, str]:
         """Whether a step is `whole`, an `excerpt`, `compressed` or `dropped`; and the reason."""
@@ -71,3 +137,74 @@ def _shown(steps: Sequence[Step], without_reasoning: set[int]) -> list[Step]:
 
 def _is_system(part: Part) -> bool:
     return not part.text and part.steps[0].kind == "system"
+
+
+_CIPHER_CHARACTERS = 4
+"""How many characters of encrypted reasoning are taken for a token."""
+
+
+class Prefixes:
+    """Follows a log, to know whose thinking was signed under messages that have since changed."""
+
+    def __init__(self) -> None:
+        self.outdated: frozenset[int] = frozenset()
+        self._thinkers: list[int] = []
+        self._last = 0
+        self._has_hole = False
+
+    def notice(self, entry: Entry, change: Change) -> None:
+        step = change.step
+        if step and change.is_new:
+            self._add(step)
+        elif isinstance(step, Exchange) and (
+            step.id or step.result
+        ):  # A task's state is not shown.
+            self._changed(step.step_number)
+        elif change.removed:
+            self._has_hole &= change.mark != "reset"
+            self._changed(min(change.removed))
+        elif isinstance(entry, Mark) and change.mark in ("compress", "expand", "release", "move"):
+            self._changed(min(entry.targets, default=self._last))
+
+    def _add(self, step: Step) -> None:
+        # A missing number is an erased step, and the log does not say when that happened.
+        self._has_hole |= step.step_number > self._last + 1
+        self._last = step.step_number
+        if step.kind == "system":  # Passed apart, it stands before every message.
+            self._changed(0)
+        elif reasoning([step], "anthropic"):
+            self._thinkers.append(self._last)
+            if self._has_hole:
+                self._changed(self._last - 1)
+
+    def _changed(self, number: int) -> None:
+        start = bisect_right(self._thinkers, number)
+        if self._thinkers[start:]:
+            self.outdated = self.outdated.union(self._thinkers[start:])
+            del self._thinkers[start:]
+
+
+def left_out(
+    parts: Sequence[Part], style: str, outdated: frozenset[int], room: int, count: Count
+) -> set[int]:
+    """The numbers of the steps that are sent without their reasoning, for the rest to fit `room`.
+
+    Anthropic binds thinking to all that is before it, so there it ends at the first change or
+    omission. OpenAI's items stand alone, and the newest are the most use.
+    """
+    is_bound, has_ended, numbers = style == "anthropic", False, set()
+    for part in parts if is_bound else reversed(parts):
+        has_ended |= is_bound and part.form != "whole"
+        for step in part.steps if not part.text else ():
+            if blocks := reasoning([step], style):
+                room -= sum(_size(block, count) for block in blocks)
+                has_ended |= room < 0 or (is_bound and step.step_number in outdated)
+                if has_ended:
+                    numbers.add(step.step_number)
+    return numbers
+
+
+def _size(block: Json, count: Count) -> int:
+    said = sum(count(text_of(block.get(key))) for key in ("thinking", "summary", "content"))
+    hidden = len(as_text(first(block, "data", "encrypted_content"))) // _CIPHER_CHARACTERS
+    return MESSAGE + said + hidden

@@ -1,15 +1,24 @@
-"""The pieces that a context is made of."""
+"""The parts that a context is made of, and making them to a size."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from memcli.calls.describe import describe, summarize
+from memcli.context.turns import Turn
+from memcli.messages import write
+from memcli.messages.content import MEDIA_TOKENS, WEIGHT, dig, is_media, media_of, without_media
+from memcli.messages.read import MESSAGE, Count
 from memcli.messages.write import DIGEST_TOOL
-from memcli.steps import ActionStep, Step
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
+from memcli.text.quoting import lookalikes
+from memcli.text.shorten import excerpt
 from memcli.text.units import plural
+from memcli.values import as_text, to_json
 
 Form = Literal["whole", "excerpt", "compressed", "gap"]
 
@@ -90,3 +99,207 @@ def _as_one(texts: list[Part]) -> Part | str:
     lines = "".join([f"{part.text}\n" for part in texts])
     call = ActionStep(DIGEST_TOOL, observation=lines, step_number=-first.step_number)
     return Part("compressed", (call,), sum(part.tokens for part in texts), 0)
+
+
+_PLAIN_LABELS = 5
+"""What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
+_PLACEHOLDER = 7
+"""What stands in for an image or a file, on a line of its own."""
+_QUOTE = 2
+_SHORTEST_CUT = 12
+_REMARK = 40
+
+
+class Sizer:
+    def __init__(self, count: Count) -> None:
+        self.count: Count = lru_cache(maxsize=50_000)(count)
+        self._line = lru_cache(maxsize=50_000)(lambda line: count(f"{line}\n"))
+        self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
+        self.wrapping = 2 * MESSAGE + self.count(write.DIGEST_TOOL) + self.count("{}")
+        """The tokens of the call that carries a digest."""
+        self._descriptions: dict[tuple[int, int], str] = {}
+        self._wholes: dict[int, Part] = {}
+
+    def whole(self, turn: Turn) -> Part:
+        known = self._wholes.get(turn[0].step_number)
+        if known is None or known.steps is not turn:
+            known = self._wholes[turn[0].step_number] = Part("whole", turn, *self._size(turn))
+        return known
+
+    def changed(self, turn: Turn, shown: Turn) -> Part:
+        """A turn, some of whose steps have been replaced by shorter ones."""
+        short = frozenset(a.step_number for a, b in zip(turn, shown, strict=True) if a is not b)
+        if not short:
+            return self.whole(turn)
+        return Part("excerpt", shown, *self._size(shown), shortened=short)
+
+    def within(self, part: Part, limit: int, spare: frozenset[int] = frozenset()) -> Part | None:
+        """The part, with its longest texts cut until it costs at most `limit`; None if it cannot.
+
+        The texts of steps whose numbers are in `spare` are left as they are. Images and files are
+        left out if they would take more than half, those of spared steps last.
+        """
+        if part.cost <= limit or part.text:
+            return part if part.cost <= limit else None
+        if not self.media(part.steps):
+            return self._with_cuts(part, limit, spare)
+        cuts = (self._with_cuts(each, limit, spare) for each in self._lighter(part, limit, spare))
+        return next(filter(None, cuts), None)
+
+    def media(self, steps: Sequence[Step]) -> int:
+        """What the steps' images and files cost."""
+        weights: int = sum(step.extra.get(WEIGHT, 0) for step in steps if step.extra)
+        return weights + sum(
+            MEDIA_TOKENS + self._document(block) if is_media(block) else _PLACEHOLDER
+            for step in steps
+            for block in media_of(step)
+        )
+
+    def _document(self, block: dict[str, Any]) -> int:
+        """Anthropic's documents may be plain text, of any length."""
+        is_text = dig(block, "source", "type") in ("text", "content")
+        return self.count(as_text(block["source"])) if is_text else 0
+
+    def _lighter(self, part: Part, limit: int, spare: frozenset[int]) -> Iterator[Part]:
+        """The part with less and less of its media, and at last without their placeholders."""
+        if self.media([s for s in part.steps if s.step_number not in spare]) <= limit // 2:
+            yield part
+        for kept, marked in ((spare, True), ((), True), ((), False)):
+            shown = tuple(
+                step if step.step_number in kept else without_media(step, marked=marked)
+                for step in part.steps
+            )
+            if (light := self.changed(part.steps, shown)).shortened:
+                yield replace(light, why=part.why, shortened=light.shortened | part.shortened)
+
+    def _with_cuts(self, part: Part, limit: int, spare: frozenset[int]) -> Part | None:
+        if part.cost <= limit:
+            return part
+        cuttable = [step for step in part.steps if step.step_number not in spare]
+        sizes = sorted(self.count(text) for step in cuttable for text in _texts(step))
+        room = limit - (part.cost - sum(sizes))
+        for _ in range(6):
+            cap = _level(sizes, max(room, 0))
+            shown = tuple(s if s.step_number in spare else self._cut(s, cap) for s in part.steps)
+            cut = self.changed(part.steps, shown)
+            if cut.cost <= limit:
+                why, short = part.why, cut.shortened | part.shortened
+                return Part(cut.form, shown, cut.tokens, cut.cost, why=why, shortened=short)
+            if cap <= _SHORTEST_CUT:
+                break
+            room = min(room - (cut.cost - limit), room * 9 // 10)
+        return None
+
+    def text(
+        self, steps: Sequence[Step], *summaries: Summary, marked: bool = False, why: str = ""
+    ) -> Part:
+        """A text that stands in for steps. Its cost allows for its opening a digest."""
+        text = "\n".join(summary.text(marked=marked) for summary in summaries)
+        size = self.lines(text.split("\n"))
+        cost = size + self.wrapping + _PLAIN_LABELS
+        return Part("compressed", tuple(steps), size, cost, text, why, summaries=summaries)
+
+    def lines(self, lines: Iterable[str]) -> int:
+        """No token spans two lines of a digest, so each is counted once, wherever it stands."""
+        return sum(map(self._line, lines))
+
+    def gap(self, omitted: int) -> Part:
+        size = self.count(text := gap_marker(omitted))
+        return Part("gap", (), size, size + MESSAGE + 1, text, omitted=omitted)
+
+    def described(self, call: Outgoing, width: int) -> str:
+        """A call's description, which no update changes."""
+        if (call.step_number, width) not in self._descriptions:
+            self._descriptions[call.step_number, width] = describe(call, width)
+        return self._descriptions[call.step_number, width]
+
+    def summary(self, step: Step, summaries: Mapping[int, str]) -> str:
+        if isinstance(step, Outgoing):
+            return summarize(step, summaries.get(step.step_number))
+        speaker = "task" if step.kind == "task" else getattr(step, "speaker", None) or step.kind
+        return f"{speaker}: {' '.join(self._excerpt(step.text, _REMARK).split())}"
+
+    def brief(self, steps: Sequence[Step], summaries: Mapping[int, str]) -> Part:
+        """Steps as one compressed entry."""
+        said = "; ".join(self.summary(step, summaries) for step in steps)
+        return self.text(steps, Summary(tuple(step.handle for step in steps), said), marked=True)
+
+    def cost(self, parts: Sequence[Part]) -> int:
+        """The most that the parts take in any style, if they open with a message of the user's."""
+        runs = sum(is_text for is_text, _ in groupby(parts, key=lambda part: bool(part.text)))
+        more = sum(part.cost - part.tokens for part in parts if not part.text)
+        return self.total(parts) + more + runs * _PLAIN_LABELS
+
+    def total(self, parts: Sequence[Part]) -> int:
+        total = 0
+        for is_text, run in groupby(parts, key=lambda part: bool(part.text)):
+            members = list(run)
+            total += sum([part.tokens for part in members])
+            if is_text:
+                total += self.wrapping if any(part.steps for part in members) else MESSAGE
+        return total
+
+    def _size(self, turn: Turn) -> tuple[int, int]:
+        calls = write.calls_in(turn)
+        if not calls:
+            tokens = sum(MESSAGE + self.count(text) for _, text in write.spoken(turn[0]))
+            return tokens, tokens + self.media(turn)
+        asked = self.count(write.thoughts(calls)) + sum(
+            self.count(write.tool_name(call)) + self.count(to_json(write.arguments(call)))
+            for call in calls
+        )
+        rest = MESSAGE + sum(MESSAGE + self.count(write.result(call)) for call in calls)
+        plain = max(asked, self.count(write.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
+        plain += sum(_QUOTE * lookalikes(call.result) for call in calls)
+        return asked + rest, plain + rest + self.media(turn)
+
+    def _cut(self, step: Step, cap: int) -> Step:
+        """The step with no text much longer than `cap`. Each cut text starts with its id."""
+        start = label(step)
+
+        def cut(text: Any) -> Any:
+            if not isinstance(text, str) or self.count(text) <= cap:
+                return text
+            return start + (self._excerpt(text, max(cap - self.count(start), 0)) or "…")
+
+        if all(self.count(text) <= cap for text in _texts(step)):
+            return step
+        changes = {name: cut(step.__dict__[name]) for name in _cuttable(step)}
+        if isinstance(step, ActionStep):
+            args = {
+                k: v if self.count(_flat(v)) <= cap else cut(_flat(v))
+                for k, v in step.tool_args.items()
+            }
+            if len(args) > max(cap // 4, 8) and self.count(step.text) > cap:
+                args = {"input": cut(step.text)}
+            changes["tool_args"] = args
+        return step._with(**changes)
+
+
+def _cuttable(step: Step) -> tuple[str, ...]:
+    if isinstance(step, ActionStep):
+        return "thought", "observation", "error", "raw_llm_response"
+    if isinstance(step, DelegationStep):
+        return "thought", "request", "response", "error"
+    return ("task", "response", "error") if isinstance(step, TaskStep) else step._text_fields[:1]
+
+
+def _flat(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def _texts(step: Step) -> list[str]:
+    texts = [step.__dict__[name] for name in _cuttable(step) if step.__dict__[name]]
+    if isinstance(step, ActionStep):
+        texts += [step.text] if len(step.tool_args) > 8 else map(_flat, step.tool_args.values())
+    return texts
+
+
+def _level(sizes: Sequence[int], room: int) -> int:
+    """The largest cap under which these sizes, in rising order, add up to at most `room`."""
+    for index, size in enumerate(sizes):
+        share = room // (len(sizes) - index)
+        if size > share:
+            return max(share, _SHORTEST_CUT)
+        room -= size
+    return max([*sizes, _SHORTEST_CUT])

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from memcli.context.frame import Frame
+from memcli.context.budget import Frame
 from memcli.context.parts import Part
-from memcli.context.transcript import Transcript
+from memcli.context.turns import Transcript
 from memcli.log.fold import Change
 
 NewFrame = Callable[[int], Frame]

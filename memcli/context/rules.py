@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, zip_longest
 
-from memcli.context.frame import Frame
+from memcli.context.budget import Frame
 from memcli.context.parts import Part, label
 from memcli.context.planning import NEWEST_SHARE
-from memcli.context.transcript import Turn
+from memcli.context.turns import Turn
 from memcli.errors import InvalidError, MemcliError
 from memcli.messages.content import without_media
 from memcli.steps import Outgoing, Step

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from memcli.context.builder import Builder, Checkpoint, Counter
+from memcli.context.builder import Builder, Checkpoint, CountsTokens
 from memcli.context.context import Context
 from memcli.context.planning import Strategy
 from memcli.log.events import Entry, Mark, up_to
@@ -17,7 +17,7 @@ class Seeker:
     """What was pinned, compressed or expanded later counts too, as if that was done at the step."""
 
     def __init__(
-        self, entries: Sequence[Entry], policy: Strategy, budget: int | None, counter: Counter
+        self, entries: Sequence[Entry], policy: Strategy, budget: int | None, counter: CountsTokens
     ) -> None:
         self._entries, self._settings = entries, (policy, budget, counter)
         self._builder: Builder | None = None

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from memcli.context.frame import Frame, grouped
-from memcli.context.parts import Part
+from memcli.context.budget import Frame, grouped
+from memcli.context.parts import Part, Sizer
 from memcli.context.planning import Planner, Strategy
-from memcli.context.sizer import Sizer
-from memcli.context.transcript import Transcript, Turn
+from memcli.context.turns import Transcript, Turn
 from memcli.log.fold import LogState
 
 

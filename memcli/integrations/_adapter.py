@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from memcli.context.builder import Policy, check_budget
-from memcli.context.builtin import PolicySpec, resolve
+from memcli.context.policies import PolicySpec, resolve
 from memcli.errors import NotFoundError, TooLargeError
 from memcli.memory import Memory, session_of
 from memcli.session.oversize import lessened

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from memcli.context.passages import Sent
+from memcli.context.fit import Sent
 from memcli.errors import NotFoundError
 from memcli.integrations._adapter import Setup, record_failure, record_result
 from memcli.memory import Memory, session_of

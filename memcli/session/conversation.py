@@ -11,8 +11,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from memcli.context.fitting import Cut, Fitter, Order
-from memcli.context.passages import Passage, Sent
+from memcli.context.fit import Cut, Fitter, Order, Passage, Sent
 from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError

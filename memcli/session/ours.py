@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from memcli.context.allowance import Allowance
-from memcli.context.passages import Passage
+from memcli.context.fit import Allowance, Passage
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, Known, prints_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple, cast
 
-from memcli.context.passages import Passage
+from memcli.context.fit import Passage
 from memcli.errors import NotFoundError
 from memcli.log.events import Update
 from memcli.log.matching import FIT, Known, Sought, match, out_of_order, prints_of

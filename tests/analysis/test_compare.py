@@ -12,9 +12,8 @@ from memcli.analysis.compare import Comparison, Prices, Score
 from memcli.analysis.needs import Shown, lacking
 from memcli.analysis.retention import Story
 from memcli.context.builder import Replay
-from memcli.context.builtin import resolve
-from memcli.context.parts import Summary
-from memcli.context.sizer import Sizer
+from memcli.context.parts import Sizer, Summary
+from memcli.context.policies import resolve
 from memcli.log.events import Mark, Update, numbered
 from memcli.text.tokens import Counter
 from memcli.traces import read_trace

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from memcli import ActionStep, Memory, ScratchpadStep, TaskStep
 from memcli.context.builder import Builder
-from memcli.context.builtin import FACTORIES, resolve
+from memcli.context.policies import FACTORIES, resolve
 from memcli.errors import BudgetError
 from memcli.log.events import Update
 from memcli.steps import Outgoing

@@ -6,7 +6,7 @@ import pytest
 
 from memcli import ActionStep, CompactionStep, Memory, MessageStep, SystemPromptStep, TaskStep
 from memcli import policies as built_in
-from memcli.context.builtin import resolve
+from memcli.context.policies import resolve
 from memcli.errors import BudgetError, InvalidError
 from tests.context.histories import assert_valid, shown, size
 

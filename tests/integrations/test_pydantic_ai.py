@@ -15,7 +15,7 @@ from pydantic_ai.messages import (
 )
 
 from memcli import ActionStep, Memory, TaskStep
-from memcli.context.passages import Sent
+from memcli.context.fit import Sent
 from memcli.integrations.pydantic_ai import MemoryCapability
 from memcli.integrations.pydantic_ai.messages import History
 from memcli.log.events import Request

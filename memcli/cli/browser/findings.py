@@ -10,7 +10,7 @@ from memcli.analysis.compactions import Compaction, find_compactions
 from memcli.analysis.occupancy import Occupancy, Prompt
 from memcli.analysis.presence import Presence
 from memcli.analysis.repeats import Repeat, find_repeats
-from memcli.context.builder import Counter
+from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import shown_title
@@ -53,7 +53,7 @@ def all_steps(session: Session) -> Findings:
     return Findings(info, shown_title(session), steps, entries, presence)
 
 
-def analysed(found: Findings, counter: Counter) -> Findings:
+def analysed(found: Findings, counter: CountsTokens) -> Findings:
     occupancy, repeats = Occupancy(found.entries, counter), find_repeats(found.entries, counter)
     repeated_by: dict[int, list[Repeat]] = {}
     for repeat in repeats:

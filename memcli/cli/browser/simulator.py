@@ -9,14 +9,14 @@ from functools import partial
 from memcli.cli.browser.background import in_background
 from memcli.cli.browser.moment import Simulated
 from memcli.cli.browser.settings import Settings
-from memcli.context.builder import Counter
+from memcli.context.builder import CountsTokens
 from memcli.context.seeking import Seeker
 from memcli.errors import MemcliError
 from memcli.log.events import Entry
 
 
 class Simulator:
-    def __init__(self, settings: Settings, counter: Counter) -> None:
+    def __init__(self, settings: Settings, counter: CountsTokens) -> None:
         self.policy, self.budget, self._counter = settings.policy, settings.budget, counter
         self.latest = Simulated(0)
         self._seeker: Seeker | None = None

@@ -203,7 +203,7 @@ def _otlp(env: Env, redact: bool) -> Iterable[str]:
 
 
 def _openai(env: Env, redact: bool) -> Iterable[str]:
-    from memcli.context.transcript import Transcript
+    from memcli.context.turns import Transcript
     from memcli.messages.write import to_openai
 
     transcript = Transcript()

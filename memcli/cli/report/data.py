@@ -17,9 +17,9 @@ from memcli.analysis.repeats import find_repeats
 from memcli.analysis.replies import last_reply
 from memcli.analysis.sizes import Point, Sizes, growth, sizes_of, total
 from memcli.analysis.statements import LEFT_OUT, said_by, with_rounds
-from memcli.context.builder import Counter, Replay
-from memcli.context.builtin import adaptive
+from memcli.context.builder import CountsTokens, Replay
 from memcli.context.context import Context
+from memcli.context.policies import adaptive
 from memcli.errors import BudgetError
 from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState
@@ -85,7 +85,7 @@ class Figures:
     def __init__(
         self,
         entries: Sequence[Entry],
-        counter: Counter,
+        counter: CountsTokens,
         budget: int,
         embedder: Embedder = lambda: None,
     ) -> None:

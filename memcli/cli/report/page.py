@@ -27,7 +27,7 @@ from memcli.cli.report.text import Wording, who
 from memcli.cli.views.compare import describe_saving
 from memcli.cli.views.occupancy import band_name
 from memcli.cli.views.usage import about_cost, format_cost
-from memcli.context.builder import Counter
+from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.steps import Outgoing
 from memcli.text.masking import masked_title
@@ -50,7 +50,7 @@ class Bar(NamedTuple):
 def render(
     name: str,
     entries: Sequence[Entry],
-    counter: Counter,
+    counter: CountsTokens,
     budget: int,
     shares: Sequence[tuple[str, Totals]] = (),
     *,

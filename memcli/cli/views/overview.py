@@ -11,8 +11,7 @@ from rich.text import Text
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
-from memcli.context.context import Context
-from memcli.context.dashboard import call_tokens, usage
+from memcli.context.context import Context, call_tokens, usage
 from memcli.context.parts import Part
 from memcli.text.units import plural
 

@@ -16,7 +16,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from memcli.context.builtin import PolicySpec
+from memcli.context.policies import PolicySpec
 from memcli.errors import InvalidError
 from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations.langchain.threads import Run, Threads, has_checkpointer, release

@@ -18,7 +18,7 @@ from agents import (
 )
 from agents.run import CallModelData, ModelInputData
 
-from memcli.context.builtin import PolicySpec
+from memcli.context.policies import PolicySpec
 from memcli.errors import InvalidError
 from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations.openai_agents.items import Item

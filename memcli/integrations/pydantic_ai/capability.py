@@ -26,7 +26,7 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 
-from memcli.context.builtin import PolicySpec
+from memcli.context.policies import PolicySpec
 from memcli.integrations._adapter import MemoryOrPath, set_up
 from memcli.integrations._sessions import KEPT, Sessions
 from memcli.integrations.pydantic_ai.recording import Recorder

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_ai import messages as ai
 
-from memcli.context.passages import Sent
+from memcli.context.fit import Sent
 from memcli.messages.content import Json, as_blocks, text_of
 from memcli.values import as_text
 

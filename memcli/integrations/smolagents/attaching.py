@@ -8,7 +8,7 @@ from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
 
-from memcli.context.builtin import PolicySpec
+from memcli.context.policies import PolicySpec
 from memcli.errors import InvalidError
 from memcli.integrations._adapter import MemoryOrPath, Setup, set_up
 from memcli.integrations.smolagents.recording import Recorder

@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from memcli.context import rules
-from memcli.context.adaptive.planner import AdaptivePlanner
 from memcli.context.builder import Policy
 from memcli.context.bursts import BurstPlanner
+from memcli.context.digest import AdaptivePlanner
 from memcli.context.parts import Part
 from memcli.context.planning import Rule, RulePlanner, whole_history
 from memcli.errors import BudgetError, InvalidError

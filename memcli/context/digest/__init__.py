@@ -1,4 +1,4 @@
-"""The `adaptive` policy: at each compaction, a digest of all that the guarantees leave out."""
+"""The rule of the `adaptive` policy: a digest of all that the guarantees leave out."""
 
 from __future__ import annotations
 
@@ -6,19 +6,47 @@ from bisect import bisect_left
 from itertools import islice
 from operator import itemgetter
 
+from memcli.calls.describe import purpose_of
 from memcli.calls.effects import effects, same_file
-from memcli.context.adaptive import needs, story
-from memcli.context.adaptive.digest import Digest, Offer
-from memcli.context.adaptive.history import History
-from memcli.context.adaptive.notes import Notes
-from memcli.context.adaptive.reading import notes_of
-from memcli.context.adaptive.scope import RECENT_TURNS, Scope
-from memcli.context.adaptive.tuning import TUNING
+from memcli.context.budget import Frame
 from memcli.context.bursts import BurstPlanner
-from memcli.context.frame import Frame
+from memcli.context.digest import score
+from memcli.context.digest.extract import Notes, notes_of
+from memcli.context.digest.score import History
+from memcli.context.digest.select import Digest, Offer
+from memcli.context.digest.weights import TUNING
 from memcli.context.planning import NewFrame
-from memcli.context.transcript import Transcript
+from memcli.context.turns import Transcript
 from memcli.steps import ActionStep, Step
+
+RECENT_TURNS = 250
+_OLDER_TURNS = 60
+
+
+class Scope:
+    """All the recent turns; and of those before, some tasks, notes and delegations."""
+
+    def __init__(self, transcript: Transcript, older: int = _OLDER_TURNS) -> None:
+        self._turns, self._older = transcript.turns, older
+        self._lasting: list[int] = []
+        self._sifted = 0
+
+    def turns(self, length: int) -> list[int]:
+        """Among the first `length`, which must not shrink."""
+        turns, start = self._turns, max(length - RECENT_TURNS, 0)
+        for index in range(self._sifted, start):
+            is_last_reply = turns[index + 1][0].kind == "task" and turns[index][0].id is None
+            if is_last_reply or any(map(_lasts, turns[index])):
+                self._lasting.append(index)
+        self._sifted = max(self._sifted, start)
+        # The opening says what all the rest is for.
+        opening, later = self._lasting[:4], self._lasting[4:][-self._older :]
+        return [*opening, *later, *range(start, length)]
+
+
+def _lasts(step: Step) -> bool:
+    return step.kind in ("task", "note", "delegation") or purpose_of(step) == "instruction"
+
 
 _NEWEST_SHARE = 0.6
 
@@ -50,8 +78,8 @@ class AdaptivePlanner(BurstPlanner):
         history = History(list(self._notes.values()))
         whole = (index for index, part in frame.parts.items() if part.form == "whole")
         digest = Digest(frame, history, (notes for at in whole for notes in read.get(at, ())))
-        needed: list[Offer] = [*needs.lines(history), *needs.names(history, frame.sizer.count)]
-        told = sorted(story.told(history), key=itemgetter(0), reverse=True)
+        needed: list[Offer] = [*score.lines(history), *score.names(history, frame.sizer.count)]
+        told = sorted(score.told(history), key=itemgetter(0), reverse=True)
         digest.choose(told, digest.room - int((frame.budget or 0) * TUNING.story_share))
         offers: list[Offer] = [*told, *needed]
         offers.sort(key=itemgetter(0), reverse=True)

@@ -1,20 +1,156 @@
-"""Choosing what a digest holds: the best offers that fit, and each thing once."""
+"""Choosing the best candidates that fit, and writing them as a digest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 
-from memcli.context.adaptive import text
-from memcli.context.adaptive.entries import EDITED, Entry
-from memcli.context.adaptive.history import History
-from memcli.context.adaptive.notes import Notes, Snippet
-from memcli.context.adaptive.overwriting import overwritten
-from memcli.context.frame import Frame
-from memcli.context.parts import Part
+from memcli.calls.effects import Edit
+from memcli.context.budget import Frame
+from memcli.context.digest import extract
+from memcli.context.digest.extract import Line, Notes, Section, Snippet
+from memcli.context.digest.score import History
+from memcli.context.parts import Part, Summary
 from memcli.steps import Outgoing, Step
 from memcli.text.quoting import indented
 from memcli.text.shorten import clip
+
+GAP = "…"
+EDITED = f"{GAP} (edited)"
+
+
+@dataclass
+class Entry:
+    notes: Notes
+    heading: str | None = None
+    """None while only the thought before a call is kept."""
+    values: dict[str, str] = field(default_factory=dict)
+    """Each name that was kept, with the whole value that it is part of."""
+    snippets: dict[Snippet, list[str]] = field(default_factory=dict)
+    """With their lines as they are shown."""
+    is_stale: bool = False
+
+    def drop(self, item: Snippet | str | None) -> None:
+        """Take out a snippet, a name, or with None the heading."""
+        if item is None:
+            self.heading = None
+        elif isinstance(item, str):
+            self.values.pop(item, None)
+        else:
+            del self.snippets[item]
+
+    def summary(self) -> Summary:
+        kept = sorted(self.snippets, key=attrgetter("order"))
+        sections = {name: list(run) for name, run in groupby(kept, attrgetter("section"))}
+        thought = " ".join(" ".join(self._prose(sections.pop("thought", []))).split())
+        head = [f"you: {thought}"] if thought else []
+        if self.heading is not None:
+            values = f" ({' '.join(sorted(set(self.values.values())))})" if self.values else ""
+            head.insert(0, self.heading + values + " (stale?)" * self.is_stale)
+        lines = [line for name, run in sections.items() for line in self._section(name, run)]
+        return Summary((self.notes.step.handle,), head[0], (*head[1:], *lines))
+
+    def _section(self, name: Section, snippets: list[Snippet]) -> Iterator[str]:
+        if snippets[0].is_code:
+            yield from self._code(snippets)
+            return
+        if name == "answer" and self.notes.step.kind != "call":
+            yield "answer:"
+        yield from (each for line in self._prose(snippets) for each in indented(line))
+
+    def _prose(self, snippets: list[Snippet]) -> list[str]:
+        lines: list[str] = []
+        for snippet in snippets:
+            words = snippet.lines[0].text
+            if snippet.lines[0].follows and self._neighbour(snippet, -1) not in self.snippets:
+                words = words if lines and lines[-1].endswith(GAP) else f"{GAP} {words.lstrip()}"
+            if (after := self._neighbour(snippet, 1)) and after not in self.snippets:
+                words = f"{words} {GAP}"
+            if lines and not snippet.starts_line:
+                lines[-1] += f" {words}"
+            else:
+                lines.append(words)
+        return lines
+
+    def _code(self, snippets: list[Snippet]) -> Iterator[str]:
+        before: Snippet | None = None
+        for snippet in snippets:
+            if before is None or before.order + 1 != snippet.order:
+                yield from _place(snippet, before, self.heading or "")
+            yield from self.snippets[snippet]
+            before = snippet
+        if before and self._neighbour(before, 1):
+            yield GAP
+
+    def _neighbour(self, snippet: Snippet, side: int) -> Snippet | None:
+        return self.notes.by_order.get(snippet.order + side)
+
+
+def _place(snippet: Snippet, before: Snippet | None, heading: str) -> Iterator[str]:
+    """The line that marks a gap, and says what the text after it is."""
+    first, name = snippet.lines[0], (snippet.path or "").rpartition("/")[2]
+    is_other = snippet.path != before.path if before else name not in heading
+    words = [GAP] if before or first.follows else []
+    if name and is_other:
+        words.append(" ".join((first.path or name).split()))
+    if snippet.section == "shown" and first.number:
+        words.append(f"L{first.number}")
+    elif snippet.path and snippet.section != "shown" and (is_other or not before):
+        words.append("now:" if snippet.section == "written" else "removed:")
+    if words:
+        yield " ".join(words if words[0] == GAP or len(words) == 1 else [GAP, *words])
+
+
+_SHORTEST_FRAGMENT = 3
+
+
+def overwritten(edit: Edit, lines: Sequence[Line]) -> set[int]:
+    """The indexes of those of these lines of the edited file that are no longer there.
+
+    A file can have one line many times, so a line counts only among the neighbours that the
+    edit quotes.
+    """
+    old, removed = _changes(tuple(edit.old), tuple(edit.new))
+    body = "\n".join(line.text for line in lines)
+    removed = [at for at in removed if old[at] in body]
+    return set(_replaced(old, removed, lines)) if removed else set()
+
+
+@lru_cache(maxsize=500)
+def _changes(before: tuple[str, ...], after: tuple[str, ...]) -> tuple[list[str], list[int]]:
+    old = [line.strip() for line in before if line.strip()]
+    kept = {line.strip() for line in after}
+    return old, [at for at, line in enumerate(old) if line not in kept]
+
+
+def _replaced(old: list[str], removed: list[int], lines: Sequence[Line]) -> list[int]:
+    known = [(index, line.text.strip()) for index, line in enumerate(lines) if line.text.strip()]
+
+    def agrees(at: int, place: int) -> bool:
+        if not (0 <= at < len(old) and 0 <= place < len(known)):
+            return True
+        quoted, line = old[at], known[place][1]
+        # An edit may start and end in the middle of a line.
+        at_an_end = at in (0, len(old) - 1) and len(quoted) >= _SHORTEST_FRAGMENT
+        return quoted == line or (at_an_end and quoted in line)
+
+    return [
+        index
+        for at in removed
+        for place, (index, _) in enumerate(known)
+        if all(agrees(at + step, place + step) for step in (0, -1, 1, -2, 2))
+        # Or on one side only, since an earlier edit may have changed the other.
+        or (min(at, place) >= 2 and all(agrees(at - step, place - step) for step in range(3)))
+        or (
+            at + 2 < len(old)
+            and place + 2 < len(known)
+            and all(agrees(at + step, place + step) for step in range(3))
+        )
+    ]
+
 
 Offer = tuple[float, Snippet | Notes | str]
 """A worth, and a snippet, a step to list, or a name."""
@@ -132,8 +268,8 @@ class Digest:
         return True
 
     def _value(self, notes: Notes, name: str) -> tuple[str, int, list[str]]:
-        whole = text.whole_value(name, notes.whole_text)
-        names = [name] if whole == name else text.names(whole)
+        whole = extract.whole_value(name, notes.whole_text)
+        names = [name] if whole == name else extract.names(whole)
         return notes.values.setdefault(name, (whole, self._count(f" {whole}"), names))
 
     def _keep_snippet(self, snippet: Snippet) -> bool:
@@ -201,9 +337,9 @@ class Digest:
         if step.kind == "delegation":
             heading = f"you asked {clip(step.peer or 'an agent', 40)}"
         elif notes.purpose == "plan" and notes.told:  # Its arguments follow as the plan's lines.
-            heading = clip(step.peer or "", text.HEADING)
+            heading = clip(step.peer or "", extract.HEADING)
         else:
-            heading = frame.sizer.described(step, text.HEADING)
+            heading = frame.sizer.described(step, extract.HEADING)
         if notes.has_failed:
             fixed = self._history.fixed_by(notes)
             state = "failed" if step.state == "completed" else step.state
@@ -211,7 +347,7 @@ class Digest:
         return heading if step.state == "completed" else f"{heading}: {step.state}"
 
 
-_names_in = lru_cache(maxsize=1000)(text.names)
+_names_in = lru_cache(maxsize=1000)(extract.names)
 
 
 def _speaker(step: Step) -> str:

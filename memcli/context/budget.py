@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from memcli.context.parts import Part
-from memcli.context.sizer import Sizer
-from memcli.context.transcript import Transcript, Turn
+from memcli.context.parts import Part, Sizer
+from memcli.context.turns import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.messages.content import without_media
 from memcli.messages.read import MESSAGE

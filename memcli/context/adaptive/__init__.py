@@ -1,1 +1,0 @@
-"""The adaptive policy. `docs/policies.md` explains it."""
