@@ -32,10 +32,9 @@ from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from memcli.values import as_state, as_text, as_utc, check_extra, wall_clock
 
 if TYPE_CHECKING:
-    from memcli.analysis.ledger import Earlier, Ledger
-    from memcli.analysis.novelty import Novelty
-    from memcli.analysis.recall import Hit
-    from memcli.analysis.statements import Statements
+    from memcli.analysis.debate import Novelty, Statements
+    from memcli.analysis.repeats import Earlier, Ledger
+    from memcli.analysis.search import Hit
     from memcli.calls.effects import Declaration
     from memcli.context.context import Context
     from memcli.context.policies import PolicySpec
@@ -318,7 +317,7 @@ class Memory:
         budget: int | None = 2000,
     ) -> Statements:
         """For a prompt: the speaker's own statements, the last few of others, and a transcript."""
-        from memcli.analysis.statements import layers
+        from memcli.analysis.debate import layers
 
         left_out = [exclude] if isinstance(exclude, str) else list(exclude)
         return layers(
@@ -327,8 +326,7 @@ class Memory:
 
     def novelty(self, text: str, speaker: str | None = None) -> Novelty:
         """How new a draft is, beside what this speaker, or anyone, has said."""
-        from memcli.analysis.novelty import of_draft
-        from memcli.analysis.statements import said_by
+        from memcli.analysis.debate import of_draft, said_by
 
         said = [each for each in self._session.said() if speaker is None or said_by(each, speaker)]
         return of_draft(text, said, self._session.embedder)
@@ -369,7 +367,7 @@ class Memory:
         return steps
 
     def _follow_calls(self) -> Cursor[Ledger]:
-        from memcli.analysis.ledger import Ledger
+        from memcli.analysis.repeats import Ledger
 
         return self._session.follow(lambda: Ledger(dict(self._declared)))
 

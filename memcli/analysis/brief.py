@@ -1,4 +1,4 @@
-"""What an agent most needs back after a compaction: `adaptive`'s digest, small and on its own.
+"""The brief: what an agent most needs back after a compaction.
 
 A client gives this text more authority than a tool's result. So it holds little that came from a
 tool, and says of every line whose it is.
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
-from memcli.analysis.summaries import Summary
+from memcli.analysis.debate import telling_words
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.effects import failed
 from memcli.context.budget import Frame
@@ -28,6 +28,33 @@ from memcli.messages.injected import BRIEF_START
 from memcli.steps import ActionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
+
+_SAID_AGAIN = 0.6
+"""The share of a sentence's words that one line of a summary must have, to have said it."""
+_FEWEST_WORDS = 2
+
+
+class Summary:
+    """It goes by shared words, so a summary that says a thing in quite other words lacks it."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self._flat = text, _flat(text)
+        self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
+
+    def says(self, sentence: str) -> bool:
+        """A bare "yes" holds nothing to lose."""
+        words = telling_words(sentence)
+        return len(words) < _FEWEST_WORDS or any(
+            len(words & line) >= _SAID_AGAIN * len(words) for line in self._lines
+        )
+
+    def quotes(self, sentence: str) -> bool:
+        return _flat(sentence).rstrip(".!") in self._flat
+
+
+def _flat(text: str) -> str:
+    return " ".join(text.casefold().split())
+
 
 LIMIT = 10_000
 """In UTF-8 bytes. Above it, Claude Code and Codex show their model only a part."""

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from memcli.analysis.brief import write_brief
-from memcli.analysis.occupancy import Occupancy
+from memcli.analysis.brief import Summary, write_brief
+from memcli.analysis.context_size import Occupancy
 from memcli.analysis.repeats import Repeat, find_repeats
-from memcli.analysis.summaries import Summary
 from memcli.calls.describe import describe, outcome_of, summarize
 from memcli.calls.effects import effects, meaning_of
 from memcli.context.builder import CountsTokens

@@ -8,21 +8,71 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from memcli.analysis.as_run import AsRun
-from memcli.analysis.counting import CountedOnce
-from memcli.analysis.needs import lacking
-from memcli.analysis.retention import Retention
-from memcli.analysis.reuse import PromptCache
-from memcli.analysis.sizes import growth
-from memcli.analysis.timeline import Call, Moment, Timeline
+from memcli.analysis.context_size import AsRun, growth
+from memcli.analysis.forgetting import Call, Moment, Retention, Timeline, lacking
 from memcli.context.builder import CountsTokens, Policy, Replay
-from memcli.context.parts import Part
+from memcli.context.parts import Part, Sizer
 from memcli.context.policies import adaptive, mask, recorded, trim, window
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
+from memcli.messages.content import text_of
+from memcli.messages.read import MESSAGE
+from memcli.messages.write import Message, to_openai
 from memcli.steps import Outgoing
+
+
+class PromptCache:
+    """Serves the leading messages that a request shares with the one before.
+
+    It goes by parts, and renders only the first that differs.
+    """
+
+    def __init__(self, sizer: Sizer) -> None:
+        self._sizer = sizer
+        self._parts: tuple[Part, ...] = ()
+        self._tokens = 0
+
+    def send(self, parts: tuple[Part, ...], tokens: int) -> int:
+        """The tokens of this request that are cached."""
+        before, all_of_it = self._parts, self._tokens
+        self._parts, self._tokens = parts, tokens
+        if before and not before[-1].text and parts[: len(before)] == before:
+            return all_of_it
+        pairs = zip(before, parts, strict=False)
+        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        differing = [*before[same : same + 1], *parts[same : same + 1]]
+        if any(part.text for part in differing):
+            while same and parts[same - 1].text:  # A run of texts is one message.
+                same -= 1
+        elif len(differing) == 2:
+            return self._sizer.total(parts[:same]) + self._shared(differing)
+        return self._sizer.total(parts[:same])
+
+    def _shared(self, turns: Sequence[Part]) -> int:
+        """A call is still cached when only its result has changed."""
+        pairs = zip(*(to_openai([part.steps], {}) for part in turns), strict=False)
+        return sum(self._size(one) for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def _size(self, message: Message) -> int:
+        asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
+        return MESSAGE + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))
+
+
+class CountedOnce:
+    def __init__(self, counter: CountsTokens) -> None:
+        self._counter, self._count = counter, lru_cache(maxsize=200_000)(counter)
+
+    @property
+    def exact(self) -> bool:
+        return self._counter.exact
+
+    def __call__(self, text: str) -> int:
+        return self._count(text)
+
 
 AS_IT_RAN = "as it ran"
 """The name of the score of the agent's own context, which no budget cuts."""

@@ -1,20 +1,23 @@
-"""How a session's calls depend on each other."""
+"""How a session's calls depend on each other, also as GraphML."""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+from xml.etree import ElementTree as xml
 
-from memcli.analysis.ledger import file_name, names_written
-from memcli.analysis.needs import Seen
-from memcli.analysis.repeats import find_repeats
+from memcli.analysis.forgetting import Seen
+from memcli.analysis.repeats import file_name, find_repeats, names_written
 from memcli.calls.effects import meaning_of
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
-from memcli.steps import Outgoing, Step, batches
+from memcli.steps import ActionStep, Outgoing, Step, batches
+from memcli.text.shorten import cut
+from memcli.values import to_json
 
 Relation = Literal["uses", "retries", "repeats", "outdates"]
 
@@ -80,3 +83,41 @@ def _outdated(calls: Iterable[Outgoing]) -> Iterator[Link]:
             details = {read.step_number: (read, "possibly") for read in touched}
             details |= {read.step_number: (read, "wrote the file") for read in edited}
             yield from (Link(call, "outdates", read, detail) for read, detail in details.values())
+
+
+_NAMESPACE = "http://graphml.graphdrawing.org/xmlns"
+_KEYS = {"node": ("label", "peer", "state", "request", "result"), "edge": ("label", "detail")}
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_LONGEST = 2000
+
+
+def to_graphml(calls: Iterable[Outgoing], links: Iterable[Link], mask: Callable[[Any], Any]) -> str:
+    """An ASCII document. Texts are masked, then cut; what XML cannot hold is spelled out."""
+    root = xml.Element("graphml", xmlns=_NAMESPACE)
+    for owner, names in _KEYS.items():
+        for name in names:
+            key = {"id": f"{owner}_{name}", "for": owner, "attr.name": name, "attr.type": "string"}
+            xml.SubElement(root, "key", key)
+    graph = xml.SubElement(root, "graph", edgedefault="directed")
+    shown: dict[int, str] = {}
+    for call in calls:
+        is_tool = isinstance(call, ActionStep)
+        request = to_json(mask(vars(call)["tool_args"])) if is_tool else mask(call.request)
+        shown[call.step_number] = result = mask(call.result)
+        node = xml.SubElement(graph, "node", id=call.handle)
+        _fill(node, call.handle, mask(call.peer or ""), call.state, request, result)
+    for number, link in enumerate(links, 1):
+        ends = {"source": link.source.handle, "target": link.target.handle}
+        edge = xml.SubElement(graph, "edge", ends, id=f"link-{number}")
+        # Out of its context a secret may not look like one, so values go if any was masked there.
+        secret = link.relation == "uses" and shown[link.target.step_number] != link.target.result
+        _fill(edge, link.relation, "" if secret else mask(link.detail))
+    xml.indent(root)
+    text: str = xml.tostring(root, "us-ascii").decode()
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
+
+
+def _fill(element: xml.Element, *values: str) -> None:
+    for name, value in zip(_KEYS[element.tag], values, strict=True):
+        data = xml.SubElement(element, "data", key=f"{element.tag}_{name}")
+        data.text = _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], cut(value, 0, _LONGEST))

@@ -1,16 +1,121 @@
-"""Requests, added up as the provider counted them."""
+"""Requests, added up as the provider counted them, and their cost at list prices."""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
-from typing import TypeVar
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from memcli.analysis.prices import cost_of, summed
 from memcli.log.events import Entry, Request
 from memcli.steps import Outgoing, Step
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+_PRICED = (
+    *("input_tokens", "cached_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
+    "output_tokens",
+)
+_SLOT_SECONDS = 1800
+"""Prices change on a date, or at a time of day, and so never within half an hour."""
+
+
+class Cost(NamedTuple):
+    dollars: float | None
+    """Of the requests that have a price. None if none has."""
+    unpriced: int
+    """How many have none: their model is unknown, or their counts make no sense."""
+
+
+def cost_of(requests: Iterable[Request], now: datetime) -> Cost:
+    """A cost that the trace gave stands. The rest are priced as of their own time, or `now`."""
+    costs: list[float] = []
+    alike: defaultdict[tuple[_Tariff, int], list[Request]] = defaultdict(list)
+    unpriced = 0
+    for request in requests:
+        slot = int((request.timestamp or now).timestamp() // _SLOT_SECONDS)
+        if request.cost is not None:
+            costs.append(request.cost)
+        elif request.model and _adds_up(request) and (tariff := _tariff(request.model, slot)):
+            size = (request.input_tokens or 0) / (request.calls or 1)
+            alike[tariff, bisect_left(tariff.tiers, size)].append(request)
+        else:
+            unpriced += 1
+    costs += (tariff.total(group) for (tariff, _), group in alike.items())
+    return Cost(sum(costs) if costs else None, unpriced)
+
+
+def summed(many: Iterable[object], name: str) -> int:
+    return sum(filter(None, map(attrgetter(name), many)))
+
+
+class _Tariff:
+    """A model's prices over some period."""
+
+    def __init__(self, price: ModelPrice) -> None:
+        self._price = price
+        tiers = (tier for each in vars(price).values() for tier in getattr(each, "tiers", ()))
+        self.tiers = sorted({tier.start for tier in tiers})
+        """The prompt sizes past which all of a request costs more."""
+
+    def total(self, requests: Sequence[Request]) -> float:
+        """For requests in one tier. Pricing their mean is exact, and far quicker than each."""
+        from genai_prices import Usage
+
+        count = sum(request.calls or 1 for request in requests)
+        whole, read, written, for_an_hour, output = (
+            round(Decimal(summed(requests, name)) / count, 9) for name in _PRICED
+        )
+        mean = Usage(
+            input_tokens=max(whole, read + written),  # Rounding may leave it a hair short.
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=for_an_hour,
+            output_tokens=output,
+        )
+        return float(self._price.calc_price(mean)["total_price"]) * count
+
+
+def _adds_up(request: Request) -> bool:
+    written = request.cache_write_tokens or 0
+    return (
+        request.input_tokens is not None
+        and request.input_tokens >= (request.cached_tokens or 0) + written
+        and written >= (request.cache_write_1h_tokens or 0)
+    )
+
+
+_tariffs: dict[int, _Tariff] = {}
+
+
+@cache
+def _tariff(model: str, slot: int) -> _Tariff | None:
+    if (known := _model(model)) is None:
+        return None
+    price = known.get_prices(datetime.fromtimestamp(slot * _SLOT_SECONDS, UTC))
+    if id(price) not in _tariffs:
+        _tariffs[id(price)] = _Tariff(price)
+    return _tariffs[id(price)]
+
+
+@cache
+def _model(name: str) -> ModelInfo | None:
+    """Gateways write `anthropic/claude-…`, and Bedrock `us.anthropic.claude-…`."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    bare = name.rpartition("/")[2]
+    for provider in (None, "aws"):
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(bare, None, provider, None)[1]
+    return None
+
 
 K = TypeVar("K")
 

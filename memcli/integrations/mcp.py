@@ -18,7 +18,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from memcli import __version__
-from memcli.analysis.recall import Hit
+from memcli.analysis.search import Hit
 from memcli.calls.scripts import inner_calls
 from memcli.errors import MemcliError
 from memcli.integrations.hooks import transcripts

@@ -8,10 +8,21 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from memcli.analysis import ranking
-from memcli.analysis.query import Query, parse
-from memcli.analysis.recall import Hit, render
-from memcli.analysis.snippets import Highlighter
+from memcli.analysis.search import (
+    Highlighter,
+    Hit,
+    Query,
+    Scores,
+    around,
+    best_first,
+    by_topic,
+    favouring_named,
+    parse,
+    render,
+    scaled,
+    with_meaning,
+    with_neighbours,
+)
 from memcli.errors import InvalidError, StoreError
 from memcli.machine.embeddings import Embedder, load_embedder, model_name
 from memcli.session.session import Session
@@ -124,11 +135,11 @@ def _find(index: Index, query: Query, limit: int, nearest: Nearest | None) -> li
         return _hits(index, query, in_order, set(in_order), limit)
     scores = _by_words(index, query, most)
     if nearest:
-        scores = ranking.with_meaning(scores, nearest(index, most), most)
-    speakers = index.speakers(ranking.around(scores))
+        scores = with_meaning(scores, nearest(index, most), most)
+    speakers = index.speakers(around(scores))
     if not in_order and not query.is_one_word:
-        scores = ranking.with_neighbours(scores, speakers)
-    scores = dict.fromkeys(in_order, 0.0) | ranking.favouring_named(scores, speakers, query)
+        scores = with_neighbours(scores, speakers)
+    scores = dict.fromkeys(in_order, 0.0) | favouring_named(scores, speakers, query)
     return _hits(index, query, scores, set(in_order), limit)
 
 
@@ -138,18 +149,16 @@ def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
     if scores and index.speakers(scores):
         topics = [term for term in query.terms if not index.is_speaker(term)]
         if len(topics) < len(query.terms):
-            return ranking.by_topic(index.ranked(topics, most), scores)
+            return by_topic(index.ranked(topics, most), scores)
     return scores or index.ranked(query.beginnings, most, prefix=True)
 
 
-def _hits(
-    index: Index, query: Query, scores: ranking.Scores, in_order: set[int], limit: int
-) -> list[Hit]:
+def _hits(index: Index, query: Query, scores: Scores, in_order: set[int], limit: int) -> list[Hit]:
     """Exact matches, then steps with the words in order, then the rest."""
-    scores = {key: s + _IN_ORDER * (key in in_order) for key, s in ranking.scaled(scores).items()}
+    scores = {key: s + _IN_ORDER * (key in in_order) for key, s in scaled(scores).items()}
     found: list[tuple[float, Step, str, str, bool]] = []
     exact = 0
-    for key, session, step in _steps(index, query, ranking.best_first(scores)):
+    for key, session, step in _steps(index, query, best_first(scores)):
         if exact >= limit or (len(found) >= limit and key not in in_order):
             break
         score, text = scores[key], words.content(step)

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from memcli.analysis.replies import last_reply
+from memcli.analysis.transcript import last_reply
 from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
-from memcli.analysis.occupancy import Occupancy
+from memcli.analysis.context_size import Occupancy
 from memcli.analysis.usage import (
     NO_TOOL,
     Totals,

@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
-from memcli.analysis.ledger import Ledger, Record
-from memcli.analysis.repeats import same_result
+from memcli.analysis.repeats import Ledger, Record, same_result
 from memcli.calls.effects import meaning_of
 from memcli.calls.shell import parse
 from memcli.log.events import Mark, numbered

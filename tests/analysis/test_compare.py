@@ -7,10 +7,9 @@ from itertools import takewhile
 import pytest
 
 from memcli import ActionStep, CompactionStep, DelegationStep, Memory, SystemPromptStep, TaskStep
-from memcli.analysis.as_run import AsRun
 from memcli.analysis.compare import Comparison, Prices, Score
-from memcli.analysis.needs import Shown, lacking
-from memcli.analysis.retention import Story
+from memcli.analysis.context_size import AsRun
+from memcli.analysis.forgetting import Shown, Story, lacking
 from memcli.context.builder import Replay
 from memcli.context.parts import Sizer, Summary
 from memcli.context.policies import resolve

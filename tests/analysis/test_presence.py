@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli import ActionStep, CompactionStep, DelegationStep, TaskStep
-from memcli.analysis.presence import Presence
+from memcli.analysis.context_size import Presence
 from memcli.log.events import Mark, Update, numbered, steps_in, up_to
 from memcli.log.window import Limits, Playback
 

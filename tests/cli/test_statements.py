@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli import Memory, MessageStep
-from memcli.analysis.novelty import of_draft
+from memcli.analysis.debate import of_draft
 from memcli.text.tokens import Counter
 from tests.paths import CASES
 

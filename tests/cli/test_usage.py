@@ -6,7 +6,7 @@ from statistics import median
 import genai_prices
 import pytest
 
-from memcli.analysis.occupancy import Occupancy
+from memcli.analysis.context_size import Occupancy
 from memcli.log.events import numbered
 from memcli.text.tokens import Counter
 from memcli.traces import read_trace

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from memcli.analysis.compactions import Compaction, find_compactions
-from memcli.analysis.occupancy import Occupancy, Prompt
-from memcli.analysis.presence import Presence
+from memcli.analysis.context_size import Occupancy, Presence, Prompt
 from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry

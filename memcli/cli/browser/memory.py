@@ -12,7 +12,7 @@ from rich.text import Text
 from textual.events import Click
 from textual.widget import Widget
 
-from memcli.analysis.occupancy import UNSEEN
+from memcli.analysis.context_size import UNSEEN
 from memcli.cli.browser.lines import spread
 from memcli.cli.browser.moment import Moment, Simulated
 from memcli.cli.browser.rows import label

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from memcli.analysis.changes import form_of
+from memcli.analysis.diff import form_of
 from memcli.cli.browser.findings import Findings
 from memcli.context.context import Context
 

@@ -12,7 +12,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.screen import Screen
 
-from memcli.analysis.counting import CountedOnce
+from memcli.analysis.compare import CountedOnce
 from memcli.cli.browser import detail, findings
 from memcli.cli.browser.background import in_background, reporting
 from memcli.cli.browser.bars import Bar, Hint, Keys, heading

@@ -22,7 +22,7 @@ from memcli.steps import Outgoing, Step
 from memcli.text.masking import anonymous, masked, masked_whole, redact_json
 
 if TYPE_CHECKING:
-    from memcli.analysis.dialogue import Item
+    from memcli.analysis.transcript import Item
     from memcli.traces.native import Line
 
 First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", help="From step N.")]
@@ -127,7 +127,7 @@ def _title(env: Env, redact: bool) -> str | None:
 
 
 def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[Item]:
-    from memcli.analysis.dialogue import dialogue
+    from memcli.analysis.transcript import dialogue
 
     if last is not None and last < first:
         raise typer.BadParameter(f"Step {last} comes before step {first}.", param_hint="--to")
@@ -173,8 +173,7 @@ def _first_secret(lines: Iterable[Line], title: str | None) -> str | None:
 
 
 def _graphml(env: Env, redact: bool) -> Iterable[str]:
-    from memcli.analysis.graphml import to_graphml
-    from memcli.analysis.links import find_links
+    from memcli.analysis.links import find_links, to_graphml
 
     calls = cast(list[Outgoing], env.session.steps("call", "delegation"))
     return [to_graphml(calls, find_links(env.session.entries(), env.counter), _mask(redact))]

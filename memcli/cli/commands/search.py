@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.recall import Hit
-from memcli.analysis.replies import shown_state
+from memcli.analysis.search import Hit
+from memcli.analysis.transcript import shown_state
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, When, given_time, parsed

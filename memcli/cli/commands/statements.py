@@ -8,8 +8,16 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from memcli.analysis.novelty import REPEAT_BELOW, by_round, dry_since, of_each
-from memcli.analysis.statements import LEFT_OUT, said_by, speaker_of, with_rounds
+from memcli.analysis.debate import (
+    LEFT_OUT,
+    REPEAT_BELOW,
+    by_round,
+    dry_since,
+    of_each,
+    said_by,
+    speaker_of,
+    with_rounds,
+)
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Json, parsed

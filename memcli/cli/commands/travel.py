@@ -74,7 +74,7 @@ def diff(
 
     For an imported trace, the default policy is recorded: the context that the agent really had.
     """
-    from memcli.analysis.changes import Moment, changes_between
+    from memcli.analysis.diff import Moment, changes_between
     from memcli.cli.views import changes as view
 
     here = env.existing().info().steps

@@ -32,7 +32,7 @@ def usage(
     as_json: Json = False,
 ) -> None:
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
-    from memcli.analysis.occupancy import Occupancy
+    from memcli.analysis.context_size import Occupancy
     from memcli.cli.views import usage as view
     from memcli.cli.views.occupancy import print_occupancy, prompt_json
     from memcli.session.usage import By as Grouping

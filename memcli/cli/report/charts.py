@@ -11,7 +11,7 @@ import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 from pygal.style import Style  # type: ignore[import-untyped]
 
-from memcli.analysis.sizes import Point
+from memcli.analysis.context_size import Point
 from memcli.cli.output import one_line
 from memcli.cli.report.data import thinned
 from memcli.steps import Outgoing, Step

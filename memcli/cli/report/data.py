@@ -11,12 +11,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from memcli.analysis.compare import Comparison, Score
-from memcli.analysis.novelty import Embed, Novelty, of_each
-from memcli.analysis.occupancy import Occupancy
+from memcli.analysis.context_size import Occupancy, Point, Sizes, growth, sizes_of, total
+from memcli.analysis.debate import LEFT_OUT, Embed, Novelty, of_each, said_by, with_rounds
 from memcli.analysis.repeats import find_repeats
-from memcli.analysis.replies import last_reply
-from memcli.analysis.sizes import Point, Sizes, growth, sizes_of, total
-from memcli.analysis.statements import LEFT_OUT, said_by, with_rounds
+from memcli.analysis.transcript import last_reply
 from memcli.context.builder import CountsTokens, Replay
 from memcli.context.context import Context
 from memcli.context.policies import adaptive

@@ -14,11 +14,9 @@ from markupsafe import Markup
 
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
-from memcli.analysis.loops import Loop, gathered, waste
-from memcli.analysis.novelty import by_round, dry_since
-from memcli.analysis.occupancy import Occupancy
-from memcli.analysis.repeats import WASTEFUL, Cause
-from memcli.analysis.sizes import Sizes, total
+from memcli.analysis.context_size import Occupancy, Sizes, total
+from memcli.analysis.debate import by_round, dry_since
+from memcli.analysis.repeats import WASTEFUL, Cause, Loop, gathered, waste
 from memcli.analysis.usage import Totals, combined
 from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, REPORTED_KINDS, Embedder, Figures

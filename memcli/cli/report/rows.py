@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from memcli.analysis.replies import shown_state
+from memcli.analysis.transcript import shown_state
 from memcli.cli.report.data import Figures
 from memcli.cli.report.text import Wording, who
 from memcli.steps import Step

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.changes import Changes, Move
+from memcli.analysis.diff import Changes, Move
 from memcli.calls.describe import headline
 from memcli.cli.output import console, one_line, remark
 from memcli.cli.views.replay import print_line

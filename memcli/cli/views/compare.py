@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.compare import AS_IT_RAN, ENOUGH_JUDGED, Comparison, Prices, Score, best
-from memcli.analysis.retention import KINDS
+from memcli.analysis.forgetting import KINDS
 from memcli.cli.output import one_line, safe, write
 from memcli.cli.views.table import Cell, Column, fit, print_table
 from memcli.text.units import format_tokens, plural

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
-from memcli.analysis.changes import form_of
+from memcli.analysis.diff import form_of
 from memcli.cli.output import paged, print_json, say, write
 from memcli.cli.views.overview import print_bar, print_overview
 from memcli.context.builder import Policy, Replay

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.dialogue import AGENT, Call, Item, Undone, Words
+from memcli.analysis.transcript import AGENT, Call, Item, Undone, Words
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, safe
 from memcli.cli.views.table import fit

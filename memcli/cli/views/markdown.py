@@ -9,7 +9,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from memcli.analysis.dialogue import AGENT, Call, Item, Undone
+from memcli.analysis.transcript import AGENT, Call, Item, Undone
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, safe
 from memcli.cli.views.tasks import sections

@@ -10,8 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.occupancy import UNSEEN, Band, Occupancy, Prompt
-from memcli.analysis.scaling import Scale
+from memcli.analysis.context_size import UNSEEN, Band, Occupancy, Prompt, Scale
 from memcli.calls.describe import headline
 from memcli.cli.output import remark
 from memcli.cli.views.table import Cell, Column, print_table

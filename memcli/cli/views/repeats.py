@@ -11,8 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.links import Link
-from memcli.analysis.loops import gathered, tally, waste
-from memcli.analysis.repeats import WASTEFUL, Repeat
+from memcli.analysis.repeats import WASTEFUL, Repeat, gathered, tally, waste
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, write
 from memcli.cli.views.table import Cell, Column, fit, print_table, print_wrapped

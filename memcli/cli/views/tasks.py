@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.replies import shown_state
+from memcli.analysis.transcript import shown_state
 from memcli.calls.describe import gist
 from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, print_table

@@ -1,4 +1,4 @@
-"""What filled the agent's context at each request, in the provider's tokens.
+"""What was in the agent's own context at each step, and how large that was.
 
 The provider gives only a total. So the steps are counted here, scaled by how the session's own
 prompts grew, and whatever is left of the total is shown as not being in the transcript.
@@ -11,17 +11,58 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import accumulate, islice, pairwise
+from statistics import median
+from typing import Literal, NamedTuple, cast
 
-from memcli.analysis.scaling import Growth, Scale, fit_scale
 from memcli.analysis.usage import prompt_size, tool_of
-from memcli.context.turns import same_batch
+from memcli.context.parts import Part, Sizer
+from memcli.context.turns import Transcript, same_batch
 from memcli.log.events import Entry, Request, steps_in
-from memcli.log.fold import LogState
+from memcli.log.fold import Change, LogState, Removal
+from memcli.log.window import Limits, Playback
 from memcli.messages.content import objects
 from memcli.messages.read import MESSAGE
 from memcli.steps import MessageStep, Outgoing, Step
+
+_SMALLEST_TELLING = 100
+"""In a smaller growth, the wrapping of messages outweighs the text."""
+_LIKELY_RATIOS = 0.5, 2.5
+_MOST_WRAPPING = 100
+"""More than this for each step is hidden reasoning, which is no part of the steps."""
+
+
+class Growth(NamedTuple):
+    """From one prompt to the next, where steps were only added."""
+
+    theirs: int
+    ours: int
+    steps: int
+
+
+class Scale(NamedTuple):
+    ratio: float = 1
+    wrapping: float = 0
+    """The tokens that the provider adds to each step, such as a call's id."""
+
+    def __call__(self, tokens: int, steps: int = 0) -> float:
+        return self.ratio * tokens + self.wrapping * steps
+
+
+def fit_scale(growths: Iterable[Growth]) -> Scale:
+    """The largest fifth tell the ratio, and what that leaves of all tells the wrapping."""
+    usable = sorted((each for each in growths if min(each) > 0), key=lambda each: -each.ours)
+    largest = [g for g in usable[: max(len(usable) // 5, 1)] if g.ours >= _SMALLEST_TELLING]
+    if not largest:
+        return Scale()
+    wrapping = 0.0
+    for _ in range(3):
+        ratio = median((g.theirs - wrapping * g.steps) / g.ours for g in largest)
+        ratio = min(max(ratio, _LIKELY_RATIOS[0]), _LIKELY_RATIOS[1])
+        left = median((g.theirs - ratio * g.ours) / g.steps for g in usable)
+        wrapping = min(max(left, 0), _MOST_WRAPPING)
+    return Scale(ratio, wrapping)
+
 
 Count = Callable[[str], int]
 Band = tuple[str, str]
@@ -196,3 +237,152 @@ def _sizes_of(step: Step, count: Count) -> Counter[Band]:
     thought, request, result = map(count, step.parts)
     tool = 2 * MESSAGE + count(step.peer or "") + request + result
     return Counter({("conversation", ""): thought + thinking, _band_of(step): tool})
+
+
+Sizes = Counter[str]
+"""Tokens by kind of content."""
+Point = tuple[int, Sizes]
+"""A step's number, and the context after it."""
+
+_KIND_OF = {"note": "message", "compaction": "summary"}
+
+
+def sizes_of(step: Step, count: Callable[[str], int]) -> Sizes:
+    if isinstance(step, Outgoing):
+        thought, request, result = map(count, step.parts)
+        return Sizes(call=thought + request, result=result)
+    return Sizes({_KIND_OF.get(step.kind, step.kind): sum(map(count, step.parts))})
+
+
+def total(many: Iterable[Sizes]) -> Sizes:
+    found = Sizes()
+    for sizes in many:
+        found.update(sizes)
+    return found
+
+
+def growth(entries: Sequence[Entry], count: Callable[[str], int]) -> Iterator[Point]:
+    """Each step counts with its last result, and a system prompt that is repeated only once."""
+    state, held, prompts = LogState(), Sizes(), dict[str, int]()
+    sizes = {number: sizes_of(step, count) for number, step in LogState(entries).steps.items()}
+    for entry in entries:
+        change = state.feed(entry)
+        if change.is_new and (step := change.step):
+            number = step.step_number
+            if step.kind == "system" and prompts.get(step.text) in state.in_context:
+                sizes[number] = Sizes()
+            elif step.kind == "system":
+                prompts[step.text] = number
+            held = held + sizes[number]
+        if change.left or change.returned:
+            held = held + total(sizes[each] for each in change.returned)
+            held = held - total(sizes[each] for each in change.left)
+        if change.is_new:
+            yield number, held
+
+
+class AgentContext(NamedTuple):
+    parts: tuple[Part, ...]
+    tokens: int
+
+
+class AsRun:
+    """Like a `Replay` of `recorded`, but its work does not grow with a context that has no end."""
+
+    def __init__(self, entries: Sequence[Entry], sizer: Sizer) -> None:
+        self._entries, self._fed, self._sizer = entries, 0, sizer
+        self._transcript = Transcript()
+        self._parts: dict[int | None, Part] = {}
+        """By turn. The agent's summary has none."""
+        self._tokens = 0
+
+    def context(self, position: int) -> AgentContext:
+        """After the first `position` entries. Positions must not go back."""
+        is_stale = False
+        for entry in self._entries[self._fed : position]:
+            change, turn = self._transcript.feed(entry)
+            is_stale |= bool(change.left or change.returned)
+            is_stale |= change.step is not None and change.step.kind == "compaction"
+            if turn is not None:
+                self._hold(turn)
+        self._fed = position
+        if is_stale:
+            self._start_again()
+        return AgentContext(tuple(self._parts.values()), self._tokens)
+
+    def _start_again(self) -> None:
+        transcript, had = self._transcript, self._transcript.state.in_context
+        self._parts, self._tokens = {}, 0
+        for turn in transcript.systems.values():
+            self._hold(turn)
+        for _, summary in transcript.compactions:
+            if summary.text and summary.step_number in had:
+                self._put(None, self._sizer.whole((summary,)))
+        for turn in sorted(set(transcript.turns_of(had))):
+            self._hold(turn)
+
+    def _hold(self, turn: int) -> None:
+        had = self._transcript.state.in_context
+        if steps := tuple(s for s in self._transcript.turns[turn] if s.step_number in had):
+            self._put(turn, self._sizer.whole(steps))
+
+    def _put(self, turn: int | None, part: Part) -> None:
+        self._tokens += part.tokens - (self._parts[turn].tokens if turn in self._parts else 0)
+        self._parts[turn] = part
+
+
+_NEWEST = 12
+
+
+class Absence(NamedTuple):
+    since: int
+    """The number of the step at which it left."""
+    why: Literal["compaction"] | Removal
+
+
+class RollingAtStep(NamedTuple):
+    """The rolling memory after a step."""
+
+    newest: tuple[Outgoing, ...]
+    """A dozen at most, newest first, each in the state that it had then."""
+    size: int
+    pruned: int
+
+
+class Presence:
+    """It reads the log once. After that, no answer costs more in a longer log."""
+
+    def __init__(self, entries: Iterable[Entry], limits: Limits) -> None:
+        playback = Playback(limits)
+        self.state = playback.state
+        """As it is at the end."""
+        self.held: dict[int, RollingAtStep] = {}
+        self._moves: defaultdict[int, dict[int, Absence | None]] = defaultdict(dict)
+        """For each step, when it left the context and when it came back, as None."""
+        now, window = 0, dict[int, None]()
+        for entry in entries:
+            change, gone = playback.feed(entry)
+            if change.is_new and change.step:
+                now = change.step.step_number
+                if isinstance(change.step, Outgoing):
+                    window[now] = None
+            for number, _ in gone:
+                del window[number]
+            self._note(change, now)
+            if change.step:
+                newest = (self.state.steps[n] for n in islice(reversed(window), _NEWEST))
+                tasks = cast(tuple[Outgoing, ...], tuple(newest))
+                self.held[now] = RollingAtStep(tasks, len(window), len(playback.pruned))
+
+    def absence(self, number: int, at: int) -> Absence | None:
+        """Why a step was out of the context after step `at`. None if it was in, or yet to come."""
+        moves = self._moves.get(number, {})
+        return next((moves[when] for when in reversed(moves) if when <= at), None)
+
+    def _note(self, change: Change, now: int) -> None:
+        for number in change.left:
+            self._moves[number][now] = Absence(now, "compaction")
+        for number in change.removed:
+            self._moves[number][now] = Absence(now, self.state.removed[number])
+        for number in change.returned:
+            self._moves[number][now] = None

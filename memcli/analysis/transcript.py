@@ -1,4 +1,4 @@
-"""A session as a conversation to read: who said what, and each call with what came of it."""
+"""A session as a conversation to read, and which of its prompts were answered."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from memcli.calls.describe import is_notice, outcome_of
 from memcli.calls.effects import failed
 from memcli.calls.results import unwrap
 from memcli.log.fold import LogState
-from memcli.steps import DelegationStep, Outgoing, Step, TaskStep
+from memcli.steps import ActionStep, DelegationStep, Exchange, MessageStep, Outgoing, Step, TaskStep
 from memcli.text.units import plural
 
 AGENT = "Agent"
@@ -81,3 +81,25 @@ def _outcome(call: Outgoing) -> str:
     words = ", ".join(filter(None, (state, found.status, found.words))) or "no output"
     lines = unwrap(call.result).body.strip().count("\n") + 1
     return words if lines == 1 or "line" in words else f"{words} ({plural(lines, 'line')})"
+
+
+# The tools with which agents that never write a message hand in their work.
+_HANDS_IN = ("submit", "finish", "final_answer", "attempt_completion", "mark_task_complete")
+
+
+def last_reply(steps: Iterable[Step]) -> int:
+    """The number of the last step in which the agent itself answered, or 0."""
+    return max((step.step_number for step in steps if _is_reply(step)), default=0)
+
+
+def shown_state(step: Step, replied_at: int) -> str:
+    """A step's state, if it has one. A prompt from before the agent's last reply is `answered`."""
+    if isinstance(step, TaskStep) and step.state == "submitted" and step.step_number < replied_at:
+        return "answered"
+    return step.state if isinstance(step, Exchange) else ""
+
+
+def _is_reply(step: Step) -> bool:
+    if isinstance(step, MessageStep):
+        return step.speaker is None
+    return isinstance(step, ActionStep) and (step.is_final or step.tool_name in _HANDS_IN)

@@ -1,0 +1,289 @@
+"""The parts of a search that need no index: the query, ranking, snippets and hits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
+from memcli.text import words
+from memcli.text.shorten import cut
+from memcli.text.words import UNSPACED, readable, split
+
+_STOP_WORDS = frozenset(
+    """a about after all also am an and any are as at be been before being both but by can could did
+    do does doing during for from had has have having he her hers him his how i if in into is it its
+    many may me might much my no not of on or our s she should so some t than that the their them
+    then there these they this those to us was we were what when where which while who whom whose
+    why will with would you your""".split()  # noqa: SIM905
+)
+_WORD = re.compile(r"[^\W_]+")
+_POSSESSIVE = re.compile(r"['\u2019]s\b")
+_LONGEST_QUERY, _MOST_TERMS = 2000, 64
+
+
+@dataclass(frozen=True)
+class Query:
+    literal: str
+    """The text in lower case. A step that holds it is an exact match."""
+    phrase: str
+    """Its words, in order."""
+    terms: tuple[str, ...]
+    """Words and short phrases, any of which makes a step a hit."""
+
+    @property
+    def is_one_word(self) -> bool:
+        return len(_WORD.findall(self.phrase)) == 1
+
+    @property
+    def beginnings(self) -> list[str]:
+        """The terms that are long enough to be tried as the start of a word."""
+        return [term for term in self.terms if len(term) >= 3 and term not in _STOP_WORDS]
+
+    def is_in(self, text: str) -> bool:
+        """Whether a lower-case text holds the literal, and not merely inside a longer word."""
+        if self.literal not in text:
+            return False
+        before, after = (
+            end.isascii() and end.isalnum() for end in (self.literal[0], self.literal[-1])
+        )
+        literal = re.escape(self.literal)
+        # Looking behind only after the literal lets the search skip from one to the next.
+        pattern = literal + f"(?<![a-z0-9]{literal})" * before + "(?![a-z0-9])" * after
+        return re.search(pattern, text) is not None
+
+    def names(self, speaker: str) -> bool:
+        """Whether the query mentions this speaker, by any part of the name."""
+        parts = set(_WORD.findall(speaker)) - _STOP_WORDS
+        return not parts.isdisjoint(_WORD.findall(self.literal.casefold()))
+
+
+def parse(text: str, occurs: Callable[[str], bool]) -> Query:
+    """No character is an operator. `occurs` tells whether any step holds a phrase."""
+    text = readable(text)[:_LONGEST_QUERY]
+    if len(text) > 2 and text[0] == text[-1] == '"':
+        text = text[1:-1]
+    chunks = _POSSESSIVE.sub("", UNSPACED.sub(r" \g<0> ", text)).split()
+    terms = dict.fromkeys(term for chunk in dict.fromkeys(chunks) for term in _terms(chunk, occurs))
+    return Query(text.lower(), split(text).text, tuple(_telling(terms)[:_MOST_TERMS]))
+
+
+def _terms(chunk: str, occurs: Callable[[str], bool]) -> Iterator[str]:
+    """A path or a name is sought whole, and in parts only where it is nowhere whole."""
+    if UNSPACED.fullmatch(chunk):
+        yield from (" ".join(chunk[at : at + 2]) for at in range(max(len(chunk) - 1, 1)))
+        return
+    phrase, wholes = split(chunk)
+    parts = _WORD.findall(phrase.lower())
+    yield from wholes.lower().split()
+    if len(parts) > 1 and occurs(phrase):
+        yield " ".join(parts)
+    else:
+        yield from parts
+
+
+def _telling(terms: Iterable[str]) -> list[str]:
+    return [term for term in terms if term not in _STOP_WORDS] or list(terms)
+
+
+Scores = Mapping[int, float]
+
+# An answer seldom repeats the words of its question, so a turn shares in those around it.
+_NEIGHBOURS = {-2: 0.25, -1: 0.5, 1: 0.25, 2: 0.125}
+_NAMED_SPEAKER = 1.5
+_NAME_ALONE = 0.01
+_MEANING = 0.75
+_UNRELATED = 0.15
+"""The cosine that sentence models give to texts that have nothing in common."""
+
+
+def scaled(scores: Scores) -> dict[int, float]:
+    """Scores as shares of the best."""
+    best = max(scores.values(), default=0) or 1
+    return {key: score / best for key, score in scores.items()}
+
+
+def by_topic(without_names: Scores, with_names: Scores) -> dict[int, float]:
+    """Scores in which a step that matches only a speaker's name comes last."""
+    named = {key: _NAME_ALONE * score for key, score in scaled(with_names).items()}
+    return named | scaled(without_names)
+
+
+def with_meaning(by_words: Scores, cosines: Scores, asked_for: int) -> dict[int, float]:
+    """The sum of both, each scaled. Fusing ranks would lose how far ahead a hit is."""
+    # Where the list was cut off, its last cosine stands for those of all the steps left out.
+    floor = max(_UNRELATED, min(cosines.values()) if len(cosines) >= asked_for else 0)
+    by_meaning = scaled({key: each - floor for key, each in cosines.items() if each > floor})
+    total = scaled(by_words)
+    for key, score in by_meaning.items():
+        total[key] = total.get(key, 0) + _MEANING * score
+    return total
+
+
+def around(scores: Scores) -> set[int]:
+    """These keys, and those that could share in their scores."""
+    return {key - offset for key in scores for offset in (0, *_NEIGHBOURS)}
+
+
+def with_neighbours(scores: Scores, speakers: Mapping[int, str]) -> dict[int, float]:
+    """Scores in which each turn of a conversation has a share of the turns around it."""
+    total = dict(scores)
+    for key in speakers:
+        shares = (
+            weight * scores.get(key + offset, 0)
+            for offset, weight in _NEIGHBOURS.items()
+            if key + offset in speakers
+        )
+        if share := sum(shares):
+            total[key] = total.get(key, 0) + share
+    return total
+
+
+def favouring_named(scores: Scores, speakers: Mapping[int, str], query: Query) -> dict[int, float]:
+    named = {speaker for speaker in set(speakers.values()) if query.names(speaker)}
+    return {
+        key: score * (_NAMED_SPEAKER if speakers.get(key) in named else 1)
+        for key, score in scores.items()
+    }
+
+
+def best_first(scores: Scores) -> list[int]:
+    """Among equals, the newest comes first."""
+    return sorted(scores, key=lambda key: (scores[key], key), reverse=True)
+
+
+Spans = tuple[tuple[int, int], ...]
+
+_WIDTH = 240
+_LEAD = 60
+_PLACES_PER_TERM = 20
+_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ing|ie[sd]|e[sd]|ly|[esy])$")
+
+
+class Highlighter:
+    def __init__(self, query: Query) -> None:
+        self._query = query
+        self._terms = [re.compile(_pattern(term)) for term in query.terms]
+
+    def snippet(self, text: str) -> tuple[str, Spans]:
+        """About `_WIDTH` characters of a one-line text, and where in them the matches are."""
+        if len(text) > _WIDTH:
+            text = _around(text, self._best_place(_lower(text)))
+        return text, self._spans(_lower(text))
+
+    def _best_place(self, text: str) -> int:
+        if (exact := text.find(self._query.literal)) >= 0:
+            return exact
+        places = sorted(
+            (found.start(), index)
+            for index, term in enumerate(self._terms)
+            for found in islice(term.finditer(text), _PLACES_PER_TERM)
+        )
+
+        def variety(first: int) -> int:
+            end = places[first][0] + _WIDTH - _LEAD
+            return len({term for at, term in places[first : first + _PLACES_PER_TERM] if at < end})
+
+        return places[max(range(len(places)), key=variety)][0] if places else 0
+
+    def _spans(self, text: str) -> Spans:
+        found = [match.span() for term in self._terms for match in term.finditer(text)]
+        if (exact := text.find(self._query.literal)) >= 0:
+            found.append((exact, exact + len(self._query.literal)))
+        merged: list[tuple[int, int]] = []
+        for start, end in sorted(found):
+            if merged and start <= merged[-1][1]:
+                merged[-1] = merged[-1][0], max(end, merged[-1][1])
+            else:
+                merged.append((start, end))
+        return tuple(merged)
+
+
+def _pattern(term: str) -> str:
+    """Near enough to the index's stemming to point at what it matched."""
+    if " " in term or UNSPACED.match(term):
+        return r"[\W_]{0,3}".join(map(re.escape, term.split()))
+    stem = re.escape(_ENDING.sub("", term))
+    return f"{stem}[a-z]{{0,6}}" if len(term) > 3 else f"{stem}(?<![a-z]{stem})s?(?![a-z])"
+
+
+def _lower(text: str) -> str:
+    """Lower case with every character in its place: only this one would become two."""
+    return text.replace("İ", "i").lower()
+
+
+def _around(text: str, place: int) -> str:
+    start = max(min(place - _LEAD, len(text) - _WIDTH), 0)
+    if start:
+        start = text.find(" ", start, place) + 1 or start
+    end = start + _WIDTH
+    if end < len(text):
+        end = max(text.rfind(" ", end - _LEAD // 2, end), 0) or end
+    return cut(text, start, end)
+
+
+_LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
+_PLAIN = {
+    "system": "stimulus: I was instructed",
+    "message": "fact: I said",
+    "note": "fact: I noted",
+    "compaction": "fact: I summarized",
+}
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A step that a search found."""
+
+    step: Step
+    score: float
+    """Up to 1 for relevance; plus 1 if the words are in order, or 2 for an exact match."""
+    snippet: str
+    """Plain text on one line."""
+    session: str
+    highlights: tuple[tuple[int, int], ...] = ()
+    """The start and end of each match in `snippet`."""
+    exact: bool = False
+    """Whether the step holds the query as it was typed, in any letter case."""
+
+
+def render(hits: Iterable[Hit], budget: int, count: Callable[[str], int]) -> str:
+    """A line a hit, best first, within `budget` tokens. The last may be shortened."""
+    text = ""
+    for hit in hits:
+        start = f"{text}\n{_heading(hit.step)}: ".lstrip()
+        for snippet in _ever_shorter(hit):
+            if count(start + snippet) <= budget:
+                text = start + snippet
+                break
+        else:
+            break
+    return text
+
+
+def _ever_shorter(hit: Hit) -> Iterable[str]:
+    yield hit.snippet
+    match, width = hit.highlights[0][0] if hit.highlights else 0, len(hit.snippet)
+    while (width := width * 2 // 3) >= _SHORTEST_SNIPPET:
+        start = max(match - width // 4, 0)
+        yield cut(hit.snippet, start, start + width)
+
+
+def _heading(step: Step) -> str:
+    date = f"{step.timestamp:%Y-%m-%d %H:%M} UTC" if step.timestamp else "undated"
+    return f"- [{date}, {step.handle}] {_what_happened(step)}"
+
+
+def _what_happened(step: Step) -> str:
+    party = words.party(step)[:_LONGEST_NAME]
+    if isinstance(step, ActionStep | DelegationStep):
+        verb = "called" if isinstance(step, ActionStep) else "asked"
+        state = "" if step.state == "completed" else f" ({step.state})"
+        return f"fact: I {verb} {party or 'an agent'}{state}"
+    if isinstance(step, TaskStep):
+        return f"stimulus: {party or 'the user'} asked me"
+    if isinstance(step, MessageStep) and party:
+        return f"stimulus: {party} said"
+    return _PLAIN[step.kind]
