@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Result, beside_a_writer, compare, cpu_seconds
-from memcli.session import folders
+from memcli.session import imports
 from memcli.session.catalog import Catalog
-from memcli.session.importing import Options
+from memcli.session.imports import Options
 
 FOLDER_BYTES, USUAL_FILE = 200_000_000, 1_400_000
 TIME = "2026-01-05T10:00:00.000Z"
@@ -92,8 +92,8 @@ def write_session(path: Path, seed: int, size: int) -> int:
 
 def import_folder(folder: Path, database: Path | str) -> float:
     start, db = cpu_seconds(), Catalog(database)
-    for file in folders.files_under(folder, db, []):
-        assert folders.import_or_skip(db, file, Options()).sessions
+    for file in imports.files_under(folder, db, []):
+        assert imports.import_or_skip(db, file, Options()).sessions
     db.close()
     return cpu_seconds() - start
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.harness import Result, compare, launch
 from memcli.session.catalog import Catalog
-from memcli.session.importing import Options, import_file
+from memcli.session.imports import Options, import_file
 
 SESSIONS, REQUESTS = 300, 150
 MODELS = ("claude-opus-4-6", "claude-sonnet-4-5", "gpt-5.4")

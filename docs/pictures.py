@@ -14,7 +14,7 @@ from memcli.cli.browser.settings import Settings
 from memcli.cli.samples import samples
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog
-from memcli.session.importing import Options, import_file
+from memcli.session.imports import Options, import_file
 
 TALLER = "<style>g[class$=matrix] { font-size: 21.3px !important }</style>"
 """So that the font's blocks and lines meet those of the next row."""

@@ -13,7 +13,7 @@ from memcli.errors import InvalidError, StoreError
 from memcli.log.events import MarkName, Update
 from memcli.log.window import Limits
 from memcli.machine.locations import default_database
-from memcli.session import backlog, upkeep
+from memcli.session import backlog, erase
 from memcli.session.rolling import RollingMemory
 from memcli.session.session import Session
 from memcli.steps import (
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from memcli.calls.effects import Declaration
     from memcli.context.context import Context
     from memcli.context.policies import PolicySpec
-    from memcli.session.conversation import Conversation
-    from memcli.session.following import Cursor
+    from memcli.session.fit import Conversation
+    from memcli.session.session import Cursor
 
 S = TypeVar("S", bound=Step)
 Ids = str | int | Iterable[str | int]
@@ -252,8 +252,8 @@ class Memory:
     def forget(self, *ids: str | int) -> None:
         """Erase steps for good, from the file, its index and its log."""
         if ids:
-            doomed = upkeep.chosen(self._session, ids, None)
-            if not upkeep.erase({self._session: doomed}).scrubbed:
+            doomed = erase.chosen(self._session, ids, None)
+            if not erase.erase({self._session: doomed}).scrubbed:
                 raise StoreError("The steps are gone, but a reader keeps their text in the file.")
 
     def erase(self) -> None:
@@ -263,7 +263,7 @@ class Memory:
         """
         vars(self).pop("_conversation", None)
         with self._session.backlog.lock:
-            erased = upkeep.erase_session(self._session)
+            erased = erase.erase_session(self._session)
             self._session.backlog.clear()
         if not erased.scrubbed:
             raise StoreError("The session is gone, but a reader keeps its text in the file.")
@@ -278,7 +278,7 @@ class Memory:
 
         They also hold for the live sessions named `SESSION/…`, such as an adapter's threads.
         """
-        upkeep.limit_history(self._session, upkeep.HistoryLimits(max_age, max_bytes))
+        erase.limit_history(self._session, erase.HistoryLimits(max_age, max_bytes))
 
     def search(
         self,
@@ -293,20 +293,18 @@ class Memory:
         semantic: bool | None = None,
     ) -> list[Hit]:
         """Steps by relevance, exact matches first. By meaning too, if a model is configured."""
-        from memcli.session import searching
+        from memcli.session import search
 
-        scope = searching.scope_of(self._log, all_sessions, tool, state, since, until)
-        return searching.search(
+        scope = search.scope_of(self._log, all_sessions, tool, state, since, until)
+        return search.search(
             self._log.db, text, limit, scope, self._session.embedding_model, semantic
         )
 
     def recall(self, text: str, budget: int = 500) -> str:
         """The best hits as dated lines for a prompt, within `budget` tokens."""
-        from memcli.session import searching
+        from memcli.session import search
 
-        return searching.recall(
-            lambda limit: self.search(text, limit), budget, self._session.counter
-        )
+        return search.recall(lambda limit: self.search(text, limit), budget, self._session.counter)
 
     def statements(
         self,
@@ -354,7 +352,7 @@ class Memory:
 
     @cached_property
     def _conversation(self) -> Conversation:
-        from memcli.session.conversation import Conversation
+        from memcli.session.fit import Conversation
 
         return Conversation(self._session)
 

@@ -13,7 +13,7 @@ from memcli.context.builder import Policy, check_budget
 from memcli.context.policies import PolicySpec, resolve
 from memcli.errors import NotFoundError, TooLargeError
 from memcli.memory import Memory, session_of
-from memcli.session.oversize import lessened
+from memcli.session.session import lessened
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Task
 
 MemoryOrPath = Memory | str | os.PathLike[str]

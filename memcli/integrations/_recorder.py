@@ -12,8 +12,8 @@ from memcli.integrations._adapter import Setup, record_failure, record_result
 from memcli.memory import Memory, session_of
 from memcli.messages.content import Json
 from memcli.messages.read import Adapt
-from memcli.session.conversation import Conversation
-from memcli.session.ours import Owns
+from memcli.session.fit import Conversation
+from memcli.session.recording import Owns
 from memcli.steps import Outgoing
 
 

@@ -25,7 +25,7 @@ from memcli.integrations.hooks import transcripts
 from memcli.integrations.hooks.clients import Client
 from memcli.integrations.tools import NAMES, MemoryTools
 from memcli.memory import Memory
-from memcli.session import searching
+from memcli.session import search
 from memcli.session.catalog import Catalog
 from memcli.steps import ActionStep, Step
 from memcli.text import masking
@@ -78,7 +78,7 @@ class _ServedTools(MemoryTools):
             hits = (hit for hit in self._hits(query, 2 * limit) if not _is_a_search(hit.step))
             return list(islice(hits, limit))
 
-        return searching.recall(find, budget, self._session.counter)
+        return search.recall(find, budget, self._session.counter)
 
     def _hits(self, query: str, limit: int) -> Iterable[Hit]:
         return self._memory.search(query, limit)
@@ -95,7 +95,7 @@ class _MaskedTools(_ServedTools):
         return masking.masked_whole(step)
 
     def _hits(self, query: str, limit: int) -> Iterable[Hit]:
-        return searching.masked_hits(self._memory.search(query, limit), query)
+        return search.masked_hits(self._memory.search(query, limit), query)
 
     def sent(self, answer: str) -> str:
         """Steps were masked while they were whole. This is for what was put together since."""

@@ -12,7 +12,7 @@ from memcli.errors import InvalidError, MemcliError
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.memory import Memory, session_of
-from memcli.session.following import Cursor
+from memcli.session.session import Cursor
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text.masking import redact, redact_json
 from memcli.text.shorten import excerpt

@@ -12,7 +12,7 @@ from memcli.errors import InvalidError, MemcliError, NotFoundError
 from memcli.integrations._asked import dialogue, listing, refresh, requests
 from memcli.log.matching import prints_of
 from memcli.memory import Memory, session_of
-from memcli.session import searching
+from memcli.session import search
 from memcli.session.session import Session
 from memcli.steps import BY_MODEL, DelegationStep, Exchange, ScratchpadStep, Step
 from memcli.text.units import plural
@@ -194,8 +194,8 @@ class MemoryTools:
     def _recall(self, query: str, budget: int) -> str:
         if (reach := self._reach()) is None:
             return self._memory.recall(query, budget)
-        find = partial(searching.search_among, self._session, reach, query)
-        return searching.recall(find, budget, self._session.counter)
+        find = partial(search.search_among, self._session, reach, query)
+        return search.recall(find, budget, self._session.counter)
 
     def _reach(self) -> set[int] | None:
         """The numbers of the steps that the tools may use, or None for all of the session's."""

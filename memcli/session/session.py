@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
+from memcli.analysis.brief import Brief, write_brief
 from memcli.analysis.transcript import last_reply
+from memcli.calls.describe import purpose_of_tool
+from memcli.context.builder import Builder, Checkpoint, Policy
+from memcli.context.context import Context
 from memcli.errors import InvalidError, TooLargeError
+from memcli.log import sizes
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, identity
 from memcli.log.window import Rolling
 from memcli.machine.locations import always_masks
-from memcli.session.following import Cursor, V
-from memcli.session.oversize import with_less_result
+from memcli.messages.content import media_kind
 from memcli.session.scopes import Scopes
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
     DelegationStep,
     MessageStep,
+    Outgoing,
     Step,
     Task,
     TaskStep,
 )
-from memcli.store import erase, sessions
+from memcli.store import checkpoints, erase, sessions
 from memcli.store.counts import Tokens, count_steps
 from memcli.store.log import Log, PastLog
 from memcli.store.masking import is_masked, keep_masked
@@ -40,11 +47,90 @@ from memcli.text.masking import MASK, masked_whole
 from memcli.text.tokens import Counter
 
 if TYPE_CHECKING:
-    from memcli.context.builder import Policy
-    from memcli.context.context import Context
     from memcli.machine.embeddings import Embedder
     from memcli.session.backlog import Backlog
-    from memcli.session.contexts import Contexts
+
+
+class View(Protocol):
+    def feed(self, entry: Entry) -> object: ...
+
+
+V = TypeVar("V", bound=View)
+
+
+class Cursor(Generic[V]):
+    """Feeds a view each entry once. When stored steps have been rewritten, it makes a new view."""
+
+    def __init__(self, log: Log, new_view: Callable[[], V]) -> None:
+        self._log, self._new_view = log, new_view
+        self._lock = threading.RLock()
+        self._view: V
+        self._version: tuple[int, int] | None = None
+        self._step = self._event = 0
+
+    @property
+    def session_id(self) -> int:
+        """The id of the session that the view is of; 0 if that is not stored yet."""
+        return self._version[0] if self._version else 0
+
+    @contextmanager
+    def caught_up(self) -> Iterator[V]:
+        """The view, for this thread alone."""
+        with self._lock:
+            # Unset meanwhile, so that an interruption leaves no half-fed view in use.
+            known, self._version = self._version, None
+            with self._log.read() as log:
+                version = log.session.id, log.session.epoch
+                if version != known:
+                    self._view, self._step, self._event = self._new_view(), 0, 0
+                entries, self._event = log.entries(self._step, self._event)
+            self._step = log.session.steps
+            for entry in entries:
+                self._view.feed(entry)
+            yield self._view
+            self._version = version
+
+
+R = TypeVar("E", bound=Step | Update)
+
+NOT_STORED = "characters were too many for memcli to store"
+
+
+def with_less_result(entry: R) -> R:
+    """With only the two ends of a long result, and placeholders for its images and files.
+
+    Adapters keep copies of a result in `extra`, so long texts there are cut in the same way.
+    What was asked stays whole, since a call is known again by it.
+    """
+    if not isinstance(entry, Outgoing | Update):
+        return entry
+    names = vars(entry).keys() & {"response", "observation", "error", "extra"}
+    return cast(R, replace(entry, **{name: lessened(vars(entry)[name]) for name in names}))
+
+
+def lessened(value: Any) -> Any:
+    if isinstance(value, str):
+        return _ends(value)
+    if isinstance(value, dict):
+        return {
+            key: _placeholders(each) if key in ("images", "files") else lessened(each)
+            for key, each in value.items()
+        }
+    return list(map(lessened, value)) if isinstance(value, list | tuple) else value
+
+
+def _placeholders(blocks: Any) -> Any:
+    if not isinstance(blocks, list):
+        return lessened(blocks)
+    return [{"type": each["type"]} if media_kind(each) else lessened(each) for each in blocks]
+
+
+def _ends(text: str) -> str:
+    end = sizes.STEP_SIZE // 32
+    if len(text) <= 4 * end:
+        return text
+    return f"{text[:end]}\n[… {len(text) - 2 * end:,} {NOT_STORED} …]\n{text[-end:]}"
+
 
 S = TypeVar("S", bound=Step)
 E = TypeVar("E", bound=Entry)
@@ -306,7 +392,6 @@ class Session:
                 log.set_limits(replace(log.session.limits, **given))
 
     def _builder(self, policy: Policy, budget: int | None) -> Contexts:
-        from memcli.session.contexts import Contexts  # Most commands need none of it.
 
         return Contexts(self.log, policy, budget, self.counter)
 
@@ -347,3 +432,65 @@ def _check_step(step: object) -> None:
     if type(step) is not base and (own := vars(step).keys() - base.__dataclass_fields__):
         names = ", ".join(sorted(own))
         raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects and no cycles, where looking for those only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+_RULES = 1
+"""Raise it with any change to sizes, or to when a policy compacts."""
+_ENTRIES_BETWEEN = 50
+
+
+class Contexts:
+    def __init__(self, log: Log, policy: Policy, budget: int | None, counter: Counter) -> None:
+        self._log, self._policy, self._budget, self._counter = log, policy, budget, counter
+        self._key = f"{_RULES} {policy.name} {budget} {counter.encoding} {counter.exact}"
+        self._cursor = Cursor(log, self._new_builder)
+        self._stored: Checkpoint | None = None
+        self._version = 0, 0
+
+    def context(self) -> Context:
+        with collector_paused(), self._cursor.caught_up() as builder:
+            context, latest = builder.context(), builder.checkpoint
+            stored = (
+                self._stored if self._stored and latest and self._stored[0] == latest[0] else None
+            )
+            if latest and latest.entries >= (stored.entries if stored else 0) + _ENTRIES_BETWEEN:
+                checkpoints.save(self._log, self._version, self._key, latest)
+                self._stored = latest
+            return context
+
+    def _new_builder(self) -> Builder:
+        with self._log.read() as log:
+            self._version = log.session.id, log.session.epoch
+            numbers = checkpoints.load(log, self._key) if self._policy.acts == "in bursts" else None
+        self._stored = Checkpoint(*numbers) if numbers else None
+        return Builder(self._policy, self._budget, self._counter, self._stored)
+
+
+_RECENT_STEPS = 400
+"""Older calls are not even read, unless they are pinned or brought instructions."""
+
+
+@collector_paused()
+def brief_of(
+    session: Session, *, compacting: bool = False, lookup_tool: str | None = None
+) -> Brief:
+    with session.log.read() as log:
+        old, pinned = (
+            log.tool_names(max(log.session.steps - _RECENT_STEPS, 0)),
+            log.state([]).pinned,
+        )
+        plain = {number for number, tool in old.items() if purpose_of_tool(tool) != "instruction"}
+        entries = log.entries(kinds=STEP_TYPES, without=plain - pinned)[0]
+    return write_brief(entries, compacting=compacting, lookup_tool=lookup_tool)

@@ -19,8 +19,7 @@ from memcli.analysis.usage import (
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.collector import collector_paused
-from memcli.session.session import Session
+from memcli.session.session import Session, collector_paused
 from memcli.text.units import plural
 from memcli.values import wall_clock
 

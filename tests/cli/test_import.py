@@ -6,7 +6,7 @@ import pytest
 
 from memcli import Memory
 from memcli.machine.agents import AGENTS
-from memcli.session import importing as importer
+from memcli.session import imports as importer
 from tests.paths import CASES, TRACES, needs_shared
 from tests.programs import call_line, jsonl, terminal, write_trace
 from tests.traces.helpers import SAMPLES, zstd_compress

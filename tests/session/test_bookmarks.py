@@ -8,9 +8,9 @@ import pytest
 
 from memcli import Memory, ScratchpadStep
 from memcli.errors import TraceError
-from memcli.session import importing
+from memcli.session import imports
 from memcli.session.catalog import Catalog
-from memcli.session.importing import Options, import_file, stored_run
+from memcli.session.imports import Options, import_file, stored_run
 from memcli.store import files
 from memcli.traces import records
 from tests.paths import CASES, TRACES, needs_shared
@@ -106,7 +106,7 @@ def plain(agent, calls=30):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_earlier_part_is_not_parsed_even_after_a_compaction(tmp_path, agent, monkeypatch):
-    monkeypatch.setattr(importing, "_BOOKMARK_SIZE", 1000)
+    monkeypatch.setattr(imports, "_BOOKMARK_SIZE", 1000)
     writer, file, parsed = plain(agent), Growing(tmp_path), []
     file.holds(writer.text(), growing=False)
     decode = records._decode
@@ -171,7 +171,7 @@ def test_a_bookmark_of_other_readers_is_not_used(tmp_path, monkeypatch):
     file, data = Growing(tmp_path), plain(Codex).text()
     file.holds(data)
     assert read_on(file.holds(data))
-    monkeypatch.setattr(importing, "_VERSIONS", [1, -1])
+    monkeypatch.setattr(imports, "_VERSIONS", [1, -1])
     assert not read_on(file.holds(data))
 
 

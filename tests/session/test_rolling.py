@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from memcli import ActionStep, DelegationStep, MemcliError, Memory, ScratchpadStep, TaskStep
 from memcli.session.catalog import Catalog
-from memcli.session.importing import Options, import_file
+from memcli.session.imports import Options, import_file
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from memcli import DelegationStep, MemcliError, Memory, ScratchpadStep
 from memcli.machine.embeddings import load_embedder
-from memcli.session import searching
+from memcli.session import search
 
 TOPICS = {"[UNK]": 0, "car": 1, "automobile": 1, "soup": 2, "broth": 2}
 
@@ -60,7 +60,7 @@ def test_vectors_are_stored_and_made_again_only_for_what_changed(db, model, monk
         assert found(memory, "automobile") == [2, 1]
         memory.update("TR-1", response="soup")
     seen, embed = [], load_embedder(model)
-    monkeypatch.setattr(searching, "load_embedder", lambda _: lambda t: seen.extend(t) or embed(t))
+    monkeypatch.setattr(search, "load_embedder", lambda _: lambda t: seen.extend(t) or embed(t))
     with Memory(db, embedding_model=model) as memory:
         assert found(memory, "broth") == [1]
     assert seen == ["what · soup", "broth"]

@@ -22,7 +22,7 @@ import pytest
 from memcli import ActionStep, Memory
 from memcli.cli.app import run
 from memcli.session.catalog import Catalog
-from memcli.session.importing import stored_run
+from memcli.session.imports import stored_run
 from memcli.store import imports
 from memcli.traces.native import run_lines
 from tests.paths import CASES, ROOT

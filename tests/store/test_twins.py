@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from memcli.session.catalog import Catalog
-from memcli.session.importing import Options, import_file, stored_run
+from memcli.session.imports import Options, import_file, stored_run
 from tests.paths import CASES
 from tests.programs import memcli_process, write_trace
 from tests.session.invented import ClaudeCode, Codex, invented

@@ -7,7 +7,7 @@ import pytest
 from memcli.log.events import Request, numbered
 from memcli.log.fold import LogState
 from memcli.session.catalog import Catalog
-from memcli.session.folders import files_under
+from memcli.session.imports import files_under
 from memcli.traces import read_trace
 from tests.paths import CASES, TRACES, manifest, needs_shared
 from tests.traces.helpers import calls, outline, read, steps

@@ -29,7 +29,7 @@ from memcli.cli.output import one_line
 from memcli.errors import MemcliError
 from memcli.session import listing
 from memcli.session.catalog import Catalog
-from memcli.session.growing import Growth
+from memcli.session.imports import Growth
 
 _POLL_SECONDS = 0.3
 _REST_PER_SECOND_OF_WORK = 2

@@ -20,7 +20,7 @@ from memcli.integrations.hooks import outcomes
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.entries import Hook, Server, installed
 from memcli.machine.locations import expanded
-from memcli.session import upkeep
+from memcli.session import erase
 from memcli.text.units import format_age, format_size
 from memcli.values import wall_clock
 
@@ -57,10 +57,10 @@ def doctor(
     if backup:
         if not env.catalog.file:
             raise InvalidError(f"{env.path} does not exist yet, so there is nothing to back up.")
-        upkeep.back_up(env.catalog, expanded(backup))
+        erase.back_up(env.catalog, expanded(backup))
         notice(f"Backed up to {backup}.")
     if repair and env.catalog.file:
-        upkeep.repair(env.catalog)
+        erase.repair(env.catalog)
     checks: list[Check] = []
     try:
         checks.extend(_database(env))
@@ -79,7 +79,7 @@ def _database(env: Env) -> Iterator[Check]:
     if not (file := env.catalog.file):
         yield Check("database", "ok", f"{env.path} will be created by the first write.")
         return
-    size, schema, faults, problems, is_erasing = upkeep.health(env.catalog)
+    size, schema, faults, problems, is_erasing = erase.health(env.catalog)
     yield Check("database", "ok", f"{file}, {format_size(size)}")
     if os.name == "posix" and file.stat().st_mode & 0o077:
         yield Check("privacy", "note", "Others can read it. `chmod 600` it, to stop that.")

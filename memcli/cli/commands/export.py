@@ -146,7 +146,7 @@ def _markdown(env: Env, redact: bool, first: int, last: int | None) -> Iterable[
 
 
 def _own(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
-    from memcli.session.importing import stored_run
+    from memcli.session.imports import stored_run
     from memcli.traces.native import run_lines
 
     run = stored_run(env.session)
@@ -182,7 +182,7 @@ def _graphml(env: Env, redact: bool) -> Iterable[str]:
 def _otlp(env: Env, redact: bool) -> Iterable[str]:
     from memcli.log.events import Request
     from memcli.log.fold import LogState
-    from memcli.session.importing import stored_run
+    from memcli.session.imports import stored_run
 
     try:
         from memcli.traces.otlp import to_otlp

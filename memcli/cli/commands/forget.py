@@ -15,7 +15,7 @@ from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
-from memcli.session import upkeep
+from memcli.session import erase
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
 from memcli.text.units import format_duration, format_size, parse_duration, parse_size, plural
@@ -67,30 +67,30 @@ def forget(
     if (whole and not env.flagged_session) or (ids and age) or (every and not age):
         raise typer.BadParameter("Give ids, or --older-than AGE [--all], or --session NAME.")
     catalog = env.catalog
-    resuming = not dry_run and upkeep.is_erasing(catalog)
+    resuming = not dry_run and erase.is_erasing(catalog)
     if every:
         sessions = [catalog.open(each.name) for each in catalog.every()]
     elif whole:
-        sessions = [catalog.open(each.name) for each in upkeep.with_sub_agents(env.session)]
+        sessions = [catalog.open(each.name) for each in erase.with_sub_agents(env.session)]
         if not (sessions or resuming):  # An interrupted erase may have taken it already.
             env.existing()
     else:
         sessions = [env.existing()]
     if whole:
-        plan = {each: upkeep.every_id(each) for each in sessions}
+        plan = {each: erase.every_id(each) for each in sessions}
         what = _describe_sessions(plan, env.session.name)
     else:
-        plan = {each: steps for each in sessions if (steps := upkeep.chosen(each, ids or [], age))}
+        plan = {each: steps for each in sessions if (steps := erase.chosen(each, ids or [], age))}
         what = _describe_steps(plan)
 
-    freed, scrubbed = upkeep.Erased()
+    freed, scrubbed = erase.Erased()
     if plan and not dry_run:
         _confirm(what, yes)
-        freed, scrubbed = upkeep.erase_session(env.session) if whole else upkeep.erase(plan)
+        freed, scrubbed = erase.erase_session(env.session) if whole else erase.erase(plan)
         if whole and env.shell.current in {each.name for each in plan}:
             env.shell.current = DEFAULT_SESSION
     elif resuming:
-        freed, scrubbed = upkeep.finish_erasing(catalog)
+        freed, scrubbed = erase.finish_erasing(catalog)
     if as_json:
         print_json({"erased": _as_json(plan), "dry_run": dry_run, "freed": freed})
     elif not plan:
@@ -135,8 +135,8 @@ def limits(
         given["age"] = parsed("--history-age", parse_duration, history_age)
     if history_size is not None:
         given["size"] = parsed("--history-size", parse_size, history_size)
-    history = upkeep.HistoryLimits(**given)
-    past = upkeep.past_limits(session, history) if given else {}
+    history = erase.HistoryLimits(**given)
+    past = erase.past_limits(session, history) if given else {}
     plan = {env.catalog.open(name): steps for name, steps in past.items()}
     what = _describe_steps(plan)
 
@@ -146,8 +146,8 @@ def limits(
         if rolling:
             session.change_limits(rolling)
         if given:
-            upkeep.limit_history(session, history)
-    scrubbed = dry_run or not plan or upkeep.finish_erasing(env.catalog).scrubbed
+            erase.limit_history(session, history)
+    scrubbed = dry_run or not plan or erase.finish_erasing(env.catalog).scrubbed
     info = session.info()
     age, size = info.history_age, info.history_size
     if as_json:

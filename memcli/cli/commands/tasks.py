@@ -307,7 +307,7 @@ def add(
 
 
 def _add_lines(env: Env, as_json: bool) -> None:
-    from memcli.session.importing import add_lines
+    from memcli.session.imports import add_lines
 
     env.leave_imported_session()
     steps, skipped = add_lines(env.session, sys.stdin.buffer)

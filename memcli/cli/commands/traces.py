@@ -27,7 +27,7 @@ from memcli.cli.output import notice, print_json
 from memcli.errors import NotFoundError, TraceError
 
 if TYPE_CHECKING:
-    from memcli.session.importing import Imported, Options
+    from memcli.session.imports import Imported, Options
 
 Format = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="Default: detected from the content.")
@@ -90,7 +90,7 @@ def replay(
     """Import a trace, play it through the rolling memory, and make it the current session."""
     from memcli.cli.views.imports import import_json, report_problems
     from memcli.cli.views.replay import play_session
-    from memcli.session.importing import Imported, Options
+    from memcli.session.imports import Imported, Options
 
     limits = given_limits(max_size, max_age)
     simulated = None
@@ -132,7 +132,7 @@ def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> 
     """Import a file and go to its session: once, or if it is followed, each time that it grows."""
     from memcli.cli.samples import trace_source
     from memcli.cli.views.follow import changes
-    from memcli.session.importing import import_file, set_limits
+    from memcli.session.imports import import_file, set_limits
 
     source, limited = trace_source(file), set[str]()
 
@@ -191,15 +191,15 @@ def import_paths(
     """Import traces: with no path, those of your coding agents. It adds only what is new."""
     from memcli.cli.samples import trace_source
     from memcli.cli.views import imports as import_views
-    from memcli.session import folders
-    from memcli.session import importing as importer
+    from memcli.session import imports
+    from memcli.session import imports as importer
     from memcli.traces import check_format
 
     walked = importer.Imported()
     files: list[Path | BinaryIO] = [] if paths else [*import_views.discovered()]
     for source in map(trace_source, dict.fromkeys(paths or ())):
         files += (
-            folders.files_under(source, env.catalog, walked.skipped)
+            imports.files_under(source, env.catalog, walked.skipped)
             if isinstance(source, Path)
             else [source]
         )
@@ -211,7 +211,7 @@ def import_paths(
     options = importer.Options(
         name, format and check_format(format), strict, direction, restore=restore, redact=redact
     )
-    results = [walked, *folders.import_all(env.catalog, import_views.with_progress(files), options)]
+    results = [walked, *imports.import_all(env.catalog, import_views.with_progress(files), options)]
     if not paths:  # Agents leave files for sessions in which nothing was said.
         results = [each for each in results if not each.is_empty]
     refused = [each for each in results[1:] if each.refused]

@@ -14,7 +14,7 @@ from memcli.cli.views.imports import report_problems
 from memcli.cli.views.replay import Happening, happenings, line_of, print_line
 from memcli.errors import NotFoundError, TraceError
 from memcli.log.window import Playback
-from memcli.session.importing import Imported, Options, identify
+from memcli.session.imports import Imported, Options, identify
 from memcli.session.session import Session
 from memcli.steps import MessageStep, Step, Task
 from memcli.values import FINAL_STATES

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from memcli.cli.env import Env
 from memcli.cli.output import console, notice, say
 from memcli.errors import TraceError
-from memcli.session.importing import Imported
+from memcli.session.imports import Imported
 from memcli.session.session import Session
 from memcli.text.units import plural
 

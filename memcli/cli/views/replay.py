@@ -19,7 +19,7 @@ from memcli.cli.views.table import fit
 from memcli.context.builder import Policy
 from memcli.log.events import Entry, up_to
 from memcli.log.window import Limits, Playback
-from memcli.session.importing import Imported
+from memcli.session.imports import Imported
 from memcli.steps import CompactionStep, Step, Task, TaskStep
 from memcli.text.units import plural
 

@@ -11,8 +11,8 @@ from memcli.errors import InvalidError
 from memcli.integrations.hooks import transcripts
 from memcli.integrations.hooks.clients import CLAUDE_CODE, Client, client_of
 from memcli.integrations.hooks.entries import lookup_tool
-from memcli.session.briefing import brief_of
 from memcli.session.catalog import Catalog
+from memcli.session.session import brief_of
 
 
 class Answer(NamedTuple):

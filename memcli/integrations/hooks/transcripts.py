@@ -15,7 +15,7 @@ from memcli.errors import NotFoundError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client
 from memcli.machine.locations import expanded
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.importing import Options, import_file
+from memcli.session.imports import Options, import_file
 
 _ID = re.compile(r"[\w.:@-]{1,200}")
 _WAIT_SECONDS = 5.0

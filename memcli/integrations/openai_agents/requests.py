@@ -22,7 +22,7 @@ from memcli.integrations.openai_agents.recording import Items
 from memcli.memory import session_of
 from memcli.messages.read import Turn, plain, read_reply
 from memcli.messages.responses import is_output
-from memcli.session.conversation import Conversation
+from memcli.session.fit import Conversation
 from memcli.steps import ActionStep, DelegationStep, Step
 
 

@@ -22,7 +22,7 @@ from memcli.integrations.smolagents.steps import (
 )
 from memcli.memory import Memory, session_of
 from memcli.messages.read import Reply
-from memcli.session.conversation import Conversation
+from memcli.session.fit import Conversation
 from memcli.session.scopes import ConversationScope
 from memcli.steps import ActionStep, DelegationStep, Step, batches
 

@@ -1,10 +1,12 @@
-"""From a trace file to sessions: which file it is, what they are called, and what was left out."""
+"""Importing trace files and folders as sessions, and keeping up with those that grow."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,21 +14,90 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from memcli.errors import ErasedError, InvalidError, TraceError
-from memcli.log.events import Update
+from memcli.log.events import Update, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.log.window import Playback
-from memcli.session import masking
+from memcli.machine.locations import always_masks
 from memcli.session.catalog import Catalog
-from memcli.session.session import Session
+from memcli.session.session import Session, collector_paused
 from memcli.steps import Step
-from memcli.store import erase, files, imports, moved_files, sessions, upkeep
+from memcli.store import (
+    erase,
+    erased_copies,
+    files,
+    imports,
+    masking,
+    moved_files,
+    sessions,
+    upkeep,
+)
 from memcli.store.database import Database
 from memcli.store.files import Source
 from memcli.store.sessions import SessionInfo
+from memcli.text.masking import masked_title, masked_whole, redact, redact_json
 from memcli.text.units import plural
 from memcli.traces import check_format, read_records, read_trace
-from memcli.traces.format import Bookmark, Reading, Skipped, Trace
+from memcli.traces.format import Bookmark, EmptyError, NoMemoryError, Reading, Skipped, Trace
 from memcli.traces.native import ABOUT_A_RUN, parse_line
+
+_QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
+
+
+def is_wanted(
+    db: Database, path: str | None, digest: str | None, *, asked: bool, home: Source | None = None
+) -> bool:
+    """Whether to mask a file. `home` is the source that has its session from another path."""
+    if asked or always_masks():
+        return True
+    known = [*files.sources(db, path=path, digest=digest), *filter(None, [home])]
+    return any(masking.progress(db, each) for each in known)
+
+
+def mask_stored(db: Database, source: Source) -> None:
+    """Mask what earlier imports of a file stored, so that the masked file still matches it."""
+    if masking.progress(db, source) != "done":
+        lines = [(line, unquoted(reason)) for line, reason in json.loads(source.skipped or "[]")]
+        masking.mask_source(db, source, json.dumps(lines) if lines else source.skipped)
+
+
+def with_twins(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[str, Run]]:
+    """The trace to store; and by key, its runs in the other form, if that may have been erased."""
+    if masks:
+        return _masked_trace(trace), {run.key: run for run in trace.runs}
+    may_be = masking.any_file_masked(db) and erased_copies.any_erased(db)
+    return trace, {run.key: _masked_run(run) for run in trace.runs if may_be}
+
+
+def as_stored(db: Database, source: Source, trace: Trace) -> list[Run]:
+    """A trace's runs in the form that this source's sessions have: masked, or not."""
+    return list(map(_masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
+
+
+def _masked_trace(trace: Trace) -> Trace:
+    state = vars(trace.bookmark) if trace.bookmark else None
+    return replace(
+        trace,
+        runs=list(map(_masked_run, trace.runs)),
+        skipped=[each._replace(reason=unquoted(each.reason)) for each in trace.skipped],
+        bookmark=trace.bookmark if json.dumps(redact_json(state)) == json.dumps(state) else None,
+    )
+
+
+def unquoted(reason: str) -> str:
+    """Why a line was skipped, without the quote from it. Cut short, a secret may not look it."""
+    return _QUOTATION.sub("…", redact(reason))
+
+
+def _masked_run(run: Run) -> Run:
+    task = next((step.text for step in steps_in(run.entries) if step.kind == "task"), "")
+    return replace(
+        masked_whole(run),
+        key=run.key,
+        parent_key=run.parent_key,
+        title=run.title and masked_title(run.title, task),
+        entries=list(map(masked_whole, run.entries)),
+    )
+
 
 _EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|eval|traj|txt|log))+$")
 STDIN = "standard input"
@@ -113,8 +184,8 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(files.sources(db, path=path), options.session)
-    if source and masking.is_wanted(db, path, None, asked=options.redact):
-        masking.mask_stored(db, source)
+    if source and is_wanted(db, path, None, asked=options.redact):
+        mask_stored(db, source)
     saved = json.loads(source.skipped or "[]") if source else []
     skipped = [Skipped(shown, *item) for item in saved]
     if source and stamp and source.stamp == stamp and not (reread or options.restore):
@@ -125,8 +196,8 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
     copied = files.copy_of(db, path, stamp) if path and not source else None
     is_current = copied and Path(copied.path).exists() and not (reread or options.restore)
     if copied and is_current and _choose([copied], options.session):
-        if masking.is_wanted(db, path, None, asked=options.redact):
-            masking.mask_stored(db, copied)
+        if is_wanted(db, path, None, asked=options.redact):
+            mask_stored(db, copied)
         return Imported(files.sessions_of(db, copied))
 
     since = _bookmark(db, source, options) if source else None
@@ -175,10 +246,10 @@ def _store(
         db.in_batches(erase.go_on)
     home = None if source else _home(db, path, stamp, trace, options)
     moved = home.source if home else None
-    masks = masking.is_wanted(db, path, trace.digest, asked=options.redact, home=moved)
-    trace, other_forms = masking.with_twins(db, trace, masks=masks)
+    masks = is_wanted(db, path, trace.digest, asked=options.redact, home=moved)
+    trace, other_forms = with_twins(db, trace, masks=masks)
     if home and masks:
-        masking.mask_stored(db, home.source)
+        mask_stored(db, home.source)
     if home and home.is_copy and not (options.restore and files.erased_runs(db, home.source)):
         return _as_copy(db, home.source, trace, path, stamp)
     if moved:
@@ -188,7 +259,7 @@ def _store(
     source = source or next((each for each in same_file if files.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
     if masks:
-        masking.mask_stored(db, source)
+        mask_stored(db, source)
     if options.restore:
         files.allow_erased(db, source)
     before = files.sessions_of(db, source)
@@ -218,7 +289,7 @@ def _home(
         takes_over = copied.digest == trace.digest and not Path(copied.path).exists()
         home = moved_files.Home(copied, is_copy=not takes_over)
     elif trace_id:
-        runs_for = partial(masking.as_stored, db, trace=trace)
+        runs_for = partial(as_stored, db, trace=trace)
         home = moved_files.home_of(db, path, trace.format, trace_id, runs_for)
     return home if home and _choose([home.source], options.session) else None
 
@@ -435,3 +506,96 @@ def _stem(path: Path) -> str:
 
 def _printable(name: str) -> str:
     return "".join(c if c.isprintable() else "_" for c in name).strip() or "trace"
+
+
+_NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_SIDE_FILE = re.compile(
+    r"(?:^|/)(?:tool-results/(?:[^/]*\.txt|toolu_[^/]*)|agent-[^/]*\.meta\.json"
+    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json"
+    r"|ui_messages\.json|task_metadata\.json|context_history\.json|[^/]*\.compaction\.json"
+    r"|session-state/[^/]+/(?!events\.jsonl$).+|projects/[^/]+/memory/[^/]*\.md)$"
+)
+"""What Claude Code, Cline and Copilot keep beside their sessions, such as long results."""
+
+
+def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterator[Path]:
+    """A file itself, or a folder's files in order of name. Links to folders are not followed."""
+    if not path.exists():
+        raise TraceError(f"{path}: there is no such file or folder. Check the path.")
+    if not path.is_dir():
+        yield path
+        return
+
+    def unreadable(error: OSError) -> None:
+        skipped.append(Skipped(str(error.filename), None, str(error.strerror)))
+
+    own = {f"{catalog.db.path}{suffix}" for suffix in ("", "-wal", "-shm")}
+    for folder, folders, names in os.walk(path, onerror=unreadable):
+        folders[:] = sorted(set(folders) - _NOT_ENTERED)
+        for file in (Path(folder, name) for name in sorted(names)):
+            if not file.is_file():
+                skipped.append(Skipped(str(file), None, "not a regular file"))
+            elif str(whole := file.absolute()) not in own and not _SIDE_FILE.search(
+                whole.as_posix()
+            ):
+                yield file
+
+
+def import_all(
+    catalog: Catalog, files: Iterable[Path | BinaryIO], options: Options
+) -> list[Imported]:
+    """Import each file. Text that edits replaced is scrubbed once, at the end."""
+    told = join_twins(catalog)
+    results = [import_or_skip(catalog, file, replace(options, scrub=False)) for file in files]
+    # An import that was interrupted may have left its own scrubbing undone.
+    if upkeep.is_erasing(catalog.db):
+        told += scrub(catalog)
+    for first in results[:1]:
+        first.revisions[:0] = told
+    return results
+
+
+def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) -> Imported:
+    """Import a file. One that cannot be read is reported, and not tried again until it changes."""
+    shown = str(file) if isinstance(file, Path) else STDIN
+    db, path, stamp = catalog.db, None, None
+    try:
+        path, stamp = identify(file, options)
+        if path and not options.restore and (reason := files.refusal(db, path, stamp)):
+            return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
+        with collector_paused():
+            result = import_file(catalog, file, options, reread=False)
+            result.runs = {}  # A folder's worth would not fit in memory.
+    except TraceError as error:
+        reason = f"line {error.line}: {error.reason}" if error.line else error.reason
+        is_empty = isinstance(error, EmptyError)
+        if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
+            masks = is_wanted(db, path, None, asked=options.redact)
+            kept = unquoted(reason) if masks else reason
+            files.save_refusal(db, path, stamp, json.dumps(kept))
+        return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
+    return result
+
+
+class Growth:
+    def __init__(self, catalog: Catalog, name: str) -> None:
+        self._catalog, self._stamp = catalog, ""
+        self._name = name
+
+    def catch_up(self) -> SessionInfo:
+        """The session with what its file has gained; or, if that was rewritten, its new session."""
+        info = self._catalog.open(self._name).info()
+        if path := self._catalog.files().get(info.source):
+            self._import(info, path)
+        return self._catalog.open(self._name).info()
+
+    def _import(self, info: SessionInfo, path: str) -> None:
+        sources = files.sources(self._catalog.db, path=path)
+        name = next((source.name for source in sources if source.id == info.source), None)
+        # Only a server's log has tasks that came in, and none that went out.
+        served = info.format == "a2a" and not info.calls
+        options = Options(name, info.format, direction="in" if served else "out", growing=True)
+        if (stamp := identify(Path(path), options)[1]) and stamp != self._stamp:
+            self._stamp = stamp
+            imported = import_file(self._catalog, Path(path), options, reread=True)
+            self._name = dict(imported.superseded).get(info.name, info.name)

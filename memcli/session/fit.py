@@ -19,11 +19,19 @@ from memcli.log.events import Request
 from memcli.log.matching import Known, identity, prints_of
 from memcli.messages.read import Adapt, Message, Reply, Turn, TurnReader, digest_of, plain
 from memcli.messages.usage import request_of
-from memcli.session.collector import collector_paused
-from memcli.session.ours import MayHold, Ours, Owns, noted_by
-from memcli.session.recording import UNRECORDED, Asked, Recording, complete, recordable
+from memcli.session.recording import (
+    UNRECORDED,
+    Asked,
+    MayHold,
+    Ours,
+    Owns,
+    Recording,
+    complete,
+    noted_by,
+    recordable,
+)
 from memcli.session.scopes import ConversationScope
-from memcli.session.session import Session
+from memcli.session.session import Session, collector_paused
 from memcli.steps import BY_MODEL, WRITTEN_IN, Outgoing, Step, is_models_note
 from memcli.store import erase
 from memcli.text.masking import redact
