@@ -48,7 +48,7 @@ class _Run(threading.Thread):
         """What to print, what to record, and whether that is a failure."""
 
     def finish(self) -> None:
-        from memcli.integrations.hooks import outcomes
+        from memcli.integrations.hooks import clients
 
         self.start()
         self.join(DEADLINE_SECONDS)
@@ -59,7 +59,7 @@ class _Run(threading.Thread):
                 print(output, end="", flush=True)
         except OSError as error:
             detail, failed = f"The client did not take the brief: {error.strerror}.", True
-        outcomes.record(self._client, detail, failed=failed)
+        clients.record(self._client, detail, failed=failed)
 
     def run(self) -> None:
         try:
@@ -68,8 +68,8 @@ class _Run(threading.Thread):
             self._result = "", _cause(error), True
 
     def _work(self) -> tuple[str, str]:
-        from memcli.integrations.hooks.answering import answer
         from memcli.integrations.hooks.clients import CLIENTS
+        from memcli.integrations.hooks.run import answer
         from memcli.machine.locations import default_database
 
         (_, _, *words), options = _split(self._arguments)

@@ -8,7 +8,7 @@ from time import monotonic, sleep
 
 from memcli.cli.env import Env
 from memcli.cli.output import notice, one_line
-from memcli.integrations.a2a import sent
+from memcli.integrations.a2a.tasks import unfinished
 from memcli.steps import DelegationStep, Outgoing
 from memcli.text.units import plural
 
@@ -22,7 +22,7 @@ def is_held(task: DelegationStep) -> bool:
 
 def refresh(env: Env, wanted: Callable[[DelegationStep], bool] = bool) -> None:
     """Ask peers for news of the unfinished tasks that a command is about to show."""
-    if tasks := list(filter(wanted, sent.unfinished(env.session))):
+    if tasks := list(filter(wanted, unfinished(env.session))):
         notice(f"Refreshing {plural(len(tasks), 'unfinished task')}…")
         for problem in _ask(env, tasks):
             notice(problem)
@@ -34,11 +34,11 @@ def refresh_one(env: Env, id: str) -> None:
 
 
 def _ask(env: Env, tasks: list[DelegationStep]) -> list[str]:
-    from memcli.integrations.a2a import following
+    from memcli.integrations.a2a import client
 
     return [
         f"No news from {one_line(url)}, so its tasks are as last seen. {cause}"
-        for url, cause in following.refresh(env.session, tasks, env.shell.keyring).items()
+        for url, cause in client.refresh(env.session, tasks, env.shell.keyring).items()
     ]
 
 
@@ -49,7 +49,7 @@ def changes(env: Env, *, ask_peers: bool, redraw: bool) -> Iterator[list[Outgoin
     due = 0.0
     while True:
         if is_due := monotonic() >= due:
-            tasks = list(filter(is_held, sent.unfinished(env.session))) if ask_peers else []
+            tasks = list(filter(is_held, unfinished(env.session))) if ask_peers else []
             known, problems = problems, _ask(env, tasks) if tasks else []
             due = monotonic() + _ASK_SECONDS
         held = env.session.rolling().tasks

@@ -2,22 +2,185 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import json
-from collections.abc import Callable
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import wraps
-from typing import Any, TypeVar, cast
+from datetime import date, time, timedelta
+from enum import Enum
+from functools import cached_property, wraps
+from numbers import Number
+from pathlib import PurePath
+from types import SimpleNamespace
+from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+from uuid import UUID
 
 from memcli.errors import InvalidError
-from memcli.integrations._adapter import PendingCall
-from memcli.integrations._arguments import Arguments, Parameters
+from memcli.integrations.adapter import PendingCall
 from memcli.integrations.tools import reach_of
 from memcli.memory import Memory, session_of
 from memcli.session.session import NOT_STORED
 from memcli.steps import ActionStep, Step
 from memcli.text.masking import MASK, redact_json
 from memcli.values import as_text, to_json
+
+_UNDECLARED: Any = inspect.Parameter.empty
+_PRINTED = (bytes, Number, timedelta, PurePath, UUID)
+_ADDRESS_MODULES = ("ipaddress", "pydantic.networks")
+# LangChain injects plain values too, such as a state or a configuration. Only their type tells.
+_INJECTED = re.compile(r"\b(?:Injected(?:ToolArg|ToolCallId|State|Store)|RunnableConfig)\b")
+_CONTEXT = re.compile(r"(?:Context|ContextWrapper|Runtime)$")
+
+
+class _NotDataError(Exception):
+    """A value holds something that no model could have written."""
+
+
+class Arguments(NamedTuple):
+    given: dict[str, Any]
+    """As the function got them, apart from its `self` or `cls`."""
+    stored: dict[str, Any]
+    """Those that a model could have written, as JSON."""
+
+    @property
+    def are_whole(self) -> bool:
+        return len(self.stored) == len(self.given)
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._signature = function, inspect.signature(function)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        given = dict(self._signature.bind(*args, **kwargs).arguments)
+        for name, parameter in self._signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                given |= given.pop(name, {})
+            elif name == "self" or (name == "cls" and isinstance(given.get(name), type)):
+                given.pop(name, None)
+        stored = {}
+        for name, value in given.items():
+            hint = self._hints.get(name, _UNDECLARED)
+            with suppress(_NotDataError, RecursionError):
+                if not _is_injected(hint):
+                    stored[name] = _as_data(value, declared=hint not in (_UNDECLARED, Any, object))
+        return Arguments(given, stored)
+
+    def match(self, sent: dict[str, Any], arguments: Arguments) -> bool:
+        """Whether a framework, given what a model `sent`, would have made these arguments."""
+        stored = arguments.stored
+        if len(stored) == 1 and sent.keys().isdisjoint(self._signature.parameters):
+            # pydantic-ai offers the fields of a lone model as the tool's own parameters.
+            (name,) = stored
+            if isinstance(stored[name], dict) and self._agrees(name, sent, arguments):
+                return True
+        omitted = (sent.keys() & self._signature.parameters.keys()) - arguments.given.keys()
+        return all(self._is_default(name, sent[name]) for name in omitted) and all(
+            self._agrees(name, sent[name], arguments)
+            if name in sent
+            else self._is_default(name, stored[name])
+            for name in stored
+        )
+
+    def _agrees(self, name: str, sent: Any, arguments: Arguments) -> bool:
+        if sent == arguments.stored[name]:
+            return True
+        # Frameworks validate with pydantic, which converts types and fills in inner defaults.
+        with suppress(Exception):  # It is not loaded, or it refuses the type or the value.
+            adapter = sys.modules["pydantic"].TypeAdapter(self._hints[name])
+            return bool(adapter.validate_python(sent) == arguments.given[name])
+        return False
+
+    def _is_default(self, name: str, data: Any) -> bool:
+        if name not in self._signature.parameters:
+            return False
+        default = self._signature.parameters[name].default
+        for field in (default, *get_args(self._hints[name])):
+            if type(field).__name__ == "FieldInfo" and not field.is_required():  # pydantic's Field
+                if field.default_factory:
+                    return True  # It may give another value each time.
+                default = field.default
+        try:
+            return bool(_as_data(default, declared=True) == data)
+        except _NotDataError:
+            return False
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        """Resolved at the first call, when later names exist. One that fails stays as text."""
+        names = getattr(inspect.unwrap(self._function), "__globals__", {})
+        hints = {name: each.annotation for name, each in self._signature.parameters.items()}
+        for name, hint in hints.items():
+            with suppress(Exception):  # An annotation is any expression.
+                alone = SimpleNamespace(__annotations__={name: hint})
+                hints[name] = get_type_hints(alone, names, include_extras=True)[name]
+        return hints
+
+
+def _is_injected(hint: Any, aliases: tuple[Any, ...] = ()) -> bool:
+    if isinstance(hint, str):
+        return bool(_INJECTED.search(hint))
+    if type(hint).__name__ == "TypeAliasType" and hint not in aliases:  # One may name itself.
+        with suppress(NameError):
+            return _is_injected(hint.__value__, (*aliases, hint))
+    if get_origin(hint):
+        # Text among them is a description or a literal, not a type.
+        inner = (each for each in get_args(hint) if not isinstance(each, str))
+        return any(_is_injected(each, aliases) for each in inner)
+    kind = hint if isinstance(hint, type) else type(hint)
+    return any(_INJECTED.fullmatch(base.__name__) for base in kind.__mro__)
+
+
+def _as_data(value: Any, declared: bool) -> Any:
+    """The JSON that a value came from. Only a `declared` type makes a model or dataclass of it."""
+    if isinstance(value, Enum):
+        return _as_data(value.value, declared)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, _PRINTED) or type(value).__module__ in _ADDRESS_MODULES:
+        return as_text(value)
+    if isinstance(value, list | tuple | deque):
+        return [_as_data(each, declared) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted((_as_data(each, declared) for each in value), key=str)
+    if isinstance(value, dict):
+        return {as_text(_as_data(k, False)): _as_data(v, declared) for k, v in value.items()}
+    if not declared or _is_context(type(value)):
+        raise _NotDataError
+    fields = {name: _as_data(each, declared) for name, each in _fields(value)}
+    return fields.get("root") if getattr(value, "__pydantic_root_model__", False) else fields
+
+
+def _is_context(kind: type) -> bool:
+    """Each framework's context is a class that is generic in the user's own dependencies."""
+    return any(Generic in base.__mro__ and _CONTEXT.search(base.__name__) for base in kind.__mro__)
+
+
+def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+    """What a model or dataclass was made from. A field that it hides may be a secret."""
+    if dataclasses.is_dataclass(type(value)):
+        fields = [(f.name, f.name, f.repr) for f in dataclasses.fields(value) if f.init]
+    elif isinstance(declared := getattr(type(value), "model_fields", None), Mapping):
+        fields = [
+            (field.alias or name, name, field.repr and not field.exclude)
+            for name, field in declared.items()
+            if name in value.model_fields_set
+        ]
+        yield from (value.model_extra or {}).items()
+    else:
+        raise _NotDataError
+    for key, name, is_shown in fields:
+        if not is_shown:
+            raise _NotDataError
+        yield key, getattr(value, name)
+
 
 __all__ = ["record_tool"]
 

@@ -75,7 +75,7 @@ class Summarizer:
         min_tokens: int = 200,
     ) -> None:
         try:
-            from memcli.integrations._completing import Model
+            from memcli.integrations.completion import Model
         except ImportError:
             raise InvalidError("Summaries by a model need memcli's `llm` extra.") from None
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
@@ -139,7 +139,7 @@ class Summarizer:
                 stopping.wait(_REST_AFTER_FAILURE)
 
     def _ask(self, step: Outgoing) -> str:
-        from memcli.integrations._completing import ServiceError
+        from memcli.integrations.completion import ServiceError
 
         count = self._session.counter
         # Masking comes first: a cut could part a secret from what gives it away.

@@ -15,7 +15,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from memcli import ActionStep, DelegationStep, Memory, TaskStep
 from memcli.integrations.a2a import RecordingClient
-from memcli.integrations.langchain import MemoryMiddleware, threads
+from memcli.integrations.langchain import MemoryMiddleware
+from memcli.integrations.langchain import middleware as threads
 from memcli.log.events import Request
 from memcli.memory import beside, session_of
 from tests.integrations.a2a.listeners import client_of, folded, listening, request

@@ -16,8 +16,7 @@ from pydantic_ai.messages import (
 
 from memcli import ActionStep, Memory, TaskStep
 from memcli.context.fit import Sent
-from memcli.integrations.pydantic_ai import MemoryCapability
-from memcli.integrations.pydantic_ai.messages import History
+from memcli.integrations.pydantic_ai import History, MemoryCapability
 from memcli.log.events import Request
 from memcli.memory import session_of
 from tests.integrations.drivers import page, pydantic_model, reads

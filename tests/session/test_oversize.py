@@ -4,7 +4,7 @@ import pytest
 
 from memcli import ActionStep, Memory
 from memcli.errors import InvalidError
-from memcli.integrations._adapter import record_result
+from memcli.integrations.adapter import record_result
 from memcli.integrations.plain import record_tool
 from memcli.log import sizes
 

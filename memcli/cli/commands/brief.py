@@ -13,7 +13,7 @@ from memcli.cli.output import notice, paged, print_json, write
 @command("brief", ["brief", "brief --at 120"], travels=True)
 def brief(env: Env, as_json: Json = False) -> None:
     """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
-    from memcli.integrations.hooks.entries import lookup_tool
+    from memcli.integrations.hooks.install import lookup_tool
     from memcli.session.session import brief_of
 
     session = env.existing()

@@ -16,9 +16,9 @@ from memcli.cli.env import Env
 from memcli.cli.options import Json
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.errors import InvalidError, StoreError
-from memcli.integrations.hooks import outcomes
+from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.entries import Hook, Server, installed
+from memcli.integrations.hooks.install import Hook, Server, installed
 from memcli.machine.locations import expanded
 from memcli.session import erase
 from memcli.text.units import format_age, format_size
@@ -139,7 +139,7 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
                 yield Check(client.name, "note", f"{where}, for the database {each.database}.")
             else:
                 yield Check(client.name, "ok", f"{where}.")
-    if hooks and not any(outcomes.latest(client.name, failed=failed) for failed in (False, True)):
+    if hooks and not any(clients.latest(client.name, failed=failed) for failed in (False, True)):
         approval = ", once you have approved it in Codex" if client is CODEX else ""
         yield Check(
             client.name, "note", f"It has not run yet. It runs after a compaction{approval}."
@@ -147,7 +147,7 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
 
 
 def _last_runs(client: str | None) -> Iterator[Check]:
-    ran, failure = (outcomes.latest(client, failed=failed) for failed in (False, True))
+    ran, failure = (clients.latest(client, failed=failed) for failed in (False, True))
     for outcome in filter(None, (ran, failure)):
         is_news = outcome.failed and not (ran and ran.time > outcome.time)
         age = format_age(wall_clock() - outcome.time)

@@ -18,10 +18,9 @@ from memcli.cli.env import Env
 from memcli.cli.options import StoreMasked
 from memcli.cli.output import notice, safe, say
 from memcli.errors import InvalidError
-from memcli.integrations.hooks import settings
+from memcli.integrations.hooks import install
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.entries import Hook, Server
-from memcli.integrations.hooks.settings import Backup, Change
+from memcli.integrations.hooks.install import Backup, Change, Hook, Server
 from memcli.machine.locations import always_masks, expanded
 from memcli.text.masking import redact
 
@@ -88,7 +87,7 @@ def _install(
     if with_server and _can_register(Server(client), project):
         entries.append(Server(client))
     plans = [
-        partial(settings.plan, each.file(project), partial(each.add, options=options))
+        partial(install.plan, each.file(project), partial(each.add, options=options))
         for each in entries
     ]
     for plan in plans:  # A file that cannot be parsed stops everything, before any is changed.
@@ -98,7 +97,7 @@ def _install(
         if not _differs(plan()):
             say(f"The {entry.title} is in {path} already.")
         elif _agreed(plan(), _question(entry), yes):
-            settings.apply(plan())  # Afresh: a running client may have written while we asked.
+            install.apply(plan())  # Afresh: a running client may have written while we asked.
             backup = Backup(path).path
             say(
                 f"Added the {entry.title}." + f" The old file is kept as {backup}" * backup.exists()
@@ -124,7 +123,7 @@ def _can_register(server: Server, project: Path | None) -> bool:
             " clone: pip install '.[mcp]'), and run this again."
         )
         return False
-    if settings.query(path, server.is_taken):
+    if install.query(path, server.is_taken):
         notice(
             f"{path} has an MCP server of your own named memcli, which is left as it is. Remove it"
             " and run this again, for one that answers from the agent's own session."
@@ -142,7 +141,7 @@ def _question(entry: Hook | Server) -> str:
 @_not_left_halfway()
 def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) -> None:
     plans: dict[Hook | Server, Callable[[], Change]] = {
-        each: partial(settings.plan_undo, each.file(project), each.remove) for each in entries
+        each: partial(install.plan_undo, each.file(project), each.remove) for each in entries
     }
     found = [entry for entry, plan in plans.items() if _differs(plan())]
     if not found:
@@ -151,7 +150,7 @@ def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) ->
     for entry in found:
         what = f"the {entry.title} from {entry.client.title}"
         if _agreed(plans[entry](), f"Remove {what}?", yes):
-            settings.apply_undo(plans[entry]())
+            install.apply_undo(plans[entry]())
             say(f"Removed {what}.")
 
 

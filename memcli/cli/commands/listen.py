@@ -66,8 +66,8 @@ def listen(
 
     Callers need a token. It is saved in a file that only you can read, where `send` finds it.
     """
-    from memcli.integrations.a2a.running import Command
-    from memcli.integrations.a2a.serving import Listener
+    from memcli.integrations.a2a.command import Command
+    from memcli.integrations.a2a.server import Listener
 
     time_limit = parsed("--timeout", parse_duration, timeout)
     if line is not None and not line.strip():

@@ -14,7 +14,7 @@ from memcli.cli.options import Id, Json, parsed
 from memcli.cli.output import complain, notice, one_line, paged, print_json, say, write
 from memcli.cli.views.tasks import task_json
 from memcli.errors import InvalidError
-from memcli.integrations.a2a import credentials, sent
+from memcli.integrations.a2a import credentials, tasks
 from memcli.steps import DelegationStep
 from memcli.text.units import parse_duration
 
@@ -72,11 +72,11 @@ def send(
     if text == "-" and not env.shell.in_repl:
         text = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
     env.leave_imported_session()
-    asking = sent.open_task(env.session, task) if task else None
+    asking = tasks.open_task(env.session, task) if task else None
     if asking and asking.peer != url:
         raise InvalidError(f"{asking.handle} was sent to {asking.peer}, not to {url}.")
     if go_on:
-        context = next(filter(None, map(sent.context_of, sent.asked_of(env.session, url))), None)
+        context = next(filter(None, map(tasks.context_of, tasks.asked_of(env.session, url))), None)
         if context is None:
             notice(f"This session has no conversation with {url}, so one begins.")
     _deliver(env, Conversation(url, context), text, asking, wait, seconds, as_json)
@@ -110,14 +110,14 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Ask an agent to cancel a task that was sent to it."""
-    task = sent.open_task(env.session, id)
+    task = tasks.open_task(env.session, id)
     if url:
         _admit(env, url, headers)
     elif headers:  # A stored line may name any peer, so it must not choose where secrets go.
         raise InvalidError(f"Add --url to say whom --header is for. The task names {task.peer}.")
-    from memcli.integrations.a2a import following
+    from memcli.integrations.a2a import client
 
-    _show(env, following.cancel(env.session, task, env.shell.keyring), as_json)
+    _show(env, client.cancel(env.session, task, env.shell.keyring), as_json)
 
 
 command("cancelTask", ["cancelTask TR-7"], hidden=True)(cancel)
@@ -128,10 +128,10 @@ def connect(env: Env, url: Url, headers: Headers = None) -> None:
     """Choose the agent that :remote talks to."""
     if not env.shell.in_repl:
         raise InvalidError(f"Only the REPL stays connected. Try {env.typed('send URL TEXT')}.")
-    from memcli.integrations.a2a import following
+    from memcli.integrations.a2a import client
 
     url = _admit(env, url, headers)
-    name = following.read_card(url, env.shell.keyring).get("name", "an unnamed agent")
+    name = client.read_card(url, env.shell.keyring).get("name", "an unnamed agent")
     env.shell.conversation = Conversation(url)
     say(f"Connected to {one_line(name, 80)} at {url}.")
 
@@ -156,9 +156,9 @@ def card(
 ) -> None:
     """Show an agent's card: its name, address and skills."""
     url = _admit(env, url or _conversation(env).url, headers)
-    from memcli.integrations.a2a import following
+    from memcli.integrations.a2a import client
 
-    found = following.read_card(url, env.shell.keyring)
+    found = client.read_card(url, env.shell.keyring)
     if as_json:
         print_json(found)
         return
@@ -209,9 +209,9 @@ def _open_question(env: Env, talk: Conversation) -> DelegationStep | None:
     def is_latest(task: DelegationStep) -> bool:
         return (task.peer, task.task_id) == (talk.url, talk.task_id)
 
-    live.refresh(env, lambda task: is_latest(task) and task.state not in sent.WAITING_STATES)
-    latest = filter(is_latest, sent.unfinished(env.session))
-    return next((task for task in latest if task.state in sent.WAITING_STATES), None)
+    live.refresh(env, lambda task: is_latest(task) and task.state not in tasks.WAITING_STATES)
+    latest = filter(is_latest, tasks.unfinished(env.session))
+    return next((task for task in latest if task.state in tasks.WAITING_STATES), None)
 
 
 def _deliver(
@@ -228,21 +228,21 @@ def _deliver(
     secrets = env.shell.keyring.for_url(talk.url)
     if asking:
         notice(f"Answering {asking.handle}, which asked: {one_line(asking.response or '', 120)}")
-        task = sent.store_answer(env.session, asking, text)
+        task = tasks.store_answer(env.session, asking, text)
     else:
-        if same := sent.same_request(sent.asked_of(env.session, talk.url), text):
+        if same := tasks.same_request(tasks.asked_of(env.session, talk.url), text):
             notice(
                 f"Already asked of this peer as {_names(same)}, which is {same.state}."
                 f" {env.typed(f'task {same.handle}')} shows it. Sending anyway."
             )
-        task = sent.store_request(env.session, talk.url, text, talk.context_id)
-    from memcli.integrations.a2a.sending import Delivery
+        task = tasks.store_request(env.session, talk.url, text, talk.context_id)
+    from memcli.integrations.a2a.client import Delivery
 
     delivery = Delivery(env.session, task, secrets, notice, asking)
     try:
         delivery.run(text, wait=wait, seconds=seconds)
     finally:
-        talk.context_id, talk.task_id = sent.context_of(delivery.task), delivery.task.task_id
+        talk.context_id, talk.task_id = tasks.context_of(delivery.task), delivery.task.task_id
     task = delivery.task
     _show(env, task, as_json)
     if delivery.trouble or task.state in ("failed", "rejected"):

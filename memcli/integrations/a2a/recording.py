@@ -20,9 +20,9 @@ from a2a.types import (
 )
 
 from memcli.errors import MemcliError
-from memcli.integrations._adapter import record_result
-from memcli.integrations.a2a.failures import was_refused
+from memcli.integrations.a2a.errors import was_refused
 from memcli.integrations.a2a.replies import Reply, text_of
+from memcli.integrations.adapter import record_result
 from memcli.memory import Memory, session_of
 from memcli.messages.a2a import with_follow_up
 from memcli.steps import DelegationStep

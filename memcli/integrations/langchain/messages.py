@@ -1,22 +1,34 @@
-"""LangChain's messages as the dicts that a conversation reads, and back."""
+"""LangChain's messages as dicts and steps, and back."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import base64
+import inspect
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
     BaseMessage,
+    HumanMessage,
     ToolMessage,
     convert_to_messages,
+    messages_from_dict,
 )
+from langgraph.pregel import Pregel
 
+from memcli.integrations.adapter import as_delegation, shared_fields
+from memcli.log.matching import prints_of
+from memcli.messages import write
 from memcli.messages.content import Json, dig
-from memcli.messages.read import Reply
+from memcli.messages.read import Reply, Turn, digest_of
 from memcli.messages.usage import langchain_counts
-from memcli.values import as_arguments, as_text
+from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, batches
+from memcli.text.masking import redact
+from memcli.values import as_arguments, as_text, to_json
 
 _ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "invalid_tool_call", "custom_tool_call")
@@ -132,3 +144,181 @@ def _unlinked(block: str | Json, unchanged: set[str]) -> str | Json | None:
     if block.get("type") == "text":
         return {key: each for key, each in block.items() if key != "id"}
     return None if block.get("type") == "reasoning" and "id" in block else block
+
+
+MESSAGE, RESULT = "langchain", "langchain_result"
+"""Of a batch, the first call holds the model's message."""
+CALL = "langchain_call"
+"""The tool's name and arguments, which a delegation has no fields for."""
+INJECTED = "langchain_injected"
+"""Marks a message that middleware added to one request, and the agent does not keep."""
+STAND_IN = "memcli: no result"
+"""The artifact of a message that answers a call only because providers want an answer."""
+
+_BYTES = "memcli_base64"
+
+
+def pack(message: BaseMessage) -> Json:
+    """A message as JSON. An artifact is left out, since no model is sent one."""
+    if isinstance(message, AIMessage) and len(calls := calls_of(message)) > 1:
+        message = with_calls(message, calls[:1])  # Or forgetting another would leave its words.
+    data = message.model_dump(exclude={"artifact"}, exclude_defaults=True)
+    return cast(Json, json.loads(json.dumps(data | {"type": message.type}, default=_flat)))
+
+
+def unpack(step: Step, key: str = MESSAGE) -> AnyMessage | None:
+    if not (packed := (step.extra or {}).get(key)):
+        return None
+    data = json.loads(json.dumps(packed), object_hook=_unflat)
+    return cast(AnyMessage, messages_from_dict([{"type": data["type"], "data": data}])[0])
+
+
+def to_messages(steps: Sequence[Step]) -> Iterator[AnyMessage]:
+    """The conversation, without what is given anew for each request."""
+    for turn in batches(steps):
+        step = turn[0]
+        if calls := [each for each in turn if isinstance(each, Outgoing)]:
+            yield _asking(calls)
+            yield from map(_answer, calls)
+        elif step.kind != "system" and INJECTED not in (step.extra or ()):
+            yield unpack(step) or (HumanMessage if step.kind == "task" else AIMessage)(step.text)
+
+
+def before(stored: Sequence[AnyMessage], given: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """The stored messages that come before all that an invocation holds of them."""
+    replies = [at for at, message in enumerate(given) if isinstance(message, AIMessage)]
+    ids, said = [message.id for message in stored], list(map(_said, stored))
+    start = len(stored)
+    for at, message in reversed(list(enumerate(given))):
+        if message.id and message.id in ids[:start]:
+            start = ids.index(message.id)
+        # A history kept as dicts gets new ids. What follows its last reply is new even if it was
+        # said before: a user may well ask the same thing twice.
+        elif replies and at <= replies[-1] and _said(message) in said[:start]:
+            start -= 1 + said[:start][::-1].index(_said(message))
+    while 0 < start < len(stored) and not isinstance(stored[start], HumanMessage):
+        start -= 1  # The question that led to a reply was edited or left out.
+    return list(stored[:start])
+
+
+def _said(message: AnyMessage) -> tuple[object, ...]:
+    calls = [call["id"] for call in getattr(message, "tool_calls", ())]
+    # The stored one may be masked.
+    return message.type, redact(message.text), calls, getattr(message, "tool_call_id", None)
+
+
+def _asking(calls: Sequence[Outgoing]) -> AIMessage:
+    message = cast(AIMessage, unpack(calls[0]) or AIMessage(calls[0].thought or ""))
+    if [each["id"] or None for each in calls_of(message)] == [call.call_id for call in calls]:
+        return message
+    return with_calls(message, list(map(_call, calls)))
+
+
+def _call(call: Outgoing) -> Json:
+    kept = (call.extra or {}).get(CALL)
+    return kept or {"name": call.peer, "args": write.arguments(call), "id": call.call_id}
+
+
+def _answer(call: Outgoing) -> AnyMessage:
+    return unpack(call, RESULT) or ToolMessage(
+        write.result(call),
+        tool_call_id=call.call_id or "",
+        name=_call(call)["name"],
+        status="error" if call.error else "success",
+        artifact=None if call.state in ("completed", "failed") else STAND_IN,
+    )
+
+
+def _flat(value: object) -> object:
+    return {_BYTES: base64.b64encode(value).decode()} if isinstance(value, bytes) else str(value)
+
+
+def _unflat(value: dict[str, Any]) -> object:
+    return base64.b64decode(value[_BYTES]) if value.keys() == {_BYTES} else value
+
+
+Earlier = Mapping[tuple[str, str | None], Step]
+"""Steps that earlier releases stored, by their message's digest and their call's id."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Adapts the steps of one list of messages."""
+
+    messages: Sequence[AnyMessage]
+    agents: Mapping[str, str | None]
+    earlier: Earlier
+    injected: Collection[int] = ()
+
+    def __call__(self, step: Step, turn: Turn) -> Step:
+        index = turn.messages[0].index or 0
+        message, *results = (self.messages[each.index or 0] for each in turn.messages)
+        call_id = getattr(step, "call_id", None)
+        calls = calls_of(message) if isinstance(message, AIMessage) else []
+        call = next((each for each in calls if (each["id"] or None) == call_id), None)
+        extra: Json = {MESSAGE: pack(message)} if not call or call is calls[0] else {}
+        extra |= {INJECTED: True} if index in self.injected else {}
+        step = replace(step, extra=(step.extra or {}) | extra)
+        if call and isinstance(step, Outgoing):
+            step = _answered(self._delegated(step, call), results)
+        old = self.earlier and self.earlier.get((digest_of(to_dict(message)), call_id))
+        return _worded_as(step, old) if old else step
+
+    def _delegated(self, step: Outgoing, call: Json) -> Outgoing:
+        if isinstance(step, ActionStep) and (peer := self.agents.get(step.tool_name)):
+            texts = [each for each in step.tool_args.values() if isinstance(each, str)]
+            request = max(texts, key=len, default=to_json(step.tool_args))
+            step = as_delegation(step, request, peer)
+        if isinstance(step, ActionStep):
+            return step
+        asked = {key: call[key] for key in ("name", "args", "id")}
+        return replace(step, extra=(step.extra or {}) | {CALL: asked})
+
+
+def agent_behind(tool: Any) -> str | None:
+    """The name of the `create_agent` agent that a tool's function refers to, if there is one."""
+    try:
+        function = inspect.unwrap(getattr(tool, "func", None) or tool.coroutine)
+        names = inspect.getclosurevars(function)
+    except (AttributeError, TypeError, ValueError):  # It is not made of a plain function.
+        return None
+    for used in (*names.nonlocals.values(), *names.globals.values()):
+        about = dig(used.config, "metadata") if isinstance(used, Pregel) else None
+        if dig(about, "ls_integration") == "langchain_create_agent":
+            return str(dig(about, "lc_agent_name") or tool.name)
+    return None
+
+
+def earlier_steps(steps: Iterable[Step]) -> Earlier:
+    """Earlier releases worded some steps otherwise: with their reasoning, or `[image]` for one."""
+    found: dict[tuple[str, str | None], Step] = {}
+    for turn in batches(step for step in steps if "after" not in prints_of(step)):
+        if message := unpack(turn[0]):
+            digest = digest_of(to_dict(message))
+            found |= {(digest, getattr(step, "call_id", None)): step for step in turn}
+    return found
+
+
+def _worded_as(step: Step, old: Step) -> Step:
+    if isinstance(step, Outgoing) and isinstance(old, ActionStep):
+        # Its message stays as it was stored, since that is what it is known by.
+        kept = {key: each for key, each in (old.extra or {}).items() if key == MESSAGE}
+        shared = shared_fields(step)
+        shared |= {"thought": old.thought, "extra": (step.extra or {}) | kept}
+        return ActionStep(old.tool_name, old.tool_args, observation=step.response, **shared)
+    unsaid = {"images", "files"} - (old.extra or {}).keys()
+    extra = {key: each for key, each in (step.extra or {}).items() if key not in unsaid}
+    if isinstance(step, TaskStep):
+        return replace(step, task=old.text, extra=extra)
+    return replace(step, content=old.text, extra=extra) if isinstance(step, MessageStep) else step
+
+
+def _answered(step: Outgoing, results: Sequence[AnyMessage]) -> Outgoing:
+    answers = (each for each in results if isinstance(each, ToolMessage))
+    result = next((each for each in answers if each.tool_call_id == (step.call_id or "")), None)
+    if result is None:
+        return step
+    if result.artifact is not STAND_IN:
+        return replace(step, extra=(step.extra or {}) | {RESULT: pack(result)})
+    unanswered: Json = {"observation" if isinstance(step, ActionStep) else "response": None}
+    return replace(step, state="working", error=None, **unanswered)

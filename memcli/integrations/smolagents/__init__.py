@@ -1,5 +1,5 @@
 """Memory for a smolagents `ToolCallingAgent` or `CodeAgent`."""
 
-from memcli.integrations.smolagents.attaching import attach
+from memcli.integrations.smolagents.agent import attach
 
 __all__ = ["attach"]

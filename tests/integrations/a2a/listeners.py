@@ -11,9 +11,9 @@ from a2a.client import ClientConfig, create_client
 from a2a.types import Message, Part, Role, SendMessageRequest
 
 from memcli import Memory
+from memcli.integrations.a2a.command import Command
 from memcli.integrations.a2a.replies import Reply
-from memcli.integrations.a2a.running import Command
-from memcli.integrations.a2a.serving import Listener
+from memcli.integrations.a2a.server import Listener
 from tests.programs import MEMCLI
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from memcli.integrations.a2a import sending
+from memcli.integrations.a2a import client
 from tests.integrations.a2a.peers import every_dialect, until
 from tests.programs import jsonl
 
@@ -120,7 +120,7 @@ def test_polling_waits_as_long_as_the_peer_asks(cli, serve):
 
 @pytest.mark.parametrize(("status", "retried"), [(503, True), (401, False)])
 def test_a_long_outage_or_a_refusal_ends_the_wait(cli, serve, monkeypatch, status, retried):
-    monkeypatch.setattr(sending, "_OUTAGE_SECONDS", 0.3)
+    monkeypatch.setattr(client, "_OUTAGE_SECONDS", 0.3)
     peer, polls = serve(streaming=False), []
     peer.gateway = lambda call: (
         is_poll(peer, call) and (polls.append(call) or Response(None, status))

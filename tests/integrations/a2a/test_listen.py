@@ -14,7 +14,7 @@ from a2a.utils.errors import TaskNotFoundError
 import memcli.cli.commands  # noqa: F401
 from memcli import DelegationStep, Memory, TaskStep
 from memcli.cli.app import run
-from memcli.integrations.a2a.serving import MAX_REQUEST_BYTES
+from memcli.integrations.a2a.server import MAX_REQUEST_BYTES
 from memcli.integrations.tools import MemoryTools
 from tests.integrations.a2a.listeners import ask, client_of, folded, listening, request, started
 

@@ -157,7 +157,7 @@ def test_memory_does_without_the_sdk_when_nothing_is_unfinished(run, serve):
 
 
 def test_a_peer_that_dies_mid_task_leaves_it_unknown_with_the_cause(run, serve, db, monkeypatch):
-    monkeypatch.setattr("memcli.integrations.a2a.sending._OUTAGE_SECONDS", 0.2)
+    monkeypatch.setattr("memcli.integrations.a2a.client._OUTAGE_SECONDS", 0.2)
     peer = serve()
 
     def kill():

@@ -1,16 +1,54 @@
-"""Pydantic AI's messages as dicts, and back again after they were shortened."""
+"""`MemoryCapability`: memory for a Pydantic AI agent."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any
 
+from pydantic_ai import (
+    AgentRunResult,
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolRequests,
+    FunctionToolset,
+    RunContext,
+)
 from pydantic_ai import messages as ai
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    WrapModelRequestHandler,
+    WrapToolExecuteHandler,
+)
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    NativeToolCallPart,
+    ToolCallPart,
+    ToolReturnPart,
+)
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.tools import ToolDefinition
 
 from memcli.context.fit import Sent
+from memcli.context.policies import PolicySpec
+from memcli.integrations.adapter import (
+    KEPT,
+    BaseRecorder,
+    MemoryOrPath,
+    Sessions,
+    record_result,
+    set_up,
+)
+from memcli.integrations.tools import MemoryTools
 from memcli.messages.content import Json, as_blocks, text_of
+from memcli.messages.read import Reply, Turn
+from memcli.steps import MessageStep, Outgoing, Step, TaskStep
 from memcli.values import as_text
 
 FRAMEWORK = "pydantic-ai"
@@ -183,3 +221,149 @@ def _made_up(body: Json, names: dict[str, str]) -> Any:
         names[call["id"]] = name = call["function"]["name"]
         parts.append(ai.ToolCallPart(name, call["function"]["arguments"], call["id"]))
     return ai.ModelResponse(parts)
+
+
+class Recorder(BaseRecorder):
+    def request(self, context: ModelRequestContext) -> list[ModelMessage]:
+        """Record a request's messages, and return those to send."""
+        history, parameters = History(context.messages), context.model_request_parameters
+        system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
+        tools = [
+            {"name": t.name, "description": t.description, "parameters": t.parameters_json_schema}
+            for t in parameters.declared_tool_defs.values()
+        ]
+        sent = self.fit(history.bodies, system, tools, _adapt)
+        return context.messages if sent is None else history.to_send(sent)
+
+    def reply(self, response: ModelResponse) -> None:
+        usage = response.usage
+        counts = {
+            "input_tokens": usage.input_tokens,
+            "cached_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "cache_write_1h_tokens": usage.cache_write_1h_tokens,
+            "output_tokens": usage.output_tokens,
+            "reasoning_tokens": usage.output_reasoning_tokens,
+        }
+        reply = Reply(
+            History([response]).bodies,
+            response.model_name,
+            counts if usage.input_tokens else None,
+            response.provider_response_id,
+            is_one_prompt=not any(isinstance(p, NativeToolCallPart) for p in response.parts),
+        )
+        self.conversation.record_reply(reply, _adapt)
+
+    def finish(self, unsent: Sequence[ModelMessage], is_answered: bool) -> None:
+        """A run can end on calls, such as that of an output tool, whose results no request has."""
+        for part in (part for message in unsent for part in message.parts):
+            if isinstance(part, ToolReturnPart):
+                self.end_call(part.tool_call_id, partial(self._end_if_running, part))
+        if is_answered:
+            self.conversation.complete()
+
+    def _end_if_running(self, result: ToolReturnPart, call: Outgoing) -> None:
+        if call.state == "working":
+            field = "response" if result.outcome == "success" else "error"
+            text = result.model_response_str(wrap_if_error=False)
+            state = "completed" if result.outcome == "success" else "failed"
+            record_result(self.memory, call.handle, state=state, **{field: text})
+
+
+def _adapt(step: Step, turn: Turn) -> Step:
+    if isinstance(step, TaskStep) and step.peer == FRAMEWORK:
+        return MessageStep(step.text, FRAMEWORK)
+    return step
+
+
+class MemoryCapability(AbstractCapability[Any]):
+    """Records an agent's runs in a memory or the file at a path, a session for each conversation.
+
+    With a `budget`, requests are shortened to fit, and the run's own history stays whole. The
+    memory tools are offered if there is a budget, unless `tools` says otherwise.
+    """
+
+    def __init__(
+        self,
+        memory: MemoryOrPath,
+        budget: int | None = None,
+        policy: PolicySpec = "adaptive",
+        *,
+        tools: bool | None = None,
+    ) -> None:
+        setup = set_up(memory, budget, policy)
+        self.memory, self._budget = setup.memory, budget
+        self._offers_tools = setup.offers_tools(tools)
+        self._sessions = sessions = Sessions(setup.memory, "pydantic-ai conversation")
+        self._load = lru_cache(KEPT)(lambda name: Recorder(sessions.open(name), setup))
+
+    @cached_property
+    def _recorder(self) -> Recorder:
+        """Used only on a run's own copy, whose memory is that of its conversation."""
+        return self._load(self.memory.session)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """It holds an open database, so it is no part of an agent's spec."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Last, to see a request as the other capabilities have left it."""
+        return CapabilityOrdering(position="innermost")
+
+    async def for_run(self, ctx: RunContext[Any]) -> MemoryCapability:
+        conversation = ctx.conversation_id or ctx.run_id
+        name = await asyncio.to_thread(self._sessions.of_thread, conversation)
+        own = copy(self)
+        own.memory = self._sessions.open(name)
+        return own
+
+    def get_toolset(self) -> FunctionToolset[Any] | None:
+        if not self._offers_tools:
+            return None
+        return FunctionToolset(MemoryTools(self.memory, self._budget).functions())
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        messages = await asyncio.to_thread(self._recorder.request, request_context)
+        return replace(request_context, messages=messages)
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        """Not `after_model_request`, where another capability may have yet to redact the reply."""
+        response = await handler(request_context)
+        await asyncio.to_thread(self._recorder.reply, response)
+        return response
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        """A result is left to the next request, which has it as the model will see it."""
+        try:
+            return await handler(args)
+        except (ApprovalRequired, CallDeferred):
+            raise
+        except BaseException as error:
+            self._recorder.raised(call.tool_call_id, error)  # A cancelled task cannot await.
+            raise
+
+    async def after_run(
+        self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
+    ) -> AgentRunResult[Any]:
+        is_answered = not isinstance(result.output, DeferredToolRequests | None)
+        await asyncio.to_thread(self._recorder.finish, result.all_messages()[-1:], is_answered)
+        return result
+
+
+__all__ = ["MemoryCapability"]

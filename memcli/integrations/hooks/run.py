@@ -1,4 +1,4 @@
-"""Finding the transcript of the agent that is calling, and its session. Nothing is guessed."""
+"""Answering a client's event from the transcript of the agent that is calling."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memcli.errors import NotFoundError
-from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client
+from memcli.errors import InvalidError, NotFoundError
+from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
+from memcli.integrations.hooks.install import lookup_tool
 from memcli.machine.locations import expanded
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.imports import Options, import_file
+from memcli.session.session import brief_of
 
 _ID = re.compile(r"[\w.:@-]{1,200}")
 _WAIT_SECONDS = 5.0
@@ -119,3 +121,40 @@ def _open_call(path: Path, call: str) -> dict[str, Any] | None:
 def _id(value: object) -> str | None:
     """An id that is safe in a file pattern."""
     return value if isinstance(value, str) and _ID.fullmatch(value) else None
+
+
+class Answer(NamedTuple):
+    client: Client | None
+    brief: str = ""
+
+    @property
+    def output(self) -> str:
+        said = {"hookEventName": "SessionStart", "additionalContext": self.brief}
+        return json.dumps({"hookSpecificOutput": said}) + "\n" if self.brief else ""
+
+
+def answer(given: bytes, database: str, *, redact: bool = False) -> Answer:
+    """Bring the session's import up to date and, after a compaction, write its brief."""
+    event = _event(given)
+    transcript = of_event(event)
+    with closing(Catalog(database)) as catalog:
+        session = transcript.catch_up(catalog, redact=redact)
+        client = client_of(session.format)
+        if (event.get("hook_event_name"), event.get("source")) != ("SessionStart", "compact"):
+            return Answer(client)
+        brief = brief_of(
+            catalog.open(session.name),
+            compacting=client is CLAUDE_CODE,  # It writes the compaction down after its hooks.
+            lookup_tool=lookup_tool(session.format, catalog.file, Path(str(event.get("cwd", "")))),
+        )
+    return Answer(client, brief.text)
+
+
+def _event(given: bytes) -> dict[str, Any]:
+    try:
+        event = json.loads(given)
+    except (ValueError, RecursionError):
+        event = None
+    if not isinstance(event, dict):
+        raise InvalidError("The input is not a JSON object." if given else "There was no input.")
+    return event

@@ -1,4 +1,4 @@
-"""Makes a session follow an agent's steps, by wrapping its methods and through its callbacks."""
+"""`attach`: recording a smolagents agent, and fitting its requests."""
 
 from __future__ import annotations
 
@@ -9,22 +9,38 @@ from functools import partial
 from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
+from smolagents.agents import populate_template  # type: ignore[import-untyped]
+from smolagents.models import get_tool_json_schema  # type: ignore[import-untyped]
 
-from memcli.integrations._adapter import PendingCall, record_result
-from memcli.integrations.smolagents.messages import History
-from memcli.integrations.smolagents.steps import (
+from memcli.context.policies import PolicySpec
+from memcli.errors import InvalidError
+from memcli.integrations.adapter import MemoryOrPath, PendingCall, Setup, record_result, set_up
+from memcli.integrations.smolagents.messages import (
     PLAN,
+    History,
     Outcome,
     Turn,
+    asked_in,
     calls_of,
+    is_plan,
     request_in,
+    to_messages,
     turns_of,
 )
+from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import Memory, session_of
-from memcli.messages.read import Reply
+from memcli.messages.read import MESSAGE, Reply
 from memcli.session.fit import Conversation
 from memcli.session.scopes import ConversationScope
-from memcli.steps import ActionStep, DelegationStep, Step, batches
+from memcli.steps import (
+    BY_MODEL,
+    WRITTEN_IN,
+    ActionStep,
+    DelegationStep,
+    ScratchpadStep,
+    Step,
+    batches,
+)
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -217,3 +233,142 @@ def _observation(result: object) -> str:
     names = {smolagents.AgentImage: "image.png", smolagents.AgentAudio: "audio.mp3"}
     name = names.get(type(result))
     return f"Stored '{name}' in memory." if name else str(result).strip()
+
+
+class Budgeter(Recorder):
+    """Also fits the requests for actions, plans, and the answer given at `max_steps`."""
+
+    def __init__(self, agent: Any, setup: Setup) -> None:
+        super().__init__(agent, setup.memory)
+        self._setup, self._concluding = setup, False
+        wrap(agent, "_step_stream", self._keep_results)
+        wrap(agent, "provide_final_answer", self._conclude)
+        wrap(agent, "_generate_planning_step", self._plan)
+
+    def _messages(self, write: Callable[..., Any], summary_mode: bool = False) -> list[Any]:
+        agent, history, reserve = self._agent, self._history(), 0
+        prompt = agent.memory.system_prompt
+        tools = list(map(get_tool_json_schema, getattr(agent, "tools_and_managed_agents", ())))
+        if summary_mode:
+            reserve = self._excess(
+                "planning", "update_plan_pre_messages", "update_plan_post_messages"
+            )
+        elif self._concluding:
+            reserve = self._excess("final_answer", "pre_messages", "post_messages")
+        with self._in_scope():
+            sent = self._opened().fit(
+                history.bodies,
+                self._setup.budget,
+                self._setup.policy,
+                system=prompt.system_prompt,
+                tools=None if summary_mode or self._concluding else tools,
+                reserve=reserve,
+                adapt=history.adapt,
+            )
+        bodies = [body or history.bodies[source or 0] for source, body in sent]
+        # smolagents shows a planner no earlier plans.
+        bodies = [body for body in bodies if not (summary_mode and is_plan(body))]
+        return [*prompt.to_messages(summary_mode), *to_messages(bodies, agent)]
+
+    def _excess(self, group: str, *names: str) -> int:
+        """How much more room these prompts take than the system prompt, which they replace."""
+        agent, count = self._agent, self._session.counter
+        variables = {
+            "task": agent.task,
+            "tools": agent.tools,
+            "managed_agents": agent.managed_agents,
+            "remaining_steps": agent.max_steps - agent.step_number,
+        }
+        texts = (populate_template(agent.prompt_templates[group][n], variables) for n in names)
+        needed = sum(MESSAGE + count(text) for text in texts)
+        return max(needed - count(agent.memory.system_prompt.system_prompt), 0)
+
+    def _keep_results(self, stream: Callable[..., Any], step: Any) -> Iterator[Any]:
+        """One failure loses a batch's results. They go back in the step, for callbacks to see."""
+        try:
+            yield from stream(step)
+        finally:
+            if self._outcomes and step.tool_calls is None:
+                step.tool_calls = asked_in(step)
+                results = (each.result for each in self._outcomes if each.result)
+                step.observations = "\n".join(results) or None
+
+    def _conclude(self, conclude: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._concluding = True
+        try:
+            return conclude(*args, **kwargs)
+        finally:
+            self._concluding = False
+
+    def _plan(self, plan: Callable[..., Any], task: str, is_first_step: bool, step: int) -> Any:
+        """A first plan is made without the history, so a resumed run must not make one."""
+        is_resumed = any(turn[0].kind == "task" for turn in self._earlier)
+        return plan(task, is_first_step and not is_resumed, step)
+
+
+def attach(
+    agent: smolagents.MultiStepAgent,
+    memory: MemoryOrPath,
+    budget: int | None = None,
+    policy: PolicySpec = "adaptive",
+    *,
+    tools: bool | None = None,
+) -> Memory:
+    """Record the agent's steps from now on, in a memory or the file at a path; return the memory.
+
+    Without a `budget` the model's requests stay as they were. With one they are shortened to fit,
+    and `run(task, reset=False)` goes on from where an earlier process stopped. The memory
+    tools are offered if there is a budget, unless `tools` says otherwise.
+    """
+    if not isinstance(agent, smolagents.MultiStepAgent):
+        raise InvalidError(f"attach takes a ToolCallingAgent or a CodeAgent, not {agent!r:.80}.")
+    if hasattr(agent, "memcli_recorder"):
+        raise InvalidError("This agent has a memory already. Attach one only once.")
+    setup = set_up(memory, budget, policy)
+    if setup.offers_tools(tools):
+        _offer(agent, _AgentsTools(agent, setup))
+    agent.memcli_recorder = Budgeter(agent, setup) if budget else Recorder(agent, setup.memory)
+    return setup.memory
+
+
+class _AgentsTools(ScopedTools):
+    """The memory tools of one agent, whose code may call them."""
+
+    def __init__(self, agent: Any, setup: Setup) -> None:
+        super().__init__(setup.memory, setup.budget, lambda: agent.memcli_recorder.reach())
+        self._agent = agent
+
+    def _store_note(self, note: ScratchpadStep) -> Step | None:
+        recorder = self._agent.memcli_recorder
+        if recorder.code:
+            note = replace(note, extra=BY_MODEL | {WRITTEN_IN: recorder.code})
+        with self._session.scopes.entering(recorder.scope):
+            return super()._store_note(note)
+
+
+def _offer(agent: Any, tools: MemoryTools) -> None:
+    """Add the memory tools. The agent's own tool of the same name stands."""
+    if getattr(agent, "executor_type", "local") != "local":
+        raise InvalidError("Code that runs remotely cannot reach the memory. Pass tools=False.")
+    for function, schema in zip(tools.functions(), tools.schemas(), strict=True):
+        if function.__name__ not in agent.managed_agents:
+            agent.tools.setdefault(function.__name__, _MemoryTool(function, schema["function"]))
+
+
+class _MemoryTool(smolagents.Tool):  # type: ignore[misc]  # smolagents ships no types
+    output_type = "string"
+    skip_forward_signature_validation = True
+
+    def __init__(self, function: Callable[..., str], schema: dict[str, Any]) -> None:
+        super().__init__()
+        self._function = function
+        self.name, self.description = schema["name"], schema["description"]
+        self.inputs = {
+            name: spec | ({} if name in schema["parameters"]["required"] else {"nullable": True})
+            for name, spec in schema["parameters"]["properties"].items()
+        }
+
+    def forward(self, *args: Any, **kwargs: Any) -> str:
+        """smolagents calls an optional argument nullable, so a null stands for its default."""
+        given = {k: v for k, v in kwargs.items() if v is not None}
+        return self._function(*args, **given)

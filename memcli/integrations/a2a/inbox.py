@@ -32,7 +32,7 @@ from a2a.utils.errors import (
 )
 
 from memcli.integrations.a2a.replies import text_of
-from memcli.integrations.a2a.sent import context_of, noted
+from memcli.integrations.a2a.tasks import context_of, noted
 from memcli.log.events import Entry, Update
 from memcli.session.session import Session
 from memcli.steps import TaskStep, implied_state
