@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import Result, from_times
 from memcli import ActionStep, TaskStep
 from memcli.cli.browser.app import Browser
-from memcli.cli.browser.settings import Settings
+from memcli.cli.browser.state import Settings
 from memcli.log.events import Request
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog

@@ -10,8 +10,8 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from memcli.cli.browser.app import Browser
-from memcli.cli.browser.settings import Settings
-from memcli.cli.samples import samples
+from memcli.cli.browser.state import Settings
+from memcli.cli.files import samples
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog
 from memcli.session.imports import Options, import_file

@@ -1,12 +1,14 @@
-"""Writing a file that the user asked for."""
+"""The files that a user names: traces and samples to read, and output to write."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from memcli.cli.env import Env
-from memcli.errors import InvalidError
+from memcli.errors import InvalidError, TraceError
 from memcli.machine.locations import drafting, expanded
 
 
@@ -26,3 +28,24 @@ def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
         draft.open("w", encoding="utf-8", errors="backslashreplace") as stream,
     ):
         stream.writelines(pieces)
+
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def samples() -> dict[str, Path]:
+    """By `sample:NAME`. A wheel has them inside the package, and a checkout beside it."""
+    folder = _PACKAGE / "sample_traces"
+    folder = folder if folder.is_dir() else _PACKAGE.parent / "sample_traces"
+    return {f"sample:{path.stem}": path for path in sorted(folder.glob("*.json*"))}
+
+
+def trace_source(typed: str) -> Path | BinaryIO:
+    if typed == "-":
+        return sys.stdin.buffer
+    path = expanded(typed)
+    if not typed.startswith("sample:") or path.exists():
+        return path
+    if typed not in samples():
+        raise TraceError(f"There is no {typed}. Try one of: {', '.join(samples())}.")
+    return samples()[typed]

@@ -1,9 +1,10 @@
-"""Options and arguments that several commands share."""
+"""Options and arguments that several commands share, and their completion."""
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -11,13 +12,55 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from memcli.cli import candidates
-from memcli.errors import InvalidError
-from memcli.text.units import parse_count, parse_duration
+from memcli.calls.describe import headline
+from memcli.cli.env import Env, Shell
+from memcli.cli.output import one_line
+from memcli.errors import InvalidError, MemcliError
+from memcli.session.listing import with_shown_titles
+from memcli.text.units import parse_count, parse_duration, plural
 from memcli.values import as_utc
 
 if TYPE_CHECKING:
     from memcli.context import builder
+
+Candidate = tuple[str, str]
+"""A word, and a preview of what it stands for."""
+
+_NEWEST_TASKS = 200
+
+
+def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
+    steps = []
+    with suppress(MemcliError), _env(ctx) as env:
+        steps = env.present.steps("task", "delegation", "call", last=_NEWEST_TASKS)
+    found = (
+        (word, one_line(headline(step), 60))
+        for step in reversed(steps)
+        for word in (getattr(step, "task_id", None), step.id)
+        if word and word.isprintable()
+    )
+    return starting_with(incomplete, found)
+
+
+def session_names(ctx: typer.Context, incomplete: str) -> list[Candidate]:
+    sessions = []
+    with suppress(MemcliError), _env(ctx) as env:
+        typed = incomplete.lower()
+        named = (each for each in env.catalog.every() if each.name.lower().startswith(typed))
+        sessions = with_shown_titles(env.catalog, named)
+    return [(s.name, one_line(f"{plural(s.steps, 'step')} {s.title or ''}", 60)) for s in sessions]
+
+
+def starting_with(word: str, found: Iterable[Candidate]) -> list[Candidate]:
+    return [each for each in found if each[0].lower().startswith(word.lower())]
+
+
+def _env(ctx: typer.Context) -> Env:
+    """The database and session that the line so far names."""
+    given = {k: v for c in (ctx.find_root(), ctx) for k, v in c.params.items() if v}
+    shell = ctx.obj if isinstance(ctx.obj, Shell) else Shell(session=os.getenv("MEMCLI_SESSION"))
+    return Env(shell, given.get("db"), given.get("session"))
+
 
 T = TypeVar("T")
 
@@ -41,7 +84,7 @@ SessionName = Annotated[
         "-s",
         metavar="NAME",
         help="The session. Default: MEMCLI_SESSION, or the current one.",
-        autocompletion=candidates.session_names,
+        autocompletion=session_names,
         rich_help_panel=_COMMON,
     ),
 ]
@@ -64,7 +107,7 @@ Id = Annotated[
     typer.Argument(
         metavar="ID",
         help="An id such as TR-7 or 7, or the other agent's own task id or its start.",
-        autocompletion=candidates.ids,
+        autocompletion=ids,
     ),
 ]
 When = Annotated[

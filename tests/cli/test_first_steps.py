@@ -6,7 +6,7 @@ import re
 from memcli import ActionStep, Memory
 from memcli.cli.app import GROUPS, registry
 from memcli.cli.env import Shell
-from memcli.cli.repl.completion import candidates
+from memcli.cli.repl.prompt import candidates
 from tests.paths import CASES
 
 

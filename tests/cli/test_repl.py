@@ -5,8 +5,8 @@ import pytest
 
 from memcli import ActionStep, DelegationStep, Memory
 from memcli.cli.env import Cursor, Shell
-from memcli.cli.repl.completion import candidates
 from memcli.cli.repl.lines import commands, split_arguments
+from memcli.cli.repl.prompt import candidates
 from tests.programs import terminal
 
 

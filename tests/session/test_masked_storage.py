@@ -8,7 +8,7 @@ import pytest
 
 from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
 from memcli.cli.env import Shell
-from memcli.cli.repl.completion import candidates
+from memcli.cli.repl.prompt import candidates
 from memcli.integrations.plain import record_tool
 from memcli.memory import session_of
 from memcli.text.masking import MASK

@@ -1,11 +1,16 @@
-"""A step in full: where it stands, what it is linked to, and all its text."""
+"""A step in full and in colour, with where it stands and what it is linked to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import wraps
+from itertools import repeat
 from typing import Any
 
 from rich.style import Style
+from rich.syntax import Syntax
 from rich.text import Text
 
 from memcli.analysis.compactions import Compaction
@@ -13,15 +18,104 @@ from memcli.analysis.repeats import WASTEFUL
 from memcli.calls import tools
 from memcli.calls.describe import headline, short_paths
 from memcli.calls.effects import effects
-from memcli.cli.browser import highlighting
-from memcli.cli.browser.moment import Moment, recorded_standing
-from memcli.cli.browser.rows import has_failed, marked
-from memcli.cli.output import one_line
+from memcli.cli.browser.state import Moment, recorded_standing
+from memcli.cli.browser.steps import has_failed, marked
+from memcli.cli.output import one_line, safe
 from memcli.cli.views.compactions import lost_text, sizes, why_no_summary
 from memcli.cli.views.repeats import CAUSES
 from memcli.steps import ActionStep, Step, Task
 from memcli.text.units import plural
 from memcli.values import to_json
+
+_THEME = Syntax.get_theme("ansi_dark")
+_LINE_NUMBER = re.compile(r" *(\d{1,9})(?:\t|→)")
+_DIFF = re.compile(r"^(?:diff --git |@@ -\d|\*\*\* Begin Patch)", re.M)
+_FENCE = re.compile(r"^ *```([\w+#-]{0,20}) *\n(.*?)\n *``` *$", re.M | re.S)
+_PIECE = re.compile(r".{1,4000}\n?|\n")
+_MARKDOWN = {r"^#{1,6} .*": "bold blue", r"\*\*[^*]+\*\*": "bold", r"`[^`]+`": "cyan"}
+# Beyond these, a lexer or a comparison could hold up the screen.
+_MOST_CHARACTERS, _LONGEST_LINE, _MOST_COMPARED = 100_000, 2_000, 1_000
+
+
+def language_of(path: str) -> str:
+    return Syntax.guess_lexer(path)
+
+
+def _plain_if_huge(lines: Callable[..., Iterator[Text]]) -> Callable[..., Iterator[Text]]:
+    @wraps(lines)
+    def guarded(text: str, *more: str) -> Iterator[Text]:
+        if len(text) <= _MOST_CHARACTERS:
+            return lines(text, *more)
+        return (Text(safe(found[0]).rstrip("\n").expandtabs(4)) for found in _PIECE.finditer(text))
+
+    return guarded
+
+
+@_plain_if_huge
+def code(text: str, language: str = "") -> Iterator[Text]:
+    lines = [line.expandtabs(4) for line in safe(text).split("\n")]
+    modest = max(map(len, lines)) <= _LONGEST_LINE
+    if not (lexer := Syntax("", language).lexer if language and modest else None):
+        yield from map(Text, lines)
+        return
+    line = Text()
+    for token, words in lexer.get_tokens("\n".join(lines) + "\n"):
+        style = _THEME.get_style_for_token(token) + Style(underline=False)
+        *ended, begun = words.split("\n")
+        for piece in ended:
+            yield line.append(piece, style)
+            line = Text()
+        line.append(begun, style)
+
+
+@_plain_if_huge
+def output(text: str, language: str = "") -> Iterator[Text]:
+    """A tool's result: a diff, JSON, or a file, whose lines may be numbered."""
+    if not language and _DIFF.search(text, 0, 2_000):
+        language = "diff"
+    elif not language and text.startswith(('{"', "{\n", "[{", "[\n")):
+        language = "json"
+    lines = text.rstrip("\n").split("\n")
+    numbers = [_LINE_NUMBER.match(line) for line in lines]
+    bare = (line[found.end() if found else 0 :] for line, found in zip(lines, numbers, strict=True))
+    digits = max((len(found[1]) for found in numbers if found), default=0)
+    for found, line in zip(numbers, code("\n".join(bare), language), strict=False):
+        yield Text.assemble((f"{found[1]:>{digits}} ", "dim"), line) if found else line
+
+
+@_plain_if_huge
+def prose(text: str) -> Iterator[Text]:
+    """Markdown keeps all its characters, and gains only colour."""
+    at = 0
+    for fence in _FENCE.finditer(text, 0, _MOST_CHARACTERS // 2):
+        yield from _words(text[at : fence.start(2) - 1])
+        yield from code(fence[2], fence[1])
+        at = fence.end(2) + 1
+    yield from _words(text[at:])
+
+
+def _words(text: str) -> Iterator[Text]:
+    for line in code(text):
+        for pattern, style in _MARKDOWN.items():
+            line.highlight_regex(pattern, style)
+        yield line
+
+
+def diff(old: Sequence[str], new: Sequence[str]) -> Iterator[Text]:
+    changes: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(old), 0, len(new))]
+    if max(len(old), len(new)) <= _MOST_COMPARED:
+        changes = SequenceMatcher(None, old, new).get_opcodes()
+    for change, start, end, new_start, new_end in changes:
+        if change == "equal":
+            yield from map(_signed, old[start:end], repeat(" "), repeat(""))
+        else:
+            yield from map(_signed, old[start:end], repeat("-"), repeat("red"))
+            yield from map(_signed, new[new_start:new_end], repeat("+"), repeat("green"))
+
+
+def _signed(line: str, sign: str, style: str) -> Text:
+    return Text.assemble((f"{sign} {safe(line).expandtabs(4)}", style))
+
 
 _MOST_LINKS = 12
 _EDITED = (*tools.OLD_TEXT, *tools.NEW_TEXT)
@@ -92,7 +186,7 @@ def _compaction(compaction: Compaction) -> Iterator[tuple[str, Iterable[Text]]]:
     if compaction.kept:
         yield "Kept", [_item(step, step.kind, headline(step)) for step in compaction.kept]
     text = compaction.step.text
-    yield "Summary", highlighting.prose(text or why_no_summary(compaction))
+    yield "Summary", prose(text or why_no_summary(compaction))
 
 
 def _item(step: Step, word: str, text: str) -> Text:
@@ -102,25 +196,25 @@ def _item(step: Step, word: str, text: str) -> Text:
 
 def _sections(step: Step) -> Iterator[tuple[str, Iterable[Text]]]:
     if not isinstance(step, Task):
-        yield "", highlighting.prose(step.text)
+        yield "", prose(step.text)
         return
     if thought := getattr(step, "thought", None):
-        yield "Thought", highlighting.prose(thought)
+        yield "Thought", prose(thought)
     if not isinstance(step, ActionStep):
-        yield "Request", highlighting.prose(step.request)
+        yield "Request", prose(step.request)
         if step.response:
-            yield "Response", highlighting.prose(step.response)
+            yield "Response", prose(step.response)
     else:
         if step.tool_args:
             yield "Request", _arguments(step)
         if step.response is not None:
-            yield "Response", highlighting.output(step.response or "(empty)", _language_read(step))
+            yield "Response", output(step.response or "(empty)", _language_read(step))
     if step.error:
-        yield "Error", highlighting.output(step.error)
+        yield "Error", output(step.error)
 
 
 def _language_read(call: ActionStep) -> str:
-    languages = set(map(highlighting.language_of, effects(call).read))
+    languages = set(map(language_of, effects(call).read))
     return languages.pop() if len(languages) == 1 else ""
 
 
@@ -133,16 +227,16 @@ def _arguments(call: ActionStep) -> Iterator[Text]:
             yield from _argument(name, value, tools.path(args))
     for old, new in edits:
         yield Text()
-        yield from highlighting.diff(old.split("\n"), new.split("\n"))
+        yield from diff(old.split("\n"), new.split("\n"))
 
 
 def _argument(name: str, value: Any, path: str) -> Iterator[Text]:
     text = value if isinstance(value, str) else to_json(value)
     if name in tools.COMMAND and "*** Begin Patch" not in text:
-        shown = highlighting.code(text, "bash")
+        shown = code(text, "bash")
     else:
         is_file = path and name in tools.CONTENT
-        shown = highlighting.output(text, highlighting.language_of(path) if is_file else "")
+        shown = output(text, language_of(path) if is_file else "")
     heading = _styled(f"{one_line(name)}: ", "dim")
     yield heading if "\n" in text else heading + next(shown, Text())
     yield from shown

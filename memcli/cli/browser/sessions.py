@@ -11,8 +11,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import DataTable, Input
 
-from memcli.cli.browser.background import in_background, reporting
-from memcli.cli.browser.bars import Bar, Keys, heading
+from memcli.cli.browser.widgets import Bar, Keys, heading, in_background, reporting
 from memcli.cli.output import one_line
 from memcli.cli.views.table import fit
 from memcli.session import listing

@@ -1,4 +1,4 @@
-"""Commands that put a whole session out: to read, or for other programs."""
+"""Commands that put a whole session out: to read, to share, or for other programs."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from rich.text import Text
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
+from memcli.cli.options import DEFAULT_BUDGET, parsed
 from memcli.cli.output import notice, one_line, paged
 from memcli.errors import InvalidError
 from memcli.session.listing import shown_title
 from memcli.steps import Outgoing, Step
 from memcli.text.masking import anonymous, masked, masked_whole, redact_json
+from memcli.text.units import parse_count
 
 if TYPE_CHECKING:
     from memcli.analysis.transcript import Item
@@ -40,7 +42,7 @@ def show(
     ] = False,
 ) -> None:
     """Print the conversation to read, with each result folded to a line."""
-    from memcli.cli.views.dialogue import print_dialogue
+    from memcli.cli.views.transcript import print_dialogue
 
     items = _dialogue(env, redact, first, last)
     title = _title(env, redact) if redact else shown_title(env.session)
@@ -139,7 +141,7 @@ def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[
 
 
 def _markdown(env: Env, redact: bool, first: int, last: int | None) -> Iterable[str]:
-    from memcli.cli.views.markdown import markdown
+    from memcli.cli.views.transcript import markdown
 
     heading = _heading(env, _title(env, redact), redact)
     return markdown(heading, _dialogue(env, redact, first, last))
@@ -209,3 +211,51 @@ def _openai(env: Env, redact: bool) -> Iterable[str]:
     for step in env.session.steps():
         transcript.feed(_masked(step, redact))
     return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]
+
+
+@command("report", ["report", "report -s refactor --budget 8k -o refactor.html"])
+def report(
+    env: Env,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="The page, or - for standard output."),
+    ] = Path("memcli-report.html"),
+    budget: Annotated[
+        str, typer.Option(metavar="TOKENS", help="The budget to mark, and to compare policies at.")
+    ] = DEFAULT_BUDGET,
+    redact: Annotated[
+        bool,
+        typer.Option("--redact/--no-redact", help="Mask secrets and home folders, as by default."),
+    ] = True,
+) -> None:
+    """Write the session as one self-contained HTML page, with secrets masked."""
+    from memcli.cli.files import write_file
+    from memcli.cli.report import render
+    from memcli.session.usage import Usage
+
+    size = parsed("--budget", parse_count, budget)
+    if size is None:
+        raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
+    entries = env.existing().entries()
+    env.warn_if_outdated()
+    counted = [env.session.info(), *env.catalog.sub_agents(env.session.name)]
+    env.warn_if_partial(counted)
+    shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
+    page = render(
+        env.session.name,
+        entries,
+        env.counter,
+        size,
+        shares,
+        masked=redact,
+        title=env.session.info().title,
+        is_partial=any(each.partial for each in counted),
+        embedder=lambda: env.session.embedder,
+    )
+    if output == Path("-"):
+        # The page declares UTF-8, whatever the terminal's encoding is.
+        sys.stdout.flush()
+        sys.stdout.buffer.write(page.encode())
+    else:
+        write_file(env, output, [page])
+        notice(f"Wrote {output}.")

@@ -1,4 +1,4 @@
-"""Commands that move through a session's steps, and show what changed between two."""
+"""Commands that open the REPL, and move through the steps of a session."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memcli.cli import candidates
+from memcli.cli import options
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import Budget, Json, Policy, given_budget, given_policy
@@ -18,9 +18,9 @@ from memcli.text.units import plural
 Count = Annotated[int, typer.Argument(min=1, max=10**9, metavar="N", help="How many steps.")]
 
 
-def _places(ctx: typer.Context, incomplete: str) -> list[candidates.Candidate]:
+def _places(ctx: typer.Context, incomplete: str) -> list[options.Candidate]:
     ends = [("start", "The first step"), ("end", "The session as it is now")]
-    return candidates.starting_with(incomplete, ends) + candidates.ids(ctx, incomplete)
+    return options.starting_with(incomplete, ends) + options.ids(ctx, incomplete)
 
 
 @command("goto", ["goto 40", "goto TR-7", "goto end"], hidden=True)
@@ -75,7 +75,7 @@ def diff(
     For an imported trace, the default policy is recorded: the context that the agent really had.
     """
     from memcli.analysis.diff import Moment, changes_between
-    from memcli.cli.views import changes as view
+    from memcli.cli.views import replay as view
 
     here = env.existing().info().steps
     if policy is None and budget is None and env.session.info().imported:
@@ -119,7 +119,7 @@ def _step_named(env: Env, place: str) -> int | None:
 
 
 def _move(env: Env, number: int | None) -> None:
-    from memcli.cli.views.changes import print_place
+    from memcli.cli.views.replay import print_place
 
     last = env.present.info().steps
     step = env.present.get(f"step-{number}") if number else None
@@ -130,3 +130,12 @@ def _move(env: Env, number: int | None) -> None:
         say(f"At the end: the session as it is now, with {plural(last, 'step')}.")
     else:
         say("At the start, before the first step.")
+
+
+@command("repl", ["repl", "repl -s devops", "repl < commands.txt"])
+def repl(env: Env) -> None:
+    """Open the REPL, where every command is `:name`. It also reads commands from a pipe."""
+    if not env.shell.in_repl:
+        from memcli.cli.repl import loop
+
+        loop.run_repl(env)

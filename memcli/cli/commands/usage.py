@@ -1,17 +1,36 @@
-"""Commands that show what the model really had: its cost, and what compactions lost."""
+"""Commands that show what a session cost, forgot and repeated."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from rich.console import Console
 
+from memcli.analysis.debate import (
+    LEFT_OUT,
+    REPEAT_BELOW,
+    by_round,
+    dry_since,
+    of_each,
+    said_by,
+    speaker_of,
+    with_rounds,
+)
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, When, given_time
-from memcli.cli.output import notice, paged, print_json, say
-from memcli.text.units import plural
+from memcli.cli.options import Id, Json, Policy, When, given_policy, given_time, parsed
+from memcli.cli.output import notice, paged, print_json, say, write
+from memcli.cli.views.table import Cell, Column, print_table
+from memcli.errors import InvalidError
+from memcli.steps import Outgoing
+from memcli.text.units import parse_count, parse_duration, plural
 from memcli.values import as_moment, wall_clock
+
+if TYPE_CHECKING:
+    from memcli.calls.effects import Declarations
 
 By = Annotated[
     Literal["day", "project", "model", "session", "tool"] | None,
@@ -34,7 +53,7 @@ def usage(
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
     from memcli.analysis.context_size import Occupancy
     from memcli.cli.views import usage as view
-    from memcli.cli.views.occupancy import print_occupancy, prompt_json
+    from memcli.cli.views.usage import print_occupancy, prompt_json
     from memcli.session.usage import By as Grouping
     from memcli.session.usage import Usage
 
@@ -110,3 +129,202 @@ def compactions(
     else:
         with paged() as out:
             view.print_compactions(out, found, full)
+
+
+@command(
+    "repeats",
+    ["repeats", "repeats --all --budget 16k", "repeats --read-only lookup --volatile weather=10m"],
+    travels=True,
+)
+def repeats(
+    env: Env,
+    everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TOKENS", help="Count as forgotten what would not have fitted."),
+    ] = None,
+    policy: Policy = None,
+    read_only: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="A tool that changes nothing.")
+    ] = None,
+    volatile: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TOOL[=AGE]", help="A tool whose result changes by itself, or after that age."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the calls that were made again, each with its cause and cost."""
+    from memcli.analysis.repeats import Repeat, find_repeats
+    from memcli.cli.views import repeats as view
+    from memcli.context.builder import Replay
+
+    size = None if budget is None else parsed("--budget", parse_count, budget)
+    if policy is not None and budget is None:
+        raise typer.BadParameter("A policy needs a --budget.", param_hint="--policy")
+    chosen, declared = given_policy(policy), _declared(read_only or [], volatile or [])
+    if everywhere:
+        env.stay_in_present("--all")
+    names = [each.name for each in env.catalog.every()] if everywhere else [env.session.name]
+    counter = env.counter
+    found: list[tuple[str, Repeat]] = []
+    for name in names:
+        entries = env.existing(name if everywhere else None).entries()
+        simulated = Replay(entries, chosen, size, counter) if size else None
+        found += ((name, each) for each in find_repeats(entries, counter, declared, simulated))
+    if not everywhere:
+        env.warn_if_outdated()
+        if budget is None:
+            env.warn_if_fitted("repeats")
+    if as_json:
+        print_json([view.repeat_json(*each) for each in found])
+    else:
+        with paged() as out:
+            view.print_repeats(out, found, everywhere, counter.exact)
+        if found and budget is None and all(each.cause != "forgotten" for _, each in found):
+            say(
+                "None came from forgetting. To simulate a smaller context, add --budget 16k.", "dim"
+            )
+
+
+@command("links", ["links TR-7", "links 7 --depth 1 --json"], travels=True)
+def links(
+    env: Env,
+    id: Id,
+    depth: Annotated[
+        int, typer.Option(min=1, max=20, metavar="N", help="How many links away to go.")
+    ] = 2,
+    as_json: Json = False,
+) -> None:
+    """Show which earlier results a call used, which later calls used it, and its repeats."""
+    from memcli.analysis.links import find_links
+    from memcli.cli.views import repeats as view
+
+    entries = env.existing().entries()
+    step = env.session.get(id)
+    if not isinstance(step, Outgoing):
+        raise InvalidError(f"{step.handle} is a {step.kind}, and only outgoing calls have links.")
+    tree = view.link_tree(step, find_links(entries, env.counter), depth)
+    if as_json:
+        print_json(tree)
+    else:
+        with paged() as out:
+            view.print_tree(out, tree)
+
+
+def _declared(read_only: list[str], volatile: list[str]) -> Declarations:
+    from memcli.calls.effects import Declaration
+
+    declared = dict.fromkeys(read_only, Declaration(read_only=True))
+    for typed in volatile:
+        tool, equals, age = typed.partition("=")
+        ttl = parsed("--volatile", parse_duration, age) if equals else None
+        declared[tool] = Declaration(tool in read_only or None, True, ttl)
+    return declared
+
+
+_BAR = 10
+
+
+@command(
+    "statements",
+    ["statements", "statements bull --window 2", "statements bear --exclude host --budget 1k"],
+    travels=True,
+)
+def statements(
+    env: Env,
+    speaker: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="SPEAKER", help="Print what this speaker's next prompt should hold."
+        ),
+    ] = None,
+    window: Annotated[
+        int,
+        typer.Option(
+            min=0, metavar="N", help="How many of the others' latest statements to include."
+        ),
+    ] = 3,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE", help="Whom to leave out. Default: moderator and judge."),
+    ] = None,
+    budget: Annotated[str, typer.Option(metavar="TOKENS", help="For the transcript.")] = "2k",
+    as_json: Json = False,
+) -> None:
+    """Show where the speakers in a debate repeat themselves."""
+    left_out = [name.strip() for given in exclude or LEFT_OUT for name in given.split(",")]
+    said = env.session.said()
+    if speaker:
+        tokens = parsed("--budget", parse_count, budget)
+        layers = env.memory().statements(speaker, window=window, exclude=left_out, budget=tokens)
+        if not layers.own:
+            speakers = ", ".join(dict.fromkeys(map(speaker_of, said))) or "no one"
+            notice(f"{speaker!r} has said nothing yet. So far: {speakers}.")
+        if as_json:
+            print_json(asdict(layers))
+        else:
+            with paged() as out:
+                write(out, str(layers))
+        return
+    heard = [(n, m) for n, m in with_rounds(said) if not any(said_by(m, who) for who in left_out)]
+    novelties = of_each([message for _, message in heard], env.session.embedder)
+    rows = [
+        {
+            "step": message.step_number,
+            "round": number,
+            "speaker": speaker_of(message),
+            "content": message.content,
+            "novelty": novelty.score,
+            "nearest": novelty.nearest and novelty.nearest.step_number,
+        }
+        for (number, message), novelty in zip(heard, novelties, strict=True)
+    ]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        with paged() as out:
+            _print_rounds(out, rows)
+    else:
+        say(env.missing_session() or f"No one has spoken. Try {env.typed('replay sample:debate')}.")
+
+
+def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
+    def bar(score: float) -> Cell:
+        filled = round(score * _BAR)
+        style = "red" if score < REPEAT_BELOW else "green"
+        return f"{'█' * filled}{'░' * (_BAR - filled)} {score:.0%}", style
+
+    def cells(row: dict[str, Any]) -> list[Cell]:
+        is_repeat = row["novelty"] < REPEAT_BELOW and row["nearest"]
+        repeats = f"step {row['nearest']}" if is_repeat else ""
+        place = str(row["round"]), (str(row["step"]), "dim")
+        return [*place, row["speaker"], bar(row["novelty"]), repeats, row["content"]]
+
+    columns = [Column("Round", right=True), Column("Step", right=True), Column("Speaker", 12)]
+    columns += [Column("Novelty"), Column("Repeats"), Column("Statement", fills=True)]
+    print_table(out, columns, map(cells, rows))
+    means = by_round((row["round"], row["novelty"]) for row in rows)
+    out.print("\nNovelty by round: " + ", ".join(f"{n}: {mean:.0%}" for n, mean in means[-12:]))
+    if (dry := dry_since(means)) is not None:
+        out.print(f"The debate has run dry since round {dry}.", style="yellow")
+
+
+@command("brief", ["brief", "brief --at 120"], travels=True)
+def brief(env: Env, as_json: Json = False) -> None:
+    """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
+    from memcli.integrations.hooks.install import lookup_tool
+    from memcli.session.session import brief_of
+
+    session = env.existing()
+    info = session.info()
+    tool = lookup_tool(info.format, env.catalog.file, Path(info.project or ""))
+    text = brief_of(session, lookup_tool=tool).text
+    if as_json:
+        print_json({"text": text, "bytes": len(text.encode())})
+    elif text:
+        with paged() as out:
+            write(out, text)
+    else:
+        notice(f"Session {env.session.name!r} has nothing that its agent would need back.")

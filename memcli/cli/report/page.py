@@ -1,10 +1,12 @@
-"""From a session's figures to the page."""
+"""From a session's figures to the page. All stored text is masked and escaped here."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from importlib.resources import files
 from itertools import groupby
 from typing import Any, NamedTuple, get_args
@@ -17,21 +19,137 @@ from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
 from memcli.analysis.context_size import Occupancy, Sizes, total
 from memcli.analysis.debate import by_round, dry_since
 from memcli.analysis.repeats import WASTEFUL, Cause, Loop, gathered, waste
+from memcli.analysis.transcript import shown_state
 from memcli.analysis.usage import Totals, combined
+from memcli.calls.describe import gist
+from memcli.cli.output import one_line, safe
 from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, REPORTED_KINDS, Embedder, Figures
-from memcli.cli.report.rows import filters, step_rows
-from memcli.cli.report.text import Wording, who
 from memcli.cli.views.compare import describe_saving
-from memcli.cli.views.occupancy import band_name
-from memcli.cli.views.usage import about_cost, format_cost
+from memcli.cli.views.usage import about_cost, band_name, format_cost
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
-from memcli.steps import Outgoing
-from memcli.text.masking import masked_title
-from memcli.text.shorten import clip
+from memcli.steps import ActionStep, Exchange, Outgoing, Step
+from memcli.text.masking import anonymous, masked_title, redact, redact_json
+from memcli.text.shorten import clip, within_limit
 from memcli.text.units import format_age, format_tokens, plural
-from memcli.values import FINAL_STATES
+from memcli.values import FINAL_STATES, to_json
+
+Field = tuple[str, str]
+"""A label and a text."""
+
+
+class Wording:
+    """Masks each text while it is whole: once cut, a secret may no longer look like one."""
+
+    def __init__(self, masked: bool) -> None:
+        self.masked = masked
+        self.whole = lru_cache(maxsize=50_000)(partial(within_limit, self._whole))
+
+    def line(self, text: str, limit: int = 160) -> str:
+        return one_line(self.whole(text), limit)
+
+    def preview(self, step: Step, limit: int = 160) -> str:
+        """What a step says or asks, on one line."""
+        if isinstance(step, ActionStep):
+            arguments = self._cleaned(self._masked(step))
+            return one_line(gist(ActionStep(step.tool_name, arguments)), limit)
+        return self.line(step.text, limit)
+
+    def fields(self, step: Step) -> list[Field]:
+        """Every text of a step that is not empty."""
+        if not isinstance(step, Exchange):
+            return [("Text", self.whole(step.text))] if step.text else []
+
+        def own(*names: str) -> list[Field]:
+            found = ((name, getattr(step, name, None)) for name in names)
+            return [(name.replace("_", " "), self.whole(text)) for name, text in found if text]
+
+        asked = self._arguments(step) if isinstance(step, ActionStep) else own("task_id", "request")
+        return [*own("thought"), *asked, *own("response", "error")]
+
+    def _masked(self, call: ActionStep) -> Any:
+        return redact_json(call.tool_args) if self.masked else call.tool_args
+
+    def _cleaned(self, value: Any) -> Any:
+        """Every text in a JSON value made ready to show, before a preview cuts any."""
+        if isinstance(value, dict):
+            return {self.whole(name): self._cleaned(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._cleaned, value))
+        return self.whole(value) if isinstance(value, str) else value
+
+    def _arguments(self, call: ActionStep) -> Iterator[Field]:
+        for name, value in self._masked(call).items():
+            yield self.whole(name), self.whole(value if isinstance(value, str) else to_json(value))
+
+    def _whole(self, text: str) -> str:
+        if not self.masked:
+            return safe(text)
+        plain = safe(masked := anonymous(text))
+        # Dropping a control character can join the halves of a secret.
+        return plain if plain == masked else redact(plain)
+
+
+def who(step: Step) -> str:
+    """The tool, peer or speaker, or else the kind of step."""
+    return getattr(step, "peer", None) or getattr(step, "speaker", None) or step.kind
+
+
+Row = dict[str, Any]
+
+
+def step_rows(figures: Figures, words: Wording) -> list[Row]:
+    repeats = {repeat.step.step_number: repeat for repeat in figures.repeats}
+    rounds = {each.step.step_number: each.round for each in figures.debate}
+    links = _links(figures)
+
+    def row(step: Step) -> Row:
+        number = step.step_number
+        return {
+            "number": number,
+            "id": step.handle,
+            "kind": step.kind,
+            "who": words.line(who(step)),
+            "state": shown_state(step, figures.replied_at),
+            "cause": repeats[number].cause if number in repeats else "",
+            "round": f"round {rounds[number]}" if number in rounds else "",
+            "time": f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else "",
+            "tokens": figures.tokens(step),
+            "links": links.get(number, {}),
+            "preview": words.preview(step),
+            "fields": words.fields(step),
+        }
+
+    return [row(step) for step in figures.steps]
+
+
+def filters(rows: Iterable[Row]) -> dict[str, Counter[str]]:
+    """By group, each value that the rows have, and how many have it."""
+    groups = {"Type": "kind", "State": "state", "Repeats": "cause", "Debate": "round"}
+    found: dict[str, Counter[str]] = {label: Counter() for label in groups}
+    for row in rows:
+        found["Repeats"].update(["repeat"] if row["cause"] else [])
+        for label, key in groups.items():
+            found[label].update([row[key]] if row[key] else [])
+    return {label: counts for label, counts in found.items() if counts}
+
+
+def _links(figures: Figures) -> dict[int, dict[str, list[str]]]:
+    """For each step, the ids of other steps, under the words that lead to them."""
+    links: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)
+
+    def link(step: Step, words: str, other: Step) -> None:
+        links[step.step_number].setdefault(words, []).append(other.handle)
+
+    for repeat in figures.repeats:
+        link(repeat.step, f"{repeat.cause} repeat of", repeat.of)
+        link(repeat.of, "repeated by", repeat.step)
+    for _, step, novelty in figures.debate:
+        if novelty and novelty.is_repeat and novelty.nearest:
+            link(step, "says again what was said in", novelty.nearest)
+    return links
+
 
 _LANES = 10
 _TOP = 6

@@ -1,27 +1,36 @@
-"""Playing a session back: tasks entering the rolling memory, and being pruned."""
+"""Playing a session back, following it live, and what changed between two steps."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from typing import Literal, NamedTuple, cast
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast
 
 from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
-from memcli.calls.describe import gist
+from memcli.analysis.diff import Changes, Move
+from memcli.calls.describe import gist, headline
 from memcli.cli.env import Env
-from memcli.cli.output import console, one_line, say
+from memcli.cli.output import console, notice, one_line, remark, say
 from memcli.cli.views import tasks as views
 from memcli.cli.views.context import ContextWatch
-from memcli.cli.views.table import fit
+from memcli.cli.views.sessions import report_problems
+from memcli.cli.views.table import Cell, Column, fit, print_table
 from memcli.context.builder import Policy
+from memcli.errors import NotFoundError, TraceError
 from memcli.log.events import Entry, up_to
 from memcli.log.window import Limits, Playback
-from memcli.session.imports import Imported
-from memcli.steps import CompactionStep, Step, Task, TaskStep
+from memcli.session.imports import Imported, Options, identify
+from memcli.session.session import Session
+from memcli.steps import CompactionStep, MessageStep, Step, Task, TaskStep
 from memcli.text.units import plural
+from memcli.values import FINAL_STATES
 
 _LONG_TRACE = 40
 _SHOWN_OF_A_LONG_TRACE = 8
@@ -158,3 +167,148 @@ def _summarise(env: Env, imported: Imported | None) -> None:
         say("It was stored already, so nothing was added.")
     if more := len(imported.sessions) - 1:
         say(f"The file holds {plural(more, 'more session')}: see {env.typed('sessions')}.")
+
+
+_POLL_SECONDS = 0.2
+_REST_PER_SECOND_OF_WORK = 4
+
+
+def changes(path: Path, load: Callable[[], Imported], options: Options) -> Iterator[Imported]:
+    """What the file holds: at once if it has a step, and then whenever it has changed."""
+    identify(path, options)  # A mistyped path is an error; one that vanishes later may come back.
+    seen: str | None = None
+    complaint = None
+    while True:
+        started = time.monotonic()
+        try:
+            if (stamp := identify(path, options)[1]) != seen:
+                seen = stamp
+                yield load()
+                started, complaint = max(started, time.monotonic() - 1), None
+        except TraceError as error:
+            if options.strict and path.exists() and path.stat().st_size:
+                raise
+            if complaint != str(error):
+                notice(f"{(complaint := str(error))} Waiting for more.")
+        time.sleep(_POLL_SECONDS + (time.monotonic() - started) * _REST_PER_SECOND_OF_WORK)
+
+
+class Follower:
+    """Prints what is new each time, as a replay of the whole session would show it."""
+
+    def __init__(self, env: Env, first: Imported) -> None:
+        self._env, self._reported = env, set(first.skipped)
+        self._news, self._revisions = _News(env.session), first.revisions
+        self._news.since_last()
+
+    def show(self, imported: Imported, *, quietly: bool) -> None:
+        skips = [skip for skip in imported.skipped if skip not in self._reported]
+        news = Imported(skipped=skips, superseded=imported.superseded, misread=imported.misread)
+        news.revisions = [each for each in imported.revisions if each not in self._revisions]
+        report_problems(news)
+        self._revisions = imported.revisions
+        self._reported.update(skips)
+        if self._news.session.name != self._env.session.name:
+            self._news = _News(self._env.session)
+        out = console(stderr=quietly)
+        for happening in self._news.since_last():
+            print_line(out, line_of(happening))
+
+
+class _News:
+    """Plays each entry of a session once."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self._playback = session, Playback(session.info().limits)
+        self._step = self._event = 0
+        self._open: dict[int, Task] = {}
+
+    def since_last(self) -> list[Happening]:
+        news: list[Happening] = []
+        entries, self._event = self.session.entries_after(self._step, self._event)
+        for entry in entries:
+            news += happenings(self._playback, entry)
+            # A remark at the end may become part of the next step, which then takes its number.
+            if isinstance(entry, Step) and not isinstance(entry, MessageStep):
+                self._step = entry.step_number
+        updated = {step.step_number for what, step, _ in news if what == "updated"}
+        news[:0] = self._amended(self._open.keys() - updated)
+        for what, step, _ in news:
+            if what in ("entered", "updated") and isinstance(step, Task):
+                self._open[step.step_number] = step
+        self._open = {n: task for n, task in self._open.items() if task.state not in FINAL_STATES}
+        return news
+
+    def _amended(self, numbers: set[int]) -> Iterator[Happening]:
+        """A late result changes its step in place, and so is no new entry."""
+        for number in sorted(numbers):
+            with suppress(NotFoundError):  # It was erased meanwhile.
+                shown, now = self._open[number], cast(Task, self.session.step(number))
+                if (now.state, now.result) != (shown.state, shown.result):
+                    yield Happening("updated", now)
+
+
+_STYLES = {"entered": "green", "changed": "yellow", "left": "red"}
+_SIGNS = {"entered": "+", "changed": "~", "left": "-"}
+
+
+def print_place(step: Step, last: int) -> None:
+    place = f"Step {step.step_number} of {last}", "bold"
+    name = step.id or step.kind, "cyan"
+    print_line(console(), Text.assemble(place, "  ", name, "  ", one_line(headline(step))))
+
+
+def changes_json(changes: Changes) -> dict[str, Any]:
+    def moves(found: Sequence[Move]) -> list[dict[str, Any]]:
+        return [
+            {"id": step.handle, "step": step.step_number, "before": old, "after": new, "why": why}
+            for step, old, new, why in found
+        ]
+
+    before, after = changes.before.context, changes.after.context
+    return {
+        "from": changes.before.step,
+        "to": changes.after.step,
+        "policy": after.policy,
+        "budget": after.budget,
+        "tokens_before": before.tokens,
+        "tokens_after": after.tokens,
+        "tokens_estimated": after.estimated,
+        "memory": moves(changes.memory),
+        "context": moves(changes.context),
+    }
+
+
+def print_changes(out: Console, changes: Changes) -> None:
+    before, after = changes.before, changes.after
+    out.print(Text(f"From step {before.step} to step {after.step}", "bold"))
+    held = f"{len(before.held):,} → {plural(len(after.held), 'task')}"
+    _print_moves(out, "Memory", held, changes.memory, "pruned by")
+    context, about = after.context, "~" * after.context.estimated
+    budget = f", budget {context.budget:,}" if context.budget else ""
+    size = f"{about}{before.context.tokens:,} → {about}{context.tokens:,} tokens"
+    _print_moves(out, f"Context ({context.policy}{budget})", size, changes.context, "left because")
+
+
+def _print_moves(out: Console, title: str, size: str, moves: Sequence[Move], cause: str) -> None:
+    counts = Counter(map(_way, moves))
+    said = ", ".join(f"{counts[way]:,} {way}" for way in _SIGNS if counts[way]) or "no step moved"
+    out.print(Text.assemble((f"\n{title}", "bold"), f": {size}; {said}"))
+    if moves:
+        columns = [Column(""), Column("Step", right=True), Column("ID"), Column("Now")]
+        # What entered comes first, or a compaction's summary would follow all that it replaced.
+        rows = map(_row, sorted(moves, key=lambda move: list(_SIGNS).index(_way(move))))
+        print_table(out, [*columns, Column("Text", fills=True)], rows)
+    for why, count in Counter(move.why for move in moves if move.why).items():
+        remark(out, f"{count:,} {cause} {why}.")
+
+
+def _way(move: Move) -> str:
+    return "entered" if move.before is None else "left" if move.after is None else "changed"
+
+
+def _row(move: Move) -> list[Cell]:
+    step, way = move.step, _way(move)
+    name = step.id or step.kind, "cyan"
+    now = move.after or "gone", _STYLES[way]
+    return [(_SIGNS[way], _STYLES[way]), (str(step.step_number), "dim"), name, now, headline(step)]

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 from functools import wraps
 
 from memcli.cli.browser.app import Browser
-from memcli.cli.browser.settings import Settings
+from memcli.cli.browser.state import Settings
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog
 

@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from memcli import ActionStep, Memory, MessageStep, TaskStep
-from memcli.cli.browser import findings
+from memcli.cli.browser import state
 from tests.cli.browser.driving import browsing, piloted
 from tests.programs import call_line, jsonl, terminal, write_trace
 
@@ -225,8 +225,8 @@ async def test_it_follows_a_file_that_grows_goes_and_is_rewritten(cli, tmp_path)
 
 @piloted
 async def test_only_the_keys_that_need_the_analysis_wait_for_it(checkout, monkeypatch):
-    analysed, may_end = findings.analysed, threading.Event()
-    monkeypatch.setattr(findings, "analysed", lambda *given: may_end.wait(30) and analysed(*given))
+    analysed, may_end = state.analysed, threading.Event()
+    monkeypatch.setattr(state, "analysed", lambda *given: may_end.wait(30) and analysed(*given))
     async with browsing(None) as user:
         await user.pilot.press("enter", "c", "o")
         await user.until(lambda: user.step == 12)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 import typer
 
 from memcli.cli.app import command
-from memcli.cli.commands.repl import repl as open_repl
+from memcli.cli.commands.travel import repl as open_repl
 from memcli.cli.env import Env
 from memcli.cli.options import (
     Json,
@@ -88,8 +88,8 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Import a trace, play it through the rolling memory, and make it the current session."""
-    from memcli.cli.views.imports import import_json, report_problems
     from memcli.cli.views.replay import play_session
+    from memcli.cli.views.sessions import import_json, report_problems
     from memcli.session.imports import Imported, Options
 
     limits = given_limits(max_size, max_age)
@@ -130,8 +130,8 @@ def _use_current(env: Env) -> None:
 
 def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> Iterator[Imported]:
     """Import a file and go to its session: once, or if it is followed, each time that it grows."""
-    from memcli.cli.samples import trace_source
-    from memcli.cli.views.follow import changes
+    from memcli.cli.files import trace_source
+    from memcli.cli.views.replay import changes
     from memcli.session.imports import import_file, set_limits
 
     source, limited = trace_source(file), set[str]()
@@ -158,7 +158,7 @@ def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> 
 def _follow(
     env: Env, file: str, latest: Imported, versions: Iterator[Imported], *, quietly: bool
 ) -> Imported:
-    from memcli.cli.views.follow import Follower
+    from memcli.cli.views.replay import Follower
 
     follower = Follower(env, latest)
     with contextlib.suppress(KeyboardInterrupt):
@@ -189,8 +189,8 @@ def import_paths(
     as_json: Json = False,
 ) -> None:
     """Import traces: with no path, those of your coding agents. It adds only what is new."""
-    from memcli.cli.samples import trace_source
-    from memcli.cli.views import imports as import_views
+    from memcli.cli.files import trace_source
+    from memcli.cli.views import sessions as import_views
     from memcli.session import imports
     from memcli.session import imports as importer
     from memcli.traces import check_format
