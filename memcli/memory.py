@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 from memcli.errors import InvalidError, StoreError
 from memcli.log.events import MarkName, Update
 from memcli.log.window import Limits
-from memcli.machine.locations import default_database
 from memcli.session import backlog, erase
 from memcli.session.rolling import RollingMemory
 from memcli.session.session import Session
@@ -28,6 +27,7 @@ from memcli.store.database import Database
 from memcli.store.log import Clock, Log
 from memcli.store.sessions import DEFAULT_SESSION
 from memcli.store.upkeep import sweep
+from memcli.system.locations import default_database
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 from memcli.values import as_state, as_text, as_utc, check_extra, wall_clock
 

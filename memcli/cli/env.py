@@ -16,10 +16,10 @@ import typer
 from memcli.cli.output import notice
 from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
-from memcli.machine.locations import default_database, expanded
 from memcli.memory import Memory, as_of
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.session import Session
+from memcli.system.locations import default_database, expanded
 from memcli.text.tokens import DEFAULT_ENCODING, Counter
 
 

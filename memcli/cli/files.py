@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from memcli.cli.env import Env
 from memcli.errors import InvalidError, TraceError
-from memcli.machine.locations import drafting, expanded
+from memcli.system.locations import drafting, expanded
 
 
 def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:

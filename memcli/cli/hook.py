@@ -70,7 +70,7 @@ class _Run(threading.Thread):
     def _work(self) -> tuple[str, str]:
         from memcli.integrations.hooks.clients import CLIENTS
         from memcli.integrations.hooks.run import answer
-        from memcli.machine.locations import default_database
+        from memcli.system.locations import default_database
 
         (_, _, *words), options = _split(self._arguments)
         if words and words[0] in CLIENTS:

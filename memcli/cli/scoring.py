@@ -10,7 +10,7 @@ from memcli.analysis.compare import AS_IT_RAN, Comparison, Score, combined
 from memcli.cli.output import progress
 from memcli.context.builder import Policy
 from memcli.context.policies import FACTORIES, resolve
-from memcli.machine.cores import cores, spread
+from memcli.system.cores import cores, spread
 
 WORTH_SPREADING = 5_000
 """Fewer contexts than this are built in about the time that other processes take to start."""

@@ -17,7 +17,6 @@ from memcli.errors import ErasedError, InvalidError, TraceError
 from memcli.log.events import Update, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.log.window import Playback
-from memcli.machine.locations import always_masks
 from memcli.session.catalog import Catalog
 from memcli.session.session import Session, collector_paused
 from memcli.steps import Step
@@ -34,6 +33,7 @@ from memcli.store import (
 from memcli.store.database import Database
 from memcli.store.files import Source
 from memcli.store.sessions import SessionInfo
+from memcli.system.locations import always_masks
 from memcli.text.masking import masked_title, masked_whole, redact, redact_json
 from memcli.text.units import plural
 from memcli.traces import check_format, read_records, read_trace

@@ -24,13 +24,13 @@ from memcli.analysis.search import (
     with_neighbours,
 )
 from memcli.errors import InvalidError, StoreError
-from memcli.machine.embeddings import Embedder, load_embedder, model_name
 from memcli.session.session import Session
 from memcli.steps import Step
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.search import EVERY_KEY, Index, Scope, catch_up, scratch_copy, steps_at
 from memcli.store.sessions import SessionInfo
+from memcli.system.embeddings import Embedder, load_embedder, model_name
 from memcli.text import words
 from memcli.text.masking import masked_whole
 from memcli.text.tokens import Counter

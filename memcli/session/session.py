@@ -23,7 +23,6 @@ from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, identity
 from memcli.log.window import Rolling
-from memcli.machine.locations import always_masks
 from memcli.messages.content import media_kind
 from memcli.session.scopes import Scopes
 from memcli.steps import (
@@ -43,12 +42,13 @@ from memcli.store.masking import is_masked, keep_masked
 from memcli.store.reader import Tally
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
+from memcli.system.locations import always_masks
 from memcli.text.masking import MASK, masked_whole
 from memcli.text.tokens import Counter
 
 if TYPE_CHECKING:
-    from memcli.machine.embeddings import Embedder
     from memcli.session.backlog import Backlog
+    from memcli.system.embeddings import Embedder
 
 
 class View(Protocol):
@@ -287,7 +287,7 @@ class Session:
 
     @cached_property
     def embedder(self) -> Embedder | None:
-        from memcli.machine.embeddings import load_embedder
+        from memcli.system.embeddings import load_embedder
 
         return load_embedder(self.embedding_model) if self.embedding_model else None
 

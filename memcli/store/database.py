@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from memcli.errors import StoreError
-from memcli.machine.locations import create_private, expanded
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
+from memcli.system.locations import create_private, expanded
 
 LOCK_WAIT_SECONDS = 10.0
 """A write gives up when the lock has been held for this long, and no one has committed."""

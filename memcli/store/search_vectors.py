@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from memcli.errors import InvalidError
-from memcli.machine.embeddings import Embedder
 from memcli.store.database import Database
 from memcli.store.search import Index, Scope, steps_at
+from memcli.system.embeddings import Embedder
 from memcli.text import words
 
 _BATCH, _SCANNED_AT_ONCE = 64, 4096

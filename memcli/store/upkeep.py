@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memcli.errors import InvalidError, StoreError
-from memcli.machine.locations import drafting
 from memcli.store import database, erase, pages, search, sessions
 from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
+from memcli.system.locations import drafting
 
 _WRITE_FAILURES = (
     "SQLITE_FULL",

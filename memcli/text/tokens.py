@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from memcli.errors import InvalidError
 from memcli.log.sizes import STEP_SIZE
-from memcli.machine.locations import cache_folder, create_private, is_offline
+from memcli.system.locations import cache_folder, create_private, is_offline
 
 if TYPE_CHECKING:
     from tiktoken import Encoding

@@ -5,8 +5,8 @@ import pexpect
 import pytest
 
 from memcli import Memory
-from memcli.machine.agents import AGENTS
 from memcli.session import imports as importer
+from memcli.system.agents import AGENTS
 from tests.paths import CASES, TRACES, needs_shared
 from tests.programs import call_line, jsonl, terminal, write_trace
 from tests.traces.helpers import SAMPLES, zstd_compress

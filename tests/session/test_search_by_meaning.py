@@ -10,8 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from memcli import DelegationStep, MemcliError, Memory, ScratchpadStep
-from memcli.machine.embeddings import load_embedder
 from memcli.session import search
+from memcli.system.embeddings import load_embedder
 
 TOPICS = {"[UNK]": 0, "car": 1, "automobile": 1, "soup": 2, "broth": 2}
 

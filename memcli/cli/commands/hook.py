@@ -21,7 +21,7 @@ from memcli.errors import InvalidError
 from memcli.integrations.hooks import install
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.install import Backup, Change, Hook, Server
-from memcli.machine.locations import always_masks, expanded
+from memcli.system.locations import always_masks, expanded
 from memcli.text.masking import redact
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}

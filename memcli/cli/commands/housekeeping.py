@@ -23,10 +23,10 @@ from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.install import Hook, Server, installed
-from memcli.machine.locations import expanded
 from memcli.session import erase
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
+from memcli.system.locations import expanded
 from memcli.text.units import (
     format_age,
     format_duration,

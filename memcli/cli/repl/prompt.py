@@ -21,7 +21,7 @@ from memcli.cli.options import Candidate, starting_with
 from memcli.cli.output import one_line, say
 from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, command_name, commands, options_of
 from memcli.errors import InvalidError, MemcliError
-from memcli.machine.locations import create_private, data_folder
+from memcli.system.locations import create_private, data_folder
 from memcli.text.units import plural
 
 

@@ -132,7 +132,7 @@ def report_problems(*results: Imported) -> None:
 
 def discovered() -> Iterator[Path]:
     """The traces of the agents on this computer. It says which it finds."""
-    from memcli.machine.agents import AGENTS, traces_here
+    from memcli.system.agents import AGENTS, traces_here
 
     if not (found := list(traces_here())):
         names = ", ".join(dict.fromkeys(agent.title for agent in AGENTS))

@@ -21,7 +21,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memcli.machine.locations import data_folder, drafting
+from memcli.system.locations import data_folder, drafting
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 

@@ -12,8 +12,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from memcli.machine import agents
-from memcli.machine.locations import cache_folder, data_folder, drafting
+from memcli.system import agents
+from memcli.system.locations import cache_folder, data_folder, drafting
 from memcli.values import as_utc, wall_clock
 
 

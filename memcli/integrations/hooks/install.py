@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from memcli.errors import InvalidError
 from memcli.integrations.hooks.clients import CODEX, Client, client_of
-from memcli.machine.locations import create_private, data_folder, drafting
+from memcli.system.locations import create_private, data_folder, drafting
 
 T = TypeVar("T")
 Settings = dict[str, Any]

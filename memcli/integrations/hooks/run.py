@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
 from memcli.integrations.hooks.install import lookup_tool
-from memcli.machine.locations import expanded
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.imports import Options, import_file
 from memcli.session.session import brief_of
+from memcli.system.locations import expanded
 
 _ID = re.compile(r"[\w.:@-]{1,200}")
 _WAIT_SECONDS = 5.0

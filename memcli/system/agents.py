@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from memcli.machine.locations import expanded
+from memcli.system.locations import expanded
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import pytest
 
 PROGRAM = """
 import multiprocessing, os, sys, threading, time
-from memcli.machine.cores import spread
+from memcli.system.cores import spread
 
 def square(job):
     return job * job, bool(multiprocessing.parent_process())

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from memcli.errors import InvalidError, MemcliError
-from memcli.machine.locations import cache_folder, is_offline
+from memcli.system.locations import cache_folder, is_offline
 
 Embedder = Callable[[Sequence[str]], list[list[float]]]
 
