@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import Result, from_times
 from memcli import ActionStep, TaskStep
 from memcli.cli.browser.app import Browser
-from memcli.cli.browser.state import Settings
+from memcli.cli.browser.state import ViewSettings
 from memcli.log.events import Request
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog
@@ -20,7 +20,7 @@ from memcli.steps import CompactionStep
 
 LARGE, SMALL = 5_000, 500
 ROUNDS, MOVES, SIZE = 15, 10, (120, 40)
-RECORDED = Settings(adaptive(), 16_000, simulate=False)
+RECORDED = ViewSettings(adaptive(), 16_000, simulate=False)
 
 
 def fill(catalog: Catalog, steps: int) -> None:

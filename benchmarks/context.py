@@ -13,14 +13,14 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from benchmarks.harness import Result, compare, launch
 from memcli import ActionStep, Memory, TaskStep
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 
 BUDGET, SHORT, LONG = 16_000, 500, 5_000
 # Most turns only append and a few compact, so the figure is a mean over many of both.
 ROUNDS, TURNS = 6, 20
 TASK = "Move the billing service to the new client."
 NOUNS = ("invoice", "ledger", "account", "refund", "payment", "customer", "quota", "receipt")
-count = Counter()
+count = TokenCounter()
 
 
 def call(number: int) -> ActionStep:

@@ -10,7 +10,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from memcli.cli.browser.app import Browser
-from memcli.cli.browser.state import Settings
+from memcli.cli.browser.state import ViewSettings
 from memcli.cli.files import samples
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog
@@ -24,7 +24,7 @@ async def drawing() -> str:
     """The browser at the sample's compaction, as SVG."""
     catalog = Catalog(":memory:")
     import_file(catalog, samples()["sample:checkout"], Options(), reread=True)
-    browser = Browser(catalog, "checkout", Settings(adaptive(), 16_000))
+    browser = Browser(catalog, "checkout", ViewSettings(adaptive(), 16_000))
     async with browser.run_test(size=(128, 35)) as pilot:
         await pilot.press("c")
         await browser.workers.wait_for_complete()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 from memcli.errors import InvalidError, StoreError
 from memcli.log.events import MarkName, Update
 from memcli.log.window import Limits
-from memcli.session import backlog, erase
+from memcli.session import backlog, upkeep
 from memcli.session.rolling import RollingMemory
 from memcli.session.session import Session
 from memcli.steps import (
@@ -28,18 +28,18 @@ from memcli.store.log import Clock, Log
 from memcli.store.sessions import DEFAULT_SESSION
 from memcli.store.upkeep import sweep
 from memcli.system.locations import default_database
-from memcli.text.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
 from memcli.values import as_state, as_text, as_utc, check_extra, wall_clock
 
 if TYPE_CHECKING:
     from memcli.analysis.debate import Novelty, Statements
-    from memcli.analysis.repeats import Earlier, Ledger
+    from memcli.analysis.repeats import CallIndex, EarlierCall
     from memcli.analysis.search import Hit
     from memcli.calls.effects import Declaration
     from memcli.context.context import Context
     from memcli.context.policies import PolicySpec
     from memcli.session.fit import Conversation
-    from memcli.session.session import Cursor
+    from memcli.session.session import LogFollower
 
 S = TypeVar("S", bound=Step)
 Ids = str | int | Iterable[str | int]
@@ -71,14 +71,14 @@ class Memory:
         given: dict[str, Any] = {"max_size": max_size, "max_age": max_age}
         given = {name: limit for name, limit in given.items() if limit is not ...}
         Limits(**given)  # Refuses a bad limit before anything is opened.
-        counter = Counter(encoding)
+        counter = TokenCounter(encoding)
         now = (lambda: as_utc(clock())) if clock else wall_clock
         name = DEFAULT_SESSION if session is None else session
         self._log = Log(Database(default_database() if path is None else path), name, now)
         model, is_named = os.fspath(embedding_model or ""), session is not None
         self._session = Session(self._log, counter, model, redact=redact, is_named=is_named)
         self._declared: dict[str, Declaration] = {}
-        self._calls: Cursor[Ledger] | None = None
+        self._calls: LogFollower[CallIndex] | None = None
         self.rolling = RollingMemory(self._session)
         sweep(self._log.db, now)
         if given:
@@ -198,7 +198,7 @@ class Memory:
 
         self._conversation.record_reply(read_reply(reply))
 
-    def check(self, tool: str, args: dict[str, Any] | None = None) -> Earlier | None:
+    def check(self, tool: str, args: dict[str, Any] | None = None) -> EarlierCall | None:
         """Before a call: the earlier one that asked the same, and whether it is still fresh.
 
         It only advises. The step has its whole result, even if that has left the context.
@@ -252,8 +252,8 @@ class Memory:
     def forget(self, *ids: str | int) -> None:
         """Erase steps for good, from the file, its index and its log."""
         if ids:
-            doomed = erase.chosen(self._session, ids, None)
-            if not erase.erase({self._session: doomed}).scrubbed:
+            doomed = upkeep.chosen(self._session, ids, None)
+            if not upkeep.erase({self._session: doomed}).scrubbed:
                 raise StoreError("The steps are gone, but a reader keeps their text in the file.")
 
     def erase(self) -> None:
@@ -263,7 +263,7 @@ class Memory:
         """
         vars(self).pop("_conversation", None)
         with self._session.backlog.lock:
-            erased = erase.erase_session(self._session)
+            erased = upkeep.erase_session(self._session)
             self._session.backlog.clear()
         if not erased.scrubbed:
             raise StoreError("The session is gone, but a reader keeps its text in the file.")
@@ -278,7 +278,7 @@ class Memory:
 
         They also hold for the live sessions named `SESSION/…`, such as an adapter's threads.
         """
-        erase.limit_history(self._session, erase.HistoryLimits(max_age, max_bytes))
+        upkeep.limit_history(self._session, upkeep.HistoryLimits(max_age, max_bytes))
 
     def search(
         self,
@@ -364,10 +364,10 @@ class Memory:
         self._session.mark(name, steps)
         return steps
 
-    def _follow_calls(self) -> Cursor[Ledger]:
-        from memcli.analysis.repeats import Ledger
+    def _follow_calls(self) -> LogFollower[CallIndex]:
+        from memcli.analysis.repeats import CallIndex
 
-        return self._session.follow(lambda: Ledger(dict(self._declared)))
+        return self._session.follow(lambda: CallIndex(dict(self._declared)))
 
 
 def session_of(memory: Memory) -> Session:

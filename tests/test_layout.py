@@ -11,12 +11,12 @@ from tests.paths import ROOT
 
 # Each part may import those before it.
 ORDER = [
-    *("errors", "values", "steps", "machine", "log", "text", "calls", "wire", "store", "traces"),
+    *("errors", "values", "steps", "system", "log", "text", "calls", "messages", "store", "traces"),
     *("context", "policies", "analysis", "session", "memory", "__init__", "integrations", "cli"),
     "__main__",
 ]
-PURE = {"log", "calls", "wire", "context", "analysis"}
-DOES_IO = {"machine", "store", "traces"}
+PURE = {"log", "calls", "messages", "context", "analysis"}
+DOES_IO = {"system", "store", "traces"}
 OUTSIDE = {"cli", "integrations"}
 ONLY_FOR = {
     **dict.fromkeys(("typer", "rich", "prompt_toolkit", "textual"), "cli"),

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from memcli.analysis.debate import telling_words
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.effects import failed
-from memcli.context.budget import Frame
-from memcli.context.digest import Scope, score
+from memcli.context.budget import Budget
+from memcli.context.digest import Horizon, score
 from memcli.context.digest.extract import Notes, Snippet, notes_of
-from memcli.context.digest.score import History
-from memcli.context.digest.select import Digest, Offer
+from memcli.context.digest.score import StepHistory
+from memcli.context.digest.select import Candidate, Digest
 from memcli.context.digest.weights import TUNING
 from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript
@@ -34,7 +34,7 @@ _SAID_AGAIN = 0.6
 _FEWEST_WORDS = 2
 
 
-class Summary:
+class AgentSummary:
     """It goes by shared words, so a summary that says a thing in quite other words lacks it."""
 
     def __init__(self, text: str) -> None:
@@ -91,11 +91,11 @@ def write_brief(
     """
     transcript = _conversation(entries)
     had = [] if compacting else _after_compaction(transcript)
-    said = Summary("\n".join(s.text for s in had if s.kind == "compaction"))
-    frame = Frame(transcript, Sizer(_bytes), LIMIT, True, len(transcript.turns))
+    said = AgentSummary("\n".join(s.text for s in had if s.kind == "compaction"))
+    frame = Budget(transcript, Sizer(_bytes), LIMIT, True, len(transcript.turns))
     for index in transcript.turns_of(step.step_number for step in had):
         frame.parts[index] = Part("whole", transcript.turns[index], 0, 0)
-    history = History([notes_of(step) for step in _worth_reading(transcript)])
+    history = StepHistory([notes_of(step) for step in _worth_reading(transcript)])
     kept = (n for n in history.steps if transcript.turn_of[n.step.step_number] in frame.parts)
     digest = Digest(frame, history, kept)
     footer = [_LOOKUP.format(lookup_tool)] if lookup_tool else []
@@ -137,7 +137,7 @@ def _worth_reading(transcript: Transcript) -> Iterator[Step]:
     """Masked before anything is cut, and without the results that only showed something."""
     state, turns = transcript.state, transcript.turns
     indexes = {
-        *Scope(transcript, _OLDER_TURNS).turns(len(turns)),
+        *Horizon(transcript, _OLDER_TURNS).turns(len(turns)),
         *transcript.turns_of(state.pinned),
     }
     steps = (step for index in indexes for step in turns[index])
@@ -151,14 +151,14 @@ def _worth_reading(transcript: Transcript) -> Iterator[Step]:
             yield masked(step, lambda text: redact(uncoloured(text)))
 
 
-def _whole(pinned: list[Notes]) -> Iterator[Offer]:
+def _whole(pinned: list[Notes]) -> Iterator[Candidate]:
     """The start of each comes before the rest of any."""
     yield from ((math.inf, notes) for notes in pinned)
     places = (place for notes in pinned for place in enumerate(notes.snippets))
     yield from ((math.inf, snippet) for _, snippet in sorted(places, key=itemgetter(0)))
 
 
-def _offers(history: History, said: Summary) -> Iterator[Offer]:
+def _offers(history: StepHistory, said: AgentSummary) -> Iterator[Candidate]:
     for worth, item in score.told(history):
         if isinstance(item, Notes):
             if _is_news(item, said):
@@ -180,13 +180,13 @@ def _weight(snippet: Snippet) -> float:
     return 0.5 if snippet.is_code else 1
 
 
-def _is_news(notes: Notes, said: Summary) -> bool:
+def _is_news(notes: Notes, said: AgentSummary) -> bool:
     """Whether a call is worth listing even if none of its text is kept."""
     is_unnamed = any(path.rpartition("/")[2] not in said.text for path in notes.did.written)
     return notes.step.kind == "delegation" or notes.has_failed or is_unnamed
 
 
-def _is_said(snippet: Snippet, said: Summary) -> bool:
+def _is_said(snippet: Snippet, said: AgentSummary) -> bool:
     check = said.quotes if snippet.is_code else said.says
     return bool(said.text) and all(check(line.text) for line in snippet.lines)
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from memcli.analysis.brief import Summary, write_brief
-from memcli.analysis.context_size import Occupancy
+from memcli.analysis.brief import AgentSummary, write_brief
+from memcli.analysis.context_size import ContextSizes
 from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.calls.describe import describe, outcome_of, summarize
-from memcli.calls.effects import effects, meaning_of
+from memcli.calls.effects import call_info, effects
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry, up_to
 from memcli.log.fold import LogState
@@ -20,7 +20,7 @@ from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.values import FINAL_STATES
 
-Kind = Literal["instruction", "delegation", "file", "error"]
+LossKind = Literal["instruction", "delegation", "file", "error"]
 """In the order of how much it hurts to lose one."""
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
@@ -29,7 +29,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 @dataclass(frozen=True)
 class Loss:
     step: Step
-    kind: Kind
+    kind: LossKind
     text: str
     missing: tuple[str, ...] = ()
     """The sentences of an instruction that the summary lacks."""
@@ -62,17 +62,19 @@ def find_compactions(entries: Sequence[Entry], counter: CountsTokens) -> list[Co
     found = _with_what_they_dropped(entries)
     if not found:
         return []
-    occupancy, summarised = Occupancy(entries, counter), list[Loss]()
+    occupancy, summarised = ContextSizes(entries, counter), list[Loss]()
     ends = [0, *(each.step.step_number for each in found), float("inf")]
     for each, start, end in zip(found, ends, ends[2:], strict=False):
         _measure(each, occupancy, start, end)
         # What lived on only in the last summary is lost now, unless this one has it too.
         at_risk = [*_unsettled(summarised, each), *_at_risk(each)]
-        summary = Summary("\n".join([each.step.text, *(s.text for s in each.kept if not s.id)]))
+        summary = AgentSummary(
+            "\n".join([each.step.text, *(s.text for s in each.kept if not s.id)])
+        )
         judged = [(loss, _lacking(summary, loss)) for loss in at_risk]
         summarised = [loss for loss, lacked in judged if not lacked]
         lost = {(loss.kind, loss.text): loss for _, loss in judged if loss}
-        each.lost = sorted(lost.values(), key=lambda loss: get_args(Kind).index(loss.kind))
+        each.lost = sorted(lost.values(), key=lambda loss: get_args(LossKind).index(loss.kind))
     dropped_by = {step.step_number: each for each in found for step in each.dropped}
     for repeat in find_repeats(entries, counter):
         cause = dropped_by.get(repeat.of.step_number) if repeat.cause == "forgotten" else None
@@ -86,7 +88,7 @@ def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
     if not compaction.lost:
         return []
     brief = write_brief(up_to(entries, compaction.step.step_number))
-    whole = Summary(brief.text)
+    whole = AgentSummary(brief.text)
 
     def share(loss: Loss) -> float:
         if loss.missing:
@@ -111,7 +113,7 @@ def _with_what_they_dropped(entries: Sequence[Entry]) -> list[Compaction]:
     return found
 
 
-def _measure(compaction: Compaction, occupancy: Occupancy, start: float, end: float) -> None:
+def _measure(compaction: Compaction, occupancy: ContextSizes, start: float, end: float) -> None:
     """By the prompts on either side, unless the agent noted the size that made it compact."""
     number = compaction.step.step_number
     before = [prompt.tokens for prompt in occupancy.prompts if start <= prompt.step < number]
@@ -132,7 +134,7 @@ def _at_risk(compaction: Compaction) -> Iterator[Loss]:
             if step.state == "completed":
                 files |= dict.fromkeys(effects(step).written, step)
                 failures.pop(attempt, None)
-            elif step.state == "failed" and meaning_of(step, {}).access == "write":
+            elif step.state == "failed" and call_info(step, {}).access == "write":
                 failures[attempt] = step
     gone = {step.step_number for step in dropped}
     for step in dropped:
@@ -159,11 +161,11 @@ def _unsettled(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss
 def _attempt(step: ActionStep) -> tuple[str, ...]:
     """Trying again with other options, or other lines of one file, is the same attempt."""
     return tuple(
-        effects(step).written or describe(step).split()[: 1 if meaning_of(step, {}).polls else 3]
+        effects(step).written or describe(step).split()[: 1 if call_info(step, {}).polls else 3]
     )
 
 
-def _lacking(summary: Summary, loss: Loss) -> Loss | None:
+def _lacking(summary: AgentSummary, loss: Loss) -> Loss | None:
     """The loss, unless the summary has all of it."""
     step = loss.step
     if loss.kind == "instruction":

@@ -13,7 +13,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from memcli.analysis.context_size import AsRun, growth
-from memcli.analysis.forgetting import Call, Moment, Retention, Timeline, lacking
+from memcli.analysis.forgetting import CallNeeds, ModelCall, Retention, Timeline, lacking
 from memcli.context.builder import CountsTokens, Policy, Replay
 from memcli.context.parts import Part, Sizer
 from memcli.context.policies import adaptive, mask, recorded, trim, window
@@ -143,7 +143,7 @@ class Comparison:
         return Comparison, ([(each.name, each.entries) for each in self.timelines], self._counter)
 
     @property
-    def moments(self) -> list[Moment]:
+    def moments(self) -> list[ModelCall]:
         return [moment for timeline in self.timelines for moment in timeline.moments]
 
     def recorded_peak(self) -> int:
@@ -229,11 +229,11 @@ def _tallied(score: Score, timeline: Timeline, replay: Replay | AsRun) -> Score:
     return score
 
 
-def _lacked(call: Call, parts: Sequence[Part], timeline: Timeline) -> list[str]:
+def _lacked(call: CallNeeds, parts: Sequence[Part], timeline: Timeline) -> list[str]:
     return lacking(call.needs, parts, timeline.texts, timeline.shown)
 
 
-def _is_reread(call: Call, parts: Sequence[Part]) -> bool:
+def _is_reread(call: CallNeeds, parts: Sequence[Part]) -> bool:
     return bool(call.twins) and not any(
         step.step_number in call.twins and step.step_number not in part.shortened
         for part in reversed(parts)

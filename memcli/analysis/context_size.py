@@ -32,7 +32,7 @@ _MOST_WRAPPING = 100
 """More than this for each step is hidden reasoning, which is no part of the steps."""
 
 
-class Growth(NamedTuple):
+class PromptGrowth(NamedTuple):
     """From one prompt to the next, where steps were only added."""
 
     theirs: int
@@ -49,7 +49,7 @@ class Scale(NamedTuple):
         return self.ratio * tokens + self.wrapping * steps
 
 
-def fit_scale(growths: Iterable[Growth]) -> Scale:
+def fit_scale(growths: Iterable[PromptGrowth]) -> Scale:
     """The largest fifth tell the ratio, and what that leaves of all tells the wrapping."""
     usable = sorted((each for each in growths if min(each) > 0), key=lambda each: -each.ours)
     largest = [g for g in usable[: max(len(usable) // 5, 1)] if g.ours >= _SMALLEST_TELLING]
@@ -65,21 +65,21 @@ def fit_scale(growths: Iterable[Growth]) -> Scale:
 
 
 Count = Callable[[str], int]
-Band = tuple[str, str]
+Category = tuple[str, str]
 """A kind of content, and for `tool` the tool's name."""
 
-UNSEEN: Band = ("unseen", "")
+UNSEEN: Category = ("unseen", "")
 """What the transcript doesn't hold: a system prompt, tool schemas, hidden reasoning, images."""
 
 
 @dataclass(frozen=True)
-class Prompt:
+class PromptSize:
     step: int
     """The number of the last step before it."""
     request: Request
-    counted: Counter[Band]
+    counted: Counter[Category]
     """What the transcript holds of it, by our count."""
-    steps: Counter[Band]
+    steps: Counter[Category]
     grew: bool
     """Whether it is the prompt before it with steps added, and none taken away."""
 
@@ -104,15 +104,15 @@ class Carried(NamedTuple):
         return self.size * self.requests
 
 
-class Occupancy:
+class ContextSizes:
     """Where no prompt's size was reported, it is `estimated`: a request a reply, by our count."""
 
     def __init__(self, entries: Sequence[Entry], count: Count) -> None:
         self.estimated = not any(isinstance(e, Request) and prompt_size(e) for e in entries)
         self._count, self._state = cache(count), LogState()
-        self.prompts: list[Prompt] = []
-        self._sizes: dict[int, Counter[Band]] = {}
-        self._held, self._steps = Counter[Band](), Counter[Band]()
+        self.prompts: list[PromptSize] = []
+        self._sizes: dict[int, Counter[Category]] = {}
+        self._held, self._steps = Counter[Category](), Counter[Category]()
         self._spans: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         """For each step, the ranges of the prompts that held it."""
         self._entered: dict[int, int] = {}
@@ -126,15 +126,15 @@ class Occupancy:
         self._scales = {model: fit_scale(self.growths(model)) for model in models}
 
     @property
-    def peak(self) -> Prompt | None:
+    def peak(self) -> PromptSize | None:
         return max(self.prompts, key=lambda prompt: prompt.tokens, default=None)
 
-    def at(self, step: int) -> Prompt | None:
+    def at(self, step: int) -> PromptSize | None:
         """The prompt that ended with this step, or else the last before it; or the very first."""
         index = bisect_right(self.prompts, step, key=lambda prompt: prompt.step)
         return self.prompts[max(index - 1, 0)] if self.prompts else None
 
-    def holding(self, step: int) -> Prompt | None:
+    def holding(self, step: int) -> PromptSize | None:
         """The first prompt to have this step. If a compaction or the end came first, as `at`."""
         index = bisect_left(self.prompts, step, key=lambda prompt: prompt.step)
         for prompt in self.prompts[index : index + 1]:
@@ -142,10 +142,10 @@ class Occupancy:
                 return prompt
         return self.at(step)
 
-    def scale(self, prompt: Prompt) -> Scale:
+    def scale(self, prompt: PromptSize) -> Scale:
         return self._scales.get(prompt.model, Scale())
 
-    def bands(self, prompt: Prompt) -> Counter[Band]:
+    def bands(self, prompt: PromptSize) -> Counter[Category]:
         """They add up to the prompt's tokens, shrunk if the agent dropped text without saying."""
         scale = self.scale(prompt)
         sizes = {band: scale(size, prompt.steps[band]) for band, size in prompt.counted.items()}
@@ -166,10 +166,10 @@ class Occupancy:
         )
         return sorted(found, key=lambda each: -each.tokens)
 
-    def growths(self, model: str | None) -> Iterator[Growth]:
+    def growths(self, model: str | None) -> Iterator[PromptGrowth]:
         for before, after in pairwise(self.prompts):
             if after.grew and before.model == after.model == model:
-                yield Growth(
+                yield PromptGrowth(
                     after.tokens - before.tokens,
                     after.counted.total() - before.counted.total(),
                     after.steps.total() - before.steps.total(),
@@ -191,7 +191,7 @@ class Occupancy:
             last = next(reversed(self._state.steps), 0)
             if self.estimated:
                 entry = request = replace(request, input_tokens=self._held.total())
-            self.prompts.append(Prompt(last, request, +self._held, +self._steps, self._grew))
+            self.prompts.append(PromptSize(last, request, +self._held, +self._steps, self._grew))
             self._grew = True
         return entry
 
@@ -222,13 +222,13 @@ def _is_reply(step: Step) -> bool:
     return isinstance(step, Outgoing) or (isinstance(step, MessageStep) and not step.speaker)
 
 
-def _band_of(step: Step) -> Band:
+def _band_of(step: Step) -> Category:
     if isinstance(step, Outgoing):
         return "tool", tool_of(step)
     return {"system": "system", "compaction": "summary"}.get(step.kind, "conversation"), ""
 
 
-def _sizes_of(step: Step, count: Count) -> Counter[Band]:
+def _sizes_of(step: Step, count: Count) -> Counter[Category]:
     extra = step.extra or {}
     thoughts = [extra.get("thought"), *(b.get("thinking") for b in objects(extra.get("reasoning")))]
     thinking = sum(count(text) for text in thoughts if isinstance(text, str))
@@ -349,7 +349,7 @@ class RollingAtStep(NamedTuple):
     pruned: int
 
 
-class Presence:
+class ContextHistory:
     """It reads the log once. After that, no answer costs more in a longer log."""
 
     def __init__(self, entries: Iterable[Entry], limits: Limits) -> None:

@@ -10,7 +10,7 @@ from memcli.context.parts import Part
 from memcli.steps import Outgoing, Step
 
 
-class Moment(NamedTuple):
+class Snapshot(NamedTuple):
     step: int
     held: Sequence[Outgoing]
     context: Context
@@ -28,14 +28,14 @@ class Move(NamedTuple):
     """Why it left."""
 
 
-class Changes(NamedTuple):
-    before: Moment
-    after: Moment
+class SnapshotDiff(NamedTuple):
+    before: Snapshot
+    after: Snapshot
     memory: list[Move]
     context: list[Move]
 
 
-def changes_between(before: Moment, after: Moment, steps: Iterable[Step]) -> Changes:
+def changes_between(before: Snapshot, after: Snapshot, steps: Iterable[Step]) -> SnapshotDiff:
     """`steps` are those of the session at the later moment."""
     known = {step.step_number: step for step in steps}
     states = ({task.step_number: task.state for task in each.held} for each in (before, after))
@@ -47,7 +47,7 @@ def changes_between(before: Moment, after: Moment, steps: Iterable[Step]) -> Cha
         Move(known[number], old, new, None if new else after.context.why(number)[1])
         for number, old, new in _differing(_shown(before.context), _shown(after.context))
     ]
-    return Changes(before, after, memory, context)
+    return SnapshotDiff(before, after, memory, context)
 
 
 def form_of(part: Part, step: Step) -> str:

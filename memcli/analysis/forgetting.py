@@ -207,7 +207,7 @@ _SHORTEST_REREAD = 200
 
 
 @dataclass(frozen=True)
-class Call:
+class CallNeeds:
     step: Outgoing
     needs: list[str]
     twins: frozenset[int]
@@ -215,14 +215,14 @@ class Call:
 
 
 @dataclass
-class Moment:
+class ModelCall:
     """The point just before a call, or a batch of parallel calls."""
 
     position: int
     """How many entries came before it."""
     history: int
     """The tokens of all the steps before it."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallNeeds] = field(default_factory=list)
 
 
 class Timeline:
@@ -230,7 +230,7 @@ class Timeline:
 
     def __init__(self, name: str, entries: Iterable[Entry], count: Callable[[str], int]) -> None:
         self.name, self.entries = name, list(entries)
-        self.moments: list[Moment] = []
+        self.moments: list[ModelCall] = []
         self.texts: dict[str, str] = {}
         """Everything that each call held, by id."""
         self.shown, self.sizer = Shown(), Sizer(count)
@@ -247,7 +247,7 @@ class Timeline:
     def has_compactions(self) -> bool:
         return bool(self._transcript.compactions)
 
-    def beyond(self, budget: int) -> list[Moment]:
+    def beyond(self, budget: int) -> list[ModelCall]:
         """The moments at which the history exceeds a budget."""
         return [moment for moment in self.moments if moment.history > budget]
 
@@ -275,7 +275,7 @@ class Timeline:
                 if len(self._transcript.turns[index]) == 1:
                     self._open_moment(position)
                 twins = frozenset(self._alike.get(_signature(step), ()))
-                self.moments[-1].calls.append(Call(step, self._seen.needs(step), twins))
+                self.moments[-1].calls.append(CallNeeds(step, self._seen.needs(step), twins))
         self._unlearned.append(step)
         self._resize(index)
 
@@ -293,7 +293,7 @@ class Timeline:
             if isinstance(step, Outgoing) and len(step.result) >= _SHORTEST_REREAD:
                 self._alike[_signature(step)].append(step.step_number)
         self._unlearned.clear()
-        self.moments.append(Moment(position, self._history))
+        self.moments.append(ModelCall(position, self._history))
 
 
 def _signature(call: Outgoing) -> tuple[str | None, str, str]:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree as xml
 
 from memcli.analysis.forgetting import Seen
 from memcli.analysis.repeats import file_name, find_repeats, names_written
-from memcli.calls.effects import meaning_of
+from memcli.calls.effects import call_info
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
@@ -70,7 +70,7 @@ def _outdated(calls: Iterable[Outgoing]) -> Iterator[Link]:
     current: defaultdict[str | None, list[Outgoing]] = defaultdict(list)
     unedited: defaultdict[str, list[Outgoing]] = defaultdict(list)
     for call in calls:
-        meaning = meaning_of(call, {})
+        meaning = call_info(call, {})
         if meaning.access == "read" and call.state == "completed":
             current[name := file_name(meaning)].append(call)
             if name:

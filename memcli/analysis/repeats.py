@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Literal, cast
 
-from memcli.calls.effects import Declarations, Meaning, failed, meaning_of
+from memcli.calls.effects import CallInfo, Declarations, call_info, failed
 from memcli.calls.results import (
     body,
     cut_short,
@@ -22,7 +22,7 @@ from memcli.calls.results import (
     unwrap,
     whole_lines,
 )
-from memcli.calls.shell import View
+from memcli.calls.shell import FileView
 from memcli.context.builder import CountsTokens, Replay
 from memcli.context.turns import same_batch
 from memcli.log.events import Entry
@@ -37,7 +37,7 @@ class Jobs:
         self._running: dict[str | None, tuple[Outgoing, set[str]]] = {}
         self._named: Counter[str] = Counter()
 
-    def note(self, write: Outgoing, meaning: Meaning) -> None:
+    def note(self, write: Outgoing, meaning: CallInfo) -> None:
         if meaning.background or still_running(write.result):
             job = None if meaning.background else unwrap(write.result).running
             _, names = self._running.pop(job, (write, set()))
@@ -61,7 +61,7 @@ _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w*$")
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierCall:
     """A call that asked the same before. `step.result` is its whole result."""
 
     step: Outgoing
@@ -71,42 +71,42 @@ class Earlier:
 
 
 @dataclass
-class Record:
+class IndexedCall:
     step: Outgoing
-    meaning: Meaning
+    meaning: CallInfo
     tick: int
     """Its place among the entries."""
 
 
-def file_name(meaning: Meaning) -> str | None:
+def file_name(meaning: CallInfo) -> str | None:
     """The name of the one file that a read depends on. None if it may depend on any."""
     path = meaning.view.path if meaning.view else ""
     return posixpath.basename(path) if _FILE_NAME.search(path) else None
 
 
-def names_written(meaning: Meaning) -> set[str]:
+def names_written(meaning: CallInfo) -> set[str]:
     """Files go by name alone, since one has many paths; and a write changes its folders too."""
     return {name for path in meaning.written for name in path.split("/")}
 
 
-def _copies() -> deque[Record]:
+def _copies() -> deque[IndexedCall]:
     """The latest few calls that asked one thing, since an undo may leave only an earlier one."""
     return deque(maxlen=_COPIES)
 
 
-class Ledger:
+class CallIndex:
     def __init__(self, declared: Declarations) -> None:
         self.state = LogState()
         self._declared = declared
         self._tick = self._last_turn = self._last_move = self._last_open = 0
         self._folder: str | None = None
-        self._by_number: dict[int, Record] = {}
-        self._by_key: defaultdict[tuple[str, ...], deque[Record]] = defaultdict(_copies)
-        self._views: dict[str, dict[View, deque[Record]]] = {}
-        self._last_write: Record | None = None
-        self._last_blind_write: Record | None = None
-        self._writes: dict[str, Record] = {}
-        self._unfinished: dict[int, Record] = {}
+        self._by_number: dict[int, IndexedCall] = {}
+        self._by_key: defaultdict[tuple[str, ...], deque[IndexedCall]] = defaultdict(_copies)
+        self._views: dict[str, dict[FileView, deque[IndexedCall]]] = {}
+        self._last_write: IndexedCall | None = None
+        self._last_blind_write: IndexedCall | None = None
+        self._writes: dict[str, IndexedCall] = {}
+        self._unfinished: dict[int, IndexedCall] = {}
         self._jobs = Jobs()
 
     def feed(self, entry: Entry) -> None:
@@ -114,36 +114,36 @@ class Ledger:
         change = self.state.feed(entry)
         step, is_new = change.step, change.is_new
         if isinstance(step, Outgoing) and is_new:
-            self._add(Record(step, meaning_of(step, self._declared), self._tick))
+            self._add(IndexedCall(step, call_info(step, self._declared), self._tick))
         elif isinstance(step, Outgoing):
             record = self._by_number[step.step_number]
             record.step = step
             if record.meaning.access == "write":
-                self._note_write(Record(step, record.meaning, self._tick))
+                self._note_write(IndexedCall(step, record.meaning, self._tick))
         elif (is_new and isinstance(step, TaskStep)) or change.mark == "reset":
             self._last_turn = self._tick
 
-    def check(self, call: Outgoing, now: datetime | None) -> Earlier | None:
-        asked = meaning_of(call, self._declared)
+    def check(self, call: Outgoing, now: datetime | None) -> EarlierCall | None:
+        asked = call_info(call, self._declared)
         stale = None
         for record in self.matches(asked):
             if not (doubt := self._doubt(record, asked, now)):
                 reason = f"Nothing since {record.step.handle} could have changed what it read."
-                return Earlier(record.step, True, reason)
-            stale = stale or Earlier(record.step, False, f"{doubt}.")
+                return EarlierCall(record.step, True, reason)
+            stale = stale or EarlierCall(record.step, False, f"{doubt}.")
             # A later failure is news, whatever an earlier copy showed.
             if failed(record.step) and record.meaning.key == asked.key:
                 break
         return stale
 
-    def matches(self, asked: Meaning) -> list[Record]:
+    def matches(self, asked: CallInfo) -> list[IndexedCall]:
         """The last calls that asked the same, and those that showed its lines; newest first."""
         showing = self._showing(asked.view) if asked.view else ()
         found = {record.tick: record for record in (*showing, *self._by_key.get(asked.key, ()))}
         records = [found[tick] for tick in sorted(found, reverse=True)]
         return [each for each in records if not says_unchanged(each.step.result)] or records[:1]
 
-    def write_since(self, read: Record) -> Outgoing | None:
+    def write_since(self, read: IndexedCall) -> Outgoing | None:
         """A write that could have changed this call's result."""
         name = file_name(read.meaning)
         writes = [self._writes.get(name), self._last_blind_write] if name else [self._last_write]
@@ -154,7 +154,7 @@ class Ledger:
                     return write.step
         return None
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: IndexedCall) -> None:
         meaning = record.meaning
         self._by_number[record.step.step_number] = record
         self._by_key[meaning.key].append(record)
@@ -171,7 +171,7 @@ class Ledger:
             if len(views) > _VIEWS_A_FILE:
                 del views[next(iter(views))]
 
-    def _note_write(self, write: Record) -> None:
+    def _note_write(self, write: IndexedCall) -> None:
         step = write.step
         self._last_write = write
         self._writes.update(dict.fromkeys(names_written(write.meaning), write))
@@ -182,14 +182,14 @@ class Ledger:
             self._unfinished[step.step_number] = write
         self._jobs.note(step, write.meaning)
 
-    def _showing(self, wanted: View) -> Iterator[Record]:
+    def _showing(self, wanted: FileView) -> Iterator[IndexedCall]:
         for view, copies in self._views.get(posixpath.basename(wanted.path), {}).items():
             short, long = sorted((view.path, wanted.path), key=len)
             alike = short == long or (long.startswith("/") and long.endswith(f"/{short}"))
             if alike and view.covers(wanted):
                 yield from (record for record in copies if record.step.state == "completed")
 
-    def _doubt(self, record: Record, asked: Meaning, now: datetime | None) -> str | None:
+    def _doubt(self, record: IndexedCall, asked: CallInfo, now: datetime | None) -> str | None:
         """Why the result may not be what the call would return now."""
         step, was = record.step, record.meaning
         if failed(step):
@@ -217,12 +217,12 @@ class Ledger:
         earlier = (record.step for record in reversed(self._by_number.values()))
         return next((each for each in earlier if each.id == id), step) if id else step
 
-    def _may_be_running(self, unfinished: Record) -> bool:
+    def _may_be_running(self, unfinished: IndexedCall) -> bool:
         """A fork never hears how its parent's calls ended, and a new task cuts a tool call off."""
         cut_off = unfinished.step.kind == "call" and unfinished.tick < self._last_turn
         return not cut_off and unfinished.step.step_number not in self.state.inherited
 
-    def _disturbance(self, record: Record) -> str | None:
+    def _disturbance(self, record: IndexedCall) -> str | None:
         id, was = record.step.handle, record.meaning
         if write := self.write_since(record):
             return f"{write.handle} may have changed what {id} read"
@@ -240,7 +240,7 @@ class Ledger:
         return None
 
 
-def _mismatch(record: Record, asked: Meaning) -> str | None:
+def _mismatch(record: IndexedCall, asked: CallInfo) -> str | None:
     """Why one view of a file may not stand in for another."""
     id, result = record.step.handle, record.step.result
     shown, wanted = record.meaning.view, asked.view
@@ -289,7 +289,7 @@ def find_repeats(
     A result is forgotten once it has left the agent's own context, or if the `simulated` context
     would not have had it whole. A call that a fork inherited can be repeated, but is no repeat.
     """
-    ledger, settled, found = Ledger(declared or {}), LogState(entries), []
+    ledger, settled, found = CallIndex(declared or {}), LogState(entries), []
 
     def had(call: Outgoing, position: int, earlier: Outgoing) -> bool:
         if earlier.step_number not in ledger.state.in_context:
@@ -301,7 +301,7 @@ def find_repeats(
     for position, entry in enumerate(entries):
         if isinstance(entry, Outgoing) and entry.step_number not in settled.inherited:
             call = cast(Outgoing, settled.steps[entry.step_number])
-            asked = meaning_of(call, declared or {})
+            asked = call_info(call, declared or {})
             if verdict := _judge(ledger, call, asked, partial(had, call, position)):
                 tokens = sum(map(counter, (call.peer or "", call.request, call.result)))
                 found.append(Repeat(call, *verdict, tokens))
@@ -321,7 +321,7 @@ def _with_loops(repeats: list[Repeat], steps: Iterable[Step]) -> list[Repeat]:
     return found
 
 
-def same_result(call: Outgoing, asked: Meaning, earlier: Record) -> bool:
+def same_result(call: Outgoing, asked: CallInfo, earlier: IndexedCall) -> bool:
     """Whether the earlier result held all that the call returned."""
     if call.state != earlier.step.state:
         return False
@@ -333,12 +333,12 @@ def same_result(call: Outgoing, asked: Meaning, earlier: Record) -> bool:
     return new == old if asked.view == earlier.meaning.view else f"\n{new}\n" in f"\n{old}\n"
 
 
-def _repeated(ledger: Ledger, call: Outgoing, asked: Meaning) -> Iterator[Record]:
+def _repeated(ledger: CallIndex, call: Outgoing, asked: CallInfo) -> Iterator[IndexedCall]:
     """The earlier calls that it repeats, newest first."""
     matches = ledger.matches(asked)
     again = next((record for record in matches if record.meaning.key == asked.key), None)
 
-    def counts(record: Record) -> bool:
+    def counts(record: IndexedCall) -> bool:
         if record.meaning.key == asked.key or same_result(call, asked, record):
             return True
         # Another path or range may be another file, or lines that were cut off. And another tool
@@ -348,7 +348,7 @@ def _repeated(ledger: Ledger, call: Outgoing, asked: Meaning) -> Iterator[Record
     return filter(counts, matches)
 
 
-def _reason(call: Outgoing, asked: Meaning, earlier: Record) -> Cause | None:
+def _reason(call: Outgoing, asked: CallInfo, earlier: IndexedCall) -> Cause | None:
     """Why the earlier call's result would not have served, even if it was in the context."""
     before = earlier.step
     if failed(before):
@@ -366,7 +366,7 @@ def _reason(call: Outgoing, asked: Meaning, earlier: Record) -> Cause | None:
 
 
 def _judge(
-    ledger: Ledger, call: Outgoing, asked: Meaning, had: Callable[[Outgoing], bool]
+    ledger: CallIndex, call: Outgoing, asked: CallInfo, had: Callable[[Outgoing], bool]
 ) -> tuple[Outgoing, Cause] | None:
     """The call that this one repeats, and why. None if it is no repeat."""
     earlier = _repeated(ledger, call, asked)

@@ -16,7 +16,7 @@ from memcli.text.units import plural
 AGENT = "Agent"
 
 
-class Words(NamedTuple):
+class Speech(NamedTuple):
     step: Step
     speaker: str
     text: str
@@ -24,7 +24,7 @@ class Words(NamedTuple):
     """An aside is there for the model, not for a reader: a system prompt, a summary, a reminder."""
 
 
-class Call(NamedTuple):
+class CallEntry(NamedTuple):
     step: Outgoing
     outcome: str
     has_failed: bool
@@ -39,10 +39,10 @@ class Undone(NamedTuple):
         return f"{steps if self.last > self.first else f'Step {self.first} was'} undone."
 
 
-Item = Words | Call | Undone
+TranscriptEntry = Speech | CallEntry | Undone
 
 
-def dialogue(log: LogState, steps: Iterable[Step]) -> Iterator[Item]:
+def dialogue(log: LogState, steps: Iterable[Step]) -> Iterator[TranscriptEntry]:
     """These steps in the conversation's order. Those that were undone are only mentioned."""
     ordered, undone = sorted(steps, key=lambda step: log.place(step.step_number)), log.undone()
     for is_undone, run in groupby(ordered, key=lambda step: step.step_number in undone):
@@ -53,24 +53,24 @@ def dialogue(log: LogState, steps: Iterable[Step]) -> Iterator[Item]:
             yield from (item for step in run for item in _items(step))
 
 
-def _items(step: Step) -> Iterator[Item]:
+def _items(step: Step) -> Iterator[TranscriptEntry]:
     if isinstance(step, Outgoing):
         if step.thought and step.thought.strip():
-            yield Words(step, AGENT, step.thought, "said")
-        yield Call(step, _outcome(step), failed(step))
+            yield Speech(step, AGENT, step.thought, "said")
+        yield CallEntry(step, _outcome(step), failed(step))
     elif isinstance(step, TaskStep):
-        yield Words(step, "User" if step.peer in (None, "user") else step.peer, step.task, "asked")
+        yield Speech(step, "User" if step.peer in (None, "user") else step.peer, step.task, "asked")
         if step.result:
-            yield Words(step, AGENT, step.result, "said")
+            yield Speech(step, AGENT, step.result, "said")
     elif is_notice(step):
-        yield Words(step, "Harness", step.text, "aside")
+        yield Speech(step, "Harness", step.text, "aside")
     elif step.kind == "message":
-        yield Words(step, getattr(step, "speaker", None) or AGENT, step.text, "said")
+        yield Speech(step, getattr(step, "speaker", None) or AGENT, step.text, "said")
     elif step.kind == "note":
-        yield Words(step, "Note", step.text, "said")
+        yield Speech(step, "Note", step.text, "said")
     else:
         name = "System prompt" if step.kind == "system" else "Compaction"
-        yield Words(step, name, step.text, "aside")
+        yield Speech(step, name, step.text, "aside")
 
 
 def _outcome(call: Outgoing) -> str:

@@ -13,8 +13,8 @@ from typing import Any, get_args
 
 from memcli.calls import shell, tools
 from memcli.calls.scripts import inner_calls
-from memcli.calls.shell import Access, View
-from memcli.calls.tools import Arguments, Kind, file_action, kind_of
+from memcli.calls.shell import Access, FileView
+from memcli.calls.tools import Arguments, ToolKind, file_action, kind_of
 from memcli.errors import InvalidError
 from memcli.steps import ActionStep, Outgoing
 from memcli.text.words import leaves
@@ -196,11 +196,11 @@ _NEW_SHELL_EACH_TIME = ("exec_command", "shell", "shell_command", "local_shell")
 
 
 @dataclass(frozen=True)
-class Meaning:
+class CallInfo:
     key: tuple[str, ...]
     """Equal for calls that ask the same."""
     access: Access = "write"
-    view: View | None = None
+    view: FileView | None = None
     written: tuple[str, ...] = ()
     """The only files that a write changes. With none, it may change anything."""
     polls: bool = False
@@ -216,9 +216,9 @@ class Meaning:
     ttl: timedelta | None = None
 
 
-def meaning_of(call: Outgoing, declared: Declarations) -> Meaning:
+def call_info(call: Outgoing, declared: Declarations) -> CallInfo:
     if not isinstance(call, ActionStep):
-        return Meaning(("agent", call.peer or "", " ".join(call.request.split())))
+        return CallInfo(("agent", call.peer or "", " ".join(call.request.split())))
     found = _inferred(call)
     if (said := declared.get(call.tool_name)) is None:
         return found
@@ -237,19 +237,19 @@ def failed(call: Outgoing) -> bool:
     return call.state in ("failed", "rejected", "canceled") or call.result[:6].lower() == "error:"
 
 
-def _inferred(call: ActionStep) -> Meaning:
+def _inferred(call: ActionStep) -> CallInfo:
     calls, plain = inner_calls(call)
     parts = [_of_tool(name, args) for name, args in calls]
     if not plain:
         key = ("tool", call.tool_name, _canonical(call.tool_args))
-        return Meaning(key, background=any(part.background for part in parts))
+        return CallInfo(key, background=any(part.background for part in parts))
     return _together(parts) if parts[1:] else parts[0]
 
 
-def _together(parts: list[Meaning]) -> Meaning:
+def _together(parts: list[CallInfo]) -> CallInfo:
     """A script's calls as one, which is as unsafe as the least safe of them."""
     writes = [part.written for part in parts if part.access == "write"]
-    return Meaning(
+    return CallInfo(
         ("script", *(json.dumps(part.key) for part in parts)),
         max((part.access for part in parts), key=get_args(Access).index),
         written=tuple(chain(*writes)) if all(writes) else (),
@@ -258,7 +258,7 @@ def _together(parts: list[Meaning]) -> Meaning:
     )
 
 
-def _of_tool(tool: str, given: dict[str, Any]) -> Meaning:
+def _of_tool(tool: str, given: dict[str, Any]) -> CallInfo:
     kind = kind_of(tool)
     args = _essential(kind, given)
     command = tools.text(args, tools.COMMAND)
@@ -272,20 +272,20 @@ def _of_tool(tool: str, given: dict[str, Any]) -> Meaning:
     if kind == "editor":
         did = effects_of(tool, given)
         written = (*(edit.path for edit in did.edits), *did.overwritten, *did.changed)
-        return Meaning(key, written=() if "*** Move to:" in key[2] else written)
+        return CallInfo(key, written=() if "*** Move to:" in key[2] else written)
     if kind == "finder":
-        return Meaning(key, "read")
+        return CallInfo(key, "read")
     if kind in ("inert", "lookup"):
-        return Meaning(key, "remote")
+        return CallInfo(key, "remote")
     # A poll changes nothing itself, but what it waits for may have.
     if tool == "write_stdin":
-        return Meaning(
+        return CallInfo(
             key, polls=not args.get("chars"), awaits=f"session ID {args.get('session_id')}"
         )
-    return Meaning(key, polls=kind == "poll")
+    return CallInfo(key, polls=kind == "poll")
 
 
-def _essential(kind: Kind, args: dict[str, Any]) -> dict[str, Any]:
+def _essential(kind: ToolKind, args: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in args.items() if value is not None}
     # To a tool that creates or sets something, a description or a timeout may be the point.
     if kind in ("change", "inert"):
@@ -298,7 +298,7 @@ def _canonical(args: dict[str, Any]) -> str:
     return json.dumps(args, sort_keys=True, default=str)
 
 
-def _of_swe_agent(tool: str, line: str) -> Meaning | None:
+def _of_swe_agent(tool: str, line: str) -> CallInfo | None:
     """SWE-agent's own tools, each of which is given its whole command line."""
     words = shell.words_of(line) if line.startswith(tool) else None
     if not words or words[0] != tool or shell.changes_by_itself(line):
@@ -306,19 +306,19 @@ def _of_swe_agent(tool: str, line: str) -> Meaning | None:
     key = ("tool", *words)
     match words:
         case ["create", path]:
-            return Meaning(key, written=(path,), opens=True)
+            return CallInfo(key, written=(path,), opens=True)
         case ["open", _, *_]:
-            return Meaning(key, "read", opens=True)
+            return CallInfo(key, "read", opens=True)
         case ["goto", _] | ["search_file", _]:
-            return Meaning(key, "read", in_open_file=True)
+            return CallInfo(key, "read", in_open_file=True)
         case ["search_file" | "search_dir" | "find_file" | "filemap", _, *_]:
-            return Meaning(key, "read")
+            return CallInfo(key, "read")
         case ["scroll_up" | "scroll_down"]:
-            return Meaning(key, "remote")
+            return CallInfo(key, "remote")
     return None
 
 
-def _of_shell(tool: str, text: str, args: dict[str, Any]) -> Meaning:
+def _of_shell(tool: str, text: str, args: dict[str, Any]) -> CallInfo:
     command = shell.parse(text)
     given = {key: value for key, value in args.items() if value and value != "false"}
     rest = {key: value for key, value in given.items() if key not in tools.COMMAND}
@@ -327,12 +327,12 @@ def _of_shell(tool: str, text: str, args: dict[str, Any]) -> Meaning:
     # An argument that we do not know may send the command elsewhere, or into the background.
     if rest.keys() - tools.FOLDER:
         background = command.background or any("background" in name for name in rest)
-        return Meaning(key, polls=polls, background=background)
+        return CallInfo(key, polls=polls, background=background)
     view = command.view
     if view:
         folder = posixpath.join(str(next(iter(rest.values()), "")), command.folder or "")
         view = view._replace(path=posixpath.normpath(posixpath.join(folder, view.path)))
-    return Meaning(
+    return CallInfo(
         key,
         command.access,
         view,
@@ -343,12 +343,12 @@ def _of_shell(tool: str, text: str, args: dict[str, Any]) -> Meaning:
     )
 
 
-def _of_viewer(key: tuple[str, ...], args: dict[str, Any]) -> Meaning:
+def _of_viewer(key: tuple[str, ...], args: dict[str, Any]) -> CallInfo:
     path = tools.path(args)
     known = {*tools.PATH, *tools.RANGE, *tools.OTHER_RANGE, "command"}
     if not path or "://" in path or args.keys() - known:
-        return Meaning(key, "remote")
+        return CallInfo(key, "remote")
     if shell.changes_by_itself(path):
-        return Meaning(key, "poll", polls=True)
+        return CallInfo(key, "poll", polls=True)
     lines = None if args.keys() & tools.OTHER_RANGE else tools.line_range(args)
-    return Meaning(key, "read", View(posixpath.normpath(path), *lines) if lines else None)
+    return CallInfo(key, "read", FileView(posixpath.normpath(path), *lines) if lines else None)

@@ -55,14 +55,14 @@ _BY_THE_CLOCK = re.compile(r"-[acm](?:min|time)|-newer|--(?:since|until|relative
 _LINES = re.compile(r"sed -n (\d{1,9})(?:,(\d{1,9}|\$))?p|head(?: (?:-n ?|-)(\d{1,9}))?")
 
 
-class View(NamedTuple):
+class FileView(NamedTuple):
     """Lines of one file, from 1. With no `last`, to its end."""
 
     path: str
     first: int = 1
     last: int | None = None
 
-    def covers(self, other: View) -> bool:
+    def covers(self, other: FileView) -> bool:
         ends_later = self.last is None or (other.last is not None and other.last <= self.last)
         return self.first <= other.first and ends_later
 
@@ -90,7 +90,7 @@ class Command:
     words: tuple[str, ...]
     """The same for commands that differ only in spacing and harmless quoting."""
     access: Access
-    view: View | None = None
+    view: FileView | None = None
     folder: str | None = None
     """Where it starts by changing to."""
     background: bool = False
@@ -201,16 +201,16 @@ def access_of(words: list[str]) -> Access:
     return "remote" if follows or any(map(_BY_THE_CLOCK.match, args)) else "read"
 
 
-def _view(stages: list[Stage]) -> View | None:
+def _view(stages: list[Stage]) -> FileView | None:
     *start, path = stages[0].words
     if len(stages) > 2 or re.search(r"^-|[*?\[{\\]", path):
         return None
     path, whole = posixpath.normpath(path), stages[0].prints_whole_file
     if len(stages) == 1 and whole:
-        return View(path)
+        return FileView(path)
     lines = _LINES.fullmatch(" ".join(stages[1].words if whole else start))
     if not lines or (len(stages) == 2 and not whole):
         return None
     if lines[1]:
-        return View(path, int(lines[1]), None if lines[2] == "$" else int(lines[2] or lines[1]))
-    return View(path, 1, int(lines[3] or 10))
+        return FileView(path, int(lines[1]), None if lines[2] == "$" else int(lines[2] or lines[1]))
+    return FileView(path, 1, int(lines[3] or 10))

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
-Kind = Literal["shell", "viewer", "finder", "editor", "inert", "change", "poll", "lookup", "other"]
+ToolKind = Literal[
+    "shell", "viewer", "finder", "editor", "inert", "change", "poll", "lookup", "other"
+]
 FileAction = Literal["delete", "append", "change", "read"]
 
 _DELETES = "delete|remove"
@@ -21,7 +23,7 @@ def _among(words: str) -> str:
 
 
 # Each pattern is for a whole name, as lower-case words joined by underscores. The first one wins.
-_KINDS: dict[Kind, str] = {
+_KINDS: dict[ToolKind, str] = {
     "shell": r"(?:(?:run|exec|execute|local)_?)?(?:bash|sh|shell|terminal)?_?(?:command|cmd)?",
     "viewer": r"read|view|cat|(?:read|view|open)_(?:text_)?file(?:_contents?)?|file_read",
     "finder": r"grep|glob|ls|list_(?:dir|directory|files)|search_file_content"
@@ -51,7 +53,7 @@ def words_of(name: str) -> str:
 
 
 @lru_cache(maxsize=1_000)
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> ToolKind:
     """`inert` tools change no files, like a to-do list. A `lookup` reads what others may change."""
     words = words_of(name)
     return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, words)), "other")

@@ -20,11 +20,11 @@ from memcli.memory import Memory, as_of
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.session import Session
 from memcli.system.locations import default_database, expanded
-from memcli.text.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
 
 
 @dataclass
-class Conversation:
+class PeerConnection:
     """Where the exchange with one agent stands."""
 
     url: str
@@ -53,7 +53,7 @@ class Shell:
     """The session that a REPL is in. Another process's `use` does not move it."""
     cursor: Cursor | None = None
     """Where `:goto` went. None is the end, which moves on as the session grows."""
-    conversation: Conversation | None = None
+    conversation: PeerConnection | None = None
     """With the agent that `:connect` chose."""
     keyring: Keyring = field(default_factory=Keyring)
     resources: ExitStack = field(default_factory=ExitStack)
@@ -87,8 +87,8 @@ class Env(ExitStack):
         self._warned: set[str] = set()
 
     @cached_property
-    def counter(self) -> Counter:
-        return Counter(self.encoding)
+    def counter(self) -> TokenCounter:
+        return TokenCounter(self.encoding)
 
     @cached_property
     def catalog(self) -> Catalog:

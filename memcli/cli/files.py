@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from memcli.cli.env import Env
 from memcli.errors import InvalidError, TraceError
-from memcli.system.locations import drafting, expanded
+from memcli.system.locations import atomic_write, expanded
 
 
 def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
@@ -24,7 +24,7 @@ def write_file(env: Env, path: Path, pieces: Iterable[str]) -> None:
     if not target.parent.is_dir():
         raise InvalidError(f"{path}: the folder {path.parent} does not exist.")
     with (
-        drafting(target) as draft,
+        atomic_write(target) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace") as stream,
     ):
         stream.writelines(pieces)

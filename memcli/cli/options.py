@@ -23,13 +23,13 @@ from memcli.values import as_utc
 if TYPE_CHECKING:
     from memcli.context import builder
 
-Candidate = tuple[str, str]
+Suggestion = tuple[str, str]
 """A word, and a preview of what it stands for."""
 
 _NEWEST_TASKS = 200
 
 
-def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
+def ids(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
     steps = []
     with suppress(MemcliError), _env(ctx) as env:
         steps = env.present.steps("task", "delegation", "call", last=_NEWEST_TASKS)
@@ -42,7 +42,7 @@ def ids(ctx: typer.Context, incomplete: str) -> list[Candidate]:
     return starting_with(incomplete, found)
 
 
-def session_names(ctx: typer.Context, incomplete: str) -> list[Candidate]:
+def session_names(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
     sessions = []
     with suppress(MemcliError), _env(ctx) as env:
         typed = incomplete.lower()
@@ -51,7 +51,7 @@ def session_names(ctx: typer.Context, incomplete: str) -> list[Candidate]:
     return [(s.name, one_line(f"{plural(s.steps, 'step')} {s.title or ''}", 60)) for s in sessions]
 
 
-def starting_with(word: str, found: Iterable[Candidate]) -> list[Candidate]:
+def starting_with(word: str, found: Iterable[Suggestion]) -> list[Suggestion]:
     return [each for each in found if each[0].lower().startswith(word.lower())]
 
 
@@ -97,7 +97,7 @@ Encoding = Annotated[
         rich_help_panel=_COMMON,
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StoreMasked = Annotated[
     bool,
     typer.Option("--redact", help="Mask secrets before storing them. Default: MEMCLI_REDACT."),
@@ -123,7 +123,7 @@ MaxAge = Annotated[
 ]
 
 
-Budget = Annotated[
+BudgetOption = Annotated[
     str | None,
     typer.Option(
         metavar="TOKENS",
@@ -131,7 +131,7 @@ Budget = Annotated[
         " the policy recorded.",
     ),
 ]
-Policy = Annotated[
+PolicyOption = Annotated[
     str | None,
     typer.Option(
         "--policy",

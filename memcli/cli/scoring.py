@@ -15,7 +15,7 @@ from memcli.system.cores import cores, spread
 WORTH_SPREADING = 5_000
 """Fewer contexts than this are built in about the time that other processes take to start."""
 
-Job = tuple[int, int, int]
+ScoringJob = tuple[int, int, int]
 """A policy's index, a budget, and a session's index."""
 
 
@@ -32,7 +32,7 @@ def score_all(
     here = [(job, policies[job[0]]) for job in jobs if job[0] not in names]
     anywhere = [job for job in jobs if job[0] in names]
     workers = cores() if sum(map(sizes.__getitem__, anywhere)) >= WORTH_SPREADING else 1
-    scores: dict[Job, Score] = {}
+    scores: dict[ScoringJob, Score] = {}
     with (
         spread(partial(_score, comparison, names), anywhere, workers) as results,
         progress("Replaying under each policy", sum(sizes.values())) as advance,
@@ -51,6 +51,6 @@ def _is_built_in(policy: Policy | None) -> bool:
     return not policy or (policy.identity is None and policy.name.partition(":")[0] in FACTORIES)
 
 
-def _score(comparison: Comparison, names: dict[int, str], job: Job) -> Score:
+def _score(comparison: Comparison, names: dict[int, str], job: ScoringJob) -> Score:
     name = names[job[0]]
     return comparison.score_session(None if name == AS_IT_RAN else resolve(name), *job[1:])

@@ -28,7 +28,7 @@ _DELEGATION_WRAPPING = 8
 _UNLIMITED = 10**15
 
 
-class Frame:
+class Budget:
     """The parts chosen so far, by turn, and the room that is left.
 
     Room is charged for gap markers too, so whatever `take` accepts does fit.

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple, Protocol
 
 from memcli.context import context
-from memcli.context.budget import Frame, grouped
+from memcli.context.budget import Budget, grouped
 from memcli.context.bursts import BurstPlanner
 from memcli.context.context import Context
 from memcli.context.parts import Part, Sizer
@@ -130,7 +130,7 @@ class Builder:
     ) -> set[int]:
         if not any(step.extra for part in parts if not part.text for step in part.steps):
             return set()
-        empty = Frame(Transcript(), self._sizer, self.budget, self._exact, 0)
+        empty = Budget(Transcript(), self._sizer, self.budget, self._exact, 0)
         room = empty.room - self._sizer.cost(parts)
         return context.left_out(parts, style, outdated, room, self._sizer.count)
 
@@ -169,7 +169,7 @@ class Builder:
 
     def _planner_of(self, transcript: Transcript) -> Planner:
         return self.policy.planner(
-            lambda turns: Frame(transcript, self._sizer, self.budget, self._exact, turns),
+            lambda turns: Budget(transcript, self._sizer, self.budget, self._exact, turns),
             transcript,
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from memcli.context.budget import Frame
+from memcli.context.budget import Budget
 from memcli.context.parts import Part
 from memcli.context.planning import NewFrame, Rule, whole_history
 from memcli.context.turns import Transcript
@@ -87,7 +87,7 @@ class BurstPlanner:
         """Whether a new step makes something that the rule may have kept untrue."""
         return False
 
-    def _frame(self) -> Frame:
+    def _frame(self) -> Budget:
         return self._new_frame(len(self._transcript.turns))
 
     def _planned(self) -> list[Part]:

@@ -19,21 +19,21 @@ from memcli.context.turns import Turn as Steps
 from memcli.errors import BudgetError
 from memcli.log.events import Request
 from memcli.log.fold import LogState
-from memcli.log.matching import prints_of
+from memcli.log.matching import hashes_of
 from memcli.messages.content import WEIGHT, Json
-from memcli.messages.read import MESSAGE, Count, Message, Turn, plain
+from memcli.messages.read import MESSAGE, Count, Message, MessageGroup, plain
 from memcli.messages.rewrite import rewritten, weights, without_thinking
 from memcli.messages.write import OPENING, STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
 from memcli.steps import Outgoing, Step, is_models_note
 from memcli.values import fingerprint
 
 
-class Passage:
+class NumberedGroup:
     """Words come from the caller's messages alone. The log only lends its numbers."""
 
     def __init__(
         self,
-        turn: Turn | None,
+        turn: MessageGroup | None,
         stored: Sequence[Step | None],
         count: Count,
         quoted_in: Step | None = None,
@@ -44,7 +44,7 @@ class Passage:
         """For a model's note, the call that has its text. While that is sent whole, it is not."""
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
-        self.born = prints_of(stored[0]).get("born") if stored[0] else ""
+        self.born = hashes_of(stored[0]).get("born") if stored[0] else ""
         self.key = f"{self.numbers}{turn and turn.wording}"
 
     @cached_property
@@ -83,7 +83,7 @@ class Passage:
         return rewritten(self.turn, shown, light)
 
 
-class Run(NamedTuple):
+class MessageSpan(NamedTuple):
     """Messages that stay together, with the request that their thinking was written for."""
 
     place: int
@@ -105,7 +105,7 @@ class Prompt:
     that is what comes before it now, or if that is unknown and nothing before it has changed.
     """
 
-    def __init__(self, runs: Iterable[Run], sent_apart: str, count: Count) -> None:
+    def __init__(self, runs: Iterable[MessageSpan], sent_apart: str, count: Count) -> None:
         self.messages: list[Message] = []
         chain, last = hashlib.sha256(sent_apart.encode()), -1
         untouched = True
@@ -149,7 +149,7 @@ def _call_and_result(call: Step, dialect: str) -> list[Json]:
     return list(map(sendable, STYLES.get(dialect, to_openai)([(call,)], {})))[-2:]
 
 
-def marker(passages: Sequence[Passage]) -> list[Message]:
+def marker(passages: Sequence[NumberedGroup]) -> list[Message]:
     """What stands for turns that must not be sent."""
     return made_up(gap_marker(sum(len(each.turn.steps) for each in passages if each.turn)))
 
@@ -182,10 +182,10 @@ class Cut(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class FitRequest:
     """What one request is to be made of."""
 
-    passages: Sequence[Passage]
+    passages: Sequence[NumberedGroup]
     marks: LogState
     policy: Strategy
     budget: int | None
@@ -214,14 +214,14 @@ class Fitter:
         self._count = count
         self._parts: list[Part] | None = None
         self._shortener: Shortener | None = None
-        self._written: tuple[object, list[Run]] = None, []
+        self._written: tuple[object, list[MessageSpan]] = None, []
         """The last plan as messages, with what they were made of."""
 
     def keep_to(self, cut: Cut | None) -> None:
         if cut != self.cut:
             self.cut, self._parts = cut, None
 
-    def fit(self, order: Order) -> Prompt:
+    def fit(self, order: FitRequest) -> Prompt:
         turns = [each for each in order.passages if each.role != "system"]
         for prompt in self._unplanned(order, turns):
             if _fits(prompt, order):
@@ -234,7 +234,7 @@ class Fitter:
                 failure = error
         raise failure
 
-    def _unplanned(self, order: Order, turns: list[Passage]) -> Iterator[Prompt]:
+    def _unplanned(self, order: FitRequest, turns: list[NumberedGroup]) -> Iterator[Prompt]:
         """Everything; then the last compaction, with all that has come since."""
         compressed = order.marks.compressed
         as_it_is = not (compressed and any(n in compressed for t in turns for n in t.numbers))
@@ -252,7 +252,9 @@ class Fitter:
                 self._parts = self._plan(order, turns[: cut.passages], cut.terms)
             yield self._prompt(order, self._parts, turns[cut.passages :])
 
-    def _compacted(self, order: Order, turns: list[Passage], covered: int, terms: Terms) -> Prompt:
+    def _compacted(
+        self, order: FitRequest, turns: list[NumberedGroup], covered: int, terms: Terms
+    ) -> Prompt:
         head, tail = turns[:covered], turns[covered:]
         rest = self._prompt(order, [], tail).size
         budget = None if order.room is None else order.room - rest
@@ -272,7 +274,7 @@ class Fitter:
             budget -= (prompt.size - (order.room or 0)) * (attempt + in_bursts)
         raise BudgetError("", prompt.size)
 
-    def _plan(self, order: Order, turns: list[Passage], terms: Terms) -> list[Part]:
+    def _plan(self, order: FitRequest, turns: list[NumberedGroup], terms: Terms) -> list[Part]:
         if self._shortener is None or self._shortener.policy != order.policy:
             self._shortener = Shortener(order.policy, self._count)
         return self._shortener.plan(
@@ -280,7 +282,12 @@ class Fitter:
         )
 
     def _prompt(
-        self, order: Order, parts: list[Part], tail: list[Passage], *, thinking: bool = False
+        self,
+        order: FitRequest,
+        parts: list[Part],
+        tail: list[NumberedGroup],
+        *,
+        thinking: bool = False,
     ) -> Prompt:
         places = {passage: at for at, passage in enumerate(order.passages)}
         made_of = parts, order.passages[: len(places) - len(tail)], order.dialect, thinking
@@ -290,9 +297,9 @@ class Fitter:
         for is_sent, run in groupby(tail, key=lambda each: bool(each.numbers)):
             members = list(run)
             if is_sent:
-                runs += (Run(places[e], e.messages, e.born) for e in members if e.messages)
+                runs += (MessageSpan(places[e], e.messages, e.born) for e in members if e.messages)
             else:
-                runs.append(Run(places[members[0]], marker(members)))
+                runs.append(MessageSpan(places[members[0]], marker(members)))
         start = next((each for each in order.passages if each.role != "system"), None)
         if (
             parts
@@ -301,23 +308,25 @@ class Fitter:
             and runs[0].messages[0].role == "reply"
             and _opens(start, runs[0])
         ):
-            runs.insert(0, Run(places[start], made_up(OPENING)))
-        runs += (Run(places[each], each.messages) for each in _instructions(order, len(tail)))
+            runs.insert(0, MessageSpan(places[start], made_up(OPENING)))
+        runs += (
+            MessageSpan(places[each], each.messages) for each in _instructions(order, len(tail))
+        )
         return Prompt(sorted(runs, key=lambda run: run.place), order.sent_apart, self._count)
 
 
 def _planned(
-    parts: list[Part], places: dict[Passage, int], dialect: str, thinking: bool
-) -> Iterator[Run]:
+    parts: list[Part], places: dict[NumberedGroup, int], dialect: str, thinking: bool
+) -> Iterator[MessageSpan]:
     """The plan as messages. Those that memcli makes up stand with the turn before them."""
     by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
     place = next((at for each, at in places.items() if each.role != "system"), 0)
     whole = {step.step_number for part in parts if part.form == "whole" for step in part.steps}
     for piece in pieces(parts):
         if isinstance(piece, str):
-            yield Run(place, made_up(piece))
+            yield MessageSpan(place, made_up(piece))
         elif piece.form == "compressed":
-            yield Run(place, digest(piece, dialect))
+            yield MessageSpan(place, digest(piece, dialect))
         elif passage := by_number.get(piece.steps[0].step_number):
             place = places[passage]
             messages = passage.messages if piece.form == "whole" else passage.shown_as(piece.steps)
@@ -325,17 +334,17 @@ def _planned(
                 is_sent = passage.quoted_in.step_number in whole
                 messages = [] if is_sent else made_up(piece.steps, dialect)
             if messages:
-                yield Run(place, messages, passage.born if thinking else "")
+                yield MessageSpan(place, messages, passage.born if thinking else "")
         else:
-            yield Run(place, made_up(piece.steps, dialect))
+            yield MessageSpan(place, made_up(piece.steps, dialect))
 
 
-def _opens(start: Passage, first: Run) -> bool:
+def _opens(start: NumberedGroup, first: MessageSpan) -> bool:
     """Whether a reply has come to be first, which some providers refuse."""
     return start.role != "reply" or first.messages[0].index is None
 
 
-def _attempts(order: Order, turns: list[Passage]) -> Iterator[tuple[int, Terms]]:
+def _attempts(order: FitRequest, turns: list[NumberedGroup]) -> Iterator[tuple[int, Terms]]:
     """How many turns to plan, and what to keep whole: each gives up more than the one before."""
     pending = list(takewhile(lambda each: each.role != "reply", reversed(turns)))
     asked, waiting = _tasks(turns), _tasks(pending)
@@ -349,11 +358,11 @@ def _attempts(order: Order, turns: list[Passage]) -> Iterator[tuple[int, Terms]]
     yield covered, Terms(None, expanded=waiting[:1])
 
 
-def _tasks(turns: list[Passage]) -> tuple[int, ...]:
+def _tasks(turns: list[NumberedGroup]) -> tuple[int, ...]:
     return tuple(each.numbers[0] for each in turns if each.role == "user" and each.numbers)
 
 
-def _instructions(order: Order, tail: int) -> list[Passage]:
+def _instructions(order: FitRequest, tail: int) -> list[NumberedGroup]:
     """The system messages to send, if all but so many turns are compacted.
 
     Reminders among those would fill the budget in the end, so only the newest of them stay.
@@ -371,11 +380,11 @@ def _instructions(order: Order, tail: int) -> list[Passage]:
     return [each for each in given if each not in gone]
 
 
-def _fits(prompt: Prompt, order: Order) -> bool:
+def _fits(prompt: Prompt, order: FitRequest) -> bool:
     return order.room is None or prompt.size <= order.room
 
 
-def _key(order: Order, head: list[Passage]) -> str:
+def _key(order: FitRequest, head: list[NumberedGroup]) -> str:
     marks = order.marks
     chosen = {*marks.pinned, *marks.expanded}
     within = [n for each in head for n in each.numbers if n in chosen] if chosen else []
@@ -392,7 +401,7 @@ _MOST_UNTESTED_RATIO = 2.0
 _MOST_RATIO = 4
 
 
-class Allowance:
+class TokenCalibration:
     """Takes the provider's count to be a ratio of ours plus a constant, for the latest model."""
 
     def __init__(self) -> None:

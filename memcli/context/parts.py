@@ -26,7 +26,7 @@ Form = Literal["whole", "excerpt", "compressed", "gap"]
 COMPRESSED = "[COMPRESSED]"
 
 
-class Summary(NamedTuple):
+class StepSummary(NamedTuple):
     """What stands in for some steps: a heading under their ids, and any lines kept of them."""
 
     ids: tuple[str, ...]
@@ -61,7 +61,7 @@ class Part:
     why: str = field(default="", compare=False)
     shortened: frozenset[int] = frozenset()
     """The numbers of those steps of an excerpt that are not whole."""
-    summaries: tuple[Summary, ...] = ()
+    summaries: tuple[StepSummary, ...] = ()
     """What a compressed part's text is made of."""
     omitted: int = 0
     """How many steps a gap stands for."""
@@ -191,7 +191,7 @@ class Sizer:
         return None
 
     def text(
-        self, steps: Sequence[Step], *summaries: Summary, marked: bool = False, why: str = ""
+        self, steps: Sequence[Step], *summaries: StepSummary, marked: bool = False, why: str = ""
     ) -> Part:
         """A text that stands in for steps. Its cost allows for its opening a digest."""
         text = "\n".join(summary.text(marked=marked) for summary in summaries)
@@ -222,7 +222,9 @@ class Sizer:
     def brief(self, steps: Sequence[Step], summaries: Mapping[int, str]) -> Part:
         """Steps as one compressed entry."""
         said = "; ".join(self.summary(step, summaries) for step in steps)
-        return self.text(steps, Summary(tuple(step.handle for step in steps), said), marked=True)
+        return self.text(
+            steps, StepSummary(tuple(step.handle for step in steps), said), marked=True
+        )
 
     def cost(self, parts: Sequence[Part]) -> int:
         """The most that the parts take in any style, if they open with a message of the user's."""

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from memcli.context.budget import Frame
+from memcli.context.budget import Budget
 from memcli.context.parts import Part
 from memcli.context.turns import Transcript
 from memcli.log.fold import Change
 
-NewFrame = Callable[[int], Frame]
+NewFrame = Callable[[int], Budget]
 """Makes an empty frame over so many turns."""
-Rule = Callable[[Frame], None]
+Rule = Callable[[Budget], None]
 """Fills the room that the guarantees have left in a frame."""
 
 NEWEST_SHARE = 1 / 3
@@ -69,7 +69,7 @@ class RulePlanner:
         return self.plan()
 
 
-def whole_history(frame: Frame, why: str) -> list[Part] | None:
+def whole_history(frame: Budget, why: str) -> list[Part] | None:
     """Every turn as it is, if they all fit an empty frame."""
     parts, cost = [], 0
     for index in reversed(range(frame.length)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, zip_longest
 
-from memcli.context.budget import Frame
+from memcli.context.budget import Budget
 from memcli.context.parts import Part, label
 from memcli.context.planning import NEWEST_SHARE
 from memcli.context.turns import Turn
@@ -17,7 +17,7 @@ from memcli.text.units import plural
 _UNMASKED = 10
 
 
-def _take(frame: Frame, index: int, why: str, part: Part | None = None) -> bool:
+def _take(frame: Budget, index: int, why: str, part: Part | None = None) -> bool:
     """Take a turn. One that is long is cut, so that it does not crowd all others out."""
     if index in frame.parts:
         return True
@@ -26,13 +26,13 @@ def _take(frame: Frame, index: int, why: str, part: Part | None = None) -> bool:
     return frame.take(index, cut, why if cut is part else f"{why}; too long to show whole")
 
 
-def _take_while_room(frame: Frame, indexes: Iterable[int], why: str) -> None:
+def _take_while_room(frame: Budget, indexes: Iterable[int], why: str) -> None:
     for index in indexes:
         if not _take(frame, index, why):
             return
 
 
-def _covering(frame: Frame, indexes: Iterable[int], steps: int) -> Iterator[int]:
+def _covering(frame: Budget, indexes: Iterable[int], steps: int) -> Iterator[int]:
     """As many of these turns as it takes to hold so many steps."""
     for index in indexes:
         if steps <= 0:
@@ -41,7 +41,7 @@ def _covering(frame: Frame, indexes: Iterable[int], steps: int) -> Iterator[int]
         yield index
 
 
-def _with_results(frame: Frame, index: int, change: Callable[[Outgoing], str | None]) -> Part:
+def _with_results(frame: Budget, index: int, change: Callable[[Outgoing], str | None]) -> Part:
     part = frame.marked(index)
     if part.form != "whole":
         return part
@@ -54,11 +54,11 @@ def _with_results(frame: Frame, index: int, change: Callable[[Outgoing], str | N
     return frame.sizer.changed(part.steps, shown)
 
 
-def trim(frame: Frame) -> None:
+def trim(frame: Budget) -> None:
     _take_while_room(frame, frame.free_turns(), "it is among the newest steps that fit")
 
 
-def window(frame: Frame) -> None:
+def window(frame: Budget) -> None:
     """Trims, and cuts one more turn to what is left: the room counts as spent in any case."""
     trim(frame)
     if (index := next(frame.free_turns(), None)) is not None:
@@ -71,7 +71,7 @@ class Mask:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Turn, Part]] = {}
 
-    def __call__(self, frame: Frame) -> None:
+    def __call__(self, frame: Budget) -> None:
         results, masked = 0, []
         for index in reversed(range(frame.length)):
             if results <= _UNMASKED:
@@ -89,7 +89,7 @@ class Mask:
             if not frame.take(index, frame.marked(index), "there was room left to unmask it"):
                 break
 
-    def _masked(self, frame: Frame, index: int) -> Part:
+    def _masked(self, frame: Budget, index: int) -> Part:
         turn, known = frame.transcript.turns[index], self._known.get(index)
         compressed = frame.transcript.state.compressed
         is_marked = compressed and any(step.step_number in compressed for step in turn)
@@ -101,7 +101,7 @@ class Mask:
         return part
 
 
-def keep_last(frame: Frame, n: int) -> None:
+def keep_last(frame: Budget, n: int) -> None:
     turns, newest_first = frame.transcript.turns, reversed(range(frame.length))
     others = (index for index in newest_first if turns[index][0].kind not in ("system", "task"))
     _take_while_room(
@@ -110,7 +110,7 @@ def keep_last(frame: Frame, n: int) -> None:
     _take_while_room(frame, reversed(frame.transcript.tasks), "it is a task")
 
 
-def prune_observations(frame: Frame, keep_last_n: int, max_length: int) -> None:
+def prune_observations(frame: Budget, keep_last_n: int, max_length: int) -> None:
     results = 0
     for index in reversed(range(frame.length)):
         calls = [step.id for step in frame.transcript.turns[index] if step.id]
@@ -132,7 +132,7 @@ def prune_observations(frame: Frame, keep_last_n: int, max_length: int) -> None:
             return
 
 
-def episodic(frame: Frame, prefix: int, lookback: int) -> None:
+def episodic(frame: Budget, prefix: int, lookback: int) -> None:
     first = list(_covering(frame, range(frame.length), prefix))
     last = list(_covering(frame, reversed(range(frame.length)), lookback))
     # Taken by turns, so that a budget narrows both ends and leaves one gap between them.
@@ -142,7 +142,7 @@ def episodic(frame: Frame, prefix: int, lookback: int) -> None:
     )
 
 
-def as_recorded(frame: Frame) -> None:
+def as_recorded(frame: Budget) -> None:
     transcript = frame.transcript
     had = transcript.state.in_context
     turns = sorted(set(transcript.turns_of(n for n in had if transcript.step(n).kind != "system")))
@@ -154,7 +154,7 @@ def as_recorded(frame: Frame) -> None:
 
 
 def apply_function(
-    frame: Frame, function: Callable[[list[Step]], Iterable[Step]], name: str
+    frame: Budget, function: Callable[[list[Step]], Iterable[Step]], name: str
 ) -> None:
     """A user's `steps -> steps`. It may drop steps, change them, and add its own."""
     transcript, why = frame.transcript, f"{name} chose it"

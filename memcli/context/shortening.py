@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from memcli.context.budget import Frame, grouped
+from memcli.context.budget import Budget, grouped
 from memcli.context.parts import Part, Sizer
 from memcli.context.planning import Planner, Strategy
 from memcli.context.turns import Transcript, Turn
@@ -47,6 +47,6 @@ class Shortener:
         self._sizer: Sizer = Sizer(self._count)
         self._transcript: Transcript = Transcript()
         self._planner: Planner = self.policy.planner(
-            lambda turns: Frame(self._transcript, self._sizer, self._budget, True, turns),
+            lambda turns: Budget(self._transcript, self._sizer, self._budget, True, turns),
             self._transcript,
         )

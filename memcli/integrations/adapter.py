@@ -104,7 +104,7 @@ def shared_fields(call: Outgoing) -> dict[str, Any]:
     return {name: getattr(call, name) for name in ("state", "error", "thought", "call_id", "extra")}
 
 
-class BaseRecorder:
+class Recorder:
     """What it knows is read from the log, so another can carry on where it stopped."""
 
     def __init__(self, memory: Memory, setup: Setup, owns: Owns | None = None) -> None:

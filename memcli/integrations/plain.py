@@ -41,7 +41,7 @@ class _NotDataError(Exception):
     """A value holds something that no model could have written."""
 
 
-class Arguments(NamedTuple):
+class BoundArguments(NamedTuple):
     given: dict[str, Any]
     """As the function got them, apart from its `self` or `cls`."""
     stored: dict[str, Any]
@@ -56,7 +56,7 @@ class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._signature = function, inspect.signature(function)
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundArguments:
         given = dict(self._signature.bind(*args, **kwargs).arguments)
         for name, parameter in self._signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -69,9 +69,9 @@ class Parameters:
             with suppress(_NotDataError, RecursionError):
                 if not _is_injected(hint):
                     stored[name] = _as_data(value, declared=hint not in (_UNDECLARED, Any, object))
-        return Arguments(given, stored)
+        return BoundArguments(given, stored)
 
-    def match(self, sent: dict[str, Any], arguments: Arguments) -> bool:
+    def match(self, sent: dict[str, Any], arguments: BoundArguments) -> bool:
         """Whether a framework, given what a model `sent`, would have made these arguments."""
         stored = arguments.stored
         if len(stored) == 1 and sent.keys().isdisjoint(self._signature.parameters):
@@ -87,7 +87,7 @@ class Parameters:
             for name in stored
         )
 
-    def _agrees(self, name: str, sent: Any, arguments: Arguments) -> bool:
+    def _agrees(self, name: str, sent: Any, arguments: BoundArguments) -> bool:
         if sent == arguments.stored[name]:
             return True
         # Frameworks validate with pydantic, which converts types and fills in inner defaults.
@@ -276,7 +276,7 @@ class _Tool:
             )
         return _Run(pending, True, text if noted["returned"] == "text" else json.loads(text))
 
-    def _claim(self, arguments: Arguments) -> ActionStep | None:
+    def _claim(self, arguments: BoundArguments) -> ActionStep | None:
         """The step that was stored for this call when the model asked for it, if there is one."""
         if self._session.masks:
             arguments = arguments._replace(stored=redact_json(arguments.stored))

@@ -39,15 +39,15 @@ from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec
 from memcli.integrations.adapter import (
     KEPT,
-    BaseRecorder,
     MemoryOrPath,
+    Recorder,
     Sessions,
     record_result,
     set_up,
 )
 from memcli.integrations.tools import MemoryTools
 from memcli.messages.content import Json, as_blocks, text_of
-from memcli.messages.read import Reply, Turn
+from memcli.messages.read import MessageGroup, ModelReply
 from memcli.steps import MessageStep, Outgoing, Step, TaskStep
 from memcli.values import as_text
 
@@ -55,7 +55,7 @@ FRAMEWORK = "pydantic-ai"
 """The name on a message that asks the model to try again."""
 
 
-class History:
+class RunMessages:
     """A dict for each response, and for each part of a request that says something."""
 
     def __init__(self, messages: Sequence[ai.ModelMessage]) -> None:
@@ -223,10 +223,10 @@ def _made_up(body: Json, names: dict[str, str]) -> Any:
     return ai.ModelResponse(parts)
 
 
-class Recorder(BaseRecorder):
+class RunRecorder(Recorder):
     def request(self, context: ModelRequestContext) -> list[ModelMessage]:
         """Record a request's messages, and return those to send."""
-        history, parameters = History(context.messages), context.model_request_parameters
+        history, parameters = RunMessages(context.messages), context.model_request_parameters
         system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         tools = [
             {"name": t.name, "description": t.description, "parameters": t.parameters_json_schema}
@@ -245,8 +245,8 @@ class Recorder(BaseRecorder):
             "output_tokens": usage.output_tokens,
             "reasoning_tokens": usage.output_reasoning_tokens,
         }
-        reply = Reply(
-            History([response]).bodies,
+        reply = ModelReply(
+            RunMessages([response]).bodies,
             response.model_name,
             counts if usage.input_tokens else None,
             response.provider_response_id,
@@ -270,7 +270,7 @@ class Recorder(BaseRecorder):
             record_result(self.memory, call.handle, state=state, **{field: text})
 
 
-def _adapt(step: Step, turn: Turn) -> Step:
+def _adapt(step: Step, turn: MessageGroup) -> Step:
     if isinstance(step, TaskStep) and step.peer == FRAMEWORK:
         return MessageStep(step.text, FRAMEWORK)
     return step
@@ -295,10 +295,10 @@ class MemoryCapability(AbstractCapability[Any]):
         self.memory, self._budget = setup.memory, budget
         self._offers_tools = setup.offers_tools(tools)
         self._sessions = sessions = Sessions(setup.memory, "pydantic-ai conversation")
-        self._load = lru_cache(KEPT)(lambda name: Recorder(sessions.open(name), setup))
+        self._load = lru_cache(KEPT)(lambda name: RunRecorder(sessions.open(name), setup))
 
     @cached_property
-    def _recorder(self) -> Recorder:
+    def _recorder(self) -> RunRecorder:
         """Used only on a run's own copy, whose memory is that of its conversation."""
         return self._load(self.memory.session)
 

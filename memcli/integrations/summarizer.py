@@ -12,7 +12,7 @@ from memcli.errors import InvalidError, MemcliError
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.memory import Memory, session_of
-from memcli.session.session import Cursor
+from memcli.session.session import LogFollower
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text.masking import redact, redact_json
 from memcli.text.shorten import excerpt
@@ -115,7 +115,7 @@ class Summarizer:
     def _stored(self, step: Step) -> str | None:
         return self._session.marks().summaries.get(step.step_number)
 
-    def _follow(self, cursor: Cursor[_Arrivals], stopping: threading.Event) -> None:
+    def _follow(self, cursor: LogFollower[_Arrivals], stopping: threading.Event) -> None:
         while not stopping.wait(_POLL_SECONDS):
             try:
                 with cursor.caught_up() as arrivals:

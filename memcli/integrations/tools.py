@@ -13,7 +13,7 @@ from memcli.calls.describe import summarize
 from memcli.errors import InvalidError, MemcliError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.integrations.a2a.tasks import unfinished
-from memcli.log.matching import prints_of
+from memcli.log.matching import hashes_of
 from memcli.memory import Memory, session_of
 from memcli.messages.a2a import follow_ups
 from memcli.session import search
@@ -393,7 +393,7 @@ def reach_of(session: Session) -> set[int] | None:
         return None
     if scope := session.scopes.current():
         return scope.reach(session.info().id)
-    is_fitted = session.scopes.has_fitted or any(map(prints_of, session.steps("task", last=1)))
+    is_fitted = session.scopes.has_fitted or any(map(hashes_of, session.steps("task", last=1)))
     return set() if is_fitted else None
 
 

@@ -17,7 +17,7 @@ the step it came `after`, of the `answer` that was sent for it, and of the reque
 """
 
 
-class Sought(NamedTuple):
+class Incoming(NamedTuple):
     """A step of the caller's messages."""
 
     identity: str
@@ -34,7 +34,7 @@ class Expired(NamedTuple):
     born: str | None
 
 
-class Known(NamedTuple):
+class StoredMessage(NamedTuple):
     """A step that the log has, or had."""
 
     identity: str
@@ -59,14 +59,14 @@ def identity(step: Step) -> str:
     return fingerprint(to_json(said))
 
 
-def prints_of(step: Step) -> dict[str, str]:
+def hashes_of(step: Step) -> dict[str, str]:
     found = (step.extra or {}).get(FIT)
     return found if isinstance(found, dict) else {}
 
 
 def match(
-    sought: Sequence[Sought], known: Sequence[Known], *, is_retry: bool = False
-) -> list[Known | None]:
+    sought: Sequence[Incoming], known: Sequence[StoredMessage], *, is_retry: bool = False
+) -> list[StoredMessage | None]:
     """The known step that each is, if any. `known` is in the order of the conversation.
 
     After the unchanged start, those that follow the same step as before are paired first, so that
@@ -75,7 +75,7 @@ def match(
     """
     has_erased = any(each.status == "erased" for each in known)
     known = _without_replaced(sought, known) if has_erased else known
-    found: list[Known | None] = [*_unchanged(sought, known)]
+    found: list[StoredMessage | None] = [*_unchanged(sought, known)]
     found += [None] * (len(sought) - len(found))
     opening = sum(not each.after for each in sought)
     for part in sought[:opening], sought:
@@ -86,7 +86,9 @@ def match(
     return found
 
 
-def _without_replaced(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known]:
+def _without_replaced(
+    sought: Sequence[Incoming], known: Sequence[StoredMessage]
+) -> list[StoredMessage]:
     """Leave out erased steps that were said again, unless the messages have both."""
     spare = Counter(each[:2] for each in sought)
     stored = [each for each in known if each.status in ("open", "settled")]
@@ -95,7 +97,7 @@ def _without_replaced(sought: Sequence[Sought], known: Sequence[Known]) -> list[
     return [each for each in known if each.status != "erased" or each[:2] not in again]
 
 
-def _asked_anew(sought: Sequence[Sought], found: Sequence[Known | None]) -> list[int]:
+def _asked_anew(sought: Sequence[Incoming], found: Sequence[StoredMessage | None]) -> list[int]:
     """The positions of questions that say what erased ones said, but in a new conversation.
 
     That is one which ends on such a question, and whose last reply, if any, is newer than it.
@@ -111,8 +113,8 @@ def _asked_anew(sought: Sequence[Sought], found: Sequence[Known | None]) -> list
     return [at for at in erased if sought[at].is_pending]
 
 
-def _unchanged(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known]:
-    found: list[Known] = []
+def _unchanged(sought: Sequence[Incoming], known: Sequence[StoredMessage]) -> list[StoredMessage]:
+    found: list[StoredMessage] = []
     for each in known:
         if len(found) == len(sought) or each.status == "hidden":
             break
@@ -126,7 +128,11 @@ def _unchanged(sought: Sequence[Sought], known: Sequence[Known]) -> list[Known]:
 
 
 def _pair(
-    sought: Sequence[Sought], known: Sequence[Known], found: list[Known | None], *, exactly: bool
+    sought: Sequence[Incoming],
+    known: Sequence[StoredMessage],
+    found: list[StoredMessage | None],
+    *,
+    exactly: bool,
 ) -> None:
     """Fill the gaps in `found`."""
     width, stale = (2, ("hidden",)) if exactly else (1, ("hidden", "settled", "erased"))
@@ -141,7 +147,7 @@ def _pair(
             last = paired.number
 
 
-def _take(equals: list[Known], stale: tuple[str, ...], last: int) -> Known | None:
+def _take(equals: list[StoredMessage], stale: tuple[str, ...], last: int) -> StoredMessage | None:
     """The next after the step that was paired `last`, or else the first."""
     usable = [each for each in equals if each.status not in stale]
     if not usable:

@@ -40,7 +40,7 @@ class Limits:
         return now - made > self.max_age
 
 
-class Window:
+class RollingSet:
     """Which outgoing steps are held, by step number."""
 
     def __init__(self, limits: Limits) -> None:
@@ -104,7 +104,7 @@ class Playback:
     def __init__(self, limits: Limits, entries: Iterable[Entry] = ()) -> None:
         self.state = LogState()
         self.pruned: dict[int, Reason] = {}
-        self._window = Window(limits)
+        self._window = RollingSet(limits)
         self._now: datetime | None = None
         for entry in entries:
             self.feed(entry)

@@ -19,7 +19,7 @@ _Chunks = list[list[Json]]
 """An artifact's parts, grouped by the event that brought them."""
 
 
-class Reply:
+class PeerReply:
     """The sum of the events taken so far. Its state is `unknown` until one says otherwise."""
 
     def __init__(self) -> None:

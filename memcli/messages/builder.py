@@ -14,14 +14,14 @@ from memcli.log.events import Entry, Fact, Mark, Request
 from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.messages.content import Json, Result, ident, split_content, unknown_blocks
 from memcli.messages.injected import voices
-from memcli.messages.pairing import Call, Pairing, Stray
+from memcli.messages.pairing import OpenCall, Pairing, Stray
 from memcli.messages.times import parse_time
 from memcli.messages.usage import as_count, request_of
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.values import as_text, fingerprint
 
-_STAND_INS: dict[str, Step | Call] = {
-    "c": Call("", None, None, response=-1),
+_STAND_INS: dict[str, Step | OpenCall] = {
+    "c": OpenCall("", None, None, response=-1),
     "t": TaskStep(""),
     "s": SystemPromptStep(""),
     "m": MessageStep(""),
@@ -66,7 +66,7 @@ class RunBuilder:
         self.pairing = Pairing()
         self.time: datetime | None = None
         self.has_responded = False
-        self._drafts: list[Step | Call] = []
+        self._drafts: list[Step | OpenCall] = []
         self._response = 0
         self._response_key: object = None
         self._resumable: tuple[object, int] = None, 0
@@ -86,7 +86,7 @@ class RunBuilder:
         return len(self._drafts) + (self._held is not None)
 
     @property
-    def drafts(self) -> Sequence[Step | Call]:
+    def drafts(self) -> Sequence[Step | OpenCall]:
         """The steps placed so far, without what is held back."""
         return self._drafts
 
@@ -259,9 +259,9 @@ class RunBuilder:
         """Keep a value in the next step's `extra`."""
         self._hold().extra[name] = value
 
-    def call(self, name: Any, arguments: Any, call_id: Any = None) -> Call:
+    def call(self, name: Any, arguments: Any, call_id: Any = None) -> OpenCall:
         self._note_reply()
-        call = Call(as_text(name), arguments, ident(call_id), self._response, self.time)
+        call = OpenCall(as_text(name), arguments, ident(call_id), self._response, self.time)
         if self._held:
             call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
             call.extra = self._held.extra or None
@@ -270,12 +270,12 @@ class RunBuilder:
         self.pairing.expect(call)
         return call
 
-    def delegate(self, request: Any, peer: Any, call_id: Any = None) -> Call:
+    def delegate(self, request: Any, peer: Any, call_id: Any = None) -> OpenCall:
         call = self.call(peer, None, call_id)
         call.request = as_text(request)
         return call
 
-    def result(self, call_id: Any, result: Result) -> Call | None:
+    def result(self, call_id: Any, result: Result) -> OpenCall | None:
         """Returns the call that it answers, if that has been told."""
         if self._response_key is None:
             self._response += 1  # whatever is called next was not parallel with this
@@ -287,18 +287,21 @@ class RunBuilder:
             self.reading.add_stray(stray)
         batches, start = self._batches(), self.run.start.steps
         placed: list[tuple[float, Entry]] = [
-            (number, draft.step(batches.get(draft.response)) if isinstance(draft, Call) else draft)
+            (
+                number,
+                draft.step(batches.get(draft.response)) if isinstance(draft, OpenCall) else draft,
+            )
             for number, draft in enumerate(self._drafts[start:], start + 1)
         ]
         placed += ((after + 0.5, event) for after, event in self._events)
         self.run.entries = [entry for _, entry in sorted(placed, key=itemgetter(0))]
         return self.run
 
-    def _place(self, draft: Step | Call) -> None:
+    def _place(self, draft: Step | OpenCall) -> None:
         self._drafts.append(draft)
         self.reading.count(steps=1)
 
-    def _whole(self, index: int) -> Step | Call:
+    def _whole(self, index: int) -> Step | OpenCall:
         """A draft whose content matters, so that a stand-in will not do."""
         if index < self.run.start.steps:
             raise NeedsWholeFile
@@ -306,13 +309,13 @@ class RunBuilder:
 
     def _awaited(self) -> list[str]:
         """The call ids of the delegations that have no answer yet."""
-        asked = (each for each in self._drafts if isinstance(each, Call) and each.request)
+        asked = (each for each in self._drafts if isinstance(each, OpenCall) and each.request)
         return [*self._earlier["awaited"], *(c.call_id for c in asked if c.call_id and c.is_open)]
 
     def _batches(self) -> dict[int, str]:
         """A name for each response that made several calls."""
         own = self._drafts[self.run.start.steps :]
-        sizes = Counter(draft.response for draft in own if isinstance(draft, Call))
+        sizes = Counter(draft.response for draft in own if isinstance(draft, OpenCall))
         parallel = (response for response, size in sizes.items() if size > 1)
         return {each: f"b{n}" for n, each in enumerate(parallel, self._earlier["batches"] + 1)}
 

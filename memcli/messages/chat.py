@@ -23,7 +23,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.steps import MessageStep
 from memcli.values import as_text
 
@@ -97,7 +97,7 @@ def _read_other_block(run: RunBuilder, kind: str, block: Json) -> None:
         run.reading.unknown[block_kind(block)] += 1
 
 
-def read_call(run: RunBuilder, call: Json) -> Call:
+def read_call(run: RunBuilder, call: Json) -> OpenCall:
     """A call in any provider's shape. One that hands a prompt to a sub-agent is a delegation."""
     function = call.get("function") or call.get("custom") or call
     name, call_id = function["name"], first(call, "call_id", "id", "tool_call_id")

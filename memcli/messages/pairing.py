@@ -15,7 +15,7 @@ from memcli.values import FINAL_STATES, as_text
 
 
 @dataclass(slots=True)
-class Call:
+class OpenCall:
     """An outgoing step in the making. With a `request` it is a delegation, and `name` its peer."""
 
     name: str
@@ -60,7 +60,7 @@ _BLANK_CALL = ActionStep()
 _NO_RESULT = Result(state="working")
 
 
-def answer_jointly(calls: list[Call], result: Result) -> None:
+def answer_jointly(calls: list[OpenCall], result: Result) -> None:
     """One result for several calls, which cannot be told apart in it, goes to the last."""
     for call in calls:
         call.result = result if call is calls[-1] else Result(state="completed")
@@ -72,7 +72,7 @@ class Stray(NamedTuple):
     call_id: str | None
     result: Result
     line: int
-    neighbours: deque[Call]
+    neighbours: deque[OpenCall]
     """The calls of the response that it followed."""
 
 
@@ -81,8 +81,8 @@ class Pairing:
 
     def __init__(self) -> None:
         # By id, then by response. Within one response, results come in the order of the calls.
-        self._open: defaultdict[str | None, list[deque[Call]]] = defaultdict(list)
-        self._latest: deque[Call] = deque()
+        self._open: defaultdict[str | None, list[deque[OpenCall]]] = defaultdict(list)
+        self._latest: deque[OpenCall] = deque()
         self._response = -1
         self._answers: dict[str | None, Result] = {}
         self._strays: list[Stray] = []
@@ -106,7 +106,7 @@ class Pairing:
     def restore(self, state: Json) -> None:
         self._earlier, self._earlier_ids = state, EarlierIds(state["ids"])
 
-    def expect(self, call: Call) -> None:
+    def expect(self, call: OpenCall) -> None:
         if call.call_id in self._earlier["early"]:
             raise NeedsWholeFile
         if call.response != self._response:
@@ -117,7 +117,7 @@ class Pairing:
             groups.append(deque())
         groups[-1].append(call)
 
-    def answer(self, call_id: str | None, result: Result, line: int) -> Call | None:
+    def answer(self, call_id: str | None, result: Result, line: int) -> OpenCall | None:
         """Returns the call that the result belongs to, if it is known yet."""
         call = self._open_call(call_id) if call_id else _first_open(self._latest)
         if call is not None:
@@ -164,7 +164,7 @@ class Pairing:
         self._strays = []
         return [s for s in reversed(unplaced) if not _give(s, _first_open(s.neighbours))]
 
-    def _open_call(self, call_id: str | None) -> Call | None:
+    def _open_call(self, call_id: str | None) -> OpenCall | None:
         groups = self._open.get(call_id)
         while groups:
             if call := _first_open(groups[-1]):
@@ -173,13 +173,13 @@ class Pairing:
         return None
 
 
-def _first_open(calls: deque[Call]) -> Call | None:
+def _first_open(calls: deque[OpenCall]) -> OpenCall | None:
     while calls and calls[0].result is not None:
         calls.popleft()
     return calls[0] if calls else None
 
 
-def _give(stray: Stray, call: Call | None) -> bool:
+def _give(stray: Stray, call: OpenCall | None) -> bool:
     if call is not None:
         call.result = stray.result
     return call is not None

@@ -27,7 +27,7 @@ from memcli.messages.content import (
     split_content,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.responses import is_call, is_output
 from memcli.messages.usage import counts_in
 from memcli.messages.write import sendable
@@ -100,7 +100,7 @@ class Message:
 
     @cached_property
     def digest(self) -> bytes:
-        return digest_of(self.body).encode()
+        return hash_of(self.body).encode()
 
     def size(self, count: Count) -> int:
         if self._size is None:
@@ -164,7 +164,7 @@ def size_of(value: Any, count: Count) -> int:
     )
 
 
-def digest_of(value: Any) -> str:
+def hash_of(value: Any) -> str:
     """The same for what a provider takes as the same: cache marks may come and go."""
     return fingerprint(to_json(_unmarked(value)))
 
@@ -271,11 +271,11 @@ def _lacks(part: Json) -> str | None:
     return f'is a {kind} with no "{missing[0]}"' if missing else None
 
 
-Adapt = Callable[[Step, "Turn"], Step]
+Adapt = Callable[[Step, "MessageGroup"], Step]
 """Gives a step what only a framework knows. It must do the same whenever it meets that step."""
 
 
-class Turn:
+class MessageGroup:
     """A system prompt, a message of the user's, or a reply with the results of its calls."""
 
     def __init__(
@@ -290,14 +290,14 @@ class Turn:
         steps = self._call_steps() if self.calls else [self._spoken_step()]
         self.steps = [adapt(step, self) for step in steps] if adapt else steps
         self.identities = [identity(step) for step in self.steps]
-        self.answers = [each and digest_of(_output(each)) for each in self.results] or [None]
+        self.answers = [each and hash_of(_output(each)) for each in self.results] or [None]
         """What tells each step's result from another."""
         self.wording = str(self.answers)
         """What tells it from another turn that the log takes for the same."""
         if masked:
             self.wording += str(self.identities)
             self.identities = [identity(masked_whole(step)) for step in self.steps]
-            outputs = (each and digest_of(redact_json(_output(each))) for each in self.results)
+            outputs = (each and hash_of(redact_json(_output(each))) for each in self.results)
             self.answers = list(outputs) or [None]
         self.is_signed = any(message.thinking for message in messages)
 
@@ -340,7 +340,7 @@ class Turn:
         return "\n".join(filter(None, texts)), extra or None
 
 
-class TurnReader:
+class MessageReader:
     """Reads a list again and again, and does the work for each of its messages once."""
 
     def __init__(self, *, masked: bool = False) -> None:
@@ -348,9 +348,11 @@ class TurnReader:
         self._style: str | None = None
         self._snapshots: list[Any] = []
         self._read: list[list[Message]] = []
-        self._turns: list[Turn] = []
+        self._turns: list[MessageGroup] = []
 
-    def turns(self, given: Sequence[Any], style: str | None, adapt: Adapt | None) -> list[Turn]:
+    def turns(
+        self, given: Sequence[Any], style: str | None, adapt: Adapt | None
+    ) -> list[MessageGroup]:
         """With a style, a result that answers no call is refused. Without, it is a turn."""
         if not isinstance(given, list | tuple):
             raise InvalidError(f"`messages` must be a list, not {type(given).__name__}.")
@@ -370,7 +372,10 @@ class TurnReader:
         made = {turn.messages: turn for turn in self._turns[len(kept) :]}
         self._turns = [
             *kept,
-            *(made.get(group) or Turn(group, adapt, masked=self._masked) for group in groups),
+            *(
+                made.get(group) or MessageGroup(group, adapt, masked=self._masked)
+                for group in groups
+            ),
         ]
         self._style, self._snapshots, self._read = style, snapshots, messages
         return self._turns
@@ -447,7 +452,7 @@ def _output(result: Json) -> Any:
     return first(result, "content", "output")
 
 
-def _read_call(run: RunBuilder, node: Json) -> Call:
+def _read_call(run: RunBuilder, node: Json) -> OpenCall:
     if "call_id" in node or node.get("type") == "mcp_call":
         return run.call(*responses.call_of(node["type"], node))
     return chat.read_call(run, node)
@@ -461,7 +466,7 @@ def _read_result(node: Json) -> Result:
     return responses.output_of(node["type"], node)
 
 
-class Reply(NamedTuple):
+class ModelReply(NamedTuple):
     messages: list[Json]
     model: str | None = None
     counts: Json | None = None
@@ -471,7 +476,7 @@ class Reply(NamedTuple):
     """False if the provider ran tools of its own, and counted the prompt anew after each."""
 
 
-def read_reply(given: Any) -> Reply:
+def read_reply(given: Any) -> ModelReply:
     """A chat completion, Anthropic's message, a response, or just an assistant's message."""
     body = plain(given)
     if not isinstance(body, dict):
@@ -492,7 +497,7 @@ def read_reply(given: Any) -> Reply:
     usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
     is_one_prompt = not any(_is_served(each) for each in messages if isinstance(each, dict))
     model, id = ident(body.get("model")), ident(body.get("id"))
-    return Reply(messages, model, counts_in(usage), id, is_one_prompt)
+    return ModelReply(messages, model, counts_in(usage), id, is_one_prompt)
 
 
 def _is_served(message: Json) -> bool:

@@ -21,7 +21,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.steps import CompactionStep, MessageStep
 from memcli.values import as_text
 
@@ -161,7 +161,7 @@ def _agent_words(block: Any) -> str:
 
 def _is_in_window(run: RunBuilder, task_id: str) -> bool:
     window = takewhile(lambda step: not isinstance(step, CompactionStep), reversed(run.drafts))
-    return any(isinstance(c, Call) and c.result and c.result.task_id == task_id for c in window)
+    return any(isinstance(c, OpenCall) and c.result and c.result.task_id == task_id for c in window)
 
 
 def _read_call(run: RunBuilder, kind: str, item: Json) -> None:
@@ -190,7 +190,7 @@ def _read_output(run: RunBuilder, kind: str, item: Json) -> None:
             _settle(run, agent_id, "canceled")
 
 
-def _read_spawn(run: RunBuilder, call: Call) -> None:
+def _read_spawn(run: RunBuilder, call: OpenCall) -> None:
     """The answer to `spawn_agent` is only a receipt: the agent's report comes later."""
     if (result := call.result) is None:
         return

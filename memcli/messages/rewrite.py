@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memcli.messages.content import Json, as_blocks, first, is_media, listed
-from memcli.messages.read import Count, Message, Turn, is_words, plain, size_of
+from memcli.messages.read import Count, Message, MessageGroup, is_words, plain, size_of
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.values import as_arguments, as_text, to_json
 
@@ -17,7 +17,9 @@ _KEPT_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 
 
-def rewritten(turn: Turn, shown: Sequence[Step | None], light: Sequence[bool]) -> list[Message]:
+def rewritten(
+    turn: MessageGroup, shown: Sequence[Step | None], light: Sequence[bool]
+) -> list[Message]:
     """The turn's messages, with each step as it is shown. A step that is None is left out.
 
     A step that is `light` loses what cannot be cut like text: images, and blocks of other types.
@@ -40,7 +42,7 @@ def rewritten(turn: Turn, shown: Sequence[Step | None], light: Sequence[bool]) -
     return [m.changed(body) for m, body in zip(turn.messages, bodies, strict=True) if body]
 
 
-def weights(turn: Turn, count: Count) -> list[int]:
+def weights(turn: MessageGroup, count: Count) -> list[int]:
     """The tokens that each step would lose by being light."""
 
     def weight(body: Json | None) -> int:
@@ -64,7 +66,7 @@ def without_thinking(messages: Sequence[Message]) -> list[Message]:
 
 
 def _call_changes(
-    turn: Turn, shown: Sequence[Step | None], light: Sequence[bool]
+    turn: MessageGroup, shown: Sequence[Step | None], light: Sequence[bool]
 ) -> Iterator[tuple[int, Json | None]]:
     signed: Json = {}
     for at, (call, result) in enumerate(zip(turn.calls, turn.results, strict=True)):

@@ -13,7 +13,7 @@ from memcli.text.quoting import defused
 from memcli.values import to_json
 
 Message = dict[str, Any]
-Turn = Sequence[Step] | str
+StepsOrText = Sequence[Step] | str
 """One step or a batch of calls; or a text that stands in for steps."""
 
 DIGEST_TOOL = "digest_of_earlier_steps"
@@ -99,7 +99,7 @@ class _Said(NamedTuple):
     """Those whose reasoning goes before it."""
 
 
-def _items(turns: Iterable[Turn]) -> Iterator[_Said | list[Outgoing]]:
+def _items(turns: Iterable[StepsOrText]) -> Iterator[_Said | list[Outgoing]]:
     for turn in turns:
         if isinstance(turn, str):
             yield _Said("user", turn, [])
@@ -124,7 +124,7 @@ def _signature(step: Step) -> Any:
     return step.extra and step.extra.get("extra_content")
 
 
-def to_openai(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_openai(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
     items = list(_items(turns))
     is_signed = any(_signature(call) for item in items if isinstance(item, list) for call in item)
     for item in items:
@@ -142,7 +142,7 @@ def to_openai(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message
             yield {"role": "tool", "tool_call_id": _call_id(call, ids), "content": text}
 
 
-def to_responses(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_responses(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
     for item in _items(turns):
         for thought in reasoning(item.steps if isinstance(item, _Said) else item, "responses"):
             # With its id, the provider asks for the id of the item after it, which is not kept.
@@ -163,7 +163,7 @@ def _input(text: str, blocks: list[Message]) -> str | list[Message]:
     return content(text, blocks, for_responses, "input_text")
 
 
-def to_plain(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_plain(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
     for item in _items(turns):
         if isinstance(item, _Said):
             yield {"role": item.role, "content": content(item.text, item.media)}
@@ -179,7 +179,7 @@ def to_plain(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]
             yield {"role": "user", "content": text if is_digest else defused(f"_{text}")[1:]}
 
 
-def to_anthropic(turns: Iterable[Turn], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_anthropic(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
     """Roles alternate, the user's comes first, and no text block is blank."""
     blocks: list[tuple[str, Message]] = []
     may_think = True

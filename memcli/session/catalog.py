@@ -15,7 +15,7 @@ from memcli.store import files, sessions, upkeep
 from memcli.store.database import Database
 from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 from memcli.values import wall_clock
 
 __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
@@ -24,8 +24,8 @@ _IN_A_CALL = re.compile(r"(.+)/calls/TR-\d+\+*")
 
 
 class Catalog:
-    def __init__(self, path: str | os.PathLike[str], counter: Counter | None = None) -> None:
-        self.db, self._counter = Database(path), counter or Counter()
+    def __init__(self, path: str | os.PathLike[str], counter: TokenCounter | None = None) -> None:
+        self.db, self._counter = Database(path), counter or TokenCounter()
         upkeep.sweep(self.db, wall_clock)
 
     @property

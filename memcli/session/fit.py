@@ -11,20 +11,28 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from memcli.context.fit import Cut, Fitter, Order, Passage, Sent
+from memcli.context.fit import Cut, FitRequest, Fitter, NumberedGroup, Sent
 from memcli.context.planning import Strategy
 from memcli.context.shortening import Terms
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
-from memcli.log.matching import Known, identity, prints_of
-from memcli.messages.read import Adapt, Message, Reply, Turn, TurnReader, digest_of, plain
+from memcli.log.matching import StoredMessage, hashes_of, identity
+from memcli.messages.read import (
+    Adapt,
+    Message,
+    MessageGroup,
+    MessageReader,
+    ModelReply,
+    hash_of,
+    plain,
+)
 from memcli.messages.usage import request_of
 from memcli.session.recording import (
     UNRECORDED,
-    Asked,
-    MayHold,
-    Ours,
+    LastRequest,
+    MayResend,
     Owns,
+    RecordedMessages,
     Recording,
     complete,
     noted_by,
@@ -53,20 +61,20 @@ class Conversation:
     """
 
     def __init__(
-        self, session: Session, owns: Owns | None = None, may_hold: MayHold = lambda _: True
+        self, session: Session, owns: Owns | None = None, may_hold: MayResend = lambda _: True
     ) -> None:
         self._session, self._backlog = session, session.backlog
         self._count = lru_cache(maxsize=4096)(session.counter)
         self._cursor = session.follow(
-            lambda: Ours(owns, self._erased(), may_hold, session.identity)
+            lambda: RecordedMessages(owns, self._erased(), may_hold, session.identity)
         )
-        self._ours = Ours(owns, [], may_hold, identity)
+        self._ours = RecordedMessages(owns, [], may_hold, identity)
         """The log as it was last read."""
         self._masks = self._backlog.read(lambda: session.masks, False)
-        self._reader = TurnReader(masked=self._masks)
-        self._prompt: tuple[Any, list[Turn]] = None, []
+        self._reader = MessageReader(masked=self._masks)
+        self._prompt: tuple[Any, list[MessageGroup]] = None, []
         self._fitter = Fitter(self._count)
-        self._asked = Asked(None, _LOST if self._backlog.read(self._stored_cut, None) else "")
+        self._asked = LastRequest(None, _LOST if self._backlog.read(self._stored_cut, None) else "")
         self._estimate: int | None = None
         self._replied: object = None
         self._unanswered: object = None
@@ -114,7 +122,7 @@ class Conversation:
             self._fitter.keep_to(cut)
             try:
                 prompt = self._fitter.fit(
-                    Order(passages, ours.state, policy, budget, room, seed, style or dialect)
+                    FitRequest(passages, ours.state, policy, budget, room, seed, style or dialect)
                 )
             except BudgetError as error:
                 raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
@@ -124,10 +132,10 @@ class Conversation:
             self._note_request(turns, prompt.fingerprint, prompt.size + beside)
             return prompt.sent()
 
-    def record_reply(self, reply: Reply, adapt: Adapt | None = None) -> None:
+    def record_reply(self, reply: ModelReply, adapt: Adapt | None = None) -> None:
         """Record what the model answered to the last request, and what the provider counted."""
         try:
-            turns = TurnReader(masked=self._masks).turns(reply.messages, None, adapt)
+            turns = MessageReader(masked=self._masks).turns(reply.messages, None, adapt)
         except InvalidError as error:
             raise InvalidError(f"In the reply, {error}") from None
         request = request_of(reply.counts or {}, model=reply.model, key=uuid.uuid4().hex)[0]
@@ -155,7 +163,7 @@ class Conversation:
             ours = self._caught_up()
             for step in reversed(ours.state.steps.values()):
                 if isinstance(step, Outgoing) and step.call_id == call_id and ours.has(step):
-                    return None if "answer" in prints_of(step) else step
+                    return None if "answer" in hashes_of(step) else step
         return None
 
     def complete(self) -> None:
@@ -178,8 +186,8 @@ class Conversation:
         self._backlog.write(write)
 
     def _record(
-        self, turns: list[Turn], messages: Sequence[Any], *, write: bool = True
-    ) -> list[Passage]:
+        self, turns: list[MessageGroup], messages: Sequence[Any], *, write: bool = True
+    ) -> list[NumberedGroup]:
         """Store a request's turns, and return them with their notes. It enters their scope."""
         last = messages[-1] if messages else None
         is_retry, self._unanswered = last is self._unanswered, last
@@ -202,7 +210,7 @@ class Conversation:
             numbers.update(each.numbers[0] for each in passages if each.turn is None)
         return passages
 
-    def _store(self, compare: Callable[[Ours], Recording]) -> Recording:
+    def _store(self, compare: Callable[[RecordedMessages], Recording]) -> Recording:
         with self._writing() as ours:
             recording = compare(ours)
             recording.write()
@@ -213,8 +221,8 @@ class Conversation:
     def _store_reply(
         self,
         request: Request | None,
-        turns: Sequence[Turn],
-        asked: Asked,
+        turns: Sequence[MessageGroup],
+        asked: LastRequest,
         scope: ConversationScope | None,
     ) -> None:
         session, numbers = self._session, []
@@ -236,35 +244,40 @@ class Conversation:
             scope.numbers.update(numbers)
             scope.newest = numbers[-1]
 
-    def _note_request(self, turns: Sequence[Turn], fingerprint: str, size: int | None) -> None:
+    def _note_request(
+        self, turns: Sequence[MessageGroup], fingerprint: str, size: int | None
+    ) -> None:
         last = next((turn for turn in reversed(turns) if turn.role != "system"), None)
-        self._asked = Asked(last.identities[-1] if last else "", fingerprint)
+        self._asked = LastRequest(last.identities[-1] if last else "", fingerprint)
         self._estimate, self._replied = size, None
 
     @contextmanager
-    def _writing(self) -> Iterator[Ours]:
+    def _writing(self) -> Iterator[RecordedMessages]:
         """The view is read before anything is written, so it holds nothing that is rolled back."""
         with self._session.atomic():
             yield self._caught_up()
 
-    def _caught_up(self) -> Ours:
+    def _caught_up(self) -> RecordedMessages:
         with self._cursor.caught_up() as ours:
             self._ours = ours
         self._session_id = self._cursor.session_id
         return ours
 
-    def _system(self, given: Any) -> list[Turn]:
+    def _system(self, given: Any) -> list[MessageGroup]:
         """A system prompt that is sent apart, as a turn."""
         if (content := plain(given) or None) != self._prompt[0]:
             if not isinstance(content, str | list | None):
                 raise InvalidError(f"`system` must be text or blocks, not {type(given).__name__}.")
             message = Message({"role": "system", "content": content})
-            self._prompt = content, [Turn((message,), masked=self._masks)] if content else []
+            self._prompt = (
+                content,
+                [MessageGroup((message,), masked=self._masks)] if content else [],
+            )
         return self._prompt[1]
 
     def _with_notes(
-        self, passages: list[Passage], held: set[int], *, is_recorded: bool
-    ) -> list[Passage]:
+        self, passages: list[NumberedGroup], held: set[int], *, is_recorded: bool
+    ) -> list[NumberedGroup]:
         """The turns with their notes. `held` has the numbers of the turns' steps.
 
         A model's note follows its call, and goes with it. Any other stands before the first turn
@@ -287,15 +300,15 @@ class Conversation:
         for passage in passages:
             number = passage.numbers[0] if passage.numbers and passage.role != "system" else 0
             while others and others[-1].step_number < number:
-                placed.append(Passage(None, [others.pop()], self._count))
+                placed.append(NumberedGroup(None, [others.pop()], self._count))
             placed.append(passage)
             if unplaced and passage.turn and passage.turn.calls:
                 placed += self._notes_of(passage, unplaced)
         if is_recorded and (gone := [note for note in unplaced if note.step_number not in removed]):
             self._backlog.write(partial(self._session.mark, "undo", gone))
-        return [*placed, *(Passage(None, [note], self._count) for note in reversed(others))]
+        return [*placed, *(NumberedGroup(None, [note], self._count) for note in reversed(others))]
 
-    def _notes_of(self, passage: Passage, unplaced: list[Step]) -> Iterator[Passage]:
+    def _notes_of(self, passage: NumberedGroup, unplaced: list[Step]) -> Iterator[NumberedGroup]:
         """The notes that a reply's calls wrote, which are taken out of `unplaced`."""
         for call in passage.steps:
             text = noted_by(call)
@@ -310,7 +323,7 @@ class Conversation:
             for note in own:
                 unplaced.remove(note)
                 quoted_in = None if text is None else call
-                yield Passage(None, [note._with(extra=BY_MODEL)], self._count, quoted_in)
+                yield NumberedGroup(None, [note._with(extra=BY_MODEL)], self._count, quoted_in)
 
     def _is_for(self, note: Step, held: set[int]) -> bool:
         """Whether a note is for a request. In an unnamed session, it is for one conversation."""
@@ -325,7 +338,7 @@ class Conversation:
         is_after_reply = before in ours.state.steps and ours.state.steps[before].kind != "task"
         return is_after_reply or number not in ours.after_note or ours.after_note[number] in held
 
-    def _erased(self) -> list[Known]:
+    def _erased(self) -> list[StoredMessage]:
         with self._session.log.read() as log:
             return erase.erased_messages(log)
 
@@ -336,14 +349,14 @@ class Conversation:
         return Cut(passages, key, Terms(budget, tuple(pinned), tuple(expanded)))
 
 
-def _is_answer(turns: Sequence[Turn]) -> bool:
+def _is_answer(turns: Sequence[MessageGroup]) -> bool:
     """Whether a reply ends its run, since it has no call that awaits a result."""
     return bool(turns) and not any(None in turn.results for turn in turns)
 
 
 @lru_cache(maxsize=4)
 def _digest(schemas: str) -> str:
-    return digest_of(json.loads(schemas or "null"))
+    return hash_of(json.loads(schemas or "null"))
 
 
 def _too_small(budget: int, reserve: int, limit: int, needed: int) -> BudgetError:

@@ -31,7 +31,7 @@ from memcli.store import (
     upkeep,
 )
 from memcli.store.database import Database
-from memcli.store.files import Source
+from memcli.store.files import ImportedFile
 from memcli.store.sessions import SessionInfo
 from memcli.system.locations import always_masks
 from memcli.text.masking import masked_title, masked_whole, redact, redact_json
@@ -44,7 +44,12 @@ _QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
 
 
 def is_wanted(
-    db: Database, path: str | None, digest: str | None, *, asked: bool, home: Source | None = None
+    db: Database,
+    path: str | None,
+    digest: str | None,
+    *,
+    asked: bool,
+    home: ImportedFile | None = None,
 ) -> bool:
     """Whether to mask a file. `home` is the source that has its session from another path."""
     if asked or always_masks():
@@ -53,7 +58,7 @@ def is_wanted(
     return any(masking.progress(db, each) for each in known)
 
 
-def mask_stored(db: Database, source: Source) -> None:
+def mask_stored(db: Database, source: ImportedFile) -> None:
     """Mask what earlier imports of a file stored, so that the masked file still matches it."""
     if masking.progress(db, source) != "done":
         lines = [(line, unquoted(reason)) for line, reason in json.loads(source.skipped or "[]")]
@@ -68,7 +73,7 @@ def with_twins(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[
     return trace, {run.key: _masked_run(run) for run in trace.runs if may_be}
 
 
-def as_stored(db: Database, source: Source, trace: Trace) -> list[Run]:
+def as_stored(db: Database, source: ImportedFile, trace: Trace) -> list[Run]:
     """A trace's runs in the form that this source's sessions have: masked, or not."""
     return list(map(_masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
 
@@ -224,7 +229,7 @@ def _is_large(path: str) -> bool:
     return False
 
 
-def _bookmark(db: Database, source: Source, options: Options) -> Bookmark | None:
+def _bookmark(db: Database, source: ImportedFile, options: Options) -> Bookmark | None:
     version, fields = json.loads(files.bookmark(db, source) or "[null, null]")
     if options.restore or version != _VERSIONS:
         return None
@@ -234,7 +239,7 @@ def _bookmark(db: Database, source: Source, options: Options) -> Bookmark | None
 
 def _store(
     db: Database,
-    source: Source | None,
+    source: ImportedFile | None,
     trace: Trace,
     *,
     path: str | None,
@@ -295,7 +300,7 @@ def _home(
 
 
 def _as_copy(
-    db: Database, source: Source, trace: Trace, path: str | None, stamp: str | None
+    db: Database, source: ImportedFile, trace: Trace, path: str | None, stamp: str | None
 ) -> Imported:
     """Store nothing of a file that has nothing newer, and do not open it again."""
     if path:
@@ -369,11 +374,11 @@ def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str |
     return str(file.resolve()), repr((*state, options.format, options.direction, options.strict))
 
 
-def _choose(candidates: list[Source], name: str | None) -> Source | None:
+def _choose(candidates: list[ImportedFile], name: str | None) -> ImportedFile | None:
     return next((source for source in candidates if name in (None, source.name)), None)
 
 
-def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> Source:
+def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> ImportedFile:
     """The source for a path that is new to us: the same file from elsewhere, or a new one."""
     stem = _stem(Path(path)) if path else "stdin"
     with db.writing:
@@ -392,12 +397,12 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
                 f"Session {name!r} exists already, and is not from this file."
                 " Name another with --session, or leave that out."
             )
-        return files.save_source(db, Source(0, path or "", name, digest=trace.digest))
+        return files.save_source(db, ImportedFile(0, path or "", name, digest=trace.digest))
 
 
 def _store_runs(
     db: Database,
-    source: Source,
+    source: ImportedFile,
     trace: Trace,
     other_forms: dict[str, Run],
     result: Imported,
@@ -473,7 +478,7 @@ def _note_outcome(result: Imported, run: Run, stored: imports.Stored, shown: str
         )
 
 
-def _unplaced_runs(db: Database, source: Source, trace: Trace) -> set[str]:
+def _unplaced_runs(db: Database, source: ImportedFile, trace: Trace) -> set[str]:
     """If the same file now falls into other runs, any of the new ones may hold what was erased."""
     keys = {run.key for run in trace.runs}
     if source.digest != trace.digest or files.erased_runs(db, source) <= keys:
@@ -482,7 +487,7 @@ def _unplaced_runs(db: Database, source: Source, trace: Trace) -> set[str]:
 
 
 def _explain_replacements(
-    db: Database, source: Source, trace: Trace, before: list[SessionInfo], result: Imported
+    db: Database, source: ImportedFile, trace: Trace, before: list[SessionInfo], result: Imported
 ) -> None:
     """An older memcli's session may no longer match because of the reader, and not the file."""
     keys, replaced = {run.key for run in trace.runs}, dict(result.superseded)

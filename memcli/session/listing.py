@@ -43,7 +43,7 @@ class Filter:
         )
 
 
-class Figures(NamedTuple):
+class SessionFigures(NamedTuple):
     """Of a session's own requests, as the provider counted them. None where there are no counts."""
 
     cost: float | None
@@ -90,14 +90,14 @@ def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]
             waiting += ((child, depth + 1) for child in children[session.name])
 
 
-def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, Figures]:
+def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, SessionFigures]:
     """By name. It reads and prices every request, so it takes longer than listing."""
     from memcli.session.usage import Usage
 
     chosen = list(sessions)
     totals, compactions = Usage(catalog, chosen).rows("session"), store.compactions(catalog.db)
     return {
-        each.name: Figures(
+        each.name: SessionFigures(
             *((own.cost, own.peak_context) if (own := totals.get((each.name,))) else (None, None)),
             compactions.get(each.id, 0),
         )

@@ -7,42 +7,42 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple, cast
 
-from memcli.context.fit import Allowance, Passage
+from memcli.context.fit import NumberedGroup, TokenCalibration
 from memcli.errors import NotFoundError
 from memcli.log.events import Entry, Update
 from memcli.log.fold import LogState
-from memcli.log.matching import FIT, Known, Sought, match, out_of_order, prints_of
-from memcli.messages.read import Count, Turn
+from memcli.log.matching import FIT, Incoming, StoredMessage, hashes_of, match, out_of_order
+from memcli.messages.read import Count, MessageGroup
 from memcli.session.session import Session
 from memcli.steps import ActionStep, Outgoing, Step, TaskStep
 from memcli.values import as_text
 
 Owns = Callable[[Step], bool]
-MayHold = Callable[[int], bool]
+MayResend = Callable[[int], bool]
 
 
 @dataclass
-class Settled:
+class MatchedPrefix:
     """The leading turns that were found in the log before, and need not be sought again."""
 
-    turns: list[Turn] = field(default_factory=list)
-    passages: list[Passage] = field(default_factory=list)
+    turns: list[MessageGroup] = field(default_factory=list)
+    passages: list[NumberedGroup] = field(default_factory=list)
     numbers: set[int] = field(default_factory=set)
     last: str = ""
     """The identity of their last step that is no system prompt."""
 
 
-class Ours:
+class RecordedMessages:
     """Other steps are neither undone nor sent, but for notes, which are sent."""
 
     def __init__(
         self,
         owns: Owns | None,
-        erased: list[Known],
-        may_hold: MayHold,
+        erased: list[StoredMessage],
+        may_hold: MayResend,
         identity: Callable[[Step], str],
     ) -> None:
-        self.state, self.allowance, self.settled = LogState(), Allowance(), Settled()
+        self.state, self.allowance, self.settled = LogState(), TokenCalibration(), MatchedPrefix()
         self.notes: list[Step] = []
         self.before_note: dict[int, int] = {}
         self.after_note: dict[int, int] = {}
@@ -54,7 +54,7 @@ class Ours:
         self.latest = ""
         """The identity of the newest step that is no system prompt."""
         self._newest = 0
-        self._known: dict[int, Known] = {}
+        self._known: dict[int, StoredMessage] = {}
         self._owns, self._erased, self._may_hold = owns, erased, may_hold
         self._identity = identity
 
@@ -69,7 +69,7 @@ class Ours:
             self.notes.append(step)
             self.before_note[step.step_number] = self._newest
         if self.settled.numbers.intersection(change.removed):
-            self.settled = Settled()
+            self.settled = MatchedPrefix()
         for number in change.removed:
             self.open.discard(number)
             known = self._known.pop(number, None)
@@ -79,7 +79,7 @@ class Ours:
     def has(self, step: Step) -> bool:
         return FIT in (step.extra or ()) or bool(self._owns and self._owns(step))
 
-    def candidates(self) -> list[Known]:
+    def candidates(self) -> list[StoredMessage]:
         """Those that no settled turn has, in the order in which equal messages take them."""
         taken = self.settled.numbers
         free = [self._known[number] for number in self._known.keys() - taken]
@@ -97,8 +97,8 @@ class Ours:
             return
         said = self._known[number].identity if number in self._known else self._identity(step)
         is_open = isinstance(step, TaskStep) and step.state == "submitted"
-        after = prints_of(step).get("after", "")
-        self._known[number] = Known(said, after, number, "open" if is_open else "settled")
+        after = hashes_of(step).get("after", "")
+        self._known[number] = StoredMessage(said, after, number, "open" if is_open else "settled")
         (self.open.add if is_open else self.open.discard)(number)
         if is_new and step.kind != "system":
             self.latest, self._newest = said, number
@@ -119,7 +119,7 @@ UNRECORDED = 2 * 10**9
 """From here on, numbers are of steps that are sent without being recorded."""
 
 
-class Asked(NamedTuple):
+class LastRequest(NamedTuple):
     """The last request: the identity of the step that it ended on, and its fingerprint."""
 
     after: str | None
@@ -130,10 +130,10 @@ class Asked(NamedTuple):
 class _Slot:
     """A step of a turn, and what the log has for it."""
 
-    turn: Turn
+    turn: MessageGroup
     at: int
-    sought: Sought
-    known: Known | None = None
+    sought: Incoming
+    known: StoredMessage | None = None
     """None for a new one."""
     stored: Step | None = None
 
@@ -142,13 +142,18 @@ class Recording:
     """One comparison of turns with the log, within one transaction."""
 
     def __init__(
-        self, session: Session, ours: Ours, turns: list[Turn], asked: Asked, is_retry: bool
+        self,
+        session: Session,
+        ours: RecordedMessages,
+        turns: list[MessageGroup],
+        asked: LastRequest,
+        is_retry: bool,
     ) -> None:
         self._session, self._ours, self._asked = session, ours, asked
         settled = len(ours.settled.turns)
         has_reply = any(turn.role == "reply" for turn in turns[settled:])
         if not has_reply or turns[:settled] != ours.settled.turns:
-            ours.settled = Settled()
+            ours.settled = MatchedPrefix()
         self._slots = list(_slots(turns[len(ours.settled.turns) :], ours.settled.last))
         candidates = ours.candidates()
         self._gone = {each.number for each in candidates if each.status in ("open", "settled")}
@@ -156,7 +161,7 @@ class Recording:
         for slot, known in zip(self._slots, found, strict=True):
             if known and known.number in self._gone:
                 stored = ours.state.steps[known.number]
-                if prints_of(stored).get("answer") not in (None, slot.turn.answers[slot.at]):
+                if hashes_of(stored).get("answer") not in (None, slot.turn.answers[slot.at]):
                     continue  # Its result has changed.
                 slot.stored = stored
                 self._gone.remove(known.number)
@@ -171,7 +176,7 @@ class Recording:
         ordered = [
             (slot, step.step_number)
             for slot in self._slots
-            if (step := slot.stored) and "after" in prints_of(step)
+            if (step := slot.stored) and "after" in hashes_of(step)
         ]
         for at in out_of_order([self._ours.state.place(number) for _, number in ordered]):
             slot, number = ordered[at]
@@ -198,7 +203,7 @@ class Recording:
                 complete(session, waiting)
                 waiting = set()
 
-    def finish(self, count: Count) -> list[Passage]:
+    def finish(self, count: Count) -> list[NumberedGroup]:
         """After the commit: every turn under its numbers."""
         settled = self._ours.settled
         passages = list(settled.passages)
@@ -209,7 +214,7 @@ class Recording:
             slots = list(run)
             settles &= turn is not last_reply and all(s.known or s.stored for s in slots)
             stored = [slot.stored or _stand_in(slot, passages) for slot in slots]
-            passages.append(Passage(turn, stored, count))
+            passages.append(NumberedGroup(turn, stored, count))
             if settles:
                 settled.turns.append(turn)
                 settled.passages.append(passages[-1])
@@ -221,12 +226,12 @@ class Recording:
 
     def _answer(self, stored: Step, slot: _Slot) -> None:
         answer = slot.turn.answers[slot.at]
-        if not answer or "answer" in prints_of(stored):
+        if not answer or "answer" in hashes_of(stored):
             return
         before, now = cast(Outgoing, stored), cast(Outgoing, slot.turn.steps[slot.at])
         extra = (now.extra or {}).items()
         news = {key: each for key, each in extra if (before.extra or {}).get(key) != each}
-        news[FIT] = prints_of(before) | {"answer": answer}
+        news[FIT] = hashes_of(before) | {"answer": answer}
         update = Update(before.step_number, now.state, now.response, now.error, extra=news)
         if before.state not in ("working", "submitted") and not now.error:
             # The tool's own record stands. It may know of a failure that the message does not say.
@@ -249,7 +254,7 @@ class Recording:
 
 
 def recordable(
-    session: Session, turn: Turn, at: int, after: str, born: str, batch: str | None
+    session: Session, turn: MessageGroup, at: int, after: str, born: str, batch: str | None
 ) -> Step:
     """A turn's step, with what it takes to know it again."""
     step = turn.steps[at]
@@ -275,17 +280,17 @@ def _update(session: Session, news: Update) -> None:
     session.update(news)
 
 
-def _slots(turns: Sequence[Turn], after: str) -> Iterator[_Slot]:
+def _slots(turns: Sequence[MessageGroup], after: str) -> Iterator[_Slot]:
     replies = (at for at in reversed(range(len(turns))) if turns[at].role == "reply")
     last_reply = next(replies, -1)
     for index, turn in enumerate(turns):
         for at, said in enumerate(turn.identities):
-            yield _Slot(turn, at, Sought(said, after, index > last_reply, turn.role == "system"))
+            yield _Slot(turn, at, Incoming(said, after, index > last_reply, turn.role == "system"))
             if turn.role != "system":  # It may change at every turn, without a mark on the others.
                 after = said
 
 
-def _stand_in(slot: _Slot, before: Sequence[Passage]) -> Step | None:
+def _stand_in(slot: _Slot, before: Sequence[NumberedGroup]) -> Step | None:
     """What to send for a step that is not stored: itself, unless the user erased or hid it."""
     step = slot.turn.steps[slot.at]
     if slot.known is None:

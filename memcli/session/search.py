@@ -28,15 +28,15 @@ from memcli.session.session import Session
 from memcli.steps import Step
 from memcli.store.database import Database
 from memcli.store.log import Log
-from memcli.store.search import EVERY_KEY, Index, Scope, catch_up, scratch_copy, steps_at
+from memcli.store.search import EVERY_KEY, Index, SearchScope, catch_up, scratch_copy, steps_at
 from memcli.store.sessions import SessionInfo
 from memcli.system.embeddings import Embedder, load_embedder, model_name
 from memcli.text import words
 from memcli.text.masking import masked_whole
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 from memcli.values import as_moment, as_state, as_text
 
-Moment = datetime | timedelta | None
+TimeOrAge = datetime | timedelta | None
 Nearest = Callable[[Index, int], dict[int, float]]
 
 _CANDIDATES = 200
@@ -47,12 +47,17 @@ _ESTIMATE_MARGIN = 0.75
 
 
 def scope_of(
-    log: Log, all_sessions: bool, tool: str | None, state: str | None, since: Moment, until: Moment
-) -> Scope:
+    log: Log,
+    all_sessions: bool,
+    tool: str | None,
+    state: str | None,
+    since: TimeOrAge,
+    until: TimeOrAge,
+) -> SearchScope:
     """A `timedelta` is that long ago: for one imported session, by that session's own clock."""
     with log.read() as reader:
         now = (None if all_sessions else reader.now) or reader.wall_clock
-    return Scope(
+    return SearchScope(
         EVERY_KEY if all_sessions else reader.session.keys,
         None if tool is None else words.readable(as_text(tool)).casefold(),
         None if state is None else as_state(state),
@@ -65,12 +70,12 @@ def scope_of(
 def search_among(session: Session, numbers: Collection[int], text: str, limit: int) -> list[Hit]:
     """Search just these steps of a session."""
     keys = session.info().keys
-    scope = Scope(keys, at=session.at, among=[keys[0] + number for number in numbers])
+    scope = SearchScope(keys, at=session.at, among=[keys[0] + number for number in numbers])
     return search(session.log.db, text, limit, scope, session.embedding_model, None)
 
 
 def search(
-    db: Database, text: str, limit: int, scope: Scope, model: str, semantic: bool | None
+    db: Database, text: str, limit: int, scope: SearchScope, model: str, semantic: bool | None
 ) -> list[Hit]:
     _check_count("limit", limit)
     if not isinstance(text, str):
@@ -93,7 +98,7 @@ def search(
     return find(db, nearest)
 
 
-def recall(find: Callable[[int], list[Hit]], budget: int, counter: Counter) -> str:
+def recall(find: Callable[[int], list[Hit]], budget: int, counter: TokenCounter) -> str:
     _check_count("budget", budget)
     hits = find(budget // _SHORTEST_LINE + 1)
     return render(hits, budget if counter.exact else int(budget * _ESTIMATE_MARGIN), counter)
@@ -115,7 +120,7 @@ def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
 
 
 def _catch_up(
-    db: Database, scope: Scope, text: str, model: str, embed: Embedder | None
+    db: Database, scope: SearchScope, text: str, model: str, embed: Embedder | None
 ) -> Nearest | None:
     """Index what is new. With a model, embed it too, and return the search by meaning."""
     catch_up(db, scope.keys)

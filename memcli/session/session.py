@@ -44,21 +44,21 @@ from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.system.locations import always_masks
 from memcli.text.masking import MASK, masked_whole
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 
 if TYPE_CHECKING:
     from memcli.session.backlog import Backlog
     from memcli.system.embeddings import Embedder
 
 
-class View(Protocol):
+class LogView(Protocol):
     def feed(self, entry: Entry) -> object: ...
 
 
-V = TypeVar("V", bound=View)
+V = TypeVar("V", bound=LogView)
 
 
-class Cursor(Generic[V]):
+class LogFollower(Generic[V]):
     """Feeds a view each entry once. When stored steps have been rewritten, it makes a new view."""
 
     def __init__(self, log: Log, new_view: Callable[[], V]) -> None:
@@ -91,7 +91,7 @@ class Cursor(Generic[V]):
             self._version = version
 
 
-R = TypeVar("E", bound=Step | Update)
+R = TypeVar("R", bound=Step | Update)
 
 NOT_STORED = "characters were too many for memcli to store"
 
@@ -145,7 +145,7 @@ class Session:
     def __init__(
         self,
         log: Log,
-        counter: Counter,
+        counter: TokenCounter,
         embedding_model: str = "",
         *,
         redact: bool = False,
@@ -268,8 +268,8 @@ class Session:
     def count_tokens(self, steps: Sequence[Step]) -> Tokens:
         return count_steps(self.log, steps, self.counter)
 
-    def follow(self, new_view: Callable[[], V]) -> Cursor[V]:
-        return Cursor(self.log, new_view)
+    def follow(self, new_view: Callable[[], V]) -> LogFollower[V]:
+        return LogFollower(self.log, new_view)
 
     def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
         at = self.at if at is None else at
@@ -452,10 +452,10 @@ _ENTRIES_BETWEEN = 50
 
 
 class Contexts:
-    def __init__(self, log: Log, policy: Policy, budget: int | None, counter: Counter) -> None:
+    def __init__(self, log: Log, policy: Policy, budget: int | None, counter: TokenCounter) -> None:
         self._log, self._policy, self._budget, self._counter = log, policy, budget, counter
         self._key = f"{_RULES} {policy.name} {budget} {counter.encoding} {counter.exact}"
-        self._cursor = Cursor(log, self._new_builder)
+        self._cursor = LogFollower(log, self._new_builder)
         self._stored: Checkpoint | None = None
         self._version = 0, 0
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
-from memcli.analysis.context_size import Occupancy
+from memcli.analysis.context_size import ContextSizes
 from memcli.analysis.usage import (
     NO_TOOL,
     Totals,
@@ -60,7 +60,7 @@ class Usage:
         }
         self._requests = {past.name: own} | {name: each for name, each in theirs.items() if each}
 
-    def estimate(self, name: str, occupancy: Occupancy) -> None:
+    def estimate(self, name: str, occupancy: ContextSizes) -> None:
         """Let memcli's own counts stand in for those that a session lacks."""
         self._requests[name] = self._recent([prompt.request for prompt in occupancy.prompts])
         self._logs[name] = occupancy.entries
@@ -94,7 +94,7 @@ class Usage:
         for name in self._requests if names is None else names:
             if requests := self._requests[name]:
                 session, counted = self._catalog.open(name), set(requests)
-                for each in Occupancy(self._entries(name), session.counter).carried(counted):
+                for each in ContextSizes(self._entries(name), session.counter).carried(counted):
                     carried[tool_of(each.call)] += each.tokens
         return carried
 

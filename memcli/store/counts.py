@@ -11,7 +11,7 @@ from memcli.errors import StoreError
 from memcli.steps import Step
 from memcli.store.codec import NUMBERS
 from memcli.store.log import Log
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 
 
 class Tokens(NamedTuple):
@@ -19,7 +19,7 @@ class Tokens(NamedTuple):
     estimated: bool
 
 
-def count_steps(log: Log, steps: Sequence[Step], counter: Counter) -> Tokens:
+def count_steps(log: Log, steps: Sequence[Step], counter: TokenCounter) -> Tokens:
     """The tokens in each step's thought, request and result. Estimates are not stored."""
     with log.read() as reader:
         keys = [reader.session.id * NUMBERS + step.step_number for step in steps]

@@ -45,7 +45,7 @@ def entries_taken(run: Run, consumed: int) -> int | None:
 
 
 @dataclass
-class Changes:
+class Amendments:
     amended: list[Step]
     retracted: list[int]
 
@@ -56,7 +56,7 @@ class Changes:
             writer.retract(number)
 
 
-def changes_for(log: Log, run: Run) -> Changes | None:
+def changes_for(log: Log, run: Run) -> Amendments | None:
     """How the stored steps must change to begin this run. None if it is another run altogether."""
     start = run.start.steps
     with log.read() as reader:
@@ -65,7 +65,7 @@ def changes_for(log: Log, run: Run) -> Changes | None:
         stored = {step.step_number: step for step in steps_in(entries)}
         consumed = reader.session.consumed
     read = steps_in(run.entries)
-    changes = Changes([], [])
+    changes = Amendments([], [])
     for position, number in numbers.items():
         old, new = stored[number], read[position - 1] if position <= len(read) else None
         following = position - 1 - len(changes.retracted)
@@ -107,14 +107,14 @@ _GAP = MessageStep("")
 """Holds the place of an erased step in a merged run. It is never stored."""
 
 
-class Row(NamedTuple):
+class MergedStep(NamedTuple):
     """One step of the merged run, by its positions from 1. Either side may lack it."""
 
     stored: int | None
     read: int | None
 
 
-class Comparison:
+class StepAlignment:
     """A session's steps, side by side with those that were read from a file."""
 
     def __init__(self, log: Reader, read: Sequence[Step]) -> None:
@@ -129,11 +129,11 @@ class Comparison:
         """Last remarks that have turned out to be the opening words of a call."""
         self.erased: list[int] = []
         """The file's steps that fall where steps were erased."""
-        self.rows: list[Row] = []
+        self.rows: list[MergedStep] = []
         end = self.session.consumed + 1, len(read) + 1
         for (start, first), (stop, last) in pairwise([(0, 0), *sorted(self.pairs.items()), end]):
             self.rows += self._between(range(start + 1, stop), range(first + 1, last))
-            self.rows += [Row(stop, last)] * (stop in self.pairs)
+            self.rows += [MergedStep(stop, last)] * (stop in self.pairs)
         self.kept = [at for at, read in self.rows if at and at in self.old and not read]
         """The stored steps that the file does not have."""
         self.added = [row.read for row in self.rows if row.read and not row.stored]
@@ -141,7 +141,7 @@ class Comparison:
         """Each paired step as it is to be stored."""
         self.edited = [at for at, step in self.latest.items() if _loses_text(self.old[at], step)]
 
-    def _between(self, stored: range, read: range) -> list[Row]:
+    def _between(self, stored: range, read: range) -> list[MergedStep]:
         """The rows between two pairs, or after the last."""
         is_end = read.stop > len(self.new)
         lost = [self.old[at] for at in stored if at in self.old]
@@ -154,8 +154,8 @@ class Comparison:
         count = self._count_erased(gaps, places) if is_end else len(places) * bool(gaps)
         self.erased += places[:count]
         filled = dict(zip(gaps, places[:count], strict=False))
-        return [Row(at, filled.get(at)) for at in positions] + [
-            Row(None, at) for at in places[count:]
+        return [MergedStep(at, filled.get(at)) for at in positions] + [
+            MergedStep(None, at) for at in places[count:]
         ]
 
     def _count_erased(self, gaps: list[int], places: list[int]) -> int:
@@ -262,7 +262,7 @@ class Comparison:
         placed += [(at, 1, step._with(id=None)) for at, step in enumerate(steps, 1)]
         return replace(run, entries=[entry for *_, entry in sorted(placed, key=lambda p: p[:2])])
 
-    def _step(self, row: Row) -> Step:
+    def _step(self, row: MergedStep) -> Step:
         stored, read = row.stored or 0, row.read or 0
         return self.latest.get(stored) or self.old.get(stored) or self.new.get(read, _GAP)
 

@@ -18,7 +18,7 @@ from types import EllipsisType
 from typing import NamedTuple, TypeVar
 
 from memcli.errors import ErasedError, InvalidError, StoreError
-from memcli.log.matching import Expired, Known, identity, prints_of
+from memcli.log.matching import Expired, StoredMessage, hashes_of, identity
 from memcli.log.window import Limits
 from memcli.store import erased_copies, files, pages, search, sessions
 from memcli.store.codec import NUMBERS, to_micros
@@ -189,7 +189,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     sql.execute("DELETE FROM settings WHERE name = ?", (f"{session.id} checkpoints",))
 
 
-def erased_messages(log: Reader) -> list[Known]:
+def erased_messages(log: Reader) -> list[StoredMessage]:
     """What is left of erased steps that a caller may still have among its messages."""
     marks = "SELECT hash FROM erased_ids WHERE session = ? AND hash LIKE '%:%'"
     rows = [row.split(":") for (row,) in log.sql.execute(marks, (log.session.id,))]
@@ -197,7 +197,7 @@ def erased_messages(log: Reader) -> list[Known]:
     reset = log.sql.execute(resets, (log.session.id,)).fetchone()[0] if rows else 0
     found = []
     for said, after, number, *expired in rows:
-        known = Known(said, after, int(number), "erased")
+        known = StoredMessage(said, after, int(number), "erased")
         if expired and (expired[0] == "system" or known.number > reset):
             known = known._replace(expired=Expired(expired[1] or None, expired[2] or None))
         found.append(known)
@@ -395,7 +395,7 @@ def _remember_messages(log: Writer, numbers: Collection[int], expired: bool) -> 
         if not step.extra or step.kind == "note":
             continue
         removed = log.state([]).removed if removed is None else removed
-        why, prints = removed.get(number), prints_of(step)
+        why, prints = removed.get(number), hashes_of(step)
         if expired and why == "undo":
             continue
         # Of equal messages, one that was undone is the last to be taken for a caller's.

@@ -14,7 +14,7 @@ from memcli.store.sessions import SessionInfo
 
 
 @dataclass
-class Source:
+class ImportedFile:
     """A file that sessions came from. `stamp` is set once all of it is stored."""
 
     id: int
@@ -25,28 +25,30 @@ class Source:
     skipped: str | None = None
 
 
-def sources(db: Database, *, path: str | None = None, digest: str | None = None) -> list[Source]:
+def sources(
+    db: Database, *, path: str | None = None, digest: str | None = None
+) -> list[ImportedFile]:
     with db.reading as sql:
         found = "SELECT * FROM sources WHERE (path = ? OR digest = ?) AND name NOT NULL ORDER BY id"
-        return [Source(*row) for row in sql.execute(found, (bindable(path), digest))]
+        return [ImportedFile(*row) for row in sql.execute(found, (bindable(path), digest))]
 
 
-def source_of(db: Database, session: SessionInfo) -> Source | None:
+def source_of(db: Database, session: SessionInfo) -> ImportedFile | None:
     with db.reading as sql:
         row = sql.execute("SELECT * FROM sources WHERE id = ?", (session.source,)).fetchone()
-    return Source(*row) if row else None
+    return ImportedFile(*row) if row else None
 
 
-def copy_of(db: Database, path: str, stamp: str | None) -> Source | None:
+def copy_of(db: Database, path: str, stamp: str | None) -> ImportedFile | None:
     """The source that a file was found to be a copy of, if the file has not changed since."""
     copied = """SELECT sources.* FROM settings JOIN sources ON id = json_extract(value, '$[0]')
         WHERE settings.name = ? AND json_extract(value, '$[1]') = ?"""
     with db.reading as sql:
         row = sql.execute(copied, (bindable(f"copy {path}"), stamp)).fetchone()
-    return Source(*row) if row else None
+    return ImportedFile(*row) if row else None
 
 
-def save_copy(db: Database, path: str, stamp: str | None, source: Source) -> None:
+def save_copy(db: Database, path: str, stamp: str | None, source: ImportedFile) -> None:
     with db.writing as sql:
         row = bindable(f"copy {path}"), json.dumps([source.id, stamp])
         sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
@@ -70,7 +72,7 @@ def paths(db: Database) -> dict[int | None, str]:
         return dict(sql.execute("SELECT id, path FROM sources WHERE path != ''"))
 
 
-def save_source(db: Database, source: Source) -> Source:
+def save_source(db: Database, source: ImportedFile) -> ImportedFile:
     values = (bindable(source.path), source.name, source.stamp, source.digest, source.skipped)
     with db.writing as sql:
         row = sql.execute(
@@ -87,7 +89,7 @@ def mark_partial(sql: sqlite3.Connection, session: SessionInfo) -> None:
     )
 
 
-def finish(db: Database, source: Source, bookmark: str | None) -> None:
+def finish(db: Database, source: ImportedFile, bookmark: str | None) -> None:
     """Record that all of a file is stored. A longer version may be on its way in meanwhile."""
     with db.writing as sql:
         save_source(db, source)
@@ -98,7 +100,7 @@ def finish(db: Database, source: Source, bookmark: str | None) -> None:
         )
 
 
-def bookmark(db: Database, source: Source) -> str | None:
+def bookmark(db: Database, source: ImportedFile) -> str | None:
     """Where the file can be read on from. Erasing any of its steps drops this."""
     with db.reading as sql:
         saved = "SELECT value FROM settings WHERE name = ?"
@@ -106,7 +108,7 @@ def bookmark(db: Database, source: Source) -> str | None:
     return str(row[0]) if row else None
 
 
-def _save_bookmark(db: Database, source: Source, bookmark: str | None) -> None:
+def _save_bookmark(db: Database, source: ImportedFile, bookmark: str | None) -> None:
     name = f"bookmark {source.id}"
     with db.writing as sql:
         sql.execute("DELETE FROM settings WHERE name = ?", (name,))
@@ -129,7 +131,7 @@ def save_refusal(db: Database, path: str, stamp: str | None, reason: str) -> Non
         sql.execute(refused, (bindable(path), stamp, reason))
 
 
-def sessions_of(db: Database, source: Source) -> list[SessionInfo]:
+def sessions_of(db: Database, source: ImportedFile) -> list[SessionInfo]:
     with db.reading as sql:
         return sessions.select(sql, "source = ? AND run NOT NULL ORDER BY id", source.id)
 
@@ -147,7 +149,7 @@ def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) 
         )
 
 
-def erased_runs(db: Database, source: Source) -> set[str]:
+def erased_runs(db: Database, source: ImportedFile) -> set[str]:
     """The keys of the file's runs that lost steps, or were erased whole."""
     with db.reading as sql:
         keys = sql.execute("SELECT run FROM erased_runs WHERE source = ?", (source.id,))
@@ -160,7 +162,7 @@ def detach(db: Database, session: SessionInfo) -> None:
         sql.execute("UPDATE sessions SET run = NULL WHERE id = ?", (session.id,))
 
 
-def allow_erased(db: Database, source: Source) -> None:
+def allow_erased(db: Database, source: ImportedFile) -> None:
     """Let a file's runs come in whole again. A session that lost only some steps stays beside."""
     with db.writing as sql:
         erased = "SELECT run FROM erased_runs WHERE source = ?1"

@@ -15,7 +15,7 @@ from memcli.steps import Step
 from memcli.store import erased_copies, files, sessions
 from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
-from memcli.store.edited_files import Comparison, can_merge, changes_for, entries_taken
+from memcli.store.edited_files import StepAlignment, can_merge, changes_for, entries_taken
 from memcli.store.log import Log
 from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.upgrade import read_again
@@ -114,7 +114,7 @@ def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merg
     if not (has_id or any(map(erased_copies.is_unique, steps))):
         return None
     with log.read() as reader:
-        both = Comparison(reader, steps)
+        both = StepAlignment(reader, steps)
     if not (both.is_same_session if has_id else both.is_same_run):
         return None
     if goes_on and not both.edited and both.merged(run) is run:
@@ -123,7 +123,7 @@ def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merg
         if writer.session.id != known.id:
             raise ErasedError("it was erased while it was being imported")
         if writer.session.revision != both.session.revision:
-            both = Comparison(writer, steps)
+            both = StepAlignment(writer, steps)
         merged = both.merged(run)
         both.apply(writer)
         _match_facts(writer, merged)

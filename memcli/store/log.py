@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import NoReturn
 
 from memcli.errors import InvalidError
-from memcli.log.window import Window
+from memcli.log.window import RollingSet
 from memcli.store import sessions, upkeep
 from memcli.store.database import Database
 from memcli.store.reader import PastReader, Reader
@@ -27,7 +27,7 @@ class Log:
     def __init__(self, db: Database, name: str, clock: Clock = wall_clock) -> None:
         self.db, self.name, self.clock = db, sessions.check_name(name), clock
         self._blank = SessionInfo(self.name)
-        self._window: Window | None = None
+        self._window: RollingSet | None = None
         self._window_version: tuple[int, int, int] | None = None
 
     @contextmanager

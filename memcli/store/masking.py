@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from memcli.store import erase, search, sessions, upkeep
 from memcli.store.codec import bindable, to_body
 from memcli.store.database import Database
-from memcli.store.files import Source
+from memcli.store.files import ImportedFile
 from memcli.store.log import Log
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
@@ -51,14 +51,14 @@ def any_file_masked(db: Database) -> bool:
         return bool(sql.execute(masked, (f"{_SETTING} *",)).fetchone())
 
 
-def progress(db: Database, source: Source) -> Progress | None:
+def progress(db: Database, source: ImportedFile) -> Progress | None:
     with db.reading as sql:
         saved = "SELECT value FROM settings WHERE name = ?"
         row = sql.execute(saved, (f"{_SETTING} {source.id}",)).fetchone()
     return row[0] if row else None
 
 
-def mask_source(db: Database, source: Source, skipped: str | None) -> None:
+def mask_source(db: Database, source: ImportedFile, skipped: str | None) -> None:
     """Mask a file's sessions, and leave no old text behind. If it is stopped, call it again."""
     was_stopped = progress(db, source) == "begun"
     with db.writing as sql:
@@ -77,7 +77,7 @@ def mask_source(db: Database, source: Source, skipped: str | None) -> None:
     _save(db, source, "done")
 
 
-def _save(db: Database, source: Source, reached: Progress) -> None:
+def _save(db: Database, source: ImportedFile, reached: Progress) -> None:
     with db.writing as sql:
         row = f"{_SETTING} {source.id}", reached
         sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)

@@ -21,8 +21,8 @@ from memcli.steps import Step
 from memcli.store import erase, masking, sessions
 from memcli.store.codec import bindable
 from memcli.store.database import Database
-from memcli.store.edited_files import Comparison, can_merge
-from memcli.store.files import Source, forget_reading, paths, sessions_of, source_of
+from memcli.store.edited_files import StepAlignment, can_merge
+from memcli.store.files import ImportedFile, forget_reading, paths, sessions_of, source_of
 from memcli.store.log import Log
 from memcli.store.sessions import SessionInfo
 
@@ -34,7 +34,7 @@ _JOINED = "twins joined"
 class Home(NamedTuple):
     """The source that has a file's session already."""
 
-    source: Source
+    source: ImportedFile
     is_copy: bool
     """Whether the file has nothing newer than that source gave."""
 
@@ -44,7 +44,7 @@ def home_of(
     path: str | None,
     format: str,
     trace_id: str,
-    runs_for: Callable[[Source], Sequence[Run]],
+    runs_for: Callable[[ImportedFile], Sequence[Run]],
 ) -> Home | None:
     """Where a file's session is stored. `runs_for` gives its runs as a source would have them."""
     with db.reading as sql:
@@ -65,7 +65,7 @@ def home_of(
         if session.parent in {each.name for each in stored.values()}:
             continue  # A sub-agent that its parent's file quotes may have a file of its own too.
         with Log(db, session.name).read() as log:
-            both = Comparison(log, steps_in(lead.entries))
+            both = StepAlignment(log, steps_in(lead.entries))
             brings_back = both.brings_back(log)
         is_gone = not (source.path and Path(source.path).exists())
         if not _agree(both, is_namesake) or (both.is_fork and not (is_gone and is_namesake)):
@@ -84,7 +84,7 @@ def home_of(
     return None
 
 
-def _agree(both: Comparison, is_namesake: bool) -> bool:
+def _agree(both: StepAlignment, is_namesake: bool) -> bool:
     """Whether two files with one id hold one session. To differ in words takes more evidence."""
     is_certain = len(both.session.trace_id or "") >= _LONG_ID and any(
         old.timestamp and old.timestamp.microsecond and old.timestamp == new.timestamp
@@ -169,7 +169,7 @@ def _counterparts(
     return [(by_run[each.run], each) for each in going]
 
 
-def _is_named_after_file(source: Source) -> bool:
+def _is_named_after_file(source: ImportedFile) -> bool:
     """Whether memcli chose the name. A session that the user named was meant to stand apart."""
     return re.sub(r"-\d+$", "", source.name) in (source.path or "stdin")
 
@@ -179,13 +179,13 @@ def _numbers(db: Database, session: SessionInfo) -> dict[int, int]:
         return log.numbers()
 
 
-def _compared(db: Database, one: SessionInfo, other: SessionInfo) -> Comparison:
+def _compared(db: Database, one: SessionInfo, other: SessionInfo) -> StepAlignment:
     """The first as the session, and the other's imported steps as if they were a file."""
     with Log(db, other.name).read() as log:
         imported = set(log.numbers().values())
         steps = [step for step in steps_in(log.entries()[0]) if step.step_number in imported]
     with Log(db, one.name).read() as log:
-        return Comparison(log, steps)
+        return StepAlignment(log, steps)
 
 
 def _holds(db: Database, stays: SessionInfo, goes: SessionInfo) -> bool:

@@ -20,7 +20,7 @@ _HOLDING_WORDS = ("search_rows", "search_vectors", "search_data")
 _FILLERS = 1500
 
 
-class Place(NamedTuple):
+class WipePosition(NamedTuple):
     """How far a wipe has come: to which table, and down to which of its rows."""
 
     table: int = 0
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 def wipe(db: Database) -> None:
     """Leave nothing of deleted rows between the rows that stay."""
-    place: Place | None = Place()
+    place: WipePosition | None = WipePosition()
 
     def batch(sql: sqlite3.Connection) -> bool:
         nonlocal place
@@ -39,12 +39,12 @@ def wipe(db: Database) -> None:
     db.in_batches(batch)
 
 
-def wipe_some(sql: sqlite3.Connection, place: Place) -> Place | None:
+def wipe_some(sql: sqlite3.Connection, place: WipePosition) -> WipePosition | None:
     """Do one batch of a wipe, and return where it goes on, or None at its end."""
     tables = *_HOLDING_TEXT, *_HOLDING_WORDS
     if place.table < len(tables):
         top = _rewrite(sql, tables[place.table], place.top)
-        return Place(place.table + 1) if top is None else Place(place.table, top)
+        return WipePosition(place.table + 1) if top is None else WipePosition(place.table, top)
     sql.execute("REINDEX steps_by_task")
     if is_writable(sql, "search_idx"):
         with _taken_out(sql, "search_idx", "", "segid, term, pgno"):

@@ -23,8 +23,8 @@ from memcli.store.sessions import SessionInfo
 from memcli.text import words
 from memcli.values import wall_clock
 
-Keys = tuple[int, int]
-EVERY_KEY: Keys = (0, 2**63 - 1)
+KeyRange = tuple[int, int]
+EVERY_KEY: KeyRange = (0, 2**63 - 1)
 
 # A batch holds the write lock for some tens of milliseconds.
 _BATCH_STEPS, _BATCH_CHARACTERS = 1000, 300_000
@@ -41,7 +41,7 @@ class _Row(NamedTuple):
     packed: bytes
 
 
-def catch_up(db: Database, keys: Keys) -> None:
+def catch_up(db: Database, keys: KeyRange) -> None:
     """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
     with db.reading as sql:
         behind = _behind(sql, keys)
@@ -119,7 +119,7 @@ def problems(db: Database) -> list[str]:
         return found if _is_readable(sql) else [*found, "The search index is corrupt."]
 
 
-def scratch_copy(db: Database, keys: Keys) -> Database:
+def scratch_copy(db: Database, keys: KeyRange) -> Database:
     """These sessions in memory, to be indexed there when their file cannot be written."""
     ids = (keys[0] // NUMBERS, keys[1] // NUMBERS)
     tables = [("sessions", "id", ids), ("events", "session", ids)]
@@ -188,7 +188,7 @@ def _is_readable(sql: sqlite3.Connection) -> bool:
     return bool(entries) or not sql.execute(worded).fetchone()
 
 
-def _behind(sql: sqlite3.Connection, keys: Keys) -> list[SessionInfo]:
+def _behind(sql: sqlite3.Connection, keys: KeyRange) -> list[SessionInfo]:
     low, high = f"id * {NUMBERS}", f"(id + 1) * {NUMBERS} - 1"
     return sessions.select(
         sql,
@@ -286,10 +286,10 @@ def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
 
 
 @dataclass(frozen=True)
-class Scope:
+class SearchScope:
     """The steps that a search may return."""
 
-    keys: Keys
+    keys: KeyRange
     party: str | None = None
     state: str | None = None
     since: datetime | None = None
@@ -326,7 +326,7 @@ class Index:
     """The part of the index that is in scope."""
 
     sql: sqlite3.Connection
-    scope: Scope
+    scope: SearchScope
 
     def ranked(self, phrases: Iterable[str], limit: int, prefix: bool = False) -> dict[int, float]:
         """BM25 by key, best and then newest first, of the steps that hold any of the phrases."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from memcli.errors import InvalidError
 from memcli.store.database import Database
-from memcli.store.search import Index, Scope, steps_at
+from memcli.store.search import Index, SearchScope, steps_at
 from memcli.system.embeddings import Embedder
 from memcli.text import words
 
@@ -14,7 +14,7 @@ _BATCH, _SCANNED_AT_ONCE = 64, 4096
 _FLOAT = "<f4"
 
 
-def catch_up(db: Database, scope: Scope, model: str, embed: Embedder) -> None:
+def catch_up(db: Database, scope: SearchScope, model: str, embed: Embedder) -> None:
     """Embed the indexed steps in scope that lack a vector. The model runs under no lock."""
     where, values = scope.where("r.key")
     lacking = f"""SELECT key FROM search_rows AS r WHERE {where} AND NOT EXISTS

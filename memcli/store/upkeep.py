@@ -17,7 +17,7 @@ from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
-from memcli.system.locations import drafting
+from memcli.system.locations import atomic_write
 
 _WRITE_FAILURES = (
     "SQLITE_FULL",
@@ -71,7 +71,7 @@ def back_up(db: Database, target: Path) -> None:
     if not target.parent.is_dir():
         raise InvalidError(f"{target}: the folder {target.parent} does not exist.")
     try:
-        with drafting(target) as draft, db.outside_transaction() as sql:
+        with atomic_write(target) as draft, db.outside_transaction() as sql:
             _copy(sql, draft, target)
     except OSError as error:
         raise StoreError(f"{target} cannot be written: {error.strerror}.") from error
@@ -186,7 +186,7 @@ def _erase_expired(db: Database, now: datetime) -> list[float]:
         # A wipe that is under way has passed some rows already, so this one waits its turn.
         if not _load(sql, "wipe place"):
             renamed = "UPDATE settings SET name = 'wipe place', value = ? WHERE name = 'wipe'"
-            sql.execute(renamed, (json.dumps(pages.Place()),))
+            sql.execute(renamed, (json.dumps(pages.WipePosition()),))
     return swept
 
 
@@ -210,7 +210,7 @@ def _wipe_a_little(db: Database) -> bool:
     def batch(sql: sqlite3.Connection) -> bool:
         if not (stored := _load(sql, "wipe place")):
             return False
-        place = pages.wipe_some(sql, pages.Place(*map(int, stored)))
+        place = pages.wipe_some(sql, pages.WipePosition(*map(int, stored)))
         _save(sql, "wipe place", place and list(place))
         return time.monotonic() < deadline
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from memcli.errors import InvalidError
 from memcli.log.events import Event, Request, Update
-from memcli.log.window import Limits, Pruning, Window
+from memcli.log.window import Limits, Pruning, RollingSet
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
 from memcli.store.codec import NUMBERS, bindable, encode, encode_new, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
@@ -74,7 +74,7 @@ class Writer(Reader):
         sql: sqlite3.Connection,
         session: SessionInfo,
         wall_clock: datetime,
-        window: Window | None,
+        window: RollingSet | None,
     ) -> None:
         super().__init__(sql, session, wall_clock)
         self.window = self._stored_window() if window is None else window
@@ -246,8 +246,8 @@ class Writer(Reader):
         for number, reason in gone:
             self._rows.prune(self._key(number), reason)
 
-    def _stored_window(self) -> Window:
-        window = Window(self.session.limits)
+    def _stored_window(self) -> RollingSet:
+        window = RollingSet(self.session.limits)
         held = f"SELECT key, kind, time FROM steps {HELD} ORDER BY key"
         for key, kind, time in self.sql.execute(held, (self.session.id,)).fetchall():
             window.enter(key % NUMBERS, kind, from_micros(time))

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
-Result = TypeVar("Result")
+JobResult = TypeVar("JobResult")
 
 _MOST_WORKERS = 16
 """Each may come to hold a copy of the input."""
@@ -28,15 +28,15 @@ def cores() -> int:
 
 @contextmanager
 def spread(
-    work: Callable[[Job], Result], jobs: Sequence[Job], workers: int
-) -> Iterator[Iterator[tuple[Job, Result]]]:
+    work: Callable[[Job], JobResult], jobs: Sequence[Job], workers: int
+) -> Iterator[Iterator[tuple[Job, JobResult]]]:
     """Start the jobs, and give each with its result as it ends. Leaving stops those that have not.
 
     Everything must be fit to pickle, and `work` is sent once to each process. With under two
     workers, or if processes cannot start or are killed, the jobs run in this one.
     """
     workers = min(workers, len(jobs))
-    futures: dict[Future[Result], int] = {}
+    futures: dict[Future[JobResult], int] = {}
     with ExitStack() as stack:
         if workers > 1:
             with suppress(OSError, NotImplementedError, BrokenExecutor):
@@ -47,8 +47,8 @@ def spread(
 
 
 def _results(
-    work: Callable[[Job], Result], jobs: Sequence[Job], futures: dict[Future[Result], int]
-) -> Iterator[tuple[Job, Result]]:
+    work: Callable[[Job], JobResult], jobs: Sequence[Job], futures: dict[Future[JobResult], int]
+) -> Iterator[tuple[Job, JobResult]]:
     left = dict(enumerate(jobs))
     with suppress(BrokenExecutor):
         for future in as_completed(futures):
@@ -58,7 +58,7 @@ def _results(
 
 
 @contextmanager
-def _pool(work: Callable[[Job], Result], workers: int) -> Iterator[ProcessPoolExecutor]:
+def _pool(work: Callable[[Job], JobResult], workers: int) -> Iterator[ProcessPoolExecutor]:
     # A fork shares all that is loaded, but is safe only on Linux, and with no other thread.
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     method = multiprocessing.get_context("fork" if can_fork else "spawn")

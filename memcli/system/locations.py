@@ -48,7 +48,7 @@ def create_private(path: Path) -> None:
 
 
 @contextmanager
-def drafting(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """An empty file for its owner alone, which takes the target's place if all goes well."""
     import tempfile
 

@@ -32,7 +32,7 @@ _LONGEST_ERROR_LINE = 2_000
 _STRETCH = re.compile(r".{1,100000}\S*", re.DOTALL)
 _END = 4 * MB
 
-Span = tuple[int, int]
+TextRange = tuple[int, int]
 
 
 def break_before(text: str, at: int, reach: int = 300) -> int | None:
@@ -110,9 +110,9 @@ def clip(text: str, width: int) -> str:
     return line[: end or break_before(line, width) or width].rstrip(" ,;|…") + "…"
 
 
-def error_lines(text: str) -> list[Span]:
+def error_lines(text: str) -> list[TextRange]:
     """Where the lines that report errors lie, in order. Of a great many, the earlier ones."""
-    candidates: set[Span] = set()
+    candidates: set[TextRange] = set()
     for hint in _ERROR_HINTS:
         end = 0
         for _ in range(_LINES_PER_HINT):
@@ -167,7 +167,9 @@ def _fits(text: str, limit: int, count: Count) -> bool:
     return count(text) <= limit
 
 
-def _choose(text: str, opening: int, errors: list[Span], room: int, count: Count) -> list[Span]:
+def _choose(
+    text: str, opening: int, errors: list[TextRange], room: int, count: Count
+) -> list[TextRange]:
     head = count(text[:opening])
     spare = room - head - _GAP
     if spare <= 0:
@@ -179,9 +181,11 @@ def _choose(text: str, opening: int, errors: list[Span], room: int, count: Count
     return [(0, end), *middle, (tail, len(text))]
 
 
-def _errors(text: str, errors: list[Span], room: int, count: Count) -> tuple[list[Span], int]:
+def _errors(
+    text: str, errors: list[TextRange], room: int, count: Count
+) -> tuple[list[TextRange], int]:
     """Distinct error lines and their cost. The first and last are likeliest to name the cause."""
-    chosen: dict[str, Span] = {}
+    chosen: dict[str, TextRange] = {}
     spent = 0
     for start, end in (*errors[:1], *errors[-1:], *errors[1:-1]):
         if end - start > _LONGEST_ERROR:
@@ -228,7 +232,7 @@ def _tail_start(text: str, room: int, count: Count) -> int:
     return len(text) if between is None else between + 1
 
 
-def _joined(text: str, spans: list[Span]) -> str:
+def _joined(text: str, spans: list[TextRange]) -> str:
     pieces, at, line = [], 0, 1
     for start, end in [*sorted(spans), (len(text), len(text))]:
         if start > at:

@@ -77,7 +77,7 @@ def estimate(text: str) -> int:
     )
 
 
-class Counter:
+class TokenCounter:
     """Counts in one encoding. The vocabulary loads when the first count needs it."""
 
     def __init__(self, encoding: str = DEFAULT_ENCODING) -> None:

@@ -19,7 +19,7 @@ _LOOK_AHEAD = 300
 """Among how many records at the end the last reply is looked for."""
 
 
-class Reader(Protocol):
+class ResumableReader(Protocol):
     @property
     def replies(self) -> int:
         """How many replies have begun, in the run that a state would be of."""
@@ -35,7 +35,9 @@ class Reader(Protocol):
     def restore(self, state: Json) -> None: ...
 
 
-def feed_with_bookmarks(records: Iterable[Record], reading: Reading, reader: Reader) -> None:
+def feed_with_bookmarks(
+    records: Iterable[Record], reading: Reading, reader: ResumableReader
+) -> None:
     """As `feed`, but from `reading.since`, and leaving `reading.bookmark` if one is wanted."""
 
     def begins_reply(some: Iterable[Record]) -> bool:
@@ -69,7 +71,7 @@ def _all_but(end: deque[Record], records: Iterator[Record]) -> Iterator[Record]:
         yield end.popleft()
 
 
-def _last_reply(records: Iterable[Record], reader: Reader, reading: Reading) -> int | None:
+def _last_reply(records: Iterable[Record], reader: ResumableReader, reading: Reading) -> int | None:
     """The index of the record that seems to begin the last reply, on a line of its own."""
     found, latest = None, None
     for at, (line, value) in enumerate(records):

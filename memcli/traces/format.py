@@ -254,7 +254,7 @@ def _key(identity: tuple[Any, ...], counts: Json) -> str | None:
     return sha256(ascii((known, sizes)).encode()).hexdigest()[:16]
 
 
-class Reply(NamedTuple):
+class CountedReply(NamedTuple):
     """A response of the model, where its counts may stand elsewhere in the file."""
 
     after: int
@@ -265,7 +265,7 @@ class Reply(NamedTuple):
     totals: Any = None
 
 
-class Conversation(RunBuilder):
+class ConversationBuilder(RunBuilder):
     """A run, with what its later items and its document may refer to."""
 
     def __init__(self, reading: Reading, key: str, document: Json) -> None:
@@ -274,7 +274,7 @@ class Conversation(RunBuilder):
         """Empty for items that stand bare."""
         self.steps_of: dict[str, range] = {}
         """The numbers of the steps that each item in the model's context made, by its id."""
-        self.replies: list[Reply] = []
+        self.replies: list[CountedReply] = []
 
     def note_steps(self, item_id: object, before: int) -> None:
         """The steps since number `before` are this item's."""
@@ -288,8 +288,8 @@ class Layout:
 
     items_in: Callable[[Json], list[Any] | None]
     """A document's items; None for an object that is no document, and so is an item itself."""
-    read_item: Callable[[Conversation, Json], None]
-    finish: Callable[[Conversation], None] = lambda _: None
+    read_item: Callable[[ConversationBuilder, Json], None]
+    finish: Callable[[ConversationBuilder], None] = lambda _: None
     """Reads what the document says of the run as a whole, after its items."""
 
     def as_format(self, name: str, is_own: Callable[[Json], object]) -> Format:
@@ -303,10 +303,10 @@ class Layout:
             yield from [value] if items is None else objects(items)
 
     def read(self, records: Iterable[Record], reading: Reading) -> list[Run]:
-        runs: list[Conversation] = []
+        runs: list[ConversationBuilder] = []
 
-        def new_run(document: Json) -> Conversation:
-            runs.append(Conversation(reading, str(len(runs) + 1), document))
+        def new_run(document: Json) -> ConversationBuilder:
+            runs.append(ConversationBuilder(reading, str(len(runs) + 1), document))
             return runs[-1]
 
         bare_run = cache(lambda: new_run({}))

@@ -34,7 +34,7 @@ from memcli.values import as_state, as_text, iso
 
 VERSION = 2
 
-Line = dict[str, Any]
+JsonLine = dict[str, Any]
 
 _DIRECTIONS = {"in": "task", "incoming": "task", "out": "delegation", "outgoing": "delegation"}
 _TYPES = {*STEP_TYPES.keys() - {"delegation"}, "session", "update", "mark", "request"}
@@ -43,18 +43,18 @@ ABOUT_A_RUN = ("title", "project", "branch", "model", "task_id")
 _FOREIGN_KEYS = {"role", "uuid", "sessionid", "payload", "data", "subtype", "session_id"}
 
 
-class Earlier(Protocol):
+class StepIndex(Protocol):
     """The steps that a line may refer to: those of its file, or of the session that takes it."""
 
     def with_task_id(self, task_id: str) -> Sequence[Task]: ...
     def by_handle(self, handle: str) -> Step | None: ...
 
 
-def parse_line(value: Any, earlier: Earlier, leftovers: Leftovers) -> Entry | None:
+def parse_line(value: Any, earlier: StepIndex, leftovers: Leftovers) -> Entry | None:
     """The entry that a line stands for; None for one that is about the session as a whole."""
     line = _normalised(value)
     kind = line["type"]
-    common: Line = {"timestamp": parse_time(line.get("time", line.get("timestamp")))}
+    common: JsonLine = {"timestamp": parse_time(line.get("time", line.get("timestamp")))}
     if kind == "session" or (kind == "mark" and _word(line, "mark") == "pruned"):
         return None
     if kind == "mark":
@@ -85,7 +85,7 @@ def parse_line(value: Any, earlier: Earlier, leftovers: Leftovers) -> Entry | No
     raise TraceError(f"{kind[:40]!r} is not a type of line")
 
 
-def _normalised(value: Any) -> Line:
+def _normalised(value: Any) -> JsonLine:
     if not isinstance(value, dict):
         raise TraceError("a line must be a JSON object")
     line = {key.strip().lower(): item for key, item in value.items()}
@@ -95,11 +95,11 @@ def _normalised(value: Any) -> Line:
     return line
 
 
-def _word(line: Line, key: str) -> str:
+def _word(line: JsonLine, key: str) -> str:
     return as_text(line.get(key)).strip().lower()
 
 
-def _text(line: Line, key: str) -> str | None:
+def _text(line: JsonLine, key: str) -> str | None:
     return None if line.get(key) is None else as_text(line[key])
 
 
@@ -108,27 +108,27 @@ def _id(value: object) -> str | None:
     return as_text(int(value) if type(value) is float and value.is_integer() else value) or None
 
 
-def _required(line: Line, key: str) -> str:
+def _required(line: JsonLine, key: str) -> str:
     if line.get(key) is None:
         raise TraceError(f'a {line["type"]} line needs "{key}"')
     return as_text(line[key])
 
 
-def _flag(line: Line, key: str) -> bool:
+def _flag(line: JsonLine, key: str) -> bool:
     word = _word(line, key)
     if word not in ("true", "yes", "1", "false", "no", "0", ""):
         raise TraceError(f'"{key}" must be true or false, not {word[:40]!r}')
     return word in ("true", "yes", "1")
 
 
-def _whole_number(line: Line, key: str) -> int | None:
+def _whole_number(line: JsonLine, key: str) -> int | None:
     text = (_id(line.get(key)) or "").strip()
     if text and not re.fullmatch(r"-?[0-9]{1,18}", text):
         raise TraceError(f'"{key}" must be a whole number, not {text[:40]!r}')
     return int(text) if text else None
 
 
-def _outgoing_fields(line: Line) -> Line:
+def _outgoing_fields(line: JsonLine) -> JsonLine:
     ref = _word(line, "ref").upper()
     if ref and not re.fullmatch(r"TR-[0-9]{1,9}", ref):
         raise TraceError(f'"ref" must look like TR-7, not {ref[:40]!r}')
@@ -136,7 +136,7 @@ def _outgoing_fields(line: Line) -> Line:
     return {"id": ref or None, "thought": line.get("thought"), **ids}
 
 
-def _call(line: Line, common: Line) -> ActionStep:
+def _call(line: JsonLine, common: JsonLine) -> ActionStep:
     return ActionStep(
         _required(line, "tool"),
         line.get("args", {}),
@@ -150,7 +150,7 @@ def _call(line: Line, common: Line) -> ActionStep:
     )
 
 
-def _task(line: Line, earlier: Earlier, common: Line) -> Entry:
+def _task(line: JsonLine, earlier: StepIndex, common: JsonLine) -> Entry:
     direction, task_id, peer = _word(line, "direction"), _id(line.get("id")), _text(line, "peer")
     if direction and direction not in _DIRECTIONS:
         raise TraceError(f'"direction" must be "in" or "out", not {direction[:40]!r}')
@@ -172,7 +172,7 @@ def _task(line: Line, earlier: Earlier, common: Line) -> Entry:
     return TaskStep(_required(line, "content"), peer, task_id, **common)
 
 
-def _update(line: Line, step: Step, common: Line) -> Update:
+def _update(line: JsonLine, step: Step, common: JsonLine) -> Update:
     if not isinstance(step, Task):
         raise TraceError(f"{step.handle} is not a task, so it cannot be updated")
     state = as_state(line["state"]) if line.get("state") else None
@@ -180,7 +180,7 @@ def _update(line: Line, step: Step, common: Line) -> Update:
     return Update(step.step_number, state, *results, _id(line.get("task_id")), **common)
 
 
-def _mark(line: Line, earlier: Earlier, **common: Any) -> Mark:
+def _mark(line: JsonLine, earlier: StepIndex, **common: Any) -> Mark:
     name = _word(line, "mark")
     if name not in MARK_NAMES:
         raise TraceError(f'"mark" must be one of {", ".join(MARK_NAMES)}, not {name[:40]!r}')
@@ -188,12 +188,12 @@ def _mark(line: Line, earlier: Earlier, **common: Any) -> Mark:
     return Mark(name, targets, _text(line, "text"), **common)
 
 
-def _targets(line: Line, earlier: Earlier) -> tuple[int, ...]:
+def _targets(line: JsonLine, earlier: StepIndex) -> tuple[int, ...]:
     ids = line["ids"] if isinstance(line.get("ids"), list) else [line.get("id")]
     return tuple(_target(each, earlier).step_number for each in ids)
 
 
-def _target(value: object, earlier: Earlier) -> Step:
+def _target(value: object, earlier: StepIndex) -> Step:
     handle = _id(value) or ""
     found = earlier.by_handle(handle)
     return found or _only(earlier.with_task_id(handle), handle)
@@ -242,7 +242,7 @@ class _Builder:
             self._tasks[step.task_id] = [*others, step]
         self.run.entries.append(entry)
 
-    def _about_session(self, line: Line) -> None:
+    def _about_session(self, line: JsonLine) -> None:
         run = self.run
         if line["type"] == "mark":
             if (reason := _word(line, "reason")) not in ("size", "age", "cleared"):
@@ -253,7 +253,7 @@ class _Builder:
         run.name, run.parent_name = _text(line, "name"), _text(line, "parent")
         vars(run).update({name: _text(line, name) for name in ABOUT_A_RUN})
         run.partial = line.get("partial") is True
-        given: Line = {}
+        given: JsonLine = {}
         if "max_size" in line:
             given["max_size"] = _whole_number(line, "max_size")
         if "max_age" in line:
@@ -312,8 +312,8 @@ _KEYS = {
 _ORDER = ("type", "direction", "ref", "id", "time", "peer", "tool", "args", "speaker", "content")
 
 
-def step_line(step: Step) -> Line:
-    line: Line = {"type": step.kind, "time": iso(step.timestamp)}
+def step_line(step: Step) -> JsonLine:
+    line: JsonLine = {"type": step.kind, "time": iso(step.timestamp)}
     if isinstance(step, TaskStep | DelegationStep):
         line |= {"type": "task", "direction": "in" if isinstance(step, TaskStep) else "out"}
     for name, value in step.__dict__.items():
@@ -324,7 +324,7 @@ def step_line(step: Step) -> Line:
     return _present({key: line.get(key) for key in _ORDER} | line)
 
 
-def run_lines(run: Run) -> Iterator[Line]:
+def run_lines(run: Run) -> Iterator[JsonLine]:
     """The lines of a run whose steps have their numbers and ids, as a stored one's have."""
     limits = run.limits or Limits()
     about = {name: getattr(run, name) for name in ("name", *ABOUT_A_RUN)}
@@ -355,7 +355,7 @@ def run_lines(run: Run) -> Iterator[Line]:
         yield {"type": "mark", "mark": "pruned", "reason": reason, "ids": ids}
 
 
-def _update_line(update: Update, handle: str) -> Line:
+def _update_line(update: Update, handle: str) -> JsonLine:
     return _present(
         {
             "type": "update",
@@ -370,11 +370,11 @@ def _update_line(update: Update, handle: str) -> Line:
     )
 
 
-def _mark_line(mark: Mark, handles: list[str]) -> Line:
-    targets: Line = {"id": handles[0]} if len(handles) == 1 else {"ids": handles}
+def _mark_line(mark: Mark, handles: list[str]) -> JsonLine:
+    targets: JsonLine = {"id": handles[0]} if len(handles) == 1 else {"ids": handles}
     line = {"type": "mark", "mark": mark.name, **({} if mark.name == "reset" else targets)}
     return _present(line | {"text": mark.text, "time": iso(mark.timestamp)})
 
 
-def _present(line: dict[str, Any]) -> Line:
+def _present(line: dict[str, Any]) -> JsonLine:
     return {key: value for key, value in line.items() if value is not None and value is not False}

@@ -21,7 +21,7 @@ _DETAILS = "gen_ai.client.inference.operation.details"
 _ERROR_CODES = frozenset({"2", "error", "status_code_error", "statuscode.error"})
 
 
-class Event(NamedTuple):
+class SpanEvent(NamedTuple):
     name: str
     attributes: Json
     """As they were written: a message's parts stay nested."""
@@ -39,7 +39,7 @@ class Span:
     """Flat, under dotted names in lower case."""
     error: str | None
     """For a span that failed: why, or "" if it does not say."""
-    events: list[Event]
+    events: list[SpanEvent]
 
 
 def spans_in(value: Json) -> Iterator[Json]:
@@ -73,13 +73,13 @@ def parse_span(span: Json) -> Span:
     )
 
 
-def _event(event: Json) -> Event:
+def _event(event: Json) -> SpanEvent:
     given = event.get("attributes")
     attributes = given if isinstance(given, dict) else _flat(given)
-    return Event(word(attributes.get("event.name") or event.get("name")), attributes)
+    return SpanEvent(word(attributes.get("event.name") or event.get("name")), attributes)
 
 
-def _error(span: Json, attributes: Json, events: list[Event]) -> str | None:
+def _error(span: Json, attributes: Json, events: list[SpanEvent]) -> str | None:
     status = span.get("status")
     code = first(status, "code", "status_code") if isinstance(status, dict) else status
     if word(ident(code or span.get("status_code"))) not in _ERROR_CODES:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
-from memcli.analysis.repeats import Ledger, Record, same_result
-from memcli.calls.effects import meaning_of
+from memcli.analysis.repeats import CallIndex, IndexedCall, same_result
+from memcli.calls.effects import call_info
 from memcli.calls.shell import parse
 from memcli.log.events import Mark, numbered
 from memcli.log.fold import LogState
@@ -153,7 +153,7 @@ def test_the_content_is_handed_back_and_not_a_pointer_to_it(memory):
 
 
 def test_an_undone_read_is_handed_back_and_an_undone_write_still_counts():
-    ledger, call = Ledger({}), ActionStep(*READ)
+    ledger, call = CallIndex({}), ActionStep(*READ)
     read, write = numbered([done(READ, TEXT), done(bash("make"))])
     for entry in (read, Mark("undo", (1,))):
         ledger.feed(entry)
@@ -164,7 +164,7 @@ def test_an_undone_read_is_handed_back_and_an_undone_write_still_counts():
 
 
 def test_a_call_that_will_never_end_does_not_make_every_later_read_stale():
-    ledger, spawn = Ledger({}), DelegationStep("Fork", peer="helper")
+    ledger, spawn = CallIndex({}), DelegationStep("Fork", peer="helper")
     before = [spawn, Mark("inherit", (1,)), ActionStep(*bash("make")), TaskStep("Stop that")]
     for entry in numbered([*before, done(READ)]):
         ledger.feed(entry)
@@ -216,7 +216,7 @@ def test_it_sees_what_another_writer_added(tmp_path):
 
 
 def replay(entries, tally):
-    ledger, calls, asked_before = Ledger({}), LogState(entries).steps, set()
+    ledger, calls, asked_before = CallIndex({}), LogState(entries).steps, set()
     for entry in entries:
         if isinstance(entry, ActionStep):
             call = calls[entry.step_number]
@@ -224,8 +224,8 @@ def replay(entries, tally):
             assert earlier or (call.tool_name, call.text) not in asked_before
             asked_before.add((call.tool_name, call.text))
             if earlier and earlier.fresh:
-                record = Record(earlier.step, meaning_of(earlier.step, {}), 0)
-                tally[same_result(call, meaning_of(call, {}), record)] += 1
+                record = IndexedCall(earlier.step, call_info(earlier.step, {}), 0)
+                tally[same_result(call, call_info(call, {}), record)] += 1
         ledger.feed(entry)
 
 

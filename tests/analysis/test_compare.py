@@ -11,10 +11,10 @@ from memcli.analysis.compare import Comparison, Prices, Score
 from memcli.analysis.context_size import AsRun
 from memcli.analysis.forgetting import Shown, Story, lacking
 from memcli.context.builder import Replay
-from memcli.context.parts import Sizer, Summary
+from memcli.context.parts import Sizer, StepSummary
 from memcli.context.policies import resolve
 from memcli.log.events import Mark, Update, numbered
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 from memcli.traces import read_trace
 from tests.context.histories import size
 from tests.paths import CASES, SAMPLES, SHARED, needs_shared
@@ -26,7 +26,7 @@ def compared(*steps, events=()):
     entries = Memory(":memory:").add_all(steps)
     for position, event in events:
         entries.insert(position, event)
-    return Comparison([("test", numbered(entries))], Counter())
+    return Comparison([("test", numbered(entries))], TokenCounter())
 
 
 def needs(*steps, events=()):
@@ -87,9 +87,9 @@ def test_a_hidden_result_is_no_need_and_takes_no_room():
 @pytest.mark.parametrize(
     ("summaries", "lacked"),
     [
-        ([Summary(("TR-1",), "look", (NAME,))], []),
-        ([Summary(("TR-1",), "a"), Summary(("TR-2",), NAME)], [NAME]),
-        ([Summary(("TR-2",), "a", (f"[TR-1] {NAME}",))], [NAME]),
+        ([StepSummary(("TR-1",), "look", (NAME,))], []),
+        ([StepSummary(("TR-1",), "a"), StepSummary(("TR-2",), NAME)], [NAME]),
+        ([StepSummary(("TR-2",), "a", (f"[TR-1] {NAME}",))], [NAME]),
     ],
 )
 def test_a_kept_value_counts_only_under_the_call_that_held_it(summaries, lacked):
@@ -111,14 +111,14 @@ def test_a_batch_is_judged_on_one_context_which_holds_nothing_of_it():
 
 
 def read(path):
-    return Comparison([("test", numbered(read_trace(path).runs[0].entries))], Counter())
+    return Comparison([("test", numbered(read_trace(path).runs[0].entries))], TokenCounter())
 
 
 @pytest.mark.parametrize("policy", ["trim", "mask", "window", "adaptive"])
 def test_the_cached_tokens_are_those_of_the_leading_messages_that_stay_the_same(policy):
     comparison = read(SAMPLES / "refactor.jsonl")
     (timeline,) = comparison.timelines
-    replay, before, cached = Replay(timeline.entries, resolve(policy), 8000, Counter()), [], 0
+    replay, before, cached = Replay(timeline.entries, resolve(policy), 8000, TokenCounter()), [], 0
     for moment in timeline.beyond(8000):
         messages = replay.context(moment.position).to_messages()
         pairs = takewhile(lambda pair: pair[0] == pair[1], zip(before, messages, strict=False))
@@ -149,7 +149,7 @@ def test_the_session_as_it_ran_has_no_budget_and_loses_only_what_its_agent_compa
 def test_the_session_as_it_ran_is_what_recorded_shows_without_its_markers(name):
     (timeline,) = read(CASES / "recorded" / f"{name}.jsonl").timelines
     ran = AsRun(timeline.entries, timeline.sizer)
-    recorded = Replay(timeline.entries, resolve("recorded"), None, Counter())
+    recorded = Replay(timeline.entries, resolve("recorded"), None, TokenCounter())
     for position in range(len(timeline.entries) + 1):
         parts = [part for part in recorded.context(position).parts if part.form != "gap"]
         context = ran.context(position)
@@ -183,7 +183,7 @@ def test_it_counts_the_messages_answers_and_edited_files_that_the_last_context_h
 )
 def test_an_answer_in_a_digest_counts_only_in_its_own_words(line, kept):
     steps = Memory(":memory:").add_all(STORY)
-    digest = Sizer(len).text(steps[1:2], Summary((steps[1].id,), "scout", (line,)))
+    digest = Sizer(len).text(steps[1:2], StepSummary((steps[1].id,), "scout", (line,)))
     assert Story(steps).kept_in([digest]).kept["delegation_answers"] == kept
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli import ActionStep, CompactionStep, DelegationStep, TaskStep
-from memcli.analysis.context_size import Presence
+from memcli.analysis.context_size import ContextHistory
 from memcli.log.events import Mark, Update, numbered, steps_in, up_to
 from memcli.log.window import Limits, Playback
 
@@ -22,7 +22,7 @@ def is_possible(entry, earlier):
 def test_it_agrees_with_playing_the_log(drawn):
     log, limits = list(numbered([TaskStep("start"), *drawn])), Limits(3)
     log = [entry for at, entry in enumerate(log) if is_possible(entry, steps_in(log[:at]))]
-    presence = Presence(log, limits)
+    presence = ContextHistory(log, limits)
     for at in presence.state.steps:
         then = Playback(limits, up_to(log, at))
         held, rolling = presence.held[at], then.rolling()
@@ -34,7 +34,7 @@ def test_it_agrees_with_playing_the_log(drawn):
 def test_a_step_is_out_for_the_latest_reason():
     read, _, task, compaction = STEPS
     log = numbered([read, compaction, task, Mark("undo", (2, 3)), task, Mark("hide", (1,))])
-    presence = Presence(log, Limits())
+    presence = ContextHistory(log, Limits())
     assert [presence.absence(1, at) for at in (1, 2, 3, 4)] == [
         *(None, (2, "compaction"), None, (4, "hide"))
     ]

@@ -3,7 +3,7 @@
 import pytest
 
 from memcli import ActionStep
-from memcli.calls.effects import Effects, effects, meaning_of
+from memcli.calls.effects import Effects, call_info, effects
 
 
 def files(tool, **args):
@@ -87,7 +87,7 @@ def test_a_tools_name_is_judged_by_whole_words(tool, does):
     "tool", ["truncate_file", "update_spreadsheet", "list_truncate", "creditor"]
 )
 def test_a_tool_that_is_not_known_to_read_may_change_anything(tool):
-    meaning = meaning_of(ActionStep(tool, {"path": "a.csv", "text": "x"}), {})
+    meaning = call_info(ActionStep(tool, {"path": "a.csv", "text": "x"}), {})
     assert (meaning.access, meaning.written) == ("write", ())
 
 

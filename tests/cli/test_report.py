@@ -125,7 +125,7 @@ def test_a_compaction_leaves_the_system_prompt_and_its_summary():
         SystemPromptStep("Be brief", step_number=3),
         CompactionStep("Counted", step_number=4),
     ]
-    *_, (_, before), (_, after) = data.Figures(steps, Words(), 100).held
+    *_, (_, before), (_, after) = data.ReportFigures(steps, Words(), 100).held
     assert (before, after) == ({"system": 2, "call": 1, "result": 3}, {"system": 2, "summary": 1})
 
 

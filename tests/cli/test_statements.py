@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from memcli import Memory, MessageStep
 from memcli.analysis.debate import of_draft
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 from tests.paths import CASES
 
 
@@ -70,4 +70,4 @@ def test_the_command_says_when_a_debate_has_run_dry(cli):
 def test_the_transcript_fits_its_budget(said, budget):
     with Memory(":memory:") as memory:
         memory.add_all(MessageStep(text, speaker) for speaker, text in said)
-        assert Counter()(memory.statements("a", budget=budget).transcript) <= budget
+        assert TokenCounter()(memory.statements("a", budget=budget).transcript) <= budget

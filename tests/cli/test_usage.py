@@ -6,9 +6,9 @@ from statistics import median
 import genai_prices
 import pytest
 
-from memcli.analysis.context_size import Occupancy
+from memcli.analysis.context_size import ContextSizes
 from memcli.log.events import numbered
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 from memcli.traces import read_trace
 from tests.paths import CASES, ROOT, TRACES, manifest, needs_shared
 from tests.programs import jsonl
@@ -68,7 +68,7 @@ def test_usage_is_what_the_public_traces_report(cli, entry):
 def test_scaled_steps_account_for_the_growth_of_real_prompts(folder):
     errors = []
     for path in sorted((TRACES / folder).iterdir()):
-        occupancy = Occupancy(list(numbered(read_trace(path).runs[0].entries)), Counter())
+        occupancy = ContextSizes(list(numbered(read_trace(path).runs[0].entries)), TokenCounter())
         scale, growths = occupancy.scale(occupancy.peak), occupancy.growths(occupancy.peak.model)
         errors += [abs(scale(g.ours, g.steps) / g.theirs - 1) for g in growths if g.theirs >= 500]
     assert len(errors) > 100

@@ -20,9 +20,9 @@ from memcli import (
     TaskStep,
 )
 from memcli.steps import Outgoing
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 
-count = cache(Counter())
+count = cache(TokenCounter())
 
 PIXELS = "iVBORw0KGgoAAAANSUhEUg=="
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXELS}}

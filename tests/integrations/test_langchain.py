@@ -17,11 +17,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from memcli import ActionStep, Memory
 from memcli.integrations.langchain import MemoryMiddleware
 from memcli.memory import beside
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 
 BUDGET = 3000
 IMAGE = {"type": "image", "base64": "aGVsbG8=", "mime_type": "image/png"}
-count = Counter()
+count = TokenCounter()
 
 
 class Scripted(BaseChatModel):

@@ -18,14 +18,14 @@ from openai.types.responses import ResponseReasoningItem
 
 from memcli import ActionStep, MemcliError, Memory, ScratchpadStep
 from memcli.integrations.openai_agents import MemorySession
-from memcli.text.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
 
 agents.set_tracing_disabled(True)
 
 BUDGET = 3000
 INSTRUCTIONS = "You audit the ledgers, one after another. " * 30
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "low"}
-count = Counter(DEFAULT_ENCODING)
+count = TokenCounter(DEFAULT_ENCODING)
 
 
 def ledger(number, lines=25):

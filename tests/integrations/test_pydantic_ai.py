@@ -16,7 +16,7 @@ from pydantic_ai.messages import (
 
 from memcli import ActionStep, Memory, TaskStep
 from memcli.context.fit import Sent
-from memcli.integrations.pydantic_ai import History, MemoryCapability
+from memcli.integrations.pydantic_ai import MemoryCapability, RunMessages
 from memcli.log.events import Request
 from memcli.memory import session_of
 from tests.integrations.drivers import page, pydantic_model, reads
@@ -227,7 +227,7 @@ def test_a_call_that_memcli_makes_up_is_sent_with_its_result():
     call = {"id": "m", "function": {"name": "recall", "arguments": "{}"}}
     asked = {"role": "assistant", "content": None, "tool_calls": [call]}
     told = {"role": "tool", "tool_call_id": "m", "content": "A digest"}
-    history = History([ModelRequest.user_text_prompt("Go")])
+    history = RunMessages([ModelRequest.user_text_prompt("Go")])
     _, reply, result = history.to_send([Sent(0, None), Sent(None, asked), Sent(None, told)])
     assert reply.parts == [ToolCallPart("recall", "{}", "m")]
     assert [(p.tool_name, p.content, p.tool_call_id) for p in result.parts] == [

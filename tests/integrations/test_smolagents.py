@@ -23,14 +23,14 @@ from memcli.errors import BudgetError, InvalidError
 from memcli.integrations.smolagents import attach
 from memcli.log.events import Request
 from memcli.memory import session_of
-from memcli.text.tokens import DEFAULT_ENCODING, Counter
+from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
 from tests.paths import ROOT
 from tests.providers import Call, Provider, replies
 from tests.session.test_masked_storage import SAID, leaks
 
 BUDGET = 6000
 DONE = [("final_answer", {"answer": "done"})]
-count = Counter(DEFAULT_ENCODING)
+count = TokenCounter(DEFAULT_ENCODING)
 both = pytest.mark.parametrize("kind", [ToolCallingAgent, CodeAgent])
 
 

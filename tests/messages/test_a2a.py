@@ -4,7 +4,7 @@ import pytest
 from a2a.types import StreamResponse
 from google.protobuf.json_format import ParseDict
 
-from memcli.integrations.a2a.replies import Reply
+from memcli.integrations.a2a.replies import SdkReply
 from tests.traces.helpers import steps
 
 
@@ -18,7 +18,7 @@ def logged(*events):
 
 
 def live(*events):
-    reply = Reply()
+    reply = SdkReply()
     for event in events:
         reply.take(ParseDict(event, StreamResponse()))
     return reply.state, reply.response or None, reply.error
@@ -125,7 +125,7 @@ def test_a_task_that_sends_an_artifact_is_working(outcome):
 
 
 def test_a_live_task_that_completes_in_silence_clears_its_question():
-    reply = Reply()
+    reply = SdkReply()
     reply.take(ParseDict(status("COMPLETED"), StreamResponse()))
     assert reply.response == ""
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks._recall import recalls
 from memcli import ActionStep, MemcliError, Memory, MessageStep, ScratchpadStep, TaskStep
-from memcli.text.tokens import Counter
+from memcli.text.tokens import TokenCounter
 from tests.paths import SHARED, needs_shared
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -111,7 +111,7 @@ def test_recall_keeps_to_its_budget_and_to_the_match(memory, budget):
         ScratchpadStep("some words " * 50 + "forecast" + " more" * 50) for _ in range(30)
     )
     text = memory.recall("forecast", budget)
-    assert budget - 45 < Counter()(text) <= budget
+    assert budget - 45 < TokenCounter()(text) <= budget
     assert all("forecast" in line for line in text.splitlines())
 
 

@@ -10,7 +10,7 @@ from memcli.store.counts import count_steps
 from memcli.text import tokens
 
 
-class Watched(tokens.Counter):
+class Watched(tokens.TokenCounter):
     calls = 0
 
     def __call__(self, text):

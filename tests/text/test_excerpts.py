@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli.text.shorten import excerpt
-from memcli.text.tokens import Counter, estimate
+from memcli.text.tokens import TokenCounter, estimate
 
-count = Counter()
+count = TokenCounter()
 
 LINES = [f"    worker {n} took the next job from the queue" for n in range(1, 401)]
 LINES[199] = "ValueError: no column named price"

@@ -13,11 +13,11 @@ import pytest
 
 from memcli import MemcliError, Step
 from memcli.text import tokens
-from memcli.text.tokens import Counter, estimate
+from memcli.text.tokens import TokenCounter, estimate
 from memcli.traces import FORMAT_NAMES, read_trace
 from tests.paths import TRACES, manifest, needs_shared
 
-exact = Counter()
+exact = TokenCounter()
 noise = random.Random(0)
 SAMPLES = {
     "English": "The deployment failed twice, so we rolled back and asked the reviewer for advice.",
@@ -41,12 +41,12 @@ LONG_TRACES = [
 
 def test_counts_are_exact_in_the_chosen_encoding():
     assert (exact("hello world"), exact(""), exact.exact) == (2, 0, True)
-    assert Counter("cl100k_base")(SAMPLES["Russian"]) > exact(SAMPLES["Russian"])
+    assert TokenCounter("cl100k_base")(SAMPLES["Russian"]) > exact(SAMPLES["Russian"])
 
 
 def test_an_unknown_encoding_is_refused():
     with pytest.raises(MemcliError, match="Use one of: o200k_base"):
-        Counter("o300k")
+        TokenCounter("o300k")
 
 
 @pytest.mark.parametrize("text", ["<|endoftext|>", "a\ud800\0b", " " * 1_000_000], ids=len)
@@ -111,7 +111,7 @@ def server(monkeypatch, tmp_path):
 
 def exact_in_a_new_command():
     tokens._vocabulary.cache_clear()
-    return Counter().exact
+    return TokenCounter().exact
 
 
 def test_the_vocabulary_is_downloaded_once(server):
@@ -128,7 +128,7 @@ def test_a_damaged_copy_is_downloaded_again(server, tmp_path):
 def test_offline_never_tries_and_estimates(server, monkeypatch):
     monkeypatch.setenv("MEMCLI_OFFLINE", "1")
     assert (exact_in_a_new_command(), server.requests) == (False, 0)
-    assert Counter()(SAMPLES["code"]) == estimate(SAMPLES["code"])
+    assert TokenCounter()(SAMPLES["code"]) == estimate(SAMPLES["code"])
 
 
 @pytest.mark.parametrize(("status", "body"), [(404, b""), (200, b"<html>Sign in</html>")])
@@ -154,13 +154,13 @@ def test_a_long_text_counts_the_same_in_chunks_as_whole(monkeypatch, encoding):
     chance = random.Random(1)
     pieces = ["a", "Be", "'s", "7", "2026", " ", "  ", "\n", "\n\n", "\r\n", ".", "/", "é", "語"]
     text = "".join(chance.choices(pieces, k=20_000))
-    whole = Counter(encoding)(text)
+    whole = TokenCounter(encoding)(text)
     monkeypatch.setattr(tokens, "_CHUNK", 200)
-    assert Counter(encoding)(text) == whole
+    assert TokenCounter(encoding)(text) == whole
 
 
 def test_a_text_larger_than_a_step_may_be_is_counted_from_samples(monkeypatch):
     text = "".join(f"{n} INFO worker ok\n" for n in range(100_000)) + "é=" * 500_000
-    exact = Counter()(text)
+    exact = TokenCounter()(text)
     monkeypatch.setattr(tokens, "STEP_SIZE", 1000)
-    assert exact != Counter()(text) == pytest.approx(exact, rel=0.02)
+    assert exact != TokenCounter()(text) == pytest.approx(exact, rel=0.02)

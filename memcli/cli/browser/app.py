@@ -17,7 +17,7 @@ from textual.widgets import Static
 
 from memcli.cli.browser.session import SessionScreen
 from memcli.cli.browser.sessions import SessionsScreen
-from memcli.cli.browser.state import Settings
+from memcli.cli.browser.state import ViewSettings
 from memcli.cli.browser.steps import SIGNS
 from memcli.session.catalog import Catalog
 
@@ -77,7 +77,7 @@ class Browser(App[None]):
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
 
-    def __init__(self, catalog: Catalog, session: str | None, settings: Settings) -> None:
+    def __init__(self, catalog: Catalog, session: str | None, settings: ViewSettings) -> None:
         """With no `session`, it opens on the list of them."""
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self._catalog, self._first, self._settings = catalog, session, settings

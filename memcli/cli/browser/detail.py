@@ -18,7 +18,7 @@ from memcli.analysis.repeats import WASTEFUL
 from memcli.calls import tools
 from memcli.calls.describe import headline, short_paths
 from memcli.calls.effects import effects
-from memcli.cli.browser.state import Moment, recorded_standing
+from memcli.cli.browser.state import Selection, recorded_standing
 from memcli.cli.browser.steps import has_failed, marked
 from memcli.cli.output import one_line, safe
 from memcli.cli.views.compactions import lost_text, sizes, why_no_summary
@@ -132,7 +132,7 @@ def subtitle(step: Step) -> Text:
     return Text(" · ".join(filter(None, (state, time))), "red" if has_failed(step) else "")
 
 
-def lines(step: Step, moment: Moment) -> Iterator[Text]:
+def lines(step: Step, moment: Selection) -> Iterator[Text]:
     notes = list(_notes(step, moment))
     yield from notes
     compaction = moment.found.compactions.get(step.step_number)
@@ -151,7 +151,7 @@ def _link(step: Step) -> tuple[str, Style]:
     return step.handle, Style(color="cyan", underline=True, meta={"step": step.step_number})
 
 
-def _notes(step: Step, moment: Moment) -> Iterator[Text]:
+def _notes(step: Step, moment: Selection) -> Iterator[Text]:
     number, found = step.step_number, moment.found
     if repeat := found.repeats.get(number):
         cause = repeat.cause, "bold yellow" if repeat.cause in WASTEFUL else "bold"

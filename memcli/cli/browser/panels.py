@@ -13,7 +13,7 @@ from textual.events import Click
 from textual.widget import Widget
 
 from memcli.analysis.context_size import UNSEEN
-from memcli.cli.browser.state import Findings, Moment, Simulated
+from memcli.cli.browser.state import Findings, Selection, Simulated
 from memcli.cli.browser.steps import label
 from memcli.cli.browser.widgets import spread
 from memcli.cli.output import one_line
@@ -26,7 +26,7 @@ _BLOCKS = " ▁▂▃▄▅▆▇█"
 _MARGIN = 7
 
 
-class Column(NamedTuple):
+class ChartColumn(NamedTuple):
     step: int
     """Its compaction if it has one, or else its first step."""
     tokens: int
@@ -34,8 +34,8 @@ class Column(NamedTuple):
     compacted: bool
 
 
-def columns(found: Findings, count: int) -> list[Column]:
-    steps, made = found.steps, list[Column]()
+def columns(found: Findings, count: int) -> list[ChartColumn]:
+    steps, made = found.steps, list[ChartColumn]()
     for x in range(count if steps else 0):
         start = len(steps) * x // count
         own = steps[start : max(len(steps) * (x + 1) // count, start + 1)]
@@ -44,7 +44,7 @@ def columns(found: Findings, count: int) -> list[Column]:
         number = (compaction or own[0]).step_number
         is_first = not made or made[-1].step != number
         made.append(
-            Column(
+            ChartColumn(
                 number, max((p.tokens for p in prompts), default=0), bool(compaction) and is_first
             )
         )
@@ -59,11 +59,11 @@ def _column_of(index: int, steps: int, count: int) -> int:
 class Chart(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, moment: Moment) -> None:
+    def __init__(self, moment: Selection) -> None:
         super().__init__()
-        self._moment, self._columns = moment, list[Column]()
+        self._moment, self._columns = moment, list[ChartColumn]()
 
-    def show(self, moment: Moment) -> None:
+    def show(self, moment: Selection) -> None:
         if moment.found is not self._moment.found:
             self._columns = []
         self._moment = moment
@@ -125,11 +125,11 @@ class Share(NamedTuple):
 class Panel(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, moment: Moment) -> None:
+    def __init__(self, moment: Selection) -> None:
         super().__init__()
         self.moment = moment
 
-    def show(self, moment: Moment) -> None:
+    def show(self, moment: Selection) -> None:
         self.moment = moment
         self.border_title, self.border_subtitle = map(Text, self.titles())
         self.refresh()

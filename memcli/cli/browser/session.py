@@ -18,14 +18,14 @@ from textual.screen import Screen
 from memcli.analysis.compare import CountedOnce
 from memcli.cli.browser import detail, state
 from memcli.cli.browser.panels import Chart, ContextPanel, RollingPanel
-from memcli.cli.browser.state import Moment, Settings, Simulated
-from memcli.cli.browser.steps import Place, StepList, Wanted, holds, marks_of
+from memcli.cli.browser.state import Selection, Simulated, ViewSettings
+from memcli.cli.browser.steps import Navigator, StepList, Wanted, holds, marks_of
 from memcli.cli.browser.widgets import (
-    Bar,
     Hint,
-    Keys,
+    InputLine,
+    KeyHints,
     Pager,
-    Prompt,
+    StatusBar,
     heading,
     in_background,
     reporting,
@@ -42,7 +42,7 @@ from memcli.steps import DelegationStep, Step
 
 
 class Simulator:
-    def __init__(self, settings: Settings, counter: CountsTokens) -> None:
+    def __init__(self, settings: ViewSettings, counter: CountsTokens) -> None:
         self.policy, self.budget, self._counter = settings.policy, settings.budget, counter
         self.latest = Simulated(0)
         self._seeker: Seeker | None = None
@@ -81,10 +81,10 @@ _REST_PER_SECOND_OF_WORK = 2
 class SessionView(Screen[None]):
     AUTO_FOCUS = "StepList"
 
-    def __init__(self, catalog: Catalog, name: str, settings: Settings) -> None:
+    def __init__(self, catalog: Catalog, name: str, settings: ViewSettings) -> None:
         super().__init__()
         self.catalog, self.session = catalog, catalog.open(name)
-        self.place = Place(state.first_steps(self.session))
+        self.place = Navigator(state.first_steps(self.session))
         self._counter = CountedOnce(self.session.counter)
         self.simulator = Simulator(settings, self._counter)
         self.simulating = settings.simulate or not self.place.found.info.imported
@@ -95,8 +95,8 @@ class SessionView(Screen[None]):
         self._paged: tuple[int, str] | None = None
         self._loading = asyncio.Lock()
         moment = self.moment()
-        self.steps, self.pager, self._keys = StepList(moment), Pager(), Keys()
-        self._top, self._chart, self.prompt = Bar("top"), Chart(moment), Prompt()
+        self.steps, self.pager, self._keys = StepList(moment), Pager(), KeyHints()
+        self._top, self._chart, self.prompt = StatusBar("top"), Chart(moment), InputLine()
         self._panels = ContextPanel(moment), RollingPanel(moment)
 
     def compose(self) -> ComposeResult:
@@ -111,9 +111,9 @@ class SessionView(Screen[None]):
         self.run_worker(self.load())
         self.follow(self.following)
 
-    def moment(self) -> Moment:
+    def moment(self) -> Selection:
         place, simulated = self.place, self.simulator.latest if self.simulating else None
-        return Moment(place.found, place.held or place.number, simulated)
+        return Selection(place.found, place.held or place.number, simulated)
 
     def hints(self) -> list[Hint]:
         return []

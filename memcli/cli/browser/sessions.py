@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import DataTable, Input
 
-from memcli.cli.browser.widgets import Bar, Keys, heading, in_background, reporting
+from memcli.cli.browser.widgets import KeyHints, StatusBar, heading, in_background, reporting
 from memcli.cli.output import one_line
 from memcli.cli.views.table import fit
 from memcli.session import listing
@@ -53,14 +53,14 @@ class SessionsScreen(Screen[None]):
         self._catalog, self._selected = catalog, selected
         self._every: list[SessionInfo] = []
         self._shown: list[str] = []
-        self._figures: dict[str, listing.Figures] = {}
+        self._figures: dict[str, listing.SessionFigures] = {}
         self._table = DataTable[Text](cursor_type="row", cursor_foreground_priority="renderable")
         self._filter = Input(id="filter", compact=True, select_on_focus=False)
         self._filter.placeholder = "/ filters by title, project, branch, agent or date (2026-03)"
 
     def compose(self) -> ComposeResult:
-        yield from (Bar("top"), self._filter, self._table)
-        yield Keys([("enter", "open"), ("/", "filter"), ("esc", "clear")])
+        yield from (StatusBar("top"), self._filter, self._table)
+        yield KeyHints([("enter", "open"), ("/", "filter"), ("esc", "clear")])
 
     def on_screen_resume(self) -> None:
         self.run_worker(self._load(), exclusive=True)
@@ -118,7 +118,7 @@ class SessionsScreen(Screen[None]):
         )
         advice = "None yet. Quit, and try: memcli replay sample:checkout"
         legend = Text("Peak: largest context  ▲ compactions " * bool(self._every), "dim")
-        self.query_one(Bar).show(heading(count, "" if self._every else advice), legend)
+        self.query_one(StatusBar).show(heading(count, "" if self._every else advice), legend)
 
 
 def _widths(screen: int) -> dict[str, int]:
@@ -133,7 +133,9 @@ def _cell(column: str, text: Text, width: int) -> Text:
     return text
 
 
-def _cells(session: SessionInfo, depth: int, figures: listing.Figures | None) -> dict[str, Text]:
+def _cells(
+    session: SessionInfo, depth: int, figures: listing.SessionFigures | None
+) -> dict[str, Text]:
     cost, peak, compactions = figures or (None, None, 0)
     name = session.name.removeprefix(f"{session.parent}/") if depth else session.name
     time = session.newest_time

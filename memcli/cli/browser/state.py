@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memcli.analysis.compactions import Compaction, find_compactions
-from memcli.analysis.context_size import Occupancy, Presence, Prompt
+from memcli.analysis.context_size import ContextHistory, ContextSizes, PromptSize
 from memcli.analysis.diff import form_of
 from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.context.builder import CountsTokens, Policy
@@ -22,7 +22,7 @@ from memcli.steps import Step
 
 
 @dataclass(frozen=True)
-class Settings:
+class ViewSettings:
     policy: Policy
     budget: int | None
     simulate: bool = False
@@ -43,9 +43,9 @@ class Findings:
     """The session's title, masked."""
     steps: Sequence[Step]
     entries: Sequence[Entry] = ()
-    presence: Presence | None = None
-    occupancy: Occupancy | None = None
-    prompts: dict[int, Prompt] = field(default_factory=dict)
+    presence: ContextHistory | None = None
+    occupancy: ContextSizes | None = None
+    prompts: dict[int, PromptSize] = field(default_factory=dict)
     repeats: dict[int, Repeat] = field(default_factory=dict)
     repeated_by: dict[int, list[Repeat]] = field(default_factory=dict)
     compactions: dict[int, Compaction] = field(default_factory=dict)
@@ -62,13 +62,13 @@ def first_steps(session: Session) -> Findings:
 
 def all_steps(session: Session) -> Findings:
     info, entries = session.info(), session.entries()
-    presence = Presence(entries, info.limits)
+    presence = ContextHistory(entries, info.limits)
     steps = list(presence.state.steps.values())
     return Findings(info, shown_title(session), steps, entries, presence)
 
 
 def analysed(found: Findings, counter: CountsTokens) -> Findings:
-    occupancy, repeats = Occupancy(found.entries, counter), find_repeats(found.entries, counter)
+    occupancy, repeats = ContextSizes(found.entries, counter), find_repeats(found.entries, counter)
     repeated_by: dict[int, list[Repeat]] = {}
     for repeat in repeats:
         repeated_by.setdefault(repeat.of.step_number, []).append(repeat)
@@ -123,7 +123,7 @@ class Simulated:
 
 
 @dataclass(frozen=True)
-class Moment:
+class Selection:
     found: Findings
     at: int
     simulated: Simulated | None = None

@@ -15,7 +15,7 @@ from textual.strip import Strip
 
 from memcli.analysis.repeats import WASTEFUL
 from memcli.calls.describe import gist, short_paths
-from memcli.cli.browser.state import Findings, Moment
+from memcli.cli.browser.state import Findings, Selection
 from memcli.cli.browser.widgets import Lines, spread
 from memcli.cli.output import one_line
 from memcli.log.fold import LogState
@@ -49,7 +49,7 @@ def label(step: Step) -> Text:
     return Text.assemble((f"{sign} {who}".rstrip(), style), " ", words)
 
 
-def row(step: Step, moment: Moment, width: int, selected: bool) -> Text:
+def row(step: Step, moment: Selection, width: int, selected: bool) -> Text:
     number, info = step.step_number, moment.found.info
     standing = moment.standing(number)
     is_out = bool(standing and standing.is_out)
@@ -64,7 +64,7 @@ def row(step: Step, moment: Moment, width: int, selected: bool) -> Text:
     return Text.assemble((line.plain, "dim")) if is_out else line
 
 
-def _tag(step: Step, moment: Moment) -> Text:
+def _tag(step: Step, moment: Selection) -> Text:
     if mark := marked(step, moment):
         return Text(mark, "bold cyan")
     if repeat := moment.found.repeats.get(step.step_number):
@@ -78,7 +78,7 @@ def marks_of(step: Step, state: LogState) -> list[str]:
     return [word for word, numbers in marks.items() if step.step_number in numbers]
 
 
-def marked(step: Step, moment: Moment) -> str:
+def marked(step: Step, moment: Selection) -> str:
     presence = moment.found.presence
     return ", ".join(marks_of(step, presence.state)) if presence else ""
 
@@ -102,12 +102,12 @@ class StepList(Lines):
             super().__init__()
             self.index, self.twice = index, twice
 
-    def __init__(self, moment: Moment) -> None:
+    def __init__(self, moment: Selection) -> None:
         super().__init__()
         self._moment, self._cursor = moment, 0
         self.border_title = "Steps"
 
-    def show(self, moment: Moment, cursor: int) -> None:
+    def show(self, moment: Selection, cursor: int) -> None:
         moved, count = abs(cursor - self._cursor), len(moment.found.steps)
         self._moment, self._cursor = moment, cursor
         self.virtual_size = Size(0, count)
@@ -140,7 +140,7 @@ class StepList(Lines):
 Wanted = Callable[[Step], bool]
 
 
-class Place:
+class Navigator:
     def __init__(self, found: Findings) -> None:
         self.found, self.index = found, 0
         self.held: int | None = None

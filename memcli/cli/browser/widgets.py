@@ -63,7 +63,7 @@ _ALWAYS = (("?", "help"), ("q", "quit"))
 _KEY_NAMES = {"esc": "escape", "?": "question_mark", "/": "slash"}
 
 
-class Bar(Widget):
+class StatusBar(Widget):
     """A text at each end."""
 
     ALLOW_SELECT = False
@@ -86,7 +86,7 @@ def heading(name: str, about: str) -> Text:
     )
 
 
-class Keys(Widget):
+class KeyHints(Widget):
     """As many hints as fit. A click on one presses its key."""
 
     ALLOW_SELECT = False
@@ -207,7 +207,7 @@ class Pager(Lines):
                 margin = Text(" " * hang)
 
 
-class Prompt(Input):
+class InputLine(Input):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
 
     def __init__(self) -> None:

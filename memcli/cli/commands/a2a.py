@@ -12,8 +12,8 @@ import typer
 
 from memcli.cli import live
 from memcli.cli.app import command
-from memcli.cli.env import Conversation, Env
-from memcli.cli.options import Id, Json, parsed
+from memcli.cli.env import Env, PeerConnection
+from memcli.cli.options import Id, JsonOption, parsed
 from memcli.cli.output import complain, notice, one_line, paged, print_json, say, write
 from memcli.cli.views.tasks import task_json
 from memcli.errors import InvalidError
@@ -25,7 +25,7 @@ from memcli.text.units import parse_duration
 _FIRST_ANSWER_SECONDS = 30.0
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="The agent, or its card.")]
-Request = Annotated[str, typer.Argument(metavar="TEXT", help="What to ask.")]
+RequestArgument = Annotated[str, typer.Argument(metavar="TEXT", help="What to ask.")]
 Headers = Annotated[
     list[str] | None,
     typer.Option(
@@ -53,7 +53,7 @@ Timeout = Annotated[
 def send(
     env: Env,
     url: Url,
-    text: Request,
+    text: RequestArgument,
     wait: Wait = False,
     task: Annotated[
         str | None, typer.Option(metavar="ID", help="Answer this task, which asked for input.")
@@ -66,7 +66,7 @@ def send(
     ] = None,
     headers: Headers = None,
     timeout: Timeout = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Send a request to an A2A agent. It is stored first, and never sent twice."""
     if sum(map(bool, (task, go_on, context))) > 1:
@@ -83,23 +83,23 @@ def send(
         context = next(filter(None, map(tasks.context_of, tasks.asked_of(env.session, url))), None)
         if context is None:
             notice(f"This session has no conversation with {url}, so one begins.")
-    _deliver(env, Conversation(url, context), text, asking, wait, seconds, as_json)
+    _deliver(env, PeerConnection(url, context), text, asking, wait, seconds, as_json)
 
 
 @command("remote", ["remote what's new?", "remote --wait what's new?"], hidden=True)
 def remote(
     env: Env,
-    text: Request,
+    text: RequestArgument,
     wait: Wait = False,
     new: Annotated[bool, typer.Option("--new", help="Begin a new conversation.")] = False,
     timeout: Timeout = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Ask the connected agent, or answer its question. Options go before the text."""
     seconds, talk = _seconds(timeout, wait), _conversation(env)
     env.leave_imported_session()
     if new:
-        talk = env.shell.conversation = Conversation(talk.url)
+        talk = env.shell.conversation = PeerConnection(talk.url)
     _deliver(env, talk, text, _open_question(env, talk), wait, seconds, as_json)
 
 
@@ -111,7 +111,7 @@ def cancel(
         str | None, typer.Option("--url", metavar="URL", help="The agent that --header is for.")
     ] = None,
     headers: Headers = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Ask an agent to cancel a task that was sent to it."""
     task = tasks.open_task(env.session, id)
@@ -136,7 +136,7 @@ def connect(env: Env, url: Url, headers: Headers = None) -> None:
 
     url = _admit(env, url, headers)
     name = client.read_card(url, env.shell.keyring).get("name", "an unnamed agent")
-    env.shell.conversation = Conversation(url)
+    env.shell.conversation = PeerConnection(url)
     say(f"Connected to {one_line(name, 80)} at {url}.")
 
 
@@ -156,7 +156,7 @@ def card(
         str | None, typer.Argument(metavar="URL", help="Default: the connected agent.")
     ] = None,
     headers: Headers = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show an agent's card: its name, address and skills."""
     url = _admit(env, url or _conversation(env).url, headers)
@@ -201,13 +201,13 @@ def _admit(env: Env, url: str, headers: list[str] | None) -> str:
     return env.shell.keyring.admit(url, headers or ())
 
 
-def _conversation(env: Env) -> Conversation:
+def _conversation(env: Env) -> PeerConnection:
     if env.shell.conversation is None:
         raise InvalidError("No agent is connected. In the REPL, try `:connect URL`.")
     return env.shell.conversation
 
 
-def _open_question(env: Env, talk: Conversation) -> DelegationStep | None:
+def _open_question(env: Env, talk: PeerConnection) -> DelegationStep | None:
     """The conversation's latest task, if its peer is now waiting for an answer."""
 
     def is_latest(task: DelegationStep) -> bool:
@@ -220,7 +220,7 @@ def _open_question(env: Env, talk: Conversation) -> DelegationStep | None:
 
 def _deliver(
     env: Env,
-    talk: Conversation,
+    talk: PeerConnection,
     text: str,
     asking: DelegationStep | None,
     wait: bool,
@@ -319,7 +319,7 @@ def listen(
 
     Callers need a token. It is saved in a file that only you can read, where `send` finds it.
     """
-    from memcli.integrations.a2a.command import Command
+    from memcli.integrations.a2a.command import AnsweringCommand
     from memcli.integrations.a2a.server import Listener
 
     time_limit = parsed("--timeout", parse_duration, timeout)
@@ -338,7 +338,7 @@ def listen(
             resources.enter_context(Memory(env.path, env.session.name, encoding=env.encoding)),
             host,
             port,
-            command=Command(line, time_limit, max_output, max_running) if line else None,
+            command=AnsweringCommand(line, time_limit, max_output, max_running) if line else None,
             token=token,
             no_token=no_token,
             report=(lambda _: None) if env.shell.in_repl else _report,

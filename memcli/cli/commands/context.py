@@ -14,9 +14,9 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import (
     DEFAULT_BUDGET,
-    Budget,
-    Json,
-    Policy,
+    BudgetOption,
+    JsonOption,
+    PolicyOption,
     StoreMasked,
     given_budget,
     given_policy,
@@ -29,7 +29,7 @@ from memcli.session.catalog import DEFAULT_SESSION
 from memcli.steps import ScratchpadStep, Step
 from memcli.text.units import parse_count, plural
 
-Ids = Annotated[
+IdsArgument = Annotated[
     list[str],
     typer.Argument(
         metavar="ID",
@@ -52,8 +52,8 @@ Release = Annotated[bool, typer.Option("--undo", help="Let the policy decide aga
 )
 def context(
     env: Env,
-    budget: Budget = None,
-    policy: Policy = None,
+    budget: BudgetOption = None,
+    policy: PolicyOption = None,
     why: Annotated[
         str | None,
         typer.Option(
@@ -69,7 +69,7 @@ def context(
     overview: Annotated[
         bool, typer.Option("--overview", help="A row for each step, without the texts.")
     ] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show the context that a model would get within a budget of tokens."""
     from memcli.analysis.usage import reported_size
@@ -104,7 +104,7 @@ def context(
 )
 def compress(
     env: Env,
-    ids: Ids,
+    ids: IdsArgument,
     undo: Release = False,
     llm: Annotated[bool, typer.Option("--llm", help="Have a model write the summaries.")] = False,
     model: Annotated[
@@ -113,7 +113,7 @@ def compress(
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="For --llm. Default: OPENAI_BASE_URL.")
     ] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Replace results with a short summary in contexts. The originals are kept."""
     if undo:
@@ -139,7 +139,7 @@ def _summarise(env: Env, ids: list[str], model: str | None, base_url: str | None
 
 
 @command("expand", ["expand TR-3", "expand 2-5", "expand --undo TR-3"])
-def expand(env: Env, ids: Ids, undo: Release = False, as_json: Json = False) -> None:
+def expand(env: Env, ids: IdsArgument, undo: Release = False, as_json: JsonOption = False) -> None:
     """Show results in full in contexts, as far as the budget allows."""
     if undo:
         _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
@@ -150,9 +150,9 @@ def expand(env: Env, ids: Ids, undo: Release = False, as_json: Json = False) -> 
 @command("pin", ["pin TR-3", "pin --undo TR-3 step-7"])
 def pin(
     env: Env,
-    ids: Ids,
+    ids: IdsArgument,
     undo: Annotated[bool, typer.Option("--undo", help="Unpin them.")] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Keep steps in every context, in full."""
     if undo:
@@ -170,7 +170,7 @@ def note(
     env: Env,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="A fact or a plan.")],
     pinned: Annotated[bool, typer.Option("--pin", help="Keep it in every context.")] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Record a note, such as a plan or a fixed fact."""
     if not text.strip():
@@ -237,7 +237,7 @@ def compare(
         typer.Option(metavar="TIMES", help="What caching a token costs, in times the full price."),
     ] = 1.25,
     misses: Annotated[bool, typer.Option("--misses", help="List each forced repeat.")] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare ways to shorten a context: what each forgets, and what it costs."""
     from memcli.analysis.compare import Comparison, Prices

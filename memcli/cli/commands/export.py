@@ -24,8 +24,8 @@ from memcli.text.masking import anonymous, masked, masked_whole, redact_json
 from memcli.text.units import parse_count
 
 if TYPE_CHECKING:
-    from memcli.analysis.transcript import Item
-    from memcli.traces.native import Line
+    from memcli.analysis.transcript import TranscriptEntry
+    from memcli.traces.native import JsonLine
 
 First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", help="From step N.")]
 Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N", help="To step N.")]
@@ -128,7 +128,7 @@ def _title(env: Env, redact: bool) -> str | None:
     return shown_title(env.session, anonymous) if redact else env.session.info().title
 
 
-def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[Item]:
+def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[TranscriptEntry]:
     from memcli.analysis.transcript import dialogue
 
     if last is not None and last < first:
@@ -162,7 +162,7 @@ def _own(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
 
 
-def _first_secret(lines: Iterable[Line], title: str | None) -> str | None:
+def _first_secret(lines: Iterable[JsonLine], title: str | None) -> str | None:
     """Say where masking would change an export, if anywhere. `title` is the masked one."""
     about, *rest = lines
     for line in rest:

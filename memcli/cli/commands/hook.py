@@ -20,7 +20,7 @@ from memcli.cli.output import notice, safe, say
 from memcli.errors import InvalidError
 from memcli.integrations.hooks import install
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.install import Backup, Change, Hook, Server
+from memcli.integrations.hooks.install import Backup, FileChange, Hook, Server
 from memcli.system.locations import always_masks, expanded
 from memcli.text.masking import redact
 
@@ -140,7 +140,7 @@ def _question(entry: Hook | Server) -> str:
 
 @_not_left_halfway()
 def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) -> None:
-    plans: dict[Hook | Server, Callable[[], Change]] = {
+    plans: dict[Hook | Server, Callable[[], FileChange]] = {
         each: partial(install.plan_undo, each.file(project), each.remove) for each in entries
     }
     found = [entry for entry, plan in plans.items() if _differs(plan())]
@@ -154,11 +154,11 @@ def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) ->
             say(f"Removed {what}.")
 
 
-def _differs(change: Change) -> bool:
+def _differs(change: FileChange) -> bool:
     return change.before != change.after
 
 
-def _agreed(change: Change, question: str, yes: bool) -> bool:
+def _agreed(change: FileChange, question: str, yes: bool) -> bool:
     """Show a change, with the secrets near it masked, and ask."""
     fate = " (new)" if change.before is None else " (removed)" if change.after is None else ""
     say(f"{change.path}{fate}", "bold")

@@ -16,14 +16,14 @@ from rich.text import Text
 from memcli.cli import options
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Json, MaxAge, MaxSize, given_limits, parsed
+from memcli.cli.options import JsonOption, MaxAge, MaxSize, given_limits, parsed
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.install import Hook, Server, installed
-from memcli.session import erase
+from memcli.session import upkeep
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
 from memcli.system.locations import expanded
@@ -64,16 +64,16 @@ def doctor(
             "--repair", help="First finish any erase, rebuild the index, and shrink the file."
         ),
     ] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Check the database and the set-up, and say what to do."""
     if backup:
         if not env.catalog.file:
             raise InvalidError(f"{env.path} does not exist yet, so there is nothing to back up.")
-        erase.back_up(env.catalog, expanded(backup))
+        upkeep.back_up(env.catalog, expanded(backup))
         notice(f"Backed up to {backup}.")
     if repair and env.catalog.file:
-        erase.repair(env.catalog)
+        upkeep.repair(env.catalog)
     checks: list[Check] = []
     try:
         checks.extend(_database(env))
@@ -92,7 +92,7 @@ def _database(env: Env) -> Iterator[Check]:
     if not (file := env.catalog.file):
         yield Check("database", "ok", f"{env.path} will be created by the first write.")
         return
-    size, schema, faults, problems, is_erasing = erase.health(env.catalog)
+    size, schema, faults, problems, is_erasing = upkeep.health(env.catalog)
     yield Check("database", "ok", f"{file}, {format_size(size)}")
     if os.name == "posix" and file.stat().st_mode & 0o077:
         yield Check("privacy", "note", "Others can read it. `chmod 600` it, to stop that.")
@@ -203,7 +203,7 @@ def forget(
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Erase steps or a whole session for good.
 
@@ -215,30 +215,30 @@ def forget(
     if (whole and not env.flagged_session) or (ids and age) or (every and not age):
         raise typer.BadParameter("Give ids, or --older-than AGE [--all], or --session NAME.")
     catalog = env.catalog
-    resuming = not dry_run and erase.is_erasing(catalog)
+    resuming = not dry_run and upkeep.is_erasing(catalog)
     if every:
         sessions = [catalog.open(each.name) for each in catalog.every()]
     elif whole:
-        sessions = [catalog.open(each.name) for each in erase.with_sub_agents(env.session)]
+        sessions = [catalog.open(each.name) for each in upkeep.with_sub_agents(env.session)]
         if not (sessions or resuming):  # An interrupted erase may have taken it already.
             env.existing()
     else:
         sessions = [env.existing()]
     if whole:
-        plan = {each: erase.every_id(each) for each in sessions}
+        plan = {each: upkeep.every_id(each) for each in sessions}
         what = _describe_sessions(plan, env.session.name)
     else:
-        plan = {each: steps for each in sessions if (steps := erase.chosen(each, ids or [], age))}
+        plan = {each: steps for each in sessions if (steps := upkeep.chosen(each, ids or [], age))}
         what = _describe_steps(plan)
 
-    freed, scrubbed = erase.Erased()
+    freed, scrubbed = upkeep.Erased()
     if plan and not dry_run:
         _confirm(what, yes)
-        freed, scrubbed = erase.erase_session(env.session) if whole else erase.erase(plan)
+        freed, scrubbed = upkeep.erase_session(env.session) if whole else upkeep.erase(plan)
         if whole and env.shell.current in {each.name for each in plan}:
             env.shell.current = DEFAULT_SESSION
     elif resuming:
-        freed, scrubbed = erase.finish_erasing(catalog)
+        freed, scrubbed = upkeep.finish_erasing(catalog)
     if as_json:
         print_json({"erased": _as_json(plan), "dry_run": dry_run, "freed": freed})
     elif not plan:
@@ -270,7 +270,7 @@ def limits(
     ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show or set how much the rolling memory and the history keep.
 
@@ -283,8 +283,8 @@ def limits(
         given["age"] = parsed("--history-age", parse_duration, history_age)
     if history_size is not None:
         given["size"] = parsed("--history-size", parse_size, history_size)
-    history = erase.HistoryLimits(**given)
-    past = erase.past_limits(session, history) if given else {}
+    history = upkeep.HistoryLimits(**given)
+    past = upkeep.past_limits(session, history) if given else {}
     plan = {env.catalog.open(name): steps for name, steps in past.items()}
     what = _describe_steps(plan)
 
@@ -294,8 +294,8 @@ def limits(
         if rolling:
             session.change_limits(rolling)
         if given:
-            erase.limit_history(session, history)
-    scrubbed = dry_run or not plan or erase.finish_erasing(env.catalog).scrubbed
+            upkeep.limit_history(session, history)
+    scrubbed = dry_run or not plan or upkeep.finish_erasing(env.catalog).scrubbed
     info = session.info()
     age, size = info.history_age, info.history_size
     if as_json:

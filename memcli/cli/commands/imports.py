@@ -14,10 +14,10 @@ from memcli.cli.app import command
 from memcli.cli.commands.travel import repl as open_repl
 from memcli.cli.env import Env
 from memcli.cli.options import (
-    Json,
+    JsonOption,
     MaxAge,
     MaxSize,
-    Policy,
+    PolicyOption,
     StoreMasked,
     given_budget,
     given_limits,
@@ -29,7 +29,7 @@ from memcli.errors import NotFoundError, TraceError
 if TYPE_CHECKING:
     from memcli.session.imports import Imported, Options
 
-Format = Annotated[
+FormatOption = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="Default: detected from the content.")
 ]
 Strict = Annotated[
@@ -70,13 +70,13 @@ def replay(
         str | None,
         typer.Option(metavar="TOKENS", help="Also show a context of this size being compressed."),
     ] = None,
-    policy: Policy = None,
+    policy: PolicyOption = None,
     step: Annotated[bool, typer.Option("--step", help="Wait at each task.")] = False,
     until: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Stop the view at step N. The REPL stays there."),
     ] = None,
-    format: Format = None,
+    format: FormatOption = None,
     strict: Strict = False,
     direction: Direction = "out",
     restore: Restore = False,
@@ -85,7 +85,7 @@ def replay(
         bool, typer.Option("--follow", "-f", help="Keep reading as the file grows.")
     ] = False,
     repl: Annotated[bool, typer.Option("--repl", help="Go on into the REPL.")] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Import a trace, play it through the rolling memory, and make it the current session."""
     from memcli.cli.views.replay import play_session
@@ -181,12 +181,12 @@ def import_paths(
             help="Files, folders, or - for standard input. Default: your coding agents' folders.",
         ),
     ] = None,
-    format: Format = None,
+    format: FormatOption = None,
     strict: Strict = False,
     direction: Direction = "out",
     restore: Restore = False,
     redact: StoreMasked = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Import traces: with no path, those of your coding agents. It adds only what is new."""
     from memcli.cli.files import trace_source

@@ -18,7 +18,15 @@ from memcli.analysis.transcript import shown_state
 from memcli.cli import options
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import DEFAULT_BUDGET, Json, Policy, When, given_policy, given_time, parsed
+from memcli.cli.options import (
+    DEFAULT_BUDGET,
+    JsonOption,
+    PolicyOption,
+    When,
+    given_policy,
+    given_time,
+    parsed,
+)
 from memcli.cli.output import notice, one_line, paged, print_json, safe, say
 from memcli.cli.views.sessions import print_sessions
 from memcli.errors import InvalidError, NotFoundError
@@ -53,7 +61,7 @@ def list_sessions(
     agent: Annotated[str, _part_of("agent: claude-code, codex, live…")] = "",
     since: When = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="List at most N.")] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List the sessions, the most recently active first. A star marks the current one."""
     start = as_moment(given_time("--since", since), wall_clock())
@@ -102,7 +110,7 @@ def use(
         typer.Argument(metavar="NAME", help="A session.", autocompletion=options.session_names),
     ],
     create: Annotated[bool, typer.Option("--create", help="Start it if it is new.")] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Choose the current session, by its name or the start of it."""
     if create and env.missing_session(name):
@@ -152,7 +160,7 @@ def search(
             help="By meaning too: MEMCLI_EMBEDDING_MODEL or the default model, a download.",
         ),
     ] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Search everything that was said and done. Exact matches come first."""
     if all_sessions:
@@ -275,7 +283,7 @@ def browse(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Start at the end, and keep up as it grows.")
     ] = False,
-    policy: Policy = None,
+    policy: PolicyOption = None,
     budget: Annotated[
         str | None,
         typer.Option(metavar="TOKENS", help=f"The policy's budget. Default: {DEFAULT_BUDGET}."),
@@ -289,11 +297,11 @@ def browse(
         raise InvalidError(f"The browser needs a terminal. Use {others} or {env.typed('report')}.")
 
     from memcli.cli.browser.app import Browser
-    from memcli.cli.browser.state import Settings
+    from memcli.cli.browser.state import ViewSettings
 
     is_wanted = name or env.named_session or follow or session.info().steps
     step = None if name or follow else env.cursor
-    settings = Settings(chosen, tokens, bool(policy or budget), follow, step)
+    settings = ViewSettings(chosen, tokens, bool(policy or budget), follow, step)
     browser = Browser(env.catalog, session.name if is_wanted and not listed else None, settings)
     browser.run()
     if browser.return_code:

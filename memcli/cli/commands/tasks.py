@@ -13,7 +13,7 @@ import typer
 from memcli.cli import live
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Id, Json, parsed
+from memcli.cli.options import Id, JsonOption, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, to_strict_json, write
 from memcli.cli.views import tasks as views
 from memcli.errors import InvalidError, NotFoundError
@@ -23,7 +23,7 @@ from memcli.text.units import plural
 from memcli.values import as_arguments, as_state
 
 _how_many = partial(typer.Option, min=0, max=10**9, metavar="N")
-Kind = Annotated[
+KindOption = Annotated[
     Literal["agent", "tool"] | None,
     typer.Option(case_sensitive=False, help="Only tasks for agents, or only tool calls."),
 ]
@@ -46,10 +46,10 @@ def memory(
             metavar="clear", case_sensitive=False, help="Empty it. The history keeps everything."
         ),
     ] = None,
-    kind: Kind = None,
+    kind: KindOption = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow it live, until Ctrl-C.")] = False,
     no_refresh: NoRefresh = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show the rolling memory: the agent's latest outgoing requests."""
     if action and kind:
@@ -116,7 +116,7 @@ def task(
         str | None, typer.Option(metavar="A-B", help="Only these lines of the result: 10-40, 10-.")
     ] = None,
     no_refresh: NoRefresh = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show one request or tool call in full, with its result."""
     wanted = None if lines is None else _line_range(lines)
@@ -141,7 +141,9 @@ def _line_range(text: str) -> tuple[int, int]:
 
 
 @command("memoryTask", ["memoryTask TR-7"], hidden=True, travels=True)
-def memory_task(env: Env, id: Id, no_refresh: NoRefresh = False, as_json: Json = False) -> None:
+def memory_task(
+    env: Env, id: Id, no_refresh: NoRefresh = False, as_json: JsonOption = False
+) -> None:
     """Show one task of the rolling memory in full."""
     if not no_refresh:
         live.refresh_one(env, id)
@@ -180,7 +182,7 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
 
 @command("history", ["history", "history --kind agent", "history --json"], travels=True)
 def history(
-    env: Env, kind: Kind = None, no_refresh: NoRefresh = False, as_json: Json = False
+    env: Env, kind: KindOption = None, no_refresh: NoRefresh = False, as_json: JsonOption = False
 ) -> None:
     """List every request, incoming and outgoing, also those that left the rolling memory."""
     if not no_refresh and kind != "tool":
@@ -221,7 +223,7 @@ def log(
         list[str] | None,
         typer.Option("--type", metavar="TYPE", help=f"Only these: {', '.join(STEP_TYPES)}."),
     ] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List the session's steps, one line each."""
     kinds = [name.strip().lower() for given in types or () for name in given.split(",")]
@@ -276,7 +278,7 @@ def add(
     ] = None,
     response: Annotated[str | None, typer.Option(metavar="TEXT", help="The answer.")] = None,
     error: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it failed.")] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Record a request, or update one. With no arguments, read trace lines from standard input."""
     if text in (None, "-") and not (tool or task_id):

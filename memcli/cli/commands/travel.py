@@ -10,15 +10,17 @@ import typer
 from memcli.cli import options
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Budget, Json, Policy, given_budget, given_policy
+from memcli.cli.options import BudgetOption, JsonOption, PolicyOption, given_budget, given_policy
 from memcli.cli.output import paged, print_json, say
 from memcli.errors import InvalidError
 from memcli.text.units import plural
 
-Count = Annotated[int, typer.Argument(min=1, max=10**9, metavar="N", help="How many steps.")]
+CountArgument = Annotated[
+    int, typer.Argument(min=1, max=10**9, metavar="N", help="How many steps.")
+]
 
 
-def _places(ctx: typer.Context, incomplete: str) -> list[options.Candidate]:
+def _places(ctx: typer.Context, incomplete: str) -> list[options.Suggestion]:
     ends = [("start", "The first step"), ("end", "The session as it is now")]
     return options.starting_with(incomplete, ends) + options.ids(ctx, incomplete)
 
@@ -39,7 +41,7 @@ def goto(
 
 
 @command("next", ["next", "next 10"], hidden=True)
-def next_step(env: Env, count: Count = 1) -> None:
+def next_step(env: Env, count: CountArgument = 1) -> None:
     """Move the cursor forward. Past the last step is the session as it is now."""
     _check_in_repl(env)
     later = [] if env.cursor is None else [n for n in env.present.numbers() if n > env.cursor]
@@ -47,7 +49,7 @@ def next_step(env: Env, count: Count = 1) -> None:
 
 
 @command("prev", ["prev", "prev 10"], hidden=True)
-def previous_step(env: Env, count: Count = 1) -> None:
+def previous_step(env: Env, count: CountArgument = 1) -> None:
     """Move the cursor back."""
     _check_in_repl(env)
     here = env.present.info().steps if env.cursor is None else env.cursor
@@ -66,15 +68,15 @@ def diff(
             autocompletion=_places,
         ),
     ] = None,
-    budget: Budget = None,
-    policy: Policy = None,
-    as_json: Json = False,
+    budget: BudgetOption = None,
+    policy: PolicyOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Show what entered and left the memory and the context at a step.
 
     For an imported trace, the default policy is recorded: the context that the agent really had.
     """
-    from memcli.analysis.diff import Moment, changes_between
+    from memcli.analysis.diff import Snapshot, changes_between
     from memcli.cli.views import replay as view
 
     here = env.existing().info().steps
@@ -84,7 +86,7 @@ def diff(
     there = max(here - 1, 0) if since is None else _step_named(env, since)
     other = env.present if there is None else env.present.as_of(there)
     moments = [
-        Moment(each.info().steps, each.rolling().tasks, each.context(chosen, tokens))
+        Snapshot(each.info().steps, each.rolling().tasks, each.context(chosen, tokens))
         for each in sorted((other, env.session), key=lambda each: each.info().steps)
     ]
     later = max(env.session, other, key=lambda each: each.info().steps)

@@ -21,7 +21,7 @@ from memcli.analysis.debate import (
 )
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import Id, Json, Policy, When, given_policy, given_time, parsed
+from memcli.cli.options import Id, JsonOption, PolicyOption, When, given_policy, given_time, parsed
 from memcli.cli.output import notice, paged, print_json, say, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.errors import InvalidError
@@ -32,7 +32,7 @@ from memcli.values import as_moment, wall_clock
 if TYPE_CHECKING:
     from memcli.calls.effects import Declarations
 
-By = Annotated[
+ByOption = Annotated[
     Literal["day", "project", "model", "session", "tool"] | None,
     typer.Option(case_sensitive=False, help="Add up by this. Days are in UTC."),
 ]
@@ -46,12 +46,12 @@ By = Annotated[
 def usage(
     env: Env,
     everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
-    by: By = None,
+    by: ByOption = None,
     since: When = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
-    from memcli.analysis.context_size import Occupancy
+    from memcli.analysis.context_size import ContextSizes
     from memcli.cli.views import usage as view
     from memcli.cli.views.usage import print_occupancy, prompt_json
     from memcli.session.usage import By as Grouping
@@ -84,7 +84,7 @@ def usage(
     if at is not None:
         found.stop_at(session)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
-    occupancy = Occupancy(session.entries(), env.counter) if estimated or detailed else None
+    occupancy = ContextSizes(session.entries(), env.counter) if estimated or detailed else None
     if occupancy and occupancy.prompts and estimated:
         found.estimate(name, occupancy)
         lacks = "" if session.info().outdated else f"Session {name!r} has no token counts. "
@@ -111,7 +111,7 @@ def compactions(
     full: Annotated[
         bool, typer.Option("--full", help="Do not shorten summaries and lists.")
     ] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show what each of the agent's own compactions kept and lost, and what was read again."""
     from memcli.analysis.compactions import find_compactions, restored
@@ -143,7 +143,7 @@ def repeats(
         str | None,
         typer.Option(metavar="TOKENS", help="Count as forgotten what would not have fitted."),
     ] = None,
-    policy: Policy = None,
+    policy: PolicyOption = None,
     read_only: Annotated[
         list[str] | None, typer.Option(metavar="TOOL", help="A tool that changes nothing.")
     ] = None,
@@ -153,7 +153,7 @@ def repeats(
             metavar="TOOL[=AGE]", help="A tool whose result changes by itself, or after that age."
         ),
     ] = None,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List the calls that were made again, each with its cause and cost."""
     from memcli.analysis.repeats import Repeat, find_repeats
@@ -195,7 +195,7 @@ def links(
     depth: Annotated[
         int, typer.Option(min=1, max=20, metavar="N", help="How many links away to go.")
     ] = 2,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show which earlier results a call used, which later calls used it, and its repeats."""
     from memcli.analysis.links import find_links
@@ -251,7 +251,7 @@ def statements(
         typer.Option(metavar="ROLE", help="Whom to leave out. Default: moderator and judge."),
     ] = None,
     budget: Annotated[str, typer.Option(metavar="TOKENS", help="For the transcript.")] = "2k",
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show where the speakers in a debate repeat themselves."""
     left_out = [name.strip() for given in exclude or LEFT_OUT for name in given.split(",")]
@@ -312,7 +312,7 @@ def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
 
 
 @command("brief", ["brief", "brief --at 120"], travels=True)
-def brief(env: Env, as_json: Json = False) -> None:
+def brief(env: Env, as_json: JsonOption = False) -> None:
     """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
     from memcli.integrations.hooks.install import lookup_tool
     from memcli.session.session import brief_of

@@ -17,7 +17,7 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from memcli.cli.env import Env, Shell
 from memcli.cli.files import samples
-from memcli.cli.options import Candidate, starting_with
+from memcli.cli.options import Suggestion, starting_with
 from memcli.cli.output import one_line, say
 from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, command_name, commands, options_of
 from memcli.errors import InvalidError, MemcliError
@@ -25,7 +25,7 @@ from memcli.system.locations import create_private, data_folder
 from memcli.text.units import plural
 
 
-def candidates(line: str, shell: Shell) -> list[Candidate]:
+def candidates(line: str, shell: Shell) -> list[Suggestion]:
     """What could stand in place of the line's last word."""
     *before, word = line.lstrip().split(" ")
     before = list(filter(None, before))
@@ -69,12 +69,12 @@ def _parameter_at(command: Any, words: list[str]) -> Any:
     return arguments[-1] if arguments[-1].nargs < 0 else None
 
 
-def _commands(prefix: str) -> list[Candidate]:
+def _commands(prefix: str) -> list[Suggestion]:
     summaries = {name: each.help.split("\n")[0] for name, each in commands().items()}
     return [(prefix + name, summary) for name, summary in (summaries | OWN_COMMANDS).items()]
 
 
-def _paths(word: str) -> list[Candidate]:
+def _paths(word: str) -> list[Suggestion]:
     found = PathCompleter(expanduser=True).get_completions(Document(word), CompleteEvent())
     shown = (each for each in found if word.rpartition("/")[2] or not each.text.startswith("."))
     # Only the name that is shown has a folder's slash.

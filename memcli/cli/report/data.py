@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from memcli.analysis.compare import Comparison, Score
-from memcli.analysis.context_size import Occupancy, Point, Sizes, growth, sizes_of, total
+from memcli.analysis.context_size import ContextSizes, Point, Sizes, growth, sizes_of, total
 from memcli.analysis.debate import LEFT_OUT, Embed, Novelty, of_each, said_by, with_rounds
 from memcli.analysis.repeats import find_repeats
 from memcli.analysis.transcript import last_reply
@@ -47,7 +47,7 @@ REPLAYED_TOKENS = 400_000
 
 _SAMPLES = 200
 
-Embedder = Callable[[], Embed | None]
+EmbedderLoader = Callable[[], Embed | None]
 """Loads the embedding model, if there is one. Only a debate needs it."""
 
 
@@ -69,7 +69,7 @@ class Statement(NamedTuple):
     """None for a moderator or a judge."""
 
 
-def _debate(steps: Sequence[Step], embedder: Embedder) -> list[Statement]:
+def _debate(steps: Sequence[Step], embedder: EmbedderLoader) -> list[Statement]:
     """What was said, if it has rounds or several named speakers."""
     said = [step for step in steps if isinstance(step, MessageStep)]
     if len({each.speaker for each in said} - {None}) < 2 and all(m.round is None for m in said):
@@ -79,13 +79,13 @@ def _debate(steps: Sequence[Step], embedder: Embedder) -> list[Statement]:
     return [Statement(n, each, novelties.get(each.step_number)) for n, each in with_rounds(said)]
 
 
-class Figures:
+class ReportFigures:
     def __init__(
         self,
         entries: Sequence[Entry],
         counter: CountsTokens,
         budget: int,
-        embedder: Embedder = lambda: None,
+        embedder: EmbedderLoader = lambda: None,
     ) -> None:
         self.budget, self.estimated = budget, not counter.exact
         self._entries, self._counter, self._count = entries, counter, cache(counter)
@@ -98,7 +98,7 @@ class Figures:
         self.sizes = {step.step_number: sizes_of(step, self._count) for step in self.steps}
         self.totals = total(self.sizes.values())
         self.held = list(growth(entries, self._count))
-        self.occupancy = Occupancy(entries, self._count)
+        self.occupancy = ContextSizes(entries, self._count)
         self.repeats = find_repeats(entries, counter)
         self.replay = self._replay()
 

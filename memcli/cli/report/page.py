@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
-from memcli.analysis.context_size import Occupancy, Sizes, total
+from memcli.analysis.context_size import ContextSizes, Sizes, total
 from memcli.analysis.debate import by_round, dry_since
 from memcli.analysis.repeats import WASTEFUL, Cause, Loop, gathered, waste
 from memcli.analysis.transcript import shown_state
@@ -24,7 +24,7 @@ from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import gist
 from memcli.cli.output import one_line, safe
 from memcli.cli.report import charts
-from memcli.cli.report.data import KINDS, REPORTED_KINDS, Embedder, Figures
+from memcli.cli.report.data import KINDS, REPORTED_KINDS, EmbedderLoader, ReportFigures
 from memcli.cli.views.compare import describe_saving
 from memcli.cli.views.usage import about_cost, band_name, format_cost
 from memcli.context.builder import CountsTokens
@@ -96,15 +96,15 @@ def who(step: Step) -> str:
     return getattr(step, "peer", None) or getattr(step, "speaker", None) or step.kind
 
 
-Row = dict[str, Any]
+StepRow = dict[str, Any]
 
 
-def step_rows(figures: Figures, words: Wording) -> list[Row]:
+def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
     repeats = {repeat.step.step_number: repeat for repeat in figures.repeats}
     rounds = {each.step.step_number: each.round for each in figures.debate}
     links = _links(figures)
 
-    def row(step: Step) -> Row:
+    def row(step: Step) -> StepRow:
         number = step.step_number
         return {
             "number": number,
@@ -124,7 +124,7 @@ def step_rows(figures: Figures, words: Wording) -> list[Row]:
     return [row(step) for step in figures.steps]
 
 
-def filters(rows: Iterable[Row]) -> dict[str, Counter[str]]:
+def filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:
     """By group, each value that the rows have, and how many have it."""
     groups = {"Type": "kind", "State": "state", "Repeats": "cause", "Debate": "round"}
     found: dict[str, Counter[str]] = {label: Counter() for label in groups}
@@ -135,7 +135,7 @@ def filters(rows: Iterable[Row]) -> dict[str, Counter[str]]:
     return {label: counts for label, counts in found.items() if counts}
 
 
-def _links(figures: Figures) -> dict[int, dict[str, list[str]]]:
+def _links(figures: ReportFigures) -> dict[int, dict[str, list[str]]]:
     """For each step, the ids of other steps, under the words that lead to them."""
     links: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)
 
@@ -173,10 +173,10 @@ def render(
     masked: bool = True,
     title: str | None = None,
     is_partial: bool = False,
-    embedder: Embedder = lambda: None,
+    embedder: EmbedderLoader = lambda: None,
 ) -> str:
     """The whole page. It refers to nothing outside itself, and its policy forbids doing so."""
-    figures, words = Figures(entries, counter, budget, embedder), Wording(masked)
+    figures, words = ReportFigures(entries, counter, budget, embedder), Wording(masked)
     rows = step_rows(figures, words)
     script = _asset("report.js")
     template = _environment(words).from_string(_asset("report.html.jinja"))
@@ -230,7 +230,9 @@ def _environment(words: Wording) -> Environment:
     return environment
 
 
-def _heading(figures: Figures, words: Wording, title: str | None, name: str) -> dict[str, str]:
+def _heading(
+    figures: ReportFigures, words: Wording, title: str | None, name: str
+) -> dict[str, str]:
     """What the session is about, and its first task if that is not the same."""
     task = next((step.text for step in figures.steps if step.kind == "task"), "")
     # A stored title is often the task's start, and may end inside a secret. The task is whole.
@@ -242,13 +244,13 @@ def _heading(figures: Figures, words: Wording, title: str | None, name: str) -> 
     return {"heading": heading, "task": "" if title == task else words.line(task, 240)}
 
 
-def _debate(figures: Figures) -> dict[str, Any]:
+def _debate(figures: ReportFigures) -> dict[str, Any]:
     means = by_round((each.round, each.novelty.score) for each in figures.debate if each.novelty)
     rounds = [(n, list(said)) for n, said in groupby(figures.debate, lambda each: each.round)]
     return {"rounds": rounds, "novelty_of": dict(means), "dry_since": dry_since(means)}
 
 
-def _overview(figures: Figures) -> dict[str, Any]:
+def _overview(figures: ReportFigures) -> dict[str, Any]:
     times = sorted(step.timestamp for step in figures.steps if step.timestamp)
     return {
         "times": times,
@@ -257,7 +259,7 @@ def _overview(figures: Figures) -> dict[str, Any]:
     }
 
 
-def _reported(occupancy: Occupancy, words: Wording) -> dict[str, Any]:
+def _reported(occupancy: ContextSizes, words: Wording) -> dict[str, Any]:
     """The provider's counts, for a session that has them."""
     if occupancy.estimated or (peak := occupancy.peak) is None:
         return {"reported": None}
@@ -278,7 +280,7 @@ def _reported(occupancy: Occupancy, words: Wording) -> dict[str, Any]:
     }
 
 
-def _calls(figures: Figures, words: Wording) -> dict[str, Any]:
+def _calls(figures: ReportFigures, words: Wording) -> dict[str, Any]:
     by_peer: dict[str, list[Outgoing]] = {}
     for call in figures.calls:
         by_peer.setdefault(words.line(who(call)), []).append(call)
@@ -310,7 +312,7 @@ def _others(count: int) -> str:
     return f"({plural(count, 'other')})"
 
 
-def _repeats(figures: Figures) -> dict[str, Any]:
+def _repeats(figures: ReportFigures) -> dict[str, Any]:
     tokens = {
         cause: [repeat.tokens for repeat in figures.repeats if repeat.cause == cause]
         for cause in get_args(Cause)
@@ -325,7 +327,7 @@ def _repeats(figures: Figures) -> dict[str, Any]:
     }
 
 
-def _policies(figures: Figures) -> dict[str, Any]:
+def _policies(figures: ReportFigures) -> dict[str, Any]:
     scores = figures.replay.scores
     enough = bool(scores) and scores[0].judged >= ENOUGH_JUDGED
     winner = best(scores, Prices()) if enough else None

@@ -178,7 +178,11 @@ class ContextWatch:
     """Follows a log as it is played, and tells whenever steps lose ground in its context."""
 
     def __init__(
-        self, entries: Sequence[Entry], policy: Policy, budget: int | None, counter: tokens.Counter
+        self,
+        entries: Sequence[Entry],
+        policy: Policy,
+        budget: int | None,
+        counter: tokens.TokenCounter,
     ) -> None:
         self._replay = Replay(entries, policy, budget, counter)
         self._entries = enumerate(entries, 1)

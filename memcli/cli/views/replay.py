@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
-from memcli.analysis.diff import Changes, Move
+from memcli.analysis.diff import Move, SnapshotDiff
 from memcli.calls.describe import gist, headline
 from memcli.cli.env import Env
 from memcli.cli.output import console, notice, one_line, remark, say
@@ -258,7 +258,7 @@ def print_place(step: Step, last: int) -> None:
     print_line(console(), Text.assemble(place, "  ", name, "  ", one_line(headline(step))))
 
 
-def changes_json(changes: Changes) -> dict[str, Any]:
+def changes_json(changes: SnapshotDiff) -> dict[str, Any]:
     def moves(found: Sequence[Move]) -> list[dict[str, Any]]:
         return [
             {"id": step.handle, "step": step.step_number, "before": old, "after": new, "why": why}
@@ -279,7 +279,7 @@ def changes_json(changes: Changes) -> dict[str, Any]:
     }
 
 
-def print_changes(out: Console, changes: Changes) -> None:
+def print_changes(out: Console, changes: SnapshotDiff) -> None:
     before, after = changes.before, changes.after
     out.print(Text(f"From step {before.step} to step {after.step}", "bold"))
     held = f"{len(before.held):,} → {plural(len(after.held), 'task')}"

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.transcript import AGENT, Call, Item, Undone, Words
+from memcli.analysis.transcript import AGENT, CallEntry, Speech, TranscriptEntry, Undone
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, safe
 from memcli.cli.views.table import fit
@@ -24,19 +24,19 @@ _STYLES = {"asked": "bold blue", "said": "bold green", "aside": "bold dim"}
 _LONGEST_WRAPPED = 5_000
 
 
-def print_dialogue(out: Console, items: Iterable[Item], *, full: bool) -> None:
+def print_dialogue(out: Console, items: Iterable[TranscriptEntry], *, full: bool) -> None:
     speaker = None
     for item in items:
         if isinstance(item, Undone):
             out.print(Text(f"\n{item}", "dim italic"))
             speaker = None
             continue
-        now, kind = (item.speaker, item.kind) if isinstance(item, Words) else (AGENT, "said")
+        now, kind = (item.speaker, item.kind) if isinstance(item, Speech) else (AGENT, "said")
         if now != speaker or kind != "said":
             _heading(out, speaker := now, _STYLES[kind], item.step)
-        elif isinstance(item, Words):
+        elif isinstance(item, Speech):
             out.print()
-        if isinstance(item, Call):
+        if isinstance(item, CallEntry):
             _print_call(out, item, full)
         elif kind == "aside" and not full:
             size = plural(item.text.count("\n") + 1, "line")
@@ -51,7 +51,7 @@ def _heading(out: Console, speaker: str, style: str, step: Step) -> None:
     out.print(Text.assemble("\n", (name, style), (f"  step {step.step_number}{time}", "dim")))
 
 
-def _print_call(out: Console, call: Call, full: bool) -> None:
+def _print_call(out: Console, call: CallEntry, full: bool) -> None:
     step = call.step
     asked = fit(one_line(headline(step)), out.width - len(step.handle) - 3)
     _line(out, Text.assemble("→ ", (step.handle, "cyan"), f" {asked}"))
@@ -92,13 +92,13 @@ class _Parser(MarkdownIt):
         return True  # Other renderers follow links that this one would take for text.
 
 
-def markdown(title: str, items: Iterable[Item]) -> Iterator[str]:
+def markdown(title: str, items: Iterable[TranscriptEntry]) -> Iterator[str]:
     yield f"# {_inline(title, 120)}\n"
     parser, speaker = _Parser(), None
     for item in items:
         if isinstance(item, Undone):
             yield f"\n*{item}*\n"
-        elif isinstance(item, Call):
+        elif isinstance(item, CallEntry):
             if speaker != AGENT:
                 yield f"\n## {(speaker := AGENT)}\n"
             yield _call(item)
@@ -110,7 +110,7 @@ def markdown(title: str, items: Iterable[Item]) -> Iterator[str]:
             yield f"\n{_quoted(item.text, parser)}"
 
 
-def _call(call: Call) -> str:
+def _call(call: CallEntry) -> str:
     step = call.step
     summary = f"{step.handle} {one_line(headline(step), 100)} → {one_line(call.outcome, 100)}"
     named = ((name, body) for name, body in sections(step).items() if name != "Thought")

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.context_size import UNSEEN, Band, Occupancy, Prompt, Scale
+from memcli.analysis.context_size import UNSEEN, Category, ContextSizes, PromptSize, Scale
 from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, paged, print_json, remark
@@ -140,11 +140,11 @@ _CHART_HEIGHT, _WIDEST_CHART, _BAR = 8, 100, 24
 _BANDS_SHOWN, _RESULTS_SHOWN = 10, 5
 
 
-def band_name(band: Band) -> str:
+def band_name(band: Category) -> str:
     return band[1] or _BANDS[band[0]]
 
 
-def prompt_json(occupancy: Occupancy, at: int) -> dict[str, Any] | None:
+def prompt_json(occupancy: ContextSizes, at: int) -> dict[str, Any] | None:
     if (prompt := occupancy.at(at)) is None:
         return None
     bands = occupancy.bands(prompt).most_common()
@@ -157,7 +157,7 @@ def prompt_json(occupancy: Occupancy, at: int) -> dict[str, Any] | None:
     }
 
 
-def print_occupancy(out: Console, occupancy: Occupancy, at: int | None, exact: bool) -> None:
+def print_occupancy(out: Console, occupancy: ContextSizes, at: int | None, exact: bool) -> None:
     if (prompt := occupancy.peak if at is None else occupancy.at(at)) is None:
         return
     source = "estimated from the transcript" if occupancy.estimated else "as reported"
@@ -184,7 +184,7 @@ def _scaling(scale: Scale) -> str:
     return f" times {scale.ratio:.2f}{each}, going by how this session's prompts grew"
 
 
-def _chart(occupancy: Occupancy, chosen: Prompt, width: int) -> Iterator[Text]:
+def _chart(occupancy: ContextSizes, chosen: PromptSize, width: int) -> Iterator[Text]:
     """A column is the largest of its requests, so that no peak is lost."""
     prompts, margin = occupancy.prompts, 7
     room = max(width - margin - 1, 10)
@@ -217,7 +217,7 @@ def _chart(occupancy: Occupancy, chosen: Prompt, width: int) -> Iterator[Text]:
     yield Text(" " * margin + ends + (f"   ▲ compacted at {marked}{more}" if marked else ""), "dim")
 
 
-def _print_bands(out: Console, occupancy: Occupancy, prompt: Prompt) -> None:
+def _print_bands(out: Console, occupancy: ContextSizes, prompt: PromptSize) -> None:
     bands = occupancy.bands(prompt)
     unseen = bands.pop(UNSEEN, 0)
     largest = bands.most_common()
@@ -243,7 +243,7 @@ def _print_bands(out: Console, occupancy: Occupancy, prompt: Prompt) -> None:
     print_table(out, [*columns, Column("", fills=True)], rows)
 
 
-def _print_costliest(out: Console, occupancy: Occupancy) -> None:
+def _print_costliest(out: Console, occupancy: ContextSizes) -> None:
     rows: list[list[Cell]] = [
         [
             (each.call.handle, "cyan"),

@@ -8,12 +8,12 @@ from operator import itemgetter
 
 from memcli.calls.describe import purpose_of
 from memcli.calls.effects import effects, same_file
-from memcli.context.budget import Frame
+from memcli.context.budget import Budget
 from memcli.context.bursts import BurstPlanner
 from memcli.context.digest import score
 from memcli.context.digest.extract import Notes, notes_of
-from memcli.context.digest.score import History
-from memcli.context.digest.select import Digest, Offer
+from memcli.context.digest.score import StepHistory
+from memcli.context.digest.select import Candidate, Digest
 from memcli.context.digest.weights import TUNING
 from memcli.context.planning import NewFrame
 from memcli.context.turns import Transcript
@@ -23,7 +23,7 @@ RECENT_TURNS = 250
 _OLDER_TURNS = 60
 
 
-class Scope:
+class Horizon:
     """All the recent turns; and of those before, some tasks, notes and delegations."""
 
     def __init__(self, transcript: Transcript, older: int = _OLDER_TURNS) -> None:
@@ -56,7 +56,7 @@ class AdaptivePlanner(BurstPlanner):
         shares = {"fill": TUNING.fill, "newest_share": _NEWEST_SHARE}
         super().__init__(self._write_digest, new_frame, transcript, **shares)
         self._notes: dict[int, Notes] = {}
-        self._scope = Scope(transcript)
+        self._scope = Horizon(transcript)
 
     def outdates(self, step: Step) -> bool:
         """Lines kept from a file must go when all of it is replaced: nothing else would say so."""
@@ -72,16 +72,16 @@ class AdaptivePlanner(BurstPlanner):
                 paths = [p for p in paths if not any(same_file(p, o) for o in did.overwritten)]
         return False
 
-    def _write_digest(self, frame: Frame) -> None:
+    def _write_digest(self, frame: Budget) -> None:
         read = {index: self._read(index) for index in self._scope.turns(frame.length)}
         self._notes = {notes.step.step_number: notes for turn in read.values() for notes in turn}
-        history = History(list(self._notes.values()))
+        history = StepHistory(list(self._notes.values()))
         whole = (index for index, part in frame.parts.items() if part.form == "whole")
         digest = Digest(frame, history, (notes for at in whole for notes in read.get(at, ())))
-        needed: list[Offer] = [*score.lines(history), *score.names(history, frame.sizer.count)]
+        needed: list[Candidate] = [*score.lines(history), *score.names(history, frame.sizer.count)]
         told = sorted(score.told(history), key=itemgetter(0), reverse=True)
         digest.choose(told, digest.room - int((frame.budget or 0) * TUNING.story_share))
-        offers: list[Offer] = [*told, *needed]
+        offers: list[Candidate] = [*told, *needed]
         offers.sort(key=itemgetter(0), reverse=True)
         good = bisect_left(offers, True, key=lambda offer: offer[0] < TUNING.floor)
         digest.choose(offers[:good])

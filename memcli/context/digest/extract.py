@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from memcli.calls import describe, tools
 from memcli.calls.describe import gist, headline, outcome_of
-from memcli.calls.effects import Effects, effects, failed, meaning_of
+from memcli.calls.effects import Effects, call_info, effects, failed
 from memcli.calls.results import still_running, unwrap
 from memcli.calls.scripts import inner_calls
 from memcli.context.digest.weights import TUNING
@@ -348,7 +348,7 @@ def _note_changes(notes: Notes, call: ActionStep) -> None:
         _code(notes, "written", edit.path, edit.new, old)
         if not new - old and (removed := [line for line in edit.old if line.strip() not in new]):
             _code(notes, "asked", edit.path, removed[:_CHANGED_LINES], set())
-    if not notes.did.edits and (notes.did.overwritten or meaning_of(call, {}).access == "write"):
+    if not notes.did.edits and (notes.did.overwritten or call_info(call, {}).access == "write"):
         path = next(iter(notes.did.overwritten), None)
         for _, args in inner_calls(call).calls:
             content = tools.text(args, tools.CONTENT + tools.PATCH)

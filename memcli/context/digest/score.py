@@ -36,7 +36,7 @@ class File:
     """Where it was last changed in ways unknown."""
 
 
-class History:
+class StepHistory:
     def __init__(self, steps: Sequence[Notes]) -> None:
         """`steps` are oldest first. An age is how many calls came after."""
         self.steps = steps
@@ -100,7 +100,7 @@ _NEWEST_CALLS = 4
 """About how many calls a context has whole in any case."""
 
 
-def lines(history: History) -> Iterator[tuple[float, Snippet]]:
+def lines(history: StepHistory) -> Iterator[tuple[float, Snippet]]:
     scale = TUNING.lines * _habit(history)
     for at, notes, age in history.since(_CALLS_FOR_LINES):
         fading = scale * (1 + age) ** -TUNING.line_fading
@@ -111,7 +111,7 @@ def lines(history: History) -> Iterator[tuple[float, Snippet]]:
                 yield snippet.need * fading * TUNING.file_in_use ** lately(file.age), snippet
 
 
-def names(history: History, count: Count) -> list[tuple[float, str]]:
+def names(history: StepHistory, count: Count) -> list[tuple[float, str]]:
     """Those that a tool showed first. The agent can come up with its own again."""
     uses: defaultdict[str, float] = defaultdict(float)
     own: dict[str, bool] = {}
@@ -143,7 +143,7 @@ def lately(age: int) -> float:
     return 1 / (1 + age / TUNING.need_span)
 
 
-def _habit(history: History) -> float:
+def _habit(history: StepHistory) -> float:
     """Some agents read lines again just before they edit them, and others quote from long ago."""
     calls = [notes for _, notes, _ in history.since(_CALLS_FOR_LINES) if notes.step.id]
     from_afar = 0
@@ -167,7 +167,7 @@ _SHORT_TASK = 200
 _MOST_QUESTIONS = 4
 
 
-def told(history: History) -> Iterator[tuple[float, Snippet | Notes]]:
+def told(history: StepHistory) -> Iterator[tuple[float, Snippet | Notes]]:
     """Snippets; and steps to list, first of all delegations and each file's last change."""
     planners: set[str] = set()
     changed: set[str] = set()

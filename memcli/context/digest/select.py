@@ -9,11 +9,11 @@ from itertools import groupby
 from operator import attrgetter
 
 from memcli.calls.effects import Edit
-from memcli.context.budget import Frame
+from memcli.context.budget import Budget
 from memcli.context.digest import extract
 from memcli.context.digest.extract import Line, Notes, Section, Snippet
-from memcli.context.digest.score import History
-from memcli.context.parts import Part, Summary
+from memcli.context.digest.score import StepHistory
+from memcli.context.parts import Part, StepSummary
 from memcli.steps import Outgoing, Step
 from memcli.text.quoting import indented
 from memcli.text.shorten import clip
@@ -23,7 +23,7 @@ EDITED = f"{GAP} (edited)"
 
 
 @dataclass
-class Entry:
+class DigestEntry:
     notes: Notes
     heading: str | None = None
     """None while only the thought before a call is kept."""
@@ -42,7 +42,7 @@ class Entry:
         else:
             del self.snippets[item]
 
-    def summary(self) -> Summary:
+    def summary(self) -> StepSummary:
         kept = sorted(self.snippets, key=attrgetter("order"))
         sections = {name: list(run) for name, run in groupby(kept, attrgetter("section"))}
         thought = " ".join(" ".join(self._prose(sections.pop("thought", []))).split())
@@ -51,7 +51,7 @@ class Entry:
             values = f" ({' '.join(sorted(set(self.values.values())))})" if self.values else ""
             head.insert(0, self.heading + values + " (stale?)" * self.is_stale)
         lines = [line for name, run in sections.items() for line in self._section(name, run)]
-        return Summary((self.notes.step.handle,), head[0], (*head[1:], *lines))
+        return StepSummary((self.notes.step.handle,), head[0], (*head[1:], *lines))
 
     def _section(self, name: Section, snippets: list[Snippet]) -> Iterator[str]:
         if snippets[0].is_code:
@@ -152,7 +152,7 @@ def _replaced(old: list[str], removed: list[int], lines: Sequence[Line]) -> list
     ]
 
 
-Offer = tuple[float, Snippet | Notes | str]
+Candidate = tuple[float, Snippet | Notes | str]
 """A worth, and a snippet, a step to list, or a name."""
 
 _ID_TOKENS = 7
@@ -162,16 +162,16 @@ _LAST_TRIES = 60
 
 
 class Digest:
-    def __init__(self, frame: Frame, history: History, shown: Iterable[Notes]) -> None:
+    def __init__(self, frame: Budget, history: StepHistory, shown: Iterable[Notes]) -> None:
         """`shown` are the steps that the context has whole."""
         self._frame, self._history, self._count = frame, history, frame.sizer.count
         self.room = frame.room_for_digests
-        self._entries: dict[Notes, Entry] = {}
+        self._entries: dict[Notes, DigestEntry] = {}
         self._keys: set[str] = set()
         self._names: set[str] = set()
-        self._values: dict[str, Entry] = {}
+        self._values: dict[str, DigestEntry] = {}
         self._hosts: dict[str, Notes] = {}
-        self._taken: list[tuple[int, Entry, Snippet | str | None]] = []
+        self._taken: list[tuple[int, DigestEntry, Snippet | str | None]] = []
         turns = frame.transcript.turn_of
         self._open = {n for n in history.places if turns[n.step.step_number] not in frame.parts}
         self._quotable = {n for n in self._open if not frame.is_compressed(n.step.step_number)}
@@ -180,7 +180,7 @@ class Digest:
             self._keys |= notes.keys
             self._names |= notes.names
 
-    def choose(self, offers: Iterable[Offer], leaving: int = 0) -> None:
+    def choose(self, offers: Iterable[Candidate], leaving: int = 0) -> None:
         """Take offers until so much room is left."""
         misses = 0
         for _, item in offers:
@@ -220,18 +220,18 @@ class Digest:
             self.room += paid
             entry.drop(item)
 
-    def _part(self, entry: Entry) -> Part:
+    def _part(self, entry: DigestEntry) -> Part:
         kept = "it is listed, with no more"
         if entry.snippets or entry.values:
             kept = "what matters most of it is kept"
         why = f"it is older than the newest steps; {kept}"
         return self._frame.sizer.text([entry.notes.step], entry.summary(), why=why)
 
-    def _pay(self, tokens: int, entry: Entry, item: Snippet | str | None) -> None:
+    def _pay(self, tokens: int, entry: DigestEntry, item: Snippet | str | None) -> None:
         self.room -= tokens
         self._taken.append((tokens, entry, item))
 
-    def _entry(self, notes: Notes, tokens: int, *, headed: bool = True) -> Entry | None:
+    def _entry(self, notes: Notes, tokens: int, *, headed: bool = True) -> DigestEntry | None:
         """A step's entry, if there is room for it and so many tokens more."""
         entry = self._entries.get(notes)
         if entry and (entry.heading is not None or not headed):
@@ -242,7 +242,7 @@ class Digest:
         cost = (0 if entry else _ID_TOKENS) + (self._count(heading) if heading else 0)
         if self.room < tokens + cost:
             return None
-        opened = self._entries.setdefault(notes, Entry(notes))
+        opened = self._entries.setdefault(notes, DigestEntry(notes))
         opened.heading = heading
         self._pay(cost, opened, None)
         if heading and notes.step.id:

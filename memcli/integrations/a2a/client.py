@@ -42,7 +42,7 @@ from memcli.integrations.a2a.errors import (
     retry_after,
     was_refused,
 )
-from memcli.integrations.a2a.replies import Reply
+from memcli.integrations.a2a.replies import SdkReply
 from memcli.integrations.a2a.tasks import LOST, WAITING_STATES, context_of, store_news
 from memcli.integrations.a2a.token import LocalTransport, TokenFile, is_loopback
 from memcli.log.events import Update
@@ -201,7 +201,7 @@ _REFRESH_SECONDS = 2.0
 _CALL_SECONDS = 30.0
 
 
-def news_of(task: DelegationStep, reply: Reply, credentials: Credentials) -> Update:
+def news_of(task: DelegationStep, reply: SdkReply, credentials: Credentials) -> Update:
     """What a peer's reply says of a task, fit to be stored."""
     said = reply.response_for(task), reply.error
     response, error = (text and credentials.redact(text) for text in said)
@@ -276,7 +276,7 @@ async def _refresh_one(
 def _record(
     session: Session, task: DelegationStep, latest: Task, credentials: Credentials
 ) -> DelegationStep:
-    reply = Reply()
+    reply = SdkReply()
     reply.take(latest)
     return store_news(session, news_of(task, reply, credentials))
 
@@ -319,7 +319,7 @@ class Delivery:
         """Why the delivery, or the wait, came to an early end."""
         self._session, self._credentials, self._warn = session, credentials, warn
         self._answering = answering
-        self._reply = Reply()
+        self._reply = SdkReply()
         self._left = self._heard = False
         self._saved = 0.0
 

@@ -28,7 +28,7 @@ class CommandError(MemcliError):
 
 
 @dataclass(frozen=True)
-class Command:
+class AnsweringCommand:
     """A shell command that answers requests. `timeout` None lets it run for ever."""
 
     line: str

@@ -21,7 +21,7 @@ from a2a.types import (
 
 from memcli.errors import MemcliError
 from memcli.integrations.a2a.errors import was_refused
-from memcli.integrations.a2a.replies import Reply, text_of
+from memcli.integrations.a2a.replies import SdkReply, text_of
 from memcli.integrations.adapter import record_result
 from memcli.memory import Memory, session_of
 from memcli.messages.a2a import with_follow_up
@@ -104,7 +104,7 @@ class _Record:
         """`find` returns the request's step, which it may have to store first."""
         self._memory, self._sending = memory, sending
         self._step: DelegationStep | None = None
-        self._reply = Reply()
+        self._reply = SdkReply()
         self._heard = self._unsaved = False
 
         def begin() -> None:

@@ -17,7 +17,7 @@ from memcli.steps import DelegationStep
 P = TypeVar("P", bound=StreamResponse | Task | Message | Part)
 
 
-class Reply(a2a.Reply):
+class SdkReply(a2a.PeerReply):
     def take(self, event: StreamResponse | Task | Message) -> None:
         """Fold in one event."""
         fields = _as_json(event)

@@ -50,7 +50,7 @@ from starlette.types import ASGIApp
 
 from memcli import __version__
 from memcli.errors import InvalidError, MemcliError
-from memcli.integrations.a2a.command import Command, CommandError
+from memcli.integrations.a2a.command import AnsweringCommand, CommandError
 from memcli.integrations.a2a.inbox import ARTIFACT, ReceivedTasks, wire_state
 from memcli.integrations.a2a.replies import text_of, writable
 from memcli.integrations.a2a.token import CARD_PATHS, Admission, TokenFile, is_loopback
@@ -64,7 +64,9 @@ Report = Callable[[TaskStep], None]
 class Answerer(AgentExecutor):
     """Answers with a command's output or an acknowledgement, and reports each finished task."""
 
-    def __init__(self, tasks: ReceivedTasks, command: Command | None, report: Report) -> None:
+    def __init__(
+        self, tasks: ReceivedTasks, command: AnsweringCommand | None, report: Report
+    ) -> None:
         self._tasks, self._command, self._report = tasks, command, report
         self._running: dict[str | None, asyncio.Task[None]] = {}
         self._why_canceled: str | None = None
@@ -250,7 +252,7 @@ class Listener:
         host: str = "127.0.0.1",
         port: int = 0,
         *,
-        command: Command | None = None,
+        command: AnsweringCommand | None = None,
         token: str | None = None,
         no_token: bool = False,
         report: Report = lambda _: None,

@@ -21,7 +21,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memcli.system.locations import data_folder, drafting
+from memcli.system.locations import atomic_write, data_folder
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
@@ -53,7 +53,7 @@ class TokenFile:
         token = secrets.token_hex(32)
         for folder in (data_folder(), self.path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with drafting(self.path) as draft:
+        with atomic_write(self.path) as draft:
             draft.write_text(f"{token}\n")
         return token
 

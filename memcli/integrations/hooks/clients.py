@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memcli.system import agents
-from memcli.system.locations import cache_folder, data_folder, drafting
+from memcli.system.locations import atomic_write, cache_folder, data_folder
 from memcli.values import as_utc, wall_clock
 
 
@@ -61,7 +61,7 @@ def client_of(format: str | None) -> Client | None:
 _USER = os.getuid() if hasattr(os, "getuid") else 0
 
 
-class Outcome(NamedTuple):
+class HookRun(NamedTuple):
     time: datetime
     failed: bool
     detail: str
@@ -74,12 +74,12 @@ def record(client: str | None, detail: str, *, failed: bool) -> None:
     for path in _places(client, failed):
         with suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with drafting(path) as draft:
+            with atomic_write(path) as draft:
                 draft.write_text(text, encoding="utf-8")
             return
 
 
-def latest(client: str | None, *, failed: bool) -> Outcome | None:
+def latest(client: str | None, *, failed: bool) -> HookRun | None:
     """With no client: of the runs that ended before it was known."""
     found = []
     for path in _places(client, failed):
@@ -87,7 +87,7 @@ def latest(client: str | None, *, failed: bool) -> Outcome | None:
             if path.is_file() and path.lstat().st_uid == _USER:
                 kept = json.loads(path.read_bytes())
                 time = as_utc(datetime.fromisoformat(kept["time"]))
-                found.append(Outcome(time, failed, str(kept["detail"])))
+                found.append(HookRun(time, failed, str(kept["detail"])))
     return max(found, default=None)
 
 

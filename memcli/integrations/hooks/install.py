@@ -20,14 +20,14 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from memcli.errors import InvalidError
 from memcli.integrations.hooks.clients import CODEX, Client, client_of
-from memcli.system.locations import create_private, data_folder, drafting
+from memcli.system.locations import atomic_write, create_private, data_folder
 
 T = TypeVar("T")
 Settings = dict[str, Any]
-Edit = Callable[[Settings], None]
+SettingsEdit = Callable[[Settings], None]
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     """A file's text before and after. None is no file."""
 
     path: Path
@@ -39,24 +39,24 @@ def query(path: Path, question: Callable[[Settings], T]) -> T:
     return _asked(path, question, _parse(path, _text_of(path)))
 
 
-def plan(path: Path, edit: Edit) -> Change:
+def plan(path: Path, edit: SettingsEdit) -> FileChange:
     before = _text_of(path)
-    return Change(path, before, _edited(path, before, edit))
+    return FileChange(path, before, _edited(path, before, edit))
 
 
-def plan_undo(path: Path, remove: Edit) -> Change:
+def plan_undo(path: Path, remove: SettingsEdit) -> FileChange:
     """Back to the file as it was; or, if others have changed it since, only `remove`."""
     before, backup = _text_of(path), Backup(path)
     original = _text_of(backup.path) if backup.undoes(before) else before
-    return Change(path, before, _edited(path, original, remove))
+    return FileChange(path, before, _edited(path, original, remove))
 
 
-def apply(change: Change) -> None:
+def apply(change: FileChange) -> None:
     Backup(change.path).take(change)
     _write(change)
 
 
-def apply_undo(change: Change) -> None:
+def apply_undo(change: FileChange) -> None:
     _write(change)
     Backup(change.path).close(change.after)
 
@@ -75,7 +75,7 @@ class Backup:
         is_ours = text is not None and receipt.get("written") == _digest(text)
         return is_ours and receipt.get("existed") == self.path.exists()
 
-    def take(self, change: Change) -> None:
+    def take(self, change: FileChange) -> None:
         receipt = self._read_receipt()
         create_private(self._receipt)
         if not self.undoes(change.before):
@@ -106,7 +106,7 @@ class Backup:
             return {}
 
 
-def _write(change: Change) -> None:
+def _write(change: FileChange) -> None:
     """All or nothing, through a symbolic link, and with the file's own mode and owner."""
     target = change.path.resolve()
     if _text_of(target) != change.before:
@@ -115,7 +115,7 @@ def _write(change: Change) -> None:
         target.unlink()
         return
     target.parent.mkdir(parents=True, exist_ok=True)
-    with drafting(target) as draft:
+    with atomic_write(target) as draft:
         draft.write_bytes(change.after.encode())
         if change.before is not None:
             if hasattr(os, "chown"):
@@ -166,7 +166,7 @@ def _asked(path: Path, function: Callable[[Settings], T], settings: Settings) ->
         raise _refusal(path, str(error)) from None
 
 
-def _edited(path: Path, text: str | None, edit: Edit) -> str | None:
+def _edited(path: Path, text: str | None, edit: SettingsEdit) -> str | None:
     """The very same text, if the edit changes nothing."""
     wanted = _parse(path, text)
     _asked(path, edit, wanted)
@@ -186,7 +186,7 @@ def _as_json(settings: Settings, like: str) -> str:
     return text.replace("\n", "\r\n") if "\r\n" in like else text
 
 
-def _as_toml(path: Path, text: str, edit: Edit, wanted: Settings) -> str:
+def _as_toml(path: Path, text: str, edit: SettingsEdit, wanted: Settings) -> str:
     """With its comments and layout. A second parser checks that it says what is wanted."""
     import tomlkit
 
@@ -224,7 +224,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
-C = TypeVar("T", dict[str, Any], list[Any])
+C = TypeVar("C", dict[str, Any], list[Any])
 
 TIMEOUT_SECONDS = 30
 _SERVER = "memcli"

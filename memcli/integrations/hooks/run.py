@@ -24,7 +24,7 @@ _WAIT_SECONDS = 5.0
 _TAIL_BYTES = 4_000_000
 
 
-class Transcript(NamedTuple):
+class TranscriptFile(NamedTuple):
     path: Path
     session_id: str | None
     agent_id: str | None = None
@@ -46,21 +46,21 @@ class Transcript(NamedTuple):
         return own[0]
 
 
-def of_event(event: Mapping[str, Any]) -> Transcript:
+def of_event(event: Mapping[str, Any]) -> TranscriptFile:
     """From a hook's input. For a sub-agent, Claude Code gives the path of its parent."""
     given, agent = event.get("transcript_path"), event.get("agent_id")
     if not given or not isinstance(given, str):
         raise NotFoundError("The input has no transcript_path.")
     path = expanded(given)
     if not agent:
-        return Transcript(path, _id(event.get("session_id")))
+        return TranscriptFile(path, _id(event.get("session_id")))
     if not _id(agent):
         raise NotFoundError("The input's agent_id is not an id.")
     own = path.with_suffix("").glob(f"subagents/**/agent-{agent}.jsonl")
-    return Transcript(next(own, path), None, agent)
+    return TranscriptFile(next(own, path), None, agent)
 
 
-def of_call(client: Client, meta: Mapping[str, Any], since: float) -> Transcript:
+def of_call(client: Client, meta: Mapping[str, Any], since: float) -> TranscriptFile:
     """From the `_meta` of an MCP tool call, for a server that has been running `since` then."""
     key = "threadId" if client is CODEX else "claudecode/toolUseId"
     if not (id := _id(meta.get(key))):
@@ -82,12 +82,12 @@ def of_call(client: Client, meta: Mapping[str, Any], since: float) -> Transcript
     return found[0]
 
 
-def _rollouts(thread: str) -> list[Transcript]:
+def _rollouts(thread: str) -> list[TranscriptFile]:
     paths = CODEX.home.glob(f"sessions/*/*/*/rollout-*-{thread}.jsonl")
-    return [Transcript(path, thread) for path in paths]
+    return [TranscriptFile(path, thread) for path in paths]
 
 
-def _waiting_for(call: str, since: float) -> list[Transcript]:
+def _waiting_for(call: str, since: float) -> list[TranscriptFile]:
     """Those that end with this call, unanswered.
 
     CLAUDE_CODE_SESSION_ID would not do: it is wrong after `claude -c`, and for a sub-agent.
@@ -98,7 +98,7 @@ def _waiting_for(call: str, since: float) -> list[Transcript]:
             with suppress(OSError):
                 if path.stat().st_mtime >= since and (line := _open_call(path, call)):
                     agent = _id(line.get("agentId")) if line.get("isSidechain") else None
-                    found.append(Transcript(path, _id(line.get("sessionId")), agent))
+                    found.append(TranscriptFile(path, _id(line.get("sessionId")), agent))
     return found
 
 

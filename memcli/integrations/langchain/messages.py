@@ -21,10 +21,10 @@ from langchain_core.messages import (
 from langgraph.pregel import Pregel
 
 from memcli.integrations.adapter import as_delegation, shared_fields
-from memcli.log.matching import prints_of
+from memcli.log.matching import hashes_of
 from memcli.messages import write
 from memcli.messages.content import Json, dig
-from memcli.messages.read import Reply, Turn, digest_of
+from memcli.messages.read import MessageGroup, ModelReply, hash_of
 from memcli.messages.usage import langchain_counts
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, batches
 from memcli.text.masking import redact
@@ -100,14 +100,14 @@ def calls_of(message: AIMessage) -> list[Any]:
     return [*message.tool_calls, *(call for call in message.invalid_tool_calls if call["id"])]
 
 
-def reply_of(messages: Sequence[BaseMessage]) -> Reply:
+def reply_of(messages: Sequence[BaseMessage]) -> ModelReply:
     """What a model said, with the counts that LangChain took from the provider."""
     said = messages[0]
     about = said.response_metadata
     counts = langchain_counts(getattr(said, "usage_metadata", None) or {})
     is_one_prompt = all(block["type"] != "server_tool_call" for block in said.content_blocks)
     model = about.get("model_name") or about.get("model")
-    return Reply(list(map(to_dict, messages)), model, counts, said.id, is_one_prompt)
+    return ModelReply(list(map(to_dict, messages)), model, counts, said.id, is_one_prompt)
 
 
 def _call_dict(call: Json) -> Json:
@@ -237,7 +237,7 @@ def _unflat(value: dict[str, Any]) -> object:
     return base64.b64decode(value[_BYTES]) if value.keys() == {_BYTES} else value
 
 
-Earlier = Mapping[tuple[str, str | None], Step]
+OldSteps = Mapping[tuple[str, str | None], Step]
 """Steps that earlier releases stored, by their message's digest and their call's id."""
 
 
@@ -247,10 +247,10 @@ class Adapter:
 
     messages: Sequence[AnyMessage]
     agents: Mapping[str, str | None]
-    earlier: Earlier
+    earlier: OldSteps
     injected: Collection[int] = ()
 
-    def __call__(self, step: Step, turn: Turn) -> Step:
+    def __call__(self, step: Step, turn: MessageGroup) -> Step:
         index = turn.messages[0].index or 0
         message, *results = (self.messages[each.index or 0] for each in turn.messages)
         call_id = getattr(step, "call_id", None)
@@ -261,7 +261,7 @@ class Adapter:
         step = replace(step, extra=(step.extra or {}) | extra)
         if call and isinstance(step, Outgoing):
             step = _answered(self._delegated(step, call), results)
-        old = self.earlier and self.earlier.get((digest_of(to_dict(message)), call_id))
+        old = self.earlier and self.earlier.get((hash_of(to_dict(message)), call_id))
         return _worded_as(step, old) if old else step
 
     def _delegated(self, step: Outgoing, call: Json) -> Outgoing:
@@ -289,12 +289,12 @@ def agent_behind(tool: Any) -> str | None:
     return None
 
 
-def earlier_steps(steps: Iterable[Step]) -> Earlier:
+def earlier_steps(steps: Iterable[Step]) -> OldSteps:
     """Earlier releases worded some steps otherwise: with their reasoning, or `[image]` for one."""
     found: dict[tuple[str, str | None], Step] = {}
-    for turn in batches(step for step in steps if "after" not in prints_of(step)):
+    for turn in batches(step for step in steps if "after" not in hashes_of(step)):
         if message := unpack(turn[0]):
-            digest = digest_of(to_dict(message))
+            digest = hash_of(to_dict(message))
             found |= {(digest, getattr(step, "call_id", None)): step for step in turn}
     return found
 

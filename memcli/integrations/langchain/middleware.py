@@ -26,7 +26,7 @@ from langgraph.types import Command
 
 from memcli.context.policies import PolicySpec
 from memcli.errors import InvalidError
-from memcli.integrations.adapter import KEPT, BaseRecorder, MemoryOrPath, Sessions, Setup, set_up
+from memcli.integrations.adapter import KEPT, MemoryOrPath, Recorder, Sessions, Setup, set_up
 from memcli.integrations.langchain import messages
 from memcli.integrations.langchain.messages import (
     Adapter,
@@ -39,12 +39,12 @@ from memcli.integrations.langchain.messages import (
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import Memory, session_of
 from memcli.messages.content import text_of
-from memcli.messages.read import Reply
+from memcli.messages.read import ModelReply
 from memcli.session.scopes import ConversationScope
 from memcli.steps import Step
 
 
-class Recorder(BaseRecorder):
+class ThreadRecorder(Recorder):
     def __init__(self, memory: Memory, setup: Setup) -> None:
         super().__init__(memory, setup, self._owns)
         self._batches: set[str] = set()
@@ -90,7 +90,7 @@ class Recorder(BaseRecorder):
         """Record a call that is about to run, if need be, and return a name for it."""
         if self._awaits_reply:  # Calls that run together all bring it, and it is recorded once.
             said = [each for each in request.state["messages"] if each.type == "ai"][-1:]
-            self._record(Reply(list(map(to_dict, said))), said)
+            self._record(ModelReply(list(map(to_dict, said))), said)
         call_id = request.tool_call["id"]
         call = self.session.backlog.read(lambda: self.conversation.call(call_id), None)
         return call.handle if call else uuid.uuid4().hex[:12]
@@ -107,7 +107,7 @@ class Recorder(BaseRecorder):
         if is_final and not failed:
             self.conversation.complete()
 
-    def _record(self, reply: Reply, said: list[AnyMessage]) -> None:
+    def _record(self, reply: ModelReply, said: list[AnyMessage]) -> None:
         self.conversation.record_reply(reply, Adapter(said, self._agents, self._earlier))
 
     def _carry(self, own: Sequence[AnyMessage]) -> list[AnyMessage]:
@@ -144,10 +144,10 @@ def _injected(sent: Sequence[AnyMessage], own: Sequence[AnyMessage]) -> set[int]
 
 
 @dataclass(eq=False)
-class Run:
+class GraphRun:
     """One invocation of an agent."""
 
-    recorder: Recorder
+    recorder: ThreadRecorder
     is_isolated: bool
     """Whether its session may hold the conversations of others, which it must not reach."""
     scope: ConversationScope = field(default_factory=ConversationScope)
@@ -158,13 +158,13 @@ class _Call(NamedTuple):
 
     root: object
     """The address of the session that its middleware was given."""
-    run: Run
+    run: GraphRun
     name: str
 
 
 _calls: ContextVar[tuple[_Call, ...]] = ContextVar("memcli_calls", default=())
 _lock = threading.Lock()
-_in_use: WeakValueDictionary[object, Run] = WeakValueDictionary()
+_in_use: WeakValueDictionary[object, GraphRun] = WeakValueDictionary()
 """The run without a thread that is using each session, by the session's address."""
 
 
@@ -178,24 +178,24 @@ class Threads:
     def __init__(self, setup: Setup, resume: bool) -> None:
         self._root, self._budget, self._resume = session_of(setup.memory), setup.budget, resume
         self._sessions = sessions = Sessions(setup.memory, "langchain thread")
-        self._recorder = lru_cache(KEPT)(lambda name: Recorder(sessions.open(name), setup))
-        self._runs: WeakKeyDictionary[Any, dict[object, Run]] = WeakKeyDictionary()
+        self._recorder = lru_cache(KEPT)(lambda name: ThreadRecorder(sessions.open(name), setup))
+        self._runs: WeakKeyDictionary[Any, dict[object, GraphRun]] = WeakKeyDictionary()
 
-    def current(self, *, for_request: bool = False) -> Run:
+    def current(self, *, for_request: bool = False) -> GraphRun:
         """The caller's run. Its session is looked up each time, since it may have been erased."""
         thread, caller = ensure_config()["configurable"].get("thread_id"), self._caller()
         parent = caller.run.recorder.session.name if caller else None
         if caller and parent:  # No thread's id has a slash once it is escaped.
             name = self._sessions.claim(parent, f"calls/{caller.name}", parent)
         elif thread is not None:
-            return Run(self._recorder(self._sessions.of_thread(thread)), is_isolated=False)
+            return GraphRun(self._recorder(self._sessions.of_thread(thread)), is_isolated=False)
         else:
             name = self._sessions.without_thread()
         runs, key = self._runs_here()
         if (run := runs.get(key)) is None:
             recorder = self._recorder(name)
             is_isolated = not (self._resume and recorder.session.is_named)
-            run = runs.setdefault(key, Run(recorder, is_isolated))
+            run = runs.setdefault(key, GraphRun(recorder, is_isolated))
         if for_request and not self._resume and not _take(run):
             own = self._sessions.claim(name, f"runs/{uuid.uuid4().hex[:12]}", parent)
             run.recorder = self._recorder(own)
@@ -214,7 +214,7 @@ class Threads:
         return ScopedTools(run.recorder.memory, self._budget, reach)
 
     @contextmanager
-    def running(self, run: Run, call: str) -> Iterator[None]:
+    def running(self, run: GraphRun, call: str) -> Iterator[None]:
         """Run a tool. An agent within it must not take the caller's conversation for its own."""
         token = _calls.set((*_calls.get(), _Call(self._root.address, run, call)))
         # What a tool adds to the given session belongs to no conversation there but its run's.
@@ -228,7 +228,7 @@ class Threads:
     def _caller(self) -> _Call | None:
         return next((c for c in reversed(_calls.get()) if c.root == self._root.address), None)
 
-    def _runs_here(self) -> tuple[dict[object, Run], object]:
+    def _runs_here(self) -> tuple[dict[object, GraphRun], object]:
         """The runs of this invocation of a graph, and the key of the caller's among them.
 
         LangGraph makes a stream writer and a control for each invocation. Subgraphs share those,
@@ -243,13 +243,13 @@ class Threads:
             return self._runs.setdefault(runtime.stream_writer, {}), (runtime.control, namespace)
 
 
-def _take(run: Run) -> bool:
+def _take(run: GraphRun) -> bool:
     """Reserve the run's session for it, unless another run has."""
     with _lock:
         return _in_use.setdefault(run.recorder.session.address, run) is run
 
 
-def release(run: Run) -> None:
+def release(run: GraphRun) -> None:
     """Leave the run's session to the next. A run that ends unseen does so when it is collected."""
     with _lock:
         if _in_use.get(address := run.recorder.session.address) is run:
@@ -326,7 +326,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
         await asyncio.to_thread(_record_result, run, request, result)
         return result
 
-    def _prepare(self, run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    def _prepare(self, run: GraphRun, request: ModelRequest[Any]) -> ModelRequest[Any]:
         scopes, is_first = run.recorder.session.scopes, not run.scope.ending
         has_history = self._resume or any(each.type == "ai" for each in request.messages)
         if run.is_isolated and is_first and not has_history:
@@ -336,7 +336,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
             run.scope = scopes.current() or run.scope
         return fitted
 
-    def _find(self, request: ToolCallRequest) -> tuple[Run, str]:
+    def _find(self, request: ToolCallRequest) -> tuple[GraphRun, str]:
         run = self._threads.current()
         with run.recorder.session.scopes.entering(run.scope):
             return run, run.recorder.start(request)
@@ -359,7 +359,7 @@ def _is_private() -> bool:
 
 
 @contextmanager
-def _ending_on_failure(run: Run) -> Iterator[None]:
+def _ending_on_failure(run: GraphRun) -> Iterator[None]:
     try:
         yield
     except BaseException:
@@ -368,7 +368,7 @@ def _ending_on_failure(run: Run) -> Iterator[None]:
 
 
 @contextmanager
-def _recording_failure(run: Run, request: ToolCallRequest) -> Iterator[None]:
+def _recording_failure(run: GraphRun, request: ToolCallRequest) -> Iterator[None]:
     with _ending_on_failure(run):
         try:
             yield
@@ -379,14 +379,14 @@ def _recording_failure(run: Run, request: ToolCallRequest) -> Iterator[None]:
             raise
 
 
-def _record_reply(run: Run, response: ModelResponse[Any], is_private: bool) -> None:
+def _record_reply(run: GraphRun, response: ModelResponse[Any], is_private: bool) -> None:
     with run.recorder.session.scopes.entering(run.scope):
         run.recorder.reply(response, is_private)
     if not getattr(response.result and response.result[-1], "tool_calls", None):
         release(run)
 
 
-def _record_result(run: Run, request: ToolCallRequest, result: object) -> None:
+def _record_result(run: GraphRun, request: ToolCallRequest, result: object) -> None:
     """A tool's message may be inside a command."""
     if isinstance(result, Command) and isinstance(result.update, dict):
         result = result.update.get("messages")

@@ -14,7 +14,7 @@ from memcli.integrations.adapter import as_delegation
 from memcli.log.events import Update
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT
-from memcli.messages.read import Message, Turn, grouped
+from memcli.messages.read import Message, MessageGroup, grouped
 from memcli.messages.responses import is_call, is_output, item_text, output_of
 from memcli.session.recording import complete
 from memcli.session.session import Session
@@ -52,7 +52,7 @@ def items_of(steps: Iterable[Step]) -> list[Item]:
     return [item for _, item in sorted(placed, key=lambda each: each[0])]
 
 
-def shares(turn: Turn) -> list[list[int]]:
+def shares(turn: MessageGroup) -> list[list[int]]:
     """The indexes of each step's items. Reasoning and remarks go with the call that follows."""
     owners = {id(each): at for at, each in enumerate(turn.results)}
     found: list[list[int]] = [[] for _ in range(len(turn.calls) or 1)]
@@ -69,7 +69,7 @@ def delegated(call: ActionStep, peer: str) -> DelegationStep:
     return as_delegation(call, request if call.tool_args else HANDOFF, peer)
 
 
-def as_released(step: Step, turn: Turn) -> Step:
+def as_released(step: Step, turn: MessageGroup) -> Step:
     """As memcli 0.1 made it: with reasoning among its words, and with no images beside them."""
     items = {message.index: message.body for message in turn.messages}
     if not isinstance(step, ActionStep):
@@ -250,7 +250,7 @@ class Items:
             if turn.messages[-1].body.get("role") == "assistant" and None not in turn.results:
                 self._complete_tasks(steps)
 
-    def _add_turn(self, turn: Turn, held: list[list[Placed]], steps: list[Step]) -> None:
+    def _add_turn(self, turn: MessageGroup, held: list[list[Placed]], steps: list[Step]) -> None:
         batch = f"b{self._session.info().steps + 1}" if len(turn.calls) > 1 else None
         for step, own in zip(turn.steps, held, strict=True):
             if own and isinstance(step, Exchange) and self._finish(step, own, steps):
@@ -307,13 +307,13 @@ def _is_started(step: Step) -> bool:
     return is_empty and isinstance(step, Exchange) and step.state != "unknown"
 
 
-def _turns(items: Sequence[Item], peers: Peers) -> list[Turn]:
+def _turns(items: Sequence[Item], peers: Peers) -> list[MessageGroup]:
     """Items are not checked as requests are, since a session takes any."""
 
-    def adapt(step: Step, _: Turn) -> Step:
+    def adapt(step: Step, _: MessageGroup) -> Step:
         if isinstance(step, ActionStep) and step.tool_name in peers:
             return delegated(step, peers[step.tool_name])
         return step
 
     messages = (Message(dict(item), at) for at, item in enumerate(items))
-    return [Turn(group, adapt) for group in grouped(messages)]
+    return [MessageGroup(group, adapt) for group in grouped(messages)]

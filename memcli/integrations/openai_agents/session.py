@@ -39,13 +39,13 @@ from memcli.integrations.openai_agents.items import (
 )
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import session_of
-from memcli.messages.read import Turn, plain, read_reply
+from memcli.messages.read import MessageGroup, plain, read_reply
 from memcli.messages.responses import is_call, is_output
 from memcli.session.fit import Conversation
 from memcli.steps import ActionStep, DelegationStep, Step
 
 
-class Requests:
+class InputFitter:
     """An input may be any part of the session, or none, so fitting one records no steps."""
 
     def __init__(self, setup: Setup, items: Items) -> None:
@@ -91,7 +91,7 @@ class Requests:
                 elif step.kind == "message":  # Providers refuse an output that has no call.
                     self._orphans += filter(is_output, items)
 
-    def _as_stored(self, step: Step, turn: Turn, stored: set[str]) -> Step:
+    def _as_stored(self, step: Step, turn: MessageGroup, stored: set[str]) -> Step:
         """The step in the form that the log has, whichever agent or version recorded it."""
         forms = [step]
         if isinstance(step, ActionStep):
@@ -132,12 +132,12 @@ def _schemas(agent: Agent[Any]) -> list[Item]:
 
 Wrapper = RunContextWrapper[Any]
 
-_caller: ContextVar[tuple[Run, object] | None] = ContextVar("memcli_caller", default=None)
+_caller: ContextVar[tuple[SdkRun, object] | None] = ContextVar("memcli_caller", default=None)
 """The run that was last seen here, and the task in which it has called the model since."""
 
 
 @dataclass(eq=False)
-class Run:
+class SdkRun:
     session: object
     """The address of the session that it was given."""
     wrapper: Wrapper | None = None
@@ -199,8 +199,8 @@ class MemorySession:
         self.memory, self._budget = setup.memory, setup.budget
         self._session = session_of(self.memory)
         self._items = Items(self._session)
-        self._requests = Requests(setup, self._items)
-        self._run = Run(self._session.address)
+        self._requests = InputFitter(setup, self._items)
+        self._run = SdkRun(self._session.address)
         self.session_id = self.memory.session
         self.session_settings: SessionSettings | None = None
         own = ScopedTools(self.memory, budget, self._reach)
@@ -220,7 +220,9 @@ class MemorySession:
         if limit is not None and limit >= 0:
             items = items[max(len(items) - limit, 0) :]
         if wrapper is not None and wrapper is not self._run.wrapper:
-            self._run = Run(self._session.address, wrapper, fetched=len(items) if starts else None)
+            self._run = SdkRun(
+                self._session.address, wrapper, fetched=len(items) if starts else None
+            )
             self._run.begin_turn()
         self._run.expect_model_call()
         return cast(list[TResponseInputItem], items)
@@ -237,7 +239,7 @@ class MemorySession:
         if not (added := cast(list[Item], items)):
             return
         if wrapper is not None and wrapper is not self._run.wrapper:
-            self._run = Run(self._session.address, wrapper)
+            self._run = SdkRun(self._session.address, wrapper)
         await asyncio.to_thread(self._add, added)
         called, answered = ({i["call_id"] for i in added if f(i)} for f in (is_call, is_output))
         if answered and called <= answered:

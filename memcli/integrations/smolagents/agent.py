@@ -17,9 +17,9 @@ from memcli.errors import InvalidError
 from memcli.integrations.adapter import MemoryOrPath, PendingCall, Setup, record_result, set_up
 from memcli.integrations.smolagents.messages import (
     PLAN,
-    History,
-    Outcome,
-    Turn,
+    StepBatch,
+    StepMessages,
+    ToolOutcome,
     asked_in,
     calls_of,
     is_plan,
@@ -29,7 +29,7 @@ from memcli.integrations.smolagents.messages import (
 )
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import Memory, session_of
-from memcli.messages.read import MESSAGE, Reply
+from memcli.messages.read import MESSAGE, ModelReply
 from memcli.session.fit import Conversation
 from memcli.session.scopes import ConversationScope
 from memcli.steps import (
@@ -48,14 +48,14 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, partial(wrapper, getattr(owner, name)))
 
 
-class Recorder:
+class AgentRecorder:
     """Changes nothing that the agent does."""
 
     def __init__(self, agent: Any, memory: Memory) -> None:
         self._agent, self._memory, self._session = agent, memory, session_of(memory)
-        self._earlier: list[Turn] = []
+        self._earlier: list[StepBatch] = []
         self._conversation: Conversation | None = None
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[ToolOutcome] = []
         self._counted = self._shown = None
         self._carries_on = True
         self.scope = ConversationScope()
@@ -92,10 +92,10 @@ class Recorder:
             may_hold=lambda number: number > last or number in owned,
         )
 
-    def _history(self, *pending: Any) -> History:
+    def _history(self, *pending: Any) -> StepMessages:
         self._opened()
         own = turns_of([*self._agent.memory.steps, *pending], self._agent)
-        return History([*self._earlier, *own], self._agent)
+        return StepMessages([*self._earlier, *own], self._agent)
 
     def _follow(self, *pending: Any) -> None:
         history, system = self._history(*pending), self._agent.memory.system_prompt.system_prompt
@@ -171,21 +171,24 @@ class Recorder:
             self._record_reply(step, turns_of([*tasks, step], self._agent)[len(tasks) :])
         self._follow(step)
 
-    def _record_reply(self, step: Any, turns: list[Turn]) -> None:
+    def _record_reply(self, step: Any, turns: list[StepBatch]) -> None:
         usage = step.token_usage if self._counted is not step else None
         counts = None
         if usage and usage.input_tokens:
             counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-        history, model = History(turns, self._agent), getattr(self._agent.model, "model_id", None)
+        history, model = (
+            StepMessages(turns, self._agent),
+            getattr(self._agent.model, "model_id", None),
+        )
         # A plan or a conclusion has another prompt than the one counted, so it calibrates nothing.
         is_action = isinstance(step, smolagents.ActionStep) and bool(step.model_input_messages)
-        reply = Reply(history.bodies, model, counts, is_one_prompt=is_action)
+        reply = ModelReply(history.bodies, model, counts, is_one_prompt=is_action)
         with self._in_scope():
             self._opened().record_reply(reply, history.adapt)
         self._counted, self._shown = step, step if turns else None
 
     def _execute(self, execute: Callable[..., Any], tool_name: str, arguments: Any) -> Any:
-        call = Outcome(tool_name, arguments)
+        call = ToolOutcome(tool_name, arguments)
         try:
             with self._session.scopes.entering(self.scope):
                 result = execute(tool_name, arguments)
@@ -235,7 +238,7 @@ def _observation(result: object) -> str:
     return f"Stored '{name}' in memory." if name else str(result).strip()
 
 
-class Budgeter(Recorder):
+class Budgeter(AgentRecorder):
     """Also fits the requests for actions, plans, and the answer given at `max_steps`."""
 
     def __init__(self, agent: Any, setup: Setup) -> None:
@@ -327,7 +330,7 @@ def attach(
     setup = set_up(memory, budget, policy)
     if setup.offers_tools(tools):
         _offer(agent, _AgentsTools(agent, setup))
-    agent.memcli_recorder = Budgeter(agent, setup) if budget else Recorder(agent, setup.memory)
+    agent.memcli_recorder = Budgeter(agent, setup) if budget else AgentRecorder(agent, setup.memory)
     return setup.memory
 
 

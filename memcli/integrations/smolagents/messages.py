@@ -12,7 +12,7 @@ from typing import Any
 
 import smolagents  # type: ignore[import-untyped]
 from PIL import Image
-from smolagents import ChatMessage, MessageRole, ToolCall  # type: ignore[import-untyped]
+from smolagents import ChatMessage, MessageRole, ToolCall
 
 from memcli.messages import read as wire
 from memcli.messages.content import Json, as_blocks, listed
@@ -69,12 +69,12 @@ PLAN = {"smolagents": "plan"}
 CODE = "python_interpreter"
 _LAST_OUTPUT = "Last output from code snippet:\n"
 
-Turn = list[Step]
+StepBatch = list[Step]
 """One step, or the calls of one reply."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolOutcome:
     """What came of one tool call. smolagents has the results of a step only joined."""
 
     name: str
@@ -83,8 +83,8 @@ class Outcome:
     error: str | None = None
 
 
-def turns_of(steps: Sequence[Any], agent: Any) -> list[Turn]:
-    turns: list[Turn] = []
+def turns_of(steps: Sequence[Any], agent: Any) -> list[StepBatch]:
+    turns: list[StepBatch] = []
     given: Sequence[Any] = ()
     latest = [step for step in steps if isinstance(step, smolagents.TaskStep)][-1:]
     for step in steps:
@@ -138,7 +138,7 @@ def request_in(arguments: Any) -> str:
     return as_text(arguments["task"] if is_plain else arguments)
 
 
-def _action(step: Any, agent: Any, task_images: Sequence[Any]) -> list[Turn]:
+def _action(step: Any, agent: Any, task_images: Sequence[Any]) -> list[StepBatch]:
     """The calls, any error that is none of theirs, and the final answer."""
     error = str(step.error) if step.error else None
     calls = _ended(calls_of(step, agent), step, error)
@@ -148,7 +148,7 @@ def _action(step: Any, agent: Any, task_images: Sequence[Any]) -> list[Turn]:
     if error and all(call.error != error for call in calls):
         texts.append((f"Error: {error}", "smolagents"))
     texts.append((_answer(step), None))
-    turns: list[Turn] = [[*calls]] if calls else []
+    turns: list[StepBatch] = [[*calls]] if calls else []
     turns += ([MessageStep(text, speaker)] for text, speaker in texts if text)
     # smolagents puts the task's images on every step again.
     own = {id(image) for image in task_images}
@@ -181,12 +181,12 @@ def _end(call: Outgoing, result: str | None, error: str | None, is_final: bool) 
     return replace(call, response=result, error=error, state=state)
 
 
-def _take(outcomes: list[Outcome], call: Any) -> Outcome:
+def _take(outcomes: list[ToolOutcome], call: Any) -> ToolOutcome:
     """Calls end in any order and run without their ids, so they are matched by what they ask."""
     for index, outcome in enumerate(outcomes):
         if (outcome.name, outcome.arguments) == (call.name, call.arguments or {}):
             return outcomes.pop(index)
-    return Outcome(call.name, call.arguments)
+    return ToolOutcome(call.name, call.arguments)
 
 
 def _shared_out(
@@ -218,7 +218,7 @@ def _answer(step: Any) -> str | None:
     return (whole if is_cut else shown) or "(no answer)"
 
 
-def _said(message: Any) -> Turn:
+def _said(message: Any) -> StepBatch:
     """A message of a kind of step that the user defined."""
     content = message.content or ""
     blocks = [{"text": content}] if isinstance(content, str) else content
@@ -230,25 +230,25 @@ def _said(message: Any) -> Turn:
 PROCEED = "Now proceed and carry out this plan."
 
 
-class History:
+class StepMessages:
     """Dicts that know the steps they were made from.
 
     A dict's `wording` is what smolagents' form adds to it, there so that it is counted.
     """
 
-    def __init__(self, turns: Sequence[Turn], agent: Any) -> None:
+    def __init__(self, turns: Sequence[StepBatch], agent: Any) -> None:
         self.bodies: list[Json] = []
-        self._turns: dict[int | None, Turn] = {}
+        self._turns: dict[int | None, StepBatch] = {}
         for turn in turns:
             self._turns[len(self.bodies)] = turn
             self.bodies += _bodies(turn, agent)
 
-    def adapt(self, step: Step, turn: wire.Turn) -> Step:
+    def adapt(self, step: Step, turn: wire.MessageGroup) -> Step:
         at = (step.call_id or "").partition(":")[0] if isinstance(step, Outgoing) else 0
         return self._turns[turn.messages[0].index][int(at)]
 
 
-def _bodies(turn: Turn, agent: Any) -> Iterator[Json]:
+def _bodies(turn: StepBatch, agent: Any) -> Iterator[Json]:
     first = turn[0]
     # Not with a result, which would count as another one once a callback drops its screenshot.
     images = [{"type": "image", "url": url} for url in images_in(turn)]

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memcli.text.masking.names import STEMS, Meaning, meaning_of, word_set, words_of
+from memcli.text.masking.names import STEMS, SecretKind, meaning_of, word_set, words_of
 
 _PLACEHOLDER = re.compile(
     r"""
@@ -38,7 +38,7 @@ _ORDINARY = word_set(
 )
 
 
-def is_secret(value: str, meaning: Meaning) -> bool:
+def is_secret(value: str, meaning: SecretKind) -> bool:
     """Whether to mask a value that is known to be text, as one in quotes is."""
     if _PLACEHOLDER.fullmatch(value) and not (value[:1] == "/" and _is_random(value)):
         return False
@@ -67,7 +67,7 @@ def _is_random(value: str) -> bool:
     return "." not in value and len(_SIGNS_OF_CHANCE.findall(value)) > len(value) / 5
 
 
-Span = tuple[int, int]
+SecretRange = tuple[int, int]
 
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN[ A-Z0-9]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -120,7 +120,7 @@ _LIKELY_PLACES = [
 ]
 
 
-def known_keys(text: str) -> Iterator[Span]:
+def known_keys(text: str) -> Iterator[SecretRange]:
     if "PRIVATE KEY" in text:
         yield from (found.span() for found in _PRIVATE_KEY.finditer(text))
     if not _ENCODED.fullmatch(text):
@@ -129,12 +129,12 @@ def known_keys(text: str) -> Iterator[Span]:
         yield found.span()
 
 
-def in_known_places(text: str) -> Iterator[Span]:
+def in_known_places(text: str) -> Iterator[SecretRange]:
     yield from (span for span, value in _found(_PLACES, text) if is_secret(value, "password"))
     yield from (span for span, value in _found(_LIKELY_PLACES, text) if looks_made_up(value))
 
 
-def _found(places: list[tuple[str, str]], text: str) -> Iterator[tuple[Span, str]]:
+def _found(places: list[tuple[str, str]], text: str) -> Iterator[tuple[SecretRange, str]]:
     for word, pattern in places:
         for found in re.finditer(pattern, text) if word in text else ():
             group = found.lastindex or 0
@@ -189,7 +189,7 @@ _ELEMENT = re.compile(r"[^<\n]*")
 
 class _Name(NamedTuple):
     text: str
-    meaning: Meaning
+    meaning: SecretKind
     before: str
     """What stands before it on its line."""
     link: str
@@ -205,7 +205,7 @@ class _Name(NamedTuple):
         return self.text.lower().endswith(word)
 
 
-def named_values(text: str) -> Iterator[Span]:
+def named_values(text: str) -> Iterator[SecretRange]:
     lower, at = text.encode("ascii", "replace").lower(), 0
     while found := _NAME_END.search(lower, at):
         at = found.end()
@@ -252,7 +252,7 @@ def _introduces(name: _Name, following: str) -> bool:
     return True
 
 
-def _value(name: _Name, text: str, start: int, limit: int) -> Span | None:
+def _value(name: _Name, text: str, start: int, limit: int) -> SecretRange | None:
     if opening := _OPENING.match(text, start):
         return _quoted(name, text, opening, limit)
     if name.link == ":" and (block := _BLOCK.match(text, start, limit)):
@@ -268,12 +268,12 @@ def _value(name: _Name, text: str, start: int, limit: int) -> Span | None:
     return _bare(name, text, start, limit)
 
 
-def _judged(name: _Name, text: str, start: int, end: int) -> Span | None:
+def _judged(name: _Name, text: str, start: int, end: int) -> SecretRange | None:
     skipped = secret_from(name.text, name.meaning, text[start : min(end, start + _NEAR // 2)])
     return None if skipped is None else (start + skipped, end)
 
 
-def secret_from(name: str, meaning: Meaning, value: str) -> int | None:
+def secret_from(name: str, meaning: SecretKind, value: str) -> int | None:
     """Where the secret starts in a value that is known to be text. None if it is no secret."""
     if name.lower().endswith("cookie") and "=" in value:
         return 0
@@ -283,7 +283,7 @@ def secret_from(name: str, meaning: Meaning, value: str) -> int | None:
     return 0 if is_secret(value, meaning) else None
 
 
-def _quoted(name: _Name, text: str, opening: re.Match[str], limit: int) -> Span | None:
+def _quoted(name: _Name, text: str, opening: re.Match[str], limit: int) -> SecretRange | None:
     """Inside a JSON string, quotes have a backslash; inside two of them, three; and so on."""
     start, depth, quote = opening.end(), len(opening[1]), opening[2]
     is_in_a_string = len(re.findall(rf"(?<!\\)\\{{{depth}}}{quote}", name.before)) % 2
@@ -301,7 +301,7 @@ def _quoted(name: _Name, text: str, opening: re.Match[str], limit: int) -> Span 
     return _judged(name, text, start, min(limit, len(text)))
 
 
-def _bare(name: _Name, text: str, start: int, limit: int) -> Span | None:
+def _bare(name: _Name, text: str, start: int, limit: int) -> SecretRange | None:
     is_field = name.link == "=" and (name.before.endswith(("?", "&")) or not name.text.isupper())
     end = _end(_FIELD if is_field else _WORD, text, start, limit)
     is_whole_line = name.is_variable and _ENV_LINE.fullmatch(name.before)

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-Meaning = Literal["password", "key", "maybe"]
+SecretKind = Literal["password", "key", "maybe"]
 """A person chose it; a program made it; or it is a secret only if it looks like one."""
 
 STEMS = "secret|pass|pw|token|key|auth|cred|cookie|_pat|sig"
@@ -50,7 +50,7 @@ def words_of(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def meaning_of(name: str) -> Meaning | None:
+def meaning_of(name: str) -> SecretKind | None:
     """The last word says what a thing is, and the one before it says which kind."""
     words = words_of(name)
     while words and words[-1] in _VARIANTS:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.a2a import Reply, is_from, text_of, unwrapped, with_follow_up
+from memcli.messages.a2a import PeerReply, is_from, text_of, unwrapped, with_follow_up
 from memcli.messages.content import Json, dig, first, ident, listed, objects, word
 from memcli.messages.times import parse_time
 from memcli.steps import DelegationStep, TaskStep
@@ -30,11 +30,11 @@ class _Task:
     task_id: str | None = None
     peer: str | None = None
     time: datetime | None = None
-    reply: Reply | None = None
+    reply: PeerReply | None = None
     extra: Json = field(default_factory=dict)
 
-    def answered(self) -> Reply:
-        self.reply = self.reply or Reply()
+    def answered(self) -> PeerReply:
+        self.reply = self.reply or PeerReply()
         return self.reply
 
     def take(self, news: Json) -> None:
@@ -45,7 +45,7 @@ class _Task:
         self.request = self.request or _request(next(asked, {}))
 
     def step(self, direction: str) -> TaskStep | DelegationStep:
-        reply = self.reply or Reply()
+        reply = self.reply or PeerReply()
         context = {"context_id": reply.context_id} if reply.context_id else {}
         return (TaskStep if direction == "in" else DelegationStep)(
             self.request,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from memcli.log.runs import Run
 from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, dig, first, flag, ident, listed, objects, word
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.parts import gemini_counts, read_content, response_result, text_in
 from memcli.messages.times import parse_time
 from memcli.traces.format import (
@@ -87,7 +87,7 @@ def _amend(run: RunBuilder, part: Any) -> bool:
     if not call_id or run.pairing.awaits(call_id):
         return False
     for call in reversed(run.drafts):
-        if isinstance(call, Call) and call.call_id == call_id:
+        if isinstance(call, OpenCall) and call.call_id == call_id:
             call.result = response_result(part["function_response"].get("response"))
             return True
     return False

@@ -22,7 +22,7 @@ from memcli.messages.content import (
     word,
 )
 from memcli.traces.format import (
-    Conversation,
+    ConversationBuilder,
     Format,
     Layout,
     Record,
@@ -52,7 +52,7 @@ def _is_thread(value: Json) -> bool:
     return any("tool_use_id" in block and "run" in block for block in blocks)
 
 
-def _read_message(run: Conversation, message: Json) -> None:
+def _read_message(run: ConversationBuilder, message: Json) -> None:
     role, usage = word(message["role"]), message.get("usage")
     run.at(dig(message, "meta", "sentAt") or dig(usage, "timestamp") or message.get("createdAt"))
     if role == "assistant":
@@ -71,7 +71,7 @@ def _read_message(run: Conversation, message: Json) -> None:
         run.reading.unknown[f"role {role}"] += 1
 
 
-def _read_info(run: Conversation, block: Json) -> None:
+def _read_info(run: ConversationBuilder, block: Json) -> None:
     kind = word(block.get("type"))
     if kind == "summary":
         run.compaction(as_text(dig(block, "summary", "summary")))
@@ -102,7 +102,7 @@ def _output(value: Any) -> Any:
     return "\n".join(value) if is_lines else value
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     thread = run.document
     run.run.trace_id = ident(thread.get("id"))
     for tree in objects(dig(thread, "env", "initial", "trees"))[:1]:

@@ -25,7 +25,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call, answer_jointly
+from memcli.messages.pairing import OpenCall, answer_jointly
 from memcli.messages.usage import as_count
 from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, tell_request
 from memcli.values import as_text
@@ -192,7 +192,7 @@ def _result(result: Json) -> Result:
     return command_result(result.get("content"), failed=failed)
 
 
-def _link(call: Call, result: Json) -> None:
+def _link(call: OpenCall, result: Json) -> None:
     """A call whose result refers to another trajectory was a delegation."""
     references = objects(result.get("subagent_trajectory_ref"))
     if references and call.result:

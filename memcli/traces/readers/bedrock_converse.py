@@ -22,7 +22,7 @@ from memcli.messages.content import (
 )
 from memcli.messages.usage import with_cached
 from memcli.traces.format import (
-    Conversation,
+    ConversationBuilder,
     Format,
     Layout,
     Reading,
@@ -63,7 +63,7 @@ def _unwrapped(item: Json) -> Any:
     return item if "role" in item else first(item, "redact_message", "message") or item
 
 
-def _read(run: Conversation, item: Json) -> None:
+def _read(run: ConversationBuilder, item: Json) -> None:
     message, before = _unwrapped(item), run.last
     blocks, time = listed(message["content"]), item.get("created_at")
     typed = {"role": message["role"], "content": _typed(run, blocks), "timestamp": time}
@@ -79,13 +79,13 @@ def _read(run: Conversation, item: Json) -> None:
     tell_request(run, dig(about, "usage"), model and model.rpartition("/")[2], **told)
 
 
-def _typed(run: Conversation, blocks: Any) -> list[Json]:
+def _typed(run: ConversationBuilder, blocks: Any) -> list[Json]:
     """Blocks in Anthropic's shape. A log of `InvokeModel` has them so already."""
     typed = (b if "type" in b else _block(run, b) for b in as_blocks(listed(blocks)))
     return [block for block in typed if block]
 
 
-def _block(run: Conversation, block: Json) -> Json | None:
+def _block(run: ConversationBuilder, block: Json) -> Json | None:
     if call := block.get("tool_use"):
         named = {"id": call.get("tool_use_id"), "name": call["name"]}
         return {"type": "tool_use", "input": call.get("input"), **named}

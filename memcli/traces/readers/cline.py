@@ -33,14 +33,14 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.usage import added, as_count
 from memcli.traces.format import (
-    Conversation,
+    ConversationBuilder,
+    CountedReply,
     Format,
     Layout,
     Record,
-    Reply,
     heads,
     list_under,
     tell_request,
@@ -57,7 +57,7 @@ def is_session(value: Json) -> bool:
     return is_own and "sessionId" in value and isinstance(value.get("messages"), list)
 
 
-def begin(run: Conversation) -> None:
+def begin(run: ConversationBuilder) -> None:
     prompt = as_text(run.document.get("system_prompt"))
     run.system(prompt)
     if word(run.document.get("agent")) == "lead":
@@ -68,15 +68,19 @@ def begin(run: Conversation) -> None:
         run.run.project = folder[1].strip()
 
 
-def read_session_reply(run: Conversation, message: Json) -> None:
+def read_session_reply(run: ConversationBuilder, message: Json) -> None:
     before = len(run.drafts)
     read_response(run, message)
     for call in run.drafts[before:]:
-        if isinstance(call, Call) and call.name == "spawn_agent" and dig(call.arguments, "task"):
+        if (
+            isinstance(call, OpenCall)
+            and call.name == "spawn_agent"
+            and dig(call.arguments, "task")
+        ):
             call.name, call.request = "general-purpose", as_text(call.arguments["task"])
 
 
-def read_session_user(run: Conversation, message: Json) -> None:
+def read_session_user(run: ConversationBuilder, message: Json) -> None:
     results, rest = split_results(message.get("content"))
     for block in results:
         run.result(block.get("tool_use_id"), _result(block))
@@ -155,7 +159,7 @@ def is_task(messages: Iterable[Json]) -> bool:
     )
 
 
-def read_task_reply(run: Conversation, message: Json) -> None:
+def read_task_reply(run: ConversationBuilder, message: Json) -> None:
     blocks = listed(message.get("content"))
     has_calls = any(word(dig(block, "type")) == "tool_use" for block in blocks)
     run.respond()
@@ -169,7 +173,7 @@ def read_task_reply(run: Conversation, message: Json) -> None:
             _read_xml(run, _CUT_OFF.sub("", text_of(block)))
 
 
-def _read_xml(run: Conversation, text: str) -> None:
+def _read_xml(run: ConversationBuilder, text: str) -> None:
     at = 0
     for name, inner, start, end in _elements(text, _TOOL):
         run.say(text[at:start].strip())
@@ -191,7 +195,7 @@ def _elements(text: str, opening: re.Pattern[str]) -> Iterator[tuple[str, str, i
         yield found[1], text[found.end() : end], found.start(), at
 
 
-def read_task_user(run: Conversation, message: Json) -> None:
+def read_task_user(run: ConversationBuilder, message: Json) -> None:
     results, rest = split_results(message.get("content"))
     texts, media = split_content(rest)
     typed: list[str] = []
@@ -234,7 +238,9 @@ def _split_typed(text: str) -> tuple[list[str], str]:
     return [], text.strip()
 
 
-def _answer(run: Conversation, call_id: Any, content: Any, is_error: Any = False) -> list[str]:
+def _answer(
+    run: ConversationBuilder, call_id: Any, content: Any, is_error: Any = False
+) -> list[str]:
     """Give a call its result. Returns what the user typed in answer to it."""
     texts, media = split_content(content)
     text = "\n".join(texts)
@@ -258,10 +264,10 @@ def _task_result(text: str, failed: bool) -> Result:
     return result_of(text, failed=failed, exit_code=exited[1] if exited else None)
 
 
-def finish(run: Conversation) -> None:
+def finish(run: ConversationBuilder) -> None:
     """The call that ends a task is answered only if the user goes on."""
     for call in run.drafts:
-        if isinstance(call, Call) and call.name == "attempt_completion":
+        if isinstance(call, OpenCall) and call.name == "attempt_completion":
             call.is_final, call.result = True, call.result or Result(state="completed")
 
 
@@ -269,7 +275,7 @@ def detect(head: Sequence[Record]) -> bool:
     return any(map(is_session, heads(head))) or is_task(_LAYOUT.sample(head))
 
 
-def _read_message(run: Conversation, message: Json) -> None:
+def _read_message(run: ConversationBuilder, message: Json) -> None:
     role, is_session = word(message["role"]), "sessionId" in run.document
     if is_session and run.is_empty:
         begin(run)
@@ -283,9 +289,9 @@ def _read_message(run: Conversation, message: Json) -> None:
         read_message(run, message)
 
 
-def _count(run: Conversation, message: Json) -> None:
+def _count(run: ConversationBuilder, message: Json) -> None:
     """Where a session's earlier replies in a turn have no counts, the last has the turn's total."""
-    run.replies.append(Reply(run.last))
+    run.replies.append(CountedReply(run.last))
     model = dig(message, "modelInfo", "id") or dig(message, "modelInfo", "modelId")
     metrics, identity = message.get("metrics"), (message.get("id"), message.get("ts"))
     cost, calls = dig(metrics, "cost"), len(run.replies) if "sessionId" in run.document else 1

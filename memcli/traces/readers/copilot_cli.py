@@ -21,7 +21,7 @@ from memcli.messages.content import (
     result_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.usage import as_count
 from memcli.steps import MessageStep
 from memcli.traces.format import Format, Reading, Record, feed, heads
@@ -82,7 +82,7 @@ class _Session:
         """By the id of the call that started each."""
         self._started_by: dict[str | None, str | None] = {}
         self._endings: dict[str | None, tuple[str, str]] = {}
-        self._calls: dict[str | None, tuple[RunBuilder, Call]] = {}
+        self._calls: dict[str | None, tuple[RunBuilder, OpenCall]] = {}
         self._in_background: set[str | None] = set()
         self._typed: dict[str | None, str] = {}
         """The commands that the user ran, by call id."""

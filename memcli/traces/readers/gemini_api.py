@@ -6,7 +6,7 @@ from typing import Any
 
 from memcli.messages.content import Json, dig, first, ident, listed, objects, word
 from memcli.messages.parts import gemini_counts, is_part, read_content
-from memcli.traces.format import Conversation, Layout, Reply, list_under, tell_request
+from memcli.traces.format import ConversationBuilder, CountedReply, Layout, list_under, tell_request
 
 _KEYS = ("contents", "history", "messages")
 
@@ -29,14 +29,14 @@ def _request(document: Json) -> Any:
     return document.get("request") or document.get("body") or document
 
 
-def _read(run: Conversation, content: Json) -> None:
+def _read(run: ConversationBuilder, content: Json) -> None:
     before = run.last
     read_content(run, content.get("role"), content["parts"])
     if word(content.get("role")) == "model":
-        run.replies.append(Reply(before))
+        run.replies.append(CountedReply(before))
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     response = run.document.get("response") or run.document
     model = ident(dig(response, "model_version") or dig(_request(run.document), "model"))
     tell_request(

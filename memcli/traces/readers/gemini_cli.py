@@ -33,7 +33,7 @@ _THANKS = "Got it. Thanks for the additional context!"
 
 
 @dataclass(eq=False)
-class Message:
+class SavedMessage:
     line: int
     fields: Any
     is_summary: bool = False
@@ -42,20 +42,20 @@ class Message:
     steps: range = range(0)
 
 
-class Edit(NamedTuple):
+class HistoryChange(NamedTuple):
     """Messages were undone, or kept by a compression."""
 
     fact: Fact
-    messages: list[Message]
+    messages: list[SavedMessage]
 
 
-class History:
+class MessageHistory:
     """Each message once, where it first stood, and the edits between them."""
 
     def __init__(self) -> None:
-        self.entries: list[Message | Edit] = []
-        self._live: list[Message] = []
-        self._by_id: dict[object, Message] = {}
+        self.entries: list[SavedMessage | HistoryChange] = []
+        self._live: list[SavedMessage] = []
+        self._by_id: dict[object, SavedMessage] = {}
 
     def write(self, line: int, fields: Any) -> None:
         """A message is written again whenever it changes, and the last version holds."""
@@ -68,7 +68,7 @@ class History:
     def rewind(self, message_id: str) -> None:
         at = next((at for at, each in enumerate(self._live) if message_id in each.ids), None)
         if at is not None:
-            self.entries.append(Edit("undo", self._live[at:]))
+            self.entries.append(HistoryChange("undo", self._live[at:]))
             del self._live[at:]
 
     def replace(self, line: int, messages: list[Any]) -> None:
@@ -78,7 +78,7 @@ class History:
         gone = [each for each in self._live if each not in staying and any(_gist(each.fields)[1:])]
         summary = self._new_summary(messages, originals, bool(gone))
         if summary is None:
-            self.entries.append(Edit("undo", gone))
+            self.entries.append(HistoryChange("undo", gone))
         else:
             end = summary + 1 + any(map(is_acknowledgement, messages[summary + 1 : summary + 2]))
             originals[summary:end] = [None] * (end - summary)
@@ -88,21 +88,21 @@ class History:
                 _note_copy(original, fields)
             self._live.append(original or self._add(line, fields, at == summary))
             if at == summary:
-                self.entries.append(Edit("keep", kept))
+                self.entries.append(HistoryChange("keep", kept))
 
-    def _add(self, line: int, fields: Any, is_summary: bool) -> Message:
-        message = Message(line, fields, is_summary, {_id(fields)})
+    def _add(self, line: int, fields: Any, is_summary: bool) -> SavedMessage:
+        message = SavedMessage(line, fields, is_summary, {_id(fields)})
         self.entries.append(message)
         if _id(fields):
             self._by_id[_key(fields)] = message
         return message
 
-    def _originals(self, messages: list[Any]) -> list[Message | None]:
+    def _originals(self, messages: list[Any]) -> list[SavedMessage | None]:
         """By id, or else by content from the end, since it is the newest turns that are kept."""
         by_id = {(id, _type(each.fields)): each for each in self._live for id in each.ids if id}
         found = [by_id.get(key) or self._by_id.get(key) for key in map(_key, messages)]
         taken = set(found)
-        alike: dict[object, list[Message]] = {}
+        alike: dict[object, list[SavedMessage]] = {}
         for each in self._live:
             if each not in taken:
                 alike.setdefault(_gist(each.fields), []).append(each)
@@ -112,7 +112,7 @@ class History:
         return found
 
     def _new_summary(
-        self, messages: list[Any], originals: list[Message | None], shrank: bool
+        self, messages: list[Any], originals: list[SavedMessage | None], shrank: bool
     ) -> int | None:
         for at, (fields, original) in enumerate(zip(messages, originals, strict=True)):
             is_copy = original and (not shrank or _id(fields) in original.ids)
@@ -124,7 +124,7 @@ class History:
         return None
 
 
-def _note_copy(original: Message, copy: Any) -> None:
+def _note_copy(original: SavedMessage, copy: Any) -> None:
     """A copy's outputs may be masked, so it only gives what the original lacks."""
     original.ids.add(_id(copy))
     for name in ("tokens", "model"):
@@ -194,7 +194,7 @@ class _Chat:
     def __init__(self, reading: Reading, key: str, session: str | None) -> None:
         self.run, self._reading = RunBuilder(reading, key), reading
         self.session = self.run.run.trace_id = session
-        self._history = History()
+        self._history = MessageHistory()
         self._results = ""
         """The text of the latest calls' results."""
         self._follows_summary = False
@@ -215,7 +215,7 @@ class _Chat:
     def build(self) -> Run:
         run = self.run
         for entry in self._history.entries:
-            if isinstance(entry, Edit):
+            if isinstance(entry, HistoryChange):
                 run.mark(entry.fact, (number for each in entry.messages for number in each.steps))
                 continue
             before = run.last
@@ -224,7 +224,7 @@ class _Chat:
             self._follows_summary = entry.is_summary
         return run.build()
 
-    def _read(self, message: Message, fields: Json) -> None:
+    def _read(self, message: SavedMessage, fields: Json) -> None:
         run, kind = self.run, word(fields["type"])
         run.at(fields.get("timestamp"))
         if message.is_summary:

@@ -8,7 +8,7 @@ from memcli.messages.builder import RunBuilder
 from memcli.messages.chat import read_message
 from memcli.messages.content import Fields, Json, dig, ident, listed, text_of, word
 from memcli.messages.usage import counts_in, langchain_counts
-from memcli.traces.format import Conversation, Layout, list_under, tell_request
+from memcli.traces.format import ConversationBuilder, Layout, list_under, tell_request
 
 ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 _ALL_MESSAGES = "__remove_all__"
@@ -28,7 +28,7 @@ def unwrapped(message: Json) -> tuple[str, Json]:
     return word(kind).removesuffix("chunk").removesuffix("message"), fields
 
 
-def _read(run: Conversation, message: Json) -> None:
+def _read(run: ConversationBuilder, message: Json) -> None:
     kind, fields = unwrapped(message)
     before, id = run.last, ident(fields.get("id"))
     if kind == "remove":

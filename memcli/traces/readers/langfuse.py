@@ -26,7 +26,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.parts import read_content, text_in
 from memcli.messages.responses import read_item
 from memcli.messages.usage import added, as_count
@@ -154,7 +154,7 @@ def _read(run: RunBuilder, item: Json) -> None:
         read_item(run, item)
     elif role == "tool" and not item.get("tool_call_id") and _is_schema(item.get("content")):
         return  # LangChain's handler lists the tools on offer among the messages.
-    elif any(isinstance(each, Call) and each.name == item.get("role") for each in run.drafts):
+    elif any(isinstance(each, OpenCall) and each.name == item.get("role") for each in run.drafts):
         read_message(run, Fields(item, role="tool"))  # It may give a tool's name as the role, too.
     elif "additional_kwargs" in fields or not role:
         langchain.read_fields(run, kind, fields)
@@ -183,16 +183,16 @@ def _from_ai_sdk(block: Any) -> Any:
 def _messages_of(run: RunBuilder) -> Iterator[Json]:
     for _, group in groupby(run.drafts, lambda draft: getattr(draft, "response", None)):
         drafts = list(group)
-        if calls := [each for each in drafts if isinstance(each, Call)]:
+        if calls := [each for each in drafts if isinstance(each, OpenCall)]:
             said = [{"type": "text", "content": call.thought} for call in calls if call.thought]
             yield {"role": "assistant", "parts": [*said, *map(_asked, calls)]}
             yield from (_answer(call.call_id, call.result) for call in calls if call.result)
         for step in drafts:
-            if not isinstance(step, Call) and getattr(step, "speaker", None) != "harness":
+            if not isinstance(step, OpenCall) and getattr(step, "speaker", None) != "harness":
                 yield {"role": _ROLES.get(type(step), "assistant"), "content": step.text}
 
 
-def _asked(call: Call) -> Json:
+def _asked(call: OpenCall) -> Json:
     arguments = call.arguments if call.request is None else {"prompt": call.request}
     return {"type": "tool_call", "id": call.call_id, "name": call.name, "arguments": arguments}
 

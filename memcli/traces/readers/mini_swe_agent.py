@@ -19,7 +19,7 @@ from memcli.messages.content import (
     word,
 )
 from memcli.messages.responses import read_item
-from memcli.traces.format import Conversation, Format, Layout, Record, heads, tell_response
+from memcli.traces.format import ConversationBuilder, Format, Layout, Record, heads, tell_response
 from memcli.traces.readers.openai_chat import messages_in
 
 _COMMAND = re.compile(
@@ -74,7 +74,7 @@ def _result(message: Json) -> Result:
     return command_result(content) if code is None else result_of(content, exit_code=code)
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     config = dig(run.document, "info", "config")
     run.run.model = run.run.model or ident(dig(config, "model", "model_name"))
     run.run.project = ident(dig(config, "environment", "cwd"))

@@ -8,11 +8,11 @@ from typing import Any
 from memcli.messages.chat import read_message
 from memcli.messages.content import Json, dig, ident, objects, word
 from memcli.traces.format import (
-    Conversation,
+    ConversationBuilder,
+    CountedReply,
     Format,
     Layout,
     Record,
-    Reply,
     heads,
     list_under,
     tell_response,
@@ -62,15 +62,15 @@ def _detect(head: Sequence[Record]) -> bool:
     return any(map(_is_message, LAYOUT.sample(head))) and not is_anthropic(head)
 
 
-def _read(run: Conversation, message: Json) -> None:
+def _read(run: ConversationBuilder, message: Json) -> None:
     before = run.last
     read_message(run, message)
     if word(message["role"]) == "assistant":
         tell_response(run, message, after=before)
-        run.replies.append(Reply(before, response=message))
+        run.replies.append(CountedReply(before, response=message))
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     """Counts beside `choices` are the last reply's. Beside mere messages they are a total."""
     document, replies = run.document, run.replies
     response = document.get("response") or document

@@ -8,7 +8,7 @@ from typing import Any
 from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, dig, first, listed, objects, word
 from memcli.messages.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
-from memcli.traces.format import Conversation, Layout, list_under, tell_response
+from memcli.traces.format import ConversationBuilder, Layout, list_under, tell_response
 
 
 def _items_in(document: Json) -> list[Any] | None:
@@ -33,7 +33,7 @@ def _read(run: RunBuilder, item: Json) -> None:
     read_item(run, item)
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     """A rollout has the results of its calls in its output, and one `usage` for all its turns."""
     response = run.document.get("response") or run.document
     output = objects(list_under(response, "output", "items"))

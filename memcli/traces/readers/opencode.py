@@ -22,7 +22,7 @@ from memcli.messages.content import (
 )
 from memcli.messages.injected import rejection
 from memcli.messages.usage import added, as_count, input_counts
-from memcli.traces.format import Conversation, Layout, list_under, tell_request
+from memcli.traces.format import ConversationBuilder, Layout, list_under, tell_request
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset({"agent", "compaction", "patch", "retry", "snapshot"})
@@ -32,7 +32,7 @@ _UNTITLED = re.compile(r"(?:New|Child) session - \d{4}-")
 _FORK_TITLE = re.compile(r"\(fork #\d+\)$")
 
 
-def _read(run: Conversation, message: Json) -> None:
+def _read(run: ConversationBuilder, message: Json) -> None:
     info, parts, before = message["info"], listed(message["parts"]), run.last
     run.at(dig(info, "time", "created"))
     role = word(info["role"])
@@ -49,7 +49,7 @@ def _read(run: Conversation, message: Json) -> None:
         run.mark("inherit", range(before + 1, run.last + 1))
 
 
-def _read_user(run: Conversation, info: Json, parts: list[Json]) -> None:
+def _read_user(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
     own: list[Json] = []
     injected: list[str] = []
     for part in parts:
@@ -78,7 +78,7 @@ def _media(files: Any) -> list[Json]:
     ]
 
 
-def _read_reply(run: Conversation, info: Json, parts: list[Json]) -> None:
+def _read_reply(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
     run.respond()
     before, is_counted = run.last, False
     for part in parts:
@@ -97,7 +97,7 @@ def _read_reply(run: Conversation, info: Json, parts: list[Json]) -> None:
         _count(run, info, info, before)
 
 
-def _read_tool(run: Conversation, part: Json) -> None:
+def _read_tool(run: ConversationBuilder, part: Json) -> None:
     state = part["state"]
     result = _result(state)
     made = {"name": part["tool"], "id": part.get("callID"), "input": state.get("input")}
@@ -118,7 +118,7 @@ def _result(state: Json) -> Result:
     return result_of(content, exit_code=dig(state, "metadata", "exit"))
 
 
-def _read_summary(run: Conversation, info: Json, parts: list[Json]) -> None:
+def _read_summary(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
     _count(run, info, info, run.last)
     texts = [as_text(part["text"]) for part in parts if word(part["type"]) == "text"]
     if info.get("error") or not texts:
@@ -138,12 +138,12 @@ def _tail_start(document: Json, asked_by: Any) -> str | None:
     return next(filter(None, starts), None)
 
 
-def _steps_from(run: Conversation, message_id: str | None) -> Iterable[int]:
+def _steps_from(run: ConversationBuilder, message_id: str | None) -> Iterable[int]:
     later = dropwhile(lambda each: each != message_id, run.steps_of)
     return chain.from_iterable(map(run.steps_of.__getitem__, later))
 
 
-def _is_copied(run: Conversation, info: Json) -> bool:
+def _is_copied(run: ConversationBuilder, info: Json) -> bool:
     """A fork gives the messages that it copies new ids, but leaves their times."""
     session = run.document.get("info") or {}
     if not _FORK_TITLE.search(as_text(dig(session, "title"))):
@@ -151,7 +151,7 @@ def _is_copied(run: Conversation, info: Json) -> bool:
     return bool(info["time"]["created"] < session["time"]["created"])
 
 
-def _count(run: Conversation, info: Json, counted: Json, after: int) -> None:
+def _count(run: ConversationBuilder, info: Json, counted: Json, after: int) -> None:
     tokens = None if _is_copied(run, info) else counted.get("tokens")
     model, cost, identity = info.get("modelID"), counted.get("cost"), (counted.get("id"),)
     tell_request(run, tokens, model, spelling=_counts, identity=identity, cost=cost, after=after)
@@ -171,7 +171,7 @@ def _counts(tokens: Json) -> Json:
     }
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     info, about = run.document.get("info"), run.run
     title, about.project = ident(dig(info, "title")), ident(dig(info, "directory"))
     about.title = None if _UNTITLED.match(title or "") else title

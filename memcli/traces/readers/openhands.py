@@ -10,9 +10,9 @@ from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, Result, dig, ident, listed, objects, result_of, word
 from memcli.messages.usage import as_count
 from memcli.traces.format import (
-    Conversation,
+    ConversationBuilder,
+    CountedReply,
     Layout,
-    Reply,
     list_under,
     tell_request,
     tell_response,
@@ -30,7 +30,7 @@ _SUMMARY = "the summary"
 """Stands for the id of the condensation whose summary the model has."""
 
 
-def condense(run: Conversation, details: Json) -> None:
+def condense(run: ConversationBuilder, details: Json) -> None:
     """A condensation names the events that it forgets, so all others are kept."""
     summary, before = as_text(details.get("summary")), run.last
     run.compaction(summary)
@@ -51,14 +51,14 @@ def _forgotten(details: Json, ids: list[str]) -> list[str]:
     return [id for id in ids if (number := as_count(id)) is not None and start <= number <= end]
 
 
-def note_observation(run: Conversation, event: Json, action_id: Any, details: Any) -> None:
+def note_observation(run: ConversationBuilder, event: Json, action_id: Any, details: Any) -> None:
     """A call is forgotten with its result, and the first command shows the project's folder."""
     if (id := ident(event.get("id"))) and (steps := run.steps_of.get(ident(action_id) or "")):
         run.steps_of[id] = steps
     run.run.project = run.run.project or ident(dig(details, "metadata", "working_dir"))
 
 
-def tell_requests(run: Conversation) -> None:
+def tell_requests(run: ConversationBuilder) -> None:
     """Each request once, whether an event has its counts, or the run's metrics, or both."""
     # The calls of one response each have a copy of it.
     alike = groupby(run.replies, lambda r: (r.id or r.after, dig(r.response, "usage")))
@@ -84,7 +84,10 @@ def tell_requests(run: Conversation) -> None:
 
 
 def _tell_listed(
-    run: Conversation, usages: list[tuple[Any, Any]], replies: list[Reply], told: set[str | None]
+    run: ConversationBuilder,
+    usages: list[tuple[Any, Any]],
+    replies: list[CountedReply],
+    told: set[str | None],
 ) -> None:
     """A request that no event names is that of the next reply without an id, if that is next."""
     places, at = {reply.id: at for at, reply in enumerate(replies) if reply.id}, -1
@@ -93,12 +96,12 @@ def _tell_listed(
         is_next = at + 1 < len(replies) and not replies[at + 1].id
         at = places.get(id or "", at + is_next)
         if id not in told:
-            reply = replies[max(at, 0)] if replies else Reply(0)
+            reply = replies[max(at, 0)] if replies else CountedReply(0)
             run.time = reply.time
             _tell(run, usage, cost, after=reply.after)
 
 
-def _tell(run: Conversation, usage: Any, cost: Any, **about: Any) -> None:
+def _tell(run: ConversationBuilder, usage: Any, cost: Any, **about: Any) -> None:
     model, identity = dig(usage, "model"), (dig(usage, "response_id"),)
     model = None if model == "default" else model
     tell_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, **about)
@@ -122,7 +125,7 @@ def _listed(metrics: Json) -> Iterator[tuple[Any, Any]]:
         yield usage, costs[at].get("cost") if len(costs) == len(usages) else None
 
 
-def _growth(replies: list[Reply]) -> Iterator[Json]:
+def _growth(replies: list[CountedReply]) -> Iterator[Json]:
     """How much the running totals grew with each reply; nothing where that cannot be told."""
     earlier: Json | None = {}
     for reply in replies:
@@ -151,7 +154,7 @@ def _events_in(document: Json) -> list[Any] | None:
     return None if events is None else list(chain.from_iterable(map(listed, events)))
 
 
-def _read(run: Conversation, event: Json) -> None:
+def _read(run: ConversationBuilder, event: Json) -> None:
     run.at(event.get("timestamp"))
     before, kind = run.last, word(event.get("action"))
     if kind == "condensation":
@@ -166,7 +169,7 @@ def _read(run: Conversation, event: Json) -> None:
     if kind not in ("", "system") and word(event.get("source")) == "agent" and run.last > before:
         response = dig(event, "tool_call_metadata", "model_response")
         id, counted = ident(dig(response, "id")), {k: dig(response, k) for k in _COUNTED}
-        run.replies.append(Reply(before, run.time, id, counted, event.get("llm_metrics")))
+        run.replies.append(CountedReply(before, run.time, id, counted, event.get("llm_metrics")))
 
 
 def _read_action(run: RunBuilder, kind: str, event: Json) -> None:
@@ -216,7 +219,7 @@ def _as_called(response: Any, call_id: object) -> Any:
     return dig(own[0], "function", "arguments") if len(own) == 1 else None
 
 
-def _read_observation(run: Conversation, kind: str, event: Json) -> None:
+def _read_observation(run: ConversationBuilder, kind: str, event: Json) -> None:
     cause, content = ident(event.get("cause")), event.get("content")
     answers = bool(event.get("tool_call_metadata")) or (cause and run.pairing.awaits(cause))
     if answers and kind != "null":

@@ -21,7 +21,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.traces.format import Conversation, Layout, Reply, list_under
+from memcli.traces.format import ConversationBuilder, CountedReply, Layout, list_under
 from memcli.traces.readers.openhands import condense, note_observation, observed, tell_requests
 from memcli.values import as_text
 
@@ -45,7 +45,7 @@ def _events_in(document: Json) -> list[Any] | None:
     return None if "kind" in document else list_under(document, "history", "events", "items")
 
 
-def _read(run: Conversation, event: Json) -> None:
+def _read(run: ConversationBuilder, event: Json) -> None:
     kind, before = word(event["kind"]), run.last
     run.at(event.get("timestamp"))
     if kind == "condensation":
@@ -60,7 +60,7 @@ def _read(run: Conversation, event: Json) -> None:
         if kind != "systempromptevent":
             run.note_steps(event.get("id"), before)
     if response_id := ident(event.get("llm_response_id")):
-        run.replies.append(Reply(before, run.time, response_id))
+        run.replies.append(CountedReply(before, run.time, response_id))
 
 
 def _read_event(run: RunBuilder, kind: str, event: Json) -> None:

@@ -23,7 +23,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.usage import input_counts
 from memcli.traces.format import Format, Reading, Record, feed, heads, tell_request
 from memcli.values import as_text
@@ -99,7 +99,7 @@ class _Session:
         self._run, self._tree = RunBuilder(reading, key), _Tree()
         self._forked_at: datetime | None = None
         self._inherited = 0
-        self._cut_off: list[Call] = []
+        self._cut_off: list[OpenCall] = []
 
     def read_header(self, header: Json) -> None:
         run = self._run

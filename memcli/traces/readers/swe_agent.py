@@ -19,7 +19,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.traces.format import Conversation, Layout, list_under
+from memcli.traces.format import ConversationBuilder, Layout, list_under
 from memcli.values import as_text
 
 # An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.
@@ -69,7 +69,7 @@ def _read(run: RunBuilder, item: Json) -> None:
     call.result = None if observation is None else result_of(observation)
 
 
-def _finish(run: Conversation) -> None:
+def _finish(run: ConversationBuilder) -> None:
     config = embedded(run.document.get("replay_config"))
     run.run.model = ident(dig(config, "agent", "model", "name"))
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 from functools import wraps
 
 from memcli.cli.browser.app import Browser
-from memcli.cli.browser.state import Settings
+from memcli.cli.browser.state import ViewSettings
 from memcli.policies import adaptive
 from memcli.session.catalog import Catalog
 
@@ -69,7 +69,7 @@ class User:
 @asynccontextmanager
 async def browsing(session, size=(140, 40), budget=16_000, **settings):
     with closing(Catalog(os.environ["MEMCLI_DB"])) as catalog:
-        browser = Browser(catalog, session, Settings(adaptive(), budget, **settings))
+        browser = Browser(catalog, session, ViewSettings(adaptive(), budget, **settings))
         async with browser.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await user.settle()

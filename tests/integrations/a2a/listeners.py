@@ -11,8 +11,8 @@ from a2a.client import ClientConfig, create_client
 from a2a.types import Message, Part, Role, SendMessageRequest
 
 from memcli import Memory
-from memcli.integrations.a2a.command import Command
-from memcli.integrations.a2a.replies import Reply
+from memcli.integrations.a2a.command import AnsweringCommand
+from memcli.integrations.a2a.replies import SdkReply
 from memcli.integrations.a2a.server import Listener
 from tests.programs import MEMCLI
 
@@ -21,7 +21,7 @@ from tests.programs import MEMCLI
 def listening(path, line=None, *, seconds=30, max_output=10_000, max_running=2, **options):
     """A listener that anyone may call, unless it is given a `token` or `no_token=False`."""
     options.setdefault("no_token", not options.get("token"))
-    command = line and Command(line, timedelta(seconds=seconds), max_output, max_running)
+    command = line and AnsweringCommand(line, timedelta(seconds=seconds), max_output, max_running)
     with (
         Memory(path) as memory,
         closing(Listener(memory, command=command, **options)) as listener,
@@ -45,7 +45,7 @@ def request(text, **fields):
 
 
 async def folded(events, until=lambda reply: False):
-    reply = Reply()
+    reply = SdkReply()
     async for event in events:
         reply.take(event)
         if until(reply):

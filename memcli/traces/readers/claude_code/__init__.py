@@ -11,7 +11,7 @@ from memcli.messages.content import Json, dig, first, flag, ident, word
 from memcli.messages.earlier import EarlierIds
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.format import Format, Reading, Record, heads
-from memcli.traces.readers.claude_code.conversation import Conversation
+from memcli.traces.readers.claude_code.conversation import AgentReader
 from memcli.traces.readers.claude_code.lines import Copies
 from memcli.values import as_text
 
@@ -51,10 +51,10 @@ class _Reader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._earlier = EarlierIds(reading.since.state["ids"] if reading.since else "")
-        self._main = Conversation(RunBuilder(reading), self._earlier)
+        self._main = AgentReader(RunBuilder(reading), self._earlier)
         self._runs = [self._main]
-        self._sessions: dict[str, Conversation] = {}
-        self._agents: dict[str, Conversation] = {}
+        self._sessions: dict[str, AgentReader] = {}
+        self._agents: dict[str, AgentReader] = {}
         self._chains: dict[Any, str] = {}
         """The sub-agent that each of its lines belongs to, where the lines do not say."""
         self._titles: dict[str, dict[str, str | None]] = {}
@@ -67,7 +67,7 @@ class _Reader:
         return len(self._lead.replies.all)
 
     @property
-    def _lead(self) -> Conversation:
+    def _lead(self) -> AgentReader:
         """The run that goes on after a bookmark: in a sub-agent's own file, the sub-agent."""
         return self._runs[0] if not self._runs[0].builder.is_empty else self._runs[-1]
 
@@ -149,7 +149,7 @@ class _Reader:
     def _any_usage(self) -> bool:
         return self._has_usage or any(r.usage for each in self._runs for r in each.replies.all)
 
-    def _run_of(self, record: Json) -> Conversation:
+    def _run_of(self, record: Json) -> AgentReader:
         session = ident(record.get("sessionId") or record.get("session_id"))
         if flag(record.get("isSidechain")) or record.get("parent_tool_use_id"):
             return self._agent(self._agent_id(record), session)
@@ -161,7 +161,7 @@ class _Reader:
         # A resumed session goes on under a new id. Only a fresh chain of lines is another run.
         fresh = not (record.get("parentUuid") or record.get("logicalParentUuid"))
         if session not in self._sessions and fresh and self._main.builder.has_responded:
-            self._main = Conversation(RunBuilder(self._reading, session), self._earlier)
+            self._main = AgentReader(RunBuilder(self._reading, session), self._earlier)
             self._runs.append(self._main)
         self._main = self._sessions.setdefault(session, self._main)
         self._main.run.trace_id = session
@@ -174,9 +174,9 @@ class _Reader:
         self._chains[own] = self._chains.get(parent) or latest or str(own)
         return self._chains[own]
 
-    def _agent(self, agent_id: str, session: str | None) -> Conversation:
+    def _agent(self, agent_id: str, session: str | None) -> AgentReader:
         if agent_id not in self._agents:
-            agent = self._agents[agent_id] = Conversation(
+            agent = self._agents[agent_id] = AgentReader(
                 RunBuilder(self._reading, f"agent-{agent_id}"), self._earlier
             )
             agent.run.trace_id, agent.run.parent_trace_id = agent_id, session

@@ -22,12 +22,12 @@ from memcli.messages.content import (
 )
 from memcli.messages.earlier import EarlierIds
 from memcli.messages.injected import rejection, voices
-from memcli.traces.readers.claude_code.lines import Copies, Replies, Tree, Turn
+from memcli.traces.readers.claude_code.lines import Copies, PromptBranch, Replies, Tree
 
 _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 
 
-class Conversation:
+class AgentReader:
     def __init__(self, builder: RunBuilder, earlier: EarlierIds) -> None:
         self.builder, self.run = builder, builder.run
         self.replies = Replies(builder)
@@ -115,7 +115,7 @@ class Conversation:
             self.builder.notice(text_of(message["content"]))
         return before
 
-    def _read_boundary(self, metadata: Any) -> Turn:
+    def _read_boundary(self, metadata: Any) -> PromptBranch:
         size = dig(metadata, "preTokens") or dig(metadata, "pre_tokens")
         self.builder.compaction("", tokens_before=size)
         self.builder.mark("keep", self._tree.compact(metadata))
@@ -128,7 +128,7 @@ class Conversation:
             parts = (dig(part, "content") or part for part in listed(rendered))
             self.builder.notice("\n".join(map(text_of, parts)))
 
-    def _read_user(self, record: Json) -> Turn:
+    def _read_user(self, record: Json) -> PromptBranch:
         results, rest = split_results(record["message"]["content"])
         turn, self.replies.is_answered = self._tree.live[-1], True
         if results:

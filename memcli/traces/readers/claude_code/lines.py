@@ -95,7 +95,7 @@ _RECENT_LINES = 1000
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
+class PromptBranch:
     """A prompt or a compaction, with the lines below it as far as the next."""
 
     number: int
@@ -110,9 +110,9 @@ class Turn:
 class Tree:
     def __init__(self, earlier: EarlierIds) -> None:
         self._earlier = earlier
-        self.live = [Turn(0)]
+        self.live = [PromptBranch(0)]
         self._turns = 0
-        self._lines: dict[str | None, tuple[Turn, int, int]] = {}
+        self._lines: dict[str | None, tuple[PromptBranch, int, int]] = {}
         """By uuid: the turn, and the numbers of the step before the line and of its last."""
         self._is_linked = False
 
@@ -130,12 +130,12 @@ class Tree:
         }
 
     def restore(self, state: Json) -> None:
-        turns = {n: Turn(n, steps[:], *rest) for n, steps, *rest in sorted(state["turns"])}
+        turns = {n: PromptBranch(n, steps[:], *rest) for n, steps, *rest in sorted(state["turns"])}
         self.live = [turn for turn in turns.values() if turn.is_live]
         self._lines = {uuid: (turns[n], before, last) for uuid, n, before, last in state["lines"]}
         self._turns, self._is_linked = state["count"], state["is_linked"]
 
-    def turn_above(self, record: Json, *, may_be_root: bool = False) -> Turn:
+    def turn_above(self, record: Json, *, may_be_root: bool = False) -> PromptBranch:
         """The turn of a line's parent. Where the file does not tell, the latest."""
         parent = record.get("parentUuid", "")
         if parent is None and may_be_root and self._is_linked:
@@ -146,7 +146,7 @@ class Tree:
         self._is_linked = True
         return known[0]
 
-    def add(self, uuid: Any, turn: Turn, before: int, last: int) -> None:
+    def add(self, uuid: Any, turn: PromptBranch, before: int, last: int) -> None:
         if own := ident(uuid):
             self._lines[own] = turn, before, last
         if last > before:
@@ -156,14 +156,14 @@ class Tree:
         if (own := ident(uuid)) and (known := self._line(original)):
             self._lines.setdefault(own, known)
 
-    def start(self) -> Turn:
+    def start(self) -> PromptBranch:
         self._turns += 1
-        self.live.append(Turn(self._turns))
+        self.live.append(PromptBranch(self._turns))
         return self.live[-1]
 
-    def go_back(self, turn: Turn) -> list[int]:
+    def go_back(self, turn: PromptBranch) -> list[int]:
         """Go on from this turn. Returns the steps that are undone by that."""
-        later: list[Turn] = []
+        later: list[PromptBranch] = []
         while self.live[-1] is not turn:
             later.append(self.live.pop())
         if len(later) == 1 and (first := later[0].keeps_from) is not None:
@@ -190,17 +190,17 @@ class Tree:
         turn.keeps_from = min((each.number for each, _, _ in kept), default=turn.number)
         return [number for _, before, last in kept for number in range(before + 1, last + 1)]
 
-    def _known(self, uuids: list[Any]) -> list[tuple[Turn, int, int]]:
+    def _known(self, uuids: list[Any]) -> list[tuple[PromptBranch, int, int]]:
         return [line for uuid in uuids if (line := self._line(uuid))]
 
-    def _line(self, uuid: Any) -> tuple[Turn, int, int] | None:
+    def _line(self, uuid: Any) -> tuple[PromptBranch, int, int] | None:
         if (line := self._lines.get(ident(uuid))) is None:
             self._earlier.refuse(ident(uuid))
         return line
 
 
 @dataclass(slots=True, eq=False)
-class Reply:
+class ReplyLines:
     id: str | None
     request_id: str | None
     model: Any
@@ -231,14 +231,14 @@ class Replies:
     """Those of one run."""
 
     def __init__(self, run: RunBuilder) -> None:
-        self.all: list[Reply] = []
+        self.all: list[ReplyLines] = []
         self.uncounted: list[int] = []
         """The lines that have no count of their output."""
         self.is_answered = False
         """Whether a result or a prompt has come since the model's last line."""
         self._run = run
 
-    def join(self, record: Json) -> Reply:
+    def join(self, record: Json) -> ReplyLines:
         """Add a line of the model's to its response, and have the run go on with that."""
         run, message = self._run, record["message"]
         id, request_id = ident(message.get("id")), ident(record.get("requestId"))
@@ -248,7 +248,7 @@ class Replies:
         if not self._goes_on(id, request_id, usage):
             if id:
                 run.respond()
-            self.all.append(Reply(id, request_id, message.get("model"), run.last, run.time))
+            self.all.append(ReplyLines(id, request_id, message.get("model"), run.last, run.time))
         reply, self.is_answered = self.all[-1], False
         if id:
             run.resume(reply)
@@ -281,7 +281,7 @@ class Replies:
             return size == reply.prompt_size and bool(id or not self.is_answered)
         return is_unique(request_id or id)
 
-    def _count(self, reply: Reply, usage: Json | None) -> None:
+    def _count(self, reply: ReplyLines, usage: Json | None) -> None:
         line = self._run.reading.line
         output = as_count(usage.get("output_tokens")) if usage else None
         if output is None:

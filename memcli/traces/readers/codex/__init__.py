@@ -15,7 +15,7 @@ from memcli.messages.usage import as_count
 from memcli.steps import TaskStep
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.format import Format, Reading, Record, heads
-from memcli.traces.readers.codex.history import Copy, History, Requests
+from memcli.traces.readers.codex.history import Copy, RolloutHistory, TokenCounts
 from memcli.values import as_text
 
 _ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
@@ -29,8 +29,8 @@ class _Rollout:
         self.run = run
         self.lineage: set[str | None] = set()
         """The ids whose headers belong to this run: a fork repeats its ancestors'."""
-        self._requests = Requests(run)
-        self._history = History(run)
+        self._requests = TokenCounts(run)
+        self._history = RolloutHistory(run)
         self._copy: Copy | None = None
 
     @property

@@ -10,14 +10,14 @@ from typing import Any
 from memcli.log.runs import NeedsWholeFile
 from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, dig, objects, text_of, word
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.responses import CALL_ITEMS
 from memcli.messages.usage import as_count
 from memcli.steps import SystemPromptStep, TaskStep
 from memcli.values import as_text, fingerprint
 
 
-class History:
+class RolloutHistory:
     def __init__(self, run: RunBuilder) -> None:
         self._run = run
         self._steps: defaultdict[str, list[range]] = defaultdict(list)
@@ -84,7 +84,7 @@ class History:
                 # Words that became a call's thought do not keep that call and its result.
                 steps = (n for n in made[-seen[name]] if n <= len(drafts))
                 kept += (
-                    n for n in steps if isinstance(drafts[n - 1], Call) == (kind in CALL_ITEMS)
+                    n for n in steps if isinstance(drafts[n - 1], OpenCall) == (kind in CALL_ITEMS)
                 )
             elif name and kind == "message":
                 new.insert(0, item)
@@ -172,7 +172,7 @@ _NAMES = {
 }
 
 
-class Requests:
+class TokenCounts:
     """Tells `token_count` events or, if there are none, `token_usage_record` lines."""
 
     def __init__(self, run: RunBuilder) -> None:

@@ -11,8 +11,8 @@ from memcli.messages.builder import RunBuilder
 from memcli.messages.content import Json, result_of
 from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
 from memcli.traces.readers.otel.messages import (
-    Asked,
-    Message,
+    CallInMessage,
+    SpanMessage,
     asked_in,
     claim,
     describe,
@@ -36,13 +36,13 @@ class Dialogue:
         """A call that only prompts have is a step unless it is in `traced`, or that is None."""
         self._run, self._traced = run, traced
         self._said: Counter[str] = Counter()
-        self._made: defaultdict[tuple[str, str], list[Asked]] = defaultdict(list)
-        self._latest: list[Asked] = []
-        self._prompt: list[Message] = []
+        self._made: defaultdict[tuple[str, str], list[CallInMessage]] = defaultdict(list)
+        self._latest: list[CallInMessage] = []
+        self._prompt: list[SpanMessage] = []
         self.answer: str | None = None
         """The model's last words, while it is the user's turn."""
 
-    def read_prompt(self, prompt: list[Message]) -> None:
+    def read_prompt(self, prompt: list[SpanMessage]) -> None:
         said: Counter[str] = Counter()
         to_come = Counter(call.gist for message in prompt for call in message.calls)
         waiting = list(self._latest)
@@ -62,7 +62,7 @@ class Dialogue:
         self._said |= said
         self._prompt, self.answer = prompt, None
 
-    def read_reply(self, reply: list[Message], *, with_calls: bool) -> None:
+    def read_reply(self, reply: list[SpanMessage], *, with_calls: bool) -> None:
         self._run.respond()
         self._latest = [call for message in reply for call in message.calls]
         for message in reply:
@@ -71,10 +71,10 @@ class Dialogue:
             self._make(asked, is_step=with_calls and not asked.has_span)
         self.answer = None if self._latest else reply[-1].text
 
-    def calls(self) -> list[Asked]:
+    def calls(self) -> list[CallInMessage]:
         return [call for alike in self._made.values() for call in alike]
 
-    def _follows_answer(self, before: list[Message]) -> bool:
+    def _follows_answer(self, before: list[SpanMessage]) -> bool:
         """Whether a prompt's last message is new, where the history is cut or on the server."""
         if not self.answer:
             return False
@@ -82,7 +82,9 @@ class Dialogue:
             return before[-1].text == self.answer
         return before == self._prompt[:-1]
 
-    def _recall(self, message: Message, to_come: Counter[tuple[str, str]]) -> list[Asked]:
+    def _recall(
+        self, message: SpanMessage, to_come: Counter[tuple[str, str]]
+    ) -> list[CallInMessage]:
         """The calls that a prompt's message repeats. Any that no reply had are made now."""
         known = []
         self._run.respond()
@@ -98,13 +100,13 @@ class Dialogue:
                 known.append(made[-back])
         return known
 
-    def _make(self, asked: Asked, *, is_step: bool) -> None:
+    def _make(self, asked: CallInMessage, *, is_step: bool) -> None:
         self._made[asked.gist].append(asked)
         if is_step:
             asked.call = self._run.call(asked.name, asked.arguments, asked.id)
 
 
-def _answer(waiting: list[Asked], message: Message) -> None:
+def _answer(waiting: list[CallInMessage], message: SpanMessage) -> None:
     for call_id, output in message.results:
         found = [each for each in waiting if each.id == call_id]
         for asked in (found or [each for each in waiting if not (each.id and call_id)])[:1]:
@@ -182,7 +184,7 @@ class _Trace:
 
     def _match_calls(self) -> None:
         """Note which of the replies' calls have a tool span."""
-        replies: list[list[Asked]] = []
+        replies: list[list[CallInMessage]] = []
         for at, span in enumerate(self._spans):
             if at in self._replies:
                 replies = [calls for calls in replies if not all(c.has_span for c in calls)]

@@ -26,7 +26,7 @@ from memcli.messages.content import (
     text_of,
     word,
 )
-from memcli.messages.pairing import Call
+from memcli.messages.pairing import OpenCall
 from memcli.messages.usage import added, as_count
 from memcli.steps import (
     CompactionStep,
@@ -37,7 +37,7 @@ from memcli.steps import (
     TaskStep,
 )
 from memcli.traces.format import tell_request
-from memcli.traces.spans import Event, Span
+from memcli.traces.spans import Span, SpanEvent
 from memcli.values import as_arguments, as_text
 
 _MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
@@ -65,7 +65,7 @@ def reply_in(span: Span) -> list[Json]:
     return messages
 
 
-def body_of(event: Event) -> Json:
+def body_of(event: SpanEvent) -> Json:
     """A span's events have no body, so producers put it in one attribute, or spread it out."""
     return embedded(first(event.attributes, "gen_ai.event.content", "body")) or event.attributes
 
@@ -130,14 +130,14 @@ _CALL_FIELD = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(id
 
 
 @dataclass
-class Asked:
+class CallInMessage:
     """A call as a message has it."""
 
     id: str | None
     name: str
     arguments: Any
     has_span: bool = field(default=False, compare=False)
-    call: Call | None = field(default=None, compare=False)
+    call: OpenCall | None = field(default=None, compare=False)
 
     @property
     def gist(self) -> tuple[str, str]:
@@ -146,10 +146,10 @@ class Asked:
 
 
 @dataclass
-class Message:
+class SpanMessage:
     role: str
     text: str
-    calls: list[Asked]
+    calls: list[CallInMessage]
     results: list[tuple[str | None, Any]]
     """Each with the id of its call."""
     name: str | None = None
@@ -157,23 +157,25 @@ class Message:
     """The kind of step that it was, if memcli exported it."""
 
 
-def prompt_of(span: Span) -> list[Message]:
+def prompt_of(span: Span) -> list[SpanMessage]:
     system = _parts_text(parsed(span.attributes.get("gen_ai.system_instructions")))
     prompt = _messages(span, "gen_ai.input.messages", _PROMPT) or [*map(_message, prompt_in(span))]
-    return [Message("system", system, [], []), *prompt] if system else prompt
+    return [SpanMessage("system", system, [], []), *prompt] if system else prompt
 
 
-def reply_of(span: Span) -> list[Message]:
+def reply_of(span: Span) -> list[SpanMessage]:
     reply = _messages(span, "gen_ai.output.messages", _REPLY) or [*map(_message, reply_in(span))]
     output = span.attributes.get("gen_ai.output")
     if reply or not output or word(span.attributes.get("gen_ai.operation.name")) == "invoke_agent":
         return reply
     made = [each for each in objects(parsed(output)) if "tool.name" in each]  # any-agent's own
-    calls = [Asked(None, as_text(each["tool.name"]), each.get("tool.args")) for each in made]
-    return [Message("assistant", "" if calls else as_text(output), calls, [])]
+    calls = [
+        CallInMessage(None, as_text(each["tool.name"]), each.get("tool.args")) for each in made
+    ]
+    return [SpanMessage("assistant", "" if calls else as_text(output), calls, [])]
 
 
-def _messages(span: Span, name: str, pattern: re.Pattern[str]) -> list[Message]:
+def _messages(span: Span, name: str, pattern: re.Pattern[str]) -> list[SpanMessage]:
     """From one attribute of JSON, or from an attribute a field."""
     whole = objects(parsed(span.attributes.get(name)))
     return [_message(fields) for fields in whole or _gathered(span, pattern)]
@@ -197,7 +199,7 @@ def _grouped(attributes: Json, pattern: re.Pattern[str]) -> list[Json]:
     return [groups[index] for index in sorted(groups, key=lambda index: (len(index), index))]
 
 
-def _message(fields: Json) -> Message:
+def _message(fields: Json) -> SpanMessage:
     role, content = word(fields.get("role")), first(fields, "parts", "content")
     made = [*objects(fields.get("tool_calls")), *_typed(content, "tool_call")]
     results = [
@@ -206,15 +208,17 @@ def _message(fields: Json) -> Message:
     ]
     text, answered = _parts_text(content), ident(fields.get("tool_call_id"))
     if not (results or made) and (answered or role in ("tool", "function")):
-        return Message("tool", "", [], [(answered, text)])
+        return SpanMessage("tool", "", [], [(answered, text)])
     calls = [call for call in map(_asked, made) if call.name]
     about = ident(fields.get("name")), word(fields.get("memcli.kind"))
-    return Message(role, text, calls, results, *about)
+    return SpanMessage(role, text, calls, results, *about)
 
 
-def _asked(call: Json) -> Asked:
+def _asked(call: Json) -> CallInMessage:
     function = call.get("function") or call
-    return Asked(ident(call.get("id")), as_text(dig(function, "name")), dig(function, "arguments"))
+    return CallInMessage(
+        ident(call.get("id")), as_text(dig(function, "name")), dig(function, "arguments")
+    )
 
 
 def _typed(parts: Any, kind: str) -> list[Json]:
@@ -329,7 +333,7 @@ def outcome(span: Span) -> Result:
     return result_of(text, failed=status == "error" or flag(embedded(output).get("isError")))
 
 
-def asked_in(span: Span) -> Asked:
+def asked_in(span: Span) -> CallInMessage:
     attributes = span.attributes
     if "memcli.kind" in attributes:
         name = first(attributes, "gen_ai.tool.name", "gen_ai.agent.name")
@@ -338,7 +342,7 @@ def asked_in(span: Span) -> Asked:
     arguments = first(attributes, *_ARGUMENTS)
     if arguments is None:
         arguments = _arguments_in_events(span)
-    return Asked(ident(first(attributes, *_CALL_ID)), as_text(name), arguments)
+    return CallInMessage(ident(first(attributes, *_CALL_ID)), as_text(name), arguments)
 
 
 def _arguments_in_events(span: Span) -> Any:
@@ -356,7 +360,7 @@ def _in_event(span: Span, name: str, field: str) -> Any:
     return next((body_of(event).get(field) for event in span.events if event.name == name), None)
 
 
-def claim(span: Span, replies: list[list[Asked]], *, nested: bool) -> None:
+def claim(span: Span, replies: list[list[CallInMessage]], *, nested: bool) -> None:
     """Note which call of the replies so far a tool span ran: by id, else by name or by place."""
     ran = asked_in(span)
     waiting = [call for calls in reversed(replies) for call in calls if not call.has_span]
@@ -395,7 +399,7 @@ def tell_call(run: RunBuilder, span: Span) -> None:
     call.result = Result(text, span.error, state, task_id=ident(about.get("memcli.task_id")))
 
 
-def tell_heard(run: RunBuilder, message: Message) -> None:
+def tell_heard(run: RunBuilder, message: SpanMessage) -> None:
     """An exported prompt holds only what was new, so each of its messages is a step."""
     text, time = message.text, run.time
     step: Step
