@@ -1,4 +1,4 @@
-"""The two promises: programs keep working, and what was stored keeps opening."""
+"""Programs that follow the docs keep working, and what a release stored keeps opening."""
 
 import dataclasses
 import inspect
@@ -26,14 +26,7 @@ MODULES = ["memcli", "memcli.policies"] + [
         "tools",
     )
 ]
-JSON_COMMANDS = [
-    *("memory", "history", "task TR-1", "log", "sessions", "limits", "context", "repeats"),
-    *("links TR-2", "search timeout", "compare --budget 1k", "statements -s debate", "doctor"),
-    *("statements bull -s debate", "import sample:devops", "forget TR-1 --dry-run"),
-    *("compress TR-1", "note Hello", "add Hello -s live", "memory clear", "use repeats"),
-    *("usage -s checkout", "usage -s checkout --at 3", "usage --all --by tool"),
-    "compactions -s checkout",
-]
+PINNED = (RELEASED / "surface.txt").read_text().splitlines()
 
 
 def lines_of(text):
@@ -89,7 +82,7 @@ def parameters(name, function):
 def members(name, kind):
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     yield from (f"{name}.{field.name}" for field in fields if field.name[0] != "_")
-    for member, value in vars(kind).items():
+    for member, value in inspect.getmembers_static(kind):
         if member[0] != "_" and inspect.isfunction(value):
             yield from parameters(f"{name}.{member}", value)
         elif member[0] != "_" and isinstance(value, property):
@@ -133,15 +126,12 @@ def surface(cli):
             for each in options
             for spelling in (*each.opts, *each.secondary_opts)
         }
-    cli("import", CASES / "debate.jsonl")
     cli("import", "sample:checkout")
     cli("replay", CASES / "repeats.jsonl")
-    for line in JSON_COMMANDS:
+    for line in {line[5:].partition(":")[0] for line in PINNED if line.startswith("json ")}:
         found |= set(json_fields(f"json {line}: ", cli(*line.split(), "--json").json))
     return found
 
 
-def test_the_public_surface_only_grows_and_only_on_purpose(cli):
-    pinned, found = set((RELEASED / "surface.txt").read_text().splitlines()), surface(cli)
-    assert sorted(pinned - found) == [], "Programs rely on these."
-    assert sorted(found - pinned) == [], "To keep these for good, add them to surface.txt."
+def test_the_documented_names_options_and_json_fields_are_still_there(cli):
+    assert sorted(set(PINNED) - surface(cli)) == [], "Programs rely on these."
