@@ -56,6 +56,11 @@ class Step:
         return (self.text,)
 
     @property
+    def failed(self) -> bool:
+        """Whether the step is shown and counted as a failure. Only a task or a call can fail."""
+        return False
+
+    @property
     def handle(self) -> str:
         """An id that names this step and no other: its `id`, or else `step-N`."""
         return self.id or f"step-{self.step_number}"
@@ -159,6 +164,11 @@ class Exchange(Step):
     @property
     def implied_state(self) -> State:
         return implied_state(self.__dict__[self._response_field], self.error, self._unanswered)
+
+    @property
+    def failed(self) -> bool:
+        """Whether the state is `failed`, or `rejected` with an error. No text is interpreted."""
+        return self.state == "failed" or (self.state == "rejected" and self.error is not None)
 
     @property
     def result(self) -> str:

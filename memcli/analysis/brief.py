@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from memcli.analysis.debate import telling_words
 from memcli.calls.describe import is_notice, purpose_of
-from memcli.calls.effects import failed
+from memcli.calls.effects import unusable_result
 from memcli.context.budget import Budget
 from memcli.context.digest import Horizon, score
 from memcli.context.digest.extract import Notes, Snippet, notes_of
@@ -145,7 +145,7 @@ def _worth_reading(transcript: Transcript) -> Iterator[Step]:
         is_plain = not (purpose_of(step) or step.step_number in state.pinned)
         if step.step_number in state.removed or (is_plain and is_notice(step)):
             continue
-        if isinstance(step, ActionStep) and is_plain and not failed(step):
+        if isinstance(step, ActionStep) and is_plain and not unusable_result(step):
             step = step._with_result("")
         if not any(BRIEF_START in part for part in step.parts):
             yield masked(step, lambda text: redact(uncoloured(text)))

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Literal, cast
 
-from memcli.calls.effects import CallInfo, Declarations, call_info, failed
+from memcli.calls.effects import CallInfo, Declarations, call_info, unusable_result
 from memcli.calls.results import (
     body,
     cut_short,
@@ -132,7 +132,7 @@ class CallIndex:
                 return EarlierCall(record.step, True, reason)
             stale = stale or EarlierCall(record.step, False, f"{doubt}.")
             # A later failure is news, whatever an earlier copy showed.
-            if failed(record.step) and record.meaning.key == asked.key:
+            if unusable_result(record.step) and record.meaning.key == asked.key:
                 break
         return stale
 
@@ -192,8 +192,8 @@ class CallIndex:
     def _doubt(self, record: IndexedCall, asked: CallInfo, now: datetime | None) -> str | None:
         """Why the result may not be what the call would return now."""
         step, was = record.step, record.meaning
-        if failed(step):
-            return f"{step.handle} failed"
+        if unusable_result(step):
+            return f"{step.handle} {'failed' if step.failed else 'gave no usable result'}"
         if step.state != "completed":
             return f"{step.handle} has no result yet"
         if says_unchanged(step.result):
@@ -351,7 +351,7 @@ def _repeated(ledger: CallIndex, call: Outgoing, asked: CallInfo) -> Iterator[In
 def _reason(call: Outgoing, asked: CallInfo, earlier: IndexedCall) -> Cause | None:
     """Why the earlier call's result would not have served, even if it was in the context."""
     before = earlier.step
-    if failed(before):
+    if unusable_result(before):
         return "retry"
     if asked.polls:
         return "polling"

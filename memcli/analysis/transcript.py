@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from memcli.calls.describe import is_notice, outcome_of
-from memcli.calls.effects import failed
+from memcli.calls.effects import unusable_result
 from memcli.calls.results import unwrap
 from memcli.log.fold import LogState
 from memcli.steps import ActionStep, DelegationStep, Exchange, MessageStep, Outgoing, Step, TaskStep
@@ -27,7 +27,6 @@ class Speech(NamedTuple):
 class CallEntry(NamedTuple):
     step: Outgoing
     outcome: str
-    has_failed: bool
 
 
 class Undone(NamedTuple):
@@ -57,7 +56,7 @@ def _items(step: Step) -> Iterator[TranscriptEntry]:
     if isinstance(step, Outgoing):
         if step.thought and step.thought.strip():
             yield Speech(step, AGENT, step.thought, "said")
-        yield CallEntry(step, _outcome(step), failed(step))
+        yield CallEntry(step, _outcome(step))
     elif isinstance(step, TaskStep):
         yield Speech(step, "User" if step.peer in (None, "user") else step.peer, step.task, "asked")
         if step.result:
@@ -77,7 +76,7 @@ def _outcome(call: Outgoing) -> str:
     state = "" if call.state == "completed" else call.state
     if isinstance(call, DelegationStep):
         return ": ".join(filter(None, (state, call.result)))
-    found = outcome_of(call.result, failed=failed(call))
+    found = outcome_of(call.result, failed=unusable_result(call))
     words = ", ".join(filter(None, (state, found.status, found.words))) or "no output"
     lines = unwrap(call.result).body.strip().count("\n") + 1
     return words if lines == 1 or "line" in words else f"{words} ({plural(lines, 'line')})"

@@ -232,8 +232,11 @@ def call_info(call: Outgoing, declared: Declarations) -> CallInfo:
     return found
 
 
-def failed(call: Outgoing) -> bool:
-    """By its state, or by its words, since many tools return an error as their result."""
+def unusable_result(call: Outgoing) -> bool:
+    """Whether the call gave nothing to rely on, so that making it again is no waste.
+
+    This is wider than `Step.failed`, as many tools return an error as their ordinary result.
+    """
     return call.state in ("failed", "rejected", "canceled") or call.result[:6].lower() == "error:"
 
 

@@ -120,12 +120,7 @@ class Reader:
         calls = {
             key % NUMBERS: state for key, state in self.sql.execute(outgoing, self.session.keys)
         }
-        errors = sum(state == "failed" for state in calls.values())
-        # A tool call that the user rejected counts too, where its result was marked as an error.
-        rejected = (self.step(number) for number, state in calls.items() if state == "rejected")
-        errors += sum(
-            bool(call.call_id and call.error) for call in cast(Iterable[Outgoing], rejected)
-        )
+        errors = sum(self.step(n).failed for n, state in calls.items() if state != "completed")
         undone, inherited = len(calls.keys() & marks.undone()), len(calls.keys() & marks.inherited)
         return Tally(errors, self.count("compaction"), undone, inherited)
 

@@ -19,7 +19,7 @@ from memcli.calls import tools
 from memcli.calls.describe import headline, short_paths
 from memcli.calls.effects import effects
 from memcli.cli.browser.state import Selection, recorded_standing
-from memcli.cli.browser.steps import has_failed, marked
+from memcli.cli.browser.steps import marked
 from memcli.cli.output import one_line, safe
 from memcli.cli.views.compactions import lost_text, sizes, why_no_summary
 from memcli.cli.views.repeats import CAUSES
@@ -129,7 +129,7 @@ def title(step: Step) -> Text:
 def subtitle(step: Step) -> Text:
     state = step.state if isinstance(step, Task) and step.id and step.state != "completed" else ""
     time = f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else ""
-    return Text(" · ".join(filter(None, (state, time))), "red" if has_failed(step) else "")
+    return Text(" · ".join(filter(None, (state, time))), "red" if step.failed else "")
 
 
 def lines(step: Step, moment: Selection) -> Iterator[Text]:

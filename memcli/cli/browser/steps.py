@@ -35,13 +35,9 @@ SIGNS = {
 _ROOM_FOR_IDS = 52
 
 
-def has_failed(step: Step) -> bool:
-    return getattr(step, "state", None) in ("failed", "rejected")
-
-
 def label(step: Step) -> Text:
     """Its sign, who it is from or for, and its gist."""
-    sign, style, _ = SIGNS["failed" if has_failed(step) else step.kind]
+    sign, style, _ = SIGNS["failed" if step.failed else step.kind]
     if step.kind == "compaction":
         return Text(f"{sign} Compaction", style)
     who = one_line(getattr(step, "peer", None) or getattr(step, "speaker", None) or "", 24)
@@ -186,7 +182,7 @@ class Navigator:
     def landmark(self, name: str) -> Wanted:
         landmarks: dict[str, Wanted] = {
             "compaction": lambda step: step.kind == "compaction",
-            "error": has_failed,
+            "error": lambda step: step.failed,
             "repeat": lambda step: step.step_number in self.found.repeats,
             "user message": lambda step: step.kind == "task",
         }

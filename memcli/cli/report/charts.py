@@ -105,8 +105,8 @@ def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], tim
     return _at_each_width(draw)
 
 
-def outcome(call: Outgoing) -> str:
-    if call.state in ("failed", "rejected"):
+def _outcome(call: Outgoing) -> str:
+    if call.failed:
         return "failed"
     return "completed" if call.state == "completed" else "other"
 
@@ -117,7 +117,7 @@ def _dots(lanes: Sequence[Sequence[Outgoing]], stride: int) -> dict[str, list[di
     for row, calls in enumerate(reversed(lanes), 1):
         shared: dict[tuple[str, int], list[Outgoing]] = {}
         for call in calls:
-            shared.setdefault((outcome(call), call.step_number // stride), []).append(call)
+            shared.setdefault((_outcome(call), call.step_number // stride), []).append(call)
         for (name, _), (call, *more) in shared.items():
             label = f"{call.handle}, {call.state}"
             label += f", and {plural(len(more), 'more call')}" if more else ""

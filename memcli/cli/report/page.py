@@ -112,6 +112,7 @@ def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
             "kind": step.kind,
             "who": words.line(who(step)),
             "state": shown_state(step, figures.replied_at),
+            "failed": step.failed,
             "cause": repeats[number].cause if number in repeats else "",
             "round": f"round {rounds[number]}" if number in rounds else "",
             "time": f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else "",
@@ -129,7 +130,10 @@ def filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:
     groups = {"Type": "kind", "State": "state", "Repeats": "cause", "Debate": "round"}
     found: dict[str, Counter[str]] = {label: Counter() for label in groups}
     for row in rows:
-        found["Repeats"].update(["repeat"] if row["cause"] else [])
+        if row["cause"]:
+            found["Repeats"]["repeat"] += 1
+        if row["failed"] and row["state"] != "failed":
+            found["State"]["failed"] += 1
         for label, key in groups.items():
             found[label].update([row[key]] if row[key] else [])
     return {label: counts for label, counts in found.items() if counts}
@@ -295,7 +299,7 @@ def _calls(figures: ReportFigures, words: Wording) -> dict[str, Any]:
     return {
         "peers": _with_the_rest(sorted(bars, key=lambda bar: -bar.tokens)),
         "lanes": lanes,
-        "failed": sum(charts.outcome(call) == "failed" for call in figures.calls),
+        "failed": sum(call.failed for call in figures.calls),
         "unfinished": sum(call.state not in FINAL_STATES for call in figures.calls),
     }
 

@@ -11,7 +11,8 @@ const MOST_LINKS = 20;
 const byId = (id) => document.getElementById(id);
 const commas = (number) => number.toLocaleString("en");
 const steps = JSON.parse(byId("data").textContent);
-const failed = (step) => step.state === "failed" || step.state === "rejected";
+// A call that was rejected with an error is found both as "rejected" and as "failed".
+const states = (step) => (step.failed ? [step.state, "failed"] : [step.state]);
 const settled = (step) => ["", "completed", "answered"].includes(step.state);
 let found = steps;
 let start = 0;
@@ -27,7 +28,7 @@ function element(tag, className, ...children) {
 
 function searchable(step) {
   if (step.text) return step.text;
-  const facts = [step.id, step.who, step.state, step.round, Object.entries(step.links).flat(2).join(" ")];
+  const facts = [step.id, step.who, ...states(step), step.round, Object.entries(step.links).flat(2).join(" ")];
   step.text = [...facts, ...step.fields.flat()].join("\n");
   return step.text;
 }
@@ -115,7 +116,7 @@ function row(step) {
   const flags = [!settled(step) && step.state, step.cause && "repeat", step.round].filter(Boolean);
   const summary = element(
     "summary",
-    `is-${failed(step) ? "failed" : settled(step) ? step.kind : "other"}`,
+    `is-${step.failed ? "failed" : settled(step) ? step.kind : "other"}`,
     element("span", "id", step.id),
     element("span", "who", step.who),
     previewCell(step),
@@ -157,7 +158,7 @@ function search(text, only) {
   if (byId("filter").selectedIndex < 0) byId("filter").value = only = "";
   const words = text.split(/\s+/).filter(Boolean).map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
   const patterns = words.map((word) => new RegExp(word, "i"));
-  const wanted = (step) => !only || [step.kind, step.state, step.round, step.cause, step.cause && "repeat"].includes(only);
+  const wanted = (step) => !only || [step.kind, ...states(step), step.round, step.cause, step.cause && "repeat"].includes(only);
   anyWord = words.length ? new RegExp(words.join("|"), "gi") : null;
   found = steps.filter((step) => wanted(step) && patterns.every((word) => word.test(searchable(step))));
 }

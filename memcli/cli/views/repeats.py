@@ -23,7 +23,7 @@ Node = dict[str, Any]
 CAUSES = {
     "forgotten": "the earlier result had left the context",
     "redundant": "the same result was still in the context",
-    "retry": "the earlier call failed, or never got its result",
+    "retry": "the earlier call failed, or gave no usable result",
     "changed": "the result differs",
     "recheck": "a write in between could have changed the result, so it looked again",
     "polling": "it was waiting for something to change",

@@ -170,7 +170,7 @@ def print_log(out: Console, steps: Sequence[Step], marks: LogState) -> None:
         [
             (str(step.step_number), "dim"),
             (f"{step.timestamp:%H:%M:%S}" if step.timestamp else "-", "dim"),
-            ("failed", "red") if getattr(step, "state", None) == "failed" else step.kind,
+            ("failed", "red") if step.failed else step.kind,
             (step.handle, "cyan"),
             (step.speaker if isinstance(step, MessageStep) else getattr(step, "peer", "")) or "",
             (f"({word}) {gist(step)}", "dim") if (word := standing(marks, step)) else gist(step),

@@ -56,7 +56,7 @@ def _print_call(out: Console, call: CallEntry, full: bool) -> None:
     asked = fit(one_line(headline(step)), out.width - len(step.handle) - 3)
     _line(out, Text.assemble("→ ", (step.handle, "cyan"), f" {asked}"))
     if not full:
-        _line(out, Text(f"  └ {one_line(call.outcome)}", "red" if call.has_failed else "dim"))
+        _line(out, Text(f"  └ {one_line(call.outcome)}", "red" if call.step.failed else "dim"))
         return
     for name, body in sections(step).items():
         if body and name != "Thought":

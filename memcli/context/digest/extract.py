@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from memcli.calls import describe, tools
 from memcli.calls.describe import gist, headline, outcome_of
-from memcli.calls.effects import Effects, call_info, effects, failed
+from memcli.calls.effects import Effects, call_info, effects, unusable_result
 from memcli.calls.results import still_running, unwrap
 from memcli.calls.scripts import inner_calls
 from memcli.context.digest.weights import TUNING
@@ -323,7 +323,7 @@ def notes_of(step: Step) -> Notes:
 def _note_call(notes: Notes, call: Outgoing) -> None:
     shown, asked = uncoloured(result_text(call)), request_text(call)
     notes.said, notes.asked, notes.shown = map(names, (call.thought or "", asked, shown))
-    notes.has_failed = failed(call)
+    notes.has_failed = unusable_result(call)
     _prose(notes, "thought", call.thought or "", TUNING.words)
     if isinstance(call, DelegationStep):
         _prose(notes, "asked", call.request, TUNING.report, reach=0.25)
