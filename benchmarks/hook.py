@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import random
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from benchmarks.harness import Result, compare, launch
-from benchmarks.importing import TIME, claude_code, codex
+from benchmarks.importing import claude_code, claude_session, codex
+from tests.invented import TIME, ClaudeLines
 
 GROWTH = 50
 ROUNDS = 7
@@ -61,27 +63,21 @@ class Agent:
 
 class ClaudeCode(Agent):
     client, title, writes_before_hook = "claude-code", "Claude Code", False
-    _lines = 0
+
+    @cached_property
+    def _lines(self) -> ClaudeLines:
+        return claude_session(self.name)
 
     def call(self, at: int, command: str, output: str) -> list[dict]:
-        return claude_code(self.name, at, command, output)
+        return claude_code(self._lines, self.name, at, command, output)
 
     def said(self, text: str) -> dict:
-        return {"type": "user", "message": {"role": "user", "content": text}}
+        return self._lines.user(text)
 
     def compaction(self) -> list[dict]:
-        boundary = {"type": "system", "subtype": "compact_boundary"}
-        boundary["compactMetadata"] = {"trigger": "auto", "preTokens": 160_000}
-        return [boundary, self.said(SUMMARY) | {"isCompactSummary": True}]
-
-    def write(self, lines: list[dict]) -> None:
-        """Each line names the one before it."""
-        for line in lines:
-            before = f"{self._lines:036}" if self._lines else None
-            self._lines += 1
-            line |= {"sessionId": self.name, "timestamp": TIME, "uuid": f"{self._lines:036}"}
-            line["logicalParentUuid" if "subtype" in line else "parentUuid"] = before
-        super().write(lines)
+        metadata = {"trigger": "auto", "preTokens": 160_000}
+        boundary = self._lines.boundary(metadata, logicalParentUuid=self._lines.parent)
+        return [boundary, self._lines.user(SUMMARY, isCompactSummary=True)]
 
 
 class Codex(Agent):

@@ -6,20 +6,17 @@ import json
 import random
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Result, beside_a_writer, compare, cpu_seconds
 from memcli.session import imports
 from memcli.session.catalog import Catalog
 from memcli.session.imports import Options
+from tests.invented import TIME, ClaudeLines, result, use
 
 FOLDER_BYTES, USUAL_FILE = 200_000_000, 1_400_000
-TIME = "2026-01-05T10:00:00.000Z"
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
-
-
-def link(line: int) -> dict:
-    return {"uuid": f"{line:036}", "parentUuid": f"{line - 1:036}" if line else None}
 
 
 def codex_usage(requests: int) -> dict:
@@ -28,10 +25,13 @@ def codex_usage(requests: int) -> dict:
     return {name: requests * count for name, count in each.items()}
 
 
-def claude_code(run: str, at: int, command: str, output: str) -> list[dict]:
-    """A call as Claude Code writes it: with bookkeeping, and its output twice."""
-    common = {"sessionId": run, "timestamp": TIME, "cwd": "/srv/shop", "version": "2.1.0"}
-    common |= {"isSidechain": False, "userType": "external", "gitBranch": "main"}
+def claude_session(run: str) -> ClaudeLines:
+    common = {"cwd": "/srv/shop", "version": "2.1.0", "gitBranch": "main"}
+    return ClaudeLines(run, isSidechain=False, userType="external", **common)
+
+
+def claude_code(lines: ClaudeLines, run: str, at: int, command: str, output: str) -> list[dict]:
+    """Return a call as Claude Code writes it: with bookkeeping, and its output twice."""
     usage = {
         "input_tokens": 3,
         "cache_creation_input_tokens": 900,
@@ -40,17 +40,13 @@ def claude_code(run: str, at: int, command: str, output: str) -> list[dict]:
         "output_tokens": 90,
         "service_tier": "standard",
     }
-    use = {"type": "tool_use", "id": f"t{at}", "name": "Bash", "input": {"command": command}}
-    result = {"type": "tool_result", "tool_use_id": f"t{at}", "content": output}
-    said = {"role": "assistant", "id": f"msg_01{run}{at:06}", "usage": usage}
+    said = {"id": f"msg_01{run}{at:06}", "usage": usage}
     said |= {"model": "claude-opus-4-5", "type": "message", "stop_reason": None}
-    reply = common | {"type": "assistant", "requestId": f"req_01{run}{at:06}"}
-    text = {"type": "text", "text": f"Next, {command}."}
-    answer = {"message": {"role": "user", "content": [result]}, "toolUseResult": {"stdout": output}}
+    request = f"req_01{run}{at:06}"
     return [
-        reply | link(3 * at) | {"message": said | {"content": [text]}},
-        reply | link(3 * at + 1) | {"message": said | {"content": [use]}},
-        common | link(3 * at + 2) | {"type": "user"} | answer,
+        lines.assistant([{"type": "text", "text": f"Next, {command}."}], said, requestId=request),
+        lines.assistant(use(f"t{at}", command=command), said, requestId=request),
+        lines.user(result(f"t{at}", output), toolUseResult={"stdout": output}),
     ]
 
 
@@ -77,14 +73,15 @@ def codex(run: str, at: int, command: str, output: str) -> list[dict]:
 def write_session(path: Path, seed: int, size: int) -> int:
     """An invented session. Outputs are heavy-tailed, with a median under 1 KB, and all differ."""
     draw, written, at = random.Random(seed), 0, 0
+    name = f"session-{seed:08}"
+    make = codex if seed % 2 else partial(claude_code, claude_session(name))
     with path.open("w") as file:
         while written < size:
             rows = min(int(draw.lognormvariate(2.8, 1.4)) + 1, 4000)
             output = "\n".join(
                 f'\tif err := load("{draw.getrandbits(64):x}"); err != nil {{' for _ in range(rows)
             )
-            make = codex if seed % 2 else claude_code
-            for line in make(f"session-{seed:08}", at, f"cat pkg/file_{seed}_{at}.go", output):
+            for line in make(name, at, f"cat pkg/file_{seed}_{at}.go", output):
                 written += file.write(json.dumps(line) + "\n")
             at += 1
     return written

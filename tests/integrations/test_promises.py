@@ -4,9 +4,8 @@ import json
 import logging
 import random
 import re
-import sqlite3
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -16,6 +15,7 @@ from memcli.integrations.tools import NAMES
 from memcli.memory import session_of
 from memcli.messages.write import DIGEST_TOOL
 from memcli.store import database
+from tests.faults import full, locked
 from tests.integrations.drivers import (
     APPS,
     Fit,
@@ -417,26 +417,6 @@ def test_a_note_goes_when_its_call_leaves_the_messages(app, earlier):
 # A broken store stops no agent
 
 
-@contextmanager
-def locked(app):
-    with closing(sqlite3.connect(app.path, isolation_level=None, check_same_thread=False)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        yield
-
-
-@contextmanager
-def full(app):
-    """The file cannot grow, so a write fails unless it fits the pages that are there."""
-
-    def allow(pages):
-        with app.memory("ann")._log.db.outside_transaction() as sql:
-            sql.execute(f"PRAGMA max_page_count = {pages}")
-
-    allow(1)  # SQLite takes this for the present size.
-    yield
-    allow(10**9)
-
-
 RECEIPT = " ".join(f"Charged {number}." for number in range(3000))
 """It needs pages of its own."""
 either_fault = pytest.mark.parametrize("fault", [locked, full])
@@ -454,7 +434,7 @@ def breaking_in_a_tool(app, fault):
     with ExitStack() as stack:
 
         def charge():
-            charges.append(fault and stack.enter_context(fault(app)))
+            charges.append(fault and stack.enter_context(fault(app.memory("ann"))))
             return RECEIPT
 
         app.on_act = charge
@@ -515,7 +495,7 @@ def test_erased_text_stays_out_while_the_store_is_broken(app, fault):
 @every_app
 def test_the_budget_holds_while_the_store_is_broken(app):
     app.say("ann", "Hello")
-    with locked(app):
+    with locked(app.memory("ann")):
         turn = app.say("ann", "Audit them", *MANY)
     assert max(app.model.counts) <= app.budget
     assert "Audit them" in turn.last and page(16) in turn.last
@@ -524,7 +504,7 @@ def test_the_budget_holds_while_the_store_is_broken(app):
 @every_app
 def test_a_conversation_that_starts_while_the_store_is_broken_is_its_own(app):
     confide(app)
-    with locked(app):
+    with locked(app.memory("ann")):
         turn = app.say("bob", "Good day", PRYING)
     app.restart()
     assert "4711" not in turn.all

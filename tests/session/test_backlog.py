@@ -1,11 +1,9 @@
 """A locked or full database stops no agent, and what was missed is stored afterwards."""
 
 import json
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
 
 import pytest
 
@@ -14,26 +12,9 @@ from memcli.errors import StoreError
 from memcli.integrations.plain import record_tool
 from memcli.memory import session_of
 from memcli.store import database
+from tests.faults import full, locked
 from tests.providers import request_tokens
 from tests.session.styles import history, log, said, user
-
-
-@contextmanager
-def locked(memory):
-    with closing(sqlite3.connect(session_of(memory).log.db.path, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        yield
-
-
-@contextmanager
-def full(memory):
-    db = session_of(memory).log.db
-    with db.outside_transaction() as sql:
-        sql.execute("PRAGMA max_page_count = 1")  # SQLite takes that as the present size.
-    yield
-    with db.outside_transaction() as sql:
-        sql.execute("PRAGMA max_page_count = 1000000")
-
 
 either_way = pytest.mark.parametrize("broken", [locked, full])
 

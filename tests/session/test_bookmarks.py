@@ -13,8 +13,8 @@ from memcli.session.catalog import Catalog
 from memcli.session.imports import Options, import_file, stored_run
 from memcli.store import files
 from memcli.traces import records
+from tests.invented import ClaudeCode, Codex, invented
 from tests.paths import CASES, TRACES, needs_shared
-from tests.session.invented import ClaudeCode, Codex, invented
 from tests.traces.helpers import SAMPLES
 
 AGENTS = [ClaudeCode, Codex]

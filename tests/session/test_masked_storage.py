@@ -12,7 +12,7 @@ from memcli.cli.repl.prompt import candidates
 from memcli.integrations.plain import record_tool
 from memcli.memory import session_of
 from memcli.text.masking import MASK
-from tests.integrations.hooks.invented import claude_lines, claude_transcript, result, use
+from tests.invented import claude_lines, claude_transcript, result, use
 from tests.programs import write_trace
 
 SECRET = "zq7x4lmw0rd9"

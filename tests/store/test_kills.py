@@ -25,9 +25,9 @@ from memcli.session.catalog import Catalog
 from memcli.session.imports import stored_run
 from memcli.store import imports
 from memcli.traces.native import run_lines
+from tests.invented import ClaudeCode, invented
 from tests.paths import CASES, ROOT
 from tests.programs import call_line, write_trace
-from tests.session.invented import ClaudeCode, invented
 
 KILLS = int(os.environ.get("MEMCLI_KILLS", 80))
 SECRET = "zqxjkvbwsecret"

@@ -12,9 +12,9 @@ import pytest
 
 from memcli.session.catalog import Catalog
 from memcli.session.imports import Options, import_file, stored_run
+from tests.invented import ClaudeCode, Codex, invented
 from tests.paths import CASES
 from tests.programs import memcli_process, write_trace
-from tests.session.invented import ClaudeCode, Codex, invented
 
 SECRET = "zqxjkvbwsecret"
 

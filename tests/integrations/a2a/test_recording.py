@@ -15,9 +15,9 @@ from a2a.utils.errors import A2AError
 from memcli import Memory, TaskStep
 from memcli.integrations.a2a import RecordingClient
 from memcli.store import database
+from tests.faults import locked
 from tests.integrations.a2a.listeners import client_of, folded, listening, request
 from tests.paths import ROOT
-from tests.session.test_backlog import locked
 from tests.test_docs import snippets
 
 

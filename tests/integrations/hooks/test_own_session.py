@@ -5,7 +5,7 @@ from mcp import Client
 
 from memcli.integrations.hooks.clients import CLIENTS
 from memcli.integrations.mcp import build_client_server
-from tests.integrations.hooks.invented import claude_transcript, codex_transcript, result, use
+from tests.invented import claude_transcript, codex_transcript, result, use
 
 LOOKUP = "mcp__memcli__get_tool_result"
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from memcli.cli.hook import is_asked_for
-from tests.integrations.hooks.invented import claude_transcript, codex_transcript
+from tests.invented import claude_transcript, codex_transcript
 from tests.programs import MEMCLI, memcli_process
 
 RULE = "Never touch the folder ledger-archive."

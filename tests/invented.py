@@ -1,12 +1,84 @@
-"""Invented Claude Code and Codex sessions, full of what refers to earlier lines."""
+"""Invented Claude Code and Codex transcripts, for the tests and the benchmarks."""
 
 import json
 import random
 from datetime import UTC, datetime, timedelta
 
+from tests.programs import write_trace
+
+TIME = "2026-02-03T09:00:00.000Z"
+
+
+class ClaudeLines:
+    """A builder of Claude Code's lines, each of which names the one before it as its parent."""
+
+    def __init__(self, session, **common):
+        self.parent = None
+        self._common = {"sessionId": session, "timestamp": TIME} | common
+        self._count = 0
+
+    def line(self, kind, **fields):
+        uuid = f"{self._common.get('agentId', '')}{self._count:036}"
+        line = {"type": kind, "uuid": uuid, "parentUuid": self.parent} | self._common | fields
+        self.parent, self._count = line["uuid"], self._count + 1
+        return line
+
+    def user(self, content, **fields):
+        return self.line("user", message={"role": "user", "content": content}, **fields)
+
+    def assistant(self, content, message=None, **fields):
+        """`message` has the fields that go beside the content, such as `id` and `usage`."""
+        message = {"role": "assistant", **(message or {}), "content": content}
+        return self.line("assistant", message=message, **fields)
+
+    def boundary(self, metadata, **fields):
+        """Return the line that starts a compaction. The chain of parents starts afresh there."""
+        self.parent = None
+        return self.line("system", subtype="compact_boundary", compactMetadata=metadata, **fields)
+
+
+def use(id, name="Bash", **arguments):
+    return [{"type": "tool_use", "id": id, "name": name, "input": arguments}]
+
+
+def result(id, text):
+    return [{"type": "tool_result", "tool_use_id": id, "content": text}]
+
+
+def claude_lines(session, *contents, agent=None):
+    """Yield a line for each content, from the user and the model by turns."""
+    lines = ClaudeLines(session, **({"isSidechain": True, "agentId": agent} if agent else {}))
+    for number, content in enumerate(contents):
+        yield lines.assistant(content) if number % 2 else lines.user(content)
+
+
+def claude_transcript(folder, session, rule, *more, agent=None, output="ok"):
+    name = f"{session}/subagents/agent-{agent}" if agent else session
+    contents = rule, use("t1", command="cat a.txt"), result("t1", output), *more
+    lines = claude_lines(session, *contents, agent=agent)
+    return write_trace(folder / "claude" / "projects" / "-shop" / f"{name}.jsonl", lines)
+
+
+def codex_transcript(folder, thread, rule, output="ok"):
+    """Write a short Codex session that ends on a compaction which keeps nothing."""
+    said = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": rule}]}
+    call = {"name": "exec_command", "arguments": '{"cmd": "cat a.txt"}', "call_id": "c1"}
+    records = [
+        ("session_meta", {"id": thread}),
+        ("response_item", said),
+        ("response_item", {"type": "function_call"} | call),
+        ("response_item", {"type": "function_call_output", "call_id": "c1", "output": output}),
+        ("compacted", {"message": "A file was read.", "replacement_history": []}),
+    ]
+    path = folder / "codex/sessions/2026/02/03" / f"rollout-2026-02-03T09-00-00-{thread}.jsonl"
+    return write_trace(path, ({"timestamp": TIME, "type": k, "payload": p} for k, p in records))
+
 
 class _Writer:
-    """Each method without an underscore writes one happening."""
+    """A random session, full of lines that refer to earlier ones.
+
+    Each method without an underscore, apart from `text`, writes one kind of event.
+    """
 
     def __init__(self, seed):
         self._draw, self._count, self.lines = random.Random(seed), 0, []
@@ -35,37 +107,37 @@ class _Writer:
 class ClaudeCode(_Writer):
     def __init__(self, seed):
         super().__init__(seed)
-        self._uuids, self._open, self._agents, self._parent = [], [], [], None
+        self._claude = ClaudeLines("s")
+        self._uuids, self._open, self._agents = [], [], []
         self.prompt()
 
-    def _line(self, kind, **fields):
-        line = {"type": kind, "uuid": self._id(), "parentUuid": self._parent, "sessionId": "s"}
+    def _line(self, build, *arguments, **fields):
+        self._uuids.append(self._id())
         place = {"cwd": f"/Private/{self._count}", "gitBranch": f"Private-{self._count // 9}"}
-        self.lines.append(line | place | {"timestamp": self._time()} | fields)
-        self._uuids.append(line["uuid"])
-        self._parent = line["uuid"]
+        fields |= place | {"uuid": self._uuids[-1], "timestamp": self._time()}
+        self.lines.append(build(*arguments, **fields))
 
     def _user(self, content, **fields):
-        self._line("user", message={"role": "user", "content": content}, **fields)
+        self._line(self._claude.user, content, **fields)
 
     def _reply(self, *blocks, **fields):
-        message = {"role": "assistant", "id": self._id("msg_"), "model": "claude"}
+        message = {"id": self._id("msg_"), "model": "claude"}
         counted = self._draw.random() > 0.05
         for output, block in enumerate(blocks, 1):
             usage = {"input_tokens": len(self._uuids), "output_tokens": output if counted else -1}
             message.setdefault("usage", usage)
             message["usage"] = message["usage"] | {"output_tokens": usage["output_tokens"]}
-            self._line("assistant", message=message | {"content": [block]}, **fields)
+            self._line(self._claude.assistant, [block], message, **fields)
 
     def _ask(self, name, count=1):
         ids = [self._id("toolu_") for _ in range(count)]
         order = {"prompt": self._words(), "subagent_type": "helper"}
-        uses = [{"type": "tool_use", "id": id, "name": name, "input": order} for id in ids]
+        uses = [block for id in ids for block in use(id, name, **order)]
         self._reply({"type": "text", "text": self._words()}, *uses)
         return ids
 
     def _answer(self, id, **fields):
-        self._user([{"type": "tool_result", "tool_use_id": id, "content": self._words()}], **fields)
+        self._user(result(id, self._words()), **fields)
 
     def prompt(self):
         self._user(self._words())
@@ -98,19 +170,19 @@ class ClaudeCode(_Writer):
             self._user(f"<task-notification>{news}</task-notification>")
 
     def sub_agent(self):
-        own, parent = {"isSidechain": True, "agentId": f"a{self._draw.randrange(4)}"}, self._parent
+        own = {"isSidechain": True, "agentId": f"a{self._draw.randrange(4)}"}
+        parent = self._claude.parent
         self._user(self._words(), **own)
         self._reply({"type": "text", "text": self._words()}, **own)
-        self._parent = parent
+        self._claude.parent = parent
 
     def rewind(self):
-        self._parent = self._draw.choice(self._uuids)
+        self._claude.parent = self._draw.choice(self._uuids)
         self.prompt()
 
     def compaction(self):
         kept = {"preTokens": 9000, "preservedMessages": {"uuids": self._uuids[-7:]}}
-        self._parent = None
-        self._line("system", subtype="compact_boundary", compactMetadata=kept)
+        self._line(self._claude.boundary, kept)
         self._user(self._words(), isCompactSummary=True)
 
     def copy(self):
@@ -204,7 +276,7 @@ class Codex(_Writer):
 
 
 def invented(agent, seed, length=40):
-    """Half of the happenings are plain calls, and the rest any of the others."""
+    """Return a random session of `ClaudeCode` or `Codex`. Half of its events are plain calls."""
     writer, draw = agent(seed), random.Random(seed)
     names = ["bad_line", *(name for name in vars(agent) if not name.startswith("_"))]
     for _ in range(length):
