@@ -54,8 +54,9 @@ def test_a_request_declined_without_an_error_is_a_failure_nowhere(cli):
 def test_show_and_the_reports_chart_mark_the_same_calls(cli, trace, monkeypatch):
     cli("replay", trace)
     chart = cli("report", "-o", "-").out
-    dots = chart.rpartition('class="series is-failed"')[2].partition("</svg>")[0]
-    assert sorted(re.findall(r'href="#(TR-\d)"', dots)) == FAILED
+    series = [each.partition("</svg>")[0] for each in chart.split('class="series is-')]
+    dots = "".join(each for each in series if each.startswith('failed"'))
+    assert sorted(set(re.findall(r'href="#(TR-\d)"', dots))) == FAILED
 
     monkeypatch.setenv("FORCE_COLOR", "1")
     assert re.findall(r"(TR-\d).*\n\x1b\[31m", cli("show").out) == FAILED
