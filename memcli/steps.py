@@ -25,7 +25,7 @@ class Step:
     """What every step has. The memory gives out `step_number`, and `id` to outgoing steps."""
 
     kind: ClassVar[Kind]
-    _text_fields: ClassVar[tuple[str, ...]] = ()
+    text_fields: ClassVar[tuple[str, ...]] = ()
 
     step_number: int = 0
     id: str | None = None
@@ -36,11 +36,11 @@ class Step:
     def __post_init__(self) -> None:
         # The instance's own dict is the one way past `frozen` that costs next to nothing.
         own = self.__dict__
-        for name in self._text_fields:
+        for name in self.text_fields:
             if own[name] is not None and type(own[name]) is not str:
                 own[name] = as_text(own[name])
-        if self._text_fields and own[self._text_fields[0]] is None:
-            own[self._text_fields[0]] = ""  # As SDKs give it for a message with no words.
+        if self.text_fields and own[self.text_fields[0]] is None:
+            own[self.text_fields[0]] = ""  # As SDKs give it for a message with no words.
         if self.timestamp is not None:
             own["timestamp"] = as_utc(self.timestamp)
         check_extra(self.extra)
@@ -48,7 +48,7 @@ class Step:
     @property
     def text(self) -> str:
         """What the step says or asks."""
-        return str(self.__dict__[self._text_fields[0]] or "")
+        return str(self.__dict__[self.text_fields[0]] or "")
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -65,14 +65,24 @@ class Step:
         """An id that names this step and no other: its `id`, or else `step-N`."""
         return self.id or f"step-{self.step_number}"
 
-    def _with(self, **changes: Any) -> Self:
-        """A copy with changes that are known to be valid: `replace` without the checks."""
+    @property
+    def who(self) -> str | None:
+        """The other party, if the step names one: a tool, a peer or a speaker."""
+        return None
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The step's `extra`, or an empty dict if it has none."""
+        return self.extra or {}
+
+    def unchecked_copy(self, **changes: Any) -> Self:
+        """Copy the step with changes that are known to be valid. For memcli's own use."""
         copy = object.__new__(type(self))
         copy.__dict__.update(self.__dict__, **changes)
         return copy
 
-    def _replaced(self, changes: dict[str, Any]) -> Self:
-        """As `replace`, with the checks but without a frozen class's slow constructor."""
+    def checked_copy(self, changes: dict[str, Any]) -> Self:
+        """Copy the step as `dataclasses.replace` does, but faster. For memcli's own use."""
         copy = object.__new__(type(self))
         object.__setattr__(copy, "__dict__", self.__dict__ | changes)
         copy.__post_init__()
@@ -84,7 +94,7 @@ class SystemPromptStep(Step):
     """Standing instructions."""
 
     kind = "system"
-    _text_fields = ("content",)
+    text_fields = ("content",)
 
     content: str
 
@@ -94,7 +104,7 @@ class MessageStep(Step):
     """Something said: by this agent, or by another `speaker`."""
 
     kind = "message"
-    _text_fields = ("content", "speaker")
+    text_fields = ("content", "speaker")
 
     content: str
     speaker: str | None = None
@@ -105,13 +115,17 @@ class MessageStep(Step):
         if self.round is not None and type(self.round) is not int:
             raise InvalidError(f"A round must be a whole number, not {self.round!r}.")
 
+    @property
+    def who(self) -> str | None:
+        return self.speaker
+
 
 @dataclass(frozen=True)
 class ScratchpadStep(Step):
     """A note, fact or plan. A pinned one is in every context."""
 
     kind = "note"
-    _text_fields = ("content",)
+    text_fields = ("content",)
 
     content: str
     pinned: bool = False
@@ -122,7 +136,7 @@ class CompactionStep(Step):
     """The traced agent compacted its own context here."""
 
     kind = "compaction"
-    _text_fields = ("summary",)
+    text_fields = ("summary",)
 
     summary: str = ""
 
@@ -156,10 +170,14 @@ class Exchange(Step):
         own["error"] = self.error or None
         own["state"] = self.implied_state if own["state"] is None else as_state(self.state)
 
-    def _with_result(self, text: str) -> Self:
-        """A copy with another text for its result, which is still an error if it was one."""
+    def with_result(self, text: str) -> Self:
+        """Copy the step with another text for its result. An error stays an error."""
         response, error = (None, text) if self.error else (text, None)
-        return self._with(**{self._response_field: response, "error": error})
+        return self.unchecked_copy(**{self._response_field: response, "error": error})
+
+    @property
+    def who(self) -> str | None:
+        return getattr(self, "peer", None)
 
     @property
     def implied_state(self) -> State:
@@ -185,7 +203,7 @@ class TaskStep(Exchange):
     """Incoming: what a user or another agent asked of us."""
 
     kind = "task"
-    _text_fields = ("task", "peer", "task_id", "response", "error")
+    text_fields = ("task", "peer", "task_id", "response", "error")
 
     task: str
     peer: str | None = None
@@ -203,7 +221,7 @@ class DelegationStep(Exchange):
     """Outgoing: what we asked of another agent."""
 
     kind = "delegation"
-    _text_fields = (
+    text_fields = (
         "request",
         "peer",
         "task_id",
@@ -231,7 +249,7 @@ class ActionStep(Exchange):
     kind = "call"
     _unanswered = "working"
     _response_field = "observation"
-    _text_fields = (
+    text_fields = (
         "tool_name",
         "thought",
         "observation",
@@ -282,7 +300,7 @@ Task = TaskStep | DelegationStep | ActionStep
 
 def is_models_note(step: Step) -> bool:
     """Whether this is a model's note. It may repeat what a tool said, so it is never the user's."""
-    return step.kind == "note" and BY_MODEL.items() <= (step.extra or {}).items()
+    return step.kind == "note" and BY_MODEL.items() <= step.extras.items()
 
 
 def batches(steps: Iterable[Step]) -> list[list[Step]]:
@@ -298,9 +316,9 @@ def with_lines(step: Step, first: int, last: int) -> Step:
         raise InvalidError(f"{step.handle} has lines 1 to {len(lines)}, not {first} to {last}.")
     text = "\n".join(lines[first - 1 : last])
     return (
-        step._with_result(text)
+        step.with_result(text)
         if isinstance(step, Exchange)
-        else step._with(**{step._text_fields[0]: text})
+        else step.unchecked_copy(**{step.text_fields[0]: text})
     )
 
 

@@ -146,7 +146,7 @@ def _worth_reading(transcript: Transcript) -> Iterator[Step]:
         if step.step_number in state.removed or (is_plain and is_notice(step)):
             continue
         if isinstance(step, ActionStep) and is_plain and not unusable_result(step):
-            step = step._with_result("")
+            step = step.with_result("")
         if not any(BRIEF_START in part for part in step.parts):
             yield masked(step, lambda text: redact(uncoloured(text)))
 

@@ -50,11 +50,11 @@ class Compaction:
 
     @property
     def encrypted(self) -> bool:
-        return bool((self.step.extra or {}).get("encrypted"))
+        return bool(self.step.extras.get("encrypted"))
 
     def awaited(self, step: DelegationStep) -> bool:
         """Whether a delegation had no answer then, though it may have one now."""
-        noted = (self.step.extra or {}).get("open")
+        noted = self.step.extras.get("open")
         return step.state not in FINAL_STATES or (isinstance(noted, list) and step.call_id in noted)
 
 
@@ -118,7 +118,7 @@ def _measure(compaction: Compaction, occupancy: ContextSizes, start: float, end:
     number = compaction.step.step_number
     before = [prompt.tokens for prompt in occupancy.prompts if start <= prompt.step < number]
     after = [prompt.tokens for prompt in occupancy.prompts if number <= prompt.step < end]
-    noted = as_count((compaction.step.extra or {}).get("tokens_before"))
+    noted = as_count(compaction.step.extras.get("tokens_before"))
     compaction.tokens_before = noted or (before[-1] if before else None)
     compaction.tokens_after = after[0] if after else None
     compaction.estimated = occupancy.estimated

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, islice, pairwise
@@ -24,6 +24,7 @@ from memcli.log.window import Limits, Playback
 from memcli.messages.content import objects
 from memcli.messages.read import MESSAGE
 from memcli.steps import MessageStep, Outgoing, Step
+from memcli.text import Count
 
 _SMALLEST_TELLING = 100
 """In a smaller growth, the wrapping of messages outweighs the text."""
@@ -64,7 +65,6 @@ def fit_scale(growths: Iterable[PromptGrowth]) -> Scale:
     return Scale(ratio, wrapping)
 
 
-Count = Callable[[str], int]
 Category = tuple[str, str]
 """A kind of content, and for `tool` the tool's name."""
 
@@ -229,7 +229,7 @@ def _band_of(step: Step) -> Category:
 
 
 def _sizes_of(step: Step, count: Count) -> Counter[Category]:
-    extra = step.extra or {}
+    extra = step.extras
     thoughts = [extra.get("thought"), *(b.get("thinking") for b in objects(extra.get("reasoning")))]
     thinking = sum(count(text) for text in thoughts if isinstance(text, str))
     if not isinstance(step, Outgoing):
@@ -247,7 +247,7 @@ Point = tuple[int, Sizes]
 _KIND_OF = {"note": "message", "compaction": "summary"}
 
 
-def sizes_of(step: Step, count: Callable[[str], int]) -> Sizes:
+def sizes_of(step: Step, count: Count) -> Sizes:
     if isinstance(step, Outgoing):
         thought, request, result = map(count, step.parts)
         return Sizes(call=thought + request, result=result)
@@ -261,7 +261,7 @@ def total(many: Iterable[Sizes]) -> Sizes:
     return found
 
 
-def growth(entries: Sequence[Entry], count: Callable[[str], int]) -> Iterator[Point]:
+def growth(entries: Sequence[Entry], count: Count) -> Iterator[Point]:
     """Each step counts with its last result, and a system prompt that is repeated only once."""
     state, held, prompts = LogState(), Sizes(), dict[str, int]()
     sizes = {number: sizes_of(step, count) for number, step in LogState(entries).steps.items()}

@@ -11,6 +11,7 @@ from itertools import groupby, takewhile
 from operator import mul
 
 from memcli.steps import MessageStep
+from memcli.text import Count
 from memcli.text.shorten import excerpt
 from memcli.text.units import plural
 
@@ -59,7 +60,7 @@ def layers(
     window: int,
     exclude: Collection[str],
     budget: int | None,
-    count: Callable[[str], int],
+    count: Count,
 ) -> Statements:
     own = [message for message in messages if said_by(message, speaker)]
     others = [m for m in messages if not any(said_by(m, name) for name in (speaker, *exclude))]
@@ -72,9 +73,7 @@ def layers(
     )
 
 
-def transcript(
-    messages: Sequence[MessageStep], budget: int | None, count: Callable[[str], int]
-) -> str:
+def transcript(messages: Sequence[MessageStep], budget: int | None, count: Count) -> str:
     """Everything by round. Over the budget, the oldest statements go."""
     said = [(number, _line(message)) for number, message in with_rounds(messages)]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from memcli.calls.effects import effects, quoted_lines
@@ -17,6 +17,7 @@ from memcli.context.turns import Transcript
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
 from memcli.steps import ActionStep, DelegationStep, Exchange, Outgoing, Step, TaskStep
+from memcli.text import Count
 from memcli.text.shorten import stretches, within_limit
 from memcli.text.words import leaves
 
@@ -30,7 +31,7 @@ _SHORTEST_QUOTE = 24
 class Seen:
     """What a session has met so far, and who brought it up."""
 
-    def __init__(self, count: Callable[[str], int]) -> None:
+    def __init__(self, count: Count) -> None:
         self._count = count
         self._first_in_result: dict[str, bool] = {}
         self._results: list[str] = []
@@ -228,7 +229,7 @@ class ModelCall:
 class Timeline:
     """What each call needed. It is the same for every policy and budget."""
 
-    def __init__(self, name: str, entries: Iterable[Entry], count: Callable[[str], int]) -> None:
+    def __init__(self, name: str, entries: Iterable[Entry], count: Count) -> None:
         self.name, self.entries = name, list(entries)
         self.moments: list[ModelCall] = []
         self.texts: dict[str, str] = {}

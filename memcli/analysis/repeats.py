@@ -213,7 +213,7 @@ class CallIndex:
 
     def _source(self, step: Outgoing) -> Outgoing:
         """The call that really ran, for one that was answered from memory."""
-        id = (step.extra or {}).get("answered_from")
+        id = step.extras.get("answered_from")
         earlier = (record.step for record in reversed(self._by_number.values()))
         return next((each for each in earlier if each.id == id), step) if id else step
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
-from memcli.text import words
+from memcli.text import Count, words
 from memcli.text.shorten import cut
 from memcli.text.words import UNSPACED, readable, split
 
@@ -249,7 +249,7 @@ class Hit:
     """Whether the step holds the query as it was typed, in any letter case."""
 
 
-def render(hits: Iterable[Hit], budget: int, count: Callable[[str], int]) -> str:
+def render(hits: Iterable[Hit], budget: int, count: Count) -> str:
     """A line a hit, best first, within `budget` tokens. The last may be shortened."""
     text = ""
     for hit in hits:

@@ -35,7 +35,7 @@ def gist(step: Step) -> str:
 
 def headline(step: Step) -> str:
     """Who a step is from or for, and its gist."""
-    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    who = step.who
     return f"{who} {gist(step)}" if who else gist(step)
 
 

@@ -126,7 +126,7 @@ class Budget:
         if len(compressed) == len(turn):
             return self.sizer.brief(turn, self.summaries)
         shown = tuple(
-            without_media(step._with_result(self.sizer.brief([step], self.summaries).text))
+            without_media(step.with_result(self.sizer.brief([step], self.summaries).text))
             if step in compressed and isinstance(step, Outgoing)
             else step
             for step in turn

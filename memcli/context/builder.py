@@ -207,7 +207,11 @@ class Policy(Strategy):
 
         def restored(shown: Step) -> Step:
             at = shown.step_number - 1
-            return given[at] if shown is fed[at] else shown._with(step_number=given[at].step_number)
+            return (
+                given[at]
+                if shown is fed[at]
+                else shown.unchecked_copy(step_number=given[at].step_number)
+            )
 
         return [
             step

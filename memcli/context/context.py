@@ -13,9 +13,10 @@ from memcli.log.events import Entry, Mark
 from memcli.log.fold import Change
 from memcli.messages import write
 from memcli.messages.content import Json, first, text_of
-from memcli.messages.read import MESSAGE, Count
+from memcli.messages.read import MESSAGE
 from memcli.messages.write import STYLES, Message, reasoning, sendable
 from memcli.steps import Exchange, Outgoing, Step, is_models_note
+from memcli.text import Count
 from memcli.text.quoting import defused
 from memcli.values import as_text, to_json
 
@@ -128,7 +129,7 @@ class Context:
 
 def _shown(steps: Sequence[Step], without_reasoning: set[int]) -> list[Step]:
     return [
-        step._with(extra=(step.extra or {}) | {"reasoning": []})
+        step.unchecked_copy(extra=step.extras | {"reasoning": []})
         if step.step_number in without_reasoning
         else step
         for step in steps

@@ -21,10 +21,11 @@ from memcli.log.events import Request
 from memcli.log.fold import LogState
 from memcli.log.matching import hashes_of
 from memcli.messages.content import WEIGHT, Json
-from memcli.messages.read import MESSAGE, Count, Message, MessageGroup, plain
+from memcli.messages.read import MESSAGE, Message, MessageGroup, plain
 from memcli.messages.rewrite import rewritten, weights, without_thinking
 from memcli.messages.write import OPENING, STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
 from memcli.steps import Outgoing, Step, is_models_note
+from memcli.text import Count
 from memcli.values import fingerprint
 
 
@@ -70,7 +71,9 @@ class NumberedGroup:
                 own = {name: stored.__dict__[name] for name in ("step_number", "id", "timestamp")}
                 if isinstance(step, Outgoing):
                     own["batch"] = f"b{self.numbers[0]}"
-                steps.append(step._with(**own, extra={WEIGHT: weight} if weight > 0 else None))
+                steps.append(
+                    step.unchecked_copy(**own, extra={WEIGHT: weight} if weight > 0 else None)
+                )
         return tuple(steps)
 
     def shown_as(self, steps: Steps) -> list[Message]:
@@ -145,7 +148,7 @@ def digest(piece: Part, dialect: str) -> list[Message]:
 
 def _call_and_result(call: Step, dialect: str) -> list[Json]:
     if dialect == "gemini":
-        call = call._with(extra={"extra_content": UNSIGNED})
+        call = call.unchecked_copy(extra={"extra_content": UNSIGNED})
     return list(map(sendable, STYLES.get(dialect, to_openai)([(call,)], {})))[-2:]
 
 

@@ -12,9 +12,10 @@ from memcli.calls.describe import describe, summarize
 from memcli.context.turns import Turn
 from memcli.messages import write
 from memcli.messages.content import MEDIA_TOKENS, WEIGHT, dig, is_media, media_of, without_media
-from memcli.messages.read import MESSAGE, Count
+from memcli.messages.read import MESSAGE
 from memcli.messages.write import DIGEST_TOOL
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
+from memcli.text import Count
 from memcli.text.quoting import lookalikes
 from memcli.text.shorten import excerpt
 from memcli.text.units import plural
@@ -275,7 +276,7 @@ class Sizer:
             if len(args) > max(cap // 4, 8) and self.count(step.text) > cap:
                 args = {"input": cut(step.text)}
             changes["tool_args"] = args
-        return step._with(**changes)
+        return step.unchecked_copy(**changes)
 
 
 def _cuttable(step: Step) -> tuple[str, ...]:
@@ -283,7 +284,7 @@ def _cuttable(step: Step) -> tuple[str, ...]:
         return "thought", "observation", "error", "raw_llm_response"
     if isinstance(step, DelegationStep):
         return "thought", "request", "response", "error"
-    return ("task", "response", "error") if isinstance(step, TaskStep) else step._text_fields[:1]
+    return ("task", "response", "error") if isinstance(step, TaskStep) else step.text_fields[:1]
 
 
 def _flat(value: object) -> str:

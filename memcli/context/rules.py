@@ -46,7 +46,7 @@ def _with_results(frame: Budget, index: int, change: Callable[[Outgoing], str | 
     if part.form != "whole":
         return part
     shown = tuple(
-        without_media(step._with_result(text))
+        without_media(step.with_result(text))
         if isinstance(step, Outgoing) and (text := change(step))
         else step
         for step in part.steps
@@ -169,7 +169,7 @@ def apply_function(
             chosen.setdefault(index, {})[step.step_number] = step
             after = index + 1
     for number, (before, step) in enumerate(added, start=10**9):
-        part = frame.sizer.whole((step._with(step_number=number),))
+        part = frame.sizer.whole((step.unchecked_copy(step_number=number),))
         frame.interject(before, frame.sizer.within(part, frame.room // 2), f"{name} added it")
     for index in sorted(chosen, reverse=True):
         turn = transcript.turns[index]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from memcli.context.budget import Budget, grouped
@@ -10,6 +10,7 @@ from memcli.context.parts import Part, Sizer
 from memcli.context.planning import Planner, Strategy
 from memcli.context.turns import Transcript, Turn
 from memcli.log.fold import LogState
+from memcli.text import Count
 
 
 class Terms(NamedTuple):
@@ -23,7 +24,7 @@ class Terms(NamedTuple):
 class Shortener:
     """What the policy has learned is kept for as long as the turns are only added to."""
 
-    def __init__(self, policy: Strategy, count: Callable[[str], int]) -> None:
+    def __init__(self, policy: Strategy, count: Count) -> None:
         self.policy, self._count = policy, count
         self._budget: int | None = None
         self._start()

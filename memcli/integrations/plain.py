@@ -261,7 +261,7 @@ class _Tool:
         if earlier is None:
             pending.store(call)
             return _Run(pending, arguments.are_whole)
-        noted, text = earlier.extra or {}, earlier.result
+        noted, text = earlier.extras, earlier.result
         # These name the real call and keep its time, so that reuse cannot stretch a time to live.
         extra = {
             "returned": noted["returned"],
@@ -309,12 +309,12 @@ class _Tool:
         # `check` also matches a wider read, or another tool's, whose result is not this one's.
         if (step.tool_name, step.tool_args) != (self._name, call.tool_args):
             return None
-        return step if (step.extra or {}).get("returned") in ("text", "json") else None
+        return step if step.extras.get("returned") in ("text", "json") else None
 
 
 def _is_waiting(step: Step) -> bool:
     asked_for = isinstance(step, ActionStep) and step.state == "working" and bool(step.call_id)
-    return asked_for and _CLAIMED not in (step.extra or {})
+    return asked_for and _CLAIMED not in step.extras
 
 
 def _storable(value: Any) -> Any:

@@ -28,6 +28,7 @@ from memcli.steps import (
     ScratchpadStep,
     Step,
 )
+from memcli.text import Count
 from memcli.text.shorten import clip, shorten
 from memcli.text.units import plural
 from memcli.values import FINAL_STATES, as_arguments, as_text, to_json
@@ -397,7 +398,7 @@ def reach_of(session: Session) -> set[int] | None:
     return set() if is_fitted else None
 
 
-def _pages(text: str, limit: int, count: Callable[[str], int]) -> list[str]:
+def _pages(text: str, limit: int, count: Count) -> list[str]:
     """The text in pieces of at most `limit` tokens, cut at the end of a line where there is one."""
     pages, start = [], 0
     while start < len(text):

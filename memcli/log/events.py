@@ -54,8 +54,8 @@ class Update:
         if self.task_id is not None and step.kind != "call":
             changes["task_id"] = self.task_id
         if self.extra:
-            changes["extra"] = (step.extra or {}) | self.extra
-        return step._with(**changes)
+            changes["extra"] = step.extras | self.extra
+        return step.unchecked_copy(**changes)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def numbered(entries: Iterable[Entry]) -> Iterator[Entry]:
             steps += 1
             calls += (outgoing := isinstance(entry, Outgoing))
             id = (entry.id or f"TR-{calls}") if outgoing else None
-            entry = entry._with(step_number=steps, id=id)
+            entry = entry.unchecked_copy(step_number=steps, id=id)
         yield entry
 
 

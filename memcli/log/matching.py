@@ -55,12 +55,12 @@ def identity(step: Step) -> str:
         )
         said += step.call_id, step.peer, asked, step.thought or ""
     else:
-        said += step.text, *((step.extra or {}).get(key) for key in ("images", "files"))
+        said += step.text, *(step.extras.get(key) for key in ("images", "files"))
     return fingerprint(to_json(said))
 
 
 def hashes_of(step: Step) -> dict[str, str]:
-    found = (step.extra or {}).get(FIT)
+    found = step.extras.get(FIT)
     return found if isinstance(found, dict) else {}
 
 

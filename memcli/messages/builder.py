@@ -248,7 +248,7 @@ class RunBuilder:
             self._held = self._held if texts else None
         elif not texts and type(last) is MessageStep and ending.endswith(f"\n{last.text.strip()}"):
             self._drafts.pop()
-            if thought := (last.extra or {}).get("thought"):
+            if thought := last.extras.get("thought"):
                 self._drafts.append(MessageStep(thought, timestamp=last.timestamp))
 
     def carry(self, name: str, block: Json) -> None:

@@ -218,9 +218,9 @@ def media_of(step: Step) -> list[Json]:
 def without_media(step: Step, *, marked: bool = False) -> Step:
     """If `marked`, each image or file leaves an empty block, which is sent as a placeholder."""
     if not (blocks := media_of(step)):
-        return step._with(extra=None) if WEIGHT in (step.extra or ()) else step
+        return step.unchecked_copy(extra=None) if WEIGHT in step.extras else step
     empty = [{"type": block["type"]} for block in blocks if marked]
-    return step._with(extra=(step.extra or {}) | {"images": empty, "files": []})
+    return step.unchecked_copy(extra=step.extras | {"images": empty, "files": []})
 
 
 def placeholder(block: Json) -> str:

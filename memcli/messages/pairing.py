@@ -53,7 +53,7 @@ class OpenCall:
             )
         shared["tool_name"], shared["tool_args"] = self.name, self.arguments
         shared["observation"], shared["is_final"] = result.output, self.is_final
-        return _BLANK_CALL._replaced(shared)
+        return _BLANK_CALL.checked_copy(shared)
 
 
 _BLANK_CALL = ActionStep()

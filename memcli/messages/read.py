@@ -32,11 +32,11 @@ from memcli.messages.responses import is_call, is_output
 from memcli.messages.usage import counts_in
 from memcli.messages.write import sendable
 from memcli.steps import MessageStep, Step, SystemPromptStep, TaskStep
+from memcli.text import Count
 from memcli.text.masking import masked_whole, redact_json
 from memcli.values import as_text, fingerprint, to_json
 
 Role = Literal["system", "user", "reply", "result"]
-Count = Callable[[str], int]
 
 MESSAGE = 4
 """The tokens that a message costs beside its content."""

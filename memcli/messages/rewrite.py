@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memcli.messages.content import Json, as_blocks, first, is_media, listed
-from memcli.messages.read import Count, Message, MessageGroup, is_words, plain, size_of
+from memcli.messages.read import Message, MessageGroup, is_words, plain, size_of
 from memcli.steps import ActionStep, Outgoing, Step
+from memcli.text import Count
 from memcli.values import as_arguments, as_text, to_json
 
 _Changes = dict[int, Json | None]

@@ -315,15 +315,17 @@ class Conversation:
             if text is not None:
                 text = redact(text) if self._masks else text
                 own = [note for note in reversed(unplaced) if note.text == text][:1]
-            elif coded := [note for note in unplaced if WRITTEN_IN in (note.extra or ())]:
+            elif coded := [note for note in unplaced if WRITTEN_IN in note.extras]:
                 said = self._session.identity(call)
-                own = [note for note in coded if (note.extra or {})[WRITTEN_IN] == said]
+                own = [note for note in coded if note.extras[WRITTEN_IN] == said]
             else:
                 continue
             for note in own:
                 unplaced.remove(note)
                 quoted_in = None if text is None else call
-                yield NumberedGroup(None, [note._with(extra=BY_MODEL)], self._count, quoted_in)
+                yield NumberedGroup(
+                    None, [note.unchecked_copy(extra=BY_MODEL)], self._count, quoted_in
+                )
 
     def _is_for(self, note: Step, held: set[int]) -> bool:
         """Whether a note is for a request. In an unnamed session, it is for one conversation."""

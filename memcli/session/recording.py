@@ -12,9 +12,10 @@ from memcli.errors import NotFoundError
 from memcli.log.events import Entry, Update
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, Incoming, StoredMessage, hashes_of, match, out_of_order
-from memcli.messages.read import Count, MessageGroup
+from memcli.messages.read import MessageGroup
 from memcli.session.session import Session
 from memcli.steps import ActionStep, Outgoing, Step, TaskStep
+from memcli.text import Count
 from memcli.values import as_text
 
 Owns = Callable[[Step], bool]
@@ -77,7 +78,7 @@ class RecordedMessages:
                 self._known[number] = known._replace(status="hidden")
 
     def has(self, step: Step) -> bool:
-        return FIT in (step.extra or ()) or bool(self._owns and self._owns(step))
+        return FIT in step.extras or bool(self._owns and self._owns(step))
 
     def candidates(self) -> list[StoredMessage]:
         """Those that no settled turn has, in the order in which equal messages take them."""
@@ -229,15 +230,15 @@ class Recording:
         if not answer or "answer" in hashes_of(stored):
             return
         before, now = cast(Outgoing, stored), cast(Outgoing, slot.turn.steps[slot.at])
-        extra = (now.extra or {}).items()
-        news = {key: each for key, each in extra if (before.extra or {}).get(key) != each}
+        extra = now.extras.items()
+        news = {key: each for key, each in extra if before.extras.get(key) != each}
         news[FIT] = hashes_of(before) | {"answer": answer}
         update = Update(before.step_number, now.state, now.response, now.error, extra=news)
         if before.state not in ("working", "submitted") and not now.error:
             # The tool's own record stands. It may know of a failure that the message does not say.
             is_same = before.response == self._session.as_stored(now).response
             told = None if before.error or is_same else now.response
-            if told is not None and "returned" in (before.extra or ()):
+            if told is not None and "returned" in before.extras:
                 news["returned"] = "other"  # `record_tool` cannot make its value of this text.
             update = Update(before.step_number, before.state, told, extra=news)
         _update(self._session, update)
@@ -260,9 +261,9 @@ def recordable(
     step = turn.steps[at]
     signed = born if turn.is_signed and not at else None
     prints = {k: v for k, v in {"answer": turn.answers[at], "born": signed}.items() if v}
-    step = step._with(extra=(step.extra or {}) | {FIT: {"after": after} | prints})
+    step = step.unchecked_copy(extra=step.extras | {FIT: {"after": after} | prints})
     if len(turn.calls) > 1:
-        return step._with(batch=batch or f"b{session.info().steps + 1}")
+        return step.unchecked_copy(batch=batch or f"b{session.info().steps + 1}")
     return step
 
 
@@ -295,8 +296,10 @@ def _stand_in(slot: _Slot, before: Sequence[NumberedGroup]) -> Step | None:
     step = slot.turn.steps[slot.at]
     if slot.known is None:
         id = (step.call_id or "call") if isinstance(step, Outgoing) else None
-        return step._with(step_number=UNRECORDED + len(before) * 1000 + slot.at, id=id)
+        return step.unchecked_copy(step_number=UNRECORDED + len(before) * 1000 + slot.at, id=id)
     if expired := slot.known.expired:
         prints = {"born": expired.born} if expired.born else {}
-        return step._with(step_number=slot.known.number, id=expired.id, extra={FIT: prints})
+        return step.unchecked_copy(
+            step_number=slot.known.number, id=expired.id, extra={FIT: prints}
+        )
     return None

@@ -339,7 +339,7 @@ class Session:
                 scope = self.scopes.current()
                 before = scope.newest if scope else -1 if self.scopes.has_fitted else 0
                 log.set_setting(f"note {note.step_number}", str(before))
-        self.scopes.adopt([s.step_number for s in stored if FIT not in (s.extra or ())])
+        self.scopes.adopt([s.step_number for s in stored if FIT not in s.extras])
         return stored
 
     def step_before_note(self, note: Step) -> int | None:

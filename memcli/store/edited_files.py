@@ -71,7 +71,7 @@ def changes_for(log: Log, run: Run) -> Amendments | None:
         following = position - 1 - len(changes.retracted)
         if new is not None and not changes.retracted and _continues(old, new):
             if encode(old) != encode(new):
-                changes.amended.append(new._with(step_number=number))
+                changes.amended.append(new.unchecked_copy(step_number=number))
         elif isinstance(old, MessageStep) and absorbed(old.text, read[following : following + 3]):
             changes.retracted.append(number)
         else:
@@ -96,7 +96,7 @@ def _continues(old: Step, new: Step) -> bool:
 
 def absorbed(remark: str, following: Sequence[Step]) -> bool:
     """Whether a remark that ended the file has turned out to be the start of the next step."""
-    texts = (text for s in following for text in (*s.parts, (s.extra or {}).get("thought")))
+    texts = (text for s in following for text in (*s.parts, s.extras.get("thought")))
     return any(isinstance(text, str) and remark.strip() in text for text in texts)
 
 
@@ -176,16 +176,18 @@ class StepAlignment:
     def _latest(self, at: int, place: int) -> Step:
         """The file's form of a step, with whatever only a missing line would take from it."""
         old, new = self.old[at], self.new[place]
-        new = new._with(step_number=old.step_number, timestamp=old.timestamp)
+        new = new.unchecked_copy(step_number=old.step_number, timestamp=old.timestamp)
         if isinstance(old, Outgoing) and self.kept and old.batch:
-            new = new._with(batch=old.batch)
+            new = new.unchecked_copy(batch=old.batch)
         if isinstance(old, Exchange) and isinstance(new, Exchange):
             is_open_again = old.state in FINAL_STATES and new.state not in FINAL_STATES
             if (is_open_again and not self.added) or (
                 not new.result and new.state not in FINAL_STATES and (old.result or is_open_again)
             ):
                 outcome = ("state", "error", "task_id", "extra", old._response_field)
-                return new._with(**{name: vars(old)[name] for name in outcome if name in vars(old)})
+                return new.unchecked_copy(
+                    **{name: vars(old)[name] for name in outcome if name in vars(old)}
+                )
         elif place == len(self.new) and (not new.text or old.text.startswith(f"{new.text}\n")):
             return old
         return new
@@ -259,7 +261,7 @@ class StepAlignment:
             run = replace(run, title=title, branch=session.branch, model=session.model)
         # An event stands before the step whose position it has.
         placed: list[tuple[int, int, Entry]] = [(at, 0, fact) for at, fact in facts]
-        placed += [(at, 1, step._with(id=None)) for at, step in enumerate(steps, 1)]
+        placed += [(at, 1, step.unchecked_copy(id=None)) for at, step in enumerate(steps, 1)]
         return replace(run, entries=[entry for *_, entry in sorted(placed, key=lambda p: p[:2])])
 
     def _step(self, row: MergedStep) -> Step:

@@ -191,7 +191,7 @@ def _trace_hash(trace_id: str | None) -> str | None:
 
 def _opening(step: Step, *, as_the_other: bool = False) -> str | None:
     """Of a message or a call's thought. With `as_the_other`, as if the one were the other."""
-    is_message, extra = step.kind == "message", step.extra or {}
+    is_message, extra = step.kind == "message", step.extras
     words = extra.get("thought") or step.text if is_message else getattr(step, "thought", None)
     if (reasoning := extra.get("reasoning")) and isinstance(reasoning, list):
         words = to_json(reasoning[0])  # It is written before any words.

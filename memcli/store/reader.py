@@ -274,7 +274,7 @@ class Reader:
                 step = self._updated(step)
             # Time passes without a write, so the stored reason may lag behind.
             if step.id and (pruned or limits.expired(step.timestamp, now)):
-                step = step._with(pruned=pruned or "age")
+                step = step.unchecked_copy(pruned=pruned or "age")
             steps.append(step)
         return steps
 
@@ -347,7 +347,7 @@ class PastReader(Reader):
 
     def _select(self, clause: str, values: Sequence[Any]) -> list[Step]:
         return [
-            step._with(pruned=self.pruned().get(step.step_number)) if step.id else step
+            step.unchecked_copy(pruned=self.pruned().get(step.step_number)) if step.id else step
             for step in super()._select(clause, values)
             if step.step_number <= self.horizon
         ]

@@ -93,9 +93,11 @@ class Writer(Reader):
         self.flush()
         number = session.steps
         if not isinstance(step, Outgoing):
-            return step._with(step_number=number, id=None, timestamp=timestamp)
+            return step.unchecked_copy(step_number=number, id=None, timestamp=timestamp)
         id, why = f"TR-{session.calls}", gone.get(number)
-        return cast(S, step._with(step_number=number, id=id, timestamp=timestamp, pruned=why))
+        return cast(
+            S, step.unchecked_copy(step_number=number, id=id, timestamp=timestamp, pruned=why)
+        )
 
     def add_event(self, event: Event, after: int | None = None) -> None:
         """Append an event, or put it after an earlier step."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from memcli.log.sizes import MB, STEP_SIZE
+from memcli.text import Count
 from memcli.text.colours import uncoloured
 
 # No colon, slash, dot or dash: they stand inside ARNs, paths and versions. Nor the comma of 1,204.
@@ -127,8 +128,6 @@ def error_lines(text: str) -> list[TextRange]:
         if end - start <= _LONGEST_ERROR_LINE and _ERROR.search(uncoloured(text[start:end]))
     )
 
-
-Count = Callable[[str], int]
 
 _OPENING = 100
 """The characters by which a reader knows a text again."""

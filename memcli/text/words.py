@@ -68,7 +68,7 @@ def _readable(text: str) -> str:
 
 def party(step: Step) -> str:
     """The tool, peer or speaker of a step, if it has one."""
-    return readable(getattr(step, "peer", None) or getattr(step, "speaker", None) or "")
+    return readable(step.who or "")
 
 
 def request(step: Step) -> str:

@@ -231,7 +231,7 @@ class _Builder:
         if isinstance(entry, Step):
             self._reading.count(steps=1)
             self._steps += 1
-            entry = entry._with(step_number=self._steps)
+            entry = entry.unchecked_copy(step_number=self._steps)
             self._handles[f"step-{self._steps}"] = entry
             if isinstance(entry, ActionStep | DelegationStep):
                 self._calls = max(self._calls + 1, int((entry.id or "TR-0")[3:]))

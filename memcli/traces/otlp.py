@@ -210,7 +210,7 @@ def _about_chat(chat: _Chat, model: str | None) -> Json:
 
 def _heard(step: Step) -> Json:
     message = _message("system" if step.kind == "system" else "user", step.text)
-    name = getattr(step, "speaker", None) or getattr(step, "peer", None)
+    name = step.who
     return message | {"memcli.kind": step.kind} | ({"name": name} if name else {})
 
 

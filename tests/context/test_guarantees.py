@@ -42,7 +42,7 @@ def outcome(memory, budget, policy, **options):
 
 
 def it_fits(session, context):
-    if not any("images" in (step.extra or {}) for step in session.steps()):
+    if not any("images" in step.extras for step in session.steps()):
         assert context.tokens == size(context.to_messages("openai"))
     for style in STYLES:
         assert size(context.to_messages(style)) <= context.budget
@@ -109,7 +109,7 @@ def every_loss_is_marked(session, context):
 
 
 def weight(step):
-    return 12 + sum(map(count, step.parts)) + 1600 * ("images" in (step.extra or {}))
+    return 12 + sum(map(count, step.parts)) + 1600 * ("images" in step.extras)
 
 
 GUARANTEES = (

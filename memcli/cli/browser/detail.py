@@ -122,7 +122,7 @@ _EDITED = (*tools.OLD_TEXT, *tools.NEW_TEXT)
 
 
 def title(step: Step) -> Text:
-    who = getattr(step, "peer", None) or getattr(step, "speaker", None) or step.kind
+    who = step.who or step.kind
     return Text(" · ".join(filter(None, (step.id, one_line(who, 40)))))
 
 

@@ -40,7 +40,7 @@ def label(step: Step) -> Text:
     sign, style, _ = SIGNS["failed" if step.failed else step.kind]
     if step.kind == "compaction":
         return Text(f"{sign} Compaction", style)
-    who = one_line(getattr(step, "peer", None) or getattr(step, "speaker", None) or "", 24)
+    who = one_line(step.who or "", 24)
     words = short_paths(one_line(gist(step), 240)), style if step.kind == "task" else ""
     return Text.assemble((f"{sign} {who}".rstrip(), style), " ", words)
 
@@ -202,7 +202,7 @@ class Navigator:
 
 def holds(step: Step, sought: str) -> bool:
     """Whether the step has this text anywhere. Case does not count."""
-    who = getattr(step, "peer", None) or getattr(step, "speaker", None) or ""
+    who = step.who or ""
     values = leaves(step.tool_args) if isinstance(step, ActionStep) else ()
     texts = chain(step.parts, [who], (value for value in values if isinstance(value, str)))
     return any(sought.lower() in text.lower() for text in texts)

@@ -93,7 +93,7 @@ class Wording:
 
 def who(step: Step) -> str:
     """The tool, peer or speaker, or else the kind of step."""
-    return getattr(step, "peer", None) or getattr(step, "speaker", None) or step.kind
+    return step.who or step.kind
 
 
 StepRow = dict[str, Any]

@@ -15,8 +15,8 @@ from memcli.calls.describe import replaces_the_plan
 from memcli.calls.effects import Edit, same_file
 from memcli.context.digest.extract import Notes, Snippet
 from memcli.context.digest.weights import TUNING
-from memcli.messages.read import Count
 from memcli.steps import ActionStep
+from memcli.text import Count
 
 
 @dataclass(eq=False)

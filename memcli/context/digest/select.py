@@ -351,5 +351,5 @@ _names_in = lru_cache(maxsize=1000)(extract.names)
 
 
 def _speaker(step: Step) -> str:
-    who = getattr(step, "peer", None) or getattr(step, "speaker", None)
+    who = step.who
     return clip(who, 40) if who else {"task": "user", "message": "you"}.get(step.kind, step.kind)

@@ -179,7 +179,7 @@ class _Record:
 
 def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:
     """Polling must not add an event each time."""
-    merged = fields | {"extra": (step.extra or {}) | (fields.get("extra") or {})}
+    merged = fields | {"extra": step.extras | (fields.get("extra") or {})}
     return any(value and value != getattr(step, name) for name, value in merged.items())
 
 

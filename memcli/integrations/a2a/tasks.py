@@ -42,7 +42,7 @@ def store_news(session: Session, news: Update) -> DelegationStep:
 
 
 def noted(task: Step, key: str) -> Any:
-    return (task.extra or {}).get(key)
+    return task.extras.get(key)
 
 
 def context_of(task: Step) -> str | None:

@@ -167,7 +167,7 @@ def pack(message: BaseMessage) -> Json:
 
 
 def unpack(step: Step, key: str = MESSAGE) -> AnyMessage | None:
-    if not (packed := (step.extra or {}).get(key)):
+    if not (packed := step.extras.get(key)):
         return None
     data = json.loads(json.dumps(packed), object_hook=_unflat)
     return cast(AnyMessage, messages_from_dict([{"type": data["type"], "data": data}])[0])
@@ -180,7 +180,7 @@ def to_messages(steps: Sequence[Step]) -> Iterator[AnyMessage]:
         if calls := [each for each in turn if isinstance(each, Outgoing)]:
             yield _asking(calls)
             yield from map(_answer, calls)
-        elif step.kind != "system" and INJECTED not in (step.extra or ()):
+        elif step.kind != "system" and INJECTED not in step.extras:
             yield unpack(step) or (HumanMessage if step.kind == "task" else AIMessage)(step.text)
 
 
@@ -215,7 +215,7 @@ def _asking(calls: Sequence[Outgoing]) -> AIMessage:
 
 
 def _call(call: Outgoing) -> Json:
-    kept = (call.extra or {}).get(CALL)
+    kept = call.extras.get(CALL)
     return kept or {"name": call.peer, "args": write.arguments(call), "id": call.call_id}
 
 
@@ -258,7 +258,7 @@ class Adapter:
         call = next((each for each in calls if (each["id"] or None) == call_id), None)
         extra: Json = {MESSAGE: pack(message)} if not call or call is calls[0] else {}
         extra |= {INJECTED: True} if index in self.injected else {}
-        step = replace(step, extra=(step.extra or {}) | extra)
+        step = replace(step, extra=step.extras | extra)
         if call and isinstance(step, Outgoing):
             step = _answered(self._delegated(step, call), results)
         old = self.earlier and self.earlier.get((hash_of(to_dict(message)), call_id))
@@ -272,7 +272,7 @@ class Adapter:
         if isinstance(step, ActionStep):
             return step
         asked = {key: call[key] for key in ("name", "args", "id")}
-        return replace(step, extra=(step.extra or {}) | {CALL: asked})
+        return replace(step, extra=step.extras | {CALL: asked})
 
 
 def agent_behind(tool: Any) -> str | None:
@@ -302,12 +302,12 @@ def earlier_steps(steps: Iterable[Step]) -> OldSteps:
 def _worded_as(step: Step, old: Step) -> Step:
     if isinstance(step, Outgoing) and isinstance(old, ActionStep):
         # Its message stays as it was stored, since that is what it is known by.
-        kept = {key: each for key, each in (old.extra or {}).items() if key == MESSAGE}
+        kept = {key: each for key, each in old.extras.items() if key == MESSAGE}
         shared = shared_fields(step)
-        shared |= {"thought": old.thought, "extra": (step.extra or {}) | kept}
+        shared |= {"thought": old.thought, "extra": step.extras | kept}
         return ActionStep(old.tool_name, old.tool_args, observation=step.response, **shared)
-    unsaid = {"images", "files"} - (old.extra or {}).keys()
-    extra = {key: each for key, each in (step.extra or {}).items() if key not in unsaid}
+    unsaid = {"images", "files"} - old.extras.keys()
+    extra = {key: each for key, each in step.extras.items() if key not in unsaid}
     if isinstance(step, TaskStep):
         return replace(step, task=old.text, extra=extra)
     return replace(step, content=old.text, extra=extra) if isinstance(step, MessageStep) else step
@@ -319,6 +319,6 @@ def _answered(step: Outgoing, results: Sequence[AnyMessage]) -> Outgoing:
     if result is None:
         return step
     if result.artifact is not STAND_IN:
-        return replace(step, extra=(step.extra or {}) | {RESULT: pack(result)})
+        return replace(step, extra=step.extras | {RESULT: pack(result)})
     unanswered: Json = {"observation" if isinstance(step, ActionStep) else "response": None}
     return replace(step, state="working", error=None, **unanswered)

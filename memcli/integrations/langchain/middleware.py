@@ -122,7 +122,7 @@ class ThreadRecorder(Recorder):
 
     def _owns(self, step: Step) -> bool:
         """Earlier releases marked only the first call of a batch."""
-        extra, batch = step.extra or {}, getattr(step, "batch", None)
+        extra, batch = step.extras, getattr(step, "batch", None)
         if batch and messages.MESSAGE in extra:
             self._batches.add(batch)
         return messages.MESSAGE in extra or batch in self._batches

@@ -39,11 +39,11 @@ HANDOFF = "Take over the conversation."
 
 
 def is_ours(step: Step) -> bool:
-    return KEY in (step.extra or ())
+    return KEY in step.extras
 
 
 def placed_in(step: Step) -> list[Placed]:
-    return [(position, item) for position, item in (step.extra or {}).get(KEY, ())]
+    return [(position, item) for position, item in step.extras.get(KEY, ())]
 
 
 def items_of(steps: Iterable[Step]) -> list[Item]:
@@ -257,7 +257,7 @@ class Items:
                 continue
             last = next((each for each in reversed(steps) if each.kind != "system"), None)
             after = self.identity(last) if last and step.kind != "system" else ""
-            step = replace(step, extra=(step.extra or {}) | {KEY: own, FIT: {"after": after}})
+            step = replace(step, extra=step.extras | {KEY: own, FIT: {"after": after}})
             steps += self._session.add(
                 replace(step, batch=batch) if isinstance(step, Outgoing) else step
             )
@@ -303,7 +303,7 @@ class Items:
 
 
 def _is_started(step: Step) -> bool:
-    is_empty = not (step.extra or {}).get(KEY)
+    is_empty = not step.extras.get(KEY)
     return is_empty and isinstance(step, Exchange) and step.state != "unknown"
 
 

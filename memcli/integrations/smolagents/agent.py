@@ -222,7 +222,7 @@ def _is_agents(step: Step) -> bool:
     """Notes are sent anyway, and a delegation without a call's id was made inside a call."""
     if isinstance(step, DelegationStep):
         return bool(step.call_id)
-    return step.kind != "note" or PLAN.items() <= (step.extra or {}).items()
+    return step.kind != "note" or PLAN.items() <= step.extras.items()
 
 
 def _ended(step: Step) -> Step:

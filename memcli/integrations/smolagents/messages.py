@@ -38,7 +38,7 @@ def image_extra(images: Iterable[Any]) -> dict[str, Any] | None:
 
 
 def images_in(steps: Iterable[Step]) -> list[str]:
-    return [image for step in steps for image in (step.extra or {}).get(_KEY, ())]
+    return [image for step in steps for image in step.extras.get(_KEY, ())]
 
 
 def decoded(text: str) -> Image.Image | str:

@@ -129,7 +129,7 @@ def _array(items: list[Any] | tuple[Any, ...], mask: Masker, name: object) -> li
 
 def masked(step: S, mask: Masker = redact) -> S:
     """A step to show. It lacks `extra`, as the images and files in that cannot be masked."""
-    return masked_whole(step._with(extra=None), mask)
+    return masked_whole(step.unchecked_copy(extra=None), mask)
 
 
 def masked_whole(record: T, mask: Masker = redact) -> T:
