@@ -24,7 +24,7 @@ from memcli.context.digest.weights import TUNING
 from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript
 from memcli.log.events import Entry
-from memcli.messages.injected import BRIEF_START
+from memcli.messages.content import BRIEF_START
 from memcli.steps import ActionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact

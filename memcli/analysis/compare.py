@@ -20,8 +20,9 @@ from memcli.context.policies import adaptive, mask, recorded, trim, window
 from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.messages.content import text_of
+from memcli.messages.fields import Json
 from memcli.messages.read import MESSAGE
-from memcli.messages.write import Message, to_openai
+from memcli.messages.write import to_openai
 from memcli.steps import Outgoing
 
 
@@ -57,7 +58,7 @@ class PromptCache:
         pairs = zip(*(to_openai([part.steps], {}) for part in turns), strict=False)
         return sum(self._size(one) for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
-    def _size(self, message: Message) -> int:
+    def _size(self, message: Json) -> int:
         asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
         return MESSAGE + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))
 

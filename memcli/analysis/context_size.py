@@ -21,7 +21,7 @@ from memcli.context.turns import Transcript, same_batch
 from memcli.log.events import Entry, Request, steps_in
 from memcli.log.fold import Change, LogState, Removal
 from memcli.log.window import Limits, Playback
-from memcli.messages.content import objects
+from memcli.messages.fields import objects
 from memcli.messages.read import MESSAGE
 from memcli.steps import MessageStep, Outgoing, Step
 from memcli.text import Count

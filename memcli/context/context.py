@@ -12,9 +12,10 @@ from memcli.errors import InvalidError
 from memcli.log.events import Entry, Mark
 from memcli.log.fold import Change
 from memcli.messages import write
-from memcli.messages.content import Json, first, text_of
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, first
 from memcli.messages.read import MESSAGE
-from memcli.messages.write import STYLES, Message, reasoning, sendable
+from memcli.messages.write import STYLES, reasoning, sendable
 from memcli.steps import Exchange, Outgoing, Step, is_models_note
 from memcli.text import Count
 from memcli.text.quoting import defused
@@ -101,7 +102,7 @@ class Context:
         prompts = (sendable(part.steps[0].text) for part in self.parts if _is_system(part))
         return "\n\n".join(prompts)
 
-    def to_messages(self, style: str = "openai", *, system: bool = True) -> list[Message]:
+    def to_messages(self, style: str = "openai", *, system: bool = True) -> list[Json]:
         """New messages in the style `openai`, `anthropic`, `responses` or `plain` (no tool role).
 
         Anthropic has no system role, so there the system prompt opens the first user message.

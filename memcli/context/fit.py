@@ -20,7 +20,8 @@ from memcli.errors import BudgetError
 from memcli.log.events import Request
 from memcli.log.fold import LogState
 from memcli.log.matching import hashes_of
-from memcli.messages.content import WEIGHT, Json
+from memcli.messages.content import WEIGHT
+from memcli.messages.fields import Json
 from memcli.messages.read import MESSAGE, Message, MessageGroup, plain
 from memcli.messages.rewrite import rewritten, weights, without_thinking
 from memcli.messages.write import OPENING, STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain

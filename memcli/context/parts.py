@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 from memcli.calls.describe import describe, summarize
 from memcli.context.turns import Turn
 from memcli.messages import write
-from memcli.messages.content import MEDIA_TOKENS, WEIGHT, dig, is_media, media_of, without_media
+from memcli.messages.content import MEDIA_TOKENS, WEIGHT, is_media, media_of, without_media
+from memcli.messages.fields import dig
 from memcli.messages.read import MESSAGE
 from memcli.messages.write import DIGEST_TOOL
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep

@@ -16,7 +16,7 @@ from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec, resolve
 from memcli.errors import NotFoundError, TooLargeError
 from memcli.memory import Memory, beside, session_of
-from memcli.messages.content import Json
+from memcli.messages.fields import Json
 from memcli.messages.read import Adapt
 from memcli.session.fit import Conversation
 from memcli.session.recording import Owns

@@ -46,7 +46,8 @@ from memcli.integrations.adapter import (
     set_up,
 )
 from memcli.integrations.tools import MemoryTools
-from memcli.messages.content import Json, as_blocks, text_of
+from memcli.messages.content import as_blocks, text_of
+from memcli.messages.fields import Json
 from memcli.messages.read import MessageGroup, ModelReply
 from memcli.steps import MessageStep, Outgoing, Step, TaskStep
 from memcli.values import as_text

@@ -8,7 +8,8 @@ from __future__ import annotations
 from itertools import chain, groupby, pairwise
 from typing import Any
 
-from memcli.messages.content import Json, dig, first, flag, ident, listed, objects, state_of, word
+from memcli.messages.fields import Json, dig, first, flag, ident, listed, objects, word
+from memcli.messages.tool_calls import state_of
 from memcli.values import State, as_text
 
 WAITING_STATES = frozenset({"input-required", "auth-required"})
@@ -54,7 +55,7 @@ class PeerReply:
         # Some peers leave their answer in the history alone.
         for last in objects(news.get("history"))[-1:]:
             if self.state == "completed" and is_from("agent", last):
-                self._remark = self._remark or text_of(last.get("parts"))
+                self._remark = self._remark or parts_text(last.get("parts"))
 
     def take_message(self, message: Json) -> None:
         """A message that belongs to no task is a completed answer."""
@@ -71,7 +72,7 @@ class PeerReply:
         self.context_id = ident(first(event, "contextId", "sessionId")) or self.context_id
 
     def _take_remark(self, parts: Any) -> None:
-        self._remark = text_of(parts)
+        self._remark = parts_text(parts)
         if self._remark and self.state not in _FAILURES:
             self._progress = "" if self.state in WAITING_STATES else self._remark
 
@@ -112,7 +113,7 @@ def _pieces(parts: list[Json]) -> list[tuple[bool, str]]:
     """Each run of text parts, and of other parts, with whether it is text."""
     runs = groupby(parts, key=lambda part: "text" in part)
     return [
-        (is_text, _joined(list(run)) if is_text else text_of(list(run))) for is_text, run in runs
+        (is_text, _joined(list(run)) if is_text else parts_text(list(run))) for is_text, run in runs
     ]
 
 
@@ -150,7 +151,7 @@ def follow_ups(extra: Json | None) -> list[tuple[Any, Any]]:
     return [(each.get("question"), each.get("reply")) for each in later]
 
 
-def text_of(parts: Any) -> str:
+def parts_text(parts: Any) -> str:
     """A message's parts, one a line."""
     return "\n".join(filter(None, map(part_text, objects(parts))))
 

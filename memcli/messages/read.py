@@ -11,24 +11,19 @@ from typing import Any, Literal, NamedTuple
 
 from memcli.errors import InvalidError
 from memcli.log.matching import identity
-from memcli.messages import chat, responses
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import (
-    MEDIA_TOKENS,
-    TEXT_TYPES,
-    Json,
+from memcli.messages.content import MEDIA_TOKENS, TEXT_TYPES, as_blocks, is_media, split_content
+from memcli.messages.fields import Json, dig, first, ident, listed, word
+from memcli.messages.tool_calls import (
+    OpenCall,
     Result,
-    as_blocks,
-    dig,
-    first,
-    ident,
-    is_media,
-    listed,
-    split_content,
-    word,
+    block_result,
+    chat_call,
+    is_call,
+    is_output,
+    item_call,
+    message_result,
+    output_of,
 )
-from memcli.messages.pairing import OpenCall
-from memcli.messages.responses import is_call, is_output
 from memcli.messages.usage import counts_in
 from memcli.messages.write import sendable
 from memcli.steps import MessageStep, Step, SystemPromptStep, TaskStep
@@ -111,7 +106,7 @@ class Message:
         return self if body == self.body else Message(body, self.index, halved=self.halved)
 
 
-def read(body: Json, index: int) -> list[Message]:
+def _split_message(body: Json, index: int) -> list[Message]:
     """The message, or its two halves."""
     to_json(body)  # Refuses what no SDK could send.
     whole = Message(clean := sendable(body), index, intact := clean == body)
@@ -313,8 +308,7 @@ class MessageGroup:
         return SystemPromptStep(text) if self.role == "system" else MessageStep(text, "harness")
 
     def _call_steps(self) -> list[Step]:
-        run = RunBuilder()
-        calls = [_read_call(run, node) for node in self.calls]
+        calls = [_read_call(node) for node in self.calls]
         text, extra = self._said()
         calls[0].thought, calls[0].extra = (
             text or None,
@@ -366,9 +360,9 @@ class MessageReader:
             messages.append(now[1])
         kept = self._turns[:-1] if same else []
         again = [*self._turns[-1].messages] if same else []
-        groups = grouped(chain(again, *messages[same:]))
+        groups = group_messages(chain(again, *messages[same:]))
         if any(group[0].role == "result" for group in groups):  # It may answer an earlier turn.
-            kept, groups = [], grouped(chain(*messages), strictly=bool(style))
+            kept, groups = [], group_messages(chain(*messages), strictly=bool(style))
         made = {turn.messages: turn for turn in self._turns[len(kept) :]}
         self._turns = [
             *kept,
@@ -381,7 +375,9 @@ class MessageReader:
         return self._turns
 
 
-def grouped(messages: Iterable[Message], *, strictly: bool = False) -> list[tuple[Message, ...]]:
+def group_messages(
+    messages: Iterable[Message], *, strictly: bool = False
+) -> list[tuple[Message, ...]]:
     groups: list[list[Message]] = []
     waiting: dict[str | None, list[Message]] = {}
     last: Message | None = None
@@ -426,7 +422,7 @@ def _snapshot(given: Any, index: int, style: str | None) -> tuple[Any, list[Mess
         raise InvalidError(f"{place} holds itself, or is nested too deeply.") from None
     check_message(body, style, place)
     try:
-        return body if body == given else deepcopy(given), read(body, index)
+        return body if body == given else deepcopy(given), _split_message(body, index)
     except InvalidError as error:
         raise InvalidError(f"{place}: {error}") from None
 
@@ -452,18 +448,18 @@ def _output(result: Json) -> Any:
     return first(result, "content", "output")
 
 
-def _read_call(run: RunBuilder, node: Json) -> OpenCall:
+def _read_call(node: Json) -> OpenCall:
     if "call_id" in node or node.get("type") == "mcp_call":
-        return run.call(*responses.call_of(node["type"], node))
-    return chat.read_call(run, node)
+        return item_call(node["type"], node)
+    return chat_call(node)
 
 
 def _read_result(node: Json) -> Result:
     if "role" in node:
-        return chat.message_result(node)
+        return message_result(node)
     if node["type"] == "tool_result":
-        return chat.block_result(node)
-    return responses.output_of(node["type"], node)
+        return block_result(node)
+    return output_of(node["type"], node)
 
 
 class ModelReply(NamedTuple):

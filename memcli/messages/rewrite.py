@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memcli.messages.content import Json, as_blocks, first, is_media, listed
+from memcli.messages.content import as_blocks, is_media
+from memcli.messages.fields import Json, first, listed
 from memcli.messages.read import Message, MessageGroup, is_words, plain, size_of
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text import Count

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from memcli.log.events import COUNTS, Request
-from memcli.messages.content import Json, dig, first, ident
+from memcli.messages.fields import Json, dig, first, ident
 
 _MOST_TOKENS = 10**12
 
@@ -33,6 +33,17 @@ def counts_in(usage: Json) -> Json:
     }
 
 
+def gemini_counts(usage: Json) -> Json:
+    """The counts of `usageMetadata`, which leaves out any that is zero."""
+    asked, thoughts = usage.get("prompt_token_count"), usage.get("thoughts_token_count")
+    return {
+        "input_tokens": added(asked, usage.get("tool_use_prompt_token_count")),
+        "cached_tokens": usage.get("cached_content_token_count"),
+        "output_tokens": added(usage.get("candidates_token_count") or 0, thoughts),
+        "reasoning_tokens": thoughts,
+    }
+
+
 def langchain_counts(usage: Json) -> Json:
     """The counts of LangChain's `usage_metadata`, unchecked, under our names."""
     read, made = usage.get("input_token_details"), usage.get("output_token_details")
@@ -53,16 +64,6 @@ def _in_any_tier(details: Any, name: str) -> Any:
     return next((details[key] for key in keys if key.endswith(name)), None)
 
 
-def added(main: Any, *others: Any) -> Any:
-    """A count with others that the provider keeps apart from it. A bad other costs only itself."""
-    whole = as_count(main)
-    if whole is None:
-        return main
-    for each in others:
-        whole += as_count(each) or 0
-    return whole
-
-
 def input_counts(uncached: Any, read: Any, written: Any) -> Json:
     """Under our names, for producers that keep what is cached out of their input."""
     whole = added(uncached, read, written)
@@ -74,20 +75,22 @@ def with_cached(asked: Any, made: Any, total: Any, *cached: Any) -> Any:
     return asked if added(asked, made) == as_count(total) else added(asked, *cached)
 
 
+def added(main: Any, *others: Any) -> Any:
+    """A count with others that the provider keeps apart from it. A bad other costs only itself."""
+    whole = as_count(main)
+    if whole is None:
+        return main
+    for each in others:
+        whole += as_count(each) or 0
+    return whole
+
+
 def as_count(value: Any) -> int | None:
     """A number of tokens, also where it was saved as `12.0` or `"12"`."""
     if type(value) is not int:
         text = ident(value) if isinstance(value, str | float) else None
         value = int(text) if text and text.isascii() and text.isdecimal() and len(text) < 20 else -1
     return value if 0 <= value < _MOST_TOKENS else None
-
-
-def _as_cost(value: Any) -> float | None:
-    """Dollars, also where they were saved as text. A producer that knows no price writes 0."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = float(value)
-    return value if type(value) in (int, float) and 0 < value < math.inf else None
 
 
 def request_of(
@@ -126,3 +129,11 @@ def request_of(
     if "estimate" in counts:
         fields["estimate"] = as_count(counts["estimate"])
     return request, bad
+
+
+def _as_cost(value: Any) -> float | None:
+    """Dollars, also where they were saved as text. A producer that knows no price writes 0."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
+    return value if type(value) in (int, float) and 0 < value < math.inf else None

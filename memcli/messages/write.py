@@ -8,11 +8,11 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from memcli.messages.content import content, for_anthropic, for_chat, for_responses, media_of
+from memcli.messages.fields import Json
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, is_models_note
 from memcli.text.quoting import defused
 from memcli.values import to_json
 
-Message = dict[str, Any]
 StepsOrText = Sequence[Step] | str
 """One step or a batch of calls; or a text that stands in for steps."""
 
@@ -83,7 +83,7 @@ def spoken(step: Step) -> list[tuple[str, str]]:
     return [("user", f"{'Note' if step.kind == 'note' else 'Summary so far'}: {step.text}")]
 
 
-def reasoning(steps: Iterable[Step], style: str) -> list[Message]:
+def reasoning(steps: Iterable[Step], style: str) -> list[Json]:
     """What the steps keep of the model's reasoning that this style takes back."""
     kept = (step.extra.get("reasoning") for step in steps if step.extra)
     blocks = (block for each in kept if isinstance(each, list) for block in each)
@@ -94,7 +94,7 @@ def reasoning(steps: Iterable[Step], style: str) -> list[Message]:
 class _Said(NamedTuple):
     role: str
     text: str
-    media: list[Message]
+    media: list[Json]
     steps: Sequence[Step] = ()
     """Those whose reasoning goes before it."""
 
@@ -116,7 +116,7 @@ def _call_id(call: Outgoing, ids: Mapping[int, str]) -> str:
     return ids.get(call.step_number) or f"memcli_{call.step_number}".replace("-", "digest_")
 
 
-def _function(call: Outgoing) -> Message:
+def _function(call: Outgoing) -> Json:
     return {"name": tool_name(call), "arguments": to_json(arguments(call))}
 
 
@@ -124,7 +124,7 @@ def _signature(step: Step) -> Any:
     return step.extra and step.extra.get("extra_content")
 
 
-def to_openai(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_openai(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Json]:
     items = list(_items(turns))
     is_signed = any(_signature(call) for item in items if isinstance(item, list) for call in item)
     for item in items:
@@ -142,7 +142,7 @@ def to_openai(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[
             yield {"role": "tool", "tool_call_id": _call_id(call, ids), "content": text}
 
 
-def to_responses(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_responses(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Json]:
     for item in _items(turns):
         for thought in reasoning(item.steps if isinstance(item, _Said) else item, "responses"):
             # With its id, the provider asks for the id of the item after it, which is not kept.
@@ -159,11 +159,11 @@ def to_responses(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterat
             yield {"type": "function_call_output", "call_id": _call_id(call, ids), "output": output}
 
 
-def _input(text: str, blocks: list[Message]) -> str | list[Message]:
+def _input(text: str, blocks: list[Json]) -> str | list[Json]:
     return content(text, blocks, for_responses, "input_text")
 
 
-def to_plain(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_plain(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Json]:
     for item in _items(turns):
         if isinstance(item, _Said):
             yield {"role": item.role, "content": content(item.text, item.media)}
@@ -179,9 +179,9 @@ def to_plain(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[M
             yield {"role": "user", "content": text if is_digest else defused(f"_{text}")[1:]}
 
 
-def to_anthropic(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Message]:
+def to_anthropic(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterator[Json]:
     """Roles alternate, the user's comes first, and no text block is blank."""
-    blocks: list[tuple[str, Message]] = []
+    blocks: list[tuple[str, Json]] = []
     may_think = True
     for item in _items(turns):
         thinking = reasoning(item.steps if isinstance(item, _Said) else item, "anthropic")
@@ -195,14 +195,14 @@ def to_anthropic(turns: Iterable[StepsOrText], ids: Mapping[int, str]) -> Iterat
         yield {"role": role, "content": [block for _, block in run]}
 
 
-def _said_blocks(said: _Said) -> list[tuple[str, Message]]:
+def _said_blocks(said: _Said) -> list[tuple[str, Json]]:
     shown = content(said.text, said.media, for_anthropic)
     if isinstance(shown, str):
         shown = [{"type": "text", "text": shown}] if shown.strip() else []
     return [("assistant" if said.role == "assistant" else "user", block) for block in shown]
 
 
-def _call_blocks(calls: list[Outgoing], ids: Mapping[int, str]) -> Iterator[tuple[str, Message]]:
+def _call_blocks(calls: list[Outgoing], ids: Mapping[int, str]) -> Iterator[tuple[str, Json]]:
     yield from _said_blocks(_Said("assistant", thoughts(calls), []))
     for call in calls:
         use = {"id": _call_id(call, ids), "name": tool_name(call), "input": arguments(call)}

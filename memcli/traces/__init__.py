@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
@@ -106,6 +105,7 @@ def read_trace(
     with what was `skipped` then. Where that could differ from reading all, it raises
     `NeedsWholeFile`.
     """
+    from memcli.traces.bookmarks import completed_bookmark, restore_problems
     from memcli.traces.sanity_checks import looks_misread
     from memcli.traces.source import Source
 
@@ -113,9 +113,7 @@ def read_trace(
     reading = Reading(path, direction, growing=growing, since=since, wants_bookmark=bookmark)
     if since:
         format = since.format
-        reading.skipped += (each for each in skipped if (each.line or 0) < since.line)
-        reading.unknown.update(since.unknown)
-        reading.bad_counts += ((line, name) for line, name in since.bad_counts)
+        restore_problems(reading, since, skipped)
     chosen = _load(format) if format else None
     content = Source(source, reading)
     chosen, runs = _read_runs(content.lines(), chosen, reading)
@@ -131,12 +129,9 @@ def read_trace(
     if strict and doubt:
         raise reading.refusal(f"{doubt} To import it all the same, leave out --strict.")
     notices = [*([f"{path}: {doubt}"] if doubt else []), *reading.notices()]
-    left = reading.bookmark if content.is_plain else None
-    if left:
-        bad = [each for each in reading.bad_counts if each[0] < left.line]
-        left = replace(
-            left, bad_counts=bad, format=chosen.name, size=content.size, digest=content.digest
-        )
+    left = None
+    if content.is_plain:
+        left = completed_bookmark(reading, chosen.name, content.size, content.digest)
     return Trace(chosen.name, runs, reading.skipped, reading.unknown, notices, content.digest, left)
 
 

@@ -1,19 +1,26 @@
-"""Reading on from where the model's last reply began, when a file has grown.
+"""Bookmarks: reading only the end of a file that has grown.
 
-A reader gives its state there, and a new reader restores it. Whatever would need more than that
-state raises `NeedsWholeFile`. The last reply is read again, so nothing of it need be settled.
+A bookmark is the line where the model's last reply began, with the reader's state at that line.
+That reply is read again, so it need not have been complete. The builder and the readers of Claude
+Code and Codex each save their own part, in `state`, and load it in `restore`. Whatever needs more
+than was saved raises `NeedsWholeFile`, and the caller then reads the file from the top.
 """
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
-from typing import Protocol
+from typing import BinaryIO, Protocol
+from zlib import crc32
 
 from memcli.log.runs import NeedsWholeFile
-from memcli.messages.content import Json
-from memcli.traces.format import Bookmark, Reading, Record, feed
+from memcli.messages.fields import Json
+from memcli.traces.format import Bookmark, Reading, Record, Skipped, feed
 
 _LOOK_AHEAD = 300
 """Among how many records at the end the last reply is looked for."""
@@ -33,6 +40,31 @@ class ResumableReader(Protocol):
         """What `restore` needs if a reply begins next. None if this is no place to go on from."""
 
     def restore(self, state: Json) -> None: ...
+
+
+def restore_problems(reading: Reading, since: Bookmark, skipped: Iterable[Skipped]) -> None:
+    """Give a reading the bad lines, unknown types and bad counts that lie before its bookmark."""
+    reading.skipped += (each for each in skipped if (each.line or 0) < since.line)
+    reading.unknown.update(since.unknown)
+    reading.bad_counts += ((line, name) for line, name in since.bad_counts)
+
+
+def seek_to(bookmark: Bookmark, file: BinaryIO) -> hashlib._Hash:
+    """Move to a bookmark's line, and return the running hash of the bytes before it.
+
+    Raises `NeedsWholeFile` unless the file still begins with all that it held before.
+    """
+    before = hashlib.sha256()
+    for line in islice(file, bookmark.line - 1):
+        before.update(line)
+        if line.find(b"\r", 0, -2) >= 0:  # As text, this would be several lines.
+            raise NeedsWholeFile
+    offset, known = file.tell(), before.copy()
+    known.update(file.read(max(bookmark.size - offset, 0)))
+    if known.hexdigest() != bookmark.digest:
+        raise NeedsWholeFile
+    file.seek(offset)
+    return before
 
 
 def feed_with_bookmarks(
@@ -81,3 +113,32 @@ def _last_reply(records: Iterable[Record], reader: ResumableReader, reading: Rea
                 found = at
             latest = name
     return found
+
+
+def completed_bookmark(reading: Reading, format: str, size: int, hash: str) -> Bookmark | None:
+    """The bookmark that a reader left, with what is known only once the whole file is read."""
+    if not (bookmark := reading.bookmark):
+        return None
+    bad_counts = [each for each in reading.bad_counts if each[0] < bookmark.line]
+    return replace(bookmark, bad_counts=bad_counts, format=format, size=size, digest=hash)
+
+
+class EarlierIds:
+    """Checksums of the ids before a bookmark. Two that are alike by chance only cost time."""
+
+    def __init__(self, packed: str = "") -> None:
+        data = base64.b64decode(packed)
+        self.sums = set(struct.unpack(f"<{len(data) // 4}I", data))
+
+    def refuse(self, *ids: object) -> None:
+        """Raises `NeedsWholeFile` if one of these is among them."""
+        if self.sums and not self.sums.isdisjoint(_checksums(ids)):
+            raise NeedsWholeFile
+
+    def packed_with(self, ids: Iterable[object]) -> str:
+        sums = self.sums.union(_checksums(ids))
+        return base64.b64encode(struct.pack(f"<{len(sums)}I", *sums)).decode()
+
+
+def _checksums(ids: Iterable[object]) -> list[int]:
+    return [crc32(str(id).encode(errors="replace")) for id in ids if id is not None]

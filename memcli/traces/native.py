@@ -12,8 +12,6 @@ from memcli.log.events import MARK_NAMES, Entry, Mark, Request, Update
 from memcli.log.fold import LogState
 from memcli.log.runs import Run
 from memcli.log.window import Limits
-from memcli.messages.builder import Leftovers
-from memcli.messages.times import parse_time
 from memcli.messages.usage import request_of
 from memcli.steps import (
     STEP_TYPES,
@@ -29,7 +27,8 @@ from memcli.steps import (
     TaskStep,
 )
 from memcli.text.units import format_duration, parse_duration
-from memcli.traces.format import Format, Reading, Record, RefusalError
+from memcli.traces.format import Format, Reading, Record, RefusalError, Unparsed
+from memcli.traces.times import parse_time
 from memcli.values import as_state, as_text, iso
 
 VERSION = 2
@@ -50,7 +49,7 @@ class StepIndex(Protocol):
     def by_handle(self, handle: str) -> Step | None: ...
 
 
-def parse_line(value: Any, earlier: StepIndex, leftovers: Leftovers) -> Entry | None:
+def parse_line(value: Any, earlier: StepIndex, leftovers: Unparsed) -> Entry | None:
     """The entry that a line stands for; None for one that is about the session as a whole."""
     line = _normalised(value)
     kind = line["type"]

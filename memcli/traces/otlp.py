@@ -23,7 +23,7 @@ from opentelemetry.proto_json.trace.v1.trace import (
 
 from memcli.log.events import Entry, Request
 from memcli.log.runs import Run
-from memcli.messages.content import Json
+from memcli.messages.fields import Json
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
 from memcli.values import to_json
 

@@ -9,7 +9,7 @@ from itertools import dropwhile, islice
 from memcli.log import sizes
 from memcli.log.events import Entry, steps_in
 from memcli.log.runs import Run
-from memcli.messages.content import listed
+from memcli.messages.fields import listed
 from memcli.steps import ActionStep, Step
 from memcli.text.units import plural
 from memcli.traces import limits

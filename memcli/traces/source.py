@@ -11,15 +11,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from xopen import xopen
 
-from memcli.log.runs import NeedsWholeFile
 from memcli.traces import limits
-from memcli.traces.format import UNDECODABLE, Bookmark, Reading
+from memcli.traces.bookmarks import seek_to
+from memcli.traces.format import UNDECODABLE, Reading
 
 _ZIP_START = b"PK\x03\x04"
 _HEAD_SIZE = 16
@@ -69,8 +68,9 @@ class Source:
                 if isinstance(origin, Path)
                 else nullcontext(origin) as file
             ):
-                if self._reading.since:
-                    self._pass_to(self._reading.since, file)
+                if since := self._reading.since:
+                    self._hash = seek_to(since, file)
+                    self._packed = self._unpacked = file.tell()
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
                 with self._opened(packed) as unpacked:
                     self.is_plain = unpacked is packed
@@ -106,19 +106,6 @@ class Source:
             log = open_log(file, self._reading)
             self._check_unpacked_size(log.size)
             yield log
-
-    def _pass_to(self, bookmark: Bookmark, file: BinaryIO) -> None:
-        """Go to a bookmark's line, if the file still begins with all that it held before."""
-        for line in islice(file, bookmark.line - 1):
-            self._hash.update(line)
-            if line.find(b"\r", 0, -2) >= 0:  # As text, this would be several lines.
-                raise NeedsWholeFile
-        self._packed = self._unpacked = offset = file.tell()
-        known = self._hash.copy()
-        known.update(file.read(max(bookmark.size - offset, 0)))
-        if known.hexdigest() != bookmark.digest:
-            raise NeedsWholeFile
-        file.seek(offset)
 
     def _read(self, file: BinaryIO, size: int) -> bytes:
         chunk: bytes = getattr(file, "read1", file.read)(size)

@@ -17,7 +17,7 @@ from memcli import (
 )
 from memcli.analysis.brief import LIMIT, write_brief
 from memcli.log.events import Mark, numbered
-from memcli.messages.builder import RunBuilder
+from memcli.traces.builder import RunBuilder
 from tests.paths import SHARED, TRACES, needs_shared
 
 RULE = "Never edit the migrations folder."

@@ -8,7 +8,7 @@ from memcli import ActionStep
 from memcli.calls.describe import summarize
 from memcli.calls.effects import call_info, effects, quoted_lines
 from memcli.calls.results import Output, body, unwrap
-from memcli.messages.content import command_result
+from memcli.messages.tool_calls import command_result
 
 CAT = 'tools.exec_command({cmd:"cat a.py"})'
 

@@ -7,8 +7,8 @@ import pytest
 
 from memcli import ActionStep, Memory, MessageStep, SystemPromptStep, TaskStep
 from memcli.errors import BudgetError
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_response
+from memcli.traces.builder import RunBuilder
+from memcli.traces.providers import read_response
 from tests.context.histories import IMAGE, PIXELS, shown, text
 from tests.context.test_guarantees import POLICIES, STYLES
 from tests.providers import STAND_IN, Call, Provider

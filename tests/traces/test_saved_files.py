@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 import pytest
 
 from memcli.errors import TraceError
-from memcli.messages.times import parse_time
 from memcli.traces import Reading, read_records, read_trace
+from memcli.traces.times import parse_time
 from tests.traces.helpers import JSON_SAMPLES, PACKINGS, SAMPLES, as_lines, read, steps, values_of
 
 SAVINGS = {

@@ -10,7 +10,7 @@ from a2a.client.errors import A2AClientError
 from a2a.utils import errors as a2a
 
 from memcli.errors import MemcliError
-from memcli.messages.content import dig, objects
+from memcli.messages.fields import dig, objects
 
 _LONGEST_CAUSE = 2000
 # By name, since a user's client may be built on httpx or httpx2, whose classes are unrelated.

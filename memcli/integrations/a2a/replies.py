@@ -37,7 +37,7 @@ class SdkReply(a2a.PeerReply):
 
 def text_of(parts: Iterable[Part]) -> str:
     """A message's parts, one a line: text as it is, data as JSON, and a file by its name."""
-    return a2a.text_of([_as_json(part) for part in parts])
+    return a2a.parts_text([_as_json(part) for part in parts])
 
 
 def writable(proto: P) -> P:

@@ -23,7 +23,7 @@ from langgraph.pregel import Pregel
 from memcli.integrations.adapter import as_delegation, shared_fields
 from memcli.log.matching import hashes_of
 from memcli.messages import write
-from memcli.messages.content import Json, dig
+from memcli.messages.fields import Json, dig
 from memcli.messages.read import MessageGroup, ModelReply, hash_of
 from memcli.messages.usage import langchain_counts
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep, batches

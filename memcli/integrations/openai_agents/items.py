@@ -14,8 +14,8 @@ from memcli.integrations.adapter import as_delegation
 from memcli.log.events import Update
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT
-from memcli.messages.read import Message, MessageGroup, grouped
-from memcli.messages.responses import is_call, is_output, item_text, output_of
+from memcli.messages.read import Message, MessageGroup, group_messages
+from memcli.messages.tool_calls import is_call, is_output, item_text, output_of
 from memcli.session.recording import complete
 from memcli.session.session import Session
 from memcli.steps import (
@@ -316,4 +316,4 @@ def _turns(items: Sequence[Item], peers: Peers) -> list[MessageGroup]:
         return step
 
     messages = (Message(dict(item), at) for at, item in enumerate(items))
-    return [MessageGroup(group, adapt) for group in grouped(messages)]
+    return [MessageGroup(group, adapt) for group in group_messages(messages)]

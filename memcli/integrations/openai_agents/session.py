@@ -40,7 +40,7 @@ from memcli.integrations.openai_agents.items import (
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import session_of
 from memcli.messages.read import MessageGroup, plain, read_reply
-from memcli.messages.responses import is_call, is_output
+from memcli.messages.tool_calls import is_call, is_output
 from memcli.session.fit import Conversation
 from memcli.steps import ActionStep, DelegationStep, Step
 

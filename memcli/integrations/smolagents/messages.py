@@ -15,7 +15,8 @@ from PIL import Image
 from smolagents import ChatMessage, MessageRole, ToolCall
 
 from memcli.messages import read as wire
-from memcli.messages.content import Json, as_blocks, listed
+from memcli.messages.content import as_blocks
+from memcli.messages.fields import Json, listed
 from memcli.messages.write import result
 from memcli.steps import (
     ActionStep,

@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.a2a import PeerReply, is_from, text_of, unwrapped, with_follow_up
-from memcli.messages.content import Json, dig, first, ident, listed, objects, word
-from memcli.messages.times import parse_time
+from memcli.messages.a2a import PeerReply, is_from, parts_text, unwrapped, with_follow_up
+from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
 from memcli.steps import DelegationStep, TaskStep
 from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.times import parse_time
 from memcli.values import FINAL_STATES, as_text
 
 _SENDING = frozenset(
@@ -129,7 +129,7 @@ class _Reader:
 
 
 def _request(message: Json) -> str:
-    return text_of(first(message, "parts", "content"))
+    return parts_text(first(message, "parts", "content"))
 
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:

@@ -8,21 +8,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, dig, first, flag, ident, listed, objects, word
-from memcli.messages.pairing import OpenCall
-from memcli.messages.parts import gemini_counts, read_content, response_result, text_in
-from memcli.messages.times import parse_time
-from memcli.traces.format import (
-    Format,
-    Reading,
-    Record,
-    feed,
-    feed_items,
-    heads,
-    list_under,
-    tell_request,
-)
+from memcli.messages.fields import Json, dig, first, flag, ident, listed, objects, word
+from memcli.messages.tool_calls import OpenCall, gemini_result
+from memcli.messages.usage import gemini_counts
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
+from memcli.traces.layout import list_under
+from memcli.traces.providers import add_request, gemini_text, read_gemini_content
+from memcli.traces.times import parse_time
 from memcli.values import as_text
 
 
@@ -65,7 +58,7 @@ class _Session:
         for at, event in enumerate(self._events):
             if not (start and end and event.time) or start <= event.time <= end:
                 self._events[at] = event._replace(is_summarized=True)
-        self.run.compaction(text_in(dig(compaction, "compacted_content", "parts")))
+        self.run.compaction(gemini_text(dig(compaction, "compacted_content", "parts")))
         self.run.mark("keep", (n for e in self._events if not e.is_summarized for n in e.steps))
 
 
@@ -73,12 +66,10 @@ def _read_turn(run: RunBuilder, event: Json) -> None:
     before, is_user = run.last, word(event["author"]) == "user"
     role = dig(event, "content", "role") or ("user" if is_user else "model")
     parts = [part for part in listed(dig(event, "content", "parts")) if not _amend(run, part)]
-    read_content(run, role, parts, injected=not is_user)
+    read_gemini_content(run, role, parts, injected=not is_user)
     run.notice(as_text(first(event, "error_message", "error_code")))
     about: Json = {"spelling": gemini_counts, "identity": (event.get("id"), run.time)}
-    tell_request(
-        run, event.get("usage_metadata"), event.get("model_version"), after=before, **about
-    )
+    add_request(run, event.get("usage_metadata"), event.get("model_version"), after=before, **about)
 
 
 def _amend(run: RunBuilder, part: Any) -> bool:
@@ -88,7 +79,7 @@ def _amend(run: RunBuilder, part: Any) -> bool:
         return False
     for call in reversed(run.drafts):
         if isinstance(call, OpenCall) and call.call_id == call_id:
-            call.result = response_result(part["function_response"].get("response"))
+            call.result = gemini_result(part["function_response"].get("response"))
             return True
     return False
 

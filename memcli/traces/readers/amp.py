@@ -7,29 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from memcli.messages.chat import read_response, split_results
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    first,
-    ident,
-    listed,
-    objects,
-    result_of,
-    state_of,
-    text_of,
-    word,
-)
-from memcli.traces.format import (
-    ConversationBuilder,
-    Format,
-    Layout,
-    Record,
-    heads,
-    list_under,
-    tell_request,
-)
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
+from memcli.messages.tool_calls import Result, result_of, state_of
+from memcli.traces.format import Format, Record, heads
+from memcli.traces.layout import ConversationBuilder, Layout, list_under
+from memcli.traces.providers import add_request, read_response, split_results
 from memcli.values import State, as_text
 
 _STATES: dict[str, State] = {
@@ -58,7 +41,7 @@ def _read_message(run: ConversationBuilder, message: Json) -> None:
     if role == "assistant":
         read_response(run, message)
         identity = run.time, dig(usage, "model")
-        tell_request(run, usage, dig(usage, "model"), identity=identity)
+        add_request(run, usage, dig(usage, "model"), identity=identity)
     elif role == "user":
         results, rest = split_results(message.get("content"))
         for block in results:

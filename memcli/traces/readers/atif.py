@@ -8,13 +8,10 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_blocks
-from memcli.messages.content import (
+from memcli.messages.content import text_of
+from memcli.messages.fields import (
     Fields,
     Json,
-    Result,
-    command_result,
     dig,
     embedded,
     first,
@@ -22,12 +19,13 @@ from memcli.messages.content import (
     ident,
     listed,
     objects,
-    text_of,
     word,
 )
-from memcli.messages.pairing import OpenCall, answer_jointly
+from memcli.messages.tool_calls import OpenCall, Result, command_result
 from memcli.messages.usage import as_count
-from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, tell_request
+from memcli.traces.builder import RunBuilder, answer_jointly
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
+from memcli.traces.providers import add_request, read_blocks
 from memcli.values import as_text
 
 # Before there was a field for it, a compaction was only announced.
@@ -100,7 +98,7 @@ class _Trajectory:
 
     def _read_metrics(self, step: Json) -> None:
         run, metrics = self._run, step.get("metrics")
-        tell_request(
+        add_request(
             run,
             metrics,
             step.get("model_name") or dig(self._document, "agent", "model_name"),
@@ -118,7 +116,7 @@ class _Trajectory:
         # The cost includes that of the sub-agents, which are sessions of their own.
         cost = _total_cost(self._document) - sum(map(_total_cost, self._children))
         spelling = partial(_counts, prefix="total_")
-        tell_request(run, totals, run.run.model, spelling=spelling, cost=cost, calls=calls)
+        add_request(run, totals, run.run.model, spelling=spelling, cost=cost, calls=calls)
 
     def _with_report(self, result: Json) -> Json:
         """A result that only refers to an embedded sub-agent has that agent's last words."""

@@ -7,30 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.chat import read_message
-from memcli.messages.content import (
-    Fields,
-    Json,
-    as_blocks,
-    dig,
-    first,
-    ident,
-    listed,
-    loose,
-    objects,
-    word,
-)
+from memcli.messages.content import as_blocks
+from memcli.messages.fields import Fields, Json, dig, first, ident, listed, loose, objects, word
 from memcli.messages.usage import with_cached
-from memcli.traces.format import (
-    ConversationBuilder,
-    Format,
-    Layout,
-    Reading,
-    Record,
-    heads,
-    list_under,
-    tell_request,
-)
+from memcli.traces.format import Format, Reading, Record, heads
+from memcli.traces.layout import ConversationBuilder, Layout, list_under
+from memcli.traces.providers import add_request, read_message
 from memcli.values import as_text, fingerprint
 
 _MEDIA = ("image", "document", "video", "audio")
@@ -76,7 +58,7 @@ def _read(run: ConversationBuilder, item: Json) -> None:
     model = ident(dig(about, "model_id") or run.document.get("model_id"))
     told: Json = {"spelling": _counts, "identity": (dig(about, "request_id"),), "after": before}
     # A model may be named by its ARN.
-    tell_request(run, dig(about, "usage"), model and model.rpartition("/")[2], **told)
+    add_request(run, dig(about, "usage"), model and model.rpartition("/")[2], **told)
 
 
 def _typed(run: ConversationBuilder, blocks: Any) -> list[Json]:

@@ -11,39 +11,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from memcli.messages.chat import (
-    block_result,
+from memcli.messages.content import split_content, text_of
+from memcli.messages.fields import Json, dig, flag, ident, listed, loose, objects, tagged, word
+from memcli.messages.tool_calls import OpenCall, Result, block_result, result_of
+from memcli.messages.usage import added, as_count
+from memcli.traces.format import Format, Record, heads
+from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.traces.providers import (
+    add_request,
     read_blocks,
     read_message,
     read_response,
     split_results,
-)
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    flag,
-    ident,
-    listed,
-    loose,
-    objects,
-    result_of,
-    split_content,
-    tagged,
-    text_of,
-    word,
-)
-from memcli.messages.pairing import OpenCall
-from memcli.messages.usage import added, as_count
-from memcli.traces.format import (
-    ConversationBuilder,
-    CountedReply,
-    Format,
-    Layout,
-    Record,
-    heads,
-    list_under,
-    tell_request,
 )
 from memcli.values import as_text
 
@@ -295,7 +274,7 @@ def _count(run: ConversationBuilder, message: Json) -> None:
     model = dig(message, "modelInfo", "id") or dig(message, "modelInfo", "modelId")
     metrics, identity = message.get("metrics"), (message.get("id"), message.get("ts"))
     cost, calls = dig(metrics, "cost"), len(run.replies) if "sessionId" in run.document else 1
-    tell_request(run, metrics, model, spelling=_counts, identity=identity, cost=cost, calls=calls)
+    add_request(run, metrics, model, spelling=_counts, identity=identity, cost=cost, calls=calls)
     if metrics:
         run.replies.clear()
 

@@ -8,22 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    embedded,
-    flag,
-    ident,
-    listed,
-    objects,
-    result_of,
-    word,
-)
-from memcli.messages.pairing import OpenCall
+from memcli.messages.fields import Json, dig, embedded, flag, ident, listed, objects, word
+from memcli.messages.tool_calls import OpenCall, Result, result_of
 from memcli.messages.usage import as_count
 from memcli.steps import MessageStep
+from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed, heads
 from memcli.values import as_text
 

@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_message
-from memcli.messages.content import Json, dig, ident, listed, split_content, tagged, word
+from memcli.messages.content import split_content
+from memcli.messages.fields import Json, dig, ident, listed, tagged, word
+from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.providers import read_message
 from memcli.values import as_text
 
 _HIDDEN_THINKING = "[REDACTED]"

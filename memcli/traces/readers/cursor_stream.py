@@ -8,21 +8,13 @@ from operator import itemgetter
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    first,
-    flag,
-    ident,
-    objects,
-    result_of,
-    text_of,
-    word,
-)
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, first, flag, ident, objects, word
+from memcli.messages.tool_calls import Result, result_of
 from memcli.messages.usage import input_counts
-from memcli.traces.format import Format, Reading, Record, feed, heads, tell_request
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.providers import add_request
 from memcli.values import as_text
 
 _SUFFIX = "ToolCall"
@@ -119,7 +111,7 @@ class _Stream:
         run, calls = self.run, self._end_turn()
         identity = (line.get("request_id"),)
         usage, model = line.get("usage"), run.run.model
-        tell_request(run, usage, model, spelling=_counts, identity=identity, calls=calls)
+        add_request(run, usage, model, spelling=_counts, identity=identity, calls=calls)
         if flag(line.get("is_error")):
             run.notice(as_text(first(line, "result", "error")))
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Result, state_of
+from memcli.messages.tool_calls import Result, state_of
+from memcli.traces.builder import RunBuilder
 from memcli.traces.format import NOT_UTF8, UNDECODABLE, Format, Reading, Record
 
 _BANNER = re.compile(r"\s*=+ ?ACTIVE TOOL RESULTS ?=+\s*", re.I)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.messages.content import Json, dig, first, ident, listed, objects, word
-from memcli.messages.parts import gemini_counts, is_part, read_content
-from memcli.traces.format import ConversationBuilder, CountedReply, Layout, list_under, tell_request
+from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
+from memcli.messages.usage import gemini_counts
+from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.traces.providers import add_request, is_gemini_part, read_gemini_content
 
 _KEYS = ("contents", "history", "messages")
 
@@ -31,7 +32,7 @@ def _request(document: Json) -> Any:
 
 def _read(run: ConversationBuilder, content: Json) -> None:
     before = run.last
-    read_content(run, content.get("role"), content["parts"])
+    read_gemini_content(run, content.get("role"), content["parts"])
     if word(content.get("role")) == "model":
         run.replies.append(CountedReply(before))
 
@@ -39,7 +40,7 @@ def _read(run: ConversationBuilder, content: Json) -> None:
 def _finish(run: ConversationBuilder) -> None:
     response = run.document.get("response") or run.document
     model = ident(dig(response, "model_version") or dig(_request(run.document), "model"))
-    tell_request(
+    add_request(
         run,
         dig(response, "usage_metadata"),
         model and model.removeprefix("models/"),
@@ -54,7 +55,7 @@ def _is_content(content: Json) -> bool:
     return (
         word(content.get("role")) in ("", "user", "model")
         and first(content, "message_id", "artifact_id", "kind", "type") is None
-        and any(map(is_part, listed(content.get("parts"))))
+        and any(map(is_gemini_part, listed(content.get("parts"))))
     )
 
 

@@ -10,22 +10,12 @@ from typing import Any, NamedTuple
 
 from memcli.log.events import Fact
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import (
-    Fields,
-    Json,
-    Result,
-    dig,
-    first,
-    ident,
-    listed,
-    objects,
-    result_of,
-    state_of,
-    word,
-)
+from memcli.messages.fields import Fields, Json, dig, first, ident, listed, objects, word
+from memcli.messages.tool_calls import Result, result_of, state_of
 from memcli.messages.usage import added
-from memcli.traces.format import Format, Reading, Record, feed, heads, tell_request
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.providers import add_request
 from memcli.values import as_text
 
 _SNAPSHOT = re.compile(r"\s*<(scratchpad|state_snapshot)>.*</state_snapshot>\s*", re.DOTALL)
@@ -254,7 +244,7 @@ class _Chat:
         run, calls = self.run, calls_in(fields)
         run.respond()
         about: Json = {"identity": (fields.get("id"), run.time), "after": run.last}
-        tell_request(run, fields.get("tokens"), fields.get("model"), spelling=_counts, **about)
+        add_request(run, fields.get("tokens"), fields.get("model"), spelling=_counts, **about)
         for thought in objects(fields.get("thoughts")):
             run.say(as_text(thought.get("description")), reasoning=True)
         run.say(text_in(said_in(fields)))

@@ -8,25 +8,13 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_blocks, read_message
-from memcli.messages.content import (
-    Fields,
-    Json,
-    as_blocks,
-    dig,
-    first,
-    flag,
-    ident,
-    listed,
-    media_kind,
-    objects,
-    result_of,
-    text_of,
-    word,
-)
+from memcli.messages.content import as_blocks, media_kind, text_of
+from memcli.messages.fields import Fields, Json, dig, first, flag, ident, listed, objects, word
+from memcli.messages.tool_calls import result_of
 from memcli.messages.usage import with_cached
-from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, tell_request
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
+from memcli.traces.providers import add_request, read_blocks, read_message
 from memcli.values import as_text
 
 _ATTACHMENT = "attachment://"
@@ -188,7 +176,7 @@ def _blocks(content: Any) -> Any:
 def _tell(run: RunBuilder, usage: Any, model: Any, **about: Any) -> None:
     """Inspect writes a model's name after its provider's."""
     name = as_text(model).split("/", 1)[-1]
-    tell_request(run, usage, name, spelling=_counts, cost=dig(usage, "total_cost"), **about)
+    add_request(run, usage, name, spelling=_counts, cost=dig(usage, "total_cost"), **about)
 
 
 def _counts(usage: Json) -> Json:

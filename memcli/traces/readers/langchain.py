@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_message
-from memcli.messages.content import Fields, Json, dig, ident, listed, text_of, word
+from memcli.messages.content import text_of
+from memcli.messages.fields import Fields, Json, dig, ident, listed, word
 from memcli.messages.usage import counts_in, langchain_counts
-from memcli.traces.format import ConversationBuilder, Layout, list_under, tell_request
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import ConversationBuilder, Layout, list_under
+from memcli.traces.providers import add_request, read_message
 
 ROLES = frozenset({"human", "ai", "system", "tool", "function"})
 _ALL_MESSAGES = "__remove_all__"
@@ -49,7 +50,7 @@ def _read_usage(run: RunBuilder, fields: Json, after: int) -> None:
     own = fields.get("usage_metadata")
     usage, spelling = (own, langchain_counts) if own else (raw, counts_in)
     identity = (dig(about, "id") or fields.get("id"),)
-    tell_request(run, usage, model, spelling=spelling, identity=identity, after=after)
+    add_request(run, usage, model, spelling=spelling, identity=identity, after=after)
 
 
 def read_fields(run: RunBuilder, kind: str, fields: Json) -> None:

@@ -9,12 +9,10 @@ from itertools import groupby
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import Leftovers, RunBuilder
-from memcli.messages.chat import read_message
-from memcli.messages.content import (
+from memcli.messages.content import text_of
+from memcli.messages.fields import (
     Fields,
     Json,
-    Result,
     dig,
     embedded,
     first,
@@ -23,15 +21,15 @@ from memcli.messages.content import (
     listed,
     loose,
     objects,
-    text_of,
     word,
 )
-from memcli.messages.pairing import OpenCall
-from memcli.messages.parts import read_content, text_in
-from memcli.messages.responses import read_item
+from memcli.messages.tool_calls import OpenCall, Result
 from memcli.messages.usage import added, as_count
 from memcli.steps import MessageStep, SystemPromptStep, TaskStep
-from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads, list_under
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, Unparsed, feed, feed_items, heads
+from memcli.traces.layout import list_under
+from memcli.traces.providers import gemini_text, read_gemini_content, read_item, read_message
 from memcli.traces.readers import langchain, otel
 from memcli.values import as_text
 
@@ -54,7 +52,7 @@ class Payloads:
         response = answered if word(dig(answered, "object")) == "response" else None
         holders = (asked, dig(asked, "config"), response)
         system = next(filter(None, (dig(each, key) for each in holders for key in _SYSTEM)), None)
-        standing = text_in(dig(system, "parts")) or text_of(system)
+        standing = gemini_text(dig(system, "parts")) or text_of(system)
         prompt = [{"role": "system", "content": standing}] if standing else []
         found = {
             "gen_ai.input.messages": prompt + self._converted(_items(asked, "user")),
@@ -69,7 +67,7 @@ class Payloads:
         parts = (part for item in items for part in objects(item.get("parts")))
         if any(word(part.get("type")) in _GENAI_PARTS for part in parts):
             return items
-        run = RunBuilder(Leftovers(unknown=self._reading.unknown))
+        run = RunBuilder(Unparsed(unknown=self._reading.unknown))
         for item in items:
             _read(run, item)
         run.build()
@@ -149,7 +147,7 @@ def _read(run: RunBuilder, item: Json) -> None:
     kind, fields = langchain.unwrapped(item)
     role = word(item.get("role"))
     if "parts" in item:
-        read_content(run, role, item["parts"])
+        read_gemini_content(run, role, item["parts"])
     elif not role and kind not in langchain.ROLES:
         read_item(run, item)
     elif role == "tool" and not item.get("tool_call_id") and _is_schema(item.get("content")):

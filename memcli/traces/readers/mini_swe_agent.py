@@ -5,21 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_message, read_response
-from memcli.messages.content import (
-    Json,
-    Result,
-    command_result,
-    dig,
-    ident,
-    objects,
-    result_of,
-    text_of,
-    word,
-)
-from memcli.messages.responses import read_item
-from memcli.traces.format import ConversationBuilder, Format, Layout, Record, heads, tell_response
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, ident, objects, word
+from memcli.messages.tool_calls import Result, command_result, result_of
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Record, heads
+from memcli.traces.layout import ConversationBuilder, Layout
+from memcli.traces.providers import add_response_request, read_item, read_message, read_response
 from memcli.traces.readers.openai_chat import messages_in
 
 _COMMAND = re.compile(
@@ -34,7 +26,7 @@ def _read(run: RunBuilder, message: Json) -> None:
     run.at(message.get("timestamp") or dig(message, "extra", "timestamp"))
     # After a format error, the response is on the message that complains of it.
     response = dig(message, "extra", "response") or message
-    tell_response(run, response, cost=dig(message, "extra", "cost"), after=run.last)
+    add_response_request(run, response, cost=dig(message, "extra", "cost"), after=run.last)
     if not role:
         _read_responses_item(run, message)
     elif role == "assistant":

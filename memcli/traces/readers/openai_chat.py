@@ -5,18 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from memcli.messages.chat import read_message
-from memcli.messages.content import Json, dig, ident, objects, word
-from memcli.traces.format import (
-    ConversationBuilder,
-    CountedReply,
-    Format,
-    Layout,
-    Record,
-    heads,
-    list_under,
-    tell_response,
-)
+from memcli.messages.fields import Json, dig, ident, objects, word
+from memcli.traces.format import Format, Record, heads
+from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.traces.providers import add_response_request, read_message
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
 _ANTHROPIC_BLOCKS = frozenset({"tool_use", "tool_result", "thinking", "redacted_thinking"})
@@ -66,7 +58,7 @@ def _read(run: ConversationBuilder, message: Json) -> None:
     before = run.last
     read_message(run, message)
     if word(message["role"]) == "assistant":
-        tell_response(run, message, after=before)
+        add_response_request(run, message, after=before)
         run.replies.append(CountedReply(before, response=message))
 
 
@@ -75,9 +67,9 @@ def _finish(run: ConversationBuilder) -> None:
     document, replies = run.document, run.replies
     response = document.get("response") or document
     if dig(response, "choices") and replies:
-        tell_response(run, response, after=replies[-1].after)
+        add_response_request(run, response, after=replies[-1].after)
     elif not any(dig(reply.response, "usage") for reply in replies):
-        tell_response(run, document, calls=len(replies))
+        add_response_request(run, document, calls=len(replies))
     run.run.model = run.run.model or ident(dig(_request(document), "model"))
 
 

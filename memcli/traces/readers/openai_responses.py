@@ -5,10 +5,11 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, dig, first, listed, objects, word
-from memcli.messages.responses import CALL_ITEMS, OUTPUT_ITEMS, read_item
-from memcli.traces.format import ConversationBuilder, Layout, list_under, tell_response
+from memcli.messages.fields import Json, dig, first, listed, objects, word
+from memcli.messages.tool_calls import CALL_ITEMS, OUTPUT_ITEMS
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import ConversationBuilder, Layout, list_under
+from memcli.traces.providers import add_response_request, read_item
 
 
 def _items_in(document: Json) -> list[Any] | None:
@@ -38,7 +39,7 @@ def _finish(run: ConversationBuilder) -> None:
     response = run.document.get("response") or run.document
     output = objects(list_under(response, "output", "items"))
     given = (word(i.get("type")) in OUTPUT_ITEMS or word(i.get("role")) == "user" for i in output)
-    tell_response(run, response, calls=sum(not is_given for is_given, _ in groupby(given)))
+    add_response_request(run, response, calls=sum(not is_given for is_given, _ in groupby(given)))
 
 
 def _is_item(item: Json) -> bool:

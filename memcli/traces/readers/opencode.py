@@ -7,22 +7,12 @@ from collections.abc import Iterable
 from itertools import chain, dropwhile
 from typing import Any
 
-from memcli.messages.chat import read_call
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    flag,
-    ident,
-    listed,
-    objects,
-    result_of,
-    state_of,
-    word,
-)
-from memcli.messages.injected import rejection
+from memcli.messages.fields import Json, dig, flag, ident, listed, objects, word
+from memcli.messages.tool_calls import Result, chat_call, result_of, state_of
 from memcli.messages.usage import added, as_count, input_counts
-from memcli.traces.format import ConversationBuilder, Layout, list_under, tell_request
+from memcli.traces.injected import rejection
+from memcli.traces.layout import ConversationBuilder, Layout, list_under
+from memcli.traces.providers import add_request
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset({"agent", "compaction", "patch", "retry", "snapshot"})
@@ -101,7 +91,7 @@ def _read_tool(run: ConversationBuilder, part: Json) -> None:
     state = part["state"]
     result = _result(state)
     made = {"name": part["tool"], "id": part.get("callID"), "input": state.get("input")}
-    call = read_call(run, made)
+    call = run.add_call(chat_call(made))
     if call.request is not None:
         result.task_id = ident(dig(state, "metadata", "sessionId"))
     call.result = result
@@ -154,7 +144,7 @@ def _is_copied(run: ConversationBuilder, info: Json) -> bool:
 def _count(run: ConversationBuilder, info: Json, counted: Json, after: int) -> None:
     tokens = None if _is_copied(run, info) else counted.get("tokens")
     model, cost, identity = info.get("modelID"), counted.get("cost"), (counted.get("id"),)
-    tell_request(run, tokens, model, spelling=_counts, identity=identity, cost=cost, after=after)
+    add_request(run, tokens, model, spelling=_counts, identity=identity, cost=cost, after=after)
 
 
 def _counts(tokens: Json) -> Json:

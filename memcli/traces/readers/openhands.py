@@ -6,17 +6,12 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, Result, dig, ident, listed, objects, result_of, word
+from memcli.messages.fields import Json, dig, ident, listed, objects, word
+from memcli.messages.tool_calls import Result, result_of
 from memcli.messages.usage import as_count
-from memcli.traces.format import (
-    ConversationBuilder,
-    CountedReply,
-    Layout,
-    list_under,
-    tell_request,
-    tell_response,
-)
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.traces.providers import add_request, add_response_request
 from memcli.values import as_text
 
 _COUNTS = {
@@ -71,7 +66,7 @@ def tell_requests(run: ConversationBuilder) -> None:
         if dig(reply.response, "usage") is not None:
             told.add(reply.id)
             cost = costs.get(reply.id) or growth.get("cost")
-            tell_response(run, reply.response, cost=cost, after=reply.after)
+            add_response_request(run, reply.response, cost=cost, after=reply.after)
         elif not usages and any(growth.values()):
             told.add(reply.id)
             _tell(run, growth, growth["cost"], after=reply.after)
@@ -104,7 +99,7 @@ def _tell_listed(
 def _tell(run: ConversationBuilder, usage: Any, cost: Any, **about: Any) -> None:
     model, identity = dig(usage, "model"), (dig(usage, "response_id"),)
     model = None if model == "default" else model
-    tell_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, **about)
+    add_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, **about)
 
 
 def _counts(usage: Json) -> Json:

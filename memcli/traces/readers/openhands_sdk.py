@@ -4,24 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_response
-from memcli.messages.content import (
-    Fields,
-    Json,
-    Result,
-    dig,
-    embedded,
-    first,
-    flag,
-    ident,
-    listed,
-    result_of,
-    state_of,
-    text_of,
-    word,
-)
-from memcli.traces.format import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.messages.content import text_of
+from memcli.messages.fields import Fields, Json, dig, embedded, first, flag, ident, listed, word
+from memcli.messages.tool_calls import Result, result_of, state_of
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.traces.providers import read_response
 from memcli.traces.readers.openhands import condense, note_observation, observed, tell_requests
 from memcli.values import as_text
 

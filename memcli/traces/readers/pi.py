@@ -9,23 +9,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_blocks, read_call
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    first,
-    flag,
-    ident,
-    listed,
-    result_of,
-    text_of,
-    word,
-)
-from memcli.messages.pairing import OpenCall
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, first, flag, ident, listed, word
+from memcli.messages.tool_calls import OpenCall, Result, chat_call, result_of
 from memcli.messages.usage import input_counts
-from memcli.traces.format import Format, Reading, Record, feed, heads, tell_request
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.providers import add_request, read_blocks
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset({"custom", "label", "model_change", "thinking_level_change"})
@@ -164,7 +154,7 @@ class _Session:
         self._count(message, run.last)
         for block in listed(message.get("content")):
             if word(dig(block, "type")) == "toolcall":
-                calls.append(read_call(run, block))
+                calls.append(run.add_call(chat_call(block)))
             else:
                 read_blocks(run, block)
         if word(message.get("stopReason")) in ("aborted", "error"):
@@ -174,7 +164,7 @@ class _Session:
         run, usage = self._run, counted.get("usage")
         if not self._is_copied():
             model, cost = counted.get("model"), dig(usage, "cost", "total")
-            tell_request(
+            add_request(
                 run, usage, model, spelling=_counts, identity=(run.time,), cost=cost, after=after
             )
 

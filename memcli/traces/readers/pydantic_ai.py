@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_call
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    first,
-    listed,
-    objects,
-    result_of,
-    text_of,
-    word,
-)
-from memcli.traces.format import Layout, list_under, tell_request
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, first, listed, objects, word
+from memcli.messages.tool_calls import Result, chat_call, result_of
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import Layout, list_under
+from memcli.traces.providers import add_request
 from memcli.values import State, as_text
 
 _OUTCOMES: dict[str, State] = {
@@ -75,7 +67,7 @@ def _read_response_part(run: RunBuilder, kind: str, part: Json) -> None:
         run.say(as_text(first(part, "content", "transcript")), reasoning=kind == "thinking")
     elif kind == "tool-call":
         call = {"name": part["tool_name"], "args": part.get("args"), "id": part.get("tool_call_id")}
-        read_call(run, call)
+        run.add_call(chat_call(call))
     elif kind == "file":
         block = _block(part["content"])
         run.carry("images" if block["type"] == "image" else "files", block)
@@ -123,7 +115,7 @@ def _read_usage(run: RunBuilder, response: Json, after: int) -> None:
     usage, model = response.get("usage"), response.get("model_name")
     identity = (first(response, "provider_response_id", "vendor_id"), run.time)
     cost = dig(usage, "cost")
-    tell_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, after=after)
+    add_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, after=after)
 
 
 def _counts(usage: Json) -> Json:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, Result, dig, first, flag, listed, loose, objects, text_of
-from memcli.messages.pairing import answer_jointly
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, first, flag, listed, loose, objects
+from memcli.messages.tool_calls import Result
 from memcli.steps import ScratchpadStep
-from memcli.traces.format import Layout, tell_request
+from memcli.traces.builder import RunBuilder, answer_jointly
+from memcli.traces.layout import Layout
+from memcli.traces.providers import add_request
 from memcli.values import as_text
 
 
@@ -46,7 +48,7 @@ def _read_usage(run: RunBuilder, step: Json) -> None:
     """The provider's own response, where it was saved, also tells what was cached."""
     raw = dig(step, "model_output_message", "raw")
     usage = dig(raw, "usage") if dig(raw, "usage", "prompt_tokens") else step.get("token_usage")
-    tell_request(run, usage, dig(raw, "model"), identity=(run.time,), after=run.last)
+    add_request(run, usage, dig(raw, "model"), identity=(run.time,), after=run.last)
 
 
 def _read_action(run: RunBuilder, step: Json) -> None:

@@ -5,21 +5,12 @@ from __future__ import annotations
 from itertools import takewhile
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.chat import read_message
-from memcli.messages.content import (
-    Json,
-    dig,
-    embedded,
-    first,
-    flag,
-    ident,
-    objects,
-    result_of,
-    text_of,
-    word,
-)
-from memcli.traces.format import ConversationBuilder, Layout, list_under
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, embedded, first, flag, ident, objects, word
+from memcli.messages.tool_calls import result_of
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import ConversationBuilder, Layout, list_under
+from memcli.traces.providers import read_message
 from memcli.values import as_text
 
 # An action is a command line. These commands are SWE-agent's tools, and the rest are the shell's.

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, dig, first, ident, listed, loose, objects, word
+from memcli.messages.fields import Json, dig, first, ident, listed, loose, objects, word
 from memcli.steps import MessageStep, ScratchpadStep
+from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed_items
 from memcli.values import as_text
 

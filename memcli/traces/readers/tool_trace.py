@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, Result, dig, first, result_of, state_of
-from memcli.traces.format import Layout, list_under
+from memcli.messages.fields import Json, dig, first
+from memcli.messages.tool_calls import Result, result_of, state_of
+from memcli.traces.builder import RunBuilder
+from memcli.traces.layout import Layout, list_under
 from memcli.values import as_text
 
 

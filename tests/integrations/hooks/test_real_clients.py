@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from memcli.messages.injected import BRIEF_START
+from memcli.messages.content import BRIEF_START
 from tests.paths import ROOT
 
 RULE = "Never touch the folder ledger-archive"

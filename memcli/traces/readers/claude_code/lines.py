@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, dig, ident, listed
-from memcli.messages.earlier import EarlierIds
+from memcli.messages.fields import Json, dig, ident, listed
 from memcli.messages.usage import added, as_count, counts_in
+from memcli.traces.bookmarks import EarlierIds
+from memcli.traces.builder import RunBuilder
 
 _DIGIT = re.compile(r"\d")
 

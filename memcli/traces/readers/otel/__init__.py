@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, result_of
+from memcli.messages.fields import Json
+from memcli.messages.tool_calls import result_of
+from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
 from memcli.traces.readers.otel.messages import (
     CallInMessage,
@@ -26,7 +27,7 @@ from memcli.traces.readers.otel.messages import (
     tell_heard,
     tell_usage,
 )
-from memcli.traces.spans import Span, parse_span, spans_in
+from memcli.traces.readers.otel.spans import Span, parse_span, spans_in
 
 _USERS = ("user", "human")
 

@@ -10,23 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memcli.log.runs import Run
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import (
-    Json,
-    Result,
-    dig,
-    embedded,
-    first,
-    flag,
-    ident,
-    listed,
-    objects,
-    result_of,
-    state_of,
-    text_of,
-    word,
-)
-from memcli.messages.pairing import OpenCall
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, embedded, first, flag, ident, listed, objects, word
+from memcli.messages.tool_calls import OpenCall, Result, result_of, state_of
 from memcli.messages.usage import added, as_count
 from memcli.steps import (
     CompactionStep,
@@ -36,8 +22,9 @@ from memcli.steps import (
     SystemPromptStep,
     TaskStep,
 )
-from memcli.traces.format import tell_request
-from memcli.traces.spans import Span, SpanEvent
+from memcli.traces.builder import RunBuilder
+from memcli.traces.providers import add_request
+from memcli.traces.readers.otel.spans import Span, SpanEvent
 from memcli.values import as_arguments, as_text
 
 _MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
@@ -271,7 +258,7 @@ def tell_usage(run: RunBuilder, span: Span, outer: list[Span], calls: int, after
     calls = span.attributes.get("memcli.usage.calls", calls)
     about: Json = {"cost": _cost(span.attributes), "calls": calls, "after": after}
     identity = (span.trace_id, span.span_id, span.start) if span.span_id else ()
-    tell_request(run, span.attributes, model, spelling=_counts, identity=identity, **about)
+    add_request(run, span.attributes, model, spelling=_counts, identity=identity, **about)
 
 
 def _counts(attributes: Json) -> Json:

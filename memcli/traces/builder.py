@@ -1,10 +1,13 @@
-"""The run builder: readers tell it what happened, in order, and it makes the steps."""
+"""The run builder. A reader reports what happened, in order, and the builder makes the steps.
+
+It also pairs results with calls, whose ids may be reused or blank, and whose results may be early.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from operator import itemgetter
@@ -12,13 +15,16 @@ from typing import Any
 
 from memcli.log.events import Entry, Fact, Mark, Request
 from memcli.log.runs import NeedsWholeFile, Run, Start
-from memcli.messages.content import Json, Result, ident, split_content, unknown_blocks
-from memcli.messages.injected import voices
-from memcli.messages.pairing import OpenCall, Pairing, Stray
-from memcli.messages.times import parse_time
+from memcli.messages.content import split_content, unknown_blocks
+from memcli.messages.fields import Json, ident
+from memcli.messages.tool_calls import OpenCall, Result, state_of
 from memcli.messages.usage import as_count, request_of
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
-from memcli.values import as_text, fingerprint
+from memcli.traces.bookmarks import EarlierIds
+from memcli.traces.format import Stray, Unparsed
+from memcli.traces.injected import voices
+from memcli.traces.times import parse_time
+from memcli.values import FINAL_STATES, as_text, fingerprint
 
 _STAND_INS: dict[str, Step | OpenCall] = {
     "c": OpenCall("", None, None, response=-1),
@@ -30,26 +36,6 @@ _STAND_INS: dict[str, Step | OpenCall] = {
 _LETTERS = {type(stand_in): letter for letter, stand_in in _STAND_INS.items()}
 
 
-@dataclass(kw_only=True)
-class Leftovers:
-    """What was read and became no step."""
-
-    unknown: Counter[str] = field(default_factory=Counter)
-    """How often each type that is not known came up."""
-    strays: list[Stray] = field(default_factory=list)
-    """The results that have no call."""
-    bad_counts: list[tuple[int, str]] = field(default_factory=list)
-    """The line and name of each token count that is missing, or is no count."""
-    line: int = 1
-    """Where the record now being read starts."""
-
-    def add_stray(self, stray: Stray) -> None:
-        self.strays.append(stray)
-
-    def count(self, *, sessions: int = 0, steps: int = 0) -> None:
-        """Told of all that is made, so that the reading of a file can stop at a limit."""
-
-
 class RunBuilder:
     """Builds one run. What it has placed stays in place as more is told.
 
@@ -58,9 +44,9 @@ class RunBuilder:
     """
 
     def __init__(
-        self, reading: Leftovers | None = None, key: str = "1", title: str | None = None
+        self, reading: Unparsed | None = None, key: str = "1", title: str | None = None
     ) -> None:
-        self.reading = reading or Leftovers()
+        self.reading = reading or Unparsed()
         self.reading.count(sessions=1)
         self.run = Run(key, title=title)
         self.pairing = Pairing()
@@ -255,16 +241,15 @@ class RunBuilder:
         """Keep a block of the response, such as signed reasoning, in the next step's `extra`."""
         self._hold().extra.setdefault(name, []).append(dict(block))
 
-    def attach(self, name: str, value: Any) -> None:
-        """Keep a value in the next step's `extra`."""
-        self._hold().extra[name] = value
-
     def call(self, name: Any, arguments: Any, call_id: Any = None) -> OpenCall:
+        return self.add_call(OpenCall(as_text(name), arguments, ident(call_id)))
+
+    def add_call(self, call: OpenCall) -> OpenCall:
         self._note_reply()
-        call = OpenCall(as_text(name), arguments, ident(call_id), self._response, self.time)
+        call.response, call.time = self._response, self.time
         if self._held:
             call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
-            call.extra = self._held.extra or None
+            call.extra = self._held.extra | (call.extra or {}) or None
             self._held = None
         self._place(call)
         self.pairing.expect(call)
@@ -345,3 +330,118 @@ class _Held:
         thought = "\n\n".join(text for text, reasoning in self.texts if reasoning)
         extra = self.extra | {"thought": thought} if said and thought else self.extra
         return MessageStep(said or thought, timestamp=self.time, extra=extra or None)
+
+
+class Pairing:
+    """Gives each result to the latest open call of its id, else to a call by position."""
+
+    def __init__(self) -> None:
+        # By id, then by response. Within one response, results come in the order of the calls.
+        self._open: defaultdict[str | None, list[deque[OpenCall]]] = defaultdict(list)
+        self._latest: deque[OpenCall] = deque()
+        self._response = -1
+        self._answers: dict[str | None, Result] = {}
+        self._strays: list[Stray] = []
+        self._agents: dict[str, Result] = {}
+        self._earlier: Json = {"early": [], "working": []}
+        """The state at the bookmark, if it began at one."""
+        self._earlier_ids = EarlierIds()
+
+    def state(self) -> Json | None:
+        """What `restore` needs. None unless each result that came early has its call by now."""
+        early = [stray.call_id for stray in self._strays]
+        if len(set(early)) < len(early) or not all(map(self._open_call, early)):
+            return None
+        working = [id for id, result in self._agents.items() if result.state == "working"]
+        return {
+            "early": self._earlier["early"] + early,
+            "working": self._earlier["working"] + working,
+            "ids": self._earlier_ids.packed_with(self._open.keys() | self._answers.keys()),
+        }
+
+    def restore(self, state: Json) -> None:
+        self._earlier, self._earlier_ids = state, EarlierIds(state["ids"])
+
+    def expect(self, call: OpenCall) -> None:
+        if call.call_id in self._earlier["early"]:
+            raise NeedsWholeFile
+        if call.response != self._response:
+            self._response, self._latest = call.response, deque()
+        self._latest.append(call)
+        groups = self._open[call.call_id]
+        if not groups or not groups[-1] or groups[-1][0].response != call.response:
+            groups.append(deque())
+        groups[-1].append(call)
+
+    def answer(self, call_id: str | None, result: Result, line: int) -> OpenCall | None:
+        """Returns the call that the result belongs to, if it is known yet."""
+        call = self._open_call(call_id) if call_id else _first_open(self._latest)
+        if call is not None:
+            call.result = result
+        elif self._answers.get(call_id) != result:  # else it was merely written twice
+            if "ids" in self._earlier and not call_id:
+                raise NeedsWholeFile
+            self._earlier_ids.refuse(call_id)
+            self._strays.append(Stray(call_id, result, line, self._latest))
+        self._answers[call_id] = result
+        self.watch(result)
+        return call
+
+    def awaits(self, call_id: object = None) -> bool:
+        """Whether a call of this id has no result yet; without an id, one of the latest calls."""
+        known = ident(call_id)
+        return (self._open_call(known) if known else _first_open(self._latest)) is not None
+
+    def watch(self, result: Result) -> None:
+        """Let `settle` find a delegation's result by its task id."""
+        if result.task_id:
+            self._agents[result.task_id] = result
+
+    def settle(self, task_id: object, status: object, report: object) -> bool:
+        """Record how an agent that ran in the background ended. False if this is no news."""
+        result, state = self._agents.get(ident(task_id) or ""), state_of(status)
+        if result is None and state in FINAL_STATES and ident(task_id) in self._earlier["working"]:
+            raise NeedsWholeFile
+        if result is None or result.state != "working" or state not in FINAL_STATES:
+            return False
+        text = as_text(report) or None
+        result.state = state
+        if state == "failed":
+            result.error = text
+        elif text:
+            result.output = text
+        return True
+
+    def finish(self) -> list[Stray]:
+        """Place the results that came early or under another id. Returns those with no call."""
+        unplaced = [s for s in reversed(self._strays) if not _give(s, self._open_call(s.call_id))]
+        if unplaced and "ids" in self._earlier:
+            raise NeedsWholeFile
+        self._strays = []
+        return [s for s in reversed(unplaced) if not _give(s, _first_open(s.neighbours))]
+
+    def _open_call(self, call_id: str | None) -> OpenCall | None:
+        groups = self._open.get(call_id)
+        while groups:
+            if call := _first_open(groups[-1]):
+                return call
+            groups.pop()
+        return None
+
+
+def _first_open(calls: deque[OpenCall]) -> OpenCall | None:
+    while calls and calls[0].result is not None:
+        calls.popleft()
+    return calls[0] if calls else None
+
+
+def _give(stray: Stray, call: OpenCall | None) -> bool:
+    if call is not None:
+        call.result = stray.result
+    return call is not None
+
+
+def answer_jointly(calls: list[OpenCall], result: Result) -> None:
+    """One result for several calls, which cannot be told apart in it, goes to the last."""
+    for call in calls:
+        call.result = result if call is calls[-1] else Result(state="completed")

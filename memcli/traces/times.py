@@ -1,4 +1,4 @@
-"""Times, as traces write them."""
+"""Parsing the times in traces, however they are written."""
 
 from __future__ import annotations
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from memcli.messages.content import WRONG_SHAPE, Json, dig, first, ident, loose, objects, word
-from memcli.messages.times import parse_time
-from memcli.traces.format import list_under
+from memcli.messages.fields import WRONG_SHAPE, Json, dig, first, ident, loose, objects, word
+from memcli.traces.layout import list_under
+from memcli.traces.times import parse_time
 from memcli.values import as_text
 
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")

@@ -1,23 +1,252 @@
-"""What spans many lines of a rollout: forks, compactions, rollbacks and token counts."""
+"""Codex CLI's rollouts: Responses items in an envelope or, in the 2025 layout, under a header.
+
+`_Rollout` reads one session. Its helpers follow what spans many lines: compactions and rollbacks,
+the records that a fork inherits, and token counts.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from memcli.log.runs import NeedsWholeFile
-from memcli.messages.builder import RunBuilder
-from memcli.messages.content import Json, dig, objects, text_of, word
-from memcli.messages.pairing import OpenCall
-from memcli.messages.responses import CALL_ITEMS
+from memcli.errors import TraceError
+from memcli.log.runs import NeedsWholeFile, Run
+from memcli.messages.content import text_of
+from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
+from memcli.messages.tool_calls import CALL_ITEMS, OpenCall
 from memcli.messages.usage import as_count
 from memcli.steps import SystemPromptStep, TaskStep
+from memcli.traces.bookmarks import feed_with_bookmarks
+from memcli.traces.builder import RunBuilder
+from memcli.traces.format import Format, Reading, Record, heads
+from memcli.traces.providers import read_item
+from memcli.traces.times import parse_time
 from memcli.values import as_text, fingerprint
 
+_ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
+_PASSED_OVER = frozenset({"inter_agent_communication_metadata", "world_state"})
 
-class RolloutHistory:
+
+_PAUSE = timedelta(seconds=0.5)
+"""A copy is written in one go, and a model takes longer than this to reply."""
+_SORTS_BY_TIME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
+"""The start of a version 7 UUID."""
+
+
+_COUNT_NAMES = {
+    "input_tokens": "input_tokens",
+    "cached_tokens": "cached_input_tokens",
+    "cache_write_tokens": "cache_write_input_tokens",
+    "output_tokens": "output_tokens",
+    "reasoning_tokens": "reasoning_output_tokens",
+}
+
+
+def detect(head: Sequence[Record]) -> bool:
+    return any(
+        ("payload" in record and word(record.get("type")) in _ENVELOPES)
+        or word(record.get("record_type")) == "state"
+        or _is_old_header(record)
+        for record in heads(head)
+    )
+
+
+def read(records: Iterable[Record], reading: Reading) -> list[Run]:
+    reader = _Reader(reading)
+    feed_with_bookmarks(records, reading, reader)
+    return [rollout.build() for rollout in reader.rollouts]
+
+
+class _Reader:
+    def __init__(self, reading: Reading) -> None:
+        self.rollouts = [_Rollout(RunBuilder(reading))]
+
+    @property
+    def replies(self) -> int:
+        return self.rollouts[0].replies
+
+    def reply_in(self, record: Json) -> str | None:
+        item = record.get("payload", record)
+        if not isinstance(item, dict) or record.get("type") in ("event_msg", "token_usage_record"):
+            return None
+        is_summary = dig(record, "metadata", "compaction_output")
+        return "reply" if _is_reply(word(item.get("type")), item) and not is_summary else ""
+
+    def state(self) -> Json | None:
+        return self.rollouts[0].state() if len(self.rollouts) == 1 else None
+
+    def restore(self, state: Json) -> None:
+        self.rollouts[0].restore(state)
+
+    def read(self, record: Json) -> None:
+        kind = word(record.get("type"))
+        if kind == "session_meta":
+            self._read_header(record, record["payload"])
+        elif not kind and _is_old_header(record):
+            self._read_header(record, record)
+        elif kind or "record_type" not in record:
+            self.rollouts[-1].read(kind, record)
+
+    def _read_header(self, record: Json, header: Json) -> None:
+        rollout, time = self.rollouts[-1], parse_time(record.get("timestamp"))
+        if ident(header.get("id")) in rollout.lineage:
+            rollout.read("session_meta", record)
+        else:
+            if rollout.lineage:
+                rollout = _Rollout(RunBuilder(rollout.run.reading, str(len(self.rollouts) + 1)))
+                self.rollouts.append(rollout)
+            rollout.run.time = time
+            rollout.open(header)
+        ancestors = ident(header.get("forked_from_id")), rollout.run.run.parent_trace_id
+        rollout.lineage.update(filter(None, ancestors))
+
+
+class _Rollout:
+    """One session's records."""
+
+    def __init__(self, run: RunBuilder) -> None:
+        self.run = run
+        self.lineage: set[str | None] = set()
+        """The ids whose headers belong to this run: a fork repeats its ancestors'."""
+        self._requests = _TokenCounts(run)
+        self._history = _RolloutHistory(run)
+        self._copy: _InheritedRecords | None = None
+
+    @property
+    def replies(self) -> int:
+        return self._requests.replies
+
+    def state(self) -> Json | None:
+        run, requests = self.run.state(), self._requests.state()
+        if self._copy or not (run and requests):
+            return None
+        about = {"lineage": list(self.lineage), "model": self.run.run.model}
+        return about | {"run": run, "requests": requests, "history": self._history.state()}
+
+    def restore(self, state: Json) -> None:
+        self.lineage, self.run.run.model = set(state["lineage"]), state["model"]
+        self.run.restore(state["run"])
+        self._requests.restore(state["requests"])
+        self._history.restore(state["history"])
+
+    def open(self, header: Json) -> None:
+        run, about = self.run, self.run.run
+        spawn = dig(header, "source", "subagent", "thread_spawn")
+        about.trace_id = ident(header.get("id"))
+        about.parent_trace_id = ident(
+            dig(spawn, "parent_thread_id") or header.get("parent_thread_id")
+        )
+        about.task_id = ident(dig(spawn, "agent_path") or header.get("agent_path"))
+        about.project, about.branch = ident(header.get("cwd")), ident(dig(header, "git", "branch"))
+        self.lineage = {about.trace_id}
+        instructions = first(header, "base_instructions", "instructions")
+        if isinstance(instructions, dict):
+            instructions = instructions.get("text")
+        run.system(as_text(instructions))
+        self._copy = _InheritedRecords.after(run, header)
+        self._requests.awaits_own_reply = bool(header.get("forked_from_id"))
+
+    def read(self, kind: str, record: Json) -> None:
+        run = self.run
+        if self._copy and not self._copy.has(record, _time(record)):
+            self._end_copy()
+        if kind == "response_item":
+            self._read_item(record, record["payload"])
+        elif kind == "event_msg":
+            self._read_event(record, record["payload"])
+        elif kind == "turn_context":
+            run.run.model = ident(dig(record, "payload", "model")) or run.run.model
+            run.run.project = run.run.project or ident(dig(record, "payload", "cwd"))
+        elif kind == "compacted":
+            run.at(record.get("timestamp"))
+            self._history.compact(record["payload"])
+            self._requests.start_turn()
+        elif kind == "token_usage_record":
+            if not self._copy:
+                self._requests.read_record(record["payload"], _time(record))
+        elif kind not in _PASSED_OVER and kind != "session_meta":
+            self._read_item(record, record)
+
+    def build(self) -> Run:
+        self._end_copy()
+        self._requests.finish()
+        return self.run.build()
+
+    def _end_copy(self) -> None:
+        if self._copy:
+            self._copy.end()
+            self._requests.awaits_own_reply = True
+        self._copy = None
+
+    def _read_event(self, record: Json, event: Json) -> None:
+        """Events repeat what the items say, except for these."""
+        kind = word(event.get("type"))
+        if kind == "token_count":
+            if isinstance(info := event.get("info"), dict):
+                self._requests.read_event(info, _time(record), copied=self._copy is not None)
+        elif kind == "thread_rolled_back":
+            self.run.time = _time(record)
+            self._history.roll_back(as_count(event["num_turns"]) or 0)
+        elif title := event.get("thread_name"):
+            self.run.run.title = as_text(title)
+
+    def _read_item(self, record: Json, item: Json) -> None:
+        run, requests, kind = self.run, self._requests, word(item.get("type")) or "message"
+        run.at(record.get("timestamp"))
+        if kind.endswith("_output"):
+            requests.is_replying = False
+            read_item(run, item)
+            return
+        is_reply = _is_reply(kind, item)
+        if is_reply and not requests.is_replying:
+            requests.start_reply()
+        if "metadata" in record and dig(record, "metadata", "compaction_output"):
+            return  # The `compacted` record that follows has the summary.
+        if is_reply:
+            read_item(run, item)
+            if kind != "reasoning":
+                self._history.note(kind, item, run.last - 1)
+        else:
+            self._read_input(kind, item)
+
+    def _read_input(self, kind: str, item: Json) -> None:
+        run, before = self.run, self.run.last
+        if _is_from_hook(item):
+            run.notice(text_of(item["content"]))
+        else:
+            read_item(run, item)
+        self._history.note(kind, item, before)
+        if run.last > before and isinstance(run.drafts[-1], TaskStep):
+            self._requests.start_turn()
+
+
+def _time(record: Json) -> datetime | None:
+    """For a record that counts even if its time cannot be read."""
+    try:
+        return parse_time(record.get("timestamp"))
+    except TraceError:
+        return None
+
+
+def _is_reply(kind: str, item: Json) -> bool:
+    return kind.endswith(("reasoning", "_call")) or word(item.get("role")) == "assistant"
+
+
+def _is_from_hook(item: Json) -> bool:
+    kinds = dig(item, "internal_chat_message_metadata_passthrough", "content_item_kinds")
+    return "hooks.additional_context" in listed(kinds)
+
+
+def _is_old_header(record: Json) -> bool:
+    return "type" not in record and all(
+        key in record for key in ("id", "timestamp", "instructions")
+    )
+
+
+class _RolloutHistory:
     def __init__(self, run: RunBuilder) -> None:
         self._run = run
         self._steps: defaultdict[str, list[range]] = defaultdict(list)
@@ -29,7 +258,7 @@ class RolloutHistory:
     def state(self) -> Json:
         made = dict(self._earlier)
         for name, ranges in self._steps.items():
-            key = _wordless(name)
+            key = _hashed(name)
             made[key] = made.get(key, []) + [[each.start, each.stop] for each in ranges]
         return {"made": made, "undone": sorted(self._undone)}
 
@@ -38,7 +267,7 @@ class RolloutHistory:
 
     def note(self, kind: str, item: Json, before: int) -> None:
         """Remember which steps an item made, `before` being the last one until then."""
-        if name := _name(kind, item):
+        if name := _item_key(kind, item):
             self._steps[name].append(range(before + 1, self._run.last + 1))
 
     def roll_back(self, turns: int) -> None:
@@ -77,7 +306,7 @@ class RolloutHistory:
         # Of a message that came several times, the latest are kept.
         for item in reversed(window):
             kind = word(item.get("type")) or "message"
-            name = _name(kind, item)
+            name = _item_key(kind, item)
             seen[name] += 1
             made = [each for each in self._made_by(name) if self._undone.isdisjoint(each)]
             if seen[name] <= len(made):
@@ -91,16 +320,16 @@ class RolloutHistory:
         return kept, new
 
     def _made_by(self, name: str) -> list[range]:
-        earlier = self._earlier.get(_wordless(name), []) if self._earlier else []
+        earlier = self._earlier.get(_hashed(name), []) if self._earlier else []
         return [*(range(*ends) for ends in earlier), *self._steps.get(name, ())]
 
 
-def _wordless(name: str) -> str:
+def _hashed(name: str) -> str:
     """A message's name holds its words, which a bookmark must not."""
     return name if name.startswith("call ") else fingerprint(name)
 
 
-def _name(kind: str, item: Json) -> str:
+def _item_key(kind: str, item: Json) -> str:
     """What finds an item again in a later window; "" for one that makes no step of its own."""
     if kind in CALL_ITEMS:
         return f"call {item.get('call_id')}"
@@ -109,13 +338,7 @@ def _name(kind: str, item: Json) -> str:
     return ""
 
 
-_PAUSE = timedelta(seconds=0.5)
-"""A copy is written in one go, and a model takes longer than this to reply."""
-_SORTS_BY_TIME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
-"""The start of a version 7 UUID."""
-
-
-class Copy:
+class _InheritedRecords:
     """The records after a fork's header, for as long as they are its parent's."""
 
     def __init__(self, run: RunBuilder, header: Json) -> None:
@@ -127,7 +350,7 @@ class Copy:
         self._before = run.last
 
     @classmethod
-    def after(cls, run: RunBuilder, header: Json) -> Copy | None:
+    def after(cls, run: RunBuilder, header: Json) -> _InheritedRecords | None:
         copy = cls(run, header)
         # With a `history_base`, a fork points to its parent's file and copies nothing.
         copies = header.get("forked_from_id") and not header.get("history_base")
@@ -163,16 +386,7 @@ class Copy:
         return bool(turn and self._id and turn[0] >= self._id[0])
 
 
-_NAMES = {
-    "input_tokens": "input_tokens",
-    "cached_tokens": "cached_input_tokens",
-    "cache_write_tokens": "cache_write_input_tokens",
-    "output_tokens": "output_tokens",
-    "reasoning_tokens": "reasoning_output_tokens",
-}
-
-
-class TokenCounts:
+class _TokenCounts:
     """Tells `token_count` events or, if there are none, `token_usage_record` lines."""
 
     def __init__(self, run: RunBuilder) -> None:
@@ -257,7 +471,7 @@ class TokenCounts:
     def _tell(self, time: datetime | None, usage: Any, model: Any, after: int) -> None:
         run, session = self._run, self._run.run.trace_id
         usage = usage if isinstance(usage, dict) else {"input_tokens": usage}
-        counts = {ours: usage.get(theirs) for ours, theirs in _NAMES.items()}
+        counts = {ours: usage.get(theirs) for ours, theirs in _COUNT_NAMES.items()}
         self._told += 1
         run.time = time
         second, size = int(time.timestamp()) if time else 0, as_count(counts["input_tokens"])
@@ -281,6 +495,9 @@ def _growth(before: Any, now: Any) -> Json | None:
     earlier = before if isinstance(before, dict) else {}
     return {
         name: count - (as_count(earlier.get(name)) or 0)
-        for name in _NAMES.values()
+        for name in _COUNT_NAMES.values()
         if (count := as_count(now.get(name))) is not None
     }
+
+
+FORMAT = Format("codex", detect, read)

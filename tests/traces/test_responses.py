@@ -6,8 +6,8 @@ import pytest
 
 from memcli import ActionStep
 from memcli.integrations.openai_agents import MemorySession
-from memcli.messages.builder import RunBuilder
-from memcli.messages.responses import read_item
+from memcli.traces.builder import RunBuilder
+from memcli.traces.providers import read_item
 from tests.traces.helpers import calls
 
 RAISED = "An error occurred while running the tool. Please try again. Error: no disk"

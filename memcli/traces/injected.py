@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from memcli.messages.content import tagged
+from memcli.messages.content import BRIEF_START
+from memcli.messages.fields import tagged
 
 Voice = Literal["user", "system", "harness"]
-
-BRIEF_START = "This is memcli's brief of what came before the last compaction."
 
 _STANDING = ("user_instructions", "environment_context", "permissions instructions")
 _NOTICES = (
