@@ -20,8 +20,8 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name in ("errors", "memory", "steps"):
-            return import_module(f"memcli.{name}")
+        if name == "errors":
+            return import_module("memcli.errors")
         if name not in __all__:
             raise AttributeError(f"module 'memcli' has no attribute {name!r}")
         home = {"MemcliError": "errors", "Memory": "memory"}.get(name, "steps")

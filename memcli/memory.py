@@ -10,7 +10,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from memcli.errors import InvalidError, StoreError
-from memcli.log.events import MarkName, Update
+from memcli.log.events import MarkName
 from memcli.log.window import Limits
 from memcli.session import backlog, upkeep
 from memcli.session.rolling import RollingMemory
@@ -29,7 +29,7 @@ from memcli.store.sessions import DEFAULT_SESSION
 from memcli.store.upkeep import sweep
 from memcli.system.locations import default_database
 from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
-from memcli.values import as_state, as_text, as_utc, check_extra, wall_clock
+from memcli.values import as_utc, wall_clock
 
 if TYPE_CHECKING:
     from memcli.analysis.debate import Novelty, Statements
@@ -74,15 +74,18 @@ class Memory:
         counter = TokenCounter(encoding)
         now = (lambda: as_utc(clock())) if clock else wall_clock
         name = DEFAULT_SESSION if session is None else session
-        self._log = Log(Database(default_database() if path is None else path), name, now)
+        log = Log(Database(default_database() if path is None else path), name, now)
         model, is_named = os.fspath(embedding_model or ""), session is not None
-        self._session = Session(self._log, counter, model, redact=redact, is_named=is_named)
-        self._declared: dict[str, Declaration] = {}
-        self._calls: LogFollower[CallIndex] | None = None
-        self.rolling = RollingMemory(self._session)
-        sweep(self._log.db, now)
+        self._attach(Session(log, counter, model, redact=redact, is_named=is_named))
+        sweep(log.db, now)
         if given:
             self._session.change_limits(given)
+
+    def _attach(self, session: Session) -> None:
+        self._session, self._log = session, session.log
+        self._declared: dict[str, Declaration] = {}
+        self._calls: LogFollower[CallIndex] | None = None
+        self.rolling = RollingMemory(session)
 
     @property
     def session(self) -> str:
@@ -125,15 +128,15 @@ class Memory:
         Without a `state`, a response completes it and an error fails it. `task_id` is for a peer
         that assigns one after the request was stored; `extra` is merged into the step's.
         """
-        check_extra(extra)
-        given = response, error or None, None if task_id == "" else task_id
-        response, error, task_id = (None if text is None else as_text(text) for text in given)
-        step = self._session.get(id, prefixes=False)
-        if not isinstance(step, Task):
-            raise InvalidError(f"{step.handle} is a {step.kind}, and only tasks can be updated.")
-        new_state = as_state(state) if state else None
-        news = Update(step.step_number, new_state, response, error, task_id, extra)
-        return self._session.update(news, whole=True)
+        return self._session.update_task(
+            id,
+            state=state,
+            response=response,
+            error=error,
+            task_id=task_id,
+            extra=extra,
+            whole=True,
+        )
 
     def get(self, id: str | int, lines: tuple[int, int] | None = None) -> Step:
         """The original step, whether or not it was pruned or compressed.
@@ -295,9 +298,16 @@ class Memory:
         """Steps by relevance, exact matches first. By meaning too, if a model is configured."""
         from memcli.session import search
 
-        scope = search.scope_of(self._log, all_sessions, tool, state, since, until)
         return search.search(
-            self._log.db, text, limit, scope, self._session.embedding_model, semantic
+            self._session,
+            text,
+            limit,
+            tool=tool,
+            state=state,
+            since=since,
+            until=until,
+            all_sessions=all_sessions,
+            semantic=semantic,
         )
 
     def recall(self, text: str, budget: int = 500) -> str:
@@ -358,11 +368,7 @@ class Memory:
 
     def _mark(self, name: MarkName, given: tuple[Ids, ...]) -> list[Step]:
         ids = [one for each in given for one in ([each] if isinstance(each, str | int) else each)]
-        steps = self._session.get_all(ids)
-        if not steps:
-            raise InvalidError(f"Name at least one step to {name}.")
-        self._session.mark(name, steps)
-        return steps
+        return self._session.mark_ids(name, ids)
 
     def _follow_calls(self) -> LogFollower[CallIndex]:
         from memcli.analysis.repeats import CallIndex
@@ -370,27 +376,28 @@ class Memory:
         return self._session.follow(lambda: CallIndex(dict(self._declared)))
 
 
+class _OpenMemory(Memory):
+    """A memory of a session that is open already."""
+
+    def __init__(self, session: Session) -> None:
+        self._attach(session)
+
+
+def memory_of(session: Session) -> Memory:
+    """Return a memory of an open session, for a command that starts one of the integrations."""
+    return _OpenMemory(session)
+
+
 def session_of(memory: Memory) -> Session:
-    """The inner interface of a memory, for memcli's own adapters. It may change in any release."""
+    """Return a memory's session, for memcli's own integrations. It may change in any release."""
     return memory._session
 
 
 def beside(memory: Memory, name: str) -> Memory:
-    """Another session of the same open database, for memcli's own adapters. Nothing is written."""
-    log, session = memory._log, memory._session
-    other = Log(log.db, name, log.clock)
+    """Return a memory of another session in the same open database. Nothing is written."""
+    session = memory._session
+    log = Log(session.log.db, name, session.log.clock)
     masks = session.backlog.read(lambda: session.masks, True)
-    return _over(memory, Session(other, session.counter, session.embedding_model, redact=masks))
-
-
-def as_of(memory: Memory, step: int) -> Memory:
-    """A memory as it was after a step, for memcli's own commands. It takes no writes."""
-    return _over(memory, memory._session.as_of(step))
-
-
-def _over(memory: Memory, session: Session) -> Memory:
-    other = object.__new__(Memory)
-    other._log, other._session = session.log, session
-    other._declared, other._calls = dict(memory._declared), None
-    other.rolling = RollingMemory(other._session)
+    other = memory_of(Session(log, session.counter, session.embedding_model, redact=masks))
+    other._declared.update(memory._declared)
     return other

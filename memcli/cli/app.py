@@ -48,11 +48,12 @@ app = typer.Typer(
 
 
 def command(
-    name: str, examples: Sequence[str], *, hidden: bool = False, travels: bool = False
+    name: str, examples: Sequence[str], *, hidden: bool = False, supports_at: bool = False
 ) -> Callable[[F], F]:
     """Register a function whose first parameter is an `Env`, and give it the common options.
 
-    One that `travels` only reads. It gets `--at`, and its session is as of that step or the cursor.
+    A command that `supports_at` only reads. It gets `--at`, and sees its session as of that step or
+    of the cursor.
     """
 
     def register(function: F) -> F:
@@ -64,12 +65,12 @@ def command(
             encoding: Encoding = None,
             **own: Any,
         ) -> None:
-            with Env(ctx.obj, db, session, encoding, travels=travels, at=at) as env:
+            with Env(ctx.obj, db, session, encoding, supports_at=supports_at, at=at) as env:
                 _guarded(function, env, **own)
 
         context, at, *common, _ = inspect.signature(invoke, eval_str=True).parameters.values()
         _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
-        parameters += [at] if travels else []
+        parameters += [at] if supports_at else []
         merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (context, *parameters, *common)]
         invoke.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in merged}

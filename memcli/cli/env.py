@@ -9,14 +9,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import typer
 
 from memcli.cli.output import notice
 from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
-from memcli.memory import Memory, as_of
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.session import Session
 from memcli.system.locations import default_database, expanded
@@ -74,12 +73,12 @@ class Env(ExitStack):
         session: str | None = None,
         encoding: str | None = None,
         *,
-        travels: bool = False,
+        supports_at: bool = False,
         at: int | None = None,
     ) -> None:
-        """A command that `travels` sees its session as of step `at`, or else of the cursor."""
+        """A command that `supports_at` sees its session as of step `at`, or else of the cursor."""
         super().__init__()
-        self.shell, self._travels, self._asked_at = shell, travels, at
+        self.shell, self._supports_at, self._asked_at = shell, supports_at, at
         self.path = db or shell.db or default_database()
         self.named_session = session or shell.session
         self.flagged_session = bool(session) or shell.flagged
@@ -94,7 +93,7 @@ class Env(ExitStack):
     def catalog(self) -> Catalog:
         catalog = self.enter_context(closing(Catalog(self.path, self.counter)))
         is_named_file = self.path not in (":memory:", default_database())
-        if self._travels and is_named_file and not expanded(self.path).exists():
+        if self._supports_at and is_named_file and not expanded(self.path).exists():
             notice(f"There is no file {self.path!r}, so the database is empty.")
         return catalog
 
@@ -107,14 +106,14 @@ class Env(ExitStack):
     def session(self) -> Session:
         """The session as the command sees it. With a cursor, the user is told which way that is."""
         self.warn_if_partial([self.present.info()])
-        if self.cursor is not None and not self._travels:
+        if self.cursor is not None and not self._supports_at:
             notice(
                 f"This works on the session as it is now, not as it was at step {self.cursor}."
                 f" {self.typed('goto end')} goes there."
             )
         elif self.cursor is not None and self._asked_at is None:
             notice(f"As of step {self.cursor} of {self.present.info().steps}.")
-        elif self._travels and not self.named_session:
+        elif self._supports_at and not self.named_session:
             self._point_to_other_sessions()
         return self.present if self.at is None else self.present.as_of(self.at)
 
@@ -140,7 +139,7 @@ class Env(ExitStack):
     @property
     def at(self) -> int | None:
         """The step that the command answers as of. None is now."""
-        if not self._travels:
+        if not self._supports_at:
             return None
         return self.cursor if self._asked_at is None else self._asked_at
 
@@ -148,7 +147,7 @@ class Env(ExitStack):
         """Before opening the session, for an option that makes no sense in the past."""
         if self._asked_at is not None:
             raise typer.BadParameter(f"It does not go with {option}.", param_hint="--at")
-        self._travels = False
+        self._supports_at = False
 
     def move_cursor(self, step: int | None) -> None:
         """To a step of this session, which the REPL is then in; or with None, to its end."""
@@ -180,12 +179,6 @@ class Env(ExitStack):
         if not found:
             raise NotFoundError(self.missing_session(typed) or typed)
         return found[0]
-
-    def memory(self, **options: Any) -> Memory:
-        memory = self.enter_context(
-            Memory(self.path, self.session.name, encoding=self.encoding, **options)
-        )
-        return memory if self.at is None else as_of(memory, self.at)
 
     def use(self, name: str) -> None:
         """Make a session current, at its end, for this command and those after it."""

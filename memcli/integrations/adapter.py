@@ -14,13 +14,12 @@ from urllib.parse import quote
 from memcli.context.builder import Policy, check_budget
 from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec, resolve
-from memcli.errors import NotFoundError, TooLargeError
+from memcli.errors import NotFoundError
 from memcli.memory import Memory, beside, session_of
 from memcli.messages.fields import Json
 from memcli.messages.read import Adapt
 from memcli.session.fit import Conversation
 from memcli.session.recording import Owns
-from memcli.session.session import lessened
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Task
 
 MemoryOrPath = Memory | str | os.PathLike[str]
@@ -46,10 +45,7 @@ def set_up(memory: MemoryOrPath, budget: int | None, policy: PolicySpec) -> Setu
 
 def record_result(memory: Memory, handle: str, **news: Any) -> Task:
     """As `Memory.update`, but a result that is too large is cut, so that the agent goes on."""
-    try:
-        return memory.update(handle, **news)
-    except TooLargeError:
-        return memory.update(handle, **lessened(news))
+    return session_of(memory).update_task(handle, **news)
 
 
 def record_failure(memory: Memory, handle: str, error: BaseException) -> None:

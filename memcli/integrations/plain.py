@@ -24,7 +24,7 @@ from memcli.errors import InvalidError
 from memcli.integrations.adapter import PendingCall
 from memcli.integrations.tools import reach_of
 from memcli.memory import Memory, session_of
-from memcli.session.session import NOT_STORED
+from memcli.session.oversize import NOT_STORED
 from memcli.steps import ActionStep, Step
 from memcli.text.masking import MASK, redact_json
 from memcli.values import as_text, to_json

@@ -36,9 +36,9 @@ class Catalog:
     def close(self) -> None:
         self.db.close()
 
-    def open(self, name: str) -> Session:
+    def open(self, name: str, *, redact: bool = False) -> Session:
         """The session of this name, which the first write creates."""
-        return Session(Log(self.db, name), self._counter)
+        return Session(Log(self.db, name), self._counter, redact=redact)
 
     def find(self, name: str) -> SessionInfo | None:
         return sessions.named(self.db, sessions.check_name(name))

@@ -39,9 +39,10 @@ from memcli.session.recording import (
     recordable,
 )
 from memcli.session.scopes import ConversationScope
-from memcli.session.session import Session, collector_paused
+from memcli.session.session import Session
 from memcli.steps import BY_MODEL, WRITTEN_IN, Outgoing, Step, is_models_note
 from memcli.store import erase
+from memcli.system.garbage import collector_paused
 from memcli.text.masking import redact
 from memcli.text.units import plural
 from memcli.values import to_json

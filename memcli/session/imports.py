@@ -18,7 +18,7 @@ from memcli.log.events import Update, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.log.window import Playback
 from memcli.session.catalog import Catalog
-from memcli.session.session import Session, collector_paused
+from memcli.session.session import Session
 from memcli.steps import Step
 from memcli.store import (
     erase,
@@ -33,6 +33,7 @@ from memcli.store import (
 from memcli.store.database import Database
 from memcli.store.files import ImportedFile
 from memcli.store.sessions import SessionInfo
+from memcli.system.garbage import collector_paused
 from memcli.system.locations import always_masks
 from memcli.text.masking import masked_title, masked_whole, redact, redact_json
 from memcli.text.units import plural

@@ -27,7 +27,6 @@ from memcli.errors import InvalidError, StoreError
 from memcli.session.session import Session
 from memcli.steps import Step
 from memcli.store.database import Database
-from memcli.store.log import Log
 from memcli.store.search import EVERY_KEY, Index, SearchScope, catch_up, scratch_copy, steps_at
 from memcli.store.sessions import SessionInfo
 from memcli.system.embeddings import Embedder, load_embedder, model_name
@@ -46,56 +45,40 @@ _SHORTEST_LINE = 20  # In tokens, of a recalled hit.
 _ESTIMATE_MARGIN = 0.75
 
 
-def scope_of(
-    log: Log,
-    all_sessions: bool,
-    tool: str | None,
-    state: str | None,
-    since: TimeOrAge,
-    until: TimeOrAge,
-) -> SearchScope:
-    """A `timedelta` is that long ago: for one imported session, by that session's own clock."""
-    with log.read() as reader:
-        now = (None if all_sessions else reader.now) or reader.wall_clock
-    return SearchScope(
-        EVERY_KEY if all_sessions else reader.session.keys,
+def search(
+    session: Session,
+    text: str,
+    limit: int,
+    *,
+    tool: str | None = None,
+    state: str | None = None,
+    since: TimeOrAge = None,
+    until: TimeOrAge = None,
+    all_sessions: bool = False,
+    semantic: bool | None = None,
+) -> list[Hit]:
+    """Search a session, or all of its database. The best hits come first.
+
+    A `timedelta` means that long ago: for one imported session, by that session's own clock.
+    """
+    with session.log.read() as log:
+        now = (None if all_sessions else log.now) or log.wall_clock
+    scope = SearchScope(
+        EVERY_KEY if all_sessions else log.session.keys,
         None if tool is None else words.readable(as_text(tool)).casefold(),
         None if state is None else as_state(state),
         as_moment(since, now),
         as_moment(until, now),
-        None if all_sessions else log.at,
+        None if all_sessions else session.at,
     )
+    return _search(session, text, limit, scope, semantic)
 
 
 def search_among(session: Session, numbers: Collection[int], text: str, limit: int) -> list[Hit]:
     """Search just these steps of a session."""
     keys = session.info().keys
     scope = SearchScope(keys, at=session.at, among=[keys[0] + number for number in numbers])
-    return search(session.log.db, text, limit, scope, session.embedding_model, None)
-
-
-def search(
-    db: Database, text: str, limit: int, scope: SearchScope, model: str, semantic: bool | None
-) -> list[Hit]:
-    _check_count("limit", limit)
-    if not isinstance(text, str):
-        raise InvalidError(f"A search takes text, not {text!r:.80}.")
-    embed = load_embedder(model) if semantic or (model and semantic is None) else None
-    if not text.strip() or not limit:
-        return []
-
-    def find(db: Database, nearest: Nearest | None) -> list[Hit]:
-        with db.reading as sql:
-            index = Index(sql, scope)
-            query = parse(text, index.occurs)
-            return _find(index, query, min(limit, 2**31), nearest) if query.terms else []
-
-    try:
-        nearest = _catch_up(db, scope, text, model, embed)
-    except StoreError:  # Read-only, full or locked: none is a reason not to answer.
-        with closing(scratch_copy(db, scope.keys)) as copy:
-            return find(copy, _catch_up(copy, scope, text, model, embed))
-    return find(db, nearest)
+    return _search(session, text, limit, scope, None)
 
 
 def recall(find: Callable[[int], list[Hit]], budget: int, counter: TokenCounter) -> str:
@@ -117,6 +100,31 @@ def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
         snippet, highlights = highlighter.snippet(words.content(step))
         if highlights or not hit.highlights or highlighter.snippet(words.party(step))[1]:
             yield replace(hit, step=step, snippet=snippet, highlights=highlights)
+
+
+def _search(
+    session: Session, text: str, limit: int, scope: SearchScope, semantic: bool | None
+) -> list[Hit]:
+    db, model = session.log.db, session.embedding_model
+    _check_count("limit", limit)
+    if not isinstance(text, str):
+        raise InvalidError(f"A search takes text, not {text!r:.80}.")
+    embed = load_embedder(model) if semantic or (model and semantic is None) else None
+    if not text.strip() or not limit:
+        return []
+
+    def find(db: Database, nearest: Nearest | None) -> list[Hit]:
+        with db.reading as sql:
+            index = Index(sql, scope)
+            query = parse(text, index.occurs)
+            return _find(index, query, min(limit, 2**31), nearest) if query.terms else []
+
+    try:
+        nearest = _catch_up(db, scope, text, model, embed)
+    except StoreError:  # Read-only, full or locked: none is a reason not to answer.
+        with closing(scratch_copy(db, scope.keys)) as copy:
+            return find(copy, _catch_up(copy, scope, text, model, embed))
+    return find(db, nearest)
 
 
 def _catch_up(

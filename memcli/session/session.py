@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,25 +11,21 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
-from memcli.analysis.brief import Brief, write_brief
 from memcli.analysis.transcript import last_reply
-from memcli.calls.describe import purpose_of_tool
 from memcli.context.builder import Builder, Checkpoint, Policy
 from memcli.context.context import Context
 from memcli.errors import InvalidError, TooLargeError
-from memcli.log import sizes
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT, identity
 from memcli.log.window import Rolling
-from memcli.messages.content import media_kind
+from memcli.session.oversize import with_result_cut
 from memcli.session.scopes import Scopes
 from memcli.steps import (
     STEP_TYPES,
     ActionStep,
     DelegationStep,
     MessageStep,
-    Outgoing,
     Step,
     Task,
     TaskStep,
@@ -42,11 +37,14 @@ from memcli.store.masking import is_masked, keep_masked
 from memcli.store.reader import Tally
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
+from memcli.system.garbage import collector_paused
 from memcli.system.locations import always_masks
 from memcli.text.masking import MASK, masked_whole
 from memcli.text.tokens import TokenCounter
+from memcli.values import as_state, as_text, check_extra
 
 if TYPE_CHECKING:
+    from memcli.analysis.brief import Brief
     from memcli.session.backlog import Backlog
     from memcli.system.embeddings import Embedder
 
@@ -91,52 +89,13 @@ class LogFollower(Generic[V]):
             self._version = version
 
 
-R = TypeVar("R", bound=Step | Update)
-
-NOT_STORED = "characters were too many for memcli to store"
-
-
-def with_less_result(entry: R) -> R:
-    """With only the two ends of a long result, and placeholders for its images and files.
-
-    Adapters keep copies of a result in `extra`, so long texts there are cut in the same way.
-    What was asked stays whole, since a call is known again by it.
-    """
-    if not isinstance(entry, Outgoing | Update):
-        return entry
-    names = vars(entry).keys() & {"response", "observation", "error", "extra"}
-    return cast(R, replace(entry, **{name: lessened(vars(entry)[name]) for name in names}))
-
-
-def lessened(value: Any) -> Any:
-    if isinstance(value, str):
-        return _ends(value)
-    if isinstance(value, dict):
-        return {
-            key: _placeholders(each) if key in ("images", "files") else lessened(each)
-            for key, each in value.items()
-        }
-    return list(map(lessened, value)) if isinstance(value, list | tuple) else value
-
-
-def _placeholders(blocks: Any) -> Any:
-    if not isinstance(blocks, list):
-        return lessened(blocks)
-    return [{"type": each["type"]} if media_kind(each) else lessened(each) for each in blocks]
-
-
-def _ends(text: str) -> str:
-    end = sizes.STEP_SIZE // 32
-    if len(text) <= 4 * end:
-        return text
-    return f"{text[:end]}\n[… {len(text) - 2 * end:,} {NOT_STORED} …]\n{text[-end:]}"
-
-
 S = TypeVar("S", bound=Step)
 E = TypeVar("E", bound=Entry)
 
 _KEPT_BUILDERS = 4
 _NEWEST_STEPS = 50
+_BRIEF_STEPS = 400
+"""A brief reads no older calls, unless they are pinned or brought instructions."""
 
 
 class Session:
@@ -280,6 +239,18 @@ class Session:
         self.check_step(at)
         return Replay(up_to(self.entries(), at), policy, budget, self.counter).context()
 
+    @collector_paused()
+    def brief(self, *, compacting: bool = False, lookup_tool: str | None = None) -> Brief:
+        """Return what to remind the agent of after a compaction."""
+        from memcli.analysis.brief import write_brief
+        from memcli.calls.describe import purpose_of_tool
+
+        with self.log.read() as log:
+            old = log.tool_names(max(log.session.steps - _BRIEF_STEPS, 0))
+            plain = {n for n, tool in old.items() if purpose_of_tool(tool) != "instruction"}
+            entries = log.entries(kinds=STEP_TYPES, without=plain - log.state([]).pinned)[0]
+        return write_brief(entries, compacting=compacting, lookup_tool=lookup_tool)
+
     def check_step(self, number: int) -> None:
         last = self.info().steps
         if type(number) is not int or not 0 <= number <= last:
@@ -354,6 +325,36 @@ class Session:
         with self.log.write() as log:
             return _update(log, self.storable(log, news), whole)
 
+    def update_task(
+        self,
+        id: str | int,
+        *,
+        state: str | None = None,
+        response: str | None = None,
+        error: str | None = None,
+        task_id: str | None = None,
+        extra: dict[str, Any] | None = None,
+        whole: bool = False,
+    ) -> Task:
+        """Check a caller's values, and record them as an update of the task with this id."""
+        check_extra(extra)
+        given = response, error or None, None if task_id == "" else task_id
+        response, error, task_id = (None if text is None else as_text(text) for text in given)
+        step = self.get(id, prefixes=False)
+        if not isinstance(step, Task):
+            raise InvalidError(f"{step.handle} is a {step.kind}, and only tasks can be updated.")
+        new_state = as_state(state) if state else None
+        news = Update(step.step_number, new_state, response, error, task_id, extra)
+        return self.update(news, whole=whole)
+
+    def mark_ids(self, name: MarkName, ids: Iterable[str | int]) -> list[Step]:
+        """Mark the steps that these ids and ranges name, and return them."""
+        steps = self.get_all(ids)
+        if not steps:
+            raise InvalidError(f"Name at least one step to {name}.")
+        self.mark(name, steps)
+        return steps
+
     def mark(self, name: MarkName, steps: Iterable[Step] = (), text: str | None = None) -> None:
         """Any mark but a reset is about some steps, and with none it is not written."""
         steps = list(steps)
@@ -409,7 +410,7 @@ def _add(log: Writer, step: S, whole: bool) -> S:
     except TooLargeError:
         if whole:
             raise
-        return log.add_step(with_less_result(step), time)
+        return log.add_step(with_result_cut(step), time)
 
 
 def _update(log: Writer, news: Update, whole: bool) -> Task:
@@ -420,7 +421,7 @@ def _update(log: Writer, news: Update, whole: bool) -> Task:
     except TooLargeError:
         if whole:
             raise
-        log.add_event(with_less_result(news))
+        log.add_event(with_result_cut(news))
     return cast(Task, log.step(news.target))
 
 
@@ -432,18 +433,6 @@ def _check_step(step: object) -> None:
     if type(step) is not base and (own := vars(step).keys() - base.__dataclass_fields__):
         names = ", ".join(sorted(own))
         raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For work that makes many objects and no cycles, where looking for those only costs time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 _RULES = 1
@@ -476,21 +465,3 @@ class Contexts:
             numbers = checkpoints.load(log, self._key) if self._policy.acts == "in bursts" else None
         self._stored = Checkpoint(*numbers) if numbers else None
         return Builder(self._policy, self._budget, self._counter, self._stored)
-
-
-_RECENT_STEPS = 400
-"""Older calls are not even read, unless they are pinned or brought instructions."""
-
-
-@collector_paused()
-def brief_of(
-    session: Session, *, compacting: bool = False, lookup_tool: str | None = None
-) -> Brief:
-    with session.log.read() as log:
-        old, pinned = (
-            log.tool_names(max(log.session.steps - _RECENT_STEPS, 0)),
-            log.state([]).pinned,
-        )
-        plain = {number for number, tool in old.items() if purpose_of_tool(tool) != "instruction"}
-        entries = log.entries(kinds=STEP_TYPES, without=plain - pinned)[0]
-    return write_brief(entries, compacting=compacting, lookup_tool=lookup_tool)

@@ -19,7 +19,8 @@ from memcli.analysis.usage import (
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.session import Session, collector_paused
+from memcli.session.session import Session
+from memcli.system.garbage import collector_paused
 from memcli.text.units import plural
 from memcli.values import wall_clock
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from memcli import ActionStep, DelegationStep, Memory, MessageStep, TaskStep
 from memcli.errors import InvalidError, NotFoundError
-from memcli.memory import as_of, session_of
+from memcli.memory import memory_of, session_of
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 WORDS = ["apple", "pear", "plum"]
@@ -15,6 +15,10 @@ DEEDS = st.tuples(
     st.integers(0, 20),
     st.sampled_from(WORDS),
 )
+
+
+def as_of(memory, step):
+    return memory_of(session_of(memory).as_of(step))
 
 
 def answers(memory):

@@ -18,7 +18,6 @@ from memcli.cli.output import complain, notice, one_line, paged, print_json, say
 from memcli.cli.views.tasks import task_json
 from memcli.errors import InvalidError
 from memcli.integrations.a2a import credentials, tasks
-from memcli.memory import Memory
 from memcli.steps import DelegationStep, TaskStep
 from memcli.text.units import parse_duration
 
@@ -321,6 +320,7 @@ def listen(
     """
     from memcli.integrations.a2a.command import AnsweringCommand
     from memcli.integrations.a2a.server import Listener
+    from memcli.memory import Memory
 
     time_limit = parsed("--timeout", parse_duration, timeout)
     if line is not None and not line.strip():
@@ -334,6 +334,7 @@ def listen(
             f"{env.session.name!r} was imported, so it takes no tasks. Name another."
         )
     with ExitStack() as resources:
+        # In the REPL a listener outlasts this command, so it needs a connection of its own.
         listener = Listener(
             resources.enter_context(Memory(env.path, env.session.name, encoding=env.encoding)),
             host,

@@ -48,7 +48,7 @@ Release = Annotated[bool, typer.Option("--undo", help="Let the policy decide aga
         "context --at 40 --why TR-7",
         "context --messages anthropic",
     ],
-    travels=True,
+    supports_at=True,
 )
 def context(
     env: Env,
@@ -77,9 +77,10 @@ def context(
 
     if why is not None and messages:
         raise typer.BadParameter("Ask for --why or --messages, not both.", param_hint="--why")
-    shown = env.memory().context(given_budget(budget, policy), given_policy(policy))
-    imported = env.session.info().imported
-    reported = reported_size(env.session.entries() if imported else [])
+    session, tokens = env.session, given_budget(budget, policy)
+    shown = session.context(given_policy(policy), tokens)
+    imported = session.info().imported
+    reported = reported_size(session.entries() if imported else [])
     if why is not None:
         views.print_why(shown, env.present.get(why), env.at, as_json)
     elif messages:
@@ -117,20 +118,21 @@ def compress(
 ) -> None:
     """Replace results with a short summary in contexts. The originals are kept."""
     if undo:
-        _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
+        _report(env.session.mark_ids("release", ids), "Left {} to the policy.", as_json)
         return
     if llm:
         _summarise(env, ids, model, base_url)
     advice = f"{env.typed('expand ID')} brings a result back."
-    _report(env.memory().compress(*ids), f"Compressed {{}}. {advice}", as_json)
+    _report(env.session.mark_ids("compress", ids), f"Compressed {{}}. {advice}", as_json)
 
 
 def _summarise(env: Env, ids: list[str], model: str | None, base_url: str | None) -> None:
     from memcli.integrations.summarizer import Summarizer, SummaryError
+    from memcli.memory import memory_of
 
     if not model:
         raise typer.BadParameter("Name one, or set MEMCLI_LLM_MODEL.", param_hint="--model")
-    summarizer = Summarizer(env.memory(), model, base_url=base_url)
+    summarizer = Summarizer(memory_of(env.session), model, base_url=base_url)
     for step in env.session.get_all(ids):
         try:
             summarizer.summarize(step.handle)
@@ -142,9 +144,9 @@ def _summarise(env: Env, ids: list[str], model: str | None, base_url: str | None
 def expand(env: Env, ids: IdsArgument, undo: Release = False, as_json: JsonOption = False) -> None:
     """Show results in full in contexts, as far as the budget allows."""
     if undo:
-        _report(env.memory().release(*ids), "Left {} to the policy.", as_json)
+        _report(env.session.mark_ids("release", ids), "Left {} to the policy.", as_json)
     else:
-        _report(env.memory().expand(*ids), "Expanded {}.", as_json)
+        _report(env.session.mark_ids("expand", ids), "Expanded {}.", as_json)
 
 
 @command("pin", ["pin TR-3", "pin --undo TR-3 step-7"])
@@ -156,9 +158,9 @@ def pin(
 ) -> None:
     """Keep steps in every context, in full."""
     if undo:
-        _report(env.memory().unpin(*ids), "Unpinned {}.", as_json)
+        _report(env.session.mark_ids("unpin", ids), "Unpinned {}.", as_json)
         return
-    pinned = env.memory().pin(*ids)
+    pinned = env.session.mark_ids("pin", ids)
     _report(pinned, "Pinned {}.", as_json)
     size = sum(env.session.count_tokens(pinned)[0])
     if size > (parse_count(DEFAULT_BUDGET) or 0):
@@ -175,7 +177,7 @@ def note(
     """Record a note, such as a plan or a fixed fact."""
     if not text.strip():
         raise typer.BadParameter("The note is empty.", param_hint="TEXT")
-    step = env.memory().add(ScratchpadStep(text, pinned))
+    (step,) = env.session.add(ScratchpadStep(text, pinned), whole=True)
     if as_json:
         print_json({"id": step.handle, "step": step.step_number, "pinned": pinned})
     elif pinned:
@@ -205,7 +207,7 @@ Named = tuple[str, list[Entry]]
         "compare monday.jsonl tuesday.jsonl --budget 16k --misses",
         "compare --policy adaptive --policy keep_last_n_steps:20 --json",
     ],
-    travels=True,
+    supports_at=True,
 )
 def compare(
     env: Env,
@@ -323,8 +325,10 @@ def mcp(
         raise InvalidError("This needs memcli's `mcp` extra. In a clone: pip install '.[mcp]'")
     from memcli.integrations.hooks.clients import CLIENTS
     from memcli.integrations.mcp import build_client_server, build_server
+    from memcli.memory import memory_of
 
     if client:
         build_client_server(CLIENTS[client], env.path, env.encoding, redact=redact).run("stdio")
     else:
-        build_server(env.memory(redact=redact)).run("stdio")
+        with memory_of(env.catalog.open(env.session.name, redact=redact)) as memory:
+            build_server(memory).run("stdio")

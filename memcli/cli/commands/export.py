@@ -31,7 +31,7 @@ First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", hel
 Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N", help="To step N.")]
 
 
-@command("show", ["show", "show --from 40 --to 60 --full"], travels=True)
+@command("show", ["show", "show --from 40 --to 60 --full"], supports_at=True)
 def show(
     env: Env,
     first: First = 1,

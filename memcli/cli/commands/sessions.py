@@ -133,7 +133,7 @@ def use(
         "search timeout --tool run --state failed --since 2h",
         'search "why did the deploy fail?" --all --semantic',
     ],
-    travels=True,
+    supports_at=True,
 )
 def search(
     env: Env,
@@ -163,12 +163,15 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Search everything that was said and done. Exact matches come first."""
+    from memcli.session.search import search as search_session
+
     if all_sessions:
         env.stay_in_present("--all")
     answered = state is not None and state.strip().lower() == "answered"
     stored = "submitted" if answered else state
     find = partial(
-        env.memory().search,
+        search_session,
+        env.session,
         text,
         tool=tool,
         state=None if stored is None else parsed("--state", as_state, stored),

@@ -17,8 +17,8 @@ from memcli.cli.options import Id, JsonOption, parsed
 from memcli.cli.output import console, notice, paged, print_json, say, to_strict_json, write
 from memcli.cli.views import tasks as views
 from memcli.errors import InvalidError, NotFoundError
-from memcli.session.rolling import of_kind
-from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep
+from memcli.session.rolling import RollingMemory, of_kind
+from memcli.steps import STEP_TYPES, ActionStep, DelegationStep, Step, Task, TaskStep, with_lines
 from memcli.text.units import plural
 from memcli.values import as_arguments, as_state
 
@@ -36,7 +36,7 @@ NoRefresh = Annotated[
 @command(
     "memory",
     ["memory", "memory --at 40", "memory --watch", "memory --kind agent --json", "memory clear"],
-    travels=True,
+    supports_at=True,
 )
 def memory(
     env: Env,
@@ -85,7 +85,7 @@ def _clear(env: Env, as_json: bool) -> None:
     if env.at is not None:  # It cannot be undone, and the user is looking at other tasks.
         advice = f"Type {env.typed('goto end')} first" if env.cursor == env.at else "Leave out --at"
         raise InvalidError(f"The memory cannot be cleared as it was at step {env.at}. {advice}.")
-    cleared = env.memory().rolling.clear()
+    cleared = RollingMemory(env.session).clear()
     if as_json:
         print_json({"cleared": cleared})
     else:
@@ -108,7 +108,9 @@ def _show_rolling(env: Env, kind: str | None, as_json: bool = False, page: bool 
         notice(missing)
 
 
-@command("task", ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"], travels=True)
+@command(
+    "task", ["task TR-7", "task 1234-5678 --json", "task TR-7 --lines 10-40"], supports_at=True
+)
 def task(
     env: Env,
     id: Id,
@@ -122,10 +124,12 @@ def task(
     wanted = None if lines is None else _line_range(lines)
     if not no_refresh:
         live.refresh_one(env, id)
-    step = env.memory().get(id, wanted)
+    step = env.session.get(id)
     if wanted is None:
         _show_step(env, step, as_json)
-    elif as_json:
+        return
+    step = with_lines(step, *wanted)
+    if as_json:
         print_json(views.step_json(step))
     else:
         with paged() as out:
@@ -140,17 +144,16 @@ def _line_range(text: str) -> tuple[int, int]:
     return int(first), int(last or (10**9 if dash else first))
 
 
-@command("memoryTask", ["memoryTask TR-7"], hidden=True, travels=True)
+@command("memoryTask", ["memoryTask TR-7"], hidden=True, supports_at=True)
 def memory_task(
     env: Env, id: Id, no_refresh: NoRefresh = False, as_json: JsonOption = False
 ) -> None:
     """Show one task of the rolling memory in full."""
     if not no_refresh:
         live.refresh_one(env, id)
-    memory = env.memory()
-    step = memory.rolling.get(id)
+    step = RollingMemory(env.session).get(id)
     if step is None:
-        found = memory.get(id)
+        found = env.session.get(id)
         why = getattr(found, "pruned", None)
         raise NotFoundError(
             f"{id} is not in the rolling memory ({f'pruned: {why}' if why else 'not outgoing'})."
@@ -180,7 +183,7 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
         views.print_step(out, step, env.session.now(), updated, more, replied_at)
 
 
-@command("history", ["history", "history --kind agent", "history --json"], travels=True)
+@command("history", ["history", "history --kind agent", "history --json"], supports_at=True)
 def history(
     env: Env, kind: KindOption = None, no_refresh: NoRefresh = False, as_json: JsonOption = False
 ) -> None:
@@ -207,7 +210,7 @@ def history(
         "log --type message --type note",
         "log --first 5 --json",
     ],
-    travels=True,
+    supports_at=True,
 )
 def log(
     env: Env,
@@ -293,15 +296,16 @@ def add(
         "error": error,
     }
     env.leave_imported_session()
-    memory = env.memory()
     step: Task
     if tool:
-        step = memory.add(ActionStep(tool, as_arguments(text), observation=response, **outcome))
+        call = ActionStep(tool, as_arguments(text), observation=response, **outcome)
+        step = env.session.add(call, whole=True)[0]
     elif text is None:
-        step = memory.update(task_id or "", response=response, **outcome)
+        step = env.session.update_task(task_id or "", response=response, whole=True, **outcome)
     else:
         make = TaskStep if direction == "in" else DelegationStep
-        step = memory.add(make(text, peer, task_id, response=response, **outcome))
+        request: Task = make(text, peer, task_id, response=response, **outcome)
+        step = env.session.add(request, whole=True)[0]
     if as_json:
         print_json(views.task_json(step))
     else:

@@ -57,7 +57,7 @@ def previous_step(env: Env, count: CountArgument = 1) -> None:
     _move(env, earlier[-min(count, len(earlier))])
 
 
-@command("diff", ["diff --at 40", "diff 30 --at 40", "diff TR-7 --budget 8k"], travels=True)
+@command("diff", ["diff --at 40", "diff 30 --at 40", "diff TR-7 --budget 8k"], supports_at=True)
 def diff(
     env: Env,
     since: Annotated[

@@ -14,6 +14,7 @@ from memcli.analysis.debate import (
     REPEAT_BELOW,
     by_round,
     dry_since,
+    layers,
     of_each,
     said_by,
     speaker_of,
@@ -41,7 +42,7 @@ ByOption = Annotated[
 @command(
     "usage",
     ["usage", "usage --at 120", "usage --all --by day --since 7d", "usage --by tool --json"],
-    travels=True,
+    supports_at=True,
 )
 def usage(
     env: Env,
@@ -104,7 +105,7 @@ def usage(
 @command(
     "compactions",
     ["compactions", "compactions --full", "compactions --json"],
-    travels=True,
+    supports_at=True,
 )
 def compactions(
     env: Env,
@@ -134,7 +135,7 @@ def compactions(
 @command(
     "repeats",
     ["repeats", "repeats --all --budget 16k", "repeats --read-only lookup --volatile weather=10m"],
-    travels=True,
+    supports_at=True,
 )
 def repeats(
     env: Env,
@@ -188,7 +189,7 @@ def repeats(
             )
 
 
-@command("links", ["links TR-7", "links 7 --depth 1 --json"], travels=True)
+@command("links", ["links TR-7", "links 7 --depth 1 --json"], supports_at=True)
 def links(
     env: Env,
     id: Id,
@@ -230,7 +231,7 @@ _BAR = 10
 @command(
     "statements",
     ["statements", "statements bull --window 2", "statements bear --exclude host --budget 1k"],
-    travels=True,
+    supports_at=True,
 )
 def statements(
     env: Env,
@@ -258,15 +259,15 @@ def statements(
     said = env.session.said()
     if speaker:
         tokens = parsed("--budget", parse_count, budget)
-        layers = env.memory().statements(speaker, window=window, exclude=left_out, budget=tokens)
-        if not layers.own:
+        found = layers(said, speaker, window, left_out, tokens, env.counter)
+        if not found.own:
             speakers = ", ".join(dict.fromkeys(map(speaker_of, said))) or "no one"
             notice(f"{speaker!r} has said nothing yet. So far: {speakers}.")
         if as_json:
-            print_json(asdict(layers))
+            print_json(asdict(found))
         else:
             with paged() as out:
-                write(out, str(layers))
+                write(out, str(found))
         return
     heard = [(n, m) for n, m in with_rounds(said) if not any(said_by(m, who) for who in left_out)]
     novelties = of_each([message for _, message in heard], env.session.embedder)
@@ -311,16 +312,15 @@ def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
         out.print(f"The debate has run dry since round {dry}.", style="yellow")
 
 
-@command("brief", ["brief", "brief --at 120"], travels=True)
+@command("brief", ["brief", "brief --at 120"], supports_at=True)
 def brief(env: Env, as_json: JsonOption = False) -> None:
     """Print what the agent would most need back after a compaction, in at most 10,000 bytes."""
     from memcli.integrations.hooks.install import lookup_tool
-    from memcli.session.session import brief_of
 
     session = env.existing()
     info = session.info()
     tool = lookup_tool(info.format, env.catalog.file, Path(info.project or ""))
-    text = brief_of(session, lookup_tool=tool).text
+    text = session.brief(lookup_tool=tool).text
     if as_json:
         print_json({"text": text, "bytes": len(text.encode())})
     elif text:

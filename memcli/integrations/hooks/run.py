@@ -16,7 +16,6 @@ from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client
 from memcli.integrations.hooks.install import lookup_tool
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.imports import Options, import_file
-from memcli.session.session import brief_of
 from memcli.system.locations import expanded
 
 _ID = re.compile(r"[\w.:@-]{1,200}")
@@ -142,8 +141,7 @@ def answer(given: bytes, database: str, *, redact: bool = False) -> Answer:
         client = client_of(session.format)
         if (event.get("hook_event_name"), event.get("source")) != ("SessionStart", "compact"):
             return Answer(client)
-        brief = brief_of(
-            catalog.open(session.name),
+        brief = catalog.open(session.name).brief(
             compacting=client is CLAUDE_CODE,  # It writes the compaction down after its hooks.
             lookup_tool=lookup_tool(session.format, catalog.file, Path(str(event.get("cwd", "")))),
         )
