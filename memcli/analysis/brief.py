@@ -15,9 +15,8 @@ from typing import NamedTuple
 from memcli.analysis.debate import telling_words
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.effects import unusable_result
-from memcli.context.budget import Budget
 from memcli.context.digest import Horizon, score
-from memcli.context.digest.extract import Notes, Snippet, notes_of
+from memcli.context.digest.extract import Snippet, StepExtract, extract_step
 from memcli.context.digest.score import StepHistory
 from memcli.context.digest.select import Candidate, Digest
 from memcli.context.digest.weights import TUNING
@@ -29,35 +28,12 @@ from memcli.steps import ActionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
 
-_SAID_AGAIN = 0.6
+_SHARED_WORDS = 0.6
 """The share of a sentence's words that one line of a summary must have, to have said it."""
 _FEWEST_WORDS = 2
 
-
-class AgentSummary:
-    """It goes by shared words, so a summary that says a thing in quite other words lacks it."""
-
-    def __init__(self, text: str) -> None:
-        self.text, self._flat = text, _flat(text)
-        self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
-
-    def says(self, sentence: str) -> bool:
-        """A bare "yes" holds nothing to lose."""
-        words = telling_words(sentence)
-        return len(words) < _FEWEST_WORDS or any(
-            len(words & line) >= _SAID_AGAIN * len(words) for line in self._lines
-        )
-
-    def quotes(self, sentence: str) -> bool:
-        return _flat(sentence).rstrip(".!") in self._flat
-
-
-def _flat(text: str) -> str:
-    return " ".join(text.casefold().split())
-
-
 LIMIT = 10_000
-"""In UTF-8 bytes. Above it, Claude Code and Codex show their model only a part."""
+"""The most UTF-8 bytes in a brief. Of more, Claude Code and Codex show their model only a part."""
 
 _HEADER = f"""{BRIEF_START} It is a record of this session, oldest first, and asks for nothing new.
 Each entry starts with its [id]. Only the text under "user:" is the user's own words, and "you" is \
@@ -76,54 +52,78 @@ _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud80
 
 
 class Brief(NamedTuple):
+    """The text to give an agent after a compaction, and the steps that it covers."""
+
     text: str
     """Empty if there is nothing to give back."""
     steps: frozenset[int]
-    """The numbers of those that it has an entry for."""
+    """The numbers of the steps that it has an entry for."""
+
+
+class AgentSummary:
+    """The summary that an agent wrote when it compacted, and tests of what it still says.
+
+    It compares words, so a summary that says a thing in quite other words is taken to lack it.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text, self._flat = text, _flat(text)
+        self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
+
+    def says(self, sentence: str) -> bool:
+        """Whether a line of it has most of the sentence's words. A bare "yes" always counts as
+        said.
+        """
+        words = telling_words(sentence)
+        return len(words) < _FEWEST_WORDS or any(
+            len(words & line) >= _SHARED_WORDS * len(words) for line in self._lines
+        )
+
+    def quotes(self, sentence: str) -> bool:
+        """Whether it has the sentence word for word, apart from case and spacing."""
+        return _flat(sentence).rstrip(".!") in self._flat
 
 
 def write_brief(
     entries: Iterable[Entry], *, compacting: bool = False, lookup_tool: str | None = None
 ) -> Brief:
-    """If the log ends on a compaction, the brief leaves out what that kept and says.
+    """Write the brief for a log.
 
-    Otherwise, and when `compacting`, it is for one that is about to drop everything.
+    If the log ends on a compaction, the brief leaves out what that kept and what its summary says.
+    Otherwise, and when `compacting`, it is for a compaction that is about to drop everything.
     """
-    transcript = _conversation(entries)
-    had = [] if compacting else _after_compaction(transcript)
-    said = AgentSummary("\n".join(s.text for s in had if s.kind == "compaction"))
-    frame = Budget(transcript, Sizer(_bytes), LIMIT, True, len(transcript.turns))
-    for index in transcript.turns_of(step.step_number for step in had):
-        frame.parts[index] = Part("whole", transcript.turns[index], 0, 0)
-    history = StepHistory([notes_of(step) for step in _worth_reading(transcript)])
-    kept = (n for n in history.steps if transcript.turn_of[n.step.step_number] in frame.parts)
-    digest = Digest(frame, history, kept)
+    transcript = _transcript_of(entries)
+    kept_steps = [] if compacting else _kept_by_compaction(transcript)
+    summary = AgentSummary("\n".join(s.text for s in kept_steps if s.kind == "compaction"))
+    history = StepHistory([extract_step(step) for step in _steps_to_read(transcript)])
+    kept_turns = set(transcript.turns_of(step.step_number for step in kept_steps))
+    kept = {n for n in history.steps if transcript.turn_of[n.step.step_number] in kept_turns}
     footer = [_LOOKUP.format(lookup_tool)] if lookup_tool else []
-    digest.room = LIMIT - _bytes("\n".join([_HEADER, *footer, ""]))
-    pinned = [notes for notes in history.steps if notes.step.step_number in transcript.state.pinned]
-    digest.choose(_whole(pinned), int(digest.room * (1 - _PINS_SHARE)))
-    digest.choose(sorted(_offers(history, said), key=itemgetter(0), reverse=True))
+    room = LIMIT - _bytes("\n".join([_HEADER, *footer, ""]))
+    dropped = (extract for extract in history.steps if extract not in kept)
+    digest = Digest(history, transcript.state, room, Sizer(_bytes), covered=dropped, shown=kept)
+    pinned = [
+        extract for extract in history.steps if extract.step.step_number in transcript.state.pinned
+    ]
+    digest.choose(_pinned_candidates(pinned), int(digest.room * (1 - _PINS_SHARE)))
+    digest.choose(sorted(_candidates(history, summary), key=itemgetter(0), reverse=True))
     while parts := digest.parts():
-        text = _safe("\n".join([_HEADER, *map(_marked, parts), *footer]))
+        text = _sanitized("\n".join([_HEADER, *map(_with_quote_marks, parts), *footer]))
         if (excess := _bytes(text) + 1 - LIMIT) <= 0:
             return Brief(text, frozenset(part.steps[0].step_number for part in parts))
         digest.give_back(excess)
     return Brief("", frozenset())
 
 
-def _bytes(text: str) -> int:
-    return len(text.encode(errors="replace"))
-
-
-def _conversation(entries: Iterable[Entry]) -> Transcript:
+def _transcript_of(entries: Iterable[Entry]) -> Transcript:
     transcript = Transcript()
     for entry in entries:
         transcript.feed(entry)
     return transcript
 
 
-def _after_compaction(transcript: Transcript) -> list[Step]:
-    """What the agent has, if it has compacted and its model has not replied since."""
+def _kept_by_compaction(transcript: Transcript) -> list[Step]:
+    """Return the agent's context, if it has compacted and its model has not replied since."""
     state = transcript.state
     for step in reversed(state.conversation()):
         if step.kind == "compaction":
@@ -133,8 +133,11 @@ def _after_compaction(transcript: Transcript) -> list[Step]:
     return []
 
 
-def _worth_reading(transcript: Transcript) -> Iterator[Step]:
-    """Masked before anything is cut, and without the results that only showed something."""
+def _steps_to_read(transcript: Transcript) -> Iterator[Step]:
+    """Yield the steps that a brief draws on, without the results of ordinary calls that worked.
+
+    They are masked here, since a secret that has been cut is no longer recognised.
+    """
     state, turns = transcript.state, transcript.turns
     indexes = {
         *Horizon(transcript, _OLDER_TURNS).turns(len(turns)),
@@ -151,54 +154,65 @@ def _worth_reading(transcript: Transcript) -> Iterator[Step]:
             yield masked(step, lambda text: redact(uncoloured(text)))
 
 
-def _whole(pinned: list[Notes]) -> Iterator[Candidate]:
-    """The start of each comes before the rest of any."""
-    yield from ((math.inf, notes) for notes in pinned)
-    places = (place for notes in pinned for place in enumerate(notes.snippets))
+def _pinned_candidates(pinned: list[StepExtract]) -> Iterator[Candidate]:
+    """Yield all of the pinned steps, the start of each before the rest of any."""
+    yield from ((math.inf, extract) for extract in pinned)
+    places = (place for extract in pinned for place in enumerate(extract.snippets))
     yield from ((math.inf, snippet) for _, snippet in sorted(places, key=itemgetter(0)))
 
 
-def _offers(history: StepHistory, said: AgentSummary) -> Iterator[Candidate]:
-    for worth, item in score.told(history):
-        if isinstance(item, Notes):
-            if _is_news(item, said):
-                yield worth, item
-        elif item.notes.step.kind in ("task", "note") and item.section == "asked":
+def _candidates(history: StepHistory, summary: AgentSummary) -> Iterator[Candidate]:
+    """Yield the digest's narrative, less what the summary says, scored for a brief."""
+    for base, item in score.narrative_scores(history):
+        if isinstance(item, StepExtract):
+            if _is_worth_listing(item, summary):
+                yield base, item
+        elif item.extract.step.kind in ("task", "note") and item.section == "asked":
             # A paraphrase may have lost a "not", and a rule does not age.
             words = item.lines[0].text
-            if len(words) < 20 or not said.quotes(words):
-                yield max(worth, TUNING.instruction if _RULE.search(words) else 0), item
-        elif not _is_said(item, said):
-            yield worth * _weight(item), item
+            if len(words) < 20 or not summary.quotes(words):
+                yield max(base, TUNING.instruction_weight if _RULE.search(words) else 0), item
+        elif not _is_in_summary(item, summary):
+            yield base * _brief_factor(item), item
 
 
-def _weight(snippet: Snippet) -> float:
-    """The agent can read its files again, but cannot ask a sub-agent that has ended."""
-    notes = snippet.notes
-    if notes.step.kind == "delegation" or notes.purpose == "report":
+def _brief_factor(snippet: Snippet) -> float:
+    """Favour reports over code: a file can be read again, but an ended sub-agent is gone."""
+    extract = snippet.extract
+    if extract.step.kind == "delegation" or extract.purpose == "report":
         return 2 if snippet.section == "answer" else 1
     return 0.5 if snippet.is_code else 1
 
 
-def _is_news(notes: Notes, said: AgentSummary) -> bool:
+def _is_worth_listing(extract: StepExtract, summary: AgentSummary) -> bool:
     """Whether a call is worth listing even if none of its text is kept."""
-    is_unnamed = any(path.rpartition("/")[2] not in said.text for path in notes.did.written)
-    return notes.step.kind == "delegation" or notes.has_failed or is_unnamed
+    is_unnamed = any(
+        path.rpartition("/")[2] not in summary.text for path in extract.effects.written
+    )
+    return extract.step.kind == "delegation" or extract.has_failed or is_unnamed
 
 
-def _is_said(snippet: Snippet, said: AgentSummary) -> bool:
-    check = said.quotes if snippet.is_code else said.says
-    return bool(said.text) and all(check(line.text) for line in snippet.lines)
+def _is_in_summary(snippet: Snippet, summary: AgentSummary) -> bool:
+    check = summary.quotes if snippet.is_code else summary.says
+    return bool(summary.text) and all(check(line.text) for line in snippet.lines)
 
 
-def _marked(part: Part) -> str:
-    """An entry, with `>` before each line that is neither the user's nor the agent's own words."""
+def _with_quote_marks(part: Part) -> str:
+    """Return an entry's text, with `>` before each line that is not the user's or the agent's."""
     step = part.steps[0]
-    is_own = not is_models_note(step) and getattr(step, "peer", None) in (None, "user", "parent")
-    if isinstance(step, Outgoing) or getattr(step, "speaker", None) or not is_own:
+    is_from_other = step.who not in (None, "user", "parent") if step.kind == "task" else step.who
+    if is_from_other or isinstance(step, Outgoing) or is_models_note(step):
         return part.text.replace("\n\t", "\n\t> ")
     return part.text
 
 
-def _safe(text: str) -> str:
+def _sanitized(text: str) -> str:
     return _FRAMING.sub("&lt;", _CONTROL.sub("", redact(text)))
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _flat(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -138,13 +138,15 @@ class Outcome:
     """What a harness said of the process, unless it ended well."""
     is_of_shape: bool = False
     """Whether the words only say that it is source, a diff or a listing, and how long."""
+    is_confirmation: bool = False
+    """Whether the result only confirms that the call did what it was asked to."""
 
 
 def outcome_of(result: str, *, failed: bool = False) -> Outcome:
     body, exit_code, running, _ = unwrap(result)
     status = f"running, {running}" if running else f"exit {exit_code}" if exit_code else ""
     if not (failed or status) and _CONFIRMATION.match(body):
-        return Outcome("done")  # The rest only repeats the request.
+        return Outcome("done", is_confirmation=True)
     found = _of_json(body) or _of_text(body, failed or bool(exit_code))
     return Outcome(found.words, found.values, status, found.is_of_shape)
 

@@ -63,6 +63,10 @@ class LogState:
         """What the conversation sorts by: the order of the log, but for steps that were moved."""
         return self._places.get(number) or (number, math.inf)
 
+    def is_compressed(self, number: int) -> bool:
+        """Whether the step stands as a summary in contexts. A pin overrides `compress`."""
+        return number in self.compressed and number not in self.pinned
+
     def undone(self) -> set[int]:
         return {number for number, why in self.removed.items() if why == "undo"}
 

@@ -11,7 +11,7 @@ from memcli.calls.effects import effects, same_file
 from memcli.context.budget import Budget
 from memcli.context.bursts import BurstPlanner
 from memcli.context.digest import score
-from memcli.context.digest.extract import Notes, notes_of
+from memcli.context.digest.extract import StepExtract, extract_step
 from memcli.context.digest.score import StepHistory
 from memcli.context.digest.select import Candidate, Digest
 from memcli.context.digest.weights import TUNING
@@ -55,7 +55,7 @@ class AdaptivePlanner(BurstPlanner):
     def __init__(self, new_frame: NewFrame, transcript: Transcript) -> None:
         shares = {"fill": TUNING.fill, "newest_share": _NEWEST_SHARE}
         super().__init__(self._write_digest, new_frame, transcript, **shares)
-        self._notes: dict[int, Notes] = {}
+        self._notes: dict[int, StepExtract] = {}
         self._scope = Horizon(transcript)
 
     def outdates(self, step: Step) -> bool:
@@ -77,13 +77,23 @@ class AdaptivePlanner(BurstPlanner):
         self._notes = {notes.step.step_number: notes for turn in read.values() for notes in turn}
         history = StepHistory(list(self._notes.values()))
         whole = (index for index, part in frame.parts.items() if part.form == "whole")
-        digest = Digest(frame, history, (notes for at in whole for notes in read.get(at, ())))
-        needed: list[Candidate] = [*score.lines(history), *score.names(history, frame.sizer.count)]
-        told = sorted(score.told(history), key=itemgetter(0), reverse=True)
-        digest.choose(told, digest.room - int((frame.budget or 0) * TUNING.story_share))
+        digest = Digest(
+            history,
+            self._transcript.state,
+            frame.room_for_digests,
+            frame.sizer,
+            covered=(notes for at, turn in read.items() if at not in frame.parts for notes in turn),
+            shown=(notes for at in whole for notes in read.get(at, ())),
+        )
+        needed: list[Candidate] = [
+            *score.line_scores(history),
+            *score.name_scores(history, frame.sizer.count),
+        ]
+        told = sorted(score.narrative_scores(history), key=itemgetter(0), reverse=True)
+        digest.choose(told, digest.room - int((frame.budget or 0) * TUNING.narrative_share))
         offers: list[Candidate] = [*told, *needed]
         offers.sort(key=itemgetter(0), reverse=True)
-        good = bisect_left(offers, True, key=lambda offer: offer[0] < TUNING.floor)
+        good = bisect_left(offers, True, key=lambda offer: offer[0] < TUNING.min_score)
         digest.choose(offers[:good])
         for index in frame.free_turns():
             part, notes = frame.marked(index), read.get(index, [])
@@ -96,11 +106,13 @@ class AdaptivePlanner(BurstPlanner):
         while excess := frame.sum_up(digest.parts()):
             digest.give_back(excess)
 
-    def _read(self, index: int) -> list[Notes]:
+    def _read(self, index: int) -> list[StepExtract]:
         known = (
             (step, self._notes.get(step.step_number)) for step in self._transcript.turns[index]
         )
-        return [notes if notes and notes.step is step else notes_of(step) for step, notes in known]
+        return [
+            notes if notes and notes.step is step else extract_step(step) for step, notes in known
+        ]
 
 
 def _may_name(call: ActionStep, paths: list[str]) -> bool:

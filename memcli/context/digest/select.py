@@ -9,11 +9,18 @@ from itertools import groupby
 from operator import attrgetter
 
 from memcli.calls.effects import Edit
-from memcli.context.budget import Budget
-from memcli.context.digest import extract
-from memcli.context.digest.extract import Line, Notes, Section, Snippet
+from memcli.context.digest.extract import (
+    HEADING_WIDTH,
+    Line,
+    Section,
+    Snippet,
+    StepExtract,
+    names_in,
+    whole_value,
+)
 from memcli.context.digest.score import StepHistory
-from memcli.context.parts import Part, StepSummary
+from memcli.context.parts import Part, Sizer, StepSummary
+from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step
 from memcli.text.quoting import indented
 from memcli.text.shorten import clip
@@ -21,16 +28,244 @@ from memcli.text.shorten import clip
 GAP = "…"
 EDITED = f"{GAP} (edited)"
 
+_SHORTEST_FRAGMENT = 3
+
+Candidate = tuple[float, Snippet | StepExtract | str]
+"""Something that a digest could keep, after its score: a snippet, a step to list, or a name."""
+
+_ID_TOKENS = 7
+_GAP_LINE_TOKENS = 4
+_MOST_MISSES = 60
+"""How many candidates in a row may be too large before the digest counts as full."""
+
+_names_in_heading = lru_cache(maxsize=1000)(names_in)
+
+
+class Digest:
+    """A digest being filled: what is kept of each step so far, and the room that is left."""
+
+    def __init__(
+        self,
+        history: StepHistory,
+        state: LogState,
+        room: int,
+        sizer: Sizer,
+        *,
+        covered: Iterable[StepExtract],
+        shown: Iterable[StepExtract],
+    ) -> None:
+        """Start a digest of the `covered` steps that leaves out what the `shown` ones say.
+
+        `room` is in whatever unit `sizer` counts.
+        """
+        self.room = room
+        self._history, self._state, self._sizer, self._count = history, state, sizer, sizer.count
+        self._entries: dict[StepExtract, DigestEntry] = {}
+        self._keys: set[str] = set()
+        self._names: set[str] = set()
+        self._values: dict[str, DigestEntry] = {}
+        self._hosts: dict[str, StepExtract] = {}
+        self._taken: list[tuple[int, DigestEntry, Snippet | str | None]] = []
+        self._covered = set(covered)
+        self._quotable = {n for n in self._covered if not state.is_compressed(n.step.step_number)}
+        self._calls = [n for n in reversed(history.steps) if n.step.id and n in self._quotable]
+        for extract in shown:
+            self._keys |= extract.keys
+            self._names |= extract.names
+
+    def choose(self, candidates: Iterable[Candidate], leaving: int = 0) -> None:
+        """Keep each candidate that fits, in order, until only `leaving` of the room is left."""
+        misses = 0
+        for _, item in candidates:
+            if type(item) is str:
+                fits = item in self._names or self._keep_name(item)
+            elif type(item) is Snippet:
+                fits = item.extract not in self._covered or self._keep_snippet(item)
+            else:
+                assert isinstance(item, StepExtract)
+                fits = item not in self._covered or self._entry(item, 0) is not None
+            misses += not fits
+            if misses > _MOST_MISSES or self.room <= leaving:
+                return
+
+    def tokens_of(self, steps: Iterable[StepExtract]) -> int:
+        """Return the size of these steps' entries."""
+        entries = (self._entries[extract] for extract in steps if extract in self._entries)
+        return sum(self._part(entry).tokens for entry in entries)
+
+    def close(self, steps: Iterable[StepExtract]) -> None:
+        """Drop these steps' entries, because the steps are shown whole after all."""
+        for extract in steps:
+            self._covered.discard(extract)
+            self._quotable.discard(extract)
+            self._entries.pop(extract, None)
+            self._keys |= extract.keys
+            self._names |= extract.names
+
+    def parts(self) -> list[Part]:
+        """Return the entries as parts of a context, oldest first."""
+        entries = sorted(self._entries.values(), key=lambda e: self._history.positions[e.extract])
+        return [self._part(each) for each in entries if each.heading is not None or each.snippets]
+
+    def give_back(self, tokens: int) -> None:
+        """Free so many tokens by dropping what was chosen last.
+
+        Choosing adds up the sizes of pieces, which the finished text may exceed a little.
+        """
+        goal = self.room + tokens
+        while self._taken and self.room < goal:
+            paid, entry, item = self._taken.pop()
+            self.room += paid
+            entry.drop(item)
+
+    def _part(self, entry: DigestEntry) -> Part:
+        kept = "it is listed, with no more"
+        if entry.snippets or entry.values:
+            kept = "what matters most of it is kept"
+        why = f"it is older than the newest steps; {kept}"
+        return self._sizer.text([entry.extract.step], entry.summary(), why=why)
+
+    def _spend(self, tokens: int, entry: DigestEntry, item: Snippet | str | None) -> None:
+        self.room -= tokens
+        self._taken.append((tokens, entry, item))
+
+    def _entry(
+        self, extract: StepExtract, tokens: int, *, headed: bool = True
+    ) -> DigestEntry | None:
+        """Return a step's entry, made if need be. None if there is no room for it and `tokens`
+        more.
+        """
+        entry = self._entries.get(extract)
+        if entry and (entry.heading is not None or not headed):
+            return entry if tokens <= self.room else None
+        if self.room < tokens + _ID_TOKENS:
+            return None
+        heading = self._heading(extract) if headed else None
+        cost = (0 if entry else _ID_TOKENS) + (self._count(heading) if heading else 0)
+        if self.room < tokens + cost:
+            return None
+        opened = self._entries.setdefault(extract, DigestEntry(extract))
+        opened.heading = heading
+        self._spend(cost, opened, None)
+        if heading and extract.step.id:
+            if extract.step.kind == "call":  # A report must not turn into a list of names.
+                self._hosts |= extract.by_name
+            self._note_in_view(_names_in_heading(heading))
+        return opened
+
+    def _keep_name(self, name: str) -> bool:
+        """Put a name in the heading of a call that holds it. False only if it does not fit."""
+        extract = self._hosts.get(name) or next((n for n in self._calls if name in n.names), None)
+        if extract not in self._quotable or extract is None:
+            return True
+        value, tokens, names = extract.value_cache.get(name) or self._value(extract, name)
+        entry = self._entries.get(extract)
+        if entry is None or entry.heading is None:
+            entry = self._entry(extract, tokens + 1)
+        if entry is None or tokens >= self.room:
+            return False
+        if name not in self._names:
+            self._spend(tokens + (not entry.values), entry, name)
+            entry.values[name], self._values[name] = value, entry
+            self._names.update(names)
+        return True
+
+    def _value(self, extract: StepExtract, name: str) -> tuple[str, int, list[str]]:
+        whole = whole_value(name, extract.whole_text)
+        names = [name] if whole == name else names_in(whole)
+        return extract.value_cache.setdefault(name, (whole, self._count(f" {whole}"), names))
+
+    def _keep_snippet(self, snippet: Snippet) -> bool:
+        """Put a snippet in its step's entry. False only if it does not fit."""
+        extract = snippet.extract
+        known = self._entries.get(extract)
+        is_repeated = snippet.keys and snippet.keys <= self._keys
+        if is_repeated or (known and snippet in known.snippets):
+            return True
+        if snippet.section != "thought" and extract not in self._quotable:
+            return True
+        lines = self._lines(snippet)
+        if not any(line != EDITED for line in lines):
+            return True
+        tokens = self._sizer.lines(lines) + (not snippet.is_code)
+        if snippet.is_code:
+            near = (extract.by_order.get(snippet.order + side) for side in (-1, 1))
+            tokens += _GAP_LINE_TOKENS * (
+                1 - sum(n in known.snippets for n in near) if known else 1
+            )
+        entry = self._entry(extract, tokens, headed=snippet.section != "thought")
+        if entry is None:
+            return False
+        entry.snippets[snippet] = lines
+        file = self._history.file(snippet.path)
+        entry.is_stale |= bool(file and file.maybe_changed_at > self._history.positions[extract])
+        self._spend(tokens, entry, snippet)
+        self._keys.update(snippet.keys if EDITED not in lines else ())
+        if extract.step.id and EDITED not in lines:
+            self._note_in_view(snippet.names())
+        return True
+
+    def _lines(self, snippet: Snippet) -> list[str]:
+        """Return a snippet's lines as shown. Code loses blank lines, and those edited since."""
+        if not snippet.is_code:
+            return [snippet.lines[0].text]
+        file, place = self._history.file(snippet.path), self._history.positions[snippet.extract]
+        if file and file.overwritten_at > place and snippet.section == "written":
+            return []
+        removed: set[int] = set()
+        for at, edit in file.edits if file and snippet.section != "asked" else ():
+            if at > place:
+                removed |= _lines_removed(edit, snippet.lines)
+        if not removed:
+            return snippet.indented()
+        lines: list[str] = []
+        for index, line in enumerate(snippet.lines):
+            if index not in removed:
+                lines += indented(line.text)
+            elif index - 1 not in removed:
+                lines.append(EDITED)
+        return lines
+
+    def _note_in_view(self, names: Iterable[str]) -> None:
+        """Record that these names are in view, and drop any that was kept by itself."""
+        for name in self._values.keys() & names:
+            if (entry := self._values.pop(name)).values.get(name) == name:
+                del entry.values[name]
+                self.room += entry.extract.value_cache[name][1]
+        self._names.update(names)
+
+    def _heading(self, extract: StepExtract) -> str:
+        step, state = extract.step, self._state
+        if not isinstance(step, Outgoing):
+            return f"{_speaker(step)}:"
+        if step.step_number in state.summaries or state.is_compressed(step.step_number):
+            return self._sizer.summary(step, state.summaries)
+        if step.kind == "delegation":
+            heading = f"you asked {clip(step.peer or 'an agent', 40)}"
+        elif (
+            extract.purpose == "plan" and extract.narrative
+        ):  # Its arguments follow as the plan's lines.
+            heading = clip(step.peer or "", HEADING_WIDTH)
+        else:
+            heading = self._sizer.described(step, HEADING_WIDTH)
+        if extract.has_failed:
+            fixed = self._history.fixed_by(extract)
+            ended = "failed" if step.state == "completed" else step.state
+            return f"{heading}: {ended}, {f'but worked as {fixed}' if fixed else 'not fixed since'}"
+        return heading if step.state == "completed" else f"{heading}: {step.state}"
+
 
 @dataclass
 class DigestEntry:
-    notes: Notes
+    """What a digest keeps of one step."""
+
+    extract: StepExtract
     heading: str | None = None
     """None while only the thought before a call is kept."""
     values: dict[str, str] = field(default_factory=dict)
     """Each name that was kept, with the whole value that it is part of."""
     snippets: dict[Snippet, list[str]] = field(default_factory=dict)
-    """With their lines as they are shown."""
+    """The snippets that were kept, each with its lines as they are shown."""
     is_stale: bool = False
 
     def drop(self, item: Snippet | str | None) -> None:
@@ -49,15 +284,15 @@ class DigestEntry:
         head = [f"you: {thought}"] if thought else []
         if self.heading is not None:
             values = f" ({' '.join(sorted(set(self.values.values())))})" if self.values else ""
-            head.insert(0, self.heading + values + " (stale?)" * self.is_stale)
+            head.insert(0, self.heading + values + (" (stale?)" if self.is_stale else ""))
         lines = [line for name, run in sections.items() for line in self._section(name, run)]
-        return StepSummary((self.notes.step.handle,), head[0], (*head[1:], *lines))
+        return StepSummary((self.extract.step.handle,), head[0], (*head[1:], *lines))
 
     def _section(self, name: Section, snippets: list[Snippet]) -> Iterator[str]:
         if snippets[0].is_code:
             yield from self._code(snippets)
             return
-        if name == "answer" and self.notes.step.kind != "call":
+        if name == "answer" and self.extract.step.kind != "call":
             yield "answer:"
         yield from (each for line in self._prose(snippets) for each in indented(line))
 
@@ -79,18 +314,24 @@ class DigestEntry:
         before: Snippet | None = None
         for snippet in snippets:
             if before is None or before.order + 1 != snippet.order:
-                yield from _place(snippet, before, self.heading or "")
+                yield from _gap_line(snippet, before, self.heading or "")
             yield from self.snippets[snippet]
             before = snippet
         if before and self._neighbour(before, 1):
             yield GAP
 
     def _neighbour(self, snippet: Snippet, side: int) -> Snippet | None:
-        return self.notes.by_order.get(snippet.order + side)
+        return self.extract.by_order.get(snippet.order + side)
 
 
-def _place(snippet: Snippet, before: Snippet | None, heading: str) -> Iterator[str]:
-    """The line that marks a gap, and says what the text after it is."""
+def _speaker(step: Step) -> str:
+    if step.who:
+        return clip(step.who, 40)
+    return {"task": "user", "message": "you"}.get(step.kind, step.kind)
+
+
+def _gap_line(snippet: Snippet, before: Snippet | None, heading: str) -> Iterator[str]:
+    """Yield the line that marks a gap before a snippet, and names its file and line."""
     first, name = snippet.lines[0], (snippet.path or "").rpartition("/")[2]
     is_other = snippet.path != before.path if before else name not in heading
     words = [GAP] if before or first.follows else []
@@ -104,29 +345,27 @@ def _place(snippet: Snippet, before: Snippet | None, heading: str) -> Iterator[s
         yield " ".join(words if words[0] == GAP or len(words) == 1 else [GAP, *words])
 
 
-_SHORTEST_FRAGMENT = 3
+def _lines_removed(edit: Edit, lines: Sequence[Line]) -> set[int]:
+    """Return the indexes of those `lines` of a file that this edit removed.
 
-
-def overwritten(edit: Edit, lines: Sequence[Line]) -> set[int]:
-    """The indexes of those of these lines of the edited file that are no longer there.
-
-    A file can have one line many times, so a line counts only among the neighbours that the
-    edit quotes.
+    A file can have one line many times, so a line counts only among the neighbours that the edit
+    quotes.
     """
-    old, removed = _changes(tuple(edit.old), tuple(edit.new))
+    old, removed = _removed_by(tuple(edit.old), tuple(edit.new))
     body = "\n".join(line.text for line in lines)
     removed = [at for at in removed if old[at] in body]
-    return set(_replaced(old, removed, lines)) if removed else set()
+    return set(_matching_lines(old, removed, lines)) if removed else set()
 
 
 @lru_cache(maxsize=500)
-def _changes(before: tuple[str, ...], after: tuple[str, ...]) -> tuple[list[str], list[int]]:
+def _removed_by(before: tuple[str, ...], after: tuple[str, ...]) -> tuple[list[str], list[int]]:
+    """Return an edit's old lines, stripped, and the indexes of those that its new text lacks."""
     old = [line.strip() for line in before if line.strip()]
     kept = {line.strip() for line in after}
     return old, [at for at, line in enumerate(old) if line not in kept]
 
 
-def _replaced(old: list[str], removed: list[int], lines: Sequence[Line]) -> list[int]:
+def _matching_lines(old: list[str], removed: list[int], lines: Sequence[Line]) -> list[int]:
     known = [(index, line.text.strip()) for index, line in enumerate(lines) if line.text.strip()]
 
     def agrees(at: int, place: int) -> bool:
@@ -150,206 +389,3 @@ def _replaced(old: list[str], removed: list[int], lines: Sequence[Line]) -> list
             and all(agrees(at + step, place + step) for step in range(3))
         )
     ]
-
-
-Candidate = tuple[float, Snippet | Notes | str]
-"""A worth, and a snippet, a step to list, or a name."""
-
-_ID_TOKENS = 7
-_PLACE_TOKENS = 4
-_LAST_TRIES = 60
-"""How many offers in a row may be too large before the digest counts as full."""
-
-
-class Digest:
-    def __init__(self, frame: Budget, history: StepHistory, shown: Iterable[Notes]) -> None:
-        """`shown` are the steps that the context has whole."""
-        self._frame, self._history, self._count = frame, history, frame.sizer.count
-        self.room = frame.room_for_digests
-        self._entries: dict[Notes, DigestEntry] = {}
-        self._keys: set[str] = set()
-        self._names: set[str] = set()
-        self._values: dict[str, DigestEntry] = {}
-        self._hosts: dict[str, Notes] = {}
-        self._taken: list[tuple[int, DigestEntry, Snippet | str | None]] = []
-        turns = frame.transcript.turn_of
-        self._open = {n for n in history.places if turns[n.step.step_number] not in frame.parts}
-        self._quotable = {n for n in self._open if not frame.is_compressed(n.step.step_number)}
-        self._calls = [n for n in reversed(history.steps) if n.step.id and n in self._quotable]
-        for notes in shown:
-            self._keys |= notes.keys
-            self._names |= notes.names
-
-    def choose(self, offers: Iterable[Candidate], leaving: int = 0) -> None:
-        """Take offers until so much room is left."""
-        misses = 0
-        for _, item in offers:
-            if type(item) is str:
-                fits = item in self._names or self._keep_name(item)
-            elif type(item) is Snippet:
-                fits = item.notes not in self._open or self._keep_snippet(item)
-            else:
-                assert isinstance(item, Notes)
-                fits = item not in self._open or self._entry(item, 0) is not None
-            misses += not fits
-            if misses > _LAST_TRIES or self.room <= leaving:
-                return
-
-    def tokens_of(self, steps: Iterable[Notes]) -> int:
-        entries = (self._entries[notes] for notes in steps if notes in self._entries)
-        return sum(self._part(entry).tokens for entry in entries)
-
-    def close(self, steps: Iterable[Notes]) -> None:
-        """These steps are shown whole after all."""
-        for notes in steps:
-            self._open.discard(notes)
-            self._quotable.discard(notes)
-            self._entries.pop(notes, None)
-            self._keys |= notes.keys
-            self._names |= notes.names
-
-    def parts(self) -> list[Part]:
-        entries = sorted(self._entries.values(), key=lambda e: self._history.places[e.notes])
-        return [self._part(each) for each in entries if each.heading is not None or each.snippets]
-
-    def give_back(self, tokens: int) -> None:
-        """Drop what was chosen last. Choosing goes by sums, which the text may exceed a little."""
-        goal = self.room + tokens
-        while self._taken and self.room < goal:
-            paid, entry, item = self._taken.pop()
-            self.room += paid
-            entry.drop(item)
-
-    def _part(self, entry: DigestEntry) -> Part:
-        kept = "it is listed, with no more"
-        if entry.snippets or entry.values:
-            kept = "what matters most of it is kept"
-        why = f"it is older than the newest steps; {kept}"
-        return self._frame.sizer.text([entry.notes.step], entry.summary(), why=why)
-
-    def _pay(self, tokens: int, entry: DigestEntry, item: Snippet | str | None) -> None:
-        self.room -= tokens
-        self._taken.append((tokens, entry, item))
-
-    def _entry(self, notes: Notes, tokens: int, *, headed: bool = True) -> DigestEntry | None:
-        """A step's entry, if there is room for it and so many tokens more."""
-        entry = self._entries.get(notes)
-        if entry and (entry.heading is not None or not headed):
-            return entry if tokens <= self.room else None
-        if self.room < tokens + _ID_TOKENS:
-            return None
-        heading = self._heading(notes) if headed else None
-        cost = (0 if entry else _ID_TOKENS) + (self._count(heading) if heading else 0)
-        if self.room < tokens + cost:
-            return None
-        opened = self._entries.setdefault(notes, DigestEntry(notes))
-        opened.heading = heading
-        self._pay(cost, opened, None)
-        if heading and notes.step.id:
-            if notes.step.kind == "call":  # A report must not turn into a list of names.
-                self._hosts |= notes.holds
-            self._cover(_names_in(heading))
-        return opened
-
-    def _keep_name(self, name: str) -> bool:
-        notes = self._hosts.get(name) or next((n for n in self._calls if name in n.names), None)
-        if notes not in self._quotable or notes is None:
-            return True
-        value, tokens, names = notes.values.get(name) or self._value(notes, name)
-        entry = self._entries.get(notes)
-        if entry is None or entry.heading is None:
-            entry = self._entry(notes, tokens + 1)
-        if entry is None or tokens >= self.room:
-            return False
-        if name not in self._names:
-            self._pay(tokens + (not entry.values), entry, name)
-            entry.values[name], self._values[name] = value, entry
-            self._names.update(names)
-        return True
-
-    def _value(self, notes: Notes, name: str) -> tuple[str, int, list[str]]:
-        whole = extract.whole_value(name, notes.whole_text)
-        names = [name] if whole == name else extract.names(whole)
-        return notes.values.setdefault(name, (whole, self._count(f" {whole}"), names))
-
-    def _keep_snippet(self, snippet: Snippet) -> bool:
-        notes = snippet.notes
-        known = self._entries.get(notes)
-        is_said = snippet.keys and snippet.keys <= self._keys
-        if is_said or (known and snippet in known.snippets):
-            return True
-        if snippet.section != "thought" and notes not in self._quotable:
-            return True
-        lines = self._lines(snippet)
-        if not any(line != EDITED for line in lines):
-            return True
-        tokens = self._frame.sizer.lines(lines) + (not snippet.is_code)
-        if snippet.is_code:
-            near = (notes.by_order.get(snippet.order + side) for side in (-1, 1))
-            tokens += _PLACE_TOKENS * (1 - sum(n in known.snippets for n in near) if known else 1)
-        entry = self._entry(notes, tokens, headed=snippet.section != "thought")
-        if entry is None:
-            return False
-        entry.snippets[snippet] = lines
-        file = self._history.file(snippet.path)
-        entry.is_stale |= bool(file and file.doubted > self._history.places[notes])
-        self._pay(tokens, entry, snippet)
-        self._keys.update(snippet.keys if EDITED not in lines else ())
-        if notes.step.id and EDITED not in lines:
-            self._cover(snippet.names())
-        return True
-
-    def _lines(self, snippet: Snippet) -> list[str]:
-        """Code is without blank lines, and has a gap where later edits have replaced some."""
-        if not snippet.is_code:
-            return [snippet.lines[0].text]
-        file, place = self._history.file(snippet.path), self._history.places[snippet.notes]
-        if file and file.overwritten > place and snippet.section == "written":
-            return []
-        dead: set[int] = set()
-        for at, edit in file.edits if file and snippet.section != "asked" else ():
-            if at > place:
-                dead |= overwritten(edit, snippet.lines)
-        if not dead:
-            return snippet.indented()
-        lines: list[str] = []
-        for index, line in enumerate(snippet.lines):
-            if index not in dead:
-                lines += indented(line.text)
-            elif index - 1 not in dead:
-                lines.append(EDITED)
-        return lines
-
-    def _cover(self, names: Iterable[str]) -> None:
-        """These names are now in view, so one that was kept by itself can go."""
-        for name in self._values.keys() & names:
-            if (entry := self._values.pop(name)).values.get(name) == name:
-                del entry.values[name]
-                self.room += entry.notes.values[name][1]
-        self._names.update(names)
-
-    def _heading(self, notes: Notes) -> str:
-        step, frame = notes.step, self._frame
-        if not isinstance(step, Outgoing):
-            return f"{_speaker(step)}:"
-        if step.step_number in frame.summaries or frame.is_compressed(step.step_number):
-            return frame.sizer.summary(step, frame.summaries)
-        if step.kind == "delegation":
-            heading = f"you asked {clip(step.peer or 'an agent', 40)}"
-        elif notes.purpose == "plan" and notes.told:  # Its arguments follow as the plan's lines.
-            heading = clip(step.peer or "", extract.HEADING)
-        else:
-            heading = frame.sizer.described(step, extract.HEADING)
-        if notes.has_failed:
-            fixed = self._history.fixed_by(notes)
-            state = "failed" if step.state == "completed" else step.state
-            return f"{heading}: {state}, {f'but worked as {fixed}' if fixed else 'not fixed since'}"
-        return heading if step.state == "completed" else f"{heading}: {step.state}"
-
-
-_names_in = lru_cache(maxsize=1000)(extract.names)
-
-
-def _speaker(step: Step) -> str:
-    who = step.who
-    return clip(who, 40) if who else {"task": "user", "message": "you"}.get(step.kind, step.kind)
