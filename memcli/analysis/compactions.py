@@ -9,13 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from memcli.analysis.brief import AgentSummary, write_brief
-from memcli.analysis.context_size import ContextSizes
-from memcli.analysis.repeats import Repeat, find_repeats
+from memcli.analysis.context_size import ContextHistory, ContextSizes
+from memcli.analysis.repeats import Repeat
 from memcli.calls.describe import describe, outcome_of, summarize
 from memcli.calls.effects import call_info, effects
-from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry, up_to
-from memcli.log.fold import LogState
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.values import FINAL_STATES
@@ -58,14 +56,14 @@ class Compaction:
         return step.state not in FINAL_STATES or (isinstance(noted, list) and step.call_id in noted)
 
 
-def find_compactions(entries: Sequence[Entry], counter: CountsTokens) -> list[Compaction]:
-    found = _with_what_they_dropped(entries)
-    if not found:
-        return []
-    occupancy, summarised = ContextSizes(entries, counter), list[Loss]()
+def find_compactions(
+    history: ContextHistory, sizes: ContextSizes, repeats: Sequence[Repeat]
+) -> list[Compaction]:
+    """Each compaction of a session, with its sizes, its losses and the repeats that it caused."""
+    found, summarised = [Compaction(*each) for each in history.compactions], list[Loss]()
     ends = [0, *(each.step.step_number for each in found), float("inf")]
     for each, start, end in zip(found, ends, ends[2:], strict=False):
-        _measure(each, occupancy, start, end)
+        _measure(each, sizes, start, end)
         # What lived on only in the last summary is lost now, unless this one has it too.
         at_risk = [*_unsettled(summarised, each), *_at_risk(each)]
         summary = AgentSummary(
@@ -76,7 +74,7 @@ def find_compactions(entries: Sequence[Entry], counter: CountsTokens) -> list[Co
         lost = {(loss.kind, loss.text): loss for _, loss in judged if loss}
         each.lost = sorted(lost.values(), key=lambda loss: get_args(LossKind).index(loss.kind))
     dropped_by = {step.step_number: each for each in found for step in each.dropped}
-    for repeat in find_repeats(entries, counter):
+    for repeat in repeats:
         cause = dropped_by.get(repeat.of.step_number) if repeat.cause == "forgotten" else None
         if cause and cause.step.step_number < repeat.step.step_number:
             cause.rereads.append(repeat)
@@ -100,28 +98,15 @@ def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
     return list(map(share, compaction.lost))
 
 
-def _with_what_they_dropped(entries: Sequence[Entry]) -> list[Compaction]:
-    state, found = LogState(), list[Compaction]()
-    for entry in entries:
-        change = state.feed(entry)
-        if change.step and change.step.kind == "compaction":
-            found.append(Compaction(change.step, [state.steps[n] for n in sorted(change.left)]))
-        elif found and change.returned and not change.removed:
-            last = found[-1]
-            last.kept += (state.steps[number] for number in change.returned)
-            last.dropped = [s for s in last.dropped if s.step_number not in state.in_context]
-    return found
-
-
-def _measure(compaction: Compaction, occupancy: ContextSizes, start: float, end: float) -> None:
+def _measure(compaction: Compaction, sizes: ContextSizes, start: float, end: float) -> None:
     """By the prompts on either side, unless the agent noted the size that made it compact."""
     number = compaction.step.step_number
-    before = [prompt.tokens for prompt in occupancy.prompts if start <= prompt.step < number]
-    after = [prompt.tokens for prompt in occupancy.prompts if number <= prompt.step < end]
+    before = [prompt.tokens for prompt in sizes.prompts if start <= prompt.step < number]
+    after = [prompt.tokens for prompt in sizes.prompts if number <= prompt.step < end]
     noted = as_count(compaction.step.extras.get("tokens_before"))
     compaction.tokens_before = noted or (before[-1] if before else None)
     compaction.tokens_after = after[0] if after else None
-    compaction.estimated = occupancy.estimated
+    compaction.estimated = sizes.estimated
 
 
 def _at_risk(compaction: Compaction) -> Iterator[Loss]:

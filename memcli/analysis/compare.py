@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from memcli.analysis.context_size import AsRun, growth
+from memcli.analysis.context_size import AsRun
 from memcli.analysis.forgetting import CallNeeds, ModelCall, Retention, Timeline, lacking
+from memcli.analysis.session import CachedCounter, SessionAnalysis
 from memcli.context.builder import CountsTokens, Policy, Replay
 from memcli.context.parts import Part, Sizer
 from memcli.context.policies import adaptive, mask, recorded, trim, window
@@ -61,18 +61,6 @@ class PromptCache:
     def _size(self, message: Json) -> int:
         asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
         return MESSAGE + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))
-
-
-class CountedOnce:
-    def __init__(self, counter: CountsTokens) -> None:
-        self._counter, self._count = counter, lru_cache(maxsize=200_000)(counter)
-
-    @property
-    def exact(self) -> bool:
-        return self._counter.exact
-
-    def __call__(self, text: str) -> int:
-        return self._count(text)
 
 
 AS_IT_RAN = "as it ran"
@@ -137,20 +125,27 @@ class Comparison:
     def __init__(
         self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: CountsTokens
     ) -> None:
-        self._counter, self._count = counter, CountedOnce(counter)
-        self.timelines = [Timeline(name, entries, self._count) for name, entries in sessions]
+        self._count = counter if isinstance(counter, CachedCounter) else CachedCounter(counter)
+        self.timelines = [
+            Timeline(name, SessionAnalysis(list(entries), self._count))
+            for name, entries in sessions
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Comparison, ([(each.name, each.entries) for each in self.timelines], self._counter)
+        return Comparison, ([(each.name, each.entries) for each in self.timelines], self._count)
 
     @property
     def moments(self) -> list[ModelCall]:
         return [moment for timeline in self.timelines for moment in timeline.moments]
 
+    @property
+    def longest_history(self) -> int:
+        """The most tokens of history that any call came after."""
+        return max((moment.history for moment in self.moments), default=0)
+
     def recorded_peak(self) -> int:
         """The most tokens that an agent's own context held."""
-        points = (point for each in self.timelines for point in growth(each.entries, self._count))
-        return max((sizes.total() for _, sizes in points), default=0)
+        return max((each.analysis.sizes.largest_count for each in self.timelines), default=0)
 
     def default_policies(self) -> list[Policy]:
         compacted = any(timeline.has_compactions for timeline in self.timelines)
@@ -167,7 +162,7 @@ class Comparison:
         replay = (
             Replay(timeline.entries, policy, budget, self._count)
             if policy
-            else AsRun(timeline.entries, timeline.sizer)
+            else AsRun(timeline.analysis.history, timeline.sizer)
         )
         try:
             return _tallied(Score(name, budget, judged), timeline, replay)

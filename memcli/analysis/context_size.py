@@ -1,85 +1,226 @@
-"""What was in the agent's own context at each step, and how large that was.
+"""What was in the agent's own context at each step, and how large it was.
 
-The provider gives only a total. So the steps are counted here, scaled by how the session's own
-prompts grew, and whatever is left of the total is shown as not being in the transcript.
+`ContextHistory` reads a log once and notes what entered and left the context. Everything else is
+built on those notes. Sizes come from the `Sizer` that policies use, so they are what
+`memcli context --policy recorded` shows.
+
+A provider reports only a prompt's total. To break that down, memcli's counts are scaled by how the
+session's own prompts grew, and what is left over is shown as not being in the transcript.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import accumulate, islice, pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise
 from statistics import median
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple, TypeVar
 
 from memcli.analysis.usage import prompt_size, tool_of
 from memcli.context.parts import Part, Sizer
-from memcli.context.turns import Transcript, same_batch
-from memcli.log.events import Entry, Request, steps_in
-from memcli.log.fold import Change, LogState, Removal
-from memcli.log.window import Limits, Playback
+from memcli.context.turns import Transcript, Turn, same_batch
+from memcli.log.events import Entry, Request
+from memcli.log.fold import Change, Removal
+from memcli.messages import write
 from memcli.messages.fields import objects
 from memcli.messages.read import MESSAGE
 from memcli.steps import MessageStep, Outgoing, Step
-from memcli.text import Count
+from memcli.values import to_json
 
-_SMALLEST_TELLING = 100
-"""In a smaller growth, the wrapping of messages outweighs the text."""
-_LIKELY_RATIOS = 0.5, 2.5
-_MOST_WRAPPING = 100
-"""More than this for each step is hidden reasoning, which is no part of the steps."""
+K = TypeVar("K")
 
-
-class PromptGrowth(NamedTuple):
-    """From one prompt to the next, where steps were only added."""
-
-    theirs: int
-    ours: int
-    steps: int
-
-
-class Scale(NamedTuple):
-    ratio: float = 1
-    wrapping: float = 0
-    """The tokens that the provider adds to each step, such as a call's id."""
-
-    def __call__(self, tokens: int, steps: int = 0) -> float:
-        return self.ratio * tokens + self.wrapping * steps
-
-
-def fit_scale(growths: Iterable[PromptGrowth]) -> Scale:
-    """The largest fifth tell the ratio, and what that leaves of all tells the wrapping."""
-    usable = sorted((each for each in growths if min(each) > 0), key=lambda each: -each.ours)
-    largest = [g for g in usable[: max(len(usable) // 5, 1)] if g.ours >= _SMALLEST_TELLING]
-    if not largest:
-        return Scale()
-    wrapping = 0.0
-    for _ in range(3):
-        ratio = median((g.theirs - wrapping * g.steps) / g.ours for g in largest)
-        ratio = min(max(ratio, _LIKELY_RATIOS[0]), _LIKELY_RATIOS[1])
-        left = median((g.theirs - ratio * g.ours) / g.steps for g in usable)
-        wrapping = min(max(left, 0), _MOST_WRAPPING)
-    return Scale(ratio, wrapping)
-
-
+Sizes = Counter[str]
+"""Tokens by kind of content: `system`, `task`, `message`, `call`, `result` or `summary`."""
+Point = tuple[int, Sizes]
+"""A step's number, and the size of the context after it."""
 Category = tuple[str, str]
-"""A kind of content, and for `tool` the tool's name."""
+"""A row in a prompt's breakdown: its kind, and for the kind `tool` the tool's name."""
 
+CONVERSATION: Category = ("conversation", "")
 UNSEEN: Category = ("unseen", "")
 """What the transcript doesn't hold: a system prompt, tool schemas, hidden reasoning, images."""
+
+_SMALLEST_GROWTH = 100
+"""When a prompt grows by fewer tokens, the overhead of its messages outweighs their text."""
+_LIKELY_RATIOS = 0.5, 2.5
+_MOST_OVERHEAD = 100
+"""More tokens than this for each step are hidden reasoning, which is no part of the steps."""
+
+
+class Absence(NamedTuple):
+    """Why a step is out of the context, and the number of the step at which it left."""
+
+    since: int
+    why: Literal["compaction"] | Removal
+
+
+class CompactedSteps(NamedTuple):
+    """A compaction, with the steps that it dropped and kept, as they stood at that time."""
+
+    step: Step
+    dropped: list[Step]
+    kept: list[Step]
+
+
+class _EntryEffect(NamedTuple):
+    """What one entry of the log did to the context."""
+
+    newest: int
+    """The number of the newest step so far."""
+    turns: dict[int, Turn]
+    """The turns that it changed, by the number of their first step. One that left is empty."""
+    rewrote: bool
+    """Whether it did more than add or update a step: something left, or came back."""
+
+
+class ContextHistory:
+    """What was in the agent's own context after each entry of a log. It counts no tokens.
+
+    A *position* is a number of entries: the context at position 3 is the one after the first three.
+    """
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._transcript = Transcript()
+        self.entries, self.state = entries, self._transcript.state
+        self.compactions: list[CompactedSteps] = []
+        self.starts: dict[int, int] = {}
+        """The position just before each step."""
+        self._effects: list[_EntryEffect] = []
+        self._moves: defaultdict[int, dict[int, Absence | None]] = defaultdict(dict)
+        """For each step, the positions at which it left, and those at which it entered, as None."""
+        self._system_prompts: defaultdict[str, list[int]] = defaultdict(list)
+        for entry in entries:
+            self._feed(entry)
+        self.ends = dict(zip(self.starts, [*self.starts.values(), len(entries)][1:], strict=True))
+        """The position after each step and the events that follow it, as `--at` has it."""
+
+    def absence(self, number: int, at: int) -> Absence | None:
+        """Why a step was out of the context after step `at`. None if it was in, or yet to come."""
+        moves = reversed(self._moves.get(number, {}).items())
+        return next((move for position, move in moves if self.newest(position) <= at), None)
+
+    def stays(self, number: int) -> Iterator[range]:
+        """The ranges of positions at which a step was in the context."""
+        moves = self._moves[number]
+        for start, end in pairwise([*moves, len(self.entries) + 1]):
+            if moves[start] is None:
+                yield range(start, end)
+
+    def newest(self, position: int) -> int:
+        """The number of the newest step at a position, or 0."""
+        return self._effects[position - 1].newest if position else 0
+
+    def changed(self, start: int, end: int) -> dict[int, Turn]:
+        """The turns that changed between two positions, as in `_EntryEffect.turns`."""
+        return {key: turn for each in self._effects[start:end] for key, turn in each.turns.items()}
+
+    def only_grew(self, start: int, end: int) -> bool:
+        """Whether no step left or came back between two positions."""
+        return not any(each.rewrote for each in self._effects[start:end])
+
+    def totals(
+        self, positions: Iterable[int], weigh: Callable[[Turn], Counter[K]]
+    ) -> Iterator[Counter[K]]:
+        """For each of some rising positions, the sum of `weigh` over the turns in the context."""
+        total, weights = Counter[K](), dict[int, Counter[K]]()
+        for start, end in pairwise([0, *positions]):
+            for key, turn in self.changed(start, end).items():
+                if key in weights:
+                    total.subtract(weights.pop(key))
+                if turn:
+                    weights[key] = weigh(turn)
+                    total.update(weights[key])
+            yield +total
+
+    def _feed(self, entry: Entry) -> None:
+        change, _ = self._transcript.feed(entry)
+        step, position = change.step, len(self._effects) + 1
+        newest = self.newest(position - 1)
+        if step and change.is_new:
+            newest = step.step_number
+            self.starts[newest], self._moves[newest][position] = position - 1, None
+            if step.kind == "system":
+                self._system_prompts[step.text].append(newest)
+        for number in change.left:
+            self._moves[number][position] = Absence(newest, "compaction")
+        for number in change.removed:
+            self._moves[number][position] = Absence(newest, self.state.removed[number])
+        for number in change.returned:
+            self._moves[number][position] = None
+        self._note_compaction(change)
+        moved = (*change.left, *change.returned)
+        touched = (*moved, step.step_number) if step else moved
+        self._effects.append(_EntryEffect(newest, dict(map(self._turn_of, touched)), bool(moved)))
+
+    def _note_compaction(self, change: Change) -> None:
+        steps, in_context = self.state.steps, self.state.in_context
+        if change.step and change.step.kind == "compaction":
+            dropped = [steps[number] for number in sorted(change.left)]
+            self.compactions.append(CompactedSteps(change.step, dropped, []))
+        elif self.compactions and change.returned and not change.removed:
+            _, dropped, kept = self.compactions[-1]
+            kept += (steps[number] for number in change.returned)
+            dropped[:] = [step for step in dropped if step.step_number not in in_context]
+
+    def _turn_of(self, number: int) -> tuple[int, Turn]:
+        """The number of the first step of a step's turn, and what the context has of that turn."""
+        step, in_context = self.state.steps[number], self.state.in_context
+        if step.kind == "system":  # However often a prompt is repeated, it is sent once.
+            copies = self._system_prompts[step.text]
+            sent = next((each for each in copies if each in in_context), None)
+            return copies[0], () if sent is None else (self.state.steps[sent],)
+        if step.kind == "compaction":
+            return number, (step,) if step.text and number in in_context else ()
+        turn = self._transcript.turns[self._transcript.turn_of[number]]
+        return turn[0].step_number, tuple(each for each in turn if each.step_number in in_context)
+
+
+class AgentContext(NamedTuple):
+    """The agent's own context at one position, in the parts that a policy's context has."""
+
+    parts: tuple[Part, ...]
+    tokens: int
+
+
+class AsRun:
+    """Steps through the agent's own contexts, as a `Replay` does through a policy's."""
+
+    def __init__(self, history: ContextHistory, sizer: Sizer) -> None:
+        self._history, self._sizer = history, sizer
+        self._parts: dict[int, Part] = {}
+        self._position = self._tokens = 0
+
+    def context(self, position: int) -> AgentContext:
+        """The context at a position. Positions must not go back."""
+        start, self._position, parts = self._position, position, self._parts
+        for key, turn in self._history.changed(start, position).items():
+            self._tokens -= parts[key].tokens if key in parts else 0
+            if turn:
+                parts[key] = self._sizer.whole(turn)
+                self._tokens += parts[key].tokens
+            else:
+                parts.pop(key, None)
+        if not self._history.only_grew(start, position):
+            first = {"system": 0, "compaction": 1}
+            order = sorted(parts, key=lambda key: (first.get(parts[key].steps[0].kind, 2), key))
+            self._parts = {key: parts[key] for key in order}
+        return AgentContext(tuple(self._parts.values()), self._tokens)
 
 
 @dataclass(frozen=True)
 class PromptSize:
+    """One request's prompt: its reported or estimated total, and what memcli counts in it."""
+
     step: int
     """The number of the last step before it."""
     request: Request
     counted: Counter[Category]
-    """What the transcript holds of it, by our count."""
+    """The tokens that the transcript holds of it, by memcli's count."""
     steps: Counter[Category]
+    """How many steps it holds."""
     grew: bool
     """Whether it is the prompt before it with steps added, and none taken away."""
 
@@ -92,8 +233,8 @@ class PromptSize:
         return self.request.model
 
 
-class Carried(NamedTuple):
-    """A result, and how many requests had it in their prompt."""
+class CarriedResult(NamedTuple):
+    """A call's result with its size, and how many requests had it in their prompt."""
 
     call: Outgoing
     size: int
@@ -105,37 +246,62 @@ class Carried(NamedTuple):
 
 
 class ContextSizes:
-    """Where no prompt's size was reported, it is `estimated`: a request a reply, by our count."""
+    """The size of the agent's own context at each request and after each step.
 
-    def __init__(self, entries: Sequence[Entry], count: Count) -> None:
-        self.estimated = not any(isinstance(e, Request) and prompt_size(e) for e in entries)
-        self._count, self._state = cache(count), LogState()
-        self.prompts: list[PromptSize] = []
-        self._sizes: dict[int, Counter[Category]] = {}
-        self._held, self._steps = Counter[Category](), Counter[Category]()
-        self._spans: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-        """For each step, the ranges of the prompts that held it."""
-        self._entered: dict[int, int] = {}
-        self._grew = False
-        marked = _with_replies_marked(entries, self._count) if self.estimated else entries
-        self.entries = [self._take(entry) for entry in marked]
-        """The log, with the estimated requests if there are any."""
-        self._leave(list(self._entered))
-        self.compactions = [n for n, s in self._state.steps.items() if s.kind == "compaction"]
+    If the trace reports the size of no prompt, the sizes are `estimated`: each reply is taken to
+    follow a request, whose size is memcli's count.
+    """
+
+    def __init__(self, history: ContextHistory, sizer: Sizer) -> None:
+        self._history, self._sizer = history, sizer
+        self.compactions = [each.step.step_number for each in history.compactions]
+        reported = {
+            position: entry
+            for position, entry in enumerate(history.entries)
+            if isinstance(entry, Request) and prompt_size(entry)
+        }
+        self.estimated = not reported
+        requests = reported or self._requests_before_replies()
+        self._positions = list(requests)
+        self.prompts = list(self._prompts(requests))
         models = {prompt.model for prompt in self.prompts}
         self._scales = {model: fit_scale(self.growths(model)) for model in models}
 
     @property
     def peak(self) -> PromptSize | None:
+        """The largest prompt."""
         return max(self.prompts, key=lambda prompt: prompt.tokens, default=None)
 
+    @cached_property
+    def after_each_step(self) -> list[Point]:
+        """memcli's count of the context after each step."""
+        ends = self._history.ends
+        sizes = self._history.totals(ends.values(), lambda turn: tokens_by_kind(turn, self._sizer))
+        return list(zip(ends, sizes, strict=True))
+
+    @property
+    def largest_count(self) -> int:
+        """The most tokens that the context held after any step, by memcli's count."""
+        return max((sizes.total() for _, sizes in self.after_each_step), default=0)
+
+    def entries_with_estimates(self) -> list[Entry]:
+        """The log with the estimated requests in place of its own."""
+        requests = dict(zip(self._positions, self.prompts, strict=True))
+        entries: list[Entry] = []
+        for position, entry in enumerate(self._history.entries):
+            if position in requests:
+                entries.append(requests[position].request)
+            if not isinstance(entry, Request):
+                entries.append(entry)
+        return entries
+
     def at(self, step: int) -> PromptSize | None:
-        """The prompt that ended with this step, or else the last before it; or the very first."""
+        """The last prompt that ended at or before this step, or else the very first."""
         index = bisect_right(self.prompts, step, key=lambda prompt: prompt.step)
         return self.prompts[max(index - 1, 0)] if self.prompts else None
 
     def holding(self, step: int) -> PromptSize | None:
-        """The first prompt to have this step. If a compaction or the end came first, as `at`."""
+        """The first prompt that held this step. If a compaction or the end came first, as `at`."""
         index = bisect_left(self.prompts, step, key=lambda prompt: prompt.step)
         for prompt in self.prompts[index : index + 1]:
             if bisect_right(self.compactions, prompt.step) == bisect_right(self.compactions, step):
@@ -143,30 +309,37 @@ class ContextSizes:
         return self.at(step)
 
     def scale(self, prompt: PromptSize) -> Scale:
+        """How memcli's counts convert to those of this prompt's model."""
         return self._scales.get(prompt.model, Scale())
 
-    def bands(self, prompt: PromptSize) -> Counter[Category]:
-        """They add up to the prompt's tokens, shrunk if the agent dropped text without saying."""
+    def breakdown(self, prompt: PromptSize) -> Counter[Category]:
+        """A prompt's tokens by category, shrunk to fit if the agent dropped text silently."""
         scale = self.scale(prompt)
-        sizes = {band: scale(size, prompt.steps[band]) for band, size in prompt.counted.items()}
-        share = min(prompt.tokens / (sum(sizes.values()) or 1), 1)
-        bands = Counter({band: int(size * share) for band, size in sizes.items()})
-        bands[UNSEEN] = prompt.tokens - bands.total()
-        return +bands
+        scaled = {each: scale(size, prompt.steps[each]) for each, size in prompt.counted.items()}
+        share = min(prompt.tokens / (sum(scaled.values()) or 1), 1)
+        sizes = Counter({category: int(size * share) for category, size in scaled.items()})
+        sizes[UNSEEN] = prompt.tokens - sizes.total()
+        return +sizes
 
-    def carried(self, only: Container[Request] | None = None) -> list[Carried]:
-        """Every result that some of these requests had, the costliest over its lifetime first."""
-        counted = [0, *accumulate(only is None or each.request in only for each in self.prompts)]
+    def carried(self, only: Container[Request] | None = None) -> list[CarriedResult]:
+        """Every result that was in a request, or in one of `only`, the costliest in all first."""
+        before = [0, *accumulate(only is None or each.request in only for each in self.prompts)]
         scale = self.scale(peak) if (peak := self.peak) else Scale()
-        found = (
-            Carried(call, round(scale(self._count(call.result))), requests)
-            for number, spans in self._spans.items()
-            if isinstance(call := self._state.steps[number], Outgoing)
-            and (requests := sum(counted[end] - counted[start] for start, end in spans))
+
+        def requests_in(stay: range) -> int:
+            first, last = (bisect_left(self._positions, end) for end in (stay.start, stay.stop))
+            return before[last] - before[first]
+
+        results = (
+            CarriedResult(call, round(scale(self._sizer.count(call.result))), requests)
+            for number, call in self._history.state.steps.items()
+            if isinstance(call, Outgoing)
+            and (requests := sum(map(requests_in, self._history.stays(number))))
         )
-        return sorted(found, key=lambda each: -each.tokens)
+        return sorted(results, key=lambda each: -each.tokens)
 
     def growths(self, model: str | None) -> Iterator[PromptGrowth]:
+        """How each of a model's prompts grew from the one before, where steps were only added."""
         for before, after in pairwise(self.prompts):
             if after.grew and before.model == after.model == model:
                 yield PromptGrowth(
@@ -175,214 +348,115 @@ class ContextSizes:
                     after.steps.total() - before.steps.total(),
                 )
 
-    def _take(self, entry: Entry) -> Entry:
-        change = self._state.feed(entry)
-        self._leave(change.left)
-        self._grew &= not (change.left or change.returned)
-        if step := change.step:
-            self._leave([step.step_number])
-            self._sizes[step.step_number] = _sizes_of(step, self._count)
-        for number in (*change.returned, *([step.step_number] if step else ())):
-            if number in self._state.in_context:
-                self._held.update(self._sizes[number])
-                self._steps[_band_of(self._state.steps[number])] += 1
-                self._entered[number] = len(self.prompts)
-        if (request := change.request) and (self.estimated or prompt_size(request)):
-            last = next(reversed(self._state.steps), 0)
+    def _requests_before_replies(self) -> dict[int, Request]:
+        """By position, a request for each reply. Each has only its output tokens so far."""
+        history, replies = self._history, list[list[Step]]()
+        for step in filter(_is_reply, history.state.steps.values()):
+            if not (replies and same_batch(replies[-1][-1], step)):
+                replies.append([])
+            replies[-1].append(step)
+        return {
+            history.starts[reply[0].step_number]: Request(
+                output_tokens=sum(self._sizer.count(t) for step in reply for t in step.parts[:2]),
+                timestamp=reply[0].timestamp,
+            )
+            for reply in replies
+        }
+
+    def _prompts(self, requests: dict[int, Request]) -> Iterator[PromptSize]:
+        history, previous = self._history, None
+        tokens = history.totals(requests, self._tokens_by_category)
+        steps = history.totals(requests, lambda turn: Counter(map(_category_of, turn)))
+        for (position, request), counted, held in zip(requests.items(), tokens, steps, strict=True):
             if self.estimated:
-                entry = request = replace(request, input_tokens=self._held.total())
-            self.prompts.append(PromptSize(last, request, +self._held, +self._steps, self._grew))
-            self._grew = True
-        return entry
+                request = replace(request, input_tokens=counted.total())
+            grew = previous is not None and history.only_grew(previous, position)
+            yield PromptSize(history.newest(position), request, counted, held, grew)
+            previous = position
 
-    def _leave(self, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            if number in self._entered:
-                self._spans[number].append((self._entered.pop(number), len(self.prompts)))
-                self._held.subtract(self._sizes[number])
-                self._steps[_band_of(self._state.steps[number])] -= 1
+    def _tokens_by_category(self, turn: Turn) -> Counter[Category]:
+        sizes = Counter[Category]()
+        for step, kind, tokens in _pieces(turn, self._sizer):
+            sizes[CONVERSATION if kind == "thought" else _category_of(step)] += tokens
+        if not self.estimated:  # A reported total includes reasoning, which memcli's sizes do not.
+            sizes[CONVERSATION] += sum(self._sizer.count(t) for s in turn for t in _reasoning(s))
+        return sizes
 
 
-def _with_replies_marked(entries: Sequence[Entry], count: Count) -> Iterator[Entry]:
-    """The log with a request before each reply, in place of its own. It has only the output."""
-    replies: list[list[Step]] = []
-    for step in filter(_is_reply, steps_in(entries)):
-        if not (replies and same_batch(replies[-1][-1], step)):
-            replies.append([])
-        replies[-1].append(step)
-    outputs = {r[0].step_number: sum(count(t) for s in r for t in s.parts[:2]) for r in replies}
-    for entry in entries:
-        if isinstance(entry, Step) and entry.step_number in outputs:
-            yield Request(output_tokens=outputs[entry.step_number], timestamp=entry.timestamp)
-        if not isinstance(entry, Request):
-            yield entry
+def kind_of_content(step: Step) -> str:
+    """The key in `Sizes` for a step that is not a call."""
+    return {"note": "message", "compaction": "summary"}.get(step.kind, step.kind)
+
+
+def tokens_by_kind(turn: Turn, sizer: Sizer) -> Sizes:
+    """The tokens that a turn takes in a context, by kind of content."""
+    sizes = Sizes()
+    for _, kind, tokens in _pieces(turn, sizer):
+        sizes["call" if kind == "thought" else kind] += tokens
+    return sizes
+
+
+def _pieces(turn: Turn, sizer: Sizer) -> Iterator[tuple[Step, str, int]]:
+    """Share out the sizer's count of a turn: to each step, its tokens of each kind of content."""
+    first, rest = turn[0], sizer.whole(turn).tokens
+    if not isinstance(first, Outgoing):
+        yield first, kind_of_content(first), rest
+        return
+    calls = write.calls_in(turn)
+    pieces = [(first, "thought", sizer.count(write.thoughts(calls)))]
+    pieces += ((call, "result", MESSAGE + sizer.count(write.result(call))) for call in calls)
+    for call in calls[1:]:
+        asked = write.tool_name(call), to_json(write.arguments(call))
+        pieces.append((call, "call", sum(map(sizer.count, asked))))
+    yield from pieces
+    yield first, "call", rest - sum(tokens for *_, tokens in pieces)
+
+
+def _category_of(step: Step) -> Category:
+    if isinstance(step, Outgoing):
+        return "tool", tool_of(step)
+    return (kind_of_content(step), "") if step.kind in ("system", "compaction") else CONVERSATION
+
+
+def _reasoning(step: Step) -> list[str]:
+    extra = step.extras
+    texts = [extra.get("thought"), *(b.get("thinking") for b in objects(extra.get("reasoning")))]
+    return [text for text in texts if isinstance(text, str)]
 
 
 def _is_reply(step: Step) -> bool:
     return isinstance(step, Outgoing) or (isinstance(step, MessageStep) and not step.speaker)
 
 
-def _band_of(step: Step) -> Category:
-    if isinstance(step, Outgoing):
-        return "tool", tool_of(step)
-    return {"system": "system", "compaction": "summary"}.get(step.kind, "conversation"), ""
+class PromptGrowth(NamedTuple):
+    """How much a prompt grew from the one before: in tokens by each count, and in steps."""
+
+    reported: int
+    counted: int
+    steps: int
 
 
-def _sizes_of(step: Step, count: Count) -> Counter[Category]:
-    extra = step.extras
-    thoughts = [extra.get("thought"), *(b.get("thinking") for b in objects(extra.get("reasoning")))]
-    thinking = sum(count(text) for text in thoughts if isinstance(text, str))
-    if not isinstance(step, Outgoing):
-        return Counter({_band_of(step): MESSAGE + thinking + sum(map(count, step.parts))})
-    thought, request, result = map(count, step.parts)
-    tool = 2 * MESSAGE + count(step.peer or "") + request + result
-    return Counter({("conversation", ""): thought + thinking, _band_of(step): tool})
+class Scale(NamedTuple):
+    """Converts memcli's count of some steps to the provider's."""
+
+    ratio: float = 1
+    overhead: float = 0
+    """The tokens that the provider adds to each step, such as a call's id."""
+
+    def __call__(self, tokens: int, steps: int = 0) -> float:
+        return self.ratio * tokens + self.overhead * steps
 
 
-Sizes = Counter[str]
-"""Tokens by kind of content."""
-Point = tuple[int, Sizes]
-"""A step's number, and the context after it."""
-
-_KIND_OF = {"note": "message", "compaction": "summary"}
-
-
-def sizes_of(step: Step, count: Count) -> Sizes:
-    if isinstance(step, Outgoing):
-        thought, request, result = map(count, step.parts)
-        return Sizes(call=thought + request, result=result)
-    return Sizes({_KIND_OF.get(step.kind, step.kind): sum(map(count, step.parts))})
-
-
-def total(many: Iterable[Sizes]) -> Sizes:
-    found = Sizes()
-    for sizes in many:
-        found.update(sizes)
-    return found
-
-
-def growth(entries: Sequence[Entry], count: Count) -> Iterator[Point]:
-    """Each step counts with its last result, and a system prompt that is repeated only once."""
-    state, held, prompts = LogState(), Sizes(), dict[str, int]()
-    sizes = {number: sizes_of(step, count) for number, step in LogState(entries).steps.items()}
-    for entry in entries:
-        change = state.feed(entry)
-        if change.is_new and (step := change.step):
-            number = step.step_number
-            if step.kind == "system" and prompts.get(step.text) in state.in_context:
-                sizes[number] = Sizes()
-            elif step.kind == "system":
-                prompts[step.text] = number
-            held = held + sizes[number]
-        if change.left or change.returned:
-            held = held + total(sizes[each] for each in change.returned)
-            held = held - total(sizes[each] for each in change.left)
-        if change.is_new:
-            yield number, held
-
-
-class AgentContext(NamedTuple):
-    parts: tuple[Part, ...]
-    tokens: int
-
-
-class AsRun:
-    """Like a `Replay` of `recorded`, but its work does not grow with a context that has no end."""
-
-    def __init__(self, entries: Sequence[Entry], sizer: Sizer) -> None:
-        self._entries, self._fed, self._sizer = entries, 0, sizer
-        self._transcript = Transcript()
-        self._parts: dict[int | None, Part] = {}
-        """By turn. The agent's summary has none."""
-        self._tokens = 0
-
-    def context(self, position: int) -> AgentContext:
-        """After the first `position` entries. Positions must not go back."""
-        is_stale = False
-        for entry in self._entries[self._fed : position]:
-            change, turn = self._transcript.feed(entry)
-            is_stale |= bool(change.left or change.returned)
-            is_stale |= change.step is not None and change.step.kind == "compaction"
-            if turn is not None:
-                self._hold(turn)
-        self._fed = position
-        if is_stale:
-            self._start_again()
-        return AgentContext(tuple(self._parts.values()), self._tokens)
-
-    def _start_again(self) -> None:
-        transcript, had = self._transcript, self._transcript.state.in_context
-        self._parts, self._tokens = {}, 0
-        for turn in transcript.systems.values():
-            self._hold(turn)
-        for _, summary in transcript.compactions:
-            if summary.text and summary.step_number in had:
-                self._put(None, self._sizer.whole((summary,)))
-        for turn in sorted(set(transcript.turns_of(had))):
-            self._hold(turn)
-
-    def _hold(self, turn: int) -> None:
-        had = self._transcript.state.in_context
-        if steps := tuple(s for s in self._transcript.turns[turn] if s.step_number in had):
-            self._put(turn, self._sizer.whole(steps))
-
-    def _put(self, turn: int | None, part: Part) -> None:
-        self._tokens += part.tokens - (self._parts[turn].tokens if turn in self._parts else 0)
-        self._parts[turn] = part
-
-
-_NEWEST = 12
-
-
-class Absence(NamedTuple):
-    since: int
-    """The number of the step at which it left."""
-    why: Literal["compaction"] | Removal
-
-
-class RollingAtStep(NamedTuple):
-    """The rolling memory after a step."""
-
-    newest: tuple[Outgoing, ...]
-    """A dozen at most, newest first, each in the state that it had then."""
-    size: int
-    pruned: int
-
-
-class ContextHistory:
-    """It reads the log once. After that, no answer costs more in a longer log."""
-
-    def __init__(self, entries: Iterable[Entry], limits: Limits) -> None:
-        playback = Playback(limits)
-        self.state = playback.state
-        """As it is at the end."""
-        self.held: dict[int, RollingAtStep] = {}
-        self._moves: defaultdict[int, dict[int, Absence | None]] = defaultdict(dict)
-        """For each step, when it left the context and when it came back, as None."""
-        now, window = 0, dict[int, None]()
-        for entry in entries:
-            change, gone = playback.feed(entry)
-            if change.is_new and change.step:
-                now = change.step.step_number
-                if isinstance(change.step, Outgoing):
-                    window[now] = None
-            for number, _ in gone:
-                del window[number]
-            self._note(change, now)
-            if change.step:
-                newest = (self.state.steps[n] for n in islice(reversed(window), _NEWEST))
-                tasks = cast(tuple[Outgoing, ...], tuple(newest))
-                self.held[now] = RollingAtStep(tasks, len(window), len(playback.pruned))
-
-    def absence(self, number: int, at: int) -> Absence | None:
-        """Why a step was out of the context after step `at`. None if it was in, or yet to come."""
-        moves = self._moves.get(number, {})
-        return next((moves[when] for when in reversed(moves) if when <= at), None)
-
-    def _note(self, change: Change, now: int) -> None:
-        for number in change.left:
-            self._moves[number][now] = Absence(now, "compaction")
-        for number in change.removed:
-            self._moves[number][now] = Absence(now, self.state.removed[number])
-        for number in change.returned:
-            self._moves[number][now] = None
+def fit_scale(growths: Iterable[PromptGrowth]) -> Scale:
+    """Fit the ratio to the largest fifth of the growths, and the overhead to all of them."""
+    usable = sorted((each for each in growths if min(each) > 0), key=lambda each: -each.counted)
+    largest = [g for g in usable[: max(len(usable) // 5, 1)] if g.counted >= _SMALLEST_GROWTH]
+    if not largest:
+        return Scale()
+    overhead = 0.0
+    for _ in range(3):
+        ratio = median((g.reported - overhead * g.steps) / g.counted for g in largest)
+        ratio = min(max(ratio, _LIKELY_RATIOS[0]), _LIKELY_RATIOS[1])
+        left = median((g.reported - ratio * g.counted) / g.steps for g in usable)
+        overhead = min(max(left, 0), _MOST_OVERHEAD)
+    return Scale(ratio, overhead)

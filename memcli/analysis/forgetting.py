@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from memcli.analysis.session import SessionAnalysis
 from memcli.calls.effects import effects, quoted_lines
-from memcli.context.parts import Part, Sizer
+from memcli.context.parts import Part
 from memcli.context.turns import Transcript
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
@@ -229,13 +230,12 @@ class ModelCall:
 class Timeline:
     """What each call needed. It is the same for every policy and budget."""
 
-    def __init__(self, name: str, entries: Iterable[Entry], count: Count) -> None:
-        self.name, self.entries = name, list(entries)
+    def __init__(self, name: str, analysis: SessionAnalysis) -> None:
+        self.name, self.analysis, self.entries = name, analysis, analysis.entries
         self.moments: list[ModelCall] = []
         self.texts: dict[str, str] = {}
         """Everything that each call held, by id."""
-        self.shown, self.sizer = Shown(), Sizer(count)
-        self._count = count
+        self.shown, self.sizer = Shown(), analysis.sizer
         self._stories: dict[int, Story] = {}
         self._transcript = Transcript()
         self._sizes: dict[int, int] = {}
@@ -258,7 +258,7 @@ class Timeline:
         return self._stories[position]
 
     def _start_learning(self, steps: list[Step]) -> None:
-        self._seen, self._unlearned = Seen(self._count), steps
+        self._seen, self._unlearned = Seen(self.analysis.counter), steps
         self._alike: dict[tuple[str | None, str, str], list[int]] = defaultdict(list)
 
     def _take(self, position: int, entry: Entry) -> None:

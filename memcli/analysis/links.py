@@ -10,11 +10,9 @@ from typing import Any, Literal
 from xml.etree import ElementTree as xml
 
 from memcli.analysis.forgetting import Seen
-from memcli.analysis.repeats import file_name, find_repeats, names_written
+from memcli.analysis.repeats import Repeat, file_name, names_written
 from memcli.calls.effects import call_info
 from memcli.context.builder import CountsTokens
-from memcli.log.events import Entry
-from memcli.log.fold import LogState
 from memcli.steps import ActionStep, Outgoing, Step, batches
 from memcli.text.shorten import cut
 from memcli.values import to_json
@@ -33,11 +31,13 @@ class Link:
     """The values used, or a repeat's cause."""
 
 
-def find_links(entries: Sequence[Entry], counter: CountsTokens) -> list[Link]:
-    steps = list(LogState(entries).steps.values())
+def find_links(
+    steps: Sequence[Step], repeats: Iterable[Repeat], counter: CountsTokens
+) -> list[Link]:
+    """Every link between a session's calls, in the order of the later call."""
     again = [
         Link(each.step, "retries" if each.cause == "retry" else "repeats", each.of, each.cause)
-        for each in find_repeats(entries, counter)
+        for each in repeats
     ]
     links = [
         *_uses(steps, counter),

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Literal
 
 from memcli.analysis.context_size import ContextSizes
+from memcli.analysis.session import SessionAnalysis
 from memcli.analysis.usage import (
     NO_TOOL,
     Totals,
@@ -61,10 +62,10 @@ class Usage:
         }
         self._requests = {past.name: own} | {name: each for name, each in theirs.items() if each}
 
-    def estimate(self, name: str, occupancy: ContextSizes) -> None:
+    def estimate(self, name: str, sizes: ContextSizes) -> None:
         """Let memcli's own counts stand in for those that a session lacks."""
-        self._requests[name] = self._recent([prompt.request for prompt in occupancy.prompts])
-        self._logs[name] = occupancy.entries
+        self._requests[name] = self._recent([prompt.request for prompt in sizes.prompts])
+        self._logs[name] = sizes.entries_with_estimates()
         self.estimated = name
 
     @collector_paused()
@@ -95,7 +96,8 @@ class Usage:
         for name in self._requests if names is None else names:
             if requests := self._requests[name]:
                 session, counted = self._catalog.open(name), set(requests)
-                for each in ContextSizes(self._entries(name), session.counter).carried(counted):
+                sizes = SessionAnalysis(self._entries(name), session.counter).sizes
+                for each in sizes.carried(counted):
                     carried[tool_of(each.call)] += each.tokens
         return carried
 

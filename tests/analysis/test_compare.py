@@ -148,7 +148,7 @@ def test_the_session_as_it_ran_has_no_budget_and_loses_only_what_its_agent_compa
 @pytest.mark.parametrize("name", ["claude-compaction", "codex-compaction", "claude-rewind"])
 def test_the_session_as_it_ran_is_what_recorded_shows_without_its_markers(name):
     (timeline,) = read(CASES / "recorded" / f"{name}.jsonl").timelines
-    ran = AsRun(timeline.entries, timeline.sizer)
+    ran = AsRun(timeline.analysis.history, timeline.sizer)
     recorded = Replay(timeline.entries, resolve("recorded"), None, TokenCounter())
     for position in range(len(timeline.entries) + 1):
         parts = [part for part in recorded.context(position).parts if part.form != "gap"]

@@ -35,7 +35,7 @@ def test_five_files_with_room_for_four_show_repeats_and_a_budget_that_ends_them(
 ):
     command = "compare", five_files(tmp_path, edits=edits), "--policy", "trim", "--budget"
     ample = re.search(r"A budget of (\d+)k ends the repeats", cli(*command, "4200").out)[1]
-    tight, roomy = cli(*command, f"4200,{ample}k", "--json").json
+    tight, _, roomy, _ = cli(*command, f"4200,{ample}k", "--json").json
     assert (tight[figure], roomy[figure]) == (35, 0)
     assert int(ample) <= 8
 
@@ -69,7 +69,7 @@ def test_the_saving_is_set_against_the_session_as_it_ran(cli, tmp_path):
     command = "compare", five_files(tmp_path), "--budget", "4200"
     rows = {row["policy"]: row for row in cli(*command, "--json").json}
     ran, window = rows["as it ran"], rows["window"]
-    change = round(100 * (window["cost_with_writes"] / ran["cost_with_writes"] - 1))
+    change = round(100 * (window["cost"] / ran["cost"] - 1))
     assert (
         f"At 4,200, window costs {abs(change)}% {'less' if change < 0 else 'more'} than the session"
         f" as it ran, with {window['forced_repeats']} more forced repeats; to adopt it"
@@ -98,7 +98,7 @@ def test_a_short_trace_gets_no_recommendation(cli):
 
 def test_a_policy_that_does_not_fit_is_reported_beside_the_others(cli, tmp_path):
     options = "--budget", "4200", "--policy", "no_pruning", "--policy", "trim"
-    unfit, trim = cli("compare", five_files(tmp_path), *options, "--json").json
+    unfit, trim, _ = cli("compare", five_files(tmp_path), *options, "--json").json
     assert (unfit["forced_repeats"], trim["error"]) == (None, None)
     assert "no_pruning does not fit" in cli("compare", five_files(tmp_path), *options).out
 
@@ -111,14 +111,13 @@ def test_the_agents_own_context_joins_in_and_is_said_to_be_cut(cli, tmp_path):
 
 
 def test_cost_follows_the_cache_price(cli, tmp_path):
-    options = "--budget", "8k", "--policy", "adaptive", "--cache-price", "0.5", "--json"
-    (row,) = cli("compare", five_files(tmp_path), *options).json
-    assert 0 < row["cached_share"] < 1
-    assert row["cost"] == pytest.approx(row["tokens_sent"] * (1 - row["cached_share"] / 2), abs=1)
-    options = "--budget", "8k", "--policy", "window", "--cache-write-price", "2", "--json"
-    (row,) = cli("compare", five_files(tmp_path), *options).json
-    written = row["tokens_sent"] * (1 - row["cached_share"])
-    assert row["cost_with_writes"] == pytest.approx(row["cost"] + written, abs=1)
+    prices = "--cache-price", "0.5", "--cache-write-price", "1.1"
+    options = "--budget", "8k", "--policy", "window", *prices, "--json"
+    row, ran = cli("compare", five_files(tmp_path), *options).json
+    assert (row["policy"], ran["policy"]) == ("window", "as it ran")
+    cached, sent = row["cached_share"], row["tokens_sent"]
+    assert 0.5 < cached < 1
+    assert row["cost"] == pytest.approx(sent * (cached * 0.5 + (1 - cached) * 1.1), abs=1)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +142,7 @@ def test_a_users_policy_is_found_in_the_working_folder(cli, tmp_path, monkeypatc
     (tmp_path / "my_contender.py").write_text("def newest(steps):\n    return steps[-2:]\n")
     monkeypatch.chdir(tmp_path)
     options = "--budget", "4200", "--policy", "my_contender:newest", "--json"
-    (score,) = cli("compare", five_files(tmp_path), *options).json
+    score, _ = cli("compare", five_files(tmp_path), *options).json
     assert "newest" in score["policy"] and score["forced_repeats"] > 0
     advice = cli("compare", five_files(tmp_path), *options[:-1]).out
     assert 'policy="my_contender:newest"' in advice

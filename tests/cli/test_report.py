@@ -125,8 +125,10 @@ def test_a_compaction_leaves_the_system_prompt_and_its_summary():
         SystemPromptStep("Be brief", step_number=3),
         CompactionStep("Counted", step_number=4),
     ]
-    *_, (_, before), (_, after) = data.ReportFigures(steps, Words(), 100).held
-    assert (before, after) == ({"system": 2, "call": 1, "result": 3}, {"system": 2, "summary": 1})
+    *_, (_, before), (_, after) = data.ReportFigures(
+        steps, Words(), 100
+    ).analysis.sizes.after_each_step
+    assert (before, after) == ({"system": 6, "call": 6, "result": 7}, {"system": 6, "summary": 8})
 
 
 def test_the_chart_marks_the_budget_and_each_compaction(report):

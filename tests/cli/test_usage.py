@@ -6,7 +6,7 @@ from statistics import median
 import genai_prices
 import pytest
 
-from memcli.analysis.context_size import ContextSizes
+from memcli.analysis.session import SessionAnalysis
 from memcli.log.events import numbered
 from memcli.text.tokens import TokenCounter
 from memcli.traces import read_trace
@@ -68,9 +68,12 @@ def test_usage_is_what_the_public_traces_report(cli, entry):
 def test_scaled_steps_account_for_the_growth_of_real_prompts(folder):
     errors = []
     for path in sorted((TRACES / folder).iterdir()):
-        occupancy = ContextSizes(list(numbered(read_trace(path).runs[0].entries)), TokenCounter())
-        scale, growths = occupancy.scale(occupancy.peak), occupancy.growths(occupancy.peak.model)
-        errors += [abs(scale(g.ours, g.steps) / g.theirs - 1) for g in growths if g.theirs >= 500]
+        entries = list(numbered(read_trace(path).runs[0].entries))
+        sizes = SessionAnalysis(entries, TokenCounter()).sizes
+        scale, growths = sizes.scale(sizes.peak), sizes.growths(sizes.peak.model)
+        errors += [
+            abs(scale(g.counted, g.steps) / g.reported - 1) for g in growths if g.reported >= 500
+        ]
     assert len(errors) > 100
     assert median(errors) <= 0.15
 

@@ -75,13 +75,13 @@ class Chart(Widget):
 
     def render(self) -> Text:
         found, count = self._moment.found, max(self.size.width - _MARGIN - 1, 1)
-        if not (found.occupancy and found.steps):
+        if not (found.sizes and found.steps):
             return Text(" " * _MARGIN + "Measuring the context…" * bool(found.steps), "dim")
         if len(self._columns) != count:
             self._columns = columns(found, count)
         here = _column_of(found.index(self._moment.at), len(found.steps), count)
         top, height = max(column.tokens for column in self._columns), self.size.height - 1
-        peak = "~" * found.occupancy.estimated + format_tokens(top)
+        peak = "~" * found.sizes.estimated + format_tokens(top)
         rows = [self._row(level, height, top or 1, here) for level in reversed(range(height))]
         labels = [peak, *[""] * (height - 1), "0"]
         return Text("\n", no_wrap=True).join(
@@ -143,9 +143,9 @@ class ContextPanel(Panel):
         found, at = self.moment.found, self.moment.at
         if simulated := self.moment.simulated:
             return _simulated_titles(simulated, at)
-        if not (found.occupancy and (prompt := found.prompts.get(at))):
+        if not (found.sizes and (prompt := found.prompts.get(at))):
             return "Context", "recorded"
-        if found.occupancy.estimated:
+        if found.sizes.estimated:
             return f"Context · ~{prompt.tokens:,} tokens", "recorded, size estimated"
         return f"Context · {prompt.tokens:,} tokens", "total reported, parts estimated"
 
@@ -179,15 +179,15 @@ class ContextPanel(Panel):
     def _why_empty(self) -> str:
         if simulated := self.moment.simulated:
             return one_line(simulated.problem) or "Running the policy…"
-        return "No model was called yet." if self.moment.found.occupancy else "Counting tokens…"
+        return "No model was called yet." if self.moment.found.sizes else "Counting tokens…"
 
     def _shares(self) -> list[Share]:
         found, simulated = self.moment.found, self.moment.simulated
         sizes: dict[str, int] = {}
         if simulated and (context := simulated.context):
             sizes = shares(context) | {"free": (context.budget or 0) - context.tokens}
-        elif not simulated and found.occupancy and (prompt := found.prompts.get(self.moment.at)):
-            bands = found.occupancy.bands(prompt)
+        elif not simulated and found.sizes and (prompt := found.prompts.get(self.moment.at)):
+            bands = found.sizes.breakdown(prompt)
             order = sorted(bands, key=lambda band: (band != UNSEEN, bool(band[1]), -bands[band]))
             sizes = {band_name(band): bands[band] for band in order}
         return [Share(*each) for each in sizes.items() if each[1] > 0]
@@ -221,7 +221,7 @@ class RollingPanel(Panel):
     def titles(self) -> tuple[str, str]:
         found = self.moment.found
         limits = describe_limits(found.info.limits)
-        if not (held := found.presence and found.presence.held.get(self.moment.at)):
+        if not (held := found.rolling.get(self.moment.at)):
             return "Rolling memory", limits
         return f"Rolling memory · {held.size:,} held", f"{limits} · {held.pruned:,} pruned"
 
@@ -230,9 +230,9 @@ class RollingPanel(Panel):
             await self.run_action(f"screen.go({number})")
 
     def render(self) -> Text:
-        presence = self.moment.found.presence
-        if not (held := presence and presence.held.get(self.moment.at)) or not held.size:
-            return Text("No outgoing request is held." if presence else "", "dim")
+        found = self.moment.found
+        if not (held := found.rolling.get(self.moment.at)) or not held.size:
+            return Text("No outgoing request is held." if found.analysis else "", "dim")
         rows = []
         for task in reversed(held.newest[: self.size.height]):
             state = Text("" if task.state == "completed" else task.state, "yellow")

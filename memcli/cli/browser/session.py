@@ -15,7 +15,7 @@ from textual.containers import Horizontal
 from textual.message import Message
 from textual.screen import Screen
 
-from memcli.analysis.compare import CountedOnce
+from memcli.analysis.session import CachedCounter
 from memcli.cli.browser import detail, state
 from memcli.cli.browser.panels import Chart, ContextPanel, RollingPanel
 from memcli.cli.browser.state import Selection, Simulated, ViewSettings
@@ -85,7 +85,7 @@ class SessionView(Screen[None]):
         super().__init__()
         self.catalog, self.session = catalog, catalog.open(name)
         self.place = Navigator(state.first_steps(self.session))
-        self._counter = CountedOnce(self.session.counter)
+        self._counter = CachedCounter(self.session.counter)
         self.simulator = Simulator(settings, self._counter)
         self.simulating = settings.simulate or not self.place.found.info.imported
         self.following, self.sought = settings.follow, ""
@@ -146,17 +146,17 @@ class SessionView(Screen[None]):
 
     def _catch_up(self) -> None:
         found = self.place.found
-        while self._waiting and (found.occupancy if self._waiting[0][1] else found.presence):
+        while self._waiting and (found.sizes if self._waiting[0][1] else found.analysis):
             self._waiting.pop(0)[0]()
         self.show()
 
     async def load(self) -> None:
         async with self._loading:
             with reporting(self):
-                found = await in_background(partial(state.all_steps, self.session))
-                if not self.place.found.occupancy:
+                found = await in_background(partial(state.all_steps, self.session, self._counter))
+                if not self.place.found.sizes:
                     self._learn(found)
-                self._learn(await in_background(partial(state.analysed, found, self._counter)))
+                self._learn(await in_background(partial(state.analysed, found)))
 
     def follow(self, wanted: bool) -> None:
         self.following = wanted

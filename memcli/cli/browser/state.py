@@ -6,23 +6,37 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, cast
 
-from memcli.analysis.compactions import Compaction, find_compactions
-from memcli.analysis.context_size import ContextHistory, ContextSizes, PromptSize
+from memcli.analysis.compactions import Compaction
+from memcli.analysis.context_size import ContextSizes, PromptSize
 from memcli.analysis.diff import form_of
-from memcli.analysis.repeats import Repeat, find_repeats
+from memcli.analysis.repeats import Repeat
+from memcli.analysis.session import SessionAnalysis
 from memcli.context.builder import CountsTokens, Policy
 from memcli.context.context import Context
 from memcli.log.events import Entry
+from memcli.log.window import Limits, Playback
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import shown_title
 from memcli.session.session import Session
-from memcli.steps import Step
+from memcli.steps import Outgoing, Step
+
+_FIRST_STEPS = 100
+_NEWEST_TASKS = 12
+_ABSENCES = {
+    "compaction": ("compacted", "the compaction at step {:,} dropped it"),
+    "undo": ("undone", "after step {:,}, the conversation went back to before it"),
+    "hide": ("hidden", "it was hidden after step {:,}"),
+    "reset": ("reset", "the session was reset after step {:,}"),
+}
 
 
 @dataclass(frozen=True)
 class ViewSettings:
+    """The options with which the browser was opened."""
+
     policy: Policy
     budget: int | None
     simulate: bool = False
@@ -31,20 +45,32 @@ class ViewSettings:
     step: int | None = None
 
 
-_FIRST_STEPS = 100
+class RollingAtStep(NamedTuple):
+    """The rolling memory after a step."""
+
+    newest: tuple[Outgoing, ...]
+    """A dozen tasks at most, newest first, each in the state that it had then."""
+    size: int
+    pruned: int
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Whatever is looked up here is looked up by step number."""
+    """What has been worked out about a session so far. Each dict is by step number.
+
+    It is filled in three stages, the last two in the background: `first_steps`, `all_steps` and
+    `analysed`. Drawing reads only these fields, so it never waits for an analysis.
+    """
 
     info: SessionInfo
     title: str | None
     """The session's title, masked."""
     steps: Sequence[Step]
     entries: Sequence[Entry] = ()
-    presence: ContextHistory | None = None
-    occupancy: ContextSizes | None = None
+    analysis: SessionAnalysis | None = None
+    """Its `history` is ready. The rest may not be."""
+    rolling: dict[int, RollingAtStep] = field(default_factory=dict)
+    sizes: ContextSizes | None = None
     prompts: dict[int, PromptSize] = field(default_factory=dict)
     repeats: dict[int, Repeat] = field(default_factory=dict)
     repeated_by: dict[int, list[Repeat]] = field(default_factory=dict)
@@ -57,42 +83,55 @@ class Findings:
 
 
 def first_steps(session: Session) -> Findings:
+    """Read enough of a session to draw the first screen."""
     return Findings(session.info(), shown_title(session), session.steps(first=_FIRST_STEPS))
 
 
-def all_steps(session: Session) -> Findings:
+def all_steps(session: Session, counter: CountsTokens) -> Findings:
+    """Read the whole log, and work out all that needs no token counts."""
     info, entries = session.info(), session.entries()
-    presence = ContextHistory(entries, info.limits)
-    steps = list(presence.state.steps.values())
-    return Findings(info, shown_title(session), steps, entries, presence)
+    analysis, rolling = SessionAnalysis(entries, counter), rolling_by_step(entries, info.limits)
+    return Findings(info, shown_title(session), analysis.steps, entries, analysis, rolling)
 
 
-def analysed(found: Findings, counter: CountsTokens) -> Findings:
-    occupancy, repeats = ContextSizes(found.entries, counter), find_repeats(found.entries, counter)
+def analysed(found: Findings) -> Findings:
+    """Add the sizes, repeats and compactions to what `all_steps` found."""
+    analysis = cast(SessionAnalysis, found.analysis)
     repeated_by: dict[int, list[Repeat]] = {}
-    for repeat in repeats:
+    for repeat in analysis.repeats:
         repeated_by.setdefault(repeat.of.step_number, []).append(repeat)
-    numbers = (step.step_number for step in found.steps)
+    sizes, numbers = analysis.sizes, (step.step_number for step in found.steps)
     return replace(
         found,
-        occupancy=occupancy,
-        prompts={number: prompt for number in numbers if (prompt := occupancy.holding(number))},
-        repeats={repeat.step.step_number: repeat for repeat in repeats},
+        sizes=sizes,
+        prompts={number: prompt for number in numbers if (prompt := sizes.holding(number))},
+        repeats={repeat.step.step_number: repeat for repeat in analysis.repeats},
         repeated_by=repeated_by,
-        compactions={c.step.step_number: c for c in find_compactions(found.entries, counter)},
+        compactions={each.step.step_number: each for each in analysis.compactions},
     )
 
 
-_ABSENCES = {
-    "compaction": ("compacted", "the compaction at step {:,} dropped it"),
-    "undo": ("undone", "after step {:,}, the conversation went back to before it"),
-    "hide": ("hidden", "it was hidden after step {:,}"),
-    "reset": ("reset", "the session was reset after step {:,}"),
-}
+def rolling_by_step(entries: Sequence[Entry], limits: Limits) -> dict[int, RollingAtStep]:
+    """The rolling memory after each step."""
+    playback, found = Playback(limits), dict[int, RollingAtStep]()
+    now, held = 0, dict[int, None]()
+    for entry in entries:
+        change, pruned = playback.feed(entry)
+        if change.is_new and change.step:
+            now = change.step.step_number
+            if isinstance(change.step, Outgoing):
+                held[now] = None
+        for number, _ in pruned:
+            del held[number]
+        if change.step:
+            newest = (playback.state.steps[n] for n in islice(reversed(held), _NEWEST_TASKS))
+            tasks = cast(tuple[Outgoing, ...], tuple(newest))
+            found[now] = RollingAtStep(tasks, len(held), len(playback.pruned))
+    return found
 
 
 class Standing(NamedTuple):
-    """How a step stands in a context that does not have it whole."""
+    """What became of a step that a context does not have whole: one word, and the reason."""
 
     word: str
     why: str
@@ -124,10 +163,12 @@ class Simulated:
 
 @dataclass(frozen=True)
 class Selection:
+    """The chosen step, and the context that is shown for it."""
+
     found: Findings
     at: int
     simulated: Simulated | None = None
-    """None for the recorded context. While the policy works, it is of an earlier moment."""
+    """None for the recorded context. While the policy works, it is of an earlier step."""
 
     def standing(self, number: int) -> Standing | None:
         if self.simulated:
@@ -136,7 +177,8 @@ class Selection:
 
 
 def recorded_standing(found: Findings, number: int, at: int) -> Standing | None:
-    if not (absence := found.presence and found.presence.absence(number, at)):
+    """Why a step was out of the agent's own context after step `at`, if it was."""
+    if not (absence := found.analysis and found.analysis.history.absence(number, at)):
         return None
     word, why = _ABSENCES[absence.why]
     return Standing(word, why.format(absence.since))

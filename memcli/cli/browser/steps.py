@@ -75,8 +75,8 @@ def marks_of(step: Step, state: LogState) -> list[str]:
 
 
 def marked(step: Step, moment: Selection) -> str:
-    presence = moment.found.presence
-    return ", ".join(marks_of(step, presence.state)) if presence else ""
+    analysis = moment.found.analysis
+    return ", ".join(marks_of(step, analysis.history.state)) if analysis else ""
 
 
 _MARGIN = 3

@@ -260,8 +260,7 @@ def compare(
         named = named or [(env.session.name, env.existing().entries())]
         comparison = Comparison(named, env.counter)
     policies = list(given) or comparison.default_policies()
-    # A program that names its policies gets a row for each, and no other.
-    scores = score_all(comparison, policies if given and as_json else [*policies, None], budgets)
+    scores = score_all(comparison, [*policies, None], budgets)
     if not env.counter.exact:
         notice("Token counts are estimates, so each context leaves a margin in its budget.")
     if as_json:

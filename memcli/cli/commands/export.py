@@ -175,10 +175,12 @@ def _first_secret(lines: Iterable[JsonLine], title: str | None) -> str | None:
 
 
 def _graphml(env: Env, redact: bool) -> Iterable[str]:
-    from memcli.analysis.links import find_links, to_graphml
+    from memcli.analysis.links import to_graphml
+    from memcli.analysis.session import SessionAnalysis
 
     calls = cast(list[Outgoing], env.session.steps("call", "delegation"))
-    return [to_graphml(calls, find_links(env.session.entries(), env.counter), _mask(redact))]
+    links = SessionAnalysis(env.session.entries(), env.counter).links
+    return [to_graphml(calls, links, _mask(redact))]
 
 
 def _otlp(env: Env, redact: bool) -> Iterable[str]:

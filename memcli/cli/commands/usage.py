@@ -52,7 +52,7 @@ def usage(
     as_json: JsonOption = False,
 ) -> None:
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
-    from memcli.analysis.context_size import ContextSizes
+    from memcli.analysis.session import SessionAnalysis
     from memcli.cli.views import usage as view
     from memcli.cli.views.usage import print_occupancy, prompt_json
     from memcli.session.usage import By as Grouping
@@ -85,21 +85,21 @@ def usage(
     if at is not None:
         found.stop_at(session)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
-    occupancy = ContextSizes(session.entries(), env.counter) if estimated or detailed else None
-    if occupancy and occupancy.prompts and estimated:
-        found.estimate(name, occupancy)
+    sizes = SessionAnalysis(session.entries(), env.counter).sizes if estimated or detailed else None
+    if sizes and sizes.prompts and estimated:
+        found.estimate(name, sizes)
         lacks = "" if session.info().outdated else f"Session {name!r} has no token counts. "
         notice(f"{lacks}These are estimates from the transcript.")
     env.warn_if_outdated()
-    if not (occupancy and detailed):
+    if not (sizes and detailed):
         own = None if by == "session" else name
         view.print_rows(found, columns, as_json, own)
     elif as_json:
-        print_json(prompt_json(occupancy, at or 0))
+        print_json(prompt_json(sizes, at or 0))
     else:
         with paged() as out:
             view.print_session(out, found, session.info())
-            print_occupancy(out, occupancy, at, env.counter.exact)
+            print_occupancy(out, sizes, at, env.counter.exact)
 
 
 @command(
@@ -115,11 +115,12 @@ def compactions(
     as_json: JsonOption = False,
 ) -> None:
     """Show what each of the agent's own compactions kept and lost, and what was read again."""
-    from memcli.analysis.compactions import find_compactions, restored
+    from memcli.analysis.compactions import restored
+    from memcli.analysis.session import SessionAnalysis
     from memcli.cli.views import compactions as view
 
-    entries = env.existing().entries()
-    found = [(each, restored(entries, each)) for each in find_compactions(entries, env.counter)]
+    analysis = SessionAnalysis(env.existing().entries(), env.counter)
+    found = [(each, restored(analysis.entries, each)) for each in analysis.compactions]
     env.warn_if_outdated()
     env.warn_if_fitted("context")
     if as_json:
@@ -199,14 +200,14 @@ def links(
     as_json: JsonOption = False,
 ) -> None:
     """Show which earlier results a call used, which later calls used it, and its repeats."""
-    from memcli.analysis.links import find_links
+    from memcli.analysis.session import SessionAnalysis
     from memcli.cli.views import repeats as view
 
-    entries = env.existing().entries()
+    analysis = SessionAnalysis(env.existing().entries(), env.counter)
     step = env.session.get(id)
     if not isinstance(step, Outgoing):
         raise InvalidError(f"{step.handle} is a {step.kind}, and only outgoing calls have links.")
-    tree = view.link_tree(step, find_links(entries, env.counter), depth)
+    tree = view.link_tree(step, analysis.links, depth)
     if as_json:
         print_json(tree)
     else:

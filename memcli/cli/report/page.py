@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from memcli import __version__
 from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
-from memcli.analysis.context_size import ContextSizes, Sizes, total
+from memcli.analysis.context_size import ContextSizes, Sizes
 from memcli.analysis.debate import by_round, dry_since
 from memcli.analysis.repeats import WASTEFUL, Cause, Loop, gathered, waste
 from memcli.analysis.transcript import shown_state
@@ -24,7 +24,7 @@ from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import gist
 from memcli.cli.output import one_line, safe
 from memcli.cli.report import charts
-from memcli.cli.report.data import KINDS, REPORTED_KINDS, EmbedderLoader, ReportFigures
+from memcli.cli.report.data import KINDS, REPORTED_KINDS, EmbedderLoader, ReportFigures, total
 from memcli.cli.views.compare import describe_saving
 from memcli.cli.views.usage import about_cost, band_name, format_cost
 from memcli.context.builder import CountsTokens
@@ -203,7 +203,7 @@ def render(
         **_overview(figures),
         **_heading(figures, words, title, name),
         **_debate(figures),
-        **_reported(figures.occupancy, words),
+        **_reported(figures.analysis.sizes, words),
         **_calls(figures, words),
         **_repeats(figures),
         **_policies(figures),
@@ -258,7 +258,7 @@ def _overview(figures: ReportFigures) -> dict[str, Any]:
     times = sorted(step.timestamp for step in figures.steps if step.timestamp)
     return {
         "times": times,
-        "peak": max((sizes.total() for _, sizes in figures.held), default=0),
+        "peak": figures.analysis.sizes.largest_count,
         "largest": sorted(figures.steps, key=figures.tokens, reverse=True)[:_TOP],
     }
 
@@ -269,9 +269,9 @@ def _reported(occupancy: ContextSizes, words: Wording) -> dict[str, Any]:
         return {"reported": None}
     points = []
     for prompt in occupancy.prompts:
-        bands = occupancy.bands(prompt).items()
+        bands = occupancy.breakdown(prompt).items()
         points.append((prompt.step, total(Sizes({kind: size}) for (kind, _), size in bands)))
-    ranked = occupancy.bands(peak).most_common()
+    ranked = occupancy.breakdown(peak).most_common()
     largest = [(words.line(band_name(band)), band[0], size) for band, size in ranked[:_BANDS]]
     if rest := ranked[_BANDS:]:
         largest.append((_others(len(rest)), "unseen", sum(size for _, size in rest)))

@@ -44,8 +44,7 @@ def score_json(score: Score, prices: Prices, with_misses: bool) -> dict[str, Any
         "forced_repeats": len(score.misses),
         "cached_share": score.cached_share,
         "tokens_sent": score.tokens_sent,
-        "cost": round(score.cost(prices._replace(write=1))),
-        "cost_with_writes": round(score.cost(prices)),
+        "cost": round(score.cost(prices)),
         "rereads": score.rereads,
         **{kind: {"kept": kept[kind], "of": of[kind]} for kind in KINDS},
     }
@@ -69,7 +68,7 @@ def print_comparison(
     """`scores` come by budget, from the smallest."""
     groups = [list(group) for _, group in groupby(scores, lambda score: score.budget)]
     calls = sum(len(moment.calls) for moment in comparison.moments)
-    longest = max((moment.history for moment in comparison.moments), default=0)
+    longest = comparison.longest_history
     sessions = plural(len(comparison.timelines), "session")
     out.print(f"{sessions}, {plural(calls, 'call')}, up to {plural(longest, 'token')} of history\n")
     if pressed := [group for group in groups if longest > group[0].budget]:

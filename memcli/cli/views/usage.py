@@ -147,7 +147,7 @@ def band_name(band: Category) -> str:
 def prompt_json(occupancy: ContextSizes, at: int) -> dict[str, Any] | None:
     if (prompt := occupancy.at(at)) is None:
         return None
-    bands = occupancy.bands(prompt).most_common()
+    bands = occupancy.breakdown(prompt).most_common()
     return {
         "step": prompt.step,
         "tokens": prompt.tokens,
@@ -180,7 +180,7 @@ def print_occupancy(out: Console, occupancy: ContextSizes, at: int | None, exact
 def _scaling(scale: Scale) -> str:
     if scale == Scale():
         return ", unscaled"
-    each = f", plus {scale.wrapping:.0f} a step" if round(scale.wrapping) else ""
+    each = f", plus {scale.overhead:.0f} a step" if round(scale.overhead) else ""
     return f" times {scale.ratio:.2f}{each}, going by how this session's prompts grew"
 
 
@@ -218,7 +218,7 @@ def _chart(occupancy: ContextSizes, chosen: PromptSize, width: int) -> Iterator[
 
 
 def _print_bands(out: Console, occupancy: ContextSizes, prompt: PromptSize) -> None:
-    bands = occupancy.bands(prompt)
+    bands = occupancy.breakdown(prompt)
     unseen = bands.pop(UNSEEN, 0)
     largest = bands.most_common()
     named = [(band_name(band), size, "green" if band[1] else "blue") for band, size in largest]
