@@ -14,7 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from memcli.errors import InvalidError, NotFoundError, StoreError, TraceError
+from memcli.errors import StoreError, TraceError
+from memcli.integrations.hooks import HookError
 
 DEADLINE_SECONDS = 15.0
 """Half the timeout that `hook install` sets."""
@@ -79,7 +80,7 @@ class _Run(threading.Thread):
             del options["--redact"]
         if wrong := words + [name for name in options if name != "--db" or not options[name]]:
             usage = "memcli hook run [CLIENT] [--db FILE] [--redact]"
-            raise InvalidError(f"{wrong[0]!r} is wrong in: {usage}")
+            raise HookError(f"{wrong[0]!r} is wrong in: {usage}")
         self._doing = "waiting for the end of its input"
         given = _input()
         self._doing = "importing the transcript and writing the brief"
@@ -105,20 +106,17 @@ def _input() -> bytes:
     with suppress(AttributeError, OSError):  # Closed.
         given = sys.stdin.buffer.read(_MOST_INPUT + 1)
     if len(given) > _MOST_INPUT:
-        raise InvalidError(f"The input is longer than {_MOST_INPUT:,} bytes.")
+        raise HookError(f"The input is longer than {_MOST_INPUT:,} bytes.")
     return given
 
 
 def _cause(error: BaseException) -> str:
     """Only messages that cannot quote a transcript are passed on."""
-    *_, place = traceback.extract_tb(error.__traceback__)
-    is_the_hooks = Path(place.filename).parent.name == "hooks" or place.filename == __file__
-    if isinstance(error, StoreError) or (
-        isinstance(error, InvalidError | NotFoundError) and is_the_hooks
-    ):
+    if isinstance(error, HookError | StoreError):
         return str(error)
     if isinstance(error, TraceError):
         return f"{error.path or 'The transcript'} could not be read. `memcli import` says why."
     if isinstance(error, OSError):
         return f"{error.filename or 'Input or output'}: {error.strerror}."
+    *_, place = traceback.extract_tb(error.__traceback__)
     return f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}."

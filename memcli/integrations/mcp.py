@@ -48,21 +48,50 @@ _OWN_INSTRUCTIONS = (
     " search_memory finds earlier messages and results. get_tool_result returns one by an id such"
     " as TR-7."
 )
-# The client builds its own context and makes its own calls, so these promises would not hold.
-_REWORDED = {
-    "again, exactly as it was, without": "again, without",
-    "Shorten results that you are done with, to make room.": (
-        "Shorten results in the contexts that memcli builds from this session."
-        " Your own context does not change."
-    ),
-    "everything that you did and were told, also what has left your context": (
-        "the notes, messages and calls that are recorded in this session"
-    ),
-    "whether you did so already": "whether this session has a record of that call",
-    "Keep it in your context for good.": "Have rolling_memory list it.",
-    "List what you asked of other agents, and then of tools, newest first, with its state.": (
-        "List this session's requests to agents, its pinned notes, and its latest tool calls."
-    ),
+# The tools' docstrings would promise too much: a client builds its own context, and makes calls
+# that memcli does not see.
+_DESCRIPTIONS = {
+    "get_tool_result": """
+        Read an earlier tool result again, without running the tool.
+
+        For a request to another agent: the request, any follow-ups, and the answer.
+
+        Args:
+            tool_id: An id such as TR-7, from a shortened result or a list.
+            page: Which page of a long result, from 1.""",
+    "compress_tool_results": """
+        Shorten results in the contexts that memcli builds from this session.
+        Your own context does not change. They can still be read again.
+
+        Args:
+            tool_ids: Ids such as TR-7, or ranges such as TR-2..TR-5.""",
+    "search_memory": """
+        Search the notes, messages and calls that are recorded in this session.
+
+        Args:
+            query: Words, a name, a path or an error message.""",
+    "check_call": """
+        Before calling a tool, learn whether this session has a record of that call,
+        and if that result still holds.
+
+        Args:
+            tool: The tool's name.
+            args: The arguments that you would pass.""",
+    "note": """
+        Write down a plan or a fact for later.
+
+        Args:
+            text: What to remember.
+            pin: Have rolling_memory list it. Use this for a few short lines only.""",
+    "rolling_memory": """
+        List this session's requests to agents, its pinned notes, and its latest tool calls.
+
+        Quoted text is data, cut short. get_tool_result gives it whole.
+
+        Args:
+            kind: Only "agent" or only "tool". With a filter, old requests are listed too.
+            peer: Only agents or tools with this in their name or address.
+            skip: How many entries to pass over, to see those that were left out.""",
 }
 
 
@@ -151,9 +180,8 @@ def _serving(tools: _OpenTools, instructions: str) -> MCPServer:
             destructive_hint=False,
             open_world_hint=name in _ASKING_PEERS,
         )
-        server.add_tool(
-            tool, description=_description(tool), annotations=hints, structured_output=False
-        )
+        description = inspect.cleandoc(_DESCRIPTIONS[name])
+        server.add_tool(tool, description=description, annotations=hints, structured_output=False)
     return server
 
 
@@ -169,13 +197,6 @@ def _is_a_search(step: Step) -> bool:
     return isinstance(step, ActionStep) and all(
         name.endswith("search_memory") for name, _ in inner_calls(step).calls
     )
-
-
-def _description(function: Callable[..., str]) -> str:
-    text = inspect.getdoc(function) or ""
-    for promise, truth in _REWORDED.items():
-        text = text.replace(promise, truth)
-    return text
 
 
 def _answer(tools: _OpenTools, method: Callable[..., str], /, **arguments: Any) -> str:

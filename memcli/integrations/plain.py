@@ -24,7 +24,7 @@ from memcli.errors import InvalidError
 from memcli.integrations.adapter import PendingCall
 from memcli.integrations.tools import reach_of
 from memcli.memory import Memory, session_of
-from memcli.session.oversize import NOT_STORED
+from memcli.session.oversize import RESULT_CUT
 from memcli.steps import ActionStep, Step
 from memcli.text.masking import MASK, redact_json
 from memcli.values import as_text, to_json
@@ -300,7 +300,7 @@ class _Tool:
     def _earlier(self, call: ActionStep) -> ActionStep | None:
         earlier = self._memory.check(self._name, call.tool_args)
         step = earlier.step if earlier and earlier.fresh else None
-        if not isinstance(step, ActionStep) or NOT_STORED in step.result:
+        if not isinstance(step, ActionStep) or RESULT_CUT in step.extras:
             return None
         if (reach := reach_of(self._session)) is not None and step.step_number not in reach:
             return None

@@ -1,5 +1,7 @@
 """`MemoryCapability`: memory for a Pydantic AI agent."""
 
+# ruff: noqa: E402
+
 from __future__ import annotations
 
 import asyncio
@@ -9,6 +11,10 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any
+
+from memcli.system.extras import require
+
+require("pydantic-ai")
 
 from pydantic_ai import (
     AgentRunResult,

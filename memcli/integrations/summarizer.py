@@ -14,6 +14,7 @@ from memcli.log.fold import LogState
 from memcli.memory import Memory, session_of
 from memcli.session.session import LogFollower
 from memcli.steps import ActionStep, Outgoing, Step
+from memcli.system.extras import require
 from memcli.text.masking import redact, redact_json
 from memcli.text.shorten import excerpt
 from memcli.values import FINAL_STATES, to_json
@@ -74,10 +75,9 @@ class Summarizer:
         timeout: float = 20.0,
         min_tokens: int = 200,
     ) -> None:
-        try:
-            from memcli.integrations.completion import Model
-        except ImportError:
-            raise InvalidError("Summaries by a model need memcli's `llm` extra.") from None
+        require("llm")
+        from memcli.integrations.completion import Model
+
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
         api_key = api_key or os.environ.get("OPENAI_API_KEY")
         if not (api_key or base_url):

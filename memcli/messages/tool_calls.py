@@ -11,8 +11,8 @@ from typing import Any
 
 from memcli.calls.results import unwrap
 from memcli.errors import InvalidError
-from memcli.messages.content import split_content, text_of
-from memcli.messages.fields import Json, dig, embedded, first, flag, ident, listed, word
+from memcli.messages.content import split_content
+from memcli.messages.fields import Json, embedded, first, flag, ident, word
 from memcli.steps import ActionStep, DelegationStep
 from memcli.values import State, as_state, as_text
 
@@ -27,8 +27,6 @@ CALL_ITEMS = frozenset(
     }
 )
 OUTPUT_ITEMS = frozenset(f"{kind}_output" for kind in CALL_ITEMS)
-_NO_TEXT = frozenset({"compaction", "image_generation_call"})
-_NOT_READ = frozenset({"type", "id", "call_id", "status", "provider_data"})
 _TOOL_RAISED = "An error occurred while running the tool."
 """How the Agents SDK starts the output of a tool that raised."""
 
@@ -196,16 +194,3 @@ def state_of(status: object) -> State | None:
         return _STATUSES.get(name) or as_state(name)
     except InvalidError:
         return "unknown"
-
-
-def item_text(item: Json) -> str:
-    """What a model reads of an item, as far as that is text: no images, files or ciphertext."""
-    kind = word(item.get("type"))
-    if kind == "function_call":
-        return as_text(item.get("arguments"))
-    if is_output(item) and "output" in item:
-        return text_of(item["output"])
-    if kind == "reasoning" or "role" in item:
-        blocks = [*listed(item.get("summary")), *listed(item.get("content"))]
-        return "\n".join(filter(None, (text_of(dig(each, "refusal") or each) for each in blocks)))
-    return "" if kind in _NO_TEXT else as_text({k: item[k] for k in item if k not in _NOT_READ})

@@ -12,7 +12,8 @@ from memcli.steps import Outgoing, Step
 
 R = TypeVar("R", bound=Step | Update)
 
-NOT_STORED = "characters were too many for memcli to store"
+RESULT_CUT = "result_cut"
+"""The key in `extra` of a step whose result was cut."""
 
 
 def with_result_cut(entry: R) -> R:
@@ -24,7 +25,9 @@ def with_result_cut(entry: R) -> R:
     if not isinstance(entry, Outgoing | Update):
         return entry
     names = vars(entry).keys() & {"response", "observation", "error", "extra"}
-    return cast(R, replace(entry, **{name: _cut(vars(entry)[name]) for name in names}))
+    fields = {name: _cut(vars(entry)[name]) for name in names}
+    fields["extra"] = (fields["extra"] or {}) | {RESULT_CUT: True}
+    return cast(R, replace(entry, **fields))
 
 
 def _cut(value: Any) -> Any:
@@ -48,4 +51,5 @@ def _ends(text: str) -> str:
     end = sizes.STEP_SIZE // 32
     if len(text) <= 4 * end:
         return text
-    return f"{text[:end]}\n[… {len(text) - 2 * end:,} {NOT_STORED} …]\n{text[-end:]}"
+    gap = f"[… {len(text) - 2 * end:,} characters were too many for memcli to store …]"
+    return f"{text[:end]}\n{gap}\n{text[-end:]}"

@@ -8,11 +8,11 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from memcli.errors import InvalidError, MemcliError
+from memcli.errors import InvalidError
+from memcli.system.extras import require
 from memcli.system.locations import cache_folder, is_offline
 
 Embedder = Callable[[Sequence[str]], list[list[float]]]
@@ -31,10 +31,7 @@ def load_embedder(model: str | None) -> Embedder:
 
     A hub model that is not cached yet is downloaded, unless `MEMCLI_OFFLINE` is set.
     """
-    if find_spec("fastembed") is None:
-        raise MemcliError(
-            "Comparing by meaning needs an extra. In a clone: pip install '.[semantic]'"
-        )
+    require("semantic")
     with _loading:
         loaded = _load(model_name(model))
 

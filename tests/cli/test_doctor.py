@@ -10,7 +10,7 @@ def statuses(cli):
 
 
 def test_it_creates_nothing_and_a_missing_extra_is_no_failure(cli, db, monkeypatch):
-    monkeypatch.setattr("memcli.cli.commands.housekeeping.find_spec", lambda name: None)
+    monkeypatch.setattr("memcli.system.extras.find_spec", lambda name: None)
     outcome = cli("doctor")
     assert (outcome.status, db.exists()) == (0, False)
     assert "pip install '.[mcp]'" in outcome.out

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 
 from mcp import Client, StdioServerParameters
 
@@ -50,6 +51,14 @@ def test_the_official_client_drives_the_server(cli, db):
 
     asyncio.run(drive())
     assert "The backend is S3" in cli("context").out
+
+
+def test_each_tools_description_explains_all_its_arguments(db):
+    with Memory(db) as memory:
+        tools = asyncio.run(build_server(memory).list_tools())
+    for tool in tools:
+        explained = re.findall(r"(?m)^    (\w+): ", tool.description)
+        assert explained == list(tool.input_schema["properties"])
 
 
 def test_a_named_session_is_served_masked_and_stored_as_it_was(db):

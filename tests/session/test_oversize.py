@@ -65,4 +65,4 @@ def test_a_results_image_is_sent_but_not_stored(memory):
 def test_copies_of_a_result_in_extra_are_cut_too(memory):
     call = memory.add(ActionStep("read"))
     stored = record_result(memory, call.id, response="ok", extra={"blocks": [{"text": LOG}]})
-    assert stored.extra == {"blocks": [{"text": STORED}]}
+    assert stored.extra == {"blocks": [{"text": STORED}], "result_cut": True}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -27,6 +26,7 @@ from memcli.errors import InvalidError, NotFoundError
 from memcli.log.events import Entry, numbered
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.steps import ScratchpadStep, Step
+from memcli.system.extras import require
 from memcli.text.units import parse_count, plural
 
 IdsArgument = Annotated[
@@ -320,8 +320,7 @@ def mcp(
         raise typer.BadParameter("An MCP client starts this itself, as `memcli mcp`.")
     if client and env.flagged_session:
         raise typer.BadParameter("It does not go with --session.", param_hint="--client")
-    if find_spec("mcp") is None:
-        raise InvalidError("This needs memcli's `mcp` extra. In a clone: pip install '.[mcp]'")
+    require("mcp")
     from memcli.integrations.hooks.clients import CLIENTS
     from memcli.integrations.mcp import build_client_server, build_server
     from memcli.memory import memory_of

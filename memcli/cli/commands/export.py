@@ -20,6 +20,7 @@ from memcli.cli.output import notice, one_line, paged
 from memcli.errors import InvalidError
 from memcli.session.listing import shown_title
 from memcli.steps import Outgoing, Step
+from memcli.system.extras import require
 from memcli.text.masking import anonymous, masked, masked_whole, redact_json
 from memcli.text.units import parse_count
 
@@ -188,11 +189,9 @@ def _otlp(env: Env, redact: bool) -> Iterable[str]:
     from memcli.log.fold import LogState
     from memcli.session.imports import stored_run
 
-    try:
-        from memcli.traces.otlp import to_otlp
-    except ImportError:
-        advice = "In a clone: pip install '.[otel]'"
-        raise InvalidError(f"--format otlp needs memcli's `otel` extra. {advice}") from None
+    require("otel")
+    from memcli.traces.otlp import to_otlp
+
     run = replace(stored_run(env.session), title=_title(env, redact))
     steps, mask = LogState(run.entries).steps, _mask(redact)
     vars(run).update({name: mask(text) for name, text in vars(run).items() if type(text) is str})

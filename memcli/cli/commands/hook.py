@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import unified_diff
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,6 +20,7 @@ from memcli.errors import InvalidError
 from memcli.integrations.hooks import install
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.install import Backup, FileChange, Hook, Server
+from memcli.system import extras
 from memcli.system.locations import always_masks, expanded
 from memcli.text.masking import redact
 
@@ -66,20 +66,22 @@ def hook(
         raise InvalidError("The hook needs a database file. Give --db the path of one.")
     else:
         database = expanded(env.path).absolute()
-        options = ["--db", str(database), *["--redact"] * (masks or always_masks())]
+        options = ["--db", str(database)]
+        if masks or always_masks():
+            options.append("--redact")
         _install(CLIENTS[client], folder, options, with_server=not no_mcp, yes=yes)
 
 
 @contextmanager
-def _not_left_halfway() -> Iterator[None]:
-    """For other commands, a reader that has seen enough is no failure."""
+def _failing_on_closed_output() -> Iterator[None]:
+    """Treat a closed output as an error, since the work is then only half done."""
     try:
         yield
     except BrokenPipeError:
         raise InvalidError("The output was closed before all was done. Run this again.") from None
 
 
-@_not_left_halfway()
+@_failing_on_closed_output()
 def _install(
     client: Client, project: Path | None, options: list[str], *, with_server: bool, yes: bool
 ) -> None:
@@ -96,12 +98,11 @@ def _install(
         path = entry.file(project)
         if not _differs(plan()):
             say(f"The {entry.title} is in {path} already.")
-        elif _agreed(plan(), _question(entry), yes):
+        elif _confirm(plan(), _question(entry), yes):
             install.apply(plan())  # Afresh: a running client may have written while we asked.
             backup = Backup(path).path
-            say(
-                f"Added the {entry.title}." + f" The old file is kept as {backup}" * backup.exists()
-            )
+            kept = f" The old file is kept as {backup}" if backup.exists() else ""
+            say(f"Added the {entry.title}.{kept}")
         elif isinstance(entry, Hook):
             notice("Nothing was changed.")
             raise typer.Exit(1)
@@ -116,11 +117,12 @@ def _install(
 
 
 def _can_register(server: Server, project: Path | None) -> bool:
+    """Return whether the MCP server can be added, and tell the user if it cannot."""
     path = server.file(project)
-    if find_spec("mcp") is None:
+    if not extras.is_installed("mcp"):
         notice(
-            "To let the agent look up what a brief names, install memcli's `mcp` extra (in a"
-            " clone: pip install '.[mcp]'), and run this again."
+            "To let the agent look up what a brief names, install memcli's `mcp` extra, and run"
+            f" this again. {extras.how_to_install('mcp')}"
         )
         return False
     if install.query(path, server.is_taken):
@@ -138,7 +140,7 @@ def _question(entry: Hook | Server) -> str:
     return "Add this MCP server too, so that the agent can search its own session?"
 
 
-@_not_left_halfway()
+@_failing_on_closed_output()
 def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) -> None:
     plans: dict[Hook | Server, Callable[[], FileChange]] = {
         each: partial(install.plan_undo, each.file(project), each.remove) for each in entries
@@ -149,7 +151,7 @@ def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) ->
         say(f"Nothing is installed {where}.")
     for entry in found:
         what = f"the {entry.title} from {entry.client.title}"
-        if _agreed(plans[entry](), f"Remove {what}?", yes):
+        if _confirm(plans[entry](), f"Remove {what}?", yes):
             install.apply_undo(plans[entry]())
             say(f"Removed {what}.")
 
@@ -158,7 +160,7 @@ def _differs(change: FileChange) -> bool:
     return change.before != change.after
 
 
-def _agreed(change: FileChange, question: str, yes: bool) -> bool:
+def _confirm(change: FileChange, question: str, yes: bool) -> bool:
     """Show a change, with the secrets near it masked, and ask."""
     fate = " (new)" if change.before is None else " (removed)" if change.after is None else ""
     say(f"{change.path}{fate}", "bold")

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -26,6 +25,7 @@ from memcli.integrations.hooks.install import Hook, Server, installed
 from memcli.session import upkeep
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
+from memcli.system import extras
 from memcli.system.locations import expanded
 from memcli.text.units import (
     format_age,
@@ -37,12 +37,6 @@ from memcli.text.units import (
 )
 from memcli.values import wall_clock
 
-_EXTRAS = {
-    "semantic": "fastembed",
-    "mcp": "mcp",
-    "llm": "openai",
-    "otel": "opentelemetry.proto_json",
-}
 _STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
 
 
@@ -120,11 +114,11 @@ def _set_up(env: Env) -> Iterator[Check]:
     else:
         advice = "Go online without MEMCLI_OFFLINE, or point TIKTOKEN_CACHE_DIR at a copy."
         yield Check("vocabulary", "note", f"Missing, so token counts are estimates. {advice}")
-    for extra, module in _EXTRAS.items():
-        if find_spec(module.partition(".")[0]) and find_spec(module):
+    for extra in extras.EXTRAS:
+        if extras.is_installed(extra):
             yield Check(extra, "ok", "installed")
         else:
-            yield Check(extra, "note", f"Optional. In a clone: pip install '.[{extra}]'")
+            yield Check(extra, "note", f"Optional. {extras.how_to_install(extra)}")
 
 
 def _hooks(env: Env) -> Iterator[Check]:

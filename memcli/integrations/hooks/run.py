@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memcli.errors import InvalidError, NotFoundError
+from memcli.integrations.hooks import HookError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
 from memcli.integrations.hooks.install import lookup_tool
 from memcli.session.catalog import Catalog, SessionInfo
@@ -32,16 +32,14 @@ class TranscriptFile(NamedTuple):
     def catch_up(self, catalog: Catalog, *, redact: bool = False) -> SessionInfo:
         """Import what is new, and return the agent's own session."""
         if not self.path.is_file():
-            raise NotFoundError(f"There is no transcript at {self.path}.")
+            raise HookError(f"There is no transcript at {self.path}.")
         options = Options(growing=True, redact=redact)
         found = import_file(catalog, self.path, options, reread=False).sessions
         own = [each for each in found if each.trace_id == (self.agent_id or self.session_id)]
         if not own and not self.agent_id:  # A resumed session may have a new id, not yet written.
             own = [each for each in found if not (each.run or "").startswith("agent-")]
         if len(own) != 1:
-            raise NotFoundError(
-                f"{self.path} does not hold this agent's session, or it was erased."
-            )
+            raise HookError(f"{self.path} does not hold this agent's session, or it was erased.")
         return own[0]
 
 
@@ -49,12 +47,12 @@ def of_event(event: Mapping[str, Any]) -> TranscriptFile:
     """From a hook's input. For a sub-agent, Claude Code gives the path of its parent."""
     given, agent = event.get("transcript_path"), event.get("agent_id")
     if not given or not isinstance(given, str):
-        raise NotFoundError("The input has no transcript_path.")
+        raise HookError("The input has no transcript_path.")
     path = expanded(given)
     if not agent:
         return TranscriptFile(path, _id(event.get("session_id")))
     if not _id(agent):
-        raise NotFoundError("The input's agent_id is not an id.")
+        raise HookError("The input's agent_id is not an id.")
     own = path.with_suffix("").glob(f"subagents/**/agent-{agent}.jsonl")
     return TranscriptFile(next(own, path), None, agent)
 
@@ -63,7 +61,7 @@ def of_call(client: Client, meta: Mapping[str, Any], since: float) -> Transcript
     """From the `_meta` of an MCP tool call, for a server that has been running `since` then."""
     key = "threadId" if client is CODEX else "claudecode/toolUseId"
     if not (id := _id(meta.get(key))):
-        raise NotFoundError(
+        raise HookError(
             f"memcli cannot tell which session is yours: the call has no {key}."
             " Start the server as `memcli mcp -s NAME` to name one."
         )
@@ -74,7 +72,7 @@ def of_call(client: Client, meta: Mapping[str, Any], since: float) -> Transcript
             break
         time.sleep(0.1)
     if len(found) != 1:
-        raise NotFoundError(
+        raise HookError(
             f"memcli cannot tell which session is yours: {len(found)} transcripts in"
             f" {client.home} match this call."
         )
@@ -154,5 +152,5 @@ def _event(given: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         event = None
     if not isinstance(event, dict):
-        raise InvalidError("The input is not a JSON object." if given else "There was no input.")
+        raise HookError("The input is not a JSON object." if given else "There was no input.")
     return event

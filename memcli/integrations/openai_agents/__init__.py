@@ -1,5 +1,9 @@
 """Memory for the OpenAI Agents SDK."""
 
-from memcli.integrations.openai_agents.session import MemorySession
+from memcli.system.extras import require
+
+require("openai-agents")
+
+from memcli.integrations.openai_agents.session import MemorySession  # noqa: E402
 
 __all__ = ["MemorySession"]

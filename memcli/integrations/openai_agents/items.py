@@ -15,14 +15,13 @@ from memcli.log.events import Update
 from memcli.log.fold import LogState
 from memcli.log.matching import FIT
 from memcli.messages.read import Message, MessageGroup, group_messages
-from memcli.messages.tool_calls import is_call, is_output, item_text, output_of
+from memcli.messages.tool_calls import is_call, is_output, output_of
 from memcli.session.recording import complete
 from memcli.session.session import Session
 from memcli.steps import (
     ActionStep,
     DelegationStep,
     Exchange,
-    MessageStep,
     Outgoing,
     Step,
     SystemPromptStep,
@@ -52,7 +51,7 @@ def items_of(steps: Iterable[Step]) -> list[Item]:
     return [item for _, item in sorted(placed, key=lambda each: each[0])]
 
 
-def shares(turn: MessageGroup) -> list[list[int]]:
+def item_indexes(turn: MessageGroup) -> list[list[int]]:
     """The indexes of each step's items. Reasoning and remarks go with the call that follows."""
     owners = {id(each): at for at, each in enumerate(turn.results)}
     found: list[list[int]] = [[] for _ in range(len(turn.calls) or 1)]
@@ -67,23 +66,6 @@ def delegated(call: ActionStep, peer: str) -> DelegationStep:
     """An agent as a tool takes one `input`, and a handoff nothing, unless they were given types."""
     request = call.tool_args["input"] if call.tool_args.keys() == {"input"} else call.text
     return as_delegation(call, request if call.tool_args else HANDOFF, peer)
-
-
-def as_released(step: Step, turn: MessageGroup) -> Step:
-    """As memcli 0.1 made it: with reasoning among its words, and with no images beside them."""
-    items = {message.index: message.body for message in turn.messages}
-    if not isinstance(step, ActionStep):
-        words = _words(list(items.values()))
-        return MessageStep(words) if turn.role == "reply" else replace(step, extra=None)
-    for call, share in zip(turn.calls, shares(turn), strict=False):
-        if step.call_id in (call.get("call_id"), call.get("id")):
-            held = [items[index] for index in share]
-            return replace(step, thought=_words(held[: held.index(call)]) or None)
-    return step
-
-
-def _words(items: Sequence[Item]) -> str:
-    return "\n".join(filter(None, map(item_text, items)))
 
 
 Peers = Mapping[str, str]
@@ -241,7 +223,7 @@ class Items:
 
     def _record(self, placed: Sequence[Placed], steps: list[Step], peers: Peers) -> None:
         for turn in _turns([item for _, item in placed], peers):
-            held = [[placed[index] for index in share] for share in shares(turn)]
+            held = [[placed[index] for index in indexes] for indexes in item_indexes(turn)]
             if turn.role == "result" and self._answer(held[0][0], steps):
                 continue
             if turn.role == "user":

@@ -29,10 +29,10 @@ from agents.usage import RequestUsage
 from memcli.context.policies import PolicySpec
 from memcli.errors import InvalidError
 from memcli.integrations.adapter import MemoryOrPath, Setup, set_up
+from memcli.integrations.openai_agents import upgrade
 from memcli.integrations.openai_agents.items import (
     Item,
     Items,
-    as_released,
     delegated,
     is_ours,
     items_of,
@@ -56,6 +56,7 @@ class InputFitter:
         self._stored: dict[int, str] = {}
         self._peers: set[tuple[str, str]] = set()
         self._orphans: list[Item] = []
+        self._has_old_steps = False
 
     def fit(self, given: list[Item], instructions: str | None, agent: Agent[Any]) -> list[Item]:
         self._learn(agent)
@@ -86,6 +87,7 @@ class InputFitter:
         for step in self._items.steps():
             if step.step_number not in self._stored and (items := items_of([step])):
                 self._stored[step.step_number] = self._items.identity(step)
+                self._has_old_steps |= upgrade.is_old(step)
                 if isinstance(step, DelegationStep) and step.peer:
                     self._peers.update((e["name"], step.peer) for e in items if "name" in e)
                 elif step.kind == "message":  # Providers refuse an output that has no call.
@@ -96,7 +98,10 @@ class InputFitter:
         forms = [step]
         if isinstance(step, ActionStep):
             forms[:0] = (delegated(step, p) for n, p in self._peers if n == step.tool_name)
-        forms.append(as_released(step, turn))
+        if self._has_old_steps:
+            forms.append(upgrade.old_form(step, turn))
+        if len(forms) == 1:
+            return step
         return next((form for form in forms if self._items.identity(form) in stored), forms[0])
 
 

@@ -1,5 +1,9 @@
 """Memory for a smolagents `ToolCallingAgent` or `CodeAgent`."""
 
-from memcli.integrations.smolagents.agent import attach
+from memcli.system.extras import require
+
+require("smolagents")
+
+from memcli.integrations.smolagents.agent import attach  # noqa: E402
 
 __all__ = ["attach"]
