@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -86,16 +86,21 @@ def _outcome(call: Outgoing) -> str:
 _HANDS_IN = ("submit", "finish", "final_answer", "attempt_completion", "mark_task_complete")
 
 
-def last_reply(steps: Iterable[Step]) -> int:
-    """The number of the last step in which the agent itself answered, or 0."""
-    return max((step.step_number for step in steps if _is_reply(step)), default=0)
+def shown_states(steps: Sequence[Step], newest_first: Iterable[Step]) -> list[str]:
+    """The state to show for each of these steps, or "" for a step that has none.
 
-
-def shown_state(step: Step, replied_at: int) -> str:
-    """A step's state, if it has one. A prompt from before the agent's last reply is `answered`."""
-    if isinstance(step, TaskStep) and step.state == "submitted" and step.step_number < replied_at:
-        return "answered"
-    return step.state if isinstance(step, Exchange) else ""
+    A prompt is stored as `submitted`, and shown as `answered` once the agent has replied after it.
+    `newest_first` is the session's steps, which are read only back to the last reply, if at all.
+    """
+    states: list[str] = [step.state if isinstance(step, Exchange) else "" for step in steps]
+    prompts = [
+        n for n, step in enumerate(steps) if step.kind == "task" and states[n] == "submitted"
+    ]
+    if prompts and (reply := next(filter(_is_reply, newest_first), None)):
+        for index in prompts:
+            if steps[index].step_number < reply.step_number:
+                states[index] = "answered"
+    return states
 
 
 def _is_reply(step: Step) -> bool:

@@ -581,27 +581,3 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
             files.save_refusal(db, path, stamp, json.dumps(kept))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result
-
-
-class Growth:
-    def __init__(self, catalog: Catalog, name: str) -> None:
-        self._catalog, self._stamp = catalog, ""
-        self._name = name
-
-    def catch_up(self) -> SessionInfo:
-        """The session with what its file has gained; or, if that was rewritten, its new session."""
-        info = self._catalog.open(self._name).info()
-        if path := self._catalog.files().get(info.source):
-            self._import(info, path)
-        return self._catalog.open(self._name).info()
-
-    def _import(self, info: SessionInfo, path: str) -> None:
-        sources = files.sources(self._catalog.db, path=path)
-        name = next((source.name for source in sources if source.id == info.source), None)
-        # Only a server's log has tasks that came in, and none that went out.
-        served = info.format == "a2a" and not info.calls
-        options = Options(name, info.format, direction="in" if served else "out", growing=True)
-        if (stamp := identify(Path(path), options)[1]) and stamp != self._stamp:
-            self._stamp = stamp
-            imported = import_file(self._catalog, Path(path), options, reread=True)
-            self._name = dict(imported.superseded).get(info.name, info.name)

@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
-from memcli.analysis.transcript import last_reply
+from memcli.analysis.transcript import shown_states
 from memcli.context.builder import Builder, Checkpoint, Policy
 from memcli.context.context import Context
 from memcli.errors import InvalidError, TooLargeError
@@ -179,10 +179,11 @@ class Session:
     def said(self) -> list[MessageStep]:
         return cast(list[MessageStep], self.state("message").conversation())
 
-    def last_reply(self) -> int:
-        """It is nearly always among the newest steps, so the others are seldom read."""
-        newest = last_reply(self.steps("message", "call", last=_NEWEST_STEPS))
-        return newest or last_reply(self.steps("message", "call"))
+    def shown_states(self, steps: Sequence[Step]) -> list[str]:
+        """The state to show for each step: as stored, or `answered` for a prompt with a reply."""
+        # The last reply is nearly always among the newest steps, so the others are seldom read.
+        reads = (self.steps("message", "call", last=count) for count in (_NEWEST_STEPS, None))
+        return shown_states(steps, (step for read in reads for step in reversed(read)))
 
     def rolling(self) -> Rolling:
         with self.log.read() as log:

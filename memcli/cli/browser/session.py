@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
 from typing import ClassVar
 
 from rich.text import Text
@@ -37,7 +36,7 @@ from memcli.errors import MemcliError
 from memcli.log.events import Entry, MarkName
 from memcli.session import listing
 from memcli.session.catalog import Catalog
-from memcli.session.imports import Growth
+from memcli.session.follow import FileFollower
 from memcli.steps import DelegationStep, Step
 
 
@@ -72,10 +71,6 @@ def _simulate(seeker: Seeker, at: int) -> Simulated:
         return Simulated(at, seeker.context(at))
     except MemcliError as error:
         return Simulated(at, problem=str(error))
-
-
-_POLL_SECONDS = 0.3
-_REST_PER_SECOND_OF_WORK = 2
 
 
 class SessionView(Screen[None]):
@@ -167,19 +162,14 @@ class SessionView(Screen[None]):
         self.show()
 
     async def _follow(self) -> None:
-        growth = Growth(self.catalog, self.session.name)
-        complaint = None
+        follower = FileFollower(self.say)
         while True:
-            started = monotonic()
-            try:
-                info = await in_background(growth.catch_up)
-                if info != self.place.found.info:
+            with follower.attempt():
+                catch_up = partial(follower.catch_up, self.catalog, self.session.name)
+                if (info := await in_background(catch_up)) != self.place.found.info:
                     self.session = self.catalog.open(info.name)
                     await self.load()
-            except MemcliError as error:
-                if complaint != str(error):
-                    self.say(f"{(complaint := str(error))} Waiting for more.")
-            await asyncio.sleep(_POLL_SECONDS + (monotonic() - started) * _REST_PER_SECOND_OF_WORK)
+            await asyncio.sleep(follower.pause)
 
     def _learn(self, found: state.Findings) -> None:
         keeps_up = self.following and self.place.at_end

@@ -131,7 +131,7 @@ def _use_current(env: Env) -> None:
 def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> Iterator[Imported]:
     """Import a file and go to its session: once, or if it is followed, each time that it grows."""
     from memcli.cli.files import trace_source
-    from memcli.cli.views.replay import changes
+    from memcli.session.follow import FileFollower
     from memcli.session.imports import import_file, set_limits
 
     source, limited = trace_source(file), set[str]()
@@ -152,19 +152,19 @@ def _versions(env: Env, file: str, options: Options, limits: dict[str, Any]) -> 
         return iter([load()])
     if not (isinstance(source, Path) and (source.is_file() or not source.exists())):
         raise typer.BadParameter("Only a file can be followed.", param_hint="--follow")
-    return changes(source, load, options)
+    return FileFollower(notice).follow(source, options, load)
 
 
 def _follow(
     env: Env, file: str, latest: Imported, versions: Iterator[Imported], *, quietly: bool
 ) -> Imported:
-    from memcli.cli.views.replay import Follower
+    from memcli.cli.views.replay import LivePrinter
 
-    follower = Follower(env, latest)
+    printer = LivePrinter(env, latest)
     with contextlib.suppress(KeyboardInterrupt):
         notice(f"Following {file}. Ctrl-C stops.")
         for latest in versions:
-            follower.show(latest, quietly=quietly)
+            printer.show(latest, quietly=quietly)
     return latest
 
 

@@ -14,7 +14,6 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.search import Hit
-from memcli.analysis.transcript import shown_state
 from memcli.cli import options
 from memcli.cli.app import command
 from memcli.cli.env import Env
@@ -208,12 +207,13 @@ def _answered(env: Env, find: Callable[[int], list[Hit]], limit: int) -> list[Hi
 
 
 def _with_states(env: Env, hits: list[Hit]) -> list[tuple[Hit, str]]:
-    asked_in = {hit.session for hit in hits if shown_state(hit.step, 0) == "submitted"}
-    replied_at = {
-        name: (env.catalog.open(name) if env.at is None else env.session).last_reply()
-        for name in asked_in
-    }
-    return [(hit, shown_state(hit.step, replied_at.get(hit.session, 0))) for hit in hits]
+    states: dict[tuple[str, int], str] = {}
+    for name in {hit.session for hit in hits}:
+        session = env.catalog.open(name) if env.at is None else env.session
+        steps = [hit.step for hit in hits if hit.session == name]
+        for step, state in zip(steps, session.shown_states(steps), strict=True):
+            states[name, step.step_number] = state
+    return [(hit, states[hit.session, hit.step.step_number]) for hit in hits]
 
 
 def _hit_json(hit: Hit) -> dict[str, Any]:

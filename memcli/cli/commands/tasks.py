@@ -177,10 +177,10 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
         "Note": standing and views.STANDINGS[standing],
         "Session": f"{child.name} has the sub-agent's own steps" if child else None,
     }
-    replied_at = env.session.last_reply() if isinstance(step, TaskStep) else 0
+    (state,) = env.session.shown_states([step])
     updated = env.session.last_update(step)
     with paged() as out:
-        views.print_step(out, step, env.session.now(), updated, more, replied_at)
+        views.print_step(out, step, state, env.session.now(), updated, more)
 
 
 @command("history", ["history", "history --kind agent", "history --json"], supports_at=True)
@@ -195,9 +195,9 @@ def history(
     if as_json:
         print_json([views.task_json(task) for task in tasks])
     else:
-        session = env.session
+        session, states = env.session, env.session.shown_states(tasks)
         with paged() as out:
-            views.print_history(out, tasks, session.now(), session.marks(), session.last_reply())
+            views.print_history(out, tasks, states, session.now(), session.marks())
     if missing := env.missing_session():
         notice(missing)
 

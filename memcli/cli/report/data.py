@@ -13,7 +13,6 @@ from memcli.analysis.compare import Comparison, Score
 from memcli.analysis.context_size import Point, Sizes, kind_of_content, tokens_by_kind
 from memcli.analysis.debate import LEFT_OUT, Embed, Novelty, of_each, said_by, with_rounds
 from memcli.analysis.session import SessionAnalysis
-from memcli.analysis.transcript import last_reply
 from memcli.context.builder import CountsTokens, Replay
 from memcli.context.policies import adaptive
 from memcli.errors import BudgetError
@@ -81,7 +80,6 @@ class ReportFigures:
         self.budget, self.estimated = budget, not counter.exact
         self.analysis = analysis = SessionAnalysis(entries, counter)
         self.steps, self.repeats = analysis.steps, analysis.repeats
-        self.replied_at = last_reply(self.steps)
         self.debate = _debate(analysis.history.state.conversation(), embedder)
         self.calls = [step for step in self.steps if isinstance(step, Outgoing)]
         self.compactions = analysis.sizes.compactions

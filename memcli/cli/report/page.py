@@ -19,7 +19,7 @@ from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
 from memcli.analysis.context_size import ContextSizes, Sizes
 from memcli.analysis.debate import by_round, dry_since
 from memcli.analysis.repeats import WASTEFUL, Cause, Loop, gathered, waste
-from memcli.analysis.transcript import shown_state
+from memcli.analysis.transcript import shown_states
 from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import gist
 from memcli.cli.output import one_line, safe
@@ -104,14 +104,14 @@ def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
     rounds = {each.step.step_number: each.round for each in figures.debate}
     links = _links(figures)
 
-    def row(step: Step) -> StepRow:
+    def row(step: Step, state: str) -> StepRow:
         number = step.step_number
         return {
             "number": number,
             "id": step.handle,
             "kind": step.kind,
             "who": words.line(who(step)),
-            "state": shown_state(step, figures.replied_at),
+            "state": state,
             "failed": step.failed,
             "cause": repeats[number].cause if number in repeats else "",
             "round": f"round {rounds[number]}" if number in rounds else "",
@@ -122,7 +122,7 @@ def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
             "fields": words.fields(step),
         }
 
-    return [row(step) for step in figures.steps]
+    return list(map(row, figures.steps, shown_states(figures.steps, reversed(figures.steps))))
 
 
 def filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:

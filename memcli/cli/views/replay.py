@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
 
 from rich.console import Console
@@ -17,16 +15,16 @@ from rich.text import Text
 from memcli.analysis.diff import Move, SnapshotDiff
 from memcli.calls.describe import gist, headline
 from memcli.cli.env import Env
-from memcli.cli.output import console, notice, one_line, remark, say
+from memcli.cli.output import console, one_line, remark, say
 from memcli.cli.views import tasks as views
 from memcli.cli.views.context import ContextWatch
 from memcli.cli.views.sessions import report_problems
 from memcli.cli.views.table import Cell, Column, fit, print_table
 from memcli.context.builder import Policy
-from memcli.errors import NotFoundError, TraceError
+from memcli.errors import NotFoundError
 from memcli.log.events import Entry, up_to
 from memcli.log.window import Limits, Playback
-from memcli.session.imports import Imported, Options, identify
+from memcli.session.imports import Imported
 from memcli.session.session import Session
 from memcli.steps import CompactionStep, MessageStep, Step, Task, TaskStep
 from memcli.text.units import plural
@@ -169,31 +167,7 @@ def _summarise(env: Env, imported: Imported | None) -> None:
         say(f"The file holds {plural(more, 'more session')}: see {env.typed('sessions')}.")
 
 
-_POLL_SECONDS = 0.2
-_REST_PER_SECOND_OF_WORK = 4
-
-
-def changes(path: Path, load: Callable[[], Imported], options: Options) -> Iterator[Imported]:
-    """What the file holds: at once if it has a step, and then whenever it has changed."""
-    identify(path, options)  # A mistyped path is an error; one that vanishes later may come back.
-    seen: str | None = None
-    complaint = None
-    while True:
-        started = time.monotonic()
-        try:
-            if (stamp := identify(path, options)[1]) != seen:
-                seen = stamp
-                yield load()
-                started, complaint = max(started, time.monotonic() - 1), None
-        except TraceError as error:
-            if options.strict and path.exists() and path.stat().st_size:
-                raise
-            if complaint != str(error):
-                notice(f"{(complaint := str(error))} Waiting for more.")
-        time.sleep(_POLL_SECONDS + (time.monotonic() - started) * _REST_PER_SECOND_OF_WORK)
-
-
-class Follower:
+class LivePrinter:
     """Prints what is new each time, as a replay of the whole session would show it."""
 
     def __init__(self, env: Env, first: Imported) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.transcript import shown_state
 from memcli.calls.describe import gist
 from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, print_table
@@ -70,8 +69,7 @@ def _trace_line(step: Step) -> dict[str, Any]:
     return step_line(step)
 
 
-def _state_cell(task: Task, replied_at: int) -> tuple[str, str]:
-    state = shown_state(task, replied_at)
+def _state_cell(state: str) -> tuple[str, str]:
     return state.capitalize(), _STATE_STYLES.get(state, "yellow")
 
 
@@ -97,12 +95,12 @@ def _task_columns(widest_peer: int) -> list[Column]:
 
 
 def _task_rows(
-    tasks: Sequence[Task], now: datetime | None, width: int, replied_at: int = 0
+    tasks: Sequence[Task], states: Sequence[str], now: datetime | None, width: int
 ) -> Iterator[list[Cell]]:
-    for task, id in zip(tasks, _id_cells(tasks, width), strict=True):
+    for task, state, id in zip(tasks, states, _id_cells(tasks, width), strict=True):
         peer = re.sub(r"^https?://|/$", "", task.peer or "-")
         age = format_age(now - task.timestamp) if now and task.timestamp else "-"
-        yield [id, peer, _state_cell(task, replied_at), gist(task), (age, "dim")]
+        yield [id, peer, _state_cell(state), gist(task), (age, "dim")]
 
 
 def print_rolling(
@@ -112,7 +110,8 @@ def print_rolling(
     heading = f"{brain}Rolling Memory ({plural(len(tasks), 'outgoing request')})"
     out.print(Text(heading, "bold"))
     if tasks:
-        print_table(out, _task_columns(out.width // 6), _task_rows(tasks, now, out.width))
+        rows = _task_rows(tasks, [task.state for task in tasks], now, out.width)
+        print_table(out, _task_columns(out.width // 6), rows)
         _explain_ages(out, now)
     out.print(Text(f"Limits: {describe_limits(limits)} · {pruned:,} pruned", "dim"))
 
@@ -138,14 +137,18 @@ def standing(marks: LogState, step: Step) -> str | None:
 
 
 def print_history(
-    out: Console, tasks: Sequence[Task], now: datetime | None, marks: LogState, replied_at: int
+    out: Console,
+    tasks: Sequence[Task],
+    states: Sequence[str],
+    now: datetime | None,
+    marks: LogState,
 ) -> None:
     incoming = sum(isinstance(task, TaskStep) for task in tasks)
     out.print(Text(f"History ({incoming:,} incoming, {len(tasks) - incoming:,} outgoing)", "bold"))
     columns = [Column("Way"), *_task_columns(out.width // 7), Column("Pruned")]
     rows = (
         [_way(task, standing(marks, task)), *cells, (task.pruned or "", "dim")]
-        for task, cells in zip(tasks, _task_rows(tasks, now, out.width, replied_at), strict=True)
+        for task, cells in zip(tasks, _task_rows(tasks, states, now, out.width), strict=True)
     )
     if tasks:
         print_table(out, columns, rows)
@@ -183,16 +186,16 @@ def print_log(out: Console, steps: Sequence[Step], marks: LogState) -> None:
 def print_step(
     out: Console,
     step: Step,
+    state: str,
     now: datetime | None,
     updated: datetime | None,
     more: Mapping[str, str | None],
-    replied_at: int = 0,
 ) -> None:
     """One step in full."""
     facts: dict[str, Cell | None] = {}
     if isinstance(step, Task):
         role = "From" if isinstance(step, TaskStep) else "Tool" if step.kind == "call" else "To"
-        facts = {"Task id": step.task_id, role: step.peer, "Status": _state_cell(step, replied_at)}
+        facts = {"Task id": step.task_id, role: step.peer, "Status": _state_cell(state)}
         held = "never: it is incoming" if isinstance(step, TaskStep) else "held"
         facts["Memory"] = _PRUNED[step.pruned] if step.pruned else held
     facts |= {"Time": _moment(step.timestamp, now), "Updated": _moment(updated, now)}
