@@ -114,7 +114,7 @@ def test_text_is_whole_and_late_results_are_in_it(report):
     sent = {"type": "task", "direction": "out", "id": "7a", "peer": "ci", "content": "Build"}
     html = report([sent, {"type": "task", "id": "7a", "output": long}]).read_text()
     (row,) = rows(html)
-    assert (row["state"], row["fields"][-1]) == ("completed", ["response", long])
+    assert (row["state"], row["fields"][-1]) == ("completed", ["Response", long])
     assert "部署失败" in html
 
 

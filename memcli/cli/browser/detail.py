@@ -21,6 +21,7 @@ from memcli.calls.effects import effects
 from memcli.cli.browser.state import Selection, recorded_standing
 from memcli.cli.browser.steps import marked
 from memcli.cli.output import one_line, safe
+from memcli.cli.sections import sections
 from memcli.cli.views.compactions import lost_text, sizes, why_no_summary
 from memcli.cli.views.repeats import CAUSES
 from memcli.steps import ActionStep, Step, Task
@@ -136,8 +137,8 @@ def lines(step: Step, moment: Selection) -> Iterator[Text]:
     notes = list(_notes(step, moment))
     yield from notes
     compaction = moment.found.compactions.get(step.step_number)
-    sections = _compaction(compaction) if compaction else _sections(step)
-    for position, (name, body) in enumerate(sections):
+    shown = _compaction(compaction) if compaction else _step_sections(step)
+    for position, (name, body) in enumerate(shown):
         yield from [Text()] if position or notes else ()
         yield from [_styled(name, "bold red" if name == "Error" else "bold")] if name else ()
         yield from body
@@ -194,23 +195,17 @@ def _item(step: Step, word: str, text: str) -> Text:
     return Text.assemble(_link(step), (f" {word} ", "yellow"), words, no_wrap=True)
 
 
-def _sections(step: Step) -> Iterator[tuple[str, Iterable[Text]]]:
-    if not isinstance(step, Task):
-        yield "", prose(step.text)
-        return
-    if thought := getattr(step, "thought", None):
-        yield "Thought", prose(thought)
-    if not isinstance(step, ActionStep):
-        yield "Request", prose(step.request)
-        if step.response:
-            yield "Response", prose(step.response)
-    else:
-        if step.tool_args:
-            yield "Request", _arguments(step)
-        if step.response is not None:
-            yield "Response", output(step.response or "(empty)", _language_read(step))
-    if step.error:
-        yield "Error", output(step.error)
+def _step_sections(step: Step) -> Iterator[tuple[str, Iterable[Text]]]:
+    for label, content in sections(step):
+        if isinstance(content, dict):
+            if content:
+                yield label, _arguments(content)
+        elif label == "Error":
+            yield label, output(content)
+        elif label == "Response" and isinstance(step, ActionStep):
+            yield label, output(content or "(empty)", _language_read(step))
+        elif content or label != "Response":
+            yield "" if label == "Text" else label, prose(content)
 
 
 def _language_read(call: ActionStep) -> str:
@@ -218,9 +213,8 @@ def _language_read(call: ActionStep) -> str:
     return languages.pop() if len(languages) == 1 else ""
 
 
-def _arguments(call: ActionStep) -> Iterator[Text]:
+def _arguments(args: dict[str, Any]) -> Iterator[Text]:
     """An edit's old and new text are shown as one diff."""
-    args = call.tool_args
     edits = list(tools.replacements(args))
     for name, value in args.items():
         if not (edits and name in _EDITED):

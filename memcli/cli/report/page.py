@@ -25,11 +25,12 @@ from memcli.calls.describe import gist
 from memcli.cli.output import one_line, safe
 from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, REPORTED_KINDS, EmbedderLoader, ReportFigures, total
+from memcli.cli.sections import sections
 from memcli.cli.views.compare import describe_saving
 from memcli.cli.views.usage import about_cost, band_name, format_cost
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
-from memcli.steps import ActionStep, Exchange, Outgoing, Step
+from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text.masking import anonymous, masked_title, redact, redact_json
 from memcli.text.shorten import clip, within_limit
 from memcli.text.units import format_age, format_tokens, plural
@@ -52,24 +53,22 @@ class Wording:
     def preview(self, step: Step, limit: int = 160) -> str:
         """What a step says or asks, on one line."""
         if isinstance(step, ActionStep):
-            arguments = self._cleaned(self._masked(step))
+            arguments = self._cleaned(self._masked(step.tool_args))
             return one_line(gist(ActionStep(step.tool_name, arguments)), limit)
         return self.line(step.text, limit)
 
-    def fields(self, step: Step) -> list[Field]:
-        """Every text of a step that is not empty."""
-        if not isinstance(step, Exchange):
-            return [("Text", self.whole(step.text))] if step.text else []
+    def fields(self, step: Step) -> Iterator[Field]:
+        """Every text of a step that is not empty. Each argument of a call is one."""
+        if task_id := getattr(step, "task_id", None):
+            yield "Task id", self.whole(task_id)
+        for label, content in sections(step):
+            if isinstance(content, dict):
+                yield from self._arguments(content)
+            elif content:
+                yield label, self.whole(content)
 
-        def own(*names: str) -> list[Field]:
-            found = ((name, getattr(step, name, None)) for name in names)
-            return [(name.replace("_", " "), self.whole(text)) for name, text in found if text]
-
-        asked = self._arguments(step) if isinstance(step, ActionStep) else own("task_id", "request")
-        return [*own("thought"), *asked, *own("response", "error")]
-
-    def _masked(self, call: ActionStep) -> Any:
-        return redact_json(call.tool_args) if self.masked else call.tool_args
+    def _masked(self, arguments: dict[str, Any]) -> Any:
+        return redact_json(arguments) if self.masked else arguments
 
     def _cleaned(self, value: Any) -> Any:
         """Every text in a JSON value made ready to show, before a preview cuts any."""
@@ -79,8 +78,8 @@ class Wording:
             return list(map(self._cleaned, value))
         return self.whole(value) if isinstance(value, str) else value
 
-    def _arguments(self, call: ActionStep) -> Iterator[Field]:
-        for name, value in self._masked(call).items():
+    def _arguments(self, arguments: dict[str, Any]) -> Iterator[Field]:
+        for name, value in self._masked(arguments).items():
             yield self.whole(name), self.whole(value if isinstance(value, str) else to_json(value))
 
     def _whole(self, text: str) -> str:
@@ -119,7 +118,7 @@ def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
             "tokens": figures.tokens(step),
             "links": links.get(number, {}),
             "preview": words.preview(step),
-            "fields": words.fields(step),
+            "fields": list(words.fields(step)),
         }
 
     return list(map(row, figures.steps, shown_states(figures.steps, reversed(figures.steps))))

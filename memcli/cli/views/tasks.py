@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,7 @@ from rich.text import Text
 
 from memcli.calls.describe import gist
 from memcli.cli.output import one_line, remark, write
+from memcli.cli.sections import sections
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.log.fold import LogState
 from memcli.log.window import Limits
@@ -204,29 +204,9 @@ def print_step(
         if fact:
             text, style = (fact, "") if isinstance(fact, str) else fact
             out.print(Text.assemble((f"{name:8} ", "dim"), (one_line(text), style)), soft_wrap=True)
-    for name, body in sections(step).items():
-        if body is not None:
-            out.print(Text(f"\n{name}", "bold red" if name == "Error" else "bold"))
-            write(out, body or "(empty)")
-
-
-def sections(step: Step) -> dict[str, str | None]:
-    if not isinstance(step, Task):
-        return {"Text": step.text}
-    request = _arguments(step.tool_args) if isinstance(step, ActionStep) else step.request
-    thought = getattr(step, "thought", None) or None
-    return {"Thought": thought, "Request": request, "Response": step.response, "Error": step.error}
-
-
-def _arguments(arguments: dict[str, Any]) -> str:
-    """One argument a line. A text of several lines keeps them, and needs no unescaping."""
-
-    def shown(value: Any) -> str:
-        if not isinstance(value, str):
-            return " " + json.dumps(value, ensure_ascii=False)
-        return "\n  " + value.replace("\n", "\n  ") if "\n" in value else " " + value
-
-    return "\n".join(f"{key}:{shown(value)}" for key, value in arguments.items())
+    for section in sections(step):
+        out.print(Text(f"\n{section.label}", "bold red" if section.label == "Error" else "bold"))
+        write(out, section.text or "(empty)")
 
 
 def _moment(moment: datetime | None, now: datetime | None) -> str | None:

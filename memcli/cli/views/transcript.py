@@ -15,8 +15,8 @@ from rich.text import Text
 from memcli.analysis.transcript import AGENT, CallEntry, Speech, TranscriptEntry, Undone
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, safe
+from memcli.cli.sections import Section, sections
 from memcli.cli.views.table import fit
-from memcli.cli.views.tasks import sections
 from memcli.steps import Step
 from memcli.text.units import plural
 
@@ -58,10 +58,14 @@ def _print_call(out: Console, call: CallEntry, full: bool) -> None:
     if not full:
         _line(out, Text(f"  └ {one_line(call.outcome)}", "red" if call.step.failed else "dim"))
         return
-    for name, body in sections(step).items():
-        if body and name != "Thought":
-            out.print(Text(f"  {name}", "red" if name == "Error" else "dim"))
-            _indented(out, body, "  │ ")
+    for section in _call_sections(step):
+        out.print(Text(f"  {section.label}", "red" if section.label == "Error" else "dim"))
+        _indented(out, section.text, "  │ ")
+
+
+def _call_sections(call: Step) -> list[Section]:
+    """The sections that are not empty. A thought is left out, as it is shown as speech."""
+    return [each for each in sections(call) if each.content and each.label != "Thought"]
 
 
 def _line(out: Console, text: Text) -> None:
@@ -113,8 +117,8 @@ def markdown(title: str, items: Iterable[TranscriptEntry]) -> Iterator[str]:
 def _call(call: CallEntry) -> str:
     step = call.step
     summary = f"{step.handle} {one_line(headline(step), 100)} → {one_line(call.outcome, 100)}"
-    named = ((name, body) for name, body in sections(step).items() if name != "Thought")
-    return _folded(summary, "\n".join(f"{name}\n\n{_fenced(body)}" for name, body in named if body))
+    body = "\n".join(f"{each.label}\n\n{_fenced(each.text)}" for each in _call_sections(step))
+    return _folded(summary, body)
 
 
 def _folded(summary: str, body: str) -> str:
