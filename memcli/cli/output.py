@@ -1,4 +1,4 @@
-"""Printing. Stored text passes through here, and stays text on any terminal."""
+"""Printing to the terminal. Stored text passes through here, so that it cannot control one."""
 
 from __future__ import annotations
 
@@ -31,15 +31,15 @@ _PAGER_PROMPT = "?e(END) .q to quit, Space for more, b to go back, / to search"
 _LESS = "-FRX " + " ".join(f"-P{length}{_PAGER_PROMPT}$" for length in "smM")
 
 
+def console(*, stderr: bool = False, **options: Any) -> Console:
+    """Make a console that never reads text as markup."""
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, **options)
+
+
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         self.quiet = True
         raise BrokenPipeError
-
-
-def console(*, stderr: bool = False, **options: Any) -> Console:
-    """A console that takes no text for markup."""
-    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, **options)
 
 
 def prepare_streams() -> None:
@@ -57,38 +57,44 @@ def prepare_streams() -> None:
 
 
 def safe(text: str) -> str:
-    """Text with colour codes dropped, and whatever else could steer a terminal spelled out."""
+    """Drop colour codes from a text, and escape whatever else could control a terminal."""
     plain = uncoloured(text, keep_cursor_codes=True).replace("\r\n", "\n")
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 
 def one_line(text: str, limit: int = 400) -> str:
-    """The start of a text, safe and on one line."""
+    """The start of a text, made safe and put on one line."""
     return shorten(" ".join(safe(text.lstrip()[: limit * 4 + 400]).split()), limit)
 
 
 def say(text: str | Text = "", style: str = "") -> None:
-    """A line of results."""
+    """Print a line of results."""
     console().print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=True)
 
 
 def remark(out: Console, text: str) -> None:
-    """A line of ours that explains the results above it."""
+    """Print a dim line that explains the results above it."""
     out.print(Text(text, "dim"))
 
 
 def notice(message: str) -> None:
+    """Print a warning or a hint to standard error."""
     console(stderr=True).print(Text(safe(message), "yellow"), soft_wrap=True)
 
 
 def complain(message: str) -> None:
+    """Print an error to standard error."""
     text = Text.assemble(("Error: ", "bold red"), safe(message))
     console(stderr=True).print(text, soft_wrap=True)
 
 
 def write(out: Console, text: str) -> None:
-    """A text of any size, for the terminal to wrap. Rich would take seconds over a megabyte."""
+    """Print a text of any size, unwrapped. Rich would take seconds over a megabyte."""
     out.file.write(safe(text).removesuffix("\n") + "\n")
+
+
+def print_json(value: Any) -> None:
+    print(to_strict_json(value, indent=2))
 
 
 def to_strict_json(value: Any, indent: int | None = None) -> str:
@@ -98,10 +104,6 @@ def to_strict_json(value: Any, indent: int | None = None) -> str:
         return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=indent)
 
 
-def print_json(value: Any) -> None:
-    print(to_strict_json(value, indent=2))
-
-
 def busy(doing: str) -> AbstractContextManager[object]:
     """Show a terminal that work is going on, and leave no trace of it."""
     return console(stderr=True).status(doing) if sys.stderr.isatty() else nullcontext()
@@ -109,7 +111,7 @@ def busy(doing: str) -> AbstractContextManager[object]:
 
 @contextmanager
 def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
-    """As `busy`, with a bar. It gives a function to call with each amount that is done."""
+    """Show a progress bar on a terminal. Yields a function to call with each amount done."""
     from rich.progress import Progress, TimeElapsedColumn
 
     *columns, _ = Progress.get_default_columns()
@@ -127,7 +129,7 @@ def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def paged() -> Iterator[Console]:
-    """A console whose output goes to a pager, if it is for a terminal and too long for it."""
+    """Yield a console whose output goes to a pager, if it is too long for the terminal."""
     screen = console()
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
         yield screen
@@ -152,11 +154,11 @@ def _fits(text: str, screen: Console) -> bool:
 
 
 def _page(text: str) -> None:
-    """Through the user's pager. Their own options for `less` come last, so that those hold."""
+    """Show a text in the user's pager. Their own options for `less` override ours."""
     import pydoc
 
-    own = os.environ.get("LESS", "")
-    if not own.startswith(_LESS):
-        os.environ["LESS"] = f"{_LESS} {own}"
+    users_options = os.environ.get("LESS", "")
+    if not users_options.startswith(_LESS):
+        os.environ["LESS"] = f"{_LESS} {users_options}"
     os.environ.setdefault("MORE", "-d")  # Its own prompt that names the keys.
     pydoc.pager(text)

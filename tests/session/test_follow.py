@@ -19,7 +19,7 @@ def test_a_missing_file_is_reported_once_and_read_when_it_is_back(db, tmp_path):
     path, warnings = grow(tmp_path / "run.jsonl", 1), []
     follower = FileFollower(warnings.append)
     with closing(Catalog(db)) as catalog:
-        import_file(catalog, path, Options())
+        import_file(catalog, path, Options(), reread=True)
         path.unlink()
         for _ in range(2):
             with follower.attempt():

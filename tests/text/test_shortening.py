@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 from rich.cells import cell_len
 
-from memcli.cli.views.table import fit
+from memcli.cli.views.table import fit_width
 from memcli.text.shorten import shorten
 from memcli.text.units import format_age
 
@@ -28,8 +28,8 @@ def test_whatever_is_cut_fits_its_width():
     for _ in range(2000):
         text = "".join(chance.choices(["a", "bc", "/", "/", " ", "部", "…", "e\u0301"], k=30))
         width = chance.randint(1, 50)
-        assert cell_len(fit(text, width)) <= width
-        assert (fit(text, width) == text) == (cell_len(text) <= width)
+        assert cell_len(fit_width(text, width)) <= width
+        assert (fit_width(text, width) == text) == (cell_len(text) <= width)
 
 
 def test_an_age_has_its_two_largest_units():

@@ -13,7 +13,7 @@ from textual.widgets import DataTable, Input
 
 from memcli.cli.browser.widgets import KeyHints, StatusBar, heading, in_background, reporting
 from memcli.cli.output import one_line
-from memcli.cli.views.table import fit
+from memcli.cli.views.table import fit_width
 from memcli.session import listing
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.text.shorten import shorten, without_middle
@@ -128,7 +128,7 @@ def _widths(screen: int) -> dict[str, int]:
 
 
 def _cell(column: str, text: Text, width: int) -> Text:
-    text.plain = fit(text.plain, width, without_middle if column == "Session" else shorten)
+    text.plain = fit_width(text.plain, width, without_middle if column == "Session" else shorten)
     text.align("right" if column in _NUMBERS else "left", width)
     return text
 

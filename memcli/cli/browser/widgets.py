@@ -23,7 +23,7 @@ from textual.widget import Widget
 from textual.widgets import Input
 
 from memcli.cli.output import one_line
-from memcli.cli.views.table import fit
+from memcli.cli.views.table import fit_width
 from memcli.errors import MemcliError
 
 
@@ -52,7 +52,7 @@ def spread(left: Text, right: Text, width: int) -> Text:
 def fitted(text: Text, width: int) -> Text:
     """In at most `width` cells. A path keeps its file name."""
     text = text.copy()
-    text.plain = fit(text.plain, width)
+    text.plain = fit_width(text.plain, width)
     return text
 
 

@@ -88,8 +88,8 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Import a trace, play it through the rolling memory, and make it the current session."""
+    from memcli.cli.views.imports import import_json, report_problems
     from memcli.cli.views.replay import play_session
-    from memcli.cli.views.sessions import import_json, report_problems
     from memcli.session.imports import Imported, Options
 
     limits = given_limits(max_size, max_age)
@@ -190,13 +190,13 @@ def import_paths(
 ) -> None:
     """Import traces: with no path, those of your coding agents. It adds only what is new."""
     from memcli.cli.files import trace_source
-    from memcli.cli.views import sessions as import_views
+    from memcli.cli.views import imports as import_views
     from memcli.session import imports
     from memcli.session import imports as importer
     from memcli.traces import check_format
 
     walked = importer.Imported()
-    files: list[Path | BinaryIO] = [] if paths else [*import_views.discovered()]
+    files: list[Path | BinaryIO] = [] if paths else [*import_views.discover_traces()]
     for source in map(trace_source, dict.fromkeys(paths or ())):
         files += (
             imports.files_under(source, env.catalog, walked.skipped)
@@ -225,6 +225,6 @@ def import_paths(
     if as_json:
         print_json(import_views.import_json(env, results))
     else:
-        import_views.summarise(env, results[1:])
+        import_views.print_summary(env, results[1:])
     if strict and refused:
         raise typer.Exit(1)

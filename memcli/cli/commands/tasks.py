@@ -71,7 +71,7 @@ def memory(
 def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
     """A terminal is redrawn. A pipe gets a table, or a line of JSON, for each change."""
     redraw = sys.stdout.isatty() and not as_json
-    for held in live.changes(env, ask_peers=ask_peers and kind != "tool", redraw=redraw):
+    for held in live.watch(env, ask_peers=ask_peers and kind != "tool", redraw=redraw):
         if as_json:
             print(to_strict_json([views.task_json(task) for task in of_kind(held, kind)]))
             continue

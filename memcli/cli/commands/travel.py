@@ -77,7 +77,7 @@ def diff(
     For an imported trace, the default policy is recorded: the context that the agent really had.
     """
     from memcli.analysis.diff import Snapshot, changes_between
-    from memcli.cli.views import replay as view
+    from memcli.cli.views import diff as view
 
     here = env.existing().info().steps
     if policy is None and budget is None and env.session.info().imported:
@@ -121,7 +121,7 @@ def _step_named(env: Env, place: str) -> int | None:
 
 
 def _move(env: Env, number: int | None) -> None:
-    from memcli.cli.views.replay import print_place
+    from memcli.cli.views.diff import print_place
 
     last = env.present.info().steps
     step = env.present.get(f"step-{number}") if number else None

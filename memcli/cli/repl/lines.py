@@ -1,4 +1,4 @@
-"""From a line of the REPL to a command's arguments."""
+"""Parsing a line of the REPL into a command and its arguments."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from memcli.cli.app import registry
 from memcli.errors import InvalidError
 
 OWN_COMMANDS = {"help": "List the commands, or explain one.", "quit": "Leave. So does Ctrl-D."}
-
 _ALIASES = {"exit": "quit", "q": "quit", "?": "help", "h": "help"}
 _OPTIONS_FIRST = {"remote"}
-"""What these send is prose for someone else, which may well end in `--json`."""
+"""Commands that take no options after their text, as a message may well end in `--json`."""
+
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 
 
 def commands() -> dict[str, Any]:
+    """The command line's commands that the REPL offers, by name."""
     return {name: each for name, each in registry().commands.items() if name != "repl"}
 
 
@@ -46,6 +47,13 @@ def options_of(command: Any) -> dict[str, Any]:
 
 def arguments_of(command: Any) -> list[Any]:
     return [each for each in command.params if each.param_type_name == "argument"]
+
+
+def usage_of(argument: Any) -> str:
+    """An argument as help writes it: `ID...` for many, and `[ID]` if it may be left out."""
+    takes_many = argument.nargs < 0 and argument.metavar != "TEXT"
+    name = f"{argument.metavar}..." if takes_many else argument.metavar
+    return str(name if argument.required else f"[{name}]")
 
 
 def split_arguments(command: Any, rest: str) -> list[str]:
@@ -75,6 +83,7 @@ def split_arguments(command: Any, rest: str) -> list[str]:
 
 
 def _past_options(words: Sequence[re.Match[str]], at: int, options: dict[str, Any]) -> int:
+    """The index of the first word from `at` on that is neither an option nor its value."""
     while at < len(words):
         name, has_value, _ = words[at][0].partition("=")
         if name not in options:
@@ -88,9 +97,3 @@ def _shell_words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise InvalidError(f"This line cannot be split into words: {str(error).lower()}.") from None
-
-
-def usage_of(argument: Any) -> str:
-    """An argument as help writes it: `ID...` for many, and `[ID]` if it may be left out."""
-    name = argument.metavar + "..." * (argument.nargs < 0 and argument.metavar != "TEXT")
-    return str(name if argument.required else f"[{name}]")

@@ -24,48 +24,12 @@ from memcli.cli.repl.lines import (
 from memcli.cli.views.table import print_wrapped
 from memcli.errors import MemcliError
 
-_GLUE = "\N{NO-BREAK SPACE}"
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 _NARROWEST = 24
 
 
-def print_overview() -> None:
-    panels, out = _panels(), console()
-    indent = max(map(len, panels)) + 2
-    for panel, usages in panels.items():
-        words = "  ".join(usage.replace(" ", _GLUE) for usage in usages)
-        lines = textwrap.wrap(words, max(out.width - indent, _NARROWEST), break_on_hyphens=False)
-        listed = Text(f"\n{' ' * indent}".join(lines).replace(_GLUE, " "))
-        listed.highlight_regex(r":\w+", "cyan")
-        say(Text.assemble((panel.ljust(indent), "bold"), listed))
-    say("\nStart with :import, then :sessions. :goto STEP shows the session as it was.", "dim")
-    say(":help NAME explains a command, and :help all says what each one does.", "dim")
-
-
-def print_every_command() -> None:
-    rows: list[tuple[Text, str]] = []
-    for panel, usages in _panels().items():
-        rows.append((Text(panel, "bold"), ""))
-        rows += ((Text(f" {usage}", "cyan"), sentence) for usage, sentence in usages.items())
-    with paged() as out:
-        print_wrapped(out, rows)
-
-
-def _panels() -> dict[str, dict[str, str]]:
-    """By subject: how each command is typed, and the first sentence of its help."""
-    panels: dict[str, dict[str, str]] = defaultdict(dict)
-    for name, each in commands().items():
-        usage = " ".join([f":{name}", *map(usage_of, arguments_of(each))])
-        # Alternatives, as in [SESSION|FILE]..., would widen the column for every row.
-        panels[each.rich_help_panel][re.sub(r"\w+\|", "", usage)] = _first_sentence(each.help)
-    panels["REPL"] = {f":{name}": _first_sentence(text) for name, text in OWN_COMMANDS.items()}
-    return panels
-
-
-def _first_sentence(text: str) -> str:
-    return text.split("\n")[0].split(". ")[0].rstrip(".")
-
-
 def run_repl(env: Env) -> None:
+    """Run commands from the terminal or a pipe, until `:quit` or the end of input."""
     shell = Shell(
         env.path, encoding=env.encoding, current=env.present.name, cursor=env.shell.cursor
     )
@@ -109,8 +73,45 @@ def _run_line(line: str, shell: Shell) -> bool:
 
 def _help(topic: str, shell: Shell) -> None:
     if topic.lower() == "all":
-        print_every_command()
+        _print_every_command()
     elif topic and (name := command_name(topic)) not in OWN_COMMANDS:
         run([name, "--help"], shell, configured=True)
     else:
-        print_overview()
+        _print_overview()
+
+
+def _print_overview() -> None:
+    groups, out = _help_groups(), console()
+    indent = max(map(len, groups)) + 2
+    for group, usages in groups.items():
+        words = "  ".join(usage.replace(" ", _NO_BREAK) for usage in usages)
+        lines = textwrap.wrap(words, max(out.width - indent, _NARROWEST), break_on_hyphens=False)
+        listed = Text(f"\n{' ' * indent}".join(lines).replace(_NO_BREAK, " "))
+        listed.highlight_regex(r":\w+", "cyan")
+        say(Text.assemble((group.ljust(indent), "bold"), listed))
+    say("\nStart with :import, then :sessions. :goto STEP shows the session as it was.", "dim")
+    say(":help NAME explains a command, and :help all says what each one does.", "dim")
+
+
+def _print_every_command() -> None:
+    rows: list[tuple[Text, str]] = []
+    for group, usages in _help_groups().items():
+        rows.append((Text(group, "bold"), ""))
+        rows += ((Text(f" {usage}", "cyan"), sentence) for usage, sentence in usages.items())
+    with paged() as out:
+        print_wrapped(out, rows)
+
+
+def _help_groups() -> dict[str, dict[str, str]]:
+    """For each group of commands, each one's usage and the first sentence of its help."""
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, each in commands().items():
+        usage = " ".join([f":{name}", *map(usage_of, arguments_of(each))])
+        # Alternatives, as in [SESSION|FILE]..., would widen the column for every row.
+        groups[each.rich_help_panel][re.sub(r"\w+\|", "", usage)] = _first_sentence(each.help)
+    groups["REPL"] = {f":{name}": _first_sentence(text) for name, text in OWN_COMMANDS.items()}
+    return groups
+
+
+def _first_sentence(text: str) -> str:
+    return text.split("\n")[0].split(". ")[0].rstrip(".")

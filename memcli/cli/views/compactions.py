@@ -11,7 +11,7 @@ from rich.text import Text
 from memcli.analysis.compactions import Compaction, Loss
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, remark, write
-from memcli.cli.views.table import Cell, Column, fit, print_table
+from memcli.cli.views.table import Cell, Column, fit_width, print_table
 from memcli.text.units import plural
 
 _SUMMARY_LINES, _ROWS = 6, 8
@@ -75,7 +75,9 @@ def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
     elif full:
         write(out, "\n".join(f"│ {line}" for line in lines))
     else:
-        write(out, "\n".join(fit(f"│ {one_line(s)}", out.width) for s in lines[:_SUMMARY_LINES]))
+        write(
+            out, "\n".join(fit_width(f"│ {one_line(s)}", out.width) for s in lines[:_SUMMARY_LINES])
+        )
         if more := lines[_SUMMARY_LINES:]:
             remark(out, f"│ … and {plural(len(more), 'more line')}")
 

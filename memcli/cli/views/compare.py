@@ -14,7 +14,7 @@ from rich.text import Text
 from memcli.analysis.compare import AS_IT_RAN, ENOUGH_JUDGED, Comparison, Prices, Score, best
 from memcli.analysis.forgetting import KINDS
 from memcli.cli.output import one_line, safe, write
-from memcli.cli.views.table import Cell, Column, fit, print_table
+from memcli.cli.views.table import Cell, Column, fit_width, print_table
 from memcli.text.units import format_tokens, plural
 
 _BAR = 14
@@ -213,7 +213,7 @@ def _print_misses(out: Console, score: Score, *, named: bool) -> None:
         lines += [f"  {one_line(need)}" for need in miss.lacked[:_LACKS_SHOWN]]
         if len(miss.lacked) > _LACKS_SHOWN:
             lines.append(f"  and {len(miss.lacked) - _LACKS_SHOWN} more")
-        out.print(Text("\n".join(fit(f"  {line}", out.width) for line in lines)))
+        out.print(Text("\n".join(fit_width(f"  {line}", out.width) for line in lines)))
 
 
 def _short(budget: int) -> str:

@@ -14,7 +14,7 @@ from memcli.analysis.links import Link
 from memcli.analysis.repeats import WASTEFUL, Repeat, gathered, tally, waste
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, write
-from memcli.cli.views.table import Cell, Column, fit, print_table, print_wrapped
+from memcli.cli.views.table import Cell, Column, fit_width, print_table, print_wrapped
 from memcli.steps import Outgoing
 from memcli.text.units import plural
 
@@ -85,7 +85,7 @@ def link_tree(root: Outgoing, links: Sequence[Link], depth: int) -> Node:
 
 def print_tree(out: Console, tree: Node) -> None:
     lines = [_call(tree), *(list(_branches(tree, "")) or ["No call is linked to it."])]
-    write(out, "\n".join(fit(line, out.width) for line in lines))
+    write(out, "\n".join(fit_width(line, out.width) for line in lines))
 
 
 def _rows(found: Sequence[tuple[str, Repeat]]) -> Iterator[list[Cell]]:

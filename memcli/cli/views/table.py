@@ -1,4 +1,4 @@
-"""Tables of one line a row, which stay quick at a hundred thousand rows."""
+"""Laying out text for a terminal. Tables stay quick at a hundred thousand rows."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _ROWS_AT_ONCE = 500
 
 @dataclass(frozen=True)
 class Column:
+    """A table's column: its heading, its greatest width, and how its cells are set."""
+
     heading: str
     widest: int = 200
     right: bool = False
@@ -36,6 +38,7 @@ class Column:
 
 
 def print_table(out: Console, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]) -> None:
+    """Print a table with one line for each row. Cells are cut to fit."""
     cells = [[(column.heading, "bold") for column in columns]]
     limits = [_LONGEST_NAME if column.names else out.width for column in columns]
     cells += [[_cell(cell, n) for cell, n in zip(row, limits, strict=True)] for row in rows]
@@ -53,7 +56,7 @@ def print_table(out: Console, columns: Sequence[Column], rows: Iterable[Sequence
 
 
 def print_wrapped(out: Console, rows: Iterable[tuple[Text, str]]) -> None:
-    """A few labelled sentences, each wrapped beside its label and never cut."""
+    """Print labelled sentences, each wrapped beside its label and never cut."""
     listed = list(rows)
     indent = max((label.cell_len for label, _ in listed), default=0) + len(_GAP)
     for label, sentence in listed:
@@ -62,8 +65,14 @@ def print_wrapped(out: Console, rows: Iterable[tuple[Text, str]]) -> None:
         out.print(label + padding + f"\n{' ' * indent}".join(lines), soft_wrap=True)
 
 
-def fit(text: str, width: int, cut: Callable[[str, int], str] = shorten) -> str:
-    """A text in at most `width` cells, of which a character may take two."""
+def print_line(out: Console, line: Text) -> None:
+    """Print a text on one line, cut to the width of the screen."""
+    line.plain = fit_width(line.plain, out.width)
+    out.print(line, soft_wrap=True)
+
+
+def fit_width(text: str, width: int, cut: Callable[[str, int], str] = shorten) -> str:
+    """Cut a text to at most `width` terminal cells. A character may take two."""
     shown, limit = text, width
     while (over := cell_len(shown) - max(width, 1)) > 0:
         shown = cut(text, limit := min(limit, len(shown) - (over + 1) // 2))
@@ -80,7 +89,7 @@ def _line(
 ) -> Iterator[Segment]:
     pending = ""  # Padding is written only where something follows it.
     for (text, style), column, width in zip(row, columns, widths, strict=True):
-        shown = fit(text, width, without_middle if column.names else shorten)
+        shown = fit_width(text, width, without_middle if column.names else shorten)
         padding = " " * (width - cell_len(shown))
         pending += padding if column.right else ""
         if shown:
