@@ -1,1 +1,1 @@
-"""Providers' message shapes to steps and back, for readers and adapters alike. No I/O."""
+"""Providers' messages, calls, results and token counts, to steps and back. It does no I/O."""

@@ -1,7 +1,4 @@
-"""What an A2A peer has said about one request, folded into a state and a text.
-
-It takes the JSON of protocol versions 0.1, 0.3 and 1.0.
-"""
+"""Reading what an A2A peer says about one request, in protocol versions 0.1, 0.3 and 1.0."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ from memcli.messages.tool_calls import state_of
 from memcli.values import State, as_text
 
 WAITING_STATES = frozenset({"input-required", "auth-required"})
-"""The peer does no more until it hears from us."""
+"""The states in which the peer does no more until it gets another message."""
 _FAILURES = ("failed", "rejected")
 
 _Chunks = list[list[Json]]
@@ -21,63 +18,63 @@ _Chunks = list[list[Json]]
 
 
 class PeerReply:
-    """The sum of the events taken so far. Its state is `unknown` until one says otherwise."""
+    """A peer's answer so far, built from its events. Its state starts as `unknown`."""
 
     def __init__(self) -> None:
         self.task_id: str | None = None
         self.context_id: str | None = None
         self.state: State = "unknown"
         self._artifacts: dict[str, _Chunks] = {}
-        self._remark = ""
+        self._status_text = ""
         self._progress = ""  # What it last said while working, which may be all the answer.
 
     @property
     def response(self) -> str | None:
-        """The artifacts, followed by the peer's question if it has one; else its latest remark."""
+        """The artifacts, and then the peer's question if it has one. Else its latest status."""
         texts = [_artifact_text(chunks) for chunks in self._artifacts.values()]
-        remark = "" if self.state in _FAILURES else self._remark
+        status_text = "" if self.state in _FAILURES else self._status_text
         if self.state in WAITING_STATES or not any(texts):
-            texts.append(remark or self._progress)
+            texts.append(status_text or self._progress)
         return "\n".join(filter(None, texts)) or ("" if self.state == "completed" else None)
 
     @property
     def error(self) -> str | None:
         """The reason that the peer gave for a failed or rejected task."""
-        return self._remark or None if self.state in _FAILURES else None
+        return self._status_text or None if self.state in _FAILURES else None
 
     def take_news(self, news: Json) -> None:
         """Fold in a task, a status update or an artifact update."""
         self._take_ids(first(news, "taskId", "id"), news)
         if isinstance(status := news.get("status"), dict):
             self.state = state_of(status.get("state")) or "unknown"
-            self._take_remark(dig(status, "message", "parts"))
+            self._take_status_text(dig(status, "message", "parts"))
         self._take_artifacts(news)
         # Some peers leave their answer in the history alone.
         for last in objects(news.get("history"))[-1:]:
             if self.state == "completed" and is_from("agent", last):
-                self._remark = self._remark or parts_text(last.get("parts"))
+                self._status_text = self._status_text or parts_text(last.get("parts"))
 
     def take_message(self, message: Json) -> None:
-        """A message that belongs to no task is a completed answer."""
+        """Fold in a message. One that belongs to no task is a completed answer."""
         if self.state == "unknown":
             self.state = "completed"
         self._take_ids(message.get("taskId"), message)
-        self._take_remark(message.get("parts"))
+        self._take_status_text(message.get("parts"))
 
     def fail(self, reason: str) -> None:
-        self.state, self._remark = "failed", reason
+        self.state, self._status_text = "failed", reason
 
     def _take_ids(self, task_id: object, event: Json) -> None:
         self.task_id = ident(task_id) or self.task_id
         self.context_id = ident(first(event, "contextId", "sessionId")) or self.context_id
 
-    def _take_remark(self, parts: Any) -> None:
-        self._remark = parts_text(parts)
-        if self._remark and self.state not in _FAILURES:
-            self._progress = "" if self.state in WAITING_STATES else self._remark
+    def _take_status_text(self, parts: Any) -> None:
+        self._status_text = parts_text(parts)
+        if self._status_text and self.state not in _FAILURES:
+            self._progress = "" if self.state in WAITING_STATES else self._status_text
 
     def _take_artifacts(self, news: Json) -> None:
-        """A task lists all of them afresh, and an update brings one chunk."""
+        """Fold in artifacts. A task lists all of them afresh, and an update brings one chunk."""
         if whole := objects(news.get("artifacts")):
             streamed, self._artifacts = self._artifacts, {}
             for position, artifact in enumerate(whole):
@@ -94,7 +91,7 @@ class PeerReply:
 
 
 def _as_streamed(parts: list[Json], seen: _Chunks) -> _Chunks:
-    """A task lists a stream's chunks as plain parts. Those that we saw arrive stay chunks."""
+    """Group a task's parts into the chunks in which they were seen to arrive."""
     start = list(chain.from_iterable(seen))
     if len(seen) > 1 and parts[: len(start)] == start:
         return [*seen, *([part] for part in parts[len(start) :])]
@@ -102,7 +99,7 @@ def _as_streamed(parts: list[Json], seen: _Chunks) -> _Chunks:
 
 
 def _artifact_text(chunks: _Chunks) -> str:
-    """Text runs on from chunk to chunk, since a stream cuts it anywhere."""
+    """An artifact's text. Chunks are joined without a gap, since a stream cuts text anywhere."""
     pieces = [piece for parts in chunks for piece in _pieces(parts)]
     groups = groupby(pieces, key=lambda piece: piece[0])
     lines = (("" if is_text else "\n").join(text for _, text in group) for is_text, group in groups)
@@ -118,9 +115,9 @@ def _pieces(parts: list[Json]) -> list[tuple[bool, str]]:
 
 
 def _joined(parts: list[Json]) -> str:
-    """Text parts that came together: a line each, unless there is space between them already.
+    """Join text parts that came together, one a line unless there is space between them.
 
-    Where most have, they are the words of a stream that the peer has stored, and all run on.
+    If most have space between them, they are the words of a stored stream, and all run on.
     """
     texts = list(filter(None, map(part_text, parts)))
     seams = [before[-1] + after[0] for before, after in pairwise(texts)]
@@ -131,11 +128,12 @@ def _joined(parts: list[Json]) -> str:
 
 
 def unwrapped(event: Json) -> Any:
-    """Version 1.0 puts under a key what earlier ones sent bare."""
+    """The task or update in an event. Version 1.0 wraps what earlier versions sent bare."""
     return first(event, "task", "statusUpdate", "artifactUpdate") or event
 
 
 def is_from(role: str, message: Json) -> bool:
+    """Whether a message has this role, `user` or `agent`."""
     return word(message.get("role")).endswith(role)  # version 1.0 writes ROLE_USER
 
 
@@ -146,18 +144,18 @@ def with_follow_up(extra: Json | None, question: str | None, reply: str) -> Json
 
 
 def follow_ups(extra: Json | None) -> list[tuple[Any, Any]]:
-    """Each later message to a task, after what the peer had said by then."""
+    """Each later message to a task, as a pair of the peer's question and the reply."""
     later = objects((extra or {}).get("follow_ups"))
     return [(each.get("question"), each.get("reply")) for each in later]
 
 
 def parts_text(parts: Any) -> str:
-    """A message's parts, one a line."""
+    """The text of a message's parts, one a line."""
     return "\n".join(filter(None, map(part_text, objects(parts))))
 
 
 def part_text(part: Json) -> str:
-    """Text as it is, data as JSON, and a file by its name, type and address or size."""
+    """A part as text: data as JSON, and a file by its name, type and address or size."""
     if "text" in part or "data" in part:
         return as_text(first(part, "text", "data"))
     file = part["file"] if isinstance(part.get("file"), dict) else part

@@ -17,26 +17,28 @@ _MEDIA_TYPES = {
 }
 _KNOWN_TYPES = TEXT_TYPES.union(_MEDIA_TYPES)
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-"""Those that both OpenAI and Anthropic read."""
+"""The image types that both OpenAI and Anthropic read."""
 _PDF = "application/pdf"
 MEDIA_TOKENS = 1600
 """What an image or a file is taken to cost: about the most that providers charge for an image."""
 
 
 WEIGHT = "memcli_weight"
-"""In the `extra` of a step that stands for a caller's message: the tokens of what is no text."""
+"""The key in a step's `extra` for the tokens of its message's images and other non-text blocks."""
 
 BRIEF_START = "This is memcli's brief of what came before the last compaction."
+"""The first sentence of a brief. It shows that a hook wrote the text, and not the user."""
 
-_KINDS = ("images", "files")
+_MEDIA_KINDS = ("images", "files")
 
 
 def text_of(content: Any) -> str:
+    """The text of a message's content, without its images and files."""
     return "\n".join(split_content(content)[0])
 
 
 def split_content(content: Any) -> tuple[list[str], Json | None]:
-    """The texts, and the `extra` that carries images and files. Other data is given as JSON."""
+    """Split content into its texts and an `extra` with its media. Other data becomes JSON text."""
     if isinstance(content, str):
         return [content], None
     blocks = listed(content)
@@ -60,7 +62,7 @@ def _is_block(value: Any) -> bool:
 
 
 def as_blocks(content: Any) -> Any:
-    """A user turn's content, in whose list a bare string is a text block."""
+    """The content with each bare string in its list made a text block."""
     if not isinstance(content, list):
         return content
     return [each if isinstance(each, dict) else {"type": "text", "text": each} for each in content]
@@ -74,12 +76,12 @@ def unknown_blocks(content: Any) -> Iterator[str]:
 
 
 def block_kind(block: Json) -> str:
-    """Its name among the things that are not known: by its type, or else by its first key."""
+    """The name under which an unknown block is reported: its type, or else its first key."""
     return f"{word(block.get('type')) or next(iter(block), 'empty')} block"
 
 
 def media_kind(block: Any) -> str | None:
-    """`images` or `files`, if a block's type is that of one."""
+    """`images` or `files` for a block of such a type, and otherwise None."""
     return _MEDIA_TYPES.get(word(block.get("type"))) if isinstance(block, dict) else None
 
 
@@ -97,25 +99,31 @@ def media_of(step: Step) -> list[Json]:
     """The images and files that came with a task, a result or another speaker's message."""
     if not step.extra or not (isinstance(step, Exchange) or getattr(step, "speaker", None)):
         return []
-    lists = (blocks for kind in _KINDS if isinstance(blocks := step.extra.get(kind), list))
+    lists = (blocks for kind in _MEDIA_KINDS if isinstance(blocks := step.extra.get(kind), list))
     return [block for blocks in lists for block in blocks if media_kind(block)]
 
 
 def without_media(step: Step, *, marked: bool = False) -> Step:
-    """If `marked`, each image or file leaves an empty block, which is sent as a placeholder."""
+    """A copy of a step without its images and files.
+
+    If `marked`, each leaves an empty block, which is sent as a placeholder.
+    """
     if not (blocks := media_of(step)):
         return step.unchecked_copy(extra=None) if WEIGHT in step.extras else step
     empty = [{"type": block["type"]} for block in blocks if marked]
     return step.unchecked_copy(extra=step.extras | {"images": empty, "files": []})
 
 
-def content(
+def with_media(
     text: str,
     media: list[Json],
     convert: Callable[[Json], Json | None] = lambda block: None,
     text_type: str = "text",
 ) -> str | list[Json]:
-    """A text with its media: as blocks if any converts, and with a placeholder for each other."""
+    """The content for a text and its media, in the shape that `convert` gives.
+
+    Each block that cannot be converted becomes a placeholder in the text.
+    """
     if not media:
         return text
     converted = [(block, convert(block)) for block in media]
@@ -127,13 +135,15 @@ def content(
 
 
 def placeholder(block: Json) -> str:
+    """The text that is sent in place of an image or a file."""
     return "[image not shown]" if media_kind(block) == "images" else "[file not shown]"
 
 
 def for_chat(block: Json) -> Json | None:
+    """A media block in the shape of Chat Completions, or None if it cannot be sent there."""
     kind = block["type"]
     if kind in ("image_url", "file", "input_audio") and isinstance(block.get(kind), dict):
-        return _as_it_is(block)
+        return _without_cache_mark(block)
     if (source := _source(block)) is None:
         return None
     if source.is_image:
@@ -143,8 +153,9 @@ def for_chat(block: Json) -> Json | None:
 
 
 def for_responses(block: Json) -> Json | None:
+    """A media block in the shape of the Responses API, or None if it cannot be sent there."""
     if block["type"] in ("input_image", "input_file") and is_media(block):
-        return _as_it_is(block)
+        return _without_cache_mark(block)
     if (source := _source(block)) is None:
         return None
     if source.is_image:
@@ -155,8 +166,9 @@ def for_responses(block: Json) -> Json | None:
 
 
 def for_anthropic(block: Json) -> Json | None:
+    """A media block in Anthropic's shape, or None if it cannot be sent there."""
     if block["type"] in ("image", "document") and dig(block, "source", "type"):
-        return _as_it_is(block)
+        return _without_cache_mark(block)
     if (source := _source(block)) is None:
         return None
     held = {"type": "url", "url": source.url}
@@ -166,7 +178,7 @@ def for_anthropic(block: Json) -> Json | None:
     return {"type": "image" if source.is_image else "document", "source": held}
 
 
-def _as_it_is(block: Json) -> Json:
+def _without_cache_mark(block: Json) -> Json:
     # A cache mark belongs to the request that it was made for, and only four are allowed.
     return {key: value for key, value in block.items() if key != "cache_control"}
 
@@ -183,10 +195,10 @@ class _Source(NamedTuple):
 
 
 def _source(block: Json) -> _Source | None:
-    """What a block holds, whoever wrote it; None unless every provider reads that type."""
+    """Where a block's data is, in any provider's shape. None unless all providers read its type."""
     inner = first(block, "source", "image_url", "file")
     fields = block | (inner if isinstance(inner, dict) else {"url": inner} if inner else {})
-    url = first(fields, "url", "file_url", "file_data") or _only(fields.get("image_urls"))
+    url = first(fields, "url", "file_url", "file_data") or _first_url(fields.get("image_urls"))
     if data := first(fields, "data", "base64"):
         url = f"data:{first(fields, 'media_type', 'mime_type', 'mimeType')};base64,{data}"
     if not isinstance(url, str):
@@ -198,5 +210,5 @@ def _source(block: Json) -> _Source | None:
     return _Source(is_image, url, name) if is_web or url.startswith(inline) else None
 
 
-def _only(urls: Any) -> Any:
+def _first_url(urls: Any) -> Any:
     return urls[0] if isinstance(urls, list) and urls else None

@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 Json = dict[str, Any]
 
-# Readers take a record's shape for granted. These are what a wrong shape raises.
+# Readers assume that a record has the right shape. A wrong shape raises one of these.
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
@@ -23,6 +23,7 @@ class Fields(Json):
     """
 
     def _spelling(self, key: str) -> str:
+        """The key as this object spells it."""
         if super().__contains__(key):
             return key
         folded = _fold(key)
@@ -44,7 +45,7 @@ def _fold(key: str) -> str:
 
 
 def loose(value: Any) -> Any:
-    """An object as `Fields`, a list with its objects so, and anything else as it is."""
+    """Wrap an object, or the objects in a list, as `Fields`. Anything else is returned as it is."""
     if type(value) is dict:
         return Fields(value)
     if type(value) is list:
@@ -53,7 +54,7 @@ def loose(value: Any) -> Any:
 
 
 def word(value: object) -> str:
-    """A type, role or status in lower case; "" for what is not text."""
+    """A type, role or status in lower case, or "" if the value is not text."""
     if not isinstance(value, str):
         return ""
     return _known_word(value) if len(value) < 40 else _word(value)
@@ -96,17 +97,17 @@ def dig(value: Any, *keys: str) -> Any:
 
 
 def objects(value: Any) -> list[Json]:
-    """The objects in a list; none in anything else. For detection, which must not raise."""
+    """The objects in a list, or none if the value is no list. It never raises."""
     return [item for item in loose(value) if isinstance(item, dict)] if type(value) is list else []
 
 
 def listed(value: Any) -> list[Any]:
-    """A list as it is, None as no items, and a lone item as a list of one."""
+    """The value as a list: None gives no items, and a lone item a list of one."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def embedded(value: Any) -> Json:
-    """The object that a value is, or that it holds as JSON text; else an empty one."""
+    """The object that a value is, or that it holds as JSON text. Otherwise an empty object."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         try:
             value = json.loads(value)
@@ -116,6 +117,6 @@ def embedded(value: Any) -> Json:
 
 
 def tagged(text: str, tag: str) -> str | None:
-    """What stands between the first `<tag>` and the last `</tag>`."""
+    """The text between the first `<tag>` and the last `</tag>`, or None."""
     inner, closed, _ = text.partition(f"<{tag}>")[2].rpartition(f"</{tag}>")
     return inner if closed else None

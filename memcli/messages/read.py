@@ -1,4 +1,9 @@
-"""Reading a caller's messages and a provider's replies into steps."""
+"""Reading the messages that a caller passes to `fit`, and the replies of providers.
+
+`MessageReader` checks each message, wraps it as a `Message`, and gathers those into a
+`MessageGroup` for each turn, which has the turn's steps. Unlike the readers of trace files, it
+refuses what is malformed.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +48,7 @@ _ROLES: dict[str, Role] = {
     "tool": "result",
     "function": "result",
 }
-_NOT_READ = frozenset(
+_UNCOUNTED_FIELDS = frozenset(
     {
         *("role", "type", "status", "id", "call_id", "tool_call_id", "tool_use_id"),
         *("signature", "encrypted_content", "extra_content", "provider_data"),
@@ -54,16 +59,40 @@ _NOT_READ = frozenset(
 """The fields whose text no model reads."""
 
 
+_STYLE_ROLES = {
+    "openai": ("system", "developer", "user", "assistant", "tool", "function"),
+    "anthropic": ("user", "assistant", "system"),
+    "responses": ("system", "developer", "user", "assistant"),
+}
+_REQUIRED = {
+    "tool_use": ("id", "name"),
+    "tool_result": ("tool_use_id",),
+    "function_call": ("call_id", "name"),
+    "custom_tool_call": ("call_id", "name"),
+    "function_call_output": ("call_id",),
+    "custom_tool_call_output": ("call_id",),
+}
+
+
+Adapt = Callable[[Step, "MessageGroup"], Step]
+"""A function that adds to a step what only a framework knows.
+
+It must give the same result each time that it meets the same step.
+"""
+
+
 @dataclass(eq=False)
 class Message:
+    """One message of a request, in any provider's shape, with its calls, results and size."""
+
     body: Json
     """A copy that the caller cannot reach. Nothing changes it."""
     index: int | None = None
-    """Its place in the caller's list. One that memcli made up has none."""
+    """Its place in the caller's list, or None if memcli made it up."""
     intact: bool = False
-    """Whether it still says all that the caller's does."""
+    """Whether it is the caller's message, unchanged."""
     halved: bool = False
-    """Anthropic has results and the user's next words in one message, which here is two."""
+    """Whether it is half of an Anthropic message that had both results and the user's text."""
     _size: int | None = field(default=None, repr=False)
 
     @cached_property
@@ -89,7 +118,7 @@ class Message:
 
     @cached_property
     def thinking(self) -> list[Json]:
-        """The blocks that Claude signs. LiteLLM has them in a list of their own."""
+        """The thinking blocks that Claude signs. LiteLLM has them in a list of their own."""
         own = blocks(self.body, "thinking", "redacted_thinking")
         return [*own, *(self.body.get("thinking_blocks") or ())]
 
@@ -98,185 +127,26 @@ class Message:
         return hash_of(self.body).encode()
 
     def size(self, count: Count) -> int:
+        """Its tokens. They are counted once, so always pass the same `count`."""
         if self._size is None:
             self._size = MESSAGE * max(len(self.results), 1) + size_of(self.body, count)
         return self._size
 
     def changed(self, body: Json) -> Message:
+        """A message with this body in the same place, or itself if the body is the same."""
         return self if body == self.body else Message(body, self.index, halved=self.halved)
 
 
-def _split_message(body: Json, index: int) -> list[Message]:
-    """The message, or its two halves."""
-    to_json(body)  # Refuses what no SDK could send.
-    whole = Message(clean := sendable(body), index, intact := clean == body)
-    results = blocks(whole.body, "tool_result")
-    if not results or len(results) == len(body["content"]):
-        return [whole]
-    rest = [block for block in whole.body["content"] if not any(block is r for r in results)]
-    return [
-        Message(whole.body | {"content": half}, index, intact, True) for half in (results, rest)
-    ]
-
-
-def plain(value: Any) -> Any:
-    """A deep copy, with an SDK's objects as the dicts that it would send."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, Mapping):
-        return {key: plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
-    if hasattr(value, "model_dump"):
-        unsent = getattr(value, "__api_exclude__", None)
-        return value.model_dump(exclude=unsent, exclude_none=True, by_alias=True, warnings=False)
-    return value
-
-
-def blocks(body: Json, *kinds: str) -> list[Json]:
-    content = body.get("content")
-    found = content if isinstance(content, list) else ()
-    return [each for each in found if isinstance(each, dict) and each.get("type") in kinds]
-
-
-def size_of(value: Any, count: Count) -> int:
-    """The tokens of all the text in a message or a part of one, and a guess for each image."""
-    if isinstance(value, list):
-        return sum(size_of(each, count) for each in value)
-    if not isinstance(value, dict):
-        return count(value) if isinstance(value, str) else 0
-    if value.get("type") == "redacted_thinking":
-        return 0
-    if value.get("type") == "image_generation_call":
-        return MEDIA_TOKENS
-    source = value.get("source")
-    if is_media(value) and not (isinstance(source, dict) and source.get("type") == "text"):
-        return MEDIA_TOKENS
-    return sum(
-        count(as_text(each)) if key in ("input", "arguments") else size_of(each, count)
-        for key, each in value.items()
-        if key not in _NOT_READ
-    )
-
-
-def hash_of(value: Any) -> str:
-    """The same for what a provider takes as the same: cache marks may come and go."""
-    return fingerprint(to_json(_unmarked(value)))
-
-
-def _unmarked(value: Any) -> Any:
-    if isinstance(value, list):
-        parts = [_unmarked(each) for each in value]
-        only = parts[0] if len(parts) == 1 and isinstance(parts[0], dict) else {}
-        return only["text"] if only.keys() == {"type", "text"} else parts
-    if isinstance(value, dict):
-        return {k: _unmarked(value[k]) for k in sorted(value, key=str) if k != "cache_control"}
-    return value
-
-
-_STYLE_ROLES = {
-    "openai": ("system", "developer", "user", "assistant", "tool", "function"),
-    "anthropic": ("user", "assistant", "system"),
-    "responses": ("system", "developer", "user", "assistant"),
-}
-_REQUIRED = {
-    "tool_use": ("id", "name"),
-    "tool_result": ("tool_use_id",),
-    "function_call": ("call_id", "name"),
-    "custom_tool_call": ("call_id", "name"),
-    "function_call_output": ("call_id",),
-    "custom_tool_call_output": ("call_id",),
-}
-
-
-def check_style(style: object) -> None:
-    if not isinstance(style, str) or style not in _STYLE_ROLES:
-        raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(_STYLE_ROLES)}.")
-
-
-def check_message(body: Any, style: str | None, place: str) -> None:
-    """Without a style, any provider's will do."""
-    if cause := _fault(body, style):
-        raise InvalidError(f"{place} {cause}.")
-
-
-def _fault(body: Any, style: str | None) -> str | None:
-    if not isinstance(body, dict):
-        return f"must be a dict or an SDK's message, not {type(body).__name__}"
-    if "choices" in body or body.get("object") == "response":
-        return "is a whole response. Append its `choices[0].message`, or the items of its `output`"
-    own = _style_of(body)
-    if style and own and own != style:
-        return f'is not of the style "{style}". For messages like it, pass style="{own}"'
-    role = body.get("role")
-    if role is None:
-        return _lacks(body) if own == "responses" else 'has no "role"'
-    if role not in (roles := _STYLE_ROLES[style or "openai"]):
-        return f"has the role {role!r:.40}. Use one of: {', '.join(roles)}"
-    if role == "tool" and not isinstance(body.get("tool_call_id"), str):
-        return 'is a result with no "tool_call_id"'
-    return _content_fault(body) or _calls_fault(body)
-
-
-def _style_of(body: Json) -> str | None:
-    """The one style that has messages like this, if there is just one."""
-    if "role" not in body:
-        return "responses" if isinstance(body.get("type"), str) else None
-    if body.get("tool_calls") or body["role"] in ("tool", "function"):
-        return "openai"
-    if blocks(body, "tool_use", "tool_result"):
-        return "anthropic"
-    return "responses" if blocks(body, "input_text", "output_text", "input_image") else None
-
-
-def _content_fault(body: Json) -> str | None:
-    content = body.get("content")
-    if content is None:
-        return None if body["role"] in ("assistant", "function") else 'has no "content"'
-    if not isinstance(content, str | list):
-        return f'must have text or a list as its "content", not {type(content).__name__}'
-    for at, block in enumerate(content if isinstance(content, list) else ()):
-        if not isinstance(block, dict | str):
-            return f"must have a block at content[{at}], not {type(block).__name__}"
-        if isinstance(block, dict) and (cause := _lacks(block)):
-            return f"has a block at content[{at}] that {cause}"
-    return None
-
-
-def _calls_fault(body: Json) -> str | None:
-    for key in ("tool_calls", "thinking_blocks"):
-        found = body.get(key) or []
-        if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
-            return f'must have a list of objects as its "{key}"'
-    older = [{"id": "", "function": body["function_call"]}] if body.get("function_call") else []
-    for at, call in enumerate(body.get("tool_calls") or older):
-        function = call.get("function") or call.get("custom")
-        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
-            return f'has no "function" with a "name" at tool_calls[{at}]'
-        if not isinstance(call.get("id"), str):
-            return f'has no "id" at tool_calls[{at}]'
-    return None
-
-
-def _lacks(part: Json) -> str | None:
-    kind = part.get("type", "")
-    if not isinstance(kind, str):
-        return 'has a "type" that is not text'
-    missing = [key for key in _REQUIRED.get(kind, ()) if not isinstance(part.get(key), str)]
-    return f'is a {kind} with no "{missing[0]}"' if missing else None
-
-
-Adapt = Callable[[Step, "MessageGroup"], Step]
-"""Gives a step what only a framework knows. It must do the same whenever it meets that step."""
-
-
 class MessageGroup:
-    """A system prompt, a message of the user's, or a reply with the results of its calls."""
+    """The messages of one turn, and the steps that they stand for.
+
+    A turn is a system prompt, a user's message, or a reply with the results of its calls.
+    """
 
     def __init__(
         self, messages: tuple[Message, ...], adapt: Adapt | None = None, *, masked: bool = False
     ) -> None:
-        """For a `masked` log, its fingerprints are of masked text. Its steps never are masked."""
+        """If the log is `masked`, the hashes are of masked text. The steps are never masked."""
         self.messages = messages
         self.role: Role = messages[0].role
         self.calls = [call for message in messages for call in message.calls]
@@ -286,9 +156,9 @@ class MessageGroup:
         self.steps = [adapt(step, self) for step in steps] if adapt else steps
         self.identities = [identity(step) for step in self.steps]
         self.answers = [each and hash_of(_output(each)) for each in self.results] or [None]
-        """What tells each step's result from another."""
+        """A hash of each step's result, or None where it has none."""
         self.wording = str(self.answers)
-        """What tells it from another turn that the log takes for the same."""
+        """A key that tells this group from another whose steps have the same identities."""
         if masked:
             self.wording += str(self.identities)
             self.identities = [identity(masked_whole(step)) for step in self.steps]
@@ -299,7 +169,7 @@ class MessageGroup:
     def _spoken_step(self) -> Step:
         body = self.messages[0].body
         if self.role == "reply":
-            text, extra = self._said()
+            text, extra = self._reply_content()
             return MessageStep(text, extra=extra)
         texts, media = split_content(as_blocks(_output(body)))
         text = "\n".join(texts)
@@ -309,7 +179,7 @@ class MessageGroup:
 
     def _call_steps(self) -> list[Step]:
         calls = [_read_call(node) for node in self.calls]
-        text, extra = self._said()
+        text, extra = self._reply_content()
         calls[0].thought, calls[0].extra = (
             text or None,
             (extra or {}) | (calls[0].extra or {}) or None,
@@ -318,8 +188,8 @@ class MessageGroup:
             call.result = _read_result(result) if result else None
         return [call.step(None) for call in calls]
 
-    def _said(self) -> tuple[str, Json | None]:
-        """A reply's words, without its reasoning, which callers keep or drop as they please."""
+    def _reply_content(self) -> tuple[str, Json | None]:
+        """A reply's text and `extra`. The text has no reasoning, since callers may drop that."""
         texts: list[str] = []
         extra: Json = {}
         for message in self.messages:
@@ -327,7 +197,7 @@ class MessageGroup:
                 content = as_blocks(
                     listed(message.body.get("content") or message.body.get("refusal"))
                 )
-                texts += (as_text(first(b, "text", "refusal")) for b in content if is_words(b))
+                texts += (as_text(first(b, "text", "refusal")) for b in content if is_text_block(b))
                 extra |= split_content(list(filter(is_media, content)))[1] or {}
             if message.thinking:
                 extra.setdefault("reasoning", []).extend(message.thinking)
@@ -335,7 +205,7 @@ class MessageGroup:
 
 
 class MessageReader:
-    """Reads a list again and again, and does the work for each of its messages once."""
+    """Reads a caller's list of messages on each request, and parses each message only once."""
 
     def __init__(self, *, masked: bool = False) -> None:
         self._masked = masked
@@ -347,7 +217,11 @@ class MessageReader:
     def turns(
         self, given: Sequence[Any], style: str | None, adapt: Adapt | None
     ) -> list[MessageGroup]:
-        """With a style, a result that answers no call is refused. Without, it is a turn."""
+        """The list's groups.
+
+        With a style, a result that answers no call is refused. Without one, it is a group of its
+        own.
+        """
         if not isinstance(given, list | tuple):
             raise InvalidError(f"`messages` must be a list, not {type(given).__name__}.")
         known = self._snapshots if style == self._style else []
@@ -378,6 +252,7 @@ class MessageReader:
 def group_messages(
     messages: Iterable[Message], *, strictly: bool = False
 ) -> list[tuple[Message, ...]]:
+    """Gather messages by turn. If `strictly`, a result that answers no call is an error."""
     groups: list[list[Message]] = []
     waiting: dict[str | None, list[Message]] = {}
     last: Message | None = None
@@ -400,12 +275,8 @@ def group_messages(
     return [tuple(group) for group in groups]
 
 
-def is_words(block: Json) -> bool:
-    return block.get("type", "text") in (*TEXT_TYPES, "refusal")
-
-
 def _continues(last: Message, message: Message) -> bool:
-    """One reply is one message; or in the Responses API, a run of items."""
+    """Whether two messages are one reply, as the items of the Responses API may be."""
     if last.role != "reply" or message.role != "reply":
         return False
     if phase := last.body.get("phase"):
@@ -414,7 +285,7 @@ def _continues(last: Message, message: Message) -> bool:
 
 
 def _snapshot(given: Any, index: int, style: str | None) -> tuple[Any, list[Message]]:
-    """What to compare the caller's message with next time, in case it is changed in place."""
+    """Read a message, and keep a copy that will show whether the caller changes it in place."""
     place = f"messages[{index}]"
     try:
         body = plain(given)
@@ -427,8 +298,86 @@ def _snapshot(given: Any, index: int, style: str | None) -> tuple[Any, list[Mess
         raise InvalidError(f"{place}: {error}") from None
 
 
+def _split_message(body: Json, index: int) -> list[Message]:
+    """The message, or two if it has both results and other content."""
+    to_json(body)  # Refuses what no SDK could send.
+    whole = Message(clean := sendable(body), index, intact := clean == body)
+    results = blocks(whole.body, "tool_result")
+    if not results or len(results) == len(body["content"]):
+        return [whole]
+    rest = [block for block in whole.body["content"] if not any(block is r for r in results)]
+    return [
+        Message(whole.body | {"content": half}, index, intact, True) for half in (results, rest)
+    ]
+
+
+def plain(value: Any) -> Any:
+    """A deep copy, with an SDK's objects as the dicts that it would send."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if hasattr(value, "model_dump"):
+        unsent = getattr(value, "__api_exclude__", None)
+        return value.model_dump(exclude=unsent, exclude_none=True, by_alias=True, warnings=False)
+    return value
+
+
+def blocks(body: Json, *kinds: str) -> list[Json]:
+    """The blocks of these types in a message's content."""
+    content = body.get("content")
+    found = content if isinstance(content, list) else ()
+    return [each for each in found if isinstance(each, dict) and each.get("type") in kinds]
+
+
+def is_text_block(block: Json) -> bool:
+    """Whether a block is text or a refusal."""
+    return block.get("type", "text") in (*TEXT_TYPES, "refusal")
+
+
+def size_of(value: Any, count: Count) -> int:
+    """The tokens of all the text in a message or a part of one, and a guess for each image."""
+    if isinstance(value, list):
+        return sum(size_of(each, count) for each in value)
+    if not isinstance(value, dict):
+        return count(value) if isinstance(value, str) else 0
+    if value.get("type") == "redacted_thinking":
+        return 0
+    if value.get("type") == "image_generation_call":
+        return MEDIA_TOKENS
+    source = value.get("source")
+    if is_media(value) and not (isinstance(source, dict) and source.get("type") == "text"):
+        return MEDIA_TOKENS
+    return sum(
+        count(as_text(each)) if key in ("input", "arguments") else size_of(each, count)
+        for key, each in value.items()
+        if key not in _UNCOUNTED_FIELDS
+    )
+
+
+def hash_of(value: Any) -> str:
+    """A hash of a message or a part of one.
+
+    It ignores what providers ignore: cache marks, the order of keys, and whether a lone text is a
+    block. Databases store it, so it must not change.
+    """
+    return fingerprint(to_json(_unmarked(value)))
+
+
+def _unmarked(value: Any) -> Any:
+    if isinstance(value, list):
+        parts = [_unmarked(each) for each in value]
+        only = parts[0] if len(parts) == 1 and isinstance(parts[0], dict) else {}
+        return only["text"] if only.keys() == {"type", "text"} else parts
+    if isinstance(value, dict):
+        return {k: _unmarked(value[k]) for k in sorted(value, key=str) if k != "cache_control"}
+    return value
+
+
 def _paired(calls: list[Json], results: list[Json]) -> list[Json | None]:
-    """Ids may repeat or be blank, and then the order decides."""
+    """The result of each call, or None. Where ids repeat or are blank, the order decides."""
     by_id: dict[str | None, list[Json]] = {}
     for result in reversed(results):
         by_id.setdefault(_result_id(result), []).append(result)
@@ -463,17 +412,19 @@ def _read_result(node: Json) -> Result:
 
 
 class ModelReply(NamedTuple):
+    """A provider's response: its messages, and what it says of the request."""
+
     messages: list[Json]
     model: str | None = None
     counts: Json | None = None
-    """Under the names of `Request`."""
+    """The token counts, under the names of `Request`."""
     id: str | None = None
     is_one_prompt: bool = True
     """False if the provider ran tools of its own, and counted the prompt anew after each."""
 
 
 def read_reply(given: Any) -> ModelReply:
-    """A chat completion, Anthropic's message, a response, or just an assistant's message."""
+    """Read a chat completion, Anthropic's message, a response, or just an assistant's message."""
     body = plain(given)
     if not isinstance(body, dict):
         raise InvalidError(
@@ -491,12 +442,91 @@ def read_reply(given: Any) -> ModelReply:
     else:
         raise InvalidError('The reply has no "choices", no "output", and no assistant\'s "role".')
     usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
-    is_one_prompt = not any(_is_served(each) for each in messages if isinstance(each, dict))
+    is_one_prompt = not any(_has_server_call(each) for each in messages if isinstance(each, dict))
     model, id = ident(body.get("model")), ident(body.get("id"))
     return ModelReply(messages, model, counts_in(usage), id, is_one_prompt)
 
 
-def _is_served(message: Json) -> bool:
+def _has_server_call(message: Json) -> bool:
     """Whether it holds a call that the provider ran itself. Such an item has no `call_id`."""
     is_item = word(message.get("type")).endswith("_call") and "call_id" not in message
     return is_item or bool(blocks(message, "server_tool_use", "mcp_tool_use"))
+
+
+def check_style(style: object) -> None:
+    """Raise `InvalidError` unless `style` is one that `fit` takes."""
+    if not isinstance(style, str) or style not in _STYLE_ROLES:
+        raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(_STYLE_ROLES)}.")
+
+
+def check_message(body: Any, style: str | None, place: str) -> None:
+    """Raise `InvalidError` for a malformed message. Without a style, any provider's will do."""
+    if cause := _fault(body, style):
+        raise InvalidError(f"{place} {cause}.")
+
+
+def _fault(body: Any, style: str | None) -> str | None:
+    """What is wrong with a message, as the end of a sentence, or None."""
+    if not isinstance(body, dict):
+        return f"must be a dict or an SDK's message, not {type(body).__name__}"
+    if "choices" in body or body.get("object") == "response":
+        return "is a whole response. Append its `choices[0].message`, or the items of its `output`"
+    own = _style_of(body)
+    if style and own and own != style:
+        return f'is not of the style "{style}". For messages like it, pass style="{own}"'
+    role = body.get("role")
+    if role is None:
+        return _missing_field(body) if own == "responses" else 'has no "role"'
+    if role not in (roles := _STYLE_ROLES[style or "openai"]):
+        return f"has the role {role!r:.40}. Use one of: {', '.join(roles)}"
+    if role == "tool" and not isinstance(body.get("tool_call_id"), str):
+        return 'is a result with no "tool_call_id"'
+    return _content_fault(body) or _calls_fault(body)
+
+
+def _style_of(body: Json) -> str | None:
+    """The one style that has messages like this, if there is just one."""
+    if "role" not in body:
+        return "responses" if isinstance(body.get("type"), str) else None
+    if body.get("tool_calls") or body["role"] in ("tool", "function"):
+        return "openai"
+    if blocks(body, "tool_use", "tool_result"):
+        return "anthropic"
+    return "responses" if blocks(body, "input_text", "output_text", "input_image") else None
+
+
+def _content_fault(body: Json) -> str | None:
+    content = body.get("content")
+    if content is None:
+        return None if body["role"] in ("assistant", "function") else 'has no "content"'
+    if not isinstance(content, str | list):
+        return f'must have text or a list as its "content", not {type(content).__name__}'
+    for at, block in enumerate(content if isinstance(content, list) else ()):
+        if not isinstance(block, dict | str):
+            return f"must have a block at content[{at}], not {type(block).__name__}"
+        if isinstance(block, dict) and (cause := _missing_field(block)):
+            return f"has a block at content[{at}] that {cause}"
+    return None
+
+
+def _calls_fault(body: Json) -> str | None:
+    for key in ("tool_calls", "thinking_blocks"):
+        found = body.get(key) or []
+        if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+            return f'must have a list of objects as its "{key}"'
+    older = [{"id": "", "function": body["function_call"]}] if body.get("function_call") else []
+    for at, call in enumerate(body.get("tool_calls") or older):
+        function = call.get("function") or call.get("custom")
+        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+            return f'has no "function" with a "name" at tool_calls[{at}]'
+        if not isinstance(call.get("id"), str):
+            return f'has no "id" at tool_calls[{at}]'
+    return None
+
+
+def _missing_field(part: Json) -> str | None:
+    kind = part.get("type", "")
+    if not isinstance(kind, str):
+        return 'has a "type" that is not text'
+    missing = [key for key in _REQUIRED.get(kind, ()) if not isinstance(part.get(key), str)]
+    return f'is a {kind} with no "{missing[0]}"' if missing else None

@@ -1,4 +1,4 @@
-"""Rewriting a caller's messages: making them say less, and adding cache marks."""
+"""Rewriting a caller's messages: shortening them as a plan says, and adding cache marks."""
 
 from __future__ import annotations
 
@@ -7,45 +7,49 @@ from typing import Any
 
 from memcli.messages.content import as_blocks, is_media
 from memcli.messages.fields import Json, first, listed
-from memcli.messages.read import Message, MessageGroup, is_words, plain, size_of
+from memcli.messages.read import Message, MessageGroup, is_text_block, plain, size_of
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text import Count
 from memcli.values import as_arguments, as_text, to_json
 
 _Changes = dict[int, Json | None]
-"""What takes the place of a call or a result, by its `id()`."""
+"""The replacement of each call or result, by its `id()`. None removes it."""
 
 _KEPT_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 
 
+_MAX_CACHE_MARKS = 4
+
+
 def rewritten(
     turn: MessageGroup, shown: Sequence[Step | None], light: Sequence[bool]
 ) -> list[Message]:
-    """The turn's messages, with each step as it is shown. A step that is None is left out.
+    """The turn's messages, changed to say what the steps in `shown` say.
 
-    A step that is `light` loses what cannot be cut like text: images, and blocks of other types.
+    A step that is None is left out. One that is `light` loses what cannot be cut like text: images,
+    and blocks of other types.
     """
     changes = dict(_call_changes(turn, shown, light))
-    words = _words(shown[0]) if shown[0] else ""
-    if words == _words(turn.steps[0]):
+    words = _own_text(shown[0]) if shown[0] else ""
+    if words == _own_text(turn.steps[0]):
         words = None
     lighten = light[0] or None in shown  # Reasoning may tell of a step that must not be told of.
     bodies: list[Json | None] = []
     for message in turn.messages:
         body = _replaced(message.body, changes)
         if body and (message.role != "result" or not turn.calls):
-            if words is not None and (key := _words_key(body)):
+            if words is not None and (key := _text_key(body)):
                 body, words = body | {key: _with_text(body[key], words)}, ""
             body = _lightened(body) if lighten else body
         bodies.append(None if body is None or _is_empty(body) else body)
     if None in bodies:
-        bodies = [body and _unlinked(body) for body in bodies]
+        bodies = [body and _without_id(body) for body in bodies]
     return [m.changed(body) for m, body in zip(turn.messages, bodies, strict=True) if body]
 
 
 def weights(turn: MessageGroup, count: Count) -> list[int]:
-    """The tokens that each step would lose by being light."""
+    """The tokens of each step's images and other blocks that cannot be cut like text."""
 
     def weight(body: Json | None) -> int:
         return size_of(body, count) - size_of(_lightened(body), count) if body else 0
@@ -56,6 +60,7 @@ def weights(turn: MessageGroup, count: Count) -> list[int]:
 
 
 def without_thinking(messages: Sequence[Message]) -> list[Message]:
+    """The messages without Claude's thinking blocks. A message that had nothing else is dropped."""
     kept = []
     for message in messages:
         if not message.thinking:
@@ -78,11 +83,11 @@ def _call_changes(
             signed = {key: call[key] for key in ("extra_content",) if key in call} or signed
             yield from ((id(call), None), (id(result), None))
             continue
-        asked = call if after.text == before.text else _with_arguments(call, before, after)
-        asked, signed = signed | asked, {}
-        yield id(call), asked
+        new_call = call if after.text == before.text else _with_arguments(call, before, after)
+        new_call, signed = signed | new_call, {}
+        yield id(call), new_call
         if result:
-            answer = asked if result is call else result
+            answer = new_call if result is call else result
             if after.result != before.result:
                 key = "content" if "content" in answer else "output"
                 answer = answer | {key: _with_text(answer.get(key), after.result)}
@@ -90,7 +95,7 @@ def _call_changes(
 
 
 def _with_arguments(call: Json, before: Outgoing, after: Outgoing) -> Json:
-    """Calls whose arguments have a form of the provider's, such as a click, stay whole."""
+    """The call with shortened arguments. Those in a provider's own form, as a click's, stay."""
     for key in ("function", "custom"):
         if key in call:
             return call | {key: _with_arguments(call[key], before, after)}
@@ -121,24 +126,24 @@ def _replaced(body: Json, changes: _Changes) -> Json | None:
     return new
 
 
-def _words(step: Step) -> str | None:
+def _own_text(step: Step) -> str | None:
     return (step.thought or "") if isinstance(step, Outgoing) else step.text
 
 
-def _words_key(body: Json) -> str | None:
+def _text_key(body: Json) -> str | None:
     keys = ("content", "refusal") if "role" in body else ()
     return next((key for key in keys if body.get(key)), None)
 
 
 def _with_text(content: Any, text: str) -> Any:
-    """The first block of words has the text, and the others go."""
+    """The content with this text in its first text block, and with no other text block."""
     if isinstance(content, dict):
         return content if is_media(content) else text
     if not isinstance(content, list):
         return text
     kept = []
     for block in as_blocks(content):
-        if not is_words(block) and "stdout" not in block:
+        if not is_text_block(block) and "stdout" not in block:
             kept.append(block)
         elif text and "stdout" in block:  # The output of Responses' shell tool.
             kept.append(block | {"stdout": text, "stderr": ""})
@@ -152,6 +157,7 @@ def _with_text(content: Any, text: str) -> Any:
 
 
 def _lightened(body: Json) -> Json | None:
+    """The message without its media and reasoning, or None if that is all that it is."""
     if "role" not in body and not body.keys() & {"call_id", "tool_use_id", "arguments"}:
         return None  # Reasoning, or what the provider did on its own side.
     # Some providers refuse a call whose reasoning is missing, but none checks what it says.
@@ -163,7 +169,7 @@ def _lightened(body: Json) -> Json | None:
 
 
 def _light_block(block: Any, body: Json) -> Any:
-    if not isinstance(block, dict) or is_words(block) or block["type"] in _KEPT_BLOCKS:
+    if not isinstance(block, dict) or is_text_block(block) or block["type"] in _KEPT_BLOCKS:
         return block
     if body.get("role") == "assistant":
         return None
@@ -176,27 +182,25 @@ def _is_empty(body: Json) -> bool:
     return body.get("role") in ("user", "assistant") and not any(map(body.get, said))
 
 
-def _unlinked(item: Json) -> Json | None:
-    """The Responses API knows items by id, and refuses those of a reply that is not whole."""
+def _without_id(item: Json) -> Json | None:
+    """The item without its id. The Responses API refuses the ids of a reply that is not whole."""
     if item.get("type") == "reasoning":
         return None
     linked = item.get("type") in ("message", "function_call", "custom_tool_call")
     return {key: each for key, each in item.items() if key != "id"} if linked else item
 
 
-_MOST_MARKS = 4
+def with_cache_marks(messages: list[Any], *sent_apart: Any) -> list[Any]:
+    """Add Anthropic's cache marks to the last message and the first.
 
-
-def with_cache_marks(messages: list[Any], *apart: Any) -> list[Any]:
-    """Mark the end, and the first message, which outlasts compactions with the prompt and tools.
-
-    The caller's own marks, here and in what is sent `apart`, stay, and count towards the limit.
+    The first outlasts compactions, with the system prompt and the tools. The caller's own marks,
+    here and in what is `sent_apart`, stay, and count towards the limit.
     """
     bodies, marked = plain(messages), list(messages)
-    own = _marks([bodies, plain(apart)])
+    own = _marks([bodies, plain(sent_apart)])
     # A mark for an hour may not come after one for five minutes, so the first is then left out.
     wanted = [len(bodies) - 1, *([] if any(m.get("ttl") == "1h" for m in own) else [0])]
-    for at in list(dict.fromkeys(wanted))[: max(_MOST_MARKS - len(own), 0)] if bodies else ():
+    for at in list(dict.fromkeys(wanted))[: max(_MAX_CACHE_MARKS - len(own), 0)] if bodies else ():
         content = as_blocks(listed(bodies[at].get("content") or None))
         last = content[-1] if content else {"type": "thinking"}
         if last.get("type") not in ("thinking", "redacted_thinking") and not _marks(last):

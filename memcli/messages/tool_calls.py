@@ -26,6 +26,7 @@ CALL_ITEMS = frozenset(
         "shell_call",
     }
 )
+"""The types of the Responses API's items that are calls."""
 OUTPUT_ITEMS = frozenset(f"{kind}_output" for kind in CALL_ITEMS)
 _TOOL_RAISED = "An error occurred while running the tool."
 """How the Agents SDK starts the output of a tool that raised."""
@@ -43,10 +44,12 @@ _STATUSES: dict[str, State] = {
 
 @dataclass(slots=True)
 class Result:
+    """What a call returned, before it is joined with the call into a step."""
+
     output: str | None = None
     error: str | None = None
     state: State | None = None
-    """Left out, it follows from the output and the error."""
+    """If None, the step's state follows from the output and the error."""
     extra: Json | None = None
     task_id: str | None = None
     """The id of the agent that a delegation started."""
@@ -54,13 +57,16 @@ class Result:
 
 @dataclass(slots=True)
 class OpenCall:
-    """An outgoing step in the making. With a `request` it is a delegation, and `name` its peer."""
+    """A call that may still get its result.
+
+    With a `request` it is a delegation, and `name` is its peer.
+    """
 
     name: str
     arguments: Any
     call_id: str | None
     response: int = 0
-    """Which of the model's responses made it. Calls that share one were parallel."""
+    """The number of the model's response that made it. Calls that share one were parallel."""
     time: datetime | None = None
     thought: str | None = None
     extra: Json | None = None
@@ -73,6 +79,7 @@ class OpenCall:
         return self.result is None or self.result.state == "working"
 
     def step(self, batch: str | None) -> ActionStep | DelegationStep:
+        """The finished step. `batch` names the parallel calls that it is one of."""
         result = self.result or _NO_RESULT
         extra = (self.extra or {}) | result.extra if result.extra else self.extra
         shared: Json = {
@@ -99,7 +106,10 @@ _NO_RESULT = Result(state="working")
 
 
 def chat_call(call: Json) -> OpenCall:
-    """A call in any provider's shape. One that hands a prompt to a sub-agent is a delegation."""
+    """Parse a call of a chat message, in any provider's shape.
+
+    A call that hands a prompt to a sub-agent is a delegation.
+    """
     function = call.get("function") or call.get("custom") or call
     name, call_id = function["name"], ident(first(call, "call_id", "id", "tool_call_id"))
     arguments = first(function, "input", "arguments", "args")
@@ -115,7 +125,7 @@ def chat_call(call: Json) -> OpenCall:
 
 
 def item_call(kind: str, item: Json) -> OpenCall:
-    """A call item's tool name, arguments and id."""
+    """Parse a call item of the Responses API, whose type is `kind`."""
     arguments = first(item, "arguments", "input", "action", "actions", "operation")
     return OpenCall(
         as_text(item.get("name") or kind.removesuffix("_call")),
@@ -125,20 +135,23 @@ def item_call(kind: str, item: Json) -> OpenCall:
 
 
 def is_call(item: Json) -> bool:
-    """Whether an item, of a known type or not, is one that an output must answer."""
+    """Whether a Responses item, of a known type or not, is a call that needs an output."""
     return bool(item.get("call_id")) and word(item.get("type")).endswith("_call")
 
 
 def is_output(item: Json) -> bool:
+    """Whether a Responses item, of a known type or not, is the output of a call."""
     return bool(item.get("call_id")) and word(item.get("type")).endswith("_output")
 
 
 def message_result(message: Json) -> Result:
+    """The result in a chat message with the role `tool`."""
     failed = flag(message.get("is_error")) or state_of(message.get("status")) == "failed"
     return result_of(message.get("content"), failed=failed)
 
 
 def block_result(block: Json) -> Result:
+    """The result in one of Anthropic's `tool_result` blocks."""
     content = block.get("content")
     if not flag(block.get("is_error")):
         return result_of(content)
@@ -158,7 +171,7 @@ def output_of(kind: str, item: Json) -> Result:
 
 
 def gemini_result(response: Any) -> Result:
-    """A response is an object, so SDKs put any other value under one key."""
+    """The result in a `function_response`. SDKs wrap a value that is no object under one key."""
     if not isinstance(response, dict):
         return result_of(response)
     failed = state_of(response.get("status")) == "failed" or flag(response.get("is_error"))
@@ -168,7 +181,10 @@ def gemini_result(response: Any) -> Result:
 
 
 def result_of(content: Any, *, failed: bool = False, exit_code: Any = None) -> Result:
-    """A non-zero exit keeps its output whole. Any other failure's text is its error."""
+    """The result for a tool's output.
+
+    After a non-zero exit the text stays the output. After any other failure it is the error.
+    """
     texts, media = split_content(content)
     text = "\n".join(texts)
     if exit_code not in (None, "") and (code := int(exit_code)):

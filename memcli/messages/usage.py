@@ -10,34 +10,37 @@ from typing import Any
 from memcli.log.events import COUNTS, Request
 from memcli.messages.fields import Json, dig, first, ident
 
-_MOST_TOKENS = 10**12
+_MAX_TOKENS = 10**12
 
 
 def counts_in(usage: Json) -> Json:
-    """The counts of Anthropic's, Chat's or Responses' `usage`, unchecked, under our names."""
+    """The counts in a `usage` of Anthropic, Chat or Responses, under the names of `Request`.
+
+    Like the other functions that rename counts, it leaves checking them to `request_of`.
+    """
     read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
-    asked = usage.get("input_tokens")
+    prompt = usage.get("input_tokens")
     details = first(usage, "prompt_tokens_details", "input_tokens_details")
     if "prompt_tokens" in usage:
-        asked = usage["prompt_tokens"]
+        prompt = usage["prompt_tokens"]
     elif details is None:  # Only Anthropic leaves what is cached out of the input.
-        asked = added(asked, read, written)
-    made = first(usage, "completion_tokens_details", "output_tokens_details")
+        prompt = added(prompt, read, written)
+    output = first(usage, "completion_tokens_details", "output_tokens_details")
     return {
-        "input_tokens": asked,
+        "input_tokens": prompt,
         "cached_tokens": dig(details, "cached_tokens") or read,
         "cache_write_tokens": dig(details, "cache_write_tokens") or written,
         "cache_write_1h_tokens": dig(usage, "cache_creation", "ephemeral_1h_input_tokens") or None,
         "output_tokens": first(usage, "output_tokens", "completion_tokens"),
-        "reasoning_tokens": dig(made, "reasoning_tokens") or dig(made, "thinking_tokens"),
+        "reasoning_tokens": dig(output, "reasoning_tokens") or dig(output, "thinking_tokens"),
     }
 
 
 def gemini_counts(usage: Json) -> Json:
-    """The counts of `usageMetadata`, which leaves out any that is zero."""
-    asked, thoughts = usage.get("prompt_token_count"), usage.get("thoughts_token_count")
+    """The counts in Gemini's `usageMetadata`, which leaves out any that is zero."""
+    prompt, thoughts = usage.get("prompt_token_count"), usage.get("thoughts_token_count")
     return {
-        "input_tokens": added(asked, usage.get("tool_use_prompt_token_count")),
+        "input_tokens": added(prompt, usage.get("tool_use_prompt_token_count")),
         "cached_tokens": usage.get("cached_content_token_count"),
         "output_tokens": added(usage.get("candidates_token_count") or 0, thoughts),
         "reasoning_tokens": thoughts,
@@ -45,38 +48,38 @@ def gemini_counts(usage: Json) -> Json:
 
 
 def langchain_counts(usage: Json) -> Json:
-    """The counts of LangChain's `usage_metadata`, unchecked, under our names."""
-    read, made = usage.get("input_token_details"), usage.get("output_token_details")
-    brief, long = (dig(read, f"ephemeral_{span}_input_tokens") for span in ("5m", "1h"))
+    """The counts in LangChain's `usage_metadata`."""
+    read, output = usage.get("input_token_details"), usage.get("output_token_details")
+    short, long = (dig(read, f"ephemeral_{span}_input_tokens") for span in ("5m", "1h"))
     return {
         "input_tokens": usage.get("input_tokens"),
         "cached_tokens": _in_any_tier(read, "cache_read"),
-        "cache_write_tokens": _in_any_tier(read, "cache_creation") or added(0, brief, long) or None,
+        "cache_write_tokens": _in_any_tier(read, "cache_creation") or added(0, short, long) or None,
         "cache_write_1h_tokens": long or None,
         "output_tokens": usage.get("output_tokens"),
-        "reasoning_tokens": _in_any_tier(made, "reasoning"),
+        "reasoning_tokens": _in_any_tier(output, "reasoning"),
     }
 
 
 def _in_any_tier(details: Any, name: str) -> Any:
-    """A name may have a service tier before it, as in `priority_cache_read`."""
+    """A count by name. The name may follow a service tier, as in `priority_cache_read`."""
     keys = details if isinstance(details, dict) else ()
     return next((details[key] for key in keys if key.endswith(name)), None)
 
 
 def input_counts(uncached: Any, read: Any, written: Any) -> Json:
-    """Under our names, for producers that keep what is cached out of their input."""
+    """The input counts of a producer that leaves cached tokens out of its input."""
     whole = added(uncached, read, written)
     return {"input_tokens": whole, "cached_tokens": read, "cache_write_tokens": written}
 
 
-def with_cached(asked: Any, made: Any, total: Any, *cached: Any) -> Any:
-    """The whole input, for producers whose total shows whether `asked` has the cached part."""
-    return asked if added(asked, made) == as_count(total) else added(asked, *cached)
+def with_cached(prompt: Any, output: Any, total: Any, *cached: Any) -> Any:
+    """The whole input count. The total shows whether `prompt` already has the cached tokens."""
+    return prompt if added(prompt, output) == as_count(total) else added(prompt, *cached)
 
 
 def added(main: Any, *others: Any) -> Any:
-    """A count with others that the provider keeps apart from it. A bad other costs only itself."""
+    """The sum of token counts. A bad `main` is returned as it is, and a bad other counts as 0."""
     whole = as_count(main)
     if whole is None:
         return main
@@ -90,7 +93,7 @@ def as_count(value: Any) -> int | None:
     if type(value) is not int:
         text = ident(value) if isinstance(value, str | float) else None
         value = int(text) if text and text.isascii() and text.isdecimal() and len(text) < 20 else -1
-    return value if 0 <= value < _MOST_TOKENS else None
+    return value if 0 <= value < _MAX_TOKENS else None
 
 
 def request_of(
@@ -101,9 +104,9 @@ def request_of(
     key: str | None = None,
     timestamp: datetime | None = None,
 ) -> tuple[Request | None, list[str]]:
-    """A request with those counts that make sense, and the names of those that do not.
+    """A request with the counts that are valid, and the names of those that are not.
 
-    With nothing but zeros there is no request: producers write those where they have no counts.
+    If all counts are zero there is no request: producers write zeros where they have no counts.
     """
     # Filled in place, as a frozen class's own constructor takes longer than all the rest.
     request = object.__new__(Request)

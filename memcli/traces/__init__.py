@@ -1,4 +1,8 @@
-"""Trace files in, runs of steps out. The format is told from the content."""
+"""Reading trace files into runs of steps. The format is detected from the content.
+
+`source` decodes a file into lines, and `records` finds the JSON values in those. The format's
+module in `readers/` reports each to a `builder.RunBuilder`, mostly through `providers`.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +74,7 @@ FORMAT_NAMES = (
 )
 _TEXT_FORMATS = ("dashboard",)
 _GENERAL_FORMATS = ("openai_responses", "anthropic_messages", "openai_chat")
-"""Providers' messages. Agents build formats on them, so these take only what no agent's does."""
+"""The providers' own formats. Agents build on them, so they are tried only after all others."""
 _UNKNOWN = (
     "The format is not known. memcli reads: {}. To bring anything else, write each step as a line"
     ' of JSON, such as {{"type": "task", "content": "Hi"}} or {{"type": "call", "tool": "ls",'
@@ -125,10 +129,10 @@ def read_trace(
         )
     if strict and reading.skipped:
         raise _refusal(reading.skipped[0], "Fix that line, or leave out --strict.")
-    doubt = looks_misread(chosen, runs, reading)
-    if strict and doubt:
-        raise reading.refusal(f"{doubt} To import it all the same, leave out --strict.")
-    notices = [*([f"{path}: {doubt}"] if doubt else []), *reading.notices()]
+    warning = looks_misread(chosen, runs, reading)
+    if strict and warning:
+        raise reading.refusal(f"{warning} To import it all the same, leave out --strict.")
+    notices = [*([f"{path}: {warning}"] if warning else []), *reading.notices()]
     left = None
     if content.is_plain:
         left = completed_bookmark(reading, chosen.name, content.size, content.digest)
@@ -162,11 +166,11 @@ def _load(name: str) -> Format:
 def _read_runs(
     lines: Iterator[str], chosen: Format | None, reading: Reading
 ) -> tuple[Format, list[Run]]:
-    from memcli.traces.sanity_checks import check_sizes, counted
+    from memcli.traces.sanity_checks import check_sizes, limit_records
 
     with suppress(MemoryError):  # Leaving the block frees what was read.
         chosen, records = _open(lines, chosen, reading)
-        runs = _with_steps(chosen.read(counted(records, reading), reading))
+        runs = _with_steps(chosen.read(limit_records(records, reading), reading))
         check_sizes(runs, reading)
         return chosen, runs
     advice = "Give memcli more, or split the file."
@@ -210,7 +214,7 @@ def _detect(records: Iterator[Record], reading: Reading) -> tuple[Format, Iterat
 
 
 def claimants(head: Sequence[Record]) -> Iterator[Format]:
-    """The formats that find evidence of their own in a file's first records: one, or none."""
+    """The formats that recognise a file's first records. There should be at most one."""
     is_claimed = False
     for name in FORMAT_NAMES:
         if name not in (*_TEXT_FORMATS, *_GENERAL_FORMATS) and (each := _load(name)).detect(head):
@@ -221,7 +225,7 @@ def claimants(head: Sequence[Record]) -> Iterator[Format]:
 
 
 def _with_steps(runs: list[Run]) -> list[Run]:
-    """The runs that have steps. One whose parent has none stands on its own."""
+    """The runs that have steps. One whose parent has none loses its parent."""
     kept = [run for run in runs if run.start.steps or any(isinstance(e, Step) for e in run.entries)]
     keys = {run.key for run in kept}
     for run in kept:
@@ -233,6 +237,7 @@ def _with_steps(runs: list[Run]) -> list[Run]:
 def _nothing_readable(
     reading: Reading, conclusion: str, kind: type[TraceError] = TraceError
 ) -> TraceError:
+    """The error for a file that gave no steps. It names the likeliest bad line, if any."""
     if not reading.skipped:
         return kind(conclusion[0].lower() + conclusion[1:], reading.path)
     # Text above the data is the least likely cause, so any other fault is named first.

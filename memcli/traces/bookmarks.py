@@ -23,13 +23,15 @@ from memcli.messages.fields import Json
 from memcli.traces.format import Bookmark, Reading, Record, Skipped, feed
 
 _LOOK_AHEAD = 300
-"""Among how many records at the end the last reply is looked for."""
+"""How many records at the end of a file are searched for the last reply."""
 
 
 class ResumableReader(Protocol):
+    """A reader that can save its state in a bookmark, and continue from there."""
+
     @property
     def replies(self) -> int:
-        """How many replies have begun, in the run that a state would be of."""
+        """How many replies have begun in the run that a bookmark would continue."""
 
     def read(self, record: Json) -> None: ...
 
@@ -37,7 +39,7 @@ class ResumableReader(Protocol):
         """A name that the lines of one reply share, "" between replies, or None for neither."""
 
     def state(self) -> Json | None:
-        """What `restore` needs if a reply begins next. None if this is no place to go on from."""
+        """The state to save if a reply begins next, or None if there can be no bookmark here."""
 
     def restore(self, state: Json) -> None: ...
 
@@ -70,7 +72,7 @@ def seek_to(bookmark: Bookmark, file: BinaryIO) -> hashlib._Hash:
 def feed_with_bookmarks(
     records: Iterable[Record], reading: Reading, reader: ResumableReader
 ) -> None:
-    """As `feed`, but from `reading.since`, and leaving `reading.bookmark` if one is wanted."""
+    """Feed a reader its records, from `reading.since` on, and set `reading.bookmark` if wanted."""
 
     def begins_reply(some: Iterable[Record]) -> bool:
         before = reader.replies
@@ -109,7 +111,11 @@ def _last_reply(records: Iterable[Record], reader: ResumableReader, reading: Rea
     for at, (line, value) in enumerate(records):
         name = reader.reply_in(value) if type(value) is dict else None
         if name is not None:
-            if name and latest not in (name, None) and not any(line in r for r in reading.untidy):
+            if (
+                name
+                and latest not in (name, None)
+                and not any(line in r for r in reading.irregular)
+            ):
                 found = at
             latest = name
     return found
@@ -124,18 +130,22 @@ def completed_bookmark(reading: Reading, format: str, size: int, hash: str) -> B
 
 
 class EarlierIds:
-    """Checksums of the ids before a bookmark. Two that are alike by chance only cost time."""
+    """Checksums of the ids before a bookmark, to notice a line that refers back to one.
+
+    Two that are equal by chance only cause the whole file to be read.
+    """
 
     def __init__(self, packed: str = "") -> None:
         data = base64.b64decode(packed)
         self.sums = set(struct.unpack(f"<{len(data) // 4}I", data))
 
     def refuse(self, *ids: object) -> None:
-        """Raises `NeedsWholeFile` if one of these is among them."""
+        """Raise `NeedsWholeFile` if one of these ids came before the bookmark."""
         if self.sums and not self.sums.isdisjoint(_checksums(ids)):
             raise NeedsWholeFile
 
     def packed_with(self, ids: Iterable[object]) -> str:
+        """The checksums, with those of more ids, as text for the next bookmark."""
         sums = self.sums.union(_checksums(ids))
         return base64.b64encode(struct.pack(f"<{len(sums)}I", *sums)).decode()
 

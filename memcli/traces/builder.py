@@ -22,25 +22,25 @@ from memcli.messages.usage import as_count, request_of
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.format import Stray, Unparsed
-from memcli.traces.injected import voices
+from memcli.traces.injected import split_by_author
 from memcli.traces.times import parse_time
 from memcli.values import FINAL_STATES, as_text, fingerprint
 
-_STAND_INS: dict[str, Step | OpenCall] = {
+_PLACEHOLDERS: dict[str, Step | OpenCall] = {
     "c": OpenCall("", None, None, response=-1),
     "t": TaskStep(""),
     "s": SystemPromptStep(""),
     "m": MessageStep(""),
 }
-"""For the steps before a bookmark, of which only the kind is known. Other kinds count as "m"."""
-_LETTERS = {type(stand_in): letter for letter, stand_in in _STAND_INS.items()}
+"""Stand-ins for the steps before a bookmark, by a letter for the kind. Other kinds are "m"."""
+_LETTERS = {type(placeholder): letter for letter, placeholder in _PLACEHOLDERS.items()}
 
 
 class RunBuilder:
-    """Builds one run. What it has placed stays in place as more is told.
+    """Builds one run. A step keeps its number as more are added.
 
-    What the model says is held back until it is clear whether a call follows: then it is that
-    call's thought, and otherwise a message.
+    The model's text is pending until it is clear whether a call follows. Then it is that call's
+    thought, and otherwise a message.
     """
 
     def __init__(
@@ -56,34 +56,35 @@ class RunBuilder:
         self._response = 0
         self._response_key: object = None
         self._resumable: tuple[object, int] = None, 0
-        self._standing: set[str] = set()
-        self._held: _Held | None = None
+        self._system_prompts: set[str] = set()
+        self._pending: _PendingReply | None = None
         self._events: list[tuple[int, Mark | Request]] = []
-        """Each with the number of the step that it follows."""
+        """The marks and requests, each with the number of the step that it follows."""
         self._requests: dict[object, int] = {}
         self._reply = (0, 0)
         """The latest response that has made a step, and the number of the step before it."""
         self._earlier: Json = {"standing": [], "awaited": [], "batches": 0}
-        """The state at the bookmark, if it began at one."""
+        """The state at the bookmark, if reading began at one."""
 
     @property
     def last(self) -> int:
-        """The number, from 1, of the step that what was told last belongs to."""
-        return len(self._drafts) + (self._held is not None)
+        """The number of the latest step, from 1. Pending text counts as a step."""
+        return len(self._drafts) + (1 if self._pending else 0)
 
     @property
     def drafts(self) -> Sequence[Step | OpenCall]:
-        """The steps placed so far, without what is held back."""
+        """The steps so far, without pending text. Calls are still `OpenCall`s."""
         return self._drafts
 
     @property
     def is_empty(self) -> bool:
-        return not (self._drafts or self._held)
+        return not (self._drafts or self._pending)
 
     def state(self, inherited: int = 0) -> Json | None:
-        """What `restore` needs to go on from here with a new response. None if it cannot."""
+        """The state to save in a bookmark before a new response, or None if there can be none."""
         kinds = "".join([_LETTERS.get(type(draft), "m") for draft in self._drafts])
-        kinds += "m" * (self._held is not None)
+        if self._pending:
+            kinds += "m"
         marks = (event for _, event in self._events if type(event) is Mark)
         inherited = next((m.targets[-1] for m in marks if m.name == "inherit"), inherited)
         pairing = self.pairing.state()
@@ -95,7 +96,7 @@ class RunBuilder:
         return {
             "kinds": kinds,
             "facts": facts + (start.facts if start.steps == last else 0),
-            "standing": [*self._earlier["standing"], *map(fingerprint, self._standing)],
+            "standing": [*self._earlier["standing"], *map(fingerprint, self._system_prompts)],
             "awaited": self._awaited(),
             "batches": self._earlier["batches"] + len(self._batches()),
             "pairing": pairing,
@@ -104,55 +105,57 @@ class RunBuilder:
         }
 
     def restore(self, state: Json) -> None:
-        """Go on from a bookmark. What needs more than its state raises `NeedsWholeFile`."""
+        """Continue from a bookmark's state."""
         run, self._earlier, self.has_responded = self.run, state, state["has_responded"]
-        self._drafts = [_STAND_INS[letter] for letter in state["kinds"]]
+        self._drafts = [_PLACEHOLDERS[letter] for letter in state["kinds"]]
         self.reading.count(steps=len(self._drafts))
         self.pairing.restore(state["pairing"])
         run.start = Start(self.last, state["facts"])
         run.trace_id, run.parent_trace_id, run.task_id = state["ids"]
 
     def at(self, time: object) -> None:
-        """Set the time of what is told next."""
+        """Set the time of the steps that are added next."""
         self.time = parse_time(time)
 
     def add(self, step: Step) -> None:
+        """Add a finished step. That ends the model's response."""
         self.respond()
         self._place(step)
 
     def system(self, text: str) -> None:
-        """Standing instructions. Those that already stand are not added again."""
-        if text.strip() and text not in self._standing:
+        """Add a system prompt, unless the run already has the same one."""
+        if text.strip() and text not in self._system_prompts:
             if self._earlier["standing"] and fingerprint(text) in self._earlier["standing"]:
                 return
-            self._standing.add(text)
+            self._system_prompts.add(text)
             self.add(SystemPromptStep(text, timestamp=self.time))
 
     def user(self, content: Any, *, peer: str = "user", injected: bool = False) -> None:
-        """A user's turn: one task, apart from whatever a harness put there."""
+        """Add a user's turn as a task. What a harness put into it becomes steps of its own."""
         texts, media = split_content(content)
         if type(content) is not str:
             self.reading.unknown.update(unknown_blocks(content))
         own: list[str] = []
         notices: list[str] = []
-        for voice, text in (part for whole in texts for part in voices(whole)):
-            if voice == "system":
+        for author, text in (part for whole in texts for part in split_by_author(whole)):
+            if author == "system":
                 self.system(text)
             else:
-                (own if voice == "user" and not injected else notices).append(text)
+                (own if author == "user" and not injected else notices).append(text)
         if notices:
             self.notice("\n".join(notices), media if injected else None)
         if own or (media and not injected):
             self.add(TaskStep("\n".join(own), peer, timestamp=self.time, extra=media))
 
     def notice(self, text: str, extra: Json | None = None) -> None:
-        """Something that the harness told the agent."""
+        """Add a message from the harness to the agent."""
         if text.strip():
             self.add(MessageStep(text, "harness", timestamp=self.time, extra=extra))
 
     def compaction(
         self, summary: str, *, tokens_before: Any = None, encrypted: bool = False
     ) -> None:
+        """Add a compaction that the agent made."""
         # A later answer goes into its delegation, which then no longer shows that it was open.
         awaited = self._awaited()
         about = {"tokens_before": as_count(tokens_before), "encrypted": encrypted, "open": awaited}
@@ -160,7 +163,7 @@ class RunBuilder:
         self.add(CompactionStep(summary, timestamp=self.time, extra=extra or None))
 
     def mark(self, fact: Fact, numbers: Iterable[int], *, after: int | None = None) -> None:
-        """Tell that these steps were undone here, kept by the last compaction, or inherited."""
+        """Record that these steps were undone here, kept by the last compaction, or inherited."""
         self.respond()
         if targets := tuple(sorted(set(numbers))):
             mark = Mark(fact, targets, timestamp=self.time)
@@ -175,9 +178,9 @@ class RunBuilder:
         cost: Any = None,
         after: int | None = None,
     ) -> None:
-        """Tell what the latest response was counted as, or the one that followed step `after`.
+        """Record the token counts of the latest response, or of the one after step `after`.
 
-        `counts` has the names of `Request`. Told again under one `key`, the larger output holds.
+        `counts` has the names of `Request`. Of two with one `key`, that with more output is kept.
         """
         request, bad = request_of(counts, cost, model=ident(model), key=key, timestamp=self.time)
         if bad:
@@ -191,13 +194,15 @@ class RunBuilder:
             self._events[at] = self._events[at][0], request
 
     def summarize(self, summary: str) -> None:
-        """Give the compaction that was just told its summary, or tell of a new one."""
+        """Give the latest compaction its summary, or add a compaction if none waits for one."""
         self.respond()
         # A harness may put any number of reminders between the two.
         latest = range(len(self._drafts) - 1, -1, -1)
-        told = (at for at in latest if getattr(self._drafts[at], "speaker", None) != "harness")
-        for index in islice(told, 3):
-            step = self._whole(index)
+        candidates = (
+            at for at in latest if getattr(self._drafts[at], "speaker", None) != "harness"
+        )
+        for index in islice(candidates, 3):
+            step = self._real_draft(index)
             if isinstance(step, CompactionStep) and not step.summary:
                 self._drafts[index] = replace(step, summary=summary)
                 return
@@ -208,65 +213,70 @@ class RunBuilder:
         if key is None or key != self._response_key:
             self._response += 1
             self._response_key = key
-            if self._held:
-                self._place(self._held.as_message())
-                self._held = None
+            if self._pending:
+                self._place(self._pending.as_message())
+                self._pending = None
 
     def resume(self, key: object) -> None:
-        """As `respond`, but messages that were told in the middle of a response do not end it."""
+        """Start or continue the response `key`, even if messages were added in the middle of it."""
         if key != self._resumable[0]:
             self.respond(key)
             self._resumable = key, self._response
         self._response_key, self._response = self._resumable
 
     def say(self, text: str, *, reasoning: bool = False) -> None:
+        """Add text or reasoning to the model's current response."""
         if text.strip():
-            self._hold().texts.append((text, reasoning))
+            self._pending_reply().texts.append((text, reasoning))
 
-    def unsay(self, summary: str) -> None:
-        """Take back what the model said last, if it was only writing this summary."""
-        ending, texts = f"\n{summary.strip()}", self._held.texts if self._held else []
+    def retract(self, summary: str) -> None:
+        """Remove the model's last text, if that was only this summary being written."""
+        ending, texts = f"\n{summary.strip()}", self._pending.texts if self._pending else []
         last = self._drafts[-1] if self._drafts else None
         if not texts and type(last) is MessageStep:
-            last = self._whole(len(self._drafts) - 1)
+            last = self._real_draft(len(self._drafts) - 1)
         if texts and ending.endswith(f"\n{texts[-1][0].strip()}"):
             texts.pop()
-            self._held = self._held if texts else None
+            self._pending = self._pending if texts else None
         elif not texts and type(last) is MessageStep and ending.endswith(f"\n{last.text.strip()}"):
             self._drafts.pop()
             if thought := last.extras.get("thought"):
                 self._drafts.append(MessageStep(thought, timestamp=last.timestamp))
 
-    def carry(self, name: str, block: Json) -> None:
+    def keep_block(self, name: str, block: Json) -> None:
         """Keep a block of the response, such as signed reasoning, in the next step's `extra`."""
-        self._hold().extra.setdefault(name, []).append(dict(block))
+        self._pending_reply().extra.setdefault(name, []).append(dict(block))
 
     def call(self, name: Any, arguments: Any, call_id: Any = None) -> OpenCall:
+        """Add a tool call, by its name and arguments."""
         return self.add_call(OpenCall(as_text(name), arguments, ident(call_id)))
 
     def add_call(self, call: OpenCall) -> OpenCall:
+        """Add a call to the current response. Pending text becomes its thought."""
         self._note_reply()
         call.response, call.time = self._response, self.time
-        if self._held:
-            call.thought = "\n\n".join(text for text, _ in self._held.texts) or None
-            call.extra = self._held.extra | (call.extra or {}) or None
-            self._held = None
+        if self._pending:
+            call.thought = "\n\n".join(text for text, _ in self._pending.texts) or None
+            call.extra = self._pending.extra | (call.extra or {}) or None
+            self._pending = None
         self._place(call)
         self.pairing.expect(call)
         return call
 
     def delegate(self, request: Any, peer: Any, call_id: Any = None) -> OpenCall:
+        """Add a request to a sub-agent or a peer."""
         call = self.call(peer, None, call_id)
         call.request = as_text(request)
         return call
 
     def result(self, call_id: Any, result: Result) -> OpenCall | None:
-        """Returns the call that it answers, if that has been told."""
+        """Add a result. Returns the call that it answers, if that has been added."""
         if self._response_key is None:
             self._response += 1  # whatever is called next was not parallel with this
         return self.pairing.answer(ident(call_id), result, self.reading.line)
 
     def build(self) -> Run:
+        """Finish the run. Results that still have no call are reported to `reading`."""
         self.respond()
         for stray in self.pairing.finish():
             self.reading.add_stray(stray)
@@ -286,16 +296,19 @@ class RunBuilder:
         self._drafts.append(draft)
         self.reading.count(steps=1)
 
-    def _whole(self, index: int) -> Step | OpenCall:
-        """A draft whose content matters, so that a stand-in will not do."""
+    def _real_draft(self, index: int) -> Step | OpenCall:
+        """The draft at an index. Raises `NeedsWholeFile` if it is only a placeholder."""
         if index < self.run.start.steps:
             raise NeedsWholeFile
         return self._drafts[index]
 
     def _awaited(self) -> list[str]:
         """The call ids of the delegations that have no answer yet."""
-        asked = (each for each in self._drafts if isinstance(each, OpenCall) and each.request)
-        return [*self._earlier["awaited"], *(c.call_id for c in asked if c.call_id and c.is_open)]
+        delegations = (each for each in self._drafts if isinstance(each, OpenCall) and each.request)
+        return [
+            *self._earlier["awaited"],
+            *(c.call_id for c in delegations if c.call_id and c.is_open),
+        ]
 
     def _batches(self) -> dict[int, str]:
         """A name for each response that made several calls."""
@@ -309,19 +322,19 @@ class RunBuilder:
             self._reply = self._response, len(self._drafts)
         self.has_responded = True
 
-    def _hold(self) -> _Held:
+    def _pending_reply(self) -> _PendingReply:
         self._note_reply()
-        if not self._held:
-            self._held = _Held(self.time)
-        return self._held
+        if not self._pending:
+            self._pending = _PendingReply(self.time)
+        return self._pending
 
 
-class _Held:
+class _PendingReply:
     """What the model has said and thought in a response, before any call."""
 
     def __init__(self, time: datetime | None) -> None:
         self.texts: list[tuple[str, bool]] = []
-        """Each with whether it is reasoning."""
+        """Each text, with whether it is reasoning."""
         self.extra: Json = {}
         self.time = time
 
@@ -340,15 +353,15 @@ class Pairing:
         self._open: defaultdict[str | None, list[deque[OpenCall]]] = defaultdict(list)
         self._latest: deque[OpenCall] = deque()
         self._response = -1
-        self._answers: dict[str | None, Result] = {}
+        self._results: dict[str | None, Result] = {}
         self._strays: list[Stray] = []
         self._agents: dict[str, Result] = {}
         self._earlier: Json = {"early": [], "working": []}
-        """The state at the bookmark, if it began at one."""
+        """The state at the bookmark, if reading began at one."""
         self._earlier_ids = EarlierIds()
 
     def state(self) -> Json | None:
-        """What `restore` needs. None unless each result that came early has its call by now."""
+        """The state to save in a bookmark, or None while an early result still lacks its call."""
         early = [stray.call_id for stray in self._strays]
         if len(set(early)) < len(early) or not all(map(self._open_call, early)):
             return None
@@ -356,13 +369,14 @@ class Pairing:
         return {
             "early": self._earlier["early"] + early,
             "working": self._earlier["working"] + working,
-            "ids": self._earlier_ids.packed_with(self._open.keys() | self._answers.keys()),
+            "ids": self._earlier_ids.packed_with(self._open.keys() | self._results.keys()),
         }
 
     def restore(self, state: Json) -> None:
         self._earlier, self._earlier_ids = state, EarlierIds(state["ids"])
 
     def expect(self, call: OpenCall) -> None:
+        """Note a call that waits for its result."""
         if call.call_id in self._earlier["early"]:
             raise NeedsWholeFile
         if call.response != self._response:
@@ -374,16 +388,16 @@ class Pairing:
         groups[-1].append(call)
 
     def answer(self, call_id: str | None, result: Result, line: int) -> OpenCall | None:
-        """Returns the call that the result belongs to, if it is known yet."""
+        """Give a result to its call, and return that call if it is known yet."""
         call = self._open_call(call_id) if call_id else _first_open(self._latest)
         if call is not None:
             call.result = result
-        elif self._answers.get(call_id) != result:  # else it was merely written twice
+        elif self._results.get(call_id) != result:  # else it was merely written twice
             if "ids" in self._earlier and not call_id:
                 raise NeedsWholeFile
             self._earlier_ids.refuse(call_id)
             self._strays.append(Stray(call_id, result, line, self._latest))
-        self._answers[call_id] = result
+        self._results[call_id] = result
         self.watch(result)
         return call
 
@@ -398,7 +412,7 @@ class Pairing:
             self._agents[result.task_id] = result
 
     def settle(self, task_id: object, status: object, report: object) -> bool:
-        """Record how an agent that ran in the background ended. False if this is no news."""
+        """Record how an agent that ran in the background ended. False if that changes nothing."""
         result, state = self._agents.get(ident(task_id) or ""), state_of(status)
         if result is None and state in FINAL_STATES and ident(task_id) in self._earlier["working"]:
             raise NeedsWholeFile
@@ -442,6 +456,6 @@ def _give(stray: Stray, call: OpenCall | None) -> bool:
 
 
 def answer_jointly(calls: list[OpenCall], result: Result) -> None:
-    """One result for several calls, which cannot be told apart in it, goes to the last."""
+    """Give one result that covers several calls to the last, and mark the others completed."""
     for call in calls:
         call.result = result if call is calls[-1] else Result(state="completed")

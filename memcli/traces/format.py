@@ -15,7 +15,7 @@ from memcli.text.units import plural
 from memcli.traces import limits
 
 UNDECODABLE = "\udcff"
-"""Stands in a line before the escapes of bytes that could not be decoded. No valid text has it."""
+"""Marks the escapes of bytes in a line that could not be decoded. No valid text has it."""
 NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
 
 
@@ -40,6 +40,8 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
+    """A trace format: how to recognise its files, and how to read them."""
+
     name: str
     detect: Callable[[Sequence[Record]], bool]
     """Whether a file's first records are of this format."""
@@ -51,7 +53,7 @@ class Format:
 
 
 class Skipped(NamedTuple):
-    """Something that was not read. Without a `line`, it is the whole file."""
+    """A line that could not be read. Without a `line`, it is the whole file."""
 
     path: str
     line: int | None
@@ -60,7 +62,10 @@ class Skipped(NamedTuple):
 
 @dataclass
 class Bookmark:
-    """A line from which a file that has grown can be read on. It holds no text of the trace."""
+    """A line from which reading can continue once the file has grown: see `bookmarks.py`.
+
+    It holds no text of the trace. Databases store it under the names of its fields.
+    """
 
     line: int
     state: dict[str, Any]
@@ -70,12 +75,12 @@ class Bookmark:
     format: str = ""
     size: int = 0
     digest: str = ""
-    """That of the first `size` bytes, which were all of the file when it was last read."""
+    """The hash of the first `size` bytes, which were all of the file when it was last read."""
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A file, read. It has at least one run, and every run has at least one step."""
+    """The result of reading a file. It has at least one run, and each run at least one step."""
 
     format: str
     runs: list[Run]
@@ -99,7 +104,7 @@ class Stray(NamedTuple):
 
 @dataclass(kw_only=True)
 class Unparsed:
-    """What was read and became no step."""
+    """What a `RunBuilder` was given that became no step."""
 
     unknown: Counter[str] = field(default_factory=Counter)
     """How often each type that is not known came up."""
@@ -114,7 +119,7 @@ class Unparsed:
         self.strays.append(stray)
 
     def count(self, *, sessions: int = 0, steps: int = 0) -> None:
-        """Told of all that is made, so that the reading of a file can stop at a limit."""
+        """Count new sessions and steps. `Reading` overrides it, to stop at a limit."""
 
 
 @dataclass
@@ -129,18 +134,18 @@ class Reading(Unparsed):
     """Whether the file is still being written, so that its end may be half a record."""
     noise: set[int] = field(default_factory=set)
     """The skipped lines that are not even broken JSON, such as a title."""
-    untidy: list[range] = field(default_factory=list)
+    irregular: list[range] = field(default_factory=list)
     """The lines whose JSON is not simply one object a line."""
     since: Bookmark | None = None
-    """Where the reading begins, if not at the top."""
+    """The bookmark at which the reading begins, if not at the top."""
     wants_bookmark: bool = False
     bookmark: Bookmark | None = None
-    """Where the next may begin."""
+    """The bookmark at which the next reading may begin."""
     sessions: int = 0
     steps: int = 0
-    """How many have been made so far."""
+    """How many steps have been made so far."""
     longest_line: tuple[int, int] = (0, 0)
-    """Its size and number, among those over a megabyte."""
+    """The size and number of the longest line, if any is over a megabyte."""
 
     @property
     def first_line(self) -> int:
@@ -165,6 +170,7 @@ class Reading(Unparsed):
         )
 
     def skip(self, line: int, reason: str) -> None:
+        """Report a bad line. Too many of them refuse the whole file."""
         self.skipped.append(Skipped(self.path, line, reason))
         if len(self.skipped) > limits.BAD_LINES:
             first = self.skipped[0]
@@ -173,6 +179,7 @@ class Reading(Unparsed):
             raise self.refusal(whole, first.line)
 
     def notices(self) -> list[str]:
+        """The warnings to show for token counts that could not be read."""
         if not self.bad_counts:
             return []
         (line, name), more = self.bad_counts[0], len(self.bad_counts) - 1
@@ -189,8 +196,8 @@ class Reading(Unparsed):
         return RefusalError(reason, self.path, line)
 
 
-def heads(records: Iterable[Record]) -> Iterator[Json]:
-    """The objects among these records and in those that are lists."""
+def objects_in(records: Iterable[Record]) -> Iterator[Json]:
+    """The JSON objects among these records, and inside those that are lists."""
     for record in records:
         yield from objects(listed(record.value))
 
@@ -217,7 +224,7 @@ def feed(
 def feed_items(
     items: Any, reading: Reading, handle: Callable[[Json], object], name: str = "item"
 ) -> None:
-    """As `feed`, for a list inside the current record."""
+    """Hand each item of a list inside the current record to `handle`, as `feed` does."""
     for number, item in enumerate(listed(items), 1):
         _attempt(loose(item), reading, handle, f"{name} {number}: ")
 

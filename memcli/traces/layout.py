@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 from memcli.log.runs import Run
 from memcli.messages.fields import Json, first, ident, objects
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, objects_in
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Reads items that stand bare in a file, in a list a line, or inside documents."""
+    """Reads a format whose items stand alone in a file, in a list on each line, or in documents."""
 
     items_in: Callable[[Json], list[Any] | None]
-    """A document's items; None for an object that is no document, and so is an item itself."""
+    """Gives a document's items, or None for an object that is itself an item."""
     read_item: Callable[[ConversationBuilder, Json], None]
     finish: Callable[[ConversationBuilder], None] = lambda _: None
     """Reads what the document says of the run as a whole, after its items."""
@@ -30,28 +30,31 @@ class Layout:
 
     def sample(self, head: Iterable[Record]) -> Iterator[Json]:
         """The items among a file's first records."""
-        for value in heads(head):
+        for value in objects_in(head):
             items = self.items_in(value)
             yield from [value] if items is None else objects(items)
 
     def read(self, records: Iterable[Record], reading: Reading) -> list[Run]:
-        runs: list[ConversationBuilder] = []
+        builders: list[ConversationBuilder] = []
 
-        def new_run(document: Json) -> ConversationBuilder:
-            runs.append(ConversationBuilder(reading, str(len(runs) + 1), document))
-            return runs[-1]
+        def new_builder(document: Json) -> ConversationBuilder:
+            builders.append(ConversationBuilder(reading, str(len(builders) + 1), document))
+            return builders[-1]
 
-        bare_run = cache(lambda: new_run({}))
+        bare_builder = cache(lambda: new_builder({}))
 
         def read_list(items: list[Any], document: Json) -> None:
-            run = new_run(document)
-            feed_items(items, reading, partial(self.read_item, run))
-            self.finish(run)
-            run.document, run.replies = {}, []  # A file of many documents need not fit in memory.
+            builder = new_builder(document)
+            feed_items(items, reading, partial(self.read_item, builder))
+            self.finish(builder)
+            builder.document, builder.replies = (
+                {},
+                [],
+            )  # A file of many documents need not fit in memory.
 
         def read_object(value: Json) -> None:
             if (items := self.items_in(value)) is None:
-                self.read_item(bare_run(), value)
+                self.read_item(bare_builder(), value)
             else:
                 read_list(items, value)
 
@@ -61,30 +64,30 @@ class Layout:
                 read_list(record.value, {})
             else:
                 feed([record], reading, read_object)
-        if bare_run.cache_info().currsize:
-            self.finish(bare_run())
-        return [run.build() for run in runs]
+        if bare_builder.cache_info().currsize:
+            self.finish(bare_builder())
+        return [builder.build() for builder in builders]
 
 
 class ConversationBuilder(RunBuilder):
-    """A run, with what its later items and its document may refer to."""
+    """A `RunBuilder` that also keeps its document, and which steps each item made."""
 
     def __init__(self, reading: Reading, key: str, document: Json) -> None:
         super().__init__(reading, key, ident(first(document, "title", "instance_id")))
         self.document = document
-        """Empty for items that stand bare."""
+        """The document that holds the items. It is empty if they stand alone."""
         self.steps_of: dict[str, range] = {}
         """The numbers of the steps that each item in the model's context made, by its id."""
         self.replies: list[CountedReply] = []
 
     def note_steps(self, item_id: object, before: int) -> None:
-        """The steps since number `before` are this item's."""
+        """Record that this item made the steps after number `before`."""
         if self.last > before:
             self.steps_of[ident(item_id) or f"step {before}"] = range(before + 1, self.last + 1)
 
 
 class CountedReply(NamedTuple):
-    """A response of the model, where its counts may stand elsewhere in the file."""
+    """A response of the model, noted so that token counts elsewhere in the file can find it."""
 
     after: int
     """The number of the step before it."""
@@ -98,3 +101,8 @@ def list_under(document: Any, *keys: str) -> list[Any] | None:
     """The first list that the document has under one of these keys."""
     values = map(document.get, keys) if isinstance(document, dict) else ()
     return next((value for value in values if isinstance(value, list)), None)
+
+
+def request_in(document: Json) -> Any:
+    """The request that a document wraps, or else the document itself."""
+    return document.get("request") or document.get("body") or document

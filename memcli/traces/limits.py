@@ -7,7 +7,7 @@ STEPS = 250_000
 SESSIONS = 20_000
 SESSION_STEPS = 150_000
 SESSION_SIZE = 256 * MB
-"""The sum of its steps' sizes. Each of those is limited in `log/sizes.py`."""
+"""The sum of the sizes of a session's steps. `log/sizes.py` limits each of those."""
 LINE_SIZE = 128 * MB
 DOCUMENT_SIZE = 256 * MB
 NESTING = 200
@@ -17,6 +17,6 @@ UNPACKED_RATIO = 200
 UNPACKED_ALLOWANCE = 64 * MB
 BAD_LINES = 100_000
 BAD_ELEMENTS = 100
-"""In one list, where placing each fault costs a pass over the document."""
+"""Broken elements in one list. Finding the line of each costs a pass over the document."""
 BLANK_LINES = 1_000_000
-"""In a row."""
+"""Blank lines in a row."""

@@ -38,8 +38,22 @@ JsonLine = dict[str, Any]
 _DIRECTIONS = {"in": "task", "incoming": "task", "out": "delegation", "outgoing": "delegation"}
 _TYPES = {*STEP_TYPES.keys() - {"delegation"}, "session", "update", "mark", "request"}
 ABOUT_A_RUN = ("title", "project", "branch", "model", "task_id")
-"""The texts of a session line that a run has under the same names."""
+"""The text fields of a session line, which a `Run` has under the same names."""
 _FOREIGN_KEYS = {"role", "uuid", "sessionid", "payload", "data", "subtype", "session_id"}
+
+
+_KEYS = {
+    "id": "ref",
+    "task_id": "id",
+    "task": "content",
+    "request": "content",
+    "summary": "content",
+    "tool_name": "tool",
+    "tool_args": "args",
+    "observation": "output",
+    "response": "output",
+}
+_ORDER = ("type", "direction", "ref", "id", "time", "peer", "tool", "args", "speaker", "content")
 
 
 class StepIndex(Protocol):
@@ -49,7 +63,7 @@ class StepIndex(Protocol):
     def by_handle(self, handle: str) -> Step | None: ...
 
 
-def parse_line(value: Any, earlier: StepIndex, leftovers: Unparsed) -> Entry | None:
+def parse_line(value: Any, earlier: StepIndex, unparsed: Unparsed) -> Entry | None:
     """The entry that a line stands for; None for one that is about the session as a whole."""
     line = _normalised(value)
     kind = line["type"]
@@ -61,7 +75,7 @@ def parse_line(value: Any, earlier: StepIndex, leftovers: Unparsed) -> Entry | N
     if kind == "request":
         about = {"model": _text(line, "model"), "key": _id(line.get("key")), **common}
         request, bad = request_of(line, line.get("cost"), **about)
-        leftovers.bad_counts += ((leftovers.line, name) for name in bad)
+        unparsed.bad_counts += ((unparsed.line, name) for name in bad)
         return request or Request(**about)
     common["extra"] = line.get("extra")
     if not isinstance(common["extra"], dict | None):
@@ -207,7 +221,7 @@ def _only(tasks: Sequence[Task], task_id: str | None) -> Task:
 
 
 class _Builder:
-    """One run, as its lines arrive."""
+    """Builds one run from its lines, and is the `StepIndex` for them."""
 
     def __init__(self, key: int, reading: Reading) -> None:
         self.run, self._reading = Run(str(key)), reading
@@ -297,21 +311,8 @@ def _detect(records: Sequence[Record]) -> bool:
 FORMAT = Format("memcli", _detect, _read)
 
 
-_KEYS = {
-    "id": "ref",
-    "task_id": "id",
-    "task": "content",
-    "request": "content",
-    "summary": "content",
-    "tool_name": "tool",
-    "tool_args": "args",
-    "observation": "output",
-    "response": "output",
-}
-_ORDER = ("type", "direction", "ref", "id", "time", "peer", "tool", "args", "speaker", "content")
-
-
 def step_line(step: Step) -> JsonLine:
+    """A step as a line of the format."""
     line: JsonLine = {"type": step.kind, "time": iso(step.timestamp)}
     if isinstance(step, TaskStep | DelegationStep):
         line |= {"type": "task", "direction": "in" if isinstance(step, TaskStep) else "out"}

@@ -40,13 +40,13 @@ _USAGE = {
 _PROVIDERS = {"claude": "anthropic", r"gpt|codex|\bo\d": "openai", "gemini": "gcp.gen_ai"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNTIMED = datetime(2000, 1, 1, tzinfo=UTC)
-"""A span must have a time, and the clock's would change it with each export."""
+"""The start of a run without times. A span needs one, and the clock's would vary by export."""
 _YEARS = range(1974, 2262)
-"""Those whose count of nanoseconds fits 63 bits, and cannot be taken for another unit."""
+"""The years whose count of nanoseconds fits 63 bits, and cannot be taken for another unit."""
 
 
 def to_otlp(run: Run) -> str:
-    """The same text each time, for a stored run whose steps have their updates applied."""
+    """A stored run, with its updates applied, as OTLP's JSON. It is the same text each time."""
     scope = InstrumentationScope(name="memcli")
     spans = ScopeSpans(scope=scope, spans=_Trace(run).spans())
     resource = Resource(attributes=_attributes({"service.name": "memcli"}))
@@ -58,7 +58,7 @@ def to_otlp(run: Run) -> str:
 class _Chat:
     """One call of the model."""
 
-    heard: list[Step]
+    inputs: list[Step]
     """What was new in its prompt, apart from results."""
     request: Request | None = None
     reply: list[Step] = field(default_factory=list)
@@ -70,19 +70,19 @@ class _Chat:
 
 def _chats(entries: Iterable[Entry]) -> list[_Chat]:
     chats: list[_Chat] = []
-    heard: list[Step] = []
+    inputs: list[Step] = []
     for entry in _with_answers(entries):
         if isinstance(entry, Request):
-            chats.append(_Chat(heard, entry))
-            heard = []
+            chats.append(_Chat(inputs, entry))
+            inputs = []
         elif not _is_reply(entry):
-            heard.append(entry)
-        elif chats and _belongs(entry, chats[-1], interrupted=bool(heard)):
+            inputs.append(entry)
+        elif chats and _belongs(entry, chats[-1], interrupted=bool(inputs)):
             chats[-1].reply.append(entry)
         else:
-            chats.append(_Chat(heard, reply=[entry]))
-            heard = []
-    return [*chats, _Chat(heard)] if heard else chats
+            chats.append(_Chat(inputs, reply=[entry]))
+            inputs = []
+    return [*chats, _Chat(inputs)] if inputs else chats
 
 
 def _with_answers(entries: Iterable[Entry]) -> Iterator[Step | Request]:
@@ -116,6 +116,8 @@ def _times(entries: Iterable[Entry | None]) -> Iterator[datetime]:
 
 
 class _Trace:
+    """Makes the spans of one run."""
+
     def __init__(self, run: Run) -> None:
         own = next(_times(run.entries), None)
         self._run, self._is_timed = run, own is not None
@@ -123,7 +125,9 @@ class _Trace:
         self._chats = _chats(run.entries)
         # Sessions on other computers may have the same name, but hardly the same beginning.
         beginning = (
-            self._began if own else [s.text for c in self._chats[:1] for s in c.heard + c.reply[:1]]
+            self._began
+            if own
+            else [s.text for c in self._chats[:1] for s in c.inputs + c.reply[:1]]
         )
         self._id = sha256(ascii((run.name, run.trace_id, beginning)).encode()).digest()[:16]
 
@@ -136,7 +140,9 @@ class _Trace:
             model = (chat.request and chat.request.model) or self._run.model
             span = self._span(f"chat {number}", "chat", model, _about_chat(chat, model))
             span.kind = Span.SpanKind.SPAN_KIND_CLIENT
-            span.start_time_unix_nano = self._tick(max(_times(chat.heard), default=chat.reply_time))
+            span.start_time_unix_nano = self._tick(
+                max(_times(chat.inputs), default=chat.reply_time)
+            )
             # A log does not say when a call returned, only when the next thing happened.
             for call in running:
                 call.end_time_unix_nano = span.start_time_unix_nano
@@ -161,7 +167,7 @@ class _Trace:
         return span
 
     def _span(self, key: str | None, operation: str, subject: str | None, about: Json) -> Span:
-        """The root has no key, and is the parent of all the others."""
+        """Make a span. The root has no key, and is the parent of all the others."""
         conversation = self._run.trace_id or self._run.name
         shared = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": conversation}
         return Span(
@@ -177,7 +183,7 @@ class _Trace:
         return sha256(self._id + ascii(key).encode()).digest()[:8]
 
     def _tick(self, time: datetime | None) -> int:
-        """Only its time gives a span its place, so each is at least a microsecond later."""
+        """The time of the next span. Times order spans, so each is at least a microsecond later."""
         self._now = max(self._now + 1000, _nanoseconds(time) if time else 0)
         return self._now
 
@@ -203,12 +209,12 @@ def _about_chat(chat: _Chat, model: str | None) -> Json:
         "gen_ai.provider.name": next(makers, "unknown"),
         "gen_ai.request.model": model,
         **{name: getattr(chat.request, ours, None) for ours, name in _USAGE.items()},
-        "gen_ai.input.messages": [_heard(step) for step in chat.heard] or None,
+        "gen_ai.input.messages": [_input_message(step) for step in chat.inputs] or None,
         "gen_ai.output.messages": reply if parts else None,
     }
 
 
-def _heard(step: Step) -> Json:
+def _input_message(step: Step) -> Json:
     message = _message("system" if step.kind == "system" else "user", step.text)
     name = step.who
     return message | {"memcli.kind": step.kind} | ({"name": name} if name else {})
@@ -266,7 +272,7 @@ def _attributes(values: Json) -> list[KeyValue]:
 
 
 def _any(value: object) -> AnyValue:
-    """Structures go as JSON text, which the conventions allow and every back end takes."""
+    """An attribute's value. Structures become JSON text, which every back end takes."""
     if isinstance(value, bool):
         return AnyValue(bool_value=value)
     if isinstance(value, int):
@@ -277,7 +283,7 @@ def _any(value: object) -> AnyValue:
 
 
 def _unicode(text: str) -> str:
-    """Half of a surrogate pair would have the whole file refused."""
+    """The text with lone surrogates escaped. A back end would refuse the whole file for one."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -61,92 +61,94 @@ _CLI_OPENING = "This is the Gemini CLI. We are setting up the context"
 
 
 _UNREADABLE = {"input_tokens": -1}
-# A shorter identity, such as "msg_1", may well be that of another session's request too.
+# A shorter id, such as "msg_1", may well be that of another session's request too.
 _UNIQUE_LENGTH = 20
 
 
-def read_message(run: RunBuilder, message: Json) -> None:
-    run.at(first(message, "timestamp", "created_at"))
+def read_message(builder: RunBuilder, message: Json) -> None:
+    """Read a chat message of any role."""
+    builder.at(first(message, "timestamp", "created_at"))
     role, content = word(message["role"]), message.get("content")
     if role in ("system", "developer"):
-        run.system(text_of(content))
+        builder.system(text_of(content))
     elif role in ("user", "human"):
-        run.user(_read_results(run, content), peer=ident(message.get("name")) or "user")
+        builder.user(_read_results(builder, content), peer=ident(message.get("name")) or "user")
     elif role in ("assistant", "ai", "model") or message.get("tool_calls"):
-        read_response(run, message)
+        read_response(builder, message)
     elif role in ("tool", "function"):
-        _read_tool_message(run, message)
+        _read_tool_message(builder, message)
     elif role:
-        run.reading.unknown[f"role {role}"] += 1
-        run.add(MessageStep(text_of(content), message["role"], timestamp=run.time))
+        builder.reading.unknown[f"role {role}"] += 1
+        builder.add(MessageStep(text_of(content), message["role"], timestamp=builder.time))
     else:
         raise KeyError("role")
 
 
-def read_response(run: RunBuilder, message: Json) -> None:
-    """A whole response of the model, with its calls as a list or as blocks, or as both."""
+def read_response(builder: RunBuilder, message: Json) -> None:
+    """Read a whole response of the model. Its calls may be a list, blocks, or both."""
     calls = listed(message.get("tool_calls") or message.get("function_call") or None)
-    run.respond()
-    run.say(as_text(first(message, "reasoning_content", "reasoning")), reasoning=True)
+    builder.respond()
+    builder.say(as_text(first(message, "reasoning_content", "reasoning")), reasoning=True)
     for block in listed(message.get("thinking_blocks")):
-        run.carry("reasoning", block)
-    read_blocks(run, message.get("content") or message.get("refusal"), with_calls=not calls)
+        builder.keep_block("reasoning", block)
+    read_blocks(builder, message.get("content") or message.get("refusal"), with_calls=not calls)
     for call in calls:
-        run.add_call(chat_call(call))
+        builder.add_call(chat_call(call))
 
 
-def read_blocks(run: RunBuilder, content: Any, *, with_calls: bool = True) -> None:
-    """What the model said, thought and called."""
+def read_blocks(builder: RunBuilder, content: Any, *, with_calls: bool = True) -> None:
+    """Read the content of a response: what the model said, thought and called."""
     for block in listed(content):
         if not isinstance(block, dict):
-            run.say(as_text(block))
+            builder.say(as_text(block))
         elif (kind := word(block.get("type"))) in _CALL_BLOCKS:
             if with_calls:
-                run.add_call(chat_call(block))
+                builder.add_call(chat_call(block))
         elif kind in TEXT_TYPES or kind == "refusal" or (not kind and "text" in block):
-            run.say(as_text(first(block, "text", "refusal")))
+            builder.say(as_text(first(block, "text", "refusal")))
         elif kind in _RESULT_BLOCKS:
-            run.result(block.get("tool_use_id"), block_result(block))
+            builder.result(block.get("tool_use_id"), block_result(block))
         else:
-            _read_other_block(run, kind, block)
+            _read_other_block(builder, kind, block)
 
 
-def _read_other_block(run: RunBuilder, kind: str, block: Json) -> None:
+def _read_other_block(builder: RunBuilder, kind: str, block: Json) -> None:
     if kind == "redacted_thinking" or (kind == "thinking" and block.get("signature")):
-        run.carry("reasoning", block)
+        builder.keep_block("reasoning", block)
     elif kind in ("thinking", "reasoning"):
         thought = first(block, "thinking", "reasoning", "summary", "text")
-        run.say(text_of(thought), reasoning=True)
+        builder.say(text_of(thought), reasoning=True)
     elif kind == "compaction":
-        run.compaction(text_of(block.get("content")))
+        builder.compaction(text_of(block.get("content")))
     elif media := split_content(block)[1]:
-        run.carry(next(iter(media)), block)
+        builder.keep_block(next(iter(media)), block)
     elif not kind:
-        run.say(as_text(block))
-        run.reading.unknown[block_kind(block)] += 1
+        builder.say(as_text(block))
+        builder.reading.unknown[block_kind(block)] += 1
     elif kind != "server_tool_use" and not kind.endswith("_tool_result"):  # the provider's own
-        run.reading.unknown[block_kind(block)] += 1
+        builder.reading.unknown[block_kind(block)] += 1
 
 
-def _read_tool_message(run: RunBuilder, message: Json) -> None:
+def _read_tool_message(builder: RunBuilder, message: Json) -> None:
     content = message.get("content")
     if split_results(content)[0]:
-        _read_results(run, content)
+        _read_results(builder, content)
     else:
-        run.result(message.get("tool_call_id"), message_result(message))
+        builder.result(message.get("tool_call_id"), message_result(message))
 
 
-def _read_results(run: RunBuilder, content: Any) -> Any:
+def _read_results(builder: RunBuilder, content: Any) -> Any:
     """Take the results out of a user turn's content, and return the rest."""
     results, rest = split_results(content)
     for block in results:
         if "content" not in block and any(key.lower() not in _RESULT_KEYS for key in block):
-            run.reading.unknown[block_kind(block)] += 1  # Its output is somewhere else.
-        run.result(block.get("tool_use_id"), block_result(block))
+            builder.reading.unknown[block_kind(block)] += 1  # Its output is somewhere else.
+        builder.result(block.get("tool_use_id"), block_result(block))
     return rest
 
 
 def split_results(content: Any) -> tuple[list[Json], Any]:
+    """Split a user turn's content into its result blocks and the rest."""
     if not isinstance(content, list):
         return [], content
     results: list[Json] = []
@@ -156,52 +158,57 @@ def split_results(content: Any) -> tuple[list[Json], Any]:
     return results, rest
 
 
-def read_item(run: RunBuilder, item: Json) -> None:
+def read_item(builder: RunBuilder, item: Json) -> None:
+    """Read an item of the Responses API."""
     kind = word(item.get("type")) or "message"
     if kind in CALL_ITEMS:
-        _read_call_item(run, kind, item)
+        _read_call_item(builder, kind, item)
     elif kind in OUTPUT_ITEMS:
-        _read_output_item(run, kind, item)
+        _read_output_item(builder, kind, item)
     elif kind == "message":
-        _read_message_item(run, item)
+        _read_message_item(builder, item)
     elif kind == "reasoning":
-        run.say(text_of(item.get("summary") or item.get("content")), reasoning=True)
+        builder.say(text_of(item.get("summary") or item.get("content")), reasoning=True)
     elif kind == "mcp_call":
-        run.add_call(item_call(kind, item)).result = output_of(kind, item)
-        run.respond()
+        builder.add_call(item_call(kind, item)).result = output_of(kind, item)
+        builder.respond()
     elif kind in ("compaction", "compaction_summary"):
-        run.compaction("", encrypted=True)
+        builder.compaction("", encrypted=True)
     elif kind == "agent_message":
-        _read_agent_message(run, item)
+        _read_agent_message(builder, item)
     elif kind not in _IGNORED_ITEMS:
-        run.reading.unknown[kind] += 1
+        builder.reading.unknown[kind] += 1
 
 
-def _read_message_item(run: RunBuilder, item: Json) -> None:
+def _read_message_item(builder: RunBuilder, item: Json) -> None:
     role, content = word(item["role"]), item["content"]
     if role == "assistant":
-        read_blocks(run, content)
+        read_blocks(builder, content)
         if word(item.get("phase")) == "final_answer":
-            run.respond()
+            builder.respond()
     elif role in ("system", "developer"):
-        run.system(text_of(content))
-    elif not _read_notification(run, text_of(content)):
-        run.user(content)
+        builder.system(text_of(content))
+    elif not _read_notification(builder, text_of(content)):
+        builder.user(content)
 
 
-def _read_agent_message(run: RunBuilder, item: Json) -> None:
-    """A task, a report or other words from another agent, under a header that says which."""
+def _read_agent_message(builder: RunBuilder, item: Json) -> None:
+    """Read a task, a report or a message from another agent. Its header says which."""
     text = "".join(map(_agent_words, listed(item["content"])))
     header, found, body = text.partition("Payload:\n")
     body, author = body if found else text, ident(item.get("author")) or "agent"
     if header.startswith("Message Type: NEW_TASK"):
-        run.user(body, peer=author)
+        builder.user(body, peer=author)
         return
     status = "failed" if body.startswith("Agent errored:") else "completed"
     is_report = header.startswith("Message Type: FINAL_ANSWER")
     # A delegation that a compaction has dropped cannot bring its report into the context.
-    if not (is_report and run.pairing.settle(author, status, body) and _is_in_window(run, author)):
-        run.add(MessageStep(body, author, timestamp=run.time))
+    if not (
+        is_report
+        and builder.pairing.settle(author, status, body)
+        and _is_in_window(builder, author)
+    ):
+        builder.add(MessageStep(body, author, timestamp=builder.time))
 
 
 def _agent_words(block: Any) -> str:
@@ -209,94 +216,99 @@ def _agent_words(block: Any) -> str:
     return "[encrypted]" if words.startswith(_CIPHERTEXT) else words
 
 
-def _is_in_window(run: RunBuilder, task_id: str) -> bool:
-    window = takewhile(lambda step: not isinstance(step, CompactionStep), reversed(run.drafts))
+def _is_in_window(builder: RunBuilder, task_id: str) -> bool:
+    """Whether the delegation that started this agent came after the last compaction."""
+    window = takewhile(lambda step: not isinstance(step, CompactionStep), reversed(builder.drafts))
     return any(isinstance(c, OpenCall) and c.result and c.result.task_id == task_id for c in window)
 
 
-def _read_call_item(run: RunBuilder, kind: str, item: Json) -> None:
+def _read_call_item(builder: RunBuilder, kind: str, item: Json) -> None:
     call = item_call(kind, item)
     if call.name == "spawn_agent":
         fields = embedded(call.arguments)
         request = text_of(first(fields, "message", "items") or call.arguments)
-        run.delegate(request, fields.get("agent_type") or "default", call.call_id)
+        builder.delegate(request, fields.get("agent_type") or "default", call.call_id)
     else:
-        run.add_call(call)
+        builder.add_call(call)
 
 
-def _read_output_item(run: RunBuilder, kind: str, item: Json) -> None:
+def _read_output_item(builder: RunBuilder, kind: str, item: Json) -> None:
     result = output_of(kind, item)
-    if (call := run.result(item.get("call_id"), result)) is None:
+    if (call := builder.result(item.get("call_id"), result)) is None:
         return
     if call.request is not None:
-        _read_spawn(run, call)
+        _read_spawn(builder, call)
     elif call.name in ("wait_agent", "wait"):
         statuses = embedded(result.output).get("status")
         for agent_id, status in statuses.items() if isinstance(statuses, dict) else ():
-            _settle(run, agent_id, status)
+            _settle(builder, agent_id, status)
     elif call.name == "close_agent":
         agent_id = first(embedded(call.arguments), "target", "id")
-        if not _settle(run, agent_id, first(embedded(result.output), "previous_status", "status")):
-            _settle(run, agent_id, "canceled")
+        if not _settle(
+            builder, agent_id, first(embedded(result.output), "previous_status", "status")
+        ):
+            _settle(builder, agent_id, "canceled")
 
 
-def _read_spawn(run: RunBuilder, call: OpenCall) -> None:
-    """The answer to `spawn_agent` is only a receipt: the agent's report comes later."""
+def _read_spawn(builder: RunBuilder, call: OpenCall) -> None:
+    """Read the answer to `spawn_agent`, which is only a receipt: the report comes later."""
     if (result := call.result) is None:
         return
     if agent_id := ident(first(embedded(result.output), "agent_id", "task_name")):
         result.task_id, result.state = agent_id, "working"
-        run.pairing.watch(result)
+        builder.pairing.watch(result)
     elif "spawn failed" in (result.output or "")[:40]:
         result.state = "rejected"
 
 
-def _read_notification(run: RunBuilder, text: str) -> bool:
+def _read_notification(builder: RunBuilder, text: str) -> bool:
     if not text.startswith("<subagent_notification>"):
         return False
     news = embedded(tagged(text, "subagent_notification"))
-    return _settle(run, first(news, "agent_id", "agent_path"), news.get("status"))
+    return _settle(builder, first(news, "agent_id", "agent_path"), news.get("status"))
 
 
-def _settle(run: RunBuilder, agent_id: object, status: object) -> bool:
-    """A status is a word, or an object of one word and the agent's report."""
+def _settle(builder: RunBuilder, agent_id: object, status: object) -> bool:
+    """Record how an agent ended. A status is a word, or an object of one word and the report."""
     report = None
     if isinstance(status, dict) and status:
         status, report = next(iter(status.items()))
-    return run.pairing.settle(agent_id, status, report)
+    return builder.pairing.settle(agent_id, status, report)
 
 
-def read_gemini_content(run: RunBuilder, role: Any, parts: Any, *, injected: bool = False) -> None:
-    """One turn. A result may come under any role, and a turn without a role is the user's."""
+def read_gemini_content(
+    builder: RunBuilder, role: Any, parts: Any, *, injected: bool = False
+) -> None:
+    """Read one of Gemini's turns. Results may have any role, and no role means the user."""
     parts = [each if isinstance(each, dict) else {"text": each} for each in listed(parts)]
     is_reply, blocks = word(role) in ("model", "assistant"), []
     if is_reply:
-        run.respond()
+        builder.respond()
     elif word(role) not in ("", "user", "system", "function", "tool"):
-        run.reading.unknown[f"role {word(role)}"] += 1
+        builder.reading.unknown[f"role {word(role)}"] += 1
         injected = True
     for part in parts:
         if call := part.get("function_call"):
-            run.call(call["name"], call.get("args"), call.get("id"))
+            builder.call(call["name"], call.get("args"), call.get("id"))
         elif answer := part.get("function_response"):
-            run.result(answer.get("id"), gemini_result(answer.get("response")))
+            builder.result(answer.get("id"), gemini_result(answer.get("response")))
         elif code := part.get("executable_code"):
-            run.call("code_execution", {"code": code.get("code")}, code.get("id"))
+            builder.call("code_execution", {"code": code.get("code")}, code.get("id"))
         elif ran := part.get("code_execution_result"):
             failed = word(ran.get("outcome")) not in ("", "ok", "outcome_ok")
-            run.result(ran.get("id"), result_of(ran.get("output"), failed=failed))
+            builder.result(ran.get("id"), result_of(ran.get("output"), failed=failed))
         elif is_reply:
-            read_blocks(run, _part_as_block(run, part))
-        elif block := _part_as_block(run, part):
+            read_blocks(builder, _part_as_block(builder, part))
+        elif block := _part_as_block(builder, part):
             blocks.append(block)
     if word(role) == "system":
-        run.system(gemini_text(parts))
+        builder.system(gemini_text(parts))
     elif blocks:
-        run.user(blocks, injected=injected or gemini_text(parts).startswith(_CLI_OPENING))
+        builder.user(blocks, injected=injected or gemini_text(parts).startswith(_CLI_OPENING))
 
 
-def _part_as_block(run: RunBuilder, part: Json) -> Json | None:
-    """Text or media, as a typed block."""
+def _part_as_block(builder: RunBuilder, part: Json) -> Json | None:
+    """A part with text or media as a typed block, or None for any other."""
     if (text := part.get("text")) is not None:
         return {"type": "reasoning" if flag(part.get("thought")) else "text", "text": text}
     if media := first(part, "inline_data", "file_data"):
@@ -304,53 +316,55 @@ def _part_as_block(run: RunBuilder, part: Json) -> Json | None:
         held = {"data": media["data"]} if media.get("data") else {"url": media.get("file_uri")}
         return {"type": "image" if mime.startswith("image/") else "file", "mime_type": mime, **held}
     if first(part, *_IGNORED_PARTS) is None:
-        run.reading.unknown.update(f"{key} part" for key in part if part[key] is not None)
+        builder.reading.unknown.update(f"{key} part" for key in part if part[key] is not None)
     return None
 
 
 def gemini_text(parts: Any) -> str:
+    """The text of Gemini's parts, without thoughts."""
     said = (dig(part, "text") for part in listed(parts) if not flag(dig(part, "thought")))
     return "\n".join(map(as_text, filter(None, said)))
 
 
 def is_gemini_part(part: Any) -> bool:
-    """Other formats' parts say what type they are."""
+    """Whether a part is Gemini's. Those of other formats state their type."""
     if not isinstance(part, dict):
         return isinstance(part, str)
     return first(part, *_PART_KINDS) is not None and first(part, "type", "kind") is None
 
 
 def add_request(
-    run: RunBuilder,
+    builder: RunBuilder,
     usage: Any,
     model: Any,
     *,
-    spelling: Callable[[Json], Json] = counts_in,
-    identity: tuple[Any, ...] = (),
+    counts_of: Callable[[Json], Json] = counts_in,
+    ids: tuple[Any, ...] = (),
     cost: Any = None,
     calls: Any = None,
     after: int | None = None,
 ) -> None:
-    """Tell of a request, if it has `usage`, whose counts `spelling` gives under our names.
+    """Record a request, if there is a `usage`.
 
-    `identity` is whatever ids and times every copy of the request has.
+    `counts_of` gives its counts under the names of `Request`. `ids` are whatever ids and times
+    every copy of the request has, so that it is counted once.
     """
-    run.run.model = run.run.model or ident(model)
+    builder.run.model = builder.run.model or ident(model)
     if usage is None:
         return
-    counts = spelling(usage) if isinstance(usage, dict) else _UNREADABLE
-    key = _request_key(identity, counts)
-    run.request(counts | {"calls": calls}, model, key=key, cost=cost, after=after)
+    counts = counts_of(usage) if isinstance(usage, dict) else _UNREADABLE
+    key = _request_key(ids, counts)
+    builder.request(counts | {"calls": calls}, model, key=key, cost=cost, after=after)
 
 
-def add_response_request(run: RunBuilder, response: Any, **about: Any) -> None:
-    """As `tell_request`, for a response of Anthropic's, Chat's or Responses' shape."""
-    usage, identity = dig(response, "usage"), (dig(response, "id"),)
-    add_request(run, usage, dig(response, "model"), identity=identity, **about)
+def add_response_request(builder: RunBuilder, response: Any, **about: Any) -> None:
+    """Record the request of a response in the shape of Anthropic, Chat or Responses."""
+    usage, ids = dig(response, "usage"), (dig(response, "id"),)
+    add_request(builder, usage, dig(response, "model"), ids=ids, **about)
 
 
-def _request_key(identity: tuple[Any, ...], counts: Json) -> str | None:
-    known = " ".join(filter(None, map(ident, identity)))
+def _request_key(ids: tuple[Any, ...], counts: Json) -> str | None:
+    known = " ".join(filter(None, map(ident, ids)))
     if len(known) < _UNIQUE_LENGTH:
         return None
     sizes = [as_count(counts.get(name)) for name in ("input_tokens", "output_tokens")]

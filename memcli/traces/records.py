@@ -46,7 +46,7 @@ class Scanner:
         yield from values
 
     def _values(self) -> Iterator[Record]:
-        tidy: list[Record] = []
+        regular: list[Record] = []
         size = 0
         for number, line in self._lines:
             # Nearly every line is one whole object, and takes only this path.
@@ -55,16 +55,16 @@ class Scanner:
             except (ValueError, RecursionError):
                 value = None
             if type(value) is dict and not line[end:].strip():
-                tidy.append(Record(number, value))
+                regular.append(Record(number, value))
                 if (size := size + end) > self._ahead:
                     size = 0
-                    yield from self._take(tidy)
+                    yield from self._take(regular)
                 continue
-            yield from self._take(tidy)
+            yield from self._take(regular)
             following: tuple[int, str] | None = number, line
             while following:
-                following = yield from self._untidy(*following)
-        yield from self._take(tidy)
+                following = yield from self._irregular(*following)
+        yield from self._take(regular)
 
     def _take(self, waiting: list[Record]) -> list[Record]:
         """Empty the list, and return its records if none is nested too deep."""
@@ -74,14 +74,14 @@ class Scanner:
             raise self._reading.refusal(_TOO_DEEP.format(limits.NESTING), line)
         return records
 
-    def _untidy(self, number: int, line: str) -> Generator[Record, None, tuple[int, str] | None]:
+    def _irregular(self, number: int, line: str) -> Generator[Record, None, tuple[int, str] | None]:
         """The values that start on this line. Returns a line that was read but is not theirs."""
         line = uncoloured(line)
         if not _OPENING.match(line) and (prefix := _PREFIX.match(line)):
             line = line[prefix.end() :]
         if _OPENING.match(line):
             block, following = self._gather(number, line)
-            self._reading.untidy.append(range(number, block.last_line + 1))
+            self._reading.irregular.append(range(number, block.last_line + 1))
             yield from self._parse(block)
             return following
         if not line.strip():
@@ -155,7 +155,7 @@ class _Block:
         self.position, self.line = position, self._line_at(position)
 
     def next_character(self) -> str:
-        """Pass over spaces and commas. Gives "" at the end."""
+        """Skip spaces and commas, and return the next character, or "" at the end."""
         found = _NEXT.search(self.text, self.position)
         self.move_to(found.start() if found else -1)
         return found[0] if found else ""
@@ -165,7 +165,10 @@ class _Block:
         return position >= 0 and self._report(self._line_at(position), NOT_UTF8)
 
     def elements(self) -> Iterator[Record]:
-        """Read the list that starts here. After a broken element, the next as far indented."""
+        """Read the list that starts here.
+
+        After a broken element, go on at the next with its indent.
+        """
         self.position += 1
         faults = 0
         while (character := self.next_character()) not in ("]", ""):
@@ -214,7 +217,7 @@ class _Block:
             self._reading.skip(line, f"not valid JSON: {cause} at column {error.colno}")
 
     def _report(self, line: int, reason: str) -> bool:
-        """Whether it was reported: a line that is still being written is no fault."""
+        """Report a bad line, unless it is still being written. Returns whether it did."""
         if self._unfinished and line == self.last_line:
             return False
         self._reading.skip(line, reason)

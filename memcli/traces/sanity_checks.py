@@ -20,7 +20,10 @@ _LONGEST_PARSED = 1_000_000
 
 
 def looks_misread(format: Format, runs: Sequence[Run], reading: Reading) -> str | None:
-    """What to tell the user, if it does. memcli's own format holds whatever was stored."""
+    """A warning if the runs look as if the file was read as the wrong format, or None.
+
+    memcli's own format is never doubted, since it holds whatever was stored.
+    """
     if format.name == "memcli":
         return None
     causes = list(_unread_blocks(reading))
@@ -46,7 +49,7 @@ def _unread_blocks(reading: Reading) -> Iterator[str]:
 
 
 def _no_results(runs: list[list[Step]]) -> Iterator[str]:
-    """A run may have stopped at its last calls, and one or two may well print nothing."""
+    """Notice that no call has a result. A run's last calls, or one or two, may well have none."""
     if any(isinstance(step, ActionStep) and step.result for steps in runs for step in steps):
         return
     earlier = (s for steps in runs for s in dropwhile(lambda s: s.kind == "call", reversed(steps)))
@@ -56,7 +59,7 @@ def _no_results(runs: list[list[Step]]) -> Iterator[str]:
 
 
 def _raw_tasks(tasks: list[Step]) -> Iterator[str]:
-    """A user may paste JSON, but not the wrapping of a message for most of what they say."""
+    """Notice that most of the user's messages are the JSON of a message, and not its text."""
     if (raw := sum(_is_wrapping(task.text) for task in tasks)) and 2 * raw >= len(tasks):
         yield f"the user's words are raw JSON in {raw:,} of {plural(len(tasks), 'message')}"
 
@@ -72,14 +75,15 @@ def _is_wrapping(text: str) -> bool:
     return any(key.lower().replace("_", "") in _MESSAGE_KEYS for key in keys)
 
 
-def counted(records: Iterator[Record], reading: Reading) -> Iterator[Record]:
-    """The records, up to the limit. Some readers hold them all before they make a step."""
+def limit_records(records: Iterator[Record], reading: Reading) -> Iterator[Record]:
+    """Pass on the records up to the limit. Some readers hold them all before making a step."""
     yield from islice(records, limits.RECORDS)
     if one_more := next(records, None):
         raise reading.too_many("records", limits.RECORDS, one_more.line)
 
 
 def check_sizes(runs: list[Run], reading: Reading) -> None:
+    """Refuse the file if a step or a session is over its limit."""
     for number, run in enumerate(runs, 1):
         session = f"session {number}" if len(runs) > 1 else "the session"
         steps = run.start.steps + sum(isinstance(entry, Step) for entry in run.entries)
@@ -88,7 +92,7 @@ def check_sizes(runs: list[Run], reading: Reading) -> None:
             raise reading.refusal(f"{reason}. Split the file.")
         each = [sizes.size_of(vars(entry)) for entry in run.entries]
         if (largest := max(each, default=0)) > sizes.STEP_SIZE:
-            step = _name(run.entries[: each.index(largest) + 1], run.start.steps)
+            step = _last_entry_name(run.entries[: each.index(largest) + 1], run.start.steps)
             reason = sizes.too_large(f"{step} of {session}", largest, sizes.STEP_SIZE)
             # Steps do not know their lines, but only a long line can be the cause by itself.
             length, line = reading.longest_line
@@ -99,7 +103,7 @@ def check_sizes(runs: list[Run], reading: Reading) -> None:
             raise reading.refusal(f"{reason}. Split the file.")
 
 
-def _name(entries: list[Entry], before: int) -> str:
-    """What to call the last of a run's first entries."""
+def _last_entry_name(entries: list[Entry], before: int) -> str:
+    """How an error names the last of these entries, which follow `before` steps."""
     step = f"step {before + sum(isinstance(entry, Step) for entry in entries)}"
     return step if isinstance(entries[-1], Step) else f"what follows {step}"

@@ -20,13 +20,23 @@ from memcli.traces import limits
 from memcli.traces.bookmarks import seek_to
 from memcli.traces.format import UNDECODABLE, Reading
 
+if sys.version_info >= (3, 14):
+    import zipfile
+else:
+    from backports.zstd import zipfile  # It also reads members that are packed with zstd.
+
 _ZIP_START = b"PK\x03\x04"
 _HEAD_SIZE = 16
-"""Enough to see that a file is binary. A NUL further on spoils only its own line."""
+"""How many bytes are checked to see if a file is binary. A later NUL spoils only its line."""
 _READ_SIZE = 1 << 16
-"""Each read passes through several layers of Python, so ask for much. A pipe gives what it has."""
+"""Bytes for each read. It is large because each passes through several layers of Python."""
 _GROWING_READ = 64
-"""The gzip reader drops all of the read that meets the end of unfinished data, so ask little."""
+"""Bytes for each read of a growing gzip file, whose reader drops the read that meets the end."""
+
+_HEADERS = ("header.json", "_journal/start.json")
+"""The header of an Inspect log. One that is still being written has only the second."""
+_SAMPLE = re.compile(r"samples/.*\.json", re.DOTALL)
+_CHUNKED_SAMPLE = re.compile(r"samples/.*_epoch_\d+/sample\.json", re.DOTALL)
 
 
 def _mark_undecodable(error: UnicodeError) -> tuple[str, int]:
@@ -93,7 +103,7 @@ class Source:
 
     @contextmanager
     def _archive(self, packed: BinaryIO) -> Iterator[Any]:
-        """A zip archive is read from its end, so that a pipe's is first saved."""
+        """Open a zip archive. That is read from its end, so one from a pipe is saved first."""
         from tempfile import TemporaryFile
 
         origin = self._origin
@@ -103,7 +113,7 @@ class Source:
                 self._check_unpacked_size(file.tell())
                 file.write(chunk)
             self._packed = file.seek(0, io.SEEK_END)
-            log = open_log(file, self._reading)
+            log = _open_log(file, self._reading)
             self._check_unpacked_size(log.size)
             yield log
 
@@ -177,20 +187,8 @@ class _Stream(io.RawIOBase):
         return self._rest.readinto(buffer)
 
 
-if sys.version_info >= (3, 14):
-    import zipfile
-else:
-    from backports.zstd import zipfile  # It also reads members that are packed with zstd.
-
-_CHUNK_SIZE = 1 << 16
-_HEADERS = ("header.json", "_journal/start.json")
-"""A log that is still being written has only the second."""
-_SAMPLE = re.compile(r"samples/.*\.json", re.DOTALL)
-_CHUNKED_SAMPLE = re.compile(r"samples/.*_epoch_\d+/sample\.json", re.DOTALL)
-
-
-class EvalLog:
-    """A log's header and then its samples, as one stream with a line break after each."""
+class _EvalLog:
+    """An Inspect archive's header and samples, as one stream with a line break after each."""
 
     def __init__(self, archive: zipfile.ZipFile, names: list[str]) -> None:
         self.size = sum(archive.getinfo(name).file_size for name in names)
@@ -201,8 +199,8 @@ class EvalLog:
         return next(self._chunks, b"")
 
 
-def open_log(file: IO[bytes], reading: Reading) -> EvalLog:
-    """Refuses any other archive."""
+def _open_log(file: IO[bytes], reading: Reading) -> _EvalLog:
+    """Open an Inspect log, and refuse any other zip archive."""
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError):
@@ -213,12 +211,12 @@ def open_log(file: IO[bytes], reading: Reading) -> EvalLog:
         raise reading.refusal("this is a zip archive, and not an Inspect log. Unpack it first.")
     if any(map(_CHUNKED_SAMPLE.fullmatch, names)):
         raise reading.refusal("this Inspect log keeps its samples in chunks. Import the original.")
-    return EvalLog(archive, [header, *filter(_SAMPLE.fullmatch, names)])
+    return _EvalLog(archive, [header, *filter(_SAMPLE.fullmatch, names)])
 
 
 def _unpacked(archive: zipfile.ZipFile, names: list[str]) -> Iterator[bytes]:
     for name in names:
         with archive.open(name) as member:
-            while chunk := member.read(_CHUNK_SIZE):
+            while chunk := member.read(_READ_SIZE):
                 yield chunk
         yield b"\n"

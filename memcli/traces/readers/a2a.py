@@ -11,7 +11,7 @@ from memcli.log.runs import Run
 from memcli.messages.a2a import PeerReply, is_from, parts_text, unwrapped, with_follow_up
 from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
 from memcli.steps import DelegationStep, TaskStep
-from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.format import Format, Reading, Record, feed, objects_in
 from memcli.traces.times import parse_time
 from memcli.values import FINAL_STATES, as_text
 
@@ -139,7 +139,7 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_own, heads(head)))
+    return any(map(_is_own, objects_in(head)))
 
 
 def _is_own(record: Json) -> bool:

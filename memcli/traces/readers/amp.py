@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
 from memcli.messages.tool_calls import Result, result_of, state_of
-from memcli.traces.format import Format, Record, heads
+from memcli.traces.format import Format, Record, objects_in
 from memcli.traces.layout import ConversationBuilder, Layout, list_under
 from memcli.traces.providers import add_request, read_response, split_results
 from memcli.values import State, as_text
@@ -24,7 +24,7 @@ _FILE_URI = re.compile(r"^file://(?:/(?=[A-Za-z]:))?")
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_thread, heads(head)))
+    return any(map(_is_thread, objects_in(head)))
 
 
 def _is_thread(value: Json) -> bool:
@@ -35,36 +35,38 @@ def _is_thread(value: Json) -> bool:
     return any("tool_use_id" in block and "run" in block for block in blocks)
 
 
-def _read_message(run: ConversationBuilder, message: Json) -> None:
+def _read_message(builder: ConversationBuilder, message: Json) -> None:
     role, usage = word(message["role"]), message.get("usage")
-    run.at(dig(message, "meta", "sentAt") or dig(usage, "timestamp") or message.get("createdAt"))
+    builder.at(
+        dig(message, "meta", "sentAt") or dig(usage, "timestamp") or message.get("createdAt")
+    )
     if role == "assistant":
-        read_response(run, message)
-        identity = run.time, dig(usage, "model")
-        add_request(run, usage, dig(usage, "model"), identity=identity)
+        read_response(builder, message)
+        ids = builder.time, dig(usage, "model")
+        add_request(builder, usage, dig(usage, "model"), ids=ids)
     elif role == "user":
         results, rest = split_results(message.get("content"))
         for block in results:
-            run.result(block.get("tool_use_id"), _result(block["run"]))
-        run.user(rest)
+            builder.result(block.get("tool_use_id"), _result(block["run"]))
+        builder.user(rest)
     elif role == "info":
         for block in listed(message.get("content")):
-            _read_info(run, block)
+            _read_info(builder, block)
     else:
-        run.reading.unknown[f"role {role}"] += 1
+        builder.reading.unknown[f"role {role}"] += 1
 
 
-def _read_info(run: ConversationBuilder, block: Json) -> None:
+def _read_info(builder: ConversationBuilder, block: Json) -> None:
     kind = word(block.get("type"))
     if kind == "summary":
-        run.compaction(as_text(dig(block, "summary", "summary")))
+        builder.compaction(as_text(dig(block, "summary", "summary")))
     elif kind == "manual_bash_invocation":  # The user ran it, not the model.
         ran = _result(block["toolRun"])
-        run.notice(f"$ {as_text(dig(block, 'args', 'cmd'))}\n{ran.output or ran.error or ''}")
+        builder.notice(f"$ {as_text(dig(block, 'args', 'cmd'))}\n{ran.output or ran.error or ''}")
     elif kind == "text":
-        run.notice(text_of(block))
+        builder.notice(text_of(block))
     else:
-        run.reading.unknown[f"{kind} block"] += 1
+        builder.reading.unknown[f"{kind} block"] += 1
 
 
 def _result(ran: Json) -> Result:
@@ -85,12 +87,14 @@ def _output(value: Any) -> Any:
     return "\n".join(value) if is_lines else value
 
 
-def _finish(run: ConversationBuilder) -> None:
-    thread = run.document
-    run.run.trace_id = ident(thread.get("id"))
+def _finish(builder: ConversationBuilder) -> None:
+    thread = builder.document
+    builder.run.trace_id = ident(thread.get("id"))
     for tree in objects(dig(thread, "env", "initial", "trees"))[:1]:
-        run.run.project = _FILE_URI.sub("", unquote(as_text(tree.get("uri")))) or None
-        run.run.branch = ident(as_text(dig(tree, "repository", "ref")).removeprefix("refs/heads/"))
+        builder.run.project = _FILE_URI.sub("", unquote(as_text(tree.get("uri")))) or None
+        builder.run.branch = ident(
+            as_text(dig(tree, "repository", "ref")).removeprefix("refs/heads/")
+        )
 
 
 _LAYOUT = Layout(lambda thread: list_under(thread, "messages"), _read_message, _finish)

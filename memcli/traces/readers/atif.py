@@ -24,7 +24,7 @@ from memcli.messages.fields import (
 from memcli.messages.tool_calls import OpenCall, Result, command_result
 from memcli.messages.usage import as_count
 from memcli.traces.builder import RunBuilder, answer_jointly
-from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, objects_in
 from memcli.traces.providers import add_request, read_blocks
 from memcli.values import as_text
 
@@ -56,70 +56,70 @@ def _id(trajectory: Json) -> str | None:
 
 
 class _Trajectory:
-    def __init__(self, run: RunBuilder, document: Json) -> None:
-        self._run, self._document = run, document
+    def __init__(self, builder: RunBuilder, document: Json) -> None:
+        self._builder, self._document = builder, document
         self._children = objects(document.get("subagent_trajectories"))
         self._copied: list[int] = []
         self._context_start = 1
         agent = document.get("agent")
-        run.run.model = ident(dig(agent, "model_name"))
-        run.run.project = _first_of(dig(agent, "extra", "cwds"))
-        run.run.branch = _first_of(dig(agent, "extra", "git_branches"))
+        builder.run.model = ident(dig(agent, "model_name"))
+        builder.run.project = _first_of(dig(agent, "extra", "cwds"))
+        builder.run.branch = _first_of(dig(agent, "extra", "git_branches"))
 
     def read_step(self, step: Json) -> None:
-        run, is_copied = self._run, flag(step.get("is_copied_context"))
+        builder, is_copied = self._builder, flag(step.get("is_copied_context"))
         source, results = word(step["source"]), objects(dig(step, "observation", "results"))
-        run.at(step.get("timestamp"))
-        before = run.last
+        builder.at(step.get("timestamp"))
+        before = builder.last
         if not is_copied:
             self._mark_copied()
             self._read_metrics(step)
         if source == "user":
-            run.user(step.get("message"))
+            builder.user(step.get("message"))
         elif source == "system":
             self._read_system(step, results)
         else:
             if source != "agent":
-                run.reading.unknown[f"source {source}"] += 1
-            _read_agent(run, step, [self._with_report(result) for result in results])
+                builder.reading.unknown[f"source {source}"] += 1
+            _read_agent(builder, step, [self._with_report(result) for result in results])
         if is_copied:
-            self._copied += range(before + 1, run.last + 1)
+            self._copied += range(before + 1, builder.last + 1)
 
     def build(self) -> Run:
         self._mark_copied()
         steps = objects(self._document.get("steps"))
         if not any(first(embedded(step.get("metrics")), *_MAIN_COUNTS) for step in steps):
             self._read_totals([step for step in steps if not flag(step.get("is_copied_context"))])
-        return self._run.build()
+        return self._builder.build()
 
     def _mark_copied(self) -> None:
-        self._run.mark("inherit", self._copied)
+        self._builder.mark("inherit", self._copied)
         self._copied = []
 
     def _read_metrics(self, step: Json) -> None:
-        run, metrics = self._run, step.get("metrics")
+        builder, metrics = self._builder, step.get("metrics")
         add_request(
-            run,
+            builder,
             metrics,
             step.get("model_name") or dig(self._document, "agent", "model_name"),
-            spelling=_counts,
-            identity=(run.run.trace_id, step.get("step_id"), run.time),
+            counts_of=_counts,
+            ids=(builder.run.trace_id, step.get("step_id"), builder.time),
             cost=dig(metrics, "cost_usd"),
             calls=step.get("llm_call_count"),
-            after=run.last,
+            after=builder.last,
         )
 
     def _read_totals(self, steps: list[Json]) -> None:
-        run, totals = self._run, self._document.get("final_metrics")
+        builder, totals = self._builder, self._document.get("final_metrics")
         stated = (s.get("llm_call_count") for s in steps if word(s.get("source")) == "agent")
         calls = sum(1 if (count := as_count(each)) is None else count for each in stated)
         # The cost includes that of the sub-agents, which are sessions of their own.
         cost = _total_cost(self._document) - sum(map(_total_cost, self._children))
-        spelling = partial(_counts, prefix="total_")
-        add_request(run, totals, run.run.model, spelling=spelling, cost=cost, calls=calls)
+        counts_of = partial(_counts, prefix="total_")
+        add_request(builder, totals, builder.run.model, counts_of=counts_of, cost=cost, calls=calls)
 
     def _with_report(self, result: Json) -> Json:
-        """A result that only refers to an embedded sub-agent has that agent's last words."""
+        """The result, with a sub-agent's last words if it only refers to that agent."""
         ids = set(map(_id, objects(result.get("subagent_trajectory_ref"))))
         steps = (
             s for each in self._children if _id(each) in ids for s in objects(each.get("steps"))
@@ -128,20 +128,20 @@ class _Trajectory:
         return Fields(result, content=said[-1]) if said and not result.get("content") else result
 
     def _read_system(self, step: Json, results: list[Json]) -> None:
-        run = self._run
+        builder = self._builder
         text = text_of(step.get("message"))
         observed = "\n".join(filter(None, (text_of(result.get("content")) for result in results)))
         announced = len(text) < _ANNOUNCEMENT_LENGTH and _ANNOUNCEMENT.search(text)
         if (management := dig(step, "extra", "context_management")) or announced:
-            run.compaction(observed or text)
+            builder.compaction(observed or text)
             if word(dig(management, "boundary")) == "append":
-                run.mark("keep", range(self._context_start, run.last))
+                builder.mark("keep", range(self._context_start, builder.last))
             else:
-                self._context_start = run.last
-        elif run.is_empty:
-            run.system(text)
+                self._context_start = builder.last
+        elif builder.is_empty:
+            builder.system(text)
         else:
-            run.notice("\n".join(filter(None, (text, observed))))
+            builder.notice("\n".join(filter(None, (text, observed))))
 
 
 def _first_of(names: Any) -> str | None:
@@ -164,12 +164,12 @@ def _total_cost(trajectory: Json) -> float:
     return cost if type(cost) is float else as_count(cost) or 0
 
 
-def _read_agent(run: RunBuilder, step: Json, results: list[Json]) -> None:
-    run.respond()
-    run.say(as_text(step.get("reasoning_content")), reasoning=True)
-    read_blocks(run, step.get("message"))
+def _read_agent(builder: RunBuilder, step: Json, results: list[Json]) -> None:
+    builder.respond()
+    builder.say(as_text(step.get("reasoning_content")), reasoning=True)
+    read_blocks(builder, step.get("message"))
     calls = [
-        run.call(call["function_name"], call.get("arguments"), call.get("tool_call_id"))
+        builder.call(call["function_name"], call.get("arguments"), call.get("tool_call_id"))
         for call in step.get("tool_calls") or ()
     ]
     if calls and len(results) == 1 and not results[0].get("source_call_id"):
@@ -178,9 +178,9 @@ def _read_agent(run: RunBuilder, step: Json, results: list[Json]) -> None:
         return
     for result in sorted(results, key=lambda result: not result.get("source_call_id")):
         call_id = result.get("source_call_id")
-        if not call_id and not (calls and run.pairing.awaits()):
-            run.notice(text_of(result.get("content")))
-        elif call := run.result(call_id, _result(result)):
+        if not call_id and not (calls and builder.pairing.awaits()):
+            builder.notice(text_of(result.get("content")))
+        elif call := builder.result(call_id, _result(result)):
             _link(call, result)
 
 
@@ -191,17 +191,17 @@ def _result(result: Json) -> Result:
 
 
 def _link(call: OpenCall, result: Json) -> None:
-    """A call whose result refers to another trajectory was a delegation."""
+    """Make a call a delegation if its result refers to another trajectory."""
     references = objects(result.get("subagent_trajectory_ref"))
     if references and call.result:
-        order = embedded(call.arguments)
-        call.request = as_text(first(order, "prompt", "task", "message") or call.arguments)
-        call.name = as_text(order.get("subagent_type")) or call.name
+        fields = embedded(call.arguments)
+        call.request = as_text(first(fields, "prompt", "task", "message") or call.arguments)
+        call.name = as_text(fields.get("subagent_type")) or call.name
         call.result.task_id = _id(references[0])
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(word(value.get("schema_version")).startswith("atif") for value in heads(head))
+    return any(word(value.get("schema_version")).startswith("atif") for value in objects_in(head))
 
 
 FORMAT = Format("atif", detect, read)

@@ -10,7 +10,7 @@ from memcli.log.runs import Run
 from memcli.messages.content import as_blocks
 from memcli.messages.fields import Fields, Json, dig, first, ident, listed, loose, objects, word
 from memcli.messages.usage import with_cached
-from memcli.traces.format import Format, Reading, Record, heads
+from memcli.traces.format import Format, Reading, Record, objects_in
 from memcli.traces.layout import ConversationBuilder, Layout, list_under
 from memcli.traces.providers import add_request, read_message
 from memcli.values import as_text, fingerprint
@@ -41,38 +41,38 @@ def _reply(response: Any, about: Json) -> list[Json]:
 
 
 def _unwrapped(item: Json) -> Any:
-    """Strands saves a message inside a record, beside what a guardrail put in its place."""
+    """The message in an item. Strands wraps it in a record, beside a guardrail's replacement."""
     return item if "role" in item else first(item, "redact_message", "message") or item
 
 
-def _read(run: ConversationBuilder, item: Json) -> None:
-    message, before = _unwrapped(item), run.last
+def _read(builder: ConversationBuilder, item: Json) -> None:
+    message, before = _unwrapped(item), builder.last
     blocks, time = listed(message["content"]), item.get("created_at")
-    typed = {"role": message["role"], "content": _typed(run, blocks), "timestamp": time}
-    read_message(run, Fields(typed))
+    typed = {"role": message["role"], "content": _typed(builder, blocks), "timestamp": time}
+    read_message(builder, Fields(typed))
     for block in blocks:
-        run.notice(as_text(dig(block, "injected", "text")))
+        builder.notice(as_text(dig(block, "injected", "text")))
         if summary := dig(block, "summary", "text"):
-            run.compaction(as_text(summary))
+            builder.compaction(as_text(summary))
     about = message.get("metadata")
-    model = ident(dig(about, "model_id") or run.document.get("model_id"))
-    told: Json = {"spelling": _counts, "identity": (dig(about, "request_id"),), "after": before}
+    model = ident(dig(about, "model_id") or builder.document.get("model_id"))
+    options: Json = {"counts_of": _counts, "ids": (dig(about, "request_id"),), "after": before}
     # A model may be named by its ARN.
-    add_request(run, dig(about, "usage"), model and model.rpartition("/")[2], **told)
+    add_request(builder, dig(about, "usage"), model and model.rpartition("/")[2], **options)
 
 
-def _typed(run: ConversationBuilder, blocks: Any) -> list[Json]:
+def _typed(builder: ConversationBuilder, blocks: Any) -> list[Json]:
     """Blocks in Anthropic's shape. A log of `InvokeModel` has them so already."""
-    typed = (b if "type" in b else _block(run, b) for b in as_blocks(listed(blocks)))
+    typed = (b if "type" in b else _block(builder, b) for b in as_blocks(listed(blocks)))
     return [block for block in typed if block]
 
 
-def _block(run: ConversationBuilder, block: Json) -> Json | None:
+def _block(builder: ConversationBuilder, block: Json) -> Json | None:
     if call := block.get("tool_use"):
         named = {"id": call.get("tool_use_id"), "name": call["name"]}
         return {"type": "tool_use", "input": call.get("input"), **named}
     if result := block.get("tool_result"):
-        held = {"content": _typed(run, result.get("content"))}
+        held = {"content": _typed(builder, result.get("content"))}
         failed = {"is_error": word(result.get("status")) == "error"}
         return {"type": "tool_result", "tool_use_id": result.get("tool_use_id"), **held, **failed}
     if reasoning := block.get("reasoning_content"):
@@ -84,7 +84,7 @@ def _block(run: ConversationBuilder, block: Json) -> Json | None:
     if (text := _text(block)) is not None:
         return {"type": "text", "text": text}
     if first(block, "cache_point", "injected", "summary") is None:
-        run.reading.unknown.update(f"{key} block" for key in block if block[key] is not None)
+        builder.reading.unknown.update(f"{key} block" for key in block if block[key] is not None)
     return None
 
 
@@ -112,7 +112,7 @@ def _logged(value: Any) -> Any:
 
 
 def _logged_reply(entry: Json) -> Json:
-    """Without content if it was streamed in pieces. The next request then has it whole."""
+    """The reply in a log entry. A streamed one has no content, but the next request has it."""
     asked, body = entry["input"], dig(entry, "output", "output_body_json")
     usage = {name: asked.get(f"{name[:-1]}_count") for name in _LOGGED_COUNTS}
     usage["output_tokens"] = dig(entry, "output", "output_token_count")
@@ -126,7 +126,7 @@ def _logged_reply(entry: Json) -> Json:
 
 
 def _joined(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
-    """Each logged request holds all before it, so those of one conversation become one list."""
+    """Join the logged requests of each conversation, which repeat each other, into one list."""
     threads: list[Record] = []
     by_end: dict[str, list[Any]] = {}
     for record in records:
@@ -155,8 +155,8 @@ def _joined(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
 def _chained(earlier: str, message: Json) -> str:
     """A hash of the messages so far, blind to cache marks and to results that were cut since."""
     blocks = objects(as_blocks(listed(message.get("content"))))
-    gist = (first(b, "text", "id") or dig(b, "tool_use", "tool_use_id") for b in blocks)
-    return fingerprint(earlier + " " + "".join(as_text(each).strip() for each in gist))
+    key = (first(b, "text", "id") or dig(b, "tool_use", "tool_use_id") for b in blocks)
+    return fingerprint(earlier + " " + "".join(as_text(each).strip() for each in key))
 
 
 def _is_message(item: Json) -> bool:
@@ -167,7 +167,7 @@ def _is_message(item: Json) -> bool:
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(map(_logged, heads(head))) or any(map(_is_message, _LAYOUT.sample(head)))
+    return any(map(_logged, objects_in(head))) or any(map(_is_message, _LAYOUT.sample(head)))
 
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:

@@ -1,6 +1,6 @@
 """Cline: a session's `ID.messages.json`, or an older task's API history.
 
-Whatever the user typed stands in a tag, so all other text there is the harness's.
+In a task, what the user typed is in a tag, so all other text in their turn is the harness's.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from memcli.messages.content import split_content, text_of
 from memcli.messages.fields import Json, dig, flag, ident, listed, loose, objects, tagged, word
 from memcli.messages.tool_calls import OpenCall, Result, block_result, result_of
 from memcli.messages.usage import added, as_count
-from memcli.traces.format import Format, Record, heads
+from memcli.traces.format import Format, Record, objects_in
 from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
 from memcli.traces.providers import (
     add_request,
@@ -29,81 +29,6 @@ from memcli.values import as_text
 _FOLDER = re.compile(r"^\d\. Working Directory: (.+)", re.MULTILINE)
 _TYPED = re.compile(r"\s*<(user_input|user_command)\b[^>]*>(.*)</\1>\s*", re.DOTALL)
 _EXITED = re.compile(r"Command exited with code (-?\d{1,10})")
-
-
-def is_session(value: Json) -> bool:
-    is_own = word(value.get("agent")) in ("lead", "subagent", "teammate")
-    return is_own and "sessionId" in value and isinstance(value.get("messages"), list)
-
-
-def begin(run: ConversationBuilder) -> None:
-    prompt = as_text(run.document.get("system_prompt"))
-    run.system(prompt)
-    if word(run.document.get("agent")) == "lead":
-        run.run.trace_id = ident(run.document["sessionId"])
-    else:  # A sub-agent's file has its lead's id, and none of its own.
-        run.run.parent_trace_id = ident(run.document["sessionId"])
-    if folder := _FOLDER.search(prompt):
-        run.run.project = folder[1].strip()
-
-
-def read_session_reply(run: ConversationBuilder, message: Json) -> None:
-    before = len(run.drafts)
-    read_response(run, message)
-    for call in run.drafts[before:]:
-        if (
-            isinstance(call, OpenCall)
-            and call.name == "spawn_agent"
-            and dig(call.arguments, "task")
-        ):
-            call.name, call.request = "general-purpose", as_text(call.arguments["task"])
-
-
-def read_session_user(run: ConversationBuilder, message: Json) -> None:
-    results, rest = split_results(message.get("content"))
-    for block in results:
-        run.result(block.get("tool_use_id"), _result(block))
-    if rest and not results:
-        run.replies.clear()
-    about = message.get("metadata") or {}
-    if word(dig(about, "kind")) == "compaction_summary":
-        summary = as_text(about.get("summary")) or text_of(rest)
-        run.compaction(summary, tokens_before=about.get("tokensBefore"))
-    else:
-        is_notice = word(dig(about, "displayRole")) in ("system", "status")
-        blocks = [{"type": "text", "text": rest}] if isinstance(rest, str) else listed(rest)
-        run.user([_typed(block) for block in blocks], injected=is_notice)
-
-
-def _typed(block: Json) -> Json:
-    found = _TYPED.fullmatch(as_text(block.get("text")))
-    return {"type": "text", "text": found[2]} if found else block
-
-
-def _result(block: Json) -> Result:
-    entries = _entries(block.get("content"))
-    if not entries:
-        return block_result(block)
-    failures = [as_text(each.get("error")) for each in entries if not flag(each["success"])]
-    texts = [text_of(each.get("result") or each.get("error")) for each in entries]
-    if entries[1:]:
-        texts = [f"{each['query']}\n{text}" for each, text in zip(entries, texts, strict=True)]
-    text = "\n\n".join(texts)
-    if not failures:
-        whole = text if entries[1:] else entries[0].get("result")
-        return result_of(whole, failed=flag(block.get("is_error")))
-    if exited := _EXITED.search(failures[0]):
-        return result_of(text, failed=True, exit_code=exited[1])
-    return Result(None if text == failures[0] else text, failures[0] or None, "failed")
-
-
-def _entries(content: Any) -> list[Json]:
-    """They may be saved as JSON inside a string. None if the content is anything else."""
-    if isinstance(content, str) and content.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            content = loose(json.loads(content))
-    entries = objects(listed(content))
-    return entries if all("query" in each and "success" in each for each in entries) else []
 
 
 _TOOL = re.compile(
@@ -130,7 +55,130 @@ _QUOTES_USER = re.compile(
 _OPENINGS = ("<task>", "<user_message>")
 
 
-def is_task(messages: Iterable[Json]) -> bool:
+def detect(head: Sequence[Record]) -> bool:
+    return any(map(_is_session, objects_in(head))) or _is_task(_LAYOUT.sample(head))
+
+
+def _read_message(builder: ConversationBuilder, message: Json) -> None:
+    role, is_session = word(message["role"]), "sessionId" in builder.document
+    if is_session and builder.is_empty:
+        _begin_session(builder)
+    builder.at(message.get("ts"))
+    if role == "user":
+        (_read_session_user if is_session else _read_task_user)(builder, message)
+    elif role == "assistant":
+        (_read_session_reply if is_session else _read_task_reply)(builder, message)
+        _add_request(builder, message)
+    else:
+        read_message(builder, message)
+
+
+def _add_request(builder: ConversationBuilder, message: Json) -> None:
+    """Add a reply's request. If earlier replies of its turn have no counts, it has their total."""
+    builder.replies.append(CountedReply(builder.last))
+    model = dig(message, "modelInfo", "id") or dig(message, "modelInfo", "modelId")
+    metrics, ids = message.get("metrics"), (message.get("id"), message.get("ts"))
+    cost, calls = (
+        dig(metrics, "cost"),
+        len(builder.replies) if "sessionId" in builder.document else 1,
+    )
+    add_request(builder, metrics, model, counts_of=_counts, ids=ids, cost=cost, calls=calls)
+    if metrics:
+        builder.replies.clear()
+
+
+def _counts(metrics: Json) -> Json:
+    if tokens := metrics.get("tokens"):  # A task's, where `cached` is reads and writes together.
+        asked = added(tokens.get("prompt"), tokens.get("cached"))
+        counts = asked, tokens.get("cached"), tokens.get("completion")
+        return dict(zip(("input_tokens", "cached_tokens", "output_tokens"), counts, strict=True))
+    asked = metrics.get("inputTokens")
+    read, written = metrics.get("cacheReadTokens"), metrics.get("cacheWriteTokens")
+    is_apart = (as_count(asked) or 0) < added(0, read, written)
+    return {
+        "input_tokens": added(asked, read, written) if is_apart else asked,
+        "cached_tokens": read,
+        "cache_write_tokens": written,
+        "output_tokens": metrics.get("outputTokens"),
+    }
+
+
+def _is_session(value: Json) -> bool:
+    is_own = word(value.get("agent")) in ("lead", "subagent", "teammate")
+    return is_own and "sessionId" in value and isinstance(value.get("messages"), list)
+
+
+def _begin_session(builder: ConversationBuilder) -> None:
+    prompt = as_text(builder.document.get("system_prompt"))
+    builder.system(prompt)
+    if word(builder.document.get("agent")) == "lead":
+        builder.run.trace_id = ident(builder.document["sessionId"])
+    else:  # A sub-agent's file has its lead's id, and none of its own.
+        builder.run.parent_trace_id = ident(builder.document["sessionId"])
+    if folder := _FOLDER.search(prompt):
+        builder.run.project = folder[1].strip()
+
+
+def _read_session_reply(builder: ConversationBuilder, message: Json) -> None:
+    before = len(builder.drafts)
+    read_response(builder, message)
+    for call in builder.drafts[before:]:
+        if (
+            isinstance(call, OpenCall)
+            and call.name == "spawn_agent"
+            and dig(call.arguments, "task")
+        ):
+            call.name, call.request = "general-purpose", as_text(call.arguments["task"])
+
+
+def _read_session_user(builder: ConversationBuilder, message: Json) -> None:
+    results, rest = split_results(message.get("content"))
+    for block in results:
+        builder.result(block.get("tool_use_id"), _result(block))
+    if rest and not results:
+        builder.replies.clear()
+    about = message.get("metadata") or {}
+    if word(dig(about, "kind")) == "compaction_summary":
+        summary = as_text(about.get("summary")) or text_of(rest)
+        builder.compaction(summary, tokens_before=about.get("tokensBefore"))
+    else:
+        is_notice = word(dig(about, "displayRole")) in ("system", "status")
+        blocks = [{"type": "text", "text": rest}] if isinstance(rest, str) else listed(rest)
+        builder.user([_without_input_tag(block) for block in blocks], injected=is_notice)
+
+
+def _without_input_tag(block: Json) -> Json:
+    found = _TYPED.fullmatch(as_text(block.get("text")))
+    return {"type": "text", "text": found[2]} if found else block
+
+
+def _result(block: Json) -> Result:
+    entries = _entries(block.get("content"))
+    if not entries:
+        return block_result(block)
+    failures = [as_text(each.get("error")) for each in entries if not flag(each["success"])]
+    texts = [text_of(each.get("result") or each.get("error")) for each in entries]
+    if entries[1:]:
+        texts = [f"{each['query']}\n{text}" for each, text in zip(entries, texts, strict=True)]
+    text = "\n\n".join(texts)
+    if not failures:
+        whole = text if entries[1:] else entries[0].get("result")
+        return result_of(whole, failed=flag(block.get("is_error")))
+    if exited := _EXITED.search(failures[0]):
+        return result_of(text, failed=True, exit_code=exited[1])
+    return Result(None if text == failures[0] else text, failures[0] or None, "failed")
+
+
+def _entries(content: Any) -> list[Json]:
+    """The entries of a result, which may be JSON inside a string. Empty for other content."""
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            content = loose(json.loads(content))
+    entries = objects(listed(content))
+    return entries if all("query" in each and "success" in each for each in entries) else []
+
+
+def _is_task(messages: Iterable[Json]) -> bool:
     turns = (each.get("content") for each in messages if word(each.get("role")) == "user")
     texts = [text for content in turns for text in split_content(content)[0]]
     return any(text.startswith(_OPENINGS) for text in texts) and any(
@@ -138,31 +186,31 @@ def is_task(messages: Iterable[Json]) -> bool:
     )
 
 
-def read_task_reply(run: ConversationBuilder, message: Json) -> None:
+def _read_task_reply(builder: ConversationBuilder, message: Json) -> None:
     blocks = listed(message.get("content"))
     has_calls = any(word(dig(block, "type")) == "tool_use" for block in blocks)
-    run.respond()
+    builder.respond()
     for block in blocks:
         if isinstance(block, dict) and word(block.get("type")) != "text":
             # Results name a call by its `id`, never by this one.
-            read_blocks(run, loose({**block, "call_id": None} if "id" in block else block))
+            read_blocks(builder, loose({**block, "call_id": None} if "id" in block else block))
         elif has_calls:
-            run.say(text_of(block))
+            builder.say(text_of(block))
         else:
-            _read_xml(run, _CUT_OFF.sub("", text_of(block)))
+            _read_xml(builder, _CUT_OFF.sub("", text_of(block)))
 
 
-def _read_xml(run: ConversationBuilder, text: str) -> None:
+def _read_xml(builder: ConversationBuilder, text: str) -> None:
     at = 0
     for name, inner, start, end in _elements(text, _TOOL):
-        run.say(text[at:start].strip())
-        run.call(name, {key: value.strip() for key, value, *_ in _elements(inner, _ARGUMENT)})
+        builder.say(text[at:start].strip())
+        builder.call(name, {key: value.strip() for key, value, *_ in _elements(inner, _ARGUMENT)})
         at = end
-    run.say(text[at:].strip())
+    builder.say(text[at:].strip())
 
 
 def _elements(text: str, opening: re.Pattern[str]) -> Iterator[tuple[str, str, int, int]]:
-    """The name, content, start and end of each. Nothing is escaped, so it is not real XML."""
+    """The name, content, start and end of each element. It is not real XML: nothing is escaped."""
     at = 0
     while found := opening.search(text, at):
         closing = f"</{found[1]}>"
@@ -174,30 +222,32 @@ def _elements(text: str, opening: re.Pattern[str]) -> Iterator[tuple[str, str, i
         yield found[1], text[found.end() : end], found.start(), at
 
 
-def read_task_user(run: ConversationBuilder, message: Json) -> None:
+def _read_task_user(builder: ConversationBuilder, message: Json) -> None:
     results, rest = split_results(message.get("content"))
     texts, media = split_content(rest)
     typed: list[str] = []
     for block in results:
-        typed += _answer(run, block.get("tool_use_id"), block.get("content"), block.get("is_error"))
+        typed += _answer(
+            builder, block.get("tool_use_id"), block.get("content"), block.get("is_error")
+        )
     notices: list[str] = []
     for text in _joined(texts):
-        if (_HEADER.match(text) or _NOT_RUN.match(text)) and run.pairing.awaits():
-            typed += _answer(run, None, text)
+        if (_HEADER.match(text) or _NOT_RUN.match(text)) and builder.pairing.awaits():
+            typed += _answer(builder, None, text)
             continue
         words, notice = _split_typed(text)
         typed += words
         notices.append(notice)
-        if not run.run.project and (folder := _TASK_FOLDER.search(notice)):
-            run.run.project = folder[1]
+        if not builder.run.project and (folder := _TASK_FOLDER.search(notice)):
+            builder.run.project = folder[1]
     images = [block for blocks in (media or {}).values() for block in blocks]
     if typed:
-        run.user([{"type": "text", "text": "\n".join(typed)}, *images])
-    run.notice("\n".join(filter(None, notices)), None if typed else media)
+        builder.user([{"type": "text", "text": "\n".join(typed)}, *images])
+    builder.notice("\n".join(filter(None, notices)), None if typed else media)
 
 
 def _joined(texts: list[str]) -> Iterator[str]:
-    """A result may be in the block after its header, and the editor's details in the same one."""
+    """The texts, with each result joined to its header and parted from the editor's details."""
     blocks = iter(texts)
     for text in blocks:
         if _HEADER.fullmatch(text):
@@ -218,7 +268,7 @@ def _split_typed(text: str) -> tuple[list[str], str]:
 
 
 def _answer(
-    run: ConversationBuilder, call_id: Any, content: Any, is_error: Any = False
+    builder: ConversationBuilder, call_id: Any, content: Any, is_error: Any = False
 ) -> list[str]:
     """Give a call its result. Returns what the user typed in answer to it."""
     texts, media = split_content(content)
@@ -227,9 +277,9 @@ def _answer(
         text = text[header.end() :]
     result = _task_result(text, flag(is_error))
     result.extra = media
-    call = run.result(call_id, result)
+    call = builder.result(call_id, result)
     if call and call.name == "summarize_task" and result.state is None:
-        run.compaction(as_text(dig(call.arguments, "context")))
+        builder.compaction(as_text(dig(call.arguments, "context")))
     return _split_typed(text)[0] if _QUOTES_USER.match(text) else []
 
 
@@ -243,57 +293,12 @@ def _task_result(text: str, failed: bool) -> Result:
     return result_of(text, failed=failed, exit_code=exited[1] if exited else None)
 
 
-def finish(run: ConversationBuilder) -> None:
-    """The call that ends a task is answered only if the user goes on."""
-    for call in run.drafts:
+def _finish(builder: ConversationBuilder) -> None:
+    """Complete the call that ends a task. It has a result only if the user went on."""
+    for call in builder.drafts:
         if isinstance(call, OpenCall) and call.name == "attempt_completion":
             call.is_final, call.result = True, call.result or Result(state="completed")
 
 
-def detect(head: Sequence[Record]) -> bool:
-    return any(map(is_session, heads(head))) or is_task(_LAYOUT.sample(head))
-
-
-def _read_message(run: ConversationBuilder, message: Json) -> None:
-    role, is_session = word(message["role"]), "sessionId" in run.document
-    if is_session and run.is_empty:
-        begin(run)
-    run.at(message.get("ts"))
-    if role == "user":
-        (read_session_user if is_session else read_task_user)(run, message)
-    elif role == "assistant":
-        (read_session_reply if is_session else read_task_reply)(run, message)
-        _count(run, message)
-    else:
-        read_message(run, message)
-
-
-def _count(run: ConversationBuilder, message: Json) -> None:
-    """Where a session's earlier replies in a turn have no counts, the last has the turn's total."""
-    run.replies.append(CountedReply(run.last))
-    model = dig(message, "modelInfo", "id") or dig(message, "modelInfo", "modelId")
-    metrics, identity = message.get("metrics"), (message.get("id"), message.get("ts"))
-    cost, calls = dig(metrics, "cost"), len(run.replies) if "sessionId" in run.document else 1
-    add_request(run, metrics, model, spelling=_counts, identity=identity, cost=cost, calls=calls)
-    if metrics:
-        run.replies.clear()
-
-
-def _counts(metrics: Json) -> Json:
-    if tokens := metrics.get("tokens"):  # A task's, where `cached` is reads and writes together.
-        asked = added(tokens.get("prompt"), tokens.get("cached"))
-        counts = asked, tokens.get("cached"), tokens.get("completion")
-        return dict(zip(("input_tokens", "cached_tokens", "output_tokens"), counts, strict=True))
-    asked = metrics.get("inputTokens")
-    read, written = metrics.get("cacheReadTokens"), metrics.get("cacheWriteTokens")
-    is_apart = (as_count(asked) or 0) < added(0, read, written)
-    return {
-        "input_tokens": added(asked, read, written) if is_apart else asked,
-        "cached_tokens": read,
-        "cache_write_tokens": written,
-        "output_tokens": metrics.get("outputTokens"),
-    }
-
-
-_LAYOUT = Layout(lambda document: list_under(document, "messages"), _read_message, finish)
+_LAYOUT = Layout(lambda document: list_under(document, "messages"), _read_message, _finish)
 FORMAT = Format("cline", detect, _LAYOUT.read)

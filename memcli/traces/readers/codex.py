@@ -21,17 +21,17 @@ from memcli.messages.usage import as_count
 from memcli.steps import SystemPromptStep, TaskStep
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, heads
+from memcli.traces.format import Format, Reading, Record, objects_in
 from memcli.traces.providers import read_item
 from memcli.traces.times import parse_time
 from memcli.values import as_text, fingerprint
 
 _ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
-_PASSED_OVER = frozenset({"inter_agent_communication_metadata", "world_state"})
+_BOOKKEEPING = frozenset({"inter_agent_communication_metadata", "world_state"})
 
 
 _PAUSE = timedelta(seconds=0.5)
-"""A copy is written in one go, and a model takes longer than this to reply."""
+"""The gap that ends inherited records. They are written in one go, and a reply takes longer."""
 _SORTS_BY_TIME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 """The start of a version 7 UUID."""
 
@@ -50,7 +50,7 @@ def detect(head: Sequence[Record]) -> bool:
         ("payload" in record and word(record.get("type")) in _ENVELOPES)
         or word(record.get("record_type")) == "state"
         or _is_old_header(record)
-        for record in heads(head)
+        for record in objects_in(head)
     )
 
 
@@ -61,6 +61,8 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 
 class _Reader:
+    """Reads a file, and starts a `_Rollout` at the header of each session."""
+
     def __init__(self, reading: Reading) -> None:
         self.rollouts = [_Rollout(RunBuilder(reading))]
 
@@ -96,44 +98,44 @@ class _Reader:
             rollout.read("session_meta", record)
         else:
             if rollout.lineage:
-                rollout = _Rollout(RunBuilder(rollout.run.reading, str(len(self.rollouts) + 1)))
+                rollout = _Rollout(RunBuilder(rollout.builder.reading, str(len(self.rollouts) + 1)))
                 self.rollouts.append(rollout)
-            rollout.run.time = time
+            rollout.builder.time = time
             rollout.open(header)
-        ancestors = ident(header.get("forked_from_id")), rollout.run.run.parent_trace_id
+        ancestors = ident(header.get("forked_from_id")), rollout.builder.run.parent_trace_id
         rollout.lineage.update(filter(None, ancestors))
 
 
 class _Rollout:
-    """One session's records."""
+    """Reads the records of one session."""
 
-    def __init__(self, run: RunBuilder) -> None:
-        self.run = run
+    def __init__(self, builder: RunBuilder) -> None:
+        self.builder = builder
         self.lineage: set[str | None] = set()
         """The ids whose headers belong to this run: a fork repeats its ancestors'."""
-        self._requests = _TokenCounts(run)
-        self._history = _RolloutHistory(run)
-        self._copy: _InheritedRecords | None = None
+        self._requests = _TokenCounts(builder)
+        self._history = _RolloutHistory(builder)
+        self._inherited: _InheritedRecords | None = None
 
     @property
     def replies(self) -> int:
         return self._requests.replies
 
     def state(self) -> Json | None:
-        run, requests = self.run.state(), self._requests.state()
-        if self._copy or not (run and requests):
+        saved, requests = self.builder.state(), self._requests.state()
+        if self._inherited or not (saved and requests):
             return None
-        about = {"lineage": list(self.lineage), "model": self.run.run.model}
-        return about | {"run": run, "requests": requests, "history": self._history.state()}
+        about = {"lineage": list(self.lineage), "model": self.builder.run.model}
+        return about | {"run": saved, "requests": requests, "history": self._history.state()}
 
     def restore(self, state: Json) -> None:
-        self.lineage, self.run.run.model = set(state["lineage"]), state["model"]
-        self.run.restore(state["run"])
+        self.lineage, self.builder.run.model = set(state["lineage"]), state["model"]
+        self.builder.restore(state["run"])
         self._requests.restore(state["requests"])
         self._history.restore(state["history"])
 
     def open(self, header: Json) -> None:
-        run, about = self.run, self.run.run
+        builder, about = self.builder, self.builder.run
         spawn = dig(header, "source", "subagent", "thread_spawn")
         about.trace_id = ident(header.get("id"))
         about.parent_trace_id = ident(
@@ -145,60 +147,60 @@ class _Rollout:
         instructions = first(header, "base_instructions", "instructions")
         if isinstance(instructions, dict):
             instructions = instructions.get("text")
-        run.system(as_text(instructions))
-        self._copy = _InheritedRecords.after(run, header)
+        builder.system(as_text(instructions))
+        self._inherited = _InheritedRecords.after(builder, header)
         self._requests.awaits_own_reply = bool(header.get("forked_from_id"))
 
     def read(self, kind: str, record: Json) -> None:
-        run = self.run
-        if self._copy and not self._copy.has(record, _time(record)):
-            self._end_copy()
+        builder = self.builder
+        if self._inherited and not self._inherited.has(record, _time(record)):
+            self._end_inherited()
         if kind == "response_item":
             self._read_item(record, record["payload"])
         elif kind == "event_msg":
             self._read_event(record, record["payload"])
         elif kind == "turn_context":
-            run.run.model = ident(dig(record, "payload", "model")) or run.run.model
-            run.run.project = run.run.project or ident(dig(record, "payload", "cwd"))
+            builder.run.model = ident(dig(record, "payload", "model")) or builder.run.model
+            builder.run.project = builder.run.project or ident(dig(record, "payload", "cwd"))
         elif kind == "compacted":
-            run.at(record.get("timestamp"))
+            builder.at(record.get("timestamp"))
             self._history.compact(record["payload"])
             self._requests.start_turn()
         elif kind == "token_usage_record":
-            if not self._copy:
+            if not self._inherited:
                 self._requests.read_record(record["payload"], _time(record))
-        elif kind not in _PASSED_OVER and kind != "session_meta":
+        elif kind not in _BOOKKEEPING and kind != "session_meta":
             self._read_item(record, record)
 
     def build(self) -> Run:
-        self._end_copy()
+        self._end_inherited()
         self._requests.finish()
-        return self.run.build()
+        return self.builder.build()
 
-    def _end_copy(self) -> None:
-        if self._copy:
-            self._copy.end()
+    def _end_inherited(self) -> None:
+        if self._inherited:
+            self._inherited.end()
             self._requests.awaits_own_reply = True
-        self._copy = None
+        self._inherited = None
 
     def _read_event(self, record: Json, event: Json) -> None:
-        """Events repeat what the items say, except for these."""
+        """Read the few events that do not merely repeat an item."""
         kind = word(event.get("type"))
         if kind == "token_count":
             if isinstance(info := event.get("info"), dict):
-                self._requests.read_event(info, _time(record), copied=self._copy is not None)
+                self._requests.read_event(info, _time(record), copied=self._inherited is not None)
         elif kind == "thread_rolled_back":
-            self.run.time = _time(record)
+            self.builder.time = _time(record)
             self._history.roll_back(as_count(event["num_turns"]) or 0)
         elif title := event.get("thread_name"):
-            self.run.run.title = as_text(title)
+            self.builder.run.title = as_text(title)
 
     def _read_item(self, record: Json, item: Json) -> None:
-        run, requests, kind = self.run, self._requests, word(item.get("type")) or "message"
-        run.at(record.get("timestamp"))
+        builder, requests, kind = self.builder, self._requests, word(item.get("type")) or "message"
+        builder.at(record.get("timestamp"))
         if kind.endswith("_output"):
             requests.is_replying = False
-            read_item(run, item)
+            read_item(builder, item)
             return
         is_reply = _is_reply(kind, item)
         if is_reply and not requests.is_replying:
@@ -206,25 +208,25 @@ class _Rollout:
         if "metadata" in record and dig(record, "metadata", "compaction_output"):
             return  # The `compacted` record that follows has the summary.
         if is_reply:
-            read_item(run, item)
+            read_item(builder, item)
             if kind != "reasoning":
-                self._history.note(kind, item, run.last - 1)
+                self._history.note(kind, item, builder.last - 1)
         else:
             self._read_input(kind, item)
 
     def _read_input(self, kind: str, item: Json) -> None:
-        run, before = self.run, self.run.last
+        builder, before = self.builder, self.builder.last
         if _is_from_hook(item):
-            run.notice(text_of(item["content"]))
+            builder.notice(text_of(item["content"]))
         else:
-            read_item(run, item)
+            read_item(builder, item)
         self._history.note(kind, item, before)
-        if run.last > before and isinstance(run.drafts[-1], TaskStep):
+        if builder.last > before and isinstance(builder.drafts[-1], TaskStep):
             self._requests.start_turn()
 
 
 def _time(record: Json) -> datetime | None:
-    """For a record that counts even if its time cannot be read."""
+    """A record's time, or None if it cannot be read."""
     try:
         return parse_time(record.get("timestamp"))
     except TraceError:
@@ -247,13 +249,15 @@ def _is_old_header(record: Json) -> bool:
 
 
 class _RolloutHistory:
-    def __init__(self, run: RunBuilder) -> None:
-        self._run = run
+    """Remembers which steps each item made, to apply compactions and rollbacks to them."""
+
+    def __init__(self, builder: RunBuilder) -> None:
+        self._builder = builder
         self._steps: defaultdict[str, list[range]] = defaultdict(list)
         """For each item, the steps that it made each time that it came."""
         self._undone: set[int] = set()
         self._earlier: dict[str, list[list[int]]] = {}
-        """As `_steps`, before a bookmark: by `_wordless` names, and with each range as its ends."""
+        """`_steps` from before a bookmark, by `_hashed` keys, with each range as its two ends."""
 
     def state(self) -> Json:
         made = dict(self._earlier)
@@ -268,33 +272,33 @@ class _RolloutHistory:
     def note(self, kind: str, item: Json, before: int) -> None:
         """Remember which steps an item made, `before` being the last one until then."""
         if name := _item_key(kind, item):
-            self._steps[name].append(range(before + 1, self._run.last + 1))
+            self._steps[name].append(range(before + 1, self._builder.last + 1))
 
     def roll_back(self, turns: int) -> None:
-        self._run.respond()
-        standing = [each for each in enumerate(self._run.drafts, 1) if each[0] not in self._undone]
-        tasks = [number for number, step in standing if isinstance(step, TaskStep)]
+        self._builder.respond()
+        live = [each for each in enumerate(self._builder.drafts, 1) if each[0] not in self._undone]
+        tasks = [number for number, step in live if isinstance(step, TaskStep)]
         if turns and tasks:
             start = tasks[-turns:][0]
             # Codex gives its standing instructions again, and a run holds those only once.
-            undone = [n for n, s in standing if n >= start and not isinstance(s, SystemPromptStep)]
+            undone = [n for n, s in live if n >= start and not isinstance(s, SystemPromptStep)]
             self._undone.update(undone)
-            self._run.mark("undo", undone)
+            self._builder.mark("undo", undone)
 
     def compact(self, payload: Json) -> None:
-        run, summary = self._run, as_text(payload.get("message"))
+        builder, summary = self._builder, as_text(payload.get("message"))
         window = objects(payload.get("replacement_history"))
-        run.unsay(summary)
-        run.compaction(summary, encrypted=bool(window) and not summary.strip())
+        builder.retract(summary)
+        builder.compaction(summary, encrypted=bool(window) and not summary.strip())
         kept, new = self._find(window)
-        run.mark("keep", kept)
+        builder.mark("keep", kept)
         for item in new:
-            text, before = text_of(item.get("content")), run.last
+            text, before = text_of(item.get("content")), builder.last
             if word(item.get("role")) in ("system", "developer"):
-                run.system(text)
+                builder.system(text)
             elif not (summary.strip() and summary.strip() in text):
-                run.user(text, injected=True)
-            if run.last > before:
+                builder.user(text, injected=True)
+            if builder.last > before:
                 self.note("message", item, before)
 
     def _find(self, window: list[Json]) -> tuple[list[int], list[Json]]:
@@ -302,13 +306,13 @@ class _RolloutHistory:
         kept: list[int] = []
         new: list[Json] = []
         seen: Counter[str] = Counter()
-        drafts = self._run.drafts
+        drafts = self._builder.drafts
         # Of a message that came several times, the latest are kept.
         for item in reversed(window):
             kind = word(item.get("type")) or "message"
             name = _item_key(kind, item)
             seen[name] += 1
-            made = [each for each in self._made_by(name) if self._undone.isdisjoint(each)]
+            made = [each for each in self._steps_of(name) if self._undone.isdisjoint(each)]
             if seen[name] <= len(made):
                 # Words that became a call's thought do not keep that call and its result.
                 steps = (n for n in made[-seen[name]] if n <= len(drafts))
@@ -319,18 +323,18 @@ class _RolloutHistory:
                 new.insert(0, item)
         return kept, new
 
-    def _made_by(self, name: str) -> list[range]:
+    def _steps_of(self, name: str) -> list[range]:
         earlier = self._earlier.get(_hashed(name), []) if self._earlier else []
         return [*(range(*ends) for ends in earlier), *self._steps.get(name, ())]
 
 
 def _hashed(name: str) -> str:
-    """A message's name holds its words, which a bookmark must not."""
+    """An item's key for a bookmark, which must not hold the text that a message's key has."""
     return name if name.startswith("call ") else fingerprint(name)
 
 
 def _item_key(kind: str, item: Json) -> str:
-    """What finds an item again in a later window; "" for one that makes no step of its own."""
+    """The key that finds an item again in a later window, or "" if it makes no step of its own."""
     if kind in CALL_ITEMS:
         return f"call {item.get('call_id')}"
     if kind in ("message", "agent_message") and (text := text_of(item.get("content")).strip()):
@@ -339,25 +343,25 @@ def _item_key(kind: str, item: Json) -> str:
 
 
 class _InheritedRecords:
-    """The records after a fork's header, for as long as they are its parent's."""
+    """Finds where the records that a fork copied from its parent end."""
 
-    def __init__(self, run: RunBuilder, header: Json) -> None:
-        self._run = run
+    def __init__(self, builder: RunBuilder, header: Json) -> None:
+        self._builder = builder
         self._own_from = as_count(header.get("subagent_history_start_ordinal"))
         self._position = 0
-        self._forked = self._latest = run.time
-        self._id = _SORTS_BY_TIME.match(run.run.trace_id or "")
-        self._before = run.last
+        self._forked = self._latest = builder.time
+        self._id = _SORTS_BY_TIME.match(builder.run.trace_id or "")
+        self._before = builder.last
 
     @classmethod
-    def after(cls, run: RunBuilder, header: Json) -> _InheritedRecords | None:
-        copy = cls(run, header)
+    def after(cls, builder: RunBuilder, header: Json) -> _InheritedRecords | None:
+        copy = cls(builder, header)
         # With a `history_base`, a fork points to its parent's file and copies nothing.
         copies = header.get("forked_from_id") and not header.get("history_base")
         return copy if copies or copy._own_from else None
 
     def has(self, record: Json, time: datetime | None) -> bool:
-        """Whether the next record is part of it."""
+        """Whether the next record is inherited too."""
         self._position = as_count(record.get("ordinal")) or self._position + 1
         if self._own_from is not None:
             return self._position < self._own_from
@@ -371,15 +375,15 @@ class _InheritedRecords:
         return latest is not None and (time or latest) - latest < _PAUSE
 
     def end(self) -> None:
-        run = self._run
-        run.respond()
-        last = run.drafts[-1] if run.drafts else None
+        builder = self._builder
+        builder.respond()
+        last = builder.drafts[-1] if builder.drafts else None
         # The fork's own prompt can follow the copy with no pause.
         is_own = (
             not self._own_from and isinstance(last, TaskStep) and last.timestamp != self._forked
         )
-        if (copied := run.last - is_own) > self._before:
-            run.mark("inherit", range(1, copied + 1))
+        if (copied := builder.last - 1 if is_own else builder.last) > self._before:
+            builder.mark("inherit", range(1, copied + 1))
 
     def _starts_own_turn(self, record: Json) -> bool:
         turn = _SORTS_BY_TIME.match(str(dig(record, "payload", "turn_id")))
@@ -387,48 +391,48 @@ class _InheritedRecords:
 
 
 class _TokenCounts:
-    """Tells `token_count` events or, if there are none, `token_usage_record` lines."""
+    """Makes requests of `token_count` events or, without those, `token_usage_record` lines."""
 
-    def __init__(self, run: RunBuilder) -> None:
-        self._run = run
+    def __init__(self, builder: RunBuilder) -> None:
+        self._builder = builder
         self.is_replying = False
         self.awaits_own_reply = False
-        """Until it has one, a fork can only repeat its parent's last count."""
+        """Whether this is a fork with no reply yet, whose counts only repeat its parent's."""
         self._uncounted: int | None = None
         """The step before the latest reply, until an event counts that reply."""
         self._unrecorded: int | None = None
         """The same, until a record does."""
         self._counts_come_first: bool | None = None
-        """As in versions that write a reply only after its count. A turn's first count tells."""
+        """Whether this version writes a reply after its count. A turn's first count shows it."""
         self._total: Any = None
         self._last: Any = None
-        self._told = 0
+        self._added = 0
         self._records: list[tuple[int, datetime | None, Any, Any, int]] = []
         self._recorded = 0
-        """How many `token_usage_record` lines were told before a bookmark."""
+        """How many `token_usage_record` lines came before the bookmark."""
         self.replies = 0
 
     def state(self) -> list[Any] | None:
-        records = [] if self._told else self._records
-        if records and records[-1][-1] >= self._run.last:
-            return None  # It is told at the end, and so would follow marks that are yet to come.
+        records = [] if self._added else self._records
+        if records and records[-1][-1] >= self._builder.last:
+            return None  # It is added at the end, and so would follow marks that are yet to come.
         if not (_is_counts(self._total) and _is_counts(self._last)):
             return None
-        recorded = 0 if self._told else self._recorded + len(records)
-        return [self._counts_come_first, self._total, self._last, self._told, recorded]
+        recorded = 0 if self._added else self._recorded + len(records)
+        return [self._counts_come_first, self._total, self._last, self._added, recorded]
 
     def restore(self, state: list[Any]) -> None:
-        self._counts_come_first, self._total, self._last, self._told, self._recorded = state
+        self._counts_come_first, self._total, self._last, self._added, self._recorded = state
 
     def start_turn(self) -> None:
         self.is_replying = False
         self._uncounted = self._unrecorded = self._counts_come_first = None
 
     def start_reply(self) -> None:
-        self._run.respond()
+        self._builder.respond()
         self.replies += 1
         self.is_replying, self.awaits_own_reply = True, False
-        self._uncounted = self._unrecorded = self._run.last
+        self._uncounted = self._unrecorded = self._builder.last
 
     def read_event(self, info: Json, time: datetime | None, *, copied: bool) -> None:
         total, last = info.get("total_token_usage"), info.get("last_token_usage")
@@ -447,40 +451,40 @@ class _TokenCounts:
         if self._counts_come_first is None:
             self._counts_come_first = after is None
         if after is None or self._counts_come_first:
-            after = self._run.last
-        self._tell(time, usage, self._run.run.model, after)
+            after = self._builder.last
+        self._add_request(time, usage, self._builder.run.model, after)
 
     def read_record(self, payload: Json, time: datetime | None) -> None:
-        run, usage = self._run, payload.get("usage")
-        after = run.last if self._unrecorded is None else self._unrecorded
+        builder, usage = self._builder, payload.get("usage")
+        after = builder.last if self._unrecorded is None else self._unrecorded
         self._unrecorded, self.is_replying = None, False
-        if not self._told and _is_request(usage):
-            model = payload.get("model") or run.run.model
-            self._records.append((run.reading.line, time, usage, model, after))
+        if not self._added and _is_request(usage):
+            model = payload.get("model") or builder.run.model
+            self._records.append((builder.reading.line, time, usage, model, after))
 
     def finish(self) -> None:
-        reading = self._run.reading
+        reading = self._builder.reading
         line = reading.line
-        if self._told:
+        if self._added:
             return
-        self._told = self._recorded
+        self._added = self._recorded
         for reading.line, time, usage, model, after in self._records:
-            self._tell(time, usage, model, after)
+            self._add_request(time, usage, model, after)
         reading.line = line
 
-    def _tell(self, time: datetime | None, usage: Any, model: Any, after: int) -> None:
-        run, session = self._run, self._run.run.trace_id
+    def _add_request(self, time: datetime | None, usage: Any, model: Any, after: int) -> None:
+        builder, session = self._builder, self._builder.run.trace_id
         usage = usage if isinstance(usage, dict) else {"input_tokens": usage}
         counts = {ours: usage.get(theirs) for ours, theirs in _COUNT_NAMES.items()}
-        self._told += 1
-        run.time = time
+        self._added += 1
+        builder.time = time
         second, size = int(time.timestamp()) if time else 0, as_count(counts["input_tokens"])
-        key = session and f"{session[-12:]}:{self._told}:{second:x}:{size}"
-        run.request(counts, model, key=key, after=after)
+        key = session and f"{session[-12:]}:{self._added}:{second:x}:{size}"
+        builder.request(counts, model, key=key, after=after)
 
 
 def _is_request(usage: Any) -> bool:
-    """After a compaction, an event with no input gives only the new size."""
+    """Whether counts are a request's. After a compaction, an event with no input is only a size."""
     return usage.get("input_tokens") != 0 if isinstance(usage, dict) else usage is not None
 
 

@@ -13,10 +13,10 @@ from memcli.messages.tool_calls import OpenCall, Result, result_of
 from memcli.messages.usage import as_count
 from memcli.steps import MessageStep
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.format import Format, Reading, Record, feed, objects_in
 from memcli.values import as_text
 
-_TELLING = frozenset({"session.start", "assistant.turn_start", "tool.execution_complete"})
+_OWN_TYPES = frozenset({"session.start", "assistant.turn_start", "tool.execution_complete"})
 _BOOKKEEPING = re.compile(
     r"abort|(?:session|subagent|permission|hook|skill|external_tool|tool_search|model)\..*"
     r"|assistant\.(?:turn_\w+|intent|reasoning|usage|fusion_\w+)"
@@ -37,24 +37,26 @@ class _Totals:
 
     def __init__(self) -> None:
         self.replies = 0
-        """How many there were since the last exit."""
-        self._told: dict[str, Counter[str]] = {}
+        """How many replies there were since the last exit."""
+        self._previous: dict[str, Counter[str]] = {}
 
-    def tell(self, run: RunBuilder, metrics: Json) -> None:
+    def add_requests(self, builder: RunBuilder, metrics: Json) -> None:
         totals = {model.lower(): _counts(metrics[model]) for model in metrics}
         if not totals:
             return
-        earlier = self._told if self._go_on(totals) else {}
+        earlier = self._previous if self._continue_previous(totals) else {}
         for model, counts in totals.items():
             counts = counts.copy()
             counts.subtract(earlier.get(model, {}))
-            run.request(dict(counts), model, after=run.last)
-        self._told, self.replies = totals, 0
+            builder.request(dict(counts), model, after=builder.last)
+        self._previous, self.replies = totals, 0
 
-    def _go_on(self, totals: dict[str, Counter[str]]) -> bool:
-        """Whether they include the last exit's. Some versions start again when they resume."""
-        before, now = (sum(c["calls"] for c in each.values()) for each in (self._told, totals))
-        has_grown = all(totals.get(model, Counter()) >= told for model, told in self._told.items())
+    def _continue_previous(self, totals: dict[str, Counter[str]]) -> bool:
+        """Whether the totals include the last exit's. Some versions restart on resuming."""
+        before, now = (sum(c["calls"] for c in each.values()) for each in (self._previous, totals))
+        has_grown = all(
+            totals.get(model, Counter()) >= old for model, old in self._previous.items()
+        )
         return has_grown and now >= self.replies + before / 2
 
 
@@ -68,7 +70,7 @@ class _Session:
     def __init__(self, reading: Reading, key: str) -> None:
         self._main = RunBuilder(reading, key)
         self._agents: dict[str | None, RunBuilder] = {}
-        """By the id of the call that started each."""
+        """The sub-agents, by the id of the call that started each."""
         self._started_by: dict[str | None, str | None] = {}
         self._endings: dict[str | None, tuple[str, str]] = {}
         self._calls: dict[str | None, tuple[RunBuilder, OpenCall]] = {}
@@ -82,30 +84,30 @@ class _Session:
         call_id, agent_id = ident(data.get("toolCallId")), ident(event.get("agentId"))
         if kind == "subagent.started":
             self._started_by[agent_id or call_id] = call_id
-        run = self._run_of(agent_id or ident(data.get("parentToolCallId")))
-        run.at(event.get("timestamp"))
+        builder = self._run_of(agent_id or ident(data.get("parentToolCallId")))
+        builder.at(event.get("timestamp"))
         if kind == "user.message":
-            run.user(data["content"], injected=_is_injected(data))
+            builder.user(data["content"], injected=_is_injected(data))
         elif kind == "assistant.message":
-            self._read_reply(run, data)
+            self._read_reply(builder, data)
         elif kind == "system.message":
-            run.system(as_text(data["content"]))
+            builder.system(as_text(data["content"]))
         elif kind == "system.notification":
-            run.notice(as_text(data["content"]))
+            builder.notice(as_text(data["content"]))
         elif kind == "tool.user_requested":
             self._typed[call_id] = as_text(dig(data, "arguments", "command") or data["toolName"])
         elif kind == "tool.execution_start":
             if call_id not in self._calls and call_id not in self._typed:
-                self._read_call(run, data)
+                self._read_call(builder, data)
         elif kind == "tool.execution_complete":
-            self._read_result(run, call_id, _result(data))
+            self._read_result(builder, call_id, _result(data))
         elif kind in ("subagent.completed", "subagent.failed"):
             status = "canceled" if flag(data.get("cancelled")) else kind.removeprefix("subagent.")
             self._endings[call_id] = status, as_text(data.get("error"))
         elif _BOOKKEEPING.fullmatch(kind):
-            self._read_state(run, kind, data)
+            self._read_state(builder, kind, data)
         elif not flag(event.get("ephemeral")):
-            run.reading.unknown[kind] += 1
+            builder.reading.unknown[kind] += 1
 
     def build(self) -> list[Run]:
         for call_id, (status, error) in self._endings.items():
@@ -114,7 +116,7 @@ class _Session:
                 agent.respond()
                 said = (s.text for s in reversed(agent.drafts) if _is_own_message(s))
                 self._calls[call_id][0].pairing.settle(call_id, status, error or next(said, None))
-        return [run.build() for run in (self._main, *self._agents.values())]
+        return [builder.build() for builder in (self._main, *self._agents.values())]
 
     def _run_of(self, agent_id: str | None) -> RunBuilder:
         call_id, main = self._started_by.get(agent_id, agent_id), self._main
@@ -128,8 +130,8 @@ class _Session:
             about.project, about.branch = main.run.project, main.run.branch
         return self._agents[call_id]
 
-    def _read_state(self, run: RunBuilder, kind: str, data: Json) -> None:
-        about = run.run
+    def _read_state(self, builder: RunBuilder, kind: str, data: Json) -> None:
+        about = builder.run
         if kind in ("session.start", "session.resume", "session.context_changed"):
             place = data.get("context") or data
             about.trace_id = about.trace_id or ident(data.get("sessionId"))
@@ -138,42 +140,44 @@ class _Session:
             about.model = about.model or ident(data.get("selectedModel"))
         elif kind == "session.compaction_complete" and flag(data.get("success")):
             summary = as_text(data.get("summaryContent"))
-            run.compaction(summary, tokens_before=data.get("preCompactionTokens"))
+            builder.compaction(summary, tokens_before=data.get("preCompactionTokens"))
         elif kind == "session.context_cleared":
-            run.compaction("")
+            builder.compaction("")
         elif kind == "session.shutdown":
-            self._totals.tell(run, data.get("modelMetrics") or {})
+            self._totals.add_requests(builder, data.get("modelMetrics") or {})
 
-    def _read_reply(self, run: RunBuilder, data: Json) -> None:
+    def _read_reply(self, builder: RunBuilder, data: Json) -> None:
         if not data.get("chunkIndex"):  # One response may come as several messages.
-            run.respond()
+            builder.respond()
             self._totals.replies += 1
-        run.run.model = ident(data.get("model")) or run.run.model
-        run.say(as_text(data.get("reasoningText")), reasoning=True)
-        run.say(as_text(data.get("content")))
+        builder.run.model = ident(data.get("model")) or builder.run.model
+        builder.say(as_text(data.get("reasoningText")), reasoning=True)
+        builder.say(as_text(data.get("content")))
         for request in listed(data.get("toolRequests")):
-            self._read_call(run, request)
+            self._read_call(builder, request)
 
-    def _read_call(self, run: RunBuilder, made: Json) -> None:
-        name, arguments = made.get("name") or made["toolName"], made.get("arguments")
-        if name == "task" and (order := embedded(arguments)).get("prompt"):
-            call = run.delegate(order["prompt"], order.get("agent_type"), made.get("toolCallId"))
-            if word(order.get("mode")) == "background":
+    def _read_call(self, builder: RunBuilder, request: Json) -> None:
+        name, arguments = request.get("name") or request["toolName"], request.get("arguments")
+        if name == "task" and (fields := embedded(arguments)).get("prompt"):
+            call = builder.delegate(
+                fields["prompt"], fields.get("agent_type"), request.get("toolCallId")
+            )
+            if word(fields.get("mode")) == "background":
                 self._in_background.add(call.call_id)
         else:
-            call = run.call(name, arguments, made.get("toolCallId"))
-        self._calls[call.call_id] = run, call
+            call = builder.call(name, arguments, request.get("toolCallId"))
+        self._calls[call.call_id] = builder, call
 
-    def _read_result(self, run: RunBuilder, call_id: str | None, result: Result) -> None:
+    def _read_result(self, builder: RunBuilder, call_id: str | None, result: Result) -> None:
         if call_id in self._typed:
-            run.notice(f"$ {self._typed[call_id]}\n{result.output or result.error or ''}")
+            builder.notice(f"$ {self._typed[call_id]}\n{result.output or result.error or ''}")
             return
-        run, call = self._calls.get(call_id, (run, None))
+        builder, call = self._calls.get(call_id, (builder, None))
         if call and call.request is not None:
             result.task_id = call_id
             if call_id in self._in_background and result.state is None:
                 result.state = "working"
-        run.result(call_id, result)
+        builder.result(call_id, result)
 
 
 def _is_own_message(step: object) -> TypeGuard[MessageStep]:
@@ -212,8 +216,8 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 
 def detect(head: Sequence[Record]) -> bool:
-    events = (event for event in heads(head) if isinstance(event.get("data"), dict))
-    return any(word(event.get("type")) in _TELLING for event in events)
+    events = (event for event in objects_in(head) if isinstance(event.get("data"), dict))
+    return any(word(event.get("type")) in _OWN_TYPES for event in events)
 
 
 FORMAT = Format("copilot_cli", detect, read)

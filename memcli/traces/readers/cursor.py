@@ -13,7 +13,7 @@ from memcli.log.runs import Run
 from memcli.messages.content import split_content
 from memcli.messages.fields import Json, dig, ident, listed, tagged, word
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.format import Format, Reading, Record, feed, objects_in
 from memcli.traces.providers import read_message
 from memcli.values import as_text
 
@@ -25,29 +25,29 @@ _TIME = re.compile(r"<timestamp>\w+, ([^(<]{1,40}) \(UTC(?:([+-])(\d\d?)(?::(\d\
 def detect(head: Sequence[Record]) -> bool:
     return any(
         len(line) == 2 and "role" in line and dig(line, "message", "content") is not None
-        for line in heads(head)
+        for line in objects_in(head)
     )
 
 
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
-    run = RunBuilder(reading)
-    feed(records, reading, partial(_read_line, run))
-    return [run.build()]
+    builder = RunBuilder(reading)
+    feed(records, reading, partial(_read_line, builder))
+    return [builder.build()]
 
 
-def _read_line(run: RunBuilder, line: Json) -> None:
+def _read_line(builder: RunBuilder, line: Json) -> None:
     kind = "" if "role" in line else word(line["type"])
     if kind == "turn_ended":
-        run.notice(as_text(line.get("error")))
+        builder.notice(as_text(line.get("error")))
     elif kind == "metadata":
-        run.run.title = ident(dig(line, "metadata", "overview"))
+        builder.run.title = ident(dig(line, "metadata", "overview"))
     elif kind:
-        run.reading.unknown[kind] += 1
+        builder.reading.unknown[kind] += 1
     elif word(line["role"]) == "user":
-        _read_prompt(run, line["message"]["content"])
+        _read_prompt(builder, line["message"]["content"])
     else:
         blocks = [_shown(block) for block in listed(line["message"]["content"])]
-        read_message(run, {"role": line["role"], "content": blocks})
+        read_message(builder, {"role": line["role"], "content": blocks})
 
 
 def _shown(block: Any) -> Any:
@@ -55,18 +55,18 @@ def _shown(block: Any) -> Any:
     return text.rstrip().removesuffix(_HIDDEN_THINKING).rstrip() if isinstance(text, str) else block
 
 
-def _read_prompt(run: RunBuilder, content: Any) -> None:
+def _read_prompt(builder: RunBuilder, content: Any) -> None:
     """The user's words are in `<user_query>`. Around them is what the editor attached."""
     texts, media = split_content(content)
     text = "\n".join(texts)
-    run.time = _time_in(text)
+    builder.time = _time_in(text)
     if (query := tagged(text, "user_query")) is None:
-        run.user(content, injected=bool(_ONLY_TAGS.fullmatch(text)))
+        builder.user(content, injected=bool(_ONLY_TAGS.fullmatch(text)))
     else:
-        run.notice(text.replace(f"<user_query>{query}</user_query>", "").strip())
+        builder.notice(text.replace(f"<user_query>{query}</user_query>", "").strip())
         attached = [block for blocks in (media or {}).values() for block in blocks]
-        run.user([{"type": "text", "text": query.strip()}, *attached])
-    run.time = None
+        builder.user([{"type": "text", "text": query.strip()}, *attached])
+    builder.time = None
 
 
 def _time_in(text: str) -> datetime | None:

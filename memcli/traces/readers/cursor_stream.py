@@ -13,7 +13,7 @@ from memcli.messages.fields import Json, dig, first, flag, ident, objects, word
 from memcli.messages.tool_calls import Result, result_of
 from memcli.messages.usage import input_counts
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.format import Format, Reading, Record, feed, objects_in
 from memcli.traces.providers import add_request
 from memcli.values import as_text
 
@@ -25,7 +25,7 @@ _BOOKKEEPING = ("connection", "retry", "interaction_query")
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_own, heads(head)))
+    return any(map(_is_own, objects_in(head)))
 
 
 def _is_own(line: Json) -> bool:
@@ -44,7 +44,7 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
         session = ident(line.get("session_id")) or session
         if session not in streams:
             streams[session] = _Stream(RunBuilder(reading, str(len(streams) + 1)))
-            streams[session].run.run.trace_id = session
+            streams[session].builder.run.trace_id = session
         streams[session].read(line)
 
     feed(records, reading, read_line)
@@ -52,8 +52,8 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 
 class _Stream:
-    def __init__(self, run: RunBuilder) -> None:
-        self.run = run
+    def __init__(self, builder: RunBuilder) -> None:
+        self.builder = builder
         self._pieces: list[tuple[bool, str]] = []
         """What the model has written since its last call, each with whether it is thinking."""
         self._streamed: list[str] = []
@@ -62,16 +62,16 @@ class _Stream:
         self._responses: set[object] = set()
 
     def read(self, line: Json) -> None:
-        run, kind = self.run, word(line["type"])
+        builder, kind = self.builder, word(line["type"])
         if "timestamp_ms" in line:
-            run.at(line["timestamp_ms"])
+            builder.at(line["timestamp_ms"])
         if kind == "system":
-            run.run.project = run.run.project or ident(line.get("cwd"))
-            run.run.model = ident(line.get("model")) or run.run.model
+            builder.run.project = builder.run.project or ident(line.get("cwd"))
+            builder.run.model = ident(line.get("model")) or builder.run.model
         elif kind == "user":
             self._end_turn()
-            run.time = None
-            run.user(line["message"]["content"])
+            builder.time = None
+            builder.user(line["message"]["content"])
         elif kind == "thinking":
             self._pieces.append((True, as_text(line.get("text"))))
         elif kind == "assistant":
@@ -81,11 +81,11 @@ class _Stream:
         elif kind == "result":
             self._read_end(line)
         elif kind not in _BOOKKEEPING:
-            run.reading.unknown[kind] += 1
+            builder.reading.unknown[kind] += 1
 
     def build(self) -> Run:
         self._end_turn()
-        return self.run.build()
+        return self.builder.build()
 
     def _read_text(self, line: Json) -> None:
         text = text_of(line["message"]["content"])
@@ -98,32 +98,32 @@ class _Stream:
     def _read_call(self, line: Json) -> None:
         call_id, (name, call) = ident(line.get("call_id")), _named(line["tool_call"])
         is_over = word(line.get("subtype")) == "completed"
-        if call_id not in self._started or not (is_over or self.run.pairing.awaits(call_id)):
+        if call_id not in self._started or not (is_over or self.builder.pairing.awaits(call_id)):
             self._started.add(call_id)
             response = ident(line.get("model_call_id"))
-            if response or not self.run.pairing.awaits():
+            if response or not self.builder.pairing.awaits():
                 self._respond(response)
-            _start(self.run, name, first(call, "args", "arguments"), call_id)
+            _start(self.builder, name, first(call, "args", "arguments"), call_id)
         if is_over:
-            self.run.result(call_id, _result(call.get("result")))
+            self.builder.result(call_id, _result(call.get("result")))
 
     def _read_end(self, line: Json) -> None:
-        run, calls = self.run, self._end_turn()
-        identity = (line.get("request_id"),)
-        usage, model = line.get("usage"), run.run.model
-        add_request(run, usage, model, spelling=_counts, identity=identity, calls=calls)
+        builder, calls = self.builder, self._end_turn()
+        ids = (line.get("request_id"),)
+        usage, model = line.get("usage"), builder.run.model
+        add_request(builder, usage, model, counts_of=_counts, ids=ids, calls=calls)
         if flag(line.get("is_error")):
-            run.notice(as_text(first(line, "result", "error")))
+            builder.notice(as_text(first(line, "result", "error")))
 
     def _respond(self, key: str | None) -> None:
-        self.run.respond(key)
+        self.builder.respond(key)
         self._responses.add(key or object())
         for is_thinking, pieces in groupby(self._pieces, itemgetter(0)):
-            self.run.say("".join(text for _, text in pieces).strip(), reasoning=is_thinking)
+            self.builder.say("".join(text for _, text in pieces).strip(), reasoning=is_thinking)
         self._pieces = []
 
     def _end_turn(self) -> int:
-        """Returns how many times the model responded in it."""
+        """End the turn, and return how many times the model responded in it."""
         if self._pieces:
             self._respond(None)
         count, self._responses, self._streamed = len(self._responses), set(), []
@@ -131,7 +131,7 @@ class _Stream:
 
 
 def _named(calls: Json) -> tuple[str, Json]:
-    """A call stands under a key that names its tool, such as `shellToolCall`."""
+    """A call's tool name and fields. It stands under a key such as `shellToolCall`."""
     for key in calls:
         if key.lower().endswith(_SUFFIX.lower()):
             name = key[: -len(_SUFFIX)]
@@ -139,17 +139,19 @@ def _named(calls: Json) -> tuple[str, Json]:
     return calls["function"]["name"], calls["function"]
 
 
-def _start(run: RunBuilder, name: str, args: Any, call_id: str | None) -> None:
+def _start(builder: RunBuilder, name: str, args: Any, call_id: str | None) -> None:
     if name == "task" and (request := dig(args, "prompt") or dig(args, "description")):
-        run.delegate(request, _agent(args.get("subagentType")), call_id)
+        builder.delegate(request, _agent(args.get("subagentType")), call_id)
     elif name == "mcp" and args:
-        run.call(first(args, "name", "toolName"), args.get("args"), call_id)
+        builder.call(first(args, "name", "toolName"), args.get("args"), call_id)
     elif name == "shell" and args:
-        run.call(name, {key: args[key] for key in _SHELL_ARGUMENTS if args.get(key)}, call_id)
+        builder.call(name, {key: args[key] for key in _SHELL_ARGUMENTS if args.get(key)}, call_id)
     elif isinstance(args, dict):
-        run.call(name, {key: each for key, each in args.items() if key != "toolCallId"}, call_id)
+        builder.call(
+            name, {key: each for key, each in args.items() if key != "toolCallId"}, call_id
+        )
     else:
-        run.call(name, args, call_id)
+        builder.call(name, args, call_id)
 
 
 def _agent(kind: Any) -> str:
@@ -159,7 +161,7 @@ def _agent(kind: Any) -> str:
 
 
 def _result(result: Any) -> Result:
-    """A result stands under a key that says how the call ended."""
+    """Parse a result, which stands under a key that says how the call ended."""
     if not isinstance(result, dict):
         return result_of(result)
     if "rejected" in result:

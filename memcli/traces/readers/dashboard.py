@@ -29,11 +29,11 @@ class _Entry:
 def read(records: Iterable[Record], reading: Reading) -> list[Run]:
     runs = []
     for number, lines in enumerate(_dashboards(list(_whole_lines(records, reading))), 1):
-        run = RunBuilder(reading, str(number))
+        builder = RunBuilder(reading, str(number))
         for entry in _entries(lines):
-            run.respond()
-            _read_entry(run, entry)
-        runs.append(run.build())
+            builder.respond()
+            _read_entry(builder, entry)
+        runs.append(builder.build())
     return runs
 
 
@@ -69,26 +69,26 @@ def _entries(lines: list[str]) -> Iterable[_Entry]:
 
 
 def _starts_entry(heading: str, above: list[str]) -> bool:
-    """An output may itself mention a label."""
+    """Whether a label starts an entry, and is not merely mentioned in an output."""
     set_apart = not above or not above[-1].strip()
     return set_apart or bool(_HEADING.fullmatch(heading)) or heading.upper().endswith(_COMPRESSED)
 
 
-def _read_entry(run: RunBuilder, entry: _Entry) -> None:
+def _read_entry(builder: RunBuilder, entry: _Entry) -> None:
     heading = _HEADING.fullmatch(entry.heading)
     if heading is None or entry.heading.upper().endswith(_COMPRESSED):
         summary = "\n".join([entry.heading, *entry.body]).strip()
         if summary.upper().endswith(_COMPRESSED):
             summary = summary[: -len(_COMPRESSED)].rstrip()
-        run.call("unknown", None, entry.label).result = Result(summary)
+        builder.call("unknown", None, entry.label).result = Result(summary)
         return
     sections = _sections(entry.body, failed=state_of(heading[2]) == "failed")
-    call = run.call(heading[1], sections.get("input"), entry.label)
+    call = builder.call(heading[1], sections.get("input"), entry.label)
     call.result = Result(sections.get("output"), sections.get("error"), state_of(heading[2]))
 
 
 def _sections(body: list[str], *, failed: bool) -> dict[str, str]:
-    """Sections come once and in order, so that the same words inside an output stay its own."""
+    """An entry's sections. Each comes once and in order, so the same words in an output stay."""
     expected = ["input", "result", "output", "error"]
     sections: dict[str, list[str]] = {"output": []}
     lines = sections["output"]

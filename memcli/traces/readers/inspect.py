@@ -13,7 +13,7 @@ from memcli.messages.fields import Fields, Json, dig, first, flag, ident, listed
 from memcli.messages.tool_calls import result_of
 from memcli.messages.usage import with_cached
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, feed, feed_items, heads
+from memcli.traces.format import Format, Reading, Record, feed, feed_items, objects_in
 from memcli.traces.providers import add_request, read_blocks, read_message
 from memcli.values import as_text
 
@@ -61,7 +61,7 @@ class _Sample:
 
 
 def _agent_spans(events: list[Json]) -> dict[str | None, str]:
-    """A call's event comes just after its span opens, and a sub-agent's span lies within that."""
+    """The span of each sub-agent, by the id of the call within whose span it lies."""
     agents: dict[str | None, str] = {}
     calls: dict[Any, str | None] = {}
     opened = None
@@ -81,8 +81,8 @@ def _agent_spans(events: list[Json]) -> dict[str | None, str]:
 class _Agent:
     """One conversation of a sample."""
 
-    def __init__(self, run: RunBuilder, sample: _Sample, span: str | None = None) -> None:
-        self.run, self._sample = run, sample
+    def __init__(self, builder: RunBuilder, sample: _Sample, span: str | None = None) -> None:
+        self.builder, self._sample = builder, sample
         self.started: list[str] = []
         """The spans of its sub-agents."""
         self._input: list[int] = []
@@ -92,25 +92,30 @@ class _Agent:
         """Whether the messages are a sub-agent's, retold. Its results then pass for a user's."""
 
     def take(self, message: Json) -> None:
-        run, message = self.run, self._sample.resolved(message)
-        role, content, before = word(message["role"]), _blocks(message.get("content")), run.last
+        builder, message = self.builder, self._sample.resolved(message)
+        role, content, before = word(message["role"]), _blocks(message.get("content")), builder.last
         if role == "assistant":
             self._read_reply(message, content)
         elif role == "tool":
             self._read_result(message, content)
         elif flag(dig(message, "metadata", "summary")):
-            run.compaction(text_of(content))
-            run.mark("keep", self._input)
+            builder.compaction(text_of(content))
+            builder.mark("keep", self._input)
         elif role == "user":
             is_retold = self._is_handed_off or bool(message.get("tool_call_id"))
-            run.user(content, injected=is_retold or text_of(content).lstrip().startswith(_NUDGE))
+            builder.user(
+                content, injected=is_retold or text_of(content).lstrip().startswith(_NUDGE)
+            )
         else:
-            read_message(run, Fields(role=message["role"], content=content))
+            read_message(builder, Fields(role=message["role"], content=content))
         if word(message.get("source")) == "input":
-            self._input += range(before + 1, run.last + 1)
+            self._input += range(before + 1, builder.last + 1)
 
     def _request_for(self, reply: Json) -> Json:
-        """By id. Old logs have none, and a reply gets a new one when its answer is added to it."""
+        """The request that made a reply: by id, or else by text.
+
+        Old logs have no ids, and a reply gets a new one when its answer is added to it.
+        """
         reply_id, text = ident(reply.get("id")), text_of(reply.get("content"))
 
         def is_like(at: int) -> bool:
@@ -127,20 +132,24 @@ class _Agent:
         return self._requests[at]
 
     def _read_reply(self, message: Json, content: Any) -> None:
-        run, request = self.run, self._request_for(message)
-        run.at(request.get("timestamp"))
+        builder, request = self.builder, self._request_for(message)
+        builder.at(request.get("timestamp"))
         usage = None if word(request.get("cache")) == "read" else dig(request, "output", "usage")
-        _tell(run, usage, request.get("model"), identity=(request.get("uuid"),), after=run.last)
-        run.respond()
-        read_blocks(run, content, with_calls=False)  # Those among blocks are the provider's own.
+        _add_request(
+            builder, usage, request.get("model"), ids=(request.get("uuid"),), after=builder.last
+        )
+        builder.respond()
+        read_blocks(
+            builder, content, with_calls=False
+        )  # Those among blocks are the provider's own.
         for call in listed(message.get("tool_calls")):
             name, arguments, call_id = call["function"], call.get("arguments"), call.get("id")
             if span := self._sample.agents.get(ident(call_id)):
-                order = dig(arguments, "input") or dig(arguments, "prompt") or arguments or name
-                run.delegate(order, self._sample.names.get(span) or name, call_id)
+                prompt = dig(arguments, "input") or dig(arguments, "prompt") or arguments or name
+                builder.delegate(prompt, self._sample.names.get(span) or name, call_id)
                 self.started.append(span)
             else:
-                run.call(name, arguments, call_id)
+                builder.call(name, arguments, call_id)
 
     def _read_result(self, message: Json, content: Any) -> None:
         call_id, result = ident(message.get("tool_call_id")), result_of(content)
@@ -150,7 +159,7 @@ class _Agent:
             result.state = "rejected" if word(dig(error, "type")) == "approval" else "failed"
         result.task_id = self._sample.agents.get(call_id)
         self._is_handed_off |= bool(result.task_id) and text_of(content).startswith(_HANDOFF)
-        self.run.result(call_id, result)
+        self.builder.result(call_id, result)
 
 
 def _reply(request: Json) -> Any:
@@ -173,10 +182,10 @@ def _blocks(content: Any) -> Any:
     return blocks
 
 
-def _tell(run: RunBuilder, usage: Any, model: Any, **about: Any) -> None:
-    """Inspect writes a model's name after its provider's."""
+def _add_request(builder: RunBuilder, usage: Any, model: Any, **about: Any) -> None:
+    """Add a request. Inspect writes a model's name after its provider's."""
     name = as_text(model).split("/", 1)[-1]
-    add_request(run, usage, name, spelling=_counts, cost=dig(usage, "total_cost"), **about)
+    add_request(builder, usage, name, counts_of=_counts, cost=dig(usage, "total_cost"), **about)
 
 
 def _counts(usage: Json) -> Json:
@@ -194,37 +203,37 @@ def _counts(usage: Json) -> Json:
 def _read_sample(runs: dict[str, Run], reading: Reading, header: Json, fields: Json) -> None:
     sample, name = _Sample(fields), f"sample {ident(fields['id'])}, epoch {ident(fields['epoch'])}"
     key = f"{ident(header.get('task_id'))} {name}"
-    run = RunBuilder(reading, key, f"{ident(header.get('task')) or 'Inspect'}: {name}")
-    agent, messages = _Agent(run, sample), listed(fields["messages"])
+    builder = RunBuilder(reading, key, f"{ident(header.get('task')) or 'Inspect'}: {name}")
+    agent, messages = _Agent(builder, sample), listed(fields["messages"])
     feed_items(messages, reading, agent.take, "message")
     if not any(sample.requests.values()) and isinstance(totals := fields.get("model_usage"), dict):
         replies = sum(word(message.get("role")) == "assistant" for message in objects(messages))
         for model in totals:
-            _tell(run, totals[model], model, calls=replies)
-    _tell(run, None, header.get("model"))
-    run.notice(as_text(dig(fields, "error", "message")))
-    runs[key] = run.build()
+            _add_request(builder, totals[model], model, calls=replies)
+    _add_request(builder, None, header.get("model"))
+    builder.notice(as_text(dig(fields, "error", "message")))
+    runs[key] = builder.build()
     _read_sub_agents(runs, reading, sample, agent)
 
 
 def _read_sub_agents(
     runs: dict[str, Run], reading: Reading, sample: _Sample, parent: _Agent
 ) -> None:
-    """A sub-agent's conversation is its last request. What a handoff gave it is inherited."""
+    """Read each sub-agent from its last request. What a handoff gave it is inherited."""
     for span in parent.started:
         if not (requests := sample.requests[span]):
             continue
-        run = RunBuilder(reading, span, ident(sample.names.get(span)))
-        run.run.parent_key, run.run.task_id = parent.run.run.key, span
-        agent, given = _Agent(run, sample, span), len(sample.sent(requests[0]))
+        builder = RunBuilder(reading, span, ident(sample.names.get(span)))
+        builder.run.parent_key, builder.run.task_id = parent.builder.run.key, span
+        agent, given = _Agent(builder, sample, span), len(sample.sent(requests[0]))
         del sample.requests[span]
         messages = [*sample.sent(requests[-1]), _reply(requests[-1])]
         feed_items(messages[:given], reading, agent.take, "message")
-        if run.has_responded:
-            run.mark("inherit", range(1, run.last + 1))
+        if builder.has_responded:
+            builder.mark("inherit", range(1, builder.last + 1))
         agent.started.clear()
         feed_items(messages[given:], reading, agent.take, "message")
-        runs[span] = run.build()
+        runs[span] = builder.build()
         _read_sub_agents(runs, reading, sample, agent)
 
 
@@ -246,7 +255,7 @@ def detect(head: Sequence[Record]) -> bool:
     return any(
         bool(dig(value, "eval", "task") and dig(value, "eval", "model"))
         or all(key in value for key in ("epoch", "target", "messages", "output"))
-        for value in heads(head)
+        for value in objects_in(head)
     )
 
 

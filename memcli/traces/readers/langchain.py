@@ -29,41 +29,43 @@ def unwrapped(message: Json) -> tuple[str, Json]:
     return word(kind).removesuffix("chunk").removesuffix("message"), fields
 
 
-def _read(run: ConversationBuilder, message: Json) -> None:
+def _read(builder: ConversationBuilder, message: Json) -> None:
     kind, fields = unwrapped(message)
-    before, id = run.last, ident(fields.get("id"))
+    before, id = builder.last, ident(fields.get("id"))
     if kind == "remove":
-        removed = list(run.steps_of) if id == _ALL_MESSAGES else [id or ""]
-        run.mark("undo", [number for each in removed for number in run.steps_of.pop(each, ())])
+        removed = list(builder.steps_of) if id == _ALL_MESSAGES else [id or ""]
+        builder.mark(
+            "undo", [number for each in removed for number in builder.steps_of.pop(each, ())]
+        )
         return
-    read_fields(run, kind, fields)
+    read_fields(builder, kind, fields)
     if kind != "system":
-        run.note_steps(id, before)
+        builder.note_steps(id, before)
     if kind == "ai":
-        _read_usage(run, fields, before)
+        _read_usage(builder, fields, before)
 
 
-def _read_usage(run: RunBuilder, fields: Json, after: int) -> None:
+def _read_usage(builder: RunBuilder, fields: Json, after: int) -> None:
     about = fields.get("response_metadata")
     model = dig(about, "model_name") or dig(about, "model")
     raw = dig(about, "token_usage") or dig(about, "usage")
     own = fields.get("usage_metadata")
-    usage, spelling = (own, langchain_counts) if own else (raw, counts_in)
-    identity = (dig(about, "id") or fields.get("id"),)
-    add_request(run, usage, model, spelling=spelling, identity=identity, after=after)
+    usage, counts_of = (own, langchain_counts) if own else (raw, counts_in)
+    ids = (dig(about, "id") or fields.get("id"),)
+    add_request(builder, usage, model, counts_of=counts_of, ids=ids, after=after)
 
 
-def read_fields(run: RunBuilder, kind: str, fields: Json) -> None:
+def read_fields(builder: RunBuilder, kind: str, fields: Json) -> None:
     if word(dig(fields, "additional_kwargs", "lc_source")) == "summarization":
-        run.compaction(text_of(fields.get("content")))
+        builder.compaction(text_of(fields.get("content")))
     elif kind in ROLES or "role" in fields:
         calls = [*listed(fields.get("tool_calls")), *listed(fields.get("invalid_tool_calls"))]
         plain = Fields(fields, role=kind if kind in ROLES else fields["role"])
         plain["tool_calls"] = calls or dig(fields, "additional_kwargs", "tool_calls")
         plain["reasoning_content"] = dig(fields, "additional_kwargs", "reasoning_content")
-        read_message(run, plain)
+        read_message(builder, plain)
     else:
-        run.reading.unknown[kind or "untyped"] += 1
+        builder.reading.unknown[kind or "untyped"] += 1
 
 
 def _is_own(message: Json) -> bool:

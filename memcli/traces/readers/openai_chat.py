@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from memcli.messages.fields import Json, dig, ident, objects, word
-from memcli.traces.format import Format, Record, heads
-from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
+from memcli.traces.format import Format, Record, objects_in
+from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under, request_in
 from memcli.traces.providers import add_response_request, read_message
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "history", "chat_history")
@@ -15,19 +15,16 @@ _ANTHROPIC_BLOCKS = frozenset({"tool_use", "tool_result", "thinking", "redacted_
 
 
 def messages_in(document: Json) -> list[Any] | None:
+    """A document's system prompt, messages and reply, or None if it is no such document."""
     if "role" in document:
         return None
-    request = _request(document)
+    request = request_in(document)
     asked = list_under(request, *_KEYS)
     answered = _reply(document.get("response") or document)
     if asked is None:
         return answered or None
     system = [{"role": "system", "content": request["system"]}] if "system" in request else []
     return [*system, *asked, *answered]
-
-
-def _request(document: Json) -> Any:
-    return document.get("request") or document.get("body") or document
 
 
 def _reply(response: Any) -> list[Any]:
@@ -41,12 +38,13 @@ def _is_message(message: Json) -> bool:
 
 
 def is_anthropic(head: Sequence[Record]) -> bool:
+    """Whether a file's messages are Anthropic's, and not OpenAI's."""
     messages = [message for message in LAYOUT.sample(head) if "role" in message]
     if not messages or any(message.get("tool_calls") for message in messages):
         return False
     blocks = (block for message in messages for block in objects(message.get("content")))
     return any(word(block.get("type")) in _ANTHROPIC_BLOCKS for block in blocks) or any(
-        "system" in value or "stop_reason" in value for value in heads(head)
+        "system" in value or "stop_reason" in value for value in objects_in(head)
     )
 
 
@@ -54,23 +52,23 @@ def _detect(head: Sequence[Record]) -> bool:
     return any(map(_is_message, LAYOUT.sample(head))) and not is_anthropic(head)
 
 
-def _read(run: ConversationBuilder, message: Json) -> None:
-    before = run.last
-    read_message(run, message)
+def _read(builder: ConversationBuilder, message: Json) -> None:
+    before = builder.last
+    read_message(builder, message)
     if word(message["role"]) == "assistant":
-        add_response_request(run, message, after=before)
-        run.replies.append(CountedReply(before, response=message))
+        add_response_request(builder, message, after=before)
+        builder.replies.append(CountedReply(before, response=message))
 
 
-def _finish(run: ConversationBuilder) -> None:
-    """Counts beside `choices` are the last reply's. Beside mere messages they are a total."""
-    document, replies = run.document, run.replies
+def _finish(builder: ConversationBuilder) -> None:
+    """Add the document's counts. Beside `choices` they are the last reply's, and else a total."""
+    document, replies = builder.document, builder.replies
     response = document.get("response") or document
     if dig(response, "choices") and replies:
-        add_response_request(run, response, after=replies[-1].after)
+        add_response_request(builder, response, after=replies[-1].after)
     elif not any(dig(reply.response, "usage") for reply in replies):
-        add_response_request(run, document, calls=len(replies))
-    run.run.model = run.run.model or ident(dig(_request(document), "model"))
+        add_response_request(builder, document, calls=len(replies))
+    builder.run.model = builder.run.model or ident(dig(request_in(document), "model"))
 
 
 LAYOUT = Layout(messages_in, _read, _finish)

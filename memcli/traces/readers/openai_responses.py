@@ -29,17 +29,19 @@ def _items_in(document: Json) -> list[Any] | None:
     return [*system, *listed(asked), *timed]
 
 
-def _read(run: RunBuilder, item: Json) -> None:
-    run.at(item.get("timestamp"))
-    read_item(run, item)
+def _read(builder: RunBuilder, item: Json) -> None:
+    builder.at(item.get("timestamp"))
+    read_item(builder, item)
 
 
-def _finish(run: ConversationBuilder) -> None:
-    """A rollout has the results of its calls in its output, and one `usage` for all its turns."""
-    response = run.document.get("response") or run.document
+def _finish(builder: ConversationBuilder) -> None:
+    """Add the document's counts. A rollout has one `usage` for all the turns in its output."""
+    response = builder.document.get("response") or builder.document
     output = objects(list_under(response, "output", "items"))
     given = (word(i.get("type")) in OUTPUT_ITEMS or word(i.get("role")) == "user" for i in output)
-    add_response_request(run, response, calls=sum(not is_given for is_given, _ in groupby(given)))
+    add_response_request(
+        builder, response, calls=sum(not is_given for is_given, _ in groupby(given))
+    )
 
 
 def _is_item(item: Json) -> bool:

@@ -22,24 +22,24 @@ _UNTITLED = re.compile(r"(?:New|Child) session - \d{4}-")
 _FORK_TITLE = re.compile(r"\(fork #\d+\)$")
 
 
-def _read(run: ConversationBuilder, message: Json) -> None:
-    info, parts, before = message["info"], listed(message["parts"]), run.last
-    run.at(dig(info, "time", "created"))
+def _read(builder: ConversationBuilder, message: Json) -> None:
+    info, parts, before = message["info"], listed(message["parts"]), builder.last
+    builder.at(dig(info, "time", "created"))
     role = word(info["role"])
     if role == "user":
-        _read_user(run, info, parts)
+        _read_user(builder, info, parts)
     elif role != "assistant":
-        run.reading.unknown[f"role {role}"] += 1
+        builder.reading.unknown[f"role {role}"] += 1
     elif flag(info.get("summary")):
-        _read_summary(run, info, parts)
+        _read_summary(builder, info, parts)
     else:
-        _read_reply(run, info, parts)
-    run.note_steps(info.get("id"), before)
-    if _is_copied(run, info):
-        run.mark("inherit", range(before + 1, run.last + 1))
+        _read_reply(builder, info, parts)
+    builder.note_steps(info.get("id"), before)
+    if _is_copied(builder, info):
+        builder.mark("inherit", range(before + 1, builder.last + 1))
 
 
-def _read_user(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
+def _read_user(builder: ConversationBuilder, info: Json, parts: list[Json]) -> None:
     own: list[Json] = []
     injected: list[str] = []
     for part in parts:
@@ -53,10 +53,10 @@ def _read_user(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
         elif kind == "file":
             own += _media([part])
         elif kind not in _BOOKKEEPING:
-            run.reading.unknown[f"{kind} part"] += 1
-    run.system(as_text(info.get("system")))
-    run.user(own)
-    run.notice("\n".join(injected))
+            builder.reading.unknown[f"{kind} part"] += 1
+    builder.system(as_text(info.get("system")))
+    builder.user(own)
+    builder.notice("\n".join(injected))
 
 
 def _media(files: Any) -> list[Json]:
@@ -68,30 +68,30 @@ def _media(files: Any) -> list[Json]:
     ]
 
 
-def _read_reply(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
-    run.respond()
-    before, is_counted = run.last, False
+def _read_reply(builder: ConversationBuilder, info: Json, parts: list[Json]) -> None:
+    builder.respond()
+    before, is_counted = builder.last, False
     for part in parts:
         kind = word(part["type"])
         if kind in ("text", "reasoning"):
-            run.say(as_text(part["text"]), reasoning=kind == "reasoning")
+            builder.say(as_text(part["text"]), reasoning=kind == "reasoning")
         elif kind == "tool":
-            _read_tool(run, part)
+            _read_tool(builder, part)
         elif kind == "step-finish":  # In older versions, one message holds many requests.
-            _count(run, info, part, before)
-            run.respond()
-            before, is_counted = run.last, True
+            _add_request(builder, info, part, before)
+            builder.respond()
+            before, is_counted = builder.last, True
         elif kind not in _BOOKKEEPING and kind != "step-start":
-            run.reading.unknown[f"{kind} part"] += 1
+            builder.reading.unknown[f"{kind} part"] += 1
     if not is_counted:
-        _count(run, info, info, before)
+        _add_request(builder, info, info, before)
 
 
-def _read_tool(run: ConversationBuilder, part: Json) -> None:
+def _read_tool(builder: ConversationBuilder, part: Json) -> None:
     state = part["state"]
     result = _result(state)
     made = {"name": part["tool"], "id": part.get("callID"), "input": state.get("input")}
-    call = run.add_call(chat_call(made))
+    call = builder.add_call(chat_call(made))
     if call.request is not None:
         result.task_id = ident(dig(state, "metadata", "sessionId"))
     call.result = result
@@ -108,17 +108,19 @@ def _result(state: Json) -> Result:
     return result_of(content, exit_code=dig(state, "metadata", "exit"))
 
 
-def _read_summary(run: ConversationBuilder, info: Json, parts: list[Json]) -> None:
-    _count(run, info, info, run.last)
+def _read_summary(builder: ConversationBuilder, info: Json, parts: list[Json]) -> None:
+    _add_request(builder, info, info, builder.last)
     texts = [as_text(part["text"]) for part in parts if word(part["type"]) == "text"]
     if info.get("error") or not texts:
         return
-    run.compaction("\n".join(texts))
-    tail = _tail_start(run.document, info.get("parentID"))
+    builder.compaction("\n".join(texts))
+    tail = _tail_start(builder.document, info.get("parentID"))
     kept = (
-        n for n in _steps_from(run, tail) if getattr(run.drafts[n - 1], "kind", "") != "compaction"
+        n
+        for n in _steps_from(builder, tail)
+        if getattr(builder.drafts[n - 1], "kind", "") != "compaction"
     )
-    run.mark("keep", kept)
+    builder.mark("keep", kept)
 
 
 def _tail_start(document: Json, asked_by: Any) -> str | None:
@@ -128,23 +130,23 @@ def _tail_start(document: Json, asked_by: Any) -> str | None:
     return next(filter(None, starts), None)
 
 
-def _steps_from(run: ConversationBuilder, message_id: str | None) -> Iterable[int]:
-    later = dropwhile(lambda each: each != message_id, run.steps_of)
-    return chain.from_iterable(map(run.steps_of.__getitem__, later))
+def _steps_from(builder: ConversationBuilder, message_id: str | None) -> Iterable[int]:
+    later = dropwhile(lambda each: each != message_id, builder.steps_of)
+    return chain.from_iterable(map(builder.steps_of.__getitem__, later))
 
 
-def _is_copied(run: ConversationBuilder, info: Json) -> bool:
-    """A fork gives the messages that it copies new ids, but leaves their times."""
-    session = run.document.get("info") or {}
+def _is_copied(builder: ConversationBuilder, info: Json) -> bool:
+    """Whether a fork copied this message. It gives copies new ids, but leaves their times."""
+    session = builder.document.get("info") or {}
     if not _FORK_TITLE.search(as_text(dig(session, "title"))):
         return False
     return bool(info["time"]["created"] < session["time"]["created"])
 
 
-def _count(run: ConversationBuilder, info: Json, counted: Json, after: int) -> None:
-    tokens = None if _is_copied(run, info) else counted.get("tokens")
-    model, cost, identity = info.get("modelID"), counted.get("cost"), (counted.get("id"),)
-    add_request(run, tokens, model, spelling=_counts, identity=identity, cost=cost, after=after)
+def _add_request(builder: ConversationBuilder, info: Json, counted: Json, after: int) -> None:
+    tokens = None if _is_copied(builder, info) else counted.get("tokens")
+    model, cost, ids = info.get("modelID"), counted.get("cost"), (counted.get("id"),)
+    add_request(builder, tokens, model, counts_of=_counts, ids=ids, cost=cost, after=after)
 
 
 def _counts(tokens: Json) -> Json:
@@ -161,13 +163,13 @@ def _counts(tokens: Json) -> Json:
     }
 
 
-def _finish(run: ConversationBuilder) -> None:
-    info, about = run.document.get("info"), run.run
+def _finish(builder: ConversationBuilder) -> None:
+    info, about = builder.document.get("info"), builder.run
     title, about.project = ident(dig(info, "title")), ident(dig(info, "directory"))
     about.title = None if _UNTITLED.match(title or "") else title
     about.trace_id, about.parent_trace_id = ident(dig(info, "id")), ident(dig(info, "parentID"))
     # Reverted messages stay in the session until its next prompt.
-    run.mark("undo", _steps_from(run, ident(dig(info, "revert", "messageID"))))
+    builder.mark("undo", _steps_from(builder, ident(dig(info, "revert", "messageID"))))
 
 
 def _is_own(message: Json) -> bool:

@@ -25,16 +25,140 @@ _SUMMARY = "the summary"
 """Stands for the id of the condensation whose summary the model has."""
 
 
-def condense(run: ConversationBuilder, details: Json) -> None:
-    """A condensation names the events that it forgets, so all others are kept."""
-    summary, before = as_text(details.get("summary")), run.last
-    run.compaction(summary)
-    forgotten = set(_forgotten(details, list(run.steps_of))) | ({_SUMMARY} if summary else set())
-    lost = {number for id in forgotten for number in run.steps_of.pop(id, ())}
-    run.steps_of = {id: steps for id, steps in run.steps_of.items() if lost.isdisjoint(steps)}
-    run.mark("keep", (number for steps in run.steps_of.values() for number in steps))
+# Before function calling, these were calls without `tool_call_metadata`.
+_TOOL_ACTIONS = frozenset(
+    {"browse", "browse_interactive", "delegate", "edit", "read", "run", "run_ipython", "write"}
+)
+_BOOKKEEPING = frozenset({"change_agent_state", "condensation_request", "null", "recall"})
+_COUNTED = ("id", "model", "usage")
+
+
+def _is_own(event: Json) -> bool:
+    is_action = isinstance(event.get("action"), str) and "args" in event and "source" in event
+    return is_action or (isinstance(event.get("observation"), str) and "extras" in event)
+
+
+def _events_in(document: Json) -> list[Any] | None:
+    events = list_under(document, "history", "events", "trajectory")
+    # The oldest evaluation output pairs each action with its observation.
+    return None if events is None else list(chain.from_iterable(map(listed, events)))
+
+
+def _read(builder: ConversationBuilder, event: Json) -> None:
+    builder.at(event.get("timestamp"))
+    before, kind = builder.last, word(event.get("action"))
+    if kind == "condensation":
+        condense(builder, event.get("args") or {})
+    elif "action" in event:
+        _read_action(builder, kind, event)
+    else:
+        _read_observation(builder, word(event["observation"]), event)
+        note_observation(builder, event, event.get("cause"), event.get("extras"))
+    if kind not in ("system", "condensation"):
+        builder.note_steps(event.get("id"), before)
+    if (
+        kind not in ("", "system")
+        and word(event.get("source")) == "agent"
+        and builder.last > before
+    ):
+        response = dig(event, "tool_call_metadata", "model_response")
+        id, counted = ident(dig(response, "id")), {k: dig(response, k) for k in _COUNTED}
+        builder.replies.append(
+            CountedReply(before, builder.time, id, counted, event.get("llm_metrics"))
+        )
+
+
+def _read_action(builder: RunBuilder, kind: str, event: Json) -> None:
+    args, own = event.get("args") or {}, word(event.get("source")) == "agent"
+    if event.get("tool_call_metadata") or (own and kind in _TOOL_ACTIONS):
+        _read_call(builder, kind, event)
+    elif kind == "system":
+        builder.system(as_text(args.get("content")))
+    elif kind in ("message", "finish", "think", "reject") and own:
+        builder.respond()
+        builder.say(
+            as_text(args.get("content") or args.get("final_thought") or args.get("thought"))
+        )
+        builder.respond()
+    elif kind == "message":
+        injected = word(event.get("source")) != "user"
+        builder.user(args.get("content") or event.get("message"), injected=injected)
+    elif kind not in _BOOKKEEPING | _TOOL_ACTIONS:
+        builder.reading.unknown[kind or "untyped"] += 1
+
+
+def _read_call(builder: RunBuilder, kind: str, event: Json) -> None:
+    args, metadata = event.get("args") or {}, event.get("tool_call_metadata") or {}
+    response = metadata.get("model_response")
+    builder.respond(
+        dig(response, "id") if (metadata.get("total_calls_in_response") or 1) != 1 else None
+    )
+    if kind != "think":
+        builder.say(as_text(args.get("thought")))
+    if kind == "delegate":
+        request = dig(args, "inputs", "task") or args.get("inputs")
+        call = builder.delegate(request, args.get("agent"), event.get("id"))
+    else:
+        arguments = _as_called(response, metadata.get("tool_call_id")) or {
+            key: value for key, value in args.items() if kind == "think" or word(key) != "thought"
+        }
+        call = builder.call(metadata.get("function_name") or kind, arguments, event.get("id"))
+    # Results name the event that caused them, which is what the call was paired by above.
+    call.call_id = ident(metadata.get("tool_call_id"))
+    if kind == "finish":
+        call.is_final, call.result = True, Result(state="completed")
+
+
+def _as_called(response: Any, call_id: object) -> Any:
+    """The arguments as the model wrote them, without the defaults that the event adds."""
+    choices = objects(dig(response, "choices"))
+    calls = [call for choice in choices for call in objects(dig(choice, "message", "tool_calls"))]
+    own = [call for call in calls if call.get("id") == call_id]
+    return dig(own[0], "function", "arguments") if len(own) == 1 else None
+
+
+def _read_observation(builder: ConversationBuilder, kind: str, event: Json) -> None:
+    cause, content = ident(event.get("cause")), event.get("content")
+    answers = bool(event.get("tool_call_metadata")) or (cause and builder.pairing.awaits(cause))
+    if answers and kind != "null":
+        builder.result(cause, _result(kind, event))
+    elif kind == "error":
+        builder.notice(as_text(content))
+    elif kind == "condense":
+        condense(builder, {"summary": content})
+
+
+def _result(kind: str, event: Json) -> Result:
+    result = observation_result(event.get("content"), event.get("extras"), failed=kind == "error")
+    if kind == "user_rejected":
+        result.state = "rejected"
+    return result
+
+
+def observation_result(content: Any, details: Any, *, failed: bool) -> Result:
+    """An observation's result. OpenHands gives -1 as the exit code of a command that still runs."""
+    code = dig(details, "metadata", "exit_code") or dig(details, "exit_code")
+    running = ident(code) == "-1"
+    result = result_of(content, failed=failed, exit_code=None if running else code)
+    if running and not failed:
+        result.state = "working"
+    return result
+
+
+def condense(builder: ConversationBuilder, details: Json) -> None:
+    """Add a condensation as a compaction. It names the events it forgets, and keeps the rest."""
+    summary, before = as_text(details.get("summary")), builder.last
+    builder.compaction(summary)
+    forgotten = set(_forgotten(details, list(builder.steps_of))) | (
+        {_SUMMARY} if summary else set()
+    )
+    lost = {number for id in forgotten for number in builder.steps_of.pop(id, ())}
+    builder.steps_of = {
+        id: steps for id, steps in builder.steps_of.items() if lost.isdisjoint(steps)
+    }
+    builder.mark("keep", (number for steps in builder.steps_of.values() for number in steps))
     if summary:
-        run.note_steps(_SUMMARY, before)
+        builder.note_steps(_SUMMARY, before)
 
 
 def _forgotten(details: Json, ids: list[str]) -> list[str]:
@@ -46,60 +170,66 @@ def _forgotten(details: Json, ids: list[str]) -> list[str]:
     return [id for id in ids if (number := as_count(id)) is not None and start <= number <= end]
 
 
-def note_observation(run: ConversationBuilder, event: Json, action_id: Any, details: Any) -> None:
-    """A call is forgotten with its result, and the first command shows the project's folder."""
-    if (id := ident(event.get("id"))) and (steps := run.steps_of.get(ident(action_id) or "")):
-        run.steps_of[id] = steps
-    run.run.project = run.run.project or ident(dig(details, "metadata", "working_dir"))
+def note_observation(
+    builder: ConversationBuilder, event: Json, action_id: Any, details: Any
+) -> None:
+    """Tie an observation to its call, to be forgotten together, and note the project's folder."""
+    if (id := ident(event.get("id"))) and (steps := builder.steps_of.get(ident(action_id) or "")):
+        builder.steps_of[id] = steps
+    builder.run.project = builder.run.project or ident(dig(details, "metadata", "working_dir"))
 
 
-def tell_requests(run: ConversationBuilder) -> None:
-    """Each request once, whether an event has its counts, or the run's metrics, or both."""
+def add_requests(builder: ConversationBuilder) -> None:
+    """Add each request once, whether an event has its counts, or the run's metrics, or both."""
     # The calls of one response each have a copy of it.
-    alike = groupby(run.replies, lambda r: (r.id or r.after, dig(r.response, "usage")))
+    alike = groupby(builder.replies, lambda r: (r.id or r.after, dig(r.response, "usage")))
     replies = [next(copies) for _, copies in alike]
-    usages = [each for metrics in _metrics(run.document) for each in _listed(metrics)]
+    usages = [
+        each for metrics in _metrics(builder.document) for each in _usages_with_costs(metrics)
+    ]
     costs = {ident(dig(usage, "response_id")): cost for usage, cost in usages}
-    told: set[str | None] = set()
+    added_ids: set[str | None] = set()
     for reply, growth in zip(replies, _growth(replies), strict=True):
-        run.time = reply.time
+        builder.time = reply.time
         if dig(reply.response, "usage") is not None:
-            told.add(reply.id)
+            added_ids.add(reply.id)
             cost = costs.get(reply.id) or growth.get("cost")
-            add_response_request(run, reply.response, cost=cost, after=reply.after)
+            add_response_request(builder, reply.response, cost=cost, after=reply.after)
         elif not usages and any(growth.values()):
-            told.add(reply.id)
-            _tell(run, growth, growth["cost"], after=reply.after)
-    _tell_listed(run, usages, replies, told)
-    if not (told or usages):
-        for metrics in _metrics(run.document):
+            added_ids.add(reply.id)
+            _add_request(builder, growth, growth["cost"], after=reply.after)
+    _add_listed_requests(builder, usages, replies, added_ids)
+    if not (added_ids or usages):
+        for metrics in _metrics(builder.document):
             total = metrics.get("accumulated_token_usage")
-            _tell(run, total, metrics.get("accumulated_cost"), calls=len(replies))
-    run.run.model = run.run.model or ident(dig(run.document, "metadata", "llm_config", "model"))
+            _add_request(builder, total, metrics.get("accumulated_cost"), calls=len(replies))
+    builder.run.model = builder.run.model or ident(
+        dig(builder.document, "metadata", "llm_config", "model")
+    )
 
 
-def _tell_listed(
-    run: ConversationBuilder,
+def _add_listed_requests(
+    builder: ConversationBuilder,
     usages: list[tuple[Any, Any]],
     replies: list[CountedReply],
-    told: set[str | None],
+    added_ids: set[str | None],
 ) -> None:
-    """A request that no event names is that of the next reply without an id, if that is next."""
+    """Add the requests in the metrics. One that no event names goes to the next id-less reply."""
     places, at = {reply.id: at for at, reply in enumerate(replies) if reply.id}, -1
     for usage, cost in usages:
         id = ident(dig(usage, "response_id"))
         is_next = at + 1 < len(replies) and not replies[at + 1].id
-        at = places.get(id or "", at + is_next)
-        if id not in told:
+        at = places.get(id or "", at + 1 if is_next else at)
+        if id not in added_ids:
             reply = replies[max(at, 0)] if replies else CountedReply(0)
-            run.time = reply.time
-            _tell(run, usage, cost, after=reply.after)
+            builder.time = reply.time
+            _add_request(builder, usage, cost, after=reply.after)
 
 
-def _tell(run: ConversationBuilder, usage: Any, cost: Any, **about: Any) -> None:
-    model, identity = dig(usage, "model"), (dig(usage, "response_id"),)
+def _add_request(builder: ConversationBuilder, usage: Any, cost: Any, **about: Any) -> None:
+    model, ids = dig(usage, "model"), (dig(usage, "response_id"),)
     model = None if model == "default" else model
-    add_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, **about)
+    add_request(builder, usage, model, counts_of=_counts, ids=ids, cost=cost, **about)
 
 
 def _counts(usage: Json) -> Json:
@@ -113,7 +243,7 @@ def _metrics(document: Json) -> list[Json]:
     return objects(uses or [document.get("metrics")])
 
 
-def _listed(metrics: Json) -> Iterator[tuple[Any, Any]]:
+def _usages_with_costs(metrics: Json) -> Iterator[tuple[Any, Any]]:
     """Each request's counts, with its cost if the two lists are in step."""
     usages, costs = listed(metrics.get("token_usages")), objects(metrics.get("costs"))
     for at, usage in enumerate(usages):
@@ -135,116 +265,4 @@ def _growth(replies: list[CountedReply]) -> Iterator[Json]:
         earlier = now if reply.totals else None
 
 
-# Before function calling, these were calls without `tool_call_metadata`.
-_TOOL_ACTIONS = frozenset(
-    {"browse", "browse_interactive", "delegate", "edit", "read", "run", "run_ipython", "write"}
-)
-_BOOKKEEPING = frozenset({"change_agent_state", "condensation_request", "null", "recall"})
-_COUNTED = ("id", "model", "usage")
-
-
-def _events_in(document: Json) -> list[Any] | None:
-    events = list_under(document, "history", "events", "trajectory")
-    # The oldest evaluation output pairs each action with its observation.
-    return None if events is None else list(chain.from_iterable(map(listed, events)))
-
-
-def _read(run: ConversationBuilder, event: Json) -> None:
-    run.at(event.get("timestamp"))
-    before, kind = run.last, word(event.get("action"))
-    if kind == "condensation":
-        condense(run, event.get("args") or {})
-    elif "action" in event:
-        _read_action(run, kind, event)
-    else:
-        _read_observation(run, word(event["observation"]), event)
-        note_observation(run, event, event.get("cause"), event.get("extras"))
-    if kind not in ("system", "condensation"):
-        run.note_steps(event.get("id"), before)
-    if kind not in ("", "system") and word(event.get("source")) == "agent" and run.last > before:
-        response = dig(event, "tool_call_metadata", "model_response")
-        id, counted = ident(dig(response, "id")), {k: dig(response, k) for k in _COUNTED}
-        run.replies.append(CountedReply(before, run.time, id, counted, event.get("llm_metrics")))
-
-
-def _read_action(run: RunBuilder, kind: str, event: Json) -> None:
-    args, own = event.get("args") or {}, word(event.get("source")) == "agent"
-    if event.get("tool_call_metadata") or (own and kind in _TOOL_ACTIONS):
-        _read_call(run, kind, event)
-    elif kind == "system":
-        run.system(as_text(args.get("content")))
-    elif kind in ("message", "finish", "think", "reject") and own:
-        run.respond()
-        run.say(as_text(args.get("content") or args.get("final_thought") or args.get("thought")))
-        run.respond()
-    elif kind == "message":
-        injected = word(event.get("source")) != "user"
-        run.user(args.get("content") or event.get("message"), injected=injected)
-    elif kind not in _BOOKKEEPING | _TOOL_ACTIONS:
-        run.reading.unknown[kind or "untyped"] += 1
-
-
-def _read_call(run: RunBuilder, kind: str, event: Json) -> None:
-    args, metadata = event.get("args") or {}, event.get("tool_call_metadata") or {}
-    response = metadata.get("model_response")
-    run.respond(
-        dig(response, "id") if (metadata.get("total_calls_in_response") or 1) != 1 else None
-    )
-    if kind != "think":
-        run.say(as_text(args.get("thought")))
-    if kind == "delegate":
-        request = dig(args, "inputs", "task") or args.get("inputs")
-        call = run.delegate(request, args.get("agent"), event.get("id"))
-    else:
-        arguments = _as_called(response, metadata.get("tool_call_id")) or {
-            key: value for key, value in args.items() if kind == "think" or word(key) != "thought"
-        }
-        call = run.call(metadata.get("function_name") or kind, arguments, event.get("id"))
-    # Results name the event that caused them, which is what the call was paired by above.
-    call.call_id = ident(metadata.get("tool_call_id"))
-    if kind == "finish":
-        call.is_final, call.result = True, Result(state="completed")
-
-
-def _as_called(response: Any, call_id: object) -> Any:
-    """The arguments as the model wrote them, without the defaults that the event adds."""
-    choices = objects(dig(response, "choices"))
-    calls = [call for choice in choices for call in objects(dig(choice, "message", "tool_calls"))]
-    own = [call for call in calls if call.get("id") == call_id]
-    return dig(own[0], "function", "arguments") if len(own) == 1 else None
-
-
-def _read_observation(run: ConversationBuilder, kind: str, event: Json) -> None:
-    cause, content = ident(event.get("cause")), event.get("content")
-    answers = bool(event.get("tool_call_metadata")) or (cause and run.pairing.awaits(cause))
-    if answers and kind != "null":
-        run.result(cause, _result(kind, event))
-    elif kind == "error":
-        run.notice(as_text(content))
-    elif kind == "condense":
-        condense(run, {"summary": content})
-
-
-def _result(kind: str, event: Json) -> Result:
-    result = observed(event.get("content"), event.get("extras"), failed=kind == "error")
-    if kind == "user_rejected":
-        result.state = "rejected"
-    return result
-
-
-def observed(content: Any, details: Any, *, failed: bool) -> Result:
-    """An observation's result. OpenHands gives -1 as the exit code of a command that still runs."""
-    code = dig(details, "metadata", "exit_code") or dig(details, "exit_code")
-    running = ident(code) == "-1"
-    result = result_of(content, failed=failed, exit_code=None if running else code)
-    if running and not failed:
-        result.state = "working"
-    return result
-
-
-def _is_own(event: Json) -> bool:
-    is_action = isinstance(event.get("action"), str) and "args" in event and "source" in event
-    return is_action or (isinstance(event.get("observation"), str) and "extras" in event)
-
-
-FORMAT = Layout(_events_in, _read, tell_requests).as_format("openhands", _is_own)
+FORMAT = Layout(_events_in, _read, add_requests).as_format("openhands", _is_own)

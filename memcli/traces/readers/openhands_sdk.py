@@ -10,7 +10,12 @@ from memcli.messages.tool_calls import Result, result_of, state_of
 from memcli.traces.builder import RunBuilder
 from memcli.traces.layout import ConversationBuilder, CountedReply, Layout, list_under
 from memcli.traces.providers import read_response
-from memcli.traces.readers.openhands import condense, note_observation, observed, tell_requests
+from memcli.traces.readers.openhands import (
+    add_requests,
+    condense,
+    note_observation,
+    observation_result,
+)
 from memcli.values import as_text
 
 _BOOKKEEPING = frozenset(
@@ -26,68 +31,68 @@ _BOOKKEEPING = frozenset(
         "tokenevent",
     }
 )
-_TELLING = frozenset({"actionevent", "messageevent", "observationevent", "systempromptevent"})
+_OWN_KINDS = frozenset({"actionevent", "messageevent", "observationevent", "systempromptevent"})
 
 
 def _events_in(document: Json) -> list[Any] | None:
     return None if "kind" in document else list_under(document, "history", "events", "items")
 
 
-def _read(run: ConversationBuilder, event: Json) -> None:
-    kind, before = word(event["kind"]), run.last
-    run.at(event.get("timestamp"))
+def _read(builder: ConversationBuilder, event: Json) -> None:
+    kind, before = word(event["kind"]), builder.last
+    builder.at(event.get("timestamp"))
     if kind == "condensation":
-        condense(run, event)
+        condense(builder, event)
     elif kind == "conversationstateupdateevent":
         value = event.get("value")
         if stats := value if word(event.get("key")) == "stats" else dig(value, "stats"):
-            run.document = Fields(run.document, stats=stats)
+            builder.document = Fields(builder.document, stats=stats)
     else:
-        _read_event(run, kind, event)
-        note_observation(run, event, event.get("action_id"), event.get("observation"))
+        _read_event(builder, kind, event)
+        note_observation(builder, event, event.get("action_id"), event.get("observation"))
         if kind != "systempromptevent":
-            run.note_steps(event.get("id"), before)
+            builder.note_steps(event.get("id"), before)
     if response_id := ident(event.get("llm_response_id")):
-        run.replies.append(CountedReply(before, run.time, response_id))
+        builder.replies.append(CountedReply(before, builder.time, response_id))
 
 
-def _read_event(run: RunBuilder, kind: str, event: Json) -> None:
+def _read_event(builder: RunBuilder, kind: str, event: Json) -> None:
     if kind == "actionevent":
-        _read_action(run, event)
+        _read_action(builder, event)
     elif result := _result(kind, event):
-        run.result(event.get("tool_call_id"), result)
+        builder.result(event.get("tool_call_id"), result)
     elif kind == "messageevent":
-        _read_message(run, event)
+        _read_message(builder, event)
     elif kind == "systempromptevent":
         for part in (event["system_prompt"], event.get("dynamic_context")):
-            run.system(as_text(dig(part, "text")))
+            builder.system(as_text(dig(part, "text")))
     elif kind == "conversationerrorevent":
-        run.notice(as_text(first(event, "detail", "code")))
+        builder.notice(as_text(first(event, "detail", "code")))
     elif kind not in _BOOKKEEPING:
-        run.reading.unknown[as_text(event["kind"])] += 1
+        builder.reading.unknown[as_text(event["kind"])] += 1
 
 
-def _read_message(run: RunBuilder, event: Json) -> None:
+def _read_message(builder: RunBuilder, event: Json) -> None:
     message, source = event["llm_message"], word(event.get("source"))
     if source == "agent":
-        read_response(run, message)
+        read_response(builder, message)
     else:
         peer = ident(event.get("sender")) or "user"
-        run.user(message.get("content"), peer=peer, injected=source != "user")
+        builder.user(message.get("content"), peer=peer, injected=source != "user")
 
 
-def _read_action(run: RunBuilder, event: Json) -> None:
+def _read_action(builder: RunBuilder, event: Json) -> None:
     name, call_id, made = event["tool_name"], event.get("tool_call_id"), event.get("tool_call")
     arguments = dig(made, "arguments") or dig(made, "function", "arguments") or event.get("action")
-    run.respond(event.get("llm_response_id"))
-    run.say(as_text(event.get("reasoning_content")), reasoning=True)
-    run.say(text_of(event.get("thought")))
+    builder.respond(event.get("llm_response_id"))
+    builder.say(as_text(event.get("reasoning_content")), reasoning=True)
+    builder.say(text_of(event.get("thought")))
     for block in listed(event.get("thinking_blocks")):
-        run.carry("reasoning", block)
-    if name == "task" and (order := embedded(arguments)).get("prompt"):
-        run.delegate(order["prompt"], order.get("subagent_type"), call_id)
+        builder.keep_block("reasoning", block)
+    if name == "task" and (fields := embedded(arguments)).get("prompt"):
+        builder.delegate(fields["prompt"], fields.get("subagent_type"), call_id)
     else:
-        run.call(name, arguments, call_id).is_final = name == "finish"
+        builder.call(name, arguments, call_id).is_final = name == "finish"
 
 
 def _result(kind: str, event: Json) -> Result | None:
@@ -100,11 +105,11 @@ def _result(kind: str, event: Json) -> Result | None:
     seen = event["observation"]
     # A command that fails leaves `is_error` false.
     failed = flag(seen.get("is_error")) or state_of(seen.get("status")) == "failed"
-    return observed(first(seen, "content", "output", "message"), seen, failed=failed)
+    return observation_result(first(seen, "content", "output", "message"), seen, failed=failed)
 
 
 def _is_own(event: Json) -> bool:
-    return word(event.get("kind")) in _TELLING
+    return word(event.get("kind")) in _OWN_KINDS
 
 
-FORMAT = Layout(_events_in, _read, tell_requests).as_format("openhands_sdk", _is_own)
+FORMAT = Layout(_events_in, _read, add_requests).as_format("openhands_sdk", _is_own)

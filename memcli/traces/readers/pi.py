@@ -14,7 +14,7 @@ from memcli.messages.fields import Json, dig, first, flag, ident, listed, word
 from memcli.messages.tool_calls import OpenCall, Result, chat_call, result_of
 from memcli.messages.usage import input_counts
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, feed, heads
+from memcli.traces.format import Format, Reading, Record, feed, objects_in
 from memcli.traces.providers import add_request, read_blocks
 from memcli.values import as_text
 
@@ -24,7 +24,7 @@ _PROGRESS = re.compile(r"(?:agent|turn|message|tool_execution|(?:auto_)?(?:compa
 _EXITED = re.compile(r"^Command exited with code (-?\d{1,10})\s*\Z", re.M)
 _SKILL = re.compile(r'(<skill name="[^"]*" location=.*?\n</skill>)\s*(.*)', re.S)
 
-_Moment = tuple[int, datetime | None]
+_Position = tuple[int, datetime | None]
 """The number of the latest step, and the time."""
 
 
@@ -42,25 +42,25 @@ class _Tree:
     def __init__(self) -> None:
         self.path = [_Node(None, 0)]
         self.by_id: dict[str | None, _Node] = {}
-        self.left: dict[_Node, _Moment] = {}
+        self.left: dict[_Node, _Position] = {}
 
-    def grow(self, entry: Json, run: RunBuilder) -> _Node:
+    def grow(self, entry: Json, builder: RunBuilder) -> _Node:
         if "parentId" in entry:  # The first version has no tree.
             parent_id = ident(entry["parentId"])
             self._go_to(
-                self.by_id.get(parent_id, self.path[-1]) if parent_id else self.path[0], run
+                self.by_id.get(parent_id, self.path[-1]) if parent_id else self.path[0], builder
             )
         node = _Node(self.path[-1], len(self.path))
         self.path.append(node)
         self.by_id[ident(entry.get("id"))] = node
         return node
 
-    def _go_to(self, node: _Node, run: RunBuilder) -> None:
+    def _go_to(self, node: _Node, builder: RunBuilder) -> None:
         returned = []
         while node.parent and self.left.pop(node, None):
             returned.append(node)
             node = node.parent
-        self.left.update(dict.fromkeys(self.path[node.depth + 1 :], (run.last, run.time)))
+        self.left.update(dict.fromkeys(self.path[node.depth + 1 :], (builder.last, builder.time)))
         self.path[node.depth + 1 :] = reversed(returned)
 
     def kept_by(self, compaction: Json) -> list[int]:
@@ -75,102 +75,111 @@ class _Tree:
             kept = [node for node in earlier if node.depth >= start]
         return [number for node in kept for number in node.steps]
 
-    def mark_undone(self, run: RunBuilder) -> None:
-        """Only now, since a session can come back to a branch that it left."""
-        undone: defaultdict[_Moment, list[int]] = defaultdict(list)
+    def mark_undone(self, builder: RunBuilder) -> None:
+        """Mark the branches that were left. Call it last, since a session can come back to one."""
+        undone: defaultdict[_Position, list[int]] = defaultdict(list)
         for node, where in self.left.items():
             undone[where] += node.steps
-        for (after, run.time), steps in undone.items():
-            run.mark("undo", steps, after=after)
+        for (after, builder.time), steps in undone.items():
+            builder.mark("undo", steps, after=after)
 
 
 class _Session:
     def __init__(self, reading: Reading, key: str) -> None:
-        self._run, self._tree = RunBuilder(reading, key), _Tree()
+        self._builder, self._tree = RunBuilder(reading, key), _Tree()
         self._forked_at: datetime | None = None
         self._inherited = 0
         self._cut_off: list[OpenCall] = []
 
     def read_header(self, header: Json) -> None:
-        run = self._run
-        run.run.trace_id, run.run.project = ident(header.get("id")), ident(header.get("cwd"))
+        builder = self._builder
+        builder.run.trace_id, builder.run.project = (
+            ident(header.get("id")),
+            ident(header.get("cwd")),
+        )
         if first(header, "parentSession", "branchedFrom"):
-            run.at(header.get("timestamp"))
-            self._forked_at = run.time
+            builder.at(header.get("timestamp"))
+            self._forked_at = builder.time
 
     def read_entry(self, entry: Json) -> None:
-        run, kind, before = self._run, word(entry["type"]), self._run.last
-        run.at(entry.get("timestamp") or dig(entry, "message", "timestamp"))
-        node = self._tree.grow(entry, run)
+        builder, kind, before = self._builder, word(entry["type"]), self._builder.last
+        builder.at(entry.get("timestamp") or dig(entry, "message", "timestamp"))
+        node = self._tree.grow(entry, builder)
         if kind in ("message", "message_end"):
             self._read_message(entry["message"])
         elif kind == "compaction":
             kept = self._tree.kept_by(entry)
-            self._count(entry, before)
-            run.compaction(as_text(entry["summary"]), tokens_before=entry.get("tokensBefore"))
-            run.mark("keep", kept)
+            self._add_request(entry, before)
+            builder.compaction(as_text(entry["summary"]), tokens_before=entry.get("tokensBefore"))
+            builder.mark("keep", kept)
         elif kind in ("branch_summary", "custom_message"):
-            self._count(entry, before)
-            run.user(first(entry, "summary", "content"), injected=True)
+            self._add_request(entry, before)
+            builder.user(first(entry, "summary", "content"), injected=True)
         elif kind == "session_info":
-            run.run.title = ident(entry.get("name"))
+            builder.run.title = ident(entry.get("name"))
         elif kind not in _BOOKKEEPING and not _PROGRESS.fullmatch(kind):
-            run.reading.unknown[kind] += 1
-        node.steps = range(before + 1, run.last + 1)
+            builder.reading.unknown[kind] += 1
+        node.steps = range(before + 1, builder.last + 1)
         node.is_message = kind in ("message", "branch_summary", "custom_message")
         if self._is_copied():
-            self._inherited = run.last
+            self._inherited = builder.last
 
     def build(self) -> Run:
-        run = self._run
-        self._tree.mark_undone(run)
-        run.time = self._forked_at
-        run.mark("inherit", range(1, self._inherited + 1), after=self._inherited)
+        builder = self._builder
+        self._tree.mark_undone(builder)
+        builder.time = self._forked_at
+        builder.mark("inherit", range(1, self._inherited + 1), after=self._inherited)
         for call in self._cut_off:
             call.result = call.result or Result(state="canceled")
-        return run.build()
+        return builder.build()
 
     def _read_message(self, message: Json) -> None:
-        run, role, content = self._run, word(message["role"]), message.get("content")
+        builder, role, content = self._builder, word(message["role"]), message.get("content")
         if role == "assistant":
             self._read_reply(message)
         elif role == "toolresult":
-            run.result(message.get("toolCallId"), _result(message))
+            builder.result(message.get("toolCallId"), _result(message))
         elif role == "user" and (skill := _SKILL.fullmatch(text_of(content))):
-            run.notice(skill[1])
-            run.user(skill[2])
+            builder.notice(skill[1])
+            builder.user(skill[2])
         elif role in ("user", "custom", "hookmessage"):
-            run.user(content, injected=role != "user")
+            builder.user(content, injected=role != "user")
         elif role == "system":
-            run.system(text_of(content))
+            builder.system(text_of(content))
         elif role != "bashexecution":
-            run.reading.unknown[f"role {role}"] += 1
+            builder.reading.unknown[f"role {role}"] += 1
         elif not flag(message.get("excludeFromContext")):
-            run.notice(f"$ {message['command']}\n{as_text(message.get('output'))}")
+            builder.notice(f"$ {message['command']}\n{as_text(message.get('output'))}")
 
     def _read_reply(self, message: Json) -> None:
-        run, calls = self._run, []
-        run.respond()
-        self._count(message, run.last)
+        builder, calls = self._builder, []
+        builder.respond()
+        self._add_request(message, builder.last)
         for block in listed(message.get("content")):
             if word(dig(block, "type")) == "toolcall":
-                calls.append(run.add_call(chat_call(block)))
+                calls.append(builder.add_call(chat_call(block)))
             else:
-                read_blocks(run, block)
+                read_blocks(builder, block)
         if word(message.get("stopReason")) in ("aborted", "error"):
             self._cut_off += calls
 
-    def _count(self, counted: Json, after: int) -> None:
-        run, usage = self._run, counted.get("usage")
+    def _add_request(self, counted: Json, after: int) -> None:
+        builder, usage = self._builder, counted.get("usage")
         if not self._is_copied():
             model, cost = counted.get("model"), dig(usage, "cost", "total")
             add_request(
-                run, usage, model, spelling=_counts, identity=(run.time,), cost=cost, after=after
+                builder,
+                usage,
+                model,
+                counts_of=_counts,
+                ids=(builder.time,),
+                cost=cost,
+                after=after,
             )
 
     def _is_copied(self) -> bool:
-        """A fork opens with its parent's entries, which keep their times."""
-        return bool(self._forked_at and self._run.time and self._run.time < self._forked_at)
+        """Whether the entry is from a fork's parent. Such entries keep their earlier times."""
+        return bool(self._forked_at and self._builder.time and self._builder.time < self._forked_at)
 
 
 def _result(message: Json) -> Result:
@@ -209,7 +218,7 @@ def _is_own(line: Json) -> bool:
 
 
 def detect(head: Sequence[Record]) -> bool:
-    return any(map(_is_own, heads(head)))
+    return any(map(_is_own, objects_in(head)))
 
 
 FORMAT = Format("pi", detect, read)

@@ -26,61 +26,61 @@ def _messages_in(document: Json) -> list[Any] | None:
     return list_under(document, "messages", "all_messages", "message_history")
 
 
-def _read(run: RunBuilder, message: Json) -> None:
-    kind, parts, before = word(message["kind"]), listed(message["parts"]), run.last
-    run.at(message.get("timestamp") or dig(next(iter(parts), None), "timestamp"))
+def _read(builder: RunBuilder, message: Json) -> None:
+    kind, parts, before = word(message["kind"]), listed(message["parts"]), builder.last
+    builder.at(message.get("timestamp") or dig(next(iter(parts), None), "timestamp"))
     if kind == "request":
-        run.system(as_text(message.get("instructions")))
+        builder.system(as_text(message.get("instructions")))
         for part in parts:
-            run.at(part.get("timestamp") or message.get("timestamp"))
-            _read_request_part(run, word(part["part_kind"]), part)
+            builder.at(part.get("timestamp") or message.get("timestamp"))
+            _read_request_part(builder, word(part["part_kind"]), part)
     elif kind == "response":
-        run.respond()
+        builder.respond()
         for part in parts:
-            _read_response_part(run, word(part["part_kind"]), part)
-        _read_usage(run, message, before)
+            _read_response_part(builder, word(part["part_kind"]), part)
+        _read_usage(builder, message, before)
     else:
-        run.reading.unknown[kind or "untyped"] += 1
+        builder.reading.unknown[kind or "untyped"] += 1
 
 
-def _read_request_part(run: RunBuilder, kind: str, part: Json) -> None:
+def _read_request_part(builder: RunBuilder, kind: str, part: Json) -> None:
     content = part.get("content")
     if kind == "system-prompt":
-        run.system(as_text(content))
+        builder.system(as_text(content))
     elif kind == "user-prompt":
-        run.user(_blocks(content))
+        builder.user(_blocks(content))
     elif kind == "tool-return" or (kind in _RETRIES and part.get("tool_name")):
         outcome = "retried" if kind in _RETRIES else word(part.get("outcome"))
-        run.result(part.get("tool_call_id"), _result(content, _OUTCOMES.get(outcome)))
+        builder.result(part.get("tool_call_id"), _result(content, _OUTCOMES.get(outcome)))
     elif kind in _RETRIES:
-        run.notice(as_text(content))
+        builder.notice(as_text(content))
     elif kind == "capability":
-        run.notice(text_of(_blocks(content)))
+        builder.notice(text_of(_blocks(content)))
     elif kind == "speech":
-        run.user(part.get("transcript"))
+        builder.user(part.get("transcript"))
     else:
-        _read_other_part(run, kind, part)
+        _read_other_part(builder, kind, part)
 
 
-def _read_response_part(run: RunBuilder, kind: str, part: Json) -> None:
+def _read_response_part(builder: RunBuilder, kind: str, part: Json) -> None:
     if kind in ("text", "thinking", "speech"):
-        run.say(as_text(first(part, "content", "transcript")), reasoning=kind == "thinking")
+        builder.say(as_text(first(part, "content", "transcript")), reasoning=kind == "thinking")
     elif kind == "tool-call":
         call = {"name": part["tool_name"], "args": part.get("args"), "id": part.get("tool_call_id")}
-        run.add_call(chat_call(call))
+        builder.add_call(chat_call(call))
     elif kind == "file":
         block = _block(part["content"])
-        run.carry("images" if block["type"] == "image" else "files", block)
+        builder.keep_block("images" if block["type"] == "image" else "files", block)
     else:
-        _read_other_part(run, kind, part)
+        _read_other_part(builder, kind, part)
 
 
-def _read_other_part(run: RunBuilder, kind: str, part: Json) -> None:
+def _read_other_part(builder: RunBuilder, kind: str, part: Json) -> None:
     if kind == "compaction":
-        run.compaction(as_text(part.get("content")), encrypted=not part.get("content"))
+        builder.compaction(as_text(part.get("content")), encrypted=not part.get("content"))
     # A provider's own tools are no calls, and the framework's notes of its settings no steps.
     elif not (kind.startswith(("builtin-", "instruction-")) or kind.endswith("-delta")):
-        run.reading.unknown[f"{kind} part"] += 1
+        builder.reading.unknown[f"{kind} part"] += 1
 
 
 def _result(content: Any, state: State | None) -> Result:
@@ -95,7 +95,7 @@ def _blocks(content: Any) -> list[Json]:
 
 
 def _is_file(item: Any) -> bool:
-    """A tool's own data may have a `kind` too."""
+    """Whether an item is a file. Its `kind` is not enough, as a tool's own data may have one."""
     return word(dig(item, "kind")) in _FILES and bool(first(item, "data", "url", "file_id"))
 
 
@@ -111,15 +111,15 @@ def _block(item: Any) -> Json:
     return {"type": "image" if is_image else "file", **block}
 
 
-def _read_usage(run: RunBuilder, response: Json, after: int) -> None:
+def _read_usage(builder: RunBuilder, response: Json, after: int) -> None:
     usage, model = response.get("usage"), response.get("model_name")
-    identity = (first(response, "provider_response_id", "vendor_id"), run.time)
+    ids = (first(response, "provider_response_id", "vendor_id"), builder.time)
     cost = dig(usage, "cost")
-    add_request(run, usage, model, spelling=_counts, identity=identity, cost=cost, after=after)
+    add_request(builder, usage, model, counts_of=_counts, ids=ids, cost=cost, after=after)
 
 
 def _counts(usage: Json) -> Json:
-    """Versions before 0.7 have other names, and all but the totals under `details`."""
+    """The token counts. Versions before 0.7 have other names, and most under `details`."""
     details = usage.get("details") or {}
     read = first(details, "cached_tokens", "cache_read_input_tokens", "cached_content_tokens")
     written = details.get("cache_creation_input_tokens")

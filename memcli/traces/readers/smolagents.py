@@ -21,7 +21,7 @@ def _is_step(step: Json) -> bool:
 
 
 def _steps_in(document: Json) -> list[Any] | None:
-    """The steps have no key of their own: people save them under any."""
+    """A document's list of steps, under whichever key it was saved."""
     if _is_step(document):
         return None
     lists = (value for value in document.values() if any(map(_is_step, objects(value)[:2])))
@@ -29,41 +29,41 @@ def _steps_in(document: Json) -> list[Any] | None:
     return steps
 
 
-def _read(run: RunBuilder, step: Json) -> None:
-    run.at(dig(step, "timing", "start_time") or step.get("start_time"))
-    _read_usage(run, step)
+def _read(builder: RunBuilder, step: Json) -> None:
+    builder.at(dig(step, "timing", "start_time") or step.get("start_time"))
+    _read_usage(builder, step)
     if "observations" in step or "tool_calls" in step:
-        _read_action(run, step)
+        _read_action(builder, step)
     elif "task" in step:
-        run.user(step["task"])
+        builder.user(step["task"])
     elif "plan" in step:
-        run.add(ScratchpadStep(as_text(step["plan"]), timestamp=run.time))
+        builder.add(ScratchpadStep(as_text(step["plan"]), timestamp=builder.time))
     elif "system_prompt" in step:
-        run.system(as_text(step["system_prompt"]))
+        builder.system(as_text(step["system_prompt"]))
     elif "output" not in step:  # the final answer, which the last action already has
-        run.reading.unknown["step"] += 1
+        builder.reading.unknown["step"] += 1
 
 
-def _read_usage(run: RunBuilder, step: Json) -> None:
-    """The provider's own response, where it was saved, also tells what was cached."""
+def _read_usage(builder: RunBuilder, step: Json) -> None:
+    """Add a step's request. The provider's own response, if saved, also has what was cached."""
     raw = dig(step, "model_output_message", "raw")
     usage = dig(raw, "usage") if dig(raw, "usage", "prompt_tokens") else step.get("token_usage")
-    add_request(run, usage, dig(raw, "model"), identity=(run.time,), after=run.last)
+    add_request(builder, usage, dig(raw, "model"), ids=(builder.time,), after=builder.last)
 
 
-def _read_action(run: RunBuilder, step: Json) -> None:
+def _read_action(builder: RunBuilder, step: Json) -> None:
     error = as_text(dig(step, "error", "message") or step.get("error")) or None
     # When a tool raises, the step lists no calls, and only the model's message has them.
     made = step.get("tool_calls") or (error and dig(step, "model_output_message", "tool_calls"))
-    run.respond()
-    run.say(text_of(step.get("model_output")))
+    builder.respond()
+    builder.say(text_of(step.get("model_output")))
     calls = [
-        run.call(function["name"], function.get("arguments"), call.get("id"))
+        builder.call(function["name"], function.get("arguments"), call.get("id"))
         for call in listed(made or None)
         for function in [call.get("function") or call]
     ]
     if not calls:
-        run.notice(error or "")
+        builder.notice(error or "")
         return
     # smolagents joins the results of parallel calls into one text.
     output = first(step, "observations", "action_output")

@@ -44,25 +44,27 @@ def _items_in(document: Json) -> list[Any] | None:
     return [*takewhile(lambda message: word(message.get("role")) != "assistant", real), *steps]
 
 
-def _read(run: RunBuilder, item: Json) -> None:
+def _read(builder: RunBuilder, item: Json) -> None:
     if "role" in item:
-        read_message(run, item)
+        read_message(builder, item)
         return
     action, observation = as_text(item["action"]).strip(), item.get("observation")
-    run.run.project = run.run.project or ident(embedded(item.get("state")).get("working_dir"))
-    run.respond()
-    run.say(text_of(first(item, "thought", "response")))
+    builder.run.project = builder.run.project or ident(
+        embedded(item.get("state")).get("working_dir")
+    )
+    builder.respond()
+    builder.say(text_of(first(item, "thought", "response")))
     if not action:
-        run.notice(text_of(observation))
+        builder.notice(text_of(observation))
         return
     command = action.split(maxsplit=1)[0]
-    call = run.call(command if command in _TOOLS else "bash", {"command": action})
+    call = builder.call(command if command in _TOOLS else "bash", {"command": action})
     call.result = None if observation is None else result_of(observation)
 
 
-def _finish(run: ConversationBuilder) -> None:
-    config = embedded(run.document.get("replay_config"))
-    run.run.model = ident(dig(config, "agent", "model", "name"))
+def _finish(builder: ConversationBuilder) -> None:
+    config = embedded(builder.document.get("replay_config"))
+    builder.run.model = ident(dig(config, "agent", "model", "name"))
 
 
 def _is_own(step: Json) -> bool:

@@ -1,4 +1,4 @@
-"""TinyTroupe: an agent's saved state, or a simulation's cache of snapshots. A run an agent."""
+"""TinyTroupe: an agent's saved state, or a simulation's snapshots. Each agent is a run."""
 
 from __future__ import annotations
 
@@ -38,41 +38,41 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
                 longest[name] = Record(line, episodes)
     runs = []
     for name, (reading.line, episodes) in longest.items():
-        run = RunBuilder(reading, name, name)
-        feed_items(episodes, reading, partial(_read_episode, run), f"{name}'s episode")
-        runs.append(run.build())
+        builder = RunBuilder(reading, name, name)
+        feed_items(episodes, reading, partial(_read_episode, builder), f"{name}'s episode")
+        runs.append(builder.build())
     return runs
 
 
-def _read_episode(run: RunBuilder, episode: Json) -> None:
+def _read_episode(builder: RunBuilder, episode: Json) -> None:
     content = episode["content"]
-    run.at(episode.get("simulation_timestamp"))
+    builder.at(episode.get("simulation_timestamp"))
     if not isinstance(content, dict):
-        run.notice(as_text(content))
+        builder.notice(as_text(content))
         return
     for stimulus in objects(content.get("stimuli")):
-        _read_stimulus(run, stimulus)
+        _read_stimulus(builder, stimulus)
     for action in objects(listed(first(content, "action", "actions"))):
-        _read_action(run, action)
+        _read_action(builder, action)
 
 
-def _read_stimulus(run: RunBuilder, stimulus: Json) -> None:
+def _read_stimulus(builder: RunBuilder, stimulus: Json) -> None:
     text, source = as_text(stimulus.get("content")), ident(stimulus.get("source"))
     if word(stimulus.get("type")) != "conversation":
-        run.notice(text)
+        builder.notice(text)
     elif source:
-        run.add(MessageStep(text, source, timestamp=run.time))
+        builder.add(MessageStep(text, source, timestamp=builder.time))
     else:
-        run.user(text)
+        builder.user(text)
 
 
-def _read_action(run: RunBuilder, action: Json) -> None:
+def _read_action(builder: RunBuilder, action: Json) -> None:
     kind, text = word(action.get("type")), as_text(action.get("content"))
     if kind == "talk":
-        run.add(MessageStep(text, timestamp=run.time))
+        builder.add(MessageStep(text, timestamp=builder.time))
     elif kind != "done":
         note = text if kind == "think" else f"{kind.upper()}: {text or action.get('target') or ''}"
-        run.add(ScratchpadStep(note, timestamp=run.time))
+        builder.add(ScratchpadStep(note, timestamp=builder.time))
 
 
 def detect(head: Sequence[Record]) -> bool:

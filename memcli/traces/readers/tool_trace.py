@@ -17,12 +17,12 @@ def _entries_in(document: Json) -> list[Any] | None:
     return list_under(document, "trace", "entries", "actions", "steps", "executions")
 
 
-def _read_entry(run: RunBuilder, entry: Json) -> None:
-    run.at(entry.get("timestamp"))
+def _read_entry(builder: RunBuilder, entry: Json) -> None:
+    builder.at(entry.get("timestamp"))
     name, context, result = entry["action_type"], entry.get("context"), _result(entry.get("result"))
-    run.respond()
-    run.say(as_text(dig(context, "reasoning") or dig(context, "description")))
-    run.call(name, entry.get("action")).result = result
+    builder.respond()
+    builder.say(as_text(dig(context, "reasoning") or dig(context, "description")))
+    builder.call(name, entry.get("action")).result = result
 
 
 def _result(outcome: Any) -> Result | None:

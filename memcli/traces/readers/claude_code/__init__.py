@@ -16,8 +16,8 @@ from memcli.messages.fields import Json, dig, first, flag, ident, listed, tagged
 from memcli.messages.tool_calls import Result, block_result
 from memcli.traces.bookmarks import EarlierIds, feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
-from memcli.traces.format import Format, Reading, Record, heads
-from memcli.traces.injected import rejection, voices
+from memcli.traces.format import Format, Reading, Record, objects_in
+from memcli.traces.injected import rejection, split_by_author
 from memcli.traces.providers import read_blocks, split_results
 from memcli.traces.readers.claude_code.lines import Copies, PromptBranch, Replies, Tree
 from memcli.values import as_text
@@ -57,9 +57,9 @@ _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 
 
 def detect(head: Sequence[Record]) -> bool:
-    """Its calls and thoughts are blocks of a message. Other agents' are lines of their own."""
-    kinds = {word(record.get("type")) for record in heads(head)}
-    return kinds.isdisjoint(("tool_call", "thinking")) and any(map(_is_own, heads(head)))
+    """Whether these are Claude Code's lines. Look-alikes have calls and thoughts as own lines."""
+    kinds = {word(record.get("type")) for record in objects_in(head)}
+    return kinds.isdisjoint(("tool_call", "thinking")) and any(map(_is_own, objects_in(head)))
 
 
 def _is_own(record: Json) -> bool:
@@ -76,6 +76,8 @@ def read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 
 class _Reader:
+    """Reads a file, which may hold several sessions and their sub-agents."""
+
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._earlier = EarlierIds(reading.since.state["ids"] if reading.since else "")
@@ -86,7 +88,7 @@ class _Reader:
         self._chains: dict[Any, str] = {}
         """The sub-agent that each of its lines belongs to, where the lines do not say."""
         self._titles: dict[str, dict[str, str | None]] = {}
-        """By run and kind. One from before a bookmark is None: the store has its words."""
+        """The titles, by run and kind. One from before a bookmark is None: the store has it."""
         self._copies = Copies(self._earlier)
         self._has_usage = False
 
@@ -153,22 +155,22 @@ class _Reader:
         if self._reading.since:
             replies = (reply for each in self._runs for reply in each.replies.all)
             self._earlier.refuse(*(id for reply in replies for id in reply.ids()))
-        self._tell_requests()
+        self._add_requests()
         runs = [each.build() for each in self._runs]
         for run in runs:
             titles = self._titles.get(run.key, {})
             run.title = next((titles[kind] for kind in _TITLES if titles.get(kind, "") != ""), None)
         return runs
 
-    def _tell_requests(self) -> None:
-        """Only now is it known which line of a response is its fullest, and where a copy ends."""
+    def _add_requests(self) -> None:
+        """Add the requests last, when each response's fullest line and a fork's start are known."""
         # A side chain, such as that of `/btw`, repeats responses of its parent.
         own = (
             reply for each in self._runs if not each.run.parent_key for reply in each.replies.all
         )
         parents = {(reply.id, reply.prompt_size) for reply in own if reply.id}
         for each in self._runs:
-            each.replies.tell(each.inherited, parents if each.run.parent_key else ())
+            each.replies.add_requests(each.inherited, parents if each.run.parent_key else ())
         if self._any_usage():
             lines = (line for each in self._runs for line in each.replies.uncounted)
             bad = {*self._reading.bad_counts, *((line, "output_tokens") for line in lines)}
@@ -226,6 +228,8 @@ class _Reader:
 
 
 class _AgentReader:
+    """Reads the lines of one agent, a session's own or a sub-agent, into one run."""
+
     def __init__(self, builder: RunBuilder, earlier: EarlierIds) -> None:
         self.builder, self.run = builder, builder.run
         self.replies = Replies(builder)
@@ -236,16 +240,16 @@ class _AgentReader:
         self._correction: tuple[int, str] | None = None
 
     def ids(self) -> set[Any]:
-        """All by which a later line could refer to one so far, or be a copy of it."""
+        """Every id by which a later line could refer to one so far, or be a copy of it."""
         replies = (id for reply in self.replies.all for id in reply.ids())
         return self._copies.ids().union(self._tree.ids(), replies)
 
     def state(self) -> Json | None:
-        replies, run = self.replies.all, self.builder.state(self.inherited)
-        # A request is told at the end, and so would follow marks that are yet to come.
-        if not run or (replies and replies[-1].after >= self.builder.last):
+        replies, saved = self.replies.all, self.builder.state(self.inherited)
+        # A request is added at the end, and so would follow marks that are yet to come.
+        if not saved or (replies and replies[-1].after >= self.builder.last):
             return None
-        return {"run": run, "tree": self._tree.state(), "copies": self._copies.state()}
+        return {"run": saved, "tree": self._tree.state(), "copies": self._copies.state()}
 
     def restore(self, state: Json) -> None:
         self.builder.restore(state["run"])
@@ -277,11 +281,11 @@ class _AgentReader:
             self._note_fork(record)
 
     def link(self, record: Json) -> None:
-        """Take in a line that says nothing, but may be another's parent."""
+        """Note a line that makes no step, but may be another's parent."""
         self._tree.add(record.get("uuid"), self._tree.turn_above(record), 0, 0)
 
     def locate(self, record: Json) -> None:
-        """The project is the folder in which the agent started, and the branch its latest."""
+        """Note the project, which is the agent's first folder, and its latest branch."""
         if not self.run.project and isinstance(folder := record.get("cwd"), str):
             self.run.project = folder or None
         if (branch := record.get("gitBranch")) and branch != "HEAD" and isinstance(branch, str):
@@ -303,7 +307,7 @@ class _AgentReader:
             self._tree.alias(dig(origin, "messageUuid"), record.get("uuid"))
 
     def _read_assistant(self, record: Json) -> int:
-        """Returns the number of the step before the response."""
+        """Read a line of the model's. Returns the number of the step before its response."""
         message, before = record["message"], self.builder.last
         if message.get("model") != "<synthetic>":
             content = message["content"]
@@ -340,7 +344,7 @@ class _AgentReader:
             if not (flag(record.get("isMeta")) or self.run.parent_key):
                 self.builder.mark("undo", self._tree.go_back(turn))
                 turn = self._tree.start()
-                turn.is_idle = all(voice != "user" for voice, _ in voices(text_of(rest)))
+                turn.is_idle = all(author != "user" for author, _ in split_by_author(text_of(rest)))
         if rest:
             self._read_prompt(rest, record)
         return turn
@@ -375,7 +379,7 @@ class _AgentReader:
 
 
 def _read_details(builder: RunBuilder, details: Json, result: Result) -> None:
-    """What the harness noted beside a result about a sub-agent."""
+    """Read what the harness noted about a sub-agent beside a result."""
     result.task_id = ident(details.get("agentId"))
     if word(details.get("status")) == "async_launched":
         result.state = "working"

@@ -1,7 +1,7 @@
 """How Claude Code's lines relate: copies, the tree of parents, and replies of many lines.
 
-Parallel results, hooks, progress and retries all branch it, but only within a turn. So the tree
-is followed from turn to turn: a prompt that goes on from an earlier one abandons those between.
+Parallel results, hooks, progress and retries all branch the tree, but only within a turn. So it is
+followed from turn to turn: a prompt that goes on from an earlier one undoes those between.
 """
 
 from __future__ import annotations
@@ -20,22 +20,28 @@ from memcli.traces.builder import RunBuilder
 _DIGIT = re.compile(r"\d")
 
 
-def is_unique(id: object) -> bool:
+_RECENT_LINES = 1000
+"""How many lines a bookmark knows the place of: more than a compaction keeps."""
+
+
+def _is_unique(id: object) -> bool:
     """Whether an id looks like a provider's, and not like a counter, a constant or a redaction."""
     return isinstance(id, str) and len(set(id)) >= 8 and _DIGIT.search(id) is not None
 
 
 class Copies:
+    """Notices lines that the file has twice, or that a resumed session writes again."""
+
     def __init__(self, earlier: EarlierIds) -> None:
         self._earlier = earlier
         self._seen: set[tuple[Any, Any]] = set()
-        self._said: dict[tuple[str, str], tuple[Any, Any, Json]] = {}
+        self._messages: dict[tuple[str, str], tuple[Any, Any, Json]] = {}
         self._replayed: set[str | None] = set()
         self._newest = ""
 
     def ids(self) -> set[Any]:
         """The uuids, ids and times by which a copy of a line so far would be known."""
-        return {uuid for uuid, _ in self._seen} | {id for id, _ in self._said}
+        return {uuid for uuid, _ in self._seen} | {id for id, _ in self._messages}
 
     def state(self) -> list[Any]:
         return [self._newest, list(self._replayed)]
@@ -44,12 +50,13 @@ class Copies:
         self._newest, self._replayed = state[0], set(state[1])
 
     def is_new(self, record: Json) -> bool:
-        identity = record.get("uuid"), record.get("timestamp")
-        if identity[0] and identity in self._seen:
+        """Whether no earlier line had this one's uuid and time."""
+        key = record.get("uuid"), record.get("timestamp")
+        if key[0] and key in self._seen:
             return False
         if self._earlier.sums:
-            self._earlier.refuse(identity[0])
-        self._seen.add(identity)
+            self._earlier.refuse(key[0])
+        self._seen.add(key)
         return True
 
     def original(self, record: Json) -> Any:
@@ -65,20 +72,20 @@ class Copies:
         if self._earlier.sums:
             in_replay = goes_back or ident(record.get("parentUuid")) in self._replayed
             self._earlier.refuse(id, time if in_replay else None)
-        key = id or time, _gist(message)
-        first, first_time, earlier = self._said.setdefault(key, (uuid, time, message))
+        key = id or time, _content_key(message)
+        first, first_time, earlier = self._messages.setdefault(key, (uuid, time, message))
         if earlier is message or earlier.get("content", earlier) != message.get("content", message):
             return None
         # Where times are coarse, the same words at the same time may well have been said twice.
         in_replay = goes_back or ident(record.get("parentUuid")) in self._replayed
-        if (in_replay and time == first_time) or (is_unique(id) and earlier == message):
+        if (in_replay and time == first_time) or (_is_unique(id) and earlier == message):
             self._replayed.add(ident(uuid))
             return first
         return None
 
 
-def _gist(message: Json) -> str:
-    """Enough to tell a line from the others of its response or moment, without reading it all."""
+def _content_key(message: Json) -> str:
+    """A cheap key that tells a line from the others of its response or moment."""
     content = message.get("content")
     if type(content) is list and content and isinstance(block := content[0], dict):
         content = (
@@ -88,10 +95,6 @@ def _gist(message: Json) -> str:
             or block.get("signature")
         )
     return content if type(content) is str else str(message.get("type"))
-
-
-_RECENT_LINES = 1000
-"""How many lines a bookmark knows the place of: more than a compaction keeps."""
 
 
 @dataclass(slots=True, eq=False)
@@ -104,10 +107,12 @@ class PromptBranch:
     """Whether it is a mere local command, such as `/exit`, whose lines are often left behind."""
     is_live: bool = True
     keeps_from: int | None = None
-    """For a compaction: the first turn that it kept lines of. Going back to those leaves it be."""
+    """For a compaction, the first turn that it kept lines of. A rewind to those leaves it."""
 
 
 class Tree:
+    """The turns of one agent, as its lines' parents link them. It shows what a rewind undid."""
+
     def __init__(self, earlier: EarlierIds) -> None:
         self._earlier = earlier
         self.live = [PromptBranch(0)]
@@ -147,16 +152,19 @@ class Tree:
         return known[0]
 
     def add(self, uuid: Any, turn: PromptBranch, before: int, last: int) -> None:
+        """Record a line of a turn, which made the steps after `before` up to `last`."""
         if own := ident(uuid):
             self._lines[own] = turn, before, last
         if last > before:
             turn.steps += range(before + 1, last + 1)
 
     def alias(self, uuid: Any, original: Any) -> None:
+        """Let a copy's uuid stand for its original."""
         if (own := ident(uuid)) and (known := self._line(original)):
             self._lines.setdefault(own, known)
 
     def start(self) -> PromptBranch:
+        """Start a new turn."""
         self._turns += 1
         self.live.append(PromptBranch(self._turns))
         return self.live[-1]
@@ -200,7 +208,9 @@ class Tree:
 
 
 @dataclass(slots=True, eq=False)
-class ReplyLines:
+class _ReplyLines:
+    """One response of the model, which Claude Code writes as a line for each block."""
+
     id: str | None
     request_id: str | None
     model: Any
@@ -208,19 +218,19 @@ class ReplyLines:
     """The number of the step before it."""
     time: datetime | None
     usage: Json | None = None
-    """That of its line with the most output. The others were written while it streamed."""
+    """The counts on its line with the most output. The others were written while it streamed."""
     line: int = 0
     output: int = -1
     prompt_size: int | None = None
 
     def ids(self) -> tuple[str, str | None]:
-        """What it shares with its later lines, and with any reply of the same `key`."""
+        """The ids that it shares with its later lines, and with any reply of the same `key`."""
         return (self.id or "")[-24:], self.request_id and self.request_id[-24:]
 
     def key(self) -> str | None:
-        """Without the request's id where that can be helped, as `/btw` copies get a new one."""
+        """Its request's key. The message's id comes first, as `/btw` copies get a new request id."""
         for id in (self.id, self.request_id):
-            if id and is_unique(id):
+            if id and _is_unique(id):
                 return f"{id[-24:]}:{self.prompt_size}"
         if self.time is None:
             return None
@@ -228,44 +238,50 @@ class ReplyLines:
 
 
 class Replies:
-    """Those of one run."""
+    """Joins the model's lines of one run into responses, and keeps their token counts."""
 
-    def __init__(self, run: RunBuilder) -> None:
-        self.all: list[ReplyLines] = []
+    def __init__(self, builder: RunBuilder) -> None:
+        self.all: list[_ReplyLines] = []
         self.uncounted: list[int] = []
         """The lines that have no count of their output."""
         self.is_answered = False
         """Whether a result or a prompt has come since the model's last line."""
-        self._run = run
+        self._builder = builder
 
-    def join(self, record: Json) -> ReplyLines:
-        """Add a line of the model's to its response, and have the run go on with that."""
-        run, message = self._run, record["message"]
+    def join(self, record: Json) -> _ReplyLines:
+        """Add a line of the model's to its response, and have the builder continue that."""
+        builder, message = self._builder, record["message"]
         id, request_id = ident(message.get("id")), ident(record.get("requestId"))
         usage = message.get("usage")
         if not isinstance(usage, dict):
             usage = None
         if not self._goes_on(id, request_id, usage):
             if id:
-                run.respond()
-            self.all.append(ReplyLines(id, request_id, message.get("model"), run.last, run.time))
+                builder.respond()
+            self.all.append(
+                _ReplyLines(id, request_id, message.get("model"), builder.last, builder.time)
+            )
         reply, self.is_answered = self.all[-1], False
         if id:
-            run.resume(reply)
+            builder.resume(reply)
         self._count(reply, usage)
         return reply
 
-    def tell(self, inherited: int, told: Container[tuple[str | None, int | None]]) -> None:
-        """Tell the requests, but for those of the first `inherited` steps and those in `told`."""
-        run = self._run
+    def add_requests(
+        self, inherited: int, repeated: Container[tuple[str | None, int | None]]
+    ) -> None:
+        """Add the requests, except those of the first `inherited` steps and those `repeated`."""
+        builder = self._builder
         for reply in self.all:
             if (
                 reply.usage
                 and reply.after >= inherited
-                and (reply.id, reply.prompt_size) not in told
+                and (reply.id, reply.prompt_size) not in repeated
             ):
-                run.time, run.reading.line = reply.time, reply.line
-                run.request(counts_in(reply.usage), reply.model, key=reply.key(), after=reply.after)
+                builder.time, builder.reading.line = reply.time, reply.line
+                builder.request(
+                    counts_in(reply.usage), reply.model, key=reply.key(), after=reply.after
+                )
 
     def _goes_on(self, id: str | None, request_id: str | None, usage: Json | None) -> bool:
         if not self.all or (reply := self.all[-1]).id != id:
@@ -279,10 +295,10 @@ class Replies:
         size = _prompt_size(usage)
         if size and reply.prompt_size:
             return size == reply.prompt_size and bool(id or not self.is_answered)
-        return is_unique(request_id or id)
+        return _is_unique(request_id or id)
 
-    def _count(self, reply: ReplyLines, usage: Json | None) -> None:
-        line = self._run.reading.line
+    def _count(self, reply: _ReplyLines, usage: Json | None) -> None:
+        line = self._builder.reading.line
         output = as_count(usage.get("output_tokens")) if usage else None
         if output is None:
             self.uncounted.append(line)

@@ -31,191 +31,9 @@ _MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _CONVERSE_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document", "json"}
 
 
-def prompt_in(span: Span) -> list[Json]:
-    messages = []
-    for event in span.events:
-        if found := _MESSAGE.fullmatch(event.name):
-            messages.append(_event_message(body_of(event), found[1]))
-        elif event.name == "gen_ai.content.prompt":
-            messages += _whole(first(event.attributes, "gen_ai.prompt", "content"), "user")
-    return messages
-
-
-def reply_in(span: Span) -> list[Json]:
-    messages = []
-    for event in span.events:
-        if event.name == "gen_ai.choice" and (body := body_of(event)).get("index") in (None, 0):
-            messages += _whole(body.get("message", body), "assistant")
-        elif event.name == "gen_ai.content.completion":
-            said = first(event.attributes, "gen_ai.completion", "content")
-            messages += _whole(said, "assistant")
-    return messages
-
-
-def body_of(event: SpanEvent) -> Json:
-    """A span's events have no body, so producers put it in one attribute, or spread it out."""
-    return embedded(first(event.attributes, "gen_ai.event.content", "body")) or event.attributes
-
-
-def parsed(value: Any) -> Any:
-    """The list that a text holds as JSON; anything else as it is."""
-    if isinstance(value, str) and value.startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
-
-
-def plain_result(value: Any) -> Any:
-    """The text of a result in Bedrock's blocks, as Strands writes it; any other as it is."""
-    blocks = _converse_blocks(value)
-    if not blocks or any(len(block) > 1 for block in blocks):
-        return value
-    texts = (block.get("json", block.get("text")) for block in blocks)
-    return "\n".join(as_text(text) for text in texts if text is not None) or value
-
-
-def _whole(value: Any, role: str) -> list[Json]:
-    """From several messages, one message, or only the content of one."""
-    items = objects(listed(embedded(value) or parsed(value)))
-    if items and all({"role", "content", "tool_calls"} & {*i} and "type" not in i for i in items):
-        return [_event_message(item, role) for item in items]
-    return [_event_message({"content": value}, role)] if value and items != [{}] else []
-
-
-def _event_message(body: Json, role: str) -> Json:
-    if isinstance(inner := body.get("message"), dict):
-        body = inner
-    message = {"role": role, **body, "tool_calls": parsed(body.get("tool_calls"))}
-    if role == "tool":
-        message.setdefault("tool_call_id", body.get("id"))
-    content = body.get("content")
-    if blocks := _converse_blocks(content):
-        message["content"] = [_part(block) for block in blocks]
-    elif any(part.get("type") == "text" for part in objects(parsed(content))):
-        message["content"] = parsed(content)
-    return message
-
-
-def _converse_blocks(content: Any) -> list[Json]:
-    blocks = objects(parsed(content))
-    return blocks if any(len(b) == 1 and _CONVERSE_KEYS & {*b} for b in blocks) else []
-
-
-def _part(block: Json) -> Json:
-    if use := block.get("toolUse"):
-        call = {"id": dig(use, "toolUseId"), "name": dig(use, "name")}
-        return {"type": "tool_call", **call, "arguments": dig(use, "input")}
-    if result := block.get("toolResult"):
-        answer = {"id": dig(result, "toolUseId"), "response": dig(result, "content")}
-        return {"type": "tool_call_response", **answer}
-    return {"type": "text", "content": block["text"]} if "text" in block else {}
-
-
 _PROMPT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d+)\.(?:message\.)?(.*)")
 _REPLY = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\.(\d+)\.(?:message\.)?(.*)")
 _CALL_FIELD = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)")
-
-
-@dataclass
-class CallInMessage:
-    """A call as a message has it."""
-
-    id: str | None
-    name: str
-    arguments: Any
-    has_span: bool = field(default=False, compare=False)
-    call: OpenCall | None = field(default=None, compare=False)
-
-    @property
-    def gist(self) -> tuple[str, str]:
-        """The same in the reply that made the call and in the prompts that repeat it."""
-        return self.name, self.id or as_text(as_arguments(self.arguments))
-
-
-@dataclass
-class SpanMessage:
-    role: str
-    text: str
-    calls: list[CallInMessage]
-    results: list[tuple[str | None, Any]]
-    """Each with the id of its call."""
-    name: str | None = None
-    kind: str = ""
-    """The kind of step that it was, if memcli exported it."""
-
-
-def prompt_of(span: Span) -> list[SpanMessage]:
-    system = _parts_text(parsed(span.attributes.get("gen_ai.system_instructions")))
-    prompt = _messages(span, "gen_ai.input.messages", _PROMPT) or [*map(_message, prompt_in(span))]
-    return [SpanMessage("system", system, [], []), *prompt] if system else prompt
-
-
-def reply_of(span: Span) -> list[SpanMessage]:
-    reply = _messages(span, "gen_ai.output.messages", _REPLY) or [*map(_message, reply_in(span))]
-    output = span.attributes.get("gen_ai.output")
-    if reply or not output or word(span.attributes.get("gen_ai.operation.name")) == "invoke_agent":
-        return reply
-    made = [each for each in objects(parsed(output)) if "tool.name" in each]  # any-agent's own
-    calls = [
-        CallInMessage(None, as_text(each["tool.name"]), each.get("tool.args")) for each in made
-    ]
-    return [SpanMessage("assistant", "" if calls else as_text(output), calls, [])]
-
-
-def _messages(span: Span, name: str, pattern: re.Pattern[str]) -> list[SpanMessage]:
-    """From one attribute of JSON, or from an attribute a field."""
-    whole = objects(parsed(span.attributes.get(name)))
-    return [_message(fields) for fields in whole or _gathered(span, pattern)]
-
-
-def _gathered(span: Span, pattern: re.Pattern[str]) -> list[Json]:
-    messages = []
-    for fields in _grouped(span.attributes, pattern):
-        texts = (v for k, v in fields.items() if k == "content" or k.endswith("_content.text"))
-        content, calls = "\n".join(map(as_text, texts)), _grouped(fields, _CALL_FIELD)
-        messages.append({"role": "user"} | fields | {"content": content, "tool_calls": calls})
-    return messages
-
-
-def _grouped(attributes: Json, pattern: re.Pattern[str]) -> list[Json]:
-    """Objects from names in which the pattern finds an index and then a field."""
-    groups: defaultdict[str, Json] = defaultdict(dict)
-    for key, value in attributes.items():
-        if found := pattern.fullmatch(key):
-            groups[found[1]][found[2]] = value
-    return [groups[index] for index in sorted(groups, key=lambda index: (len(index), index))]
-
-
-def _message(fields: Json) -> SpanMessage:
-    role, content = word(fields.get("role")), first(fields, "parts", "content")
-    made = [*objects(fields.get("tool_calls")), *_typed(content, "tool_call")]
-    results = [
-        (ident(part.get("id")), plain_result(first(part, "response", "result")))
-        for part in _typed(content, "tool_call_response")
-    ]
-    text, answered = _parts_text(content), ident(fields.get("tool_call_id"))
-    if not (results or made) and (answered or role in ("tool", "function")):
-        return SpanMessage("tool", "", [], [(answered, text)])
-    calls = [call for call in map(_asked, made) if call.name]
-    about = ident(fields.get("name")), word(fields.get("memcli.kind"))
-    return SpanMessage(role, text, calls, results, *about)
-
-
-def _asked(call: Json) -> CallInMessage:
-    function = call.get("function") or call
-    return CallInMessage(
-        ident(call.get("id")), as_text(dig(function, "name")), dig(function, "arguments")
-    )
-
-
-def _typed(parts: Any, kind: str) -> list[Json]:
-    return [part for part in objects(parts) if word(part.get("type")) == kind]
-
-
-def _parts_text(parts: Any) -> str:
-    if not isinstance(parts, list):
-        return text_of(parts)
-    return "\n".join(as_text(first(part, "content", "text")) for part in _typed(parts, "text"))
 
 
 _COUNTS = {
@@ -246,19 +64,223 @@ _MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
 _COST_PARTS = ("gen_ai.usage.input_cost", "gen_ai.usage.output_cost")
 
 
+# Each convention, and each producer that came before it, has its own names.
+_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")
+_CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolcall.id")
+_ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.arguments"),
+    *("gen_ai.tool.input", "input.value", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
+    *("traceloop.entity.input", "ai.toolcall.args"),
+)
+_OUTPUT = (
+    *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "gen_ai.output"),
+    *("output.value", "gcp.vertex.agent.tool_response", "tool_response"),
+    *("traceloop.entity.output", "ai.toolcall.result"),
+)
+
+
+@dataclass
+class CallInMessage:
+    """A tool call, as a prompt, a reply or a tool span has it."""
+
+    id: str | None
+    name: str
+    arguments: Any
+    has_span: bool = field(default=False, compare=False)
+    open_call: OpenCall | None = field(default=None, compare=False)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """A key that is the same in the reply that made the call and in prompts that repeat it."""
+        return self.name, self.id or as_text(as_arguments(self.arguments))
+
+
+@dataclass
+class SpanMessage:
+    """One message of a span's prompt or reply."""
+
+    role: str
+    text: str
+    calls: list[CallInMessage]
+    results: list[tuple[str | None, Any]]
+    """Each result, with the id of its call."""
+    name: str | None = None
+    kind: str = ""
+    """The kind of step that it was, if memcli exported it."""
+
+
+def prompt_of(span: Span) -> list[SpanMessage]:
+    """The messages that a span sent to the model."""
+    system = _parts_text(_parsed_list(span.attributes.get("gen_ai.system_instructions")))
+    prompt = _messages(span, "gen_ai.input.messages", _PROMPT) or [*map(_message, _prompt_in(span))]
+    return [SpanMessage("system", system, [], []), *prompt] if system else prompt
+
+
+def reply_of(span: Span) -> list[SpanMessage]:
+    """The messages with which the model replied in a span."""
+    reply = _messages(span, "gen_ai.output.messages", _REPLY) or [*map(_message, _reply_in(span))]
+    output = span.attributes.get("gen_ai.output")
+    if reply or not output or word(span.attributes.get("gen_ai.operation.name")) == "invoke_agent":
+        return reply
+    made = [
+        each for each in objects(_parsed_list(output)) if "tool.name" in each
+    ]  # any-agent's own
+    calls = [
+        CallInMessage(None, as_text(each["tool.name"]), each.get("tool.args")) for each in made
+    ]
+    return [SpanMessage("assistant", "" if calls else as_text(output), calls, [])]
+
+
+def _messages(span: Span, name: str, pattern: re.Pattern[str]) -> list[SpanMessage]:
+    """The messages in one attribute of JSON, or else in an attribute for each field."""
+    whole = objects(_parsed_list(span.attributes.get(name)))
+    return [_message(fields) for fields in whole or _flattened_messages(span, pattern)]
+
+
+def _flattened_messages(span: Span, pattern: re.Pattern[str]) -> list[Json]:
+    messages = []
+    for fields in _indexed_objects(span.attributes, pattern):
+        texts = (v for k, v in fields.items() if k == "content" or k.endswith("_content.text"))
+        content, calls = "\n".join(map(as_text, texts)), _indexed_objects(fields, _CALL_FIELD)
+        messages.append({"role": "user"} | fields | {"content": content, "tool_calls": calls})
+    return messages
+
+
+def _indexed_objects(attributes: Json, pattern: re.Pattern[str]) -> list[Json]:
+    """Objects from names in which the pattern finds an index and then a field."""
+    groups: defaultdict[str, Json] = defaultdict(dict)
+    for key, value in attributes.items():
+        if found := pattern.fullmatch(key):
+            groups[found[1]][found[2]] = value
+    return [groups[index] for index in sorted(groups, key=lambda index: (len(index), index))]
+
+
+def _message(fields: Json) -> SpanMessage:
+    role, content = word(fields.get("role")), first(fields, "parts", "content")
+    made = [*objects(fields.get("tool_calls")), *_typed(content, "tool_call")]
+    results = [
+        (ident(part.get("id")), _plain_result(first(part, "response", "result")))
+        for part in _typed(content, "tool_call_response")
+    ]
+    text, answered = _parts_text(content), ident(fields.get("tool_call_id"))
+    if not (results or made) and (answered or role in ("tool", "function")):
+        return SpanMessage("tool", "", [], [(answered, text)])
+    calls = [call for call in map(_parse_call, made) if call.name]
+    about = ident(fields.get("name")), word(fields.get("memcli.kind"))
+    return SpanMessage(role, text, calls, results, *about)
+
+
+def _parse_call(call: Json) -> CallInMessage:
+    function = call.get("function") or call
+    return CallInMessage(
+        ident(call.get("id")), as_text(dig(function, "name")), dig(function, "arguments")
+    )
+
+
+def _typed(parts: Any, kind: str) -> list[Json]:
+    return [part for part in objects(parts) if word(part.get("type")) == kind]
+
+
+def _parts_text(parts: Any) -> str:
+    if not isinstance(parts, list):
+        return text_of(parts)
+    return "\n".join(as_text(first(part, "content", "text")) for part in _typed(parts, "text"))
+
+
+def _prompt_in(span: Span) -> list[Json]:
+    messages = []
+    for event in span.events:
+        if found := _MESSAGE.fullmatch(event.name):
+            messages.append(_event_message(_body_of(event), found[1]))
+        elif event.name == "gen_ai.content.prompt":
+            messages += _messages_in(first(event.attributes, "gen_ai.prompt", "content"), "user")
+    return messages
+
+
+def _reply_in(span: Span) -> list[Json]:
+    messages = []
+    for event in span.events:
+        if event.name == "gen_ai.choice" and (body := _body_of(event)).get("index") in (None, 0):
+            messages += _messages_in(body.get("message", body), "assistant")
+        elif event.name == "gen_ai.content.completion":
+            said = first(event.attributes, "gen_ai.completion", "content")
+            messages += _messages_in(said, "assistant")
+    return messages
+
+
+def _body_of(event: SpanEvent) -> Json:
+    """An event's body. Events have no such field, so it is one attribute, or all of them."""
+    return embedded(first(event.attributes, "gen_ai.event.content", "body")) or event.attributes
+
+
+def _parsed_list(value: Any) -> Any:
+    """The list that a text holds as JSON; anything else as it is."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _plain_result(value: Any) -> Any:
+    """The text of a result in Bedrock's blocks, as Strands writes it; any other as it is."""
+    blocks = _converse_blocks(value)
+    if not blocks or any(len(block) > 1 for block in blocks):
+        return value
+    texts = (block.get("json", block.get("text")) for block in blocks)
+    return "\n".join(as_text(text) for text in texts if text is not None) or value
+
+
+def _messages_in(value: Any, role: str) -> list[Json]:
+    """The messages in a value that is several of them, one, or only the content of one."""
+    items = objects(listed(embedded(value) or _parsed_list(value)))
+    if items and all({"role", "content", "tool_calls"} & {*i} and "type" not in i for i in items):
+        return [_event_message(item, role) for item in items]
+    return [_event_message({"content": value}, role)] if value and items != [{}] else []
+
+
+def _event_message(body: Json, role: str) -> Json:
+    if isinstance(inner := body.get("message"), dict):
+        body = inner
+    message = {"role": role, **body, "tool_calls": _parsed_list(body.get("tool_calls"))}
+    if role == "tool":
+        message.setdefault("tool_call_id", body.get("id"))
+    content = body.get("content")
+    if blocks := _converse_blocks(content):
+        message["content"] = [_part(block) for block in blocks]
+    elif any(part.get("type") == "text" for part in objects(_parsed_list(content))):
+        message["content"] = _parsed_list(content)
+    return message
+
+
+def _converse_blocks(content: Any) -> list[Json]:
+    blocks = objects(_parsed_list(content))
+    return blocks if any(len(b) == 1 and _CONVERSE_KEYS & {*b} for b in blocks) else []
+
+
+def _part(block: Json) -> Json:
+    if use := block.get("toolUse"):
+        call = {"id": dig(use, "toolUseId"), "name": dig(use, "name")}
+        return {"type": "tool_call", **call, "arguments": dig(use, "input")}
+    if result := block.get("toolResult"):
+        answer = {"id": dig(result, "toolUseId"), "response": dig(result, "content")}
+        return {"type": "tool_call_response", **answer}
+    return {"type": "text", "content": block["text"]} if "text" in block else {}
+
+
 def has_usage(span: Span) -> bool:
+    """Whether a span has the token counts of a model's request."""
     kind = word(first(span.attributes, "openinference.span.kind", "gen_ai.operation.name"))
     counts = _counts(span.attributes).values()
     return not kind.startswith("embedding") and any(n not in (None, 0, "0") for n in counts)
 
 
-def tell_usage(run: RunBuilder, span: Span, outer: list[Span], calls: int, after: int) -> None:
-    """Tell a span's counts. The spans around it may be the ones that name the model."""
+def add_usage(builder: RunBuilder, span: Span, outer: list[Span], calls: int, after: int) -> None:
+    """Add a span's request. The spans around it may be the ones that name the model."""
     model = next(filter(None, (first(each.attributes, *_MODEL) for each in (span, *outer))), None)
     calls = span.attributes.get("memcli.usage.calls", calls)
     about: Json = {"cost": _cost(span.attributes), "calls": calls, "after": after}
-    identity = (span.trace_id, span.span_id, span.start) if span.span_id else ()
-    add_request(run, span.attributes, model, spelling=_counts, identity=identity, **about)
+    ids = (span.trace_id, span.span_id, span.start) if span.span_id else ()
+    add_request(builder, span.attributes, model, counts_of=_counts, ids=ids, **about)
 
 
 def _counts(attributes: Json) -> Json:
@@ -276,22 +298,8 @@ def _cost(attributes: Json) -> Any:
     return total or sum(part for part in parts if type(part) is float)
 
 
-# Each convention, and each producer that came before it, has its own names.
-_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")
-_CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolcall.id")
-_ARGUMENTS = (
-    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.arguments"),
-    *("gen_ai.tool.input", "input.value", "gcp.vertex.agent.tool_call_args", "tool_arguments"),
-    *("traceloop.entity.input", "ai.toolcall.args"),
-)
-_OUTPUT = (
-    *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "gen_ai.output"),
-    *("output.value", "gcp.vertex.agent.tool_response", "tool_response"),
-    *("traceloop.entity.output", "ai.toolcall.result"),
-)
-
-
 def is_call(span: Span) -> bool:
+    """Whether a span is a tool call."""
     attributes = span.attributes
     if attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google ADK's recap of a batch
         return False
@@ -305,22 +313,25 @@ def is_call(span: Span) -> bool:
 
 
 def is_parallel(earlier: Span, span: Span) -> bool:
+    """Whether two calls overlap in time under one parent."""
     overlaps = bool(earlier.end and span.start and span.start < earlier.end)
     return overlaps and earlier.parent_id == span.parent_id
 
 
-def outcome(span: Span) -> Result:
+def result_in(span: Span) -> Result:
+    """The result of a tool span."""
     output = first(span.attributes, *_OUTPUT)
     if output is None:
         output = _output_in_events(span)
     status = word(span.attributes.get("gen_ai.tool.status"))  # Strands' own
-    text = as_text(plain_result(output) if status else output)
+    text = as_text(_plain_result(output) if status else output)
     if span.error is not None:
         return Result(None if text in ("", span.error) else text, span.error, "failed")
     return result_of(text, failed=status == "error" or flag(embedded(output).get("isError")))
 
 
-def asked_in(span: Span) -> CallInMessage:
+def call_in(span: Span) -> CallInMessage:
+    """The call that a tool span ran."""
     attributes = span.attributes
     if "memcli.kind" in attributes:
         name = first(attributes, "gen_ai.tool.name", "gen_ai.agent.name")
@@ -340,16 +351,16 @@ def _arguments_in_events(span: Span) -> Any:
 
 def _output_in_events(span: Span) -> Any:
     results = (output for message in reply_of(span) for _, output in message.results)
-    return plain_result(_in_event(span, "gen_ai.choice", "message")) or next(results, None)
+    return _plain_result(_in_event(span, "gen_ai.choice", "message")) or next(results, None)
 
 
 def _in_event(span: Span, name: str, field: str) -> Any:
-    return next((body_of(event).get(field) for event in span.events if event.name == name), None)
+    return next((_body_of(event).get(field) for event in span.events if event.name == name), None)
 
 
-def claim(span: Span, replies: list[list[CallInMessage]], *, nested: bool) -> None:
+def match_call(span: Span, replies: list[list[CallInMessage]], *, nested: bool) -> None:
     """Note which call of the replies so far a tool span ran: by id, else by name or by place."""
-    ran = asked_in(span)
+    ran = call_in(span)
     waiting = [call for calls in reversed(replies) for call in calls if not call.has_span]
     found = [call for call in waiting if ran.id and call.id == ran.id]
     if not (found or nested):
@@ -362,7 +373,8 @@ def claim(span: Span, replies: list[list[CallInMessage]], *, nested: bool) -> No
         found[0].has_span = True
 
 
-def describe(run: Run, root: Span) -> None:
+def read_session_attributes(run: Run, root: Span) -> None:
+    """Give a run its title, project, model and branch, if memcli exported it."""
     about = root.attributes
     if "memcli.session" in about:
         run.title, run.project = (
@@ -373,22 +385,23 @@ def describe(run: Run, root: Span) -> None:
         run.branch = ident(about.get("vcs.ref.head.name"))
 
 
-def tell_call(run: RunBuilder, span: Span) -> None:
-    about, asked = span.attributes, asked_in(span)
+def add_exported_call(builder: RunBuilder, span: Span) -> None:
+    """Add a call or a delegation that memcli exported."""
+    about, asked = span.attributes, call_in(span)
     if about["memcli.kind"] == "delegation":
-        call = run.delegate("\n".join(m.text for m in prompt_of(span)), asked.name, asked.id)
+        call = builder.delegate("\n".join(m.text for m in prompt_of(span)), asked.name, asked.id)
         output = next((message.text for message in reply_of(span)), None)
     else:
-        call = run.call(asked.name, asked.arguments, asked.id)
+        call = builder.call(asked.name, asked.arguments, asked.id)
         output = about.get("gen_ai.tool.call.result")
     call.is_final = flag(about.get("memcli.final"))
     text, state = None if output is None else as_text(output), state_of(about.get("memcli.state"))
     call.result = Result(text, span.error, state, task_id=ident(about.get("memcli.task_id")))
 
 
-def tell_heard(run: RunBuilder, message: SpanMessage) -> None:
-    """An exported prompt holds only what was new, so each of its messages is a step."""
-    text, time = message.text, run.time
+def add_exported_message(builder: RunBuilder, message: SpanMessage) -> None:
+    """Add a message of a prompt that memcli exported. Those hold only what was new."""
+    text, time = message.text, builder.time
     step: Step
     match message.kind:
         case "system":
@@ -401,4 +414,4 @@ def tell_heard(run: RunBuilder, message: SpanMessage) -> None:
             step = CompactionStep(text, timestamp=time)
         case _:
             step = MessageStep(text, message.name, timestamp=time)
-    run.add(step)
+    builder.add(step)

@@ -22,13 +22,17 @@ _ERROR_CODES = frozenset({"2", "error", "status_code_error", "statuscode.error"}
 
 
 class SpanEvent(NamedTuple):
+    """An event within a span."""
+
     name: str
     attributes: Json
-    """As they were written: a message's parts stay nested."""
+    """The attributes as they were written, so that a message's parts stay nested."""
 
 
 @dataclass(frozen=True)
 class Span:
+    """A span, in the same shape whichever layout it was saved in."""
+
     trace_id: str
     span_id: str | None
     parent_id: str | None
@@ -36,7 +40,7 @@ class Span:
     start: datetime | None
     end: datetime | None
     attributes: dict[str, Any]
-    """Flat, under dotted names in lower case."""
+    """The attributes, flattened under dotted names in lower case."""
     error: str | None
     """For a span that failed: why, or "" if it does not say."""
     events: list[SpanEvent]
@@ -52,6 +56,7 @@ def spans_in(value: Json) -> Iterator[Json]:
 
 
 def parse_span(span: Json) -> Span:
+    """Parse a span in any of the known layouts."""
     context = span.get("context") or span
     attributes = _flat(span.get("attributes"))
     events = [_event(each) for each in objects(first(span, "events", "span_events"))]
