@@ -21,7 +21,7 @@ from memcli.errors import BudgetError
 from memcli.log.events import Entry
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json
-from memcli.messages.read import MESSAGE
+from memcli.messages.read import MESSAGE_TOKENS
 from memcli.messages.write import to_openai
 from memcli.steps import Outgoing
 
@@ -60,7 +60,7 @@ class PromptCache:
 
     def _size(self, message: Json) -> int:
         asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
-        return MESSAGE + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))
+        return MESSAGE_TOKENS + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))
 
 
 AS_IT_RAN = "as it ran"

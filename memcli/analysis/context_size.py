@@ -26,7 +26,7 @@ from memcli.log.events import Entry, Request
 from memcli.log.fold import Change, Removal
 from memcli.messages import write
 from memcli.messages.fields import objects
-from memcli.messages.read import MESSAGE
+from memcli.messages.read import MESSAGE_TOKENS
 from memcli.steps import MessageStep, Outgoing, Step
 from memcli.values import to_json
 
@@ -404,7 +404,7 @@ def _pieces(turn: Turn, sizer: Sizer) -> Iterator[tuple[Step, str, int]]:
         return
     calls = write.calls_in(turn)
     pieces = [(first, "thought", sizer.count(write.thoughts(calls)))]
-    pieces += ((call, "result", MESSAGE + sizer.count(write.result(call))) for call in calls)
+    pieces += ((call, "result", MESSAGE_TOKENS + sizer.count(write.result(call))) for call in calls)
     for call in calls[1:]:
         asked = write.tool_name(call), to_json(write.arguments(call))
         pieces.append((call, "call", sum(map(sizer.count, asked))))

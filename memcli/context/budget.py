@@ -10,7 +10,7 @@ from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript, Turn
 from memcli.errors import BudgetError
 from memcli.messages.content import without_media
-from memcli.messages.read import MESSAGE
+from memcli.messages.read import MESSAGE_TOKENS
 from memcli.messages.write import OPENING
 from memcli.steps import Outgoing, Step
 from memcli.text.units import plural
@@ -47,7 +47,7 @@ class Budget:
         self._marker = sizer.gap(10**6).cost
         self.limit = int(budget * self._fill) if budget else _UNLIMITED
         opens_with_user = turns and transcript.turns[0][0].kind in ("system", "task")
-        self.used = 0 if opens_with_user else MESSAGE + sizer.count(OPENING)
+        self.used = 0 if opens_with_user else MESSAGE_TOKENS + sizer.count(OPENING)
         self.used += self._marker if turns else 0
 
     @property

@@ -14,7 +14,7 @@ from memcli.log.fold import Change
 from memcli.messages import write
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, first
-from memcli.messages.read import MESSAGE
+from memcli.messages.read import MESSAGE_TOKENS
 from memcli.messages.write import STYLES, reasoning, sendable
 from memcli.steps import Exchange, Outgoing, Step, is_models_note
 from memcli.text import Count
@@ -209,4 +209,4 @@ def left_out(
 def _size(block: Json, count: Count) -> int:
     said = sum(count(text_of(block.get(key))) for key in ("thinking", "summary", "content"))
     hidden = len(as_text(first(block, "data", "encrypted_content"))) // _CIPHER_CHARACTERS
-    return MESSAGE + said + hidden
+    return MESSAGE_TOKENS + said + hidden

@@ -22,7 +22,7 @@ from memcli.log.fold import LogState
 from memcli.log.matching import hashes_of
 from memcli.messages.content import WEIGHT
 from memcli.messages.fields import Json
-from memcli.messages.read import MESSAGE, Message, MessageGroup, plain
+from memcli.messages.read import MESSAGE_TOKENS, Message, MessageGroup, plain
 from memcli.messages.rewrite import rewritten, weights, without_thinking
 from memcli.messages.write import OPENING, STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
 from memcli.steps import Outgoing, Step, is_models_note
@@ -47,7 +47,7 @@ class NumberedGroup:
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
         self.born = hashes_of(stored[0]).get("born") if stored[0] else ""
-        self.key = f"{self.numbers}{turn and turn.wording}"
+        self.key = f"{self.numbers}{turn and turn.content_key}"
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -117,7 +117,7 @@ class Prompt:
             if not (untouched if born is None else born and born == chain.hexdigest()[:16]):
                 messages = without_thinking(messages)
             for each in messages:
-                chain.update(each.digest)
+                chain.update(each.hash)
                 if untouched := untouched and each.intact and each.index in (last, last + 1):
                     last = each.index or 0
             self.messages += messages
@@ -144,7 +144,7 @@ def made_up(shown: Steps | str, dialect: str = "openai") -> list[Message]:
 def digest(piece: Part, dialect: str) -> list[Message]:
     """The call that memcli makes up, and its result, which has been counted already."""
     asked, answer = _call_and_result(piece.steps[0], dialect)
-    return [Message(asked), Message(answer, _size=MESSAGE + piece.tokens)]
+    return [Message(asked), Message(answer, _size=MESSAGE_TOKENS + piece.tokens)]
 
 
 def _call_and_result(call: Step, dialect: str) -> list[Json]:

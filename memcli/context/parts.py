@@ -13,7 +13,7 @@ from memcli.context.turns import Turn
 from memcli.messages import write
 from memcli.messages.content import MEDIA_TOKENS, WEIGHT, is_media, media_of, without_media
 from memcli.messages.fields import dig
-from memcli.messages.read import MESSAGE
+from memcli.messages.read import MESSAGE_TOKENS
 from memcli.messages.write import DIGEST_TOOL
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text import Count
@@ -117,7 +117,7 @@ class Sizer:
         self.count: Count = lru_cache(maxsize=50_000)(count)
         self._line = lru_cache(maxsize=50_000)(lambda line: count(f"{line}\n"))
         self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
-        self.wrapping = 2 * MESSAGE + self.count(write.DIGEST_TOOL) + self.count("{}")
+        self.wrapping = 2 * MESSAGE_TOKENS + self.count(write.DIGEST_TOOL) + self.count("{}")
         """The tokens of the call that carries a digest."""
         self._descriptions: dict[tuple[int, int], str] = {}
         self._wholes: dict[int, Part] = {}
@@ -207,7 +207,7 @@ class Sizer:
 
     def gap(self, omitted: int) -> Part:
         size = self.count(text := gap_marker(omitted))
-        return Part("gap", (), size, size + MESSAGE + 1, text, omitted=omitted)
+        return Part("gap", (), size, size + MESSAGE_TOKENS + 1, text, omitted=omitted)
 
     def described(self, call: Outgoing, width: int) -> str:
         """A call's description, which no update changes."""
@@ -240,19 +240,21 @@ class Sizer:
             members = list(run)
             total += sum([part.tokens for part in members])
             if is_text:
-                total += self.wrapping if any(part.steps for part in members) else MESSAGE
+                total += self.wrapping if any(part.steps for part in members) else MESSAGE_TOKENS
         return total
 
     def _size(self, turn: Turn) -> tuple[int, int]:
         calls = write.calls_in(turn)
         if not calls:
-            tokens = sum(MESSAGE + self.count(text) for _, text in write.spoken(turn[0]))
+            tokens = sum(MESSAGE_TOKENS + self.count(text) for _, text in write.spoken(turn[0]))
             return tokens, tokens + self.media(turn)
         asked = self.count(write.thoughts(calls)) + sum(
             self.count(write.tool_name(call)) + self.count(to_json(write.arguments(call)))
             for call in calls
         )
-        rest = MESSAGE + sum(MESSAGE + self.count(write.result(call)) for call in calls)
+        rest = MESSAGE_TOKENS + sum(
+            MESSAGE_TOKENS + self.count(write.result(call)) for call in calls
+        )
         plain = max(asked, self.count(write.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
         plain += sum(_QUOTE * lookalikes(call.result) for call in calls)
         return asked + rest, plain + rest + self.media(turn)

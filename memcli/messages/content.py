@@ -22,7 +22,6 @@ _PDF = "application/pdf"
 MEDIA_TOKENS = 1600
 """What an image or a file is taken to cost: about the most that providers charge for an image."""
 
-
 WEIGHT = "memcli_weight"
 """The key in a step's `extra` for the tokens of its message's images and other non-text blocks."""
 

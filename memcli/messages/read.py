@@ -38,7 +38,7 @@ from memcli.values import as_text, fingerprint, to_json
 
 Role = Literal["system", "user", "reply", "result"]
 
-MESSAGE = 4
+MESSAGE_TOKENS = 4
 """The tokens that a message costs beside its content."""
 
 _ROLES: dict[str, Role] = {
@@ -58,7 +58,6 @@ _UNCOUNTED_FIELDS = frozenset(
 )
 """The fields whose text no model reads."""
 
-
 _STYLE_ROLES = {
     "openai": ("system", "developer", "user", "assistant", "tool", "function"),
     "anthropic": ("user", "assistant", "system"),
@@ -72,7 +71,6 @@ _REQUIRED = {
     "function_call_output": ("call_id",),
     "custom_tool_call_output": ("call_id",),
 }
-
 
 Adapt = Callable[[Step, "MessageGroup"], Step]
 """A function that adds to a step what only a framework knows.
@@ -123,13 +121,13 @@ class Message:
         return [*own, *(self.body.get("thinking_blocks") or ())]
 
     @cached_property
-    def digest(self) -> bytes:
+    def hash(self) -> bytes:
         return hash_of(self.body).encode()
 
     def size(self, count: Count) -> int:
         """Its tokens. They are counted once, so always pass the same `count`."""
         if self._size is None:
-            self._size = MESSAGE * max(len(self.results), 1) + size_of(self.body, count)
+            self._size = MESSAGE_TOKENS * max(len(self.results), 1) + size_of(self.body, count)
         return self._size
 
     def changed(self, body: Json) -> Message:
@@ -155,15 +153,15 @@ class MessageGroup:
         steps = self._call_steps() if self.calls else [self._spoken_step()]
         self.steps = [adapt(step, self) for step in steps] if adapt else steps
         self.identities = [identity(step) for step in self.steps]
-        self.answers = [each and hash_of(_output(each)) for each in self.results] or [None]
+        self.result_hashes = [each and hash_of(_output(each)) for each in self.results] or [None]
         """A hash of each step's result, or None where it has none."""
-        self.wording = str(self.answers)
+        self.content_key = str(self.result_hashes)
         """A key that tells this group from another whose steps have the same identities."""
         if masked:
-            self.wording += str(self.identities)
+            self.content_key += str(self.identities)
             self.identities = [identity(masked_whole(step)) for step in self.steps]
             outputs = (each and hash_of(redact_json(_output(each))) for each in self.results)
-            self.answers = list(outputs) or [None]
+            self.result_hashes = list(outputs) or [None]
         self.is_signed = any(message.thinking for message in messages)
 
     def _spoken_step(self) -> Step:

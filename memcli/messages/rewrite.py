@@ -18,7 +18,6 @@ _Changes = dict[int, Json | None]
 _KEPT_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 
-
 _MAX_CACHE_MARKS = 4
 
 

@@ -33,7 +33,6 @@ _TOOL_RAISED = "An error occurred while running the tool."
 
 _DELEGATING_TOOLS = frozenset({"Task", "Agent", "task"})
 
-
 _STATUSES: dict[str, State] = {
     **dict.fromkeys(("success", "succeeded", "successful", "ok", "done"), "completed"),
     **dict.fromkeys(("error", "errored", "failure", "fail", "timeout", "timed_out"), "failed"),

@@ -117,7 +117,7 @@ class Conversation:
             if self._backlog.is_empty:  # Another process may have made a cut.
                 cut = self._backlog.read(self._stored_cut, cut)
             beside = self._count(schemas) + sum(t.messages[0].size(self._count) for t in apart)
-            seed = _digest(schemas) + "".join(t.messages[0].digest.decode() for t in apart)
+            seed = _digest(schemas) + "".join(t.messages[0].hash.decode() for t in apart)
             limit = budget and ours.allowance.within(budget - reserve, self._session.counter.exact)
             room = None if limit is None else limit - beside
             self._fitter.keep_to(cut)

@@ -252,7 +252,7 @@ def _store(
         db.in_batches(erase.go_on)
     home = None if source else _home(db, path, stamp, trace, options)
     moved = home.source if home else None
-    masks = is_wanted(db, path, trace.digest, asked=options.redact, home=moved)
+    masks = is_wanted(db, path, trace.hash, asked=options.redact, home=moved)
     trace, other_forms = with_twins(db, trace, masks=masks)
     if home and masks:
         mask_stored(db, home.source)
@@ -260,7 +260,7 @@ def _store(
         return _as_copy(db, home.source, trace, path, stamp)
     if moved:
         source = files.save_source(db, replace(moved, path=path or moved.path, stamp=None))
-    same_file = [] if options.restore else files.sources(db, path=path, digest=trace.digest)
+    same_file = [] if options.restore else files.sources(db, path=path, digest=trace.hash)
     # Under whatever name, a file that something was erased from is still that file.
     source = source or next((each for each in same_file if files.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
@@ -273,7 +273,7 @@ def _store(
     is_whole = _store_runs(db, source, trace, other_forms, result, shown, restore=options.restore)
     _explain_replacements(db, source, trace, before, result)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
-    done = replace(source, digest=trace.digest, skipped=skipped_lines)
+    done = replace(source, digest=trace.hash, skipped=skipped_lines)
     if path == source.path and not options.growing:
         done.stamp = stamp
     left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark and is_whole else None
@@ -292,7 +292,7 @@ def _home(
     home = None
     if path and (copied := files.copy_of(db, path, stamp)):
         # An old copy stays one when the newer file has gone, unless they were the same.
-        takes_over = copied.digest == trace.digest and not Path(copied.path).exists()
+        takes_over = copied.digest == trace.hash and not Path(copied.path).exists()
         home = moved_files.Home(copied, is_copy=not takes_over)
     elif trace_id:
         runs_for = partial(as_stored, db, trace=trace)
@@ -385,7 +385,7 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
     with db.writing:
         if raced := _choose(files.sources(db, path=path), name):
             return raced
-        for twin in files.sources(db, digest=trace.digest):
+        for twin in files.sources(db, digest=trace.hash):
             same_name = not path or not twin.path or _stem(Path(twin.path)) == stem
             if twin.name == name or (name is None and same_name):
                 moved = path and not (twin.path and Path(twin.path).exists())
@@ -398,7 +398,7 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
                 f"Session {name!r} exists already, and is not from this file."
                 " Name another with --session, or leave that out."
             )
-        return files.save_source(db, ImportedFile(0, path or "", name, digest=trace.digest))
+        return files.save_source(db, ImportedFile(0, path or "", name, digest=trace.hash))
 
 
 def _store_runs(
@@ -482,7 +482,7 @@ def _note_outcome(result: Imported, run: Run, stored: imports.Stored, shown: str
 def _unplaced_runs(db: Database, source: ImportedFile, trace: Trace) -> set[str]:
     """If the same file now falls into other runs, any of the new ones may hold what was erased."""
     keys = {run.key for run in trace.runs}
-    if source.digest != trace.digest or files.erased_runs(db, source) <= keys:
+    if source.digest != trace.hash or files.erased_runs(db, source) <= keys:
         return set()
     return keys - {session.run for session in files.sessions_of(db, source)}
 
@@ -493,7 +493,7 @@ def _explain_replacements(
     """An older memcli's session may no longer match because of the reader, and not the file."""
     keys, replaced = {run.key for run in trace.runs}, dict(result.superseded)
     for old in before:
-        is_rewritten = source.digest != trace.digest and old.format == trace.format
+        is_rewritten = source.digest != trace.hash and old.format == trace.format
         if old.readers >= sessions.READERS or is_rewritten:
             continue
         if old.run not in keys and result.runs:

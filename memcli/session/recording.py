@@ -162,7 +162,7 @@ class Recording:
         for slot, known in zip(self._slots, found, strict=True):
             if known and known.number in self._gone:
                 stored = ours.state.steps[known.number]
-                if hashes_of(stored).get("answer") not in (None, slot.turn.answers[slot.at]):
+                if hashes_of(stored).get("answer") not in (None, slot.turn.result_hashes[slot.at]):
                     continue  # Its result has changed.
                 slot.stored = stored
                 self._gone.remove(known.number)
@@ -226,7 +226,7 @@ class Recording:
         return passages
 
     def _answer(self, stored: Step, slot: _Slot) -> None:
-        answer = slot.turn.answers[slot.at]
+        answer = slot.turn.result_hashes[slot.at]
         if not answer or "answer" in hashes_of(stored):
             return
         before, now = cast(Outgoing, stored), cast(Outgoing, slot.turn.steps[slot.at])
@@ -260,7 +260,7 @@ def recordable(
     """A turn's step, with what it takes to know it again."""
     step = turn.steps[at]
     signed = born if turn.is_signed and not at else None
-    prints = {k: v for k, v in {"answer": turn.answers[at], "born": signed}.items() if v}
+    prints = {k: v for k, v in {"answer": turn.result_hashes[at], "born": signed}.items() if v}
     step = step.unchecked_copy(extra=step.extras | {FIT: {"after": after} | prints})
     if len(turn.calls) > 1:
         return step.unchecked_copy(batch=batch or f"b{session.info().steps + 1}")

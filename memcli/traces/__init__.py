@@ -135,8 +135,8 @@ def read_trace(
     notices = [*([f"{path}: {warning}"] if warning else []), *reading.notices()]
     left = None
     if content.is_plain:
-        left = completed_bookmark(reading, chosen.name, content.size, content.digest)
-    return Trace(chosen.name, runs, reading.skipped, reading.unknown, notices, content.digest, left)
+        left = completed_bookmark(reading, chosen.name, content.size, content.hash)
+    return Trace(chosen.name, runs, reading.skipped, reading.unknown, notices, content.hash, left)
 
 
 def read_records(source: Path | BinaryIO, reading: Reading) -> Iterator[Record]:

@@ -87,7 +87,7 @@ class Trace:
     skipped: list[Skipped]
     unknown: Counter[str]
     notices: list[str]
-    digest: str
+    hash: str
     """A hash of the content, by which the same file is known under another path."""
     bookmark: Bookmark | None = None
 

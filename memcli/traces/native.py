@@ -12,6 +12,7 @@ from memcli.log.events import MARK_NAMES, Entry, Mark, Request, Update
 from memcli.log.fold import LogState
 from memcli.log.runs import Run
 from memcli.log.window import Limits
+from memcli.messages.fields import Json
 from memcli.messages.usage import request_of
 from memcli.steps import (
     STEP_TYPES,
@@ -33,14 +34,11 @@ from memcli.values import as_state, as_text, iso
 
 VERSION = 2
 
-JsonLine = dict[str, Any]
-
 _DIRECTIONS = {"in": "task", "incoming": "task", "out": "delegation", "outgoing": "delegation"}
 _TYPES = {*STEP_TYPES.keys() - {"delegation"}, "session", "update", "mark", "request"}
 ABOUT_A_RUN = ("title", "project", "branch", "model", "task_id")
 """The text fields of a session line, which a `Run` has under the same names."""
 _FOREIGN_KEYS = {"role", "uuid", "sessionid", "payload", "data", "subtype", "session_id"}
-
 
 _KEYS = {
     "id": "ref",
@@ -67,7 +65,7 @@ def parse_line(value: Any, earlier: StepIndex, unparsed: Unparsed) -> Entry | No
     """The entry that a line stands for; None for one that is about the session as a whole."""
     line = _normalised(value)
     kind = line["type"]
-    common: JsonLine = {"timestamp": parse_time(line.get("time", line.get("timestamp")))}
+    common: Json = {"timestamp": parse_time(line.get("time", line.get("timestamp")))}
     if kind == "session" or (kind == "mark" and _word(line, "mark") == "pruned"):
         return None
     if kind == "mark":
@@ -98,7 +96,7 @@ def parse_line(value: Any, earlier: StepIndex, unparsed: Unparsed) -> Entry | No
     raise TraceError(f"{kind[:40]!r} is not a type of line")
 
 
-def _normalised(value: Any) -> JsonLine:
+def _normalised(value: Any) -> Json:
     if not isinstance(value, dict):
         raise TraceError("a line must be a JSON object")
     line = {key.strip().lower(): item for key, item in value.items()}
@@ -108,11 +106,11 @@ def _normalised(value: Any) -> JsonLine:
     return line
 
 
-def _word(line: JsonLine, key: str) -> str:
+def _word(line: Json, key: str) -> str:
     return as_text(line.get(key)).strip().lower()
 
 
-def _text(line: JsonLine, key: str) -> str | None:
+def _text(line: Json, key: str) -> str | None:
     return None if line.get(key) is None else as_text(line[key])
 
 
@@ -121,27 +119,27 @@ def _id(value: object) -> str | None:
     return as_text(int(value) if type(value) is float and value.is_integer() else value) or None
 
 
-def _required(line: JsonLine, key: str) -> str:
+def _required(line: Json, key: str) -> str:
     if line.get(key) is None:
         raise TraceError(f'a {line["type"]} line needs "{key}"')
     return as_text(line[key])
 
 
-def _flag(line: JsonLine, key: str) -> bool:
+def _flag(line: Json, key: str) -> bool:
     word = _word(line, key)
     if word not in ("true", "yes", "1", "false", "no", "0", ""):
         raise TraceError(f'"{key}" must be true or false, not {word[:40]!r}')
     return word in ("true", "yes", "1")
 
 
-def _whole_number(line: JsonLine, key: str) -> int | None:
+def _whole_number(line: Json, key: str) -> int | None:
     text = (_id(line.get(key)) or "").strip()
     if text and not re.fullmatch(r"-?[0-9]{1,18}", text):
         raise TraceError(f'"{key}" must be a whole number, not {text[:40]!r}')
     return int(text) if text else None
 
 
-def _outgoing_fields(line: JsonLine) -> JsonLine:
+def _outgoing_fields(line: Json) -> Json:
     ref = _word(line, "ref").upper()
     if ref and not re.fullmatch(r"TR-[0-9]{1,9}", ref):
         raise TraceError(f'"ref" must look like TR-7, not {ref[:40]!r}')
@@ -149,7 +147,7 @@ def _outgoing_fields(line: JsonLine) -> JsonLine:
     return {"id": ref or None, "thought": line.get("thought"), **ids}
 
 
-def _call(line: JsonLine, common: JsonLine) -> ActionStep:
+def _call(line: Json, common: Json) -> ActionStep:
     return ActionStep(
         _required(line, "tool"),
         line.get("args", {}),
@@ -163,7 +161,7 @@ def _call(line: JsonLine, common: JsonLine) -> ActionStep:
     )
 
 
-def _task(line: JsonLine, earlier: StepIndex, common: JsonLine) -> Entry:
+def _task(line: Json, earlier: StepIndex, common: Json) -> Entry:
     direction, task_id, peer = _word(line, "direction"), _id(line.get("id")), _text(line, "peer")
     if direction and direction not in _DIRECTIONS:
         raise TraceError(f'"direction" must be "in" or "out", not {direction[:40]!r}')
@@ -185,7 +183,7 @@ def _task(line: JsonLine, earlier: StepIndex, common: JsonLine) -> Entry:
     return TaskStep(_required(line, "content"), peer, task_id, **common)
 
 
-def _update(line: JsonLine, step: Step, common: JsonLine) -> Update:
+def _update(line: Json, step: Step, common: Json) -> Update:
     if not isinstance(step, Task):
         raise TraceError(f"{step.handle} is not a task, so it cannot be updated")
     state = as_state(line["state"]) if line.get("state") else None
@@ -193,7 +191,7 @@ def _update(line: JsonLine, step: Step, common: JsonLine) -> Update:
     return Update(step.step_number, state, *results, _id(line.get("task_id")), **common)
 
 
-def _mark(line: JsonLine, earlier: StepIndex, **common: Any) -> Mark:
+def _mark(line: Json, earlier: StepIndex, **common: Any) -> Mark:
     name = _word(line, "mark")
     if name not in MARK_NAMES:
         raise TraceError(f'"mark" must be one of {", ".join(MARK_NAMES)}, not {name[:40]!r}')
@@ -201,7 +199,7 @@ def _mark(line: JsonLine, earlier: StepIndex, **common: Any) -> Mark:
     return Mark(name, targets, _text(line, "text"), **common)
 
 
-def _targets(line: JsonLine, earlier: StepIndex) -> tuple[int, ...]:
+def _targets(line: Json, earlier: StepIndex) -> tuple[int, ...]:
     ids = line["ids"] if isinstance(line.get("ids"), list) else [line.get("id")]
     return tuple(_target(each, earlier).step_number for each in ids)
 
@@ -255,7 +253,7 @@ class _Builder:
             self._tasks[step.task_id] = [*others, step]
         self.run.entries.append(entry)
 
-    def _about_session(self, line: JsonLine) -> None:
+    def _about_session(self, line: Json) -> None:
         run = self.run
         if line["type"] == "mark":
             if (reason := _word(line, "reason")) not in ("size", "age", "cleared"):
@@ -266,7 +264,7 @@ class _Builder:
         run.name, run.parent_name = _text(line, "name"), _text(line, "parent")
         vars(run).update({name: _text(line, name) for name in ABOUT_A_RUN})
         run.partial = line.get("partial") is True
-        given: JsonLine = {}
+        given: Json = {}
         if "max_size" in line:
             given["max_size"] = _whole_number(line, "max_size")
         if "max_age" in line:
@@ -311,9 +309,9 @@ def _detect(records: Sequence[Record]) -> bool:
 FORMAT = Format("memcli", _detect, _read)
 
 
-def step_line(step: Step) -> JsonLine:
+def step_line(step: Step) -> Json:
     """A step as a line of the format."""
-    line: JsonLine = {"type": step.kind, "time": iso(step.timestamp)}
+    line: Json = {"type": step.kind, "time": iso(step.timestamp)}
     if isinstance(step, TaskStep | DelegationStep):
         line |= {"type": "task", "direction": "in" if isinstance(step, TaskStep) else "out"}
     for name, value in step.__dict__.items():
@@ -324,7 +322,7 @@ def step_line(step: Step) -> JsonLine:
     return _present({key: line.get(key) for key in _ORDER} | line)
 
 
-def run_lines(run: Run) -> Iterator[JsonLine]:
+def run_lines(run: Run) -> Iterator[Json]:
     """The lines of a run whose steps have their numbers and ids, as a stored one's have."""
     limits = run.limits or Limits()
     about = {name: getattr(run, name) for name in ("name", *ABOUT_A_RUN)}
@@ -355,7 +353,7 @@ def run_lines(run: Run) -> Iterator[JsonLine]:
         yield {"type": "mark", "mark": "pruned", "reason": reason, "ids": ids}
 
 
-def _update_line(update: Update, handle: str) -> JsonLine:
+def _update_line(update: Update, handle: str) -> Json:
     return _present(
         {
             "type": "update",
@@ -370,11 +368,11 @@ def _update_line(update: Update, handle: str) -> JsonLine:
     )
 
 
-def _mark_line(mark: Mark, handles: list[str]) -> JsonLine:
-    targets: JsonLine = {"id": handles[0]} if len(handles) == 1 else {"ids": handles}
+def _mark_line(mark: Mark, handles: list[str]) -> Json:
+    targets: Json = {"id": handles[0]} if len(handles) == 1 else {"ids": handles}
     line = {"type": "mark", "mark": mark.name, **({} if mark.name == "reset" else targets)}
     return _present(line | {"text": mark.text, "time": iso(mark.timestamp)})
 
 
-def _present(line: dict[str, Any]) -> JsonLine:
+def _present(line: Json) -> Json:
     return {key: value for key, value in line.items() if value is not None and value is not False}

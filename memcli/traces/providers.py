@@ -59,7 +59,6 @@ _IGNORED_PARTS = ("thought", "thought_signature", "tool_call", "tool_response")
 """A part may hold only a signature, or a search that the provider ran on its own side."""
 _CLI_OPENING = "This is the Gemini CLI. We are setting up the context"
 
-
 _UNREADABLE = {"input_tokens": -1}
 # A shorter id, such as "msg_1", may well be that of another session's request too.
 _UNIQUE_LENGTH = 20

@@ -61,11 +61,11 @@ class Source:
 
     @property
     def size(self) -> int:
-        """How many bytes `digest` is of."""
+        """How many bytes `hash` is of."""
         return self._unpacked
 
     @property
-    def digest(self) -> str:
+    def hash(self) -> str:
         """The SHA-256 of the unpacked bytes read so far. Databases know a file again by it."""
         return self._hash.hexdigest()
 

@@ -40,7 +40,7 @@ def send(model, context, style):
         output = model.openai().responses.create(model="m", input=messages).to_dict()["output"]
         for item in output:
             if item["type"] == "reasoning":
-                run.carry("reasoning", item)
+                run.keep_block("reasoning", item)
             elif item["type"] == "function_call":
                 run.call(item["name"], item["arguments"], item["call_id"])
     elif style == "anthropic":

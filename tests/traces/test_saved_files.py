@@ -183,7 +183,7 @@ def test_packing_is_told_from_the_content_and_leaves_the_digest_alone(tmp_path, 
     data = f"{message('a')}\r\n".encode("utf-16")
     (tmp_path / name).write_bytes(pack(data))
     trace = read_trace(tmp_path / name)
-    assert (trace.runs, trace.digest) == (read(data).runs, hashlib.sha256(data).hexdigest())
+    assert (trace.runs, trace.hash) == (read(data).runs, hashlib.sha256(data).hexdigest())
 
 
 @pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)

@@ -26,7 +26,7 @@ from memcli.text.units import parse_count
 
 if TYPE_CHECKING:
     from memcli.analysis.transcript import TranscriptEntry
-    from memcli.traces.native import JsonLine
+    from memcli.messages.fields import Json
 
 First = Annotated[int, typer.Option("--from", min=1, max=10**9, metavar="N", help="From step N.")]
 Last = Annotated[int | None, typer.Option("--to", min=1, max=10**9, metavar="N", help="To step N.")]
@@ -163,7 +163,7 @@ def _own(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
     return (json.dumps(each) + "\n" for each in ([list(lines)] if as_array else lines))
 
 
-def _first_secret(lines: Iterable[JsonLine], title: str | None) -> str | None:
+def _first_secret(lines: Iterable[Json], title: str | None) -> str | None:
     """Say where masking would change an export, if anywhere. `title` is the masked one."""
     about, *rest = lines
     for line in rest:

@@ -29,7 +29,7 @@ from memcli.integrations.smolagents.messages import (
 )
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import Memory, session_of
-from memcli.messages.read import MESSAGE, ModelReply
+from memcli.messages.read import MESSAGE_TOKENS, ModelReply
 from memcli.session.fit import Conversation
 from memcli.session.scopes import ConversationScope
 from memcli.steps import (
@@ -283,7 +283,7 @@ class Budgeter(AgentRecorder):
             "remaining_steps": agent.max_steps - agent.step_number,
         }
         texts = (populate_template(agent.prompt_templates[group][n], variables) for n in names)
-        needed = sum(MESSAGE + count(text) for text in texts)
+        needed = sum(MESSAGE_TOKENS + count(text) for text in texts)
         return max(needed - count(agent.memory.system_prompt.system_prompt), 0)
 
     def _keep_results(self, stream: Callable[..., Any], step: Any) -> Iterator[Any]:

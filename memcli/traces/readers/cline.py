@@ -26,11 +26,12 @@ from memcli.traces.providers import (
 )
 from memcli.values import as_text
 
+# Sessions
 _FOLDER = re.compile(r"^\d\. Working Directory: (.+)", re.MULTILINE)
 _TYPED = re.compile(r"\s*<(user_input|user_command)\b[^>]*>(.*)</\1>\s*", re.DOTALL)
 _EXITED = re.compile(r"Command exited with code (-?\d{1,10})")
 
-
+# Older tasks
 _TOOL = re.compile(
     r"<(execute_command|read_file|write_to_file|replace_in_file|apply_(?:diff|patch)|search_files"
     r"|list_files|list_code_definition_names|browser_action|use_mcp_tool|access_mcp_resource"

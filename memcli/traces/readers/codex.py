@@ -29,12 +29,10 @@ from memcli.values import as_text, fingerprint
 _ENVELOPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
 _BOOKKEEPING = frozenset({"inter_agent_communication_metadata", "world_state"})
 
-
 _PAUSE = timedelta(seconds=0.5)
 """The gap that ends inherited records. They are written in one go, and a reply takes longer."""
 _SORTS_BY_TIME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 """The start of a version 7 UUID."""
-
 
 _COUNT_NAMES = {
     "input_tokens": "input_tokens",

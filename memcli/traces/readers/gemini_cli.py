@@ -21,7 +21,6 @@ from memcli.values import as_text
 _SNAPSHOT = re.compile(r"\s*<(scratchpad|state_snapshot)>.*</state_snapshot>\s*", re.DOTALL)
 _ACKNOWLEDGEMENT = "Got it. Thanks for the additional context!"
 
-
 _EXIT_CODE = re.compile(r"^Exit Code: (\S+)$", re.MULTILINE)
 _FOR_THE_SCREEN = frozenset({"info", "warning", "error"})
 _WORKSPACE = re.compile(r"(?:Workspace Directories:\*\*\s+- |working in the directory: )(.+)")

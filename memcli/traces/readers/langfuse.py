@@ -38,7 +38,6 @@ _SYSTEM = ("system", "instructions", "system_instruction")
 _GENAI_PARTS = ("text", "tool_call", "tool_call_response", "reasoning", "thinking")
 _ROLES = {SystemPromptStep: "system", TaskStep: "user", MessageStep: "assistant"}
 
-
 _TOOL_PREFIX = re.compile(r"\A(?:running tool:|execute_tool|function:|tool[_ ]call:|tool:) *", re.I)
 
 

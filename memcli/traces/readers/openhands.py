@@ -24,7 +24,6 @@ _COUNTS = {
 _SUMMARY = "the summary"
 """Stands for the id of the condensation whose summary the model has."""
 
-
 # Before function calling, these were calls without `tool_call_metadata`.
 _TOOL_ACTIONS = frozenset(
     {"browse", "browse_interactive", "delegate", "edit", "read", "run", "run_ipython", "write"}

@@ -19,7 +19,6 @@ from memcli.traces.builder import RunBuilder
 
 _DIGIT = re.compile(r"\d")
 
-
 _RECENT_LINES = 1000
 """How many lines a bookmark knows the place of: more than a compaction keeps."""
 
@@ -228,7 +227,7 @@ class _ReplyLines:
         return (self.id or "")[-24:], self.request_id and self.request_id[-24:]
 
     def key(self) -> str | None:
-        """Its request's key. The message's id comes first, as `/btw` copies get a new request id."""
+        """Its request's key, by the message's id if it can: `/btw` copies get a new request id."""
         for id in (self.id, self.request_id):
             if id and _is_unique(id):
                 return f"{id[-24:]}:{self.prompt_size}"

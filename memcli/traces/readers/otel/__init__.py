@@ -31,7 +31,6 @@ from memcli.traces.readers.otel.spans import Span, parse_span, spans_in
 
 _USERS = ("user", "human")
 
-
 _NO_TIME = datetime.min.replace(tzinfo=UTC)
 _DEEPEST = 100
 """Ends the search for a span's ancestors where they form a circle."""

@@ -30,11 +30,9 @@ from memcli.values import as_arguments, as_text
 _MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _CONVERSE_KEYS = {"text", "toolUse", "toolResult", "reasoningContent", "image", "document", "json"}
 
-
 _PROMPT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d+)\.(?:message\.)?(.*)")
 _REPLY = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\.(\d+)\.(?:message\.)?(.*)")
 _CALL_FIELD = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)")
-
 
 _COUNTS = {
     "input_tokens": (
@@ -62,7 +60,6 @@ _COUNTS = {
 }
 _MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
 _COST_PARTS = ("gen_ai.usage.input_cost", "gen_ai.usage.output_cost")
-
 
 # Each convention, and each producer that came before it, has its own names.
 _NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolcall.name")
