@@ -153,7 +153,7 @@ class Memory:
 
         `policy` is a name, one from `memcli.policies`, or a function from steps to steps.
         """
-        from memcli.context.builder import check_budget
+        from memcli.context.compaction import check_budget
         from memcli.context.policies import resolve
 
         check_budget(budget)
@@ -176,7 +176,7 @@ class Memory:
         The style is `openai`, `anthropic` or `responses`. A `system` prompt that is sent apart,
         `tools` and `reserve` count towards the budget. `cache` adds Anthropic's cache marks.
         """
-        from memcli.context.builder import check_budget
+        from memcli.context.compaction import check_budget
         from memcli.context.policies import resolve
         from memcli.messages.read import check_style
         from memcli.messages.rewrite import with_cache_marks

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from memcli.analysis.context_size import AsRun
 from memcli.analysis.forgetting import CallNeeds, ModelCall, Retention, Timeline, lacking
 from memcli.analysis.session import CachedCounter, SessionAnalysis
-from memcli.context.builder import CountsTokens, Policy, Replay
+from memcli.context.builder import CountsTokens, Replay
+from memcli.context.compaction import Policy
 from memcli.context.parts import Part, Sizer
 from memcli.context.policies import adaptive, mask, recorded, trim, window
 from memcli.errors import BudgetError

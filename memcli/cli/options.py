@@ -21,7 +21,7 @@ from memcli.text.units import parse_count, parse_duration, plural
 from memcli.values import as_utc
 
 if TYPE_CHECKING:
-    from memcli.context import builder
+    from memcli.context.compaction import Policy
 
 Suggestion = tuple[str, str]
 """A word, and a preview of what it stands for."""
@@ -161,7 +161,7 @@ def given_time(option: str, text: str | None) -> datetime | timedelta | None:
         raise typer.BadParameter(advice, param_hint=option) from None
 
 
-def given_policy(name: str | None) -> builder.Policy:
+def given_policy(name: str | None) -> Policy:
     """The policy of this name. A user's module may lie in the working folder."""
     from memcli.context.policies import resolve
 

@@ -8,7 +8,7 @@ from itertools import chain, product
 
 from memcli.analysis.compare import AS_IT_RAN, Comparison, Score, combined
 from memcli.cli.output import progress
-from memcli.context.builder import Policy
+from memcli.context.compaction import Policy
 from memcli.context.policies import FACTORIES, resolve
 from memcli.system.cores import cores, spread
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript, Turn
@@ -13,7 +14,6 @@ from memcli.messages.content import without_media
 from memcli.messages.read import MESSAGE_TOKENS
 from memcli.messages.write import OPENING
 from memcli.steps import Outgoing, Step
-from memcli.text.units import plural
 
 ESTIMATED_FILL = 0.8
 """How much of a budget is used when counts are estimates, which can run a sixth too low."""
@@ -28,24 +28,31 @@ _DELEGATION_WRAPPING = 8
 _UNLIMITED = 10**15
 
 
+class KeptTasks(NamedTuple):
+    """The turns of the user's newest messages, which come before all but pins."""
+
+    whole: tuple[int, ...] = ()
+    long: tuple[int, ...] = ()
+    """Those that cannot fit whole, and get most of the room."""
+
+
 class Budget:
-    """The parts chosen so far, by turn, and the room that is left.
+    """A number of tokens being spent: the parts chosen so far, by turn, and the room that is left.
 
     Room is charged for gap markers too, so whatever `take` accepts does fit.
     """
 
     def __init__(
-        self, transcript: Transcript, sizer: Sizer, budget: int | None, exact: bool, turns: int
+        self, transcript: Transcript, sizer: Sizer, tokens: int | None, turns: int
     ) -> None:
-        """A frame over the first `turns` turns."""
-        self.transcript, self.sizer, self.budget, self.length = transcript, sizer, budget, turns
+        """It is for the first `turns` turns."""
+        self.transcript, self.sizer, self.tokens, self.length = transcript, sizer, tokens, turns
         self.parts: dict[int, Part] = {}
         self.summaries = transcript.state.summaries
         self._interjected: dict[int, list[Part]] = {}
         self._digest: dict[int, list[Part]] = {}
-        self._fill = 1.0 if exact else ESTIMATED_FILL
-        self._marker = sizer.gap(10**6).cost
-        self.limit = int(budget * self._fill) if budget else _UNLIMITED
+        self._marker = sizer.longest_gap
+        self.limit = tokens or _UNLIMITED
         opens_with_user = turns and transcript.turns[0][0].kind in ("system", "task")
         self.used = 0 if opens_with_user else MESSAGE_TOKENS + sizer.count(OPENING)
         self.used += self._marker if turns else 0
@@ -56,7 +63,7 @@ class Budget:
 
     @property
     def room_without_gaps(self) -> int:
-        """The room of an empty frame, if every turn were to be taken."""
+        """The room of an empty budget, if every turn were to be taken."""
         return self.room + (self._marker if self.length else 0)
 
     @property
@@ -137,15 +144,17 @@ class Budget:
         state = self.transcript.state
         return number in state.compressed and number not in state.pinned
 
-    def keep_required(self) -> None:
-        """The system prompt, pins and what was expanded; under a budget, the tasks as well."""
+    def keep_required(self, tasks: KeptTasks) -> None:
+        """Put in the system prompt, pins and what was expanded; under a limit, the tasks too."""
         self._keep_system_prompts()
         pinned = frozenset(self.transcript.state.pinned)
         turns = set(self.transcript.turns_of(pinned))
         pins = {index: self.marked(index) for index in sorted(turns) if index < self.length}
         for index, part in pins.items():
             self.put(index, self._least(part, pinned), "it is pinned")
-        if self.budget:
+        if self.tokens:
+            for index in set(tasks.whole) - self.parts.keys():
+                self.put(index, self.marked(index), "it is the latest task")
             self._keep_tasks()
             self._refuse_if_overfull()
         # The rest of a pin's batch grows only into spare room, so the budget that an error
@@ -153,7 +162,7 @@ class Budget:
         for index, part in pins.items():
             limit = self.parts[index].cost + min(self.limit // _LONG_TASK_SHARE, self.room // 3)
             self.take_within(index, part, limit, "it is pinned", pinned)
-        self._keep_expanded()
+        self._keep_expanded(tasks.long)
 
     def _keep_system_prompts(self) -> None:
         for index in self.transcript.systems.values():
@@ -161,11 +170,12 @@ class Budget:
                 part = self.sizer.whole(self.transcript.turns[index])
                 self.put(index, part, "it is the system prompt")
 
-    def _keep_expanded(self) -> None:
+    def _keep_expanded(self, long_tasks: tuple[int, ...]) -> None:
         """The last to be marked first: whole if it fits, else in half of the room that is left."""
-        transcript, why = self.transcript, "it was expanded"
+        transcript = self.transcript
         expanded = frozenset(transcript.state.expanded)
-        for index in transcript.turns_of(reversed(transcript.state.expanded)):
+        for index in (*long_tasks, *transcript.turns_of(reversed(transcript.state.expanded))):
+            why = "it is the latest task" if index in long_tasks else "it was expanded"
             # A task may be there already, but cut.
             if index < self.length and (index not in self.parts or index in transcript.tasks):
                 part = self.marked(index)
@@ -201,16 +211,7 @@ class Budget:
 
     def _refuse_if_overfull(self) -> None:
         if self.room < 0:
-            needed = self.budget_for(self.used + 4 * self._marker)
-            raise BudgetError(
-                "The system prompt, pins and tasks do not fit a budget of"
-                f" {plural(self.budget or 0, 'token')}."
-                f" They need {needed:,}. Raise the budget, or unpin something.",
-                needed,
-            )
-
-    def budget_for(self, tokens: int) -> int:
-        return math.ceil(tokens / self._fill) + 1
+            raise BudgetError("", self.used + 4 * self._marker)
 
     def keep_recent(self, newest_share: float) -> None:
         """The last three results whole, as far as they lie in the newest quarter of the budget.
@@ -242,7 +243,7 @@ class Budget:
             self.take(index, brief, "it is the newest step, but there is no room for more")
 
     def _recent_results(self) -> Iterator[int]:
-        room, found = (self.budget or 0) // 4, 0
+        room, found = (self.tokens or 0) // 4, 0
         for index in reversed(range(self.length)):
             turn = self.transcript.turns[index]
             for step in reversed(turn):
@@ -279,7 +280,12 @@ class Budget:
         return ordered
 
 
-def grouped(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Part]:
+def budget_for(tokens: int, exact: bool) -> int:
+    """Return a budget that has room for so many tokens."""
+    return math.ceil(tokens / (1 if exact else ESTIMATED_FILL)) + 1
+
+
+def merge_compressed(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Part]:
     """The parts, with those that the user compressed together standing as one entry."""
     if not transcript.state.compressed:
         return parts

@@ -93,8 +93,10 @@ class Context:
     """Whether tokens were estimated, for want of a vocabulary."""
     _call_ids: Mapping[int, str] = field(compare=False, repr=False)
     _why_dropped: Callable[[int], str] = field(compare=False, repr=False)
-    _without_reasoning: Callable[[str], set[int]] = field(compare=False, repr=False)
-    """The numbers of the steps whose reasoning cannot be sent in a style."""
+    _without_reasoning: Callable[[Sequence[Part], str], set[int]] = field(compare=False, repr=False)
+    """Returns the numbers of the steps whose reasoning cannot be sent in a style."""
+    _in_any_style: Callable[[], Sequence[Part]] = field(compare=False, repr=False)
+    """Returns the same parts, unless the whole history fits the budget only as chat messages."""
 
     @property
     def system(self) -> str:
@@ -110,8 +112,9 @@ class Context:
         """
         if style not in STYLES:
             raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(STYLES)}.")
-        parts = [part for part in self.parts if system or not _is_system(part)]
-        numbers = self._without_reasoning(style)
+        shown = self.parts if style in ("openai", "anthropic") else self._in_any_style()
+        parts = [part for part in shown if system or not _is_system(part)]
+        numbers = self._without_reasoning(shown, style)
         turns = (p if isinstance(p, str) else _shown(p.steps, numbers) for p in pieces(parts))
         return list(map(sendable, STYLES[style](turns, self._call_ids)))
 
@@ -145,16 +148,16 @@ _CIPHER_CHARACTERS = 4
 """How many characters of encrypted reasoning are taken for a token."""
 
 
-class Prefixes:
+class StaleThinking:
     """Follows a log, to know whose thinking was signed under messages that have since changed."""
 
     def __init__(self) -> None:
-        self.outdated: frozenset[int] = frozenset()
+        self.steps: frozenset[int] = frozenset()
         self._thinkers: list[int] = []
         self._last = 0
         self._has_hole = False
 
-    def notice(self, entry: Entry, change: Change) -> None:
+    def feed(self, entry: Entry, change: Change) -> None:
         step = change.step
         if step and change.is_new:
             self._add(step)
@@ -182,11 +185,11 @@ class Prefixes:
     def _changed(self, number: int) -> None:
         start = bisect_right(self._thinkers, number)
         if self._thinkers[start:]:
-            self.outdated = self.outdated.union(self._thinkers[start:])
+            self.steps = self.steps.union(self._thinkers[start:])
             del self._thinkers[start:]
 
 
-def left_out(
+def reasoning_left_out(
     parts: Sequence[Part], style: str, outdated: frozenset[int], room: int, count: Count
 ) -> set[int]:
     """The numbers of the steps that are sent without their reasoning, for the rest to fit `room`.

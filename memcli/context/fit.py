@@ -8,13 +8,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate, chain, groupby, takewhile
 from typing import NamedTuple
 
 from memcli.context.budget import ESTIMATED_FILL
-from memcli.context.parts import Part, gap_marker, pieces
-from memcli.context.planning import Strategy
-from memcli.context.shortening import Shortener, Terms
+from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy
+from memcli.context.parts import Part, Sizer, gap_marker, pieces
 from memcli.context.turns import Turn as Steps
 from memcli.errors import BudgetError
 from memcli.log.events import Request
@@ -175,14 +174,11 @@ _TRIES = 8
 _REMINDERS_SHARE = 1 / 8
 
 
-class Cut(NamedTuple):
-    """A compaction, as far as it must be remembered for another process to make the same one."""
+class SavedCut(NamedTuple):
+    """A cut, with a hash of the policy, the budget and the messages that it holds for."""
 
-    passages: int
-    """How many it covers. Those after them are sent whole."""
+    cut: Cut
     key: str
-    """Changes with anything that calls for a new one."""
-    terms: Terms
 
 
 @dataclass(frozen=True)
@@ -190,8 +186,11 @@ class FitRequest:
     """What one request is to be made of."""
 
     passages: Sequence[NumberedGroup]
+    system: Sequence[NumberedGroup]
+    """The system prompt, if that is sent apart. It takes none of the room."""
     marks: LogState
-    policy: Strategy
+    """The log as it was before this request."""
+    policy: Policy
     budget: int | None
     """The caller's. Unlike the room, it changes only on purpose."""
     room: int | None
@@ -211,79 +210,97 @@ class FitRequest:
 
 
 class Fitter:
-    """Keeps to one compaction until the room runs out, so that a prompt cache serves it."""
+    """Gives a caller's messages to a `Compactor` as steps, and makes messages of its plan."""
 
     def __init__(self, count: Count) -> None:
-        self.cut: Cut | None = None
+        self.saved: SavedCut | None = None
         self._count = count
-        self._parts: list[Part] | None = None
-        self._shortener: Shortener | None = None
+        self._compactor: Compactor | None = None
+        self._fed: list[Steps] = []
         self._written: tuple[object, list[MessageSpan]] = None, []
         """The last plan as messages, with what they were made of."""
 
-    def keep_to(self, cut: Cut | None) -> None:
-        if cut != self.cut:
-            self.cut, self._parts = cut, None
-
     def fit(self, order: FitRequest) -> Prompt:
         turns = [each for each in order.passages if each.role != "system"]
-        for prompt in self._unplanned(order, turns):
-            if _fits(prompt, order):
-                return prompt
-        failure = BudgetError("", self._prompt(order, [], turns).size)
-        for covered, terms in _attempts(order, turns):
-            try:
-                return self._compacted(order, turns, covered, terms)
-            except BudgetError as error:
-                failure = error
-        raise failure
-
-    def _unplanned(self, order: FitRequest, turns: list[NumberedGroup]) -> Iterator[Prompt]:
-        """Everything; then the last compaction, with all that has come since."""
-        compressed = order.marks.compressed
-        as_it_is = not (compressed and any(n in compressed for t in turns for n in t.numbers))
-        size = sum(each.least_size for each in order.passages)
-        may_fit = order.room is None or size <= order.room
-        if not turns or (order.policy.acts != "always" and as_it_is and may_fit):
-            yield self._prompt(order, [], turns)
-        cut = self.cut
-        if (
-            cut
-            and order.policy.acts == "in bursts"
-            and cut.key == _key(order, turns[: cut.passages])
+        if self._may_stay_whole(order, turns) and _fits(
+            whole := self._prompt(order, [], turns), order
         ):
-            if self._parts is None:
-                self._parts = self._plan(order, turns[: cut.passages], cut.terms)
-            yield self._prompt(order, self._parts, turns[cut.passages :])
-
-    def _compacted(
-        self, order: FitRequest, turns: list[NumberedGroup], covered: int, terms: Terms
-    ) -> Prompt:
-        head, tail = turns[:covered], turns[covered:]
-        rest = self._prompt(order, [], tail).size
-        budget = None if order.room is None else order.room - rest
-        in_bursts = order.policy.acts == "in bursts"
-        # A policy goes by steps, and messages can take more. Then it is given less.
+            return whole
+        if not turns:
+            raise BudgetError("", self._prompt(order, [], turns).size)
+        leading = takewhile(lambda each: each.role == "system", [*order.system, *order.passages])
+        system = list({each.steps[0].text: each for each in leading if each.numbers}.values())
+        fed = [*system, *(each for each in turns if each.numbers)]
+        compactor = self._feed(order, fed)
+        cut = self.saved and self.saved.cut
+        if cut and self.saved != (cut, _key(order, fed[: cut.turns])):
+            cut = None
+        known = (at for at in reversed(range(len(fed))) if fed[at].numbers[0] in order.marks.steps)
+        marked_at = next(known, -1) + 1
+        room = order.room
+        if room is not None:
+            room += sum(each.least_size for each in system)
+            room -= sum(each.least_size for each in _instructions(order, 0))
+        tokens = room
+        # A plan goes by steps, and messages can take more. Then it is given less.
         for attempt in range(_TRIES):
-            terms = terms._replace(budget=None if budget is None else max(budget, 1))
             try:
-                parts = self._plan(order, head, terms)
+                plan = compactor.plan(
+                    None if tokens is None else max(tokens, 1), cut, marked_at, force=attempt > 0
+                )
             except BudgetError as error:
-                raise BudgetError("", error.needed + (order.room or 0) - (budget or 0)) from None
-            prompt = self._prompt(order, parts, tail, thinking=not in_bursts and not attempt)
-            if budget is None or _fits(prompt, order):
-                if in_bursts:
-                    self.cut, self._parts = Cut(covered, _key(order, head), terms), parts
+                raise BudgetError("", error.needed + (order.room or 0) - (tokens or 0)) from None
+            prompt = self._planned(order, plan, fed, turns, thinking=not attempt)
+            if tokens is None or _fits(prompt, order):
+                if plan.cut:
+                    self.saved = SavedCut(plan.cut, _key(order, fed[: plan.cut.turns]))
                 return prompt
-            budget -= (prompt.size - (order.room or 0)) * (attempt + in_bursts)
+            if attempt or not order.policy.bursts:
+                planned = tokens if order.policy.bursts else compactor.sizer.cost(plan.parts)
+                tokens = min(tokens, planned) - (prompt.size - (order.room or 0)) * (attempt + 1)
         raise BudgetError("", prompt.size)
 
-    def _plan(self, order: FitRequest, turns: list[NumberedGroup], terms: Terms) -> list[Part]:
-        if self._shortener is None or self._shortener.policy != order.policy:
-            self._shortener = Shortener(order.policy, self._count)
-        return self._shortener.plan(
-            [each.steps for each in turns if each.numbers], terms, order.marks
-        )
+    def _may_stay_whole(self, order: FitRequest, turns: list[NumberedGroup]) -> bool:
+        compressed = order.marks.compressed
+        if compressed and any(number in compressed for each in turns for number in each.numbers):
+            return False
+        may_fit = order.room is None or sum(e.least_size for e in order.passages) <= order.room
+        return not turns or (order.policy.only_when_full and may_fit)
+
+    def _feed(self, order: FitRequest, groups: list[NumberedGroup]) -> Compactor:
+        """Return a compactor that has these messages' steps, and the log's marks."""
+        turns, compactor = [each.steps for each in groups], self._compactor
+        if compactor is None or compactor.policy != order.policy:
+            compactor, self._fed = Compactor(order.policy, Sizer(self._count)), []
+        elif turns[: len(self._fed)] != self._fed:
+            compactor.restart(Sizer(self._count))
+            self._fed = []
+        for step in chain.from_iterable(turns[len(self._fed) :]):
+            compactor.transcript.feed(step)
+        self._compactor, self._fed = compactor, turns
+        state, marks = compactor.transcript.state, order.marks
+        state.pinned, state.expanded = set(marks.pinned), marks.expanded
+        state.compressed, state.summaries = marks.compressed, marks.summaries
+        return compactor
+
+    def _planned(
+        self,
+        order: FitRequest,
+        plan: Plan,
+        fed: list[NumberedGroup],
+        turns: list[NumberedGroup],
+        *,
+        thinking: bool,
+    ) -> Prompt:
+        """Return a plan as a prompt. A cut drops the thinking of all the turns that it covers."""
+        if order.policy.bursts and all(part.form == "whole" for part in plan.tail):
+            parts, covered, thinking = plan.head, plan.cut.turns if plan.cut else 0, False
+        else:
+            parts, covered = plan.parts, len(fed)
+        last = fed[covered - 1] if covered else None
+        tail = list(takewhile(lambda each: each is not last, reversed(turns)))[::-1]
+        parts = [part for part in parts if part.text or part.steps[0].kind != "system"]
+        return self._prompt(order, parts, tail, thinking=thinking)
 
     def _prompt(
         self,
@@ -348,24 +365,6 @@ def _opens(start: NumberedGroup, first: MessageSpan) -> bool:
     return start.role != "reply" or first.messages[0].index is None
 
 
-def _attempts(order: FitRequest, turns: list[NumberedGroup]) -> Iterator[tuple[int, Terms]]:
-    """How many turns to plan, and what to keep whole: each gives up more than the one before."""
-    pending = list(takewhile(lambda each: each.role != "reply", reversed(turns)))
-    asked, waiting = _tasks(turns), _tasks(pending)
-    covered = len(turns) - len(list(takewhile(lambda each: not each.numbers, pending)))
-    # What awaits a reply is often edited or taken back, which need not cost a compaction.
-    if order.policy.acts == "in bursts" and 0 < len(pending) < len(turns):
-        yield len(turns) - len(pending), Terms(None, () if waiting else asked[-1:])
-    if len(waiting) > 1:
-        yield covered, Terms(None, waiting)
-    yield covered, Terms(None, asked[-1:])
-    yield covered, Terms(None, expanded=waiting[:1])
-
-
-def _tasks(turns: list[NumberedGroup]) -> tuple[int, ...]:
-    return tuple(each.numbers[0] for each in turns if each.role == "user" and each.numbers)
-
-
 def _instructions(order: FitRequest, tail: int) -> list[NumberedGroup]:
     """The system messages to send, if all but so many turns are compacted.
 
@@ -389,12 +388,8 @@ def _fits(prompt: Prompt, order: FitRequest) -> bool:
 
 
 def _key(order: FitRequest, head: list[NumberedGroup]) -> str:
-    marks = order.marks
-    chosen = {*marks.pinned, *marks.expanded}
-    within = [n for each in head for n in each.numbers if n in chosen] if chosen else []
-    choices = [(n, n in marks.pinned) for n in within], sorted(marks.compressed.items())
-    keys = "".join(each.key for each in head)
-    return fingerprint(f"{order.policy.name} {order.budget} {choices} {keys}")
+    keys = " ".join("system" if each.role == "system" else each.key for each in head)
+    return fingerprint(f"{RULES} {order.policy.name} {order.budget} {keys}")
 
 
 _MARGIN = 0.02

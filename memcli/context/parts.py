@@ -119,6 +119,7 @@ class Sizer:
         self._excerpt = lru_cache(maxsize=512)(lambda text, limit: excerpt(text, limit, self.count))
         self.wrapping = 2 * MESSAGE_TOKENS + self.count(write.DIGEST_TOOL) + self.count("{}")
         """The tokens of the call that carries a digest."""
+        self.longest_gap = self.gap(10**6).cost
         self._descriptions: dict[tuple[int, int], str] = {}
         self._wholes: dict[int, Part] = {}
 

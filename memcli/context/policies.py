@@ -10,47 +10,43 @@ from functools import partial
 from typing import Any
 
 from memcli.context import rules
-from memcli.context.builder import Policy
-from memcli.context.bursts import BurstPlanner
-from memcli.context.digest import AdaptivePlanner
-from memcli.context.parts import Part
-from memcli.context.planning import Rule, RulePlanner, whole_history
-from memcli.errors import BudgetError, InvalidError
+from memcli.context.compaction import Bursts, Policy, Rule
+from memcli.context.digest import DigestRule, overwrites_a_read
+from memcli.context.digest.weights import TUNING
+from memcli.errors import InvalidError
 from memcli.steps import Step
-from memcli.text.units import plural
 
 PolicySpec = str | Policy | Callable[[list[Step]], Iterable[Step]] | Callable[[], Policy]
 
 
 def adaptive() -> Policy:
     """Append until the budget is hit, then keep the story, and what the next calls may use."""
+    bursts = Bursts(TUNING.fill, newest_share=0.6, outdates=overwrites_a_read)
     why = "other steps mattered more"
-    return Policy("adaptive", AdaptivePlanner, why, acts="in bursts")
+    return Policy("adaptive", DigestRule, why, only_when_full=True, bursts=bursts)
 
 
 def no_pruning() -> Policy:
     """Everything. Under a budget that is too small, an error."""
-    return Policy(
-        "no_pruning", partial(_Unpruned, rules.trim), "nothing is dropped", acts="when full"
-    )
+    return Policy("no_pruning", None, "nothing is dropped", only_when_full=True)
 
 
 def trim() -> Policy:
     """The newest steps that fit."""
     why = "newer steps filled the budget"
-    return Policy("trim", partial(_IfNeeded, rules.trim), why, acts="when full")
+    return Policy("trim", lambda: rules.trim, why, only_when_full=True)
 
 
 def window() -> Policy:
     """Append until the budget is hit, then keep the newest steps that fit 70% of the room."""
-    planner = partial(BurstPlanner, rules.window, fill=0.7, newest_share=0.6)
-    return Policy("window", planner, "newer steps filled the budget", acts="in bursts")
+    why, bursts = "newer steps filled the budget", Bursts(fill=0.7, newest_share=0.6)
+    return Policy("window", lambda: rules.window, why, only_when_full=True, bursts=bursts)
 
 
 def mask() -> Policy:
     """Results before the last ten give way to a placeholder, so that more calls stay listed."""
     why = "newer steps filled the budget"
-    return Policy("mask", lambda *given: RulePlanner(rules.Mask(), *given), why)
+    return Policy("mask", rules.Mask, why)
 
 
 def recorded() -> Policy:
@@ -97,29 +93,7 @@ def _rule(name: str, rule: Callable[..., None], why_dropped: str, **parameters: 
             raise InvalidError(f"{name}: {key} must be a whole number from 0 up, not {value!r}.")
     given = ",".join(f"{key}={value}" for key, value in parameters.items())
     bound: Rule = partial(rule, **parameters)
-    return Policy(f"{name}:{given}" if given else name, partial(RulePlanner, bound), why_dropped)
-
-
-class _IfNeeded(RulePlanner):
-    def plan(self) -> list[Part]:
-        frame = self.new_frame(len(self.transcript.turns))
-        return whole_history(frame, "the whole history fits") or super().plan()
-
-
-class _Unpruned(RulePlanner):
-    def plan(self) -> list[Part]:
-        frame = self.new_frame(len(self.transcript.turns))
-        parts = whole_history(frame, "nothing is pruned")
-        if parts is None:
-            cost = sum(frame.marked(index).cost for index in range(frame.length))
-            needed = frame.budget_for(cost + frame.used)
-            raise BudgetError(
-                "Without pruning, the context does not fit a budget of"
-                f" {plural(frame.budget or 0, 'token')}."
-                f" It needs {needed:,}. Raise the budget, or use the policy 'adaptive'.",
-                needed,
-            )
-        return parts
+    return Policy(f"{name}:{given}" if given else name, lambda: bound, why_dropped)
 
 
 def resolve(spec: PolicySpec) -> Policy:
@@ -135,8 +109,7 @@ def resolve(spec: PolicySpec) -> Policy:
         return _from_text(name)
     function: Any = spec
     rule = partial(rules.apply_function, function=function, name=name)
-    planner = partial(RulePlanner, rule, keeps_recent=False)
-    return Policy(name, planner, f"{name} left it out, or it did not fit", id(spec))
+    return Policy(name, lambda: rule, f"{name} left it out, or it did not fit", identity=id(spec))
 
 
 def _from_text(text: str) -> Policy:

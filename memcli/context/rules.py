@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, zip_longest
 
 from memcli.context.budget import Budget
+from memcli.context.compaction import NEWEST_SHARE
 from memcli.context.parts import Part, label
-from memcli.context.planning import NEWEST_SHARE
 from memcli.context.turns import Turn
 from memcli.errors import InvalidError, MemcliError
 from memcli.messages.content import without_media
@@ -85,7 +85,7 @@ class Mask:
             if not _take(frame, index, why, part):
                 break
             masked.append(index)
-        for index in masked if frame.budget else ():
+        for index in masked if frame.tokens else ():
             if not frame.take(index, frame.marked(index), "there was room left to unmask it"):
                 break
 

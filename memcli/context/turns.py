@@ -1,4 +1,4 @@
-"""A log as contexts see it: steps grouped into turns, with events applied."""
+"""A log as policies see it: steps grouped into turns, with events applied."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _VALID_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 @dataclass
 class Transcript:
-    """Turns go by their index in `turns`, and steps by their number."""
+    """A conversation's turns. Those are known by their index, and steps by their number."""
 
     state: LogState = field(default_factory=LogState)
     turns: list[Turn] = field(default_factory=list)
@@ -33,6 +33,16 @@ class Transcript:
     _taken_ids: set[str] = field(default_factory=set)
     _batches: set[int] = field(default_factory=set)
     _last_calls: int | None = None
+
+    @property
+    def finished_turns(self) -> int:
+        """How many turns come before the last calls, which may yet get results and company."""
+        return len(self.turns) if self._last_calls is None else self._last_calls
+
+    def batch_of(self, step: Step) -> int | None:
+        """Return the index of the turn that a new step joins, if it was called along with that."""
+        last = self._last_calls
+        return last if last is not None and same_batch(self.turns[last][0], step) else None
 
     def step(self, number: int) -> Step:
         return self.state.steps[number]
@@ -66,8 +76,8 @@ class Transcript:
         if step.kind == "task":
             self.tasks.append(index)
         if isinstance(step, Outgoing):
-            if self._last_calls is not None and same_batch(self.turns[self._last_calls][0], step):
-                index = self._last_calls
+            if (joined := self.batch_of(step)) is not None:
+                index = joined
                 self._batches.add(index)
             self._last_calls = index
             wanted = step.call_id or ""

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from memcli.context.builder import Policy, check_budget
+from memcli.context.compaction import Policy, check_budget
 from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec, resolve
 from memcli.errors import NotFoundError

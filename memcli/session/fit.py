@@ -11,9 +11,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from memcli.context.fit import Cut, FitRequest, Fitter, NumberedGroup, Sent
-from memcli.context.planning import Strategy
-from memcli.context.shortening import Terms
+from memcli.context.compaction import Cut, Policy
+from memcli.context.fit import FitRequest, Fitter, NumberedGroup, SavedCut, Sent
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
 from memcli.log.matching import StoredMessage, hashes_of, identity
@@ -75,7 +74,9 @@ class Conversation:
         self._reader = MessageReader(masked=self._masks)
         self._prompt: tuple[Any, list[MessageGroup]] = None, []
         self._fitter = Fitter(self._count)
-        self._asked = LastRequest(None, _LOST if self._backlog.read(self._stored_cut, None) else "")
+        self._asked = LastRequest(
+            None, _LOST if self._backlog.read(partial(session.setting, "cut"), None) else ""
+        )
         self._estimate: int | None = None
         self._replied: object = None
         self._unanswered: object = None
@@ -95,7 +96,7 @@ class Conversation:
         self,
         messages: Sequence[Any],
         budget: int | None,
-        policy: Strategy,
+        policy: Policy,
         *,
         style: str | None = None,
         system: Any = None,
@@ -112,23 +113,32 @@ class Conversation:
         with self._backlog.lock, collector_paused():
             apart, turns = self._system(system), self._reader.turns(messages, style, adapt)
             schemas = to_json(plain(tools)) if tools else ""
-            passages = self._record([*apart, *turns], messages, write=record)[len(apart) :]
-            ours, cut = self._ours, self._fitter.cut
+            passages = self._record([*apart, *turns], messages, write=record)
+            ours, cut = self._ours, self._fitter.saved
             if self._backlog.is_empty:  # Another process may have made a cut.
                 cut = self._backlog.read(self._stored_cut, cut)
             beside = self._count(schemas) + sum(t.messages[0].size(self._count) for t in apart)
             seed = _digest(schemas) + "".join(t.messages[0].hash.decode() for t in apart)
             limit = budget and ours.allowance.within(budget - reserve, self._session.counter.exact)
             room = None if limit is None else limit - beside
-            self._fitter.keep_to(cut)
+            self._fitter.saved = cut
             try:
                 prompt = self._fitter.fit(
-                    FitRequest(passages, ours.state, policy, budget, room, seed, style or dialect)
+                    FitRequest(
+                        passages[len(apart) :],
+                        passages[: len(apart)],
+                        ours.state,
+                        policy,
+                        budget,
+                        room,
+                        seed,
+                        style or dialect,
+                    )
                 )
             except BudgetError as error:
                 raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
-            if self._fitter.cut != cut:
-                stored = to_json(self._fitter.cut)
+            if self._fitter.saved != cut:
+                stored = to_json(self._fitter.saved)
                 self._backlog.write(partial(self._session.set_setting, "cut", stored))
             self._note_request(turns, prompt.fingerprint, prompt.size + beside)
             return prompt.sent()
@@ -345,11 +355,10 @@ class Conversation:
         with self._session.log.read() as log:
             return erase.erased_messages(log)
 
-    def _stored_cut(self) -> Cut | None:
-        if not (stored := self._session.setting("cut")):
-            return None
-        passages, key, (budget, pinned, expanded) = json.loads(stored)
-        return Cut(passages, key, Terms(budget, tuple(pinned), tuple(expanded)))
+    def _stored_cut(self) -> SavedCut | None:
+        """Return the last cut. One of version 0.2 has other fields, and is made again."""
+        stored = json.loads(self._session.setting("cut") or "[]")
+        return SavedCut(Cut.from_json(stored[0]), stored[1]) if len(stored) == 2 else None
 
 
 def _is_answer(turns: Sequence[MessageGroup]) -> bool:

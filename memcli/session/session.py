@@ -12,7 +12,8 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 from memcli.analysis.transcript import shown_states
-from memcli.context.builder import Builder, Checkpoint, Policy
+from memcli.context.builder import Builder, Checkpoint
+from memcli.context.compaction import RULES, Cut, Policy
 from memcli.context.context import Context
 from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
@@ -436,15 +437,13 @@ def _check_step(step: object) -> None:
         raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")
 
 
-_RULES = 1
-"""Raise it with any change to sizes, or to when a policy compacts."""
 _ENTRIES_BETWEEN = 50
 
 
 class Contexts:
     def __init__(self, log: Log, policy: Policy, budget: int | None, counter: TokenCounter) -> None:
         self._log, self._policy, self._budget, self._counter = log, policy, budget, counter
-        self._key = f"{_RULES} {policy.name} {budget} {counter.encoding} {counter.exact}"
+        self._key = f"{RULES} {policy.name} {budget} {counter.encoding} {counter.exact}"
         self._cursor = LogFollower(log, self._new_builder)
         self._stored: Checkpoint | None = None
         self._version = 0, 0
@@ -463,6 +462,8 @@ class Contexts:
     def _new_builder(self) -> Builder:
         with self._log.read() as log:
             self._version = log.session.id, log.session.epoch
-            numbers = checkpoints.load(log, self._key) if self._policy.acts == "in bursts" else None
-        self._stored = Checkpoint(*numbers) if numbers else None
+            numbers = checkpoints.load(log, self._key) if self._policy.bursts else None
+        self._stored = (
+            Checkpoint(numbers[0], numbers[1], Cut.from_json(numbers[2])) if numbers else None
+        )
         return Builder(self._policy, self._budget, self._counter, self._stored)

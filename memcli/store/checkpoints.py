@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from memcli.errors import StoreError
 from memcli.store.log import Log
@@ -12,12 +13,12 @@ from memcli.store.reader import Reader
 _MOST = 8
 
 
-def load(log: Reader, key: str) -> list[int] | None:
+def load(log: Reader, key: str) -> list[Any] | None:
     """The numbers stored under a key, if no step has been rewritten since."""
     return _stored(log).get(key)
 
 
-def save(log: Log, version: tuple[int, int], key: str, numbers: tuple[int, ...]) -> None:
+def save(log: Log, version: tuple[int, int], key: str, numbers: tuple[Any, ...]) -> None:
     """`version` is the session's id and epoch that the numbers hold for."""
     # Storing only saves time later: a read-only or busy database is no reason to fail.
     with suppress(StoreError), log.db.impatient(), log.db.writing as sql, log.read() as reader:

@@ -5,8 +5,7 @@ import random
 import pytest
 
 from memcli import ActionStep, TaskStep, policies
-from memcli.context.builder import Replay
-from memcli.context.seeking import Seeker
+from memcli.context.builder import Replay, Seeker
 from memcli.log.events import Mark, numbered, up_to
 from memcli.text.tokens import TokenCounter
 from tests.context.histories import text

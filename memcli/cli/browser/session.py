@@ -30,8 +30,7 @@ from memcli.cli.browser.widgets import (
     reporting,
 )
 from memcli.cli.output import one_line
-from memcli.context.builder import CountsTokens
-from memcli.context.seeking import Seeker
+from memcli.context.builder import CountsTokens, Seeker
 from memcli.errors import MemcliError
 from memcli.log.events import Entry, MarkName
 from memcli.session import listing

@@ -14,7 +14,8 @@ from memcli.analysis.context_size import ContextSizes, PromptSize
 from memcli.analysis.diff import form_of
 from memcli.analysis.repeats import Repeat
 from memcli.analysis.session import SessionAnalysis
-from memcli.context.builder import CountsTokens, Policy
+from memcli.context.builder import CountsTokens
+from memcli.context.compaction import Policy
 from memcli.context.context import Context
 from memcli.log.events import Entry
 from memcli.log.window import Limits, Playback

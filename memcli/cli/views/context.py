@@ -13,7 +13,8 @@ from memcli.analysis.diff import form_of
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, paged, print_json, say, write
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
-from memcli.context.builder import Policy, Replay
+from memcli.context.builder import Replay
+from memcli.context.compaction import Policy
 from memcli.context.context import Context, call_tokens, usage
 from memcli.context.parts import Part
 from memcli.errors import BudgetError

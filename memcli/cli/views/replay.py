@@ -17,7 +17,7 @@ from memcli.cli.views import tasks as views
 from memcli.cli.views.context import ContextWatch
 from memcli.cli.views.imports import report_problems
 from memcli.cli.views.table import fit_width, print_line
-from memcli.context.builder import Policy
+from memcli.context.compaction import Policy
 from memcli.errors import NotFoundError
 from memcli.log.events import Entry, up_to
 from memcli.log.window import Limits, Playback
