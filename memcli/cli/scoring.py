@@ -16,13 +16,13 @@ WORTH_SPREADING = 5_000
 """Fewer contexts than this are built in about the time that other processes take to start."""
 
 ScoringJob = tuple[int, int, int]
-"""A policy's index, a budget, and a session's index."""
+"""A job is a policy's index, a budget, and a session's index."""
 
 
 def score_all(
     comparison: Comparison, policies: Sequence[Policy | None], budgets: Sequence[int]
 ) -> list[Score]:
-    """By budget, and then by policy. None is the session as it ran."""
+    """Return the scores by budget, and then by policy. None stands for the session as it ran."""
     sessions = range(len(comparison.timelines))
     # The largest budgets take longest, so they go first.
     jobs = [(p, b, s) for b, p, s in product(budgets[::-1], range(len(policies)), sessions)]

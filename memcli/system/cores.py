@@ -1,4 +1,8 @@
-"""Spreading jobs over the machine's cores."""
+"""Running jobs in other processes, one for each of the machine's cores.
+
+loky does the same job, but its workers import everything again, print tracebacks at an early
+Ctrl-C, and outlive a parent that is killed.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,13 @@ Job = TypeVar("Job")
 JobResult = TypeVar("JobResult")
 
 _MOST_WORKERS = 16
-"""Each may come to hold a copy of the input."""
+"""The workers are limited in number, since each may come to hold a copy of the input."""
 
 _work: Callable[[Any], Any]
 
 
 def cores() -> int:
+    """Return how many workers this process has cores for."""
     usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(usable or 1, _MOST_WORKERS)
 
@@ -30,10 +35,11 @@ def cores() -> int:
 def spread(
     work: Callable[[Job], JobResult], jobs: Sequence[Job], workers: int
 ) -> Iterator[Iterator[tuple[Job, JobResult]]]:
-    """Start the jobs, and give each with its result as it ends. Leaving stops those that have not.
+    """Start the jobs, and give an iterator over each job and its result, as they finish.
 
-    Everything must be fit to pickle, and `work` is sent once to each process. With under two
-    workers, or if processes cannot start or are killed, the jobs run in this one.
+    An exception in the `with` block stops the unfinished jobs. Everything must be picklable, and
+    `work` is sent once to each process. With fewer than two workers, or if processes cannot start
+    or are killed, the jobs run in this one.
     """
     workers = min(workers, len(jobs))
     futures: dict[Future[JobResult], int] = {}
@@ -76,7 +82,7 @@ def _pool(work: Callable[[Job], JobResult], workers: int) -> Iterator[ProcessPoo
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """Processes inherit this, so Ctrl-C cannot reach one that is still starting."""
+    """Hold back Ctrl-C. New processes inherit that, so it cannot reach one that is starting."""
     if sys.platform == "win32":
         yield
         return
