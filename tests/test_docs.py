@@ -61,6 +61,40 @@ def test_commands_print_what_the_page_shows(name, cli, monkeypatch):
         assert last.out[: len(shown)] == shown
 
 
+def section(page, heading):
+    return (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def json_fields(*headings):
+    """Return the names in the first column of the tables under these headings of json.md."""
+    cells = re.findall(r"(?m)^\| (.*?) \|", "".join(section("json.md", each) for each in headings))
+    return set(re.findall(r"`(\w+)`", "".join(cells)))
+
+
+@pytest.mark.parametrize(
+    ("command", "headings"),
+    [
+        ("memory", ["`memory` and `history`"]),
+        ("history", ["`memory` and `history`"]),
+        ("task TR-2", ["`memory` and `history`", "`task`"]),
+        ("sessions", ["`sessions`"]),
+        ("compare --budget 2k --policy trim --misses", ["`compare`"]),
+    ],
+)
+def test_the_page_of_json_has_exactly_the_fields_that_are_printed(cli, command, headings):
+    cli("replay", "sample:checkout")
+    printed = cli(*command.split(), "--json").json
+    rows = [printed] if command.startswith("task") else printed
+    assert {frozenset(row) for row in rows} == {frozenset(json_fields(*headings))}
+
+
+def test_the_json_of_log_adds_to_the_trace_format_only_what_the_page_says(cli):
+    cli("replay", "sample:two-agents")
+    printed = {field for line in cli("log", "--json").json for field in line}
+    of_the_format = re.findall(r"`(\w+)`", section("trace-format.md", "Types of line"))
+    assert printed - set(of_the_format) == json_fields("`log`")
+
+
 def test_the_sample_of_our_format_reads(cli):
     (lines,) = snippets(ROOT / "docs" / "trace-format.md", "jsonl")
     assert cli("import", "-", "--json", "--strict", stdin=lines).json["sessions"][0]["calls"] == 2

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 import shutil
 from importlib import import_module
 
@@ -13,19 +14,8 @@ from memcli.cli.app import registry
 from tests.paths import CASES, ROOT
 
 RELEASED = ROOT / "tests" / "released"
-MODULES = ["memcli", "memcli.policies"] + [
-    f"memcli.integrations.{name}"
-    for name in (
-        "a2a",
-        "langchain",
-        "openai_agents",
-        "plain",
-        "pydantic_ai",
-        "smolagents",
-        "summarizer",
-        "tools",
-    )
-]
+INTEGRATIONS = re.findall(r"(?m)^\| `(\w+)` \| `(\w+)` \|", (ROOT / "docs/python.md").read_text())
+MODULES = ["memcli", "memcli.policies", *(f"memcli.integrations.{m}" for m, _ in INTEGRATIONS)]
 PINNED = (RELEASED / "surface.txt").read_text().splitlines()
 
 
@@ -133,5 +123,12 @@ def surface(cli):
     return found
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("module", "name"), INTEGRATIONS)
+def test_an_integration_exports_the_name_that_the_docs_list(module, name):
+    assert import_module(f"memcli.integrations.{module}").__all__ == [name]
+
+
+@pytest.mark.slow
 def test_the_documented_names_options_and_json_fields_are_still_there(cli):
     assert sorted(set(PINNED) - surface(cli)) == [], "Programs rely on these."
