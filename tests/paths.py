@@ -1,6 +1,7 @@
 """Where tests find their inputs."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,13 +9,14 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "sample_traces"
 CASES = ROOT / "tests" / "cases"
-SHARED = ROOT.parent / "shared"
+SHARED = Path(os.environ.get("MEMCLI_TEST_DATA") or ROOT.parent / "shared").absolute()
+"""The folder of other people's public data, which tests/README.md describes."""
 TRACES = SHARED / "traces"
 
-needs_shared = pytest.mark.skipif(not TRACES.is_dir(), reason="the public traces are not here")
+needs_shared = pytest.mark.public_data
 
 
 def manifest():
-    """The right counts for each public trace; empty where they are absent."""
+    """Return the right counts for each public trace, or an empty list if they are absent."""
     path = TRACES / "manifest.json"
     return json.loads(path.read_text()) if path.exists() else []

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.conftest import SLOW_FILES
 from tests.paths import ROOT
 
 
@@ -52,3 +53,7 @@ def test_starting_imports_nothing_heavy(module):
     heavy = {"a2a", "agents", "fastembed", "httpx", "jinja2", "langchain", "mcp", "numpy", "openai"}
     heavy |= {"prompt_toolkit", "pydantic_ai", "smolagents", "sqlite_utils", "textual", "tiktoken"}
     assert heavy.isdisjoint(loaded.split())
+
+
+def test_no_slow_file_was_renamed_into_the_quick_run():
+    assert [pattern for pattern in SLOW_FILES if not any((ROOT / "tests").glob(pattern))] == []

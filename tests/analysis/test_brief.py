@@ -91,6 +91,7 @@ def test_a_rule_and_a_pin_outlast_many_compactions_and_an_undone_turn_is_gone():
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_it_stays_within_the_limit_in_bytes_and_uses_it(seed):
     draw = random.Random(seed)
 

@@ -115,6 +115,7 @@ def read(path):
 
 
 @pytest.mark.parametrize("policy", ["trim", "mask", "window", "adaptive"])
+@pytest.mark.slow
 def test_the_cached_tokens_are_those_of_the_leading_messages_that_stay_the_same(policy):
     comparison = read(SAMPLES / "refactor.jsonl")
     (timeline,) = comparison.timelines

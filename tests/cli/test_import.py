@@ -198,6 +198,7 @@ IN_ORDER = [p for p in sorted(CASES.glob("recorded/**/*.jsonl")) if not p.name.s
 
 
 @pytest.mark.parametrize("path", IN_ORDER, ids=lambda p: p.name)
+@pytest.mark.slow
 def test_a_file_imported_line_by_line_has_the_facts_of_one_imported_once(cli, tmp_path, path):
     growing, lines = tmp_path / "growing.jsonl", path.read_text().splitlines(keepends=True)
     for end in range(1, len(lines) + 1):

@@ -90,6 +90,7 @@ def busy(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", OURS, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_sample_imports_again_with_the_same_calls_and_usage(cli, path):
     assert_round_trips(cli, path)
 

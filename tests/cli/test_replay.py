@@ -7,7 +7,7 @@ import time
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory, ScratchpadStep, TaskStep
-from tests.paths import CASES, SAMPLES, TRACES, manifest
+from tests.paths import CASES, SAMPLES, TRACES, manifest, needs_shared
 from tests.programs import MEMCLI, call_line, write_trace
 
 
@@ -24,6 +24,7 @@ def assert_survives_export(cli, tmp_path, session):
     assert cli("history", "--json", "--db", other).json == history
 
 
+@needs_shared
 @pytest.mark.parametrize("expected", manifest(), ids=lambda entry: entry["file"])
 def test_public_traces_replay_with_their_counts_and_survive_export(cli, tmp_path, expected):
     report = cli("replay", TRACES / expected["file"], "--json").json
@@ -39,6 +40,7 @@ def test_public_traces_replay_with_their_counts_and_survive_export(cli, tmp_path
     [*sorted(SAMPLES.glob("*.json*")), *sorted(CASES.glob("**/*.*"))],
     ids=lambda path: path.name,
 )
+@pytest.mark.slow
 def test_replaying_twice_adds_nothing_and_export_loses_nothing(cli, tmp_path, path):
     first = cli("replay", path, "--json").json
     exported = cli("export").out

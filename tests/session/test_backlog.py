@@ -84,6 +84,7 @@ def test_waiting_steps_do_not_bring_back_a_session_that_was_erased(memory, db, c
     assert cli("sessions", "--json").json == []
 
 
+@pytest.mark.slow
 def test_an_idle_program_stores_what_it_missed(memory):
     with locked(memory):
         memory.record_reply(said("Hi"))

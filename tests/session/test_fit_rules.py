@@ -75,6 +75,7 @@ def test_what_is_returned_is_not_what_memcli_keeps(memory, style):
 
 @every_style
 @pytest.mark.parametrize("policy", ["adaptive", "trim", "window", "mask"])
+@pytest.mark.slow
 def test_a_long_pasted_message_stays_whole_while_it_is_the_newest(memory, style, policy):
     pasted = user(log("pasted", 600))
     messages = [*history(style, 40), said("Found."), pasted]

@@ -64,6 +64,7 @@ def test_the_variable_holds_for_every_command(cli, db, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", ["import", "replay"])
 @pytest.mark.parametrize("asked_at", [0, 1, 2])
+@pytest.mark.slow
 def test_a_file_keeps_its_session_and_stays_masked(cli, db, tmp_path, command, asked_at):
     path = tmp_path / "a.jsonl"
     with Memory(db, "other") as holder:  # It keeps the WAL from being removed.

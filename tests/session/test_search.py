@@ -75,6 +75,7 @@ def test_filters_narrow_a_search_before_its_limit(memory, db):
     assert [hit.session for hit in memory.search("quota", all_sessions=True)] == ["other"]
 
 
+@pytest.mark.slow
 def test_huge_results_are_searched_to_their_ends(memory):
     log = "INFO worker heartbeat ok\n" * 400_000 + "FATAL needle"
     memory.add_all(ActionStep("run", observation=text) for text in (log, " " * 10**6 + "needle"))

@@ -134,6 +134,7 @@ def test_a_locked_database_is_readable_and_takes_writes_once_free(db, monkeypatc
         assert memory.add(ActionStep("second")).id == "TR-2"
 
 
+@pytest.mark.slow
 def test_a_write_goes_on_waiting_for_as_long_as_others_commit(db, monkeypatch):
     monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.5)
     store_one(db)

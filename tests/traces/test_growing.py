@@ -12,6 +12,7 @@ LOGS = [SAMPLES[name] for name in ("claude_code", "codex", "openhands_sdk", "ope
 
 
 @pytest.mark.parametrize("path", [*LOGS, CASES / "early-result.jsonl"], ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_cut_anywhere_is_no_fault_and_moves_no_earlier_step(path):
     data = path.read_bytes()
     (whole,) = read(data).runs
