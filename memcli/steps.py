@@ -157,7 +157,7 @@ class Exchange(Step):
     """
 
     _unanswered: ClassVar[State] = "submitted"
-    _response_field: ClassVar[str] = "response"
+    response_field: ClassVar[str] = "response"
 
     state: State = None  # type: ignore[assignment]  # never None once constructed
     error: str | None = None
@@ -173,7 +173,7 @@ class Exchange(Step):
     def with_result(self, text: str) -> Self:
         """Copy the step with another text for its result. An error stays an error."""
         response, error = (None, text) if self.error else (text, None)
-        return self.unchecked_copy(**{self._response_field: response, "error": error})
+        return self.unchecked_copy(**{self.response_field: response, "error": error})
 
     @property
     def who(self) -> str | None:
@@ -181,7 +181,7 @@ class Exchange(Step):
 
     @property
     def implied_state(self) -> State:
-        return implied_state(self.__dict__[self._response_field], self.error, self._unanswered)
+        return implied_state(self.__dict__[self.response_field], self.error, self._unanswered)
 
     @property
     def failed(self) -> bool:
@@ -191,7 +191,7 @@ class Exchange(Step):
     @property
     def result(self) -> str:
         """The response and the error, as one text."""
-        return "\n".join(filter(None, (self.__dict__[self._response_field], self.error)))
+        return "\n".join(filter(None, (self.__dict__[self.response_field], self.error)))
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -248,7 +248,7 @@ class ActionStep(Exchange):
 
     kind = "call"
     _unanswered = "working"
-    _response_field = "observation"
+    response_field = "observation"
     text_fields = (
         "tool_name",
         "thought",

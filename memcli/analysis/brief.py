@@ -71,9 +71,7 @@ class AgentSummary:
         self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
 
     def says(self, sentence: str) -> bool:
-        """Whether a line of it has most of the sentence's words. A bare "yes" always counts as
-        said.
-        """
+        """Whether one line has most of the sentence's words. A bare "yes" counts as said."""
         words = telling_words(sentence)
         return len(words) < _FEWEST_WORDS or any(
             len(words & line) >= _SHARED_WORDS * len(words) for line in self._lines

@@ -12,7 +12,7 @@ from memcli.analysis.brief import AgentSummary, write_brief
 from memcli.analysis.context_size import ContextHistory, ContextSizes
 from memcli.analysis.repeats import Repeat
 from memcli.calls.describe import describe, outcome_of, summarize
-from memcli.calls.effects import call_info, effects
+from memcli.calls.effects import ParsedCall
 from memcli.log.events import Entry, up_to
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
@@ -117,9 +117,9 @@ def _at_risk(compaction: Compaction) -> Iterator[Loss]:
         if isinstance(step, ActionStep):
             attempt = _attempt(step)
             if step.state == "completed":
-                files |= dict.fromkeys(effects(step).written, step)
+                files |= dict.fromkeys(ParsedCall(step).likely.written, step)
                 failures.pop(attempt, None)
-            elif step.state == "failed" and call_info(step, {}).access == "write":
+            elif step.state == "failed" and ParsedCall(step).certain.access == "write":
                 failures[attempt] = step
     gone = {step.step_number for step in dropped}
     for step in dropped:
@@ -146,7 +146,8 @@ def _unsettled(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss
 def _attempt(step: ActionStep) -> tuple[str, ...]:
     """Trying again with other options, or other lines of one file, is the same attempt."""
     return tuple(
-        effects(step).written or describe(step).split()[: 1 if call_info(step, {}).polls else 3]
+        ParsedCall(step).likely.written
+        or describe(step).split()[: 1 if ParsedCall(step).certain.polls else 3]
     )
 
 

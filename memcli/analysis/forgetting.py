@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from memcli.analysis.session import SessionAnalysis
-from memcli.calls.effects import effects, quoted_lines
+from memcli.calls.effects import ParsedCall
 from memcli.context.parts import Part
 from memcli.context.turns import Transcript
 from memcli.log.events import Entry
@@ -51,7 +51,7 @@ class Seen:
             for word in _code_words(_asked(call))
             if self._first_in_result.get(word) and self._count(word) >= _NAME_TOKENS
         }
-        quoted = map(str.strip, quoted_lines(call) if isinstance(call, ActionStep) else ())
+        quoted = map(str.strip, ParsedCall(call).quoted_lines)
         lines = {
             line
             for line in set(quoted)
@@ -178,7 +178,7 @@ def _items(steps: Iterable[Step]) -> Iterator[_Item]:
         elif isinstance(step, DelegationStep) and step.response:
             yield _Item("delegation_answers", [step.step_number], _quotations(step.response))
         elif isinstance(step, ActionStep) and step.state == "completed":
-            done = effects(step)
+            done = ParsedCall(step).likely
             for path in {*done.overwritten, *(edit.path for edit in done.edits)}:
                 edits[path].append(step.step_number)
     for path, numbers in edits.items():

@@ -11,7 +11,7 @@ from xml.etree import ElementTree as xml
 
 from memcli.analysis.forgetting import Seen
 from memcli.analysis.repeats import Repeat, file_name, names_written
-from memcli.calls.effects import call_info
+from memcli.calls.effects import ParsedCall
 from memcli.context.builder import CountsTokens
 from memcli.steps import ActionStep, Outgoing, Step, batches
 from memcli.text.shorten import cut
@@ -70,7 +70,7 @@ def _outdated(calls: Iterable[Outgoing]) -> Iterator[Link]:
     current: defaultdict[str | None, list[Outgoing]] = defaultdict(list)
     unedited: defaultdict[str, list[Outgoing]] = defaultdict(list)
     for call in calls:
-        meaning = call_info(call, {})
+        meaning = ParsedCall(call).certain
         if meaning.access == "read" and call.state == "completed":
             current[name := file_name(meaning)].append(call)
             if name:

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Literal, cast
 
-from memcli.calls.effects import CallInfo, Declarations, call_info, unusable_result
+from memcli.calls.effects import CallInfo, Declarations, ParsedCall, unusable_result
 from memcli.calls.results import (
     body,
     cut_short,
@@ -86,7 +86,7 @@ def file_name(meaning: CallInfo) -> str | None:
 
 def names_written(meaning: CallInfo) -> set[str]:
     """Files go by name alone, since one has many paths; and a write changes its folders too."""
-    return {name for path in meaning.written for name in path.split("/")}
+    return {name for path in meaning.writes_only for name in path.split("/")}
 
 
 def _copies() -> deque[IndexedCall]:
@@ -114,7 +114,7 @@ class CallIndex:
         change = self.state.feed(entry)
         step, is_new = change.step, change.is_new
         if isinstance(step, Outgoing) and is_new:
-            self._add(IndexedCall(step, call_info(step, self._declared), self._tick))
+            self._add(IndexedCall(step, ParsedCall(step, self._declared).certain, self._tick))
         elif isinstance(step, Outgoing):
             record = self._by_number[step.step_number]
             record.step = step
@@ -124,7 +124,7 @@ class CallIndex:
             self._last_turn = self._tick
 
     def check(self, call: Outgoing, now: datetime | None) -> EarlierCall | None:
-        asked = call_info(call, self._declared)
+        asked = ParsedCall(call, self._declared).certain
         stale = None
         for record in self.matches(asked):
             if not (doubt := self._doubt(record, asked, now)):
@@ -175,7 +175,7 @@ class CallIndex:
         step = write.step
         self._last_write = write
         self._writes.update(dict.fromkeys(names_written(write.meaning), write))
-        if not write.meaning.written:
+        if not write.meaning.writes_only:
             self._last_blind_write = write
         self._unfinished.pop(step.step_number, None)
         if step.state not in FINAL_STATES:
@@ -301,7 +301,7 @@ def find_repeats(
     for position, entry in enumerate(entries):
         if isinstance(entry, Outgoing) and entry.step_number not in settled.inherited:
             call = cast(Outgoing, settled.steps[entry.step_number])
-            asked = call_info(call, declared or {})
+            asked = ParsedCall(call, declared).certain
             if verdict := _judge(ledger, call, asked, partial(had, call, position)):
                 tokens = sum(map(counter, (call.peer or "", call.request, call.result)))
                 found.append(Repeat(call, *verdict, tokens))

@@ -12,89 +12,17 @@ from typing import Any, Literal
 
 from memcli.calls import shell, tools
 from memcli.calls.effects import PATCH_FILE
-from memcli.calls.results import unwrap, without_notes
+from memcli.calls.results import DEFINITION, DIFF_FILE, LINE_NUMBER, unwrap, without_notes
 from memcli.calls.scripts import inner_calls
-from memcli.calls.tools import Arguments, words_of
+from memcli.calls.tools import Arguments, snake_case
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.colours import uncoloured
 from memcli.text.shorten import clip, error_lines
 from memcli.text.units import plural
 from memcli.values import to_json
 
-_PATCHED_FILE = re.compile(r"^\+\+\+ b/(.+)", re.M)
 _LONG_PATH = re.compile(r"(?<![\w:/.~*}-])(?:/[\w.@+-]+){2,}((?:/[\w.@+-]+){3})")
-_READ = 2_000
-
-
-def gist(step: Step) -> str:
-    """What a step says or asks. For a tool call, its telling arguments, or else all of them."""
-    if not isinstance(step, ActionStep):
-        return step.text
-    return _asked(step) or (to_json(step.tool_args)[:_READ] if step.tool_args else "")
-
-
-def headline(step: Step) -> str:
-    """Who a step is from or for, and its gist."""
-    who = step.who
-    return f"{who} {gist(step)}" if who else gist(step)
-
-
-def describe(step: Outgoing, width: int = 80) -> str:
-    """A call's headline for a model, on one line of about `width` characters."""
-    if isinstance(step, DelegationStep):
-        name, words = f"ask {clip(step.peer or 'agent', 40)}", step.request
-    else:
-        name, words = clip(step.tool_name, 60) or "tool", _asked(step)
-    words = short_paths(words.lstrip()[: max(_READ, width * 9)])
-    return f"{name} {clip(words, max(width - len(name) - 1, 20))}".rstrip()
-
-
-def short_paths(text: str) -> str:
-    """Long absolute paths cut to their last three parts."""
-    return _LONG_PATH.sub(r"…\1", text)
-
-
-def _asked(call: ActionStep) -> str:
-    return "; ".join(filter(None, (_telling(args) for _, args in inner_calls(call).calls)))
-
-
-def _telling(args: Arguments) -> str:
-    """The arguments that tell one call from another, without contents of files or settings."""
-    command = tools.text(args, tools.COMMAND + tools.CODE)
-    pattern = tools.text(args, tools.PATTERN)
-    path = tools.text(args, (*tools.PATH, "url"))
-    patch = (tools.text(args, tools.PATCH) or command)[:200_000]
-    if files := [name for _, name in PATCH_FILE.findall(patch)] or _PATCHED_FILE.findall(patch):
-        parts = list(dict.fromkeys(files))
-    elif command or path or (pattern and "pattern" in args):
-        quoted = f'"{clip(pattern, 50)}"' if pattern and (path or "pattern" in args) else pattern
-        parts = [shell.abridged(command[:_READ]), quoted, path and path + _line_range(args)]
-    else:
-        parts = list(_named(args))
-    return short_paths(" ".join(filter(None, parts)))
-
-
-def _line_range(args: Arguments) -> str:
-    first, last = tools.line_range(args) or (1, None)
-    return f":{first}-{last or ''}" if first > 1 or last else ""
-
-
-def _named(args: Arguments) -> Iterator[str]:
-    """The arguments of a tool of no known kind: short values first, as those tell calls apart."""
-    later = []
-    for key, value in list(args.items())[:20]:
-        if value in (None, "", [], {}) or tools.UNTELLING.fullmatch(key[:60]):
-            continue
-        text = value if isinstance(value, str) else to_json(value)
-        if tools.BULKY.fullmatch(key) and (len(text) > 200 or "\n" in text):
-            continue
-        label = "" if len(args) == 1 else f"{key}="
-        if len(text) <= 40:
-            yield label + text
-        elif isinstance(value, str) or len(text) <= 120:
-            later.append(label + text[:_READ])
-    yield from later
-
+_LONGEST_GIST = 2_000
 
 _WINDOW = 6_000
 _LARGEST_JSON = 300_000
@@ -104,16 +32,13 @@ _CONFIRMATION = re.compile(
     r"Success\. Updated the following|File created successfully at|Applied \d+ edits? to"
     r"|The file \S+ has been (?:updated|edited)|Todos have been modified"
 )
-_NUMBERED = re.compile(r"^ {0,8}\d+(?:→|\t)", re.M)
-_DEFINITION = re.compile(
-    r"^[ \t]{0,8}(?:(?:export|pub|async|public|default|abstract) ){0,3}"
-    r"(?:def|class|func|fn|function|type|struct|interface|enum|trait) (?:\([^)\n]*\) )?"
+_DEFINED_NAME = re.compile(
+    rf"^[ \t]{{0,8}}{DEFINITION} (?:\([^)\n]*\) )?"
     r"(\w+)(?= ?[(:{<\[=]| struct| interface| extends| implements)",
     re.M,
 )
-_DIFF_FILE = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.M)
-_MATCH = re.compile(r"^([\w./@+-]+\.\w+):\d+[:-]", re.M)
-_ENTRY = re.compile(r"^(?:[-dl][-rwxsStT]{9}.* |[ -]{0,40})(\S*\w\S*)$", re.M)
+_GREP_MATCH = re.compile(r"^([\w./@+-]+\.\w+):\d+[:-]", re.M)
+_LISTED_FILE = re.compile(r"^(?:[-dl][-rwxsStT]{9}.* |[ -]{0,40})(\S*\w\S*)$", re.M)
 _VERDICT = re.compile(r"\b\d+ (?:passed|passing|failed|tests?|files? changed)\b|^(?:Plan|Tests):")
 _VALUE = re.compile(
     r"""(?<![\w./-])(?:
@@ -126,14 +51,39 @@ _VALUE = re.compile(
     re.VERBOSE,
 )
 _NAMING_KEY = re.compile(r"(?:^|_|(?<=[a-z])(?=[A-Z]))(?i:id|arn|identifier|number|name|url)s?$")
-_TELLING_KEY = re.compile(r"error|message|status|state|version|path|count|total", re.I)
+_STATUS_KEY = re.compile(r"error|message|status|state|version|path|count|total", re.I)
+
+_SUMMARY_WIDTH = 230
+_LEAST_FOR_VALUES = 60
+_MOST_FOR_VALUES = 130
+_MOST_VALUES = 6
+_MODEL_WIDTH = 600
+
+Purpose = Literal["instruction", "plan", "report"]
+"""What a step is for, if it is not ordinary work. A `report` is another agent's."""
+
+_PURPOSES: dict[Purpose, re.Pattern[str]] = {
+    "instruction": re.compile(
+        r"(?:.*_)?(?:skill|ask_user(?:_question)?|request_user_input|ask_human|fetch_rules)"
+    ),
+    "plan": re.compile(
+        r"todo_?write|write_todos|(?:update|set|make)_(?:plan|todos?)|exit_plan_mode"
+        r"|task_(?:create|tracker)|think"
+    ),
+    "report": re.compile(r"task_output|agent_output|wait_agent"),
+}
+_RULES_FILE = re.compile(r"(?:^|[ /])(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|\.cursorrules\b")
+_LOADED = re.compile(r"\s*(?:Base directory for this skill|<skill>|/[\w:-]+ )")
+_REPORTED = re.compile(r"\s*<(?:task-notification|subagent_notification)>")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What came of a call, in a few words, with the values that may be needed again."""
+
     words: str
     values: list[str] = field(default_factory=list)
-    """Whole values, the most telling first."""
+    """Whole values, such as ids and paths, the most useful first."""
     status: str = ""
     """What a harness said of the process, unless it ended well."""
     is_of_shape: bool = False
@@ -142,7 +92,109 @@ class Outcome:
     """Whether the result only confirms that the call did what it was asked to."""
 
 
+def gist(step: Step) -> str:
+    """Return what a step says or asks. For a tool call, its main arguments, or else all of them."""
+    if not isinstance(step, ActionStep):
+        return step.text
+    return _arguments_gist(step) or (
+        to_json(step.tool_args)[:_LONGEST_GIST] if step.tool_args else ""
+    )
+
+
+def headline(step: Step) -> str:
+    """Return who a step is from or for, and its gist."""
+    return f"{step.who} {gist(step)}" if step.who else gist(step)
+
+
+def describe(step: Outgoing, width: int = 80) -> str:
+    """Return a call's headline for a model, on one line of about `width` characters."""
+    if isinstance(step, DelegationStep):
+        name, words = f"ask {clip(step.peer or 'agent', 40)}", step.request
+    else:
+        name, words = clip(step.tool_name, 60) or "tool", _arguments_gist(step)
+    words = short_paths(words.lstrip()[: max(_LONGEST_GIST, width * 9)])
+    return f"{name} {clip(words, max(width - len(name) - 1, 20))}".rstrip()
+
+
+def summarize(step: Outgoing, model_summary: str | None = None) -> str:
+    """Return `description: outcome (values)`. A model's summary replaces only the outcome."""
+    description = describe(step)
+    found = outcome_of(step.result, failed=step.state == "failed")
+    state = "" if step.state == "completed" else step.state
+    status = ", ".join(filter(None, (state, found.status)))
+    words, values = found.words, found.values
+    if model_summary and model_summary.strip():
+        # A short result is its own outcome, and so has no values apart from it.
+        words, values = clip(model_summary, _MODEL_WIDTH), values or [found.words]
+    line = f"{description}: {', '.join(filter(None, (status, words))) or 'no output'}"
+    room = min(max(_SUMMARY_WIDTH - len(line), _LEAST_FOR_VALUES), _MOST_FOR_VALUES)
+    kept = _new_values(values, line, room)
+    return f"{line} ({', '.join(kept)})" if kept else line
+
+
+def _new_values(values: Iterable[str], said: str, room: int) -> list[str]:
+    """Return the values not said yet, as far as they fit. The first is kept even if it is long."""
+    kept: list[str] = []
+    for value in values:
+        if len(kept) == _MOST_VALUES:
+            break
+        if value not in said and len(value) <= (room if kept else 300):
+            kept.append(value)
+            said += f" {value}"
+            room -= len(value) + 2
+    return kept
+
+
+def short_paths(text: str) -> str:
+    """Cut long absolute paths to their last three parts."""
+    return _LONG_PATH.sub(r"…\1", text)
+
+
+def _arguments_gist(call: ActionStep) -> str:
+    return "; ".join(filter(None, (_main_arguments(args) for _, args in inner_calls(call).calls)))
+
+
+def _main_arguments(args: Arguments) -> str:
+    """Return the arguments that tell one call from another, without file contents or settings."""
+    command = tools.text(args, tools.COMMAND + tools.CODE)
+    pattern = tools.text(args, tools.PATTERN)
+    path = tools.text(args, (*tools.PATH, "url"))
+    patch = (tools.text(args, tools.PATCH) or command)[:200_000]
+    patched = [name for _, name in PATCH_FILE.findall(patch)] or DIFF_FILE.findall(patch)
+    if files := [name for name in patched if name != "/dev/null"]:
+        parts = list(dict.fromkeys(files))
+    elif command or path or (pattern and "pattern" in args):
+        quoted = f'"{clip(pattern, 50)}"' if pattern and (path or "pattern" in args) else pattern
+        parts = [shell.abridged(command[:_LONGEST_GIST]), quoted, path and path + _line_range(args)]
+    else:
+        parts = list(_other_arguments(args))
+    return short_paths(" ".join(filter(None, parts)))
+
+
+def _line_range(args: Arguments) -> str:
+    first, last = tools.line_range(args) or (1, None)
+    return f":{first}-{last or ''}" if first > 1 or last else ""
+
+
+def _other_arguments(args: Arguments) -> Iterator[str]:
+    """Yield the arguments of a tool of no known kind. Short ones, which say most, come first."""
+    later = []
+    for key, value in list(args.items())[:20]:
+        if value in (None, "", [], {}) or tools.INCIDENTAL.fullmatch(key[:60]):
+            continue
+        text = value if isinstance(value, str) else to_json(value)
+        if tools.BULKY.fullmatch(key) and (len(text) > 200 or "\n" in text):
+            continue
+        label = "" if len(args) == 1 else f"{key}="
+        if len(text) <= 40:
+            yield label + text
+        elif isinstance(value, str) or len(text) <= 120:
+            later.append(label + text[:_LONGEST_GIST])
+    yield from later
+
+
 def outcome_of(result: str, *, failed: bool = False) -> Outcome:
+    """Say what a result comes to, by its shape: JSON, a diff, source, a listing or a log."""
     body, exit_code, running, _ = unwrap(result)
     status = f"running, {running}" if running else f"exit {exit_code}" if exit_code else ""
     if not (failed or status) and _CONFIRMATION.match(body):
@@ -168,7 +220,7 @@ def _of_json(text: str) -> Outcome | None:
 
 
 def _labelled(fields: list[tuple[str, str]]) -> Iterator[str]:
-    """Each key once, with its first few values. Prose is clipped, and other values are whole."""
+    """Yield each key once, with its first few values. Prose is clipped, and the rest is whole."""
     by_key: dict[str, dict[str, None]] = {}
     for key, value in fields:
         if " " in value or len(value) <= 250:
@@ -185,7 +237,7 @@ def _sizes(data: dict[str, Any]) -> str:
 
 
 def _fields(data: Any) -> Iterator[tuple[str, str]]:
-    """Texts and numbers under their keys, the outermost first."""
+    """Yield the texts and numbers in JSON under their keys, the outermost first."""
     queue = deque([("", data)])
     for _ in range(300):
         if not queue:
@@ -203,7 +255,7 @@ def _rank(pair: tuple[str, str]) -> int:
     key, value = pair
     if key.lower() == "error" or value.startswith("arn:"):
         return 0
-    return 1 if _NAMING_KEY.search(key) else 2 if _TELLING_KEY.search(key) else 3
+    return 1 if _NAMING_KEY.search(key) else 2 if _STATUS_KEY.search(key) else 3
 
 
 def _of_text(whole: str, failed: bool) -> Outcome:
@@ -220,7 +272,7 @@ def _of_text(whole: str, failed: bool) -> Outcome:
 
 
 def _ends(text: str) -> str:
-    """The start and end of a long text, with no value cut in two."""
+    """Return the start and end of a long text, with no value cut in two."""
     if len(text) <= 2 * _WINDOW:
         return text
     head, tail = text[:_WINDOW], text[-_WINDOW // 2 :]
@@ -229,7 +281,7 @@ def _ends(text: str) -> str:
 
 
 def _of_diff(text: str) -> Outcome | None:
-    if "\n@@ " not in text[:_WINDOW] or not (files := _DIFF_FILE.findall(text[:_LARGEST_JSON])):
+    if "\n@@ " not in text[:_WINDOW] or not (files := DIFF_FILE.findall(text[:_LARGEST_JSON])):
         return None
     added, removed = (text.count(f"\n{sign}") - text.count(f"\n{sign * 3} ") for sign in "+-")
     changed = plural(text.count("\n+++ "), "file")
@@ -237,18 +289,18 @@ def _of_diff(text: str) -> Outcome | None:
 
 
 def _of_source(text: str, lines: list[str], size: str) -> Outcome | None:
-    code, numbered = _NUMBERED.subn("", text)
-    names = _DEFINITION.findall(code)
+    code, numbered = LINE_NUMBER.subn("", text)
+    names = _DEFINED_NAME.findall(code)
     if numbered * 2 <= len(lines) and (len(names) < 2 or "Traceback (most" in text):
         return None
     return Outcome(size, names or _values(code))
 
 
 def _of_listing(text: str, lines: list[str], size: str) -> Outcome | None:
-    for pattern, label in ((_MATCH, "of matches"), (_ENTRY, "listed")):
+    for pattern, label in ((_GREP_MATCH, "of matches"), (_LISTED_FILE, "listed")):
         names = pattern.findall("\n".join(line for line in lines[:100] if len(line) < 400))
         if len(names) > 1 and len(names) >= min(len(lines), 100) * 0.7:
-            if pattern is _MATCH and re.search(r"\d: (?:fatal )?error", text):
+            if pattern is _GREP_MATCH and re.search(r"\d: (?:fatal )?error", text):
                 return None
             return Outcome(f"{size} {label}", [short_paths(name) for name in names])
     return None
@@ -257,83 +309,29 @@ def _of_listing(text: str, lines: list[str], size: str) -> Outcome | None:
 def _of_log(whole: str, text: str, lines: list[str], size: str, failed: bool) -> Outcome:
     errors = [without_notes(whole[start:end]) for start, end in error_lines(whole)]
     verdicts = [line for line in lines[-8:] if _VERDICT.search(line)]
-    telling = [*errors[:1], *(verdicts or errors)[-1:]]
-    if not telling:
-        telling = [lines[0], lines[-1]] if failed else lines[:1]
-    telling = list(dict.fromkeys(line.strip(" =\r") for line in telling))
+    chosen = [*errors[:1], *(verdicts or errors)[-1:]]
+    if not chosen:
+        chosen = [lines[0], lines[-1]] if failed else lines[:1]
+    chosen = list(dict.fromkeys(line.strip(" =\r") for line in chosen))
     width = 140 if errors or failed else 90
-    words = "; ".join(
-        clip(short_paths(line[:2_000]), width // len(telling) + 10) for line in telling
-    )
+    words = "; ".join(clip(short_paths(line[:2_000]), width // len(chosen) + 10) for line in chosen)
     return Outcome(f"{size}; {words}" if len(lines) > 3 else words, _values(text))
 
 
 def _values(text: str) -> list[str]:
-    """Addresses, then ids, versions and paths."""
+    """Return the addresses in a text, then its ids, versions and paths."""
     short = re.sub(r"\S{300,}", " ", _ends(text))
     found = sorted(_VALUE.finditer(short), key=lambda match: match.lastindex or 0)
     return [short_paths(match[0].rstrip(".,:;")) for match in found[:40]]
 
 
-_WIDTH = 230
-_LEAST_FOR_VALUES = 60
-_MOST_FOR_VALUES = 130
-_MOST_VALUES = 6
-_MODEL_WIDTH = 600
-
-
-def summarize(step: Outgoing, model_summary: str | None = None) -> str:
-    """`description: outcome (salient values)`. A model's summary replaces only the outcome."""
-    description = describe(step)
-    found = outcome_of(step.result, failed=step.state == "failed")
-    state = "" if step.state == "completed" else step.state
-    status = ", ".join(filter(None, (state, found.status)))
-    words, values = found.words, found.values
-    if model_summary and model_summary.strip():
-        # A short result is its own outcome, and so has no values apart from it.
-        words, values = clip(model_summary, _MODEL_WIDTH), values or [found.words]
-    line = f"{description}: {', '.join(filter(None, (status, words))) or 'no output'}"
-    room = min(max(_WIDTH - len(line), _LEAST_FOR_VALUES), _MOST_FOR_VALUES)
-    kept = _new_values(values, line, room)
-    return f"{line} ({', '.join(kept)})" if kept else line
-
-
-def _new_values(values: Iterable[str], said: str, room: int) -> list[str]:
-    """Those not said yet, as far as they fit. The first is kept even if it is long."""
-    kept: list[str] = []
-    for value in values:
-        if len(kept) == _MOST_VALUES:
-            break
-        if value not in said and len(value) <= (room if kept else 300):
-            kept.append(value)
-            said += f" {value}"
-            room -= len(value) + 2
-    return kept
-
-
-Purpose = Literal["instruction", "plan", "report"]
-
-_TOOLS: dict[Purpose, re.Pattern[str]] = {
-    "instruction": re.compile(
-        r"(?:.*_)?(?:skill|ask_user(?:_question)?|request_user_input|ask_human|fetch_rules)"
-    ),
-    "plan": re.compile(
-        r"todo_?write|write_todos|(?:update|set|make)_(?:plan|todos?)|exit_plan_mode"
-        r"|task_(?:create|tracker)|think"
-    ),
-    "report": re.compile(r"task_output|agent_output|wait_agent"),
-}
-_RULES_FILE = re.compile(r"(?:^|[ /])(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|\.cursorrules\b")
-_LOADED = re.compile(r"\s*(?:Base directory for this skill|<skill>|/[\w:-]+ )")
-_REPORTED = re.compile(r"\s*<(?:task-notification|subagent_notification)>")
-
-
 def is_notice(step: Step) -> bool:
     """Whether the harness said it, and neither the user nor the model."""
-    return getattr(step, "speaker", None) == "harness"
+    return step.kind == "message" and step.who == "harness"
 
 
 def purpose_of(step: Step) -> Purpose | None:
+    """Return what a step is for, or None for ordinary work."""
     if is_notice(step):
         if _REPORTED.match(step.text):
             return "report"
@@ -349,24 +347,28 @@ def purpose_of(step: Step) -> Purpose | None:
 
 @lru_cache(maxsize=1024)
 def purpose_of_tool(tool: str) -> Purpose | None:
-    name = words_of(tool)
-    return next((purpose for purpose, names in _TOOLS.items() if names.fullmatch(name)), None)
+    name = snake_case(tool)
+    return next((purpose for purpose, names in _PURPOSES.items() if names.fullmatch(name)), None)
 
 
 def replaces_the_plan(call: ActionStep) -> bool:
     """Whether a call that plans gives the whole plan, and not one thought or item more."""
-    return words_of(call.tool_name) not in ("think", "task_create")
+    return snake_case(call.tool_name) not in ("think", "task_create")
 
 
 def plan_lines(call: ActionStep) -> Iterator[str]:
-    """The plan in a call's arguments: its texts, and a line for each item with its status."""
+    """Yield the plan in a call's arguments: its texts, and a line for each item with its status."""
     for value in inner_calls(call).calls[0][1].values():
         for item in value if isinstance(value, list) else [value]:
-            if line := _item(item) if isinstance(item, dict) else isinstance(item, str) and item:
+            if (
+                line := _plan_item(item)
+                if isinstance(item, dict)
+                else isinstance(item, str) and item
+            ):
                 yield line
 
 
-def _item(item: dict[str, Any]) -> str:
+def _plan_item(item: dict[str, Any]) -> str:
     texts = (each for key, each in item.items() if key != "status" and isinstance(each, str))
     words = max(texts, key=lambda each: " " in each, default="")
     return f"{item['status']}: {words}" if item.get("status") else words

@@ -1,4 +1,4 @@
-"""What a harness puts around a tool's output: headers, wrappers and line numbers."""
+"""Reading a tool's output: a harness's headers and wrappers, line numbers and diff headers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
+
+LINE_NUMBER = re.compile(r"^ *(\d{1,9})[\t→]", re.M)
+"""The number that a file viewer puts before a line."""
+DIFF_FILE = re.compile(r"^\+\+\+ (?:b/)?([^\t\r\n]+)", re.M)
+"""The line of a diff that names the new side's file."""
+DEFINITION = (
+    r"(?:(?:export|pub|async|public|default|abstract) ){0,3}"
+    r"(?:def|class|func|fn|function|type|struct|interface|enum|trait)\b"
+)
+"""The words that open the definition of a function or a type, for use in a larger pattern."""
 
 _FIELD = r"""(?:(?:Chunk[ ]ID|Wall[ ]time|Original[ ]token[ ]count|Total[ ]output[ ]lines
     |Exit[ ]code):|Process[ ](?:exited|running)[ ]with)[ ].{0,60}(?:\n|\Z)"""
@@ -41,17 +51,17 @@ _NOTES = re.compile(
     r"|<(?:exited|shellId: \S{1,60} completed) with exit code 0>"
     r'|"duration_seconds": ?[\d.]+|"chunk_id": ?"\w*"|"wall_time_seconds": ?[\d.e-]+'
 )
-_LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.M)
-_NUMBERED_LINE = re.compile(r"^ *(\d{1,9})[\t→](.*)", re.M)
 _UNCHANGED = re.compile(r"(?i)(?:wasted call\W+)?file unchanged since (?:your )?last read")
 _IN_BACKGROUND = re.compile(r"(?i)running in (?:the )?background")
 _CUT_SHORT = re.compile(r"(?i)truncated|clipped|omitted|elided|too (?:long|large)")
 
 
 class Output(NamedTuple):
+    """A result's own text, and what the harness said of the process."""
+
     body: str
     exit_code: int | None = None
-    """As the harness states it, never as the body quotes it."""
+    """The code that the harness states, never one that the body quotes."""
     running: str | None = None
     """What the harness calls a process that has not ended, such as `session ID 7`."""
     failed: bool = False
@@ -59,7 +69,7 @@ class Output(NamedTuple):
 
 
 def unwrap(result: str) -> Output:
-    """A result, apart from the header or JSON wrapper that it may have."""
+    """Split a result from the header or JSON wrapper that it may have."""
     if result.startswith("{"):
         return _from_json(result) if _EXIT_KEY.search(result) else Output(result)
     if script := _SCRIPT.match(result):
@@ -74,7 +84,7 @@ def unwrap(result: str) -> Output:
 
 
 def _from_script(header: re.Match[str], printed: str) -> Output:
-    """Codex's `exec`. Each command's JSON gives way to its output, and the first failure counts."""
+    """Unwrap a result of Codex's `exec`: each command's output, and the first failure's code."""
     parts, codes, running, at = [], [], header["cell"], 0
     for start, end, chunk in _chunks(printed):
         parts += [printed[at:start], chunk["output"]]
@@ -88,7 +98,7 @@ def _from_script(header: re.Match[str], printed: str) -> Output:
 
 
 def _chunks(printed: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    """Where each command's result starts and ends, however the script nested it."""
+    """Yield each command's JSON with where it starts and ends, however the script nested it."""
     for found in islice(_CHUNK.finditer(printed), _MOST_CHUNKS):
         with suppress(ValueError, RecursionError):
             chunk, end = json.JSONDecoder().raw_decode(printed, found.start())
@@ -110,24 +120,25 @@ def _from_json(result: str) -> Output:
 
 
 def without_notes(text: str) -> str:
-    """Text without the reminders, banners and timings that harnesses add to it."""
+    """Return a text without the reminders, banners and timings that harnesses add to it."""
     return _NOTES.sub("", text)
 
 
 def body(result: str) -> str:
-    """A result without anything that a harness adds, some of which differs each time."""
+    """Return a result without anything that a harness adds, some of which differs each time."""
     return without_notes(unwrap(result).body).strip()
 
 
 def shown_lines(result: str) -> list[str]:
-    """The lines of a file that a result shows, however they were numbered."""
-    return [line.rstrip() for line in _LINE_NUMBER.sub("", body(result)).strip().split("\n")]
+    """Return the lines of a file that a result shows, however they were numbered."""
+    text = body(result).replace("\n", "\t\n") + "\t"  # A blank line may have lost its number's tab.
+    return [line.rstrip() for line in LINE_NUMBER.sub("", text).strip().split("\n")]
 
 
 def whole_lines(result: str) -> set[int]:
-    """The numbers that a result gives to the lines that it shows uncut."""
-    lines = _NUMBERED_LINE.findall(body(result))
-    return {int(number) for number, line in lines if not cut_short(line)}
+    """Return the numbers of the lines that a result shows uncut."""
+    numbered = filter(None, map(LINE_NUMBER.match, body(result).split("\n")))
+    return {int(found[1]) for found in numbered if not cut_short(found.string)}
 
 
 def says_unchanged(result: str) -> bool:

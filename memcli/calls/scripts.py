@@ -24,16 +24,54 @@ _ONLY_PRINTS = re.compile(
     r"|=>|[()\[\]{},;.=]"
 )
 
+_EDITOR = re.compile(r"\s*str_replace_(?:editor|based_edit_tool) ")
+_NUMBER = re.compile(r"-?\d{1,9}")
+
 
 class Script(NamedTuple):
+    """The tool calls that one call stands for."""
+
     calls: list[tuple[str, dict[str, Any]]]
     """The name and arguments of each call whose arguments are spelled out."""
     plain: bool
     """Whether it does nothing but make those calls and print their results."""
 
 
+def inner_calls(call: ActionStep) -> Script:
+    """Return the calls inside a call. An ordinary or unclear call stands for itself."""
+    name, args = call.tool_name, call.tool_args
+    source, line = args.get("input"), args.get("command")
+    if name == "exec" and isinstance(source, str) and (script := parse(source)).calls:
+        return script
+    if isinstance(line, str) and _EDITOR.match(line) and (named := _editor_arguments(line)):
+        return Script([("str_replace_editor", named)], True)
+    return Script(_listed_calls(name, args) or [(name, args)], True)
+
+
+def _listed_calls(name: str, args: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Return the calls of those of Cline's tools that take a list of commands or of files."""
+    match name, args:
+        case "run_commands", {"commands": [*lines]} if all(type(each) is str for each in lines):
+            return [("shell_command", {"command": line}) for line in lines]
+        case "read_files", {"files": [*files]} if all(type(each) is dict for each in files):
+            return [("read_file", file) for file in files]
+    return []
+
+
+def _editor_arguments(line: str) -> dict[str, Any] | None:
+    match shell.simple_words(line):
+        case [_, "view", path, "--view_range", first, last]:
+            if _NUMBER.fullmatch(first) and _NUMBER.fullmatch(last):
+                return {"command": "view", "path": path, "view_range": [int(first), int(last)]}
+        case [_, command, path, *options] if len(options) % 2 == 0 and not path.startswith("-"):
+            names = [name.removeprefix("--") for name in options[::2]]
+            return dict(zip(names, options[1::2], strict=True)) | {"command": command, "path": path}
+    return None
+
+
 @lru_cache(maxsize=64)
 def parse(source: str) -> Script:
+    """Find the calls in the JavaScript of Codex's `exec` tool."""
     found = (token[0] for token in _TOKEN.finditer(source[:_LONGEST]))
     tokens = deque(token for token in found if not token.startswith(("//", "/*")))
     calls, rest = [], []
@@ -70,7 +108,7 @@ def _call(tokens: deque[str], constants: dict[str, Any]) -> tuple[str, dict[str,
 
 
 def _value(tokens: deque[str], constants: dict[str, Any]) -> Any:
-    """Takes one literal off the tokens, and raises on anything that would have to be worked out."""
+    """Take one literal off the tokens, and raise on anything that would have to be worked out."""
     token = tokens.popleft()
     if token[0] in "\"'`":
         return _string(token)
@@ -106,39 +144,3 @@ def _string(token: str) -> str:
 def _expect(tokens: deque[str], token: str) -> None:
     if tokens.popleft() != token:
         raise ValueError(token)
-
-
-_EDITOR = re.compile(r"\s*str_replace_(?:editor|based_edit_tool) ")
-_NUMBER = re.compile(r"-?\d{1,9}")
-
-
-def inner_calls(call: ActionStep) -> Script:
-    """Any other call, and one that is not understood, stands for itself."""
-    name, args = call.tool_name, call.tool_args
-    source, line = args.get("input"), args.get("command")
-    if name == "exec" and isinstance(source, str) and (script := parse(source)).calls:
-        return script
-    if isinstance(line, str) and _EDITOR.match(line) and (named := _editor_arguments(line)):
-        return Script([("str_replace_editor", named)], True)
-    return Script(_listed_calls(name, args) or [(name, args)], True)
-
-
-def _listed_calls(name: str, args: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Cline's tools take a list of commands or of files."""
-    match name, args:
-        case "run_commands", {"commands": [*lines]} if all(type(each) is str for each in lines):
-            return [("shell_command", {"command": line}) for line in lines]
-        case "read_files", {"files": [*files]} if all(type(each) is dict for each in files):
-            return [("read_file", file) for file in files]
-    return []
-
-
-def _editor_arguments(line: str) -> dict[str, Any] | None:
-    match shell.words_of(line):
-        case [_, "view", path, "--view_range", first, last]:
-            if _NUMBER.fullmatch(first) and _NUMBER.fullmatch(last):
-                return {"command": "view", "path": path, "view_range": [int(first), int(last)]}
-        case [_, command, path, *options] if len(options) % 2 == 0 and not path.startswith("-"):
-            names = [name.removeprefix("--") for name in options[::2]]
-            return dict(zip(names, options[1::2], strict=True)) | {"command": command, "path": path}
-    return None

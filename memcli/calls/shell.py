@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import dropwhile, pairwise
 from typing import Literal, NamedTuple
 
 Access = Literal["read", "remote", "poll", "write"]
-"""`remote` reads what others may change; `poll` asks after something that is expected to."""
+"""What a call may do.
+
+`remote` reads what others may change, and `poll` asks after something that is expected to change.
+"""
 
 _LONGEST = 20_000
 _TOKEN = re.compile(
@@ -56,7 +58,7 @@ _LINES = re.compile(r"sed -n (\d{1,9})(?:,(\d{1,9}|\$))?p|head(?: (?:-n ?|-)(\d{
 
 
 class FileView(NamedTuple):
-    """Lines of one file, from 1. With no `last`, to its end."""
+    """A range of one file's lines, counted from 1. With no `last`, it runs to the end."""
 
     path: str
     first: int = 1
@@ -68,7 +70,7 @@ class FileView(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One program in a command line, unquoted, and where its output is sent."""
+    """One program in a command line: its unquoted words, and the files that take its output."""
 
     words: list[str]
     overwrites: list[str]
@@ -76,7 +78,7 @@ class Stage(NamedTuple):
 
     @property
     def first_line(self) -> int | None:
-        """Where it starts printing, if it is `sed`."""
+        """The line at which it starts printing, if it is `sed`."""
         lines = _LINES.match(" ".join(self.words))
         return int(lines[1]) if lines and lines[1] else None
 
@@ -85,102 +87,94 @@ class Stage(NamedTuple):
         return " ".join(self.words[:-1]) in ("cat", "cat -n", "nl -ba")
 
 
-@dataclass(frozen=True)
 class Command:
-    words: tuple[str, ...]
-    """The same for commands that differ only in spacing and harmless quoting."""
-    access: Access
-    view: FileView | None = None
-    folder: str | None = None
-    """Where it starts by changing to."""
-    background: bool = False
+    """A command line, taken apart once. Each property is worked out when it is first read.
+
+    `likely_stages` is a guess that works on any command. The others err towards "it may write".
+    """
+
+    def __init__(self, text: str) -> None:
+        self._text = text.strip()
+        # Spacing may matter in a here-document, so its tokens do not identify such a command.
+        self._is_raw = len(self._text) > _LONGEST or "<<" in text
+
+    @cached_property
+    def likely_stages(self) -> list[Stage]:
+        """The programs that it runs, as far as can be told. Here-documents are left out."""
+        return [each for stage in self._stages for each in (stage, *_nested(stage.words))]
+
+    @cached_property
+    def key(self) -> tuple[str, ...]:
+        """Its words, the same for commands that differ only in spacing and harmless quoting."""
+        return (self._text,) if self._is_raw else tuple(map(_normalized, self._tokens))
+
+    @cached_property
+    def access(self) -> Access:
+        if self._is_raw or not self._stages or any(map(_is_opaque, self._tokens)):
+            return "write"
+        accesses = {access_of(stage.words) for stage in self._after_cd}
+        if "write" in accesses:
+            return "write"
+        return "poll" if "remote" in accesses or changes_by_itself(self._text) else "read"
+
+    @property
+    def view(self) -> FileView | None:
+        """The lines of a file that it prints, if that is all it does."""
+        if self.access != "read" or self._tokens.count("|") != len(self._after_cd) - 1:
+            return None
+        return _view(self._after_cd)
+
+    @property
+    def folder(self) -> str | None:
+        """The folder that it first changes to, unless it may write."""
+        if self.access == "write" or self._after_cd is self._stages:
+            return None
+        return self._stages[0].words[1]
+
+    @property
+    def background(self) -> bool:
+        if self._is_raw:
+            return bool(re.search(r"(?m) &$", self._text))
+        return self.access == "write" and ("&" in self._tokens or "nohup" in self._tokens)
+
+    @cached_property
+    def _tokens(self) -> list[str]:
+        return _TOKEN.findall(_HERE_DOCUMENT.sub(r"\1", self._text[:_LONGEST]))
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        stages = [Stage([], [], [])]
+        for before, token in pairwise(["", *self._tokens]):
+            last = stages[-1]
+            if token in _JOINS:
+                stages.append(Stage([], [], []))
+            elif before in _REDIRECTS:
+                (last.appends if ">>" in before else last.overwrites).append(_unquoted(token))
+            elif token not in _REDIRECTS and not token.startswith("2>"):
+                last.words.append(_unquoted(token))
+        return [stage for stage in stages if any(stage)]
+
+    @cached_property
+    def _after_cd(self) -> list[Stage]:
+        first, *rest = self._stages
+        is_cd = rest and len(first.words) == 2 and _CD.match(" ".join(first.words))
+        return rest if is_cd else self._stages
 
 
 @lru_cache(maxsize=64)  # A call is parsed when it is checked, and again when it is recorded.
 def parse(command: str) -> Command:
-    command = command.strip()
-    # Spacing may matter in a here-document, so it is not taken apart.
-    if len(command) > _LONGEST or "<<" in command:
-        return Command((command,), "write", background=bool(re.search(r"(?m) &$", command)))
-    tokens = _TOKEN.findall(command)
-    words = tuple(bare if _PLAIN.fullmatch(bare := _bare(t)) else _requoted(t) for t in tokens)
-    stages, folder = _stages(tokens), None
-    if not stages or any(map(_is_opaque, tokens)):
-        return Command(words, "write", background="&" in tokens or "nohup" in tokens)
-    if stages[1:] and len(start := stages[0].words) == 2 and _CD.match(" ".join(start)):
-        folder = stages.pop(0).words[1]
-    accesses = {access_of(stage.words) for stage in stages}
-    if "write" in accesses:
-        return Command(words, "write", background="nohup" in tokens)
-    if "remote" in accesses or changes_by_itself(command):
-        return Command(words, "poll", folder=folder)
-    piped = tokens.count("|") == len(stages) - 1
-    return Command(words, "read", _view(stages) if piped else None, folder)
+    return Command(command)
 
 
-def stages_of(command: str) -> list[Stage]:
-    """The programs that any command runs, as far as can be told. Here-documents are left out."""
-    stages = _stages(_TOKEN.findall(_HERE_DOCUMENT.sub(r"\1", command[:_LONGEST])))
-    return [each for stage in stages for each in (stage, *_nested(stage.words))]
-
-
-def words_of(command: str) -> list[str] | None:
-    """The unquoted words of a command that runs one program, and expands and redirects nothing."""
+def simple_words(command: str) -> list[str] | None:
+    """Return the unquoted words of a command that runs one program, and has no `$` or `>`."""
     tokens = _TOKEN.findall(command.strip()) if len(command) <= _LONGEST else []
     simple = tokens and not any(token in _JOINS or _is_opaque(token) for token in tokens)
-    return list(map(_bare, tokens)) if simple else None
-
-
-def _nested(words: list[str]) -> list[Stage]:
-    """The programs in the script of a `sh -c`, whatever starts that shell."""
-    from_shell = dropwhile(lambda word: not _SHELL.fullmatch(word), words)
-    scripts = (word for flag, word in pairwise(from_shell) if _SCRIPT_FLAG.fullmatch(flag))
-    return next(map(stages_of, scripts), [])
-
-
-def abridged(command: str) -> str:
-    """A command without its opening `cd`, and only as far as the text of a here-document."""
-    if document := _HERE_DOCUMENT.search(command):
-        command = f"{command[: document.end(1)]} …"
-    return _CHANGE_OF_FOLDER.sub("", command)
-
-
-def changes_by_itself(text: str) -> bool:
-    """Whether it names a log, or a file that the system makes up."""
-    return bool(_SPECIAL_FILE.search(text))
-
-
-def asks_after(command: str) -> bool:
-    """Whether a short command looks like waiting for something, whatever else it does."""
-    return len(command) < 300 and bool(_ASKS_AFTER.search(_QUOTED.sub("", command)))
-
-
-def _bare(token: str) -> str:
-    return _QUOTED.sub(lambda found: found[0] if found[0][0] == "\\" else found[0][1:-1], token)
-
-
-def _requoted(token: str) -> str:
-    return f"'{token[1:-1]}'" if re.fullmatch(r'"[^"\'$`\\]*"', token) else token
-
-
-def _is_opaque(token: str) -> bool:
-    """Whether it redirects, expands or leaves a quote open."""
-    return token in _OPAQUE or bool(_EXPANDS.search(_QUOTED.sub(lambda q: q[2] or "", token)))
-
-
-def _stages(tokens: list[str]) -> list[Stage]:
-    stages = [Stage([], [], [])]
-    for before, token in pairwise(["", *tokens]):
-        if token in _JOINS:
-            stages.append(Stage([], [], []))
-        elif before in _REDIRECTS:
-            (stages[-1].appends if ">>" in before else stages[-1].overwrites).append(_bare(token))
-        elif token not in _REDIRECTS and not token.startswith("2>"):
-            stages[-1].words.append(_bare(token))
-    return [stage for stage in stages if any(stage)]
+    return list(map(_unquoted, tokens)) if simple else None
 
 
 def access_of(words: list[str]) -> Access:
+    """Judge one program by its name and arguments."""
     program, *args = words
     line = " ".join(words)
     if _REMOTE_READ.fullmatch(line):
@@ -201,6 +195,30 @@ def access_of(words: list[str]) -> Access:
     return "remote" if follows or any(map(_BY_THE_CLOCK.match, args)) else "read"
 
 
+def abridged(command: str) -> str:
+    """Return a command without its opening `cd`, and only up to the text of a here-document."""
+    if document := _HERE_DOCUMENT.search(command):
+        command = f"{command[: document.end(1)]} …"
+    return _CHANGE_OF_FOLDER.sub("", command)
+
+
+def changes_by_itself(text: str) -> bool:
+    """Whether it names a log, or a file that the system makes up."""
+    return bool(_SPECIAL_FILE.search(text))
+
+
+def asks_after(command: str) -> bool:
+    """Whether a short command looks like waiting for something, whatever else it does."""
+    return len(command) < 300 and bool(_ASKS_AFTER.search(_QUOTED.sub("", command)))
+
+
+def _nested(words: list[str]) -> list[Stage]:
+    """Return the programs in the script of a `sh -c`, whatever starts that shell."""
+    from_shell = dropwhile(lambda word: not _SHELL.fullmatch(word), words)
+    scripts = (word for flag, word in pairwise(from_shell) if _SCRIPT_FLAG.fullmatch(flag))
+    return next((Command(script).likely_stages for script in scripts), [])
+
+
 def _view(stages: list[Stage]) -> FileView | None:
     *start, path = stages[0].words
     if len(stages) > 2 or re.search(r"^-|[*?\[{\\]", path):
@@ -214,3 +232,18 @@ def _view(stages: list[Stage]) -> FileView | None:
     if lines[1]:
         return FileView(path, int(lines[1]), None if lines[2] == "$" else int(lines[2] or lines[1]))
     return FileView(path, 1, int(lines[3] or 10))
+
+
+def _unquoted(token: str) -> str:
+    return _QUOTED.sub(lambda found: found[0] if found[0][0] == "\\" else found[0][1:-1], token)
+
+
+def _normalized(token: str) -> str:
+    if _PLAIN.fullmatch(bare := _unquoted(token)):
+        return bare
+    return f"'{token[1:-1]}'" if re.fullmatch(r'"[^"\'$`\\]*"', token) else token
+
+
+def _is_opaque(token: str) -> bool:
+    """Whether it redirects, expands or leaves a quote open."""
+    return token in _OPAQUE or bool(_EXPANDS.search(_QUOTED.sub(lambda q: q[2] or "", token)))

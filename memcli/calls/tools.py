@@ -16,6 +16,37 @@ _DELETES = "delete|remove"
 _APPENDS = "append|insert"
 _EDITS = "create|update|write|overwrite|edit|replace|modify|patch|truncate|save|move|rename"
 _ACTS = "set|add|send|post|cancel|book|run|exec|execute|apply|and|or"
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|file$)|\W")
+
+Arguments = Mapping[str, Any]
+
+COMMAND = ("command", "cmd")
+TERMINAL_INPUT = ("keystrokes", "action")
+CODE = ("script", "code")
+FOLDER = ("workdir", "cwd", "directory", "dir_path")
+PATH = (
+    *("file_path", "path", "filename", "file", "filepath", "filePath"),
+    *("absolute_path", "target_file", "notebook_path"),
+)
+RANGE = ("offset", "limit", "view_range", "start_line", "end_line", "lines")
+OTHER_RANGE = ("read_range", "startLine", "endLine", "start", "end", "head", "tail")
+"""Arguments for a range that tools count in different ways, so that its lines are unknown."""
+PATTERN = ("pattern", "query", "regex", "q")
+OLD_TEXT = ("old_string", "old_str", "old_text", "oldText", "oldString")
+NEW_TEXT = ("new_string", "new_str", "new_text", "newText", "newString", "replace")
+CONTENT = ("content", "file_text", "contents", "text")
+PATCH = ("patch", "input", "diff")
+COMMENT = ("description", "explanation", "summary")
+SETTING = re.compile(
+    r"timeout(?:_?(?:ms|s|secs?|seconds))?|yield_time_ms|max_output_tokens|justification"
+    r"|security_risk|sandbox_permissions|prefix_rule|requires_approval|task_progress|login|thought"
+    r"|initial_wait"
+)
+"""Arguments that do not change what a call returns."""
+INCIDENTAL = re.compile(r"-\w+|.*(?:timeout|_ms|_tokens|output_mode|head_limit|workdir|cwd).*")
+"""Arguments that a description leaves out."""
+BULKY = re.compile(r"contents?|body|edits|patch|diff|(?:\w+_)?(?:text|str|string|source)")
+"""Arguments that a description leaves out when they are long."""
 
 
 def _among(words: str) -> str:
@@ -43,60 +74,32 @@ _FILE_ACTIONS: dict[FileAction, str] = {
     "change": _among(f"{_EDITS}|editor"),
     "read": _among("read|view|preview|open|cat"),
 }
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|file$)|\W")
 
 
 @lru_cache(maxsize=1_000)
-def words_of(name: str) -> str:
-    """A name as lower-case words joined by underscores."""
+def snake_case(name: str) -> str:
+    """Return a name as lower-case words joined by underscores."""
     return _WORD_BREAK.sub("_", name).lower()
 
 
 @lru_cache(maxsize=1_000)
 def kind_of(name: str) -> ToolKind:
-    """`inert` tools change no files, like a to-do list. A `lookup` reads what others may change."""
-    words = words_of(name)
+    """Classify a tool by its name.
+
+    An `inert` tool changes no files, like a to-do list. A `lookup` reads what others may change.
+    """
+    words = snake_case(name)
     return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, words)), "other")
 
 
 def file_action(name: str) -> FileAction | None:
-    """What a tool, or an editor's subcommand, does to the file that it is given."""
-    words = words_of(name)
+    """Return what a tool, or an editor's subcommand, does to the file that it is given."""
+    words = snake_case(name)
     return next((does for does, names in _FILE_ACTIONS.items() if re.fullmatch(names, words)), None)
 
 
-Arguments = Mapping[str, Any]
-
-COMMAND = ("command", "cmd")
-TERMINAL_INPUT = ("keystrokes", "action")
-CODE = ("script", "code")
-FOLDER = ("workdir", "cwd", "directory", "dir_path")
-PATH = (
-    *("file_path", "path", "filename", "file", "filepath", "filePath"),
-    *("absolute_path", "target_file", "notebook_path"),
-)
-RANGE = ("offset", "limit", "view_range", "start_line", "end_line", "lines")
-OTHER_RANGE = ("read_range", "startLine", "endLine", "start", "end", "head", "tail")
-"""Tools disagree on how these count, so they tell no lines."""
-PATTERN = ("pattern", "query", "regex", "q")
-OLD_TEXT = ("old_string", "old_str", "old_text", "oldText", "oldString")
-NEW_TEXT = ("new_string", "new_str", "new_text", "newText", "newString", "replace")
-CONTENT = ("content", "file_text", "contents", "text")
-PATCH = ("patch", "input", "diff")
-COMMENT = ("description", "explanation", "summary")
-SETTING = re.compile(
-    r"timeout(?:_?(?:ms|s|secs?|seconds))?|yield_time_ms|max_output_tokens|justification"
-    r"|security_risk|sandbox_permissions|prefix_rule|requires_approval|task_progress|login|thought"
-    r"|initial_wait"
-)
-"""These do not change what a call returns."""
-UNTELLING = re.compile(r"-\w+|.*(?:timeout|_ms|_tokens|output_mode|head_limit|workdir|cwd).*")
-BULKY = re.compile(r"contents?|body|edits|patch|diff|(?:\w+_)?(?:text|str|string|source)")
-"""A description leaves out the untelling, and the bulky when they are long."""
-
-
 def text(args: Arguments, names: tuple[str, ...]) -> str:
-    """The first of these arguments to hold text. A list of words is read as a command line."""
+    """Return the first of these arguments that holds text. A list is read as a command line."""
     for name in names:
         value = args.get(name)
         if isinstance(value, list) and all(isinstance(word, str) for word in value):
@@ -111,7 +114,7 @@ def path(args: Arguments) -> str:
 
 
 def line_range(args: Arguments) -> tuple[int, int | None] | None:
-    """The first line asked for, from 1, and the last if there is one. None if it is unclear."""
+    """Return the first line asked for, from 1, and the last if there is one. None if unclear."""
     given = {name: args[name] for name in RANGE if args.get(name) is not None}
     span = given.get("view_range") or [given.get("start_line", 1), given.get("end_line", -1)]
     offset, limit = given.get("offset", 0), given.get("limit", 0)
@@ -124,7 +127,7 @@ def line_range(args: Arguments) -> tuple[int, int | None] | None:
 
 
 def replacements(args: Arguments) -> Iterator[tuple[str, str]]:
-    """The old and new text of each edit."""
+    """Yield the old and new text of each edit."""
     for edit in args["edits"] if isinstance(args.get("edits"), list) else [args]:
         if isinstance(edit, dict):
             # With nothing to replace it by, `search` is only a search.

@@ -46,7 +46,7 @@ class Update:
         state = self.state or implied_state(self.response, self.error, step.state)
         changes: dict[str, Any] = {"state": state}
         if self.response is not None:
-            changes[step._response_field] = self.response
+            changes[step.response_field] = self.response
         # An error explains a state, so it goes when the task moves on to a better one.
         recovered = state != step.state and (state == "completed" or state not in FINAL_STATES)
         if self.error is not None or recovered:

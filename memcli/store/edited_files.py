@@ -184,7 +184,7 @@ class StepAlignment:
             if (is_open_again and not self.added) or (
                 not new.result and new.state not in FINAL_STATES and (old.result or is_open_again)
             ):
-                outcome = ("state", "error", "task_id", "extra", old._response_field)
+                outcome = ("state", "error", "task_id", "extra", old.response_field)
                 return new.unchecked_copy(
                     **{name: vars(old)[name] for name in outcome if name in vars(old)}
                 )

@@ -7,7 +7,7 @@ import pytest
 
 from memcli import ActionStep, CompactionStep, DelegationStep, MemcliError, Memory, TaskStep
 from memcli.analysis.repeats import CallIndex, IndexedCall, same_result
-from memcli.calls.effects import call_info
+from memcli.calls.effects import ParsedCall
 from memcli.calls.shell import parse
 from memcli.log.events import Mark, numbered
 from memcli.log.fold import LogState
@@ -224,8 +224,8 @@ def replay(entries, tally):
             assert earlier or (call.tool_name, call.text) not in asked_before
             asked_before.add((call.tool_name, call.text))
             if earlier and earlier.fresh:
-                record = IndexedCall(earlier.step, call_info(earlier.step, {}), 0)
-                tally[same_result(call, call_info(call, {}), record)] += 1
+                record = IndexedCall(earlier.step, ParsedCall(earlier.step).certain, 0)
+                tally[same_result(call, ParsedCall(call).certain, record)] += 1
         ledger.feed(entry)
 
 

@@ -3,12 +3,12 @@
 import pytest
 
 from memcli import ActionStep
-from memcli.calls.effects import Effects, call_info, effects
+from memcli.calls.effects import FileEffects, ParsedCall
 
 
 def files(tool, **args):
-    did = effects(ActionStep(tool, args))
-    found = {"read": did.read, "changed": did.changed, "overwritten": did.overwritten}
+    did = ParsedCall(ActionStep(tool, args)).likely
+    found = {"read": did.read, "changed": did.maybe_changed, "overwritten": did.overwritten}
     return {what: " ".join(paths) for what, paths in found.items() if paths}
 
 
@@ -58,10 +58,10 @@ def test_each_program_in_a_command_has_its_own_files(command, expected):
 
 def test_a_read_knows_how_much_it_showed():
     def of(command):
-        return effects(ActionStep("bash", {"command": command}))
+        return ParsedCall(ActionStep("bash", {"command": command})).likely
 
-    assert of("cat a.py") == Effects(["a.py"], partial=False)
-    assert of("nl -ba a.py | sed -n '5,9p'") == Effects(["a.py"], first_line=5)
+    assert of("cat a.py") == FileEffects(["a.py"], partial=False)
+    assert of("nl -ba a.py | sed -n '5,9p'") == FileEffects(["a.py"], first_line=5)
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,8 @@ def test_a_tools_name_is_judged_by_whole_words(tool, does):
     "tool", ["truncate_file", "update_spreadsheet", "list_truncate", "creditor"]
 )
 def test_a_tool_that_is_not_known_to_read_may_change_anything(tool):
-    meaning = call_info(ActionStep(tool, {"path": "a.csv", "text": "x"}), {})
-    assert (meaning.access, meaning.written) == ("write", ())
+    meaning = ParsedCall(ActionStep(tool, {"path": "a.csv", "text": "x"})).certain
+    assert (meaning.access, meaning.writes_only) == ("write", ())
 
 
 def test_text_replaces_a_file_unless_it_is_added_or_looked_for():

@@ -6,7 +6,7 @@ import pytest
 
 from memcli import ActionStep
 from memcli.calls.describe import summarize
-from memcli.calls.effects import call_info, effects, quoted_lines
+from memcli.calls.effects import ParsedCall
 from memcli.calls.results import Output, body, unwrap
 from memcli.messages.tool_calls import command_result
 
@@ -50,22 +50,28 @@ def test_what_varies_is_left_out_even_of_json_that_was_cut():
 )
 def test_a_script_of_one_call_means_what_that_call_does(source):
     direct = ActionStep("exec_command", {"cmd": "cat a.py"})
-    assert call_info(script(source), {}) == call_info(direct, {})
-    assert effects(script(source)) == effects(direct)
+    assert ParsedCall(script(source)).certain == ParsedCall(direct).certain
+    assert ParsedCall(script(source)).likely == ParsedCall(direct).likely
     assert summarize(script(source, printed(chunk("x = 1", exit_code=0)))) == "exec cat a.py: x = 1"
 
 
 def test_several_calls_read_only_if_each_does():
     both = "for (const r of await Promise.all([{}, tools.exec_command({{cmd: '{}'}})])) text(r)"
     reads, writes = (script(both.format(CAT, command)) for command in ("cat b.py", "make"))
-    assert (call_info(reads, {}).access, effects(reads).read) == ("read", ["a.py", "b.py"])
-    assert call_info(writes, {}).access == "write"
+    assert (ParsedCall(reads).certain.access, ParsedCall(reads).likely.read) == (
+        "read",
+        ["a.py", "b.py"],
+    )
+    assert ParsedCall(writes).certain.access == "write"
 
 
 def test_a_patch_changes_only_its_files():
     patch = json.dumps("*** Begin Patch\n*** Update File: a.py\n@@\n-x = 1\n+x = 2\n*** End Patch")
     call = script(f"const patch = {patch};\ntext(await tools.apply_patch(patch));")
-    assert (call_info(call, {}).written, quoted_lines(call)) == (("a.py",), ["x = 1"])
+    assert (ParsedCall(call).certain.writes_only, ParsedCall(call).quoted_lines) == (
+        ("a.py",),
+        ["x = 1"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,5 +88,5 @@ def test_a_patch_changes_only_its_files():
     ],
 )
 def test_what_is_not_plainly_understood_may_write_anything(source):
-    meaning = call_info(script(source), {})
-    assert (meaning.access, meaning.written) == ("write", ())
+    meaning = ParsedCall(script(source)).certain
+    assert (meaning.access, meaning.writes_only) == ("write", ())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memcli.calls.effects import call_info
+from memcli.calls.effects import ParsedCall
 from memcli.log.events import Request
 from tests.paths import CASES
 from tests.traces.helpers import SAMPLES, calls, outline, read, steps, values_of
@@ -111,4 +111,5 @@ def test_counts_on_only_the_last_reply_are_the_turns_total():
 
 
 def test_a_list_of_commands_means_what_each_does():
-    assert [call_info(call, {}).access for call in calls(values_of("cline"))] == ["read", "write"]
+    accesses = [ParsedCall(call).certain.access for call in calls(values_of("cline"))]
+    assert accesses == ["read", "write"]

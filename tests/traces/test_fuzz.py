@@ -14,7 +14,7 @@ import pytest
 
 from memcli.calls import scripts, shell
 from memcli.calls.describe import describe
-from memcli.calls.effects import effects
+from memcli.calls.effects import ParsedCall
 from memcli.errors import MemcliError
 from memcli.log.events import steps_in
 from memcli.steps import ActionStep
@@ -175,10 +175,10 @@ def test_any_command_line_or_script_can_be_parsed():
         pieces = chance.choices(SHELL_PIECES, k=chance.randint(1, 9))
         line = "".join(piece + chance.choice(["", " ", " "]) for piece in pieces)
         assert shell.parse(line).access in ("read", "poll", "write")
-        assert all(map(any, shell.stages_of(line)))
-        shell.words_of(line), shell.abridged(line), shell.asks_after(line), scripts.parse(line)
+        assert all(map(any, shell.parse(line).likely_stages))
+        shell.simple_words(line), shell.abridged(line), shell.asks_after(line), scripts.parse(line)
         for call in (ActionStep("Bash", {"command": line}), ActionStep("exec", {"input": line})):
-            effects(call), describe(call)
+            ParsedCall(call).likely, describe(call)
 
 
 @pytest.mark.parametrize("name", JSON_SAMPLES)

@@ -17,7 +17,8 @@ from memcli.analysis.compactions import Compaction
 from memcli.analysis.repeats import WASTEFUL
 from memcli.calls import tools
 from memcli.calls.describe import headline, short_paths
-from memcli.calls.effects import effects
+from memcli.calls.effects import ParsedCall
+from memcli.calls.results import LINE_NUMBER
 from memcli.cli.browser.state import Selection, recorded_standing
 from memcli.cli.browser.steps import marked
 from memcli.cli.output import one_line, safe
@@ -29,7 +30,6 @@ from memcli.text.units import plural
 from memcli.values import to_json
 
 _THEME = Syntax.get_theme("ansi_dark")
-_LINE_NUMBER = re.compile(r" *(\d{1,9})(?:\t|→)")
 _DIFF = re.compile(r"^(?:diff --git |@@ -\d|\*\*\* Begin Patch)", re.M)
 _FENCE = re.compile(r"^ *```([\w+#-]{0,20}) *\n(.*?)\n *``` *$", re.M | re.S)
 _PIECE = re.compile(r".{1,4000}\n?|\n")
@@ -77,7 +77,7 @@ def output(text: str, language: str = "") -> Iterator[Text]:
     elif not language and text.startswith(('{"', "{\n", "[{", "[\n")):
         language = "json"
     lines = text.rstrip("\n").split("\n")
-    numbers = [_LINE_NUMBER.match(line) for line in lines]
+    numbers = [LINE_NUMBER.match(line) for line in lines]
     bare = (line[found.end() if found else 0 :] for line, found in zip(lines, numbers, strict=True))
     digits = max((len(found[1]) for found in numbers if found), default=0)
     for found, line in zip(numbers, code("\n".join(bare), language), strict=False):
@@ -209,7 +209,7 @@ def _step_sections(step: Step) -> Iterator[tuple[str, Iterable[Text]]]:
 
 
 def _language_read(call: ActionStep) -> str:
-    languages = set(map(language_of, effects(call).read))
+    languages = set(map(language_of, ParsedCall(call).likely.read))
     return languages.pop() if len(languages) == 1 else ""
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from operator import itemgetter
 
 from memcli.calls.describe import purpose_of
-from memcli.calls.effects import effects, same_file
+from memcli.calls.effects import ParsedCall, same_file
 from memcli.context.budget import Budget
 from memcli.context.digest import score
 from memcli.context.digest.extract import StepExtract, extract_step
@@ -115,11 +115,11 @@ def overwrites_a_read(turns: Sequence[Turn], index: int) -> bool:
 def _overwrites_a_read(step: Step, turns: Sequence[Turn], index: int) -> bool:
     if not isinstance(step, ActionStep) or step.state != "completed":
         return False
-    paths = effects(step).overwritten
+    paths = ParsedCall(step).likely.overwritten
     earlier = (each for at in range(index, -1, -1) for each in reversed(turns[at]))
     for other in islice(earlier, RECENT_TURNS if paths else 0):
         if other is not step and isinstance(other, ActionStep) and _may_name(other, paths):
-            did = effects(other)
+            did = ParsedCall(other).likely
             if any(same_file(path, each) for path in paths for each in did.read):
                 return True
             paths = [p for p in paths if not any(same_file(p, o) for o in did.overwritten)]

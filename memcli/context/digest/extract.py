@@ -12,9 +12,8 @@ from typing import Literal, NamedTuple
 
 from memcli.calls import describe, tools
 from memcli.calls.describe import gist, headline, outcome_of
-from memcli.calls.effects import Effects, call_info, effects, unusable_result
-from memcli.calls.results import still_running, unwrap
-from memcli.calls.scripts import inner_calls
+from memcli.calls.effects import FileEffects, ParsedCall, unusable_result
+from memcli.calls.results import DEFINITION, DIFF_FILE, LINE_NUMBER, still_running, unwrap
 from memcli.context.digest.weights import TUNING
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.colours import uncoloured
@@ -30,9 +29,9 @@ HEADING_WIDTH = 48
 
 _WORD = re.compile(r"\w[\w.-]{3,}\w", re.ASCII)
 _UNGUESSABLE = re.compile(r"[0-9_.-]|[a-z][A-Z]")
-_NUMBERED = re.compile(r"(?P<path>) *(?P<number>\d{1,7})(?:→|\t|: ?|-(?=\s|$))")
-_GREP_PREFIX = re.compile(r"(?P<path>[\w./@-]{1,300}\.\w{1,8})[:-](?P<number>\d{1,7})[:-]")
-_DIFF_FILE = re.compile(r"\+\+\+ (?:b/)?(\S+)")
+_GREP_PREFIX = re.compile(r"([\w./@-]{1,300}\.\w{1,8})[:-](\d{1,7})[:-]")
+# A viewer's numbering, or that of `grep -n` on one file.
+_ANY_LINE_NUMBER = re.compile(rf"{LINE_NUMBER.pattern}| *(\d{{1,7}})(?:: ?|-(?=\s|$))")
 _HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
 _VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z\s])|(?<=[\u3002\uff01\uff1f])")
@@ -48,9 +47,8 @@ _FILLER = re.compile(
     r"(?:let me|let's|i (?:now )?have (?:a|all|enough|everything)\b|"
     r"i.ll|i will|i.m (?:going to|\w+ing)|i need to|$)"
 )
-_DEFINITION = re.compile(
-    r"(?m)^\s*(?:(?:export|pub|async|public) )*"
-    r"(?:def|func|fn|class|type|struct|function|interface|const|enum|var)\b|^\s*(?://|#) \w"
+_DECLARATION_OR_COMMENT = re.compile(
+    rf"(?m)^\s*(?:{DEFINITION}|(?:export |pub |public )?(?:const|var)\b|(?://|#) \w)"
 )
 _LISTS_OR_SEARCHES = re.compile(r"(?i)(?:\w+ )?(?:ls|find|glob|grep|rg|wc|git status)\b")
 _MESSAGE_OPTION = re.compile(r" (?:-m|--message|--title|--body)[ =]")
@@ -113,7 +111,7 @@ class StepExtract:
     """The snippets that say what happened."""
     quotable: list[Snippet] = field(default_factory=list)
     """The snippets that the next calls may have to quote."""
-    effects: Effects = field(default_factory=Effects)
+    effects: FileEffects = field(default_factory=FileEffects)
     text_names: list[str] = field(default_factory=list)
     argument_names: list[str] = field(default_factory=list)
     result_names: list[str] = field(default_factory=list)
@@ -218,7 +216,8 @@ def _add_call(extract: StepExtract, call: Outgoing) -> None:
         _add_prose(extract, "asked", call.request, TUNING.report_weight, reach=0.25)
         _add_prose(extract, "answer", _AROUND_A_REPORT.sub("", shown), TUNING.report_weight)
         return
-    extract.effects = effects(call)
+    parsed = ParsedCall(call)
+    extract.effects = parsed.likely
     if extract.purpose == "plan":
         _add_prose(
             extract, "asked", "\n".join(describe.plan_lines(call)), TUNING.report_weight, reach=2
@@ -229,23 +228,22 @@ def _add_call(extract: StepExtract, call: Outgoing) -> None:
         )
         _add_prose(extract, "answer", _unnumbered(_AROUND_A_REPORT.sub("", shown)), weight)
     else:
-        _add_changes(extract, call)
+        _add_changes(extract, parsed)
         _add_result(extract, call, shown)
 
 
-def _add_changes(extract: StepExtract, call: ActionStep) -> None:
-    if extract.has_failed and extract.effects.edits:
+def _add_changes(extract: StepExtract, call: ParsedCall) -> None:
+    files = call.likely
+    if extract.has_failed and files.edits:
         return
-    for edit in extract.effects.edits:
+    for edit in files.edits:
         old, new = ({line.strip() for line in lines} for lines in (edit.old, edit.new))
         _add_code(extract, "written", edit.path, edit.new, old)
         if not new - old and (removed := [line for line in edit.old if line.strip() not in new]):
             _add_code(extract, "asked", edit.path, removed[:_CHANGED_LINES], set())
-    if not extract.effects.edits and (
-        extract.effects.overwritten or call_info(call, {}).access == "write"
-    ):
-        path = next(iter(extract.effects.overwritten), None)
-        for _, args in inner_calls(call).calls:
+    if not files.edits and (files.overwritten or call.certain.access == "write"):
+        path = next(iter(files.overwritten), None)
+        for _, args in call.calls:
             content = tools.text(args, tools.CONTENT + tools.PATCH)
             command = tools.text(args, tools.COMMAND + tools.CODE)
             if path and content:
@@ -255,10 +253,7 @@ def _add_changes(extract: StepExtract, call: ActionStep) -> None:
                     extract, "written", path, added if "*** Add File" in content else lines, set()
                 )
             elif len(given := command or ", ".join(map(str, leaves(args)))) > HEADING_WIDTH and (
-                "\n" in given
-                or extract.effects.changed
-                or not command
-                or _MESSAGE_OPTION.search(given)
+                "\n" in given or files.maybe_changed or not command or _MESSAGE_OPTION.search(given)
             ):
                 _add_code(extract, "asked", None, given.split("\n"), set())
 
@@ -271,7 +266,7 @@ def _add_code(
     for run in _with_words(_passages(lines, _CHANGED_LINES)):
         worded = [line.text for line in run if _has_words(line.text)]
         changed = "\n".join(line for line in worded if line.strip() not in old)
-        distance = offset / 4 if _DEFINITION.search(changed) else offset
+        distance = offset / 4 if _DECLARATION_OR_COMMENT.search(changed) else offset
         share = len(changed) / sum(len(line) + 1 for line in worded)
         narrative_score = TUNING.edit_weight * share**0.5 / (1 + 4 * distance / TUNING.half_offset)
         snippet = extract.add(section, run, narrative_score, section == "written")
@@ -419,7 +414,7 @@ def _read_lines(text: str, first: int | None, is_source: bool) -> list[Line]:
     if not is_source and _HUNK.search(text):
         return list(_diff_lines(raw))
     sample = [line for line in raw[:60] if line]
-    for prefix in (_GREP_PREFIX, _NUMBERED):
+    for prefix in (_GREP_PREFIX, _ANY_LINE_NUMBER):
         if 2 * sum(bool(prefix.match(line)) for line in sample) > len(sample):
             return list(_without_prefix(prefix, raw))
     return [Line(first and first + at, line, follows=bool(at)) for at, line in enumerate(raw)]
@@ -429,7 +424,8 @@ def _without_prefix(prefix: re.Pattern[str], raw: list[str]) -> Iterator[Line]:
     expected: tuple[str | None, int | None] = None, 0
     for line in raw:
         found = prefix.match(line)
-        path, number = (found["path"] or None, int(found["number"])) if found else (None, None)
+        path = found[1] if found and prefix is _GREP_PREFIX else None
+        number = int(found[found.lastindex or 0]) if found else None
         yield Line(number, line[found.end() if found else 0 :], path, (path, number) == expected)
         expected = path, number and number + 1
 
@@ -438,7 +434,7 @@ def _diff_lines(raw: list[str]) -> Iterator[Line]:
     """Yield the lines of the new side of a diff."""
     path, number, follows = None, 0, False
     for line in raw:
-        if file := _DIFF_FILE.match(line):
+        if file := DIFF_FILE.match(line):
             path, number = file[1], 0
         elif hunk := _HUNK.match(line):
             number, follows = int(hunk[1]), False

@@ -93,7 +93,7 @@ class StepHistory:
             if worked:
                 file.edits.append((at, edit))
         # A command that failed may or may not have got as far as writing.
-        for path in (*effects.changed, *effects.overwritten):
+        for path in (*effects.maybe_changed, *effects.overwritten):
             file = self._touched(path, age)
             file.maybe_changed_at = max(file.maybe_changed_at, at)
             if worked and path in effects.overwritten:
@@ -145,8 +145,9 @@ def narrative_scores(history: StepHistory) -> Iterator[tuple[float, Snippet | St
 
 
 def _reply_ends(reply: StepExtract, task: StepExtract) -> list[Snippet]:
-    """Pick a reply's opening, which says if the work is done, and the end that a short task
-    answers.
+    """Pick the sentences that open and end a reply.
+
+    Its opening says whether the work is done, and a short task after it refers to its end.
     """
     if len(task.step.text) > _SHORT_TASK:
         return reply.narrative[:1]

@@ -132,9 +132,7 @@ class Digest:
     def _entry(
         self, extract: StepExtract, tokens: int, *, headed: bool = True
     ) -> DigestEntry | None:
-        """Return a step's entry, made if need be. None if there is no room for it and `tokens`
-        more.
-        """
+        """Return a step's entry, made if need be. None if it and `tokens` more do not fit."""
         entry = self._entries.get(extract)
         if entry and (entry.heading is not None or not headed):
             return entry if tokens <= self.room else None
