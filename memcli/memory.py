@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 from memcli.errors import InvalidError, StoreError
 from memcli.log.events import MarkName
 from memcli.log.window import Limits
-from memcli.session import backlog, upkeep
+from memcli.session import backlog, erase
 from memcli.session.rolling import RollingMemory
 from memcli.session.session import Session
 from memcli.steps import (
@@ -255,8 +255,8 @@ class Memory:
     def forget(self, *ids: str | int) -> None:
         """Erase steps for good, from the file, its index and its log."""
         if ids:
-            doomed = upkeep.chosen(self._session, ids, None)
-            if not upkeep.erase({self._session: doomed}).scrubbed:
+            doomed = erase.steps_to_erase(self._session, ids, None)
+            if not erase.erase_steps({self._session: doomed}).scrubbed:
                 raise StoreError("The steps are gone, but a reader keeps their text in the file.")
 
     def erase(self) -> None:
@@ -266,7 +266,7 @@ class Memory:
         """
         vars(self).pop("_conversation", None)
         with self._session.backlog.lock:
-            erased = upkeep.erase_session(self._session)
+            erased = erase.erase_session(self._session)
             self._session.backlog.clear()
         if not erased.scrubbed:
             raise StoreError("The session is gone, but a reader keeps its text in the file.")
@@ -281,7 +281,7 @@ class Memory:
 
         They also hold for the live sessions named `SESSION/…`, such as an adapter's threads.
         """
-        upkeep.limit_history(self._session, upkeep.HistoryLimits(max_age, max_bytes))
+        erase.limit_history(self._session, erase.HistoryLimits(max_age, max_bytes))
 
     def search(
         self,

@@ -208,11 +208,7 @@ class Env(ExitStack):
         """Say so if the session lacks what its file may hold, and return whether it does."""
         session = self.present.info()
         if session.outdated:
-            file = shlex.quote(self.catalog.files().get(session.source, "FILE"))
-            notice(
-                f"An older memcli imported {session.name!r}, without its token counts, undone turns"
-                f" and kept steps. {self.typed(f'import {file}')} adds them."
-            )
+            notice(self.catalog.outdated_notice(session, self.typed))
         return session.outdated
 
     def warn_if_fitted(self, command: str) -> None:

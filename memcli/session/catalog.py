@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from memcli.errors import StoreError
 from memcli.log.events import Request
 from memcli.session.session import Session
 from memcli.steps import DelegationStep
@@ -19,8 +20,6 @@ from memcli.text.tokens import TokenCounter
 from memcli.values import wall_clock
 
 __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
-
-_IN_A_CALL = re.compile(r"(.+)/calls/TR-\d+\+*")
 
 
 class Catalog:
@@ -82,26 +81,39 @@ class Catalog:
     def make_current(self, name: str) -> None:
         sessions.make_current(self.db, name)
 
+    def outdated_notice(self, session: SessionInfo, typed: Callable[[str], str]) -> str:
+        """Return how to bring an outdated session up to date. `typed` formats a command."""
+        from memcli.store.upgrade import outdated_notice
+
+        file = shlex.quote(self.files().get(session.source, "FILE"))
+        return outdated_notice(session.name, typed(f"import {file}"))
+
+    def is_erasing(self) -> bool:
+        """Return whether an erase is unfinished, so that the files may still hold its text."""
+        return upkeep.is_erasing(self.db)
+
+    def health(self) -> upkeep.Health:
+        return upkeep.health(self.db)
+
+    def repair(self) -> None:
+        """Finish any erase, rebuild the search index, and shrink the file."""
+        if not upkeep.repair(self.db):
+            raise StoreError("Another program is reading the database. Close it, and try again.")
+
+    def back_up(self, target: Path) -> None:
+        upkeep.back_up(self.db, target)
+
 
 def sub_agents(db: Database, name: str) -> list[SessionInfo]:
     """Return the sessions of a session's sub-agents, and of theirs."""
+    from memcli.store.upgrade import parent_by_name
+
     every = sessions.every(db)
     names = {name, *(each.name for each in every)}
     children: defaultdict[str | None, list[SessionInfo]] = defaultdict(list)
     for each in every:
-        children[each.parent or _caller(each.name, names)].append(each)
+        children[each.parent or parent_by_name(each.name, names)].append(each)
     found = children.pop(name, [])
     for each in found:
         found += children.pop(each.name, [])
     return [each for each in found if each.name != name]
-
-
-def _caller(name: str, names: set[str]) -> str | None:
-    """Return the nearest of `names` in whose tool call this session's agent ran.
-
-    Older databases record that only in the name, as in `default/calls/TR-4`.
-    """
-    while call := _IN_A_CALL.fullmatch(name):
-        if (name := call[1]) in names:
-            return name
-    return None

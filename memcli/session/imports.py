@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from memcli.errors import ErasedError, InvalidError, TraceError
-from memcli.log.events import Update, steps_in
+from memcli.log.events import Update
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.log.window import Playback
 from memcli.session.catalog import Catalog
@@ -28,80 +28,40 @@ from memcli.store import (
     masking,
     moved_files,
     sessions,
+    upgrade,
     upkeep,
 )
 from memcli.store.database import Database
 from memcli.store.files import ImportedFile
 from memcli.store.sessions import SessionInfo
 from memcli.system.garbage import collector_paused
-from memcli.system.locations import always_masks
-from memcli.text.masking import masked_title, masked_whole, redact, redact_json
+from memcli.text.masking import redact_json
 from memcli.text.units import plural
 from memcli.traces import check_format, read_records, read_trace
 from memcli.traces.format import Bookmark, EmptyError, NoMemoryError, Reading, Skipped, Trace
 from memcli.traces.native import ABOUT_A_RUN, parse_line
 
-_QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
 
-
-def is_wanted(
-    db: Database,
-    path: str | None,
-    digest: str | None,
-    *,
-    asked: bool,
-    home: ImportedFile | None = None,
-) -> bool:
-    """Whether to mask a file. `home` is the source that has its session from another path."""
-    if asked or always_masks():
-        return True
-    known = [*files.sources(db, path=path, digest=digest), *filter(None, [home])]
-    return any(masking.progress(db, each) for each in known)
-
-
-def mask_stored(db: Database, source: ImportedFile) -> None:
-    """Mask what earlier imports of a file stored, so that the masked file still matches it."""
-    if masking.progress(db, source) != "done":
-        lines = [(line, unquoted(reason)) for line, reason in json.loads(source.skipped or "[]")]
-        masking.mask_source(db, source, json.dumps(lines) if lines else source.skipped)
-
-
-def with_twins(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[str, Run]]:
+def _in_both_forms(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[str, Run]]:
     """The trace to store; and by key, its runs in the other form, if that may have been erased."""
     if masks:
         return _masked_trace(trace), {run.key: run for run in trace.runs}
     may_be = masking.any_file_masked(db) and erased_copies.any_erased(db)
-    return trace, {run.key: _masked_run(run) for run in trace.runs if may_be}
+    return trace, {run.key: masking.masked_run(run) for run in trace.runs if may_be}
 
 
-def as_stored(db: Database, source: ImportedFile, trace: Trace) -> list[Run]:
+def _as_stored(db: Database, source: ImportedFile, trace: Trace) -> list[Run]:
     """A trace's runs in the form that this source's sessions have: masked, or not."""
-    return list(map(_masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
+    return list(map(masking.masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
 
 
 def _masked_trace(trace: Trace) -> Trace:
     state = vars(trace.bookmark) if trace.bookmark else None
     return replace(
         trace,
-        runs=list(map(_masked_run, trace.runs)),
-        skipped=[each._replace(reason=unquoted(each.reason)) for each in trace.skipped],
+        runs=list(map(masking.masked_run, trace.runs)),
+        skipped=[each._replace(reason=masking.unquoted(each.reason)) for each in trace.skipped],
         bookmark=trace.bookmark if json.dumps(redact_json(state)) == json.dumps(state) else None,
-    )
-
-
-def unquoted(reason: str) -> str:
-    """Why a line was skipped, without the quote from it. Cut short, a secret may not look it."""
-    return _QUOTATION.sub("…", redact(reason))
-
-
-def _masked_run(run: Run) -> Run:
-    task = next((step.text for step in steps_in(run.entries) if step.kind == "task"), "")
-    return replace(
-        masked_whole(run),
-        key=run.key,
-        parent_key=run.parent_key,
-        title=run.title and masked_title(run.title, task),
-        entries=list(map(masked_whole, run.entries)),
     )
 
 
@@ -138,8 +98,8 @@ class Imported:
     new_steps: int = 0
     superseded: list[tuple[str, str]] = field(default_factory=list)
     """For each run that was rewritten: the session that has the old one, and that with the new."""
-    misread: set[str] = field(default_factory=set)
-    """Those of the old sessions that an older memcli made, by misreading the file."""
+    misread: dict[str, str] = field(default_factory=dict)
+    """For those of the old sessions that an older memcli misread: what to tell the user."""
     revisions: list[str] = field(default_factory=list)
     """What changed in stored sessions, other than by growing."""
     replaced_text: bool = False
@@ -159,7 +119,7 @@ def import_file(
 
     A file that has grown is read from its bookmark, where that gives the same as reading it all.
     """
-    joined = join_twins(catalog)
+    joined = _join_duplicates(catalog)
     result = _import(catalog.db, file, options, reread=reread)
     result.revisions[:0] = joined
     if options.scrub and result.replaced_text:
@@ -167,12 +127,8 @@ def import_file(
     return result
 
 
-def join_twins(catalog: Catalog) -> list[str]:
-    """Join the sessions that an older memcli made of one. Returns what to tell the user."""
-    told = [
-        f"{gone!r} was the same session as {name!r}, and is now part of it."
-        for gone, name in moved_files.join_stored(catalog.db)
-    ]
+def _join_duplicates(catalog: Catalog) -> list[str]:
+    told = upgrade.join_duplicates(catalog.db)
     return told and told + scrub(catalog)
 
 
@@ -190,8 +146,8 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
     source = _choose(files.sources(db, path=path), options.session)
-    if source and is_wanted(db, path, None, asked=options.redact):
-        mask_stored(db, source)
+    if source and masking.should_mask(db, path, None, asked=options.redact):
+        masking.mask_source(db, source)
     saved = json.loads(source.skipped or "[]") if source else []
     skipped = [Skipped(shown, *item) for item in saved]
     if source and stamp and source.stamp == stamp and not (reread or options.restore):
@@ -202,8 +158,8 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
     copied = files.copy_of(db, path, stamp) if path and not source else None
     is_current = copied and Path(copied.path).exists() and not (reread or options.restore)
     if copied and is_current and _choose([copied], options.session):
-        if is_wanted(db, path, None, asked=options.redact):
-            mask_stored(db, copied)
+        if masking.should_mask(db, path, None, asked=options.redact):
+            masking.mask_source(db, copied)
         return Imported(files.sessions_of(db, copied))
 
     since = _bookmark(db, source, options) if source else None
@@ -252,10 +208,10 @@ def _store(
         db.in_batches(erase.go_on)
     home = None if source else _home(db, path, stamp, trace, options)
     moved = home.source if home else None
-    masks = is_wanted(db, path, trace.hash, asked=options.redact, home=moved)
-    trace, other_forms = with_twins(db, trace, masks=masks)
+    masks = masking.should_mask(db, path, trace.hash, asked=options.redact, moved=moved)
+    trace, other_forms = _in_both_forms(db, trace, masks=masks)
     if home and masks:
-        mask_stored(db, home.source)
+        masking.mask_source(db, home.source)
     if home and home.is_copy and not (options.restore and files.erased_runs(db, home.source)):
         return _as_copy(db, home.source, trace, path, stamp)
     if moved:
@@ -265,13 +221,20 @@ def _store(
     source = source or next((each for each in same_file if files.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
     if masks:
-        mask_stored(db, source)
+        masking.mask_source(db, source)
     if options.restore:
         files.allow_erased(db, source)
     before = files.sessions_of(db, source)
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
     is_whole = _store_runs(db, source, trace, other_forms, result, shown, restore=options.restore)
-    _explain_replacements(db, source, trace, before, result)
+    # Where the file itself has changed, that explains a session that no longer matches it.
+    unchanged = [s for s in before if source.digest == trace.hash or s.format != trace.format]
+    keys = {run.key for run in trace.runs}
+    misread = upgrade.replace_misread(db, unchanged, result.runs, keys, dict(result.superseded))
+    for old, (new, notice) in misread.items():
+        result.misread[old] = notice
+        if (old, new) not in result.superseded:
+            result.superseded.append((old, new))
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, digest=trace.hash, skipped=skipped_lines)
     if path == source.path and not options.growing:
@@ -295,7 +258,7 @@ def _home(
         takes_over = copied.digest == trace.hash and not Path(copied.path).exists()
         home = moved_files.Home(copied, is_copy=not takes_over)
     elif trace_id:
-        runs_for = partial(as_stored, db, trace=trace)
+        runs_for = partial(_as_stored, db, trace=trace)
         home = moved_files.home_of(db, path, trace.format, trace_id, runs_for)
     return home if home and _choose([home.source], options.session) else None
 
@@ -317,7 +280,7 @@ def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
     """Work an imported session's rolling memory out afresh, with these limits changed."""
     with session.log.write() as log:
         log.session.set_limits(replace(log.session.limits, **limits))
-        log.set_pruned(Playback(log.session.limits, log.entries()[0]).pruned)
+        log.set_pruned(Playback(log.session.limits, log.entries()).pruned)
         if log.session.limits == run.limits:
             imports.restore_pruning(log, run)
 
@@ -325,7 +288,7 @@ def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
 def stored_run(stored: Session) -> Run:
     """A session as a run: what importing it again needs."""
     with stored.log.read() as reader:
-        entries, session, pruned = reader.entries()[0], reader.session, reader.pruned()
+        entries, session, pruned = reader.entries(), reader.session, reader.pruned()
     run = Run("", entries, session.title, name=session.name, limits=session.limits)
     run.parent_name, run.partial = session.parent, bool(session.partial)
     vars(run).update({name: getattr(session, name) for name in ABOUT_A_RUN})
@@ -385,11 +348,11 @@ def _register(db: Database, path: str | None, trace: Trace, name: str | None) ->
     with db.writing:
         if raced := _choose(files.sources(db, path=path), name):
             return raced
-        for twin in files.sources(db, digest=trace.hash):
-            same_name = not path or not twin.path or _stem(Path(twin.path)) == stem
-            if twin.name == name or (name is None and same_name):
-                moved = path and not (twin.path and Path(twin.path).exists())
-                return replace(twin, path=path) if path and moved else twin
+        for same in files.sources(db, digest=trace.hash):
+            same_name = not path or not same.path or _stem(Path(same.path)) == stem
+            if same.name == name or (name is None and same_name):
+                moved = path and not (same.path and Path(same.path).exists())
+                return replace(same, path=path) if path and moved else same
         if name is None:
             exported = trace.runs[0].name if len(trace.runs) == 1 else None
             name = files.free_name(db, *([_printable(exported)] if exported else []), stem)
@@ -443,8 +406,10 @@ def _store_runs(
                 raise ErasedError("steps of its file were erased; --restore imports it again")
             if parent and parent not in result.runs and run.key not in known:
                 raise ErasedError("its parent was erased; --restore imports it again")
-            is_last, twin = run is ordered[-1], other_forms.get(run.key)
-            stored = imports.store_run(db, run, wanted, restore=restore, is_last=is_last, twin=twin)
+            is_last, other = run is ordered[-1], other_forms.get(run.key)
+            stored = imports.store_run(
+                db, run, wanted, restore=restore, is_last=is_last, other_form=other
+            )
         except ErasedError as error:
             result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
             names[run.key] = name
@@ -485,22 +450,6 @@ def _unplaced_runs(db: Database, source: ImportedFile, trace: Trace) -> set[str]
     if source.digest != trace.hash or files.erased_runs(db, source) <= keys:
         return set()
     return keys - {session.run for session in files.sessions_of(db, source)}
-
-
-def _explain_replacements(
-    db: Database, source: ImportedFile, trace: Trace, before: list[SessionInfo], result: Imported
-) -> None:
-    """An older memcli's session may no longer match because of the reader, and not the file."""
-    keys, replaced = {run.key for run in trace.runs}, dict(result.superseded)
-    for old in before:
-        is_rewritten = source.digest != trace.hash and old.format == trace.format
-        if old.readers >= sessions.READERS or is_rewritten:
-            continue
-        if old.run not in keys and result.runs:
-            files.detach(db, old)
-            result.superseded.append((old.name, next(iter(result.runs))))
-        if old.name in replaced or old.run not in keys:
-            result.misread.add(old.name)
 
 
 def _stem(path: Path) -> str:
@@ -551,7 +500,7 @@ def import_all(
     catalog: Catalog, files: Iterable[Path | BinaryIO], options: Options
 ) -> list[Imported]:
     """Import each file. Text that edits replaced is scrubbed once, at the end."""
-    told = join_twins(catalog)
+    told = _join_duplicates(catalog)
     results = [import_or_skip(catalog, file, replace(options, scrub=False)) for file in files]
     # An import that was interrupted may have left its own scrubbing undone.
     if upkeep.is_erasing(catalog.db):
@@ -576,8 +525,8 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         is_empty = isinstance(error, EmptyError)
         if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
-            masks = is_wanted(db, path, None, asked=options.redact)
-            kept = unquoted(reason) if masks else reason
+            masks = masking.should_mask(db, path, None, asked=options.redact)
+            kept = masking.unquoted(reason) if masks else reason
             files.save_refusal(db, path, stamp, json.dumps(kept))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result

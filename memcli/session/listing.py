@@ -64,7 +64,7 @@ def shown_title(session: Session, mask: Masker = redact) -> str | None:
     """Return a session's title with its secrets masked. The stored one is as it was given."""
     with session.log.read() as log:
         title = log.session.title
-        tasks = log.steps(["task"], first=1) if title else []
+        tasks = log.steps("task", first=1) if title else []
     return title and masked_title(title, "".join(task.text for task in tasks), mask)
 
 

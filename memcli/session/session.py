@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from memcli.analysis.transcript import shown_states
 from memcli.context.builder import Builder, Checkpoint
@@ -17,14 +17,11 @@ from memcli.context.compaction import RULES, Cut, Policy
 from memcli.context.context import Context
 from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
-from memcli.log.fold import LogState
 from memcli.log.matching import FIT, identity
-from memcli.log.window import Rolling
 from memcli.session.oversize import with_result_cut
 from memcli.session.scopes import Scopes
 from memcli.steps import (
     STEP_TYPES,
-    ActionStep,
     DelegationStep,
     MessageStep,
     Step,
@@ -32,10 +29,9 @@ from memcli.steps import (
     TaskStep,
 )
 from memcli.store import checkpoints, erase, sessions
-from memcli.store.counts import Tokens, count_steps
-from memcli.store.log import Log, PastLog
+from memcli.store.log import Log, PastLog, TokenCounts
 from memcli.store.masking import is_masked, keep_masked
-from memcli.store.reader import Tally
+from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
 from memcli.system.garbage import collector_paused
@@ -82,7 +78,7 @@ class LogFollower(Generic[V]):
                 version = log.session.id, log.session.epoch
                 if version != known:
                     self._view, self._step, self._event = self._new_view(), 0, 0
-                entries, self._event = log.entries(self._step, self._event)
+                entries, self._event = log.entries_after(self._step, self._event)
             self._step = log.session.steps
             for entry in entries:
                 self._view.feed(entry)
@@ -97,6 +93,22 @@ _KEPT_BUILDERS = 4
 _NEWEST_STEPS = 50
 _BRIEF_STEPS = 400
 """A brief reads no older calls, unless they are pinned or brought instructions."""
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_snapshot(
+    method: Callable[Concatenate[Reader, P], T],
+) -> Callable[Concatenate[Session, P], T]:
+    """Make a method of `Reader` into one of `Session`, which takes a snapshot for each call."""
+
+    def read(session: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with session.log.read() as log:
+            return cast(T, getattr(log, method.__name__)(*args, **kwargs))  # It may be overridden.
+
+    return read
 
 
 class Session:
@@ -142,40 +154,23 @@ class Session:
         with self.log.read() as log:
             return log.now
 
-    def tally(self) -> Tally:
-        with self.log.read() as log:
-            return log.tally()
-
-    def entries(self) -> list[Entry]:
-        with self.log.read() as log:
-            return log.entries()[0]
-
-    def entries_after(self, step: int, event: int) -> tuple[list[Entry], int]:
-        """Those after a step's number and an event's id, and the id of the last event."""
-        with self.log.read() as log:
-            return log.entries(step, event)
-
-    def state(self, *kinds: str) -> LogState:
-        """The log folded. Naming kinds of step spares reading the others."""
-        with self.log.read() as log:
-            return log.state(kinds or None)
-
-    def marks(self) -> LogState:
-        """The log folded without its steps, for what marks say of them."""
-        with self.log.read() as log:
-            return log.state([])
-
-    def steps(
-        self, *kinds: str, first: int | None = None, last: int | None = None, start: int = 0
-    ) -> list[Step]:
-        """Steps as they are now, oldest first, from the one numbered `start`."""
-        with self.log.read() as log:
-            return log.steps(kinds, first=first, last=last, start=start)
-
-    def numbers(self) -> list[int]:
-        """Its steps' numbers, in order. Erasing leaves gaps."""
-        with self.log.read() as log:
-            return sorted(log.handles())
+    entries = _in_snapshot(Reader.entries)
+    entries_after = _in_snapshot(Reader.entries_after)
+    state = _in_snapshot(Reader.state)
+    marks = _in_snapshot(Reader.marks)
+    steps = _in_snapshot(Reader.steps)
+    step = _in_snapshot(Reader.step)
+    numbers = _in_snapshot(Reader.numbers)
+    get = _in_snapshot(Reader.get)
+    get_all = _in_snapshot(Reader.get_all)
+    matches = _in_snapshot(Reader.matches)
+    with_task_id = _in_snapshot(Reader.with_task_id)
+    unfinished = _in_snapshot(Reader.unfinished)
+    working_calls = _in_snapshot(Reader.working_calls)
+    last_update = _in_snapshot(Reader.last_update)
+    rolling = _in_snapshot(Reader.rolling)
+    tally = _in_snapshot(Reader.tally)
+    setting = _in_snapshot(Reader.setting)
 
     def said(self) -> list[MessageStep]:
         return cast(list[MessageStep], self.state("message").conversation())
@@ -186,48 +181,8 @@ class Session:
         reads = (self.steps("message", "call", last=count) for count in (_NEWEST_STEPS, None))
         return shown_states(steps, (step for read in reads for step in reversed(read)))
 
-    def rolling(self) -> Rolling:
-        with self.log.read() as log:
-            held = log.held()
-        return Rolling(held, log.now, log.session.limits, log.session.outgoing - len(held))
-
-    def step(self, number: int) -> Step:
-        with self.log.read() as log:
-            return log.step(number)
-
-    def get(self, id: str | int, *, prefixes: bool = True) -> Step:
-        with self.log.read() as log:
-            return log.resolve(id, prefixes=prefixes)
-
-    def get_all(self, ids: Iterable[str | int]) -> list[Step]:
-        """The steps that ids and ranges name, in order and once each."""
-        with self.log.read() as log:
-            return log.resolve_all(ids)
-
-    def matches(self, id: str | int) -> list[Step]:
-        """Every step that an id could mean."""
-        with self.log.read() as log:
-            return log.matches(str(id).strip())
-
-    def with_task_id(self, task_id: str) -> list[Task]:
-        with self.log.read() as log:
-            return log.with_task_id(task_id)
-
-    def unfinished(self) -> list[Task]:
-        """Tasks sent to agents that may yet change. An imported session has none."""
-        with self.log.read() as log:
-            return [] if log.session.imported else log.unfinished()
-
-    def working_calls(self, within: int) -> list[ActionStep]:
-        with self.log.read() as log:
-            return cast(list[ActionStep], log.working_calls(within))
-
-    def last_update(self, step: Step) -> datetime | None:
-        with self.log.read() as log:
-            return log.last_update(step.step_number)
-
-    def count_tokens(self, steps: Sequence[Step]) -> Tokens:
-        return count_steps(self.log, steps, self.counter)
+    def count_tokens(self, steps: Sequence[Step]) -> TokenCounts:
+        return self.log.count_tokens(steps, self.counter)
 
     def follow(self, new_view: Callable[[], V]) -> LogFollower[V]:
         return LogFollower(self.log, new_view)
@@ -250,7 +205,7 @@ class Session:
         with self.log.read() as log:
             old = log.tool_names(max(log.session.steps - _BRIEF_STEPS, 0))
             plain = {n for n, tool in old.items() if purpose_of_tool(tool) != "instruction"}
-            entries = log.entries(kinds=STEP_TYPES, without=plain - log.state([]).pinned)[0]
+            entries = log.entries(kinds=STEP_TYPES, without=plain - log.marks().pinned)
         return write_brief(entries, compacting=compacting, lookup_tool=lookup_tool)
 
     def check_step(self, number: int) -> None:
@@ -374,11 +329,6 @@ class Session:
         with self.log.write() as log:
             log.refuse_if_imported()
             log.add_event(self.storable(log, replace(request, timestamp=log.wall_clock)))
-
-    def setting(self, name: str) -> str | None:
-        """A value that is kept with the session, and is neither shown nor exported."""
-        with self.log.read() as log:
-            return log.setting(name)
 
     def set_setting(self, name: str, value: str) -> None:
         with self.log.write() as log:

@@ -101,6 +101,18 @@ class Usage:
                     carried[tool_of(each.call)] += each.tokens
         return carried
 
+    def left_out_notices(self) -> list[str]:
+        """Return what to tell the user of the sessions that have no token counts."""
+        from memcli.store.upgrade import left_out_notice
+
+        outdated = {name for name, each in self._sessions.items() if each.outdated}
+        notices = []
+        if lacking := len(set(self.without_counts) - outdated):
+            notices.append(f"Left out: {plural(lacking, 'session')} without token counts.")
+        if outdated:
+            notices.append(left_out_notice(len(outdated)))
+        return notices
+
     def _entries(self, name: str) -> Sequence[Entry]:
         return self._logs[name] if name in self._logs else self._catalog.open(name).entries()
 

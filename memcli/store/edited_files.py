@@ -7,6 +7,7 @@ stays out. The result is a run that goes on from what is stored, as a file that 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -25,11 +26,10 @@ from memcli.steps import (
     Outgoing,
     Step,
 )
-from memcli.store import erase, erased_copies, search
+from memcli.store import erase, erased_copies, search, settings
 from memcli.store.codec import NUMBERS, encode, to_micros
 from memcli.store.log import Log
 from memcli.store.reader import Reader
-from memcli.store.upgrade import write_again
 from memcli.store.writer import Writer
 from memcli.values import FINAL_STATES
 
@@ -60,8 +60,10 @@ def changes_for(log: Log, run: Run) -> Amendments | None:
     """How the stored steps must change to begin this run. None if it is another run altogether."""
     start = run.start.steps
     with log.read() as reader:
-        numbers = {at - start: number for at, number in reader.numbers().items() if at > start}
-        entries, _ = reader.entries(min(numbers.values(), default=NUMBERS) - 1, kinds=STEP_TYPES)
+        numbers = {
+            at - start: number for at, number in reader.numbers_by_position().items() if at > start
+        }
+        entries, _ = reader.entries_after(min(numbers.values(), default=NUMBERS) - 1, 0, STEP_TYPES)
         stored = {step.step_number: step for step in steps_in(entries)}
         consumed = reader.session.consumed
     read = steps_in(run.entries)
@@ -101,8 +103,6 @@ def absorbed(remark: str, following: Sequence[Step]) -> bool:
 
 
 _WORD = re.compile(r"\w+")
-_REPLACED = "replaced"
-"""The session's setting that has a hash of each step that an edit replaced."""
 _GAP = MessageStep("")
 """Holds the place of an erased step in a merged run. It is never stored."""
 
@@ -118,9 +118,9 @@ class StepAlignment:
     """A session's steps, side by side with those that were read from a file."""
 
     def __init__(self, log: Reader, read: Sequence[Step]) -> None:
-        self.session, self.entries = log.session, log.entries()[0]
+        self.session, self.entries = log.session, log.entries()
         by_number = {step.step_number: step for step in steps_in(self.entries)}
-        self.old = {at: by_number[number] for at, number in log.numbers().items()}
+        self.old = {at: by_number[number] for at, number in log.numbers_by_position().items()}
         self.new = dict(enumerate(read, 1))
         self._hashes = erased_copies.erased_hashes(log.sql, log.session.id)
         self.pairs = _pairs(self.old, self.new)
@@ -288,7 +288,7 @@ class StepAlignment:
 
     def brings_back(self, log: Reader) -> bool:
         """Whether the file has a step as it was before an edit."""
-        earlier = set((log.setting(_REPLACED) or "").split())
+        earlier = set((log.setting(settings.REPLACED) or "").split())
         return any(erased_copies.wording(self.latest[at]) in earlier for at in self.changed)
 
     @property
@@ -305,8 +305,11 @@ def can_merge(run: Run, format: str | None) -> bool:
 def _forget_wording(writer: Writer, steps: list[Step]) -> None:
     """Drop all that was made of these steps' old text, and note that the files need scrubbing."""
     sql, session = writer.sql, writer.session
-    hashes = {*(writer.setting(_REPLACED) or "").split(), *map(erased_copies.wording, steps)}
-    writer.set_setting(_REPLACED, " ".join(sorted(hashes)))
+    hashes = {
+        *(writer.setting(settings.REPLACED) or "").split(),
+        *map(erased_copies.wording, steps),
+    }
+    writer.set_setting(settings.REPLACED, " ".join(sorted(hashes)))
     numbers = {step.step_number for step in steps}
     summaries = """SELECT DISTINCT events.id, each.value
         FROM events, json_each(events.json, '$.targets') AS each
@@ -448,3 +451,53 @@ def _names(fact: Event) -> set[object]:
     if not isinstance(fact, Request):
         return set()
     return set(filter(None, (fact.key, fact.timestamp and (fact.timestamp, fact.input_tokens))))
+
+
+def write_again(
+    writer: Writer, steps: Sequence[Step], places: dict[int, int], erased: set[int]
+) -> None:
+    """Write a session again from these steps, as far as it had come, with its notes and marks.
+
+    `places` has the new place of each old step of the file, by its number.
+    """
+    own: defaultdict[int, list[Entry]] = defaultdict(list)
+    after, imported = 0, set(writer.numbers_by_position().values())
+    for entry in writer.entries():
+        if isinstance(entry, Step) and entry.step_number in imported:
+            after = max(after, places.get(entry.step_number, after))
+        elif not is_fact(entry):
+            own[after].append(entry)
+    cleared = [number for number, why in writer.pruned().items() if why == "cleared"]
+    now = _rewrite(writer, steps[: max([*places.values(), *erased, 0])], erased, own, places)
+    writer.set_pruned(writer.pruned() | {now[n]: "cleared" for n in cleared if n in now})
+
+
+def _rewrite(
+    writer: Writer,
+    steps: Sequence[Step],
+    erased: set[int],
+    own: dict[int, list[Entry]],
+    places: dict[int, int],
+) -> dict[int, int]:
+    """Write the file's steps, and the user's `own` entries after the places that they follow.
+
+    Returns each old step's new number.
+    """
+    erase.empty(writer)
+    session, now = writer.session, dict[int, int]()
+    held: defaultdict[int, list[int]] = defaultdict(list)
+    for number, place in places.items():
+        held[place].append(number)
+    for place, step in enumerate([None, *steps]):
+        if step and place in erased:
+            writer.skip_step(step)
+        elif step:
+            stored = writer.add_step(step, step.timestamp, place)
+            now |= dict.fromkeys(held[place], stored.step_number)
+        for entry in own.get(place, ()):
+            if isinstance(entry, Step):
+                now[entry.step_number] = writer.add_step(entry, entry.timestamp).step_number
+            elif event := renumbered(entry, now):
+                writer.add_event(event)
+    session.consumed = len(steps)
+    return now

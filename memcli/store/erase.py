@@ -15,12 +15,12 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from memcli.errors import ErasedError, InvalidError, StoreError
 from memcli.log.matching import Expired, StoredMessage, hashes_of, identity
 from memcli.log.window import Limits
-from memcli.store import erased_copies, files, pages, search, sessions
+from memcli.store import erased_copies, files, pages, search, sessions, settings
 from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
@@ -55,7 +55,7 @@ def older_than(log: Reader, age: timedelta) -> list[int]:
     return _before(log, _cutoff(log, age.total_seconds()))
 
 
-def erase_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = True) -> None:
+def begin_erasing_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = True) -> None:
     """Note that these steps are to go. `go_on` erases them."""
     spans: list[_Span] = []
     for number in sorted(numbers):
@@ -70,15 +70,16 @@ def go_on(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
 
     With `limited`, it works only on sessions that have a history limit.
     """
-    notes = """SELECT substr(note.name, 7) FROM settings AS note
-        WHERE note.name GLOB 'erase *' AND (NOT ? OR EXISTS (SELECT 1 FROM sessions
-            WHERE id = substr(note.name, 7) AND (history_age OR history_size)))"""
-    begun = sql.execute(notes, (limited,)).fetchone()
-    if not begun:
+    begun = [int(key.split()[1]) for key in settings.starting_with(sql, settings.ERASE)]
+    if limited:
+        has_limit = "id = ? AND (history_age OR history_size)"
+        id = next((each for each in begun if sessions.select(sql, has_limit, each)), None)
+    else:
+        id = next(iter(begun), None)
+    if id is None:
         return False
     if search.merge_some(sql):  # Removing words from the index adds to it.
         return True
-    id = int(begun[0])
     if found := sessions.select(sql, "id = ?", id):
         log = Writer(sql, found[0], wall_clock(), None)
         _erase_batch(log)
@@ -89,26 +90,23 @@ def go_on(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
 
 
 def is_unfinished(sql: sqlite3.Connection) -> bool:
-    notes = "SELECT 1 FROM settings WHERE name GLOB 'erase *' OR name GLOB 'scrub *'"
-    return bool(sql.execute(notes).fetchone())
+    return any(settings.starting_with(sql, start) for start in (settings.ERASE, settings.SCRUB))
 
 
-def ask_to_scrub(sql: sqlite3.Connection, *parts: str) -> None:
-    """Each note has a new value, so that a scrub that began before it does not count for it."""
-    notes = ((f"scrub {part}", os.urandom(8).hex()) for part in parts)
-    sql.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", notes)
+def ask_to_scrub(sql: sqlite3.Connection, *parts: Literal["index", "pages", "log"]) -> None:
+    """Note that these parts of the files hold erased text, for `upkeep.finish_erasing`."""
+    for part in parts:
+        # The value is new each time, so that a scrub that began earlier does not count for it.
+        settings.put(sql, f"{settings.SCRUB}{part}", os.urandom(8).hex())
 
 
 def _noted(sql: sqlite3.Connection, session: int) -> list[_Span]:
-    row = sql.execute("SELECT value FROM settings WHERE name = ?", (f"erase {session}",)).fetchone()
-    return [_Span(*span) for span in json.loads(row[0])] if row else []
+    stored = settings.get(sql, f"{settings.ERASE}{session}")
+    return [_Span(*span) for span in json.loads(stored or "[]")]
 
 
 def _note(sql: sqlite3.Connection, session: int, spans: list[_Span]) -> None:
-    name = f"erase {session}"
-    sql.execute("DELETE FROM settings WHERE name = ?", (name,))
-    if spans:
-        sql.execute("INSERT INTO settings VALUES (?, ?)", (name, json.dumps(spans)))
+    settings.put(sql, f"{settings.ERASE}{session}", json.dumps(spans) if spans else None)
     ask_to_scrub(sql, "log")
 
 
@@ -186,7 +184,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
         sql.execute(f"DELETE FROM {table} WHERE {column} {among}", listed)
     for table in ("steps", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key {among}", listed)
-    sql.execute("DELETE FROM settings WHERE name = ?", (f"{session.id} checkpoints",))
+    settings.delete(sql, settings.session_key(session.id, "checkpoints"))
 
 
 def erased_messages(log: Reader) -> list[StoredMessage]:
@@ -225,13 +223,13 @@ def empty(log: Writer) -> None:
     session.epoch += 1
 
 
-def erase_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
+def begin_erasing_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
     """Remove a session with this commit. Its rows are left to `go_on`."""
     _note(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
     files.note_erasure(sql, session, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
-    sql.execute("DELETE FROM settings WHERE name = 'session' AND value = ?", (session.name,))
-    sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{session.id} *",))
+    settings.delete(sql, settings.CURRENT_SESSION, if_value=session.name)
+    settings.delete_of_session(sql, session.id)
 
 
 def with_limits(log: Reader, change: HistoryLimits) -> list[SessionInfo]:
@@ -284,12 +282,12 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> bool:
     doomed = past_limits(log, exactly=exactly)
     if not doomed:
         return False
-    erase_steps(log, doomed, remember_ids=False)
+    begin_erasing_steps(log, doomed, remember_ids=False)
     _erase_batch(log)
     # Requests hold no text, but they would fill a limited history in the end.
     old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
     log.drop_events(id for (id,) in log.sql.execute(old, (log.session.id, max(doomed))).fetchall())
-    log.sql.execute("INSERT OR REPLACE INTO settings VALUES ('wipe', ?)", (os.urandom(8).hex(),))
+    settings.put(log.sql, settings.WIPE, os.urandom(8).hex())
     return True
 
 
@@ -304,7 +302,7 @@ def past_limits(log: Reader, *, exactly: bool) -> set[int]:
         doomed.update(_before(log, _cutoff(log, age)))
     if exactly and is_idle(log):
         # Only the log has a system prompt that was not made from a caller's messages.
-        prompts = log.steps(["system"], last=1)
+        prompts = log.steps("system", last=1)
         return doomed - {step.step_number for step in prompts if not step.extra}
     over = session.history_size and session.size > session.history_size
     if (not doomed and not over) or (not exactly and _noted(log.sql, session.id)):
@@ -353,9 +351,9 @@ def _has_older(log: Reader, seconds: float) -> bool:
 def _needed(log: Reader) -> set[int]:
     """The latest system prompt, the first and latest task, pins, and what is still under way."""
     ends = [
-        *log.steps(["system"], last=1),
-        *log.steps(["task"], first=1),
-        *log.steps(["task"], last=1),
+        *log.steps("system", last=1),
+        *log.steps("task", first=1),
+        *log.steps("task", last=1),
     ]
     last = log.session.id * NUMBERS + log.session.steps
     awaited = log.sql.execute(
@@ -363,7 +361,7 @@ def _needed(log: Reader) -> set[int]:
         " AND state IN ('submitted', 'working', 'unknown') AND ref NOT NULL",
         (max(last - _AWAITED_STEPS, log.session.keys[0]), last),
     )
-    marked = log.state(["note"])
+    marked = log.state("note")
     under_way = {key % NUMBERS for (key,) in awaited}
     return {step.step_number for step in ends} | marked.pinned | under_way | {log.session.steps}
 
@@ -394,7 +392,7 @@ def _remember_messages(log: Writer, numbers: Collection[int], expired: bool) -> 
             continue
         if not step.extra or step.kind == "note":
             continue
-        removed = log.state([]).removed if removed is None else removed
+        removed = log.marks().removed if removed is None else removed
         why, prints = removed.get(number), hashes_of(step)
         if expired and why == "undo":
             continue

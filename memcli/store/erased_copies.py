@@ -73,20 +73,13 @@ def any_erased(db: Database) -> bool:
 def remember(sql: sqlite3.Connection, session: int, numbers: Collection[int]) -> None:
     """Before these steps are deleted. Only those that came from a file leave anything."""
     keys = json.dumps([session * NUMBERS + number for number in numbers])
-    _save(sql, session, _stored(sql, f"key {_AMONG}", keys))
+    save_hashes(sql, session, _stored(sql, f"key {_AMONG}", keys))
 
 
 def remember_trace(sql: sqlite3.Connection, session: SessionInfo) -> None:
     """A run that has another id than this session is no copy of it, however alike they are."""
     if trace := _trace_hash(session.trace_id):
         sql.execute("INSERT OR REPLACE INTO erased_traces VALUES (?, ?)", (session.id, trace))
-
-
-def remember_gaps(sql: sqlite3.Connection, session: SessionInfo, gaps: dict[int, Step]) -> None:
-    """For a session that an older memcli erased steps from, once its file shows what they were."""
-    if not sql.execute("SELECT 1 FROM erased_steps WHERE session = ?", (session.id,)).fetchone():
-        _save(sql, session.id, gaps.items())
-        remember_trace(sql, session)
 
 
 def erased_hashes(sql: sqlite3.Connection, session: int) -> dict[int, Hashes]:
@@ -120,17 +113,17 @@ def release(sql: sqlite3.Connection, erasures: Erasures) -> None:
 
 
 def erasures_of(
-    sql: sqlite3.Connection, run: Run, own: int | None = None, twin: Run | None = None
+    sql: sqlite3.Connection, run: Run, own: int | None = None, other_form: Run | None = None
 ) -> Erasures:
     """`own` is the id of the run's own session, which keeps its gaps without help.
 
-    `twin` is the same run with its secrets masked, or unmasked: either may have been stored.
+    `other_form` is the same run with its secrets masked, or unmasked: either may have been stored.
     """
     found = Erasures()
     if not sql.execute("SELECT 1 FROM erased_steps WHERE session IS NOT ?", (own,)).fetchone():
         return found
     steps = steps_in(run.entries)
-    forms = zip(steps, *([steps_in(twin.entries)] if twin else []), strict=True)
+    forms = zip(steps, *([steps_in(other_form.entries)] if other_form else []), strict=True)
     hashes = [set(map(_hashes, each)) for each in forms]
     for id, hits in _hits(sql, steps, hashes).items():
         if id == own:
@@ -206,7 +199,7 @@ def is_unique(step: Step) -> bool:
     return bool(step.timestamp.microsecond or getattr(step, "call_id", None))
 
 
-def _save(sql: sqlite3.Connection, session: int, steps: Iterable[tuple[int, Step]]) -> None:
+def save_hashes(sql: sqlite3.Connection, session: int, steps: Iterable[tuple[int, Step]]) -> None:
     rows = [(session, position, *_hashes(step)) for position, step in steps]
     sql.executemany("INSERT OR REPLACE INTO erased_steps VALUES (?, ?, ?, ?, ?)", rows)
 

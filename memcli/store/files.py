@@ -7,7 +7,7 @@ import sqlite3
 from dataclasses import dataclass, replace
 from itertools import count
 
-from memcli.store import erased_copies, sessions
+from memcli.store import erased_copies, sessions, settings
 from memcli.store.codec import bindable
 from memcli.store.database import Database
 from memcli.store.sessions import SessionInfo
@@ -33,31 +33,27 @@ def sources(
         return [ImportedFile(*row) for row in sql.execute(found, (bindable(path), digest))]
 
 
-def source_of(db: Database, session: SessionInfo) -> ImportedFile | None:
+def source_with_id(db: Database, id: int | None) -> ImportedFile | None:
     with db.reading as sql:
-        row = sql.execute("SELECT * FROM sources WHERE id = ?", (session.source,)).fetchone()
+        row = sql.execute("SELECT * FROM sources WHERE id = ?", (id,)).fetchone()
     return ImportedFile(*row) if row else None
 
 
 def copy_of(db: Database, path: str, stamp: str | None) -> ImportedFile | None:
-    """The source that a file was found to be a copy of, if the file has not changed since."""
-    copied = """SELECT sources.* FROM settings JOIN sources ON id = json_extract(value, '$[0]')
-        WHERE settings.name = ? AND json_extract(value, '$[1]') = ?"""
     with db.reading as sql:
-        row = sql.execute(copied, (bindable(f"copy {path}"), stamp)).fetchone()
-    return ImportedFile(*row) if row else None
+        id, copied_at = json.loads(settings.get(sql, settings.copy_key(path)) or "[null, null]")
+        return source_with_id(db, id) if stamp and stamp == copied_at else None
 
 
 def save_copy(db: Database, path: str, stamp: str | None, source: ImportedFile) -> None:
     with db.writing as sql:
-        row = bindable(f"copy {path}"), json.dumps([source.id, stamp])
-        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+        settings.put(sql, settings.copy_key(path), json.dumps([source.id, stamp]))
 
 
 def forget_reading(db: Database, source: int | None) -> None:
     """Have a file read whole at its next import: as a new one, if it has no session left."""
     with db.writing as sql:
-        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source}",))
+        settings.delete(sql, settings.bookmark_key(source))
         sql.execute("UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (source,))
         # The row stays, so that no other file gets its id and what is noted under that.
         sql.execute(
@@ -93,7 +89,8 @@ def finish(db: Database, source: ImportedFile, bookmark: str | None) -> None:
     """Record that all of a file is stored. A longer version may be on its way in meanwhile."""
     with db.writing as sql:
         save_source(db, source)
-        _save_bookmark(db, source, bookmark)
+        kept = bookmark if bookmark and not erased_runs(db, source) else None
+        settings.put(sql, settings.bookmark_key(source.id), kept)
         sql.execute(
             "UPDATE sessions SET partial = 0 WHERE source = ? AND partial AND NOT behind",
             (source.id,),
@@ -103,17 +100,7 @@ def finish(db: Database, source: ImportedFile, bookmark: str | None) -> None:
 def bookmark(db: Database, source: ImportedFile) -> str | None:
     """Where the file can be read on from. Erasing any of its steps drops this."""
     with db.reading as sql:
-        saved = "SELECT value FROM settings WHERE name = ?"
-        row = sql.execute(saved, (f"bookmark {source.id}",)).fetchone()
-    return str(row[0]) if row else None
-
-
-def _save_bookmark(db: Database, source: ImportedFile, bookmark: str | None) -> None:
-    name = f"bookmark {source.id}"
-    with db.writing as sql:
-        sql.execute("DELETE FROM settings WHERE name = ?", (name,))
-        if bookmark and not erased_runs(db, source):
-            sql.execute("INSERT INTO settings VALUES (?, ?)", (name, bookmark))
+        return settings.get(sql, settings.bookmark_key(source.id))
 
 
 def refusal(db: Database, path: str, stamp: str | None) -> str | None:
@@ -142,7 +129,7 @@ def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) 
     if session.source and session.run:
         row = session.source, bindable(session.run), whole
         sql.execute("INSERT OR REPLACE INTO erased_runs VALUES (?, ?, ?)", row)
-        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {session.source}",))
+        settings.delete(sql, settings.bookmark_key(session.source))
         # The reasons for skipped lines may quote them.
         sql.execute(
             "UPDATE sources SET stamp = NULL, skipped = NULL WHERE id = ?", (session.source,)

@@ -12,13 +12,12 @@ from memcli.errors import ErasedError
 from memcli.log.events import Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.steps import Step
-from memcli.store import erased_copies, files, sessions
+from memcli.store import erased_copies, files, sessions, upgrade
 from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
 from memcli.store.edited_files import StepAlignment, can_merge, changes_for, entries_taken
 from memcli.store.log import Log
 from memcli.store.sessions import READERS, SessionInfo
-from memcli.store.upgrade import read_again
 from memcli.store.writer import Writer
 
 # A long import gives way to live writers: it holds the lock briefly, then rests for longer than
@@ -53,13 +52,13 @@ def store_run(
     *,
     restore: bool = False,
     is_last: bool = True,
-    twin: Run | None = None,
+    other_form: Run | None = None,
 ) -> Stored:
     """Store a run as the session `wanted`, or add what is new to the session that has it.
 
     If that takes several commits, or the run is not the last of its file, the file's sessions are
     left `partial` for `imports.finish`. Raises `NeedsWholeFile` if a run that was read from a
-    bookmark does not go on from what is stored. For `twin`, see `copies.erasures_of`.
+    bookmark does not go on from what is stored. For `other_form`, see `copies.erasures_of`.
     """
     known = _up_to_date(db, run, wanted)
     if known and run.start.is_all:
@@ -68,11 +67,11 @@ def store_run(
     merge = _merge(db, known, run, goes_on=bool(changes)) if known else None
     if known and merge:
         log = Log(db, known.name)
-        run, twin, known = merge.run or run, None if merge.run else twin, log.info()
+        run, other_form, known = merge.run or run, None if merge.run else other_form, log.info()
         changes = changes_for(log, run)
     kept, places = known if changes else None, _places(run)
     with db.reading as sql:
-        elsewhere = erased_copies.erasures_of(sql, run, kept.id if kept else None, twin)
+        elsewhere = erased_copies.erasures_of(sql, run, kept.id if kept else None, other_form)
     with db.writing as sql:
         has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(kept))
         if restore:
@@ -88,7 +87,7 @@ def store_run(
             if changes and known and known.consumed == session.consumed:
                 changes.apply(writer)
             if has_gaps:
-                erased_copies.remember_gaps(sql, session, _gaps(writer, run))
+                upgrade.remember_gaps(writer, run)
             if left_out:
                 files.note_erasure(sql, session, whole=False)
             _match_facts(writer, run)
@@ -160,13 +159,6 @@ def _to_leave_out(
     return set(elsewhere.origins)
 
 
-def _gaps(writer: Writer, run: Run) -> dict[int, Step]:
-    """The run's steps that its session has lost, by position."""
-    numbers = writer.numbers()
-    taken = steps_in(run.entries[: entries_taken(run, writer.session.consumed) or 0])
-    return {position: step for position, step in enumerate(taken, 1) if position not in numbers}
-
-
 def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | None:
     """The session that has the run, with its steps as today's readers make them."""
     with db.reading as sql:
@@ -175,18 +167,7 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
         not known or known.outdated or known.behind or known.consumed < run.start.steps
     ):
         raise NeedsWholeFile
-    if known is None or not known.outdated:
-        return known
-    log = Log(db, known.name)
-    with log.read() as reader:
-        has_gaps = len(reader.numbers()) < known.consumed
-    reads_alike = not has_gaps and changes_for(log, run) is not None
-    with log.write() as writer:
-        session = writer.session
-        if session.readers < READERS and (reads_alike or read_again(writer, run)):
-            session.readers = READERS
-            session.partial = session.behind = True  # Its requests and marks are still to come.
-    return session
+    return upgrade.read_again(db, known, run) if known and known.outdated else known
 
 
 def _session_of(sql: sqlite3.Connection, wanted: SessionInfo) -> SessionInfo | None:
@@ -236,7 +217,7 @@ def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
 
 
 def _title_from_stored(writer: Writer) -> None:
-    for task in writer.steps(["task"], first=1):
+    for task in writer.steps("task", first=1):
         writer.set_title(task.text)
 
 
@@ -295,7 +276,7 @@ def _append(
             continue
         if not (numbers or isinstance(entry, Request)):
             writer.flush()
-            numbers = writer.numbers()
+            numbers = writer.numbers_by_position()
         if event := renumbered(entry, numbers):
             writer.queue_event(event)
     else:
@@ -310,7 +291,7 @@ def _match_facts(writer: Writer, run: Run) -> None:
     taken = entries_taken(run, writer.session.consumed)
     if taken is None:
         return
-    numbers = writer.numbers()
+    numbers = writer.numbers_by_position()
     wanted = _placed_facts(run, taken, numbers)
     stored = writer.facts(numbers.get(run.start.steps, 0))[run.start.facts :]
     same = 0
@@ -337,5 +318,5 @@ def _placed_facts(run: Run, taken: int, numbers: dict[int, int]) -> list[tuple[i
 
 def restore_pruning(writer: Writer, run: Run) -> None:
     if run.pruned is not None:
-        numbers = writer.numbers()
+        numbers = writer.numbers_by_position()
         writer.set_pruned({numbers[at]: why for at, why in run.pruned.items() if at in numbers})

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from memcli.errors import InvalidError
+from memcli.errors import InvalidError, StoreError
 from memcli.log.window import RollingSet
+from memcli.steps import Step
 from memcli.store import sessions, upkeep
+from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.reader import PastReader, Reader
 from memcli.store.sessions import SessionInfo
 from memcli.store.writer import Writer
+from memcli.text.tokens import TokenCounter
 from memcli.values import wall_clock
 
 Clock = Callable[[], datetime]
+
+
+class TokenCounts(NamedTuple):
+    counts: list[int]
+    estimated: bool
 
 
 class Log:
@@ -52,6 +61,32 @@ class Log:
     def info(self) -> SessionInfo:
         with self.read() as reader:
             return reader.session
+
+    def count_tokens(self, steps: Sequence[Step], counter: TokenCounter) -> TokenCounts:
+        """The tokens in each step's thought, request and result. Estimates are not stored."""
+        with self.read() as reader:
+            keys = [reader.session.id * NUMBERS + step.step_number for step in steps]
+            # A count is of a text, known by its checksum, so an update never leaves a stale one.
+            stored = {
+                (key, checksum): count
+                for key, checksum, count in reader.sql.execute(
+                    "SELECT key, checksum, count FROM token_counts"
+                    " WHERE key BETWEEN ? AND ? AND encoding = ?",
+                    (min(keys, default=0), max(keys, default=0), counter.encoding),
+                )
+            }
+        counts, new = [], []
+        for key, step in zip(keys, steps, strict=True):
+            checksum = zlib.crc32("\0".join(step.parts).encode(errors="surrogatepass"))
+            if (count := stored.get((key, checksum))) is None:
+                count = sum(map(counter, step.parts))
+                new.append((key, counter.encoding, checksum, count))
+            counts.append(count)
+        if new and counter.exact:
+            # Storing only saves time later: a read-only or busy database is no reason to fail.
+            with suppress(StoreError), self.db.impatient(), self.db.writing as sql:
+                sql.executemany("INSERT OR REPLACE INTO token_counts VALUES (?, ?, ?, ?)", new)
+        return TokenCounts(counts, estimated=bool(new) and not counter.exact)
 
     def remember_limits(self) -> None:
         """Keep the session's limits, for the one that a write creates after it is erased."""

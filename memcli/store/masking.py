@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import json
-from typing import Literal, NamedTuple
+import re
+from dataclasses import replace
+from typing import Literal, NamedTuple, cast
 
-from memcli.store import erase, search, sessions, upkeep
+from memcli.log.events import steps_in
+from memcli.log.runs import Run
+from memcli.store import erase, files, search, sessions, settings, upkeep
 from memcli.store.codec import bindable, to_body
 from memcli.store.database import Database
 from memcli.store.files import ImportedFile
 from memcli.store.log import Log
 from memcli.store.reader import Reader
 from memcli.store.writer import Writer
-from memcli.text.masking import masked_title, redact, redact_json
+from memcli.system.locations import always_masks
+from memcli.text.masking import masked_title, masked_whole, redact, redact_json
 
 Progress = Literal["begun", "done"]
 """How far the masking of what a file had stored already has come."""
-
-_SETTING = "masked"
 
 
 class _Table(NamedTuple):
@@ -35,39 +38,39 @@ _TABLES = (
 
 
 def is_masked(log: Reader) -> bool:
-    names = f"{log.session.id} {_SETTING}", f"{_SETTING} {log.session.source}"
-    return bool(log.sql.execute("SELECT 1 FROM settings WHERE name IN (?, ?)", names).fetchone())
+    file_key = f"{settings.MASKED_FILE}{log.session.source}"
+    return bool(log.setting(settings.MASKED) or settings.get(log.sql, file_key))
 
 
 def keep_masked(log: Writer) -> None:
     """Have whoever opens this session from now on mask what they add."""
     if not is_masked(log):
-        log.set_setting(_SETTING, "yes")
+        log.set_setting(settings.MASKED, "yes")
 
 
 def any_file_masked(db: Database) -> bool:
     with db.reading as sql:
-        masked = "SELECT 1 FROM settings WHERE name GLOB ?"
-        return bool(sql.execute(masked, (f"{_SETTING} *",)).fetchone())
+        return bool(settings.starting_with(sql, settings.MASKED_FILE))
 
 
 def progress(db: Database, source: ImportedFile) -> Progress | None:
     with db.reading as sql:
-        saved = "SELECT value FROM settings WHERE name = ?"
-        row = sql.execute(saved, (f"{_SETTING} {source.id}",)).fetchone()
-    return row[0] if row else None
+        return cast(Progress | None, settings.get(sql, f"{settings.MASKED_FILE}{source.id}"))
 
 
-def mask_source(db: Database, source: ImportedFile, skipped: str | None) -> None:
+def mask_source(db: Database, source: ImportedFile) -> None:
     """Mask a file's sessions, and leave no old text behind. If it is stopped, call it again."""
-    was_stopped = progress(db, source) == "begun"
+    if (reached := progress(db, source)) == "done":
+        return
+    lines = [(line, unquoted(reason)) for line, reason in json.loads(source.skipped or "[]")]
+    skipped = json.dumps(lines) if lines else source.skipped
     with db.writing as sql:
         _save(db, source, "begun")
         sql.execute("UPDATE sources SET skipped = ? WHERE id = ?", (skipped, source.id))
-        sql.execute("DELETE FROM settings WHERE name = ?", (f"bookmark {source.id}",))
+        settings.delete(sql, settings.bookmark_key(source.id))
         stored = sessions.select(sql, "source = ?", source.id)
     changed = [_mask_session(Log(db, each.name)) for each in stored]
-    if was_stopped or any(changed) or skipped != source.skipped:
+    if reached == "begun" or any(changed) or skipped != source.skipped:
         for session in stored:
             search.catch_up(db, session.keys)
         with db.writing as sql:
@@ -79,8 +82,7 @@ def mask_source(db: Database, source: ImportedFile, skipped: str | None) -> None
 
 def _save(db: Database, source: ImportedFile, reached: Progress) -> None:
     with db.writing as sql:
-        row = f"{_SETTING} {source.id}", reached
-        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+        settings.put(sql, f"{settings.MASKED_FILE}{source.id}", reached)
 
 
 def _mask_session(log: Log) -> bool:
@@ -128,6 +130,40 @@ def _masked_description(log: Reader) -> dict[str, str | None]:
     old = {name: getattr(log.session, name) for name in ("project", "branch", "model", "task_id")}
     new = redact_json(old)
     if title := log.session.title:
-        task = "".join(step.text for step in log.steps(["task"], first=1))
+        task = "".join(step.text for step in log.steps("task", first=1))
         old["title"], new["title"] = title, masked_title(title, task)
     return {name: bindable(text) for name, text in new.items() if text != old[name]}
+
+
+_QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
+
+
+def should_mask(
+    db: Database,
+    path: str | None,
+    digest: str | None,
+    *,
+    asked: bool,
+    moved: ImportedFile | None = None,
+) -> bool:
+    """Whether to mask a file. `home` is the source that has its session from another path."""
+    if asked or always_masks():
+        return True
+    known = [*files.sources(db, path=path, digest=digest), *filter(None, [moved])]
+    return any(progress(db, each) for each in known)
+
+
+def unquoted(reason: str) -> str:
+    """Why a line was skipped, without the quote from it. Cut short, a secret may not look it."""
+    return _QUOTATION.sub("…", redact(reason))
+
+
+def masked_run(run: Run) -> Run:
+    task = next((step.text for step in steps_in(run.entries) if step.kind == "task"), "")
+    return replace(
+        masked_whole(run),
+        key=run.key,
+        parent_key=run.parent_key,
+        title=run.title and masked_title(run.title, task),
+        entries=list(map(masked_whole, run.entries)),
+    )

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple, cast
 from memcli.errors import ErasedError, NotFoundError
 from memcli.log.events import FACTS, Entry
 from memcli.log.fold import LogState
-from memcli.log.window import Playback
-from memcli.steps import STEP_TYPES, Outgoing, Reason, Step, Task
+from memcli.log.window import Playback, Rolling
+from memcli.steps import STEP_TYPES, ActionStep, Outgoing, Reason, Step, Task
+from memcli.store import settings
 from memcli.store.codec import (
     NUMBERS,
     bindable,
@@ -59,14 +60,12 @@ class Reader:
 
     def steps(
         self,
-        kinds: Iterable[str] = (),
-        *,
+        *kinds: str,
         first: int | None = None,
         last: int | None = None,
         start: int = 0,
     ) -> list[Step]:
         """Steps as they are now, oldest first, from the one numbered `start`."""
-        kinds = list(kinds)
         of_kind = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
         order = "ASC" if last is None else "DESC"
         limit = next((count for count in (last, first) if count is not None), -1)
@@ -76,11 +75,24 @@ class Reader:
         )
         return found if last is None else found[::-1]
 
-    def state(self, kinds: Iterable[str] | None = None) -> LogState:
-        """The log folded, with only these kinds of step read."""
-        return LogState(self.entries(kinds=kinds)[0])
+    def state(self, *kinds: str) -> LogState:
+        """Return the steps with their events applied. Naming kinds spares reading the others."""
+        return LogState(self.entries(kinds=kinds or None))
 
-    def numbers(self) -> dict[int, int]:
+    def marks(self) -> LogState:
+        """Return the state without its steps, for what is pinned, undone or compressed."""
+        return LogState(self.entries(kinds=()))
+
+    def rolling(self) -> Rolling:
+        """Return the rolling memory, with its limits and how many steps have left it."""
+        held = self.held()
+        return Rolling(held, self.now, self.session.limits, self.session.outgoing - len(held))
+
+    def numbers(self) -> list[int]:
+        """Return the numbers of the steps, in order. Erasing leaves gaps."""
+        return sorted(self.handles())
+
+    def numbers_by_position(self) -> dict[int, int]:
         """The step number at each position of its file. Notes and erasing make the two differ."""
         placed = "SELECT position, key FROM steps WHERE key BETWEEN ? AND ? AND position NOT NULL"
         return {at: key % NUMBERS for at, key in self.sql.execute(placed, self.session.keys)}
@@ -115,7 +127,7 @@ class Reader:
         return int(self.sql.execute(of_kind, (*self.session.keys, kind)).fetchone()[0])
 
     def tally(self) -> Tally:
-        marks = self.state([])
+        marks = self.marks()
         outgoing = "SELECT key, state FROM steps WHERE key BETWEEN ? AND ? AND ref NOT NULL"
         calls = {
             key % NUMBERS: state for key, state in self.sql.execute(outgoing, self.session.keys)
@@ -124,10 +136,10 @@ class Reader:
         undone, inherited = len(calls.keys() & marks.undone()), len(calls.keys() & marks.inherited)
         return Tally(errors, self.count("compaction"), undone, inherited)
 
-    def last_update(self, number: int) -> datetime | None:
+    def last_update(self, step: Step) -> datetime | None:
         latest = "SELECT max(time) FROM events WHERE target = ? AND after <= ?"
         return from_micros(
-            self.sql.execute(latest, (self._key(number), self.horizon)).fetchone()[0]
+            self.sql.execute(latest, (self._key(step.step_number), self.horizon)).fetchone()[0]
         )
 
     def held(self) -> list[Outgoing]:
@@ -144,16 +156,18 @@ class Reader:
 
     def unfinished(self) -> list[Task]:
         """Tasks sent to agents that may yet change."""
+        if self.session.imported:
+            return []
         return self._tasks(
             "session = ? AND task_id NOT NULL AND kind = 'delegation'"
             " AND state NOT IN ('completed', 'failed', 'canceled', 'rejected')"
         )
 
-    def working_calls(self, within: int) -> list[Step]:
+    def working_calls(self, within: int) -> list[ActionStep]:
         """Tool calls that have no result yet, among the last `within` steps."""
         keys = self._key(max(self.session.steps - within, 0)), self.session.keys[1]
         working = "WHERE key > ? AND key <= ? AND kind = 'call' AND state = 'working' ORDER BY key"
-        return self._select(working, keys)
+        return cast(list[ActionStep], self._select(working, keys))
 
     def with_task_id(self, task_id: str) -> list[Task]:
         return self._tasks("session = ? AND task_id = ?", bindable(task_id))
@@ -167,8 +181,9 @@ class Reader:
             found = self._select("WHERE key = ?", (self._key(int(number[1])),))
         return found[0] if found else None
 
-    def matches(self, typed: str, *, prefixes: bool = True) -> list[Step]:
+    def matches(self, id: str | int, *, prefixes: bool = True) -> list[Step]:
         """What an id means: a peer's task id, else a TR or step number, else a task id's start."""
+        typed = str(id).strip()
         found: Sequence[Step] = self.with_task_id(typed)
         if not found and (step := self.by_handle(f"TR-{typed}" if typed.isdigit() else typed)):
             found = [step]
@@ -180,8 +195,8 @@ class Reader:
             )
         return list(found)
 
-    def resolve(self, typed: str | int, *, prefixes: bool = True) -> Step:
-        found = self.matches(str(typed).strip(), prefixes=prefixes)
+    def get(self, typed: str | int, *, prefixes: bool = True) -> Step:
+        found = self.matches(typed, prefixes=prefixes)
         if not found:
             raise NotFoundError(
                 f"Nothing in session {self.session.name!r} has the id {str(typed)!r}."
@@ -189,32 +204,38 @@ class Reader:
             )
         return only(found, str(typed))
 
-    def resolve_all(self, ids: Iterable[str | int]) -> list[Step]:
+    def get_all(self, ids: Iterable[str | int]) -> list[Step]:
         """The steps that ids and ranges (`TR-2..TR-5`, `2-5`) name, in order and once each."""
         found: list[Step] = []
         for typed in ids:
             ends = _RANGE.fullmatch(str(typed).strip())
             if ends and not self.with_task_id(str(typed)):
                 first, last = sorted(int(end) for end in ends.groups())
-                self.resolve(f"TR-{last}")
+                self.get(f"TR-{last}")
                 found += self._tasks("session = ? AND ref BETWEEN ? AND ?", first, last)
             else:
-                found.append(self.resolve(typed))
+                found.append(self.get(typed))
         by_number = {step.step_number: step for step in found}
         return [by_number[number] for number in sorted(by_number)]
 
     def entries(
-        self,
-        after_step: int = 0,
-        after_event: int = 0,
-        kinds: Iterable[str] | None = None,
-        without: Iterable[int] = (),
-    ) -> tuple[list[Entry], int]:
-        """Steps as they were added, with the events between them; and the last event's id.
+        self, kinds: Iterable[str] | None = None, without: Iterable[int] = ()
+    ) -> list[Entry]:
+        """Return the steps as they were added, with the events between them.
 
         With `kinds`, other steps and their updates are left out, and so are requests. The
         steps numbered `without` are not read.
         """
+        return self.entries_after(0, 0, kinds, without)[0]
+
+    def entries_after(
+        self,
+        after_step: int,
+        after_event: int,
+        kinds: Iterable[str] | None = None,
+        without: Iterable[int] = (),
+    ) -> tuple[list[Entry], int]:
+        """Return the `entries` after a step's number and an event's id, and the last event's id."""
         low, high = self.session.keys
         whole, kinds = kinds is None, tuple(STEP_TYPES if kinds is None else kinds)
         of_kind = f"kind IN ({', '.join('?' * len(kinds))})"
@@ -245,9 +266,7 @@ class Reader:
 
     def setting(self, name: str) -> str | None:
         """A value that is kept with the session, outside its log."""
-        query = "SELECT value FROM settings WHERE name = ?"
-        row = self.sql.execute(query, (f"{self.session.id} {name}",)).fetchone()
-        return str(row[0]) if row else None
+        return settings.get(self.sql, settings.session_key(self.session.id, name))
 
     def _was_erased(self, typed: str) -> bool:
         """For an id that matches nothing. Numbers have no gaps but those that erasing leaves."""
@@ -324,7 +343,7 @@ class PastReader(Reader):
 
     def pruned(self) -> dict[int, Reason]:
         if self._pruned is None:
-            self._pruned = Playback(self.session.limits, self.entries()[0]).pruned
+            self._pruned = Playback(self.session.limits, self.entries()).pruned
         return self._pruned
 
     def held(self) -> list[Outgoing]:
@@ -337,13 +356,13 @@ class PastReader(Reader):
         """None, since no news can reach the past."""
         return []
 
-    def resolve(self, typed: str | int, *, prefixes: bool = True) -> Step:
-        if not self.matches(str(typed).strip(), prefixes=prefixes):
-            later = self._present.resolve(typed, prefixes=prefixes).step_number
+    def get(self, typed: str | int, *, prefixes: bool = True) -> Step:
+        if not self.matches(typed, prefixes=prefixes):
+            later = self._present.get(typed, prefixes=prefixes).step_number
             raise NotFoundError(
                 f"{typed} is step {later}, which at step {self.horizon} was yet to come."
             )
-        return super().resolve(typed, prefixes=prefixes)
+        return super().get(typed, prefixes=prefixes)
 
     def _select(self, clause: str, values: Sequence[Any]) -> list[Step]:
         return [

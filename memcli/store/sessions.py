@@ -12,6 +12,7 @@ from typing import Any
 from memcli.errors import InvalidError
 from memcli.log.events import Request
 from memcli.log.window import Limits
+from memcli.store import settings
 from memcli.store.codec import NUMBERS, bindable, decode_requests, from_micros
 from memcli.store.database import Database
 
@@ -156,19 +157,20 @@ def set_parent(db: Database, name: str, parent: str) -> None:
 
 def current(db: Database) -> str:
     """The session that the user chose. Else `default`, or if that is empty, its latest thread."""
-    chosen = "SELECT value FROM settings WHERE name = 'session'"
     latest = """SELECT name FROM sessions
         WHERE steps AND parent IS NULL AND (name = ?1 OR name GLOB ?1 || '/*')
         ORDER BY name = ?1 DESC, newest DESC, id DESC LIMIT 1"""
     with db.reading as sql:
-        row = sql.execute(chosen).fetchone() or sql.execute(latest, (DEFAULT_SESSION,)).fetchone()
+        if chosen := settings.get(sql, settings.CURRENT_SESSION):
+            return chosen
+        row = sql.execute(latest, (DEFAULT_SESSION,)).fetchone()
     return str(row[0]) if row else DEFAULT_SESSION
 
 
 def make_current(db: Database, name: str) -> None:
     if current(db) != name:
         with db.writing as sql:
-            sql.execute("INSERT OR REPLACE INTO settings VALUES ('session', ?)", (name,))
+            settings.put(sql, settings.CURRENT_SESSION, name)
 
 
 def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:

@@ -6,69 +6,139 @@ written again, with the user's notes and marks carried over, and with nothing th
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import combinations, pairwise
 
-from memcli.log.events import Entry, is_fact, renumbered, steps_in
+from memcli.errors import StoreError
+from memcli.log.events import Mark, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
 from memcli.steps import Outgoing, Step
-from memcli.store import erase
-from memcli.store.sessions import SessionInfo
+from memcli.store import erase, erased_copies, files, masking, sessions, settings
+from memcli.store.database import Database
+from memcli.store.edited_files import StepAlignment, changes_for, entries_taken, write_again
+from memcli.store.files import ImportedFile
+from memcli.store.log import Log
+from memcli.store.moved_files import are_one_session, have_same_name
+from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.writer import Writer
+from memcli.text.units import plural
 
 Positions = dict[int, int]
 """From the place of a step among those of the old reading, to its place in the new. From 1."""
 
 
-def read_again(writer: Writer, run: Run) -> bool:
+_IN_A_CALL = re.compile(r"(.+)/calls/TR-\d+\+*")
+
+
+def outdated_notice(name: str, import_command: str) -> str:
+    """Return what to tell the user of a session that has yet to be read again."""
+    return (
+        f"An older memcli imported {name!r}, without its token counts, undone turns and kept"
+        f" steps. {import_command} adds them."
+    )
+
+
+def left_out_notice(count: int) -> str:
+    """Return what to tell the user of so many such sessions, which a sum of usage lacks."""
+    return (
+        f"Left out: {plural(count, 'session')} that an older memcli imported."
+        " Import the files again to add their token counts."
+    )
+
+
+def parent_by_name(name: str, names: set[str]) -> str | None:
+    """Return the nearest of `names` in whose tool call this session's agent ran.
+
+    Older databases record that only in the name, as in `default/calls/TR-4`.
+    """
+    while call := _IN_A_CALL.fullmatch(name):
+        if (name := call[1]) in names:
+            return name
+    return None
+
+
+def remember_gaps(writer: Writer, run: Run) -> None:
+    """Store the hashes of the steps that an older memcli erased, now that the file shows them."""
+    sql, session = writer.sql, writer.session
+    if not erased_copies.erased_hashes(sql, session.id):
+        kept = writer.numbers_by_position()
+        taken = steps_in(run.entries[: entries_taken(run, session.consumed) or 0])
+        gaps = [(at, step) for at, step in enumerate(taken, 1) if at not in kept]
+        erased_copies.save_hashes(sql, session.id, gaps)
+        erased_copies.remember_trace(sql, session)
+
+
+def replace_misread(
+    db: Database,
+    before: Iterable[SessionInfo],
+    after: Mapping[str, Run],
+    keys: Collection[str],
+    replaced: Mapping[str, str],
+) -> dict[str, tuple[str, str]]:
+    """Find the sessions of a file that no longer match it because older readers misread it.
+
+    `after` has the runs that were just stored, by session, and `keys` those of all the file's runs.
+    `replaced` has the new session of each old one that is known to have one. Returns the new
+    session and a notice for each misread one, which is left as it is from now on.
+    """
+    found = {}
+    for old in (each for each in before if each.readers < READERS):
+        new = replaced.get(old.name)
+        if old.run not in keys and after:
+            files.detach(db, old)
+            new = next(iter(after))
+        if new:
+            found[old.name] = new, f"An older memcli misread the file behind {old.name!r}"
+    return found
+
+
+def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
+    """Bring a session that older readers imported up to what today's make of its file.
+
+    Today's may find steps that those missed, and drop some that they doubled. So the session is
+    written again, with the user's notes and marks carried over, and with nothing that was erased.
+    """
+    log = Log(db, known.name)
+    with log.read() as reader:
+        has_gaps = len(reader.numbers_by_position()) < known.consumed
+    reads_alike = not has_gaps and changes_for(log, run) is not None
+    with log.write() as writer:
+        session = writer.session
+        if session.readers < READERS and (reads_alike or _renumber(writer, run)):
+            session.readers = READERS
+            session.partial = session.behind = True  # Its requests and marks are still to come.
+    return session
+
+
+def _renumber(writer: Writer, run: Run) -> bool:
     """Returns False, having changed nothing, if the file is now another run altogether."""
-    entries, numbers, new = writer.entries()[0], writer.numbers(), steps_in(run.entries)
+    entries, numbers, new = writer.entries(), writer.numbers_by_position(), steps_in(run.entries)
     by_number = {step.step_number: step for step in steps_in(entries)}
     old = {position: by_number[number] for position, number in numbers.items()}
     moved = _matched(old, new, writer.session.consumed)
     if not _is_same_run(old, new, moved):
         return False
     erased = _erased(writer.session, old, new, moved)
-    heirs = _heirs({at: step for at, step in old.items() if at not in moved}, new)
-    places = {numbers[at]: place for at, place in (heirs | moved).items()}
+    successors = _successors({at: step for at, step in old.items() if at not in moved}, new)
+    places = {numbers[at]: place for at, place in (successors | moved).items()}
     write_again(writer, new, places, erased)
     return True
-
-
-def write_again(
-    writer: Writer, steps: Sequence[Step], places: dict[int, int], erased: set[int]
-) -> None:
-    """Write a session again from these steps, as far as it had come, with its notes and marks.
-
-    `places` has the new place of each old step of the file, by its number.
-    """
-    own: defaultdict[int, list[Entry]] = defaultdict(list)
-    after, imported = 0, set(writer.numbers().values())
-    for entry in writer.entries()[0]:
-        if isinstance(entry, Step) and entry.step_number in imported:
-            after = max(after, places.get(entry.step_number, after))
-        elif not is_fact(entry):
-            own[after].append(entry)
-    cleared = [number for number, why in writer.pruned().items() if why == "cleared"]
-    now = _rewrite(writer, steps[: max([*places.values(), *erased, 0])], erased, own, places)
-    writer.set_pruned(writer.pruned() | {now[n]: "cleared" for n in cleared if n in now})
-
-
-def _identity(step: Step) -> object:
-    said = getattr(step, "call_id", None) or ("" if step.kind == "compaction" else step.text)
-    return isinstance(step, Outgoing) or step.kind, said
 
 
 def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Positions:
     """Steps that are the same in all, and then, between those, any that keep their place."""
     positions = sorted(old)
     ours = [(_identity(old[at]), old[at].timestamp) for at in positions]
-    theirs = [(_identity(step), step.timestamp) for step in new]
+    tsuccessors = [(_identity(step), step.timestamp) for step in new]
     moved: Positions = {}
-    for tag, start, end, first, last in SequenceMatcher(None, ours, theirs, False).get_opcodes():
+    for tag, start, end, first, last in SequenceMatcher(
+        None, ours, tsuccessors, False
+    ).get_opcodes():
         for at, place in zip(positions[start:end], range(first, last), strict=False):
             one, other = old[at], new[place]
             reworded = one.timestamp and (one.kind, one.timestamp) == (other.kind, other.timestamp)
@@ -84,17 +154,9 @@ def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Pos
     return moved
 
 
-def _heirs(old: dict[int, Step], new: Sequence[Step]) -> Positions:
-    """The nearest step with the same words takes the marks of one that was doubled or misread."""
-    holders: defaultdict[str, list[int]] = defaultdict(list)
-    for place, step in enumerate(new, 1):
-        for part in filter(None, map(str.strip, step.parts)):
-            holders[part].append(place)
-    return {
-        at: min((abs(place - at), place) for place in places)[1]
-        for at, step in old.items()
-        if (places := holders.get(step.text.strip()))
-    }
+def _identity(step: Step) -> object:
+    said = getattr(step, "call_id", None) or ("" if step.kind == "compaction" else step.text)
+    return isinstance(step, Outgoing) or step.kind, said
 
 
 def _is_same_run(old: dict[int, Step], new: Sequence[Step], moved: Positions) -> bool:
@@ -141,32 +203,138 @@ def _is_after(step: Step, time: datetime | None) -> bool:
     return bool(time and step.timestamp and step.timestamp > time)
 
 
-def _rewrite(
-    writer: Writer,
-    steps: Sequence[Step],
-    erased: set[int],
-    own: dict[int, list[Entry]],
-    places: dict[int, int],
-) -> dict[int, int]:
-    """Write the file's steps, and the user's `own` entries after the places that they follow.
+def _successors(old: dict[int, Step], new: Sequence[Step]) -> Positions:
+    """The nearest step with the same words takes the marks of one that was doubled or misread."""
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    for place, step in enumerate(new, 1):
+        for part in filter(None, map(str.strip, step.parts)):
+            holders[part].append(place)
+    return {
+        at: min((abs(place - at), place) for place in places)[1]
+        for at, step in old.items()
+        if (places := holders.get(step.text.strip()))
+    }
 
-    Returns each old step's new number.
+
+def join_duplicates(db: Database) -> list[str]:
+    """Join the sessions that an older memcli made of one. It looks once in each database.
+
+    Returns the name of each session that went, and that of the session that has its steps.
     """
-    erase.empty(writer)
-    session, now = writer.session, dict[int, int]()
-    held: defaultdict[int, list[int]] = defaultdict(list)
-    for number, place in places.items():
-        held[place].append(number)
-    for place, step in enumerate([None, *steps]):
-        if step and place in erased:
-            writer.skip_step(step)
-        elif step:
-            stored = writer.add_step(step, step.timestamp, place)
-            now |= dict.fromkeys(held[place], stored.step_number)
-        for entry in own.get(place, ()):
+    with db.reading as sql:
+        if settings.get(sql, settings.DUPLICATES_JOINED) or not db.exists:
+            return []
+        shared = """SELECT format, trace_id FROM sessions WHERE trace_id NOT NULL
+            GROUP BY format, trace_id HAVING count(*) > 1"""
+        groups = sql.execute(shared).fetchall()
+    joined: list[tuple[str, str]] = []
+    with suppress(StoreError):  # One that is read-only, or busy, is left for the next import.
+        for group in groups:
+            while names := _join_two(db, *group):
+                joined += names
+        with db.writing as sql:
+            settings.put(sql, settings.DUPLICATES_JOINED, "yes")
+    return [
+        f"{gone!r} was the same session as {name!r}, and is now part of it."
+        for gone, name in joined
+    ]
+
+
+def _join_two(db: Database, format: str, trace_id: str) -> list[tuple[str, str]]:
+    """Join the first two sessions with this id that are one, each with its file's sub-agents."""
+    db.in_batches(erase.go_on)  # An erased step is a gap only once its erasing is done.
+    with db.writing as sql:
+        same = "trace_id = ? AND format = ? ORDER BY id"
+        for older, newer in combinations(sessions.select(sql, same, trace_id, format), 2):
+            for stays, goes in ((newer, older), (older, newer)):
+                pairs = _counterparts(db, stays, goes)
+                if pairs and all(_holds(db, *pair) for pair in pairs):
+                    return [_absorb(db, *pair) for pair in pairs]
+    return []
+
+
+def _counterparts(
+    db: Database, stays: SessionInfo, goes: SessionInfo
+) -> list[tuple[SessionInfo, SessionInfo]]:
+    """The sessions that would have to be joined for these two to be. None if they may not be."""
+    ours, theirs = files.source_with_id(db, stays.source), files.source_with_id(db, goes.source)
+    if not (ours and theirs) or stays.outdated or goes.outdated:
+        return []
+    if ours == theirs:
+        # Of a rewritten file. One that was set aside with gaps was left by --restore, on purpose.
+        aside = [each for each in (stays, goes) if each.run is None]
+        has_gaps = any(len(_numbers(db, each)) < each.consumed for each in aside)
+        return [(stays, goes)] if aside and not has_gaps else []
+    if bool(masking.progress(db, ours)) != bool(masking.progress(db, theirs)):
+        return []
+    if not (_is_named_after_file(ours) and _is_named_after_file(theirs)):
+        return []
+    if goes.run is None:
+        return [(stays, goes)]
+    by_run = {each.run: each for each in files.sessions_of(db, ours)}
+    going = files.sessions_of(db, theirs)
+    if stays.run != goes.run or any(each.run not in by_run for each in going):
+        return []
+    return [(by_run[each.run], each) for each in going]
+
+
+def _is_named_after_file(source: ImportedFile) -> bool:
+    """Whether memcli chose the name. A session that the user named was meant to stand apart."""
+    return re.sub(r"-\d+$", "", source.name) in (source.path or "stdin")
+
+
+def _numbers(db: Database, session: SessionInfo) -> dict[int, int]:
+    with Log(db, session.name).read() as log:
+        return log.numbers_by_position()
+
+
+def _holds(db: Database, stays: SessionInfo, goes: SessionInfo) -> bool:
+    """Whether they are one session, and the first has every step that the second has."""
+    both, paths = _compared(db, stays, goes), files.paths(db)
+    has_same_name = have_same_name(paths.get(stays.source), paths.get(goes.source))
+    has_all = not both.added or not _compared(db, goes, stays).kept
+    return has_all and are_one_session(both, has_same_name)
+
+
+def _compared(db: Database, one: SessionInfo, other: SessionInfo) -> StepAlignment:
+    """The first as the session, and the other's imported steps as if they were a file."""
+    with Log(db, other.name).read() as log:
+        imported = set(log.numbers_by_position().values())
+        steps = [step for step in steps_in(log.entries()) if step.step_number in imported]
+    with Log(db, one.name).read() as log:
+        return StepAlignment(log, steps)
+
+
+def _absorb(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, str]:
+    """Move one session's notes, marks and erasures to its twin, which takes the older name."""
+    both = _compared(db, goes, stays)
+    now = {both.old[at].step_number: both.new[to].step_number for at, to in both.pairs.items()}
+    edited = {both.old[at].step_number for at in both.edited}
+    imported = {step.step_number for step in both.old.values()}
+    name, other = (each.name for each in sorted((stays, goes), key=lambda each: each.id))
+    with Log(db, stays.name).write() as log:
+        for entry in both.entries:
             if isinstance(entry, Step):
-                now[entry.step_number] = writer.add_step(entry, entry.timestamp).step_number
-            elif event := renumbered(entry, now):
-                writer.add_event(event)
-    session.consumed = len(steps)
-    return now
+                if entry.step_number not in imported:
+                    now[entry.step_number] = log.add_step(entry, entry.timestamp).step_number
+            elif isinstance(entry, Mark) and entry.text and edited.intersection(entry.targets):
+                continue  # A summary of text that was replaced.
+            elif not is_fact(entry) and (event := renumbered(entry, now)):
+                log.add_event(event)
+        if erased := [both.new[at].step_number for at in both.erased]:
+            erase.begin_erasing_steps(log, erased)
+    with Log(db, goes.name).write() as log:
+        sql = log.sql
+        erase.empty(log)
+        erase.ask_to_scrub(sql, "index", "pages", "log")
+        sql.execute("DELETE FROM sessions WHERE id = ?", (goes.id,))
+        settings.delete_of_session(sql, goes.id)
+        sql.execute("UPDATE sessions SET name = ? WHERE id = ?", (name, stays.id))
+        sql.execute("UPDATE sessions SET parent = ? WHERE parent = ?", (name, other))
+        if settings.get(sql, settings.CURRENT_SESSION) == other:
+            settings.put(sql, settings.CURRENT_SESSION, name)
+        sql.execute("UPDATE sources SET name = ? WHERE name = ?", (name, other))
+        if stays.source == goes.source and goes.run:
+            sql.execute("UPDATE sessions SET run = ? WHERE id = ?", (goes.run, stays.id))
+        files.forget_reading(db, goes.source)
+    return other, name

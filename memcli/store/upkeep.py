@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memcli.errors import InvalidError, StoreError
-from memcli.store import database, erase, pages, search, sessions
+from memcli.store import database, erase, pages, search, sessions, settings
 from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.reader import Reader
@@ -84,11 +84,11 @@ def finish_erasing(db: Database) -> bool:
     """
     db.in_batches(erase.go_on)
     notes = _scrub_notes(db)
-    if "scrub index" in notes:
+    if settings.SCRUB_INDEX in notes:
         search.purge(db)
     with db.reading as sql:
-        notes |= dict(sql.execute("SELECT name, value FROM settings WHERE name GLOB 'wipe*'"))
-    if notes.keys() & {"scrub pages", "wipe", "wipe place"}:
+        notes |= settings.starting_with(sql, settings.WIPE)
+    if notes.keys() & {settings.SCRUB_PAGES, settings.WIPE, settings.WIPE_POSITION}:
         pages.wipe(db)
         pages.give_back(db)
     return _clear_log(db, notes, database.LOCK_WAIT_SECONDS)
@@ -97,7 +97,7 @@ def finish_erasing(db: Database) -> bool:
 def limit_history(log: Writer, db: Database, change: erase.HistoryLimits) -> None:
     """Set history limits within a write. A sweep follows at once, if the next would be too late."""
     erased = erase.set_history_limits(log, change)
-    swept = _load(log.sql, "sweep")
+    swept = _load(log.sql, settings.SWEEP)
     if erased or (swept and _interval(log.session.history_age) < swept[1]):
         _ask_to_sweep(log.sql, db)
     db.next_sweep = 0
@@ -125,7 +125,7 @@ def sweep(db: Database, clock: Callable[[], datetime]) -> None:
         return
     with suppress(StoreError):
         with db.reading as sql:
-            swept, is_wiping = _load(sql, "sweep"), bool(_load(sql, "wipe place"))
+            swept, is_wiping = _load(sql, settings.SWEEP), bool(_load(sql, settings.WIPE_POSITION))
             if not (swept or is_wiping) and not _shortest_age(sql)[0]:
                 db.next_sweep = time.time() + _LOOK_SECONDS
                 return
@@ -154,10 +154,10 @@ def _tidy(db: Database) -> None:
     """Finish what history limits erased. It runs in an agent's write, so it waits for no reader."""
     db.in_batches(lambda sql: erase.go_on(sql, limited=True))
     notes = _scrub_notes(db)
-    if "scrub pages" in notes:  # A `forget` is under way, and its work is not the agent's.
+    if settings.SCRUB_PAGES in notes:  # A `forget` is under way, and its work is not the agent's.
         db.clear_wal(0)
         return
-    if "scrub index" in notes:
+    if settings.SCRUB_INDEX in notes:
         search.purge(db)
     _clear_log(db, notes, 0)
 
@@ -182,11 +182,11 @@ def _erase_expired(db: Database, now: datetime) -> list[float]:
         _tidy(db)
     with db.writing as sql:
         if _interval(_shortest_age(sql)[1]) == swept[1]:  # Or a limit was set meanwhile.
-            _save(sql, "sweep", swept if is_limited else None)
+            _save(sql, settings.SWEEP, swept if is_limited else None)
         # A wipe that is under way has passed some rows already, so this one waits its turn.
-        if not _load(sql, "wipe place"):
-            renamed = "UPDATE settings SET name = 'wipe place', value = ? WHERE name = 'wipe'"
-            sql.execute(renamed, (json.dumps(pages.WipePosition()),))
+        if settings.get(sql, settings.WIPE) and not _load(sql, settings.WIPE_POSITION):
+            settings.delete(sql, settings.WIPE)
+            _save(sql, settings.WIPE_POSITION, list(pages.WipePosition()))
     return swept
 
 
@@ -208,15 +208,15 @@ def _wipe_a_little(db: Database) -> bool:
     deadline = time.monotonic() + _WIPE_SECONDS
 
     def batch(sql: sqlite3.Connection) -> bool:
-        if not (stored := _load(sql, "wipe place")):
+        if not (stored := _load(sql, settings.WIPE_POSITION)):
             return False
         place = pages.wipe_some(sql, pages.WipePosition(*map(int, stored)))
-        _save(sql, "wipe place", place and list(place))
+        _save(sql, settings.WIPE_POSITION, place and list(place))
         return time.monotonic() < deadline
 
     def is_finished() -> bool:
         with db.reading as sql:
-            return not _load(sql, "wipe place")
+            return not _load(sql, settings.WIPE_POSITION)
 
     if not is_finished():
         db.in_batches(batch)
@@ -236,19 +236,17 @@ def _interval(age: float | None) -> float:
 
 
 def _ask_to_sweep(sql: sqlite3.Connection, db: Database) -> None:
-    _save(sql, "sweep", [0, 0])
+    _save(sql, settings.SWEEP, [0, 0])
     db.next_sweep = 0
 
 
-def _load(sql: sqlite3.Connection, name: str) -> list[float] | None:
-    row = sql.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
-    return json.loads(row[0]) if row else None
+def _load(sql: sqlite3.Connection, key: str) -> list[float] | None:
+    stored = settings.get(sql, key)
+    return json.loads(stored) if stored else None
 
 
-def _save(sql: sqlite3.Connection, name: str, note: list[float] | None) -> None:
-    sql.execute("DELETE FROM settings WHERE name = ?", (name,))
-    if note:
-        sql.execute("INSERT INTO settings VALUES (?, ?)", (name, json.dumps(note)))
+def _save(sql: sqlite3.Connection, key: str, numbers: list[float] | None) -> None:
+    settings.put(sql, key, json.dumps(numbers) if numbers else None)
 
 
 def repair(db: Database) -> bool:
@@ -261,15 +259,16 @@ def repair(db: Database) -> bool:
 
 def _scrub_notes(db: Database) -> dict[str, str]:
     with db.reading as sql:
-        return dict(sql.execute("SELECT name, value FROM settings WHERE name GLOB 'scrub *'"))
+        return settings.starting_with(sql, settings.SCRUB)
 
 
 def _clear_log(db: Database, done: dict[str, str], seconds: float) -> bool:
     """The last stage. If a reader prevents it, only this one is left for the next try."""
     cleared = db.clear_wal(seconds)
-    if cleared or done.keys() - {"scrub log"}:
+    if cleared or done.keys() - {settings.SCRUB_LOG}:
         with db.writing as sql:
-            sql.executemany("DELETE FROM settings WHERE name = ? AND value = ?", done.items())
+            for key, value in done.items():
+                settings.delete(sql, key, if_value=value)
             if not cleared:
                 erase.ask_to_scrub(sql, "log")
     return cleared

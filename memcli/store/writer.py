@@ -13,6 +13,7 @@ from memcli.errors import InvalidError
 from memcli.log.events import Event, Request, Update
 from memcli.log.window import Limits, Pruning, RollingSet
 from memcli.steps import Exchange, Outgoing, Reason, Step, TaskStep
+from memcli.store import settings
 from memcli.store.codec import NUMBERS, bindable, encode, encode_new, from_micros, to_micros
 from memcli.store.reader import HELD, Reader
 from memcli.store.sessions import SessionInfo, save
@@ -188,8 +189,7 @@ class Writer(Reader):
         self.session.title = bindable(" ".join(text[:_TITLE_LENGTH].replace("\0", " ").split()))
 
     def set_setting(self, name: str, value: str) -> None:
-        row = f"{self.session.id} {name}", value
-        self.sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+        settings.put(self.sql, settings.session_key(self.session.id, name), value)
 
     def set_limits(self, limits: Limits) -> None:
         self._prune()  # What has expired under the old limits must not come back.

@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 
 from memcli import DelegationStep, Memory
-from memcli.store.counts import count_steps
 from memcli.text import tokens
 
 
@@ -28,7 +27,7 @@ def count(db):
     """The counts, whether they are estimates, and whether any text had to be counted."""
     counter = Watched()
     with Memory(db) as memory:
-        return *count_steps(memory._log, memory.steps(), counter), counter.calls > 0
+        return *memory._log.count_tokens(memory.steps(), counter), counter.calls > 0
 
 
 def test_a_step_is_counted_once_until_it_changes(db):

@@ -146,7 +146,7 @@ def test_a_session_that_is_half_erased_is_not_found_and_its_name_is_free(cli, db
         say(memory, [1])
         memory.search("anything")
         with memory._log.write() as log:
-            erase.erase_session(log.sql, log.session)
+            erase.begin_erasing_session(log.sql, log.session)
         assert word(1) not in cli("search", word(1)[:-1], "--all").out
         say(memory, [2])
         assert cli("doctor", "--repair").status == 0

@@ -22,7 +22,7 @@ from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.install import Hook, Server, installed
-from memcli.session import upkeep
+from memcli.session import erase
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
 from memcli.system import extras
@@ -64,10 +64,10 @@ def doctor(
     if backup:
         if not env.catalog.file:
             raise InvalidError(f"{env.path} does not exist yet, so there is nothing to back up.")
-        upkeep.back_up(env.catalog, expanded(backup))
+        env.catalog.back_up(expanded(backup))
         notice(f"Backed up to {backup}.")
     if repair and env.catalog.file:
-        upkeep.repair(env.catalog)
+        env.catalog.repair()
     checks: list[Check] = []
     try:
         checks.extend(_database(env))
@@ -86,7 +86,7 @@ def _database(env: Env) -> Iterator[Check]:
     if not (file := env.catalog.file):
         yield Check("database", "ok", f"{env.path} will be created by the first write.")
         return
-    size, schema, faults, problems, is_erasing = upkeep.health(env.catalog)
+    size, schema, faults, problems, is_erasing = env.catalog.health()
     yield Check("database", "ok", f"{file}, {format_size(size)}")
     if os.name == "posix" and file.stat().st_mode & 0o077:
         yield Check("privacy", "note", "Others can read it. `chmod 600` it, to stop that.")
@@ -209,30 +209,34 @@ def forget(
     if (whole and not env.flagged_session) or (ids and age) or (every and not age):
         raise typer.BadParameter("Give ids, or --older-than AGE [--all], or --session NAME.")
     catalog = env.catalog
-    resuming = not dry_run and upkeep.is_erasing(catalog)
+    resuming = not dry_run and catalog.is_erasing()
     if every:
         sessions = [catalog.open(each.name) for each in catalog.every()]
     elif whole:
-        sessions = [catalog.open(each.name) for each in upkeep.with_sub_agents(env.session)]
+        sessions = [catalog.open(each.name) for each in erase.with_sub_agents(env.session)]
         if not (sessions or resuming):  # An interrupted erase may have taken it already.
             env.existing()
     else:
         sessions = [env.existing()]
     if whole:
-        plan = {each: upkeep.every_id(each) for each in sessions}
+        plan = {each: erase.all_steps(each) for each in sessions}
         what = _describe_sessions(plan, env.session.name)
     else:
-        plan = {each: steps for each in sessions if (steps := upkeep.chosen(each, ids or [], age))}
+        plan = {
+            each: steps
+            for each in sessions
+            if (steps := erase.steps_to_erase(each, ids or [], age))
+        }
         what = _describe_steps(plan)
 
-    freed, scrubbed = upkeep.Erased()
+    freed, scrubbed = erase.Erased()
     if plan and not dry_run:
         _confirm(what, yes)
-        freed, scrubbed = upkeep.erase_session(env.session) if whole else upkeep.erase(plan)
+        freed, scrubbed = erase.erase_session(env.session) if whole else erase.erase_steps(plan)
         if whole and env.shell.current in {each.name for each in plan}:
             env.shell.current = DEFAULT_SESSION
     elif resuming:
-        freed, scrubbed = upkeep.finish_erasing(catalog)
+        freed, scrubbed = erase.finish_erasing(catalog)
     if as_json:
         print_json({"erased": _as_json(plan), "dry_run": dry_run, "freed": freed})
     elif not plan:
@@ -277,8 +281,8 @@ def limits(
         given["age"] = parsed("--history-age", parse_duration, history_age)
     if history_size is not None:
         given["size"] = parsed("--history-size", parse_size, history_size)
-    history = upkeep.HistoryLimits(**given)
-    past = upkeep.past_limits(session, history) if given else {}
+    history = erase.HistoryLimits(**given)
+    past = erase.past_limits(session, history) if given else {}
     plan = {env.catalog.open(name): steps for name, steps in past.items()}
     what = _describe_steps(plan)
 
@@ -288,8 +292,8 @@ def limits(
         if rolling:
             session.change_limits(rolling)
         if given:
-            upkeep.limit_history(session, history)
-    scrubbed = dry_run or not plan or upkeep.finish_erasing(env.catalog).scrubbed
+            erase.limit_history(session, history)
+    scrubbed = dry_run or not plan or erase.finish_erasing(env.catalog).scrubbed
     info = session.info()
     age, size = info.history_age, info.history_size
     if as_json:

@@ -27,7 +27,7 @@ from memcli.cli.output import notice, paged, print_json, say, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.errors import InvalidError
 from memcli.steps import Outgoing
-from memcli.text.units import parse_count, parse_duration, plural
+from memcli.text.units import parse_count, parse_duration
 from memcli.values import as_moment, wall_clock
 
 if TYPE_CHECKING:
@@ -68,14 +68,8 @@ def usage(
         found = Usage(catalog, every := catalog.every(), as_moment(when, wall_clock()))
         view.print_rows(found, columns, as_json)
         env.warn_if_partial(every)
-        outdated = {each.name for each in every if each.outdated}
-        if lacking := len(set(found.without_counts) - outdated):
-            notice(f"Left out: {plural(lacking, 'session')} without token counts.")
-        if outdated:
-            notice(
-                f"Left out: {plural(len(outdated), 'session')} that an older memcli imported."
-                " Import the files again to add their token counts."
-            )
+        for each in found.left_out_notices():
+            notice(each)
         return
 
     session, at = env.existing(), env.at

@@ -91,9 +91,8 @@ def report_problems(*results: Imported) -> None:
         notice(f"Passed over record types that memcli does not know: {listed}.")
     for result in results:
         for old, new in result.superseded:
-            what = f"The file behind {old!r} was rewritten with another run"
-            if old in result.misread:
-                what = f"An older memcli misread the file behind {old!r}"
+            rewritten = f"The file behind {old!r} was rewritten with another run"
+            what = result.misread.get(old, rewritten)
             notice(f"{what}. That session stays; the new one is {new!r}.")
 
 

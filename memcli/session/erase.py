@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
-from pathlib import Path
 from typing import NamedTuple
 
-from memcli.errors import ErasedError, StoreError
+from memcli.errors import ErasedError
 from memcli.session.catalog import Catalog, SessionInfo, sub_agents
 from memcli.session.session import Session
-from memcli.store import erase as erasing
-from memcli.store import upkeep
+from memcli.store import erase, upkeep
 from memcli.store.database import Database
 from memcli.store.erase import HistoryLimits
 from memcli.store.reader import Reader
@@ -25,7 +23,9 @@ class Erased(NamedTuple):
     """False while a reader in another process keeps the text in the database's files."""
 
 
-def chosen(session: Session, ids: Iterable[str | int], age: timedelta | None) -> dict[int, str]:
+def steps_to_erase(
+    session: Session, ids: Iterable[str | int], age: timedelta | None
+) -> dict[int, str]:
     """The steps with these whole ids, and those past an age: their ids, by number.
 
     No age takes a live session's instructions, since an agent may still be running on them.
@@ -35,19 +35,19 @@ def chosen(session: Session, ids: Iterable[str | int], age: timedelta | None) ->
         named = []
         for each in ids:
             try:
-                named.append(log.resolve(each, prefixes=False))
+                named.append(log.get(each, prefixes=False))
             except ErasedError:
-                if not erasing.is_unfinished(log.sql):
+                if not erase.is_unfinished(log.sql):
                     raise
         handles = log.handles() if age else {}
-        old = {number: handles[number] for number in (erasing.older_than(log, age) if age else ())}
+        old = {number: handles[number] for number in (erase.older_than(log, age) if age else ())}
         if old and not log.session.imported:
-            for prompt in log.state(["system"]).conversation():
+            for prompt in log.state("system").conversation():
                 old.pop(prompt.step_number, None)
     return {step.step_number: step.handle for step in named} | old
 
 
-def every_id(session: Session) -> dict[int, str]:
+def all_steps(session: Session) -> dict[int, str]:
     with session.log.read() as log:
         return log.handles()
 
@@ -58,7 +58,7 @@ def with_sub_agents(session: Session) -> list[SessionInfo]:
     return [each for each in found if each.id]
 
 
-def erase(plan: Mapping[Session, Collection[int]]) -> Erased:
+def erase_steps(plan: Mapping[Session, Collection[int]]) -> Erased:
     """Erase these steps of one database.
 
     One commit notes all of it. If it is interrupted after that, the next erase finishes it.
@@ -69,9 +69,9 @@ def erase(plan: Mapping[Session, Collection[int]]) -> Erased:
         for session, numbers in plan.items():
             if numbers:
                 with session.log.write() as log:
-                    erasing.erase_steps(log, numbers)
+                    erase.begin_erasing_steps(log, numbers)
                 # The index may hold earlier words of a step that is no longer in it.
-                erasing.ask_to_scrub(sql, "index", "pages")
+                erase.ask_to_scrub(sql, "index", "pages")
     return _finish(db, before)
 
 
@@ -88,8 +88,8 @@ def erase_session(session: Session) -> Erased:
     session.log.remember_limits()
     with db.writing as sql:
         for each in with_sub_agents(session):
-            erasing.erase_session(sql, each)
-            erasing.ask_to_scrub(sql, "index", "pages")
+            erase.begin_erasing_session(sql, each)
+            erase.ask_to_scrub(sql, "index", "pages")
     return _finish(db, before)
 
 
@@ -97,9 +97,9 @@ def past_limits(session: Session, change: HistoryLimits) -> dict[str, dict[int, 
     """Return the steps that `limit_history` would erase now: by session, their ids by number."""
     found = {}
     with session.log.read() as own:
-        for each in erasing.with_limits(own, change):
+        for each in erase.with_limits(own, change):
             log = Reader(own.sql, each, own.wall_clock)
-            if numbers := erasing.past_limits(log, exactly=True):
+            if numbers := erase.past_limits(log, exactly=True):
                 handles = log.handles()
                 found[each.name] = {number: handles[number] for number in sorted(numbers)}
     return found
@@ -111,10 +111,6 @@ def limit_history(session: Session, change: HistoryLimits) -> None:
         upkeep.limit_history(log, session.log.db, change)
 
 
-def is_erasing(catalog: Catalog) -> bool:
-    return upkeep.is_erasing(catalog.db)
-
-
 def finish_erasing(catalog: Catalog) -> Erased:
     return _finish(catalog.db, upkeep.size_on_disk(catalog.db))
 
@@ -122,16 +118,3 @@ def finish_erasing(catalog: Catalog) -> Erased:
 def _finish(db: Database, size_before: int) -> Erased:
     scrubbed = upkeep.finish_erasing(db)
     return Erased(max(size_before - upkeep.size_on_disk(db), 0), scrubbed)
-
-
-def health(catalog: Catalog) -> upkeep.Health:
-    return upkeep.health(catalog.db)
-
-
-def repair(catalog: Catalog) -> None:
-    if not upkeep.repair(catalog.db):
-        raise StoreError("Another program is reading the database. Close it, and try again.")
-
-
-def back_up(catalog: Catalog, target: Path) -> None:
-    upkeep.back_up(catalog.db, target)

@@ -303,8 +303,8 @@ def test_a_session_that_is_named_stands_apart(cli, path, elsewhere):
     assert names(cli) == ["mine", "s"]
 
 
-def test_the_twins_of_a_released_database_are_joined(cli, db, tmp_path):
-    shutil.copy(CASES.parent / "released" / "imports" / "twins.sqlite", db)
+def test_the_duplicates_of_a_released_database_are_joined(cli, db, tmp_path):
+    shutil.copy(CASES.parent / "released" / "imports" / "duplicates.sqlite", db)
     assert len(names(cli)) == 8
     told = cli("import", write_trace(tmp_path / "x.jsonl", turns(1, id="x"))).err
     assert "'moved-2' was the same session as 'moved'" in told
