@@ -325,19 +325,19 @@ class Memory:
         budget: int | None = 2000,
     ) -> Statements:
         """For a prompt: the speaker's own statements, the last few of others, and a transcript."""
-        from memcli.analysis.debate import layers
+        from memcli.analysis.debate import statements_for
 
         left_out = [exclude] if isinstance(exclude, str) else list(exclude)
-        return layers(
+        return statements_for(
             self._session.said(), speaker, window, left_out, budget, self._session.counter
         )
 
     def novelty(self, text: str, speaker: str | None = None) -> Novelty:
         """How new a draft is, beside what this speaker, or anyone, has said."""
-        from memcli.analysis.debate import of_draft, said_by
+        from memcli.analysis.debate import novelty_of, said_by
 
         said = [each for each in self._session.said() if speaker is None or said_by(each, speaker)]
-        return of_draft(text, said, self._session.embedder)
+        return novelty_of(text, said, self._session.embedder)
 
     def history(self) -> list[Task]:
         """Every task, incoming and outgoing, oldest first. `pruned` says why one is not held."""

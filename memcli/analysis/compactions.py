@@ -6,28 +6,27 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import get_args
 
 from memcli.analysis.brief import AgentSummary, write_brief
 from memcli.analysis.context_size import ContextHistory, ContextSizes
+from memcli.analysis.essentials import EssentialKind, attempt_key, essentials
 from memcli.analysis.repeats import Repeat
-from memcli.calls.describe import describe, outcome_of, summarize
-from memcli.calls.effects import ParsedCall
+from memcli.calls.describe import outcome_of
 from memcli.log.events import Entry, up_to
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.values import FINAL_STATES
-
-LossKind = Literal["instruction", "delegation", "file", "error"]
-"""In the order of how much it hurts to lose one."""
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
 @dataclass(frozen=True)
 class Loss:
+    """Something that mattered, and that a compaction dropped without its summary having it."""
+
     step: Step
-    kind: LossKind
+    kind: EssentialKind
     text: str
     missing: tuple[str, ...] = ()
     """The sentences of an instruction that the summary lacks."""
@@ -35,9 +34,11 @@ class Loss:
 
 @dataclass
 class Compaction:
+    """One of the agent's own compactions: its sizes, and what it dropped, kept and lost."""
+
     step: Step
     dropped: list[Step]
-    kept: list[Step] = field(default_factory=list)
+    kept: list[Step]
     lost: list[Loss] = field(default_factory=list)
     rereads: list[Repeat] = field(default_factory=list)
     tokens_before: int | None = None
@@ -51,7 +52,7 @@ class Compaction:
         return bool(self.step.extras.get("encrypted"))
 
     def awaited(self, step: DelegationStep) -> bool:
-        """Whether a delegation had no answer then, though it may have one now."""
+        """Whether a delegation had no answer at this compaction, though it may have one now."""
         noted = self.step.extras.get("open")
         return step.state not in FINAL_STATES or (isinstance(noted, list) and step.call_id in noted)
 
@@ -65,14 +66,14 @@ def find_compactions(
     for each, start, end in zip(found, ends, ends[2:], strict=False):
         _measure(each, sizes, start, end)
         # What lived on only in the last summary is lost now, unless this one has it too.
-        at_risk = [*_unsettled(summarised, each), *_at_risk(each)]
+        at_risk = [*_still_open(summarised, each), *_at_risk(each)]
         summary = AgentSummary(
             "\n".join([each.step.text, *(s.text for s in each.kept if not s.id)])
         )
         judged = [(loss, _lacking(summary, loss)) for loss in at_risk]
         summarised = [loss for loss, lacked in judged if not lacked]
         lost = {(loss.kind, loss.text): loss for _, loss in judged if loss}
-        each.lost = sorted(lost.values(), key=lambda loss: get_args(LossKind).index(loss.kind))
+        each.lost = sorted(lost.values(), key=lambda loss: get_args(EssentialKind).index(loss.kind))
     dropped_by = {step.step_number: each for each in found for step in each.dropped}
     for repeat in repeats:
         cause = dropped_by.get(repeat.of.step_number) if repeat.cause == "forgotten" else None
@@ -99,7 +100,7 @@ def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
 
 
 def _measure(compaction: Compaction, sizes: ContextSizes, start: float, end: float) -> None:
-    """By the prompts on either side, unless the agent noted the size that made it compact."""
+    """Set its sizes from the prompts on either side. A size that the agent noted comes first."""
     number = compaction.step.step_number
     before = [prompt.tokens for prompt in sizes.prompts if start <= prompt.step < number]
     after = [prompt.tokens for prompt in sizes.prompts if number <= prompt.step < end]
@@ -110,49 +111,31 @@ def _measure(compaction: Compaction, sizes: ContextSizes, start: float, end: flo
 
 
 def _at_risk(compaction: Compaction) -> Iterator[Loss]:
-    dropped, kept = compaction.dropped, compaction.kept
-    files: dict[str, Step] = {}
-    failures: dict[object, ActionStep] = {}
-    for step in sorted([*dropped, *kept], key=lambda step: step.step_number):
-        if isinstance(step, ActionStep):
-            attempt = _attempt(step)
-            if step.state == "completed":
-                files |= dict.fromkeys(ParsedCall(step).likely.written, step)
-                failures.pop(attempt, None)
-            elif step.state == "failed" and ParsedCall(step).certain.access == "write":
-                failures[attempt] = step
-    gone = {step.step_number for step in dropped}
-    for step in dropped:
-        if step.kind == "task":
-            yield Loss(step, "instruction", step.text)
-        elif isinstance(step, DelegationStep) and compaction.awaited(step):
-            yield Loss(step, "delegation", step.request)
-    yield from (Loss(s, "file", path) for path, s in files.items() if s.step_number in gone)
-    yield from (Loss(s, "error", summarize(s)) for s in failures.values() if s.step_number in gone)
+    """What mattered in the steps that it dropped, except requests that had been answered."""
+    steps = sorted([*compaction.dropped, *compaction.kept], key=lambda step: step.step_number)
+    gone = {step.step_number for step in compaction.dropped}
+    for kind, text, (*_, step) in essentials(steps):
+        answered = isinstance(step, DelegationStep) and not compaction.awaited(step)
+        if step.step_number in gone and not answered:
+            yield Loss(step, kind, text)
 
 
-def _unsettled(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss]:
-    """Without the delegations that were answered since, and the errors that were mended."""
+def _still_open(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss]:
+    """The earlier losses, less the requests answered and the errors fixed since then."""
     since = (s for s in (*compaction.dropped, *compaction.kept) if isinstance(s, ActionStep))
-    mended = {_attempt(step) for step in since if step.state == "completed"}
+    succeeded = {attempt_key(step) for step in since if step.state == "completed"}
     for loss in earlier:
         step = loss.step
         answered = isinstance(step, DelegationStep) and not compaction.awaited(step)
-        fixed = loss.kind == "error" and isinstance(step, ActionStep) and _attempt(step) in mended
+        fixed = (
+            loss.kind == "error" and isinstance(step, ActionStep) and attempt_key(step) in succeeded
+        )
         if not (answered or fixed):
             yield loss
 
 
-def _attempt(step: ActionStep) -> tuple[str, ...]:
-    """Trying again with other options, or other lines of one file, is the same attempt."""
-    return tuple(
-        ParsedCall(step).likely.written
-        or describe(step).split()[: 1 if ParsedCall(step).certain.polls else 3]
-    )
-
-
 def _lacking(summary: AgentSummary, loss: Loss) -> Loss | None:
-    """The loss, unless the summary has all of it."""
+    """The loss with what the summary lacks of it, or None if the summary has it all."""
     step = loss.step
     if loss.kind == "instruction":
         missing = tuple(s for s in _SENTENCE_END.split(loss.text) if not summary.says(s))

@@ -26,54 +26,16 @@ from memcli.messages.read import MESSAGE_TOKENS
 from memcli.messages.write import to_openai
 from memcli.steps import Outgoing
 
-
-class PromptCache:
-    """Serves the leading messages that a request shares with the one before.
-
-    It goes by parts, and renders only the first that differs.
-    """
-
-    def __init__(self, sizer: Sizer) -> None:
-        self._sizer = sizer
-        self._parts: tuple[Part, ...] = ()
-        self._tokens = 0
-
-    def send(self, parts: tuple[Part, ...], tokens: int) -> int:
-        """The tokens of this request that are cached."""
-        before, all_of_it = self._parts, self._tokens
-        self._parts, self._tokens = parts, tokens
-        if before and not before[-1].text and parts[: len(before)] == before:
-            return all_of_it
-        pairs = zip(before, parts, strict=False)
-        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        differing = [*before[same : same + 1], *parts[same : same + 1]]
-        if any(part.text for part in differing):
-            while same and parts[same - 1].text:  # A run of texts is one message.
-                same -= 1
-        elif len(differing) == 2:
-            return self._sizer.total(parts[:same]) + self._shared(differing)
-        return self._sizer.total(parts[:same])
-
-    def _shared(self, turns: Sequence[Part]) -> int:
-        """A call is still cached when only its result has changed."""
-        pairs = zip(*(to_openai([part.steps], {}) for part in turns), strict=False)
-        return sum(self._size(one) for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-    def _size(self, message: Json) -> int:
-        asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
-        return MESSAGE_TOKENS + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))
-
-
 AS_IT_RAN = "as it ran"
 """The name of the score of the agent's own context, which no budget cuts."""
 ENOUGH_JUDGED = 30
 """With fewer judged calls, one call moves the result by more than three points."""
 
-_GROWTH = 1.25
+_BUDGET_STEP = 1.25
 
 
 class Prices(NamedTuple):
-    """Of a token that is read from a prompt cache, and of one written to it. A plain one is 1."""
+    """The prices of reading and of writing a cached token, where an uncached one costs 1."""
 
     read: float = 0.1
     write: float = 1.25
@@ -81,6 +43,8 @@ class Prices(NamedTuple):
 
 @dataclass(frozen=True)
 class Miss:
+    """A forced repeat: a call, and the names and lines that it needed and its context lacked."""
+
     session: str
     call: Outgoing
     lacked: list[str]
@@ -88,7 +52,7 @@ class Miss:
 
 @dataclass
 class Score:
-    """One policy at one budget, over the calls made once the history had outgrown that budget."""
+    """How one policy did at one budget, over the calls made once the history had outgrown it."""
 
     policy: str
     budget: int
@@ -115,13 +79,13 @@ class Score:
         return self.tokens_cached / max(self.tokens_sent, 1)
 
     def cost(self, prices: Prices) -> float:
-        """In plain tokens. What is not read is written, unless going without a cache is cheaper."""
+        """The cost in uncached tokens, with a prompt cache or without, whichever is cheaper."""
         written = self.tokens_sent - self.tokens_cached
         return min(self.tokens_cached * prices.read + written * prices.write, self.tokens_sent)
 
 
 class Comparison:
-    """Named sessions, whose steps have their numbers and ids, ready to be replayed."""
+    """Replays named sessions under policies, and scores them. The steps must be numbered."""
 
     def __init__(
         self, sessions: Iterable[tuple[str, Iterable[Entry]]], counter: CountsTokens
@@ -136,13 +100,13 @@ class Comparison:
         return Comparison, ([(each.name, each.entries) for each in self.timelines], self._count)
 
     @property
-    def moments(self) -> list[ModelCall]:
-        return [moment for timeline in self.timelines for moment in timeline.moments]
+    def model_calls(self) -> list[ModelCall]:
+        return [model_call for timeline in self.timelines for model_call in timeline.model_calls]
 
     @property
     def longest_history(self) -> int:
         """The most tokens of history that any call came after."""
-        return max((moment.history for moment in self.moments), default=0)
+        return max((model_call.history for model_call in self.model_calls), default=0)
 
     def recorded_peak(self) -> int:
         """The most tokens that an agent's own context held."""
@@ -153,11 +117,12 @@ class Comparison:
         return [trim(), mask(), window(), adaptive(), *([recorded()] if compacted else [])]
 
     def score(self, policy: Policy | None, budget: int) -> Score:
-        """With no policy, it is of the sessions as they ran, over the same calls."""
+        """Score a policy over all the sessions. None stands for the sessions as they ran."""
         sessions = range(len(self.timelines))
-        return combined([self.score_session(policy, budget, index) for index in sessions])
+        return combined_score([self.score_session(policy, budget, index) for index in sessions])
 
     def score_session(self, policy: Policy | None, budget: int, index: int) -> Score:
+        """Score a policy over the session with this index."""
         timeline, name = self.timelines[index], policy.name if policy else AS_IT_RAN
         judged = sum(bool(call.needs) for each in timeline.beyond(budget) for call in each.calls)
         replay = (
@@ -174,16 +139,16 @@ class Comparison:
         """A larger budget, in whole thousands, at which even `trim` forgets nothing needed."""
         budget = above
         while True:  # It ends, because no call is judged once the whole history fits.
-            budget = math.ceil(budget * _GROWTH / 1000) * 1000
+            budget = math.ceil(budget * _BUDGET_STEP / 1000) * 1000
             if not any(self._trim_forgets(timeline, budget) for timeline in self.timelines):
                 return budget
 
     def _trim_forgets(self, timeline: Timeline, budget: int) -> bool:
         replay = Replay(timeline.entries, trim(), budget, self._count)
         try:
-            for moment in timeline.beyond(budget):
-                if calls := [call for call in moment.calls if call.needs or call.twins]:
-                    parts = replay.context(moment.position).parts
+            for model_call in timeline.beyond(budget):
+                if calls := [call for call in model_call.calls if call.needs or call.same_as]:
+                    parts = replay.context(model_call.position).parts
                     if any(_lacked(c, parts, timeline) or _is_reread(c, parts) for c in calls):
                         return True
         except BudgetError:
@@ -191,8 +156,8 @@ class Comparison:
         return False
 
 
-def combined(scores: Sequence[Score]) -> Score:
-    """One policy's scores at one budget, over several sessions."""
+def combined_score(scores: Sequence[Score]) -> Score:
+    """Add up one policy's scores at one budget over several sessions."""
     error = next((score.error for score in scores if score.error), None)
     total = Score(scores[0].policy, scores[0].budget, sum(s.judged for s in scores), error=error)
     for score in () if error else scores:
@@ -206,34 +171,76 @@ def combined(scores: Sequence[Score]) -> Score:
 
 
 def best(scores: Iterable[Score], prices: Prices) -> Score | None:
-    """Of those that can be adopted, the one that forgets least, and then costs least."""
+    """The policy that forgets least, and then costs least, of those that an agent can use."""
     usable = (s for s in scores if not s.error and s.policy not in ("recorded", AS_IT_RAN))
     return min(usable, key=lambda s: (len(s.misses), s.rereads, s.cost(prices)), default=None)
 
 
+def recommended(scores: Sequence[Score], prices: Prices) -> Score | None:
+    """The best of the scores at one budget, if enough calls were judged to tell."""
+    return best(scores, prices) if scores and scores[0].judged >= ENOUGH_JUDGED else None
+
+
 def _tallied(score: Score, timeline: Timeline, replay: Replay | AsRun) -> Score:
-    cache, moments = PromptCache(timeline.sizer), timeline.beyond(score.budget)
-    for moment in moments:
-        context = replay.context(moment.position)
+    cache, model_calls = PromptCache(timeline.sizer), timeline.beyond(score.budget)
+    for model_call in model_calls:
+        context = replay.context(model_call.position)
         score.tokens_sent += context.tokens
         score.tokens_cached += cache.send(context.parts, context.tokens)
-        for call in moment.calls:
+        for call in model_call.calls:
             score.rereads += _is_reread(call, context.parts)
             if lacked := _lacked(call, context.parts, timeline):
                 score.misses.append(Miss(timeline.name, call.step, lacked))
-        if moment is moments[-1]:
-            score.retention = timeline.story(moment.position).kept_in(context.parts)
+        if model_call is model_calls[-1]:
+            score.retention = timeline.checklist(model_call.position).kept_in(context.parts)
     return score
 
 
 def _lacked(call: CallNeeds, parts: Sequence[Part], timeline: Timeline) -> list[str]:
-    return lacking(call.needs, parts, timeline.texts, timeline.shown)
+    return lacking(call.needs, parts, timeline.texts, timeline.turn_texts)
 
 
 def _is_reread(call: CallNeeds, parts: Sequence[Part]) -> bool:
-    return bool(call.twins) and not any(
-        step.step_number in call.twins and step.step_number not in part.shortened
+    return bool(call.same_as) and not any(
+        step.step_number in call.same_as and step.step_number not in part.shortened
         for part in reversed(parts)
         if not part.text
         for step in part.steps
     )
+
+
+class PromptCache:
+    """Simulates a provider's cache of the leading messages that two requests in a row share.
+
+    It compares parts, and renders as messages only the first part that differs.
+    """
+
+    def __init__(self, sizer: Sizer) -> None:
+        self._sizer = sizer
+        self._parts: tuple[Part, ...] = ()
+        self._tokens = 0
+
+    def send(self, parts: tuple[Part, ...], tokens: int) -> int:
+        """Send a request, and return how many of its tokens were cached."""
+        before, all_of_it = self._parts, self._tokens
+        self._parts, self._tokens = parts, tokens
+        if before and not before[-1].text and parts[: len(before)] == before:
+            return all_of_it
+        pairs = zip(before, parts, strict=False)
+        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        differing = [*before[same : same + 1], *parts[same : same + 1]]
+        if any(part.text for part in differing):
+            while same and parts[same - 1].text:  # A run of texts is one message.
+                same -= 1
+        elif len(differing) == 2:
+            return self._sizer.total(parts[:same]) + self._shared(differing)
+        return self._sizer.total(parts[:same])
+
+    def _shared(self, turns: Sequence[Part]) -> int:
+        """The tokens that two forms of a turn start with: a call whose result alone has changed."""
+        pairs = zip(*(to_openai([part.steps], {}) for part in turns), strict=False)
+        return sum(self._size(one) for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def _size(self, message: Json) -> int:
+        asked = (text for c in message.get("tool_calls", ()) for text in c["function"].values())
+        return MESSAGE_TOKENS + sum(map(self._sizer.count, (text_of(message["content"]), *asked)))

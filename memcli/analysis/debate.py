@@ -9,18 +9,31 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 from operator import mul
+from typing import NamedTuple
 
 from memcli.steps import MessageStep
 from memcli.text import Count
 from memcli.text.shorten import excerpt
 from memcli.text.units import plural
+from memcli.text.words import FILLER, stem
 
 _UNNAMED = "agent"
 """Who speaks in a message that has no speaker."""
 LEFT_OUT = ("moderator", "judge")
+"""The speakers who take no side, and so are left out by default."""
 
 _INSTRUCTION = "Do not repeat or rephrase these. Add something new, or answer the others."
 _SHORTEST_EXCERPT = 20
+
+Embed = Callable[[Sequence[str]], list[list[float]]]
+"""Turns texts into vectors of length 1."""
+
+REPEAT_BELOW = 0.4
+"""A statement with less novelty than this is a repeat."""
+
+_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\d+(?:[.,]\d+)*|[^\W\d_]+")
+# Unrelated sentences on one subject already lie about this close in a model's space.
+_UNRELATED_COSINE = 0.4
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,26 @@ class Statements:
         return "\n\n".join(filter(None, (self.own, self.others, self.transcript)))
 
 
+def statements_for(
+    messages: Sequence[MessageStep],
+    speaker: str,
+    window: int,
+    exclude: Collection[str],
+    budget: int | None,
+    count: Count,
+) -> Statements:
+    """The texts for a speaker's next prompt. `window` is how many of the others' to quote."""
+    own = [message for message in messages if said_by(message, speaker)]
+    others = [m for m in messages if not any(said_by(m, name) for name in (speaker, *exclude))]
+    numbered = [f"{number}. {_indented(message.content)}" for number, message in enumerate(own, 1)]
+    latest = [_line(message) for message in others[max(len(others) - window, 0) :]]
+    return Statements(
+        "\n".join(["Your earlier statements:", *numbered, _INSTRUCTION]) if own else "",
+        "\n".join(["What the others said last:", *latest]) if latest else "",
+        _transcript(messages, budget, count),
+    )
+
+
 def speaker_of(message: MessageStep) -> str:
     return message.speaker or _UNNAMED
 
@@ -43,39 +76,21 @@ def said_by(message: MessageStep, speaker: str) -> bool:
     return speaker_of(message).casefold() == speaker.casefold()
 
 
-def with_rounds(messages: Sequence[MessageStep]) -> list[tuple[int, MessageStep]]:
-    """Each message's round. Where none is given, one ends when someone speaks for a second time."""
+def _with_rounds(messages: Sequence[MessageStep]) -> list[tuple[int, MessageStep]]:
+    """Each message with its round. By default, a round ends when someone speaks again."""
     numbered, current, spoken = [], 1, set[str]()
     for message in messages:
         given = message.round
-        following = current + (speaker_of(message) in spoken) if given is None else given
+        following = current + 1 if speaker_of(message) in spoken else current
+        following = following if given is None else given
         spoken = (spoken if following == current else set()) | {speaker_of(message)}
         numbered.append((current := following, message))
     return numbered
 
 
-def layers(
-    messages: Sequence[MessageStep],
-    speaker: str,
-    window: int,
-    exclude: Collection[str],
-    budget: int | None,
-    count: Count,
-) -> Statements:
-    own = [message for message in messages if said_by(message, speaker)]
-    others = [m for m in messages if not any(said_by(m, name) for name in (speaker, *exclude))]
-    numbered = [f"{number}. {_hanging(message.content)}" for number, message in enumerate(own, 1)]
-    latest = [_line(message) for message in others[max(len(others) - window, 0) :]]
-    return Statements(
-        "\n".join(["Your earlier statements:", *numbered, _INSTRUCTION]) if own else "",
-        "\n".join(["What the others said last:", *latest]) if latest else "",
-        transcript(messages, budget, count),
-    )
-
-
-def transcript(messages: Sequence[MessageStep], budget: int | None, count: Count) -> str:
-    """Everything by round. Over the budget, the oldest statements go."""
-    said = [(number, _line(message)) for number, message in with_rounds(messages)]
+def _transcript(messages: Sequence[MessageStep], budget: int | None, count: Count) -> str:
+    """All the statements by round, less the oldest if they are over the budget."""
+    said = [(number, _line(message)) for number, message in _with_rounds(messages)]
 
     def last(kept: int) -> str:
         lines = [f"[… {plural(len(said) - kept, 'statement')} omitted]"] if kept < len(said) else []
@@ -96,30 +111,18 @@ def transcript(messages: Sequence[MessageStep], budget: int | None, count: Count
 
 
 def _line(message: MessageStep) -> str:
-    return f"{speaker_of(message)}: {_hanging(message.content)}"
+    return f"{speaker_of(message)}: {_indented(message.content)}"
 
 
-def _hanging(text: str) -> str:
-    """Later lines are indented, so that none can pass for another speaker's."""
+def _indented(text: str) -> str:
+    """A text with its later lines indented, so that none can pass for another speaker's."""
     return text.strip().replace("\n", "\n   ")
-
-
-Embed = Callable[[Sequence[str]], list[list[float]]]
-
-REPEAT_BELOW = 0.4
-
-_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\d+(?:[.,]\d+)*|[^\W\d_]+")
-_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s|ly)$")
-_FILLER = frozenset(
-    """a an and are as at be been but by for from had has have i in is it its of on or our s so that
-    the their there these they this those to was we were which will with you""".split()  # noqa: SIM905
-)
-# Unrelated sentences on one subject already lie about this close in a model's space.
-_UNRELATED_COSINE = 0.4
 
 
 @dataclass(frozen=True)
 class Novelty:
+    """How new a statement is, compared with those before it."""
+
     score: float
     """From 0, said before, to 1, wholly new."""
     nearest: MessageStep | None
@@ -130,13 +133,30 @@ class Novelty:
         return self.score < REPEAT_BELOW
 
 
-def of_draft(text: str, messages: Sequence[MessageStep], embed: Embed | None) -> Novelty:
+class RatedStatement(NamedTuple):
+    """One message of a debate, with its round and its novelty."""
+
+    round: int
+    step: MessageStep
+    novelty: Novelty | None
+    """None for a speaker who is left out."""
+
+
+def novelty_of(text: str, messages: Sequence[MessageStep], embed: Embed | None) -> Novelty:
+    """The novelty that a text would have if it were said after these messages."""
     return next(_novelties([*messages, MessageStep(text)], embed, start=len(messages)))
 
 
-def of_each(messages: Sequence[MessageStep], embed: Embed | None) -> list[Novelty]:
-    """Each message's novelty against all before it."""
-    return list(_novelties(messages, embed, start=0))
+def rate_statements(
+    messages: Sequence[MessageStep], exclude: Collection[str], embed: Embed | None
+) -> list[RatedStatement]:
+    """Rate each message against all before it, except those of the speakers to `exclude`."""
+    heard = [each for each in messages if not any(said_by(each, who) for who in exclude)]
+    novelties = _novelties(heard, embed, start=0)
+    rated = {each.step_number: novelty for each, novelty in zip(heard, novelties, strict=True)}
+    return [
+        RatedStatement(n, each, rated.get(each.step_number)) for n, each in _with_rounds(messages)
+    ]
 
 
 def by_round(scores: Iterable[tuple[int, float]]) -> list[tuple[int, float]]:
@@ -146,13 +166,13 @@ def by_round(scores: Iterable[tuple[int, float]]) -> list[tuple[int, float]]:
 
 
 def dry_since(means: Sequence[tuple[int, float]]) -> int | None:
-    """The round from which on a debate only repeats itself, if it has come to that."""
+    """The first of the last rounds that only repeat what was said, if there are any."""
     dry = list(takewhile(lambda pair: pair[1] < REPEAT_BELOW, reversed(means)))
     return dry[-1][0] if dry else None
 
 
 def _novelties(said: Sequence[MessageStep], embed: Embed | None, start: int) -> Iterator[Novelty]:
-    """Of each message from `start` on. A text is as old as its nearest match covers it."""
+    """The novelty of each message from `start` on: the share that its nearest match lacks."""
     vectors = embed([message.content for message in said]) if embed and said else []
     holders: defaultdict[str, list[int]] = defaultdict(list)
     for at, message in enumerate(said):
@@ -161,14 +181,14 @@ def _novelties(said: Sequence[MessageStep], embed: Embed | None, start: int) -> 
             shared = Counter(index for word in words for index in holders[word])
             likeness = {index: count / len(words) for index, count in shared.items()}
             for index, other in enumerate(vectors[:at]):
-                if (meaning := _meaning(vectors[at], other)) > likeness.get(index, 0):
+                if (meaning := _likeness_in_meaning(vectors[at], other)) > likeness.get(index, 0):
                     likeness[index] = meaning
             yield _novelty(likeness, said) if likeness else Novelty(1.0 if words else 0.0, None)
         for word in words:
             holders[word].append(at)
 
 
-def _meaning(one: list[float], other: list[float]) -> float:
+def _likeness_in_meaning(one: list[float], other: list[float]) -> float:
     cosine: float = sum(map(mul, one, other))
     return min((cosine - _UNRELATED_COSINE) / (1 - _UNRELATED_COSINE), 1)
 
@@ -179,6 +199,7 @@ def _novelty(likeness: dict[int, float], said: Sequence[MessageStep]) -> Novelty
 
 
 def telling_words(text: str) -> set[str]:
+    """The stems of a text's words, without filler."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-    telling = [word for word in words if word not in _FILLER] or words
-    return {_ENDING.sub("", word) for word in telling} or set(text.split())
+    telling = [word for word in words if word not in FILLER] or words
+    return {stem(word) for word in telling} or set(text.split())

@@ -1,4 +1,4 @@
-"""What entered and left the rolling memory and the context between two moments of a session."""
+"""What entered and left the rolling memory and the context between two steps of a session."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from memcli.steps import Outgoing, Step
 
 
 class Snapshot(NamedTuple):
+    """The tasks in the rolling memory, and the context, after one step."""
+
     step: int
     held: Sequence[Outgoing]
     context: Context
 
 
 class Move(NamedTuple):
-    """How one step stood before and after: a task's state in the memory, a form in a context."""
+    """A change to one step: of its state in the rolling memory, or of its form in the context."""
 
     step: Step
     before: str | None
@@ -29,6 +31,8 @@ class Move(NamedTuple):
 
 
 class SnapshotDiff(NamedTuple):
+    """Two snapshots, and the steps that changed between them."""
+
     before: Snapshot
     after: Snapshot
     memory: list[Move]
@@ -36,7 +40,7 @@ class SnapshotDiff(NamedTuple):
 
 
 def changes_between(before: Snapshot, after: Snapshot, steps: Iterable[Step]) -> SnapshotDiff:
-    """`steps` are those of the session at the later moment."""
+    """Compare two snapshots. `steps` are the session's at the later one."""
     known = {step.step_number: step for step in steps}
     states = ({task.step_number: task.state for task in each.held} for each in (before, after))
     memory = [

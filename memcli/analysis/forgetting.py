@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from memcli.analysis.essentials import essentials
 from memcli.analysis.session import SessionAnalysis
 from memcli.calls.effects import ParsedCall
 from memcli.context.parts import Part
 from memcli.context.turns import Transcript
 from memcli.log.events import Entry
 from memcli.log.fold import LogState
-from memcli.steps import ActionStep, DelegationStep, Exchange, Outgoing, Step, TaskStep
+from memcli.steps import ActionStep, DelegationStep, Exchange, Outgoing, Step
 from memcli.text import Count
 from memcli.text.shorten import stretches, within_limit
 from memcli.text.words import leaves
@@ -28,9 +29,118 @@ _NAME_LENGTHS = range(8, 81)
 _NAME_TOKENS = 3
 _SHORTEST_QUOTE = 24
 
+RETENTION_KINDS = ("user_messages", "delegation_answers", "edited_files")
+"""What `Retention` counts."""
 
-class Seen:
-    """What a session has met so far, and who brought it up."""
+_QUOTED_WORDS = 8
+"""This many words in a row count as a quotation."""
+_END_LENGTH = 500_000
+"""Only this many characters are read at each end of a text: its runs take 50 times its memory."""
+
+_SHORTEST_REREAD = 200
+"""A repeated result with fewer characters than this is an acknowledgement, not a look-up."""
+
+
+@dataclass(frozen=True)
+class CallNeeds:
+    """A call, with the names and lines that it could only have had from earlier results."""
+
+    step: Outgoing
+    needs: list[str]
+    same_as: frozenset[int]
+    """The numbers of the earlier calls that asked the same and got the same answer."""
+
+
+@dataclass
+class ModelCall:
+    """The point at which the model was called to make a call, or a batch of parallel calls."""
+
+    position: int
+    """How many entries came before it."""
+    history: int
+    """The tokens of all the steps before it."""
+    calls: list[CallNeeds] = field(default_factory=list)
+
+
+class Timeline:
+    """A session's model calls, and what each needed. No policy or budget changes these."""
+
+    def __init__(self, name: str, analysis: SessionAnalysis) -> None:
+        self.name, self.analysis, self.entries = name, analysis, analysis.entries
+        self.model_calls: list[ModelCall] = []
+        self.texts: dict[str, str] = {}
+        """Everything that each call held, by id."""
+        self.turn_texts, self.sizer = TurnTexts(), analysis.sizer
+        self._checklists: dict[int, Checklist] = {}
+        self._transcript = Transcript()
+        self._sizes: dict[int, int] = {}
+        self._history = 0
+        self._start_learning([])
+        for position, entry in enumerate(self.entries):
+            self._take(position, entry)
+
+    @property
+    def has_compactions(self) -> bool:
+        return bool(self._transcript.compactions)
+
+    def beyond(self, budget: int) -> list[ModelCall]:
+        """The model calls at which the history exceeds a budget."""
+        return [model_call for model_call in self.model_calls if model_call.history > budget]
+
+    def checklist(self, position: int) -> Checklist:
+        """What a context at this position should still hold."""
+        if position not in self._checklists:
+            self._checklists[position] = Checklist(LogState(self.entries[:position]).conversation())
+        return self._checklists[position]
+
+    def _start_learning(self, steps: list[Step]) -> None:
+        self._finder, self._unlearned = NeedFinder(self.analysis.counter), steps
+        self._alike: dict[tuple[str | None, str, str], list[int]] = defaultdict(list)
+
+    def _take(self, position: int, entry: Entry) -> None:
+        change, index = self._transcript.feed(entry)
+        state, step = self._transcript.state, change.step
+        if change.removed:  # No policy can show those steps, so no call can need them.
+            self._start_learning(state.conversation())
+            for each in self._transcript.turns_of(change.removed):
+                self._resize(each)
+        if index is None or step is None or step.step_number in state.removed:
+            return
+        if isinstance(step, Outgoing):
+            self.texts[step.handle] = full_text(step)
+            if change.is_new:
+                if len(self._transcript.turns[index]) == 1:
+                    self._open_model_call(position)
+                same_as = frozenset(self._alike.get(_signature(step), ()))
+                self.model_calls[-1].calls.append(
+                    CallNeeds(step, self._finder.needs(step), same_as)
+                )
+        self._unlearned.append(step)
+        self._resize(index)
+
+    def _resize(self, index: int) -> None:
+        removed = self._transcript.state.removed
+        turn = tuple(s for s in self._transcript.turns[index] if s.step_number not in removed)
+        size = self.sizer.whole(turn).tokens if turn else 0
+        self._history += size - self._sizes.get(index, 0)
+        self._sizes[index] = size
+
+    def _open_model_call(self, position: int) -> None:
+        # Learning waits until now, because a call cannot have used a result of its own batch.
+        for step in self._unlearned:
+            self._finder.learn(step)
+            if isinstance(step, Outgoing) and len(step.result) >= _SHORTEST_REREAD:
+                self._alike[_signature(step)].append(step.step_number)
+        self._unlearned.clear()
+        self.model_calls.append(ModelCall(position, self._history))
+
+
+def _signature(call: Outgoing) -> tuple[str | None, str, str]:
+    return call.peer, call.request, call.result
+
+
+class NeedFinder:
+    """Finds what a call needs, by remembering which names first appeared in a result."""
 
     def __init__(self, count: Count) -> None:
         self._count = count
@@ -39,7 +149,7 @@ class Seen:
 
     def learn(self, step: Step) -> None:
         """Take in a step, or take it in again once it has its result."""
-        self._meet(_said(step), in_result=False)
+        self._meet(_own_words(step), in_result=False)
         if isinstance(step, Outgoing) and step.result:
             self._meet(step.result, in_result=True)
             self._results.append(step.result)
@@ -48,7 +158,7 @@ class Seen:
         """What the call could only have had from the results learned so far, sorted."""
         names = {
             word
-            for word in _code_words(_asked(call))
+            for word in _code_words(_arguments_text(call))
             if self._first_in_result.get(word) and self._count(word) >= _NAME_TOKENS
         }
         quoted = map(str.strip, ParsedCall(call).quoted_lines)
@@ -65,8 +175,53 @@ class Seen:
             self._first_in_result.setdefault(word, in_result)
 
 
-class Shown:
-    """All that a turn holds, as one text. A turn is in many contexts, and is written out once."""
+def _code_words(text: str) -> set[str]:
+    words = (
+        word for each in stretches(within_limit(str, text)) for word in set(_WORD.findall(each))
+    )
+    return {word for word in words if len(word) in _NAME_LENGTHS and _CODE_LIKE.search(word)}
+
+
+def _own_words(step: Step) -> str:
+    return (
+        f"{step.thought or ''}\n{_arguments_text(step)}"
+        if isinstance(step, Outgoing)
+        else step.text
+    )
+
+
+def _arguments_text(call: Outgoing) -> str:
+    values = leaves(call.tool_args if isinstance(call, ActionStep) else call.request)
+    return "\n".join(value for value in values if isinstance(value, str))
+
+
+def lacking(
+    needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str], turn_text: TurnTexts
+) -> list[str]:
+    """The needs that a context does not show with their source. `calls` is `full_text` by id.
+
+    A value counts in its own step, or under a heading with the id of a call that held it.
+    """
+    missing = list(needs)
+    for part in reversed(parts):
+        if not missing:
+            break
+        text = part.text or turn_text(part.steps)
+        for need in missing:
+            if need in text and (not part.text or _credited(need, part, calls)):
+                missing = [other for other in missing if other != need]
+    return missing
+
+
+def _credited(need: str, part: Part, calls: Mapping[str, str]) -> bool:
+    return any(
+        need in summary.text(marked=False) and any(need in calls.get(id, "") for id in summary.ids)
+        for summary in part.summaries
+    )
+
+
+class TurnTexts:
+    """Gives all that a turn holds as one text, which it caches: a turn is in many contexts."""
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[tuple[Step, ...], str]] = {}
@@ -78,88 +233,31 @@ class Shown:
         return known[1]
 
 
-def lacking(
-    needs: Sequence[str], parts: Sequence[Part], calls: Mapping[str, str], shown: Shown
-) -> list[str]:
-    """The needs that a context does not show with their source. `calls` is `full_text` by id.
-
-    A value counts in its own step, or under a heading with the id of a call that held it.
-    """
-    missing = list(needs)
-    for part in reversed(parts):
-        if not missing:
-            break
-        text = part.text or shown(part.steps)
-        for need in missing:
-            if need in text and (not part.text or _credited(need, part, calls)):
-                missing = [other for other in missing if other != need]
-    return missing
-
-
 def full_text(step: Step) -> str:
     """All that a step holds, with arguments as they were written rather than as JSON."""
-    return f"{_said(step)}\n{step.result if isinstance(step, Exchange) else ''}"
-
-
-def _credited(need: str, part: Part, calls: Mapping[str, str]) -> bool:
-    return any(
-        need in summary.text(marked=False) and any(need in calls.get(id, "") for id in summary.ids)
-        for summary in part.summaries
-    )
-
-
-def _code_words(text: str) -> set[str]:
-    words = (
-        word for each in stretches(within_limit(str, text)) for word in set(_WORD.findall(each))
-    )
-    return {word for word in words if len(word) in _NAME_LENGTHS and _CODE_LIKE.search(word)}
-
-
-def _said(step: Step) -> str:
-    return f"{step.thought or ''}\n{_asked(step)}" if isinstance(step, Outgoing) else step.text
-
-
-def _asked(call: Outgoing) -> str:
-    values = leaves(call.tool_args if isinstance(call, ActionStep) else call.request)
-    return "\n".join(value for value in values if isinstance(value, str))
-
-
-KINDS = ("user_messages", "delegation_answers", "edited_files")
-
-_RUN = 8
-"""So many words in a row are a quotation, and no coincidence."""
-_END = 500_000
-"""Of a longer text only the two ends are read: its runs take fifty times its memory."""
+    return f"{_own_words(step)}\n{step.result if isinstance(step, Exchange) else ''}"
 
 
 @dataclass
 class Retention:
-    """Counts by kind."""
+    """How many items of each kind a context `kept`, `of` how many."""
 
     kept: Counter[str] = field(default_factory=Counter)
     of: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True)
-class _Item:
-    kind: str
-    numbers: list[int]
-    """The steps that it came from."""
-    runs: set[tuple[str, ...]]
-    """Any one of these runs of words shows it."""
+class Checklist:
+    """The user's messages, other agents' answers and edited files to look for in a context."""
 
-    def is_in(self, text: str) -> bool:
-        return not self.runs.isdisjoint(_runs(text, len(next(iter(self.runs)))))
-
-
-class Story:
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Sequence[Step]) -> None:
         self._items = [item for item in _items(steps) if item.runs]
 
     def kept_in(self, parts: Sequence[Part]) -> Retention:
-        """An item counts in a part that stands for its step, or in the agent's own summary."""
+        """Count the items found in a part for their own step, or in the agent's own summary."""
         shown = {
-            step.step_number: part.text or _text(step) for part in parts for step in part.steps
+            step.step_number: part.text or _searched_text(step)
+            for part in parts
+            for step in part.steps
         }
         summaries = [s.text for part in parts for s in part.steps if s.kind == "compaction"]
         found = Retention()
@@ -170,28 +268,38 @@ class Story:
         return found
 
 
-def _items(steps: Iterable[Step]) -> Iterator[_Item]:
-    edits: dict[str, list[int]] = defaultdict(list)
-    for step in steps:
-        if isinstance(step, TaskStep):
-            yield _Item("user_messages", [step.step_number], _quotations(step.task))
-        elif isinstance(step, DelegationStep) and step.response:
-            yield _Item("delegation_answers", [step.step_number], _quotations(step.response))
-        elif isinstance(step, ActionStep) and step.state == "completed":
-            done = ParsedCall(step).likely
-            for path in {*done.overwritten, *(edit.path for edit in done.edits)}:
-                edits[path].append(step.step_number)
-    for path, numbers in edits.items():
-        yield _Item("edited_files", numbers, _quotations(re.split(r"[/\\]", path)[-1]))
+@dataclass(frozen=True)
+class _Item:
+    """One thing on a checklist."""
+
+    kind: str
+    numbers: list[int]
+    """The steps that it came from."""
+    runs: set[tuple[str, ...]]
+    """Any one of these runs of words shows it."""
+
+    def is_in(self, text: str) -> bool:
+        return not self.runs.isdisjoint(_runs(text, len(next(iter(self.runs)))))
 
 
-def _text(step: Step) -> str:
-    """A request often has the words of its answer, and must not pass for it."""
+def _items(steps: Sequence[Step]) -> Iterator[_Item]:
+    for kind, text, sources in essentials(steps, errors=False):
+        numbers = [step.step_number for step in sources]
+        if kind == "instruction":
+            yield _Item("user_messages", numbers, _quotations(text))
+        elif isinstance(step := sources[0], DelegationStep):
+            yield _Item("delegation_answers", numbers, _quotations(step.response or ""))
+        else:
+            yield _Item("edited_files", numbers, _quotations(re.split(r"[/\\]", text)[-1]))
+
+
+def _searched_text(step: Step) -> str:
+    """A step's text, but only the answer of a delegation: the request may have the same words."""
     return step.result if isinstance(step, DelegationStep) else full_text(step)
 
 
 def _quotations(text: str) -> set[tuple[str, ...]]:
-    return set(_runs(text, min(len(_words(text)), _RUN)))
+    return set(_runs(text, min(len(_words(text)), _QUOTED_WORDS)))
 
 
 def _runs(text: str, length: int) -> Iterator[tuple[str, ...]]:
@@ -200,102 +308,8 @@ def _runs(text: str, length: int) -> Iterator[tuple[str, ...]]:
 
 
 def _words(text: str) -> list[str]:
-    """Without the marks between them, which quoting adds and changes."""
-    return re.findall(r"\w+", text if len(text) <= 2 * _END else f"{text[:_END]} {text[-_END:]}")
-
-
-_SHORTEST_REREAD = 200
-"""In characters. A shorter result that comes again is an acknowledgement, not a look-up."""
-
-
-@dataclass(frozen=True)
-class CallNeeds:
-    step: Outgoing
-    needs: list[str]
-    twins: frozenset[int]
-    """The numbers of the earlier calls that asked the same and got the same answer."""
-
-
-@dataclass
-class ModelCall:
-    """The point just before a call, or a batch of parallel calls."""
-
-    position: int
-    """How many entries came before it."""
-    history: int
-    """The tokens of all the steps before it."""
-    calls: list[CallNeeds] = field(default_factory=list)
-
-
-class Timeline:
-    """What each call needed. It is the same for every policy and budget."""
-
-    def __init__(self, name: str, analysis: SessionAnalysis) -> None:
-        self.name, self.analysis, self.entries = name, analysis, analysis.entries
-        self.moments: list[ModelCall] = []
-        self.texts: dict[str, str] = {}
-        """Everything that each call held, by id."""
-        self.shown, self.sizer = Shown(), analysis.sizer
-        self._stories: dict[int, Story] = {}
-        self._transcript = Transcript()
-        self._sizes: dict[int, int] = {}
-        self._history = 0
-        self._start_learning([])
-        for position, entry in enumerate(self.entries):
-            self._take(position, entry)
-
-    @property
-    def has_compactions(self) -> bool:
-        return bool(self._transcript.compactions)
-
-    def beyond(self, budget: int) -> list[ModelCall]:
-        """The moments at which the history exceeds a budget."""
-        return [moment for moment in self.moments if moment.history > budget]
-
-    def story(self, position: int) -> Story:
-        if position not in self._stories:
-            self._stories[position] = Story(LogState(self.entries[:position]).conversation())
-        return self._stories[position]
-
-    def _start_learning(self, steps: list[Step]) -> None:
-        self._seen, self._unlearned = Seen(self.analysis.counter), steps
-        self._alike: dict[tuple[str | None, str, str], list[int]] = defaultdict(list)
-
-    def _take(self, position: int, entry: Entry) -> None:
-        change, index = self._transcript.feed(entry)
-        state, step = self._transcript.state, change.step
-        if change.removed:  # No policy can show those steps, so no call can need them.
-            self._start_learning(state.conversation())
-            for each in self._transcript.turns_of(change.removed):
-                self._resize(each)
-        if index is None or step is None or step.step_number in state.removed:
-            return
-        if isinstance(step, Outgoing):
-            self.texts[step.handle] = full_text(step)
-            if change.is_new:
-                if len(self._transcript.turns[index]) == 1:
-                    self._open_moment(position)
-                twins = frozenset(self._alike.get(_signature(step), ()))
-                self.moments[-1].calls.append(CallNeeds(step, self._seen.needs(step), twins))
-        self._unlearned.append(step)
-        self._resize(index)
-
-    def _resize(self, index: int) -> None:
-        removed = self._transcript.state.removed
-        turn = tuple(s for s in self._transcript.turns[index] if s.step_number not in removed)
-        size = self.sizer.whole(turn).tokens if turn else 0
-        self._history += size - self._sizes.get(index, 0)
-        self._sizes[index] = size
-
-    def _open_moment(self, position: int) -> None:
-        # Learning waits until now, because a call cannot have used a result of its own batch.
-        for step in self._unlearned:
-            self._seen.learn(step)
-            if isinstance(step, Outgoing) and len(step.result) >= _SHORTEST_REREAD:
-                self._alike[_signature(step)].append(step.step_number)
-        self._unlearned.clear()
-        self.moments.append(ModelCall(position, self._history))
-
-
-def _signature(call: Outgoing) -> tuple[str | None, str, str]:
-    return call.peer, call.request, call.result
+    """A text's words without the punctuation, which quoting adds and changes."""
+    return re.findall(
+        r"\w+",
+        text if len(text) <= 2 * _END_LENGTH else f"{text[:_END_LENGTH]} {text[-_END_LENGTH:]}",
+    )

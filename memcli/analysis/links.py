@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from xml.etree import ElementTree as xml
 
-from memcli.analysis.forgetting import Seen
+from memcli.analysis.forgetting import NeedFinder
 from memcli.analysis.repeats import Repeat, file_name, names_written
 from memcli.calls.effects import ParsedCall
 from memcli.context.builder import CountsTokens
@@ -19,10 +19,15 @@ from memcli.values import to_json
 
 Relation = Literal["uses", "retries", "repeats", "outdates"]
 
+_NAMESPACE = "http://graphml.graphdrawing.org/xmlns"
+_KEYS = {"node": ("label", "peer", "state", "request", "result"), "edge": ("label", "detail")}
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_LONGEST = 2000
+
 
 @dataclass(frozen=True)
 class Link:
-    """Reads as a sentence: the later call, `source`, uses or repeats the earlier, `target`."""
+    """A link that reads as a sentence: the later call, `source`, uses the earlier, `target`."""
 
     source: Outgoing
     relation: Relation
@@ -48,35 +53,35 @@ def find_links(
 
 
 def _uses(steps: Sequence[Step], counter: CountsTokens) -> Iterator[Link]:
-    """Each value is credited to the latest result that held it."""
-    seen = Seen(counter)
+    """Link each call to the latest result that held each value that it needed."""
+    finder = NeedFinder(counter)
     results: list[tuple[Outgoing, str]] = []
     # A call cannot have used a result of its own batch.
     for turn in batches(steps):
         calls = [step for step in turn if isinstance(step, Outgoing)]
         for call in calls:
             taken: dict[int, tuple[Outgoing, list[str]]] = {}
-            for need in seen.needs(call):
-                if giver := next((step for step, text in reversed(results) if need in text), None):
-                    taken.setdefault(giver.step_number, (giver, []))[1].append(need)
+            for need in finder.needs(call):
+                if source := next((step for step, text in reversed(results) if need in text), None):
+                    taken.setdefault(source.step_number, (source, []))[1].append(need)
             yield from (Link(call, "uses", by, ", ".join(values)) for by, values in taken.values())
         for step in turn:
-            seen.learn(step)
+            finder.learn(step)
         results += [(call, call.result) for call in calls]
 
 
 def _outdated(calls: Iterable[Outgoing]) -> Iterator[Link]:
-    """For each read, the first write that may have changed it, and the first to name its file."""
+    """Link each read to the first write that may have changed it, and the first to its file."""
     current: defaultdict[str | None, list[Outgoing]] = defaultdict(list)
     unedited: defaultdict[str, list[Outgoing]] = defaultdict(list)
     for call in calls:
-        meaning = ParsedCall(call).certain
-        if meaning.access == "read" and call.state == "completed":
-            current[name := file_name(meaning)].append(call)
+        info = ParsedCall(call).certain
+        if info.access == "read" and call.state == "completed":
+            current[name := file_name(info)].append(call)
             if name:
                 unedited[name].append(call)
-        elif meaning.access == "write":
-            names = names_written(meaning)
+        elif info.access == "write":
+            names = names_written(info)
             edited = [read for name in names for read in unedited.pop(name, ())]
             reached: list[str | None] = [None, *names] if names else list(current)
             touched = [read for name in reached for read in current.pop(name, ())]
@@ -85,14 +90,8 @@ def _outdated(calls: Iterable[Outgoing]) -> Iterator[Link]:
             yield from (Link(call, "outdates", read, detail) for read, detail in details.values())
 
 
-_NAMESPACE = "http://graphml.graphdrawing.org/xmlns"
-_KEYS = {"node": ("label", "peer", "state", "request", "result"), "edge": ("label", "detail")}
-_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_LONGEST = 2000
-
-
 def to_graphml(calls: Iterable[Outgoing], links: Iterable[Link], mask: Callable[[Any], Any]) -> str:
-    """An ASCII document. Texts are masked, then cut; what XML cannot hold is spelled out."""
+    """The graph as ASCII GraphML. Texts are masked, then cut, and escaped where XML needs it."""
     root = xml.Element("graphml", xmlns=_NAMESPACE)
     for owner, names in _KEYS.items():
         for name in names:

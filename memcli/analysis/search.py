@@ -10,22 +10,42 @@ from itertools import islice
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
 from memcli.text import Count, words
 from memcli.text.shorten import cut
-from memcli.text.words import UNSPACED, readable, split
+from memcli.text.words import STOP_WORDS, UNSPACED, readable, split, stem
 
-_STOP_WORDS = frozenset(
-    """a about after all also am an and any are as at be been before being both but by can could did
-    do does doing during for from had has have having he her hers him his how i if in into is it its
-    many may me might much my no not of on or our s she should so some t than that the their them
-    then there these they this those to us was we were what when where which while who whom whose
-    why will with would you your""".split()  # noqa: SIM905
-)
 _WORD = re.compile(r"[^\W_]+")
 _POSSESSIVE = re.compile(r"['\u2019]s\b")
 _LONGEST_QUERY, _MOST_TERMS = 2000, 64
 
+Scores = Mapping[int, float]
+"""Scores by the key of each step in the index."""
+
+# An answer seldom repeats the words of its question, so a turn shares in those around it.
+_NEIGHBOURS = {-2: 0.25, -1: 0.5, 1: 0.25, 2: 0.125}
+_NAMED_SPEAKER = 1.5
+_NAME_ALONE = 0.01
+_MEANING_WEIGHT = 0.75
+_UNRELATED = 0.15
+"""The cosine that sentence models give to texts that have nothing in common."""
+
+Spans = tuple[tuple[int, int], ...]
+
+_SNIPPET_WIDTH = 240
+_LEAD = 60
+_PLACES_PER_TERM = 20
+
+_LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
+_RECALLED_AS = {
+    "system": "stimulus: I was instructed",
+    "message": "fact: I said",
+    "note": "fact: I noted",
+    "compaction": "fact: I summarized",
+}
+
 
 @dataclass(frozen=True)
 class Query:
+    """What a user searched for, as a literal text, as a phrase and as terms."""
+
     literal: str
     """The text in lower case. A step that holds it is an exact match."""
     phrase: str
@@ -40,7 +60,7 @@ class Query:
     @property
     def beginnings(self) -> list[str]:
         """The terms that are long enough to be tried as the start of a word."""
-        return [term for term in self.terms if len(term) >= 3 and term not in _STOP_WORDS]
+        return [term for term in self.terms if len(term) >= 3 and term not in STOP_WORDS]
 
     def is_in(self, text: str) -> bool:
         """Whether a lower-case text holds the literal, and not merely inside a longer word."""
@@ -51,27 +71,28 @@ class Query:
         )
         literal = re.escape(self.literal)
         # Looking behind only after the literal lets the search skip from one to the next.
-        pattern = literal + f"(?<![a-z0-9]{literal})" * before + "(?![a-z0-9])" * after
+        pattern = literal + (f"(?<![a-z0-9]{literal})" if before else "")
+        pattern += "(?![a-z0-9])" if after else ""
         return re.search(pattern, text) is not None
 
     def names(self, speaker: str) -> bool:
         """Whether the query mentions this speaker, by any part of the name."""
-        parts = set(_WORD.findall(speaker)) - _STOP_WORDS
+        parts = set(_WORD.findall(speaker)) - STOP_WORDS
         return not parts.isdisjoint(_WORD.findall(self.literal.casefold()))
 
 
 def parse(text: str, occurs: Callable[[str], bool]) -> Query:
-    """No character is an operator. `occurs` tells whether any step holds a phrase."""
+    """Read a query, in which no character is an operator. `occurs` says if a step has a phrase."""
     text = readable(text)[:_LONGEST_QUERY]
     if len(text) > 2 and text[0] == text[-1] == '"':
         text = text[1:-1]
     chunks = _POSSESSIVE.sub("", UNSPACED.sub(r" \g<0> ", text)).split()
     terms = dict.fromkeys(term for chunk in dict.fromkeys(chunks) for term in _terms(chunk, occurs))
-    return Query(text.lower(), split(text).text, tuple(_telling(terms)[:_MOST_TERMS]))
+    return Query(text.lower(), split(text).text, tuple(_without_stop_words(terms)[:_MOST_TERMS]))
 
 
 def _terms(chunk: str, occurs: Callable[[str], bool]) -> Iterator[str]:
-    """A path or a name is sought whole, and in parts only where it is nowhere whole."""
+    """A chunk's terms. A path or a name is one term, unless no step has it whole."""
     if UNSPACED.fullmatch(chunk):
         yield from (" ".join(chunk[at : at + 2]) for at in range(max(len(chunk) - 1, 1)))
         return
@@ -84,19 +105,8 @@ def _terms(chunk: str, occurs: Callable[[str], bool]) -> Iterator[str]:
         yield from parts
 
 
-def _telling(terms: Iterable[str]) -> list[str]:
-    return [term for term in terms if term not in _STOP_WORDS] or list(terms)
-
-
-Scores = Mapping[int, float]
-
-# An answer seldom repeats the words of its question, so a turn shares in those around it.
-_NEIGHBOURS = {-2: 0.25, -1: 0.5, 1: 0.25, 2: 0.125}
-_NAMED_SPEAKER = 1.5
-_NAME_ALONE = 0.01
-_MEANING = 0.75
-_UNRELATED = 0.15
-"""The cosine that sentence models give to texts that have nothing in common."""
+def _without_stop_words(terms: Iterable[str]) -> list[str]:
+    return [term for term in terms if term not in STOP_WORDS] or list(terms)
 
 
 def scaled(scores: Scores) -> dict[int, float]:
@@ -112,13 +122,13 @@ def by_topic(without_names: Scores, with_names: Scores) -> dict[int, float]:
 
 
 def with_meaning(by_words: Scores, cosines: Scores, asked_for: int) -> dict[int, float]:
-    """The sum of both, each scaled. Fusing ranks would lose how far ahead a hit is."""
+    """Add the scores by words and by meaning. Fusing ranks would lose how far ahead a hit is."""
     # Where the list was cut off, its last cosine stands for those of all the steps left out.
     floor = max(_UNRELATED, min(cosines.values()) if len(cosines) >= asked_for else 0)
     by_meaning = scaled({key: each - floor for key, each in cosines.items() if each > floor})
     total = scaled(by_words)
     for key, score in by_meaning.items():
-        total[key] = total.get(key, 0) + _MEANING * score
+        total[key] = total.get(key, 0) + _MEANING_WEIGHT * score
     return total
 
 
@@ -142,6 +152,7 @@ def with_neighbours(scores: Scores, speakers: Mapping[int, str]) -> dict[int, fl
 
 
 def favouring_named(scores: Scores, speakers: Mapping[int, str], query: Query) -> dict[int, float]:
+    """Scores that are raised for the speakers whom the query names."""
     named = {speaker for speaker in set(speakers.values()) if query.names(speaker)}
     return {
         key: score * (_NAMED_SPEAKER if speakers.get(key) in named else 1)
@@ -150,27 +161,21 @@ def favouring_named(scores: Scores, speakers: Mapping[int, str], query: Query) -
 
 
 def best_first(scores: Scores) -> list[int]:
-    """Among equals, the newest comes first."""
+    """The keys by falling score. Among equals, the newest comes first."""
     return sorted(scores, key=lambda key: (scores[key], key), reverse=True)
 
 
-Spans = tuple[tuple[int, int], ...]
-
-_WIDTH = 240
-_LEAD = 60
-_PLACES_PER_TERM = 20
-_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ing|ie[sd]|e[sd]|ly|[esy])$")
-
-
 class Highlighter:
+    """Cuts snippets from texts, and finds a query's matches in them."""
+
     def __init__(self, query: Query) -> None:
         self._query = query
         self._terms = [re.compile(_pattern(term)) for term in query.terms]
 
     def snippet(self, text: str) -> tuple[str, Spans]:
-        """About `_WIDTH` characters of a one-line text, and where in them the matches are."""
-        if len(text) > _WIDTH:
-            text = _around(text, self._best_place(_lower(text)))
+        """The best stretch of a one-line text, and where in it the matches are."""
+        if len(text) > _SNIPPET_WIDTH:
+            text = _window(text, self._best_place(_lower(text)))
         return text, self._spans(_lower(text))
 
     def _best_place(self, text: str) -> int:
@@ -183,7 +188,7 @@ class Highlighter:
         )
 
         def variety(first: int) -> int:
-            end = places[first][0] + _WIDTH - _LEAD
+            end = places[first][0] + _SNIPPET_WIDTH - _LEAD
             return len({term for at, term in places[first : first + _PLACES_PER_TERM] if at < end})
 
         return places[max(range(len(places)), key=variety)][0] if places else 0
@@ -202,35 +207,26 @@ class Highlighter:
 
 
 def _pattern(term: str) -> str:
-    """Near enough to the index's stemming to point at what it matched."""
+    """A regular expression for a term, close enough to the index's stemming to find its match."""
     if " " in term or UNSPACED.match(term):
         return r"[\W_]{0,3}".join(map(re.escape, term.split()))
-    stem = re.escape(_ENDING.sub("", term))
-    return f"{stem}[a-z]{{0,6}}" if len(term) > 3 else f"{stem}(?<![a-z]{stem})s?(?![a-z])"
+    start = re.escape(stem(term))
+    return f"{start}[a-z]{{0,6}}" if len(term) > 3 else f"{start}(?<![a-z]{start})s?(?![a-z])"
 
 
 def _lower(text: str) -> str:
-    """Lower case with every character in its place: only this one would become two."""
+    """The text in lower case and of the same length. Only `İ` would become two characters."""
     return text.replace("İ", "i").lower()
 
 
-def _around(text: str, place: int) -> str:
-    start = max(min(place - _LEAD, len(text) - _WIDTH), 0)
+def _window(text: str, place: int) -> str:
+    start = max(min(place - _LEAD, len(text) - _SNIPPET_WIDTH), 0)
     if start:
         start = text.find(" ", start, place) + 1 or start
-    end = start + _WIDTH
+    end = start + _SNIPPET_WIDTH
     if end < len(text):
         end = max(text.rfind(" ", end - _LEAD // 2, end), 0) or end
     return cut(text, start, end)
-
-
-_LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
-_PLAIN = {
-    "system": "stimulus: I was instructed",
-    "message": "fact: I said",
-    "note": "fact: I noted",
-    "compaction": "fact: I summarized",
-}
 
 
 @dataclass(frozen=True)
@@ -250,7 +246,7 @@ class Hit:
 
 
 def render(hits: Iterable[Hit], budget: int, count: Count) -> str:
-    """A line a hit, best first, within `budget` tokens. The last may be shortened."""
+    """Write a line for each hit, best first, within `budget` tokens. The last may be shortened."""
     text = ""
     for hit in hits:
         start = f"{text}\n{_heading(hit.step)}: ".lstrip()
@@ -286,4 +282,4 @@ def _what_happened(step: Step) -> str:
         return f"stimulus: {party or 'the user'} asked me"
     if isinstance(step, MessageStep) and party:
         return f"stimulus: {party} said"
-    return _PLAIN[step.kind]
+    return _RECALLED_AS[step.kind]

@@ -14,9 +14,13 @@ from memcli.steps import ActionStep, DelegationStep, Exchange, MessageStep, Outg
 from memcli.text.units import plural
 
 AGENT = "Agent"
+# The tools with which agents that never write a message hand in their work.
+_HANDS_IN = ("submit", "finish", "final_answer", "attempt_completion", "mark_task_complete")
 
 
 class Speech(NamedTuple):
+    """Something that a user, the agent or its harness said."""
+
     step: Step
     speaker: str
     text: str
@@ -25,11 +29,15 @@ class Speech(NamedTuple):
 
 
 class CallEntry(NamedTuple):
+    """A call, and what came of it in a few words."""
+
     step: Outgoing
     outcome: str
 
 
 class Undone(NamedTuple):
+    """A run of steps that were undone."""
+
     first: int
     last: int
 
@@ -49,10 +57,10 @@ def dialogue(log: LogState, steps: Iterable[Step]) -> Iterator[TranscriptEntry]:
             numbers = [step.step_number for step in run]
             yield Undone(min(numbers), max(numbers))
         else:
-            yield from (item for step in run for item in _items(step))
+            yield from (item for step in run for item in _entries_of(step))
 
 
-def _items(step: Step) -> Iterator[TranscriptEntry]:
+def _entries_of(step: Step) -> Iterator[TranscriptEntry]:
     if isinstance(step, Outgoing):
         if step.thought and step.thought.strip():
             yield Speech(step, AGENT, step.thought, "said")
@@ -64,7 +72,7 @@ def _items(step: Step) -> Iterator[TranscriptEntry]:
     elif is_notice(step):
         yield Speech(step, "Harness", step.text, "aside")
     elif step.kind == "message":
-        yield Speech(step, getattr(step, "speaker", None) or AGENT, step.text, "said")
+        yield Speech(step, step.who or AGENT, step.text, "said")
     elif step.kind == "note":
         yield Speech(step, "Note", step.text, "said")
     else:
@@ -79,11 +87,7 @@ def _outcome(call: Outgoing) -> str:
     found = outcome_of(call.result, failed=unusable_result(call))
     words = ", ".join(filter(None, (state, found.status, found.words))) or "no output"
     lines = unwrap(call.result).body.strip().count("\n") + 1
-    return words if lines == 1 or "line" in words else f"{words} ({plural(lines, 'line')})"
-
-
-# The tools with which agents that never write a message hand in their work.
-_HANDS_IN = ("submit", "finish", "final_answer", "attempt_completion", "mark_task_complete")
+    return words if lines == 1 or found.has_line_count else f"{words} ({plural(lines, 'line')})"
 
 
 def shown_states(steps: Sequence[Step], newest_first: Iterable[Step]) -> list[str]:

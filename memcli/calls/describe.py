@@ -88,6 +88,8 @@ class Outcome:
     """What a harness said of the process, unless it ended well."""
     is_of_shape: bool = False
     """Whether the words only say that it is source, a diff or a listing, and how long."""
+    has_line_count: bool = False
+    """Whether the words say how many lines the result has."""
     is_confirmation: bool = False
     """Whether the result only confirms that the call did what it was asked to."""
 
@@ -200,7 +202,7 @@ def outcome_of(result: str, *, failed: bool = False) -> Outcome:
     if not (failed or status) and _CONFIRMATION.match(body):
         return Outcome("done", is_confirmation=True)
     found = _of_json(body) or _of_text(body, failed or bool(exit_code))
-    return Outcome(found.words, found.values, status, found.is_of_shape)
+    return replace(found, status=status)
 
 
 def _of_json(text: str) -> Outcome | None:
@@ -293,7 +295,7 @@ def _of_source(text: str, lines: list[str], size: str) -> Outcome | None:
     names = _DEFINED_NAME.findall(code)
     if numbered * 2 <= len(lines) and (len(names) < 2 or "Traceback (most" in text):
         return None
-    return Outcome(size, names or _values(code))
+    return Outcome(size, names or _values(code), has_line_count=True)
 
 
 def _of_listing(text: str, lines: list[str], size: str) -> Outcome | None:
@@ -302,7 +304,7 @@ def _of_listing(text: str, lines: list[str], size: str) -> Outcome | None:
         if len(names) > 1 and len(names) >= min(len(lines), 100) * 0.7:
             if pattern is _GREP_MATCH and re.search(r"\d: (?:fatal )?error", text):
                 return None
-            return Outcome(f"{size} {label}", [short_paths(name) for name in names])
+            return Outcome(f"{size} {label}", list(map(short_paths, names)), has_line_count=True)
     return None
 
 
@@ -315,7 +317,8 @@ def _of_log(whole: str, text: str, lines: list[str], size: str, failed: bool) ->
     chosen = list(dict.fromkeys(line.strip(" =\r") for line in chosen))
     width = 140 if errors or failed else 90
     words = "; ".join(clip(short_paths(line[:2_000]), width // len(chosen) + 10) for line in chosen)
-    return Outcome(f"{size}; {words}" if len(lines) > 3 else words, _values(text))
+    is_long = len(lines) > 3
+    return Outcome(f"{size}; {words}" if is_long else words, _values(text), has_line_count=is_long)
 
 
 def _values(text: str) -> list[str]:

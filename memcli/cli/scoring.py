@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain, product
 
-from memcli.analysis.compare import AS_IT_RAN, Comparison, Score, combined
+from memcli.analysis.compare import AS_IT_RAN, Comparison, Score, combined_score
 from memcli.cli.output import progress
 from memcli.context.compaction import Policy
 from memcli.context.policies import FACTORIES, resolve
@@ -42,7 +42,7 @@ def score_all(
             scores[job] = score
             advance(sizes[job])
     return [
-        combined([scores[policy, budget, session] for session in sessions])
+        combined_score([scores[policy, budget, session] for session in sessions])
         for budget, policy in product(budgets, range(len(policies)))
     ]
 

@@ -14,9 +14,9 @@ from memcli.analysis.usage import (
     Totals,
     combined,
     counted_once,
-    grouped,
     tool_of,
     tools_called,
+    totals_by_key,
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
@@ -76,7 +76,7 @@ class Usage:
             requests = self._requests[name]
             keys = zip(*(map(self._key(name, each), requests) for each in by), strict=True)
             pairs += zip(keys, requests, strict=True)
-        rows = grouped(pairs, self._now)
+        rows = totals_by_key(pairs, self._now)
         if "day" in by:
             return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
         return dict(sorted(rows.items(), key=lambda row: -row[1].input_tokens))

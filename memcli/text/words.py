@@ -16,6 +16,19 @@ UNSPACED = re.compile(
 )
 """Scripts whose words no space sets apart. Each of their characters is indexed as a word."""
 
+FILLER = frozenset(
+    """a an and are as at be been but by for from had has have i in is it its of on or our s so that
+    the their there these they this those to was we were which will with you""".split()  # noqa: SIM905
+)
+"""English words that can be left out when two sentences are compared."""
+STOP_WORDS = FILLER | frozenset(
+    """about after all also am any before being both can could did do does doing during having he
+    her hers him his how if into many may me might much my no not she should some t than them then
+    us what when where while who whom whose why would your""".split()  # noqa: SIM905
+)
+"""Those that a search leaves out. Some, such as "not", do change what a sentence says."""
+
+_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ing|ie[sd]|e[sd]|ly|[esy])$")
 _UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _ESCAPED_CHARACTER = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
 _ESCAPED_SPACE = re.compile(r"\\([nrt][A-Za-z0-9]*)")
@@ -51,6 +64,11 @@ def split(text: str) -> Words:
             lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFKC", text)
         )
     return Words(text, " ".join(wholes))
+
+
+def stem(word: str) -> str:
+    """A lower-case English word without its ending: `polic` for both `policy` and `policies`."""
+    return _ENDING.sub("", word)
 
 
 def readable(text: str) -> str:

@@ -9,7 +9,7 @@ import pytest
 from memcli import ActionStep, CompactionStep, DelegationStep, Memory, SystemPromptStep, TaskStep
 from memcli.analysis.compare import Comparison, Prices, Score
 from memcli.analysis.context_size import AsRun
-from memcli.analysis.forgetting import Shown, Story, lacking
+from memcli.analysis.forgetting import Checklist, TurnTexts, lacking
 from memcli.context.builder import Replay
 from memcli.context.parts import Sizer, StepSummary
 from memcli.context.policies import resolve
@@ -30,7 +30,7 @@ def compared(*steps, events=()):
 
 
 def needs(*steps, events=()):
-    return [call.needs for m in compared(*steps, events=events).moments for call in m.calls]
+    return [call.needs for m in compared(*steps, events=events).model_calls for call in m.calls]
 
 
 def shows(output, **options):
@@ -81,7 +81,7 @@ def test_a_hidden_result_is_no_need_and_takes_no_room():
     hidden = [(1, Mark("hide", (1,)))]
     assert needs(shows(NAME), uses()) == [[], [NAME]]
     assert needs(shows(NAME), uses(), events=hidden) == [[], []]
-    assert compared(shows(NAME), uses(), events=hidden).moments[-1].history == 0
+    assert compared(shows(NAME), uses(), events=hidden).model_calls[-1].history == 0
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_hidden_result_is_no_need_and_takes_no_room():
 )
 def test_a_kept_value_counts_only_under_the_call_that_held_it(summaries, lacked):
     parts = [Sizer(len).text((), *summaries)]
-    assert lacking([NAME], parts, {"TR-1": NAME, "TR-2": "other"}, Shown()) == lacked
+    assert lacking([NAME], parts, {"TR-1": NAME, "TR-2": "other"}, TurnTexts()) == lacked
 
 
 def test_a_batch_is_judged_on_one_context_which_holds_nothing_of_it():
@@ -120,8 +120,8 @@ def test_the_cached_tokens_are_those_of_the_leading_messages_that_stay_the_same(
     comparison = read(SAMPLES / "refactor.jsonl")
     (timeline,) = comparison.timelines
     replay, before, cached = Replay(timeline.entries, resolve(policy), 8000, TokenCounter()), [], 0
-    for moment in timeline.beyond(8000):
-        messages = replay.context(moment.position).to_messages()
+    for model_call in timeline.beyond(8000):
+        messages = replay.context(model_call.position).to_messages()
         pairs = takewhile(lambda pair: pair[0] == pair[1], zip(before, messages, strict=False))
         cached += size([message for message, _ in pairs])
         before = messages
@@ -139,7 +139,7 @@ def test_the_session_as_it_ran_has_no_budget_and_loses_only_what_its_agent_compa
     start = SystemPromptStep("Be exact."), shows(NAME), *filler(10)
     whole = compared(*start, uses()).score(None, 600)
     assert (whole.judged, whole.misses) == (1, [])
-    assert whole.tokens_sent == sum(m.history for m in compared(*start, uses()).moments[6:])
+    assert whole.tokens_sent == sum(m.history for m in compared(*start, uses()).model_calls[6:])
     for summary, misses in (("Looked around.", 1), (f"Found {NAME}.", 0)):
         score = compared(*start, CompactionStep(summary), uses()).score(None, 600)
         assert len(score.misses) == misses
@@ -185,7 +185,7 @@ def test_it_counts_the_messages_answers_and_edited_files_that_the_last_context_h
 def test_an_answer_in_a_digest_counts_only_in_its_own_words(line, kept):
     steps = Memory(":memory:").add_all(STORY)
     digest = Sizer(len).text(steps[1:2], StepSummary((steps[1].id,), "scout", (line,)))
-    assert Story(steps).kept_in([digest]).kept["delegation_answers"] == kept
+    assert Checklist(steps).kept_in([digest]).kept["delegation_answers"] == kept
 
 
 @needs_shared

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memcli import Memory, MessageStep
-from memcli.analysis.debate import of_draft
+from memcli.analysis.debate import novelty_of
 from memcli.text.tokens import TokenCounter
 from tests.paths import CASES
 
@@ -56,8 +56,8 @@ def test_a_reset_starts_a_new_debate(debate):
 def test_meaning_counts_where_words_differ():
     vectors = {"Profits grew": [1.0, 0.0], "It rains": [0.0, 1.0], "Earnings rose": [0.96, 0.28]}
     said = [MessageStep("It rains"), MessageStep("Profits grew")]
-    assert of_draft("Earnings rose", said, None).score == 1
-    by_meaning = of_draft("Earnings rose", said, lambda texts: [vectors[text] for text in texts])
+    assert novelty_of("Earnings rose", said, None).score == 1
+    by_meaning = novelty_of("Earnings rose", said, lambda texts: [vectors[text] for text in texts])
     assert (by_meaning.is_repeat, by_meaning.nearest) == (True, said[1])
 
 

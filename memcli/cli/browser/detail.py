@@ -23,7 +23,7 @@ from memcli.cli.browser.state import Selection, recorded_standing
 from memcli.cli.browser.steps import marked
 from memcli.cli.output import one_line, safe
 from memcli.cli.sections import sections
-from memcli.cli.views.compactions import lost_text, sizes, why_no_summary
+from memcli.cli.views.compactions import describe_sizes, lost_text, why_no_summary
 from memcli.cli.views.repeats import CAUSES
 from memcli.steps import ActionStep, Step, Task
 from memcli.text.units import plural
@@ -176,7 +176,7 @@ def _compaction(compaction: Compaction) -> Iterator[tuple[str, Iterable[Text]]]:
     dropped = (
         f"It dropped {plural(len(compaction.dropped), 'step')}, and kept {len(compaction.kept):,}."
     )
-    yield "", [_styled(sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
+    yield "", [_styled(describe_sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
     lost = [_item(each.step, each.kind, lost_text(each)) for each in compaction.lost]
     name = "Lost, and not in the summary" if compaction.step.text else "Dropped"
     if lost or compaction.step.text:

@@ -14,11 +14,9 @@ from memcli.analysis.debate import (
     REPEAT_BELOW,
     by_round,
     dry_since,
-    layers,
-    of_each,
-    said_by,
+    rate_statements,
     speaker_of,
-    with_rounds,
+    statements_for,
 )
 from memcli.cli.app import command
 from memcli.cli.env import Env
@@ -32,6 +30,8 @@ from memcli.values import as_moment, wall_clock
 
 if TYPE_CHECKING:
     from memcli.calls.effects import Declarations
+
+_NOVELTY_BAR = 10
 
 ByOption = Annotated[
     Literal["day", "project", "model", "session", "tool"] | None,
@@ -184,6 +184,17 @@ def repeats(
             )
 
 
+def _declared(read_only: list[str], volatile: list[str]) -> Declarations:
+    from memcli.calls.effects import Declaration
+
+    declared = dict.fromkeys(read_only, Declaration(read_only=True))
+    for typed in volatile:
+        tool, equals, age = typed.partition("=")
+        ttl = parsed("--volatile", parse_duration, age) if equals else None
+        declared[tool] = Declaration(tool in read_only or None, True, ttl)
+    return declared
+
+
 @command("links", ["links TR-7", "links 7 --depth 1 --json"], supports_at=True)
 def links(
     env: Env,
@@ -207,20 +218,6 @@ def links(
     else:
         with paged() as out:
             view.print_tree(out, tree)
-
-
-def _declared(read_only: list[str], volatile: list[str]) -> Declarations:
-    from memcli.calls.effects import Declaration
-
-    declared = dict.fromkeys(read_only, Declaration(read_only=True))
-    for typed in volatile:
-        tool, equals, age = typed.partition("=")
-        ttl = parsed("--volatile", parse_duration, age) if equals else None
-        declared[tool] = Declaration(tool in read_only or None, True, ttl)
-    return declared
-
-
-_BAR = 10
 
 
 @command(
@@ -254,7 +251,7 @@ def statements(
     said = env.session.said()
     if speaker:
         tokens = parsed("--budget", parse_count, budget)
-        found = layers(said, speaker, window, left_out, tokens, env.counter)
+        found = statements_for(said, speaker, window, left_out, tokens, env.counter)
         if not found.own:
             speakers = ", ".join(dict.fromkeys(map(speaker_of, said))) or "no one"
             notice(f"{speaker!r} has said nothing yet. So far: {speakers}.")
@@ -264,8 +261,6 @@ def statements(
             with paged() as out:
                 write(out, str(found))
         return
-    heard = [(n, m) for n, m in with_rounds(said) if not any(said_by(m, who) for who in left_out)]
-    novelties = of_each([message for _, message in heard], env.session.embedder)
     rows = [
         {
             "step": message.step_number,
@@ -275,7 +270,8 @@ def statements(
             "novelty": novelty.score,
             "nearest": novelty.nearest and novelty.nearest.step_number,
         }
-        for (number, message), novelty in zip(heard, novelties, strict=True)
+        for number, message, novelty in rate_statements(said, left_out, env.session.embedder)
+        if novelty
     ]
     if as_json:
         print_json(rows)
@@ -288,9 +284,9 @@ def statements(
 
 def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
     def bar(score: float) -> Cell:
-        filled = round(score * _BAR)
+        filled = round(score * _NOVELTY_BAR)
         style = "red" if score < REPEAT_BELOW else "green"
-        return f"{'█' * filled}{'░' * (_BAR - filled)} {score:.0%}", style
+        return f"{'█' * filled}{'░' * (_NOVELTY_BAR - filled)} {score:.0%}", style
 
     def cells(row: dict[str, Any]) -> list[Cell]:
         is_repeat = row["novelty"] < REPEAT_BELOW and row["nearest"]

@@ -7,11 +7,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
 
 from memcli.analysis.compare import Comparison, Score
 from memcli.analysis.context_size import Point, Sizes, kind_of_content, tokens_by_kind
-from memcli.analysis.debate import LEFT_OUT, Embed, Novelty, of_each, said_by, with_rounds
+from memcli.analysis.debate import LEFT_OUT, Embed, RatedStatement, rate_statements
 from memcli.analysis.session import SessionAnalysis
 from memcli.context.builder import CountsTokens, Replay
 from memcli.context.policies import adaptive
@@ -56,15 +55,6 @@ class Simulation:
     """The last is of the session as it ran."""
     adaptive: list[Point]
     """Empty if the history never outgrew the budget, or the policy could not keep to it."""
-
-
-class Statement(NamedTuple):
-    """One message of a debate."""
-
-    round: int
-    step: MessageStep
-    novelty: Novelty | None
-    """None for a moderator or a judge."""
 
 
 class ReportFigures:
@@ -148,11 +138,9 @@ def thinned(points: Sequence[Point]) -> list[Point]:
     return [(number, kept[number]) for number in sorted(kept)]
 
 
-def _debate(steps: Sequence[Step], embedder: EmbedderLoader) -> list[Statement]:
+def _debate(steps: Sequence[Step], embedder: EmbedderLoader) -> list[RatedStatement]:
     """The messages of a session that has rounds or several named speakers, and else none."""
     said = [step for step in steps if isinstance(step, MessageStep)]
     if len({each.speaker for each in said} - {None}) < 2 and all(m.round is None for m in said):
         return []
-    heard = [each for each in said if not any(said_by(each, who) for who in LEFT_OUT)]
-    novelties = dict(zip((m.step_number for m in heard), of_each(heard, embedder()), strict=True))
-    return [Statement(n, each, novelties.get(each.step_number)) for n, each in with_rounds(said)]
+    return rate_statements(said, LEFT_OUT, embedder())

@@ -15,10 +15,10 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from memcli import __version__
-from memcli.analysis.compare import ENOUGH_JUDGED, Prices, best
+from memcli.analysis.compare import ENOUGH_JUDGED, Prices, recommended
 from memcli.analysis.context_size import ContextSizes, Sizes
 from memcli.analysis.debate import by_round, dry_since
-from memcli.analysis.repeats import WASTEFUL, Cause, Loop, gathered, waste
+from memcli.analysis.repeats import WASTEFUL, Cause, Loop, group_loops, waste
 from memcli.analysis.transcript import shown_states
 from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import gist
@@ -320,7 +320,7 @@ def _repeats(figures: ReportFigures) -> dict[str, Any]:
         cause: [repeat.tokens for repeat in figures.repeats if repeat.cause == cause]
         for cause in get_args(Cause)
     }
-    loops = (each for each in gathered(figures.repeats) if isinstance(each, Loop))
+    loops = (each for each in group_loops(figures.repeats) if isinstance(each, Loop))
     return {
         "causes": [Bar(cause, len(each), sum(each)) for cause, each in tokens.items()],
         "wasteful": WASTEFUL,
@@ -332,8 +332,7 @@ def _repeats(figures: ReportFigures) -> dict[str, Any]:
 
 def _policies(figures: ReportFigures) -> dict[str, Any]:
     scores = figures.replay.scores
-    enough = bool(scores) and scores[0].judged >= ENOUGH_JUDGED
-    winner = best(scores, Prices()) if enough else None
+    winner = recommended(scores, Prices())
     return {
         "winner": winner,
         "saving": winner and describe_saving(winner, scores[-1], Prices()),

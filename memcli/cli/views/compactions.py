@@ -41,10 +41,10 @@ def compaction_json(compaction: Compaction, restored: Sequence[float]) -> dict[s
 def print_compactions(
     out: Console, found: Sequence[tuple[Compaction, Sequence[float]]], full: bool
 ) -> None:
-    """Each comes with the share of each loss that a brief would have restored."""
+    """Print compactions, each given with the share of each loss that a brief would restore."""
     for number, (each, restored) in enumerate(found, 1):
         heading = f"Compaction {number} of {len(found)}, at step {each.step.step_number:,}"
-        out.print(Text.assemble((heading, "bold magenta"), f": {sizes(each)}"))
+        out.print(Text.assemble((heading, "bold magenta"), f": {describe_sizes(each)}"))
         remark(out, f"It dropped {plural(len(each.dropped), 'step')}, and kept {len(each.kept):,}.")
         _print_summary(out, each, full)
         kept: list[list[Cell]] = [[(s.handle, "cyan"), s.kind, headline(s)] for s in each.kept]
@@ -59,12 +59,25 @@ def print_compactions(
     )
 
 
-def sizes(compaction: Compaction) -> str:
+def describe_sizes(compaction: Compaction) -> str:
+    """The sizes before and after a compaction, and where they come from."""
+    about = "~" if compaction.estimated else ""
     before, after = (
-        "unknown" if size is None else f"{'~' * compaction.estimated}{size:,}"
+        "unknown" if size is None else f"{about}{size:,}"
         for size in (compaction.tokens_before, compaction.tokens_after)
     )
     return f"{before} → {after} tokens, {'estimated' if compaction.estimated else 'as reported'}"
+
+
+def why_no_summary(compaction: Compaction) -> str:
+    why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
+    return f"{why}, so memcli cannot tell what it covers."
+
+
+def lost_text(loss: Loss) -> str:
+    """The text of a loss. For an instruction, it is only what the summary lacks."""
+    partly = loss.missing and not loss.text.lstrip().startswith(loss.missing[0].strip())
+    return ("… " if partly else "") + " ".join(loss.missing) if loss.missing else loss.text
 
 
 def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
@@ -80,17 +93,6 @@ def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
         )
         if more := lines[_SUMMARY_LINES:]:
             remark(out, f"│ … and {plural(len(more), 'more line')}")
-
-
-def why_no_summary(compaction: Compaction) -> str:
-    why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
-    return f"{why}, so memcli cannot tell what it covers."
-
-
-def lost_text(loss: Loss) -> str:
-    """Of an instruction that the summary has in part, only the rest."""
-    partly = loss.missing and not loss.text.lstrip().startswith(loss.missing[0].strip())
-    return ("… " if partly else "") + " ".join(loss.missing) if loss.missing else loss.text
 
 
 def _print_losses(

@@ -11,8 +11,16 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from memcli.analysis.compare import AS_IT_RAN, ENOUGH_JUDGED, Comparison, Prices, Score, best
-from memcli.analysis.forgetting import KINDS
+from memcli.analysis.compare import (
+    AS_IT_RAN,
+    ENOUGH_JUDGED,
+    Comparison,
+    Prices,
+    Score,
+    best,
+    recommended,
+)
+from memcli.analysis.forgetting import RETENTION_KINDS
 from memcli.cli.output import one_line, safe, write
 from memcli.cli.views.table import Cell, Column, fit_width, print_table
 from memcli.text.units import format_tokens, plural
@@ -28,7 +36,9 @@ _COLUMNS = (
     Column("Cached", right=True),
     Column("Cost", right=True),
 )
-_KEPT = dict(zip(KINDS, ("User's messages", "Agents' answers", "Edited files"), strict=True))
+_KEPT = dict(
+    zip(RETENTION_KINDS, ("User's messages", "Agents' answers", "Edited files"), strict=True)
+)
 _PROXY = (
     "This is a proxy: no model was run. A forced repeat is a call that used a name or line from an"
     " earlier result which its context lacked. Only calls made after the history outgrew the budget"
@@ -38,7 +48,7 @@ _PROXY = (
 
 
 def score_json(score: Score, prices: Prices, with_misses: bool) -> dict[str, Any]:
-    """The figures of a policy that did not fit are null, and `error` says why."""
+    """A score as JSON. A policy that did not fit has null figures, and an `error`."""
     kept, of = score.retention.kept, score.retention.of
     figures: dict[str, Any] = {
         "forced_repeats": len(score.misses),
@@ -46,7 +56,7 @@ def score_json(score: Score, prices: Prices, with_misses: bool) -> dict[str, Any
         "tokens_sent": score.tokens_sent,
         "cost": round(score.cost(prices)),
         "rereads": score.rereads,
-        **{kind: {"kept": kept[kind], "of": of[kind]} for kind in KINDS},
+        **{kind: {"kept": kept[kind], "of": of[kind]} for kind in RETENTION_KINDS},
     }
     if with_misses:
         figures["misses"] = [
@@ -65,17 +75,17 @@ def score_json(score: Score, prices: Prices, with_misses: bool) -> dict[str, Any
 def print_comparison(
     out: Console, comparison: Comparison, scores: Sequence[Score], prices: Prices, misses: bool
 ) -> None:
-    """`scores` come by budget, from the smallest."""
+    """Print the tables and verdicts. `scores` come by budget, from the smallest."""
     groups = [list(group) for _, group in groupby(scores, lambda score: score.budget)]
-    calls = sum(len(moment.calls) for moment in comparison.moments)
+    calls = sum(len(model_call.calls) for model_call in comparison.model_calls)
     longest = comparison.longest_history
     sessions = plural(len(comparison.timelines), "session")
     out.print(f"{sessions}, {plural(calls, 'call')}, up to {plural(longest, 'token')} of history\n")
-    if pressed := [group for group in groups if longest > group[0].budget]:
+    if outgrown := [group for group in groups if longest > group[0].budget]:
         worst = max(score.forced_share for score in scores)
-        print_table(out, _COLUMNS, (row for g in pressed for row in _rows(g, worst, prices)))
+        print_table(out, _COLUMNS, (row for g in outgrown for row in _rows(g, worst, prices)))
         out.print()
-        _print_retention(out, pressed)
+        _print_retention(out, outgrown)
     for line in (*_verdicts(groups, longest, prices), *_remarks(comparison, scores, prices)):
         out.print(Text(safe(line)))
     out.print(Text(f"\n{_PROXY.format(*prices)}", "dim"))
@@ -92,8 +102,7 @@ def print_next_step(
     """
     for budget in sorted({score.budget for score in scores}, reverse=True):
         group = [score for score in scores if score.budget == budget]
-        winner = best(group, prices)
-        if winner and winner.judged >= ENOUGH_JUDGED:
+        if winner := recommended(group, prices):
             saving = describe_saving(winner, _as_it_ran(group), prices)
             out.print(Text(safe(f"\n{saving}; to adopt it, send your model"), "bold"))
             spec = json.dumps(typed.get(winner.policy, winner.policy))
@@ -102,6 +111,7 @@ def print_next_step(
 
 
 def describe_saving(winner: Score, ran: Score, prices: Prices) -> str:
+    """A sentence that sets the winner's cost and repeats against the session as it ran."""
     change = round(100 * (winner.cost(prices) / max(ran.cost(prices), 1) - 1))
     more = len(winner.misses) - len(ran.misses)
     cost = f"{abs(change)}% {'more' if change > 0 else 'less'} than" if change else "the same as"
@@ -112,25 +122,8 @@ def describe_saving(winner: Score, ran: Score, prices: Prices) -> str:
     )
 
 
-def _as_it_ran(group: Sequence[Score]) -> Score:
-    return next(score for score in group if score.policy == AS_IT_RAN)
-
-
-def _print_retention(out: Console, groups: Sequence[Sequence[Score]]) -> None:
-    kinds = [kind for kind in KINDS if _as_it_ran(groups[0]).retention.of[kind]]
-    rows: list[list[Cell]] = []
-    for group in groups:
-        for at, score in enumerate(score for score in group if not score.error):
-            counts = (f"{score.retention.kept[kind]}/{score.retention.of[kind]}" for kind in kinds)
-            rows.append(["" if at else _short(score.budget), score.policy, *counts])
-    if kinds:
-        out.print("Still in the context at the last call, whole or in part:")
-        print_table(out, [*_COLUMNS[:2], *(Column(_KEPT[k], right=True) for k in kinds)], rows)
-        out.print()
-
-
 def _rows(group: Sequence[Score], worst: float, prices: Prices) -> Iterator[list[Cell]]:
-    winner = best(group, prices) if group[0].judged >= ENOUGH_JUDGED else None
+    winner = recommended(group, prices)
     base = _as_it_ran(group).cost(prices)
     for score in group:
         style = "green" if score is winner else ""
@@ -150,6 +143,19 @@ def _rows(group: Sequence[Score], worst: float, prices: Prices) -> Iterator[list
             f"{score.cached_share:.0%}",
             f"{score.cost(prices) / base:.2f}x" if base else "",
         ]
+
+
+def _print_retention(out: Console, groups: Sequence[Sequence[Score]]) -> None:
+    kinds = [kind for kind in RETENTION_KINDS if _as_it_ran(groups[0]).retention.of[kind]]
+    rows: list[list[Cell]] = []
+    for group in groups:
+        for at, score in enumerate(score for score in group if not score.error):
+            counts = (f"{score.retention.kept[kind]}/{score.retention.of[kind]}" for kind in kinds)
+            rows.append(["" if at else _short(score.budget), score.policy, *counts])
+    if kinds:
+        out.print("Still in the context at the last call, whole or in part:")
+        print_table(out, [*_COLUMNS[:2], *(Column(_KEPT[k], right=True) for k in kinds)], rows)
+        out.print()
 
 
 def _verdicts(groups: Sequence[Sequence[Score]], longest: int, prices: Prices) -> Iterator[str]:
@@ -181,7 +187,7 @@ def _remarks(comparison: Comparison, scores: Sequence[Score], prices: Prices) ->
         counts = ", ".join(f"{score.policy} {score.rereads}" for score in group)
         yield f"At {_short(budget)}, forgotten results that were fetched again: {counts}."
     within_budget = [score for score in scores if not score.error and score.policy != AS_IT_RAN]
-    yield from _what_ends_them(comparison, within_budget, prices)
+    yield from _budget_without_repeats(comparison, within_budget, prices)
     if budgets := [score.budget for score in scores if score.policy == "recorded"]:
         peak = comparison.recorded_peak()
         cut = ", ".join(_short(budget) for budget in budgets if budget < peak)
@@ -189,7 +195,7 @@ def _remarks(comparison: Comparison, scores: Sequence[Score], prices: Prices) ->
         yield f"recorded is the agent's own context. It reached {peak:,} tokens, {outcome}."
 
 
-def _what_ends_them(
+def _budget_without_repeats(
     comparison: Comparison, scores: Sequence[Score], prices: Prices
 ) -> Iterator[str]:
     clean = [score for score in scores if not (score.misses or score.rereads)]
@@ -214,6 +220,10 @@ def _print_misses(out: Console, score: Score, *, named: bool) -> None:
         if len(miss.lacked) > _LACKS_SHOWN:
             lines.append(f"  and {len(miss.lacked) - _LACKS_SHOWN} more")
         out.print(Text("\n".join(fit_width(f"  {line}", out.width) for line in lines)))
+
+
+def _as_it_ran(group: Sequence[Score]) -> Score:
+    return next(score for score in group if score.policy == AS_IT_RAN)
 
 
 def _short(budget: int) -> str:

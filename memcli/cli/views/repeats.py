@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.links import Link
-from memcli.analysis.repeats import WASTEFUL, Repeat, gathered, tally, waste
+from memcli.analysis.repeats import WASTEFUL, Repeat, group_loops, tally, waste
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, write
 from memcli.cli.views.table import Cell, Column, fit_width, print_table, print_wrapped
@@ -19,6 +19,7 @@ from memcli.steps import Outgoing
 from memcli.text.units import plural
 
 Node = dict[str, Any]
+"""A call in a tree of links, as `links --json` prints it."""
 
 CAUSES = {
     "forgotten": "the earlier result had left the context",
@@ -29,7 +30,7 @@ CAUSES = {
     "polling": "it was waiting for something to change",
 }
 # As seen from the later call, and from the earlier one.
-_WORDS = {
+_RELATION_WORDS = {
     "uses": ("used", "fed"),
     "retries": ("retry of", "retried by"),
     "repeats": ("repeat of", "repeated by"),
@@ -46,6 +47,7 @@ def repeat_json(session: str, repeat: Repeat) -> dict[str, Any]:
 def print_repeats(
     out: Console, found: Sequence[tuple[str, Repeat]], sessions: bool, exact: bool
 ) -> None:
+    """Print repeats, each given with its session's name, which is shown if `sessions`."""
     if not found:
         write(out, "No call was repeated.")
         return
@@ -61,11 +63,30 @@ def print_repeats(
     write(out, f"Waste (forgotten and redundant): {'' if exact else 'about '}{wasted}.")
 
 
+def _rows(found: Sequence[tuple[str, Repeat]]) -> Iterator[list[Cell]]:
+    for session, pairs in groupby(found, lambda pair: pair[0]):
+        for each in group_loops(repeat for _, repeat in pairs):
+            if isinstance(each, Repeat):
+                yield [session, each.step.handle, *_cells([each])]
+                continue
+            loop = "loop", "bold yellow" if each.waste else "bold"
+            yield [session, each.span, "", loop, f"{each.tokens:,}", each.causes]
+            for same in each.calls():
+                times = f"{len(same):,} times" if same[1:] else same[0].step.handle
+                yield ["", f"└ {times}", *_cells(same)]
+
+
+def _cells(same: Sequence[Repeat]) -> list[Cell]:
+    first, tokens = same[0], sum(repeat.tokens for repeat in same)
+    cause = first.cause, "yellow" if first.cause in WASTEFUL else ""
+    return [first.of.handle, cause, f"{tokens:,}", headline(first.step)]
+
+
 def link_tree(root: Outgoing, links: Sequence[Link], depth: int) -> Node:
-    """Each call is opened once, where it is nearest the root."""
+    """The links around a call as a tree. Each call is expanded once, nearest the root."""
     around: defaultdict[str, list[tuple[str, Outgoing, str]]] = defaultdict(list)
     for link in links:
-        forward, backward = _WORDS[link.relation]
+        forward, backward = _RELATION_WORDS[link.relation]
         around[link.source.handle].append((forward, link.target, link.detail))
         around[link.target.handle].append((backward, link.source, link.detail))
     tree = _node(root)
@@ -83,33 +104,14 @@ def link_tree(root: Outgoing, links: Sequence[Link], depth: int) -> Node:
     return tree
 
 
-def print_tree(out: Console, tree: Node) -> None:
-    lines = [_call(tree), *(list(_branches(tree, "")) or ["No call is linked to it."])]
-    write(out, "\n".join(fit_width(line, out.width) for line in lines))
-
-
-def _rows(found: Sequence[tuple[str, Repeat]]) -> Iterator[list[Cell]]:
-    for session, pairs in groupby(found, lambda pair: pair[0]):
-        for each in gathered(repeat for _, repeat in pairs):
-            if isinstance(each, Repeat):
-                yield [session, each.step.handle, *_cells([each])]
-                continue
-            loop = "loop", "bold yellow" if each.waste else "bold"
-            yield [session, each.span, "", loop, f"{each.tokens:,}", each.causes]
-            for same in each.calls():
-                times = f"{len(same):,} times" if same[1:] else same[0].step.handle
-                yield ["", f"└ {times}", *_cells(same)]
-
-
-def _cells(same: Sequence[Repeat]) -> list[Cell]:
-    first, tokens = same[0], sum(repeat.tokens for repeat in same)
-    cause = first.cause, "yellow" if first.cause in WASTEFUL else ""
-    return [first.of.handle, cause, f"{tokens:,}", headline(first.step)]
-
-
 def _node(step: Outgoing) -> Node:
     about = {"peer": step.peer, "request": step.request, "headline": one_line(headline(step))}
     return {"id": step.handle, **about, "links": []}
+
+
+def print_tree(out: Console, tree: Node) -> None:
+    lines = [_call(tree), *(list(_branches(tree, "")) or ["No call is linked to it."])]
+    write(out, "\n".join(fit_width(line, out.width) for line in lines))
 
 
 def _call(node: Node) -> str:
