@@ -22,10 +22,11 @@ WRITTEN_IN = "written_in"
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """What every step has. The memory gives out `step_number`, and `id` to outgoing steps."""
+    """The base of all steps. The memory gives out `step_number`, and `id` to outgoing steps."""
 
     kind: ClassVar[Kind]
     text_fields: ClassVar[tuple[str, ...]] = ()
+    """The names of the fields that hold text, the main one first. For memcli's own use."""
 
     step_number: int = 0
     id: str | None = None
@@ -91,7 +92,7 @@ class Step:
 
 @dataclass(frozen=True)
 class SystemPromptStep(Step):
-    """Standing instructions."""
+    """A system prompt: the agent's standing instructions."""
 
     kind = "system"
     text_fields = ("content",)
@@ -101,7 +102,7 @@ class SystemPromptStep(Step):
 
 @dataclass(frozen=True)
 class MessageStep(Step):
-    """Something said: by this agent, or by another `speaker`."""
+    """A message from this agent, or from another `speaker`."""
 
     kind = "message"
     text_fields = ("content", "speaker")
@@ -133,19 +134,12 @@ class ScratchpadStep(Step):
 
 @dataclass(frozen=True)
 class CompactionStep(Step):
-    """The traced agent compacted its own context here."""
+    """A point at which the traced agent compacted its own context, with its summary."""
 
     kind = "compaction"
     text_fields = ("summary",)
 
     summary: str = ""
-
-
-def implied_state(response: str | None, error: str | None, otherwise: State) -> State:
-    """The state that a result implies where none is given."""
-    if error is not None:
-        return "failed"
-    return otherwise if response is None else "completed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +194,7 @@ class Exchange(Step):
 
 @dataclass(frozen=True)
 class TaskStep(Exchange):
-    """Incoming: what a user or another agent asked of us."""
+    """An incoming task: what a user or another agent asked of this agent."""
 
     kind = "task"
     text_fields = ("task", "peer", "task_id", "response", "error")
@@ -218,7 +212,7 @@ class TaskStep(Exchange):
 
 @dataclass(frozen=True)
 class DelegationStep(Exchange):
-    """Outgoing: what we asked of another agent."""
+    """An outgoing task: what this agent asked of another agent."""
 
     kind = "delegation"
     text_fields = (
@@ -244,7 +238,7 @@ class DelegationStep(Exchange):
 
 @dataclass(frozen=True)
 class ActionStep(Exchange):
-    """Outgoing: a tool call with its result. Calls made in parallel share a `batch`."""
+    """A tool call with its result. Calls made in parallel share a `batch`."""
 
     kind = "call"
     _unanswered = "working"
@@ -297,31 +291,6 @@ class ActionStep(Exchange):
 Outgoing = DelegationStep | ActionStep
 Task = TaskStep | DelegationStep | ActionStep
 
-
-def is_models_note(step: Step) -> bool:
-    """Whether this is a model's note. It may repeat what a tool said, so it is never the user's."""
-    return step.kind == "note" and BY_MODEL.items() <= step.extras.items()
-
-
-def batches(steps: Iterable[Step]) -> list[list[Step]]:
-    """Each step alone, but for neighbouring calls that were made together."""
-    runs = groupby(steps, lambda step: getattr(step, "batch", None) or step.step_number)
-    return [list(run) for _, run in runs]
-
-
-def with_lines(step: Step, first: int, last: int) -> Step:
-    """The step with only these lines, from 1, of its result; or of its text, if it has none."""
-    lines = (step.result if isinstance(step, Exchange) else step.text).split("\n")
-    if not 1 <= first <= min(last, len(lines)):
-        raise InvalidError(f"{step.handle} has lines 1 to {len(lines)}, not {first} to {last}.")
-    text = "\n".join(lines[first - 1 : last])
-    return (
-        step.with_result(text)
-        if isinstance(step, Exchange)
-        else step.unchecked_copy(**{step.text_fields[0]: text})
-    )
-
-
 STEP_TYPES: dict[str, type[Step]] = {
     step_type.kind: step_type
     for step_type in (
@@ -334,3 +303,34 @@ STEP_TYPES: dict[str, type[Step]] = {
         CompactionStep,
     )
 }
+
+
+def implied_state(response: str | None, error: str | None, otherwise: State) -> State:
+    """Return the state that a result implies where none is given."""
+    if error is not None:
+        return "failed"
+    return otherwise if response is None else "completed"
+
+
+def is_models_note(step: Step) -> bool:
+    """Whether this is a model's note. It may repeat what a tool said, so it is never the user's."""
+    return step.kind == "note" and BY_MODEL.items() <= step.extras.items()
+
+
+def batches(steps: Iterable[Step]) -> list[list[Step]]:
+    """Group neighbouring calls that were made together. Every other step is a group of its own."""
+    runs = groupby(steps, lambda step: getattr(step, "batch", None) or step.step_number)
+    return [list(run) for _, run in runs]
+
+
+def with_lines(step: Step, first: int, last: int) -> Step:
+    """Copy a step with only these lines, from 1, of its result; or of its text, if it has none."""
+    lines = (step.result if isinstance(step, Exchange) else step.text).split("\n")
+    if not 1 <= first <= min(last, len(lines)):
+        raise InvalidError(f"{step.handle} has lines 1 to {len(lines)}, not {first} to {last}.")
+    text = "\n".join(lines[first - 1 : last])
+    return (
+        step.with_result(text)
+        if isinstance(step, Exchange)
+        else step.unchecked_copy(**{step.text_fields[0]: text})
+    )

@@ -1,4 +1,4 @@
-"""Loose values, as callers and traces give them, brought into the one form that steps hold."""
+"""Converting the loose values that callers and traces give into the forms that steps hold."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _STATE_SYNONYMS = {"cancelled": "canceled", "unspecified": "unknown"}
 
 
 def as_state(value: object) -> State:
-    """A state, from any letter case and from A2A's `TASK_STATE_INPUT_REQUIRED` spelling."""
+    """Read a state in any letter case, or as A2A spells it: `TASK_STATE_INPUT_REQUIRED`."""
     if value in STATES:
         return value
     name = str(value).strip().lower().replace("_", "-").replace(" ", "-")
@@ -39,7 +39,7 @@ def as_state(value: object) -> State:
 
 
 def as_text(value: object) -> str:
-    """Text as it is, a container as JSON, and anything else as it prints."""
+    """Return text as it is, a container as JSON, and anything else as it prints."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
@@ -50,7 +50,7 @@ def as_text(value: object) -> str:
 
 
 def as_arguments(value: object) -> dict[str, Any]:
-    """A call's arguments as an object. What is not a JSON object becomes `{"input": text}`."""
+    """Return a call's arguments as a dict. What is no JSON object becomes `{"input": text}`."""
     if isinstance(value, dict | Mapping):
         return dict(value)
     if value is None or value == "":
@@ -69,7 +69,7 @@ def check_extra(extra: object) -> None:
 
 
 def as_utc(moment: object) -> datetime:
-    """The moment in UTC. One without a zone is taken to be in UTC already."""
+    """Convert a time to UTC. One without a zone is taken to be in UTC already."""
     if not isinstance(moment, datetime):
         raise InvalidError(f"A timestamp must be a datetime, not {moment!r}.")
     try:
@@ -79,7 +79,7 @@ def as_utc(moment: object) -> datetime:
 
 
 def as_moment(given: datetime | timedelta | None, now: datetime) -> datetime | None:
-    """A `timedelta` is that long before `now`."""
+    """Return a time in UTC, taking a `timedelta` to mean that long before `now`."""
     if not isinstance(given, timedelta):
         return None if given is None else as_utc(given)
     try:
@@ -93,7 +93,7 @@ def wall_clock() -> datetime:
 
 
 def iso(moment: datetime | None) -> str | None:
-    """A UTC moment as ISO 8601, ending in `Z`."""
+    """Write a UTC time as ISO 8601, ending in `Z`."""
     return moment.isoformat().replace("+00:00", "Z") if moment else None
 
 
@@ -101,7 +101,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, default=as_text)
 
 
 def to_json(value: object) -> str:
-    """JSON for people and models: not escaped to ASCII, with foreign objects as they print."""
+    """Write JSON for people and models: not escaped to ASCII, and other objects as they print."""
     try:
         return _ENCODER.encode(value)
     except (TypeError, ValueError, RecursionError) as error:
@@ -109,7 +109,7 @@ def to_json(value: object) -> str:
 
 
 def fingerprint(text: str) -> str:
-    """Enough to know a text again, without keeping it."""
+    """Return a short hash by which a text is recognised without being kept."""
     from hashlib import sha256
 
     return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -14,7 +14,7 @@ from memcli.analysis.repeats import Repeat, file_name, names_written
 from memcli.calls.effects import ParsedCall
 from memcli.context.builder import CountsTokens
 from memcli.steps import ActionStep, Outgoing, Step, batches
-from memcli.text.shorten import cut
+from memcli.text.shorten import with_ellipses
 from memcli.values import to_json
 
 Relation = Literal["uses", "retries", "repeats", "outdates"]
@@ -119,4 +119,6 @@ def to_graphml(calls: Iterable[Outgoing], links: Iterable[Link], mask: Callable[
 def _fill(element: xml.Element, *values: str) -> None:
     for name, value in zip(_KEYS[element.tag], values, strict=True):
         data = xml.SubElement(element, "data", key=f"{element.tag}_{name}")
-        data.text = _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], cut(value, 0, _LONGEST))
+        data.text = _NOT_XML.sub(
+            lambda found: ascii(found[0])[1:-1], with_ellipses(value, 0, _LONGEST)
+        )

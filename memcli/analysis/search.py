@@ -9,7 +9,7 @@ from itertools import islice
 
 from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
 from memcli.text import Count, words
-from memcli.text.shorten import cut
+from memcli.text.shorten import with_ellipses
 from memcli.text.words import STOP_WORDS, UNSPACED, readable, split, stem
 
 _WORD = re.compile(r"[^\W_]+")
@@ -226,7 +226,7 @@ def _window(text: str, place: int) -> str:
     end = start + _SNIPPET_WIDTH
     if end < len(text):
         end = max(text.rfind(" ", end - _LEAD // 2, end), 0) or end
-    return cut(text, start, end)
+    return with_ellipses(text, start, end)
 
 
 @dataclass(frozen=True)
@@ -264,7 +264,7 @@ def _ever_shorter(hit: Hit) -> Iterable[str]:
     match, width = hit.highlights[0][0] if hit.highlights else 0, len(hit.snippet)
     while (width := width * 2 // 3) >= _SHORTEST_SNIPPET:
         start = max(match - width // 4, 0)
-        yield cut(hit.snippet, start, start + width)
+        yield with_ellipses(hit.snippet, start, start + width)
 
 
 def _heading(step: Step) -> str:

@@ -127,7 +127,8 @@ class Budget:
     def marked(self, index: int) -> Part:
         """A turn whole, but for what the user has compressed."""
         turn = self.transcript.turns[index]
-        compressed = [step for step in turn if self.is_compressed(step.step_number)]
+        state = self.transcript.state
+        compressed = [step for step in turn if state.is_compressed(step.step_number)]
         if not compressed:
             return self.sizer.whole(turn)
         if len(compressed) == len(turn):
@@ -139,10 +140,6 @@ class Budget:
             for step in turn
         )
         return self.sizer.changed(turn, shown)
-
-    def is_compressed(self, number: int) -> bool:
-        state = self.transcript.state
-        return number in state.compressed and number not in state.pinned
 
     def keep_required(self, tasks: KeptTasks) -> None:
         """Put in the system prompt, pins and what was expanded; under a limit, the tasks too."""

@@ -219,7 +219,7 @@ class Sizer:
     def summary(self, step: Step, summaries: Mapping[int, str]) -> str:
         if isinstance(step, Outgoing):
             return summarize(step, summaries.get(step.step_number))
-        speaker = "task" if step.kind == "task" else getattr(step, "speaker", None) or step.kind
+        speaker = "task" if step.kind == "task" else step.who or step.kind
         return f"{speaker}: {' '.join(self._excerpt(step.text, _REMARK).split())}"
 
     def brief(self, steps: Sequence[Step], summaries: Mapping[int, str]) -> Part:

@@ -174,7 +174,7 @@ def apply_function(
     for index in sorted(chosen, reverse=True):
         turn = transcript.turns[index]
         shown = tuple(chosen[index].get(step.step_number, step) for step in turn)
-        compressed = any(frame.is_compressed(step.step_number) for step in turn)
+        compressed = any(frame.transcript.state.is_compressed(step.step_number) for step in turn)
         if not _take(frame, index, why, None if compressed else frame.sizer.changed(turn, shown)):
             return
 

@@ -1,4 +1,4 @@
-"""Events: whatever changes a step later. They are appended, so the log loses nothing."""
+"""Events: the entries of a log that are not steps. They are appended, so nothing is overwritten."""
 
 from __future__ import annotations
 
@@ -14,10 +14,14 @@ from memcli.values import FINAL_STATES, State
 E = TypeVar("E", bound=Exchange)
 
 Choice = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
-"""How the user wants steps to stand in contexts."""
+"""The marks by which the user says how steps are to stand in contexts."""
 Fact = Literal["undo", "keep", "inherit", "move"]
-"""What happened to steps: they left the conversation, stayed through the compaction just before,
-were copied from the session that this one forked from, or belong before the last one named."""
+"""The marks that say what happened to steps.
+
+They left the conversation (`undo`), stayed through the compaction just before (`keep`), were copied
+from the session that this one forked from (`inherit`), or belong before the last one named
+(`move`).
+"""
 MarkName = Literal[Choice, Fact]
 FACTS: tuple[Fact, ...] = get_args(Fact)
 MARK_NAMES: tuple[MarkName, ...] = get_args(MarkName)
@@ -25,7 +29,7 @@ MARK_NAMES: tuple[MarkName, ...] = get_args(MarkName)
 
 @dataclass(frozen=True)
 class Update:
-    """News of the task whose step number is `target`. A field that is None stays as it was."""
+    """A change to the task whose step number is `target`. A field that is None stays as it was."""
 
     target: int
     state: State | None = None
@@ -37,12 +41,13 @@ class Update:
 
     @classmethod
     def from_repeat(cls, known: Task, again: TaskStep | DelegationStep) -> Update:
-        """What it says when a task is added again. No task goes back to being `submitted`."""
+        """Return the update implied by adding a task again. It never goes back to `submitted`."""
         state = None if again.state == "submitted" else again.state
         news = state, again.response, again.error
         return cls(known.step_number, *news, extra=again.extra, timestamp=again.timestamp)
 
     def apply(self, step: E) -> E:
+        """Return the step as it stands after this update."""
         state = self.state or implied_state(self.response, self.error, step.state)
         changes: dict[str, Any] = {"state": state}
         if self.response is not None:
@@ -71,7 +76,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Request:
-    """A model was called here, and the steps that follow are its reply. Counts are the provider's.
+    """A call to a model, with the provider's token counts. The steps that follow are its reply.
 
     A count is None where the provider gave none, or none that makes sense.
     """
@@ -89,12 +94,12 @@ class Request:
     cost: float | None = None
     """In US dollars, if the trace gave one."""
     key: str | None = None
-    """The same for every copy of this request, in whichever file, and for no other request."""
+    """An id that every copy of this request has, in whichever file, and no other request."""
     timestamp: datetime | None = None
     calls: int | None = None
     """How many model calls these counts add up, if more than one: then no prompt was this large."""
     estimate: int | None = None
-    """What memcli counted of the prompt, if it fitted that."""
+    """memcli's own count of the prompt, if `fit` prepared it."""
 
 
 COUNTS = tuple(each.name for each in fields(Request) if each.name.endswith("_tokens"))
@@ -105,17 +110,17 @@ Entry = Step | Event
 
 
 def is_fact(entry: Entry) -> bool:
-    """Whether it tells of the agent's own conversation, which in an import only the file does."""
+    """Whether an entry describes the agent's own conversation, and so must come from its trace."""
     return type(entry) is Request or (type(entry) is Mark and entry.name in FACTS)
 
 
 def up_to(entries: Iterable[Entry], step_number: int) -> list[Entry]:
-    """Everything that came before the step after this one."""
+    """Return the entries up to this step, with the events that directly follow it."""
     return list(takewhile(lambda e: getattr(e, "step_number", 0) <= step_number, entries))
 
 
 def numbered(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Steps from a file or a caller, with the numbers and ids that a session would give them."""
+    """Yield the entries, each step with the number and id that a session would give it."""
     steps = calls = 0
     for entry in entries:
         if isinstance(entry, Step):
@@ -131,7 +136,7 @@ def steps_in(entries: Iterable[Entry]) -> list[Step]:
 
 
 def renumbered(event: Event, numbers: Mapping[int, int]) -> Event | None:
-    """The event with its targets under new numbers. None if none of them has one."""
+    """Return the event with its targets under new numbers, or None if none of them has one."""
     if isinstance(event, Update):
         return replace(event, target=numbers[event.target]) if event.target in numbers else None
     if isinstance(event, Request) or not event.targets:

@@ -1,8 +1,4 @@
-"""The one fold of a log's entries into steps as they stand.
-
-Views ask what an entry changed, never what kind of event it was, so an event means what it does
-here and nowhere else.
-"""
+"""Folding a log's entries into the steps as they now stand. This defines what each event does."""
 
 from __future__ import annotations
 
@@ -17,7 +13,7 @@ Removal = Literal["hide", "reset", "undo"]
 
 
 class Change(NamedTuple):
-    """What one entry did."""
+    """What feeding one entry to a `LogState` changed."""
 
     step: Step | None = None
     """The step that it added or updated, as it now stands."""
@@ -27,14 +23,17 @@ class Change(NamedTuple):
     removed: tuple[int, ...] = ()
     """The numbers of the steps that it took out of the conversation."""
     left: tuple[int, ...] = ()
-    """Those that left the agent's own context, whether they were removed or compacted."""
+    """The steps that left the agent's own context, whether they were removed or compacted."""
     returned: tuple[int, ...] = ()
-    """Those that are back in it: a compaction kept them, or was undone."""
+    """The steps that are back in that context: a compaction kept them, or was undone."""
     request: Request | None = None
 
 
 class LogState:
-    """A log so far, by step number. Marks hold for steps that it was not fed, too."""
+    """The state of a log after the entries fed so far: its steps and marks, by step number.
+
+    A mark is recorded even for a step that it was not fed.
+    """
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.steps: dict[int, Step] = {}
@@ -56,11 +55,12 @@ class LogState:
             self.feed(entry)
 
     def conversation(self) -> list[Step]:
+        """Return the steps that have not been removed, in the conversation's order."""
         numbers = sorted(self.steps, key=self.place) if self._places else self.steps
         return [self.steps[number] for number in numbers if number not in self.removed]
 
     def place(self, number: int) -> tuple[float, ...]:
-        """What the conversation sorts by: the order of the log, but for steps that were moved."""
+        """Return a step's sort key: its place in the log, unless it was moved."""
         return self._places.get(number) or (number, math.inf)
 
     def is_compressed(self, number: int) -> bool:
@@ -71,6 +71,7 @@ class LogState:
         return {number for number, why in self.removed.items() if why == "undo"}
 
     def feed(self, entry: Entry) -> Change:
+        """Apply the next entry, and return what it changed."""
         if isinstance(entry, Step):
             return self._add(entry)
         if isinstance(entry, Request):

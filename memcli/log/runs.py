@@ -11,7 +11,7 @@ from memcli.steps import Reason
 
 
 class NeedsWholeFile(Exception):  # It is no error: the file is then read whole.
-    """What was read after a bookmark depends on what lies before it."""
+    """A reader's signal that what follows a bookmark depends on what lies before it."""
 
 
 class Start(NamedTuple):
@@ -19,12 +19,15 @@ class Start(NamedTuple):
 
     steps: int = 0
     facts: int = 0
-    """How many of the facts that follow the last of those steps do too."""
+    """How many of the facts that follow the last of those steps also lie before the bookmark."""
     is_all: bool = False
+    """Whether the whole run lies before the bookmark."""
 
 
 @dataclass
 class Run:
+    """The entries of one session in a trace, with what the trace says about that session."""
+
     key: str
     """Tells this run from the others in its file, and stays the same as the file grows."""
     entries: list[Entry] = field(default_factory=list)

@@ -8,14 +8,14 @@ from memcli.errors import TooLargeError
 
 MB = 1024 * 1024
 STEP_SIZE = 32 * MB
-"""With its images. A log of 10 MB fits even in a step that holds it twice."""
+"""The most that a step may hold, with its images. A log of 10 MB fits even twice."""
 
-_VALUE = 16
+_VALUE_OVERHEAD = 16
 """What a value in a list or an object counts for beside its text, since it takes memory too."""
 
 
-def size_of(fields: dict[str, Any]) -> int:
-    """The characters in all the texts of a step or an event, and `_VALUE` for each inner value."""
+def stored_size(fields: dict[str, Any]) -> int:
+    """Count the characters in a step's or an event's fields, plus an overhead for each value."""
     size, waiting = 0, list(fields.values())
     for value in waiting:
         if value is None:
@@ -23,7 +23,7 @@ def size_of(fields: dict[str, Any]) -> int:
         if isinstance(value, str):
             size += len(value)
         elif isinstance(value, dict | list):
-            size += _VALUE * len(value)
+            size += _VALUE_OVERHEAD * len(value)
             waiting += [*value, *value.values()] if isinstance(value, dict) else value
     return size
 
@@ -33,6 +33,6 @@ def too_large(what: str, size: int, limit: int) -> str:
 
 
 def check_size(fields: dict[str, Any]) -> None:
-    if (size := size_of(fields)) > STEP_SIZE:
+    if (size := stored_size(fields)) > STEP_SIZE:
         advice = "Store a part of it, or the path of a file that has it."
         raise TooLargeError(f"{too_large('This step', size, STEP_SIZE)}. {advice}")

@@ -1,4 +1,4 @@
-"""The rule of the rolling memory, apart from where it is stored."""
+"""The rolling memory's rule: which calls it holds, and when they leave. Nothing here is stored."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Limits:
 
 
 class RollingSet:
-    """Which outgoing steps are held, by step number."""
+    """The numbers of the outgoing steps that the rolling memory holds."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -70,7 +70,7 @@ class RollingSet:
         self._delegations.pop(number, None)
 
     def prune(self, now: datetime | None) -> list[Pruning]:
-        """Let go of what is too old, then of what is too many: tool calls before agent tasks."""
+        """Drop the steps that are too old, then any too many, tool calls before delegations."""
         gone: list[Pruning] = []
         while self._by_age and self.limits.expired(self._by_age[0][0], now):
             _, number = heappop(self._by_age)
@@ -99,27 +99,27 @@ class Rolling(NamedTuple):
 
 
 class Playback:
-    """A log played through the rolling memory, on the clock of its own newest time."""
+    """A log replayed through the rolling memory. Its clock is the newest timestamp so far."""
 
     def __init__(self, limits: Limits, entries: Iterable[Entry] = ()) -> None:
         self.state = LogState()
         self.pruned: dict[int, Reason] = {}
-        self._window = RollingSet(limits)
+        self._held = RollingSet(limits)
         self._now: datetime | None = None
         for entry in entries:
             self.feed(entry)
 
     def feed(self, entry: Entry) -> tuple[Change, list[Pruning]]:
-        """What the entry changed, and what it pushed out."""
+        """Apply the next entry, and return what it changed and which steps it pushed out."""
         change = self.state.feed(entry)
         if (step := change.step) and step.kind != "note" and entry.timestamp:
             self._now = max(self._now or entry.timestamp, entry.timestamp)
         if change.is_new and isinstance(step, Outgoing):
-            self._window.enter(step.step_number, step.kind, step.timestamp)
-        gone = self._window.prune(self._now)
+            self._held.enter(step.step_number, step.kind, step.timestamp)
+        gone = self._held.prune(self._now)
         self.pruned.update(gone)
         return change, gone
 
     def rolling(self) -> Rolling:
-        held = [step for number, step in self.state.steps.items() if number in self._window]
-        return Rolling(cast(list[Outgoing], held), self._now, self._window.limits, len(self.pruned))
+        held = [step for number, step in self.state.steps.items() if number in self._held]
+        return Rolling(cast(list[Outgoing], held), self._now, self._held.limits, len(self.pruned))

@@ -13,13 +13,15 @@ from memcli.system.locations import expanded
 
 @dataclass(frozen=True, eq=False)
 class Agent:
+    """A coding agent, and where it keeps its traces."""
+
     title: str
     folder: str
-    """Within the home folder, unless a setting moves it."""
+    """Its folder, relative to the home folder, unless a variable moves it."""
     settings: Mapping[str, str]
-    """The agent's own variables, the first to count first, each with the folder's place in it."""
+    """The variables that move the folder, in order of priority, each with the path to append."""
     patterns: tuple[str, ...]
-    """Its traces within that folder, and none of the files that it keeps beside them."""
+    """Globs for its traces within that folder, which match none of its other files."""
 
     @property
     def moved_to(self) -> Path | None:
@@ -76,7 +78,7 @@ AGENTS = (
 
 
 def traces_here() -> Iterator[tuple[Agent, list[Path]]]:
-    """Each agent that has any, with its files in order of name."""
+    """Yield each agent that has traces on this computer, with their files in order of name."""
     for agent in AGENTS:
         found = {path for pattern in agent.patterns for path in agent.home.glob(pattern)}
         if files := sorted(filter(Path.is_file, found)):

@@ -13,7 +13,7 @@ from typing import Any
 
 from memcli.errors import InvalidError
 from memcli.system.extras import require
-from memcli.system.locations import cache_folder, is_offline
+from memcli.system.locations import cache_folder, expanded, is_offline
 
 Embedder = Callable[[Sequence[str]], list[list[float]]]
 
@@ -27,7 +27,7 @@ _loading = threading.Lock()
 
 
 def load_embedder(model: str | None) -> Embedder:
-    """A function from texts to unit vectors. `model` is a folder, a hub name, or None.
+    """Return a function from texts to unit vectors. `model` is a folder, a hub name, or None.
 
     A hub model that is not cached yet is downloaded, unless `MEMCLI_OFFLINE` is set.
     """
@@ -44,8 +44,8 @@ def load_embedder(model: str | None) -> Embedder:
 
 
 def model_name(model: str | None) -> str:
-    """The name that a model's vectors are stored under: the same from any working folder."""
-    folder = Path(os.path.expanduser(model or ""))  # noqa: PTH111  # Path's raises on `~nobody`.
+    """Return the name that a model's vectors are stored under, the same from any folder."""
+    folder = expanded(model or "")
     return str(folder.resolve()) if model and os.path.isdir(folder) else model or DEFAULT_MODEL  # noqa: PTH112
 
 

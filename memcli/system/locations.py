@@ -1,4 +1,4 @@
-"""Where memcli keeps its files. Asking creates nothing."""
+"""Where memcli keeps its files, the variables that affect them, and how it creates them."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def create_private(path: Path) -> None:
 
 @contextmanager
 def atomic_write(target: Path) -> Iterator[Path]:
-    """An empty file for its owner alone, which takes the target's place if all goes well."""
+    """Yield an empty private file, which replaces the target if the block raises nothing."""
     import tempfile
 
     descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".memcli-")
@@ -63,5 +63,5 @@ def atomic_write(target: Path) -> Iterator[Path]:
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With the home folder for `~`. As in a shell, `~name` of no user is just a name."""
+    """Expand a leading `~`. As in a shell, `~name` of no user is just a name."""
     return Path(os.path.expanduser(path))  # noqa: PTH111  `Path.expanduser` would raise.

@@ -1,4 +1,4 @@
-"""Others' text among memcli's own lines, in a form that cannot pass for one of those."""
+"""Quoting text from tools and other agents, so that it cannot pass for memcli's own lines."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ _SIGNS = ("[tr-", "step", "tool results", "note", "so far:", "usage:", "observat
 
 
 def defused(text: str) -> str:
-    """With `> ` before each line that looks like an entry, a marker or a note."""
-    return _OWN_LINE.sub("> ", text) if _may_deceive(text) else text
+    """Put `> ` before each line that looks like one of memcli's entries, markers or notes."""
+    return _OWN_LINE.sub("> ", text) if _may_have_lookalikes(text) else text
 
 
 def lookalikes(text: str) -> int:
-    """How many lines `defused` would mark."""
-    return len(_OWN_LINE.findall(text)) if _may_deceive(text) else 0
+    """Count the lines that `defused` would mark."""
+    return len(_OWN_LINE.findall(text)) if _may_have_lookalikes(text) else 0
 
 
 def indented(text: str) -> list[str]:
-    """The lines that are not blank, each after a tab. memcli's own lines have none."""
+    """Return the lines that are not blank, each after a tab. memcli's own lines have none."""
     return [f"\t{line}" for line in defused(text).splitlines() if line.strip()]
 
 
-def _may_deceive(text: str) -> bool:
-    """A quick look, for the many texts that have no such line."""
+def _may_have_lookalikes(text: str) -> bool:
+    """A quick test that spares most texts the pattern."""
     lower = text.lower()
     return any(sign in lower for sign in _SIGNS)

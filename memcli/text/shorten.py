@@ -1,4 +1,4 @@
-"""Shortening a text: cutting it short, or keeping its most telling parts."""
+"""Shortening a text: cutting it to a width, or keeping its start, its errors and its end."""
 
 from __future__ import annotations
 
@@ -31,46 +31,19 @@ _SHORTEST_PATH = 8
 _LINES_PER_HINT = 60
 _LONGEST_ERROR_LINE = 2_000
 _STRETCH = re.compile(r".{1,100000}\S*", re.DOTALL)
-_END = 4 * MB
+_KEPT_AT_EACH_END = 4 * MB
 
 TextRange = tuple[int, int]
 
-
-def break_before(text: str, at: int, reach: int = 300) -> int | None:
-    """The last place between two values, at `at` or at most `reach` characters before it."""
-    for place in range(min(at, len(text)), max(at - reach, 0), -1):
-        if place == len(text) or _BREAK.match(text, place):
-            return place
-    return None
-
-
-def break_after(text: str, at: int, reach: int = 300) -> int | None:
-    """The first place between two values, at `at` or at most `reach` characters after it."""
-    found = _BREAK.search(text, at, at + reach)
-    return found.start() if found else None
-
-
-def cut(text: str, start: int, end: int) -> str:
-    """Exactly `text[start:end]`, with an ellipsis at each end where some was left out."""
-    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
-
-
-def within_limit(prepare: Callable[[str], str], text: str) -> str:
-    """A text prepared; or only its two ends, if it is larger than a step may now be."""
-    if len(text) <= STEP_SIZE:
-        return prepare(text)
-    # What the cuts went through goes too, since half a secret would not be masked.
-    head, tail = prepare(text[:_END])[: -_END // 50], prepare(text[-_END:])[_END // 50 :]
-    return f"{head} […] {tail}"
-
-
-def stretches(text: str) -> Iterator[str]:
-    """A text in pieces that end between words. A list of all its words may not fit in memory."""
-    return (found[0] for found in _STRETCH.finditer(text))
+_OPENING = 100
+"""How many characters of its start a reader needs to recognise a text."""
+_GAP_TOKENS = 10
+"""About what it costs to mark a gap."""
+_LONGEST_ERROR = 240
 
 
 def shorten(text: str, limit: int) -> str:
-    """A text in at most `limit` characters, for a column that has no more room.
+    """Cut a text to at most `limit` characters, for a column that has no more room.
 
     A path that the cut would go through loses its middle instead, and keeps its file name.
     """
@@ -78,14 +51,14 @@ def shorten(text: str, limit: int) -> str:
         return text
     word = next((each for each in _PATH_LIKE.finditer(text) if each.end() >= limit), None)
     if word and _SEPARATOR.search(word[0]):
-        more = "…" * (word.end() < len(text))
+        more = "…" if word.end() < len(text) else ""
         if (room := limit - word.start() - len(more)) >= _SHORTEST_PATH:
             return text[: word.start()] + without_middle(word[0], room) + more
-    return cut(text, 0, max(limit - 1, 0))
+    return with_ellipses(text, 0, max(limit - 1, 0))
 
 
 def without_middle(name: str, limit: int) -> str:
-    """A path or name in at most `limit` characters. Its last part is the last to go."""
+    """Cut a path or name to at most `limit` characters. Its last part is the last to go."""
     if len(name) <= limit:
         return name
     *folders, last = _SEPARATOR.split(name.rstrip("/"))
@@ -96,7 +69,7 @@ def without_middle(name: str, limit: int) -> str:
 
 
 def clip(text: str, width: int) -> str:
-    """A text's start on one line of about `width` characters, ending between two values."""
+    """Return a text's start on one line of about `width` characters, ending between two values."""
     window = width * 8 + 400
     start = text.lstrip()[: window + 1]
     line = " ".join(uncoloured(start).split())
@@ -111,8 +84,44 @@ def clip(text: str, width: int) -> str:
     return line[: end or break_before(line, width) or width].rstrip(" ,;|…") + "…"
 
 
+def with_ellipses(text: str, start: int, end: int) -> str:
+    """Return exactly `text[start:end]`, with an ellipsis at each end where some was left out."""
+    return ("…" if start > 0 else "") + text[start:end] + ("…" if end < len(text) else "")
+
+
+def break_before(text: str, at: int, reach: int = 300) -> int | None:
+    """Return the last place between two values that is at most `reach` characters before `at`."""
+    for place in range(min(at, len(text)), max(at - reach, 0), -1):
+        if place == len(text) or _BREAK.match(text, place):
+            return place
+    return None
+
+
+def break_after(text: str, at: int, reach: int = 300) -> int | None:
+    """Return the first place between two values that is at most `reach` characters after `at`."""
+    found = _BREAK.search(text, at, at + reach)
+    return found.start() if found else None
+
+
+def within_limit(prepare: Callable[[str], str], text: str) -> str:
+    """Apply `prepare` to a text, or only to its two ends if it is larger than a step may be."""
+    if len(text) <= STEP_SIZE:
+        return prepare(text)
+    # What the cuts went through goes too, since half a secret would not be masked.
+    head, tail = (
+        prepare(text[:_KEPT_AT_EACH_END])[: -_KEPT_AT_EACH_END // 50],
+        prepare(text[-_KEPT_AT_EACH_END:])[_KEPT_AT_EACH_END // 50 :],
+    )
+    return f"{head} […] {tail}"
+
+
+def stretches(text: str) -> Iterator[str]:
+    """Yield a text in pieces that end between words. A list of all its words may be too large."""
+    return (found[0] for found in _STRETCH.finditer(text))
+
+
 def error_lines(text: str) -> list[TextRange]:
-    """Where the lines that report errors lie, in order. Of a great many, the earlier ones."""
+    """Return where the lines that report errors lie, in order. Of very many, the earlier ones."""
     candidates: set[TextRange] = set()
     for hint in _ERROR_HINTS:
         end = 0
@@ -129,15 +138,8 @@ def error_lines(text: str) -> list[TextRange]:
     )
 
 
-_OPENING = 100
-"""The characters by which a reader knows a text again."""
-_GAP = 10
-"""About what it costs to mark a gap."""
-_LONGEST_ERROR = 240
-
-
 def excerpt(text: str, limit: int, count: Count) -> str:
-    """The text if it fits; else its head, error lines and tail, in at most `limit` tokens.
+    """Return the text if it fits `limit` tokens, or else its head, error lines and tail.
 
     Each gap names the lines, from 1, that it leaves out wholly or in part.
     """
@@ -148,7 +150,7 @@ def excerpt(text: str, limit: int, count: Count) -> str:
     opening = min(break_after(text, _OPENING, 60) or _OPENING, len(text))
     errors, room = error_lines(text), limit
     for _ in range(4):
-        shown = _joined(text, _choose(text, opening, errors, room, count))
+        shown = _joined(text, _choose_ranges(text, opening, errors, room, count))
         over = count(shown) - limit
         if over <= 0:
             return shown
@@ -157,7 +159,7 @@ def excerpt(text: str, limit: int, count: Count) -> str:
 
 
 def _fits(text: str, limit: int, count: Count) -> bool:
-    """Growing samples spare counting all of a text that is plainly too long."""
+    """Whether a text fits. Growing samples spare counting all of one that is far too long."""
     size = limit * 8 + 100
     while size < len(text):
         if count(text[:size]) > limit + 10:
@@ -166,38 +168,60 @@ def _fits(text: str, limit: int, count: Count) -> bool:
     return count(text) <= limit
 
 
-def _choose(
+def _choose_ranges(
     text: str, opening: int, errors: list[TextRange], room: int, count: Count
 ) -> list[TextRange]:
     head = count(text[:opening])
-    spare = room - head - _GAP
+    spare = room - head - _GAP_TOKENS
     if spare <= 0:
         return [(0, opening)]
-    middle, spent = _errors(text, [e for e in errors if e[1] > opening], spare * 3 // 5, count)
+    middle, spent = _choose_errors(
+        text, [e for e in errors if e[1] > opening], spare * 3 // 5, count
+    )
     tail = _tail_start(text, (spare - spent) // 3, count)
     spent += count(text[tail:])
     end = max(_head_end(text, head + spare - spent, count), opening)
     return [(0, end), *middle, (tail, len(text))]
 
 
-def _errors(
+def _choose_errors(
     text: str, errors: list[TextRange], room: int, count: Count
 ) -> tuple[list[TextRange], int]:
-    """Distinct error lines and their cost. The first and last are likeliest to name the cause."""
+    """Return distinct error lines and their cost. The first and last often name the cause."""
     chosen: dict[str, TextRange] = {}
     spent = 0
     for start, end in (*errors[:1], *errors[-1:], *errors[1:-1]):
         if end - start > _LONGEST_ERROR:
             end = break_before(text, start + _LONGEST_ERROR, _LONGEST_ERROR) or start
         line = text[start:end]
-        if line and line not in chosen and spent + (cost := count(line) + _GAP) <= room:
+        if line and line not in chosen and spent + (cost := count(line) + _GAP_TOKENS) <= room:
             chosen[line] = start, end
             spent += cost
     return list(chosen.values()), spent
 
 
-def _reach(piece: Callable[[int], str], most: int, room: int, count: Count) -> int:
-    """About the largest size, up to `most`, whose piece fits. Each guess scales the last."""
+def _head_end(text: str, room: int, count: Count) -> int:
+    size = _largest_size(lambda size: text[:size], len(text), room, count)
+    line_end = text.rfind("\n", 0, size + 1)
+    if line_end > 0 and size - line_end <= max(size // 3, 160):
+        return line_end
+    return break_before(text, size) or size
+
+
+def _tail_start(text: str, room: int, count: Count) -> int:
+    start = len(text) - _largest_size(lambda size: text[-size:], len(text), room, count)
+    last = len(text.rstrip())
+    line_end = text.find("\n", max(start - 1, 0), last)
+    if line_end >= 0:
+        return line_end + 1
+    if last - text.rfind("\n", 0, last) <= _LONGEST_ERROR:
+        return len(text)  # The end of an ordinary line would only mislead.
+    between = break_after(text, start)
+    return len(text) if between is None else between + 1
+
+
+def _largest_size(piece: Callable[[int], str], most: int, room: int, count: Count) -> int:
+    """Return about the largest size, up to `most`, whose piece fits."""
     size, best = min(room * 4, most), 0
     for attempt in range(12):
         if size <= best or (best and attempt >= 3):
@@ -211,39 +235,19 @@ def _reach(piece: Callable[[int], str], most: int, room: int, count: Count) -> i
     return best
 
 
-def _head_end(text: str, room: int, count: Count) -> int:
-    size = _reach(lambda size: text[:size], len(text), room, count)
-    line_end = text.rfind("\n", 0, size + 1)
-    if line_end > 0 and size - line_end <= max(size // 3, 160):
-        return line_end
-    return break_before(text, size) or size
-
-
-def _tail_start(text: str, room: int, count: Count) -> int:
-    start = len(text) - _reach(lambda size: text[-size:], len(text), room, count)
-    last = len(text.rstrip())
-    line_end = text.find("\n", max(start - 1, 0), last)
-    if line_end >= 0:
-        return line_end + 1
-    if last - text.rfind("\n", 0, last) <= _LONGEST_ERROR:
-        return len(text)  # The end of an ordinary line would only mislead.
-    between = break_after(text, start)
-    return len(text) if between is None else between + 1
-
-
 def _joined(text: str, spans: list[TextRange]) -> str:
     pieces, at, line = [], 0, 1
     for start, end in [*sorted(spans), (len(text), len(text))]:
         if start > at:
-            pieces.append(_gap(text, at, start, line))
+            pieces.append(_gap_marker(text, at, start, line))
         pieces.append(text[max(start, at) : end])
         line += text.count("\n", at, end)
         at = max(at, end)
     return "".join(pieces)
 
 
-def _gap(text: str, start: int, end: int, line: int) -> str:
-    """What stands for `text[start:end]`, which begins on this line."""
+def _gap_marker(text: str, start: int, end: int, line: int) -> str:
+    """Return what stands for `text[start:end]`, which begins on this line."""
     if end - start <= 12:
         return text[start:end]
     after_line, before_line = text[start] == "\n", text[end - 1] == "\n"
@@ -261,10 +265,10 @@ def _only_the_start(text: str, opening: int, limit: int, count: Count) -> str:
     while end:
         if count(shown := text[:end].rstrip() + "…") <= limit:
             return shown
-        end = _OPENING if end > _OPENING and limit >= 60 else _earlier(text, end, limit)
+        end = _OPENING if end > _OPENING and limit >= 60 else _earlier_end(text, end, limit)
     return "…" if count("…") <= limit else ""
 
 
-def _earlier(text: str, end: int, limit: int) -> int | None:
-    """With room for an opening, a piece of one says more than nothing."""
+def _earlier_end(text: str, end: int, limit: int) -> int | None:
+    """Return the next shorter end to try. With enough room, it may fall inside a value."""
     return break_before(text, end - 1) or (end * 9 // 10 if limit >= 60 else None)

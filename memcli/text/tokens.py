@@ -67,7 +67,7 @@ _MORE_TOKENS_PER_EMOJI = 1.2
 
 
 def estimate(text: str) -> int:
-    """About how many o200k_base tokens the text has, without the vocabulary."""
+    """Estimate how many o200k_base tokens a text has, without the vocabulary."""
     plain = _SCRAMBLED.sub("", text)
     emoji = 0 if plain.isascii() else _EMOJI.subn("", plain)[1]
     return round(
@@ -78,7 +78,7 @@ def estimate(text: str) -> int:
 
 
 class TokenCounter:
-    """Counts in one encoding. The vocabulary loads when the first count needs it."""
+    """A function that counts tokens in one encoding. The first count loads the vocabulary."""
 
     def __init__(self, encoding: str = DEFAULT_ENCODING) -> None:
         if encoding not in _VOCABULARY_HASHES:
@@ -88,10 +88,11 @@ class TokenCounter:
 
     @property
     def exact(self) -> bool:
+        """Whether the vocabulary could be had. If not, counts are estimates."""
         return _vocabulary(self.encoding) is not None
 
     def __call__(self, text: str) -> int:
-        """A text that is larger than a step may be is counted from samples."""
+        """Count a text's tokens. One that is larger than a step may be is counted from samples."""
         if len(text) <= _CHUNK:
             return self._count(text)
         if len(text) <= STEP_SIZE:
@@ -108,10 +109,10 @@ class TokenCounter:
 
 
 def _chunks(text: str) -> Iterator[str]:
-    """The text in pieces, cut where a token ends anyway, if there is such a place.
+    """Yield the text in pieces, cut where a token ends anyway, if there is such a place.
 
-    Whole, a long text takes tiktoken many times its size in memory, and a huge run of one
-    character makes it give up.
+    Whole, a long text takes tiktoken many times its size in memory, and a huge run of one character
+    makes it give up.
     """
     start = 0
     while start < len(text):

@@ -13,7 +13,7 @@ _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([wdhms])\s*")
 
 
 def parse_duration(text: str) -> timedelta | None:
-    """`90s`, `30m`, `24h`, `7d` or `1h30m`; `none` is None."""
+    """Read `90s`, `30m`, `24h`, `7d` or `1h30m`. `none` gives None."""
     typed = text.strip().lower()
     if typed == "none":
         return None
@@ -24,7 +24,7 @@ def parse_duration(text: str) -> timedelta | None:
 
 
 def parse_count(text: str) -> int | None:
-    """`50`, `16k` or `1.5m`; `none` is None."""
+    """Read `50`, `16k` or `1.5m`. `none` gives None."""
     typed = text.strip().lower().replace("_", "")
     if typed == "none":
         return None
@@ -39,7 +39,7 @@ def parse_count(text: str) -> int | None:
 
 
 def parse_size(text: str) -> int | None:
-    """`500KB`, `100MB` or `2GB`, in bytes; `none` is None."""
+    """Read `500KB`, `100MB` or `2GB` as bytes. `none` gives None."""
     typed = text.strip().lower()
     if typed == "none":
         return None
@@ -51,7 +51,7 @@ def parse_size(text: str) -> int | None:
 
 
 def format_duration(duration: timedelta | None) -> str:
-    """The exact duration, as `parse_duration` reads it."""
+    """Write a duration exactly, as `parse_duration` reads it."""
     if duration is None:
         return "none"
     seconds = duration.total_seconds()
@@ -62,7 +62,7 @@ def format_duration(duration: timedelta | None) -> str:
 
 
 def format_age(age: timedelta) -> str:
-    """A duration in its largest unit and the next: `1h 47m`, or `2d` when that is all."""
+    """Write a duration in its largest unit and the next: `1h 47m`, or `2d` when that is all."""
     seconds = max(int(age.total_seconds()), 0)
     for unit, smaller in pairwise("dhms"):
         whole, rest = divmod(seconds, _SECONDS[unit])
@@ -70,10 +70,6 @@ def format_age(age: timedelta) -> str:
             part = rest // _SECONDS[smaller]
             return f"{whole}{unit} {part}{smaller}" if part else f"{whole}{unit}"
     return f"{seconds}s"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def format_size(size: float) -> str:
@@ -85,8 +81,12 @@ def format_size(size: float) -> str:
 
 
 def format_tokens(tokens: float) -> str:
-    """To three digits: `950`, `16k`, `1.25M`."""
+    """Write a count to three digits: `950`, `16k`, `1.25M`."""
     for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if tokens >= size * 0.9995:
             return f"{tokens / size:.3g}{unit}"
     return f"{tokens:.0f}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -38,14 +38,50 @@ _LONGEST_NAME = 80  # Beyond this it is encoded data, whose parts mean nothing.
 
 
 class Words(NamedTuple):
+    """A text prepared for the search index."""
+
     text: str
-    """With `getUser` as `get User`, so that its parts are found, and found in order."""
+    """The text with `getUser` as `get User`, so that its parts are found, and found in order."""
     wholes: str
     """The words that were taken apart for `text`."""
 
 
+def party(step: Step) -> str:
+    """Return the tool, peer or speaker of a step as it is searched, or an empty text."""
+    return readable(step.who or "")
+
+
+def request(step: Step) -> str:
+    """Return what a step says or asks. Arguments are given without JSON's quoting."""
+    if isinstance(step, ActionStep):
+        return readable(" ".join(map(str, leaves(step.tool_args, keys=True))))
+    return readable(step.text)
+
+
+def content(step: Step) -> str:
+    """Return all of a step that is searched, except its `party`."""
+    if not isinstance(step, Exchange):
+        return request(step)
+    thought, task_id = getattr(step, "thought", None), getattr(step, "task_id", None)
+    rest = (readable(text) for text in (step.result, thought, task_id) if text)
+    return " · ".join(filter(None, (request(step), *rest)))
+
+
+def readable(text: str) -> str:
+    """Return a text on one line, without terminal codes or control characters."""
+    return within_limit(_readable, text)
+
+
+def _readable(text: str) -> str:
+    if "\x1b" in text or "\\" in text:
+        text = without_codes(text)
+        text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
+    text = text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
+    return " ".join(filter(None, (" ".join(each.split()) for each in stretches(text))))
+
+
 def split(text: str) -> Words:
-    """Make word breaks of all that a reader takes for one. `text` has been through `readable`."""
+    """Put a space wherever a reader sees a word break. `text` must have been through `readable`."""
     wholes: dict[str, None] = {}
 
     def unescape(found: re.Match[str]) -> str:
@@ -67,46 +103,12 @@ def split(text: str) -> Words:
 
 
 def stem(word: str) -> str:
-    """A lower-case English word without its ending: `polic` for both `policy` and `policies`."""
+    """Cut the ending off a lower-case English word: `policy` and `policies` give `polic`."""
     return _ENDING.sub("", word)
 
 
-def readable(text: str) -> str:
-    """Text on one line, without terminal codes or control characters."""
-    return within_limit(_readable, text)
-
-
-def _readable(text: str) -> str:
-    if "\x1b" in text or "\\" in text:
-        text = without_codes(text)
-        text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
-    text = text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
-    return " ".join(filter(None, (" ".join(each.split()) for each in stretches(text))))
-
-
-def party(step: Step) -> str:
-    """The tool, peer or speaker of a step, if it has one."""
-    return readable(step.who or "")
-
-
-def request(step: Step) -> str:
-    """What a step says or asks. Arguments are given without JSON's quoting."""
-    if isinstance(step, ActionStep):
-        return readable(" ".join(map(str, leaves(step.tool_args, keys=True))))
-    return readable(step.text)
-
-
-def content(step: Step) -> str:
-    """All of a step that is searched, but for its `party`."""
-    if not isinstance(step, Exchange):
-        return request(step)
-    thought, task_id = getattr(step, "thought", None), getattr(step, "task_id", None)
-    rest = (readable(text) for text in (step.result, thought, task_id) if text)
-    return " · ".join(filter(None, (request(step), *rest)))
-
-
 def leaves(arguments: object, *, keys: bool = False) -> Iterator[object]:
-    """The values in nested lists and dicts, in order. With `keys`, each follows its `key:`."""
+    """Yield the values in nested lists and dicts, in order. With `keys`, each after its `key:`."""
     waiting = [arguments]
     while waiting:
         value = waiting.pop()

@@ -90,7 +90,7 @@ def check_sizes(runs: list[Run], reading: Reading) -> None:
         if steps > (limit := limits.SESSION_STEPS):
             reason = f"{session} has {steps:,} steps, more than the limit of {limit:,}"
             raise reading.refusal(f"{reason}. Split the file.")
-        each = [sizes.size_of(vars(entry)) for entry in run.entries]
+        each = [sizes.stored_size(vars(entry)) for entry in run.entries]
         if (largest := max(each, default=0)) > sizes.STEP_SIZE:
             step = _last_entry_name(run.entries[: each.index(largest) + 1], run.start.steps)
             reason = sizes.too_large(f"{step} of {session}", largest, sizes.STEP_SIZE)

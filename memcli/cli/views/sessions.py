@@ -11,7 +11,7 @@ from rich.console import Console
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import agent_of, nested, project_name
-from memcli.text.shorten import cut
+from memcli.text.shorten import with_ellipses
 from memcli.text.units import format_size
 
 Detail = tuple[int, Column, Callable[[SessionInfo], str]]
@@ -68,6 +68,7 @@ def _short_names(sessions: Sequence[SessionInfo], width: int) -> dict[str, str]:
     def start(head: str, slash: str, rest: str) -> str:
         if slash and head in split and len(head + rest) >= width:
             return f"…/{rest}"
-        return (head if len(head) <= keep[head] + 1 else cut(head, 0, keep[head])) + slash + rest
+        is_short = len(head) <= keep[head] + 1
+        return (head if is_short else with_ellipses(head, 0, keep[head])) + slash + rest
 
     return {name: start(*parts) for name, parts in split.items()}

@@ -17,7 +17,7 @@ from memcli.cli.views.table import Cell, Column, print_table
 from memcli.log.fold import LogState
 from memcli.log.window import Limits
 from memcli.steps import ActionStep, Outgoing, Step, Task, TaskStep
-from memcli.text.shorten import cut
+from memcli.text.shorten import with_ellipses
 from memcli.text.units import format_age, format_duration, plural
 from memcli.values import iso
 
@@ -162,7 +162,9 @@ def _id_cells(tasks: Sequence[Task], width: int) -> list[Cell]:
         keep += 1
     if width >= _ROOM_FOR_WHOLE_IDS:
         keep = max(keep, 36)
-    return [(each if len(each) <= keep + 4 else cut(each, 0, keep), "cyan") for each in ids]
+    return [
+        (each if len(each) <= keep + 4 else with_ellipses(each, 0, keep), "cyan") for each in ids
+    ]
 
 
 def _state_cell(state: str) -> tuple[str, str]:

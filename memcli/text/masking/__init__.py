@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from memcli.steps import Step
 from memcli.text.colours import Uncoloured
-from memcli.text.masking.names import meaning_of
+from memcli.text.masking.names import secret_kind
 from memcli.values import as_text
 
 __all__ = [
@@ -51,89 +51,45 @@ _HOME = re.compile(
 
 def redact(text: str) -> str:
     """Mask what has the shape of a well-known credential, or is introduced as a secret."""
-    return text if len(text) < _SHORTEST else _without(text, _secrets(text))
-
-
-def _without(text: str, secrets: Iterable[tuple[int, int]]) -> str:
-    pieces: list[str] = []
-    at = 0
-    for start, end in sorted(secrets):
-        if start >= at:
-            pieces += text[at:start], MASK
-        at = max(at, end)
-    return "".join([*pieces, text[at:]])
-
-
-def _secrets(text: str) -> Iterator[tuple[int, int]]:
-    # Compiling their patterns takes time, and most commands mask nothing.
-    from memcli.text.masking.assignments import in_known_places, known_keys, named_values
-
-    plain = Uncoloured(text)
-    for find in known_keys, in_known_places, named_values:
-        yield from (plain.in_original(*span) for span in find(plain.text))
-    if plain.text != text:  # A code may be all that parts a key from the word before it.
-        yield from known_keys(text)
+    return text if len(text) < _SHORTEST else _with_masks(text, _secrets(text))
 
 
 def anonymous(text: str) -> str:
-    """Masked, and with `~` for each home folder, whose name is often a person's."""
+    """Mask secrets, and put `~` for each home folder, whose name is often a person's."""
     return _HOME.sub("~", redact(text))
 
 
 def redact_json(value: Any, mask: Masker = redact, name: object = None) -> Any:
-    """The same throughout a JSON value, where a `name` such as `password` gives its text away."""
+    """Mask secrets throughout a JSON value. A key such as `password` marks its value as one."""
     try:
         if isinstance(value, dict):
-            return _object(value, mask)
+            return _redact_object(value, mask)
         if isinstance(value, list | tuple):
-            return _array(value, mask, name)
+            return _redact_array(value, mask, name)
     except RecursionError:
         return MASK
     if value is None or isinstance(value, bool | float):
         return value
     name = name[-_LONGEST_NAME:] if isinstance(name, str) else ""
-    meaning = meaning_of(name)
+    kind = secret_kind(name)
     if isinstance(value, int):
-        return MASK if meaning == "password" and abs(value) > 999 else value
+        return MASK if kind == "password" and abs(value) > 999 else value
     text = value if isinstance(value, str) else as_text(value)
-    if meaning:
-        from memcli.text.masking.assignments import secret_from
+    if kind:
+        from memcli.text.masking.detect import secret_from
 
-        if (start := secret_from(name, meaning, text[: 10 * _LONGEST_NAME])) is not None:
+        if (start := secret_from(name, kind, text[: 10 * _LONGEST_NAME])) is not None:
             return text[:start] + MASK
     return mask(text)
 
 
-def _object(value: dict[Any, Any], mask: Masker) -> dict[Any, Any]:
-    label = value.get("name") or value.get("key") or value.get("Name") or value.get("Key")
-    return {
-        mask(key) if isinstance(key, str) else key: redact_json(
-            item, mask, label if key in ("value", "Value") else key
-        )
-        for key, item in value.items()
-    }
-
-
-def _array(items: list[Any] | tuple[Any, ...], mask: Masker, name: object) -> list[Any]:
-    """It may be the words of a command, where an option names the word after it."""
-    done: list[Any] = []
-    for item in items:
-        option = done[-1] if done and isinstance(done[-1], str) and done[-1][:1] == "-" else None
-        if option and isinstance(item, str) and isinstance(items[0], str):
-            command = f"{items[0][-_LONGEST_NAME:]} {option} '"
-            if (line := mask(f"{command}{item}'")).startswith(command) and line.endswith("'"):
-                item = line[len(command) : -1]
-        done.append(redact_json(item, mask, name))
-    return done
-
-
 def masked(step: S, mask: Masker = redact) -> S:
-    """A step to show. It lacks `extra`, as the images and files in that cannot be masked."""
+    """Return a masked copy of a step to show. It lacks `extra`, whose media cannot be masked."""
     return masked_whole(step.unchecked_copy(extra=None), mask)
 
 
 def masked_whole(record: T, mask: Masker = redact) -> T:
-    """A copy of a step, an event or another record, with every text and JSON field masked."""
+    """Copy a step, an event or another record, with every text and JSON field masked."""
     fields = {k: v for k, v in vars(record).items() if isinstance(v, str | dict)}
     vars(record := copy(record)).update({k: redact_json(v, mask) for k, v in fields.items()})
     return record
@@ -155,5 +111,49 @@ def masked_title(title: str, task: str, mask: Masker = redact) -> str:
             title = whole[: max(len(title), last + len(MASK))].rstrip()
     elif len(title) >= _LONG_TITLE:
         secrets = _secrets(title + _REST_OF_A_SECRET)
-        title = _without(title, (span for span in secrets if span[0] < len(title)))
+        title = _with_masks(title, (span for span in secrets if span[0] < len(title)))
     return mask(title)
+
+
+def _secrets(text: str) -> Iterator[tuple[int, int]]:
+    # Compiling their patterns takes time, and most commands mask nothing.
+    from memcli.text.masking.detect import in_known_places, known_keys, named_values
+
+    plain = Uncoloured(text)
+    for find in known_keys, in_known_places, named_values:
+        yield from (plain.in_original(*span) for span in find(plain.text))
+    if plain.text != text:  # A code may be all that parts a key from the word before it.
+        yield from known_keys(text)
+
+
+def _with_masks(text: str, secrets: Iterable[tuple[int, int]]) -> str:
+    pieces: list[str] = []
+    at = 0
+    for start, end in sorted(secrets):
+        if start >= at:
+            pieces += text[at:start], MASK
+        at = max(at, end)
+    return "".join([*pieces, text[at:]])
+
+
+def _redact_object(value: dict[Any, Any], mask: Masker) -> dict[Any, Any]:
+    label = value.get("name") or value.get("key") or value.get("Name") or value.get("Key")
+    return {
+        mask(key) if isinstance(key, str) else key: redact_json(
+            item, mask, label if key in ("value", "Value") else key
+        )
+        for key, item in value.items()
+    }
+
+
+def _redact_array(items: list[Any] | tuple[Any, ...], mask: Masker, name: object) -> list[Any]:
+    """Mask a list. It may be a command's words, where an option names the word after it."""
+    done: list[Any] = []
+    for item in items:
+        option = done[-1] if done and isinstance(done[-1], str) and done[-1][:1] == "-" else None
+        if option and isinstance(item, str) and isinstance(items[0], str):
+            command = f"{items[0][-_LONGEST_NAME:]} {option} '"
+            if (line := mask(f"{command}{item}'")).startswith(command) and line.endswith("'"):
+                item = line[len(command) : -1]
+        done.append(redact_json(item, mask, name))
+    return done

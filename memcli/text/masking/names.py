@@ -7,10 +7,13 @@ from functools import lru_cache
 from typing import Literal
 
 SecretKind = Literal["password", "key", "maybe"]
-"""A person chose it; a program made it; or it is a secret only if it looks like one."""
+"""What a name holds: a `password` that a person chose, or a `key` that a program made.
+
+With `maybe`, the value is a secret only if it looks like one.
+"""
 
 STEMS = "secret|pass|pw|token|key|auth|cred|cookie|_pat|sig"
-"""Every name with a meaning has one of these in it."""
+"""A pattern that every name of a secret has in it."""
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -45,33 +48,33 @@ _RUN_TOGETHER = re.compile(r"(api|secret|access|private|auth)(key|token)$")
 _RANDOM_ID = re.compile(r"\d[A-Za-z\d]{16,}$")
 
 
-def words_of(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
 @lru_cache(maxsize=4096)
-def meaning_of(name: str) -> SecretKind | None:
-    """The last word says what a thing is, and the one before it says which kind."""
-    words = words_of(name)
+def secret_kind(name: str) -> SecretKind | None:
+    """Return the kind of secret that a name holds, or None, going by its last two words."""
+    words = name_words(name)
     while words and words[-1] in _VARIANTS:
         words.pop()
     if words and (parts := _RUN_TOGETHER.search(words[-1])):
         words[-1:] = parts.groups()
-    *_, kind, thing = "", "", *words
-    if thing.endswith(("password", "passwd", "passphrase", "passcode", "sshpass", "requirepass")):
+    *_, qualifier, last = "", "", *words
+    if last.endswith(("password", "passwd", "passphrase", "passcode", "sshpass", "requirepass")):
         return "password"
-    if thing in ("pwd", "pw") and _RANDOM_ID.search(name):
+    if last in ("pwd", "pw") and _RANDOM_ID.search(name):
         return None  # One id in a thousand ends so.
-    if thing in ("pass", "pwd", "pw", "dbpass") and kind not in _OF_A_ROUND:
-        is_sure = thing != "pass" or kind in _OF_A_PASSWORD or (kind and name.isupper())
+    if last in ("pass", "pwd", "pw", "dbpass") and qualifier not in _OF_A_ROUND:
+        is_sure = last != "pass" or qualifier in _OF_A_PASSWORD or (qualifier and name.isupper())
         return "password" if is_sure else "maybe"
-    if thing.endswith("secret"):
+    if last.endswith("secret"):
         return "key"
-    if thing == "key" and kind and kind not in _OF_A_LOOKUP:
-        return "key" if kind in _OF_A_KEY else "maybe"
-    if thing == "token" and kind not in _OF_TEXT:
-        return "key" if kind in _OF_A_TOKEN or name.isupper() or not kind else "maybe"
-    if thing in ("keys", "tokens"):
-        return "maybe" if kind in ("api", "access", "secret", "auth") else None
-    is_likely = thing in ("auth", "authorization", "cookie", "credential", "credentials", "creds")
-    return "maybe" if is_likely or (kind and thing == "pat") else None
+    if last == "key" and qualifier and qualifier not in _OF_A_LOOKUP:
+        return "key" if qualifier in _OF_A_KEY else "maybe"
+    if last == "token" and qualifier not in _OF_TEXT:
+        return "key" if qualifier in _OF_A_TOKEN or name.isupper() or not qualifier else "maybe"
+    if last in ("keys", "tokens"):
+        return "maybe" if qualifier in ("api", "access", "secret", "auth") else None
+    is_likely = last in ("auth", "authorization", "cookie", "credential", "credentials", "creds")
+    return "maybe" if is_likely or (qualifier and last == "pat") else None

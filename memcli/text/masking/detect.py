@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memcli.text.masking.names import STEMS, SecretKind, meaning_of, word_set, words_of
+from memcli.text.masking.names import STEMS, SecretKind, name_words, secret_kind, word_set
 
 _PLACEHOLDER = re.compile(
     r"""
@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(
     """,
     re.VERBOSE,
 )
-_SIGNS_OF_CHANCE = re.compile(r"[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|[!@#%^&*+]\w")
+_SIGNS_OF_RANDOMNESS = re.compile(r"[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|[!@#%^&*+]\w")
 _PLAIN_NAME = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[_./: -]\d*+)++[A-Z]?")
 _TYPES = word_set(
     "str string bytes byte int integer bool boolean float number any unknown object dict list text"
@@ -36,36 +36,6 @@ _ORDINARY = word_set(
     " lambda await new return raise pass continue break function async self typeof yield"
     " value val data arg args result key token pw pwd"
 )
-
-
-def is_secret(value: str, meaning: SecretKind) -> bool:
-    """Whether to mask a value that is known to be text, as one in quotes is."""
-    if _PLACEHOLDER.fullmatch(value) and not (value[:1] == "/" and _is_random(value)):
-        return False
-    if meaning == "maybe":
-        return looks_made_up(value)
-    return len(value) >= (3 if meaning == "password" else 4)
-
-
-def looks_made_up(value: str) -> bool:
-    """Whether it is unlike a word, a name or a number, as `hunter22` and `xKqPzRwT` are."""
-    if len(value) < 8 or " " in value or "://" in value:
-        return False
-    if _PLAIN_NAME.fullmatch(value):
-        return len(value) >= 20 and value.isalpha() and (value.islower() or value.isupper())
-    return bool(_SIGNS_OF_CHANCE.search(value))
-
-
-def is_ordinary(word: str) -> bool:
-    """Whether it is a type, a keyword, or a word that sentences are made of."""
-    return word.lower() in _ORDINARY or (
-        word.isalpha() and not _TYPES.isdisjoint(words_of(word)[-1:])
-    )
-
-
-def _is_random(value: str) -> bool:
-    return "." not in value and len(_SIGNS_OF_CHANCE.findall(value)) > len(value) / 5
-
 
 SecretRange = tuple[int, int]
 
@@ -119,28 +89,6 @@ _LIKELY_PLACES = [
     ("://", r"://([\w-]{20,200})@"),
 ]
 
-
-def known_keys(text: str) -> Iterator[SecretRange]:
-    if "PRIVATE KEY" in text:
-        yield from (found.span() for found in _PRIVATE_KEY.finditer(text))
-    if not _ENCODED.fullmatch(text):
-        yield from (found.span() for found in _VENDORS.finditer(text) if is_secret(found[0], "key"))
-    elif found := _VENDORS.match(text):  # Inside an image, any few letters turn up by chance.
-        yield found.span()
-
-
-def in_known_places(text: str) -> Iterator[SecretRange]:
-    yield from (span for span, value in _found(_PLACES, text) if is_secret(value, "password"))
-    yield from (span for span, value in _found(_LIKELY_PLACES, text) if looks_made_up(value))
-
-
-def _found(places: list[tuple[str, str]], text: str) -> Iterator[tuple[SecretRange, str]]:
-    for word, pattern in places:
-        for found in re.finditer(pattern, text) if word in text else ():
-            group = found.lastindex or 0
-            yield found.span(group), found[group]
-
-
 _NEAR = 200
 """How much is looked at on each side of a name."""
 
@@ -188,8 +136,10 @@ _ELEMENT = re.compile(r"[^<\n]*")
 
 
 class _Name(NamedTuple):
+    """A name that introduces a secret, with what stands around it."""
+
     text: str
-    meaning: SecretKind
+    kind: SecretKind
     before: str
     """What stands before it on its line."""
     link: str
@@ -205,34 +155,70 @@ class _Name(NamedTuple):
         return self.text.lower().endswith(word)
 
 
+def known_keys(text: str) -> Iterator[SecretRange]:
+    """Yield the private keys, and the tokens that have the shape of a vendor's."""
+    if "PRIVATE KEY" in text:
+        yield from (found.span() for found in _PRIVATE_KEY.finditer(text))
+    if not _ENCODED.fullmatch(text):
+        yield from (
+            found.span() for found in _VENDORS.finditer(text) if _is_secret(found[0], "key")
+        )
+    elif found := _VENDORS.match(text):  # Inside an image, any few letters turn up by chance.
+        yield found.span()
+
+
+def in_known_places(text: str) -> Iterator[SecretRange]:
+    """Yield the secrets that stand where a URL, a command or a header takes one."""
+    yield from (span for span, value in _matches(_PLACES, text) if _is_secret(value, "password"))
+    yield from (span for span, value in _matches(_LIKELY_PLACES, text) if _looks_generated(value))
+
+
+def _matches(places: list[tuple[str, str]], text: str) -> Iterator[tuple[SecretRange, str]]:
+    for word, pattern in places:
+        for found in re.finditer(pattern, text) if word in text else ():
+            group = found.lastindex or 0
+            yield found.span(group), found[group]
+
+
 def named_values(text: str) -> Iterator[SecretRange]:
+    """Yield the values that are given to a name such as `password` or `API_KEY`."""
     lower, at = text.encode("ascii", "replace").lower(), 0
     while found := _NAME_END.search(lower, at):
         at = found.end()
         link = _LINK.match(text, at)
-        if link and (name := _name(text, found.start(), link)):
-            span = _value(name, text, link.end(), link.end() + _NEAR)
+        if link and (name := _secret_name(text, found.start(), link)):
+            span = _secret_value(name, text, link.end(), link.end() + _NEAR)
             if span and span[1] > link.end() + _NEAR // 2:  # It may go on.
-                span = _value(name, text, link.end(), len(text)) or span
+                span = _secret_value(name, text, link.end(), len(text)) or span
             if span:
                 yield span
                 at = span[1]
 
 
-def _name(text: str, stem: int, link: re.Match[str]) -> _Name | None:
-    """The name that ends at a link, if that introduces a secret."""
+def secret_from(name: str, kind: SecretKind, value: str) -> int | None:
+    """Return where the secret starts in a value that is known to be text, or None."""
+    if name.lower().endswith("cookie") and "=" in value:
+        return 0
+    if name.lower().endswith("authorization") and (scheme := _SCHEME.match(value)):
+        rest = value[scheme.end() :]
+        return scheme.end() if _is_secret(rest, "key") and not _is_ordinary(rest) else None
+    return 0 if _is_secret(value, kind) else None
+
+
+def _secret_name(text: str, stem: int, link: re.Match[str]) -> _Name | None:
+    """Return the name that ends at a link, if that introduces a secret."""
     near = text[max(stem - _NEAR, 0) : stem]
-    start = len(near) - _end(_NAME_BACKWARDS, near[::-1], 0, _NEAR)
+    start = len(near) - _match_end(_NAME_BACKWARDS, near[::-1], 0, _NEAR)
     name = near[start:] + text[stem : link.start()]
     before = near[:start].rpartition("\n")[2].rpartition("\\n")[2]
-    meaning, how = meaning_of(name), ":" if link["bold"] else link["sign"] or link.lastgroup or ""
-    if before.endswith(("?", "&")) and words_of(name)[-1:] in (["key"], ["sig"], ["signature"]):
-        meaning = meaning or "maybe"
+    kind, how = secret_kind(name), ":" if link["bold"] else link["sign"] or link.lastgroup or ""
+    if before.endswith(("?", "&")) and name_words(name)[-1:] in (["key"], ["sig"], ["signature"]):
+        kind = kind or "maybe"
     if name in ("PASS", "TOKEN") and link[0] == "=":
-        meaning = "password"
-    if not meaning:
+        kind = "password"
+    if not kind:
         return None
-    found = _Name(name, "maybe" if how == "said" else meaning, before, how, link[0][-1] in " \t")
+    found = _Name(name, "maybe" if how == "said" else kind, before, how, link[0][-1] in " \t")
     return found if _introduces(found, text[link.end() : link.end() + 1]) else None
 
 
@@ -243,7 +229,7 @@ def _introduces(name: _Name, following: str) -> bool:
         case "comma":
             return is_option or bool(_SETS.search(name.before))
         case "call":
-            return words_of(name.text.rpartition(".")[2])[:1] in (["set"], ["with"])
+            return name_words(name.text.rpartition(".")[2])[:1] in (["set"], ["with"])
         case "space":
             is_sql = (name.text, following) == ("PASSWORD", "'")
             return is_option or is_sql or bool(_COMMAND.search(name.before))
@@ -252,72 +238,62 @@ def _introduces(name: _Name, following: str) -> bool:
     return True
 
 
-def _value(name: _Name, text: str, start: int, limit: int) -> SecretRange | None:
+def _secret_value(name: _Name, text: str, start: int, limit: int) -> SecretRange | None:
     if opening := _OPENING.match(text, start):
-        return _quoted(name, text, opening, limit)
+        return _quoted_value(name, text, opening, limit)
     if name.link == ":" and (block := _BLOCK.match(text, start, limit)):
         line = ".*" if block[1] == "\n" else r'[^\\"]*'
         lines = re.compile(rf"{line}(?:{re.escape(block[1])}{block[2]}{line})*+")
-        return _judged(name, text, block.end(), _end(lines, text, block.end(), limit))
+        return _secret_in(name, text, block.end(), _match_end(lines, text, block.end(), limit))
     if name.link == "tag":
-        return _judged(name, text, start, _end(_ELEMENT, text, start, limit))
+        return _secret_in(name, text, start, _match_end(_ELEMENT, text, start, limit))
     if name.link == ":" and name.ends_in("cookie"):
-        return _judged(name, text, start, _end(_COOKIES, text, start, limit))
+        return _secret_in(name, text, start, _match_end(_COOKIES, text, start, limit))
     if name.ends_in("authorization") and (scheme := _SCHEME.match(text, start, limit)):
-        return _judged(name, text, start, _end(_WORD, text, scheme.end(), limit))
-    return _bare(name, text, start, limit)
+        return _secret_in(name, text, start, _match_end(_WORD, text, scheme.end(), limit))
+    return _unquoted_value(name, text, start, limit)
 
 
-def _judged(name: _Name, text: str, start: int, end: int) -> SecretRange | None:
-    skipped = secret_from(name.text, name.meaning, text[start : min(end, start + _NEAR // 2)])
+def _secret_in(name: _Name, text: str, start: int, end: int) -> SecretRange | None:
+    skipped = secret_from(name.text, name.kind, text[start : min(end, start + _NEAR // 2)])
     return None if skipped is None else (start + skipped, end)
 
 
-def secret_from(name: str, meaning: SecretKind, value: str) -> int | None:
-    """Where the secret starts in a value that is known to be text. None if it is no secret."""
-    if name.lower().endswith("cookie") and "=" in value:
-        return 0
-    if name.lower().endswith("authorization") and (scheme := _SCHEME.match(value)):
-        rest = value[scheme.end() :]
-        return scheme.end() if is_secret(rest, "key") and not is_ordinary(rest) else None
-    return 0 if is_secret(value, meaning) else None
-
-
-def _quoted(name: _Name, text: str, opening: re.Match[str], limit: int) -> SecretRange | None:
-    """Inside a JSON string, quotes have a backslash; inside two of them, three; and so on."""
+def _quoted_value(name: _Name, text: str, opening: re.Match[str], limit: int) -> SecretRange | None:
+    """Find the secret in quotes. In a JSON string they have a backslash; in two, three."""
     start, depth, quote = opening.end(), len(opening[1]), opening[2]
     is_in_a_string = len(re.findall(rf"(?<!\\)\\{{{depth}}}{quote}", name.before)) % 2
     if is_in_a_string and re.match(
         r"[),;\]}]*(?:\s|\\n|$)|[+.,%] ?\w+[+.,()]", text[start : start + 40]
     ):
         return None  # The quote closes it, as in `input("Password: ")`.
-    stops = re.compile(rf"(?<!\\)(\\*+){quote}" + r"|\n" * (len(quote) == 1))
+    stops = re.compile(rf"(?<!\\)(\\*+){quote}" + (r"|\n" if len(quote) == 1 else ""))
     for stop in stops.finditer(text, start, limit):
         slashes = len(stop[1] or "")
         if stop[0] == "\n" or slashes < depth:
-            return _judged(name, text, start, stop.start())
+            return _secret_in(name, text, start, stop.start())
         if slashes % (2 * depth + 2) == depth:
-            return _judged(name, text, start, stop.end(1) - depth)
-    return _judged(name, text, start, min(limit, len(text)))
+            return _secret_in(name, text, start, stop.end(1) - depth)
+    return _secret_in(name, text, start, min(limit, len(text)))
 
 
-def _bare(name: _Name, text: str, start: int, limit: int) -> SecretRange | None:
+def _unquoted_value(name: _Name, text: str, start: int, limit: int) -> SecretRange | None:
     is_field = name.link == "=" and (name.before.endswith(("?", "&")) or not name.text.isupper())
-    end = _end(_FIELD if is_field else _WORD, text, start, limit)
+    end = _match_end(_FIELD if is_field else _WORD, text, start, limit)
     is_whole_line = name.is_variable and _ENV_LINE.fullmatch(name.before)
     word = text[start:end].rstrip(";" if is_whole_line else ",;:.)]}")
     after = text[start + len(word) : start + len(word) + 2] if len(word) < _NEAR // 2 else ""
-    if not _judged(name, text, start, start + len(word)) or _is_code(name, word[:_NEAR], after):
+    if not _secret_in(name, text, start, start + len(word)) or _is_code(name, word[:_NEAR], after):
         return None
     if name.link == ":" and not name.is_spaced and not re.fullmatch(r"\w+", word):
-        return (start, start + len(word)) if looks_made_up(word) else None  # As in a pattern.
-    if name.meaning == "password" and _is_setting(name):
-        end = _end(_WORDS, text, start, limit)
+        return (start, start + len(word)) if _looks_generated(word) else None  # As in a pattern.
+    if name.kind == "password" and _is_setting(name):
+        end = _match_end(_WORDS, text, start, limit)
         others = text[start + len(word) : min(end, start + _NEAR // 2)].split()
         if others and all(each.isalnum() for each in others):
-            if not any(map(is_ordinary, others)):
+            if not any(map(_is_ordinary, others)):
                 return start, end
-            if (word.istitle() or len(others) > 1) and not looks_made_up(word):
+            if (word.istitle() or len(others) > 1) and not _looks_generated(word):
                 return None  # A sentence about it.
     return start, start + len(word)
 
@@ -332,42 +308,42 @@ def _is_setting(name: _Name) -> bool:
 def _is_code(name: _Name, word: str, after: str) -> bool:
     """Whether a word without quotes is an expression, a type or the start of a sentence."""
     is_bracket = word[0] in "-{[(<" and not (name.is_variable and len(word) > 4)
-    if after == ".." or (is_bracket and not looks_made_up(word.lstrip("-"))):
+    if after == ".." or (is_bracket and not _looks_generated(word.lstrip("-"))):
         return True
     if not (expression := _EXPRESSION.match(word)):
-        return name.meaning != "password" and not looks_made_up(word)
+        return name.kind != "password" and not _looks_generated(word)
     head, rest = expression[0], word[expression.end() :]
     if rest.startswith(("(", "[", "<", "{", ".(")):
         is_called = "." in head or after.startswith(tuple("\"')]"))
-        return is_called or not (name.is_variable or looks_made_up(head.removeprefix("&")))
-    if rest or (looks_made_up(head) and not _ATTRIBUTE.fullmatch(head)):
+        return is_called or not (name.is_variable or _looks_generated(head.removeprefix("&")))
+    if rest or (_looks_generated(head) and not _ATTRIBUTE.fullmatch(head)):
         return False
     if name.link in ("space", ":-") or name.before.endswith(("?", "&", ";")):
-        return is_ordinary(head) or head.isupper()
+        return _is_ordinary(head) or head.isupper()
     if name.is_variable and not after.startswith((",", ")")):
         return bool(_SETTING.match(head))
     return _is_identifier(name, head, after)
 
 
 def _is_identifier(name: _Name, word: str, after: str) -> bool:
-    """`password = other` may be Python or an INI file. What stands around it has to tell."""
-    said, named, is_dotted = words_of(word), words_of(name.text), not word.isidentifier()
-    is_alike = said[-1:] == named[-1:] or bool(meaning_of(word))
-    if is_ordinary(word) or (is_alike and (is_dotted or after.startswith(tuple(",;)]}")))):
+    """Whether the word is a variable. `password = other` may be Python or an INI file."""
+    words, named, is_dotted = name_words(word), name_words(name.text), not word.isidentifier()
+    is_alike = words[-1:] == named[-1:] or bool(secret_kind(word))
+    if _is_ordinary(word) or (is_alike and (is_dotted or after.startswith(tuple(",;)]}")))):
         return True
     if not is_dotted and word[-1].isdigit() and (name.link == ":" or not is_alike):
         return False
-    if said == named or (is_alike and name.link != ":"):
+    if words == named or (is_alike and name.link != ":"):
         return True
     if after.startswith(tuple(",;)]}")):
         return not _is_given_a_word(name, word)
-    if is_dotted and (name.link != ":" or name.meaning != "password"):
+    if is_dotted and (name.link != ":" or name.kind != "password"):
         return True
     if any(map(str.isdigit, word)):
         return False
     goes_on = after.startswith(" ")
     if name.link in (":", "pair"):
-        return after in (" =", " |") or (goes_on and name.meaning != "password")
+        return after in (" =", " |") or (goes_on and name.kind != "password")
     if name.before.endswith(("  ", "\t")) and not re.search(r"\d\t$", name.before):
         return True  # Files of settings that use `=` are seldom indented.
     return name.is_spaced and (goes_on or "." in name.text or not _is_setting(name))
@@ -375,10 +351,39 @@ def _is_identifier(name: _Name, word: str, after: str) -> bool:
 
 def _is_given_a_word(name: _Name, word: str) -> bool:
     """Whether it is like `connect(password=swordfish)`. A variable would say what it holds."""
-    is_argument = name.meaning == "password" and name.link == "=" and not name.is_spaced
+    is_argument = name.kind == "password" and name.link == "=" and not name.is_spaced
     return is_argument and bool(_ONE_WORD.fullmatch(word)) and not _OF_A_VARIABLE.search(word)
 
 
-def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
+def _is_secret(value: str, kind: SecretKind) -> bool:
+    """Whether to mask a value that is known to be text, as one in quotes is."""
+    if _PLACEHOLDER.fullmatch(value) and not (value[:1] == "/" and _is_random(value)):
+        return False
+    if kind == "maybe":
+        return _looks_generated(value)
+    return len(value) >= (3 if kind == "password" else 4)
+
+
+def _looks_generated(value: str) -> bool:
+    """Whether it is unlike a word, a name or a number, as `hunter22` and `xKqPzRwT` are."""
+    if len(value) < 8 or " " in value or "://" in value:
+        return False
+    if _PLAIN_NAME.fullmatch(value):
+        return len(value) >= 20 and value.isalpha() and (value.islower() or value.isupper())
+    return bool(_SIGNS_OF_RANDOMNESS.search(value))
+
+
+def _is_ordinary(word: str) -> bool:
+    """Whether it is a type, a keyword, or a word that sentences are made of."""
+    return word.lower() in _ORDINARY or (
+        word.isalpha() and not _TYPES.isdisjoint(name_words(word)[-1:])
+    )
+
+
+def _is_random(value: str) -> bool:
+    return "." not in value and len(_SIGNS_OF_RANDOMNESS.findall(value)) > len(value) / 5
+
+
+def _match_end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
     found = pattern.match(text, start, limit)
     return found.end() if found else start
