@@ -25,7 +25,7 @@ _UNSAFE = re.compile(
 )
 # Each stand-in is as wide as its original, so that columns stay in line.
 _STAND_INS = {"…": "~", "·": "-", "→": ">", "←": "<", "─": "-", "█": "#", "░": ".", "▒": "="}
-_STAND_INS |= {"▄": "_", "▲": "^", "│": "|", "└": "+"}
+_STAND_INS |= {"▲": "^", "│": "|", "└": "+"} | dict.fromkeys("▁▂▃▄▅▆▇", "_")
 # `less` has a short, a medium and a long prompt, and a `$` ends each.
 _PAGER_PROMPT = "?e(END) .q to quit, Space for more, b to go back, / to search"
 _LESS = "-FRX " + " ".join(f"-P{length}{_PAGER_PROMPT}$" for length in "smM")

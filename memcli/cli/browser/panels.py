@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, cycle, pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -16,39 +14,47 @@ from memcli.analysis.context_size import UNSEEN
 from memcli.cli.browser.state import Findings, Selection, Simulated
 from memcli.cli.browser.steps import label
 from memcli.cli.browser.widgets import spread
+from memcli.cli.charts import (
+    AXIS_WIDTH,
+    FREE,
+    ChartColumn,
+    Swatch,
+    category_label,
+    column_chart,
+    column_spans,
+    share_bar,
+    swatches,
+)
 from memcli.cli.output import one_line
 from memcli.cli.views.context import shares
 from memcli.cli.views.tasks import describe_limits
-from memcli.cli.views.usage import band_name
 from memcli.text.units import format_tokens, plural
 
-_BLOCKS = " ▁▂▃▄▅▆▇█"
-_MARGIN = 7
+_MOST_SHARES = 8
+_LEGEND_WIDTH, _WIDEST_LEGEND = 26, 34
 
 
-class ChartColumn(NamedTuple):
+class _StepRange(NamedTuple):
+    """The steps that one column of the chart stands for."""
+
     step: int
-    """Its compaction if it has one, or else its first step."""
+    """Where a click leads: their compaction if they have one, or else the first."""
     tokens: int
-    """The most of any of its steps, so that no peak is lost."""
+    """The size of their largest context, so that no peak is lost."""
     compacted: bool
 
 
-def columns(found: Findings, count: int) -> list[ChartColumn]:
-    steps, made = found.steps, list[ChartColumn]()
-    for x in range(count if steps else 0):
-        start = len(steps) * x // count
-        own = steps[start : max(len(steps) * (x + 1) // count, start + 1)]
-        prompts = filter(None, (found.prompts.get(step.step_number) for step in own))
-        compaction = next((step for step in own if step.kind == "compaction"), None)
-        number = (compaction or own[0]).step_number
-        is_first = not made or made[-1].step != number
-        made.append(
-            ChartColumn(
-                number, max((p.tokens for p in prompts), default=0), bool(compaction) and is_first
-            )
-        )
-    return made
+def _step_ranges(found: Findings, count: int) -> list[_StepRange]:
+    ranges: list[_StepRange] = []
+    for span in column_spans(len(found.steps), count):
+        steps = found.steps[span]
+        prompts = filter(None, (found.prompts.get(step.step_number) for step in steps))
+        tokens = max((prompt.tokens for prompt in prompts), default=0)
+        compaction = next((step for step in steps if step.kind == "compaction"), None)
+        number = (compaction or steps[0]).step_number
+        is_first = not ranges or ranges[-1].step != number
+        ranges.append(_StepRange(number, tokens, bool(compaction) and is_first))
+    return ranges
 
 
 def _column_of(index: int, steps: int, count: int) -> int:
@@ -61,63 +67,42 @@ class Chart(Widget):
 
     def __init__(self, moment: Selection) -> None:
         super().__init__()
-        self._moment, self._columns = moment, list[ChartColumn]()
+        self._moment, self._ranges = moment, list[_StepRange]()
 
     def show(self, moment: Selection) -> None:
         if moment.found is not self._moment.found:
-            self._columns = []
+            self._ranges = []
         self._moment = moment
         self.refresh()
 
     async def on_click(self, event: Click) -> None:
-        if 0 <= (x := event.x - _MARGIN) < len(self._columns):
-            await self.run_action(f"screen.go({self._columns[x].step})")
+        if 0 <= (x := event.x - AXIS_WIDTH) < len(self._ranges):
+            await self.run_action(f"screen.go({self._ranges[x].step})")
 
     def render(self) -> Text:
-        found, count = self._moment.found, max(self.size.width - _MARGIN - 1, 1)
+        found, count = self._moment.found, max(self.size.width - AXIS_WIDTH - 1, 1)
         if not (found.sizes and found.steps):
-            return Text(" " * _MARGIN + "Measuring the context…" * bool(found.steps), "dim")
-        if len(self._columns) != count:
-            self._columns = columns(found, count)
+            return Text(" " * AXIS_WIDTH + "Measuring the context…" if found.steps else "", "dim")
+        if len(self._ranges) != count:
+            self._ranges = _step_ranges(found, count)
         here = _column_of(found.index(self._moment.at), len(found.steps), count)
-        top, height = max(column.tokens for column in self._columns), self.size.height - 1
-        peak = "~" * found.sizes.estimated + format_tokens(top)
-        rows = [self._row(level, height, top or 1, here) for level in reversed(range(height))]
-        labels = [peak, *[""] * (height - 1), "0"]
-        return Text("\n", no_wrap=True).join(
-            Text.assemble((f"{label:>{_MARGIN - 1}} ", "dim"), row)
-            for label, row in zip(labels, [*rows, self._axis(here)], strict=False)
-        )
-
-    def _row(self, level: int, height: int, top: int, here: int) -> Text:
-        eighths = (ceil(c.tokens * 8 * height / top) - 8 * level for c in self._columns)
-        blocks = "".join(_BLOCKS[min(max(each, 0), 8)] for each in eighths)
-        return Text.assemble(
-            (blocks[:here], "blue"), (blocks[here], "yellow"), (blocks[here + 1 :], "bright_black")
-        )
-
-    def _axis(self, here: int) -> Text:
-        marks = [("▲", "magenta") if c.compacted else ("─", "bright_black") for c in self._columns]
-        marks[here] = "▲" if self._columns[here].compacted else "●", "bold yellow"
-        return Text.assemble(*marks)
-
-
-_COLOURS = {
-    "not in the transcript": "bright_black",
-    "system prompt": "red",
-    "summary": "magenta",
-    "conversation": "blue",
-    "whole results": "green",
-    "excerpts": "yellow",
-    "compressed": "cyan",
-    "free": "bright_black",
-}
-_TOOL_COLOURS = ("green", "cyan", "yellow", "bright_cyan", "bright_yellow", "white")
-_WITHOUT_COLOUR = "█▒#=+:%*"
-_LEGEND_WIDTH, _WIDEST_LEGEND = 26, 34
+        columns = [
+            ChartColumn(
+                each.tokens,
+                "blue" if x < here else "bright_black",
+                ("▲", "magenta") if each.compacted else ("─", "bright_black"),
+            )
+            for x, each in enumerate(self._ranges)
+        ]
+        mark = "▲" if self._ranges[here].compacted else "●"
+        columns[here] = ChartColumn(columns[here].tokens, "yellow", (mark, "bold yellow"))
+        rows = column_chart(columns, self.size.height - 1, "~" if found.sizes.estimated else "")
+        return Text("\n", no_wrap=True).join(rows)
 
 
 class Share(NamedTuple):
+    """One part of a context, as the bar and its legend show it."""
+
     name: str
     tokens: int
 
@@ -154,27 +139,24 @@ class ContextPanel(Panel):
             return Text(self._why_empty(), "dim")
         width, height = self.size
         across = 1 if len(parts) < height else max(width // _LEGEND_WIDTH, 2)
-        parts = _at_most(parts, min(across * max(height - 1, 1), len(_WITHOUT_COLOUR)))
-        inks = list(self._inks(parts))
-        total = sum(part.tokens for part in parts)
-        ends = [0, *(round(n * width / total) for n in accumulate(p.tokens for p in parts))]
-        bar = [
-            (sign * (b - a), ink) for (sign, ink), (a, b) in zip(inks, pairwise(ends), strict=True)
-        ]
+        parts = _at_most(parts, min(across * max(height - 1, 1), _MOST_SHARES))
+        drawn_as = swatches(part.name for part in parts)
+        bar = share_bar([part.tokens for part in parts], self._solid(drawn_as, "█"), width)
         each = min((width + 2) // across - 2, _WIDEST_LEGEND)
+        # A smaller block keeps the legend apart from the bar.
         legend = [
-            spread(
-                Text.assemble(ink, f" {one_line(name)}"), Text(format_tokens(tokens), "dim"), each
-            )
-            for (name, tokens), ink in zip(parts, map(self._swatch, inks), strict=True)
+            spread(Text.assemble(key, f" {one_line(name)}"), Text(format_tokens(size), "dim"), each)
+            for (name, size), key in zip(parts, self._solid(drawn_as, "■"), strict=True)
         ]
         down = ceil(len(legend) / across)
         rows = (Text("  ").join(legend[row::down]) for row in range(down))
-        return Text("\n", no_wrap=True).join([Text.assemble(*bar), *rows])
+        return Text("\n", no_wrap=True).join([bar, *rows])
 
-    def _swatch(self, ink: tuple[str, str]) -> tuple[str, str]:
-        """A smaller block keeps the legend apart from the bar."""
-        return ink if self.app.no_color else (ink[0].replace("█", "■"), ink[1])
+    def _solid(self, drawn_as: list[Swatch], block: str) -> list[Swatch]:
+        """Where colours tell the shares apart, draw all but the free one with this block."""
+        if self.app.no_color:
+            return drawn_as
+        return [each if each == FREE else (block, each[1]) for each in drawn_as]
 
     def _why_empty(self) -> str:
         if simulated := self.moment.simulated:
@@ -185,24 +167,18 @@ class ContextPanel(Panel):
         found, simulated = self.moment.found, self.moment.simulated
         sizes: dict[str, int] = {}
         if simulated and (context := simulated.context):
-            sizes = shares(context) | {"free": (context.budget or 0) - context.tokens}
+            sizes = shares(context)
         elif not simulated and found.sizes and (prompt := found.prompts.get(self.moment.at)):
-            bands = found.sizes.breakdown(prompt)
-            order = sorted(bands, key=lambda band: (band != UNSEEN, bool(band[1]), -bands[band]))
-            sizes = {band_name(band): bands[band] for band in order}
+            parts = found.sizes.breakdown(prompt)
+            order = sorted(parts, key=lambda each: (each != UNSEEN, bool(each[1]), -parts[each]))
+            sizes = {category_label(each): parts[each] for each in order}
         return [Share(*each) for each in sizes.items() if each[1] > 0]
-
-    def _inks(self, parts: Sequence[Share]) -> Iterator[tuple[str, str]]:
-        tools = cycle(_TOOL_COLOURS)
-        for part, sign in zip(parts, _WITHOUT_COLOUR, strict=False):
-            sign = "░" if part.name == "free" else sign if self.app.no_color else "█"
-            yield sign, _COLOURS.get(part.name) or next(tools)
 
 
 def _simulated_titles(simulated: Simulated, at: int) -> tuple[str, str]:
     if not (context := simulated.context):
         return "Context", "simulated"
-    size = f"{'~' * context.estimated}{context.tokens:,}"
+    size = f"{'~' if context.estimated else ''}{context.tokens:,}"
     size += f" of {format_tokens(context.budget)}" if context.budget else ""
     note = "simulated" if simulated.at == at else f"as at step {simulated.at:,}, working…"
     return f"Context · {size} tokens", note

@@ -54,7 +54,7 @@ def usage(
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
     from memcli.analysis.session import SessionAnalysis
     from memcli.cli.views import usage as view
-    from memcli.cli.views.usage import print_occupancy, prompt_json
+    from memcli.cli.views.usage import print_context_sizes, prompt_json
     from memcli.session.usage import By as Grouping
     from memcli.session.usage import Usage
 
@@ -93,7 +93,7 @@ def usage(
     else:
         with paged() as out:
             view.print_session(out, found, session.info())
-            print_occupancy(out, sizes, at, env.counter.exact)
+            print_context_sizes(out, sizes, at, env.counter.exact)
 
 
 @command(

@@ -28,14 +28,6 @@ KINDS = {
 }
 """The kinds of content, from the bottom of a chart up."""
 
-REPORTED_KINDS = {
-    "unseen": "Not in the transcript",
-    "system": "System prompt",
-    "summary": "Summary",
-    "conversation": "Conversation",
-    "tool": "Calls and results",
-}
-
 REPLAYED_STEPS = 200
 REPLAYED_TOKENS = 400_000
 """How far policies are replayed past the point where the history outgrows the budget."""

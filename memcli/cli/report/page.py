@@ -22,12 +22,13 @@ from memcli.analysis.repeats import WASTEFUL, Cause, Loop, group_loops, waste
 from memcli.analysis.transcript import shown_states
 from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import gist
+from memcli.cli.charts import CATEGORY_LABELS, category_label
 from memcli.cli.output import one_line, safe
 from memcli.cli.report import charts
-from memcli.cli.report.data import KINDS, REPORTED_KINDS, EmbedderLoader, ReportFigures, total
+from memcli.cli.report.data import KINDS, EmbedderLoader, ReportFigures, total
 from memcli.cli.sections import sections
 from memcli.cli.views.compare import describe_saving
-from memcli.cli.views.usage import about_cost, band_name, format_cost
+from memcli.cli.views.usage import about_cost, format_cost
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.steps import ActionStep, Outgoing, Step
@@ -271,12 +272,12 @@ def _reported(occupancy: ContextSizes, words: Wording) -> dict[str, Any]:
         bands = occupancy.breakdown(prompt).items()
         points.append((prompt.step, total(Sizes({kind: size}) for (kind, _), size in bands)))
     ranked = occupancy.breakdown(peak).most_common()
-    largest = [(words.line(band_name(band)), band[0], size) for band, size in ranked[:_BANDS]]
+    largest = [(words.line(category_label(band)), band[0], size) for band, size in ranked[:_BANDS]]
     if rest := ranked[_BANDS:]:
         largest.append((_others(len(rest)), "unseen", sum(size for _, size in rest)))
     return {
         "reported": points,
-        "reported_kinds": REPORTED_KINDS,
+        "reported_kinds": {kind: label.capitalize() for kind, label in CATEGORY_LABELS.items()},
         "fullest": peak,
         "bands": largest,
         "carried": [each for each in occupancy.carried()[:_TOP] if each.tokens],

@@ -1,4 +1,4 @@
-"""Contexts for people: in full, at a glance, and as they change over a session."""
+"""Printing a context: in full, as an overview, and as it changes during a replay."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rich.text import Text
 
 from memcli.analysis.diff import form_of
 from memcli.calls.describe import headline
+from memcli.cli.charts import share_bar, swatches
 from memcli.cli.output import one_line, paged, print_json, say, write
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
 from memcli.context.builder import Replay
@@ -23,62 +24,32 @@ from memcli.steps import Step
 from memcli.text import tokens
 from memcli.text.units import plural
 
-# Each share has a character as well as a colour, so that the bar reads without colours too.
-_SHARES = {
-    "system prompt": ("=", "magenta"),
-    "conversation": ("+", "blue"),
-    "whole results": ("█", "green"),
-    "excerpts": ("▒", "yellow"),
-    "compressed": (":", "cyan"),
-    "free": ("░", "dim"),
-}
 _FORM_STYLES = {"whole": "green", "excerpt": "yellow", "compressed": "cyan"}
 _WIDEST_BAR = 72
 _COLUMNS = (Column("Steps"), Column("Form"), Column("Tokens", right=True), Column("", fills=True))
 
 
-def print_overview(out: Console, context: Context) -> None:
+def print_context(context: Context, overview: bool) -> None:
+    """Print the dashboard, with a bar on a terminal. An `overview` has a row for each part."""
+    with paged() as out:
+        if overview:
+            _print_overview(out, context)
+            return
+        write(out, context.dashboard())
+        if out.is_terminal and context.tokens:
+            _print_bar(out, context)
+            out.print(Text("--overview lists the steps, and --why ID explains one.", "dim"))
+
+
+def _print_overview(out: Console, context: Context) -> None:
     out.print(Text(usage(context.tokens, context.budget, context.estimated), "bold"))
     if not context.tokens:
         return
-    print_bar(out, context)
+    _print_bar(out, context)
     out.print()
     print_wrapped(out, _reasons(context))
     out.print()
     print_table(out, _COLUMNS, (row for part in context.parts for row in _rows(part)))
-
-
-def shares(context: Context) -> dict[str, int]:
-    """Where the tokens go. The shares add up to the context's tokens."""
-    found = dict.fromkeys(list(_SHARES)[:-1], 0)
-    for part in context.parts:
-        if not part.text:
-            found[_share_of(part)] += part.tokens
-    found["compressed"] = context.tokens - sum(found.values())
-    return found
-
-
-def _share_of(part: Part) -> str:
-    if part.steps[0].id:
-        return "whole results" if part.form == "whole" else "excerpts"
-    return "system prompt" if part.steps[0].kind == "system" else "conversation"
-
-
-def print_bar(out: Console, context: Context) -> None:
-    sizes = shares(context) | {"free": max((context.budget or 0) - context.tokens, 0)}
-    total, width = sum(sizes.values()), min(out.width, _WIDEST_BAR)
-    bar, legend, so_far = Text(), [], 0
-    for name, size in sizes.items():
-        if size > 0:
-            sign, style = _SHARES[name]
-            so_far += size
-            bar.append(sign * (round(so_far / total * width) - len(bar)), style)
-            legend.append(Text.assemble((sign, style), f" {name:14}{size:9,} {size / total:5.0%}"))
-    calls = [pair for part in context.parts if not part.text for pair in call_tokens(part)]
-    if largest := sorted(calls, key=lambda pair: -pair[1])[:3]:
-        named = ", ".join(f"{call.handle} ({size:,})" for call, size in largest)
-        legend.append(Text(f"Largest: {named}", "dim"))
-    out.print(bar, *legend, sep="\n")
 
 
 def _reasons(context: Context) -> Iterator[tuple[Text, str]]:
@@ -108,10 +79,67 @@ def _rows(part: Part) -> Iterator[list[Cell]]:
     yield [ids, (part.form, _FORM_STYLES[part.form]), f"{part.tokens:,}", headline(first)]
 
 
-def listed(ids: Sequence[str], most: int = 6) -> str:
-    if len(ids) <= most:
-        return ", ".join(ids)
-    return f"{', '.join(ids[: most - 1])} and {len(ids) - most + 1:,} more"
+def _print_bar(out: Console, context: Context) -> None:
+    sizes = shares(context)
+    total, drawn_as = sum(sizes.values()), swatches(sizes)
+    bar = share_bar(list(sizes.values()), drawn_as, min(out.width, _WIDEST_BAR))
+    legend = [
+        Text.assemble(swatch, f" {label:14}{size:9,} {size / total:5.0%}")
+        for (label, size), swatch in zip(sizes.items(), drawn_as, strict=True)
+    ]
+    calls = [pair for part in context.parts if not part.text for pair in call_tokens(part)]
+    if largest := sorted(calls, key=lambda pair: -pair[1])[:3]:
+        named = ", ".join(f"{call.handle} ({size:,})" for call, size in largest)
+        legend.append(Text(f"Largest: {named}", "dim"))
+    out.print(bar, *legend, sep="\n")
+
+
+def shares(context: Context) -> dict[str, int]:
+    """How many of a context's tokens each kind of content takes, and how many are `free`."""
+    sizes = dict.fromkeys(("system prompt", "conversation", "whole results", "excerpts"), 0)
+    for part in context.parts:
+        if not part.text:
+            sizes[_share_of(part)] += part.tokens
+    sizes["compressed"] = context.tokens - sum(sizes.values())
+    sizes["free"] = (context.budget or 0) - context.tokens
+    return {label: size for label, size in sizes.items() if size > 0}
+
+
+def _share_of(part: Part) -> str:
+    if part.steps[0].id:
+        return "whole results" if part.form == "whole" else "excerpts"
+    return "system prompt" if part.steps[0].kind == "system" else "conversation"
+
+
+def print_why(context: Context, step: Step, at: int | None, as_json: bool) -> None:
+    """Print the form that a step has in a context, and the reason."""
+    form, reason = context.why(step.step_number)
+    if at is not None and step.step_number > at:
+        reason = f"it is step {step.step_number}, which at step {at} was yet to come"
+    if as_json:
+        print_json({"id": step.handle, "step": step.step_number, "form": form, "why": reason})
+        return
+    say(f"{step.handle} is {'an excerpt' if form == 'excerpt' else form}: {reason}.")
+    for part in context.parts:
+        if part.text and any(each.step_number == step.step_number for each in part.steps):
+            say(part.text, "dim")
+
+
+def beside_reported(context: Context, reported: tuple[int, int] | None, command: str) -> str:
+    """A notice that compares an imported session's context with its provider's count.
+
+    `reported` is a step and the count after it. `command` is how the user would type `usage`.
+    """
+    if context.policy == "recorded":
+        explanation = (
+            f"This is what the transcript holds of the agent's context: {context.tokens:,} tokens."
+        )
+    else:
+        explanation = f"This is a simulation of the policy {context.policy} on an imported trace."
+    if reported is None:
+        return f"{explanation} The trace reports no size for it."
+    step, size = reported
+    return f"{explanation} The provider counted {size:,} after step {step:,}; {command} shows what filled it."
 
 
 def context_json(context: Context) -> dict[str, Any]:
@@ -134,49 +162,15 @@ def context_json(context: Context) -> dict[str, Any]:
     }
 
 
-def print_context(context: Context, overview: bool) -> None:
-    """The dashboard, with a bar on a terminal; or, as an `overview`, a row for each part."""
-    with paged() as out:
-        if overview:
-            print_overview(out, context)
-            return
-        write(out, context.dashboard())
-        if out.is_terminal and context.tokens:
-            print_bar(out, context)
-            out.print(Text("--overview lists the steps, and --why ID explains one.", "dim"))
-
-
-def beside_reported(context: Context, reported: tuple[int, int] | None, usage: str) -> str:
-    """What a context of an imported session is, beside what its provider counted."""
-    if context.policy == "recorded":
-        ours = (
-            f"This is what the transcript holds of the agent's context: {context.tokens:,} tokens."
-        )
-    else:
-        ours = f"This is a simulation of the policy {context.policy} on an imported trace."
-    if reported is None:
-        return f"{ours} The trace reports no size for it."
-    step, size = reported
-    return (
-        f"{ours} The provider counted {size:,} after step {step:,}; {usage} shows what filled it."
-    )
-
-
-def print_why(context: Context, step: Step, at: int | None, as_json: bool) -> None:
-    form, reason = context.why(step.step_number)
-    if at is not None and step.step_number > at:
-        reason = f"it is step {step.step_number}, which at step {at} was yet to come"
-    if as_json:
-        print_json({"id": step.handle, "step": step.step_number, "form": form, "why": reason})
-        return
-    say(f"{step.handle} is {'an excerpt' if form == 'excerpt' else form}: {reason}.")
-    for part in context.parts:
-        if part.text and any(each.step_number == step.step_number for each in part.steps):
-            say(part.text, "dim")
+def listed(ids: Sequence[str], most: int = 6) -> str:
+    """The ids joined by commas. Beyond the `most`, the rest are only counted."""
+    if len(ids) <= most:
+        return ", ".join(ids)
+    return f"{', '.join(ids[: most - 1])} and {len(ids) - most + 1:,} more"
 
 
 class ContextWatch:
-    """Follows a log as it is played, and tells whenever steps lose ground in its context."""
+    """Builds the context at each entry of a replay, and says when it shortened steps."""
 
     def __init__(
         self,
@@ -194,6 +188,7 @@ class ContextWatch:
         self.compressions = 0
 
     def advance(self) -> Text | None:
+        """Go on by one entry. Returns a line to print, if steps were shortened or dropped."""
         position, entry = next(self._entries)
         if isinstance(entry, Step):
             self._step_number = entry.step_number
@@ -207,8 +202,10 @@ class ContextWatch:
         if not changes:
             return None
         self.compressions += 1
-        said = "; ".join(f"{_count(ids)} {form}" for form, ids in changes.items())
-        return self._line("fit", "cyan", f"{before.tokens:,} → {context.tokens:,} tokens: {said}")
+        summary = "; ".join(f"{_id_or_count(ids)} {form}" for form, ids in changes.items())
+        return self._line(
+            "fit", "cyan", f"{before.tokens:,} → {context.tokens:,} tokens: {summary}"
+        )
 
     def summary(self) -> str:
         if self._problem:
@@ -237,5 +234,5 @@ class ContextWatch:
         return Text.assemble((f"{self._step_number:5}  ", "dim"), (f"{sign:>5}  {text}", style))
 
 
-def _count(ids: Sequence[str]) -> str:
+def _id_or_count(ids: Sequence[str]) -> str:
     return ids[0] if len(ids) == 1 else f"{len(ids):,}"
