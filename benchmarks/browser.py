@@ -67,7 +67,7 @@ async def moves(catalog: Catalog, steps: int) -> list[float]:
             start = time.process_time()
             await pilot.press(*["down"] * MOVES)
             times.append((time.process_time() - start) / MOVES)
-        if not browser.screen.place.at_end:
+        if not browser.screen.navigator.at_end:
             raise SystemExit("The cursor did not move.")
     return times
 

@@ -1,4 +1,4 @@
-"""The browser as a whole: its look, its help, and which screen leads to which."""
+"""The browser's application: its theme, its help, and which screen leads to which."""
 
 from __future__ import annotations
 
@@ -36,37 +36,16 @@ KEYS = {
     "f": "Follow the session as it grows",
     "q": "Quit",
 }
-
-
-class Help(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark,f1,enter", "dismiss")]
-
-    def compose(self) -> ComposeResult:
-        keys = (Text.assemble((f"{key:11}", "bold yellow"), does) for key, does in KEYS.items())
-        signs = [*SIGNS.values(), ("↻", "yellow", "repeat"), ("┃", "green", "in the context")]
-        legend = [Text.assemble((sign, style), f" {words:21}") for sign, style, words in signs]
-        rows = (Text().join(legend[at : at + 3]) for at in range(0, len(legend), 3))
-        with VerticalScroll() as box:
-            box.border_title, box.border_subtitle = "Keys and signs", "esc closes"
-            yield Static(Text("\n").join([*keys, Text(), *rows]))
-
-    def on_click(self) -> None:
-        self.dismiss()
-
-
 # Black, red, green, yellow, blue, magenta, cyan and white, to go with the theme; then the bright.
 _COLOURS = "15161e f7768e 9ece6a e0af68 7aa2f7 bb9af7 7dcfff a9b1d6"
 _BRIGHT = "414868 ff899d a9e06f ff9e64 8db0ff c7a9ff b4f9f8 c0caf5"
-
-
-def _rgb(colours: str) -> list[tuple[int, int, int]]:
-    return [(red, green, blue) for red, green, blue in map(bytes.fromhex, colours.split())]
-
-
-PALETTE = TerminalTheme((26, 27, 38), (169, 177, 214), _rgb(_COLOURS), _rgb(_BRIGHT))
+_RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, f"{_COLOURS} {_BRIGHT}".split())]
+PALETTE = TerminalTheme((26, 27, 38), (169, 177, 214), _RGB[:8], _RGB[8:])
 
 
 class Browser(App[None]):
+    """The full-screen browser. It opens on a `session`, or else on the list of them."""
+
     TITLE = "memcli"
     CSS_PATH = Path(__file__).with_name("browser.tcss")
     ENABLE_COMMAND_PALETTE = False
@@ -78,34 +57,51 @@ class Browser(App[None]):
     ]
 
     def __init__(self, catalog: Catalog, session: str | None, settings: ViewSettings) -> None:
-        """With no `session`, it opens on the list of them."""
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
-        self._catalog, self._first, self._settings = catalog, session, settings
+        self._catalog, self._first_session, self._settings = catalog, session, settings
         self.theme = "ansi-dark" if self.no_color else "tokyo-night"
         self.ansi_theme_dark = PALETTE
 
     def on_mount(self) -> None:
-        if self._first is None:
+        if self._first_session is None:
             self.push_screen(SessionsScreen(self._catalog))
         else:
-            self.push_screen(SessionScreen(self._catalog, self._first, self._settings))
+            self.push_screen(SessionScreen(self._catalog, self._first_session, self._settings))
 
-    def open(self, name: str) -> None:
+    def _open(self, name: str) -> None:
         settings = replace(self._settings, follow=False, step=None)
         self.push_screen(SessionScreen(self._catalog, name, settings))
 
     def on_sessions_screen_chosen(self, message: SessionsScreen.Chosen) -> None:
-        self.open(message.name)
+        self._open(message.name)
 
     def on_session_screen_entered(self, message: SessionScreen.Entered) -> None:
-        self.open(message.name)
+        self._open(message.name)
 
     def action_leave(self) -> None:
-        """Back to where this session was opened from, or else to the list."""
+        """Go back to where this session was opened from, or else to the list."""
         if self.screen_stack[2:]:
             self.pop_screen()
         else:
-            self.switch_screen(SessionsScreen(self._catalog, self._first))
+            self.switch_screen(SessionsScreen(self._catalog, self._first_session))
 
     def action_help(self) -> None:
         self.push_screen(Help())
+
+
+class Help(ModalScreen[None]):
+    """The box that lists the keys and the signs."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark,f1,enter", "dismiss")]
+
+    def compose(self) -> ComposeResult:
+        keys = (Text.assemble((f"{key:11}", "bold yellow"), action) for key, action in KEYS.items())
+        signs = [*SIGNS.values(), ("↻", "yellow", "repeat"), ("┃", "green", "in the context")]
+        legend = [Text.assemble((sign, style), f" {words:21}") for sign, style, words in signs]
+        rows = (Text().join(legend[at : at + 3]) for at in range(0, len(legend), 3))
+        with VerticalScroll() as box:
+            box.border_title, box.border_subtitle = "Keys and signs", "esc closes"
+            yield Static(Text("\n").join([*keys, Text(), *rows]))
+
+    def on_click(self) -> None:
+        self.dismiss()

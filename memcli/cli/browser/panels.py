@@ -34,6 +34,46 @@ _MOST_SHARES = 8
 _LEGEND_WIDTH, _WIDEST_LEGEND = 26, 34
 
 
+class Chart(Widget):
+    """The chart of the context's size over the whole session. A click goes to that step."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self._selection, self._ranges = selection, list[_StepRange]()
+
+    def show(self, selection: Selection) -> None:
+        if selection.found is not self._selection.found:
+            self._ranges = []
+        self._selection = selection
+        self.refresh()
+
+    async def on_click(self, event: Click) -> None:
+        if 0 <= (x := event.x - AXIS_WIDTH) < len(self._ranges):
+            await self.run_action(f"screen.go({self._ranges[x].step})")
+
+    def render(self) -> Text:
+        found, count = self._selection.found, max(self.size.width - AXIS_WIDTH - 1, 1)
+        if not (found.sizes and found.steps):
+            return Text(" " * AXIS_WIDTH + "Measuring the context…" if found.steps else "", "dim")
+        if len(self._ranges) != count:
+            self._ranges = _step_ranges(found, count)
+        here = _column_of(found.index(self._selection.at), len(found.steps), count)
+        columns = [
+            ChartColumn(
+                each.tokens,
+                "blue" if x < here else "bright_black",
+                ("▲", "magenta") if each.compacted else ("─", "bright_black"),
+            )
+            for x, each in enumerate(self._ranges)
+        ]
+        mark = "▲" if self._ranges[here].compacted else "●"
+        columns[here] = ChartColumn(columns[here].tokens, "yellow", (mark, "bold yellow"))
+        rows = column_chart(columns, self.size.height - 1, "~" if found.sizes.estimated else "")
+        return Text("\n", no_wrap=True).join(rows)
+
+
 class _StepRange(NamedTuple):
     """The steps that one column of the chart stands for."""
 
@@ -62,42 +102,23 @@ def _column_of(index: int, steps: int, count: int) -> int:
     return min(ceil(index * count / steps), ceil((index + 1) * count / steps) - 1)
 
 
-class Chart(Widget):
+class Panel(Widget):
+    """A bordered panel that shows something about the selected step."""
+
     ALLOW_SELECT = False
 
-    def __init__(self, moment: Selection) -> None:
+    def __init__(self, selection: Selection) -> None:
         super().__init__()
-        self._moment, self._ranges = moment, list[_StepRange]()
+        self.selection = selection
 
-    def show(self, moment: Selection) -> None:
-        if moment.found is not self._moment.found:
-            self._ranges = []
-        self._moment = moment
+    def show(self, selection: Selection) -> None:
+        self.selection = selection
+        self.border_title, self.border_subtitle = map(Text, self.titles())
         self.refresh()
 
-    async def on_click(self, event: Click) -> None:
-        if 0 <= (x := event.x - AXIS_WIDTH) < len(self._ranges):
-            await self.run_action(f"screen.go({self._ranges[x].step})")
-
-    def render(self) -> Text:
-        found, count = self._moment.found, max(self.size.width - AXIS_WIDTH - 1, 1)
-        if not (found.sizes and found.steps):
-            return Text(" " * AXIS_WIDTH + "Measuring the context…" if found.steps else "", "dim")
-        if len(self._ranges) != count:
-            self._ranges = _step_ranges(found, count)
-        here = _column_of(found.index(self._moment.at), len(found.steps), count)
-        columns = [
-            ChartColumn(
-                each.tokens,
-                "blue" if x < here else "bright_black",
-                ("▲", "magenta") if each.compacted else ("─", "bright_black"),
-            )
-            for x, each in enumerate(self._ranges)
-        ]
-        mark = "▲" if self._ranges[here].compacted else "●"
-        columns[here] = ChartColumn(columns[here].tokens, "yellow", (mark, "bold yellow"))
-        rows = column_chart(columns, self.size.height - 1, "~" if found.sizes.estimated else "")
-        return Text("\n", no_wrap=True).join(rows)
+    def titles(self) -> tuple[str, str]:
+        """The title and the subtitle on its border."""
+        raise NotImplementedError
 
 
 class Share(NamedTuple):
@@ -107,26 +128,12 @@ class Share(NamedTuple):
     tokens: int
 
 
-class Panel(Widget):
-    ALLOW_SELECT = False
-
-    def __init__(self, moment: Selection) -> None:
-        super().__init__()
-        self.moment = moment
-
-    def show(self, moment: Selection) -> None:
-        self.moment = moment
-        self.border_title, self.border_subtitle = map(Text, self.titles())
-        self.refresh()
-
-    def titles(self) -> tuple[str, str]:
-        raise NotImplementedError
-
-
 class ContextPanel(Panel):
+    """Shows what fills the context, as a bar with a legend."""
+
     def titles(self) -> tuple[str, str]:
-        found, at = self.moment.found, self.moment.at
-        if simulated := self.moment.simulated:
+        found, at = self.selection.found, self.selection.at
+        if simulated := self.selection.simulated:
             return _simulated_titles(simulated, at)
         if not (found.sizes and (prompt := found.prompts.get(at))):
             return "Context", "recorded"
@@ -159,16 +166,16 @@ class ContextPanel(Panel):
         return [each if each == FREE else (block, each[1]) for each in drawn_as]
 
     def _why_empty(self) -> str:
-        if simulated := self.moment.simulated:
+        if simulated := self.selection.simulated:
             return one_line(simulated.problem) or "Running the policy…"
-        return "No model was called yet." if self.moment.found.sizes else "Counting tokens…"
+        return "No model was called yet." if self.selection.found.sizes else "Counting tokens…"
 
     def _shares(self) -> list[Share]:
-        found, simulated = self.moment.found, self.moment.simulated
+        found, simulated = self.selection.found, self.selection.simulated
         sizes: dict[str, int] = {}
         if simulated and (context := simulated.context):
             sizes = shares(context)
-        elif not simulated and found.sizes and (prompt := found.prompts.get(self.moment.at)):
+        elif not simulated and found.sizes and (prompt := found.prompts.get(self.selection.at)):
             parts = found.sizes.breakdown(prompt)
             order = sorted(parts, key=lambda each: (each != UNSEEN, bool(each[1]), -parts[each]))
             sizes = {category_label(each): parts[each] for each in order}
@@ -185,7 +192,7 @@ def _simulated_titles(simulated: Simulated, at: int) -> tuple[str, str]:
 
 
 def _at_most(parts: list[Share], most: int) -> list[Share]:
-    """The smallest go together."""
+    """At most this many shares, with the smallest combined into one."""
     if len(parts) <= most:
         return parts
     rest = sorted(parts, key=lambda part: -part.tokens)[most - 1 :]
@@ -194,10 +201,12 @@ def _at_most(parts: list[Share], most: int) -> list[Share]:
 
 
 class RollingPanel(Panel):
+    """Lists the newest tasks in the rolling memory."""
+
     def titles(self) -> tuple[str, str]:
-        found = self.moment.found
+        found = self.selection.found
         limits = describe_limits(found.info.limits)
-        if not (held := found.rolling.get(self.moment.at)):
+        if not (held := found.rolling.get(self.selection.at)):
             return "Rolling memory", limits
         return f"Rolling memory · {held.size:,} held", f"{limits} · {held.pruned:,} pruned"
 
@@ -206,8 +215,8 @@ class RollingPanel(Panel):
             await self.run_action(f"screen.go({number})")
 
     def render(self) -> Text:
-        found = self.moment.found
-        if not (held := found.rolling.get(self.moment.at)) or not held.size:
+        found = self.selection.found
+        if not (held := found.rolling.get(self.selection.at)) or not held.size:
             return Text("No outgoing request is held." if found.analysis else "", "dim")
         rows = []
         for task in reversed(held.newest[: self.size.height]):

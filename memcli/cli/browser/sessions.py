@@ -11,7 +11,13 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import DataTable, Input
 
-from memcli.cli.browser.widgets import KeyHints, StatusBar, heading, in_background, reporting
+from memcli.cli.browser.widgets import (
+    KeyHints,
+    StatusBar,
+    errors_as_notices,
+    heading,
+    in_background,
+)
 from memcli.cli.output import one_line
 from memcli.cli.views.table import fit_width
 from memcli.session import listing
@@ -35,6 +41,8 @@ _NUMBERS = ("Steps", "Cost", "Peak", "▲")
 
 
 class SessionsScreen(Screen[None]):
+    """A table of all sessions, with a filter. Costs and peaks are added as they are counted."""
+
     AUTO_FOCUS = "DataTable"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", priority=True),
@@ -44,6 +52,8 @@ class SessionsScreen(Screen[None]):
     ]
 
     class Chosen(Message):
+        """The user chose a session to open."""
+
         def __init__(self, name: str) -> None:
             super().__init__()
             self.name = name
@@ -51,7 +61,7 @@ class SessionsScreen(Screen[None]):
     def __init__(self, catalog: Catalog, selected: str | None = None) -> None:
         super().__init__()
         self._catalog, self._selected = catalog, selected
-        self._every: list[SessionInfo] = []
+        self._sessions: list[SessionInfo] = []
         self._shown: list[str] = []
         self._figures: dict[str, listing.SessionFigures] = {}
         self._table = DataTable[Text](cursor_type="row", cursor_foreground_priority="renderable")
@@ -66,19 +76,21 @@ class SessionsScreen(Screen[None]):
         self.run_worker(self._load(), exclusive=True)
 
     async def _load(self) -> None:
-        with reporting(self):
-            self._every = await in_background(
+        with errors_as_notices(self):
+            self._sessions = await in_background(
                 lambda: listing.with_shown_titles(self._catalog, self._catalog.every())
             )
-            self._fill()
-            self._figures = await in_background(lambda: listing.figures(self._catalog, self._every))
-            self._fill()
+            self._fill_table()
+            self._figures = await in_background(
+                lambda: listing.figures(self._catalog, self._sessions)
+            )
+            self._fill_table()
 
     def on_resize(self) -> None:
-        self._fill()
+        self._fill_table()
 
     def on_input_changed(self) -> None:
-        self._fill()
+        self._fill_table()
 
     def on_input_submitted(self) -> None:
         self._table.focus()
@@ -101,10 +113,10 @@ class SessionsScreen(Screen[None]):
     def action_move(self, rows: int) -> None:
         self._table.move_cursor(row=max(self._table.cursor_row + rows, 0))
 
-    def _fill(self) -> None:
+    def _fill_table(self) -> None:
         table, widths = self._table, _widths(self.size.width)
         selected = self._shown[table.cursor_row] if self._shown else self._selected
-        found = list(listing.nested(filter(listing.Filter(self._filter.value), self._every)))
+        found = list(listing.nested(filter(listing.Filter(self._filter.value), self._sessions)))
         self._shown = [session.name for session, _ in found]
         table.clear(columns=True)
         for name, width in widths.items():
@@ -113,12 +125,12 @@ class SessionsScreen(Screen[None]):
             cells = _cells(session, depth, self._figures.get(session.name))
             table.add_row(*(_cell(name, cells[name], width) for name, width in widths.items()))
         table.move_cursor(row=self._shown.index(selected) if selected in self._shown else 0)
-        count = f"{len(found):,} of " * bool(self._filter.value) + plural(
-            len(self._every), "session"
-        )
+        count = plural(len(self._sessions), "session")
+        if self._filter.value:
+            count = f"{len(found):,} of {count}"
         advice = "None yet. Quit, and try: memcli replay sample:checkout"
-        legend = Text("Peak: largest context  ▲ compactions " * bool(self._every), "dim")
-        self.query_one(StatusBar).show(heading(count, "" if self._every else advice), legend)
+        legend = Text("Peak: largest context  ▲ compactions " if self._sessions else "", "dim")
+        self.query_one(StatusBar).show(heading(count, "" if self._sessions else advice), legend)
 
 
 def _widths(screen: int) -> dict[str, int]:
@@ -138,10 +150,11 @@ def _cells(
 ) -> dict[str, Text]:
     cost, peak, compactions = figures or (None, None, 0)
     name = session.name.removeprefix(f"{session.parent}/") if depth else session.name
+    indent = "  " * (depth - 1) + "└ " if depth else ""
     time = session.newest_time
     return {
-        "Session": Text("  " * (depth - 1) + "└ " * bool(depth) + one_line(name), "cyan"),
-        "Title": Text(one_line("(partial) " * session.partial + (session.title or ""))),
+        "Session": Text(indent + one_line(name), "cyan"),
+        "Title": Text(one_line(("(partial) " if session.partial else "") + (session.title or ""))),
         "Project": Text(one_line(listing.project_name(session)), "blue"),
         "Agent": Text(one_line(listing.agent_of(session)), "dim"),
         "Last step": Text(f"{time:%Y-%m-%d}" if time else "", "dim"),

@@ -26,8 +26,27 @@ from memcli.cli.output import one_line
 from memcli.cli.views.table import fit_width
 from memcli.errors import MemcliError
 
+Hint = tuple[str, str]
+"""A key, and what it does."""
+
+_ALWAYS_SHOWN = (("?", "help"), ("q", "quit"))
+_KEY_NAMES = {"esc": "escape", "?": "question_mark", "/": "slash"}
+_ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.01
+_WAIT_SECONDS = 0.12
+"""The pause after the first screenful. A key that is held down moves on before it ends."""
+
+_MATCH_STYLE = "reverse yellow"
+_LONGEST_PIECE = 4_000
+_ROOM_FOR_LISTS = 60
+"""In fewer columns, a line that is `no_wrap` is cut, so that more of its list shows."""
+
+_LINE_PREFIX = re.compile(r" *(?:TR-\d+ |step-\d+ |\d+\.? |[-+*] )? *")
+T = TypeVar("T")
+
 
 class Lines(ScrollView, can_focus=True):
+    """A scrolling view whose subclasses draw one line at a time."""
+
     ALLOW_SELECT = False
 
     @property
@@ -35,6 +54,7 @@ class Lines(ScrollView, can_focus=True):
         return self.scrollable_content_region.width
 
     def strip(self, text: Text, style: Style | None = None) -> Strip:
+        """Render a text as one line of the full width."""
         base = self.rich_style + style
         return (
             Strip(text.render(self.app.console))
@@ -43,28 +63,89 @@ class Lines(ScrollView, can_focus=True):
         )
 
 
-def spread(left: Text, right: Text, width: int) -> Text:
-    """One line, with a text at each end. The left one gives way."""
-    left = fitted(left, width - right.cell_len - bool(right))
-    return Text.assemble(left, " " * (width - left.cell_len - right.cell_len), right)
+class Pager(Lines):
+    """Shows a long text. It wraps the first screenful at once, and the rest bit by bit."""
 
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j", "scroll_down", show=False),
+        Binding("k", "scroll_up", show=False),
+        Binding("left", "screen.move(-1)", show=False),
+        Binding("right", "screen.move(1)", show=False),
+        Binding("g", "scroll_home", show=False),
+        Binding("G", "scroll_end", show=False),
+    ]
 
-def fitted(text: Text, width: int) -> Text:
-    """In at most `width` cells. A path keeps its file name."""
-    text = text.copy()
-    text.plain = fit_width(text.plain, width)
-    return text
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: Callable[[], Iterable[Text]] = tuple
+        self._search_text, self._seeking = "", False
+        self._rows: list[Text] = []
+        self._pending: Iterator[Text] = iter(())
+        self._timer: Timer | None = None
 
+    def show(
+        self, lines: Callable[[], Iterable[Text]], search_text: str, *, from_top: bool
+    ) -> None:
+        """Show these lines. With `from_top`, scroll to the top, or else to the first match."""
+        self._lines, self._search_text = lines, search_text
+        if from_top:
+            self._seeking = True
+            self.scroll_to(y=0, animate=False, immediate=True)
+        self._rows, self._pending = [], self._wrapped()
+        self._lay_out(self.scroll_offset.y + self.size.height + 1)
 
-Hint = tuple[str, str]
-"""A key, and what it does."""
+    def on_resize(self) -> None:
+        self.show(self._lines, self._search_text, from_top=False)
 
-_ALWAYS = (("?", "help"), ("q", "quit"))
-_KEY_NAMES = {"esc": "escape", "?": "question_mark", "/": "slash"}
+    async def on_click(self, event: Click) -> None:
+        if number := event.style.meta.get("step"):
+            await self.run_action(f"screen.go({number})")
+
+    def render_line(self, y: int) -> Strip:
+        index = self.scroll_offset.y + y
+        return self.strip(self._rows[index] if index < len(self._rows) else Text())
+
+    def _lay_out(self, count: int = _ROWS_AT_A_TIME) -> None:
+        if self._timer:
+            self._timer.stop()
+        start = len(self._rows)
+        self._rows += islice(self._pending, count)
+        self.virtual_size = Size(0, len(self._rows))
+        if len(self._rows) == start + count:
+            self._timer = self.set_timer(_PAUSE_SECONDS if start else _WAIT_SECONDS, self._lay_out)
+        if self._seeking and self._search_text:
+            self._seek(start)
+        self.refresh()
+
+    def _seek(self, start: int) -> None:
+        for index, row in enumerate(self._rows[start:], start):
+            if any(span.style == _MATCH_STYLE for span in row.spans):
+                self._seeking = False
+                if index >= self.size.height:
+                    self.scroll_to(y=index - self.size.height // 3, animate=False, force=True)
+                return
+
+    def _wrapped(self) -> Iterator[Text]:
+        width = max(self.width, 10)
+        for line in self._lines():
+            if self._search_text:
+                line.highlight_regex(f"(?i){re.escape(self._search_text)}", _MATCH_STYLE)
+            if line.no_wrap and width < _ROOM_FOR_LISTS:
+                line = fit_text(line, width)
+            yield from [line] if line.cell_len <= width else self._wrap_line(line, width)
+
+    def _wrap_line(self, line: Text, width: int) -> Iterator[Text]:
+        """Wrap a line, with its later rows indented past any line number or bullet."""
+        hang = min(len(found[0]) if (found := _LINE_PREFIX.match(line.plain)) else 0, width // 3)
+        margin, *pieces = line.divide(range(hang, len(line), _LONGEST_PIECE))
+        for piece in pieces:
+            for row in piece.wrap(self.app.console, width - hang, no_wrap=False):
+                yield margin + row
+                margin = Text(" " * hang)
 
 
 class StatusBar(Widget):
-    """A text at each end."""
+    """A bar of one line, with a text at each end."""
 
     ALLOW_SELECT = False
 
@@ -81,13 +162,14 @@ class StatusBar(Widget):
 
 
 def heading(name: str, about: str) -> Text:
+    """The left end of the top bar: memcli's name, a screen's name, and details."""
     return Text.assemble(
         (" memcli ", "bold reverse magenta"), " ", (name, "bold"), (f"  {about}", "dim")
     )
 
 
 class KeyHints(Widget):
-    """As many hints as fit. A click on one presses its key."""
+    """The bottom line, with as many hints as fit. A click on one presses its key."""
 
     ALLOW_SELECT = False
 
@@ -105,7 +187,7 @@ class KeyHints(Widget):
             self.app.simulate_key(_KEY_NAMES.get(key, key))
 
     def render(self) -> Text:
-        left, right = Text(), Text().join(map(_hint, _ALWAYS))
+        left, right = Text(), Text().join(map(_hint, _ALWAYS_SHOWN))
         for hint in map(_hint, self._hints):
             if left.cell_len + hint.cell_len + right.cell_len >= self.size.width:
                 break
@@ -114,100 +196,15 @@ class KeyHints(Widget):
 
 
 def _hint(hint: Hint) -> Text:
-    key, does = hint
-    text = Text.assemble((f" {key}", "bold yellow"), f" {does} ")
+    key, action = hint
+    text = Text.assemble((f" {key}", "bold yellow"), f" {action} ")
     text.stylize(Style(meta={"key": key}))
     return text
 
 
-_ROWS_AT_A_TIME, _REST_SECONDS = 300, 0.01
-_WAIT_SECONDS = 0.12
-"""After the first screenful, since a key that is held down moves on sooner."""
-_HIT = "reverse yellow"
-_LONGEST_PIECE = 4_000
-_ROOM_FOR_LISTS = 60
-"""In fewer columns, a line that is `no_wrap` is cut, so that more of its list shows."""
-_MARGIN = re.compile(r" *(?:TR-\d+ |step-\d+ |\d+\.? |[-+*] )? *")
-
-
-class Pager(Lines):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j", "scroll_down", show=False),
-        Binding("k", "scroll_up", show=False),
-        Binding("left", "screen.move(-1)", show=False),
-        Binding("right", "screen.move(1)", show=False),
-        Binding("g", "scroll_home", show=False),
-        Binding("G", "scroll_end", show=False),
-    ]
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lines: Callable[[], Iterable[Text]] = tuple
-        self._sought, self._seeking = "", False
-        self._rows: list[Text] = []
-        self._rest: Iterator[Text] = iter(())
-        self._timer: Timer | None = None
-
-    def show(self, lines: Callable[[], Iterable[Text]], sought: str, *, from_top: bool) -> None:
-        """From the top, it goes on down to the first line that has what is `sought`."""
-        self._lines, self._sought = lines, sought
-        if from_top:
-            self._seeking = True
-            self.scroll_to(y=0, animate=False, immediate=True)
-        self._rows, self._rest = [], self._wrapped()
-        self._lay_out(self.scroll_offset.y + self.size.height + 1)
-
-    def on_resize(self) -> None:
-        self.show(self._lines, self._sought, from_top=False)
-
-    async def on_click(self, event: Click) -> None:
-        if number := event.style.meta.get("step"):
-            await self.run_action(f"screen.go({number})")
-
-    def render_line(self, y: int) -> Strip:
-        index = self.scroll_offset.y + y
-        return self.strip(self._rows[index] if index < len(self._rows) else Text())
-
-    def _lay_out(self, count: int = _ROWS_AT_A_TIME) -> None:
-        if self._timer:
-            self._timer.stop()
-        start = len(self._rows)
-        self._rows += islice(self._rest, count)
-        self.virtual_size = Size(0, len(self._rows))
-        if len(self._rows) == start + count:
-            self._timer = self.set_timer(_REST_SECONDS if start else _WAIT_SECONDS, self._lay_out)
-        if self._seeking and self._sought:
-            self._seek(start)
-        self.refresh()
-
-    def _seek(self, start: int) -> None:
-        for index, row in enumerate(self._rows[start:], start):
-            if any(span.style == _HIT for span in row.spans):
-                self._seeking = False
-                if index >= self.size.height:
-                    self.scroll_to(y=index - self.size.height // 3, animate=False, force=True)
-                return
-
-    def _wrapped(self) -> Iterator[Text]:
-        width = max(self.width, 10)
-        for line in self._lines():
-            if self._sought:
-                line.highlight_regex(f"(?i){re.escape(self._sought)}", _HIT)
-            if line.no_wrap and width < _ROOM_FOR_LISTS:
-                line = fitted(line, width)
-            yield from [line] if line.cell_len <= width else self._folded(line, width)
-
-    def _folded(self, line: Text, width: int) -> Iterator[Text]:
-        """Later rows hang under the first one's words, clear of a line number or a bullet."""
-        hang = min(len(found[0]) if (found := _MARGIN.match(line.plain)) else 0, width // 3)
-        margin, *pieces = line.divide(range(hang, len(line), _LONGEST_PIECE))
-        for piece in pieces:
-            for row in piece.wrap(self.app.console, width - hang, no_wrap=False):
-                yield margin + row
-                margin = Text(" " * hang)
-
-
 class InputLine(Input):
+    """A line at the bottom in which the user types a search or a step. It is hidden until then."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
 
     def __init__(self) -> None:
@@ -217,7 +214,7 @@ class InputLine(Input):
         self.display = False
 
     def ask(self, placeholder: str, answer: Callable[[str], None]) -> None:
-        """It takes the focus at once, so that no letter typed next can act as a key."""
+        """Open the line. It takes the focus at once, so that no letter typed can act as a key."""
         self.value, self.placeholder, self.display = "", placeholder, True
         self._answer, self._came_from = answer, self.screen.focused
         self.screen.set_focus(self)
@@ -234,11 +231,21 @@ class InputLine(Input):
             self._answer(self.value.strip())
 
 
-T = TypeVar("T")
+def spread(left: Text, right: Text, width: int) -> Text:
+    """Make one line with a text at each end. The left one is cut if need be."""
+    left = fit_text(left, width - right.cell_len - 1 if right else width)
+    return Text.assemble(left, " " * (width - left.cell_len - right.cell_len), right)
+
+
+def fit_text(text: Text, width: int) -> Text:
+    """Cut a styled text to at most `width` cells. A path keeps its file name."""
+    text = text.copy()
+    text.plain = fit_width(text.plain, width)
+    return text
 
 
 async def in_background(work: Callable[[], T]) -> T:
-    """As `asyncio.to_thread`, but quitting does not wait for the work to end."""
+    """Run work in a thread. Unlike with `asyncio.to_thread`, quitting does not wait for it."""
     future = Future[T]()
 
     def run() -> None:
@@ -253,8 +260,8 @@ async def in_background(work: Callable[[], T]) -> T:
 
 
 @contextmanager
-def reporting(screen: Widget) -> Iterator[None]:
-    """An expected failure becomes a notice, and the browser goes on."""
+def errors_as_notices(screen: Widget) -> Iterator[None]:
+    """Show any of memcli's own errors as a notice, so that the browser goes on."""
     try:
         yield
     except MemcliError as error:

@@ -31,7 +31,7 @@ def growth(
     compactions: Sequence[int],
     height: int,
 ) -> Markup:
-    """Tokens by kind, stacked, against the step number."""
+    """Chart the context's tokens against the step number, stacked by kind."""
     points = thinned(points)
     first, last = points[0][0] - 1, points[-1][0]
     peak = max(sizes.total() for _, sizes in points)
@@ -57,8 +57,13 @@ def growth(
     return _at_each_width(draw)
 
 
+def shows_budget(points: Sequence[Point], budget: int) -> bool:
+    """Whether to draw the budget. One far above the peak would flatten the chart."""
+    return any(sizes.total() * 4 >= budget for _, sizes in points)
+
+
 def _link_rules(root: Any, compactions: Sequence[int]) -> Any:
-    """Make each rule of the last series a link, with a wider and unseen twin to point at."""
+    """Make each compaction's line a link, with a wider invisible line to point at."""
     *_, series = (
         each
         for each in root.iter("g")
@@ -73,13 +78,8 @@ def _link_rules(root: Any, compactions: Sequence[int]) -> Any:
     return root
 
 
-def shows_budget(points: Sequence[Point], budget: int) -> bool:
-    """A budget far above the peak would flatten the chart, so it is left off."""
-    return any(sizes.total() * 4 >= budget for _, sizes in points)
-
-
 def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], timed: bool) -> Markup:
-    """A lane of dots for each name. Dots are spaced by step, so that a pause takes no room."""
+    """Chart calls as dots, in a lane for each name. They are spaced by step, not by time."""
     first, last = steps[0].step_number - 1, steps[-1].step_number
     times = {step.step_number: step.timestamp for step in steps if step.timestamp}
     span = (max(times.values()) - min(times.values())).total_seconds() if times else 0
@@ -105,14 +105,8 @@ def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], tim
     return _at_each_width(draw)
 
 
-def _outcome(call: Outgoing) -> str:
-    if call.failed:
-        return "failed"
-    return "completed" if call.state == "completed" else "other"
-
-
 def _dots(lanes: Sequence[Sequence[Outgoing]], stride: int) -> dict[str, list[dict[str, Any]]]:
-    """By outcome, with failures on top. Calls that would cover each other share a dot."""
+    """The dots for each outcome, with failures on top. Calls that would overlap share one."""
     dots: dict[str, list[dict[str, Any]]] = {"completed": [], "other": [], "failed": []}
     for row, calls in enumerate(reversed(lanes), 1):
         shared: dict[tuple[str, int], list[Outgoing]] = {}
@@ -124,6 +118,12 @@ def _dots(lanes: Sequence[Sequence[Outgoing]], stride: int) -> dict[str, list[di
             link = {"href": f"#{call.handle}", "target": "_self"}
             dots[name].append({"value": (call.step_number, row), "label": label, "xlink": link})
     return {name: found for name, found in dots.items() if found}
+
+
+def _outcome(call: Outgoing) -> str:
+    if call.failed:
+        return "failed"
+    return "completed" if call.state == "completed" else "other"
 
 
 def _chart(width: int, height: int, **options: Any) -> Any:
@@ -159,7 +159,7 @@ def _at_each_width(draw: Callable[[int], Any]) -> Markup:
 
 
 def _svg(chart: Any, size: str) -> Markup:
-    """Markup that may be trusted, because an XML serializer has escaped every label in it."""
+    """Render a chart as markup. It is safe, as an XML serializer has escaped every label."""
 
     def tidy(root: Any) -> Any:
         root.attrib.pop("id", None)

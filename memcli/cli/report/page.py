@@ -1,4 +1,4 @@
-"""From a session's figures to the page. All stored text is masked and escaped here."""
+"""Rendering a session's figures as the page. All stored text is masked and escaped here."""
 
 from __future__ import annotations
 
@@ -40,15 +40,70 @@ from memcli.values import FINAL_STATES, to_json
 Field = tuple[str, str]
 """A label and a text."""
 
+StepRow = dict[str, Any]
+"""A step as the page's script gets it."""
 
-class Wording:
-    """Masks each text while it is whole: once cut, a secret may no longer look like one."""
+_LANES = 10
+_TOP = 6
+_PARTS_SHOWN = 7
+_HEADING_LENGTH = 100
+
+
+def render(
+    name: str,
+    entries: Sequence[Entry],
+    counter: CountsTokens,
+    budget: int,
+    shares: Sequence[tuple[str, Totals]] = (),
+    *,
+    masked: bool = True,
+    title: str | None = None,
+    is_partial: bool = False,
+    embedder: EmbedderLoader = lambda: None,
+) -> str:
+    """Render the whole page. It loads nothing from outside, and its security policy forbids it."""
+    figures, texts = ReportFigures(entries, counter, budget, embedder), ShownText(masked)
+    rows = _step_rows(figures, texts)
+    script = _asset("report.js")
+    template = _environment(texts).from_string(_asset("report.html.jinja"))
+    return template.render(
+        name=name,
+        version=__version__,
+        masked=masked,
+        is_partial=is_partial,
+        figures=figures,
+        kinds=KINDS,
+        charts=charts,
+        style=Markup(_asset("report.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        rows=rows,
+        filters=_filters(rows),
+        top=_TOP,
+        shares=list(shares),
+        spent=combined([each for _, each in shares]),
+        **_overview(figures),
+        **_heading(figures, texts, title, name),
+        **_debate(figures),
+        **_reported(figures.analysis.sizes, texts),
+        **_calls(figures, texts),
+        **_repeats(figures),
+        **_policies(figures),
+    )
+
+
+class ShownText:
+    """Prepares stored text for the page: masked if asked, and with no control characters.
+
+    A text is masked while it is whole. Once cut, a secret may no longer look like one.
+    """
 
     def __init__(self, masked: bool) -> None:
         self.masked = masked
         self.whole = lru_cache(maxsize=50_000)(partial(within_limit, self._whole))
 
     def line(self, text: str, limit: int = 160) -> str:
+        """The start of a text, on one line."""
         return one_line(self.whole(text), limit)
 
     def preview(self, step: Step, limit: int = 160) -> str:
@@ -91,15 +146,36 @@ class Wording:
         return plain if plain == masked else redact(plain)
 
 
-def who(step: Step) -> str:
+def _environment(texts: ShownText) -> Environment:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    environment.filters.update(
+        line=texts.line,
+        preview=texts.preview,
+        who=_who,
+        plural=plural,
+        age=format_age,
+        cost=format_cost,
+        about_cost=about_cost,
+        short=format_tokens,
+        commas="{:,}".format,
+        percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
+    )
+    return environment
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _who(step: Step) -> str:
     """The tool, peer or speaker, or else the kind of step."""
     return step.who or step.kind
 
 
-StepRow = dict[str, Any]
-
-
-def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
+def _step_rows(figures: ReportFigures, texts: ShownText) -> list[StepRow]:
     repeats = {repeat.step.step_number: repeat for repeat in figures.repeats}
     rounds = {each.step.step_number: each.round for each in figures.debate}
     links = _links(figures)
@@ -110,7 +186,7 @@ def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
             "number": number,
             "id": step.handle,
             "kind": step.kind,
-            "who": words.line(who(step)),
+            "who": texts.line(_who(step)),
             "state": state,
             "failed": step.failed,
             "cause": repeats[number].cause if number in repeats else "",
@@ -118,15 +194,31 @@ def step_rows(figures: ReportFigures, words: Wording) -> list[StepRow]:
             "time": f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else "",
             "tokens": figures.tokens(step),
             "links": links.get(number, {}),
-            "preview": words.preview(step),
-            "fields": list(words.fields(step)),
+            "preview": texts.preview(step),
+            "fields": list(texts.fields(step)),
         }
 
     return list(map(row, figures.steps, shown_states(figures.steps, reversed(figures.steps))))
 
 
-def filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:
-    """By group, each value that the rows have, and how many have it."""
+def _links(figures: ReportFigures) -> dict[int, dict[str, list[str]]]:
+    """For each step, the ids of related steps, under the phrase that introduces them."""
+    links: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)
+
+    def link(step: Step, phrase: str, other: Step) -> None:
+        links[step.step_number].setdefault(phrase, []).append(other.handle)
+
+    for repeat in figures.repeats:
+        link(repeat.step, f"{repeat.cause} repeat of", repeat.of)
+        link(repeat.of, "repeated by", repeat.step)
+    for _, step, novelty in figures.debate:
+        if novelty and novelty.is_repeat and novelty.nearest:
+            link(step, "says again what was said in", novelty.nearest)
+    return links
+
+
+def _filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:
+    """The choices of the list's filter, by group, each with its number of steps."""
     groups = {"Type": "kind", "State": "state", "Repeats": "cause", "Debate": "round"}
     found: dict[str, Counter[str]] = {label: Counter() for label in groups}
     for row in rows:
@@ -139,121 +231,6 @@ def filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:
     return {label: counts for label, counts in found.items() if counts}
 
 
-def _links(figures: ReportFigures) -> dict[int, dict[str, list[str]]]:
-    """For each step, the ids of other steps, under the words that lead to them."""
-    links: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)
-
-    def link(step: Step, words: str, other: Step) -> None:
-        links[step.step_number].setdefault(words, []).append(other.handle)
-
-    for repeat in figures.repeats:
-        link(repeat.step, f"{repeat.cause} repeat of", repeat.of)
-        link(repeat.of, "repeated by", repeat.step)
-    for _, step, novelty in figures.debate:
-        if novelty and novelty.is_repeat and novelty.nearest:
-            link(step, "says again what was said in", novelty.nearest)
-    return links
-
-
-_LANES = 10
-_TOP = 6
-_BANDS = 7
-_HEADING = 100
-
-
-class Bar(NamedTuple):
-    name: str
-    calls: int
-    tokens: int
-
-
-def render(
-    name: str,
-    entries: Sequence[Entry],
-    counter: CountsTokens,
-    budget: int,
-    shares: Sequence[tuple[str, Totals]] = (),
-    *,
-    masked: bool = True,
-    title: str | None = None,
-    is_partial: bool = False,
-    embedder: EmbedderLoader = lambda: None,
-) -> str:
-    """The whole page. It refers to nothing outside itself, and its policy forbids doing so."""
-    figures, words = ReportFigures(entries, counter, budget, embedder), Wording(masked)
-    rows = step_rows(figures, words)
-    script = _asset("report.js")
-    template = _environment(words).from_string(_asset("report.html.jinja"))
-    return template.render(
-        name=name,
-        version=__version__,
-        masked=masked,
-        is_partial=is_partial,
-        figures=figures,
-        kinds=KINDS,
-        charts=charts,
-        style=Markup(_asset("report.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        rows=rows,
-        filters=filters(rows),
-        top=_TOP,
-        shares=list(shares),
-        spent=combined([each for _, each in shares]),
-        **_overview(figures),
-        **_heading(figures, words, title, name),
-        **_debate(figures),
-        **_reported(figures.analysis.sizes, words),
-        **_calls(figures, words),
-        **_repeats(figures),
-        **_policies(figures),
-    )
-
-
-def _asset(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _environment(words: Wording) -> Environment:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters.update(
-        line=words.line,
-        preview=words.preview,
-        who=who,
-        plural=plural,
-        age=format_age,
-        cost=format_cost,
-        about_cost=about_cost,
-        short=format_tokens,
-        commas="{:,}".format,
-        percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
-    )
-    return environment
-
-
-def _heading(
-    figures: ReportFigures, words: Wording, title: str | None, name: str
-) -> dict[str, str]:
-    """What the session is about, and its first task if that is not the same."""
-    task = next((step.text for step in figures.steps if step.kind == "task"), "")
-    # A stored title is often the task's start, and may end inside a secret. The task is whole.
-    if not title or " ".join(task[:2000].replace("\0", " ").split()).startswith(title):
-        title = task
-    elif words.masked:
-        title = masked_title(title, task)
-    heading = clip(words.whole(title), _HEADING) or words.line(name)
-    return {"heading": heading, "task": "" if title == task else words.line(task, 240)}
-
-
-def _debate(figures: ReportFigures) -> dict[str, Any]:
-    means = by_round((each.round, each.novelty.score) for each in figures.debate if each.novelty)
-    rounds = [(n, list(said)) for n, said in groupby(figures.debate, lambda each: each.round)]
-    return {"rounds": rounds, "novelty_of": dict(means), "dry_since": dry_since(means)}
-
-
 def _overview(figures: ReportFigures) -> dict[str, Any]:
     times = sorted(step.timestamp for step in figures.steps if step.timestamp)
     return {
@@ -263,36 +240,67 @@ def _overview(figures: ReportFigures) -> dict[str, Any]:
     }
 
 
-def _reported(occupancy: ContextSizes, words: Wording) -> dict[str, Any]:
+def _heading(
+    figures: ReportFigures, texts: ShownText, title: str | None, name: str
+) -> dict[str, str]:
+    """What the session is about, and its first task if that is not the same."""
+    task = next((step.text for step in figures.steps if step.kind == "task"), "")
+    # A stored title is often the task's start, and may end inside a secret. The task is whole.
+    if not title or " ".join(task[:2000].replace("\0", " ").split()).startswith(title):
+        title = task
+    elif texts.masked:
+        title = masked_title(title, task)
+    heading = clip(texts.whole(title), _HEADING_LENGTH) or texts.line(name)
+    return {"heading": heading, "task": "" if title == task else texts.line(task, 240)}
+
+
+def _debate(figures: ReportFigures) -> dict[str, Any]:
+    means = by_round((each.round, each.novelty.score) for each in figures.debate if each.novelty)
+    rounds = [(n, list(said)) for n, said in groupby(figures.debate, lambda each: each.round)]
+    return {"rounds": rounds, "novelty_of": dict(means), "dry_since": dry_since(means)}
+
+
+def _reported(sizes: ContextSizes, texts: ShownText) -> dict[str, Any]:
     """The provider's counts, for a session that has them."""
-    if occupancy.estimated or (peak := occupancy.peak) is None:
+    if sizes.estimated or (peak := sizes.peak) is None:
         return {"reported": None}
     points = []
-    for prompt in occupancy.prompts:
-        bands = occupancy.breakdown(prompt).items()
-        points.append((prompt.step, total(Sizes({kind: size}) for (kind, _), size in bands)))
-    ranked = occupancy.breakdown(peak).most_common()
-    largest = [(words.line(category_label(band)), band[0], size) for band, size in ranked[:_BANDS]]
-    if rest := ranked[_BANDS:]:
+    for prompt in sizes.prompts:
+        parts = sizes.breakdown(prompt).items()
+        points.append((prompt.step, total(Sizes({kind: size}) for (kind, _), size in parts)))
+    ranked = sizes.breakdown(peak).most_common()
+    largest = [
+        (texts.line(category_label(category)), category[0], size)
+        for category, size in ranked[:_PARTS_SHOWN]
+    ]
+    if rest := ranked[_PARTS_SHOWN:]:
         largest.append((_others(len(rest)), "unseen", sum(size for _, size in rest)))
     return {
         "reported": points,
         "reported_kinds": {kind: label.capitalize() for kind, label in CATEGORY_LABELS.items()},
-        "fullest": peak,
-        "bands": largest,
-        "carried": [each for each in occupancy.carried()[:_TOP] if each.tokens],
+        "peak_prompt": peak,
+        "peak_parts": largest,
+        "carried": [each for each in sizes.carried()[:_TOP] if each.tokens],
     }
 
 
-def _calls(figures: ReportFigures, words: Wording) -> dict[str, Any]:
-    by_peer: dict[str, list[Outgoing]] = {}
+class Bar(NamedTuple):
+    """One bar of a chart of calls: a tool, a peer or a cause of repeats."""
+
+    name: str
+    calls: int
+    tokens: int
+
+
+def _calls(figures: ReportFigures, texts: ShownText) -> dict[str, Any]:
+    by_name: dict[str, list[Outgoing]] = {}
     for call in figures.calls:
-        by_peer.setdefault(words.line(who(call)), []).append(call)
+        by_name.setdefault(texts.line(_who(call)), []).append(call)
     bars = [
-        Bar(name, len(calls), sum(map(figures.tokens, calls))) for name, calls in by_peer.items()
+        Bar(name, len(calls), sum(map(figures.tokens, calls))) for name, calls in by_name.items()
     ]
     # Agents come before tools, as in the rolling memory.
-    ranked = sorted(by_peer.items(), key=lambda lane: (lane[1][0].kind == "call", -len(lane[1])))
+    ranked = sorted(by_name.items(), key=lambda lane: (lane[1][0].kind == "call", -len(lane[1])))
     lanes = dict(ranked[:_LANES])
     if rest := ranked[_LANES:]:
         lanes[_others(len(rest))] = [call for _, calls in rest for call in calls]
@@ -305,7 +313,7 @@ def _calls(figures: ReportFigures, words: Wording) -> dict[str, Any]:
 
 
 def _with_the_rest(bars: list[Bar]) -> list[Bar]:
-    """The first few, and one for all the others. A single other keeps its name."""
+    """The first few bars, and one for all the others. A single other keeps its name."""
     if len(rest := bars[_TOP:]) < 2:
         return bars
     calls, tokens = sum(bar.calls for bar in rest), sum(bar.tokens for bar in rest)

@@ -131,15 +131,15 @@ def beside_reported(context: Context, reported: tuple[int, int] | None, command:
     `reported` is a step and the count after it. `command` is how the user would type `usage`.
     """
     if context.policy == "recorded":
-        explanation = (
-            f"This is what the transcript holds of the agent's context: {context.tokens:,} tokens."
-        )
+        what = f"what the transcript holds of the agent's context: {context.tokens:,} tokens"
     else:
-        explanation = f"This is a simulation of the policy {context.policy} on an imported trace."
+        what = f"a simulation of the policy {context.policy} on an imported trace"
+    explanation = f"This is {what}."
     if reported is None:
         return f"{explanation} The trace reports no size for it."
     step, size = reported
-    return f"{explanation} The provider counted {size:,} after step {step:,}; {command} shows what filled it."
+    counted = f"The provider counted {size:,} after step {step:,}"
+    return f"{explanation} {counted}; {command} shows what filled it."
 
 
 def context_json(context: Context) -> dict[str, Any]:
