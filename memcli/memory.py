@@ -1,4 +1,4 @@
-"""`Memory`: the one door to a session."""
+"""`Memory`, the public way to work with a session from Python."""
 
 from __future__ import annotations
 
@@ -139,9 +139,9 @@ class Memory:
         )
 
     def get(self, id: str | int, lines: tuple[int, int] | None = None) -> Step:
-        """The original step, whether or not it was pruned or compressed.
+        """Return the original step, whether or not it was pruned or compressed.
 
-        With `lines`, the first and last from 1, its result is just those lines.
+        With `lines`, the first and last counted from 1, its result is just those lines.
         """
         step = self._session.get(id)
         return step if lines is None else with_lines(step, *lines)
@@ -202,14 +202,14 @@ class Memory:
         self._conversation.record_reply(read_reply(reply))
 
     def check(self, tool: str, args: dict[str, Any] | None = None) -> EarlierCall | None:
-        """Before a call: the earlier one that asked the same, and whether it is still fresh.
+        """Return the earlier call that asked the same, if any, and whether it is still fresh.
 
         It only advises. The step has its whole result, even if that has left the context.
         """
         call = self._session.as_stored(ActionStep(tool, {} if args is None else args))
         calls = self._calls = self._calls or self._follow_calls()
-        with calls.caught_up() as ledger:
-            return ledger.check(call, self._log.clock())
+        with calls.caught_up() as index:
+            return index.check(call, self._log.clock())
 
     def declare(
         self,
@@ -230,11 +230,14 @@ class Memory:
             self._calls = None  # It changes the meaning of past calls too.
 
     def compress(self, *ids: Ids) -> list[Step]:
-        """Have these steps stand as one short entry in contexts. Ranges work: `"TR-2..TR-5"`."""
+        """Replace these results with a short summary in contexts. The originals are kept.
+
+        Ranges work, such as `"TR-2..TR-5"`.
+        """
         return self._mark("compress", ids)
 
     def expand(self, *ids: Ids) -> list[Step]:
-        """Have these steps whole in contexts, as far as the budget allows."""
+        """Show these steps in full in contexts, as far as the budget allows."""
         return self._mark("expand", ids)
 
     def release(self, *ids: Ids) -> list[Step]:
@@ -242,10 +245,11 @@ class Memory:
         return self._mark("release", ids)
 
     def pin(self, *ids: Ids) -> list[Step]:
-        """Have these steps whole in every context."""
+        """Keep these steps in every context, in full."""
         return self._mark("pin", ids)
 
     def unpin(self, *ids: Ids) -> list[Step]:
+        """Let contexts shorten or drop these steps again."""
         return self._mark("unpin", ids)
 
     def reset(self) -> None:
@@ -295,7 +299,7 @@ class Memory:
         all_sessions: bool = False,
         semantic: bool | None = None,
     ) -> list[Hit]:
-        """Steps by relevance, exact matches first. By meaning too, if a model is configured."""
+        """Find steps, the most relevant first. With an embedding model, by meaning too."""
         from memcli.session import search
 
         return search.search(
@@ -311,7 +315,7 @@ class Memory:
         )
 
     def recall(self, text: str, budget: int = 500) -> str:
-        """The best hits as dated lines for a prompt, within `budget` tokens."""
+        """Return the best hits as dated lines for a prompt, within `budget` tokens."""
         from memcli.session import search
 
         return search.recall(lambda limit: self.search(text, limit), budget, self._session.counter)
@@ -324,7 +328,7 @@ class Memory:
         exclude: str | Iterable[str] = ("moderator", "judge"),
         budget: int | None = 2000,
     ) -> Statements:
-        """For a prompt: the speaker's own statements, the last few of others, and a transcript."""
+        """Return a speaker's own statements, the last few of others, and a transcript."""
         from memcli.analysis.debate import statements_for
 
         left_out = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -333,14 +337,14 @@ class Memory:
         )
 
     def novelty(self, text: str, speaker: str | None = None) -> Novelty:
-        """How new a draft is, beside what this speaker, or anyone, has said."""
+        """Return how new a draft is, compared with what this speaker, or anyone, has said."""
         from memcli.analysis.debate import novelty_of, said_by
 
         said = [each for each in self._session.said() if speaker is None or said_by(each, speaker)]
         return novelty_of(text, said, self._session.embedder)
 
     def history(self) -> list[Task]:
-        """Every task, incoming and outgoing, oldest first. `pruned` says why one is not held."""
+        """Return every task, in and out, oldest first. `pruned` says why one is not held."""
         return cast(list[Task], self.steps(Exchange))
 
     @overload
@@ -348,7 +352,7 @@ class Memory:
     @overload
     def steps(self, step_type: type[S]) -> list[S]: ...
     def steps(self, step_type: type[Step] = Step) -> list[Any]:
-        """Every step, or those of one type, oldest first."""
+        """Return every step, or those of one type, oldest first."""
         kinds = [kind for kind, each in STEP_TYPES.items() if issubclass(each, step_type)]
         if not kinds:
             raise InvalidError(f"{step_type!r} is not a type of step.")

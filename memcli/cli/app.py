@@ -87,7 +87,7 @@ def command(
 
 
 def _guarded(function: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    """The one place where an expected failure meets the user."""
+    """Run a command, and turn each expected failure into a message and an exit status."""
     try:
         function(*args, **kwargs)
         sys.stdout.flush()
@@ -138,7 +138,7 @@ def _root(
 
 @cache
 def registry() -> TyperGroup:
-    """Every command, in the order that help lists them."""
+    """Return every command, in the order that help lists them."""
     group = cast(TyperGroup, typer.main.get_command(app))
     group.commands = {name: group.commands[name] for name in _GROUP_OF if name in group.commands}
     for each in (group, *group.commands.values()):

@@ -24,7 +24,7 @@ from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
 
 @dataclass
 class PeerConnection:
-    """Where the exchange with one agent stands."""
+    """The state of the exchange with one A2A agent."""
 
     url: str
     context_id: str | None = None
@@ -41,7 +41,7 @@ class Cursor(NamedTuple):
 
 @dataclass
 class Shell:
-    """What outlasts one command: the options given before it, and a REPL's state."""
+    """The state that outlasts one command: the options given before it, and the REPL's."""
 
     db: str | None = None
     session: str | None = None
@@ -52,8 +52,8 @@ class Shell:
     """The session that a REPL is in. Another process's `use` does not move it."""
     cursor: Cursor | None = None
     """Where `:goto` went. None is the end, which moves on as the session grows."""
-    conversation: PeerConnection | None = None
-    """With the agent that `:connect` chose."""
+    connection: PeerConnection | None = None
+    """The agent that `:connect` chose."""
     keyring: Keyring = field(default_factory=Keyring)
     resources: ExitStack = field(default_factory=ExitStack)
     """Closed when the REPL ends."""
@@ -76,7 +76,7 @@ class Env(ExitStack):
         supports_at: bool = False,
         at: int | None = None,
     ) -> None:
-        """A command that `supports_at` sees its session as of step `at`, or else of the cursor."""
+        """A command that `supports_at` sees its session as of step `at`, or of the cursor."""
         super().__init__()
         self.shell, self._supports_at, self._asked_at = shell, supports_at, at
         self.path = db or shell.db or default_database()
@@ -118,7 +118,7 @@ class Env(ExitStack):
         return self.present if self.at is None else self.present.as_of(self.at)
 
     def _point_to_other_sessions(self) -> None:
-        """An import or a program may have filled others, while the current one stayed empty."""
+        """Say so if `default` is empty, while an import or a program has filled others."""
         if self.present.name != DEFAULT_SESSION or self.present.info().steps:
             return
         if others := [each.name for each in self.catalog.every() if each.steps and not each.parent]:
@@ -144,13 +144,16 @@ class Env(ExitStack):
         return self.cursor if self._asked_at is None else self._asked_at
 
     def stay_in_present(self, option: str) -> None:
-        """Before opening the session, for an option that makes no sense in the past."""
+        """Ignore the cursor and refuse `--at`, for an option that makes no sense in the past.
+
+        Call it before the session is opened.
+        """
         if self._asked_at is not None:
             raise typer.BadParameter(f"It does not go with {option}.", param_hint="--at")
         self._supports_at = False
 
     def move_cursor(self, step: int | None) -> None:
-        """To a step of this session, which the REPL is then in; or with None, to its end."""
+        """Move the cursor to a step of this session, or with None to its end."""
         if self.shell.in_repl and self.path != self.shell.db:
             raise InvalidError("The cursor moves only in the database that the REPL opened.")
         self.shell.cursor = None if step is None else Cursor(self.present.name, step)
@@ -158,7 +161,7 @@ class Env(ExitStack):
             self.shell.current = self.present.name
 
     def existing(self, name: str | None = None) -> Session:
-        """The session of this name, or the current one, for a command that needs it to exist."""
+        """Return the session of this name, or the current one. Raise if it does not exist."""
         if missing := self.missing_session(name):
             raise NotFoundError(missing)
         if not name:
@@ -167,14 +170,14 @@ class Env(ExitStack):
         return session
 
     def by_prefix(self, typed: str) -> str:
-        """The name of the one session that starts so. A sub-agent is no rival of its parent."""
+        """Return the name of the one session that starts so, not counting its sub-agents."""
         if typed == DEFAULT_SESSION or self.catalog.find(typed):
             return typed
         start = re.compile("[^/]*/".join(map(re.escape, typed.split("/"))))  # Or each part does.
         names = {each.name: each for each in self.catalog.every() if start.match(each.name)}
         found = [name for name, each in names.items() if each.parent not in names]
         if len(found) > 1:
-            some = ", ".join(found[:5]) + ", …" * (len(found) > 5)
+            some = first_few(found, 5)
             raise InvalidError(f"{len(found)} sessions start with {typed!r}: {some}. Type more.")
         if not found:
             raise NotFoundError(self.missing_session(typed) or typed)
@@ -190,13 +193,13 @@ class Env(ExitStack):
             self.shell.current = name
 
     def leave_imported_session(self) -> None:
-        """Before recording a task or call, which an imported session takes only from its file."""
+        """Switch to `default` if the current session was imported, and so takes no tasks."""
         if not self.named_session and self.present.info().imported:
             notice(f"{self.present.name!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
             self.use(DEFAULT_SESSION)
 
     def missing_session(self, name: str | None = None) -> str | None:
-        """What to tell the user if the session does not exist. `default` always does."""
+        """Return what to tell the user if the session does not exist. `default` always does."""
         name = name or self.present.name
         if name == DEFAULT_SESSION or self.catalog.find(name):
             return None
@@ -212,7 +215,7 @@ class Env(ExitStack):
         return session.outdated
 
     def warn_if_fitted(self, command: str) -> None:
-        """For a view that takes the whole conversation for what the model saw."""
+        """Say so if `fit` shortened the requests, in a view that shows the whole conversation."""
         if self.present.setting("cut"):
             notice(
                 "`fit` or an adapter shortened this session's requests, which this does not show."
@@ -227,7 +230,7 @@ class Env(ExitStack):
             notice(self.describe_partial(partial))
 
     def describe_partial(self, partial: Sequence[SessionInfo]) -> str:
-        names = ", ".join(repr(each.name) for each in partial[:3]) + ", …" * (len(partial) > 3)
+        names = first_few([repr(each.name) for each in partial], 3)
         files = self.catalog.files()
         paths = {shlex.quote(files.get(each.source, "-")) for each in partial if each.run}
         what = f"Session {names} is" if len(partial) == 1 else f"Sessions {names} are"
@@ -239,5 +242,10 @@ class Env(ExitStack):
         return f"{what} partial: the import has not finished, so steps may be missing. {advice}"
 
     def typed(self, command: str) -> str:
-        """A command as the user would type it here."""
+        """Return a command as the user would type it here."""
         return f"`:{command}`" if self.shell.in_repl else f"`memcli {command}`"
+
+
+def first_few(names: Sequence[str], count: int) -> str:
+    """Return the first names for a message, with an ellipsis if there are more."""
+    return ", ".join([*names[:count], "…"] if len(names) > count else names)

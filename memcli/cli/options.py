@@ -29,7 +29,15 @@ Suggestion = tuple[str, str]
 _NEWEST_TASKS = 200
 
 
+T = TypeVar("T")
+
+DEFAULT_BUDGET = "16k"
+
+_COMMON = "Common options"
+
+
 def ids(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
+    """Complete a step's id, the newest first."""
     steps = []
     with suppress(MemcliError), _env(ctx) as env:
         steps = env.present.steps("task", "delegation", "call", last=_NEWEST_TASKS)
@@ -43,6 +51,7 @@ def ids(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
 
 
 def session_names(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
+    """Complete a session's name."""
     sessions = []
     with suppress(MemcliError), _env(ctx) as env:
         typed = incomplete.lower()
@@ -56,17 +65,11 @@ def starting_with(word: str, found: Iterable[Suggestion]) -> list[Suggestion]:
 
 
 def _env(ctx: typer.Context) -> Env:
-    """The database and session that the line so far names."""
+    """Return the database and session that the line so far names."""
     given = {k: v for c in (ctx.find_root(), ctx) for k, v in c.params.items() if v}
     shell = ctx.obj if isinstance(ctx.obj, Shell) else Shell(session=os.getenv("MEMCLI_SESSION"))
     return Env(shell, given.get("db"), given.get("session"))
 
-
-T = TypeVar("T")
-
-DEFAULT_BUDGET = "16k"
-
-_COMMON = "Common options"
 
 Db = Annotated[
     str | None,
@@ -144,7 +147,7 @@ PolicyOption = Annotated[
 
 
 def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
-    """An option's value. One that cannot be read is wrong usage."""
+    """Parse an option's value, and report one that cannot be read as wrong usage."""
     try:
         return parse(text)
     except InvalidError as error:
@@ -162,7 +165,7 @@ def given_time(option: str, text: str | None) -> datetime | timedelta | None:
 
 
 def given_policy(name: str | None) -> Policy:
-    """The policy of this name. A user's module may lie in the working folder."""
+    """Return the policy of this name. A user's module may lie in the working folder."""
     from memcli.context.policies import resolve
 
     # Last, and only for now, so that no file that happens to lie there stands in for a library.
@@ -175,14 +178,14 @@ def given_policy(name: str | None) -> Policy:
 
 
 def given_budget(budget: str | None, policy: str | None) -> int | None:
-    """The budget for a policy. What the agent really had must not be cut unasked."""
+    """Return the budget for a policy. `recorded` has none unless one is asked for."""
     if budget is None and (policy or "").strip().lower() == "recorded":
         return None
     return parsed("--budget", parse_count, DEFAULT_BUDGET if budget is None else budget)
 
 
 def given_limits(max_size: str | None, max_age: str | None) -> dict[str, Any]:
-    """The limits that were given, as arguments for `Memory` or `Limits`."""
+    """Return the limits that were given, as arguments for `Limits`."""
     given: dict[str, Any] = {}
     if max_size is not None:
         given["max_size"] = parsed("--max-size", parse_count, max_size)

@@ -1,4 +1,4 @@
-"""A database as the sessions that it holds."""
+"""An open database, as the sessions that it holds."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
 
 
 class Catalog:
+    """An open database: it lists and opens sessions, and looks after the file."""
+
     def __init__(self, path: str | os.PathLike[str], counter: TokenCounter | None = None) -> None:
         self.db, self._counter = Database(path), counter or TokenCounter()
         upkeep.sweep(self.db, wall_clock)
@@ -36,21 +38,21 @@ class Catalog:
         self.db.close()
 
     def open(self, name: str, *, redact: bool = False) -> Session:
-        """The session of this name, which the first write creates."""
+        """Return the session of this name, which the first write creates."""
         return Session(Log(self.db, name), self._counter, redact=redact)
 
     def find(self, name: str) -> SessionInfo | None:
         return sessions.named(self.db, sessions.check_name(name))
 
     def every(self) -> list[SessionInfo]:
-        """All sessions, the most recently active first."""
+        """Return all sessions, the most recently active first."""
         return sessions.every(self.db)
 
     def sub_agents(self, name: str) -> list[SessionInfo]:
         return sub_agents(self.db, name)
 
     def answering(self, name: str, task: DelegationStep) -> SessionInfo | None:
-        """The session of the sub-agent that a delegation of this session started."""
+        """Return the session of the sub-agent that a delegation of this session started."""
         children = [each for each in self.every() if each.parent == name]
         by_id = (each for each in children if task.task_id and each.task_id == task.task_id)
         # Older formats give a sub-agent no id, but its first task is the delegation's request.
@@ -63,11 +65,11 @@ class Catalog:
         return next(by_id, None) or next(by_words, None)
 
     def files(self) -> dict[int | None, str]:
-        """The path of each file that was imported, by a session's `source`."""
+        """Return the path of each file that was imported, by a session's `source`."""
         return files.paths(self.db)
 
     def requests(self, chosen: Iterable[SessionInfo]) -> dict[str, list[Request]]:
-        """By session, with the likeliest original of a copied request first.
+        """Return each session's requests, starting with the likeliest original of copied ones.
 
         That is a parent before its sub-agents, and else the session that ended first.
         """

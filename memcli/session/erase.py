@@ -1,4 +1,4 @@
-"""Erasing for good, and looking after a database: its health, repairs and backups."""
+"""Erasing steps and sessions for good: choosing what goes, and seeing the erase through."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ __all__ = ["Erased", "HistoryLimits"]
 
 
 class Erased(NamedTuple):
+    """The outcome of an erase: how many bytes it freed, and whether the text is gone."""
+
     freed: int = 0
     scrubbed: bool = True
     """False while a reader in another process keeps the text in the database's files."""
@@ -26,10 +28,10 @@ class Erased(NamedTuple):
 def steps_to_erase(
     session: Session, ids: Iterable[str | int], age: timedelta | None
 ) -> dict[int, str]:
-    """The steps with these whole ids, and those past an age: their ids, by number.
+    """Return the ids, by number, of the steps with these whole ids and those past an age.
 
-    No age takes a live session's instructions, since an agent may still be running on them.
-    While an erase is unfinished, an erased id is no mistake: this may be the second try.
+    No age takes a live session's instructions, since an agent may still be running on them. While
+    an erase is unfinished, an erased id is no mistake: this may be the second try.
     """
     with session.log.read() as log:
         named = []
@@ -48,6 +50,7 @@ def steps_to_erase(
 
 
 def all_steps(session: Session) -> dict[int, str]:
+    """Return the id of each of the session's steps, by number."""
     with session.log.read() as log:
         return log.handles()
 

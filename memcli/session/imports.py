@@ -1,4 +1,12 @@
-"""Importing trace files and folders as sessions, and keeping up with those that grow."""
+"""Importing trace files as sessions.
+
+`import_all` takes the files one by one. For each, `_import` skips a file that is unchanged, and
+else has `read_trace` turn its lines into runs of steps, with the reader of its format in
+`traces/readers/`. `_store` finds out which file this is, and `_store_runs` names each run and hands
+it to `store/imports.py`, which writes the rows.
+
+The last three functions serve `replay`, `add` and `export`.
+"""
 
 from __future__ import annotations
 
@@ -41,30 +49,6 @@ from memcli.traces import check_format, read_records, read_trace
 from memcli.traces.format import Bookmark, EmptyError, NoMemoryError, Reading, Skipped, Trace
 from memcli.traces.native import ABOUT_A_RUN, parse_line
 
-
-def _in_both_forms(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[str, Run]]:
-    """The trace to store; and by key, its runs in the other form, if that may have been erased."""
-    if masks:
-        return _masked_trace(trace), {run.key: run for run in trace.runs}
-    may_be = masking.any_file_masked(db) and erased_copies.any_erased(db)
-    return trace, {run.key: masking.masked_run(run) for run in trace.runs if may_be}
-
-
-def _as_stored(db: Database, source: ImportedFile, trace: Trace) -> list[Run]:
-    """A trace's runs in the form that this source's sessions have: masked, or not."""
-    return list(map(masking.masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
-
-
-def _masked_trace(trace: Trace) -> Trace:
-    state = vars(trace.bookmark) if trace.bookmark else None
-    return replace(
-        trace,
-        runs=list(map(masking.masked_run, trace.runs)),
-        skipped=[each._replace(reason=masking.unquoted(each.reason)) for each in trace.skipped],
-        bookmark=trace.bookmark if json.dumps(redact_json(state)) == json.dumps(state) else None,
-    )
-
-
 _EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|eval|traj|txt|log))+$")
 STDIN = "standard input"
 _BOOKMARK_SIZE = 2_000_000
@@ -73,8 +57,20 @@ _VERSIONS = [1, sessions.READERS]
 """A bookmark holds for these alone. Raise the first when a reader's state changes."""
 
 
+_NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_SIDE_FILE = re.compile(
+    r"(?:^|/)(?:tool-results/(?:[^/]*\.txt|toolu_[^/]*)|agent-[^/]*\.meta\.json"
+    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json"
+    r"|ui_messages\.json|task_metadata\.json|context_history\.json|[^/]*\.compaction\.json"
+    r"|session-state/[^/]+/(?!events\.jsonl$).+|projects/[^/]+/memory/[^/]*\.md)$"
+)
+"""What Claude Code, Cline and Copilot keep beside their sessions, such as long results."""
+
+
 @dataclass(frozen=True)
 class Options:
+    """How to import a file. `session` is the name to give it, in place of the file's."""
+
     session: str | None = None
     format: str | None = None
     strict: bool = False
@@ -90,6 +86,8 @@ class Options:
 
 @dataclass
 class Imported:
+    """What importing one file did, and what the user should hear of."""
+
     sessions: list[SessionInfo] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     unknown: Counter[str] = field(default_factory=Counter)
@@ -112,6 +110,42 @@ class Imported:
     """What was read, by session. Nothing for a file that had not changed, and see `Run.start`."""
 
 
+def import_all(
+    catalog: Catalog, files: Iterable[Path | BinaryIO], options: Options
+) -> list[Imported]:
+    """Import each file. Text that edits replaced is scrubbed once, at the end."""
+    notices = _join_duplicates(catalog)
+    results = [import_or_skip(catalog, file, replace(options, scrub=False)) for file in files]
+    # An import that was interrupted may have left its own scrubbing undone.
+    if upkeep.is_erasing(catalog.db):
+        notices += scrub(catalog)
+    for first in results[:1]:
+        first.revisions[:0] = notices
+    return results
+
+
+def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) -> Imported:
+    """Import a file. One that cannot be read is reported, and not tried again until it changes."""
+    shown = str(file) if isinstance(file, Path) else STDIN
+    db, path, stamp = catalog.db, None, None
+    try:
+        path, stamp = identify(file, options)
+        if path and not options.restore and (reason := files.refusal(db, path, stamp)):
+            return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
+        with collector_paused():
+            result = import_file(catalog, file, options, reread=False)
+            result.runs = {}  # A folder's worth would not fit in memory.
+    except TraceError as error:
+        reason = f"line {error.line}: {error.reason}" if error.line else error.reason
+        is_empty = isinstance(error, EmptyError)
+        if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
+            masks = masking.should_mask(db, path, None, asked=options.redact)
+            kept = masking.unquoted(reason) if masks else reason
+            files.save_refusal(db, path, stamp, json.dumps(kept))
+        return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
+    return result
+
+
 def import_file(
     catalog: Catalog, file: Path | BinaryIO, options: Options, *, reread: bool
 ) -> Imported:
@@ -127,25 +161,10 @@ def import_file(
     return result
 
 
-def _join_duplicates(catalog: Catalog) -> list[str]:
-    told = upgrade.join_duplicates(catalog.db)
-    return told and told + scrub(catalog)
-
-
-def scrub(catalog: Catalog) -> list[str]:
-    """Clear replaced text from the database's files. Returns what to tell the user."""
-    if upkeep.finish_erasing(catalog.db):
-        return []
-    return [
-        "Another program is reading the database, so its files still hold the replaced text."
-        " Close it, and run `memcli doctor --repair`."
-    ]
-
-
 def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bool) -> Imported:
     path, stamp = identify(file, options)
     shown = str(file) if isinstance(file, Path) else STDIN
-    source = _choose(files.sources(db, path=path), options.session)
+    source = _first_named(files.sources(db, path=path), options.session)
     if source and masking.should_mask(db, path, None, asked=options.redact):
         masking.mask_source(db, source)
     saved = json.loads(source.skipped or "[]") if source else []
@@ -157,7 +176,7 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
 
     copied = files.copy_of(db, path, stamp) if path and not source else None
     is_current = copied and Path(copied.path).exists() and not (reread or options.restore)
-    if copied and is_current and _choose([copied], options.session):
+    if copied and is_current and _first_named([copied], options.session):
         if masking.should_mask(db, path, None, asked=options.redact):
             masking.mask_source(db, copied)
         return Imported(files.sessions_of(db, copied))
@@ -180,20 +199,6 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
     return store(read())
 
 
-def _is_large(path: str) -> bool:
-    with suppress(OSError):  # Reading it will say what is wrong.
-        return Path(path).stat().st_size >= _BOOKMARK_SIZE
-    return False
-
-
-def _bookmark(db: Database, source: ImportedFile, options: Options) -> Bookmark | None:
-    version, fields = json.loads(files.bookmark(db, source) or "[null, null]")
-    if options.restore or version != _VERSIONS:
-        return None
-    found = Bookmark(**fields)
-    return found if check_format(options.format or found.format) == found.format else None
-
-
 def _store(
     db: Database,
     source: ImportedFile | None,
@@ -204,19 +209,20 @@ def _store(
     shown: str,
     options: Options,
 ) -> Imported:
+    """Store a trace under the imported file that it belongs to, which may have moved."""
     if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
-        db.in_batches(erase.go_on)
-    home = None if source else _home(db, path, stamp, trace, options)
-    moved = home.source if home else None
+        db.in_batches(erase.erase_next_batch)
+    known = None if source else _known_file(db, path, stamp, trace, options)
+    moved = known.source if known else None
     masks = masking.should_mask(db, path, trace.hash, asked=options.redact, moved=moved)
     trace, other_forms = _in_both_forms(db, trace, masks=masks)
-    if home and masks:
-        masking.mask_source(db, home.source)
-    if home and home.is_copy and not (options.restore and files.erased_runs(db, home.source)):
-        return _as_copy(db, home.source, trace, path, stamp)
+    if known and masks:
+        masking.mask_source(db, known.source)
+    if known and known.is_copy and not (options.restore and files.erased_runs(db, known.source)):
+        return _as_copy(db, known.source, trace, path, stamp)
     if moved:
         source = files.save_source(db, replace(moved, path=path or moved.path, stamp=None))
-    same_file = [] if options.restore else files.sources(db, path=path, digest=trace.hash)
+    same_file = [] if options.restore else files.sources(db, path=path, hash=trace.hash)
     # Under whatever name, a file that something was erased from is still that file.
     source = source or next((each for each in same_file if files.erased_runs(db, each)), None)
     source = source or _register(db, path, trace, options.session)
@@ -228,7 +234,7 @@ def _store(
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
     is_whole = _store_runs(db, source, trace, other_forms, result, shown, restore=options.restore)
     # Where the file itself has changed, that explains a session that no longer matches it.
-    unchanged = [s for s in before if source.digest == trace.hash or s.format != trace.format]
+    unchanged = [s for s in before if source.hash == trace.hash or s.format != trace.format]
     keys = {run.key for run in trace.runs}
     misread = upgrade.replace_misread(db, unchanged, result.runs, keys, dict(result.superseded))
     for old, (new, notice) in misread.items():
@@ -236,7 +242,7 @@ def _store(
         if (old, new) not in result.superseded:
             result.superseded.append((old, new))
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
-    done = replace(source, digest=trace.hash, skipped=skipped_lines)
+    done = replace(source, hash=trace.hash, skipped=skipped_lines)
     if path == source.path and not options.growing:
         done.stamp = stamp
     left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark and is_whole else None
@@ -247,20 +253,140 @@ def _store(
     return result
 
 
-def _home(
+def _store_runs(
+    db: Database,
+    source: ImportedFile,
+    trace: Trace,
+    other_forms: dict[str, Run],
+    result: Imported,
+    shown: str,
+    *,
+    restore: bool,
+) -> bool:
+    """Store a file's runs, and return whether it still has all that their sessions have.
+
+    A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`.
+    """
+    is_whole = True
+    names: dict[str, str] = {}
+    siblings: Counter[str | None] = Counter()
+    alone = sum(run.parent_key is None for run in trace.runs) == 1
+    ordered = sorted(trace.runs, key=lambda run: run.parent_key is not None)
+    unplaced = _unplaced_runs(db, source, trace)
+    stored_keys = {session.run for session in files.sessions_of(db, source)}
+    for run in ordered:
+        parent = names.get(run.parent_key) if run.parent_key else None
+        siblings[parent] += 1
+        if parent:
+            name = f"{parent}/agent-{siblings[parent]}"
+        else:
+            name = source.name if alone else f"{source.name}/{siblings[None]}"
+        if run.name and not alone and not parent:
+            name = _printable(run.name)  # Several exports in one file keep their own names.
+        wanted = SessionInfo(
+            name,
+            format=trace.format,
+            source=source.id,
+            run=run.key,
+            parent=parent or run.parent_name,
+        )
+        try:
+            if run.key in unplaced:
+                raise ErasedError("steps of its file were erased; --restore imports it again")
+            if parent and parent not in result.runs and run.key not in stored_keys:
+                raise ErasedError("its parent was erased; --restore imports it again")
+            is_last, other = run is ordered[-1], other_forms.get(run.key)
+            stored = imports.store_run(
+                db, run, wanted, restore=restore, is_last=is_last, other_form=other
+            )
+        except ErasedError as error:
+            result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
+            names[run.key] = name
+            continue
+        names[run.key], result.runs[stored.name] = stored.name, run
+        _note_outcome(result, run, stored, shown)
+        is_whole &= stored.merge.run is None
+    return is_whole
+
+
+def _note_outcome(result: Imported, run: Run, stored: imports.StoreResult, shown: str) -> None:
+    if stored.superseded:
+        result.superseded.append((stored.superseded.name, stored.name))
+    if edited := stored.merge.edited:
+        result.replaced_text = True
+        result.revisions.append(
+            f"{shown}: replaced {plural(edited, 'edited step')} in session {stored.name!r}."
+        )
+    if kept := stored.merge.kept:
+        result.revisions.append(
+            f"{shown}: session {stored.name!r} keeps {plural(kept, 'step')} that the file no"
+            " longer has. `memcli forget` erases steps."
+        )
+    if run.partial:
+        result.notices.append(
+            f"{shown}: it was exported from a partial session, so steps may be missing."
+        )
+    if stored.left_out:
+        result.notices.append(
+            f"{shown}: left out {plural(stored.left_out, 'step')} that you erased from a copy"
+            " of this trace. --restore imports it whole."
+        )
+
+
+def _unplaced_runs(db: Database, source: ImportedFile, trace: Trace) -> set[str]:
+    """Return the runs that may hold erased steps, since the file now splits up differently."""
+    keys = {run.key for run in trace.runs}
+    if source.hash != trace.hash or files.erased_runs(db, source) <= keys:
+        return set()
+    return keys - {session.run for session in files.sessions_of(db, source)}
+
+
+def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str | None]:
+    """Return a file's real path, and a stamp of its state and options. A pipe has neither."""
+    if not isinstance(file, Path):
+        return None, None
+    try:
+        status = file.stat()
+    except OSError as error:
+        raise TraceError(f"{error.strerror}. Check the path.", str(file)) from None
+    if not file.is_file():
+        return None, None
+    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return str(file.resolve()), repr((*state, options.format, options.direction, options.strict))
+
+
+def _first_named(candidates: list[ImportedFile], name: str | None) -> ImportedFile | None:
+    return next((source for source in candidates if name in (None, source.name)), None)
+
+
+def _bookmark(db: Database, source: ImportedFile, options: Options) -> Bookmark | None:
+    version, fields = json.loads(files.bookmark(db, source) or "[null, null]")
+    if options.restore or version != _VERSIONS:
+        return None
+    found = Bookmark(**fields)
+    return found if check_format(options.format or found.format) == found.format else None
+
+
+def _is_large(path: str) -> bool:
+    with suppress(OSError):  # Reading it will say what is wrong.
+        return Path(path).stat().st_size >= _BOOKMARK_SIZE
+    return False
+
+
+def _known_file(
     db: Database, path: str | None, stamp: str | None, trace: Trace, options: Options
-) -> moved_files.Home | None:
-    """The source that has the session of a file that is new to us, unless another was named."""
+) -> moved_files.KnownFile | None:
+    """Find the imported file that has a new file's session, unless another name was asked for."""
     trace_id = next((run.trace_id for run in trace.runs if run.parent_key is None), None)
-    home = None
+    known = None
     if path and (copied := files.copy_of(db, path, stamp)):
         # An old copy stays one when the newer file has gone, unless they were the same.
-        takes_over = copied.digest == trace.hash and not Path(copied.path).exists()
-        home = moved_files.Home(copied, is_copy=not takes_over)
+        takes_over = copied.hash == trace.hash and not Path(copied.path).exists()
+        known = moved_files.KnownFile(copied, is_copy=not takes_over)
     elif trace_id:
         runs_for = partial(_as_stored, db, trace=trace)
-        home = moved_files.home_of(db, path, trace.format, trace_id, runs_for)
-    return home if home and _choose([home.source], options.session) else None
+        known = moved_files.find_known(db, path, trace.format, trace_id, runs_for)
+    return known if known and _first_named([known.source], options.session) else None
 
 
 def _as_copy(
@@ -276,6 +402,100 @@ def _as_copy(
     return result
 
 
+def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> ImportedFile:
+    """Return the record for a new path: that of an equal file elsewhere, or a new one."""
+    stem = _stem(Path(path)) if path else "stdin"
+    with db.writing:
+        if raced := _first_named(files.sources(db, path=path), name):
+            return raced
+        for same in files.sources(db, hash=trace.hash):
+            same_name = not path or not same.path or _stem(Path(same.path)) == stem
+            if same.name == name or (name is None and same_name):
+                moved = path and not (same.path and Path(same.path).exists())
+                return replace(same, path=path) if path and moved else same
+        if name is None:
+            exported = trace.runs[0].name if len(trace.runs) == 1 else None
+            name = files.free_name(db, *([_printable(exported)] if exported else []), stem)
+        elif sessions.named(db, sessions.check_name(name)):
+            raise InvalidError(
+                f"Session {name!r} exists already, and is not from this file."
+                " Name another with --session, or leave that out."
+            )
+        return files.save_source(db, ImportedFile(0, path or "", name, hash=trace.hash))
+
+
+def _stem(path: Path) -> str:
+    """Return a file's name without its endings, or its folder's if all files have that name."""
+    is_generic = path.name in ("events.jsonl", "api_conversation_history.json")
+    is_in_own_folder = is_generic and path.parent.parent.name in ("session-state", "tasks")
+    return _printable(path.parent.name if is_in_own_folder else _EXTENSIONS.sub("", path.name))
+
+
+def _printable(name: str) -> str:
+    return "".join(c if c.isprintable() else "_" for c in name).strip() or "trace"
+
+
+def _in_both_forms(db: Database, trace: Trace, *, masks: bool) -> tuple[Trace, dict[str, Run]]:
+    """Return the trace to store, and its runs masked the other way if those may be erased."""
+    if masks:
+        return _masked_trace(trace), {run.key: run for run in trace.runs}
+    may_be = masking.any_file_masked(db) and erased_copies.any_erased(db)
+    return trace, {run.key: masking.masked_run(run) for run in trace.runs if may_be}
+
+
+def _as_stored(db: Database, source: ImportedFile, trace: Trace) -> list[Run]:
+    """Return a trace's runs in the form that this file's sessions have: masked, or not."""
+    return list(map(masking.masked_run, trace.runs)) if masking.progress(db, source) else trace.runs
+
+
+def _masked_trace(trace: Trace) -> Trace:
+    state = vars(trace.bookmark) if trace.bookmark else None
+    return replace(
+        trace,
+        runs=list(map(masking.masked_run, trace.runs)),
+        skipped=[each._replace(reason=masking.unquoted(each.reason)) for each in trace.skipped],
+        bookmark=trace.bookmark if json.dumps(redact_json(state)) == json.dumps(state) else None,
+    )
+
+
+def _join_duplicates(catalog: Catalog) -> list[str]:
+    notices = upgrade.join_duplicates(catalog.db)
+    return notices and notices + scrub(catalog)
+
+
+def scrub(catalog: Catalog) -> list[str]:
+    """Clear replaced text from the database's files. Returns what to tell the user."""
+    if upkeep.finish_erasing(catalog.db):
+        return []
+    return [
+        "Another program is reading the database, so its files still hold the replaced text."
+        " Close it, and run `memcli doctor --repair`."
+    ]
+
+
+def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterator[Path]:
+    """Yield a file itself, or a folder's files by name. Links to folders are not followed."""
+    if not path.exists():
+        raise TraceError(f"{path}: there is no such file or folder. Check the path.")
+    if not path.is_dir():
+        yield path
+        return
+
+    def unreadable(error: OSError) -> None:
+        skipped.append(Skipped(str(error.filename), None, str(error.strerror)))
+
+    own = {f"{catalog.db.path}{suffix}" for suffix in ("", "-wal", "-shm")}
+    for folder, folders, names in os.walk(path, onerror=unreadable):
+        folders[:] = sorted(set(folders) - _NOT_ENTERED)
+        for file in (Path(folder, name) for name in sorted(names)):
+            if not file.is_file():
+                skipped.append(Skipped(str(file), None, "not a regular file"))
+            elif str(whole := file.absolute()) not in own and not _SIDE_FILE.search(
+                whole.as_posix()
+            ):
+                yield file
+
+
 def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
     """Work an imported session's rolling memory out afresh, with these limits changed."""
     with session.log.write() as log:
@@ -283,17 +503,6 @@ def set_limits(session: Session, run: Run, limits: dict[str, Any]) -> None:
         log.set_pruned(Playback(log.session.limits, log.entries()).pruned)
         if log.session.limits == run.limits:
             imports.restore_pruning(log, run)
-
-
-def stored_run(stored: Session) -> Run:
-    """A session as a run: what importing it again needs."""
-    with stored.log.read() as reader:
-        entries, session, pruned = reader.entries(), reader.session, reader.pruned()
-    run = Run("", entries, session.title, name=session.name, limits=session.limits)
-    run.parent_name, run.partial = session.parent, bool(session.partial)
-    vars(run).update({name: getattr(session, name) for name in ABOUT_A_RUN})
-    run.pruned = None if pruned == Playback(session.limits, entries).pruned else pruned
-    return run
 
 
 def add_lines(session: Session, stream: BinaryIO) -> tuple[list[Step], list[Skipped]]:
@@ -324,209 +533,12 @@ def add_lines(session: Session, stream: BinaryIO) -> tuple[list[Step], list[Skip
     return list(touched.values()), reading.skipped
 
 
-def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str | None]:
-    """A file's real path, and a stamp of its state and how it is read. A pipe has neither."""
-    if not isinstance(file, Path):
-        return None, None
-    try:
-        status = file.stat()
-    except OSError as error:
-        raise TraceError(f"{error.strerror}. Check the path.", str(file)) from None
-    if not file.is_file():
-        return None, None
-    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return str(file.resolve()), repr((*state, options.format, options.direction, options.strict))
-
-
-def _choose(candidates: list[ImportedFile], name: str | None) -> ImportedFile | None:
-    return next((source for source in candidates if name in (None, source.name)), None)
-
-
-def _register(db: Database, path: str | None, trace: Trace, name: str | None) -> ImportedFile:
-    """The source for a path that is new to us: the same file from elsewhere, or a new one."""
-    stem = _stem(Path(path)) if path else "stdin"
-    with db.writing:
-        if raced := _choose(files.sources(db, path=path), name):
-            return raced
-        for same in files.sources(db, digest=trace.hash):
-            same_name = not path or not same.path or _stem(Path(same.path)) == stem
-            if same.name == name or (name is None and same_name):
-                moved = path and not (same.path and Path(same.path).exists())
-                return replace(same, path=path) if path and moved else same
-        if name is None:
-            exported = trace.runs[0].name if len(trace.runs) == 1 else None
-            name = files.free_name(db, *([_printable(exported)] if exported else []), stem)
-        elif sessions.named(db, sessions.check_name(name)):
-            raise InvalidError(
-                f"Session {name!r} exists already, and is not from this file."
-                " Name another with --session, or leave that out."
-            )
-        return files.save_source(db, ImportedFile(0, path or "", name, digest=trace.hash))
-
-
-def _store_runs(
-    db: Database,
-    source: ImportedFile,
-    trace: Trace,
-    other_forms: dict[str, Run],
-    result: Imported,
-    shown: str,
-    *,
-    restore: bool,
-) -> bool:
-    """Store a file's runs, and return whether it still has all that their sessions have.
-
-    A lone run has the file's name, several are `name/1`, …, and sub-agents `parent/agent-1`.
-    """
-    is_whole = True
-    names: dict[str, str] = {}
-    siblings: Counter[str | None] = Counter()
-    alone = sum(run.parent_key is None for run in trace.runs) == 1
-    ordered = sorted(trace.runs, key=lambda run: run.parent_key is not None)
-    unplaced = _unplaced_runs(db, source, trace)
-    known = {session.run for session in files.sessions_of(db, source)}
-    for run in ordered:
-        parent = names.get(run.parent_key) if run.parent_key else None
-        siblings[parent] += 1
-        if parent:
-            name = f"{parent}/agent-{siblings[parent]}"
-        else:
-            name = source.name if alone else f"{source.name}/{siblings[None]}"
-        if run.name and not alone and not parent:
-            name = _printable(run.name)  # Several exports in one file keep their own names.
-        wanted = SessionInfo(
-            name,
-            format=trace.format,
-            source=source.id,
-            run=run.key,
-            parent=parent or run.parent_name,
-        )
-        try:
-            if run.key in unplaced:
-                raise ErasedError("steps of its file were erased; --restore imports it again")
-            if parent and parent not in result.runs and run.key not in known:
-                raise ErasedError("its parent was erased; --restore imports it again")
-            is_last, other = run is ordered[-1], other_forms.get(run.key)
-            stored = imports.store_run(
-                db, run, wanted, restore=restore, is_last=is_last, other_form=other
-            )
-        except ErasedError as error:
-            result.skipped.append(Skipped(shown, None, f"session {name!r}: {error}"))
-            names[run.key] = name
-            continue
-        names[run.key], result.runs[stored.name] = stored.name, run
-        _note_outcome(result, run, stored, shown)
-        is_whole &= stored.merge.run is None
-    return is_whole
-
-
-def _note_outcome(result: Imported, run: Run, stored: imports.Stored, shown: str) -> None:
-    if stored.superseded:
-        result.superseded.append((stored.superseded.name, stored.name))
-    if edited := stored.merge.edited:
-        result.replaced_text = True
-        result.revisions.append(
-            f"{shown}: replaced {plural(edited, 'edited step')} in session {stored.name!r}."
-        )
-    if kept := stored.merge.kept:
-        result.revisions.append(
-            f"{shown}: session {stored.name!r} keeps {plural(kept, 'step')} that the file no"
-            " longer has. `memcli forget` erases steps."
-        )
-    if run.partial:
-        result.notices.append(
-            f"{shown}: it was exported from a partial session, so steps may be missing."
-        )
-    if stored.left_out:
-        result.notices.append(
-            f"{shown}: left out {plural(stored.left_out, 'step')} that you erased from a copy"
-            " of this trace. --restore imports it whole."
-        )
-
-
-def _unplaced_runs(db: Database, source: ImportedFile, trace: Trace) -> set[str]:
-    """If the same file now falls into other runs, any of the new ones may hold what was erased."""
-    keys = {run.key for run in trace.runs}
-    if source.digest != trace.hash or files.erased_runs(db, source) <= keys:
-        return set()
-    return keys - {session.run for session in files.sessions_of(db, source)}
-
-
-def _stem(path: Path) -> str:
-    """Where an agent gives every session's file the same name, the folder names the session."""
-    is_generic = path.name in ("events.jsonl", "api_conversation_history.json")
-    is_in_own_folder = is_generic and path.parent.parent.name in ("session-state", "tasks")
-    return _printable(path.parent.name if is_in_own_folder else _EXTENSIONS.sub("", path.name))
-
-
-def _printable(name: str) -> str:
-    return "".join(c if c.isprintable() else "_" for c in name).strip() or "trace"
-
-
-_NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
-_SIDE_FILE = re.compile(
-    r"(?:^|/)(?:tool-results/(?:[^/]*\.txt|toolu_[^/]*)|agent-[^/]*\.meta\.json"
-    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json"
-    r"|ui_messages\.json|task_metadata\.json|context_history\.json|[^/]*\.compaction\.json"
-    r"|session-state/[^/]+/(?!events\.jsonl$).+|projects/[^/]+/memory/[^/]*\.md)$"
-)
-"""What Claude Code, Cline and Copilot keep beside their sessions, such as long results."""
-
-
-def files_under(path: Path, catalog: Catalog, skipped: list[Skipped]) -> Iterator[Path]:
-    """A file itself, or a folder's files in order of name. Links to folders are not followed."""
-    if not path.exists():
-        raise TraceError(f"{path}: there is no such file or folder. Check the path.")
-    if not path.is_dir():
-        yield path
-        return
-
-    def unreadable(error: OSError) -> None:
-        skipped.append(Skipped(str(error.filename), None, str(error.strerror)))
-
-    own = {f"{catalog.db.path}{suffix}" for suffix in ("", "-wal", "-shm")}
-    for folder, folders, names in os.walk(path, onerror=unreadable):
-        folders[:] = sorted(set(folders) - _NOT_ENTERED)
-        for file in (Path(folder, name) for name in sorted(names)):
-            if not file.is_file():
-                skipped.append(Skipped(str(file), None, "not a regular file"))
-            elif str(whole := file.absolute()) not in own and not _SIDE_FILE.search(
-                whole.as_posix()
-            ):
-                yield file
-
-
-def import_all(
-    catalog: Catalog, files: Iterable[Path | BinaryIO], options: Options
-) -> list[Imported]:
-    """Import each file. Text that edits replaced is scrubbed once, at the end."""
-    told = _join_duplicates(catalog)
-    results = [import_or_skip(catalog, file, replace(options, scrub=False)) for file in files]
-    # An import that was interrupted may have left its own scrubbing undone.
-    if upkeep.is_erasing(catalog.db):
-        told += scrub(catalog)
-    for first in results[:1]:
-        first.revisions[:0] = told
-    return results
-
-
-def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) -> Imported:
-    """Import a file. One that cannot be read is reported, and not tried again until it changes."""
-    shown = str(file) if isinstance(file, Path) else STDIN
-    db, path, stamp = catalog.db, None, None
-    try:
-        path, stamp = identify(file, options)
-        if path and not options.restore and (reason := files.refusal(db, path, stamp)):
-            return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
-        with collector_paused():
-            result = import_file(catalog, file, options, reread=False)
-            result.runs = {}  # A folder's worth would not fit in memory.
-    except TraceError as error:
-        reason = f"line {error.line}: {error.reason}" if error.line else error.reason
-        is_empty = isinstance(error, EmptyError)
-        if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
-            masks = masking.should_mask(db, path, None, asked=options.redact)
-            kept = masking.unquoted(reason) if masks else reason
-            files.save_refusal(db, path, stamp, json.dumps(kept))
-        return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
-    return result
+def stored_run(stored: Session) -> Run:
+    """Return a session as a run, with all that importing it again needs."""
+    with stored.log.read() as reader:
+        entries, session, pruned = reader.entries(), reader.session, reader.pruned()
+    run = Run("", entries, session.title, name=session.name, limits=session.limits)
+    run.parent_name, run.partial = session.parent, bool(session.partial)
+    vars(run).update({name: getattr(session, name) for name in ABOUT_A_RUN})
+    run.pruned = None if pruned == Playback(session.limits, entries).pruned else pruned
+    return run

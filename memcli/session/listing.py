@@ -20,7 +20,7 @@ _DAY = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 
 @dataclass(frozen=True)
 class Filter:
-    """A session matches if it has all that is given. Case does not count."""
+    """Conditions on sessions, all of which must hold. Case does not count."""
 
     text: str = ""
     """Words of the name, title, agent, project or branch; or the day or month of its last step."""
@@ -44,7 +44,7 @@ class Filter:
 
 
 class SessionFigures(NamedTuple):
-    """Of a session's own requests, as the provider counted them. None where there are no counts."""
+    """A session's cost, largest context and compactions. None where it has no counts."""
 
     cost: float | None
     peak_context: int | None
@@ -52,7 +52,7 @@ class SessionFigures(NamedTuple):
 
 
 def agent_of(session: SessionInfo) -> str:
-    """What wrote the session: the format of its file, or `live`."""
+    """Return what wrote the session: the format of its file, or `live`."""
     return session.format or "live"
 
 
@@ -75,7 +75,7 @@ def with_shown_titles(catalog: Catalog, sessions: Iterable[SessionInfo]) -> list
 
 
 def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]:
-    """Each with its depth: sub-agents follow their parent, oldest first, if it is among these."""
+    """Yield each session with its depth. Sub-agents follow their parent, oldest first."""
     left = {each.name: each for each in sessions}
     children: defaultdict[str | None, list[SessionInfo]] = defaultdict(list)
     for each in left.values():
@@ -91,7 +91,7 @@ def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]
 
 
 def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, SessionFigures]:
-    """By name. It reads and prices every request, so it takes longer than listing."""
+    """Return each session's figures, by name. It prices every request, so it is slow."""
     from memcli.session.usage import Usage
 
     chosen = list(sessions)

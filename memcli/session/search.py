@@ -82,6 +82,7 @@ def search_among(session: Session, numbers: Collection[int], text: str, limit: i
 
 
 def recall(find: Callable[[int], list[Hit]], budget: int, counter: TokenCounter) -> str:
+    """Return the best hits that `find` gives as lines for a prompt, within a budget."""
     _check_count("budget", budget)
     hits = find(budget // _SHORTEST_LINE + 1)
     return render(hits, budget if counter.exact else int(budget * _ESTIMATE_MARGIN), counter)
@@ -167,8 +168,8 @@ def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
 
 
 def _hits(index: Index, query: Query, scores: Scores, in_order: set[int], limit: int) -> list[Hit]:
-    """Exact matches, then steps with the words in order, then the rest."""
-    scores = {key: s + _IN_ORDER * (key in in_order) for key, s in scaled(scores).items()}
+    """Return the exact matches, then the steps with the words in order, then the rest."""
+    scores = {key: s + _IN_ORDER if key in in_order else s for key, s in scaled(scores).items()}
     found: list[tuple[float, Step, str, str, bool]] = []
     exact = 0
     for key, session, step in _steps(index, query, best_first(scores)):
@@ -190,7 +191,7 @@ def _hits(index: Index, query: Query, scores: Scores, in_order: set[int], limit:
 def _steps(
     index: Index, query: Query, keys: Iterable[int]
 ) -> Iterator[tuple[int, SessionInfo, Step]]:
-    """In the past, a step is left out if it matches only by what happened to it later."""
+    """Yield the steps with these keys. In the past, skip those that only match as they are now."""
     scope, highlighter = index.scope, Highlighter(query)
     if scope.at is None:
         yield from steps_at(index.sql, keys)

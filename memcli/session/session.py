@@ -46,46 +46,6 @@ if TYPE_CHECKING:
     from memcli.system.embeddings import Embedder
 
 
-class LogView(Protocol):
-    def feed(self, entry: Entry) -> object: ...
-
-
-V = TypeVar("V", bound=LogView)
-
-
-class LogFollower(Generic[V]):
-    """Feeds a view each entry once. When stored steps have been rewritten, it makes a new view."""
-
-    def __init__(self, log: Log, new_view: Callable[[], V]) -> None:
-        self._log, self._new_view = log, new_view
-        self._lock = threading.RLock()
-        self._view: V
-        self._version: tuple[int, int] | None = None
-        self._step = self._event = 0
-
-    @property
-    def session_id(self) -> int:
-        """The id of the session that the view is of; 0 if that is not stored yet."""
-        return self._version[0] if self._version else 0
-
-    @contextmanager
-    def caught_up(self) -> Iterator[V]:
-        """The view, for this thread alone."""
-        with self._lock:
-            # Unset meanwhile, so that an interruption leaves no half-fed view in use.
-            known, self._version = self._version, None
-            with self._log.read() as log:
-                version = log.session.id, log.session.epoch
-                if version != known:
-                    self._view, self._step, self._event = self._new_view(), 0, 0
-                entries, self._event = log.entries_after(self._step, self._event)
-            self._step = log.session.steps
-            for entry in entries:
-                self._view.feed(entry)
-            yield self._view
-            self._version = version
-
-
 S = TypeVar("S", bound=Step)
 E = TypeVar("E", bound=Entry)
 
@@ -112,7 +72,10 @@ def _in_snapshot(
 
 
 class Session:
-    """Each method is one snapshot or one commit, unless it is called within `atomic`."""
+    """One session of a database, to read and to write.
+
+    Each method is one snapshot or one commit, unless it is called within `atomic`.
+    """
 
     def __init__(
         self,
@@ -132,7 +95,7 @@ class Session:
         self._builders = lru_cache(_KEPT_BUILDERS)(self._builder)
 
     def as_of(self, step: int) -> Session:
-        """This session as it was after a step. It answers every question, and takes no writes."""
+        """Return this session as it was after a step. That one takes no writes."""
         self.check_step(step)
         return Session(PastLog(self.log, step), self.counter, self.embedding_model)
 
@@ -143,14 +106,14 @@ class Session:
 
     @property
     def address(self) -> tuple[object, str]:
-        """What is equal for all objects that stand for one stored session."""
+        """A value that is equal for all objects that stand for the same stored session."""
         return self.log.db.path or self.log.db, self.name
 
     def info(self) -> SessionInfo:
         return self.log.info()
 
     def now(self) -> datetime | None:
-        """The time that this session ages by."""
+        """Return the time that the session ages by: for an imported one, that of its last step."""
         with self.log.read() as log:
             return log.now
 
@@ -173,6 +136,7 @@ class Session:
     setting = _in_snapshot(Reader.setting)
 
     def said(self) -> list[MessageStep]:
+        """Return the messages that are part of the conversation, in its order."""
         return cast(list[MessageStep], self.state("message").conversation())
 
     def shown_states(self, steps: Sequence[Step]) -> list[str]:
@@ -185,6 +149,7 @@ class Session:
         return self.log.count_tokens(steps, self.counter)
 
     def follow(self, new_view: Callable[[], V]) -> LogFollower[V]:
+        """Return a follower, which keeps a view of the log up to date."""
         return LogFollower(self.log, new_view)
 
     def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
@@ -221,33 +186,33 @@ class Session:
 
     @cached_property
     def backlog(self) -> Backlog:
-        """The way to write for a running agent, which a broken database must not stop."""
+        """The queue for a running agent's writes, so that a broken database cannot stop it."""
         from memcli.session.backlog import backlog_of
 
         return backlog_of(self.log)
 
     @cached_property
     def masks(self) -> bool:
-        """Whether secrets are masked before they are stored: as asked, or as they have been."""
+        """Whether secrets are masked before they are stored, by request now or earlier."""
         with self.log.read() as log:
             return self._asked_to_mask or is_masked(log)
 
     def as_stored(self, entry: E) -> E:
-        """The form in which to compare a step or an event with those of the log."""
+        """Return a step or an event in the form that the log would have it, to compare the two."""
         return masked_whole(entry) if self.masks else entry
 
     def identity(self, step: Step) -> str:
-        """The same for a caller's step and the log's, even one from before masking began."""
+        """Return a hash that a caller's step shares with the stored one, masked or not."""
         return identity(self.as_stored(step))
 
     def storable(self, log: Writer, entry: E) -> E:
-        """What to write for it. Every step and event that is no import's goes through here."""
+        """Return the form of an entry to write. All but imported entries go through here."""
         if self.masks:
             keep_masked(log)
         return self.as_stored(entry)
 
     def atomic(self) -> AbstractContextManager[object]:
-        """Within this no one else writes, and all that is written is one commit."""
+        """Return a context in which no one else writes, and all writes are one commit."""
         return self.log.db.writing
 
     def create(self) -> None:
@@ -255,7 +220,7 @@ class Session:
             pass
 
     def add(self, *steps: S, whole: bool = False) -> list[S]:
-        """Record steps. A task that is known already, with the same peer and way, is updated.
+        """Record steps. A known task, with the same peer and direction, is updated instead.
 
         A result that is too large is refused if it must be `whole`, and else cut to its ends.
         """
@@ -263,15 +228,22 @@ class Session:
             _check_step(step)
         with self.log.write() as log:
             stored = [_add(log, self.storable(log, step), whole) for step in steps]
-            for note in () if self.is_named else (s for s in stored if s.kind == "note"):
-                scope = self.scopes.current()
-                before = scope.newest if scope else -1 if self.scopes.has_fitted else 0
-                log.set_setting(f"note {note.step_number}", str(before))
+            if not self.is_named:
+                self._place_notes(log, stored)
         self.scopes.adopt([s.step_number for s in stored if FIT not in s.extras])
         return stored
 
+    def _place_notes(self, log: Writer, steps: Sequence[Step]) -> None:
+        """Store what `step_before_note` returns, for each note among these steps."""
+        for note in (step for step in steps if step.kind == "note"):
+            if scope := self.scopes.current():
+                before = scope.newest
+            else:
+                before = -1 if self.scopes.has_fitted else 0
+            log.set_setting(f"note {note.step_number}", str(before))
+
     def step_before_note(self, note: Step) -> int | None:
-        """The newest step of the conversation in which a note was added, if that was stored.
+        """Return the newest step of the conversation in which a note was added, if known.
 
         It is 0 for a note that came before any request, and -1 if the conversation was unknown.
         """
@@ -279,6 +251,7 @@ class Session:
         return None if stored is None else int(stored)
 
     def update(self, news: Update, *, whole: bool = False) -> Task:
+        """Record an update of a task, and return the task. `whole` is as for `add`."""
         with self.log.write() as log:
             return _update(log, self.storable(log, news), whole)
 
@@ -313,7 +286,7 @@ class Session:
         return steps
 
     def mark(self, name: MarkName, steps: Iterable[Step] = (), text: str | None = None) -> None:
-        """Any mark but a reset is about some steps, and with none it is not written."""
+        """Record a mark on steps. With no steps nothing is written, unless it is a reset."""
         steps = list(steps)
         if name == "compress" and (kept := [s for s in steps if s.kind in ("system", "task")]):
             raise InvalidError(
@@ -339,6 +312,7 @@ class Session:
         sessions.set_parent(self.log.db, self.name, name)
 
     def change_limits(self, given: dict[str, Any]) -> None:
+        """Change these limits of the rolling memory. If they are the same, nothing is written."""
         stored = self.info()
         if not stored.id or replace(stored.limits, **given) != stored.limits:
             with self.log.write() as log:
@@ -347,6 +321,51 @@ class Session:
     def _builder(self, policy: Policy, budget: int | None) -> Contexts:
 
         return Contexts(self.log, policy, budget, self.counter)
+
+
+class LogView(Protocol):
+    """Something that is worked out from a log, one entry at a time."""
+
+    def feed(self, entry: Entry) -> object: ...
+
+
+V = TypeVar("V", bound=LogView)
+
+
+class LogFollower(Generic[V]):
+    """Keeps a view up to date by feeding it each entry once.
+
+    When stored steps have been rewritten, it makes a new view.
+    """
+
+    def __init__(self, log: Log, new_view: Callable[[], V]) -> None:
+        self._log, self._new_view = log, new_view
+        self._lock = threading.RLock()
+        self._view: V
+        self._version: tuple[int, int] | None = None
+        self._step = self._event = 0
+
+    @property
+    def session_id(self) -> int:
+        """The id of the session that the view is of; 0 if that is not stored yet."""
+        return self._version[0] if self._version else 0
+
+    @contextmanager
+    def caught_up(self) -> Iterator[V]:
+        """Feed the view what is new, and yield it for this thread alone."""
+        with self._lock:
+            # Unset meanwhile, so that an interruption leaves no half-fed view in use.
+            known, self._version = self._version, None
+            with self._log.read() as log:
+                version = log.session.id, log.session.epoch
+                if version != known:
+                    self._view, self._step, self._event = self._new_view(), 0, 0
+                entries, self._event = log.entries_after(self._step, self._event)
+            self._step = log.session.steps
+            for entry in entries:
+                self._view.feed(entry)
+            yield self._view
+            self._version = version
 
 
 def _add(log: Writer, step: S, whole: bool) -> S:

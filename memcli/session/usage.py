@@ -30,6 +30,8 @@ Key = tuple[str | None, ...]
 
 
 class Usage:
+    """The requests of some sessions, with those that were copied between them counted once."""
+
     @collector_paused()
     def __init__(
         self, catalog: Catalog, sessions: Iterable[SessionInfo], since: datetime | None = None
@@ -70,7 +72,7 @@ class Usage:
 
     @collector_paused()
     def rows(self, *by: By, names: Iterable[str] | None = None) -> dict[Key, Totals]:
-        """Days come in order, and anything else with the most input first."""
+        """Return the totals of each group: days in order, and else the most input first."""
         pairs: list[tuple[Key, Request]] = []
         for name in self._requests if names is None else names:
             requests = self._requests[name]
@@ -82,7 +84,7 @@ class Usage:
         return dict(sorted(rows.items(), key=lambda row: -row[1].input_tokens))
 
     def shares(self, name: str) -> list[tuple[str, Totals]]:
-        """A session's own requests by model; then those of the others, its sub-agents."""
+        """Return the totals of a session's own requests by model, and then of its sub-agents."""
         own = self.rows("model", names=[name])
         shares = [(model or "unknown", each) for (model,), each in own.items()]
         others = self._requests.keys() - {name}
@@ -91,7 +93,7 @@ class Usage:
         return shares
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
-        """The estimated input tokens that were each tool's results, in the requests counted."""
+        """Estimate how many of the counted input tokens were each tool's results."""
         carried = Counter[str]()
         for name in self._requests if names is None else names:
             if requests := self._requests[name]:

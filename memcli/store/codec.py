@@ -1,4 +1,4 @@
-"""Steps and events as column values, and back."""
+"""Turning steps and events into column values, and back."""
 
 from __future__ import annotations
 
@@ -21,33 +21,11 @@ _MICROSECOND = timedelta(microseconds=1)
 _UNREADABLE = KeyError, TypeError, ValueError, OverflowError, RecursionError
 _IN_COLUMNS = frozenset({"step_number", "id", "timestamp", "pruned", "target"})
 _encoder = partial(json.JSONEncoder, separators=(",", ":"), default=as_text, check_circular=False)
-_written_out, _escaped = _encoder(ensure_ascii=False).encode, _encoder().encode
-
-
-def bindable(text: str | None) -> str | None:
-    """Text that SQLite takes as a parameter, which a lone surrogate is not."""
-    if text is None or text.isascii():
-        return text
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _is_utf8(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
-def to_micros(moment: datetime | None) -> int | None:
-    return None if moment is None else (moment - _EPOCH) // _MICROSECOND
-
-
-def from_micros(micros: int | None) -> datetime | None:
-    return None if micros is None else _EPOCH + micros * _MICROSECOND
+_as_unicode, _as_ascii = _encoder(ensure_ascii=False).encode, _encoder().encode
 
 
 def encode(entry: Step | Event) -> str:
+    """Return the JSON of an entry's fields, without those that have columns of their own."""
     fields = {
         name: value
         for name, value in entry.__dict__.items()
@@ -56,21 +34,21 @@ def encode(entry: Step | Event) -> str:
     return to_body(fields)
 
 
-def to_body(fields: dict[str, Any]) -> str:
-    try:
-        body = _written_out(fields)
-        # Only as an escape can a lone surrogate be stored as it came.
-        return body if body.isascii() or _is_utf8(body) else _escaped(fields)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidError(f"This step cannot be stored as JSON: {error}.") from None
-
-
 def encode_new(entry: Step | Event) -> str:
-    """As `encode`, but refuses what is too large. Earlier versions stored any size."""
+    """Encode an entry, but refuse one that is too large. Earlier versions stored any size."""
     body = encode(entry)
     if len(body) > MB:  # What is shorter as JSON is far from the limit.
         check_size(json.loads(body))
     return body
+
+
+def to_body(fields: dict[str, Any]) -> str:
+    try:
+        body = _as_unicode(fields)
+        # Only as an escape can a lone surrogate be stored as it came.
+        return body if body.isascii() or _is_utf8(body) else _as_ascii(fields)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidError(f"This step cannot be stored as JSON: {error}.") from None
 
 
 def decode_step(key: int, kind: str, ref: int | None, time: int | None, body: str) -> Step:
@@ -99,7 +77,7 @@ def decode_event(target: int | None, time: int | None, body: str) -> Event:
 
 
 def decode_requests(pairs: str | None) -> list[Request]:
-    """From a JSON list of `[time, body]`."""
+    """Decode the requests in a JSON list of `[time, body]`."""
     requests = []
     try:
         for time, fields in json.loads(pairs or "[]"):
@@ -109,3 +87,26 @@ def decode_requests(pairs: str | None) -> list[Request]:
     except _UNREADABLE as error:
         raise StoreError(f"A request is corrupt in the database: {error}.") from None
     return requests
+
+
+def to_micros(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - _EPOCH) // _MICROSECOND
+
+
+def from_micros(micros: int | None) -> datetime | None:
+    return None if micros is None else _EPOCH + micros * _MICROSECOND
+
+
+def bindable(text: str | None) -> str | None:
+    """Return the text with its lone surrogates escaped, since SQLite takes none."""
+    if text is None or text.isascii():
+        return text
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _is_utf8(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -34,15 +34,12 @@ _creating = threading.Lock()
 _jitter = random.SystemRandom()  # It leaves alone the sequence of a program that seeds `random`.
 
 
-def _code(error: BaseException) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
 class Database:
-    """Safe to share between threads. The file is created by the first write, never by a read.
+    """A connection to one database, which threads may share.
 
-    `with db.reading as sql` is one snapshot, and `with db.writing as sql` one synced commit.
-    Either may stand inside a `writing`, and then belongs to it.
+    The file is created by the first write, never by a read. `with db.reading as sql` is one
+    snapshot, and `with db.writing as sql` one synced commit. Either may stand inside a `writing`,
+    and then belongs to it.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -87,7 +84,7 @@ class Database:
 
     @contextmanager
     def impatient(self) -> Iterator[None]:
-        """Within this, a write that would have to wait for another writer fails at once."""
+        """Within this, make a write fail at once if it would have to wait for another."""
         with self.lock:
             self._patient = False
             try:
@@ -119,7 +116,7 @@ class Database:
 
     @contextmanager
     def outside_transaction(self) -> Iterator[sqlite3.Connection]:
-        """The connection, for what SQLite does only by itself: a backup or a checkpoint."""
+        """Yield the connection for a backup or a checkpoint, which no transaction may hold."""
         with self.lock:
             try:
                 yield self._connect(writes=False)
@@ -157,7 +154,7 @@ class Database:
                 self._wait_for_locks(sql, LOCK_WAIT_SECONDS)
 
     def _wait_for_locks(self, sql: sqlite3.Connection, seconds: float) -> None:
-        """Set only when it changes, so that one append after another does not pay for it."""
+        """Set the busy timeout, but only if it changes, so that appends do not pay for it."""
         if self._timeout != (sql, seconds):
             self._timeout = None
             sql.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
@@ -238,7 +235,7 @@ class Database:
 
 
 class _Transaction:
-    """A class, where `contextmanager` would do, because every append passes through here."""
+    """A read or a write. It is a class because `contextmanager` would slow every append."""
 
     def __init__(self, db: Database, writes: bool) -> None:
         self._db, self._writes = db, writes
@@ -288,12 +285,16 @@ class _Transaction:
             then(db)
 
 
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def _pause() -> None:
     time.sleep(_jitter.uniform(0, _POLL_SECONDS))
 
 
 def _commits(sql: sqlite3.Connection) -> int | None:
-    """A number that changes when another connection commits, if it can be read just now."""
+    """Return a number that changes when another connection commits, if it can be read."""
     with suppress(sqlite3.OperationalError):
         return int(sql.execute("PRAGMA data_version").fetchone()[0])
     return None
@@ -306,7 +307,7 @@ def _in_memory() -> sqlite3.Connection:
 
 
 def _migrated_copy(original: sqlite3.Connection) -> sqlite3.Connection:
-    """An older database that we may not write is read through a temporary copy."""
+    """Return a temporary, migrated copy of an older database that we may not write."""
     copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     with closing(original):
         original.backup(copy)
@@ -316,10 +317,10 @@ def _migrated_copy(original: sqlite3.Connection) -> sqlite3.Connection:
 
 
 def _is_frozen(path: Path) -> bool:
-    """Whether the file is to be read as it stands: we may not write, and no one else is writing.
+    """Return whether the file is immutable: we may not write it, and no one else is.
 
-    Reading in WAL mode makes files beside the database. Those of a read-only one would stay
-    behind, read-only too, and bar later writers.
+    Reading in WAL mode makes files beside the database. Those of a read-only one would stay behind,
+    read-only too, and bar later writers.
     """
     writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     return not writable and not Path(f"{path}-wal").exists()
@@ -336,7 +337,7 @@ def _connect_to(path: Path, frozen: bool) -> sqlite3.Connection:
 
 
 def _enable_wal(connection: sqlite3.Connection) -> None:
-    """Changing the journal mode ignores the busy timeout, so racing first opens must retry."""
+    """Switch to WAL mode. That ignores the busy timeout, so racing first opens retry."""
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:

@@ -33,19 +33,15 @@ from memcli.store.reader import Reader
 from memcli.store.writer import Writer
 from memcli.values import FINAL_STATES
 
-
-def entries_taken(run: Run, consumed: int) -> int | None:
-    """How many entries a session has: those that it counts, and the facts among and after them.
-
-    None if it has more than the run, because another process has read a longer file.
-    """
-    consumed -= run.start.steps
-    counted = (at for at, entry in enumerate(run.entries) if not is_fact(entry))
-    return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
+_WORD = re.compile(r"\w+")
+_GAP = MessageStep("")
+"""Holds the place of an erased step in a merged run. It is never stored."""
 
 
 @dataclass
 class Amendments:
+    """The stored steps that a growing file has since completed, or taken back."""
+
     amended: list[Step]
     retracted: list[int]
 
@@ -56,8 +52,8 @@ class Amendments:
             writer.retract(number)
 
 
-def changes_for(log: Log, run: Run) -> Amendments | None:
-    """How the stored steps must change to begin this run. None if it is another run altogether."""
+def amendments_for(log: Log, run: Run) -> Amendments | None:
+    """Return how the stored steps must change to begin this run. None if it is another run."""
     start = run.start.steps
     with log.read() as reader:
         numbers = {
@@ -67,22 +63,34 @@ def changes_for(log: Log, run: Run) -> Amendments | None:
         stored = {step.step_number: step for step in steps_in(entries)}
         consumed = reader.session.consumed
     read = steps_in(run.entries)
-    changes = Amendments([], [])
+    amendments = Amendments([], [])
     for position, number in numbers.items():
         old, new = stored[number], read[position - 1] if position <= len(read) else None
-        following = position - 1 - len(changes.retracted)
-        if new is not None and not changes.retracted and _continues(old, new):
+        following = position - 1 - len(amendments.retracted)
+        if new is not None and not amendments.retracted and _continues(old, new):
             if encode(old) != encode(new):
-                changes.amended.append(new.unchecked_copy(step_number=number))
-        elif isinstance(old, MessageStep) and absorbed(old.text, read[following : following + 3]):
-            changes.retracted.append(number)
+                amendments.amended.append(new.unchecked_copy(step_number=number))
+        elif isinstance(old, MessageStep) and _is_absorbed(
+            old.text, read[following : following + 3]
+        ):
+            amendments.retracted.append(number)
         else:
             return None
-    return None if entries_taken(run, consumed - len(changes.retracted)) is None else changes
+    return None if entries_taken(run, consumed - len(amendments.retracted)) is None else amendments
+
+
+def entries_taken(run: Run, consumed: int) -> int | None:
+    """Return how many of a run's entries a session has, with the facts among and after them.
+
+    It is None if the session has more than the run, because another process read a longer file.
+    """
+    consumed -= run.start.steps
+    counted = (at for at, entry in enumerate(run.entries) if not is_fact(entry))
+    return next(islice(chain(counted, [len(run.entries)]), consumed, None), None)
 
 
 def _continues(old: Step, new: Step) -> bool:
-    """Whether `new` is the step that was stored as `old`, perhaps with more known of it."""
+    """Return whether `new` is the step that was stored as `old`, perhaps more complete."""
     if (old.kind, old.timestamp) != (new.kind, new.timestamp):
         return False
     if old.kind == "compaction":  # Its summary may be written a line after the boundary.
@@ -96,15 +104,15 @@ def _continues(old: Step, new: Step) -> bool:
     return True
 
 
-def absorbed(remark: str, following: Sequence[Step]) -> bool:
-    """Whether a remark that ended the file has turned out to be the start of the next step."""
+def _is_absorbed(remark: str, following: Sequence[Step]) -> bool:
+    """Return whether a remark that ended the file turned out to open the next step."""
     texts = (text for s in following for text in (*s.parts, s.extras.get("thought")))
     return any(isinstance(text, str) and remark.strip() in text for text in texts)
 
 
-_WORD = re.compile(r"\w+")
-_GAP = MessageStep("")
-"""Holds the place of an erased step in a merged run. It is never stored."""
+def can_merge(run: Run, format: str | None) -> bool:
+    """Return whether an edited run can be merged. Updates and memcli's own ids prevent it."""
+    return format != "memcli" and all(isinstance(e, Step) or is_fact(e) for e in run.entries)
 
 
 class MergedStep(NamedTuple):
@@ -133,7 +141,8 @@ class StepAlignment:
         end = self.session.consumed + 1, len(read) + 1
         for (start, first), (stop, last) in pairwise([(0, 0), *sorted(self.pairs.items()), end]):
             self.rows += self._between(range(start + 1, stop), range(first + 1, last))
-            self.rows += [MergedStep(stop, last)] * (stop in self.pairs)
+            if stop in self.pairs:
+                self.rows.append(MergedStep(stop, last))
         self.kept = [at for at, read in self.rows if at and at in self.old and not read]
         """The stored steps that the file does not have."""
         self.added = [row.read for row in self.rows if row.read and not row.stored]
@@ -142,7 +151,7 @@ class StepAlignment:
         self.edited = [at for at, step in self.latest.items() if _loses_text(self.old[at], step)]
 
     def _between(self, stored: range, read: range) -> list[MergedStep]:
-        """The rows between two pairs, or after the last."""
+        """Return the rows between two pairs, or after the last."""
         is_end = read.stop > len(self.new)
         lost = [self.old[at] for at in stored if at in self.old]
         # Without the line of its call, what the model said before it reads as a remark.
@@ -151,7 +160,9 @@ class StepAlignment:
         while is_end and positions and _is_opening(self.old.get(positions[-1]), following):
             self.retracted.append(positions.pop())
         gaps = [at for at in positions if at not in self.old]
-        count = self._count_erased(gaps, places) if is_end else len(places) * bool(gaps)
+        count = 0
+        if gaps:
+            count = self._count_erased(gaps, places) if is_end else len(places)
         self.erased += places[:count]
         filled = dict(zip(gaps, places[:count], strict=False))
         return [MergedStep(at, filled.get(at)) for at in positions] + [
@@ -159,10 +170,10 @@ class StepAlignment:
         ]
 
     def _count_erased(self, gaps: list[int], places: list[int]) -> int:
-        """How many of the file's last steps were erased. It may have grown beyond them."""
+        """Return how many of the file's last steps were erased. It may have grown since."""
         hashes = [self._hashes.get(at) for at in gaps]
         count, newest = 0, self.session.newest or 0
-        for index, step in enumerate((self.new[at] for at in places if gaps), 1):
+        for index, step in enumerate((self.new[at] for at in places), 1):
             time = to_micros(step.timestamp)
             if (
                 (time is not None and time <= newest and (index <= len(gaps) or time < newest))
@@ -174,7 +185,7 @@ class StepAlignment:
         return count
 
     def _latest(self, at: int, place: int) -> Step:
-        """The file's form of a step, with whatever only a missing line would take from it."""
+        """Return the file's form of a step, but keep what only a missing line took from it."""
         old, new = self.old[at], self.new[place]
         new = new.unchecked_copy(step_number=old.step_number, timestamp=old.timestamp)
         if isinstance(old, Outgoing) and self.kept and old.batch:
@@ -204,7 +215,7 @@ class StepAlignment:
 
     @property
     def shared(self) -> list[tuple[Step, Step]]:
-        """The pairs that tell anything. Any number of runs have the same instructions."""
+        """The paired steps, without system prompts, which any number of runs have in common."""
         pairs = ((self.old[at], self.new[place]) for at, place in self.pairs.items())
         return [(old, new) for old, new in pairs if old.kind != "system"]
 
@@ -223,7 +234,7 @@ class StepAlignment:
 
     @property
     def is_same_run(self) -> bool:
-        """For the file that the session came from, if neither has an id."""
+        """Whether the session's own file still holds it, judged without an id."""
         return self.is_alike and any(
             erased_copies.is_unique(old) and old.timestamp == new.timestamp
             for old, new in self.shared
@@ -231,12 +242,12 @@ class StepAlignment:
 
     @property
     def is_same_session(self) -> bool:
-        """For the file that the session came from, if both have the same id."""
+        """Whether the session's own file still holds it, given that both have the same id."""
         timed = (old.timestamp and old.timestamp == new.timestamp for old, new in self.shared)
         return any(timed) or self.is_alike
 
     def merged(self, run: Run) -> Run:
-        """The run with the steps of both. It is `run` itself if that has all of them."""
+        """Return a run with the steps of both sides: `run` itself, if that has them all."""
         steps = [self._step(row) for row in self.rows]
         rows = list(enumerate(self.rows, 1))
         ours = {self.old[old].step_number: at for at, (old, _) in rows if old and old in self.old}
@@ -271,9 +282,9 @@ class StepAlignment:
     def apply(self, writer: Writer) -> None:
         """Make the stored steps begin the merged run. Replaced text is left to be scrubbed."""
         read = [self.new[at] for at in self.added[:3]]
-        cut = [at for at in self.retracted if not absorbed(self.old[at].text, read)]
+        cut = [at for at in self.retracted if not _is_absorbed(self.old[at].text, read)]
         if replaced := [self.old[at] for at in (*self.edited, *cut)]:
-            _forget_wording(writer, replaced)
+            _drop_old_text(writer, replaced)
         for at, step in self.latest.items():
             if encode(step) != encode(self.old[at]):
                 writer.amend(step)
@@ -287,9 +298,9 @@ class StepAlignment:
             erased_copies.move_erased(writer.sql, writer.session.id, positions)
 
     def brings_back(self, log: Reader) -> bool:
-        """Whether the file has a step as it was before an edit."""
+        """Return whether the file has a step as it was before an edit."""
         earlier = set((log.setting(settings.REPLACED) or "").split())
-        return any(erased_copies.wording(self.latest[at]) in earlier for at in self.changed)
+        return any(erased_copies.text_hash(self.latest[at]) in earlier for at in self.changed)
 
     @property
     def changed(self) -> list[int]:
@@ -297,40 +308,15 @@ class StepAlignment:
         return [at for at, step in self.latest.items() if step.parts != self.old[at].parts]
 
 
-def can_merge(run: Run, format: str | None) -> bool:
-    """Updates, and memcli's own ids and marks, hold only for a file that merely grows."""
-    return format != "memcli" and all(isinstance(e, Step) or is_fact(e) for e in run.entries)
-
-
-def _forget_wording(writer: Writer, steps: list[Step]) -> None:
-    """Drop all that was made of these steps' old text, and note that the files need scrubbing."""
-    sql, session = writer.sql, writer.session
-    hashes = {
-        *(writer.setting(settings.REPLACED) or "").split(),
-        *map(erased_copies.wording, steps),
-    }
-    writer.set_setting(settings.REPLACED, " ".join(sorted(hashes)))
-    numbers = {step.step_number for step in steps}
-    summaries = """SELECT DISTINCT events.id, each.value
-        FROM events, json_each(events.json, '$.targets') AS each
-        WHERE session = ? AND kind = 'summary'"""
-    found = sql.execute(summaries, (session.id,)).fetchall()
-    writer.drop_events({id for id, number in found if number in numbers})
-    # The index has no holes, so it catches up again from the first of them.
-    indexed = "SELECT key FROM search_rows WHERE key BETWEEN ? AND ?"
-    keys = sql.execute(indexed, (session.keys[0] + min(numbers), session.keys[1])).fetchall()
-    search.remove(sql, [key for (key,) in keys])
-    session.title = None
-    erase.ask_to_scrub(sql, "index", "pages", "log")
-
-
 def _pairs(old: dict[int, Step], new: dict[int, Step]) -> dict[int, int]:
-    """Steps that say the same at the same time and, between those, steps that were edited."""
-    pairs = _matching(old, new, sorted(old), list(new), lambda s: (_place(s), s.timestamp, s.text))
+    """Pair the steps with equal text and time, and then, between those, the edited ones."""
+    pairs = _matching(
+        old, new, sorted(old), list(new), lambda s: (_edit_key(s), s.timestamp, s.text)
+    )
     end = max(old, default=0) + 1, len(new) + 1
     for (start, first), (stop, last) in pairwise([(0, 0), *pairs.items(), end]):
         stored = [at for at in range(start + 1, stop) if at in old]
-        found = _matching(old, new, stored, list(range(first + 1, last)), _place)
+        found = _matching(old, new, stored, list(range(first + 1, last)), _edit_key)
         for at, place in found.items():
             # After the last pair, a step with no time may as well be a later one.
             timed = old[at].timestamp and old[at].timestamp == new[place].timestamp
@@ -359,13 +345,13 @@ def _matching(
     }
 
 
-def _place(step: Step) -> Hashable:
-    """What an edit of its text leaves of a step."""
+def _edit_key(step: Step) -> Hashable:
+    """Return what stays the same of a step when its text is edited."""
     return step.kind, getattr(step, "call_id", None) or step.timestamp
 
 
 def _resembles(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Whether they share half of their words. A result that only one has does not count."""
+    """Return whether two steps share half their words. A part that one lacks is ignored."""
     if one == other:
         return True
     both = [pair for pair in zip(one, other, strict=True) if all(pair)]
@@ -374,17 +360,17 @@ def _resembles(one: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def _is_opening(step: Step | None, others: Sequence[Step]) -> bool:
-    """Whether it is a remark that one of the others has as its opening words."""
+    """Return whether a step is a remark that one of the others has as its opening words."""
     if not isinstance(step, MessageStep):
         return False
     takers = [each for each in others[:3] if isinstance(each, Outgoing | CompactionStep)]
-    return absorbed(step.text, takers) or (
+    return _is_absorbed(step.text, takers) or (
         bool(takers) and takers[0] is others[0] and _resembles([step.text], takers[0].parts[:1])
     )
 
 
 def _loses_text(old: Step, new: Step) -> bool:
-    """Whether any of its text is gone. A result may give way while it is not yet final."""
+    """Return whether any of the old text is gone. A result that is not final may change."""
     if encode(old) == encode(new):
         return False
     parts = list(zip(old.parts, new.parts, strict=True))
@@ -405,7 +391,7 @@ def _texts(value: object) -> Iterator[str]:
 def _facts(
     entries: Sequence[Entry], positions: dict[int, int], numbers: list[int]
 ) -> list[tuple[int, Event]]:
-    """Each fact in the merged run's positions, with that of the step that it comes before.
+    """Return each fact in the merged run's positions, with that of the step after it.
 
     `numbers` are those of the steps among `entries`, and `positions` says where each one goes.
     """
@@ -425,20 +411,20 @@ def _facts(
 def _lost_facts(
     stored: list[tuple[int, Event]], read: list[tuple[int, Event]], kept: set[int]
 ) -> Iterator[tuple[int, Event]]:
-    """The requests and marks that went out of the file, alone or with the `kept` steps."""
+    """Yield the requests and marks that the file has lost, alone or with the `kept` steps."""
     facts = {fact for _, fact in read}
     # Some keys count the requests before them, and so change when one of those goes.
-    known = {each for fact in facts if isinstance(fact, Request) for each in _names(fact)}
-    ours = {each for _, fact in stored for each in _names(fact)}
+    known = {each for fact in facts if isinstance(fact, Request) for each in _request_ids(fact)}
+    ours = {each for _, fact in stored for each in _request_ids(fact)}
     # Where a file gives a count twice, the second stands in for the first.
-    repeats = {_counts(fact) for fact in facts if ours.isdisjoint(_names(fact))}
-    found = [at for at, fact in stored if known & _names(fact)] or [0]
+    repeats = {_counts(fact) for fact in facts if ours.isdisjoint(_request_ids(fact))}
+    found = [at for at, fact in stored if known & _request_ids(fact)] or [0]
     for at, fact in stored:
         if isinstance(fact, Mark):
             is_lost = at in kept or bool(kept.intersection(fact.targets))
         else:  # A file that grows may take back its first or last requests, but none between.
             is_lost = at in kept or (found[0] <= at < found[-1] and _counts(fact) not in repeats)
-        if is_lost and fact not in facts and known.isdisjoint(_names(fact)):
+        if is_lost and fact not in facts and known.isdisjoint(_request_ids(fact)):
             yield at, fact
 
 
@@ -446,11 +432,33 @@ def _counts(fact: Event) -> tuple[object, ...]:
     return tuple(getattr(fact, name, None) for name in COUNTS)
 
 
-def _names(fact: Event) -> set[object]:
-    """What a request is known by."""
+def _request_ids(fact: Event) -> set[object]:
+    """Return the values by which a request can be recognised."""
     if not isinstance(fact, Request):
         return set()
     return set(filter(None, (fact.key, fact.timestamp and (fact.timestamp, fact.input_tokens))))
+
+
+def _drop_old_text(writer: Writer, steps: list[Step]) -> None:
+    """Drop all that was made of these steps' old text, and note that the files need scrubbing."""
+    sql, session = writer.sql, writer.session
+    hashes = {
+        *(writer.setting(settings.REPLACED) or "").split(),
+        *map(erased_copies.text_hash, steps),
+    }
+    writer.set_setting(settings.REPLACED, " ".join(sorted(hashes)))
+    numbers = {step.step_number for step in steps}
+    summaries = """SELECT DISTINCT events.id, each.value
+        FROM events, json_each(events.json, '$.targets') AS each
+        WHERE session = ? AND kind = 'summary'"""
+    found = sql.execute(summaries, (session.id,)).fetchall()
+    writer.drop_events({id for id, number in found if number in numbers})
+    # The index has no holes, so it catches up again from the first of them.
+    indexed = "SELECT key FROM search_rows WHERE key BETWEEN ? AND ?"
+    keys = sql.execute(indexed, (session.keys[0] + min(numbers), session.keys[1])).fetchall()
+    search.remove(sql, [key for (key,) in keys])
+    session.title = None
+    erase.ask_to_scrub(sql, "index", "pages", "log")
 
 
 def write_again(
@@ -479,11 +487,11 @@ def _rewrite(
     own: dict[int, list[Entry]],
     places: dict[int, int],
 ) -> dict[int, int]:
-    """Write the file's steps, and the user's `own` entries after the places that they follow.
+    """Write the file's steps, each followed by the user's `own` entries for that position.
 
     Returns each old step's new number.
     """
-    erase.empty(writer)
+    erase.delete_contents(writer)
     session, now = writer.session, dict[int, int]()
     held: defaultdict[int, list[int]] = defaultdict(list)
     for number, place in places.items():

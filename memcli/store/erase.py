@@ -1,8 +1,8 @@
-"""Really erasing steps and sessions: the one part of the store that loses anything.
+"""Erasing steps and sessions for good, on request or when they pass a history limit.
 
-The commit that begins an erase notes in `settings` what is left to do: `erase ID` for a session's
-rows, and `scrub PART` for what deleted rows leave in the files. `upkeep` works those notes off.
-History limits note `wipe` instead of `scrub pages`: that is done later, a little at a time.
+The commit that begins an erase notes in `settings` what is left to do: the rows to delete, and the
+parts of the files to scrub. `upkeep` works those notes off, so an interrupted erase can be
+finished. What a history limit erased is wiped from the file's pages later, a little at a time.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _BATCH_STEPS, _BATCH_CHARACTERS = 500, 400_000
 
 
 class _Span(NamedTuple):
-    """Steps that are yet to be erased, by number."""
+    """A range of steps that are yet to be erased, by number."""
 
     first: int
     last: int
@@ -50,22 +50,26 @@ class HistoryLimits(NamedTuple):
     size: int | EllipsisType | None = ...
 
 
-def older_than(log: Reader, age: timedelta) -> list[int]:
-    """The numbers of the steps that are past an age by the wall clock."""
-    return _before(log, _cutoff(log, age.total_seconds()))
-
-
 def begin_erasing_steps(log: Writer, numbers: Iterable[int], *, remember_ids: bool = True) -> None:
-    """Note that these steps are to go. `go_on` erases them."""
+    """Note that these steps are to go. `erase_next_batch` erases them."""
     spans: list[_Span] = []
     for number in sorted(numbers):
         first = spans.pop().first if spans and spans[-1].last == number - 1 else number
         spans.append(_Span(first, number, remember_ids))
     files.note_erasure(log.sql, log.session, whole=False)
-    _note(log.sql, log.session.id, _noted(log.sql, log.session.id) + spans)
+    _set_pending(log.sql, log.session.id, _pending(log.sql, log.session.id) + spans)
 
 
-def go_on(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
+def begin_erasing_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
+    """Remove a session with this commit. Its rows are left to `erase_next_batch`."""
+    _set_pending(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
+    files.note_erasure(sql, session, whole=True)
+    sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
+    settings.delete(sql, settings.CURRENT_SESSION, if_value=session.name)
+    settings.delete_of_session(sql, session.id)
+
+
+def erase_next_batch(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
     """Erase one more batch of what was begun, and return False if nothing was left.
 
     With `limited`, it works only on sessions that have a history limit.
@@ -85,11 +89,12 @@ def go_on(sql: sqlite3.Connection, *, limited: bool = False) -> bool:
         _erase_batch(log)
         log.finish()
     elif not _delete_remains(sql, id):
-        _note(sql, id, [])
+        _set_pending(sql, id, [])
     return True
 
 
 def is_unfinished(sql: sqlite3.Connection) -> bool:
+    """Return whether any erase has rows left to delete, or files left to scrub."""
     return any(settings.starting_with(sql, start) for start in (settings.ERASE, settings.SCRUB))
 
 
@@ -100,12 +105,27 @@ def ask_to_scrub(sql: sqlite3.Connection, *parts: Literal["index", "pages", "log
         settings.put(sql, f"{settings.SCRUB}{part}", os.urandom(8).hex())
 
 
-def _noted(sql: sqlite3.Connection, session: int) -> list[_Span]:
+def delete_contents(log: Writer) -> None:
+    """Delete a session's steps and events, to write it again. This scrubs nothing."""
+    sql, session = log.sql, log.session
+    if _pending(sql, session.id):  # The steps that are yet to go would get other numbers.
+        raise ErasedError("an erase of its steps was interrupted; `doctor --repair` finishes it")
+    indexed = sql.execute("SELECT key FROM search_rows WHERE key BETWEEN ? AND ?", session.keys)
+    search.remove(sql, [key for (key,) in indexed])
+    for table in ("steps", "bodies", "token_counts"):
+        sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", session.keys)
+    sql.execute("DELETE FROM events WHERE session = ?", (session.id,))
+    log.rolling_set.clear()
+    session.steps = session.calls = session.erased_calls = session.size = 0
+    session.epoch += 1
+
+
+def _pending(sql: sqlite3.Connection, session: int) -> list[_Span]:
     stored = settings.get(sql, f"{settings.ERASE}{session}")
     return [_Span(*span) for span in json.loads(stored or "[]")]
 
 
-def _note(sql: sqlite3.Connection, session: int, spans: list[_Span]) -> None:
+def _set_pending(sql: sqlite3.Connection, session: int, spans: list[_Span]) -> None:
     settings.put(sql, f"{settings.ERASE}{session}", json.dumps(spans) if spans else None)
     ask_to_scrub(sql, "log")
 
@@ -113,7 +133,7 @@ def _note(sql: sqlite3.Connection, session: int, spans: list[_Span]) -> None:
 def _next_batch(
     sql: sqlite3.Connection, session: int, spans: list[_Span]
 ) -> tuple[list[int], list[_Span]]:
-    """The numbers of the steps to erase now, and the spans that are left after them."""
+    """Return the numbers of the steps to erase now, and the spans that are left after them."""
     sizes = """SELECT key, ifnull((SELECT length(json) FROM bodies WHERE key = steps.key), 0)
             + (SELECT total(length(json)) FROM events WHERE target = steps.key)
         FROM steps WHERE key BETWEEN ?1 + ?2 AND ?1 + ?3 ORDER BY key"""
@@ -131,31 +151,15 @@ def _next_batch(
 
 
 def _erase_batch(log: Writer) -> None:
-    spans = _noted(log.sql, log.session.id)
+    spans = _pending(log.sql, log.session.id)
     numbers, rest = _next_batch(log.sql, log.session.id, spans)
     if numbers:
         _delete_steps(log, numbers, spans[0].remember_ids)
     if not rest:
-        _erase_idle_marks(log)
-    _note(log.sql, log.session.id, rest)
+        _delete_orphaned_marks(log)
+    _set_pending(log.sql, log.session.id, rest)
     log.session.size = max(log.session.size, 0)
     log.session.epoch += 1
-
-
-def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:
-    """Delete a batch of the rows of a session that is gone. False if it has none."""
-    if pages.delete_some(sql, "events", f"session = {session}"):
-        return True
-    numbers, _ = _next_batch(sql, session, _noted(sql, session))
-    if not numbers:
-        return pages.delete_some(sql, "erased_ids", f"session = {session}")
-    erased_copies.remember(sql, session, numbers)
-    keys = [session * NUMBERS + number for number in numbers]
-    if search.remove(sql, keys):
-        ask_to_scrub(sql, "index")
-    for table in ("steps", "bodies", "token_counts"):
-        sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", (keys[0], keys[-1]))
-    return True
 
 
 def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
@@ -168,7 +172,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     erased_copies.remember(sql, session.id, numbers)
     rows = sql.execute(f"SELECT key, kind, ref, task_id FROM steps WHERE key {among}", listed)
     for key, kind, ref, task_id in rows.fetchall():
-        log.window.leave(key % NUMBERS)
+        log.rolling_set.leave(key % NUMBERS)
         session.erased_calls += ref is not None
         if kind == "task":
             session.title = None  # It may be this task's words.
@@ -187,15 +191,69 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
     settings.delete(sql, settings.session_key(session.id, "checkpoints"))
 
 
+def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:
+    """Delete a batch of the rows of a session that is gone. False if it has none."""
+    if pages.delete_some(sql, "events", f"session = {session}"):
+        return True
+    numbers, _ = _next_batch(sql, session, _pending(sql, session))
+    if not numbers:
+        return pages.delete_some(sql, "erased_ids", f"session = {session}")
+    erased_copies.remember(sql, session, numbers)
+    keys = [session * NUMBERS + number for number in numbers]
+    if search.remove(sql, keys):
+        ask_to_scrub(sql, "index")
+    for table in ("steps", "bodies", "token_counts"):
+        sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", (keys[0], keys[-1]))
+    return True
+
+
+def _delete_orphaned_marks(log: Writer) -> None:
+    """Delete the marks whose steps are all gone, since a summary holds words of its step."""
+    idle = f"""session = :id AND target IS NULL AND kind IS NOT 'request'
+        AND json_extract(events.json, '$.name') != 'reset'
+        AND NOT EXISTS (SELECT 1 FROM json_each(events.json, '$.targets') AS each
+            JOIN steps ON steps.key = :id * {NUMBERS} + each.value)"""
+    given = {"id": log.session.id}
+    sizes = log.sql.execute(f"SELECT total(length(json)) FROM events WHERE {idle}", given)
+    log.session.size -= int(sizes.fetchone()[0])
+    log.sql.execute(f"DELETE FROM events WHERE {idle}", given)
+
+
+def _remember_messages(log: Writer, numbers: Collection[int], expired: bool) -> None:
+    """Keep hashes of steps that were made of messages, so that `fit` does not store them again.
+
+    A mark reads `IDENTITY:AFTER:NUMBER`. A step that a history limit erased is still sent while
+    the caller has it, so its mark goes on with `:KIND:ID:BORN`, which a request needs.
+    """
+    removed = None
+    for number in numbers:
+        try:
+            step = log.step(number)
+        except StoreError:  # Erasing is how a corrupt step is got rid of.
+            continue
+        if not step.extra or step.kind == "note":
+            continue
+        removed = log.marks().removed if removed is None else removed
+        why, hashes = removed.get(number), hashes_of(step)
+        if expired and why == "undo":
+            continue
+        # Of equal messages, one that was undone is the last to be taken for a caller's.
+        rank = number + NUMBERS if why == "undo" else number
+        mark = f"{identity(step)}:{hashes.get('after', '')}:{rank}"
+        if expired and why is None:
+            mark += f":{step.kind}:{step.id or ''}:{hashes.get('born', '')}"
+        log.sql.execute("INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (log.session.id, mark))
+
+
 def erased_messages(log: Reader) -> list[StoredMessage]:
-    """What is left of erased steps that a caller may still have among its messages."""
+    """Return the hashes of erased steps that a caller may still have among its messages."""
     marks = "SELECT hash FROM erased_ids WHERE session = ? AND hash LIKE '%:%'"
     rows = [row.split(":") for (row,) in log.sql.execute(marks, (log.session.id,))]
     resets = "SELECT ifnull(max(after), 0) FROM events WHERE session = ? AND kind = 'reset'"
     reset = log.sql.execute(resets, (log.session.id,)).fetchone()[0] if rows else 0
     found = []
-    for said, after, number, *expired in rows:
-        known = StoredMessage(said, after, int(number), "erased")
+    for content, after, number, *expired in rows:
+        known = StoredMessage(content, after, int(number), "erased")
         if expired and (expired[0] == "system" or known.number > reset):
             known = known._replace(expired=Expired(expired[1] or None, expired[2] or None))
         found.append(known)
@@ -203,33 +261,9 @@ def erased_messages(log: Reader) -> list[StoredMessage]:
 
 
 def has_expired_messages(log: Reader) -> bool:
-    """Whether a history limit has erased any step that was made of a caller's message."""
+    """Return whether a history limit has erased any step made from a caller's message."""
     marks = "SELECT 1 FROM erased_ids WHERE session = ? AND hash LIKE '%:%:%:%'"
     return bool(log.sql.execute(marks, (log.session.id,)).fetchone())
-
-
-def empty(log: Writer) -> None:
-    """Delete a session's steps and events, for it to be written again. It is not erasing."""
-    sql, session = log.sql, log.session
-    if _noted(sql, session.id):  # The steps that are yet to go would get other numbers.
-        raise ErasedError("an erase of its steps was interrupted; `doctor --repair` finishes it")
-    indexed = sql.execute("SELECT key FROM search_rows WHERE key BETWEEN ? AND ?", session.keys)
-    search.remove(sql, [key for (key,) in indexed])
-    for table in ("steps", "bodies", "token_counts"):
-        sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", session.keys)
-    sql.execute("DELETE FROM events WHERE session = ?", (session.id,))
-    log.window.clear()
-    session.steps = session.calls = session.erased_calls = session.size = 0
-    session.epoch += 1
-
-
-def begin_erasing_session(sql: sqlite3.Connection, session: SessionInfo) -> None:
-    """Remove a session with this commit. Its rows are left to `go_on`."""
-    _note(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
-    files.note_erasure(sql, session, whole=True)
-    sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
-    settings.delete(sql, settings.CURRENT_SESSION, if_value=session.name)
-    settings.delete_of_session(sql, session.id)
 
 
 def with_limits(log: Reader, change: HistoryLimits) -> list[SessionInfo]:
@@ -265,11 +299,11 @@ def set_history_limits(log: Writer, change: HistoryLimits) -> bool:
     own, *others = with_limits(log, change)
     log.session.history_age, log.session.history_size = own.history_age, own.history_size
     erased = [enforce_history_limits(log, exactly=True)]
-    erased += (enforce_on(log.sql, each, log.wall_clock) for each in others)
+    erased += (enforce_and_save(log.sql, each, log.wall_clock) for each in others)
     return any(erased)
 
 
-def enforce_on(sql: sqlite3.Connection, session: SessionInfo, now: datetime) -> bool:
+def enforce_and_save(sql: sqlite3.Connection, session: SessionInfo, now: datetime) -> bool:
     """Erase all that is past the limits of a session that no one is writing to, and save it."""
     log = Writer(sql, session, now, None)
     erased = enforce_history_limits(log, exactly=True)
@@ -279,14 +313,14 @@ def enforce_on(sql: sqlite3.Connection, session: SessionInfo, now: datetime) -> 
 
 def enforce_history_limits(log: Writer, *, exactly: bool = False) -> bool:
     """Begin to erase the steps that `past_limits` names, and return whether there were any."""
-    doomed = past_limits(log, exactly=exactly)
-    if not doomed:
+    expired = past_limits(log, exactly=exactly)
+    if not expired:
         return False
-    begin_erasing_steps(log, doomed, remember_ids=False)
+    begin_erasing_steps(log, expired, remember_ids=False)
     _erase_batch(log)
     # Requests hold no text, but they would fill a limited history in the end.
     old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
-    log.drop_events(id for (id,) in log.sql.execute(old, (log.session.id, max(doomed))).fetchall())
+    log.drop_events(id for (id,) in log.sql.execute(old, (log.session.id, max(expired))).fetchall())
     settings.put(log.sql, settings.WIPE, os.urandom(8).hex())
     return True
 
@@ -297,15 +331,15 @@ def past_limits(log: Reader, *, exactly: bool) -> set[int]:
     Unless `exactly`, it looks only as closely as every write can afford to. What contexts need is
     spared, until the whole session has been idle for longer than its age limit.
     """
-    session, doomed = log.session, set[int]()
+    session, expired = log.session, set[int]()
     if (age := session.history_age) and (exactly or _has_older(log, age)):
-        doomed.update(_before(log, _cutoff(log, age)))
+        expired.update(_steps_before(log, _cutoff(log, age)))
     if exactly and is_idle(log):
         # Only the log has a system prompt that was not made from a caller's messages.
         prompts = log.steps("system", last=1)
-        return doomed - {step.step_number for step in prompts if not step.extra}
+        return expired - {step.step_number for step in prompts if not step.extra}
     over = session.history_size and session.size > session.history_size
-    if (not doomed and not over) or (not exactly and _noted(log.sql, session.id)):
+    if (not expired and not over) or (not exactly and _pending(log.sql, session.id)):
         return set()
     needed = _needed(log)
     if over and session.history_size:
@@ -318,9 +352,9 @@ def past_limits(log: Reader, *, exactly: bool) -> set[int]:
                 if excess <= 0:
                     break
                 if key % NUMBERS not in needed:
-                    doomed.add(key % NUMBERS)
+                    expired.add(key % NUMBERS)
                     excess -= size
-    return doomed - needed
+    return expired - needed
 
 
 def is_idle(log: Reader) -> bool:
@@ -329,7 +363,12 @@ def is_idle(log: Reader) -> bool:
     return bool(age and newest is not None and newest < _cutoff(log, age))
 
 
-def _before(log: Reader, cutoff: float) -> list[int]:
+def older_than(log: Reader, age: timedelta) -> list[int]:
+    """Return the numbers of the steps that are past an age by the wall clock."""
+    return _steps_before(log, _cutoff(log, age.total_seconds()))
+
+
+def _steps_before(log: Reader, cutoff: float) -> list[int]:
     old = "SELECT key FROM steps WHERE key BETWEEN ? AND ? AND time < ?"
     return [key % NUMBERS for (key,) in log.sql.execute(old, (*log.session.keys, cutoff))]
 
@@ -339,7 +378,10 @@ def _cutoff(log: Reader, seconds: float) -> float:
 
 
 def _has_older(log: Reader, seconds: float) -> bool:
-    """A quick look at the first steps. System prompts, notes and two tasks may be kept for good."""
+    """Return whether the first steps are past an age, apart from those that may be kept.
+
+    System prompts, notes and two tasks may be kept for good.
+    """
     first = """SELECT kind, time FROM steps WHERE key BETWEEN ? AND ?
         AND kind NOT IN ('system', 'note') ORDER BY key LIMIT 20"""
     cutoff = _cutoff(log, seconds * (1 + _SLACK))
@@ -349,7 +391,10 @@ def _has_older(log: Reader, seconds: float) -> bool:
 
 
 def _needed(log: Reader) -> set[int]:
-    """The latest system prompt, the first and latest task, pins, and what is still under way."""
+    """Return the steps that a history limit spares, because contexts need them.
+
+    They are the latest system prompt, the first and latest task, pins, and calls under way.
+    """
     ends = [
         *log.steps("system", last=1),
         *log.steps("task", first=1),
@@ -364,40 +409,3 @@ def _needed(log: Reader) -> set[int]:
     marked = log.state("note")
     under_way = {key % NUMBERS for (key,) in awaited}
     return {step.step_number for step in ends} | marked.pinned | under_way | {log.session.steps}
-
-
-def _erase_idle_marks(log: Writer) -> None:
-    """Marks whose steps are all gone. A summary among them holds words of its step."""
-    idle = f"""session = :id AND target IS NULL AND kind IS NOT 'request'
-        AND json_extract(events.json, '$.name') != 'reset'
-        AND NOT EXISTS (SELECT 1 FROM json_each(events.json, '$.targets') AS each
-            JOIN steps ON steps.key = :id * {NUMBERS} + each.value)"""
-    given = {"id": log.session.id}
-    sizes = log.sql.execute(f"SELECT total(length(json)) FROM events WHERE {idle}", given)
-    log.session.size -= int(sizes.fetchone()[0])
-    log.sql.execute(f"DELETE FROM events WHERE {idle}", given)
-
-
-def _remember_messages(log: Writer, numbers: Collection[int], expired: bool) -> None:
-    """Keep hashes of steps that were made of messages, so that `fit` does not store them again.
-
-    A mark reads `IDENTITY:AFTER:NUMBER`. A step that a history limit erased is still sent while
-    the caller has it, so its mark goes on with `:KIND:ID:BORN`, which a request needs.
-    """
-    removed = None
-    for number in numbers:
-        try:
-            step = log.step(number)
-        except StoreError:  # Erasing is how a corrupt step is got rid of.
-            continue
-        if not step.extra or step.kind == "note":
-            continue
-        removed = log.marks().removed if removed is None else removed
-        why, prints = removed.get(number), hashes_of(step)
-        if expired and why == "undo":
-            continue
-        # Of equal messages, one that was undone is the last to be taken for a caller's.
-        mark = f"{identity(step)}:{prints.get('after', '')}:{number + NUMBERS * (why == 'undo')}"
-        if expired and why is None:
-            mark += f":{step.kind}:{step.id or ''}:{prints.get('born', '')}"
-        log.sql.execute("INSERT OR IGNORE INTO erased_ids VALUES (?, ?)", (log.session.id, mark))

@@ -30,7 +30,7 @@ _LEAST_OVERLAP = 3
 
 
 class Hashes(NamedTuple):
-    """All that is kept of an erased step."""
+    """The hashes that are all that is kept of an erased step."""
 
     request: str
     result: str | None
@@ -39,14 +39,16 @@ class Hashes(NamedTuple):
     """A call's first words. Until the call is written, its file ends with them as a message."""
 
     def agrees_with(self, forms: Iterable[Hashes]) -> bool:
-        """Whether it is the step that has these hashes, in any of its forms."""
+        """Return whether this is the step that has these hashes, in any of its forms."""
         return any(
             self.request == other.request and len({self.result, other.result} - {None}) < 2
             for other in forms
         )
 
 
-class _Place(NamedTuple):
+class _HashedStep(NamedTuple):
+    """A step of a stored session, erased or not, as its position and its hashes."""
+
     position: int
     hashes: Hashes
     is_erased: bool
@@ -54,7 +56,7 @@ class _Place(NamedTuple):
 
 @dataclass
 class Erasures:
-    """What was erased of a run, in the sessions of other files."""
+    """The steps of a run that were erased from the sessions of other files."""
 
     origins: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
     """By position in the run: each session that lost that step, and its position there.
@@ -71,19 +73,19 @@ def any_erased(db: Database) -> bool:
 
 
 def remember(sql: sqlite3.Connection, session: int, numbers: Collection[int]) -> None:
-    """Before these steps are deleted. Only those that came from a file leave anything."""
+    """Store the hashes of steps that are about to be deleted, if they came from a file."""
     keys = json.dumps([session * NUMBERS + number for number in numbers])
     save_hashes(sql, session, _stored(sql, f"key {_AMONG}", keys))
 
 
 def remember_trace(sql: sqlite3.Connection, session: SessionInfo) -> None:
-    """A run that has another id than this session is no copy of it, however alike they are."""
+    """Store a hash of the session's own id. A run with another id is no copy of it."""
     if trace := _trace_hash(session.trace_id):
         sql.execute("INSERT OR REPLACE INTO erased_traces VALUES (?, ?)", (session.id, trace))
 
 
 def erased_hashes(sql: sqlite3.Connection, session: int) -> dict[int, Hashes]:
-    """What is kept of a session's erased steps, by their positions."""
+    """Return the hashes of a session's erased steps, by their positions."""
     rows = "SELECT position, request, result, opening FROM erased_steps WHERE session = ?"
     return {position: Hashes(*row) for position, *row in sql.execute(rows, (session,))}
 
@@ -96,17 +98,17 @@ def move_erased(sql: sqlite3.Connection, session: int, positions: dict[int, int]
 
 
 def is_among(step: Step, erased: Iterable[Hashes]) -> bool:
-    """Whether it is one of these erased steps, or opens with the words of one."""
+    """Return whether a step is one of these erased ones, or opens with the words of one."""
     request, opening = _hashes(step).request, _opening(step, as_the_other=True)
     return any(each.request == request or (opening and each.opening == opening) for each in erased)
 
 
-def wording(step: Step) -> str:
-    """A hash that any edit of the step's text changes."""
+def text_hash(step: Step) -> str:
+    """Return a hash that any edit of the step's text changes."""
     return fingerprint(to_json([_hashes(step).request, step.parts]))
 
 
-def release(sql: sqlite3.Connection, erasures: Erasures) -> None:
+def allow_again(sql: sqlite3.Connection, erasures: Erasures) -> None:
     """Let these steps be imported again."""
     places = (place for each in erasures.origins.values() for place in each)
     sql.executemany("DELETE FROM erased_steps WHERE session = ? AND position = ?", places)
@@ -115,9 +117,10 @@ def release(sql: sqlite3.Connection, erasures: Erasures) -> None:
 def erasures_of(
     sql: sqlite3.Connection, run: Run, own: int | None = None, other_form: Run | None = None
 ) -> Erasures:
-    """`own` is the id of the run's own session, which keeps its gaps without help.
+    """Find the steps of a run that were erased from other sessions.
 
-    `other_form` is the same run with its secrets masked, or unmasked: either may have been stored.
+    `own` is the id of the run's own session, which keeps its gaps without help. `other_form` is the
+    same run with its secrets masked, or unmasked: either may have been stored.
     """
     found = Erasures()
     if not sql.execute("SELECT 1 FROM erased_steps WHERE session IS NOT ?", (own,)).fetchone():
@@ -138,7 +141,7 @@ def erasures_of(
             found.whole = True
             found.origins.setdefault(0, []).extend((id, at) for at in erased_hashes(sql, id))
         for shift in {0, *(place.position - at for at, place in hits[:1])}:
-            with closing(_outline(sql, id, session)) as outline:
+            with closing(_hashed_steps(sql, id, session)) as outline:
                 pairs, to_the_end = _side_by_side(outline, steps, hashes, shift)
             if to_the_end and may_be_copy:
                 found.whole |= session is None
@@ -153,7 +156,7 @@ def erasures_of(
 
 
 def _is_same_session(sql: sqlite3.Connection, id: int, run: Run, equal: list[Step]) -> bool:
-    """Whether a run is an erased session with some lines edited: it has its id, and these steps."""
+    """Return whether a run is an edited copy of an erased session, by id and equal steps."""
     same = "SELECT 1 FROM erased_traces WHERE session = ? AND hash = ?"
     if not sql.execute(same, (id, _trace_hash(run.trace_id))).fetchone():
         return False
@@ -183,7 +186,10 @@ def _trace_hash(trace_id: str | None) -> str | None:
 
 
 def _opening(step: Step, *, as_the_other: bool = False) -> str | None:
-    """Of a message or a call's thought. With `as_the_other`, as if the one were the other."""
+    """Hash the first line of a message, or of a call's thought.
+
+    With `as_the_other`, a message is hashed as if it were a thought, and the reverse.
+    """
     is_message, extra = step.kind == "message", step.extras
     words = extra.get("thought") or step.text if is_message else getattr(step, "thought", None)
     if (reasoning := extra.get("reasoning")) and isinstance(reasoning, list):
@@ -193,7 +199,7 @@ def _opening(step: Step, *, as_the_other: bool = False) -> str | None:
 
 
 def is_unique(step: Step) -> bool:
-    """Whether an equal step can only be this one. Runs of one batch may share a start."""
+    """Return whether an equal step can only be this one. Runs of a batch may start alike."""
     if step.timestamp is None or step.kind == "system":
         return False
     return bool(step.timestamp.microsecond or getattr(step, "call_id", None))
@@ -205,7 +211,7 @@ def save_hashes(sql: sqlite3.Connection, session: int, steps: Iterable[tuple[int
 
 
 def _stored(sql: sqlite3.Connection, where: str, *values: object) -> Iterator[tuple[int, Step]]:
-    """Steps that came from a file, with their positions there."""
+    """Yield the steps that came from a file, with their positions there."""
     query = f"""SELECT position, key, kind, ref, time, json FROM steps JOIN bodies USING (key)
         WHERE {where} AND position NOT NULL ORDER BY key"""
     with closing(sql.execute(query, values)) as rows:
@@ -216,8 +222,8 @@ def _stored(sql: sqlite3.Connection, where: str, *values: object) -> Iterator[tu
 
 def _hits(
     sql: sqlite3.Connection, steps: Sequence[Step], hashes: Sequence[set[Hashes]]
-) -> dict[int, list[tuple[int, _Place]]]:
-    """Each session that may have lost one of these steps, with the equal ones by position."""
+) -> dict[int, list[tuple[int, _HashedStep]]]:
+    """Return each session that may have lost one of these steps, with the equal ones."""
     positions: dict[str, int] = {}
     for at, forms in enumerate(hashes, 1):
         for each in forms:
@@ -225,10 +231,10 @@ def _hits(
     openings = list({_opening(step, as_the_other=True) for step in steps} - {None})
     query = f"""SELECT * FROM erased_steps WHERE request {_AMONG} OR opening {_AMONG}
         ORDER BY session, position"""
-    found: dict[int, list[tuple[int, _Place]]] = {}
+    found: dict[int, list[tuple[int, _HashedStep]]] = {}
     rows = sql.execute(query, (json.dumps(list(positions)), json.dumps(openings)))
     for id, position, *row in rows:
-        place = _Place(position, Hashes(*row), is_erased=True)
+        place = _HashedStep(position, Hashes(*row), is_erased=True)
         hits = found.setdefault(id, [])
         at = positions.get(place.hashes.request, 0)
         if at and place.hashes.agrees_with(hashes[at - 1]):
@@ -236,27 +242,27 @@ def _hits(
     return found
 
 
-def _outline(
+def _hashed_steps(
     sql: sqlite3.Connection, id: int, session: SessionInfo | None
-) -> Generator[_Place, None, None]:
-    """The steps that a session had, in order: the erased ones and, if it exists, the others."""
+) -> Generator[_HashedStep, None, None]:
+    """Yield the steps that a session had, in order: the erased ones and any that are left."""
     query = """SELECT position, request, result, opening FROM erased_steps
         WHERE session = ? ORDER BY position"""
     with closing(sql.execute(query, (id,))) as rows:
-        erased = (_Place(position, Hashes(*row), True) for position, *row in rows)
+        erased = (_HashedStep(position, Hashes(*row), True) for position, *row in rows)
         stored = _stored(sql, "key BETWEEN ? AND ?", *session.keys) if session else ()
-        kept = (_Place(position, _hashes(step), False) for position, step in stored)
+        kept = (_HashedStep(position, _hashes(step), False) for position, step in stored)
         yield from heapq.merge(erased, kept, key=lambda place: place.position)
 
 
 def _side_by_side(
-    outline: Iterable[_Place], steps: Sequence[Step], hashes: Sequence[set[Hashes]], shift: int
-) -> tuple[dict[int, _Place], bool]:
-    """The steps on which a run and a session agree, and whether that lasts until one ends.
+    outline: Iterable[_HashedStep], steps: Sequence[Step], hashes: Sequence[set[Hashes]], shift: int
+) -> tuple[dict[int, _HashedStep], bool]:
+    """Return the steps on which a run and a session agree, and whether they do until one ends.
 
     `shift` is how many steps the run has lost at its start.
     """
-    pairs: dict[int, _Place] = {}
+    pairs: dict[int, _HashedStep] = {}
     for place in outline:
         if (at := place.position - shift) > len(steps):
             break

@@ -1,4 +1,4 @@
-"""The files that sessions came from."""
+"""The files that sessions were imported from, which the `sources` table lists."""
 
 from __future__ import annotations
 
@@ -21,16 +21,17 @@ class ImportedFile:
     path: str
     name: str
     stamp: str | None = None
-    digest: str | None = None
+    hash: str | None = None
     skipped: str | None = None
 
 
 def sources(
-    db: Database, *, path: str | None = None, digest: str | None = None
+    db: Database, *, path: str | None = None, hash: str | None = None
 ) -> list[ImportedFile]:
+    """Return the imported files that have this path or this hash of their content."""
     with db.reading as sql:
         found = "SELECT * FROM sources WHERE (path = ? OR digest = ?) AND name NOT NULL ORDER BY id"
-        return [ImportedFile(*row) for row in sql.execute(found, (bindable(path), digest))]
+        return [ImportedFile(*row) for row in sql.execute(found, (bindable(path), hash))]
 
 
 def source_with_id(db: Database, id: int | None) -> ImportedFile | None:
@@ -40,6 +41,7 @@ def source_with_id(db: Database, id: int | None) -> ImportedFile | None:
 
 
 def copy_of(db: Database, path: str, stamp: str | None) -> ImportedFile | None:
+    """Return the imported file that this one was found to copy, if it is unchanged since."""
     with db.reading as sql:
         id, copied_at = json.loads(settings.get(sql, settings.copy_key(path)) or "[null, null]")
         return source_with_id(db, id) if stamp and stamp == copied_at else None
@@ -50,7 +52,7 @@ def save_copy(db: Database, path: str, stamp: str | None, source: ImportedFile) 
         settings.put(sql, settings.copy_key(path), json.dumps([source.id, stamp]))
 
 
-def forget_reading(db: Database, source: int | None) -> None:
+def reset_import(db: Database, source: int | None) -> None:
     """Have a file read whole at its next import: as a new one, if it has no session left."""
     with db.writing as sql:
         settings.delete(sql, settings.bookmark_key(source))
@@ -64,12 +66,13 @@ def forget_reading(db: Database, source: int | None) -> None:
 
 
 def paths(db: Database) -> dict[int | None, str]:
+    """Return the path of each imported file, by its id."""
     with db.reading as sql:
         return dict(sql.execute("SELECT id, path FROM sources WHERE path != ''"))
 
 
 def save_source(db: Database, source: ImportedFile) -> ImportedFile:
-    values = (bindable(source.path), source.name, source.stamp, source.digest, source.skipped)
+    values = (bindable(source.path), source.name, source.stamp, source.hash, source.skipped)
     with db.writing as sql:
         row = sql.execute(
             "INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?)", (source.id or None, *values)
@@ -98,13 +101,13 @@ def finish(db: Database, source: ImportedFile, bookmark: str | None) -> None:
 
 
 def bookmark(db: Database, source: ImportedFile) -> str | None:
-    """Where the file can be read on from. Erasing any of its steps drops this."""
+    """Return where the file can be read on from. Erasing any of its steps drops this."""
     with db.reading as sql:
         return settings.get(sql, settings.bookmark_key(source.id))
 
 
 def refusal(db: Database, path: str, stamp: str | None) -> str | None:
-    """Why a file could not be read, if it has not changed since. Such a source has no name."""
+    """Return why a file could not be read, if it is unchanged since. Its row has no name."""
     with db.reading as sql:
         refused = "SELECT skipped FROM sources WHERE path = ? AND name IS NULL AND stamp = ?"
         row = sql.execute(refused, (bindable(path), stamp)).fetchone()
@@ -124,7 +127,7 @@ def sessions_of(db: Database, source: ImportedFile) -> list[SessionInfo]:
 
 
 def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) -> None:
-    """So that importing the file again does not bring back what was erased."""
+    """Record an erasure, so that importing the file again does not bring the steps back."""
     erased_copies.remember_trace(sql, session)
     if session.source and session.run:
         row = session.source, bindable(session.run), whole
@@ -137,7 +140,7 @@ def note_erasure(sql: sqlite3.Connection, session: SessionInfo, *, whole: bool) 
 
 
 def erased_runs(db: Database, source: ImportedFile) -> set[str]:
-    """The keys of the file's runs that lost steps, or were erased whole."""
+    """Return the keys of the file's runs that lost steps, or were erased whole."""
     with db.reading as sql:
         keys = sql.execute("SELECT run FROM erased_runs WHERE source = ?", (source.id,))
         return {key for (key,) in keys}
@@ -161,7 +164,7 @@ def allow_erased(db: Database, source: ImportedFile) -> None:
 
 
 def free_name(db: Database, *wishes: str) -> str:
-    """The first of these names that no session has, or else the last with a number."""
+    """Return the first of these names that no session has, or else the last with a number."""
     with db.reading as sql:
 
         def free(name: str) -> bool:

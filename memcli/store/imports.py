@@ -1,4 +1,8 @@
-"""Storing a run of a trace file, and bringing it up to date when the file has grown."""
+"""Storing a run of a trace file as a session, or adding what is new to its session.
+
+`store_run` decides which session takes the run, and `_append` writes its steps and events as rows.
+A file that was edited is first merged with what is stored, by `edited_files`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from memcli.steps import Step
 from memcli.store import erased_copies, files, sessions, upgrade
 from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
-from memcli.store.edited_files import StepAlignment, can_merge, changes_for, entries_taken
+from memcli.store.edited_files import StepAlignment, amendments_for, can_merge, entries_taken
 from memcli.store.log import Log
 from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.writer import Writer
@@ -36,7 +40,9 @@ class Merge(NamedTuple):
     """What the session was made of, if it has more than the file."""
 
 
-class Stored(NamedTuple):
+class StoreResult(NamedTuple):
+    """What became of a run: the name of its session, and what the user should hear of."""
+
     name: str
     superseded: SessionInfo | None = None
     """The session that had the run, if the two no longer match. It stays as it was."""
@@ -53,39 +59,40 @@ def store_run(
     restore: bool = False,
     is_last: bool = True,
     other_form: Run | None = None,
-) -> Stored:
+) -> StoreResult:
     """Store a run as the session `wanted`, or add what is new to the session that has it.
 
     If that takes several commits, or the run is not the last of its file, the file's sessions are
-    left `partial` for `imports.finish`. Raises `NeedsWholeFile` if a run that was read from a
-    bookmark does not go on from what is stored. For `other_form`, see `copies.erasures_of`.
+    left `partial` until `files.finish`. Raises `NeedsWholeFile` if a run that was read from a
+    bookmark does not go on from what is stored. `other_form` is the same run with its secrets
+    masked or unmasked, in which its steps may have been erased.
     """
     known = _up_to_date(db, run, wanted)
     if known and run.start.is_all:
-        return Stored(known.name)
-    changes = changes_for(Log(db, known.name), run) if known else None
-    merge = _merge(db, known, run, goes_on=bool(changes)) if known else None
+        return StoreResult(known.name)
+    amendments = amendments_for(Log(db, known.name), run) if known else None
+    merge = _merge(db, known, run, goes_on=bool(amendments)) if known else None
     if known and merge:
         log = Log(db, known.name)
         run, other_form, known = merge.run or run, None if merge.run else other_form, log.info()
-        changes = changes_for(log, run)
-    kept, places = known if changes else None, _places(run)
+        amendments = amendments_for(log, run)
+    kept, places = known if amendments else None, _resume_points(run)
     with db.reading as sql:
         elsewhere = erased_copies.erasures_of(sql, run, kept.id if kept else None, other_form)
     with db.writing as sql:
         has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(kept))
         if restore:
-            erased_copies.release(sql, elsewhere)
+            erased_copies.allow_again(sql, elsewhere)
         left_out = set() if restore else _to_leave_out(run, kept, elsewhere)
         if known and not kept:
             files.detach(db, known)
         session = _session_of(sql, wanted) or _create(db, sql, run, wanted)
         log = Log(db, session.name)
         with log.write() as writer:
-            _describe(writer, run, titled=not (has_gaps or left_out))
+            _update_description(writer, run, titled=not (has_gaps or left_out))
             writer.session.format = wanted.format
-            if changes and known and known.consumed == session.consumed:
-                changes.apply(writer)
+            if amendments and known and known.consumed == session.consumed:
+                amendments.apply(writer)
             if has_gaps:
                 upgrade.remember_gaps(writer, run)
             if left_out:
@@ -101,7 +108,7 @@ def store_run(
             if writer.session.id != session.id:
                 raise ErasedError("it was erased while it was being imported")
             _append(writer, run, places, left_out)
-    return Stored(session.name, None if kept else known, len(left_out), merge or Merge())
+    return StoreResult(session.name, None if kept else known, len(left_out), merge or Merge())
 
 
 def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merge | None:
@@ -113,28 +120,28 @@ def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merg
     if not (has_id or any(map(erased_copies.is_unique, steps))):
         return None
     with log.read() as reader:
-        both = StepAlignment(reader, steps)
-    if not (both.is_same_session if has_id else both.is_same_run):
+        aligned = StepAlignment(reader, steps)
+    if not (aligned.is_same_session if has_id else aligned.is_same_run):
         return None
-    if goes_on and not both.edited and both.merged(run) is run:
+    if goes_on and not aligned.edited and aligned.merged(run) is run:
         return None
     with log.write() as writer:
         if writer.session.id != known.id:
             raise ErasedError("it was erased while it was being imported")
-        if writer.session.revision != both.session.revision:
-            both = StepAlignment(writer, steps)
-        merged = both.merged(run)
-        both.apply(writer)
+        if writer.session.revision != aligned.session.revision:
+            aligned = StepAlignment(writer, steps)
+        merged = aligned.merged(run)
+        aligned.apply(writer)
         _match_facts(writer, merged)
         if writer.session.title is None:  # The old one may have had the text that was replaced.
             _title_from_stored(writer)
-    return Merge(len(both.edited), len(both.kept), None if merged is run else merged)
+    return Merge(len(aligned.edited), len(aligned.kept), None if merged is run else merged)
 
 
 def _check_erasures(
     sql: sqlite3.Connection, run: Run, wanted: SessionInfo, *, goes_on: bool
 ) -> bool:
-    """Whether steps were erased from the run's own session. Raises if they could come back."""
+    """Return whether the run's own session lost steps. Raise if they could come back."""
     erased = "SELECT whole FROM erased_runs WHERE source = ? AND run = ?"
     erasure = sql.execute(erased, (wanted.source, bindable(wanted.run))).fetchone()
     if run.start.steps and (erasure or not goes_on):
@@ -148,7 +155,7 @@ def _check_erasures(
 def _to_leave_out(
     run: Run, kept: SessionInfo | None, elsewhere: erased_copies.Erasures
 ) -> set[int]:
-    """The positions of the new steps that were erased elsewhere. Raises if no session is left."""
+    """Return the positions of new steps that were erased elsewhere. Raise if that is all."""
     if not elsewhere.origins:
         return set()
     if kept:
@@ -160,7 +167,7 @@ def _to_leave_out(
 
 
 def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | None:
-    """The session that has the run, with its steps as today's readers make them."""
+    """Return the session that has the run, upgraded if older readers imported it."""
     with db.reading as sql:
         known = _session_of(sql, wanted)
     if run.start.steps and (
@@ -194,7 +201,7 @@ def _create(db: Database, sql: sqlite3.Connection, run: Run, wanted: SessionInfo
     return sessions.insert(sql, session)
 
 
-def _describe(writer: Writer, run: Run, *, titled: bool) -> None:
+def _update_description(writer: Writer, run: Run, *, titled: bool) -> None:
     session = writer.session
     if (id := bindable(run.trace_id)) and id != session.trace_id:  # It was resumed under a new id.
         writer.sql.execute("UPDATE sessions SET trace_id = ? WHERE id = ?", (id, session.id))
@@ -222,7 +229,7 @@ def _title_from_stored(writer: Writer) -> None:
 
 
 def _first_own_task(run: Run) -> str | None:
-    """A fork opens with its parent's task, which would give both the same title."""
+    """Return a fork's first task of its own. Its parent's would give both the same title."""
     marks = (e for e in run.entries if isinstance(e, Mark) and e.name == "inherit")
     copied = max((max(mark.targets) for mark in marks), default=0)
     steps = steps_in(run.entries) if copied else []
@@ -233,8 +240,11 @@ def _is_child(run: Run) -> bool:
     return bool(run.parent_key or run.parent_trace_id)
 
 
-def _places(run: Run) -> dict[int, tuple[int, int]]:
-    """`entries_taken` for every count, with the steps before it. No batch has time to search."""
+def _resume_points(run: Run) -> dict[int, tuple[int, int]]:
+    """Return the next entry's index and the steps before it, for each value of `consumed`.
+
+    It is worked out once, since a batch has no time to search.
+    """
     places: list[tuple[int, int]] = []
     position = run.start.steps
     for index, entry in enumerate(run.entries):
@@ -287,7 +297,7 @@ def _append(
 
 
 def _match_facts(writer: Writer, run: Run) -> None:
-    """Make the facts about the stored steps the run's. A file may add to them, or correct them."""
+    """Make the stored requests and marks equal the run's. A file may add or correct some."""
     taken = entries_taken(run, writer.session.consumed)
     if taken is None:
         return
@@ -305,7 +315,7 @@ def _match_facts(writer: Writer, run: Run) -> None:
 
 
 def _placed_facts(run: Run, taken: int, numbers: dict[int, int]) -> list[tuple[int, Event]]:
-    """Those among the first `taken` entries, each with the number of the step that it follows."""
+    """Return the facts among the first `taken` entries, each with the step that it follows."""
     placed, position, after = [], run.start.steps, numbers.get(run.start.steps, 0)
     for entry in run.entries[:taken]:
         if isinstance(entry, Step):
@@ -317,6 +327,7 @@ def _placed_facts(run: Run, taken: int, numbers: dict[int, int]) -> list[tuple[i
 
 
 def restore_pruning(writer: Writer, run: Run) -> None:
+    """Give the session the rolling memory that its export recorded, if it recorded one."""
     if run.pruned is not None:
         numbers = writer.numbers_by_position()
         writer.set_pruned({numbers[at]: why for at, why in run.pruned.items() if at in numbers})

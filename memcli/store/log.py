@@ -1,4 +1,4 @@
-"""A session's log, by name: the way to a reader or a writer."""
+"""A session's log in the database, which hands out a `Reader` or a `Writer`."""
 
 from __future__ import annotations
 
@@ -25,45 +25,53 @@ Clock = Callable[[], datetime]
 
 
 class TokenCounts(NamedTuple):
+    """The number of tokens in each of some steps, and whether any is an estimate."""
+
     counts: list[int]
     estimated: bool
 
 
 class Log:
+    """The log of the session with this name, which need not be stored yet."""
+
     at: int | None = None
     """The step that it ends at, if it is seen as it once was."""
 
     def __init__(self, db: Database, name: str, clock: Clock = wall_clock) -> None:
         self.db, self.name, self.clock = db, sessions.check_name(name), clock
         self._blank = SessionInfo(self.name)
-        self._window: RollingSet | None = None
-        self._window_version: tuple[int, int, int] | None = None
+        self._rolling_set: RollingSet | None = None
+        self._rolling_set_version: tuple[int, int, int] | None = None
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
+        """Yield a reader of one snapshot."""
         with self.db.reading as sql:
             yield Reader(sql, sessions.find(sql, self.name) or replace(self._blank), self.clock())
 
     @contextmanager
     def write(self) -> Iterator[Writer]:
-        """One transaction, which creates the session if need be."""
+        """Yield a writer for one transaction, and create the session if need be."""
         with self.db.writing as sql:
             session = sessions.find(sql, self.name) or sessions.insert(sql, replace(self._blank))
-            # The window of our last write still holds, unless someone has written since.
-            unchanged = self._window_version == self._version(session)
-            self._window_version = None
-            writer = Writer(sql, session, self.clock(), self._window if unchanged else None)
+            # The rolling set of our last write still holds, unless someone has written since.
+            unchanged = self._rolling_set_version == self._version(session)
+            self._rolling_set_version = None
+            writer = Writer(sql, session, self.clock(), self._rolling_set if unchanged else None)
             yield writer
             upkeep.keep_to_limits(writer, self.db)
             writer.finish()
-            self._window, self._window_version = writer.window, self._version(session)
+            self._rolling_set, self._rolling_set_version = (
+                writer.rolling_set,
+                self._version(session),
+            )
 
     def info(self) -> SessionInfo:
         with self.read() as reader:
             return reader.session
 
     def count_tokens(self, steps: Sequence[Step], counter: TokenCounter) -> TokenCounts:
-        """The tokens in each step's thought, request and result. Estimates are not stored."""
+        """Count the tokens of each step's text. Exact counts are stored for the next time."""
         with self.read() as reader:
             keys = [reader.session.id * NUMBERS + step.step_number for step in steps]
             # A count is of a text, known by its checksum, so an update never leaves a stale one.

@@ -1,4 +1,4 @@
-"""Which sessions and files are stored masked, and masking a session that was not."""
+"""Which sessions and files are stored with their secrets masked, and masking those that are not."""
 
 from __future__ import annotations
 
@@ -23,7 +23,12 @@ Progress = Literal["begun", "done"]
 """How far the masking of what a file had stored already has come."""
 
 
+_QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
+
+
 class _Table(NamedTuple):
+    """A table whose rows hold JSON to mask."""
+
     name: str
     id: str
     step: str
@@ -54,12 +59,48 @@ def any_file_masked(db: Database) -> bool:
 
 
 def progress(db: Database, source: ImportedFile) -> Progress | None:
+    """Return how far the masking of a file's sessions has come. None means it is not masked."""
     with db.reading as sql:
         return cast(Progress | None, settings.get(sql, f"{settings.MASKED_FILE}{source.id}"))
 
 
+def should_mask(
+    db: Database,
+    path: str | None,
+    hash: str | None,
+    *,
+    asked: bool,
+    moved: ImportedFile | None = None,
+) -> bool:
+    """Return whether to mask a file. `moved` is the file that has its session already."""
+    if asked or always_masks():
+        return True
+    known = [*files.sources(db, path=path, hash=hash), *filter(None, [moved])]
+    return any(progress(db, each) for each in known)
+
+
+def masked_run(run: Run) -> Run:
+    """Return a run with its secrets masked."""
+    task = next((step.text for step in steps_in(run.entries) if step.kind == "task"), "")
+    return replace(
+        masked_whole(run),
+        key=run.key,
+        parent_key=run.parent_key,
+        title=run.title and masked_title(run.title, task),
+        entries=list(map(masked_whole, run.entries)),
+    )
+
+
+def unquoted(reason: str) -> str:
+    """Return why a line was skipped, without quoting it. A secret cut short escapes masking."""
+    return _QUOTATION.sub("…", redact(reason))
+
+
 def mask_source(db: Database, source: ImportedFile) -> None:
-    """Mask a file's sessions, and leave no old text behind. If it is stopped, call it again."""
+    """Mask what earlier imports of a file stored, and leave no old text behind.
+
+    The masked file then still matches its sessions. If this is interrupted, call it again.
+    """
     if (reached := progress(db, source)) == "done":
         return
     lines = [(line, unquoted(reason)) for line, reason in json.loads(source.skipped or "[]")]
@@ -86,7 +127,7 @@ def _save(db: Database, source: ImportedFile, reached: Progress) -> None:
 
 
 def _mask_session(log: Log) -> bool:
-    """Whether it held a secret. The slow part, finding them, takes no lock."""
+    """Mask a session, and return whether it held a secret. Finding them takes no lock."""
     with log.read() as reader:
         rows = {table: _masked_rows(reader, table) for table in _TABLES}
         about = _masked_description(reader)
@@ -116,7 +157,7 @@ def _rewrite(log: Writer, table: _Table, rows: list[tuple[str, int, str]]) -> No
 
 
 def _masked_rows(log: Reader, table: _Table) -> list[tuple[str, int, str]]:
-    """The new JSON, the id and the old JSON of each row that changes."""
+    """Return the new JSON, the id and the old JSON of each row that changes."""
     (first, last), changed = log.session.keys, []
     rows = f"SELECT {table.id}, json FROM {table.name} WHERE {table.of_session}"
     for key, body in log.sql.execute(rows, {"first": first, "last": last, "id": log.session.id}):
@@ -126,44 +167,10 @@ def _masked_rows(log: Reader, table: _Table) -> list[tuple[str, int, str]]:
 
 
 def _masked_description(log: Reader) -> dict[str, str | None]:
-    """The session's own fields that change."""
+    """Return the session's own fields that masking changes, masked."""
     old = {name: getattr(log.session, name) for name in ("project", "branch", "model", "task_id")}
     new = redact_json(old)
     if title := log.session.title:
         task = "".join(step.text for step in log.steps("task", first=1))
         old["title"], new["title"] = title, masked_title(title, task)
     return {name: bindable(text) for name, text in new.items() if text != old[name]}
-
-
-_QUOTATION = re.compile(r"""(?<!\w)["'{\[].*""", re.DOTALL)
-
-
-def should_mask(
-    db: Database,
-    path: str | None,
-    digest: str | None,
-    *,
-    asked: bool,
-    moved: ImportedFile | None = None,
-) -> bool:
-    """Whether to mask a file. `home` is the source that has its session from another path."""
-    if asked or always_masks():
-        return True
-    known = [*files.sources(db, path=path, digest=digest), *filter(None, [moved])]
-    return any(progress(db, each) for each in known)
-
-
-def unquoted(reason: str) -> str:
-    """Why a line was skipped, without the quote from it. Cut short, a secret may not look it."""
-    return _QUOTATION.sub("…", redact(reason))
-
-
-def masked_run(run: Run) -> Run:
-    task = next((step.text for step in steps_in(run.entries) if step.kind == "task"), "")
-    return replace(
-        masked_whole(run),
-        key=run.key,
-        parent_key=run.parent_key,
-        title=run.title and masked_title(run.title, task),
-        entries=list(map(masked_whole, run.entries)),
-    )

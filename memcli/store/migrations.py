@@ -1,6 +1,6 @@
-"""The schema. Append migrations; never edit one that has been released.
+"""The schema and its migrations. Append migrations; never edit one that has been released.
 
-A new database starts from this, as loading sqlite-utils takes a quarter of a second.
+A new database is made from `TABLES` instead, as loading sqlite-utils takes a quarter of a second.
 """
 
 from __future__ import annotations
@@ -67,6 +67,21 @@ CREATE TABLE erased_traces (session INTEGER PRIMARY KEY, hash TEXT);
 
 
 APPLICATION_ID = int.from_bytes(b"memc")
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Apply what is missing. The caller's transaction makes that and its record one commit."""
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version == 0:
+        for statement in TABLES.split(";"):  # `executescript` would commit.
+            connection.execute(statement)
+        version = VERSION
+    for migration in MIGRATIONS[version:]:
+        from sqlite_utils import Database
+
+        migration(Database(connection, execute_plugins=False))
+    connection.execute(f"PRAGMA user_version = {max(version, len(MIGRATIONS))}")
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
 
 def _log(db: Database) -> None:
@@ -168,18 +183,3 @@ def _facts(db: Database) -> None:
 
 
 MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts]
-
-
-def migrate(connection: sqlite3.Connection) -> None:
-    """Apply what is missing. The caller's transaction makes that and its record one commit."""
-    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version == 0:
-        for statement in TABLES.split(";"):  # `executescript` would commit.
-            connection.execute(statement)
-        version = VERSION
-    for migration in MIGRATIONS[version:]:
-        from sqlite_utils import Database
-
-        migration(Database(connection, execute_plugins=False))
-    connection.execute(f"PRAGMA user_version = {max(version, len(MIGRATIONS))}")
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

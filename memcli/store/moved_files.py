@@ -1,4 +1,4 @@
-"""Knowing a session by its own id, in whichever file it is found.
+"""Recognising a session by its own id, in whichever file it is found.
 
 An id alone proves little: invented traces share them, and some forks keep their parent's. So the
 steps must agree too. Of several files with the same session, one is its source and the rest are
@@ -26,22 +26,26 @@ _LONG_ID = 16
 """No one makes up an id of so many characters twice, along with the same fractions of seconds."""
 
 
-class Home(NamedTuple):
-    """The source that has a file's session already."""
+class KnownFile(NamedTuple):
+    """The imported file that already has the session of a newly found file."""
 
     source: ImportedFile
     is_copy: bool
     """Whether the file has nothing newer than that source gave."""
 
 
-def home_of(
+def find_known(
     db: Database,
     path: str | None,
     format: str,
     trace_id: str,
     runs_for: Callable[[ImportedFile], Sequence[Run]],
-) -> Home | None:
-    """Where a file's session is stored. `runs_for` gives its runs as a source would have them."""
+) -> KnownFile | None:
+    """Find the imported file that has a new file's session.
+
+    `runs_for` gives the new file's runs in the form that an imported file's are stored: masked, or
+    not.
+    """
     with db.reading as sql:
         same = "trace_id = ? AND format = ? AND run NOT NULL ORDER BY id"
         found = sessions.select(sql, same, bindable(trace_id), format)
@@ -60,38 +64,38 @@ def home_of(
         if session.parent in {each.name for each in stored.values()}:
             continue  # A sub-agent that its parent's file quotes may have a file of its own too.
         with Log(db, session.name).read() as log:
-            both = StepAlignment(log, steps_in(lead.entries))
-            brings_back = both.brings_back(log)
+            aligned = StepAlignment(log, steps_in(lead.entries))
+            brings_back = aligned.brings_back(log)
         is_gone = not (source.path and Path(source.path).exists())
-        if not are_one_session(both, has_same_name) or (
-            both.is_fork and not (is_gone and has_same_name)
+        if not are_one_session(aligned, has_same_name) or (
+            aligned.is_fork and not (is_gone and has_same_name)
         ):
             continue
-        is_longer = max(both.added, default=0) > max(both.pairs.values(), default=0) or any(
+        is_longer = max(aligned.added, default=0) > max(aligned.pairs.values(), default=0) or any(
             _has_more(stored.get(bindable(run.key)), run) for run in others
         )
         if is_gone and path:
-            is_copy = brings_back and both.is_shorter
+            is_copy = brings_back and aligned.is_shorter
         elif brings_back and not is_longer:
             is_copy = True
         else:
-            is_later = _modified(path) > _modified(source.path) and both.changed
-            is_copy = not (is_longer or (is_later and not both.is_shorter))
-        return Home(source, is_copy)
+            is_later = _modified(path) > _modified(source.path) and aligned.changed
+            is_copy = not (is_longer or (is_later and not aligned.is_shorter))
+        return KnownFile(source, is_copy)
     return None
 
 
-def are_one_session(both: StepAlignment, has_same_name: bool) -> bool:
-    """Whether two files with one id hold one session. To differ in words takes more evidence."""
-    is_certain = len(both.session.trace_id or "") >= _LONG_ID and any(
+def are_one_session(aligned: StepAlignment, has_same_name: bool) -> bool:
+    """Return whether two files with one id hold one session. Edits need more evidence."""
+    is_certain = len(aligned.session.trace_id or "") >= _LONG_ID and any(
         old.timestamp and old.timestamp.microsecond and old.timestamp == new.timestamp
-        for old, new in both.shared
+        for old, new in aligned.shared
     )
-    return is_certain or (both.is_alike and (has_same_name or not both.edited))
+    return is_certain or (aligned.is_alike and (has_same_name or not aligned.edited))
 
 
 def have_same_name(one: str | None, other: str | None) -> bool:
-    """Whether two files have the same name, but for endings such as `.gz` and `.bak`."""
+    """Return whether two files have the same name, but for endings such as `.gz` and `.bak`."""
     names = {Path(path).name.partition(".")[0] if path else None for path in (one, other)}
     return len(names) == 1 and None not in names
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from memcli.store.database import Database
 
 _BATCH_ROWS, _BATCH_BYTES, _BATCH_SECONDS = 4000, 1_500_000, 0.01
-_HOLDING_TEXT = ("bodies", "events", "steps", "sessions", "sources", "settings")
-_HOLDING_WORDS = ("search_rows", "search_vectors", "search_data")
+_TEXT_TABLES = ("bodies", "events", "steps", "sessions", "sources", "settings")
+_INDEX_TABLES = ("search_rows", "search_vectors", "search_data")
 _FILLERS = 1500
 
 
@@ -29,22 +29,24 @@ class WipePosition(NamedTuple):
 
 def wipe(db: Database) -> None:
     """Leave nothing of deleted rows between the rows that stay."""
-    place: WipePosition | None = WipePosition()
+    position: WipePosition | None = WipePosition()
 
     def batch(sql: sqlite3.Connection) -> bool:
-        nonlocal place
-        place = place and wipe_some(sql, place)
-        return place is not None
+        nonlocal position
+        position = position and wipe_some(sql, position)
+        return position is not None
 
     db.in_batches(batch)
 
 
-def wipe_some(sql: sqlite3.Connection, place: WipePosition) -> WipePosition | None:
+def wipe_some(sql: sqlite3.Connection, position: WipePosition) -> WipePosition | None:
     """Do one batch of a wipe, and return where it goes on, or None at its end."""
-    tables = *_HOLDING_TEXT, *_HOLDING_WORDS
-    if place.table < len(tables):
-        top = _rewrite(sql, tables[place.table], place.top)
-        return WipePosition(place.table + 1) if top is None else WipePosition(place.table, top)
+    tables = *_TEXT_TABLES, *_INDEX_TABLES
+    if position.table < len(tables):
+        top = _rewrite(sql, tables[position.table], position.top)
+        return (
+            WipePosition(position.table + 1) if top is None else WipePosition(position.table, top)
+        )
     sql.execute("REINDEX steps_by_task")
     if is_writable(sql, "search_idx"):
         with _taken_out(sql, "search_idx", "", "segid, term, pgno"):
@@ -52,7 +54,7 @@ def wipe_some(sql: sqlite3.Connection, place: WipePosition) -> WipePosition | No
     return None
 
 
-def give_back(db: Database) -> None:
+def shrink(db: Database) -> None:
     """Shorten the file by its free pages."""
 
     def batch(sql: sqlite3.Connection) -> bool:
@@ -75,7 +77,7 @@ def delete_some(sql: sqlite3.Connection, table: str, where: str = "1") -> bool:
 
 
 def is_writable(sql: sqlite3.Connection, table: str) -> bool:
-    """Some builds of SQLite let only FTS5 itself write to its tables."""
+    """Return whether we may write a table. Some SQLite builds keep FTS5's to FTS5 itself."""
     try:
         sql.execute(f"DELETE FROM {table} WHERE 0")
     except sqlite3.OperationalError:
@@ -104,7 +106,7 @@ def _rewrite(sql: sqlite3.Connection, table: str, top: int) -> int | None:
 
 
 def _last_rows(sql: sqlite3.Connection, table: str, where: str) -> list[int]:
-    """The ids of a batch of rows, from the last backwards."""
+    """Return the ids of a batch of rows, from the last backwards."""
     size = " + ".join(f"ifnull(length({name}), 0)" for name, _ in _columns(sql, table))
     rows = sql.execute(
         f"SELECT rowid, {size} FROM {table} WHERE {where} ORDER BY rowid DESC LIMIT {_BATCH_ROWS}"
@@ -128,7 +130,7 @@ def _taken_out(sql: sqlite3.Connection, table: str, where: str, columns: str) ->
 
 
 def _overwrite_first_pages(sql: sqlite3.Connection, table: str) -> None:
-    """No range frees these, so they are filled to the brim with tiny rows for a moment."""
+    """Fill a table's first pages with tiny rows for a moment, since no range frees them."""
     names = ["rowid", *(name for name, required in _columns(sql, table) if required)]
     fill = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join(['?1'] * len(names))})"
     sql.executemany(fill, ((key,) for key in range(-_FILLERS, 0)))

@@ -36,7 +36,7 @@ _LISTED_MATCHES = 8
 
 
 class Tally(NamedTuple):
-    """All but the compactions are counts of outgoing steps."""
+    """A session's counts of compactions, and of failed, undone and inherited calls."""
 
     errors: int
     compactions: int
@@ -45,6 +45,8 @@ class Tally(NamedTuple):
 
 
 class Reader:
+    """The queries on one session's log, all answered from the same snapshot."""
+
     def __init__(self, sql: sqlite3.Connection, session: SessionInfo, wall_clock: datetime) -> None:
         self.sql, self.session, self.wall_clock = sql, session, wall_clock
 
@@ -65,7 +67,7 @@ class Reader:
         last: int | None = None,
         start: int = 0,
     ) -> list[Step]:
-        """Steps as they are now, oldest first, from the one numbered `start`."""
+        """Return the steps as they are now, oldest first, from the one numbered `start`."""
         of_kind = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
         order = "ASC" if last is None else "DESC"
         limit = next((count for count in (last, first) if count is not None), -1)
@@ -93,12 +95,15 @@ class Reader:
         return sorted(self.handles())
 
     def numbers_by_position(self) -> dict[int, int]:
-        """The step number at each position of its file. Notes and erasing make the two differ."""
+        """Return the step number for each position in the session's file.
+
+        Notes and erasing make the two differ.
+        """
         placed = "SELECT position, key FROM steps WHERE key BETWEEN ? AND ? AND position NOT NULL"
         return {at: key % NUMBERS for at, key in self.sql.execute(placed, self.session.keys)}
 
     def facts(self, after: int = 0) -> list[tuple[int, int | None, str]]:
-        """The id, time and body of each request and each mark that is a fact, after a step."""
+        """Return the id, time and body of the requests and the file's marks after a step."""
         kinds = ("request", *FACTS)
         facts = f"""SELECT id, time, json FROM events
             WHERE session = ? AND after >= ? AND kind IN ({", ".join("?" * len(kinds))})
@@ -110,7 +115,7 @@ class Reader:
         return bool(self.sql.execute(any_one, (self.session.id,)).fetchone())
 
     def handles(self) -> dict[int, str]:
-        """Every step's id, by its number."""
+        """Return every step's id, by its number."""
         rows = self.sql.execute(
             "SELECT key, ref FROM steps WHERE key BETWEEN ? AND ?", self.session.keys
         )
@@ -137,25 +142,26 @@ class Reader:
         return Tally(errors, self.count("compaction"), undone, inherited)
 
     def last_update(self, step: Step) -> datetime | None:
+        """Return when the step was last updated, if it ever was."""
         latest = "SELECT max(time) FROM events WHERE target = ? AND after <= ?"
         return from_micros(
             self.sql.execute(latest, (self._key(step.step_number), self.horizon)).fetchone()[0]
         )
 
     def held(self) -> list[Outgoing]:
-        """The rolling memory, oldest first."""
+        """Return the steps in the rolling memory, oldest first."""
         found = cast(list[Outgoing], self._select(f"{HELD} ORDER BY key", (self.session.id,)))
         return [step for step in found if not step.pruned]
 
     def pruned(self) -> dict[int, Reason]:
-        """Why each step that has left the rolling memory did so."""
+        """Return why each step that has left the rolling memory did so, by its number."""
         stored = "SELECT key, pruned FROM steps WHERE key BETWEEN ? AND ? AND pruned NOT NULL"
         gone = {key % NUMBERS: why for key, why in self.sql.execute(stored, self.session.keys)}
         expired = cast(list[Outgoing], self._select(HELD, (self.session.id,)))
         return gone | {step.step_number: step.pruned for step in expired if step.pruned}
 
     def unfinished(self) -> list[Task]:
-        """Tasks sent to agents that may yet change."""
+        """Return the tasks sent to agents that may yet change. An imported session has none."""
         if self.session.imported:
             return []
         return self._tasks(
@@ -164,7 +170,7 @@ class Reader:
         )
 
     def working_calls(self, within: int) -> list[ActionStep]:
-        """Tool calls that have no result yet, among the last `within` steps."""
+        """Return the tool calls without a result, among the last `within` steps."""
         keys = self._key(max(self.session.steps - within, 0)), self.session.keys[1]
         working = "WHERE key > ? AND key <= ? AND kind = 'call' AND state = 'working' ORDER BY key"
         return cast(list[ActionStep], self._select(working, keys))
@@ -173,7 +179,7 @@ class Reader:
         return self._tasks("session = ? AND task_id = ?", bindable(task_id))
 
     def by_handle(self, handle: str) -> Step | None:
-        """The step called `TR-7` or `step-12`."""
+        """Return the step called `TR-7` or `step-12`, if there is one."""
         found: Sequence[Step] = ()
         if ref := re.fullmatch(r"(?i)tr-?([0-9]{1,18})", handle):
             found = self._tasks("session = ? AND ref = ?", int(ref[1]))
@@ -182,7 +188,10 @@ class Reader:
         return found[0] if found else None
 
     def matches(self, id: str | int, *, prefixes: bool = True) -> list[Step]:
-        """What an id means: a peer's task id, else a TR or step number, else a task id's start."""
+        """Return every step that an id could mean.
+
+        It is tried as a peer's task id, then as a TR or step number, then as a task id's start.
+        """
         typed = str(id).strip()
         found: Sequence[Step] = self.with_task_id(typed)
         if not found and (step := self.by_handle(f"TR-{typed}" if typed.isdigit() else typed)):
@@ -196,16 +205,17 @@ class Reader:
         return list(found)
 
     def get(self, typed: str | int, *, prefixes: bool = True) -> Step:
+        """Return the one step that an id means, or raise `NotFoundError`."""
         found = self.matches(typed, prefixes=prefixes)
         if not found:
             raise NotFoundError(
                 f"Nothing in session {self.session.name!r} has the id {str(typed)!r}."
                 " The history lists every id."
             )
-        return only(found, str(typed))
+        return single_match(found, str(typed))
 
     def get_all(self, ids: Iterable[str | int]) -> list[Step]:
-        """The steps that ids and ranges (`TR-2..TR-5`, `2-5`) name, in order and once each."""
+        """Return the steps that ids and ranges (`TR-2..TR-5`, `2-5`) name, in order, once each."""
         found: list[Step] = []
         for typed in ids:
             ends = _RANGE.fullmatch(str(typed).strip())
@@ -258,18 +268,18 @@ class Reader:
         return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
 
     def tool_names(self, last: int) -> dict[int, str]:
-        """The tool of each call up to this step, by number. It is far quicker than reading them."""
+        """Return the tool of each call up to a step, far quicker than reading the calls."""
         start = """SELECT key, substr(json, instr(json, '"tool_name":"') + 13, 80)
             FROM steps JOIN bodies USING (key) WHERE key BETWEEN ? AND ? AND kind = 'call'"""
         rows = self.sql.execute(start, (self._key(0), self._key(last)))
         return {key % NUMBERS: text.partition('"')[0] for key, text in rows}
 
     def setting(self, name: str) -> str | None:
-        """A value that is kept with the session, outside its log."""
+        """Return a value that is kept with the session, and is neither shown nor exported."""
         return settings.get(self.sql, settings.session_key(self.session.id, name))
 
     def _was_erased(self, typed: str) -> bool:
-        """For an id that matches nothing. Numbers have no gaps but those that erasing leaves."""
+        """Return whether an id that matches nothing once did. Only erasing leaves gaps."""
         if number := re.fullmatch(r"(?i)(?:tr-?|(step-?))?([0-9]{1,18})", typed):
             last = self.session.steps if number[1] else self.session.calls
             if 0 < int(number[2]) <= last:
@@ -305,26 +315,8 @@ class Reader:
         return LogState([step, *starmap(decode_event, rows)]).steps[step.step_number]
 
 
-def only(found: Sequence[Step], typed: str) -> Step:
-    """The one step that an id matched, or an error that lists the several."""
-    if len(found) == 1:
-        return found[0]
-    listed = ", ".join(
-        f"{step.handle} ({step.task_id}, {'to' if step.id else 'from'} {step.peer or 'unnamed'})"
-        for step in cast(Sequence[Task], found[:_LISTED_MATCHES])
-    )
-    more = ", and more" if len(found) > _LISTED_MATCHES else ""
-    raise NotFoundError(f"{typed!r} matches {len(found)} tasks: {listed}{more}. Name one of them.")
-
-
-class _PastInfo(SessionInfo):
-    @property
-    def keys(self) -> tuple[int, int]:
-        return self.id * NUMBERS, self.id * NUMBERS + self.steps
-
-
 class PastReader(Reader):
-    """It sees the steps up to `at`, and the events that came before the next one.
+    """A reader that sees only the steps up to `at`, and the events before the next one.
 
     The log does not say when a step left the rolling memory, so that is played again, under the
     session's present limits and on the clock of the newest time in sight.
@@ -353,7 +345,7 @@ class PastReader(Reader):
         return [cast(Outgoing, self.step(number)) for number in numbers if number not in gone]
 
     def unfinished(self) -> list[Task]:
-        """None, since no news can reach the past."""
+        """Return no tasks, since no news can reach the past."""
         return []
 
     def get(self, typed: str | int, *, prefixes: bool = True) -> Step:
@@ -372,6 +364,12 @@ class PastReader(Reader):
         ]
 
 
+class _PastInfo(SessionInfo):
+    @property
+    def keys(self) -> tuple[int, int]:
+        return self.id * NUMBERS, self.id * NUMBERS + self.steps
+
+
 def _info_at(sql: sqlite3.Connection, session: SessionInfo, at: int) -> SessionInfo:
     past = _PastInfo(**vars(session))
     past.steps = min(at, session.steps)
@@ -386,3 +384,15 @@ def _info_at(sql: sqlite3.Connection, session: SessionInfo, at: int) -> SessionI
     past.erased_calls = past.calls - outgoing
     past.newest = max((time for time in (stepped, updated) if time is not None), default=None)
     return past
+
+
+def single_match(found: Sequence[Step], typed: str) -> Step:
+    """Return the one step that an id matched, or raise an error that lists them all."""
+    if len(found) == 1:
+        return found[0]
+    listed = ", ".join(
+        f"{step.handle} ({step.task_id}, {'to' if step.id else 'from'} {step.peer or 'unnamed'})"
+        for step in cast(Sequence[Task], found[:_LISTED_MATCHES])
+    )
+    more = ", and more" if len(found) > _LISTED_MATCHES else ""
+    raise NotFoundError(f"{typed!r} matches {len(found)} tasks: {listed}{more}. Name one of them.")

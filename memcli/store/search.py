@@ -34,26 +34,88 @@ _TABLES = ("search", "search_rows", "search_stale", "search_vectors")
 _INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
 
 
-class _Row(NamedTuple):
-    key: int
-    party: str
-    columns: tuple[str, str, str]
-    packed: bytes
+@dataclass(frozen=True)
+class SearchScope:
+    """The steps that a search may return."""
+
+    keys: KeyRange
+    party: str | None = None
+    state: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    at: int | None = None
+    """The step that its one session is seen as of. The index knows steps only as they are now."""
+    among: Collection[int] | None = None
+    """The only keys in scope, if there is such a list."""
+
+    def where(self, key: str) -> tuple[str, list[Any]]:
+        """Return a SQL condition on the column `key`, with its values."""
+        changed = f"EXISTS (SELECT 1 FROM events WHERE target = f.key AND after > {self.at})"
+        tests = [
+            ("search_rows", "party = ?", self.party),
+            ("steps", "state = ?" if self.at is None else f"(state = ? OR {changed})", self.state),
+            ("steps", "time >= ?", to_micros(self.since)),
+            ("steps", "time <= ?", to_micros(self.until)),
+        ]
+        given = [test for test in tests if test[2] is not None]
+        filters = "".join(
+            f" AND EXISTS (SELECT 1 FROM {table} AS f WHERE f.key = {key} AND {test})"
+            for table, test, _ in given
+        )
+        values = [*self.keys, *(test[2] for test in given)]
+        if self.among is not None:
+            # The `+` keeps SQLite from running the search once for each key.
+            filters += f" AND +{key} IN (SELECT value FROM json_each(?))"
+            values.append(json.dumps(list(self.among)))
+        return f"{key} BETWEEN ? AND ?{filters}", values
 
 
-def catch_up(db: Database, keys: KeyRange) -> None:
-    """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
-    with db.reading as sql:
-        behind = _behind(sql, keys)
-    for session in behind:
-        while _index_batch(db, session.id):
-            pass
+@dataclass(frozen=True)
+class Index:
+    """The part of the index that is in scope."""
+
+    sql: sqlite3.Connection
+    scope: SearchScope
+
+    def ranked(self, phrases: Iterable[str], limit: int, prefix: bool = False) -> dict[int, float]:
+        """Return the BM25 scores of the steps that hold any phrase, best and then newest first."""
+        where, values = self.scope.where("search.rowid")
+        match = " OR ".join(_quoted(phrase) + ("*" if prefix else "") for phrase in phrases)
+        query = f"""SELECT rowid, -bm25(search) AS score FROM search
+            WHERE search MATCH ? AND {where} ORDER BY score DESC, rowid DESC LIMIT ?"""
+        return dict(self.sql.execute(query, (match, *values, limit))) if match else {}
+
+    def occurs(self, phrase: str) -> bool:
+        where, values = self.scope.where("search.rowid")
+        query = f"SELECT 1 FROM search WHERE search MATCH ? AND {where} LIMIT 1"
+        return self.sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
+
+    def is_speaker(self, phrase: str) -> bool:
+        """Return whether the first step that has this phrase as its party is a message."""
+        query = """SELECT (SELECT kind FROM steps WHERE key = search.rowid) FROM search
+            WHERE search MATCH ? AND rowid BETWEEN ? AND ? LIMIT 1"""
+        first = self.sql.execute(query, (f"party: {_quoted(phrase)}", *self.scope.keys))
+        return first.fetchall() == [("message",)]
+
+    def speakers(self, keys: Iterable[int]) -> dict[int, str]:
+        """Return who said each of these steps, if it is in scope and has a speaker."""
+        where, values = self.scope.where("steps.key")
+        query = f"""SELECT steps.key, party FROM json_each(?) AS wanted
+            CROSS JOIN steps ON steps.key = wanted.value
+            CROSS JOIN search_rows ON search_rows.key = steps.key
+            WHERE kind = 'message' AND party != '' AND {where}"""
+        return dict(self.sql.execute(query, (json.dumps(list(keys)), *values)))
+
+
+def _quoted(phrase: str) -> str:
+    """Quote a phrase, so that punctuation and `NOT` in it are only text."""
+    return '"' + phrase.replace('"', " ") + '"'
 
 
 def steps_at(
     sql: sqlite3.Connection, keys: Iterable[int], at: int | None = None
 ) -> Iterator[tuple[int, SessionInfo, Step]]:
-    """Those of these steps that exist, now or as of step `at`, each read when it is asked for."""
+    """Yield the steps with these keys that exist, as they are now or were at step `at`."""
     readers: dict[int, Reader] = {}
     for key in keys:
         if (id := key // NUMBERS) not in readers:
@@ -66,126 +128,13 @@ def steps_at(
             yield key, readers[id].session, step
 
 
-def purge(db: Database) -> None:
-    """Drop the words of removed steps, which FTS5 keeps until it merges all that it has."""
-    _drop_discarded(db)
-    with db.writing as sql:
-        # Each full merge adds levels, and before SQLite 3.41 too many of them read as corruption.
-        (levels,) = sql.execute("SELECT length(block) FROM search_data WHERE id = 10").fetchone()
-        _merge(sql, -_MERGED_PAGES)  # A negative number begins a merge of everything.
-    if levels > _LONGEST_LEVELS_RECORD:
-        rebuild(db)
-    db.in_batches(merge_some)
-
-
-def merge_some(sql: sqlite3.Connection) -> bool:
-    """Do a short stretch of the merging that is due. False if there was none."""
-    return _merge(sql, _MERGED_PAGES)
-
-
-def rebuild(db: Database) -> None:
-    """Index every step afresh. Vectors are made again when a search by meaning needs them."""
-    if not db.exists:
-        return
-    discarded = False
-    while not discarded:
-        _drop_discarded(db)
-        with db.writing as sql:
-            discarded = _discard(sql)
-    _drop_discarded(db)
-    catch_up(db, EVERY_KEY)
-
-
-def problems(db: Database) -> list[str]:
-    """What is wrong with the index, all of which `rebuild` mends. Being behind is no fault."""
-    indexed_to = _INDEXED_TO.format(f"session * {NUMBERS}", f"(session + 1) * {NUMBERS} - 1")
-    rows, index = "SELECT key FROM search_rows", "SELECT id FROM search_docsize"
-    checks = {
-        "has entries for steps that are gone": (
-            f"{rows} UNION {index} UNION SELECT key FROM search_vectors"
-            " EXCEPT SELECT key FROM steps EXCEPT SELECT key FROM search_stale"
-        ),
-        "has passed over steps": f"SELECT key FROM steps WHERE key < {indexed_to} EXCEPT {rows}",
-        "has lost the words of steps": f"{rows} EXCEPT {index}",
-    }
+def catch_up(db: Database, keys: KeyRange) -> None:
+    """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
     with db.reading as sql:
-        counts = {
-            fault: sql.execute(f"SELECT count(*) FROM ({query})").fetchone()[0]
-            for fault, query in checks.items()
-        }
-        found = [f"The search index {fault} ({n:,})." for fault, n in counts.items() if n]
-        if _has_discarded(sql):
-            found.append("The search index is being rebuilt, or that was interrupted.")
-        return found if _is_readable(sql) else [*found, "The search index is corrupt."]
-
-
-def scratch_copy(db: Database, keys: KeyRange) -> Database:
-    """These sessions in memory, to be indexed there when their file cannot be written."""
-    ids = (keys[0] // NUMBERS, keys[1] // NUMBERS)
-    tables = [("sessions", "id", ids), ("events", "session", ids)]
-    copy = Database(":memory:")
-    with db.reading as source, copy.writing as sql:
-        for table, column, bounds in [*tables, ("steps", "key", keys), ("bodies", "key", keys)]:
-            rows = source.execute(f"SELECT * FROM {table} WHERE {column} BETWEEN ? AND ?", bounds)
-            marks = ", ".join("?" * len(rows.description))
-            sql.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
-    return copy
-
-
-def _merge(sql: sqlite3.Connection, page_count: int) -> bool:
-    """Whether there was anything to merge."""
-    before = sql.total_changes
-    sql.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (page_count,))
-    return sql.total_changes - before > 1
-
-
-def _stop_automatic_merges(sql: sqlite3.Connection) -> None:
-    """They grow with the index, and would hold the lock. `merge_some` does their work."""
-    if not sql.execute("SELECT 1 FROM search_config WHERE k = 'automerge'").fetchone():
-        sql.execute("INSERT INTO search (search, rank) VALUES ('automerge', 0)")
-
-
-def _discard(sql: sqlite3.Connection) -> bool:
-    """Put empty tables in the index's place, unless another process has just done so."""
-    if _has_discarded(sql):
-        return False
-    for table in _TABLES:
-        (create,) = sql.execute("SELECT sql FROM sqlite_master WHERE name = ?", (table,)).fetchone()
-        sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-        sql.execute(create)
-    return True
-
-
-def _has_discarded(sql: sqlite3.Connection) -> bool:
-    return bool(sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'old_search'").fetchone())
-
-
-def _drop_discarded(db: Database) -> None:
-    def batch(sql: sqlite3.Connection) -> bool:
-        if not _has_discarded(sql):
-            return False
-        # FTS5 cannot drop a table without its own records, which have the ids up to 10.
-        large = {"rows": "1", "vectors": "1", "docsize": "1", "data": "id > 10"}
-        for part, where in large.items():
-            table = f"old_search_{part}"
-            if pages.is_writable(sql, table) and pages.delete_some(sql, table, where):
-                return True
-        for table in _TABLES:
-            sql.execute(f"DROP TABLE old_{table}")
-        return False
-
-    db.in_batches(batch)
-
-
-def _is_readable(sql: sqlite3.Connection) -> bool:
-    """Walks every entry. FTS5's own check is a write, which a read-only file would refuse."""
-    sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
-    try:
-        entries = sql.execute("SELECT total(cnt) FROM temp.terms").fetchone()[0]
-    except sqlite3.DatabaseError:
-        return False
-    worded = "SELECT 1 FROM search_docsize WHERE sz != zeroblob(3)"
-    return bool(entries) or not sql.execute(worded).fetchone()
+        behind = _behind(sql, keys)
+    for session in behind:
+        while _index_batch(db, session.id):
+            pass
 
 
 def _behind(sql: sqlite3.Connection, keys: KeyRange) -> list[SessionInfo]:
@@ -202,7 +151,10 @@ def _behind(sql: sqlite3.Connection, keys: KeyRange) -> list[SessionInfo]:
 
 
 def _index_batch(db: Database, session: int) -> bool:
-    """Whether there may be more. Text is prepared without the write lock, which lets others in."""
+    """Index a batch of steps, and return whether there may be more.
+
+    Their text is prepared without the write lock, which lets other writers in.
+    """
     epoch = "SELECT epoch, schema_version FROM sessions, pragma_schema_version WHERE id = ?"
     with db.reading as sql:
         if not (read_at := sql.execute(epoch, (session,)).fetchone()):
@@ -242,13 +194,20 @@ def _pending(sql: sqlite3.Connection, session: int) -> list[int]:
 def _first_of(
     steps: Iterable[tuple[int, SessionInfo, Step]],
 ) -> tuple[list[tuple[int, Step]], bool]:
-    """As many steps as make a batch, and whether their size ended it."""
+    """Return as many steps as make a batch, and whether their size ended it."""
     batch, size = [], 0
     for key, _, step in steps:
         batch.append((key, step))
         if (size := size + sum(map(len, step.parts))) >= _BATCH_CHARACTERS:
             return batch, True
     return batch, False
+
+
+class _Row(NamedTuple):
+    key: int
+    party: str
+    columns: tuple[str, str, str]
+    packed: bytes
 
 
 def _row(key: int, step: Step) -> _Row:
@@ -270,7 +229,10 @@ def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
 
 
 def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
-    """Whether any of these steps was indexed. Its words stay in the file until `purge`."""
+    """Remove steps from the index, and return whether any was in it.
+
+    Their words stay in the file until `purge`.
+    """
     _stop_automatic_merges(sql)
     before = sql.total_changes
     for key in sorted(keys):
@@ -285,79 +247,123 @@ def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
     return sql.total_changes > before
 
 
-@dataclass(frozen=True)
-class SearchScope:
-    """The steps that a search may return."""
-
-    keys: KeyRange
-    party: str | None = None
-    state: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    at: int | None = None
-    """The step that its one session is seen as of. The index knows steps only as they are now."""
-    among: Collection[int] | None = None
-    """The only keys in scope, if there is such a list."""
-
-    def where(self, key: str) -> tuple[str, list[Any]]:
-        """A condition on the column `key`, with its values."""
-        changed = f"EXISTS (SELECT 1 FROM events WHERE target = f.key AND after > {self.at})"
-        tests = [
-            ("search_rows", "party = ?", self.party),
-            ("steps", "state = ?" if self.at is None else f"(state = ? OR {changed})", self.state),
-            ("steps", "time >= ?", to_micros(self.since)),
-            ("steps", "time <= ?", to_micros(self.until)),
-        ]
-        given = [test for test in tests if test[2] is not None]
-        filters = "".join(
-            f" AND EXISTS (SELECT 1 FROM {table} AS f WHERE f.key = {key} AND {test})"
-            for table, test, _ in given
-        )
-        values = [*self.keys, *(test[2] for test in given)]
-        if self.among is not None:
-            # The `+` keeps SQLite from running the search once for each key.
-            filters += f" AND +{key} IN (SELECT value FROM json_each(?))"
-            values.append(json.dumps(list(self.among)))
-        return f"{key} BETWEEN ? AND ?{filters}", values
+def purge(db: Database) -> None:
+    """Drop the words of removed steps, which FTS5 keeps until it merges all that it has."""
+    _drop_discarded(db)
+    with db.writing as sql:
+        # Each full merge adds levels, and before SQLite 3.41 too many of them read as corruption.
+        (levels,) = sql.execute("SELECT length(block) FROM search_data WHERE id = 10").fetchone()
+        _merge(sql, -_MERGED_PAGES)  # A negative number begins a merge of everything.
+    if levels > _LONGEST_LEVELS_RECORD:
+        rebuild(db)
+    db.in_batches(merge_some)
 
 
-@dataclass(frozen=True)
-class Index:
-    """The part of the index that is in scope."""
-
-    sql: sqlite3.Connection
-    scope: SearchScope
-
-    def ranked(self, phrases: Iterable[str], limit: int, prefix: bool = False) -> dict[int, float]:
-        """BM25 by key, best and then newest first, of the steps that hold any of the phrases."""
-        where, values = self.scope.where("search.rowid")
-        match = " OR ".join(_quoted(phrase) + "*" * prefix for phrase in phrases)
-        query = f"""SELECT rowid, -bm25(search) AS score FROM search
-            WHERE search MATCH ? AND {where} ORDER BY score DESC, rowid DESC LIMIT ?"""
-        return dict(self.sql.execute(query, (match, *values, limit))) if match else {}
-
-    def occurs(self, phrase: str) -> bool:
-        where, values = self.scope.where("search.rowid")
-        query = f"SELECT 1 FROM search WHERE search MATCH ? AND {where} LIMIT 1"
-        return self.sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
-
-    def is_speaker(self, phrase: str) -> bool:
-        """Whether the first step with this phrase for its party is a message."""
-        query = """SELECT (SELECT kind FROM steps WHERE key = search.rowid) FROM search
-            WHERE search MATCH ? AND rowid BETWEEN ? AND ? LIMIT 1"""
-        first = self.sql.execute(query, (f"party: {_quoted(phrase)}", *self.scope.keys))
-        return first.fetchall() == [("message",)]
-
-    def speakers(self, keys: Iterable[int]) -> dict[int, str]:
-        """Who said each of these steps that is in scope and is a message with a speaker."""
-        where, values = self.scope.where("steps.key")
-        query = f"""SELECT steps.key, party FROM json_each(?) AS wanted
-            CROSS JOIN steps ON steps.key = wanted.value
-            CROSS JOIN search_rows ON search_rows.key = steps.key
-            WHERE kind = 'message' AND party != '' AND {where}"""
-        return dict(self.sql.execute(query, (json.dumps(list(keys)), *values)))
+def merge_some(sql: sqlite3.Connection) -> bool:
+    """Do a short stretch of the merging that is due. False if there was none."""
+    return _merge(sql, _MERGED_PAGES)
 
 
-def _quoted(phrase: str) -> str:
-    """Between quotes, punctuation and `NOT` are only text."""
-    return '"' + phrase.replace('"', " ") + '"'
+def _merge(sql: sqlite3.Connection, page_count: int) -> bool:
+    """Merge so many pages of the index, and return whether there was anything to merge."""
+    before = sql.total_changes
+    sql.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (page_count,))
+    return sql.total_changes - before > 1
+
+
+def _stop_automatic_merges(sql: sqlite3.Connection) -> None:
+    """Turn off FTS5's own merges, which would hold the lock long. `merge_some` does them."""
+    if not sql.execute("SELECT 1 FROM search_config WHERE k = 'automerge'").fetchone():
+        sql.execute("INSERT INTO search (search, rank) VALUES ('automerge', 0)")
+
+
+def rebuild(db: Database) -> None:
+    """Index every step afresh. Vectors are made again when a search by meaning needs them."""
+    if not db.exists:
+        return
+    discarded = False
+    while not discarded:
+        _drop_discarded(db)
+        with db.writing as sql:
+            discarded = _discard(sql)
+    _drop_discarded(db)
+    catch_up(db, EVERY_KEY)
+
+
+def _discard(sql: sqlite3.Connection) -> bool:
+    """Put empty tables in the index's place, unless another process has just done so."""
+    if _has_discarded(sql):
+        return False
+    for table in _TABLES:
+        (create,) = sql.execute("SELECT sql FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+        sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        sql.execute(create)
+    return True
+
+
+def _has_discarded(sql: sqlite3.Connection) -> bool:
+    return bool(sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'old_search'").fetchone())
+
+
+def _drop_discarded(db: Database) -> None:
+    def batch(sql: sqlite3.Connection) -> bool:
+        if not _has_discarded(sql):
+            return False
+        # FTS5 cannot drop a table without its own records, which have the ids up to 10.
+        large = {"rows": "1", "vectors": "1", "docsize": "1", "data": "id > 10"}
+        for part, where in large.items():
+            table = f"old_search_{part}"
+            if pages.is_writable(sql, table) and pages.delete_some(sql, table, where):
+                return True
+        for table in _TABLES:
+            sql.execute(f"DROP TABLE old_{table}")
+        return False
+
+    db.in_batches(batch)
+
+
+def problems(db: Database) -> list[str]:
+    """Return what is wrong with the index, which `rebuild` mends. Being behind is no fault."""
+    indexed_to = _INDEXED_TO.format(f"session * {NUMBERS}", f"(session + 1) * {NUMBERS} - 1")
+    rows, index = "SELECT key FROM search_rows", "SELECT id FROM search_docsize"
+    checks = {
+        "has entries for steps that are gone": (
+            f"{rows} UNION {index} UNION SELECT key FROM search_vectors"
+            " EXCEPT SELECT key FROM steps EXCEPT SELECT key FROM search_stale"
+        ),
+        "has passed over steps": f"SELECT key FROM steps WHERE key < {indexed_to} EXCEPT {rows}",
+        "has lost the words of steps": f"{rows} EXCEPT {index}",
+    }
+    with db.reading as sql:
+        counts = {
+            fault: sql.execute(f"SELECT count(*) FROM ({query})").fetchone()[0]
+            for fault, query in checks.items()
+        }
+        found = [f"The search index {fault} ({n:,})." for fault, n in counts.items() if n]
+        if _has_discarded(sql):
+            found.append("The search index is being rebuilt, or that was interrupted.")
+        return found if _is_readable(sql) else [*found, "The search index is corrupt."]
+
+
+def _is_readable(sql: sqlite3.Connection) -> bool:
+    """Return whether every entry can be read. FTS5's own check needs a writable file."""
+    sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
+    try:
+        entries = sql.execute("SELECT total(cnt) FROM temp.terms").fetchone()[0]
+    except sqlite3.DatabaseError:
+        return False
+    worded = "SELECT 1 FROM search_docsize WHERE sz != zeroblob(3)"
+    return bool(entries) or not sql.execute(worded).fetchone()
+
+
+def scratch_copy(db: Database, keys: KeyRange) -> Database:
+    """Copy these sessions to memory, to index them there when the file cannot be written."""
+    ids = (keys[0] // NUMBERS, keys[1] // NUMBERS)
+    tables = [("sessions", "id", ids), ("events", "session", ids)]
+    copy = Database(":memory:")
+    with db.reading as source, copy.writing as sql:
+        for table, column, bounds in [*tables, ("steps", "key", keys), ("bodies", "key", keys)]:
+            rows = source.execute(f"SELECT * FROM {table} WHERE {column} BETWEEN ? AND ?", bounds)
+            marks = ", ".join("?" * len(rows.description))
+            sql.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+    return copy

@@ -26,7 +26,7 @@ def catch_up(db: Database, scope: SearchScope, model: str, embed: Embedder) -> N
 
 
 def nearest(model: str, vector: list[float], index: Index, limit: int) -> dict[int, float]:
-    """Cosine by key, of the steps nearest to a unit vector."""
+    """Return the cosine of each of the steps nearest to a unit vector, by key."""
     where, values = index.scope.where("v.key")
     stored = index.sql.execute(
         f"SELECT key, vector FROM search_vectors AS v WHERE {where} AND model = ?", (*values, model)

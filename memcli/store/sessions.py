@@ -68,7 +68,7 @@ class SessionInfo:
 
     @property
     def outgoing(self) -> int:
-        """How many outgoing steps it has."""
+        """The number of its tool calls and delegations, without those that were erased."""
         return self.calls - self.erased_calls
 
     @property
@@ -77,7 +77,7 @@ class SessionInfo:
 
     @property
     def outdated(self) -> bool:
-        """Whether its file would now be read otherwise. memcli's own format never is."""
+        """Whether today's readers would read its file differently: see `upgrade.read_again`."""
         return self.run is not None and self.readers < READERS and self.format != "memcli"
 
     @property
@@ -139,7 +139,7 @@ def save(sql: sqlite3.Connection, session: SessionInfo) -> None:
 
 
 def every(db: Database) -> list[SessionInfo]:
-    """All sessions, the most recently active first."""
+    """Return all sessions, the most recently active first."""
     with db.reading as sql:
         return select(sql, "1 ORDER BY newest DESC, id DESC")
 
@@ -156,7 +156,7 @@ def set_parent(db: Database, name: str, parent: str) -> None:
 
 
 def current(db: Database) -> str:
-    """The session that the user chose. Else `default`, or if that is empty, its latest thread."""
+    """Return the session that the user chose; else `default`, or its latest thread if empty."""
     latest = """SELECT name FROM sessions
         WHERE steps AND parent IS NULL AND (name = ?1 OR name GLOB ?1 || '/*')
         ORDER BY name = ?1 DESC, newest DESC, id DESC LIMIT 1"""
@@ -174,7 +174,7 @@ def make_current(db: Database, name: str) -> None:
 
 
 def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:
-    """Each session's requests, in order, without reading its steps."""
+    """Return each session's requests, in order, without reading its steps."""
     # Parsing them as one text takes a third of the time of parsing each.
     together = """
         SELECT '[' || group_concat('[' || ifnull(time, 'null') || ',' || json || ']') || ']'
@@ -184,7 +184,7 @@ def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:
 
 
 def compactions(db: Database) -> dict[int, int]:
-    """How many each session has, by its id."""
+    """Return the number of compactions in each session, by its id."""
     with db.reading as sql:
         counts = "SELECT session, count(*) FROM steps WHERE kind = 'compaction' GROUP BY session"
         return dict(sql.execute(counts))

@@ -1,7 +1,8 @@
-"""Bringing a session that older readers imported up to what today's make of the same file.
+"""Everything that is done for data that an older memcli stored, apart from the schema.
 
-Today's may find steps that those missed, and drop some that they doubled. So the session is
-written again, with the user's notes and marks carried over, and with nothing that was erased.
+There are four cases: sub-agents that are known only by their names, erased steps that left no
+hashes, sessions that older readers imported, and one session that was stored twice because its file
+had moved or changed. The schema's own upgrades are in `migrations`.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from memcli.log.runs import Run
 from memcli.steps import Outgoing, Step
 from memcli.store import erase, erased_copies, files, masking, sessions, settings
 from memcli.store.database import Database
-from memcli.store.edited_files import StepAlignment, changes_for, entries_taken, write_again
+from memcli.store.edited_files import StepAlignment, amendments_for, entries_taken, write_again
 from memcli.store.files import ImportedFile
 from memcli.store.log import Log
 from memcli.store.moved_files import are_one_session, have_same_name
@@ -106,7 +107,7 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
     log = Log(db, known.name)
     with log.read() as reader:
         has_gaps = len(reader.numbers_by_position()) < known.consumed
-    reads_alike = not has_gaps and changes_for(log, run) is not None
+    reads_alike = not has_gaps and amendments_for(log, run) is not None
     with log.write() as writer:
         session = writer.session
         if session.readers < READERS and (reads_alike or _renumber(writer, run)):
@@ -116,7 +117,7 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
 
 
 def _renumber(writer: Writer, run: Run) -> bool:
-    """Returns False, having changed nothing, if the file is now another run altogether."""
+    """Write the session again from the run. Return False, unchanged, if it is another run."""
     entries, numbers, new = writer.entries(), writer.numbers_by_position(), steps_in(run.entries)
     by_number = {step.step_number: step for step in steps_in(entries)}
     old = {position: by_number[number] for position, number in numbers.items()}
@@ -131,7 +132,7 @@ def _renumber(writer: Writer, run: Run) -> bool:
 
 
 def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Positions:
-    """Steps that are the same in all, and then, between those, any that keep their place."""
+    """Match the steps that are equal, and then, between those, any that keep their place."""
     positions = sorted(old)
     ours = [(_identity(old[at]), old[at].timestamp) for at in positions]
     tsuccessors = [(_identity(step), step.timestamp) for step in new]
@@ -160,7 +161,7 @@ def _identity(step: Step) -> object:
 
 
 def _is_same_run(old: dict[int, Step], new: Sequence[Step], moved: Positions) -> bool:
-    """Readers may differ on who said what. But if a call is gone, or most words, the file does."""
+    """Return False if a call or many words are gone. Readers differ only on who said what."""
     unmatched = [step for at, step in old.items() if at not in moved]
     calls = {_identity(step) for step in new if isinstance(step, Outgoing)}
     if any(isinstance(step, Outgoing) and _identity(step) not in calls for step in unmatched):
@@ -172,7 +173,7 @@ def _is_same_run(old: dict[int, Step], new: Sequence[Step], moved: Positions) ->
 def _erased(
     session: SessionInfo, old: dict[int, Step], new: Sequence[Step], moved: Positions
 ) -> set[int]:
-    """Erasing left only gaps, so whatever now falls in a gap counts as erased."""
+    """Return the new positions that count as erased: all that fall in a gap of the old."""
     erased: set[int] = set()
     ends = [(0, 0), *sorted(moved.items())]
     for (start, first), (end, last) in pairwise(ends):
@@ -204,7 +205,7 @@ def _is_after(step: Step, time: datetime | None) -> bool:
 
 
 def _successors(old: dict[int, Step], new: Sequence[Step]) -> Positions:
-    """The nearest step with the same words takes the marks of one that was doubled or misread."""
+    """Find a step to take the marks of each doubled or misread one: the nearest equal text."""
     holders: defaultdict[str, list[int]] = defaultdict(list)
     for place, step in enumerate(new, 1):
         for part in filter(None, map(str.strip, step.parts)):
@@ -217,9 +218,9 @@ def _successors(old: dict[int, Step], new: Sequence[Step]) -> Positions:
 
 
 def join_duplicates(db: Database) -> list[str]:
-    """Join the sessions that an older memcli made of one. It looks once in each database.
+    """Join the sessions that an older memcli made of one, and return what to tell the user.
 
-    Returns the name of each session that went, and that of the session that has its steps.
+    It looks only once in each database.
     """
     with db.reading as sql:
         if settings.get(sql, settings.DUPLICATES_JOINED) or not db.exists:
@@ -242,21 +243,21 @@ def join_duplicates(db: Database) -> list[str]:
 
 def _join_two(db: Database, format: str, trace_id: str) -> list[tuple[str, str]]:
     """Join the first two sessions with this id that are one, each with its file's sub-agents."""
-    db.in_batches(erase.go_on)  # An erased step is a gap only once its erasing is done.
+    db.in_batches(erase.erase_next_batch)  # An erased step is a gap only once its erasing is done.
     with db.writing as sql:
         same = "trace_id = ? AND format = ? ORDER BY id"
         for older, newer in combinations(sessions.select(sql, same, trace_id, format), 2):
             for stays, goes in ((newer, older), (older, newer)):
                 pairs = _counterparts(db, stays, goes)
-                if pairs and all(_holds(db, *pair) for pair in pairs):
-                    return [_absorb(db, *pair) for pair in pairs]
+                if pairs and all(_has_all_of(db, *pair) for pair in pairs):
+                    return [_join(db, *pair) for pair in pairs]
     return []
 
 
 def _counterparts(
     db: Database, stays: SessionInfo, goes: SessionInfo
 ) -> list[tuple[SessionInfo, SessionInfo]]:
-    """The sessions that would have to be joined for these two to be. None if they may not be."""
+    """Return the pairs of sessions to join along with these two, or none if they may not be."""
     ours, theirs = files.source_with_id(db, stays.source), files.source_with_id(db, goes.source)
     if not (ours and theirs) or stays.outdated or goes.outdated:
         return []
@@ -279,7 +280,7 @@ def _counterparts(
 
 
 def _is_named_after_file(source: ImportedFile) -> bool:
-    """Whether memcli chose the name. A session that the user named was meant to stand apart."""
+    """Return whether memcli chose the name. One that the user chose is meant to stand apart."""
     return re.sub(r"-\d+$", "", source.name) in (source.path or "stdin")
 
 
@@ -288,16 +289,16 @@ def _numbers(db: Database, session: SessionInfo) -> dict[int, int]:
         return log.numbers_by_position()
 
 
-def _holds(db: Database, stays: SessionInfo, goes: SessionInfo) -> bool:
-    """Whether they are one session, and the first has every step that the second has."""
-    both, paths = _compared(db, stays, goes), files.paths(db)
+def _has_all_of(db: Database, stays: SessionInfo, goes: SessionInfo) -> bool:
+    """Return whether the two are one session, and the first has every step of the second."""
+    aligned, paths = _aligned(db, stays, goes), files.paths(db)
     has_same_name = have_same_name(paths.get(stays.source), paths.get(goes.source))
-    has_all = not both.added or not _compared(db, goes, stays).kept
-    return has_all and are_one_session(both, has_same_name)
+    has_all = not aligned.added or not _aligned(db, goes, stays).kept
+    return has_all and are_one_session(aligned, has_same_name)
 
 
-def _compared(db: Database, one: SessionInfo, other: SessionInfo) -> StepAlignment:
-    """The first as the session, and the other's imported steps as if they were a file."""
+def _aligned(db: Database, one: SessionInfo, other: SessionInfo) -> StepAlignment:
+    """Align the first session with the other's imported steps, as if those were a file."""
     with Log(db, other.name).read() as log:
         imported = set(log.numbers_by_position().values())
         steps = [step for step in steps_in(log.entries()) if step.step_number in imported]
@@ -305,15 +306,17 @@ def _compared(db: Database, one: SessionInfo, other: SessionInfo) -> StepAlignme
         return StepAlignment(log, steps)
 
 
-def _absorb(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, str]:
-    """Move one session's notes, marks and erasures to its twin, which takes the older name."""
-    both = _compared(db, goes, stays)
-    now = {both.old[at].step_number: both.new[to].step_number for at, to in both.pairs.items()}
-    edited = {both.old[at].step_number for at in both.edited}
-    imported = {step.step_number for step in both.old.values()}
+def _join(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, str]:
+    """Move one session's notes, marks and erasures to the other, which takes the older name."""
+    aligned = _aligned(db, goes, stays)
+    now = {
+        aligned.old[at].step_number: aligned.new[to].step_number for at, to in aligned.pairs.items()
+    }
+    edited = {aligned.old[at].step_number for at in aligned.edited}
+    imported = {step.step_number for step in aligned.old.values()}
     name, other = (each.name for each in sorted((stays, goes), key=lambda each: each.id))
     with Log(db, stays.name).write() as log:
-        for entry in both.entries:
+        for entry in aligned.entries:
             if isinstance(entry, Step):
                 if entry.step_number not in imported:
                     now[entry.step_number] = log.add_step(entry, entry.timestamp).step_number
@@ -321,11 +324,11 @@ def _absorb(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, s
                 continue  # A summary of text that was replaced.
             elif not is_fact(entry) and (event := renumbered(entry, now)):
                 log.add_event(event)
-        if erased := [both.new[at].step_number for at in both.erased]:
+        if erased := [aligned.new[at].step_number for at in aligned.erased]:
             erase.begin_erasing_steps(log, erased)
     with Log(db, goes.name).write() as log:
         sql = log.sql
-        erase.empty(log)
+        erase.delete_contents(log)
         erase.ask_to_scrub(sql, "index", "pages", "log")
         sql.execute("DELETE FROM sessions WHERE id = ?", (goes.id,))
         settings.delete_of_session(sql, goes.id)
@@ -336,5 +339,5 @@ def _absorb(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, s
         sql.execute("UPDATE sources SET name = ? WHERE name = ?", (name, other))
         if stays.source == goes.source and goes.run:
             sql.execute("UPDATE sessions SET run = ? WHERE id = ?", (goes.run, stays.id))
-        files.forget_reading(db, goes.source)
+        files.reset_import(db, goes.source)
     return other, name

@@ -35,6 +35,8 @@ _BATCH_SECONDS = 0.03
 
 
 class Health(NamedTuple):
+    """What `memcli doctor` reports of a database."""
+
     size: int
     schema: int
     faults: list[str]
@@ -54,7 +56,7 @@ def health(db: Database) -> Health:
 
 
 def is_erasing(db: Database) -> bool:
-    """Whether an erase was begun and is not finished, so that the files may hold its text."""
+    """Return whether an erase is unfinished, so that the files may still hold its text."""
     with db.reading as sql:
         return erase.is_unfinished(sql)
 
@@ -77,12 +79,34 @@ def back_up(db: Database, target: Path) -> None:
         raise StoreError(f"{target} cannot be written: {error.strerror}.") from error
 
 
+def _copy(sql: sqlite3.Connection, draft: Path, target: Path) -> None:
+    try:
+        with closing(sqlite3.connect(draft)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")  # A failed draft is thrown away.
+            sql.backup(copy)
+    except sqlite3.Error as error:
+        if error.sqlite_errorname not in _WRITE_FAILURES:
+            raise
+        raise StoreError(
+            f"{target} cannot be written: its disk is full, or has failed. No backup was made,"
+            " and the database is as it was."
+        ) from error
+
+
+def repair(db: Database) -> bool:
+    """Rebuild the index, and then do as `finish_erasing`, whether or not an erase was begun."""
+    search.rebuild(db)
+    with db.writing as sql:
+        erase.ask_to_scrub(sql, "pages")
+    return finish_erasing(db)
+
+
 def finish_erasing(db: Database) -> bool:
     """Finish every erase that was begun, and leave none of its text in the file or its log.
 
     Returns False if a reader in another process still needs the log's old pages.
     """
-    db.in_batches(erase.go_on)
+    db.in_batches(erase.erase_next_batch)
     notes = _scrub_notes(db)
     if settings.SCRUB_INDEX in notes:
         search.purge(db)
@@ -90,8 +114,28 @@ def finish_erasing(db: Database) -> bool:
         notes |= settings.starting_with(sql, settings.WIPE)
     if notes.keys() & {settings.SCRUB_PAGES, settings.WIPE, settings.WIPE_POSITION}:
         pages.wipe(db)
-        pages.give_back(db)
+        pages.shrink(db)
     return _clear_log(db, notes, database.LOCK_WAIT_SECONDS)
+
+
+def _scrub_notes(db: Database) -> dict[str, str]:
+    with db.reading as sql:
+        return settings.starting_with(sql, settings.SCRUB)
+
+
+def _clear_log(db: Database, done: dict[str, str], seconds: float) -> bool:
+    """Empty the write-ahead log, and drop the notes that are `done`.
+
+    If a reader prevents that, only this stage is left for the next try.
+    """
+    cleared = db.clear_wal(seconds)
+    if cleared or done.keys() - {settings.SCRUB_LOG}:
+        with db.writing as sql:
+            for key, value in done.items():
+                settings.delete(sql, key, if_value=value)
+            if not cleared:
+                erase.ask_to_scrub(sql, "log")
+    return cleared
 
 
 def limit_history(log: Writer, db: Database, change: erase.HistoryLimits) -> None:
@@ -143,7 +187,7 @@ def sweep(db: Database, clock: Callable[[], datetime]) -> None:
 
 
 def _tidy_and_sweep(db: Database, now: datetime) -> None:
-    """The write that this follows is stored, and must not seem to fail. The next tries again."""
+    """Tidy and sweep after a commit, hiding failures: the next write tries again."""
     with suppress(StoreError):
         _tidy(db)
     if now.timestamp() >= db.next_sweep:
@@ -152,7 +196,7 @@ def _tidy_and_sweep(db: Database, now: datetime) -> None:
 
 def _tidy(db: Database) -> None:
     """Finish what history limits erased. It runs in an agent's write, so it waits for no reader."""
-    db.in_batches(lambda sql: erase.go_on(sql, limited=True))
+    db.in_batches(lambda sql: erase.erase_next_batch(sql, limited=True))
     notes = _scrub_notes(db)
     if settings.SCRUB_PAGES in notes:  # A `forget` is under way, and its work is not the agent's.
         db.clear_wal(0)
@@ -173,7 +217,7 @@ def _erase_expired(db: Database, now: datetime) -> list[float]:
         deadline = time.monotonic() + _BATCH_SECONDS
         while expired and time.monotonic() < deadline:
             for session in sessions.select(sql, "id = ?", expired.pop()):
-                erase.enforce_on(sql, session, now)
+                erase.enforce_and_save(sql, session, now)
         return bool(expired)
 
     if expired:
@@ -210,8 +254,8 @@ def _wipe_a_little(db: Database) -> bool:
     def batch(sql: sqlite3.Connection) -> bool:
         if not (stored := _load(sql, settings.WIPE_POSITION)):
             return False
-        place = pages.wipe_some(sql, pages.WipePosition(*map(int, stored)))
-        _save(sql, settings.WIPE_POSITION, place and list(place))
+        position = pages.wipe_some(sql, pages.WipePosition(*map(int, stored)))
+        _save(sql, settings.WIPE_POSITION, position and list(position))
         return time.monotonic() < deadline
 
     def is_finished() -> bool:
@@ -247,42 +291,3 @@ def _load(sql: sqlite3.Connection, key: str) -> list[float] | None:
 
 def _save(sql: sqlite3.Connection, key: str, numbers: list[float] | None) -> None:
     settings.put(sql, key, json.dumps(numbers) if numbers else None)
-
-
-def repair(db: Database) -> bool:
-    """Rebuild the index, and then do as `finish_erasing`, whether or not an erase was begun."""
-    search.rebuild(db)
-    with db.writing as sql:
-        erase.ask_to_scrub(sql, "pages")
-    return finish_erasing(db)
-
-
-def _scrub_notes(db: Database) -> dict[str, str]:
-    with db.reading as sql:
-        return settings.starting_with(sql, settings.SCRUB)
-
-
-def _clear_log(db: Database, done: dict[str, str], seconds: float) -> bool:
-    """The last stage. If a reader prevents it, only this one is left for the next try."""
-    cleared = db.clear_wal(seconds)
-    if cleared or done.keys() - {settings.SCRUB_LOG}:
-        with db.writing as sql:
-            for key, value in done.items():
-                settings.delete(sql, key, if_value=value)
-            if not cleared:
-                erase.ask_to_scrub(sql, "log")
-    return cleared
-
-
-def _copy(sql: sqlite3.Connection, draft: Path, target: Path) -> None:
-    try:
-        with closing(sqlite3.connect(draft)) as copy:
-            copy.execute("PRAGMA journal_mode = OFF")  # A failed draft is thrown away.
-            sql.backup(copy)
-    except sqlite3.Error as error:
-        if error.sqlite_errorname not in _WRITE_FAILURES:
-            raise
-        raise StoreError(
-            f"{target} cannot be written: its disk is full, or has failed. No backup was made,"
-            " and the database is as it was."
-        ) from error

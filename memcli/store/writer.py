@@ -24,7 +24,208 @@ _PRUNED = 7
 """The place of that column in `steps`."""
 
 
-class Rows:
+S = TypeVar("S", bound=Step)
+
+_TITLE_LENGTH = 120
+
+
+class Writer(Reader):
+    """The changes to one session's log, all made in the same transaction."""
+
+    def __init__(
+        self,
+        sql: sqlite3.Connection,
+        session: SessionInfo,
+        wall_clock: datetime,
+        rolling_set: RollingSet | None,
+    ) -> None:
+        super().__init__(sql, session, wall_clock)
+        self.rolling_set = self._stored_rolling_set() if rolling_set is None else rolling_set
+        self._rows = _QueuedRows(sql)
+
+    def refuse_if_imported(self) -> None:
+        if self.session.imported:
+            raise InvalidError(
+                f"Session {self.session.name!r} was imported, so its tasks and calls come only"
+                " from its file. It takes notes and marks; record this in another session."
+            )
+
+    def add_step(self, step: S, timestamp: datetime | None, position: int | None = None) -> S:
+        """Append a step. `position` is its place among the steps of the file that it is from."""
+        gone, session = dict(self.queue_step(step, timestamp, position)), self.session
+        self.flush()
+        number = session.steps
+        if not isinstance(step, Outgoing):
+            return step.unchecked_copy(step_number=number, id=None, timestamp=timestamp)
+        id, why = f"TR-{session.calls}", gone.get(number)
+        return cast(
+            S, step.unchecked_copy(step_number=number, id=id, timestamp=timestamp, pruned=why)
+        )
+
+    def add_event(self, event: Event, after: int | None = None) -> None:
+        """Append an event, or put it after an earlier step."""
+        self.queue_event(event, after)
+        self.flush()
+
+    def queue_step(
+        self, step: Step, timestamp: datetime | None, position: int | None
+    ) -> list[Pruning]:
+        """Add a step that nothing can read until `flush`. Return what left the rolling memory."""
+        session, body = self.session, encode_new(step)
+        session.steps += 1
+        session.size += len(body)
+        ref = state = task_id = None
+        if isinstance(step, Exchange):
+            state, task_id = step.state, bindable(step.__dict__.get("task_id"))
+            if not isinstance(step, TaskStep):
+                ref = session.calls = session.calls + 1
+                self.rolling_set.enter(session.steps, step.kind, timestamp)
+            elif session.title is None:
+                self.set_title(step.task)
+        key, time = self._key(session.steps), self._advance_clock(timestamp, step.kind != "note")
+        row = [key, session.id, step.kind, ref, task_id, state, time, None, position]
+        self._rows.steps[key] = row
+        self._rows.bodies.append((key, body))
+        return self._prune()
+
+    def queue_event(self, event: Event, after: int | None = None) -> None:
+        session, body = self.session, encode_new(event)
+        target = self._key(event.target) if isinstance(event, Update) else None
+        time = self._advance_clock(event.timestamp, target is not None)
+        kind = "request" if isinstance(event, Request) else getattr(event, "name", None)
+        session.size += len(body)
+        if after is None:
+            after = session.steps
+        elif after < session.steps:
+            session.epoch += 1
+        self._rows.events.append((session.id, after, target, time, body, kind))
+        if isinstance(event, Request):
+            session.model = bindable(event.model) or session.model
+            return
+        if isinstance(event, Update):
+            self.flush()
+            self._update_columns(self.step(event.target))
+        self._prune()
+
+    def flush(self) -> None:
+        """Insert what was queued."""
+        self._rows.store()
+
+    def drop_events(self, ids: Iterable[int]) -> None:
+        """Take back facts that their file has since corrected."""
+        for id in ids:
+            size = "SELECT length(json) FROM events WHERE id = ?"
+            self.session.size -= self.sql.execute(size, (id,)).fetchone()[0]
+            self.sql.execute("DELETE FROM events WHERE id = ?", (id,))
+            self.session.epoch += 1
+
+    def skip_ids(self, count: int) -> None:
+        """Leave so many TR ids unused, as those of calls that were erased."""
+        self.session.calls += max(count, 0)
+        self.session.erased_calls += max(count, 0)
+
+    def skip_step(self, step: Step) -> None:
+        """Leave the gap that this step would, if it were added and erased."""
+        self.session.steps += 1
+        self.skip_ids(isinstance(step, Outgoing))
+
+    def amend(self, step: Step) -> None:
+        """Replace a stored step with the form that its file now has."""
+        self.sql.execute(
+            "UPDATE bodies SET json = ? WHERE key = ?", (encode(step), self._key(step.step_number))
+        )
+        self._update_columns(self.step(step.step_number))
+        self.session.epoch += 1
+
+    def retract(self, number: int) -> None:
+        """Take back an unnumbered remark that its file has since made part of a later step."""
+        for table in ("steps", "bodies"):
+            self.sql.execute(f"DELETE FROM {table} WHERE key = ?", (self._key(number),))
+        self._outdate_search(number)
+        if number == self.session.steps:
+            self.session.steps -= 1
+        self.session.consumed -= 1
+        self.session.epoch += 1
+
+    def set_title(self, text: str) -> None:
+        self.session.title = bindable(" ".join(text[:_TITLE_LENGTH].replace("\0", " ").split()))
+
+    def set_setting(self, name: str, value: str) -> None:
+        settings.put(self.sql, settings.session_key(self.session.id, name), value)
+
+    def set_limits(self, limits: Limits) -> None:
+        self._prune()  # What has expired under the old limits must not come back.
+        self.session.set_limits(limits)
+        self.rolling_set.limits = limits
+        self._prune()
+
+    def set_pruned(self, pruned: Mapping[int, Reason]) -> None:
+        """Make exactly these steps the pruned ones, as far as the limits allow."""
+        self.sql.execute(
+            "UPDATE steps SET pruned = NULL WHERE key BETWEEN ? AND ? AND pruned NOT NULL",
+            self.session.keys,
+        )
+        self._mark_pruned(list(pruned.items()))
+        self.rolling_set = self._stored_rolling_set()
+        self._prune()
+
+    def clear(self) -> int:
+        """Empty the rolling memory, and return how many steps it held."""
+        self._prune()
+        cleared = self.rolling_set.clear()
+        self._mark_pruned(cleared)
+        return len(cleared)
+
+    def finish(self) -> None:
+        """Save the session's row. Call it before the transaction ends."""
+        self.session.revision += 1
+        save(self.sql, self.session)
+
+    def _outdate_search(self, number: int) -> None:
+        self.sql.execute(
+            "INSERT OR IGNORE INTO search_stale SELECT key FROM search_rows WHERE key = ?",
+            (self._key(number),),
+        )
+
+    def _update_columns(self, step: Step) -> None:
+        self._outdate_search(step.step_number)
+        if isinstance(step, Exchange):
+            self.sql.execute(
+                "UPDATE steps SET state = ?, task_id = ? WHERE key = ?",
+                (step.state, bindable(cast(Outgoing, step).task_id), self._key(step.step_number)),
+            )
+
+    def _advance_clock(self, moment: datetime | None, is_from_trace: bool) -> int | None:
+        """Move the session's newest time up to this one, and return it in microseconds.
+
+        Notes and marks, which may come years later, leave an imported session's clock alone.
+        """
+        micros, newest = to_micros(moment), self.session.newest
+        counts = is_from_trace or not self.session.imported
+        if counts and micros is not None and (newest is None or micros > newest):
+            self.session.newest = micros
+        return micros
+
+    def _prune(self) -> list[Pruning]:
+        if gone := self.rolling_set.prune(self.now):
+            self._mark_pruned(gone)
+        return gone
+
+    def _mark_pruned(self, gone: list[Pruning]) -> None:
+        for number, reason in gone:
+            self._rows.prune(self._key(number), reason)
+
+    def _stored_rolling_set(self) -> RollingSet:
+        rolling_set = RollingSet(self.session.limits)
+        held = f"SELECT key, kind, time FROM steps {HELD} ORDER BY key"
+        for key, kind, time in self.sql.execute(held, (self.session.id,)).fetchall():
+            rolling_set.enter(key % NUMBERS, kind, from_micros(time))
+        return rolling_set
+
+
+class _QueuedRows:
+    """Rows that wait to be inserted together."""
+
     def __init__(self, sql: sqlite3.Connection) -> None:
         self._sql = sql
         self.steps: dict[int, list[Any]] = {}
@@ -62,195 +263,3 @@ class Rows:
 def _statement(table: str, columns: int, rows: int) -> str:
     row = f"({', '.join('?' * columns)})"
     return f"INSERT INTO {table} VALUES {', '.join([row] * rows)}"
-
-
-S = TypeVar("S", bound=Step)
-
-_TITLE_LENGTH = 120
-
-
-class Writer(Reader):
-    def __init__(
-        self,
-        sql: sqlite3.Connection,
-        session: SessionInfo,
-        wall_clock: datetime,
-        window: RollingSet | None,
-    ) -> None:
-        super().__init__(sql, session, wall_clock)
-        self.window = self._stored_window() if window is None else window
-        self._rows = Rows(sql)
-
-    def refuse_if_imported(self) -> None:
-        if self.session.imported:
-            raise InvalidError(
-                f"Session {self.session.name!r} was imported, so its tasks and calls come only"
-                " from its file. It takes notes and marks; record this in another session."
-            )
-
-    def add_step(self, step: S, timestamp: datetime | None, position: int | None = None) -> S:
-        """Append a step. `position` is its place among the steps of the file that it is from."""
-        gone, session = dict(self.queue_step(step, timestamp, position)), self.session
-        self.flush()
-        number = session.steps
-        if not isinstance(step, Outgoing):
-            return step.unchecked_copy(step_number=number, id=None, timestamp=timestamp)
-        id, why = f"TR-{session.calls}", gone.get(number)
-        return cast(
-            S, step.unchecked_copy(step_number=number, id=id, timestamp=timestamp, pruned=why)
-        )
-
-    def add_event(self, event: Event, after: int | None = None) -> None:
-        """Append an event, or put it after an earlier step."""
-        self.queue_event(event, after)
-        self.flush()
-
-    def queue_step(
-        self, step: Step, timestamp: datetime | None, position: int | None
-    ) -> list[Pruning]:
-        """As `add_step`, but nothing can read it until `flush`. Returns what it pushed out."""
-        session, body = self.session, encode_new(step)
-        session.steps += 1
-        session.size += len(body)
-        ref = state = task_id = None
-        if isinstance(step, Exchange):
-            state, task_id = step.state, bindable(step.__dict__.get("task_id"))
-            if not isinstance(step, TaskStep):
-                ref = session.calls = session.calls + 1
-                self.window.enter(session.steps, step.kind, timestamp)
-            elif session.title is None:
-                self.set_title(step.task)
-        key, time = self._key(session.steps), self._tick(timestamp, step.kind != "note")
-        row = [key, session.id, step.kind, ref, task_id, state, time, None, position]
-        self._rows.steps[key] = row
-        self._rows.bodies.append((key, body))
-        return self._prune()
-
-    def queue_event(self, event: Event, after: int | None = None) -> None:
-        session, body = self.session, encode_new(event)
-        target = self._key(event.target) if isinstance(event, Update) else None
-        time = self._tick(event.timestamp, target is not None)
-        kind = "request" if isinstance(event, Request) else getattr(event, "name", None)
-        session.size += len(body)
-        if after is None:
-            after = session.steps
-        elif after < session.steps:
-            session.epoch += 1
-        self._rows.events.append((session.id, after, target, time, body, kind))
-        if isinstance(event, Request):
-            session.model = bindable(event.model) or session.model
-            return
-        if isinstance(event, Update):
-            self.flush()
-            self._index(self.step(event.target))
-        self._prune()
-
-    def flush(self) -> None:
-        """Insert what was queued."""
-        self._rows.store()
-
-    def drop_events(self, ids: Iterable[int]) -> None:
-        """Take back facts that their file has since corrected."""
-        for id in ids:
-            size = "SELECT length(json) FROM events WHERE id = ?"
-            self.session.size -= self.sql.execute(size, (id,)).fetchone()[0]
-            self.sql.execute("DELETE FROM events WHERE id = ?", (id,))
-            self.session.epoch += 1
-
-    def skip_ids(self, count: int) -> None:
-        """Leave so many TR ids unused, as those of calls that were erased."""
-        self.session.calls += max(count, 0)
-        self.session.erased_calls += max(count, 0)
-
-    def skip_step(self, step: Step) -> None:
-        """Leave the gap that this step would, if it were added and erased."""
-        self.session.steps += 1
-        self.skip_ids(isinstance(step, Outgoing))
-
-    def amend(self, step: Step) -> None:
-        """Store what a step's file has come to say of it."""
-        self.sql.execute(
-            "UPDATE bodies SET json = ? WHERE key = ?", (encode(step), self._key(step.step_number))
-        )
-        self._index(self.step(step.step_number))
-        self.session.epoch += 1
-
-    def retract(self, number: int) -> None:
-        """Take back an unnumbered remark that its file has since made part of a later step."""
-        for table in ("steps", "bodies"):
-            self.sql.execute(f"DELETE FROM {table} WHERE key = ?", (self._key(number),))
-        self._outdate_search(number)
-        if number == self.session.steps:
-            self.session.steps -= 1
-        self.session.consumed -= 1
-        self.session.epoch += 1
-
-    def set_title(self, text: str) -> None:
-        self.session.title = bindable(" ".join(text[:_TITLE_LENGTH].replace("\0", " ").split()))
-
-    def set_setting(self, name: str, value: str) -> None:
-        settings.put(self.sql, settings.session_key(self.session.id, name), value)
-
-    def set_limits(self, limits: Limits) -> None:
-        self._prune()  # What has expired under the old limits must not come back.
-        self.session.set_limits(limits)
-        self.window.limits = limits
-        self._prune()
-
-    def set_pruned(self, pruned: Mapping[int, Reason]) -> None:
-        """Make exactly these steps the pruned ones, as far as the limits allow."""
-        self.sql.execute(
-            "UPDATE steps SET pruned = NULL WHERE key BETWEEN ? AND ? AND pruned NOT NULL",
-            self.session.keys,
-        )
-        self._record(list(pruned.items()))
-        self.window = self._stored_window()
-        self._prune()
-
-    def clear(self) -> int:
-        self._prune()
-        cleared = self.window.clear()
-        self._record(cleared)
-        return len(cleared)
-
-    def finish(self) -> None:
-        self.session.revision += 1
-        save(self.sql, self.session)
-
-    def _outdate_search(self, number: int) -> None:
-        self.sql.execute(
-            "INSERT OR IGNORE INTO search_stale SELECT key FROM search_rows WHERE key = ?",
-            (self._key(number),),
-        )
-
-    def _index(self, step: Step) -> None:
-        self._outdate_search(step.step_number)
-        if isinstance(step, Exchange):
-            self.sql.execute(
-                "UPDATE steps SET state = ?, task_id = ? WHERE key = ?",
-                (step.state, bindable(cast(Outgoing, step).task_id), self._key(step.step_number)),
-            )
-
-    def _tick(self, moment: datetime | None, traced: bool) -> int | None:
-        """Notes and marks, which may come years later, leave an imported session's clock alone."""
-        micros, newest = to_micros(moment), self.session.newest
-        counts = traced or not self.session.imported
-        if counts and micros is not None and (newest is None or micros > newest):
-            self.session.newest = micros
-        return micros
-
-    def _prune(self) -> list[Pruning]:
-        if gone := self.window.prune(self.now):
-            self._record(gone)
-        return gone
-
-    def _record(self, gone: list[Pruning]) -> None:
-        for number, reason in gone:
-            self._rows.prune(self._key(number), reason)
-
-    def _stored_window(self) -> RollingSet:
-        window = RollingSet(self.session.limits)
-        held = f"SELECT key, kind, time FROM steps {HELD} ORDER BY key"
-        for key, kind, time in self.sql.execute(held, (self.session.id,)).fetchall():
-            window.enter(key % NUMBERS, kind, from_micros(time))
-        return window

@@ -41,6 +41,10 @@ Timeout = Annotated[
 ]
 
 
+_background: dict[str, ExitStack] = {}
+"""What ends each listener of the REPL, by its URL."""
+
+
 @command(
     "send",
     [
@@ -57,7 +61,7 @@ def send(
     task: Annotated[
         str | None, typer.Option(metavar="ID", help="Answer this task, which asked for input.")
     ] = None,
-    go_on: Annotated[
+    continued: Annotated[
         bool, typer.Option("--continue", help="Go on with the latest conversation with this agent.")
     ] = False,
     context: Annotated[
@@ -68,17 +72,17 @@ def send(
     as_json: JsonOption = False,
 ) -> None:
     """Send a request to an A2A agent. It is stored first, and never sent twice."""
-    if sum(map(bool, (task, go_on, context))) > 1:
+    if sum(map(bool, (task, continued, context))) > 1:
         raise typer.BadParameter("Give only one of --task, --continue and --context.")
     seconds = _seconds(timeout, wait)
-    url = _admit(env, url, headers)
+    url = _with_credentials(env, url, headers)
     if text == "-" and not env.shell.in_repl:
         text = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
     env.leave_imported_session()
     asking = tasks.open_task(env.session, task) if task else None
     if asking and asking.peer != url:
         raise InvalidError(f"{asking.handle} was sent to {asking.peer}, not to {url}.")
-    if go_on:
+    if continued:
         context = next(filter(None, map(tasks.context_of, tasks.asked_of(env.session, url))), None)
         if context is None:
             notice(f"This session has no conversation with {url}, so one begins.")
@@ -95,11 +99,11 @@ def remote(
     as_json: JsonOption = False,
 ) -> None:
     """Ask the connected agent, or answer its question. Options go before the text."""
-    seconds, talk = _seconds(timeout, wait), _conversation(env)
+    seconds, peer = _seconds(timeout, wait), _connection(env)
     env.leave_imported_session()
     if new:
-        talk = env.shell.conversation = PeerConnection(talk.url)
-    _deliver(env, talk, text, _open_question(env, talk), wait, seconds, as_json)
+        peer = env.shell.connection = PeerConnection(peer.url)
+    _deliver(env, peer, text, _open_question(env, peer), wait, seconds, as_json)
 
 
 @command("cancel", ["cancel TR-7"])
@@ -115,7 +119,7 @@ def cancel(
     """Ask an agent to cancel a task that was sent to it."""
     task = tasks.open_task(env.session, id)
     if url:
-        _admit(env, url, headers)
+        _with_credentials(env, url, headers)
     elif headers:  # A stored line may name any peer, so it must not choose where secrets go.
         raise InvalidError(f"Add --url to say whom --header is for. The task names {task.peer}.")
     from memcli.integrations.a2a import client
@@ -133,18 +137,18 @@ def connect(env: Env, url: Url, headers: Headers = None) -> None:
         raise InvalidError(f"Only the REPL stays connected. Try {env.typed('send URL TEXT')}.")
     from memcli.integrations.a2a import client
 
-    url = _admit(env, url, headers)
+    url = _with_credentials(env, url, headers)
     name = client.read_card(url, env.shell.keyring).get("name", "an unnamed agent")
-    env.shell.conversation = PeerConnection(url)
+    env.shell.connection = PeerConnection(url)
     say(f"Connected to {one_line(name, 80)} at {url}.")
 
 
 @command("disconnect", ["disconnect"], hidden=True)
 def disconnect(env: Env) -> None:
     """End the conversation, and drop the credentials given for it."""
-    url = _conversation(env).url
+    url = _connection(env).url
     env.shell.keyring.drop(url)
-    env.shell.conversation = None
+    env.shell.connection = None
     say(f"Disconnected from {url}.")
 
 
@@ -158,7 +162,7 @@ def card(
     as_json: JsonOption = False,
 ) -> None:
     """Show an agent's card: its name, address and skills."""
-    url = _admit(env, url or _conversation(env).url, headers)
+    url = _with_credentials(env, url or _connection(env).url, headers)
     from memcli.integrations.a2a import client
 
     found = client.read_card(url, env.shell.keyring)
@@ -194,23 +198,23 @@ def _seconds(timeout: str | None, wait: bool) -> float | None:
     return None if limit is None else limit.total_seconds()
 
 
-def _admit(env: Env, url: str, headers: list[str] | None) -> str:
+def _with_credentials(env: Env, url: str, headers: list[str] | None) -> str:
     if credentials.lacks_origin():
         notice(f"Credentials in the environment are not sent without {credentials.ORIGIN}.")
     return env.shell.keyring.admit(url, headers or ())
 
 
-def _conversation(env: Env) -> PeerConnection:
-    if env.shell.conversation is None:
+def _connection(env: Env) -> PeerConnection:
+    if env.shell.connection is None:
         raise InvalidError("No agent is connected. In the REPL, try `:connect URL`.")
-    return env.shell.conversation
+    return env.shell.connection
 
 
-def _open_question(env: Env, talk: PeerConnection) -> DelegationStep | None:
-    """The conversation's latest task, if its peer is now waiting for an answer."""
+def _open_question(env: Env, peer: PeerConnection) -> DelegationStep | None:
+    """Return the connection's latest task, if its peer is now waiting for an answer."""
 
     def is_latest(task: DelegationStep) -> bool:
-        return (task.peer, task.task_id) == (talk.url, talk.task_id)
+        return (task.peer, task.task_id) == (peer.url, peer.task_id)
 
     live.refresh(env, lambda task: is_latest(task) and task.state not in tasks.WAITING_STATES)
     latest = filter(is_latest, tasks.unfinished(env.session))
@@ -219,7 +223,7 @@ def _open_question(env: Env, talk: PeerConnection) -> DelegationStep | None:
 
 def _deliver(
     env: Env,
-    talk: PeerConnection,
+    peer: PeerConnection,
     text: str,
     asking: DelegationStep | None,
     wait: bool,
@@ -228,24 +232,24 @@ def _deliver(
 ) -> None:
     if not text.strip():
         raise typer.BadParameter("There is nothing to send.", param_hint="TEXT")
-    secrets = env.shell.keyring.for_url(talk.url)
+    secrets = env.shell.keyring.for_url(peer.url)
     if asking:
         notice(f"Answering {asking.handle}, which asked: {one_line(asking.response or '', 120)}")
         task = tasks.store_answer(env.session, asking, text)
     else:
-        if same := tasks.same_request(tasks.asked_of(env.session, talk.url), text):
+        if same := tasks.same_request(tasks.asked_of(env.session, peer.url), text):
             notice(
                 f"Already asked of this peer as {_names(same)}, which is {same.state}."
                 f" {env.typed(f'task {same.handle}')} shows it. Sending anyway."
             )
-        task = tasks.store_request(env.session, talk.url, text, talk.context_id)
+        task = tasks.store_request(env.session, peer.url, text, peer.context_id)
     from memcli.integrations.a2a.client import Delivery
 
     delivery = Delivery(env.session, task, secrets, notice, asking)
     try:
         delivery.run(text, wait=wait, seconds=seconds)
     finally:
-        talk.context_id, talk.task_id = tasks.context_of(delivery.task), delivery.task.task_id
+        peer.context_id, peer.task_id = tasks.context_of(delivery.task), delivery.task.task_id
     task = delivery.task
     _show(env, task, as_json)
     if delivery.trouble or task.state in ("failed", "rejected"):
@@ -266,13 +270,9 @@ def _show(env: Env, task: DelegationStep, as_json: bool) -> None:
         with paged() as out:
             write(out, task.response)
     if task.state == "input-required":
-        connected = env.shell.conversation and env.shell.conversation.task_id == task.task_id
+        connected = env.shell.connection and env.shell.connection.task_id == task.task_id
         how = "remote TEXT" if connected else f"send {task.peer} TEXT --task {task.handle}"
         notice(f"Answer with {env.typed(how)}.")
-
-
-_background: dict[str, ExitStack] = {}
-"""What ends each listener of the REPL, by its URL."""
 
 
 @command("listen", ["listen", "listen --port 9000 --exec 'tr a-z A-Z'"])

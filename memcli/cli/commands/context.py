@@ -40,6 +40,9 @@ IdsArgument = Annotated[
 Release = Annotated[bool, typer.Option("--undo", help="Let the policy decide again.")]
 
 
+Named = tuple[str, list[Entry]]
+
+
 @command(
     "context",
     [
@@ -195,9 +198,6 @@ def _report(steps: Sequence[Step], sentence: str, as_json: bool) -> None:
         print_json([{"id": step.handle, "step": step.step_number} for step in steps])
     else:
         say(sentence.format(listed([step.handle for step in steps])))
-
-
-Named = tuple[str, list[Entry]]
 
 
 @command(

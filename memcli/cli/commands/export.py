@@ -1,4 +1,4 @@
-"""Commands that put a whole session out: to read, to share, or for other programs."""
+"""Commands that put a whole session out: `show`, `export` and `report`."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def export(
     env.existing()
     masks = redact is not False
     writers: dict[str, Callable[[], Iterable[str]]] = {
-        "memcli": lambda: _own(env, redact, as_json),
+        "memcli": lambda: _memcli_format(env, redact, as_json),
         "markdown": lambda: _markdown(env, masks, first, last),
         "openai": lambda: _openai(env, masks),
         "graphml": lambda: _graphml(env, masks),
@@ -111,18 +111,67 @@ def export(
             notice("It holds JSON. For Markdown, add --format markdown.")
 
 
+@command("report", ["report", "report -s refactor --budget 8k -o refactor.html"])
+def report(
+    env: Env,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="The page, or - for standard output."),
+    ] = Path("memcli-report.html"),
+    budget: Annotated[
+        str, typer.Option(metavar="TOKENS", help="The budget to mark, and to compare policies at.")
+    ] = DEFAULT_BUDGET,
+    redact: Annotated[
+        bool,
+        typer.Option("--redact/--no-redact", help="Mask secrets and home folders, as by default."),
+    ] = True,
+) -> None:
+    """Write the session as one self-contained HTML page, with secrets masked."""
+    from memcli.cli.files import write_file
+    from memcli.cli.report import render
+    from memcli.session.usage import Usage
+
+    size = parsed("--budget", parse_count, budget)
+    if size is None:
+        raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
+    entries = env.existing().entries()
+    env.warn_if_outdated()
+    counted = [env.session.info(), *env.catalog.sub_agents(env.session.name)]
+    env.warn_if_partial(counted)
+    shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
+    page = render(
+        env.session.name,
+        entries,
+        env.counter,
+        size,
+        shares,
+        masked=redact,
+        title=env.session.info().title,
+        is_partial=any(each.partial for each in counted),
+        embedder=lambda: env.session.embedder,
+    )
+    if output == Path("-"):
+        # The page declares UTF-8, whatever the terminal's encoding is.
+        sys.stdout.flush()
+        sys.stdout.buffer.write(page.encode())
+    else:
+        write_file(env, output, [page])
+        notice(f"Wrote {output}.")
+
+
 def _mask(redact: bool) -> Callable[[Any], Any]:
     return partial(redact_json, mask=anonymous) if redact else lambda value: value
 
 
 def _masked(step: Step, redact: bool) -> Step:
-    """Before anything is cut or becomes JSON text."""
+    """Return a step as it may be shown. Mask first: a secret that is cut escapes masking."""
     return masked(step, anonymous) if redact else replace(step, extra=None)
 
 
 def _heading(env: Env, title: str | None, redact: bool) -> str:
     info = env.session.info()
-    return "(partial) " * info.partial + (title or _mask(redact)(info.name))
+    heading: str = title or _mask(redact)(info.name)
+    return f"(partial) {heading}" if info.partial else heading
 
 
 def _title(env: Env, redact: bool) -> str | None:
@@ -148,7 +197,7 @@ def _markdown(env: Env, redact: bool, first: int, last: int | None) -> Iterable[
     return markdown(heading, _dialogue(env, redact, first, last))
 
 
-def _own(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
+def _memcli_format(env: Env, redact: bool | None, as_array: bool) -> Iterable[str]:
     from memcli.session.imports import stored_run
     from memcli.traces.native import run_lines
 
@@ -212,51 +261,3 @@ def _openai(env: Env, redact: bool) -> Iterable[str]:
     for step in env.session.steps():
         transcript.feed(_masked(step, redact))
     return [json.dumps(list(to_openai(transcript.turns, transcript.call_ids)), indent=2), "\n"]
-
-
-@command("report", ["report", "report -s refactor --budget 8k -o refactor.html"])
-def report(
-    env: Env,
-    output: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="FILE", help="The page, or - for standard output."),
-    ] = Path("memcli-report.html"),
-    budget: Annotated[
-        str, typer.Option(metavar="TOKENS", help="The budget to mark, and to compare policies at.")
-    ] = DEFAULT_BUDGET,
-    redact: Annotated[
-        bool,
-        typer.Option("--redact/--no-redact", help="Mask secrets and home folders, as by default."),
-    ] = True,
-) -> None:
-    """Write the session as one self-contained HTML page, with secrets masked."""
-    from memcli.cli.files import write_file
-    from memcli.cli.report import render
-    from memcli.session.usage import Usage
-
-    size = parsed("--budget", parse_count, budget)
-    if size is None:
-        raise typer.BadParameter("The report needs a budget. Try 16k.", param_hint="--budget")
-    entries = env.existing().entries()
-    env.warn_if_outdated()
-    counted = [env.session.info(), *env.catalog.sub_agents(env.session.name)]
-    env.warn_if_partial(counted)
-    shares = Usage.with_sub_agents(env.catalog, env.session.info(), None).shares(env.session.name)
-    page = render(
-        env.session.name,
-        entries,
-        env.counter,
-        size,
-        shares,
-        masked=redact,
-        title=env.session.info().title,
-        is_partial=any(each.partial for each in counted),
-        embedder=lambda: env.session.embedder,
-    )
-    if output == Path("-"):
-        # The page declares UTF-8, whatever the terminal's encoding is.
-        sys.stdout.flush()
-        sys.stdout.buffer.write(page.encode())
-    else:
-        write_file(env, output, [page])
-        notice(f"Wrote {output}.")

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from memcli.cli import options
 from memcli.cli.app import command
-from memcli.cli.env import Env
+from memcli.cli.env import Env, first_few
 from memcli.cli.options import JsonOption, MaxAge, MaxSize, given_limits, parsed
 from memcli.cli.output import notice, print_json, safe, say
 from memcli.cli.views.tasks import describe_limits
@@ -38,6 +38,15 @@ from memcli.text.units import (
 from memcli.values import wall_clock
 
 _STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
+
+
+Plan = dict[Session, dict[int, str]]
+"""The steps that are to go from each session: their ids, by number."""
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+_LISTED, _NAMED = 10, 3
 
 
 class Check(NamedTuple):
@@ -160,15 +169,6 @@ def _last_runs(client: str | None) -> Iterator[Check]:
         age = format_age(wall_clock() - outcome.time)
         what = f"The hook last {'failed' if outcome.failed else 'ran'} {age} ago. {outcome.detail}"
         yield Check(client or "hook", "note" if is_news else "ok", what)
-
-
-Plan = dict[Session, dict[int, str]]
-"""The steps that are to go from each session: their ids, by number."""
-
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-
-_LISTED, _NAMED = 10, 3
 
 
 @command(
@@ -339,7 +339,7 @@ def _describe_sessions(plan: Plan, name: str) -> str:
     own = f"session {name!r} ({plural(sizes.pop(name, 0), 'step')})"
     if not sizes:
         return own
-    names = ", ".join(map(repr, sorted(sizes)[:_NAMED])) + ", …" * (len(sizes) > _NAMED)
+    names = first_few(list(map(repr, sorted(sizes))), _NAMED)
     steps = plural(sum(sizes.values()), "step")
     return f"{own} and its {plural(len(sizes), 'sub-agent session')} ({steps}: {names})"
 

@@ -1,4 +1,4 @@
-"""Commands that bring traces in."""
+"""Commands that bring traces in: `import` and `replay`."""
 
 from __future__ import annotations
 
@@ -42,6 +42,67 @@ Direction = Annotated[
         case_sensitive=False, help="Whether an A2A log is a client's, or a server's (in)."
     ),
 ]
+
+
+@command(
+    "import",
+    ["import", "import logs/ run.jsonl.gz", "import - -s piped", "import --redact"],
+)
+def import_paths(
+    env: Env,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="PATH",
+            help="Files, folders, or - for standard input. Default: your coding agents' folders.",
+        ),
+    ] = None,
+    format: FormatOption = None,
+    strict: Strict = False,
+    direction: Direction = "out",
+    restore: Restore = False,
+    redact: StoreMasked = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Import traces: with no path, those of your coding agents. It adds only what is new."""
+    from memcli.cli.files import trace_source
+    from memcli.cli.views import imports as import_views
+    from memcli.session import imports
+    from memcli.traces import check_format
+
+    walked = imports.Imported()
+    files: list[Path | BinaryIO] = [] if paths else [*import_views.discover_traces()]
+    for source in map(trace_source, dict.fromkeys(paths or ())):
+        files += (
+            imports.files_under(source, env.catalog, walked.skipped)
+            if isinstance(source, Path)
+            else [source]
+        )
+    name = env.named_session
+    if name and len(files) > 1:
+        if env.flagged_session:
+            raise typer.BadParameter("It can name the session of one file.", param_hint="--session")
+        name = None
+    options = imports.Options(
+        name, format and check_format(format), strict, direction, restore=restore, redact=redact
+    )
+    results = [walked, *imports.import_all(env.catalog, import_views.with_progress(files), options)]
+    if not paths:  # Agents leave files for sessions in which nothing was said.
+        results = [each for each in results if not each.is_empty]
+    refused = [each for each in results[1:] if each.refused]
+    if len(files) == 1 and refused:
+        path, _, reason = refused[0].skipped[0]
+        raise TraceError(f"{path}: {reason}")
+    import_views.report_problems(*results)
+    if len(refused) == len(results[1:]):
+        where = ", ".join(paths or ["your agents' folders"])
+        raise TraceError(f"There is no trace in {where}. Nothing was stored.")
+    if as_json:
+        print_json(import_views.import_json(env, results))
+    else:
+        import_views.print_summary(env, results[1:])
+    if strict and refused:
+        raise typer.Exit(1)
 
 
 @command(
@@ -166,65 +227,3 @@ def _follow(
         for latest in versions:
             printer.show(latest, quietly=quietly)
     return latest
-
-
-@command(
-    "import",
-    ["import", "import logs/ run.jsonl.gz", "import - -s piped", "import --redact"],
-)
-def import_paths(
-    env: Env,
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="PATH",
-            help="Files, folders, or - for standard input. Default: your coding agents' folders.",
-        ),
-    ] = None,
-    format: FormatOption = None,
-    strict: Strict = False,
-    direction: Direction = "out",
-    restore: Restore = False,
-    redact: StoreMasked = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Import traces: with no path, those of your coding agents. It adds only what is new."""
-    from memcli.cli.files import trace_source
-    from memcli.cli.views import imports as import_views
-    from memcli.session import imports
-    from memcli.session import imports as importer
-    from memcli.traces import check_format
-
-    walked = importer.Imported()
-    files: list[Path | BinaryIO] = [] if paths else [*import_views.discover_traces()]
-    for source in map(trace_source, dict.fromkeys(paths or ())):
-        files += (
-            imports.files_under(source, env.catalog, walked.skipped)
-            if isinstance(source, Path)
-            else [source]
-        )
-    name = env.named_session
-    if name and len(files) > 1:
-        if env.flagged_session:
-            raise typer.BadParameter("It can name the session of one file.", param_hint="--session")
-        name = None
-    options = importer.Options(
-        name, format and check_format(format), strict, direction, restore=restore, redact=redact
-    )
-    results = [walked, *imports.import_all(env.catalog, import_views.with_progress(files), options)]
-    if not paths:  # Agents leave files for sessions in which nothing was said.
-        results = [each for each in results if not each.is_empty]
-    refused = [each for each in results[1:] if each.refused]
-    if len(files) == 1 and refused:
-        path, _, reason = refused[0].skipped[0]
-        raise TraceError(f"{path}: {reason}")
-    import_views.report_problems(*results)
-    if len(refused) == len(results[1:]):
-        where = ", ".join(paths or ["your agents' folders"])
-        raise TraceError(f"There is no trace in {where}. Nothing was stored.")
-    if as_json:
-        print_json(import_views.import_json(env, results))
-    else:
-        import_views.print_summary(env, results[1:])
-    if strict and refused:
-        raise typer.Exit(1)

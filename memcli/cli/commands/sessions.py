@@ -196,7 +196,7 @@ def search(
 
 
 def _answered(env: Env, find: Callable[[int], list[Hit]], limit: int) -> list[Hit]:
-    """The index knows these as `submitted`, so look further until there are enough."""
+    """Find answered prompts. The index has them as `submitted`, so look until there are enough."""
     asked = limit
     while True:
         hits = find(asked)
@@ -239,7 +239,7 @@ def _print_hits(out: Console, env: Env, hits: list[Hit], with_session: bool) -> 
 
 
 def _print_hit(out: Console, hit: Hit, heading: Text) -> None:
-    """A pipe gets two lines a hit. A terminal gets the snippet wrapped under its heading."""
+    """Print a hit as two lines in a pipe, or with its snippet wrapped in a terminal."""
     snippet = _snippet(hit)
     lines = snippet.wrap(out, max(out.width - 2, 1)) if out.is_terminal else [snippet]
     out.print(heading, soft_wrap=not out.is_terminal)

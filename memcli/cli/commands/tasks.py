@@ -69,7 +69,7 @@ def memory(
 
 
 def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
-    """A terminal is redrawn. A pipe gets a table, or a line of JSON, for each change."""
+    """Show each change: redrawn in a terminal, and in a pipe as a table or a line of JSON."""
     redraw = sys.stdout.isatty() and not as_json
     for held in live.watch(env, ask_peers=ask_peers and kind != "tool", redraw=redraw):
         if as_json:

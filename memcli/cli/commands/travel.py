@@ -106,7 +106,10 @@ def _check_in_repl(env: Env) -> None:
 
 
 def _step_named(env: Env, place: str) -> int | None:
-    """None is the end. A bare number is a step's, unless it is too large and is a task's id."""
+    """Return the number of the step that the user means, or None for the end.
+
+    A bare number is a step's, unless it is too large and is a task's id.
+    """
     word, session = place.strip().lower(), env.present
     if word == "end":
         return None
