@@ -22,7 +22,7 @@ _RECENT_RESULTS = 3
 _LONG_TASK_SHARE = 8
 _SHORTEST_TASK = 100
 _BESIDE_A_PIN = 200
-"""The tokens that each other step of a pin's batch is sure of."""
+"""The fewest tokens for each call that was made along with a pinned one."""
 _BESIDE_A_RECENT_RESULT = 60
 _DELEGATION_WRAPPING = 8
 _UNLIMITED = 10**15
@@ -74,11 +74,11 @@ class Budget:
         return self.room - gaps * self.sizer.text([]).cost
 
     def free_turns(self) -> Iterator[int]:
-        """The turns that have no part yet, newest first."""
+        """Yield the turns that have no part yet, newest first."""
         return (index for index in reversed(range(self.length)) if index not in self.parts)
 
     def charge(self, index: int, part: Part) -> int:
-        """What taking a part would cost: a turn can split a gap in two, or close one."""
+        """Return what taking a part would cost. A turn can split a gap in two, or close one."""
         if index in self.parts:
             return part.cost - self.parts[index].cost
         beside = sum(
@@ -112,7 +112,7 @@ class Budget:
             self._interjected.setdefault(before, []).append(part.because(why))
 
     def sum_up(self, entries: list[Part]) -> int:
-        """Let texts stand in the gaps, in order. If they do not fit, say by how many tokens.
+        """Put a digest's entries in the gaps. If they do not fit, return by how many tokens.
 
         Each gap keeps one marker, before its texts, for the steps that these leave out.
         """
@@ -125,7 +125,7 @@ class Budget:
         return 0
 
     def marked(self, index: int) -> Part:
-        """A turn whole, but for what the user has compressed."""
+        """Return a turn whole, but for what the user has compressed."""
         turn = self.transcript.turns[index]
         state = self.transcript.state
         compressed = [step for step in turn if state.is_compressed(step.step_number)]
@@ -168,7 +168,7 @@ class Budget:
                 self.put(index, part, "it is the system prompt")
 
     def _keep_expanded(self, long_tasks: tuple[int, ...]) -> None:
-        """The last to be marked first: whole if it fits, else in half of the room that is left."""
+        """Put in what was expanded, the latest first: whole, or in half of the room left."""
         transcript = self.transcript
         expanded = frozenset(transcript.state.expanded)
         for index in (*long_tasks, *transcript.turns_of(reversed(transcript.state.expanded))):
@@ -182,7 +182,7 @@ class Budget:
                     self.take_within(index, part, self.room // (1 if is_new_task else 2), why)
 
     def _least(self, part: Part, pinned: frozenset[int]) -> Part:
-        """A turn with its pinned steps whole, and little of the others."""
+        """Return a turn with its pinned steps whole, and little of the others."""
         limit = sum(
             self.sizer.whole((step,)).cost if step.step_number in pinned else _BESIDE_A_PIN
             for step in part.steps
@@ -211,7 +211,7 @@ class Budget:
             raise BudgetError("", self.used + 4 * self._marker)
 
     def keep_recent(self, newest_share: float) -> None:
-        """The last three results whole, as far as they lie in the newest quarter of the budget.
+        """Put in the last three results whole, if they lie in the newest quarter of the budget.
 
         The very newest turn is there in any case, in at most `newest_share` of the budget.
         """
@@ -224,7 +224,7 @@ class Budget:
             self._keep_newest(share)
 
     def _keep_results(self, index: int, recent: frozenset[int], share: int) -> None:
-        """A turn with its `recent` results whole. The rest of its batch may be cut."""
+        """Put in a turn with its `recent` results whole. The rest of its batch may be cut."""
         part = self.marked(index)
         spare = recent | self.transcript.state.pinned | self.transcript.state.expanded.keys()
         needed = sum(self.sizer.whole((s,)).cost for s in part.steps if s.step_number in spare)
@@ -252,7 +252,7 @@ class Budget:
                     yield step.step_number
 
     def _low_size(self, step: Step, turn: Turn) -> int:
-        """Erring low leaves no result out that another way of counting would take in."""
+        """Return a low count of a step's tokens, so that no recent result is missed."""
         if step.kind == "system":
             return 0
         size = self.sizer.whole(turn if len(turn) == 1 else (step,)).tokens + self.sizer.media(
@@ -261,7 +261,7 @@ class Budget:
         return size - _DELEGATION_WRAPPING if step.kind == "delegation" else size
 
     def finished(self) -> list[Part]:
-        """The parts in order, with one marker in each gap."""
+        """Return the parts in order, with one marker in each gap."""
         ordered: list[Part] = []
         after, waiting = 0, sorted(self._interjected, reverse=True)
         for index in (*sorted(self.parts), self.length):
@@ -283,7 +283,7 @@ def budget_for(tokens: int, exact: bool) -> int:
 
 
 def merge_compressed(parts: list[Part], transcript: Transcript, sizer: Sizer) -> list[Part]:
-    """The parts, with those that the user compressed together standing as one entry."""
+    """Return the parts, with those that the user compressed together merged into one."""
     if not transcript.state.compressed:
         return parts
 

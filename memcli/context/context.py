@@ -22,12 +22,77 @@ from memcli.text.quoting import defused
 from memcli.values import as_text, to_json
 
 _BANNER = "=== ACTIVE TOOL RESULTS ==="
-
 _STATUS = {"completed": "success", "failed": "error"}
+_CIPHER_CHARACTERS = 4
+"""How many characters of encrypted reasoning are taken for a token."""
 
 
-def render(parts: Sequence[Part], footer: str) -> str:
-    """Notes; then calls, and whatever stands in for steps. The conversation is left out."""
+@dataclass(frozen=True)
+class Context:
+    """What a policy would show a model of a session, within a budget."""
+
+    parts: tuple[Part, ...] = field(repr=False)
+    tokens: int
+    """Its size in the OpenAI style: four a message, plus content, tool names and arguments."""
+    budget: int | None
+    policy: str
+    estimated: bool
+    """Whether tokens were estimated, for want of a vocabulary."""
+    _call_ids: Mapping[int, str] = field(compare=False, repr=False)
+    _why_dropped: Callable[[int], str] = field(compare=False, repr=False)
+    _without_reasoning: Callable[[Sequence[Part], str], set[int]] = field(compare=False, repr=False)
+    """Returns the numbers of the steps whose reasoning cannot be sent in a style."""
+    _in_any_style: Callable[[], Sequence[Part]] = field(compare=False, repr=False)
+    """Returns the same parts, unless the whole history fits the budget only as chat messages."""
+
+    @property
+    def system(self) -> str:
+        """The system prompt, for a provider that takes it apart from the messages."""
+        prompts = (sendable(part.steps[0].text) for part in self.parts if _is_system(part))
+        return "\n\n".join(prompts)
+
+    def to_messages(self, style: str = "openai", *, system: bool = True) -> list[Json]:
+        """Return new messages in the style `openai`, `anthropic`, `responses` or `plain`.
+
+        Anthropic has no system role, so there the system prompt opens the first user message.
+        To pass `context.system` apart, leave it out with `system=False`.
+        """
+        if style not in STYLES:
+            raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(STYLES)}.")
+        shown = self.parts if style in ("openai", "anthropic") else self._in_any_style()
+        parts = [part for part in shown if system or not _is_system(part)]
+        numbers = self._without_reasoning(shown, style)
+        turns = (p if isinstance(p, str) else _shown(p.steps, numbers) for p in pieces(parts))
+        return list(map(sendable, STYLES[style](turns, self._call_ids)))
+
+    def dashboard(self) -> str:
+        """Return the tool results as one text that an agent can be given."""
+        return _dashboard(self.parts, usage(self.tokens, self.budget, self.estimated))
+
+    def why(self, step_number: int) -> tuple[str, str]:
+        """Return whether a step is `whole`, an `excerpt`, `compressed` or `dropped`, and why."""
+        for part in self.parts:
+            if any(step.step_number == step_number for step in part.steps):
+                spared = part.form == "excerpt" and step_number not in part.shortened
+                return "whole" if spared else part.form, part.why
+        return "dropped", self._why_dropped(step_number)
+
+
+def _shown(steps: Sequence[Step], without_reasoning: set[int]) -> list[Step]:
+    return [
+        step.unchecked_copy(extra=step.extras | {"reasoning": []})
+        if step.step_number in without_reasoning
+        else step
+        for step in steps
+    ]
+
+
+def _is_system(part: Part) -> bool:
+    return not part.text and part.steps[0].kind == "system"
+
+
+def _dashboard(parts: Sequence[Part], footer: str) -> str:
+    """Return the notes and then the calls, whole or not. The conversation is left out."""
     notes = [p.steps[0] for p in parts if not p.text and p.steps[0].kind == "note"]
     entries: list[str] = []
     # Gaps meet where there is only conversation between them.
@@ -47,7 +112,7 @@ def usage(tokens: int, budget: int | None, estimated: bool) -> str:
 
 
 def call_tokens(part: Part) -> list[tuple[Outgoing, int]]:
-    """Each call of a part with its tokens. Those of a batch are shared out by length."""
+    """Return each call of a part with its tokens. Parallel calls share those by length."""
     calls = [step for step in part.steps if isinstance(step, Outgoing)]
     lengths = [sum(map(len, call.parts)) + 40 for call in calls]
     return [(c, round(part.tokens * n / sum(lengths))) for c, n in zip(calls, lengths, strict=True)]
@@ -80,72 +145,6 @@ def _entries(part: Part) -> Iterator[str]:
 def _section(name: str, text: str) -> str:
     text = defused(text.rstrip("\n"))
     return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
-
-
-@dataclass(frozen=True)
-class Context:
-    parts: tuple[Part, ...] = field(repr=False)
-    tokens: int
-    """Four a message, plus content, tool names and arguments, in the OpenAI style."""
-    budget: int | None
-    policy: str
-    estimated: bool
-    """Whether tokens were estimated, for want of a vocabulary."""
-    _call_ids: Mapping[int, str] = field(compare=False, repr=False)
-    _why_dropped: Callable[[int], str] = field(compare=False, repr=False)
-    _without_reasoning: Callable[[Sequence[Part], str], set[int]] = field(compare=False, repr=False)
-    """Returns the numbers of the steps whose reasoning cannot be sent in a style."""
-    _in_any_style: Callable[[], Sequence[Part]] = field(compare=False, repr=False)
-    """Returns the same parts, unless the whole history fits the budget only as chat messages."""
-
-    @property
-    def system(self) -> str:
-        """The system prompt, for a provider that takes it apart from the messages."""
-        prompts = (sendable(part.steps[0].text) for part in self.parts if _is_system(part))
-        return "\n\n".join(prompts)
-
-    def to_messages(self, style: str = "openai", *, system: bool = True) -> list[Json]:
-        """New messages in the style `openai`, `anthropic`, `responses` or `plain` (no tool role).
-
-        Anthropic has no system role, so there the system prompt opens the first user message.
-        To pass `context.system` apart, leave it out with `system=False`.
-        """
-        if style not in STYLES:
-            raise InvalidError(f"{style!r} is not a style. Use one of: {', '.join(STYLES)}.")
-        shown = self.parts if style in ("openai", "anthropic") else self._in_any_style()
-        parts = [part for part in shown if system or not _is_system(part)]
-        numbers = self._without_reasoning(shown, style)
-        turns = (p if isinstance(p, str) else _shown(p.steps, numbers) for p in pieces(parts))
-        return list(map(sendable, STYLES[style](turns, self._call_ids)))
-
-    def dashboard(self) -> str:
-        """The tool results as one text that an agent can be given."""
-        return render(self.parts, usage(self.tokens, self.budget, self.estimated))
-
-    def why(self, step_number: int) -> tuple[str, str]:
-        """Whether a step is `whole`, an `excerpt`, `compressed` or `dropped`; and the reason."""
-        for part in self.parts:
-            if any(step.step_number == step_number for step in part.steps):
-                spared = part.form == "excerpt" and step_number not in part.shortened
-                return "whole" if spared else part.form, part.why
-        return "dropped", self._why_dropped(step_number)
-
-
-def _shown(steps: Sequence[Step], without_reasoning: set[int]) -> list[Step]:
-    return [
-        step.unchecked_copy(extra=step.extras | {"reasoning": []})
-        if step.step_number in without_reasoning
-        else step
-        for step in steps
-    ]
-
-
-def _is_system(part: Part) -> bool:
-    return not part.text and part.steps[0].kind == "system"
-
-
-_CIPHER_CHARACTERS = 4
-"""How many characters of encrypted reasoning are taken for a token."""
 
 
 class StaleThinking:
@@ -192,7 +191,7 @@ class StaleThinking:
 def reasoning_left_out(
     parts: Sequence[Part], style: str, outdated: frozenset[int], room: int, count: Count
 ) -> set[int]:
-    """The numbers of the steps that are sent without their reasoning, for the rest to fit `room`.
+    """Return the steps to send without their reasoning, so that the rest fits `room`.
 
     Anthropic binds thinking to all that is before it, so there it ends at the first change or
     omission. OpenAI's items stand alone, and the newest are the most use.
@@ -202,14 +201,14 @@ def reasoning_left_out(
         has_ended |= is_bound and part.form != "whole"
         for step in part.steps if not part.text else ():
             if blocks := reasoning([step], style):
-                room -= sum(_size(block, count) for block in blocks)
+                room -= sum(_reasoning_size(block, count) for block in blocks)
                 has_ended |= room < 0 or (is_bound and step.step_number in outdated)
                 if has_ended:
                     numbers.add(step.step_number)
     return numbers
 
 
-def _size(block: Json, count: Count) -> int:
+def _reasoning_size(block: Json, count: Count) -> int:
     said = sum(count(text_of(block.get(key))) for key in ("thinking", "summary", "content"))
     hidden = len(as_text(first(block, "data", "encrypted_content"))) // _CIPHER_CHARACTERS
     return MESSAGE_TOKENS + said + hidden

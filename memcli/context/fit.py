@@ -1,4 +1,4 @@
-"""Fitting a caller's messages into the room that a request has for them."""
+"""Shortening a caller's messages to the room that a request has, as a policy plans it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from memcli.context.budget import ESTIMATED_FILL
 from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy
 from memcli.context.parts import Part, Sizer, gap_marker, pieces
-from memcli.context.turns import Turn as Steps
+from memcli.context.turns import Turn
 from memcli.errors import BudgetError
 from memcli.log.events import Request
 from memcli.log.fold import LogState
@@ -28,9 +28,21 @@ from memcli.steps import Outgoing, Step, is_models_note
 from memcli.text import Count
 from memcli.values import fingerprint
 
+_TRIES = 8
+_REMINDERS_SHARE = 1 / 8
+_MARGIN = 0.02
+_LEAST_SPREAD = 50
+"""Two requests that differ by less say nothing about what a token more costs."""
+_MOST_UNTESTED_RATIO = 2.0
+"""In one small request, what the provider adds to all of them would pass for a high ratio."""
+_MOST_RATIO = 4
+
 
 class NumberedGroup:
-    """Words come from the caller's messages alone. The log only lends its numbers."""
+    """Some of the caller's messages, with the step numbers under which they are stored.
+
+    Their text comes from the messages alone, so nothing that the caller removed can come back.
+    """
 
     def __init__(
         self,
@@ -45,7 +57,7 @@ class NumberedGroup:
         """For a model's note, the call that has its text. While that is sent whole, it is not."""
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
-        self.born = hashes_of(stored[0]).get("born") if stored[0] else ""
+        self.request_hash = hashes_of(stored[0]).get("born") if stored[0] else ""
         self.key = f"{self.numbers}{turn and turn.content_key}"
 
     @cached_property
@@ -58,10 +70,12 @@ class NumberedGroup:
 
     @cached_property
     def least_size(self) -> int:
+        """Its tokens without thinking."""
         return sum(each.size(self._count) for each in without_thinking(self.messages))
 
     @cached_property
-    def steps(self) -> Steps:
+    def steps(self) -> Turn:
+        """The messages as the turn that a policy works on."""
         if self.turn is None:
             return tuple(filter(None, self._stored))
         steps = []
@@ -76,7 +90,8 @@ class NumberedGroup:
                 )
         return tuple(steps)
 
-    def shown_as(self, steps: Steps) -> list[Message]:
+    def shown_as(self, steps: Turn) -> list[Message]:
+        """Return the messages, rewritten to say what these shortened steps do."""
         if self.turn is None:
             return made_up(steps, "openai")
         by_number = {step.step_number: step for step in steps}
@@ -86,12 +101,48 @@ class NumberedGroup:
         return rewritten(self.turn, shown, light)
 
 
+class SavedCut(NamedTuple):
+    """A cut, with a hash of the policy, the budget and the messages that it holds for."""
+
+    cut: Cut
+    key: str
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """What one request is to be made of."""
+
+    groups: Sequence[NumberedGroup]
+    system: Sequence[NumberedGroup]
+    """The system prompt, if that is sent apart. It takes none of the room."""
+    marks: LogState
+    """The log as it was before this request."""
+    policy: Policy
+    budget: int | None
+    """The caller's budget. Unlike the room, it changes only on purpose."""
+    room: int | None
+    """The tokens that are left for the messages."""
+    apart_hash: str
+    """A hash of the tools and the system prompt."""
+    style: str | None
+
+    @cached_property
+    def dialect(self) -> str:
+        """The style of the call that carries a digest: that of the newest call, or the caller's."""
+        turns = (each.turn for each in reversed(self.groups))
+        call = next((turn.calls[0] for turn in turns if turn and turn.calls), {})
+        if "extra_content" in call:
+            return "gemini"
+        own = "responses" if "call_id" in call else "anthropic" if "input" in call else "openai"
+        return self.style or own
+
+
 class MessageSpan(NamedTuple):
     """Messages that stay together, with the request that their thinking was written for."""
 
     place: int
     messages: list[Message]
-    born: str | None = ""
+    request_hash: str | None = ""
 
 
 class Sent(NamedTuple):
@@ -108,19 +159,23 @@ class Prompt:
     that is what comes before it now, or if that is unknown and nothing before it has changed.
     """
 
-    def __init__(self, runs: Iterable[MessageSpan], sent_apart: str, count: Count) -> None:
+    def __init__(self, spans: Iterable[MessageSpan], apart_hash: str, count: Count) -> None:
         self.messages: list[Message] = []
-        chain, last = hashlib.sha256(sent_apart.encode()), -1
+        so_far, last = hashlib.sha256(apart_hash.encode()), -1
         untouched = True
-        for _, messages, born in runs:
-            if not (untouched if born is None else born and born == chain.hexdigest()[:16]):
+        for _, messages, request_hash in spans:
+            if not (
+                untouched
+                if request_hash is None
+                else request_hash and request_hash == so_far.hexdigest()[:16]
+            ):
                 messages = without_thinking(messages)
             for each in messages:
-                chain.update(each.hash)
+                so_far.update(each.hash)
                 if untouched := untouched and each.intact and each.index in (last, last + 1):
                     last = each.index or 0
             self.messages += messages
-        self.fingerprint = chain.hexdigest()[:16]
+        self.hash = so_far.hexdigest()[:16]
         self.size = sum(each.size(count) for each in self.messages)
 
     def sent(self) -> list[Sent]:
@@ -130,8 +185,202 @@ class Prompt:
         return [one for _, run in groupby(messages, lambda m: m.index) for one in _sent(list(run))]
 
 
-def made_up(shown: Steps | str, dialect: str = "openai") -> list[Message]:
-    """A note or a marker. A text alone has the same form in every style."""
+class Fitter:
+    """Gives a caller's messages to a `Compactor` as steps, and makes messages of its plan."""
+
+    def __init__(self, count: Count) -> None:
+        self.saved: SavedCut | None = None
+        self._count = count
+        self._compactor: Compactor | None = None
+        self._fed: list[Turn] = []
+        self._written: tuple[object, list[MessageSpan]] = None, []
+        """The last plan as messages, with what they were made of."""
+
+    def fit(self, request: FitRequest) -> Prompt:
+        """Return the messages as they are if they fit, and otherwise as the policy plans them."""
+        turns = [each for each in request.groups if each.role != "system"]
+        if self._may_stay_whole(request, turns):
+            whole = self._prompt(request, [], turns)
+            if _fits(whole, request):
+                return whole
+            if not turns:
+                raise BudgetError("", whole.size)
+        leading = takewhile(lambda each: each.role == "system", [*request.system, *request.groups])
+        system = list({each.steps[0].text: each for each in leading if each.numbers}.values())
+        fed = [*system, *(each for each in turns if each.numbers)]
+        compactor, cut = self._feed(request, fed), self._cut_for(request, fed)
+        # Any new mark was made before this request's steps were stored.
+        old = (at for at in reversed(range(len(fed))) if fed[at].numbers[0] in request.marks.steps)
+        marked_at, tokens = next(old, -1) + 1, _tokens_to_plan(request, system)
+        # A plan goes by steps, and messages can take more. Then it is given less.
+        for attempt in range(_TRIES):
+            try:
+                given = None if tokens is None else max(tokens, 1)
+                plan = compactor.plan(given, cut, marked_at, force=attempt > 0)
+            except BudgetError as error:
+                raise BudgetError("", error.needed + (request.room or 0) - (tokens or 0)) from None
+            prompt = self._prompt_of(request, plan, fed, turns, thinking=not attempt)
+            if tokens is None or _fits(prompt, request):
+                if plan.cut:
+                    self.saved = SavedCut(plan.cut, _key(request, fed[: plan.cut.turns]))
+                return prompt
+            if attempt or not request.policy.bursts:
+                planned = tokens if request.policy.bursts else compactor.sizer.cost(plan.parts)
+                tokens = min(tokens, planned) - (prompt.size - (request.room or 0)) * (attempt + 1)
+        raise BudgetError("", prompt.size)
+
+    def _cut_for(self, request: FitRequest, fed: list[NumberedGroup]) -> Cut | None:
+        """Return the saved cut, unless the messages that it covers have changed."""
+        saved = self.saved
+        return saved.cut if saved and saved.key == _key(request, fed[: saved.cut.turns]) else None
+
+    def _may_stay_whole(self, request: FitRequest, turns: list[NumberedGroup]) -> bool:
+        compressed = request.marks.compressed
+        if compressed and any(number in compressed for each in turns for number in each.numbers):
+            return False
+        may_fit = request.room is None or sum(e.least_size for e in request.groups) <= request.room
+        return not turns or (request.policy.only_when_full and may_fit)
+
+    def _feed(self, request: FitRequest, groups: list[NumberedGroup]) -> Compactor:
+        """Return a compactor that has these messages' steps, and the log's marks."""
+        turns, compactor = [each.steps for each in groups], self._compactor
+        if compactor is None or compactor.policy != request.policy:
+            compactor, self._fed = Compactor(request.policy, Sizer(self._count)), []
+        elif turns[: len(self._fed)] != self._fed:
+            compactor.restart(Sizer(self._count))
+            self._fed = []
+        for step in chain.from_iterable(turns[len(self._fed) :]):
+            compactor.transcript.feed(step)
+        self._compactor, self._fed = compactor, turns
+        state, marks = compactor.transcript.state, request.marks
+        state.pinned, state.expanded = set(marks.pinned), marks.expanded
+        state.compressed, state.summaries = marks.compressed, marks.summaries
+        return compactor
+
+    def _prompt_of(
+        self,
+        request: FitRequest,
+        plan: Plan,
+        fed: list[NumberedGroup],
+        turns: list[NumberedGroup],
+        *,
+        thinking: bool,
+    ) -> Prompt:
+        """Return a plan as a prompt. A cut drops the thinking of all the turns that it covers."""
+        if request.policy.bursts and all(part.form == "whole" for part in plan.tail):
+            parts, covered, thinking = plan.head, plan.cut.turns if plan.cut else 0, False
+        else:
+            parts, covered = plan.parts, len(fed)
+        last = fed[covered - 1] if covered else None
+        tail = list(takewhile(lambda each: each is not last, reversed(turns)))[::-1]
+        parts = [part for part in parts if part.text or part.steps[0].kind != "system"]
+        return self._prompt(request, parts, tail, thinking=thinking)
+
+    def _prompt(
+        self,
+        request: FitRequest,
+        parts: list[Part],
+        tail: list[NumberedGroup],
+        *,
+        thinking: bool = False,
+    ) -> Prompt:
+        places = {group: at for at, group in enumerate(request.groups)}
+        made_of = parts, request.groups[: len(places) - len(tail)], request.dialect, thinking
+        if made_of != self._written[0]:
+            self._written = made_of, list(_planned_spans(parts, places, request.dialect, thinking))
+        spans = list(self._written[1])
+        for is_sent, run in groupby(tail, key=lambda each: bool(each.numbers)):
+            members = list(run)
+            if is_sent:
+                spans += (
+                    MessageSpan(places[e], e.messages, e.request_hash)
+                    for e in members
+                    if e.messages
+                )
+            else:
+                spans.append(MessageSpan(places[members[0]], marker(members)))
+        start = next((each for each in request.groups if each.role != "system"), None)
+        if (
+            parts
+            and start
+            and spans
+            and spans[0].messages[0].role == "reply"
+            and _opens(start, spans[0])
+        ):
+            spans.insert(0, MessageSpan(places[start], made_up(OPENING)))
+        spans += (
+            MessageSpan(places[each], each.messages)
+            for each in _system_messages(request, len(tail))
+        )
+        return Prompt(sorted(spans, key=lambda run: run.place), request.apart_hash, self._count)
+
+
+def _planned_spans(
+    parts: list[Part], places: dict[NumberedGroup, int], dialect: str, thinking: bool
+) -> Iterator[MessageSpan]:
+    """Yield a plan as messages. Those that memcli makes up stand with the turn before them."""
+    by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
+    place = next((at for each, at in places.items() if each.role != "system"), 0)
+    whole = {step.step_number for part in parts if part.form == "whole" for step in part.steps}
+    for piece in pieces(parts):
+        if isinstance(piece, str):
+            yield MessageSpan(place, made_up(piece))
+        elif piece.form == "compressed":
+            yield MessageSpan(place, digest_call(piece, dialect))
+        elif group := by_number.get(piece.steps[0].step_number):
+            place = places[group]
+            messages = group.messages if piece.form == "whole" else group.shown_as(piece.steps)
+            if group.quoted_in:
+                is_sent = group.quoted_in.step_number in whole
+                messages = [] if is_sent else made_up(piece.steps, dialect)
+            if messages:
+                yield MessageSpan(place, messages, group.request_hash if thinking else "")
+        else:
+            yield MessageSpan(place, made_up(piece.steps, dialect))
+
+
+def _opens(start: NumberedGroup, first: MessageSpan) -> bool:
+    """Return whether a reply has come to be first, which some providers refuse."""
+    return start.role != "reply" or first.messages[0].index is None
+
+
+def _system_messages(request: FitRequest, tail: int) -> list[NumberedGroup]:
+    """Return the system messages to send, if a cut covers all but the last `tail` turns.
+
+    Reminders among those would fill the budget in the end, so only the newest of them stay.
+    """
+    given = [each for each in request.groups if each.role == "system"]
+    if len(given) < 2:
+        return given
+    turns = [at for at, each in enumerate(request.groups) if each.role != "system"]
+    among = request.groups[turns[0] : turns[-tail - 1]] if len(turns) > tail else ()
+    reminders = [each for each in reversed(among) if each.role == "system"]
+    sizes = accumulate(each.least_size for each in reminders)
+    room = (request.budget or math.inf) * _REMINDERS_SHARE
+    gone = {each for each, size in zip(reminders, sizes, strict=True) if size > room}
+    gone.difference_update(reminders[:1])
+    return [each for each in given if each not in gone]
+
+
+def _tokens_to_plan(request: FitRequest, system: list[NumberedGroup]) -> int | None:
+    """Return the room for a policy, which counts the system prompt but not later reminders."""
+    if request.room is None:
+        return None
+    sent = sum(each.least_size for each in _system_messages(request, 0))
+    return request.room - sent + sum(each.least_size for each in system)
+
+
+def _fits(prompt: Prompt, request: FitRequest) -> bool:
+    return request.room is None or prompt.size <= request.room
+
+
+def _key(request: FitRequest, head: list[NumberedGroup]) -> str:
+    keys = " ".join("system" if each.role == "system" else each.key for each in head)
+    return fingerprint(f"{RULES} {request.policy.name} {request.budget} {keys}")
+
+
+def made_up(shown: Turn | str, dialect: str = "openai") -> list[Message]:
+    """Return the messages for a note or a marker. A text alone has the same form in every style."""
     if not isinstance(shown, str) and is_models_note(shown[0]):
         return list(map(Message, _call_and_result(calls_in(shown)[0], dialect)))
     bodies = to_plain([shown], {})
@@ -140,8 +389,8 @@ def made_up(shown: Steps | str, dialect: str = "openai") -> list[Message]:
     ]
 
 
-def digest(piece: Part, dialect: str) -> list[Message]:
-    """The call that memcli makes up, and its result, which has been counted already."""
+def digest_call(piece: Part, dialect: str) -> list[Message]:
+    """Return the call that memcli makes up to carry a digest, and its result."""
     asked, answer = _call_and_result(piece.steps[0], dialect)
     return [Message(asked), Message(answer, _size=MESSAGE_TOKENS + piece.tokens)]
 
@@ -152,9 +401,9 @@ def _call_and_result(call: Step, dialect: str) -> list[Json]:
     return list(map(sendable, STYLES.get(dialect, to_openai)([(call,)], {})))[-2:]
 
 
-def marker(passages: Sequence[NumberedGroup]) -> list[Message]:
-    """What stands for turns that must not be sent."""
-    return made_up(gap_marker(sum(len(each.turn.steps) for each in passages if each.turn)))
+def marker(groups: Sequence[NumberedGroup]) -> list[Message]:
+    """Return the marker that stands for messages which were erased or hidden."""
+    return made_up(gap_marker(sum(len(each.turn.steps) for each in groups if each.turn)))
 
 
 def _sent(messages: list[Message]) -> Iterator[Sent]:
@@ -170,238 +419,8 @@ def _sent(messages: list[Message]) -> Iterator[Sent]:
         yield Sent(first.index, plain(first.body | {"content": content}))
 
 
-_TRIES = 8
-_REMINDERS_SHARE = 1 / 8
-
-
-class SavedCut(NamedTuple):
-    """A cut, with a hash of the policy, the budget and the messages that it holds for."""
-
-    cut: Cut
-    key: str
-
-
-@dataclass(frozen=True)
-class FitRequest:
-    """What one request is to be made of."""
-
-    passages: Sequence[NumberedGroup]
-    system: Sequence[NumberedGroup]
-    """The system prompt, if that is sent apart. It takes none of the room."""
-    marks: LogState
-    """The log as it was before this request."""
-    policy: Policy
-    budget: int | None
-    """The caller's. Unlike the room, it changes only on purpose."""
-    room: int | None
-    sent_apart: str
-    """A fingerprint of the tools and the system prompt."""
-    style: str | None
-
-    @cached_property
-    def dialect(self) -> str:
-        """The style of the call that carries a digest: that of the newest call, or the caller's."""
-        turns = (each.turn for each in reversed(self.passages))
-        call = next((turn.calls[0] for turn in turns if turn and turn.calls), {})
-        if "extra_content" in call:
-            return "gemini"
-        own = "responses" if "call_id" in call else "anthropic" if "input" in call else "openai"
-        return self.style or own
-
-
-class Fitter:
-    """Gives a caller's messages to a `Compactor` as steps, and makes messages of its plan."""
-
-    def __init__(self, count: Count) -> None:
-        self.saved: SavedCut | None = None
-        self._count = count
-        self._compactor: Compactor | None = None
-        self._fed: list[Steps] = []
-        self._written: tuple[object, list[MessageSpan]] = None, []
-        """The last plan as messages, with what they were made of."""
-
-    def fit(self, order: FitRequest) -> Prompt:
-        turns = [each for each in order.passages if each.role != "system"]
-        if self._may_stay_whole(order, turns) and _fits(
-            whole := self._prompt(order, [], turns), order
-        ):
-            return whole
-        if not turns:
-            raise BudgetError("", self._prompt(order, [], turns).size)
-        leading = takewhile(lambda each: each.role == "system", [*order.system, *order.passages])
-        system = list({each.steps[0].text: each for each in leading if each.numbers}.values())
-        fed = [*system, *(each for each in turns if each.numbers)]
-        compactor = self._feed(order, fed)
-        cut = self.saved and self.saved.cut
-        if cut and self.saved != (cut, _key(order, fed[: cut.turns])):
-            cut = None
-        known = (at for at in reversed(range(len(fed))) if fed[at].numbers[0] in order.marks.steps)
-        marked_at = next(known, -1) + 1
-        room = order.room
-        if room is not None:
-            room += sum(each.least_size for each in system)
-            room -= sum(each.least_size for each in _instructions(order, 0))
-        tokens = room
-        # A plan goes by steps, and messages can take more. Then it is given less.
-        for attempt in range(_TRIES):
-            try:
-                plan = compactor.plan(
-                    None if tokens is None else max(tokens, 1), cut, marked_at, force=attempt > 0
-                )
-            except BudgetError as error:
-                raise BudgetError("", error.needed + (order.room or 0) - (tokens or 0)) from None
-            prompt = self._planned(order, plan, fed, turns, thinking=not attempt)
-            if tokens is None or _fits(prompt, order):
-                if plan.cut:
-                    self.saved = SavedCut(plan.cut, _key(order, fed[: plan.cut.turns]))
-                return prompt
-            if attempt or not order.policy.bursts:
-                planned = tokens if order.policy.bursts else compactor.sizer.cost(plan.parts)
-                tokens = min(tokens, planned) - (prompt.size - (order.room or 0)) * (attempt + 1)
-        raise BudgetError("", prompt.size)
-
-    def _may_stay_whole(self, order: FitRequest, turns: list[NumberedGroup]) -> bool:
-        compressed = order.marks.compressed
-        if compressed and any(number in compressed for each in turns for number in each.numbers):
-            return False
-        may_fit = order.room is None or sum(e.least_size for e in order.passages) <= order.room
-        return not turns or (order.policy.only_when_full and may_fit)
-
-    def _feed(self, order: FitRequest, groups: list[NumberedGroup]) -> Compactor:
-        """Return a compactor that has these messages' steps, and the log's marks."""
-        turns, compactor = [each.steps for each in groups], self._compactor
-        if compactor is None or compactor.policy != order.policy:
-            compactor, self._fed = Compactor(order.policy, Sizer(self._count)), []
-        elif turns[: len(self._fed)] != self._fed:
-            compactor.restart(Sizer(self._count))
-            self._fed = []
-        for step in chain.from_iterable(turns[len(self._fed) :]):
-            compactor.transcript.feed(step)
-        self._compactor, self._fed = compactor, turns
-        state, marks = compactor.transcript.state, order.marks
-        state.pinned, state.expanded = set(marks.pinned), marks.expanded
-        state.compressed, state.summaries = marks.compressed, marks.summaries
-        return compactor
-
-    def _planned(
-        self,
-        order: FitRequest,
-        plan: Plan,
-        fed: list[NumberedGroup],
-        turns: list[NumberedGroup],
-        *,
-        thinking: bool,
-    ) -> Prompt:
-        """Return a plan as a prompt. A cut drops the thinking of all the turns that it covers."""
-        if order.policy.bursts and all(part.form == "whole" for part in plan.tail):
-            parts, covered, thinking = plan.head, plan.cut.turns if plan.cut else 0, False
-        else:
-            parts, covered = plan.parts, len(fed)
-        last = fed[covered - 1] if covered else None
-        tail = list(takewhile(lambda each: each is not last, reversed(turns)))[::-1]
-        parts = [part for part in parts if part.text or part.steps[0].kind != "system"]
-        return self._prompt(order, parts, tail, thinking=thinking)
-
-    def _prompt(
-        self,
-        order: FitRequest,
-        parts: list[Part],
-        tail: list[NumberedGroup],
-        *,
-        thinking: bool = False,
-    ) -> Prompt:
-        places = {passage: at for at, passage in enumerate(order.passages)}
-        made_of = parts, order.passages[: len(places) - len(tail)], order.dialect, thinking
-        if made_of != self._written[0]:
-            self._written = made_of, list(_planned(parts, places, order.dialect, thinking))
-        runs = list(self._written[1])
-        for is_sent, run in groupby(tail, key=lambda each: bool(each.numbers)):
-            members = list(run)
-            if is_sent:
-                runs += (MessageSpan(places[e], e.messages, e.born) for e in members if e.messages)
-            else:
-                runs.append(MessageSpan(places[members[0]], marker(members)))
-        start = next((each for each in order.passages if each.role != "system"), None)
-        if (
-            parts
-            and start
-            and runs
-            and runs[0].messages[0].role == "reply"
-            and _opens(start, runs[0])
-        ):
-            runs.insert(0, MessageSpan(places[start], made_up(OPENING)))
-        runs += (
-            MessageSpan(places[each], each.messages) for each in _instructions(order, len(tail))
-        )
-        return Prompt(sorted(runs, key=lambda run: run.place), order.sent_apart, self._count)
-
-
-def _planned(
-    parts: list[Part], places: dict[NumberedGroup, int], dialect: str, thinking: bool
-) -> Iterator[MessageSpan]:
-    """The plan as messages. Those that memcli makes up stand with the turn before them."""
-    by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
-    place = next((at for each, at in places.items() if each.role != "system"), 0)
-    whole = {step.step_number for part in parts if part.form == "whole" for step in part.steps}
-    for piece in pieces(parts):
-        if isinstance(piece, str):
-            yield MessageSpan(place, made_up(piece))
-        elif piece.form == "compressed":
-            yield MessageSpan(place, digest(piece, dialect))
-        elif passage := by_number.get(piece.steps[0].step_number):
-            place = places[passage]
-            messages = passage.messages if piece.form == "whole" else passage.shown_as(piece.steps)
-            if passage.quoted_in:
-                is_sent = passage.quoted_in.step_number in whole
-                messages = [] if is_sent else made_up(piece.steps, dialect)
-            if messages:
-                yield MessageSpan(place, messages, passage.born if thinking else "")
-        else:
-            yield MessageSpan(place, made_up(piece.steps, dialect))
-
-
-def _opens(start: NumberedGroup, first: MessageSpan) -> bool:
-    """Whether a reply has come to be first, which some providers refuse."""
-    return start.role != "reply" or first.messages[0].index is None
-
-
-def _instructions(order: FitRequest, tail: int) -> list[NumberedGroup]:
-    """The system messages to send, if all but so many turns are compacted.
-
-    Reminders among those would fill the budget in the end, so only the newest of them stay.
-    """
-    given = [each for each in order.passages if each.role == "system"]
-    if len(given) < 2:
-        return given
-    turns = [at for at, each in enumerate(order.passages) if each.role != "system"]
-    among = order.passages[turns[0] : turns[-tail - 1]] if len(turns) > tail else ()
-    reminders = [each for each in reversed(among) if each.role == "system"]
-    sizes = accumulate(each.least_size for each in reminders)
-    room = (order.budget or math.inf) * _REMINDERS_SHARE
-    gone = {each for each, size in zip(reminders, sizes, strict=True) if size > room}
-    gone.difference_update(reminders[:1])
-    return [each for each in given if each not in gone]
-
-
-def _fits(prompt: Prompt, order: FitRequest) -> bool:
-    return order.room is None or prompt.size <= order.room
-
-
-def _key(order: FitRequest, head: list[NumberedGroup]) -> str:
-    keys = " ".join("system" if each.role == "system" else each.key for each in head)
-    return fingerprint(f"{RULES} {order.policy.name} {order.budget} {keys}")
-
-
-_MARGIN = 0.02
-_LEAST_SPREAD = 50
-"""Two requests that differ by less say nothing about what a token more costs."""
-_MOST_UNTESTED_RATIO = 2.0
-"""In one small request, what the provider adds to all of them would pass for a high ratio."""
-_MOST_RATIO = 4
-
-
 class TokenCalibration:
-    """Takes the provider's count to be a ratio of ours plus a constant, for the latest model."""
+    """How the latest model's provider counts tokens: as a ratio of our count, plus a constant."""
 
     def __init__(self) -> None:
         self._model: str | None = None
@@ -419,7 +438,7 @@ class TokenCalibration:
         self._latest.append(pair)
 
     def within(self, budget: int, exact: bool) -> int:
-        """Never more than the budget, even if the provider counts less than we do."""
+        """Return how many of our tokens keep to a budget by the provider's count and by ours."""
         most = budget if exact else int(budget * ESTIMATED_FILL)
         limits = (self._limit(budget, *pair) for pair in self._latest if pair[1] > pair[0])
         return max(min([most, *limits]), budget // _MOST_RATIO)

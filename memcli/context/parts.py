@@ -23,9 +23,14 @@ from memcli.text.units import plural
 from memcli.values import as_text, to_json
 
 Form = Literal["whole", "excerpt", "compressed", "gap"]
-
-
 COMPRESSED = "[COMPRESSED]"
+_PLAIN_LABELS = 5
+"""What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
+_PLACEHOLDER = 7
+"""What stands in for an image or a file, on a line of its own."""
+_QUOTE = 2
+_SHORTEST_CUT = 12
+_REMARK = 40
 
 
 class StepSummary(NamedTuple):
@@ -40,22 +45,13 @@ class StepSummary(NamedTuple):
         return "\n".join([f"[{', '.join(self.ids)}] {self.heading}{mark}", *self.lines])
 
 
-def label(step: Step) -> str:
-    """What each shortened text of a step starts with."""
-    return f"[{step.handle}] "
-
-
-def gap_marker(omitted: int) -> str:
-    return f"[… {plural(omitted, 'step')} omitted]"
-
-
 @dataclass(frozen=True)
 class Part:
     """A turn as messages of its own (whole, or an excerpt), or a text that stands in for steps."""
 
     form: Form
     steps: tuple[Step, ...]
-    """As they are shown; for a text, as they are stored."""
+    """Its steps as they are shown, or the stored steps that its text stands in for."""
     tokens: int
     cost: int
     """The most tokens that it takes in any style of messages."""
@@ -74,7 +70,7 @@ class Part:
         return copy
 
     def lacking(self, numbers: set[int]) -> Part:
-        """The part as an excerpt, if it shows any of these steps, whose media were left out."""
+        """Return the part marked as an excerpt, if it shows any of these steps without media."""
         short = numbers.intersection(step.step_number for step in self.steps)
         if self.text or not short:
             return self
@@ -82,8 +78,17 @@ class Part:
         return replace(self, form="excerpt", shortened=self.shortened | short, why=why)
 
 
+def label(step: Step) -> str:
+    """Return the label that each shortened text of a step starts with."""
+    return f"[{step.handle}] "
+
+
+def gap_marker(omitted: int) -> str:
+    return f"[… {plural(omitted, 'step')} omitted]"
+
+
 def pieces(parts: Sequence[Part]) -> Iterator[Part | str]:
-    """Each part that has messages of its own, a marker as its text, and each digest as a call.
+    """Yield the parts as they are sent: a marker as its text, and each digest as a call.
 
     A digest is a run of texts. They quote tools, so they must not stand as the user's words.
     """
@@ -103,16 +108,9 @@ def _as_one(texts: list[Part]) -> Part | str:
     return Part("compressed", (call,), sum(part.tokens for part in texts), 0)
 
 
-_PLAIN_LABELS = 5
-"""What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
-_PLACEHOLDER = 7
-"""What stands in for an image or a file, on a line of its own."""
-_QUOTE = 2
-_SHORTEST_CUT = 12
-_REMARK = 40
-
-
 class Sizer:
+    """Makes parts of turns, whole or shortened, and remembers what it has counted."""
+
     def __init__(self, count: Count) -> None:
         self.count: Count = lru_cache(maxsize=50_000)(count)
         self._line = lru_cache(maxsize=50_000)(lambda line: count(f"{line}\n"))
@@ -130,14 +128,14 @@ class Sizer:
         return known
 
     def changed(self, turn: Turn, shown: Turn) -> Part:
-        """A turn, some of whose steps have been replaced by shorter ones."""
+        """Return a part for a turn, some of whose steps have been replaced by shorter ones."""
         short = frozenset(a.step_number for a, b in zip(turn, shown, strict=True) if a is not b)
         if not short:
             return self.whole(turn)
         return Part("excerpt", shown, *self._size(shown), shortened=short)
 
     def within(self, part: Part, limit: int, spare: frozenset[int] = frozenset()) -> Part | None:
-        """The part, with its longest texts cut until it costs at most `limit`; None if it cannot.
+        """Return the part with its longest texts cut to cost at most `limit`, or else None.
 
         The texts of steps whose numbers are in `spare` are left as they are. Images and files are
         left out if they would take more than half, those of spared steps last.
@@ -150,7 +148,7 @@ class Sizer:
         return next(filter(None, cuts), None)
 
     def media(self, steps: Sequence[Step]) -> int:
-        """What the steps' images and files cost."""
+        """Return what the steps' images and files cost."""
         weights: int = sum(step.extra.get(WEIGHT, 0) for step in steps if step.extra)
         return weights + sum(
             MEDIA_TOKENS + self._document(block) if is_media(block) else _PLACEHOLDER
@@ -159,12 +157,12 @@ class Sizer:
         )
 
     def _document(self, block: dict[str, Any]) -> int:
-        """Anthropic's documents may be plain text, of any length."""
+        """Return the tokens of a document that is plain text, as Anthropic's may be."""
         is_text = dig(block, "source", "type") in ("text", "content")
         return self.count(as_text(block["source"])) if is_text else 0
 
     def _lighter(self, part: Part, limit: int, spare: frozenset[int]) -> Iterator[Part]:
-        """The part with less and less of its media, and at last without their placeholders."""
+        """Yield the part with less and less media, and at last without their placeholders."""
         if self.media([s for s in part.steps if s.step_number not in spare]) <= limit // 2:
             yield part
         for kept, marked in ((spare, True), ((), True), ((), False)):
@@ -196,14 +194,14 @@ class Sizer:
     def text(
         self, steps: Sequence[Step], *summaries: StepSummary, marked: bool = False, why: str = ""
     ) -> Part:
-        """A text that stands in for steps. Its cost allows for its opening a digest."""
+        """Return a text that stands in for steps. Its cost includes a digest's call."""
         text = "\n".join(summary.text(marked=marked) for summary in summaries)
         size = self.lines(text.split("\n"))
         cost = size + self.wrapping + _PLAIN_LABELS
         return Part("compressed", tuple(steps), size, cost, text, why, summaries=summaries)
 
     def lines(self, lines: Iterable[str]) -> int:
-        """No token spans two lines of a digest, so each is counted once, wherever it stands."""
+        """Return the tokens of a digest's lines. No token spans two, so each is counted once."""
         return sum(map(self._line, lines))
 
     def gap(self, omitted: int) -> Part:
@@ -211,7 +209,7 @@ class Sizer:
         return Part("gap", (), size, size + MESSAGE_TOKENS + 1, text, omitted=omitted)
 
     def described(self, call: Outgoing, width: int) -> str:
-        """A call's description, which no update changes."""
+        """Return a call's description, which no update changes."""
         if (call.step_number, width) not in self._descriptions:
             self._descriptions[call.step_number, width] = describe(call, width)
         return self._descriptions[call.step_number, width]
@@ -223,14 +221,14 @@ class Sizer:
         return f"{speaker}: {' '.join(self._excerpt(step.text, _REMARK).split())}"
 
     def brief(self, steps: Sequence[Step], summaries: Mapping[int, str]) -> Part:
-        """Steps as one compressed entry."""
+        """Return steps as one compressed entry."""
         said = "; ".join(self.summary(step, summaries) for step in steps)
         return self.text(
             steps, StepSummary(tuple(step.handle for step in steps), said), marked=True
         )
 
     def cost(self, parts: Sequence[Part]) -> int:
-        """The most that the parts take in any style, if they open with a message of the user's."""
+        """Return the most tokens that the parts take in any style, if the user speaks first."""
         runs = sum(is_text for is_text, _ in groupby(parts, key=lambda part: bool(part.text)))
         more = sum(part.cost - part.tokens for part in parts if not part.text)
         return self.total(parts) + more + runs * _PLAIN_LABELS
@@ -261,7 +259,7 @@ class Sizer:
         return asked + rest, plain + rest + self.media(turn)
 
     def _cut(self, step: Step, cap: int) -> Step:
-        """The step with no text much longer than `cap`. Each cut text starts with its id."""
+        """Return the step with no text much longer than `cap`. Each cut text starts with its id."""
         start = label(step)
 
         def cut(text: Any) -> Any:
@@ -303,7 +301,7 @@ def _texts(step: Step) -> list[str]:
 
 
 def _level(sizes: Sequence[int], room: int) -> int:
-    """The largest cap under which these sizes, in rising order, add up to at most `room`."""
+    """Return the largest cap under which these rising sizes add up to at most `room`."""
     for index, size in enumerate(sizes):
         share = room // (len(sizes) - index)
         if size > share:

@@ -27,12 +27,12 @@ def adaptive() -> Policy:
 
 
 def no_pruning() -> Policy:
-    """Everything. Under a budget that is too small, an error."""
+    """Keep everything, and raise an error if the budget is too small."""
     return Policy("no_pruning", None, "nothing is dropped", only_when_full=True)
 
 
 def trim() -> Policy:
-    """The newest steps that fit."""
+    """Keep the newest steps that fit."""
     why = "newer steps filled the budget"
     return Policy("trim", lambda: rules.trim, why, only_when_full=True)
 
@@ -44,25 +44,25 @@ def window() -> Policy:
 
 
 def mask() -> Policy:
-    """Results before the last ten give way to a placeholder, so that more calls stay listed."""
+    """Replace results before the last ten with a placeholder, so that more calls stay listed."""
     why = "newer steps filled the budget"
     return Policy("mask", rules.Mask, why)
 
 
 def recorded() -> Policy:
-    """What the traced agent had: its last summary, the steps kept with it, and those since."""
+    """Keep what the traced agent had: its last summary, what it kept, and the steps since."""
     return _rule("recorded", rules.as_recorded, "newer steps filled the budget")
 
 
 def keep_last_n_steps(n: int) -> Policy:
-    """The system prompt, the tasks, and the last `n` other steps."""
+    """Keep the system prompt, the tasks, and the last `n` other steps."""
     return _rule(
         "keep_last_n_steps", rules.keep_last, f"it is not among the last {n} that fit", n=n
     )
 
 
 def prune_old_observations(keep_last_n: int = 3, max_length: int = 100) -> Policy:
-    """Every step, with results before the last `keep_last_n` cut to `max_length` characters."""
+    """Keep every step, but cut results before the last `keep_last_n` to `max_length`."""
     return _rule(
         "prune_old_observations",
         rules.prune_observations,
@@ -73,7 +73,7 @@ def prune_old_observations(keep_last_n: int = 3, max_length: int = 100) -> Polic
 
 
 def episodic(prefix: int = 100, lookback: int = 100) -> Policy:
-    """The first `prefix` and last `lookback` steps, around one marker."""
+    """Keep the first `prefix` and last `lookback` steps, around one marker."""
     why = "it lies between the first and last steps that fit"
     return _rule("episodic", rules.episodic, why, prefix=prefix, lookback=lookback)
 
@@ -97,7 +97,7 @@ def _rule(name: str, rule: Callable[..., None], why_dropped: str, **parameters: 
 
 
 def resolve(spec: PolicySpec) -> Policy:
-    """A policy from `name`, `name:1,key=2`, `name(1, key=2)`, `module:function`, or a function."""
+    """Return the policy for a name, as in `name:1,key=2` or `module:function`, or a function."""
     if isinstance(spec, Policy):
         return spec
     if isinstance(spec, str):

@@ -1,4 +1,4 @@
-"""Knowing the steps of a log again in a caller's messages, which may have changed in any way."""
+"""Matching a caller's messages, which may have changed in any way, to the steps of a log."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from memcli.steps import ActionStep, Outgoing, Step
 from memcli.values import fingerprint, to_json
 
 FIT = "fit"
-"""The key in `extra` of a step that was made from a caller's message. It holds fingerprints: of
-the step it came `after`, of the `answer` that was sent for it, and of the request it was `born` of.
+"""The key in `extra` of a step that was made from a caller's message.
+
+It holds hashes: `after` is that of the step before it, `answer` that of the result that was sent
+for it, and `request_hash` that of the request which the model answered with it.
 """
 
 
@@ -23,7 +25,7 @@ class Incoming(NamedTuple):
     identity: str
     after: str
     is_pending: bool
-    """No reply follows it. So it may be new even if the same was said before."""
+    """Whether no reply follows it. If so, it may be new even though the same was said before."""
     is_system: bool = False
 
 
@@ -31,7 +33,7 @@ class Expired(NamedTuple):
     """What is kept of a step that a history limit erased, so that requests stay the same."""
 
     id: str | None
-    born: str | None
+    request_hash: str | None
 
 
 class StoredMessage(NamedTuple):
@@ -47,7 +49,7 @@ class StoredMessage(NamedTuple):
 
 
 def identity(step: Step) -> str:
-    """The same for a step in any form that a provider or a framework gives it, answered or not."""
+    """Return a hash of what a step says or asks, in whichever form a provider gave it."""
     said: list[Any] = [step.kind]
     if isinstance(step, Outgoing):
         asked = (
@@ -65,60 +67,62 @@ def hashes_of(step: Step) -> dict[str, str]:
 
 
 def match(
-    sought: Sequence[Incoming], known: Sequence[StoredMessage], *, is_retry: bool = False
+    incoming: Sequence[Incoming], stored: Sequence[StoredMessage], *, is_retry: bool = False
 ) -> list[StoredMessage | None]:
-    """The known step that each is, if any. `known` is in the order of the conversation.
+    """Return the stored step for each incoming one, if any.
 
     After the unchanged start, those that follow the same step as before are paired first, so that
     of two equal messages, the right one is taken to be gone. But the first of all has lost what it
     followed if a window slid. In a retry of an unanswered request, nothing erased is new.
     """
-    has_erased = any(each.status == "erased" for each in known)
-    known = _without_replaced(sought, known) if has_erased else known
-    found: list[StoredMessage | None] = [*_unchanged(sought, known)]
-    found += [None] * (len(sought) - len(found))
-    opening = sum(not each.after for each in sought)
-    for part in sought[:opening], sought:
-        _pair(part, known, found, exactly=True)
-        _pair(part, known, found, exactly=False)
-    for at in _asked_anew(sought, found) if has_erased and not is_retry else ():
+    has_erased = any(each.status == "erased" for each in stored)
+    stored = _without_replaced(incoming, stored) if has_erased else stored
+    found: list[StoredMessage | None] = [*_unchanged(incoming, stored)]
+    found += [None] * (len(incoming) - len(found))
+    opening = sum(not each.after for each in incoming)
+    for part in incoming[:opening], incoming:
+        _pair(part, stored, found, exactly=True)
+        _pair(part, stored, found, exactly=False)
+    for at in _asked_anew(incoming, found) if has_erased and not is_retry else ():
         found[at] = None
     return found
 
 
 def _without_replaced(
-    sought: Sequence[Incoming], known: Sequence[StoredMessage]
+    incoming: Sequence[Incoming], stored: Sequence[StoredMessage]
 ) -> list[StoredMessage]:
     """Leave out erased steps that were said again, unless the messages have both."""
-    spare = Counter(each[:2] for each in sought)
-    stored = [each for each in known if each.status in ("open", "settled")]
-    spare.subtract(each[:2] for each in stored)
-    again = {each[:2] for each in stored if spare[each[:2]] <= 0}
-    return [each for each in known if each.status != "erased" or each[:2] not in again]
+    spare = Counter(each[:2] for each in incoming)
+    present = [each for each in stored if each.status in ("open", "settled")]
+    spare.subtract(each[:2] for each in present)
+    again = {each[:2] for each in present if spare[each[:2]] <= 0}
+    return [each for each in stored if each.status != "erased" or each[:2] not in again]
 
 
-def _asked_anew(sought: Sequence[Incoming], found: Sequence[StoredMessage | None]) -> list[int]:
-    """The positions of questions that say what erased ones said, but in a new conversation.
+def _asked_anew(incoming: Sequence[Incoming], found: Sequence[StoredMessage | None]) -> list[int]:
+    """Return the positions of questions that say what erased ones said, in a new conversation.
 
     That is one which ends on such a question, and whose last reply, if any, is newer than it.
     """
-    spoken = [at for at, each in enumerate(sought) if not each.is_system]
-    erased = [at for at in spoken if (known := found[at]) and known.status == "erased"]
-    if not erased or erased[-1] != spoken[-1] or not sought[erased[-1]].is_pending:
+    spoken = [at for at, each in enumerate(incoming) if not each.is_system]
+    erased = [at for at in spoken if (stored := found[at]) and stored.status == "erased"]
+    if not erased or erased[-1] != spoken[-1] or not incoming[erased[-1]].is_pending:
         return []
     question = found[erased[-1]]
-    reply = next((found[at] for at in reversed(spoken) if not sought[at].is_pending), None)
+    reply = next((found[at] for at in reversed(spoken) if not incoming[at].is_pending), None)
     if question and reply and reply.number < question.number:
         return []
-    return [at for at in erased if sought[at].is_pending]
+    return [at for at in erased if incoming[at].is_pending]
 
 
-def _unchanged(sought: Sequence[Incoming], known: Sequence[StoredMessage]) -> list[StoredMessage]:
+def _unchanged(
+    incoming: Sequence[Incoming], stored: Sequence[StoredMessage]
+) -> list[StoredMessage]:
     found: list[StoredMessage] = []
-    for each in known:
-        if len(found) == len(sought) or each.status == "hidden":
+    for each in stored:
+        if len(found) == len(incoming) or each.status == "hidden":
             break
-        one = sought[len(found)]
+        one = incoming[len(found)]
         may_have_moved = each.status == "open" or (each.status == "settled" and not one.is_pending)
         if each.identity == one.identity and (may_have_moved or each.after == one.after):
             found.append(each)
@@ -128,8 +132,8 @@ def _unchanged(sought: Sequence[Incoming], known: Sequence[StoredMessage]) -> li
 
 
 def _pair(
-    sought: Sequence[Incoming],
-    known: Sequence[StoredMessage],
+    incoming: Sequence[Incoming],
+    stored: Sequence[StoredMessage],
     found: list[StoredMessage | None],
     *,
     exactly: bool,
@@ -137,10 +141,10 @@ def _pair(
     """Fill the gaps in `found`."""
     width, stale = (2, ("hidden",)) if exactly else (1, ("hidden", "settled", "erased"))
     taken, free, last = set(found), defaultdict(list), 0
-    for each in known if None in found[: len(sought)] else ():
+    for each in stored if None in found[: len(incoming)] else ():
         if each not in taken:
             free[each[:width]].append(each)
-    for at, one in enumerate(sought):
+    for at, one in enumerate(incoming):
         if found[at] is None and (equals := free.get(one[:width])):
             found[at] = _take(equals, stale if one.is_pending else (), last)
         if one.after and (paired := found[at]):
@@ -148,7 +152,7 @@ def _pair(
 
 
 def _take(equals: list[StoredMessage], stale: tuple[str, ...], last: int) -> StoredMessage | None:
-    """The next after the step that was paired `last`, or else the first."""
+    """Take the next after the step that was paired `last`, or else the first."""
     usable = [each for each in equals if each.status not in stale]
     if not usable:
         return None
@@ -158,7 +162,7 @@ def _take(equals: list[StoredMessage], stale: tuple[str, ...], last: int) -> Sto
 
 
 def out_of_order(places: Sequence[tuple[float, ...]]) -> set[int]:
-    """The fewest positions without which the places ascend. The later goes if either would do."""
+    """Return the fewest positions without which the places ascend, and the later on a tie."""
     if all(before < after for before, after in pairwise(places)):
         return set()
     falling = {place: -rank for rank, place in enumerate(sorted(places))}

@@ -20,30 +20,39 @@ from memcli.values import as_text
 
 Owns = Callable[[Step], bool]
 MayResend = Callable[[int], bool]
+UNRECORDED = 2 * 10**9
+"""The first of the numbers that are given to steps which are sent without being stored."""
+
+
+class LastRequest(NamedTuple):
+    """The last request: the identity of the step that it ended on, and its fingerprint."""
+
+    after: str | None
+    hash: str
 
 
 @dataclass
 class MatchedPrefix:
-    """The leading turns that were found in the log before, and need not be sought again."""
+    """The leading messages that were found in the log before, and need no matching again."""
 
     turns: list[MessageGroup] = field(default_factory=list)
-    passages: list[NumberedGroup] = field(default_factory=list)
+    groups: list[NumberedGroup] = field(default_factory=list)
     numbers: set[int] = field(default_factory=set)
     last: str = ""
     """The identity of their last step that is no system prompt."""
 
 
 class RecordedMessages:
-    """Other steps are neither undone nor sent, but for notes, which are sent."""
+    """The stored steps that came from the caller's messages, and the session's notes."""
 
     def __init__(
         self,
         owns: Owns | None,
         erased: list[StoredMessage],
-        may_hold: MayResend,
+        may_resend: MayResend,
         identity: Callable[[Step], str],
     ) -> None:
-        self.state, self.allowance, self.settled = LogState(), TokenCalibration(), MatchedPrefix()
+        self.state, self.calibration, self.prefix = LogState(), TokenCalibration(), MatchedPrefix()
         self.notes: list[Step] = []
         self.before_note: dict[int, int] = {}
         self.after_note: dict[int, int] = {}
@@ -56,21 +65,21 @@ class RecordedMessages:
         """The identity of the newest step that is no system prompt."""
         self._newest = 0
         self._known: dict[int, StoredMessage] = {}
-        self._owns, self._erased, self._may_hold = owns, erased, may_hold
+        self._owns, self._erased, self._may_resend = owns, erased, may_resend
         self._identity = identity
 
     def feed(self, entry: Entry) -> None:
         change = self.state.feed(entry)
         step = change.step
         if change.request:
-            self.allowance.learn(change.request)
+            self.calibration.learn(change.request)
         elif step and self.has(step):
             self._know(step, change.is_new)
         elif step and step.kind == "note":
             self.notes.append(step)
             self.before_note[step.step_number] = self._newest
-        if self.settled.numbers.intersection(change.removed):
-            self.settled = MatchedPrefix()
+        if self.prefix.numbers.intersection(change.removed):
+            self.prefix = MatchedPrefix()
         for number in change.removed:
             self.open.discard(number)
             known = self._known.pop(number, None)
@@ -81,13 +90,13 @@ class RecordedMessages:
         return FIT in step.extras or bool(self._owns and self._owns(step))
 
     def candidates(self) -> list[StoredMessage]:
-        """Those that no settled turn has, in the order in which equal messages take them."""
-        taken = self.settled.numbers
+        """Return the steps past the matched prefix, in the order in which they are matched."""
+        taken = self.prefix.numbers
         free = [self._known[number] for number in self._known.keys() - taken]
         free += (
             each
             for each in self._erased
-            if each.number not in taken and self._may_hold(each.number)
+            if each.number not in taken and self._may_resend(each.number)
         )
         place = self.state.place
         return sorted(free, key=lambda each: (each.status == "hidden", place(each.number)))
@@ -109,59 +118,41 @@ class RecordedMessages:
                 self.noted.add(text)
 
 
-def noted_by(step: Step) -> str | None:
-    """The text of the note that this call writes, if it is a call of the `note` tool."""
-    if isinstance(step, ActionStep) and step.tool_name == "note" and "text" in step.tool_args:
-        return as_text(step.tool_args["text"])
-    return None
-
-
-UNRECORDED = 2 * 10**9
-"""From here on, numbers are of steps that are sent without being recorded."""
-
-
-class LastRequest(NamedTuple):
-    """The last request: the identity of the step that it ended on, and its fingerprint."""
-
-    after: str | None
-    fingerprint: str
-
-
 @dataclass(slots=True)
 class _Slot:
-    """A step of a turn, and what the log has for it."""
+    """A step of the caller's messages, and what the log has for it."""
 
     turn: MessageGroup
     at: int
-    sought: Incoming
+    incoming: Incoming
     known: StoredMessage | None = None
-    """None for a new one."""
+    """Its match, or None if it is new."""
     stored: Step | None = None
 
 
 class Recording:
-    """One comparison of turns with the log, within one transaction."""
+    """One comparison of a request's messages with the log, and the writes that follow from it."""
 
     def __init__(
         self,
         session: Session,
-        ours: RecordedMessages,
+        recorded: RecordedMessages,
         turns: list[MessageGroup],
-        asked: LastRequest,
+        last_request: LastRequest,
         is_retry: bool,
     ) -> None:
-        self._session, self._ours, self._asked = session, ours, asked
-        settled = len(ours.settled.turns)
-        has_reply = any(turn.role == "reply" for turn in turns[settled:])
-        if not has_reply or turns[:settled] != ours.settled.turns:
-            ours.settled = MatchedPrefix()
-        self._slots = list(_slots(turns[len(ours.settled.turns) :], ours.settled.last))
-        candidates = ours.candidates()
+        self._session, self._recorded, self._last_request = session, recorded, last_request
+        prefix = len(recorded.prefix.turns)
+        has_reply = any(turn.role == "reply" for turn in turns[prefix:])
+        if not has_reply or turns[:prefix] != recorded.prefix.turns:
+            recorded.prefix = MatchedPrefix()
+        self._slots = list(_slots(turns[len(recorded.prefix.turns) :], recorded.prefix.last))
+        candidates = recorded.candidates()
         self._gone = {each.number for each in candidates if each.status in ("open", "settled")}
-        found = match([slot.sought for slot in self._slots], candidates, is_retry=is_retry)
+        found = match([slot.incoming for slot in self._slots], candidates, is_retry=is_retry)
         for slot, known in zip(self._slots, found, strict=True):
             if known and known.number in self._gone:
-                stored = ours.state.steps[known.number]
+                stored = recorded.state.steps[known.number]
                 if hashes_of(stored).get("answer") not in (None, slot.turn.result_hashes[slot.at]):
                     continue  # Its result has changed.
                 slot.stored = stored
@@ -170,7 +161,7 @@ class Recording:
         self._release_misplaced()
 
     def _release_misplaced(self) -> None:
-        """A message that is out of its order is a new one, though it says what an older one said.
+        """Treat a message that is out of its order as new, though an older one said the same.
 
         Calls that their tools recorded are in the order in which those ran, and so are left alone.
         """
@@ -179,16 +170,17 @@ class Recording:
             for slot in self._slots
             if (step := slot.stored) and "after" in hashes_of(step)
         ]
-        for at in out_of_order([self._ours.state.place(number) for _, number in ordered]):
+        for at in out_of_order([self._recorded.state.place(number) for _, number in ordered]):
             slot, number = ordered[at]
             slot.known = slot.stored = None
             self._gone.add(number)
 
     def write(self) -> None:
-        session, steps = self._session, self._ours.state.steps
+        """Undo the steps that the messages no longer have, and add their new steps and results."""
+        session, steps = self._session, self._recorded.state.steps
         session.mark("undo", [steps[number] for number in sorted(self._gone)])
         moved: list[Step] = []
-        waiting = self._ours.open & self._ours.settled.numbers
+        waiting = self._recorded.open & self._recorded.prefix.numbers
         for position, slot in enumerate(self._slots):
             if slot.known is None:
                 slot.stored = session.add(self._recordable(position))[0]
@@ -205,25 +197,25 @@ class Recording:
                 waiting = set()
 
     def finish(self, count: Count) -> list[NumberedGroup]:
-        """After the commit: every turn under its numbers."""
-        settled = self._ours.settled
-        passages = list(settled.passages)
+        """Return every message under the numbers of its steps. Call it after the commit."""
+        prefix = self._recorded.prefix
+        groups = list(prefix.groups)
         replies = (slot.turn for slot in reversed(self._slots) if slot.turn.role == "reply")
         last_reply = next(replies, None)
-        settles = last_reply is not None
+        extends_prefix = last_reply is not None
         for turn, run in groupby(self._slots, key=lambda slot: slot.turn):
             slots = list(run)
-            settles &= turn is not last_reply and all(s.known or s.stored for s in slots)
-            stored = [slot.stored or _stand_in(slot, passages) for slot in slots]
-            passages.append(NumberedGroup(turn, stored, count))
-            if settles:
-                settled.turns.append(turn)
-                settled.passages.append(passages[-1])
-                settled.numbers.update(
-                    passages[-1].numbers, (s.known.number for s in slots if s.known)
+            extends_prefix &= turn is not last_reply and all(s.known or s.stored for s in slots)
+            stored = [slot.stored or _stand_in(slot, groups) for slot in slots]
+            groups.append(NumberedGroup(turn, stored, count))
+            if extends_prefix:
+                prefix.turns.append(turn)
+                prefix.groups.append(groups[-1])
+                prefix.numbers.update(
+                    groups[-1].numbers, (s.known.number for s in slots if s.known)
                 )
-                settled.last = settled.last if turn.role == "system" else turn.identities[-1]
-        return passages
+                prefix.last = prefix.last if turn.role == "system" else turn.identities[-1]
+        return groups
 
     def _answer(self, stored: Step, slot: _Slot) -> None:
         answer = slot.turn.result_hashes[slot.at]
@@ -249,26 +241,33 @@ class Recording:
         batch = next(
             (getattr(each.stored, "batch", None) for each in siblings if each.stored), None
         )
-        after = slot.sought.after
-        born = self._asked.fingerprint if self._asked.after in (None, after) else ""
-        return recordable(self._session, slot.turn, slot.at, after, born, batch)
+        after = slot.incoming.after
+        request_hash = self._last_request.hash if self._last_request.after in (None, after) else ""
+        return recordable(self._session, slot.turn, slot.at, after, request_hash, batch)
+
+
+def noted_by(step: Step) -> str | None:
+    """Return the text of the note that this call writes, if it is a call of the `note` tool."""
+    if isinstance(step, ActionStep) and step.tool_name == "note" and "text" in step.tool_args:
+        return as_text(step.tool_args["text"])
+    return None
 
 
 def recordable(
-    session: Session, turn: MessageGroup, at: int, after: str, born: str, batch: str | None
+    session: Session, turn: MessageGroup, at: int, after: str, request_hash: str, batch: str | None
 ) -> Step:
-    """A turn's step, with what it takes to know it again."""
+    """Return a step of some messages, with the hashes by which it will be matched again."""
     step = turn.steps[at]
-    signed = born if turn.is_signed and not at else None
-    prints = {k: v for k, v in {"answer": turn.result_hashes[at], "born": signed}.items() if v}
-    step = step.unchecked_copy(extra=step.extras | {FIT: {"after": after} | prints})
+    signed = request_hash if turn.is_signed and not at else None
+    hashes = {k: v for k, v in {"answer": turn.result_hashes[at], "born": signed}.items() if v}
+    step = step.unchecked_copy(extra=step.extras | {FIT: {"after": after} | hashes})
     if len(turn.calls) > 1:
         return step.unchecked_copy(batch=batch or f"b{session.info().steps + 1}")
     return step
 
 
 def complete(session: Session, tasks: Iterable[int]) -> None:
-    """A reply without calls has answered these."""
+    """Mark these tasks as completed, since a reply without calls has answered them."""
     for number in sorted(tasks):
         _update(session, Update(number, "completed"))
 
@@ -292,14 +291,14 @@ def _slots(turns: Sequence[MessageGroup], after: str) -> Iterator[_Slot]:
 
 
 def _stand_in(slot: _Slot, before: Sequence[NumberedGroup]) -> Step | None:
-    """What to send for a step that is not stored: itself, unless the user erased or hid it."""
+    """Return what to send for a step that is not stored: itself, unless it was erased or hidden."""
     step = slot.turn.steps[slot.at]
     if slot.known is None:
         id = (step.call_id or "call") if isinstance(step, Outgoing) else None
         return step.unchecked_copy(step_number=UNRECORDED + len(before) * 1000 + slot.at, id=id)
     if expired := slot.known.expired:
-        prints = {"born": expired.born} if expired.born else {}
+        hashes = {"born": expired.request_hash} if expired.request_hash else {}
         return step.unchecked_copy(
-            step_number=slot.known.number, id=expired.id, extra={FIT: prints}
+            step_number=slot.known.number, id=expired.id, extra={FIT: hashes}
         )
     return None

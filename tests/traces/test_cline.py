@@ -69,7 +69,7 @@ def test_a_call_in_xml_gets_its_result_however_the_blocks_are_cut(answer):
     assert (tasks_in(data), read(data).runs[0].project) == (["Count the pears"], "/srv/shop")
 
 
-def test_a_written_file_may_hold_tags():
+def test_a_written_file_may_resend_tags():
     page = "<path>b</path><content>c</content>"
     xml = f"<write_to_file><path>a</path><content>\n{page}\n</content></write_to_file>"
     assert calls(task(turn("assistant", xml)))[0].tool_args == {"path": "a", "content": page}

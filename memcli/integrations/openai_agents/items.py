@@ -92,7 +92,7 @@ class Items:
         """By position, the items that were added here and are stored masked."""
         self._started: set[str] = set()
         """The identities of the steps that were recorded ahead of their items."""
-        self.may_hold: Callable[[int], bool] = lambda _: True
+        self.may_resend: Callable[[int], bool] = lambda _: True
         """Whether the latest run can have been given the step with a number."""
 
     def identity(self, step: Step) -> str:
@@ -107,7 +107,7 @@ class Items:
             steps, last = self.steps(), self.last_number
             if for_run:
                 held = {step.step_number for step in steps}
-                self.may_hold = lambda number: number > last or number in held
+                self.may_resend = lambda number: number > last or number in held
             placed = sorted((each for step in steps for each in placed_in(step)), key=itemgetter(0))
             items = list(map(self._as_given, placed))
             for change in [] if self._backlog.is_empty else self._unstored:

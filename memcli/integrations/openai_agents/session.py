@@ -51,7 +51,7 @@ class InputFitter:
     def __init__(self, setup: Setup, items: Items) -> None:
         self._setup, self._items = setup, items
         session = session_of(setup.memory)
-        self._conversation = Conversation(session, is_ours, lambda n: items.may_hold(n))
+        self._conversation = Conversation(session, is_ours, lambda n: items.may_resend(n))
         # These only grow, so that a step is still known in an input after it has been erased.
         self._stored: dict[int, str] = {}
         self._peers: set[tuple[str, str]] = set()

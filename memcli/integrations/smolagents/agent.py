@@ -89,7 +89,7 @@ class AgentRecorder:
         return Conversation(
             self._session,
             owns=lambda step: step.step_number in owned,
-            may_hold=lambda number: number > last or number in owned,
+            may_resend=lambda number: number > last or number in owned,
         )
 
     def _history(self, *pending: Any) -> StepMessages:
