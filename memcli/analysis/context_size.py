@@ -398,7 +398,7 @@ def tokens_by_kind(turn: Turn, sizer: Sizer) -> Sizes:
 
 def _pieces(turn: Turn, sizer: Sizer) -> Iterator[tuple[Step, str, int]]:
     """Share out the sizer's count of a turn: to each step, its tokens of each kind of content."""
-    first, rest = turn[0], sizer.whole(turn).tokens
+    first, rest = turn[0], sizer.tokens(turn)
     if not isinstance(first, Outgoing):
         yield first, kind_of_content(first), rest
         return

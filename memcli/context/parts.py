@@ -121,6 +121,13 @@ class Sizer:
         self._descriptions: dict[tuple[int, int], str] = {}
         self._wholes: dict[int, Part] = {}
 
+    def tokens(self, turn: Turn) -> int:
+        """The tokens of a whole turn as messages."""
+        if not (calls := write.calls_in(turn)):
+            return sum(MESSAGE_TOKENS + self.count(text) for _, text in write.spoken(turn[0]))
+        results = sum(MESSAGE_TOKENS + self.count(write.result(call)) for call in calls)
+        return MESSAGE_TOKENS + self._asked(calls) + results
+
     def whole(self, turn: Turn) -> Part:
         known = self._wholes.get(turn[0].step_number)
         if known is None or known.steps is not turn:
@@ -243,20 +250,17 @@ class Sizer:
         return total
 
     def _size(self, turn: Turn) -> tuple[int, int]:
-        calls = write.calls_in(turn)
-        if not calls:
-            tokens = sum(MESSAGE_TOKENS + self.count(text) for _, text in write.spoken(turn[0]))
-            return tokens, tokens + self.media(turn)
-        asked = self.count(write.thoughts(calls)) + sum(
+        tokens, calls = self.tokens(turn), write.calls_in(turn)
+        plain = sum(_PLAIN_LABELS + _QUOTE * lookalikes(call.result) for call in calls)
+        if raw := write.raw_responses(calls):
+            plain += max(self.count(raw) - self._asked(calls), 0)
+        return tokens, tokens + plain + self.media(turn)
+
+    def _asked(self, calls: Sequence[Outgoing]) -> int:
+        return self.count(write.thoughts(calls)) + sum(
             self.count(write.tool_name(call)) + self.count(to_json(write.arguments(call)))
             for call in calls
         )
-        rest = MESSAGE_TOKENS + sum(
-            MESSAGE_TOKENS + self.count(write.result(call)) for call in calls
-        )
-        plain = max(asked, self.count(write.raw_responses(calls))) + _PLAIN_LABELS * len(calls)
-        plain += sum(_QUOTE * lookalikes(call.result) for call in calls)
-        return asked + rest, plain + rest + self.media(turn)
 
     def _cut(self, step: Step, cap: int) -> Step:
         """Return the step with no text much longer than `cap`. Each cut text starts with its id."""

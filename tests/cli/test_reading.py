@@ -151,3 +151,10 @@ def test_redact_hides_home_folders_in_every_format(cli, tmp_path, format):
     assert "someone" in cli("export", "--format", format, "--no-redact").out
     out = cli("export", "--format", format, "--redact").out
     assert ("someone" in out, "~/app/a.py" in out) == (False, True)
+
+
+def test_a_results_length_is_given_even_if_it_says_line(cli, tmp_path):
+    call = {"type": "call", "tool": "bash", "args": {}, "output": "pipeline started\nok"}
+    (path := tmp_path / "run.jsonl").write_text(json.dumps(call))
+    cli("replay", path)
+    assert "pipeline started; ok (2 lines)" in cli("export", "--format", "markdown").out

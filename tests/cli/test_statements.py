@@ -71,3 +71,7 @@ def test_the_transcript_fits_its_budget(said, budget):
     with Memory(":memory:") as memory:
         memory.add_all(MessageStep(text, speaker) for speaker, text in said)
         assert TokenCounter()(memory.statements("a", budget=budget).transcript) <= budget
+
+
+def test_a_word_is_the_same_with_another_ending():
+    assert novelty_of("Policies changed", [MessageStep("The policy changes")], None).score == 0
