@@ -19,11 +19,12 @@ from memcli.integrations.hooks import HookError
 
 DEADLINE_SECONDS = 15.0
 """Half the timeout that `hook install` sets."""
-_MOST_INPUT = 32_000_000
-_WITH_A_VALUE = ("--db", "--session", "-s", "--encoding")
+_MAX_INPUT_BYTES = 32_000_000
+_OPTIONS_WITH_VALUES = ("--db", "--session", "-s", "--encoding")
 
 
 def is_asked_for(arguments: Sequence[str]) -> bool:
+    """Return whether the command line is `hook run`, and does not ask for help."""
     words, options = _split(arguments)
     return words[:2] == ["hook", "run"] and not options.keys() & {"-h", "--help"}
 
@@ -32,13 +33,13 @@ def main(arguments: Sequence[str]) -> NoReturn:
     try:
         os.environ["MEMCLI_OFFLINE"] = "1"
         sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-        _Run(arguments).finish()
+        _Worker(arguments).finish()
     finally:
         os._exit(0)  # Without waiting for work that is overdue. SQLite undoes half a write.
 
 
-class _Run(threading.Thread):
-    """The work has a thread of its own, so that no pipe, lock or file can hold up the end."""
+class _Worker(threading.Thread):
+    """The thread that does the hook's work, so that no pipe, lock or file can delay the exit."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         super().__init__(daemon=True)
@@ -95,7 +96,7 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     for argument in rest:
         if argument.startswith("-"):
             name, joined, value = argument.partition("=")
-            options[name] = next(rest, "") if name in _WITH_A_VALUE and not joined else value
+            options[name] = next(rest, "") if name in _OPTIONS_WITH_VALUES and not joined else value
         else:
             words.append(argument)
     return words, options
@@ -104,14 +105,14 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 def _input() -> bytes:
     given = b""
     with suppress(AttributeError, OSError):  # Closed.
-        given = sys.stdin.buffer.read(_MOST_INPUT + 1)
-    if len(given) > _MOST_INPUT:
-        raise HookError(f"The input is longer than {_MOST_INPUT:,} bytes.")
+        given = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(given) > _MAX_INPUT_BYTES:
+        raise HookError(f"The input is longer than {_MAX_INPUT_BYTES:,} bytes.")
     return given
 
 
 def _cause(error: BaseException) -> str:
-    """Only messages that cannot quote a transcript are passed on."""
+    """Describe an error for `doctor`, without any message that could quote a transcript."""
     if isinstance(error, HookError | StoreError):
         return str(error)
     if isinstance(error, TraceError):

@@ -14,7 +14,7 @@ from memcli.errors import MemcliError
 
 _OUTPUT_TOKENS = 2000
 """Far more than an answer takes, because a model's reasoning counts too."""
-_LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
+_NEW_LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
 _RETRIES = 3
 _THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*")
 """Some servers put the opening tag in the prompt, and a thought that is cut off has no end."""
@@ -28,23 +28,22 @@ class ServiceError(MemcliError):
     """The service is at fault, so asking it more at once would not help."""
 
 
-class Model:
+class ChatModel:
+    """A model behind an API that the `openai` client speaks to."""
+
     def __init__(self, name: str, base_url: str | None, api_key: str, timeout: float) -> None:
         self._name, self._base_url, self._api_key, self._timeout = name, base_url, api_key, timeout
         # OpenAI's reasoning models refuse the older name, and many other servers ignore the newer.
-        self._limit_name = _LIMIT_NAMES[bool(base_url) and "api.openai.com" not in str(base_url)]
+        is_openai = not base_url or "api.openai.com" in str(base_url)
+        self._limit_name = _NEW_LIMIT if is_openai else _OLD_LIMIT
 
     def answer(self, instruction: str, text: str) -> str:
-        """Without its thinking. Raises `MemcliError`, with the reason, if there is none."""
+        """Return the answer without its thinking, or raise `MemcliError` with the reason."""
         messages = [{"role": "system", "content": instruction}, {"role": "user", "content": text}]
         try:
             choice = self._in_time(messages).choices[0]
-            content, why, refusal = (
-                choice.message.content,
-                choice.finish_reason,
-                choice.message.refusal,
-            )
-            words = _THINKING.sub("", content or "").strip()
+            why, refusal = choice.finish_reason, choice.message.refusal
+            words = _THINKING.sub("", choice.message.content or "").strip()
         except TimeoutError:
             raise ServiceError(f"no answer came within {self._timeout:g} s.") from None
         except OpenAIError as error:
@@ -58,9 +57,9 @@ class Model:
         return words
 
     def _in_time(self, messages: list[Any]) -> Any:
-        """A client's own timeout is for each read, which a reply that trickles in never meets.
+        """Ask within the deadline, in a new thread, since the caller's may have an event loop.
 
-        It runs in a thread, since the caller's may have an event loop.
+        The client's own timeout is for each read, so a reply that trickles in would never meet it.
         """
         reply: Future[Any] = Future()
 
@@ -74,7 +73,7 @@ class Model:
         return reply.result(self._timeout)
 
     async def _ask(self, messages: list[Any]) -> Any:
-        """The client retries a 429 or a server's error, after as long as `Retry-After` says."""
+        """Send the request. The client itself retries a 429 or a server's error."""
         async with AsyncOpenAI(
             base_url=self._base_url, api_key=self._api_key, max_retries=_RETRIES
         ) as client:
@@ -90,5 +89,5 @@ class Model:
             except BadRequestError as error:
                 if self._limit_name not in str(error):
                     raise
-            self._limit_name = _LIMIT_NAMES[self._limit_name == _LIMIT_NAMES[0]]
+            self._limit_name = _OLD_LIMIT if self._limit_name == _NEW_LIMIT else _NEW_LIMIT
             return await create()

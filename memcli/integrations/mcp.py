@@ -95,54 +95,10 @@ _DESCRIPTIONS = {
 }
 
 
-class _ServedTools(MemoryTools):
-    _fresh = "Fresh, going by the recorded calls alone"
-    _no_such_call = "This session has no record of that call. You may still have made it."
-    _lists_pinned_notes = True
-
-    def _recall(self, query: str, budget: int) -> str:
-        """A client's transcript holds this very search, which would be its own best hit."""
-
-        def find(limit: int) -> list[Hit]:
-            hits = (hit for hit in self._hits(query, 2 * limit) if not _is_a_search(hit.step))
-            return list(islice(hits, limit))
-
-        return search.recall(find, budget, self._session.counter)
-
-    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
-        return self._memory.search(query, limit)
-
-    def sent(self, answer: str) -> str:
-        """Return an answer as the client gets it."""
-        return answer.encode(errors="backslashreplace").decode()  # The SDK fails on a surrogate.
-
-
-class _MaskedTools(_ServedTools):
-    """These are the tools for a session that is not known to be the caller's own."""
-
-    def _shown(self, step: S) -> S:
-        return masking.masked_whole(step)
-
-    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
-        return search.masked_hits(self._memory.search(query, limit), query)
-
-    def sent(self, answer: str) -> str:
-        """Steps were masked while they were whole. This is for what was put together since."""
-        return super().sent(masking.redact(answer))
-
-
-class _Server(MCPServer):
-    async def call_tool(
-        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
-    ) -> Any:
-        _meta.set(dict(context.request_context.meta or {}) if context else {})
-        return await super().call_tool(name, arguments, context)
-
-
 def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
     """Build a server of one session. Anyone may be calling, so its answers are masked."""
     tools = _MaskedTools(memory, budget)
-    server = _serving(lambda: nullcontext(tools), _INSTRUCTIONS)
+    server = _new_server(lambda: nullcontext(tools), _INSTRUCTIONS)
 
     def rolling_memory() -> str:
         """This session's requests to agents, its pinned notes, and its latest tool calls."""
@@ -155,12 +111,12 @@ def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
 def build_client_server(
     client: Client, database: str, encoding: str, *, redact: bool = False
 ) -> MCPServer:
-    """A server that answers each call from its caller's own session, brought up to date."""
+    """Build a server that answers each call from its caller's own session, freshly imported."""
     started = time.time() - _CLOCK_SLACK_SECONDS
 
     @contextmanager
     def callers_tools() -> Iterator[_ServedTools]:
-        transcript = run.of_call(client, _meta.get(), started)
+        transcript = run.transcript_of_call(client, _meta.get(), started)
         with closing(Catalog(database)) as catalog:
             session = transcript.catch_up(catalog, redact=redact)
         with Memory(database, session.name, encoding=encoding) as memory:
@@ -168,10 +124,20 @@ def build_client_server(
             is_own = session.trace_id == (transcript.agent_id or transcript.session_id)
             yield _ServedTools(memory) if is_own else _MaskedTools(memory)
 
-    return _serving(callers_tools, _OWN_INSTRUCTIONS)
+    return _new_server(callers_tools, _OWN_INSTRUCTIONS)
 
 
-def _serving(tools: _OpenTools, instructions: str) -> MCPServer:
+class _Server(MCPServer):
+    """A server that keeps each call's `_meta`, which says whose session is asking."""
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> Any:
+        _meta.set(dict(context.request_context.meta or {}) if context else {})
+        return await super().call_tool(name, arguments, context)
+
+
+def _new_server(tools: _OpenTools, instructions: str) -> MCPServer:
     server = _Server("memcli", instructions=instructions, version=__version__, log_level="WARNING")
     for name in NAMES:
         tool = _tool(inspect.unwrap(getattr(_ServedTools, name)), tools)
@@ -193,16 +159,54 @@ def _tool(method: Callable[..., str], tools: _OpenTools) -> Callable[..., str]:
     return tool
 
 
-def _is_a_search(step: Step) -> bool:
-    return isinstance(step, ActionStep) and all(
-        name.endswith("search_memory") for name, _ in inner_calls(step).calls
-    )
-
-
 def _answer(tools: _OpenTools, method: Callable[..., str], /, **arguments: Any) -> str:
     """Run a tool. The SDK would hide the text of a plain exception."""
     try:
         with tools() as opened:
-            return opened.sent(method(opened, **arguments))
+            return opened.outgoing(method(opened, **arguments))
     except MemcliError as error:
         raise ToolError(masking.redact(str(error))) from None
+
+
+class _ServedTools(MemoryTools):
+    """The memory tools for a client whose calls and context memcli does not see."""
+
+    _fresh = "Fresh, going by the recorded calls alone"
+    _no_such_call = "This session has no record of that call. You may still have made it."
+    _lists_pinned_notes = True
+
+    def _recall(self, query: str, budget: int) -> str:
+        """Search without the client's own searches, which would be their own best hits."""
+
+        def find(limit: int) -> list[Hit]:
+            hits = (hit for hit in self._hits(query, 2 * limit) if not _is_a_search(hit.step))
+            return list(islice(hits, limit))
+
+        return search.recall(find, budget, self._session.counter)
+
+    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
+        return self._memory.search(query, limit)
+
+    def outgoing(self, answer: str) -> str:
+        """Return an answer as the client gets it."""
+        return answer.encode(errors="backslashreplace").decode()  # The SDK fails on a surrogate.
+
+
+class _MaskedTools(_ServedTools):
+    """The tools for a session that is not known to be the caller's own. They mask secrets."""
+
+    def _shown(self, step: S) -> S:
+        return masking.masked_whole(step)
+
+    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
+        return search.masked_hits(self._memory.search(query, limit), query)
+
+    def outgoing(self, answer: str) -> str:
+        """Mask the finished answer too, in case joining its parts has formed a secret."""
+        return super().outgoing(masking.redact(answer))
+
+
+def _is_a_search(step: Step) -> bool:
+    return isinstance(step, ActionStep) and all(
+        name.endswith("search_memory") for name, _ in inner_calls(step).calls
+    )

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -31,39 +31,182 @@ from pydantic_ai.capabilities import (
     WrapModelRequestHandler,
     WrapToolExecuteHandler,
 )
-from pydantic_ai.messages import (
-    ModelMessage,
-    ModelResponse,
-    NativeToolCallPart,
-    ToolCallPart,
-    ToolReturnPart,
-)
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 
 from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec
 from memcli.integrations.adapter import (
-    KEPT,
+    LOADED_SESSIONS,
     MemoryOrPath,
     Recorder,
-    Sessions,
-    record_result,
+    ThreadSessions,
     set_up,
 )
 from memcli.integrations.tools import MemoryTools
 from memcli.messages.content import as_blocks, text_of
 from memcli.messages.fields import Json
 from memcli.messages.read import MessageGroup, ModelReply
-from memcli.steps import MessageStep, Outgoing, Step, TaskStep
+from memcli.steps import MessageStep, Step, TaskStep
 from memcli.values import as_text
 
-FRAMEWORK = "pydantic-ai"
+__all__ = ["MemoryCapability"]
+
+_FRAMEWORK = "pydantic-ai"
 """The name on a message that asks the model to try again."""
 
 
+class MemoryCapability(AbstractCapability[Any]):
+    """Records an agent's runs in a memory or the file at a path, a session for each conversation.
+
+    With a `budget`, requests are shortened to fit, and the run's own history stays whole. The
+    memory tools are offered if there is a budget, unless `tools` says otherwise.
+    """
+
+    def __init__(
+        self,
+        memory: MemoryOrPath,
+        budget: int | None = None,
+        policy: PolicySpec = "adaptive",
+        *,
+        tools: bool | None = None,
+    ) -> None:
+        setup = set_up(memory, budget, policy)
+        self.memory, self._budget = setup.memory, budget
+        self._offers_tools = setup.offers_tools(tools)
+        self._sessions = sessions = ThreadSessions(setup.memory, "pydantic-ai conversation")
+        self._load = lru_cache(LOADED_SESSIONS)(
+            lambda name: RunRecorder(sessions.open(name), setup)
+        )
+
+    @cached_property
+    def _recorder(self) -> RunRecorder:
+        """The recorder of a run's own copy of the capability, which has that run's session."""
+        return self._load(self.memory.session)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """Keep the capability out of an agent's spec, since it holds an open database."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Run last, to see a request as the other capabilities have left it."""
+        return CapabilityOrdering(position="innermost")
+
+    async def for_run(self, ctx: RunContext[Any]) -> MemoryCapability:
+        """Return a copy for one run, whose `memory` is the session of its conversation."""
+        conversation = ctx.conversation_id or ctx.run_id
+        name = await asyncio.to_thread(self._sessions.of_thread, conversation)
+        own = copy(self)
+        own.memory = self._sessions.open(name)
+        return own
+
+    def get_toolset(self) -> FunctionToolset[Any] | None:
+        if not self._offers_tools:
+            return None
+        return FunctionToolset(MemoryTools(self.memory, self._budget).functions())
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        messages = await asyncio.to_thread(self._recorder.request, request_context)
+        return replace(request_context, messages=messages)
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ai.ModelResponse:
+        """Record the reply. In `after_model_request`, another capability may yet redact it."""
+        response = await handler(request_context)
+        await asyncio.to_thread(self._recorder.reply, response)
+        return response
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ai.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        """Record a call's exception. Its result comes with the next request, as it is sent."""
+        try:
+            return await handler(args)
+        except (ApprovalRequired, CallDeferred):
+            raise
+        except BaseException as error:
+            self._recorder.record_error(call.tool_call_id, error)  # A cancelled task cannot await.
+            raise
+
+    async def after_run(
+        self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
+    ) -> AgentRunResult[Any]:
+        is_answered = not isinstance(result.output, DeferredToolRequests | None)
+        await asyncio.to_thread(self._recorder.finish, result.all_messages()[-1:], is_answered)
+        return result
+
+
+class RunRecorder(Recorder):
+    """Records the requests and replies of one conversation."""
+
+    def request(self, context: ModelRequestContext) -> list[ai.ModelMessage]:
+        """Record a request's messages, and return those to send."""
+        history, parameters = RunMessages(context.messages), context.model_request_parameters
+        system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
+        tools = [
+            {"name": t.name, "description": t.description, "parameters": t.parameters_json_schema}
+            for t in parameters.declared_tool_defs.values()
+        ]
+        sent = self.fit(history.bodies, system, tools, _adapt)
+        return context.messages if sent is None else history.to_send(sent)
+
+    def reply(self, response: ai.ModelResponse) -> None:
+        usage = response.usage
+        counts = {
+            "input_tokens": usage.input_tokens,
+            "cached_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "cache_write_1h_tokens": usage.cache_write_1h_tokens,
+            "output_tokens": usage.output_tokens,
+            "reasoning_tokens": usage.output_reasoning_tokens,
+        }
+        reply = ModelReply(
+            RunMessages([response]).bodies,
+            response.model_name,
+            counts if usage.input_tokens else None,
+            response.provider_response_id,
+            is_one_prompt=not any(isinstance(p, ai.NativeToolCallPart) for p in response.parts),
+        )
+        self.conversation.record_reply(reply, _adapt)
+
+    def finish(self, unsent: Sequence[ai.ModelMessage], is_answered: bool) -> None:
+        """Record the results that no request had, such as an output tool's, and end the task."""
+        for part in (part for message in unsent for part in message.parts):
+            if isinstance(part, ai.ToolReturnPart):
+                text = part.model_response_str(wrap_if_error=False)
+                if part.outcome == "success":
+                    news = {"state": "completed", "response": text}
+                else:
+                    news = {"state": "failed", "error": text}
+                self.end_call(part.tool_call_id, if_running=True, **news)
+        if is_answered:
+            self.conversation.complete()
+
+
+def _adapt(step: Step, group: MessageGroup) -> Step:
+    if isinstance(step, TaskStep) and step.peer == _FRAMEWORK:
+        return MessageStep(step.text, _FRAMEWORK)
+    return step
+
+
 class RunMessages:
-    """A dict for each response, and for each part of a request that says something."""
+    """A run's messages as dicts for `fit`, and the way back.
+
+    Each dict is made from a piece: a whole response, or one part of a request.
+    """
 
     def __init__(self, messages: Sequence[ai.ModelMessage]) -> None:
         self._messages: Sequence[Any] = messages
@@ -73,15 +216,16 @@ class RunMessages:
         self._records: list[tuple[int, int, Any]] = []
         for at, message in enumerate(messages):
             for piece in message.parts if isinstance(message, ai.ModelRequest) else [message]:
-                if body := to_body(piece):
+                if body := _to_dict(piece):
                     self.bodies.append(body)
                     self._sources.append((at, piece))
                 else:
                     self._records.append((len(self.bodies), at, piece))
 
     def to_send(self, sent: Sequence[Sent]) -> list[ai.ModelMessage]:
+        """Return the framework's messages for what `fit` chose to send."""
         messages: list[ai.ModelMessage] = []
-        for (at, is_reply), run in groupby(self._pieces(sent), _message_of):
+        for (at, is_reply), run in groupby(self._pieces_to_send(sent), _message_of):
             pieces = [piece for _, piece in run]
             if is_reply:
                 messages += pieces
@@ -91,11 +235,11 @@ class RunMessages:
                 messages.append(replace(self._messages[at], parts=pieces))
         return messages
 
-    def _pieces(self, sent: Sequence[Sent]) -> Iterator[tuple[int | None, Any]]:
+    def _pieces_to_send(self, sent: Sequence[Sent]) -> Iterator[tuple[int | None, Any]]:
         records, names = self._records[::-1], dict[str, str]()
         for source, body in sent:
             if source is None:
-                yield None, _made_up(body or {}, names)
+                yield None, _new_piece(body or {}, names)
                 continue
             while records and records[-1][0] <= source:
                 yield records.pop()[1:]
@@ -108,7 +252,7 @@ def _message_of(placed: tuple[int | None, Any]) -> tuple[int | None, bool]:
     return placed[0], isinstance(placed[1], ai.ModelResponse)
 
 
-def to_body(piece: Any) -> Json | None:
+def _to_dict(piece: Any) -> Json | None:
     if isinstance(piece, ai.ModelResponse):
         blocks = [_reply_block(part, piece) for part in piece.parts]
         return {"role": "assistant", "content": blocks} if blocks else None
@@ -124,7 +268,7 @@ def to_body(piece: Any) -> Json | None:
         return None
     if getattr(piece, "tool_name", None):
         return _result(piece, as_text(piece.content), failed=True)
-    return {"role": "user", "name": FRAMEWORK, "content": as_text(piece.content)}
+    return {"role": "user", "name": _FRAMEWORK, "content": as_text(piece.content)}
 
 
 def _result(part: Any, content: Any, *, failed: bool) -> Json:
@@ -162,7 +306,7 @@ def _reply_block(part: Any, response: ai.ModelResponse) -> Json:
         return {"type": "tool_use", **call}
     if isinstance(part, ai.FilePart):
         return _media(part.content.data_uri, is_image=part.content.is_image)
-    if isinstance(part, ai.ThinkingPart) and part.signature and _is_claudes(response):
+    if isinstance(part, ai.ThinkingPart) and part.signature and _is_from_claude(response):
         if part.id in ("redacted_thinking", "redacted_content"):
             return {"type": "redacted_thinking", "data": part.signature}
         return {"type": "thinking", "thinking": part.content, "signature": part.signature}
@@ -170,7 +314,7 @@ def _reply_block(part: Any, response: ai.ModelResponse) -> Json:
     return {"type": f"other-{part.part_kind}", "content": as_text(said or "")}
 
 
-def _is_claudes(response: ai.ModelResponse) -> bool:
+def _is_from_claude(response: ai.ModelResponse) -> bool:
     return response.provider_name == "anthropic" or "claude" in (response.model_name or "")
 
 
@@ -192,7 +336,7 @@ def _shortened(piece: Any, body: Json) -> Any:
 
 def _shortened_reply(response: ai.ModelResponse, content: list[Json]) -> ai.ModelResponse:
     left = [(_reply_block(part, response), part) for part in response.parts]
-    parts = [_take(left, block) for block in content]
+    parts = [_take_part(left, block) for block in content]
     if any(not isinstance(part, ai.TextPart) for _, part in left):
         # The Responses API knows parts by id, and refuses those of a reply that is not whole.
         linked = ai.TextPart | ai.ToolCallPart
@@ -200,8 +344,8 @@ def _shortened_reply(response: ai.ModelResponse, content: list[Json]) -> ai.Mode
     return replace(response, parts=parts)
 
 
-def _take(left: list[tuple[Json, Any]], block: Json) -> Any:
-    """The part that a block was made from, saying what the block now says."""
+def _take_part(left: list[tuple[Json, Any]], block: Json) -> Any:
+    """Take out the part that a block was made from, and give it the block's new content."""
     for at, (own, _) in enumerate(left):
         if own == block:
             return left.pop(at)[1]
@@ -216,8 +360,8 @@ def _take(left: list[tuple[Json, Any]], block: Json) -> Any:
     return ai.TextPart(block["text"])
 
 
-def _made_up(body: Json, names: dict[str, str]) -> Any:
-    """A message of memcli's, in Chat's shape. `names` keeps the tool of each call so far."""
+def _new_piece(body: Json, names: dict[str, str]) -> Any:
+    """Return a piece for a message that memcli made up. `names` collects each call's tool."""
     text = text_of(as_blocks(body.get("content")))
     if body["role"] == "tool":
         return ai.ToolReturnPart(names[body["tool_call_id"]], text, body["tool_call_id"])
@@ -228,149 +372,3 @@ def _made_up(body: Json, names: dict[str, str]) -> Any:
         names[call["id"]] = name = call["function"]["name"]
         parts.append(ai.ToolCallPart(name, call["function"]["arguments"], call["id"]))
     return ai.ModelResponse(parts)
-
-
-class RunRecorder(Recorder):
-    def request(self, context: ModelRequestContext) -> list[ModelMessage]:
-        """Record a request's messages, and return those to send."""
-        history, parameters = RunMessages(context.messages), context.model_request_parameters
-        system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
-        tools = [
-            {"name": t.name, "description": t.description, "parameters": t.parameters_json_schema}
-            for t in parameters.declared_tool_defs.values()
-        ]
-        sent = self.fit(history.bodies, system, tools, _adapt)
-        return context.messages if sent is None else history.to_send(sent)
-
-    def reply(self, response: ModelResponse) -> None:
-        usage = response.usage
-        counts = {
-            "input_tokens": usage.input_tokens,
-            "cached_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-            "cache_write_1h_tokens": usage.cache_write_1h_tokens,
-            "output_tokens": usage.output_tokens,
-            "reasoning_tokens": usage.output_reasoning_tokens,
-        }
-        reply = ModelReply(
-            RunMessages([response]).bodies,
-            response.model_name,
-            counts if usage.input_tokens else None,
-            response.provider_response_id,
-            is_one_prompt=not any(isinstance(p, NativeToolCallPart) for p in response.parts),
-        )
-        self.conversation.record_reply(reply, _adapt)
-
-    def finish(self, unsent: Sequence[ModelMessage], is_answered: bool) -> None:
-        """A run can end on calls, such as that of an output tool, whose results no request has."""
-        for part in (part for message in unsent for part in message.parts):
-            if isinstance(part, ToolReturnPart):
-                self.end_call(part.tool_call_id, partial(self._end_if_running, part))
-        if is_answered:
-            self.conversation.complete()
-
-    def _end_if_running(self, result: ToolReturnPart, call: Outgoing) -> None:
-        if call.state == "working":
-            field = "response" if result.outcome == "success" else "error"
-            text = result.model_response_str(wrap_if_error=False)
-            state = "completed" if result.outcome == "success" else "failed"
-            record_result(self.memory, call.handle, state=state, **{field: text})
-
-
-def _adapt(step: Step, turn: MessageGroup) -> Step:
-    if isinstance(step, TaskStep) and step.peer == FRAMEWORK:
-        return MessageStep(step.text, FRAMEWORK)
-    return step
-
-
-class MemoryCapability(AbstractCapability[Any]):
-    """Records an agent's runs in a memory or the file at a path, a session for each conversation.
-
-    With a `budget`, requests are shortened to fit, and the run's own history stays whole. The
-    memory tools are offered if there is a budget, unless `tools` says otherwise.
-    """
-
-    def __init__(
-        self,
-        memory: MemoryOrPath,
-        budget: int | None = None,
-        policy: PolicySpec = "adaptive",
-        *,
-        tools: bool | None = None,
-    ) -> None:
-        setup = set_up(memory, budget, policy)
-        self.memory, self._budget = setup.memory, budget
-        self._offers_tools = setup.offers_tools(tools)
-        self._sessions = sessions = Sessions(setup.memory, "pydantic-ai conversation")
-        self._load = lru_cache(KEPT)(lambda name: RunRecorder(sessions.open(name), setup))
-
-    @cached_property
-    def _recorder(self) -> RunRecorder:
-        """Used only on a run's own copy, whose memory is that of its conversation."""
-        return self._load(self.memory.session)
-
-    @classmethod
-    def get_serialization_name(cls) -> None:
-        """It holds an open database, so it is no part of an agent's spec."""
-
-    def get_ordering(self) -> CapabilityOrdering:
-        """Last, to see a request as the other capabilities have left it."""
-        return CapabilityOrdering(position="innermost")
-
-    async def for_run(self, ctx: RunContext[Any]) -> MemoryCapability:
-        conversation = ctx.conversation_id or ctx.run_id
-        name = await asyncio.to_thread(self._sessions.of_thread, conversation)
-        own = copy(self)
-        own.memory = self._sessions.open(name)
-        return own
-
-    def get_toolset(self) -> FunctionToolset[Any] | None:
-        if not self._offers_tools:
-            return None
-        return FunctionToolset(MemoryTools(self.memory, self._budget).functions())
-
-    async def prepare_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        messages = await asyncio.to_thread(self._recorder.request, request_context)
-        return replace(request_context, messages=messages)
-
-    async def wrap_model_request(
-        self,
-        ctx: RunContext[Any],
-        *,
-        request_context: ModelRequestContext,
-        handler: WrapModelRequestHandler,
-    ) -> ModelResponse:
-        """Not `after_model_request`, where another capability may have yet to redact the reply."""
-        response = await handler(request_context)
-        await asyncio.to_thread(self._recorder.reply, response)
-        return response
-
-    async def wrap_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
-    ) -> Any:
-        """A result is left to the next request, which has it as the model will see it."""
-        try:
-            return await handler(args)
-        except (ApprovalRequired, CallDeferred):
-            raise
-        except BaseException as error:
-            self._recorder.raised(call.tool_call_id, error)  # A cancelled task cannot await.
-            raise
-
-    async def after_run(
-        self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
-    ) -> AgentRunResult[Any]:
-        is_answered = not isinstance(result.output, DeferredToolRequests | None)
-        await asyncio.to_thread(self._recorder.finish, result.all_messages()[-1:], is_answered)
-        return result
-
-
-__all__ = ["MemoryCapability"]

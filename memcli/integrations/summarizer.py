@@ -29,7 +29,7 @@ _INSTRUCTION = (
 _SOURCE_TOKENS = 6000
 _LONGEST_SUMMARY = 120
 _POLL_SECONDS = 0.2
-_AFTER_A_REWRITE = 20
+_CALLS_AFTER_A_REWRITE = 20
 _REST_AFTER_FAILURE = 5.0
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_]{3,}")
 
@@ -37,29 +37,11 @@ _logger = logging.getLogger("memcli")
 
 
 class SummaryError(MemcliError):
-    """No summary came of it, so the built-in one stands."""
-
-
-class _Arrivals:
-    """The calls that are new, or have news, since they were last taken."""
-
-    def __init__(self) -> None:
-        self._state, self._is_fresh = LogState(), True
-        self._calls: dict[int, Step] = {}
-
-    def feed(self, entry: Entry) -> None:
-        if isinstance(step := self._state.feed(entry).step, Outgoing):
-            self._calls[step.step_number] = step
-
-    def take(self) -> list[Step]:
-        """A log that was rewritten is read from its start, and only its end is news."""
-        calls = list(self._calls.values())[-_AFTER_A_REWRITE if self._is_fresh else 0 :]
-        self._calls, self._is_fresh = {}, False
-        return calls
+    """The model gave no usable summary, so the built-in one is used."""
 
 
 class Summarizer:
-    """Inside `with`, it summarises each long new result in the background.
+    """Summarises results with a model. Inside `with`, it does each long new one in the background.
 
     A summary is stored once, as an event of the log, and contexts use it from their next
     compaction. Failures are logged, and never reach the agent.
@@ -76,18 +58,18 @@ class Summarizer:
         min_tokens: int = 200,
     ) -> None:
         require("llm")
-        from memcli.integrations.completion import Model
+        from memcli.integrations.completion import ChatModel
 
         base_url = base_url or os.environ.get("OPENAI_BASE_URL")
         api_key = api_key or os.environ.get("OPENAI_API_KEY")
         if not (api_key or base_url):
             raise InvalidError("Set OPENAI_API_KEY, or give the base URL of a model of your own.")
-        self._model = Model(model, base_url, api_key or "none", timeout)
+        self._model = ChatModel(model, base_url, api_key or "none", timeout)
         self._session, self._min_tokens = session_of(memory), min_tokens
         self._stopping = threading.Event()
 
     def summarize(self, id: str) -> str:
-        """The stored summary of a result, made now if there is none. Raises `SummaryError`."""
+        """Return a result's summary, and make it if none is stored. Raises `SummaryError`."""
         session, step = self._session, self._session.get(id)
         if not isinstance(step, Outgoing) or not step.result:
             raise SummaryError(f"{step.handle} has no result to summarise.")
@@ -102,31 +84,31 @@ class Summarizer:
 
     def __enter__(self) -> Self:
         self._stopping = threading.Event()
-        cursor = self._session.follow(_Arrivals)
-        with cursor.caught_up() as arrivals:
-            arrivals.take()
-        threading.Thread(target=self._follow, args=(cursor, self._stopping), daemon=True).start()
+        follower = self._session.follow(_NewCalls)
+        with follower.caught_up() as new_calls:
+            new_calls.take()
+        threading.Thread(target=self._follow, args=(follower, self._stopping), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Start no more, and do not wait for one that is under way."""
+        """Start no more summaries, and do not wait for one that is under way."""
         self._stopping.set()
 
     def _stored(self, step: Step) -> str | None:
         return self._session.marks().summaries.get(step.step_number)
 
-    def _follow(self, cursor: LogFollower[_Arrivals], stopping: threading.Event) -> None:
+    def _follow(self, follower: LogFollower[_NewCalls], stopping: threading.Event) -> None:
         while not stopping.wait(_POLL_SECONDS):
             try:
-                with cursor.caught_up() as arrivals:
-                    steps = arrivals.take()
+                with follower.caught_up() as new_calls:
+                    steps = new_calls.take()
             except MemcliError:
                 continue  # The database is busy, or was closed just before we are stopped.
             for step in steps:
                 if not stopping.is_set():
-                    self._consider(step.handle, stopping)
+                    self._summarize_if_long(step.handle, stopping)
 
-    def _consider(self, handle: str, stopping: threading.Event) -> None:
+    def _summarize_if_long(self, handle: str, stopping: threading.Event) -> None:
         try:
             step = self._session.get(handle)
             finished = isinstance(step, Outgoing) and step.state in FINAL_STATES
@@ -165,9 +147,27 @@ class Summarizer:
         if count(summary) >= min(count(step.result), _LONGEST_SUMMARY):
             raise SummaryError(f"{step.id}: the model's summary was too long.")
         words, source = set(_WORD.findall(summary.casefold())), " ".join(step.parts).casefold()
-        borne_out = sum(word in source for word in words)
-        if not summary.isprintable() or borne_out < max(len(words) / 4, 1):
+        in_source = sum(word in source for word in words)
+        if not summary.isprintable() or in_source < max(len(words) / 4, 1):
             raise SummaryError(
                 f"{step.id}: the model's answer had too little to do with the result."
             )
         return summary
+
+
+class _NewCalls:
+    """A view of the log: the calls that were added or updated since they were last taken."""
+
+    def __init__(self) -> None:
+        self._state, self._is_fresh = LogState(), True
+        self._calls: dict[int, Step] = {}
+
+    def feed(self, entry: Entry) -> None:
+        if isinstance(step := self._state.feed(entry).step, Outgoing):
+            self._calls[step.step_number] = step
+
+    def take(self) -> list[Step]:
+        """Return the new calls. Of a log that was rewritten and read again, only the last few."""
+        calls = list(self._calls.values())[-_CALLS_AFTER_A_REWRITE if self._is_fresh else 0 :]
+        self._calls, self._is_fresh = {}, False
+        return calls

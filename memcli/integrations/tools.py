@@ -33,111 +33,10 @@ from memcli.text.shorten import clip, shorten
 from memcli.text.units import plural
 from memcli.values import FINAL_STATES, as_arguments, as_text, to_json
 
+__all__ = ["MemoryTools"]
+
 _WIDTH = 160
 _NOTE_WIDTH = 2000
-
-
-def refresh(session: Session, steps: Sequence[Step]) -> dict[int, DelegationStep]:
-    """Ask peers about the unfinished tasks that memcli sent. Returns those heard of, by number."""
-    numbers = {step.step_number for step in steps if isinstance(step, DelegationStep)}
-    tasks = [task for task in unfinished(session) if task.step_number in numbers]
-    if not tasks:
-        return {}
-    from memcli.integrations.a2a import client  # The SDK is slow to import.
-
-    # It runs an event loop, and the caller's thread may be running one already.
-    with ThreadPoolExecutor(1) as pool:
-        silent = pool.submit(client.refresh, session, tasks, Keyring()).result()
-    heard = (task.step_number for task in tasks if task.peer not in silent)
-    return {number: cast(DelegationStep, session.step(number)) for number in heard}
-
-
-def requests(
-    session: Session, kind: str, peer: str, reach: Collection[int] | None
-) -> tuple[list[Outgoing], int]:
-    """Agents first, newest first; and how many were pruned. A filter looks through those too."""
-    tasks, _, _, pruned = session.rolling()
-    if reach is not None:
-        tasks = [task for task in tasks if task.step_number in reach]
-        outgoing = session.steps("delegation", "call") if pruned else tasks
-        pruned = sum(step.step_number in reach for step in outgoing) - len(tasks)
-    if kind or peer:
-        kinds = ("delegation",) if kind == "agent" else ("delegation", "call")
-        tasks, pruned = of_kind(cast(list[Outgoing], session.steps(*kinds)), kind or None), 0
-        tasks = [task for task in tasks if reach is None or task.step_number in reach]
-    named = (task for task in reversed(tasks) if peer.casefold() in (task.peer or "").casefold())
-    # Looking at the list must not move it, or `skip` would miss its place.
-    wanted = (task for task in named if task.peer != "rolling_memory")
-    return sorted(wanted, key=lambda task: task.kind == "call"), pruned
-
-
-def listing(
-    session: Session,
-    steps: Sequence[Step],
-    heading: str,
-    skip: int,
-    limit: int,
-    shown: Callable[[Step], Step],
-) -> str:
-    """A line for each step after the first `skip`, as far as they fit in `limit` tokens."""
-    count, lines = session.counter, [heading]
-    news = refresh(session, steps[skip:])
-    whole = room = limit - count(f"{heading}\n{_left_out(len(steps), len(steps))}\n")
-    for place, step in enumerate(steps[skip:], skip):
-        width = _NOTE_WIDTH if step.kind == "note" else _WIDTH
-        step = shown(news.get(step.step_number, step))
-        while count(line := _line(step, news, width)) >= whole and width > 8:
-            width //= 2
-        room -= count(line) + 1
-        if room < 0 and place > skip:
-            return "\n".join([*lines, _left_out(len(steps) - place, place)])
-        lines.append(line)
-    return "\n".join(lines)
-
-
-def dialogue(task: DelegationStep, is_current: bool) -> str:
-    """All that was said, in order. Each quoted line starts with `>`, so none passes for a label."""
-    said = [("Request", task.request)]
-    for question, reply in follow_ups(task.extra):
-        said += [("The peer said", as_text(question)), ("Follow-up", as_text(reply))]
-    said += [("Answer", task.response or ""), ("Error", task.error or "")]
-    lines = [f"To {_quoted(task.peer or 'an agent', _WIDTH)}: {_state(task, is_current)}"]
-    for label, text in said:
-        if text:
-            lines += [f"{label}:", "".join(f"> {line}" for line in text.splitlines(keepends=True))]
-    return "\n".join(lines)
-
-
-def _left_out(count: int, skip: int) -> str:
-    return f"{count} more left out: pass skip={skip}."
-
-
-def _line(step: Step, current: Collection[int], width: int) -> str:
-    if isinstance(step, ActionStep):
-        return f"[{step.handle}] {step.state}: {_quoted(summarize(step), width * 2)}"
-    if not isinstance(step, DelegationStep):
-        return f"[{step.handle}] pinned note: {_quoted(step.text, width)}"
-    line = f"[{step.handle}] {_state(step, step.step_number in current)}: asked"
-    line += f" {_quoted(step.peer or 'an agent', width)} {_quoted(step.request, width)}"
-    if later := follow_ups(step.extra):
-        line += f", {plural(len(later), 'follow-up')}"
-    for label, text in (("answer", step.response), ("error", step.error)):
-        line += f", {label} {_quoted(text, width)}" if text else ""
-    return line
-
-
-def _state(task: DelegationStep, is_current: bool) -> str:
-    return (
-        task.state if is_current or task.state in FINAL_STATES else f"{task.state} when last seen"
-    )
-
-
-def _quoted(text: str, width: int) -> str:
-    """On one line and as a JSON string, so that others' words cannot pass for the list's own."""
-    return to_json(shorten(clip(text, width), width * 2))
-
-
-__all__ = ["MemoryTools"]
 
 P = ParamSpec("P")
 S = TypeVar("S", bound=Step)
@@ -164,7 +63,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 
 
 def _answering(tool: Callable[P, str]) -> Callable[P, str]:
-    """A model's mistake is answered, so that it can try again, and never ends the run."""
+    """Make a tool return its error as text, so that the model can try again and the run goes on."""
 
     @wraps(tool)
     def answer(*args: P.args, **kwargs: P.kwargs) -> str:
@@ -177,11 +76,13 @@ def _answering(tool: Callable[P, str]) -> Callable[P, str]:
 
 
 class MemoryTools:
-    """Each tool returns text for the model, and its docstring is its description.
+    """The tools with which a model reads, searches and shortens its own memory.
 
-    Given the context's `budget`, an answer is small enough to stay whole among the last results.
+    Each tool returns text for the model, and its docstring is its description. Given the context's
+    `budget`, an answer is small enough to stay whole among the last results.
     """
 
+    # The MCP server changes these, since it does not see its client's calls or context.
     _fresh, _no_such_call = "Fresh", "You have not made this call."
     _lists_pinned_notes = False
 
@@ -202,8 +103,8 @@ class MemoryTools:
         [step] = self._steps([str(tool_id).strip("[] ")], ranges=False)
         if not isinstance(step, DelegationStep):
             return self._result(step, page)
-        news = refresh(self._session, [step]).get(step.step_number)
-        said = dialogue(self._shown(news or step), is_current=news is not None)
+        news = _ask_peers(self._session, [step]).get(step.step_number)
+        said = _dialogue(self._shown(news or step), is_current=news is not None)
         return self._page(step, said, page, continued="> ")
 
     @_answering
@@ -270,24 +171,25 @@ class MemoryTools:
         if not re.fullmatch("[0-9]{1,9}", str(skip or 0)):
             raise InvalidError(f"skip must be a whole number from 0 up, not {skip!r:.40}.")
         kind, peer = str(kind or "").strip().lower(), str(peer or "").strip()
-        tasks, pruned = requests(self._session, kind, peer, self._reach())
+        tasks, pruned = _requests(self._session, kind, peer, self._reach())
         heading = f"Rolling Memory ({plural(len(tasks), 'outgoing request')})"
         if pruned:
             were = "was" if pruned == 1 else "were"
             heading += f'\n{pruned} more {were} pruned: kind="agent" or "tool" lists those too.'
         notes = self._pinned_notes() if self._lists_pinned_notes and not (kind or peer) else []
         steps = sorted([*tasks, *notes], key=lambda step: step.kind == "call")
-        return listing(
+        return _listing(
             self._session, steps, heading, int(skip or 0), self._page_tokens, self._shown
         )
 
     def functions(self) -> list[Callable[..., str]]:
+        """Return the tools as functions, for a framework that reads their signatures."""
         return [getattr(self, name) for name in NAMES]
 
     def schemas(
         self, style: Literal["openai", "anthropic", "responses"] = "openai"
     ) -> list[dict[str, Any]]:
-        """The tools, as the `tools` argument of a request."""
+        """Return the tools as the `tools` argument of a request."""
         described = [_schema(function) for function in self.functions()]
         if style == "anthropic":
             return [{"input_schema": each.pop("parameters")} | each for each in described]
@@ -317,7 +219,7 @@ class MemoryTools:
         return search.recall(find, budget, self._session.counter)
 
     def _reach(self) -> set[int] | None:
-        """The numbers of the steps that the tools may use, or None for all of the session's."""
+        """Return the numbers of the steps that the tools may use, or None for all of them."""
         return reach_of(self._session)
 
     def _reached(self, steps: Iterable[Step]) -> list[Step]:
@@ -325,7 +227,7 @@ class MemoryTools:
         return [step for step in steps if reach is None or step.step_number in reach]
 
     def _steps(self, ids: Iterable[str], *, ranges: bool = True) -> list[Step]:
-        """The steps that a model names. No error tells it of another conversation's."""
+        """Return the steps that a model names. No error reveals another conversation's."""
         ids, is_limited = list(ids), self._reach() is not None
         try:
             steps = self._session.get_all(ids) if ranges else list(map(self._session.get, ids))
@@ -341,7 +243,7 @@ class MemoryTools:
         return self._session.backlog.write(partial(self._memory.add, note))
 
     def _has_room_to_pin(self, text: str) -> bool:
-        """Pins cannot be dropped, so too many would leave no context that fits."""
+        """Return whether one more pin fits. Too many would leave no context within the budget."""
         texts = [text, *(note.text for note in self._pinned_notes())]
         tokens = sum(self._session.counter(each) + _NOTE_OVERHEAD for each in texts)
         return tokens <= self._page_tokens * 3 // 2
@@ -362,7 +264,7 @@ class MemoryTools:
         return self._page(step, text, page)
 
     def _page(self, step: Step, text: str, page: int, continued: str = "") -> str:
-        """`continued` starts a page that begins in the middle of a line."""
+        """Return one page of a text. `continued` starts a page that begins within a line."""
         pages = _pages(text, self._page_tokens, self._session.counter)
         if not str(page).isdecimal() or not 1 <= int(page) <= len(pages):
             raise InvalidError(f"{step.handle} has pages 1 to {len(pages)}.")
@@ -386,7 +288,7 @@ class ScopedTools(MemoryTools):
 
 
 def reach_of(session: Session) -> set[int] | None:
-    """The numbers of the steps that the caller's tools may use, or None for all of them.
+    """Return the numbers of the steps that the caller's tools may use, or None for all of them.
 
     An unnamed session may hold the conversations of many users, if `fit` has recorded any.
     """
@@ -396,20 +298,6 @@ def reach_of(session: Session) -> set[int] | None:
         return scope.reach(session.info().id)
     is_fitted = session.scopes.has_fitted or any(map(hashes_of, session.steps("task", last=1)))
     return set() if is_fitted else None
-
-
-def _pages(text: str, limit: int, count: Count) -> list[str]:
-    """The text in pieces of at most `limit` tokens, cut at the end of a line where there is one."""
-    pages, start = [], 0
-    while start < len(text):
-        piece = text[start : start + limit * 5]
-        while len(piece) > 1 and (tokens := count(piece)) > limit:
-            piece = piece[: max(int(len(piece) * limit / tokens * 0.95), 1)]
-        if start + len(piece) < len(text) and (end := piece.rfind("\n", len(piece) // 2)) > 0:
-            piece = piece[: end + 1]
-        pages.append(piece)
-        start += len(piece)
-    return pages or [""]
 
 
 def _schema(function: Callable[..., str]) -> dict[str, Any]:
@@ -428,3 +316,121 @@ def _schema(function: Callable[..., str]) -> dict[str, Any]:
             "required": [name for name, p in parameters.items() if p.default is p.empty],
         },
     }
+
+
+def _pages(text: str, limit: int, count: Count) -> list[str]:
+    """Split text into pages of at most `limit` tokens, at the end of a line where there is one."""
+    pages, start = [], 0
+    while start < len(text):
+        piece = text[start : start + limit * 5]
+        while len(piece) > 1 and (tokens := count(piece)) > limit:
+            piece = piece[: max(int(len(piece) * limit / tokens * 0.95), 1)]
+        if start + len(piece) < len(text) and (end := piece.rfind("\n", len(piece) // 2)) > 0:
+            piece = piece[: end + 1]
+        pages.append(piece)
+        start += len(piece)
+    return pages or [""]
+
+
+def _ask_peers(session: Session, steps: Sequence[Step]) -> dict[int, DelegationStep]:
+    """Ask peers about the unfinished tasks that memcli sent. Returns those heard of, by number."""
+    numbers = {step.step_number for step in steps if isinstance(step, DelegationStep)}
+    tasks = [task for task in unfinished(session) if task.step_number in numbers]
+    if not tasks:
+        return {}
+    from memcli.integrations.a2a import client  # The SDK is slow to import.
+
+    # It runs an event loop, and the caller's thread may be running one already.
+    with ThreadPoolExecutor(1) as pool:
+        silent = pool.submit(client.refresh, session, tasks, Keyring()).result()
+    heard = (task.step_number for task in tasks if task.peer not in silent)
+    return {number: cast(DelegationStep, session.step(number)) for number in heard}
+
+
+def _requests(
+    session: Session, kind: str, peer: str, reach: Collection[int] | None
+) -> tuple[list[Outgoing], int]:
+    """Return the requests to list, and how many were pruned.
+
+    Those to agents come first, and then the newest. A filter also looks through the pruned ones.
+    """
+    tasks, _, _, pruned = session.rolling()
+    if reach is not None:
+        tasks = [task for task in tasks if task.step_number in reach]
+        outgoing = session.steps("delegation", "call") if pruned else tasks
+        pruned = sum(step.step_number in reach for step in outgoing) - len(tasks)
+    if kind or peer:
+        kinds = ("delegation",) if kind == "agent" else ("delegation", "call")
+        tasks, pruned = of_kind(cast(list[Outgoing], session.steps(*kinds)), kind or None), 0
+        tasks = [task for task in tasks if reach is None or task.step_number in reach]
+    named = (task for task in reversed(tasks) if peer.casefold() in (task.peer or "").casefold())
+    # Looking at the list must not move it, or `skip` would miss its place.
+    wanted = (task for task in named if task.peer != "rolling_memory")
+    return sorted(wanted, key=lambda task: task.kind == "call"), pruned
+
+
+def _listing(
+    session: Session,
+    steps: Sequence[Step],
+    heading: str,
+    skip: int,
+    limit: int,
+    shown: Callable[[Step], Step],
+) -> str:
+    """Return a line for each step after the first `skip`, as far as they fit in `limit` tokens."""
+    count, lines = session.counter, [heading]
+    news = _ask_peers(session, steps[skip:])
+    whole = room = limit - count(f"{heading}\n{_left_out(len(steps), len(steps))}\n")
+    for place, step in enumerate(steps[skip:], skip):
+        width = _NOTE_WIDTH if step.kind == "note" else _WIDTH
+        step = shown(news.get(step.step_number, step))
+        while count(line := _line(step, news, width)) >= whole and width > 8:
+            width //= 2
+        room -= count(line) + 1
+        if room < 0 and place > skip:
+            return "\n".join([*lines, _left_out(len(steps) - place, place)])
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _left_out(count: int, skip: int) -> str:
+    return f"{count} more left out: pass skip={skip}."
+
+
+def _line(step: Step, current: Collection[int], width: int) -> str:
+    if isinstance(step, ActionStep):
+        return f"[{step.handle}] {step.state}: {_quoted(summarize(step), width * 2)}"
+    if not isinstance(step, DelegationStep):
+        return f"[{step.handle}] pinned note: {_quoted(step.text, width)}"
+    line = f"[{step.handle}] {_state(step, step.step_number in current)}: asked"
+    line += f" {_quoted(step.peer or 'an agent', width)} {_quoted(step.request, width)}"
+    if later := follow_ups(step.extra):
+        line += f", {plural(len(later), 'follow-up')}"
+    for label, text in (("answer", step.response), ("error", step.error)):
+        if text:
+            line += f", {label} {_quoted(text, width)}"
+    return line
+
+
+def _dialogue(task: DelegationStep, is_current: bool) -> str:
+    """Return all that was said in a task, quoted with `>` so that no line passes for a label."""
+    said = [("Request", task.request)]
+    for question, reply in follow_ups(task.extra):
+        said += [("The peer said", as_text(question)), ("Follow-up", as_text(reply))]
+    said += [("Answer", task.response or ""), ("Error", task.error or "")]
+    lines = [f"To {_quoted(task.peer or 'an agent', _WIDTH)}: {_state(task, is_current)}"]
+    for label, text in said:
+        if text:
+            lines += [f"{label}:", "".join(f"> {line}" for line in text.splitlines(keepends=True))]
+    return "\n".join(lines)
+
+
+def _state(task: DelegationStep, is_current: bool) -> str:
+    if is_current or task.state in FINAL_STATES:
+        return task.state
+    return f"{task.state} when last seen"
+
+
+def _quoted(text: str, width: int) -> str:
+    """Return text as a one-line JSON string, so that it cannot pass for the list's own words."""
+    return to_json(shorten(clip(text, width), width * 2))

@@ -161,7 +161,7 @@ def test_a_run_without_a_thread_searches_only_itself_even_in_a_named_session(db)
 
 
 def test_any_ids_have_sessions_of_their_own_with_the_parents_limits(monkeypatch, db):
-    monkeypatch.setattr(langchain_middleware, "KEPT", 2)
+    monkeypatch.setattr(langchain_middleware, "LOADED_SESSIONS", 2)
     ids = ["first", "", " ", "a/b", "a%2Fb", "a\n", "a%0A", "\ud800", "é", "x" * 9000, 7, "7+"]
     memory = Memory(db, max_size=5, max_age=None)
     memory.limit_history(max_age=timedelta(days=2), max_bytes=10**7)

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -141,3 +142,15 @@ def test_the_example_shows_each_kind_of_pruning(capsys):
     shown = capsys.readouterr().out
     assert shown.count("reading reports/web12.txt") == 1
     assert all(row in shown for row in ("W..........WWW", "WWW........WWW", "WccccccWWWWWWW"))
+
+
+def test_a_result_never_goes_to_another_users_equal_call(db):
+    with Memory(db) as memory:
+        users = {name: contextvars.Context() for name in ("Ann", "Bob")}
+        for name, user in users.items():
+            call = {"id": name, "function": {"name": "balance", "arguments": "{}"}}
+            user.run(memory.fit, [{"role": "user", "content": f"I am {name}. What do I have?"}])
+            user.run(memory.record_reply, {"role": "assistant", "tool_calls": [call]})
+        users["Ann"].run(record_tool(memory, name="balance")(lambda: "Ann has 42 euros"))
+        results = {step.call_id: step.result for step in memory.steps(ActionStep)}
+        assert results == {"Ann": "Ann has 42 euros", "Bob": ""}

@@ -4,9 +4,9 @@ import pytest
 
 from memcli import ActionStep, Memory
 from memcli.errors import InvalidError
-from memcli.integrations.adapter import record_result
 from memcli.integrations.plain import record_tool
 from memcli.log import sizes
+from memcli.memory import session_of
 
 LOG = "first\n" + "filler\n" * 160_000 + "last"
 GAP = "[… 1,054,474 characters were too many for memcli to store …]"
@@ -64,5 +64,7 @@ def test_a_results_image_is_sent_but_not_stored(memory):
 
 def test_copies_of_a_result_in_extra_are_cut_too(memory):
     call = memory.add(ActionStep("read"))
-    stored = record_result(memory, call.id, response="ok", extra={"blocks": [{"text": LOG}]})
+    stored = session_of(memory).update_task(
+        call.id, response="ok", extra={"blocks": [{"text": LOG}]}
+    )
     assert stored.extra == {"blocks": [{"text": STORED}], "result_cut": True}

@@ -18,6 +18,7 @@ from memcli.cli.output import complain, notice, one_line, paged, print_json, say
 from memcli.cli.views.tasks import task_json
 from memcli.errors import InvalidError
 from memcli.integrations.a2a import credentials, tasks
+from memcli.messages.a2a import WAITING_STATES
 from memcli.steps import DelegationStep, TaskStep
 from memcli.text.units import parse_duration
 
@@ -216,9 +217,9 @@ def _open_question(env: Env, peer: PeerConnection) -> DelegationStep | None:
     def is_latest(task: DelegationStep) -> bool:
         return (task.peer, task.task_id) == (peer.url, peer.task_id)
 
-    live.refresh(env, lambda task: is_latest(task) and task.state not in tasks.WAITING_STATES)
+    live.refresh(env, lambda task: is_latest(task) and task.state not in WAITING_STATES)
     latest = filter(is_latest, tasks.unfinished(env.session))
-    return next((task for task in latest if task.state in tasks.WAITING_STATES), None)
+    return next((task for task in latest if task.state in WAITING_STATES), None)
 
 
 def _deliver(

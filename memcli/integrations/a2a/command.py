@@ -72,7 +72,7 @@ class AnsweringCommand:
 
 
 class _Output(asyncio.SubprocessProtocol):
-    """Standard output up to a limit, and the end of standard error."""
+    """Collects a command's standard output up to a limit, and the end of its standard error."""
 
     def __init__(self, limit: int) -> None:
         self.stderr = b""

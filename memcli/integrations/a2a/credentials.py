@@ -21,7 +21,7 @@ _SHORTEST_SECRET = 8  # Anything shorter turns up in ordinary text too.
 
 
 def origin_of(url: str) -> str:
-    """A URL's scheme, host and port, spelled one way. An error never repeats the URL."""
+    """Return a URL's scheme, host and port, spelled one way. An error never repeats the URL."""
     try:
         parts = urlsplit(url.strip())
         port, host = parts.port, parts.hostname
@@ -34,13 +34,13 @@ def origin_of(url: str) -> str:
 
 
 def _public_url(url: str) -> str:
-    """An agent's URL as it may be stored: with no user, password or query."""
+    """Return an agent's URL as it may be stored: with no user, password or query."""
     return origin_of(url) + _CARD_PATH.sub("", urlsplit(url.strip()).path).rstrip("/")
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """What requests to `origin` carry, and requests to any other do not."""
+    """The headers and query parameters that requests to `origin` carry, and no others do."""
 
     origin: str
     headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -53,7 +53,7 @@ class Credentials:
         return Credentials(self.origin, self.headers | newer.headers, self.query | newer.query)
 
     def redact(self, text: str) -> str:
-        """A peer's words, without any secret of ours that it repeated."""
+        """Return a peer's text with any of these secrets masked."""
         for name, value in (*self.headers.items(), *self.query.items()):
             secret = value.rpartition(" ")[2]  # What follows `Bearer` or `Basic`.
             if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
@@ -88,7 +88,7 @@ class Keyring:
 
 
 def lacks_origin() -> bool:
-    """Whether the environment has credentials, and does not say whom they are for."""
+    """Return whether the environment has credentials, and does not say whom they are for."""
     return bool(os.environ.get(TOKEN) or os.environ.get(HEADER)) and not os.environ.get(ORIGIN)
 
 

@@ -27,7 +27,7 @@ class PeerError(MemcliError):
 
 
 def cause_of(error: BaseException) -> str:
-    """Why a call failed, in a sentence. HTTP errors are reworded, as theirs quote the URL."""
+    """Return why a call failed, in a sentence. HTTP errors are reworded, as they quote the URL."""
     inner = error.__cause__ or error
     if answered := protocol_error(error):
         return f"The peer answered with an error: {str(answered)[:_LONGEST_CAUSE].rstrip('.')}."
@@ -48,7 +48,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def was_refused(error: BaseException) -> bool:
-    """Whether it is certain that the peer did not take the request."""
+    """Return whether it is certain that the peer did not take the request."""
     if blames_streaming(error):
         return False
     inner = error.__cause__
@@ -61,7 +61,7 @@ def was_refused(error: BaseException) -> bool:
 
 
 def protocol_error(error: BaseException) -> a2a.A2AError | None:
-    """The A2A error that the peer answered with, if it did.
+    """Return the A2A error that the peer answered with, if it did.
 
     Over HTTP+JSON the SDK takes a bare 404 for one, and misses those that a 0.3 peer sends.
     """
@@ -84,7 +84,7 @@ def protocol_error(error: BaseException) -> a2a.A2AError | None:
 
 
 def _has_no_route(error: BaseException) -> bool:
-    """Whether a web server turned the call away for its path, so that no agent saw it."""
+    """Return whether a web server turned the call away for its path, so that no agent saw it."""
     response = _response_of(error)
     if response is None or protocol_error(error):
         return False
@@ -94,13 +94,13 @@ def _has_no_route(error: BaseException) -> bool:
 
 
 def is_wrong_dialect(error: BaseException) -> bool:
-    """Whether the peer said that it has no such path, method or version."""
+    """Return whether the peer said that it has no such path, method or version."""
     lacking = a2a.MethodNotFoundError | a2a.VersionNotSupportedError
     return _has_no_route(error) or isinstance(protocol_error(error), lacking)
 
 
 def lacks_streaming(error: BaseException) -> bool:
-    """Whether a call for a stream failed in a way that any other such call would too."""
+    """Return whether a call for a stream failed in a way that any other such call would too."""
     response = _response_of(error)
     return (
         is_wrong_dialect(error)
@@ -111,12 +111,12 @@ def lacks_streaming(error: BaseException) -> bool:
 
 
 def blames_streaming(error: BaseException) -> bool:
-    """Whether the peer's error speaks of streaming. It may have acted before it said so."""
+    """Return whether the peer's error speaks of streaming. It may have acted before it said so."""
     return bool(re.search(r"(?i)\bstreaming\b", str(protocol_error(error))))
 
 
 def may_pass(error: BaseException) -> bool:
-    """Whether the peer is busy or out of reach, so that asking again later may work."""
+    """Return whether the peer is busy or out of reach, so that asking again later may work."""
     if (response := _response_of(error)) is not None:
         return response.status_code in (408, 429, 500, 502, 503, 504)
     passing = httpx.TransportError | TimeoutError | a2a.InternalError
@@ -124,7 +124,7 @@ def may_pass(error: BaseException) -> bool:
 
 
 def retry_after(error: BaseException) -> float:
-    """The seconds that the peer asked to be left alone for, or 0."""
+    """Return the seconds that the peer asked us to wait, or 0."""
     response = _response_of(error)
     asked = response.headers.get("retry-after", "") if response is not None else ""
     return float(asked) if asked.isdecimal() else 0

@@ -31,8 +31,8 @@ from a2a.utils.errors import (
     UnsupportedOperationError,
 )
 
-from memcli.integrations.a2a.replies import text_of
-from memcli.integrations.a2a.tasks import context_of, noted
+from memcli.integrations.a2a.replies import message_text
+from memcli.integrations.a2a.tasks import context_of
 from memcli.log.events import Entry, Update
 from memcli.session.session import Session
 from memcli.steps import TaskStep, implied_state
@@ -46,16 +46,17 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _LOOK_SECONDS = 0.1
 
 
-def wire_state(state: State) -> TaskState:
+def sdk_state(state: State) -> TaskState:
+    """Return the SDK's constant for a state."""
     name = "UNSPECIFIED" if state == "unknown" else state.upper().replace("-", "_")
     return cast(TaskState, TaskState.Value(f"TASK_STATE_{name}"))
 
 
-_ENDINGS = set(map(wire_state, FINAL_STATES))
+_ENDINGS = set(map(sdk_state, FINAL_STATES))
 
 
 class ReceivedTasks(TaskStore):
-    """The log says which tasks exist. The only text in RAM is a running task's output so far."""
+    """The SDK's task store, over a session's log. Only a running task's output is kept in RAM."""
 
     def __init__(self, session: Session, url: str) -> None:
         self._session, self._url = session, url
@@ -80,7 +81,7 @@ class ReceivedTasks(TaskStore):
         return step
 
     async def follow(self, task_id: str, retry: Message) -> AsyncIterator[Task]:
-        """The task that a retry belongs to: now, and again and again while it runs here."""
+        """Yield the task that a retry belongs to: now, and repeatedly while it runs here."""
         if first := self._step(task_id):
             again = self._session.as_stored(self._as_step(retry))
             if again.request != first.request or context_of(again) not in ("", context_of(first)):
@@ -103,7 +104,9 @@ class ReceivedTasks(TaskStore):
             "message_id": message.message_id,
             _MARK: self._url,
         }
-        return TaskStep(text_of(message.parts), None, message.task_id, state="working", extra=extra)
+        return TaskStep(
+            message_text(message.parts), None, message.task_id, state="working", extra=extra
+        )
 
     def _first_task(self, key: bytes) -> str | None:
         with self._index.caught_up() as index:
@@ -154,7 +157,7 @@ class ReceivedTasks(TaskStore):
         raise UnsupportedOperationError("Only `memcli forget` erases a task.")
 
     def _step(self, task_id: str) -> TaskStep | None:
-        """Only the whole id of a task that came over A2A opens anything of the session."""
+        """Return the task with exactly this id, if it came over A2A. No other step is served."""
         steps = (s for s in self._session.with_task_id(task_id) if isinstance(s, TaskStep))
         return next(filter(context_of, steps), None)
 
@@ -163,7 +166,10 @@ class ReceivedTasks(TaskStore):
             return list(index.rows.values())
 
     async def list(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
-        """Last changed first. A page token is a place in that order, so erasing cannot void it."""
+        """List tasks, last changed first.
+
+        A page token is a place in that order, so erasing a task cannot make it invalid.
+        """
         rows = [row for row in self._rows() if row.matches(params)]
         size, total = params.page_size or DEFAULT_LIST_TASKS_PAGE_SIZE, len(rows)
         if params.page_token:
@@ -179,7 +185,7 @@ class ReceivedTasks(TaskStore):
 
 @dataclass(frozen=True)
 class _Row:
-    """What listing sorts and filters by. It holds none of the task's text."""
+    """The fields of a task by which a list is sorted and filtered. It holds none of its text."""
 
     number: int
     task_id: str
@@ -195,20 +201,20 @@ class _Row:
     def matches(self, params: ListTasksRequest) -> bool:
         return (
             params.context_id in ("", self.context_id)
-            and params.status in (TaskState.TASK_STATE_UNSPECIFIED, wire_state(self.state))
+            and params.status in (TaskState.TASK_STATE_UNSPECIFIED, sdk_state(self.state))
             and params.status_timestamp_after.ToNanoseconds() <= self.nanoseconds
         )
 
 
 class _Index:
-    """A row for each task that a listener took. The session's other tasks are no caller's."""
+    """A view of the log, with a row for each task that a listener took."""
 
     def __init__(self) -> None:
         self.rows: dict[int, _Row] = {}
         self.by_message: dict[bytes, int] = {}
 
     def feed(self, entry: Entry) -> None:
-        if isinstance(entry, TaskStep) and entry.task_id and (url := noted(entry, _MARK)):
+        if isinstance(entry, TaskStep) and entry.task_id and (url := entry.extras.get(_MARK)):
             number, time = entry.step_number, _nanoseconds(entry.timestamp)
             row = _Row(number, entry.task_id, context_of(entry), url, entry.state, time)
             self.rows[number] = row
@@ -220,8 +226,10 @@ class _Index:
 
 
 def _message_key(step: TaskStep) -> bytes:
-    """A hash of the message's id, since a caller can make the id as long as it likes."""
-    return sha256(str(noted(step, "message_id") or step.task_id).encode(errors="replace")).digest()
+    """Return a hash of the message's id, since a caller can make the id as long as it likes."""
+    return sha256(
+        str(step.extras.get("message_id") or step.task_id).encode(errors="replace")
+    ).digest()
 
 
 def _nanoseconds(time: datetime | None) -> int:
@@ -235,14 +243,14 @@ def _place_of(token: str) -> tuple[int, int]:
 
 
 def _as_task(step: TaskStep, changed: datetime, output: str | None) -> Task:
-    status = TaskStatus(state=wire_state(step.state), timestamp=changed)
+    status = TaskStatus(state=sdk_state(step.state), timestamp=changed)
     task = Task(id=step.task_id, context_id=context_of(step), status=status)
 
     def message(id: str, role: Role, text: str) -> Message:
         ids = {"message_id": id, "task_id": task.id, "context_id": task.context_id}
         return Message(role=role, parts=[Part(text=text)], **ids)
 
-    asked = str(noted(step, "message_id") or task.id)
+    asked = str(step.extras.get("message_id") or task.id)
     task.history.append(message(asked, Role.ROLE_USER, step.request))
     if answer := step.response or output:
         task.artifacts.append(Artifact(artifact_id=ARTIFACT, parts=[Part(text=answer)]))

@@ -21,8 +21,7 @@ from a2a.types import (
 
 from memcli.errors import MemcliError
 from memcli.integrations.a2a.errors import was_refused
-from memcli.integrations.a2a.replies import SdkReply, text_of
-from memcli.integrations.adapter import record_result
+from memcli.integrations.a2a.replies import SdkReply, message_text
 from memcli.memory import Memory, session_of
 from memcli.messages.a2a import with_follow_up
 from memcli.steps import DelegationStep
@@ -32,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 
 class RecordingClient:
-    """An A2A `client` whose requests, and what comes of them, go to `memory` under `peer`.
+    """Wraps an A2A `client`, and records its requests and their results in `memory` under `peer`.
 
     Arguments, results and exceptions pass through unchanged. What the database cannot take is
     stored when it can.
@@ -55,29 +54,31 @@ class RecordingClient:
     ) -> AsyncIterator[StreamResponse]:
         return _recorded(
             self._client.send_message(request, **options),
-            lambda: _Record(self._memory, partial(self._store, request.message), sending=True),
+            lambda: _CallRecorder(
+                self._memory, partial(self._store, request.message), sending=True
+            ),
         )
 
     def subscribe(
         self, request: SubscribeToTaskRequest, **options: Any
     ) -> AsyncIterator[StreamResponse]:
         events = self._client.subscribe(request, **options)
-        return _recorded(events, lambda: self._record_of(request.id))
+        return _recorded(events, lambda: self._recorder_for(request.id))
 
     async def get_task(self, request: GetTaskRequest, **options: Any) -> Task:
-        with self._record_of(request.id).watching() as record:
+        with self._recorder_for(request.id).watching() as record:
             task = await self._client.get_task(request, **options)
             record.take(task)
         return task
 
     async def cancel_task(self, request: CancelTaskRequest, **options: Any) -> Task:
-        with self._record_of(request.id).watching() as record:
+        with self._recorder_for(request.id).watching() as record:
             task = await self._client.cancel_task(request, **options)
             record.take(task)
         return task
 
     def _store(self, message: Message) -> DelegationStep:
-        text = text_of(message.parts)
+        text = message_text(message.parts)
         if known := self._known(message.task_id):
             asked = with_follow_up(known.extra, known.response, text)
             return cast(DelegationStep, self._memory.update(known.handle, extra=asked))
@@ -85,8 +86,8 @@ class RecordingClient:
         step = DelegationStep(text, self._peer, message.task_id or None, extra=extra)
         return self._memory.add(step)
 
-    def _record_of(self, task_id: str) -> _Record:
-        return _Record(self._memory, partial(self._known, task_id), sending=False)
+    def _recorder_for(self, task_id: str) -> _CallRecorder:
+        return _CallRecorder(self._memory, partial(self._known, task_id), sending=False)
 
     def _known(self, task_id: str) -> DelegationStep | None:
         # Not `Memory.get`: an id means something only together with its peer.
@@ -95,7 +96,7 @@ class RecordingClient:
         return next((step for step in sent if step.peer == self._peer), None)
 
 
-class _Record:
+class _CallRecorder:
     """Keeps a stored request up to date during one call. With no step, it stores nothing."""
 
     def __init__(
@@ -105,7 +106,7 @@ class _Record:
         self._memory, self._sending = memory, sending
         self._step: DelegationStep | None = None
         self._reply = SdkReply()
-        self._heard = self._unsaved = False
+        self._has_reply = self._unsaved = False
 
         def begin() -> None:
             self._step = find()
@@ -115,7 +116,7 @@ class _Record:
     def take(self, event: StreamResponse | Task) -> None:
         before = self._reply.state
         self._reply.take(event)
-        first, self._heard, self._unsaved = not self._heard, True, True
+        first, self._has_reply, self._unsaved = not self._has_reply, True, True
         # An update holds the whole response, so one for each chunk would be quadratic.
         if first or self._reply.state != before:
             self._save_reply()
@@ -127,11 +128,11 @@ class _Record:
             yield self
         except BaseException as error:
             self._save_reply()
-            if isinstance(error, Exception) or (self._sending and not self._heard):
+            if isinstance(error, Exception) or (self._sending and not self._has_reply):
                 self._write(partial(self._save_failure, error))
             raise
         self._save_reply()
-        if self._sending and not self._heard:
+        if self._sending and not self._has_reply:
             self._write(partial(self._save, state="unknown", error="The peer's reply was empty."))
 
     def _write(self, write: Callable[[], None]) -> None:
@@ -158,7 +159,7 @@ class _Record:
 
     def _save_failure(self, error: BaseException) -> None:
         state: State | None = None  # A failed look-up says nothing about the task.
-        if self._sending and (self._heard or not was_refused(error)):
+        if self._sending and (self._has_reply or not was_refused(error)):
             state = "unknown"
         elif self._sending and self._step and not self._step.task_id:
             state = "failed"
@@ -173,12 +174,13 @@ class _Record:
         if stored.state in FINAL_STATES and state not in FINAL_STATES:
             return  # A slower call must not undo an ending that another has seen.
         news["state"] = state or stored.state
-        if _is_news(stored, news):
-            self._step = cast(DelegationStep, record_result(self._memory, stored.handle, **news))
+        if _changes_step(stored, news):
+            updated = session_of(self._memory).update_task(stored.handle, **news)
+            self._step = cast(DelegationStep, updated)
 
 
-def _is_news(step: DelegationStep, fields: dict[str, Any]) -> bool:
-    """Polling must not add an event each time."""
+def _changes_step(step: DelegationStep, fields: dict[str, Any]) -> bool:
+    """Return whether these fields would change the step, so that polling adds no events."""
     merged = fields | {"extra": step.extras | (fields.get("extra") or {})}
     return any(value and value != getattr(step, name) for name, value in merged.items())
 
@@ -191,9 +193,9 @@ def _cause(error: BaseException) -> str:
 
 
 async def _recorded(
-    events: AsyncIterator[StreamResponse], begin: Callable[[], _Record]
+    events: AsyncIterator[StreamResponse], begin: Callable[[], _CallRecorder]
 ) -> AsyncIterator[StreamResponse]:
-    """The same events. As in the SDK, nothing happens until the first is asked for."""
+    """Yield the same events, and record them. As in the SDK, nothing happens before the first."""
     try:
         with begin().watching() as record:
             async for event in events:

@@ -18,6 +18,8 @@ P = TypeVar("P", bound=StreamResponse | Task | Message | Part)
 
 
 class SdkReply(a2a.PeerReply):
+    """A peer's reply so far, gathered from the SDK's events."""
+
     def take(self, event: StreamResponse | Task | Message) -> None:
         """Fold in one event."""
         fields = _as_json(event)
@@ -27,7 +29,7 @@ class SdkReply(a2a.PeerReply):
             self.take_news(a2a.unwrapped(fields))
 
     def response_for(self, task: DelegationStep) -> str | None:
-        """The response to store. Silence leaves the stored one, unless that is an old question."""
+        """Return the response to store, or None to keep it. An answered question is cleared."""
         if self.response or not task.response:
             return self.response
         answered = [question for question, _ in a2a.follow_ups(task.extra)]
@@ -35,13 +37,13 @@ class SdkReply(a2a.PeerReply):
         return "" if is_question and self.state not in a2a.WAITING_STATES else None
 
 
-def text_of(parts: Iterable[Part]) -> str:
-    """A message's parts, one a line: text as it is, data as JSON, and a file by its name."""
+def message_text(parts: Iterable[Part]) -> str:
+    """Return a message's parts, one a line: text as it is, data as JSON, and a file by its name."""
     return a2a.parts_text([_as_json(part) for part in parts])
 
 
 def writable(proto: P) -> P:
-    """A copy with "Infinity" for a number such as 1e999, which protobuf reads but cannot write."""
+    """Return a copy with "Infinity" for a number like 1e999, which protobuf cannot write."""
     proto = deepcopy(proto)
     _spell_infinities(proto)
     return proto
@@ -63,7 +65,7 @@ def _as_json(proto: StreamResponse | Task | Message | Part) -> Any:
 
 
 def _whole_numbers(value: Any) -> Any:
-    """Protobuf has only floats, so the 3 that a peer sent would show as 3.0."""
+    """Turn whole floats into integers. Protobuf has only floats, so a 3 would show as 3.0."""
     if isinstance(value, dict):
         return {key: _whole_numbers(value[key]) for key in sorted(value)}
     if isinstance(value, list):

@@ -1,13 +1,12 @@
-"""The stored side of sending. It needs no SDK, so asking what is unfinished costs little."""
+"""The stored side of sending. It does not import the SDK, so finding unfinished tasks is quick."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 from memcli.errors import InvalidError
 from memcli.log.events import Update
-from memcli.messages.a2a import WAITING_STATES as WAITING_STATES
 from memcli.messages.a2a import with_follow_up
 from memcli.session.session import Session
 from memcli.steps import DelegationStep, Step
@@ -15,6 +14,7 @@ from memcli.values import FINAL_STATES
 
 _MARK = "sent_by_memcli"
 LOST = "lost_by_peer"
+"""The key in `extra` of a task that its peer no longer knows."""
 
 
 def store_request(
@@ -41,30 +41,29 @@ def store_news(session: Session, news: Update) -> DelegationStep:
         return task if task.state in FINAL_STATES else cast(DelegationStep, session.update(news))
 
 
-def noted(task: Step, key: str) -> Any:
-    return task.extras.get(key)
-
-
 def context_of(task: Step) -> str | None:
-    context_id = noted(task, "context_id")
+    """Return the A2A context id of a task, if it has one."""
+    context_id = task.extras.get("context_id")
     return context_id if isinstance(context_id, str) else None
 
 
-def _is_ours(step: Step) -> bool:
-    """Whether memcli sent it, as opposed to having been told of it."""
-    return isinstance(step, DelegationStep) and bool(step.peer) and noted(step, _MARK) is True
+def _was_sent_here(step: Step) -> bool:
+    """Return whether memcli sent this request itself, and did not just record it."""
+    return isinstance(step, DelegationStep) and bool(step.peer) and step.extras.get(_MARK) is True
 
 
 def unfinished(session: Session) -> list[DelegationStep]:
-    """The tasks that memcli sent, and that their peers may have news of."""
+    """Return the tasks that memcli sent, and that their peers may have news of."""
     tasks = session.unfinished()
-    return cast(list[DelegationStep], [t for t in tasks if _is_ours(t) and not noted(t, LOST)])
+    return cast(
+        list[DelegationStep], [t for t in tasks if _was_sent_here(t) and not t.extras.get(LOST)]
+    )
 
 
 def open_task(session: Session, id: str) -> DelegationStep:
-    """The task with this id, if its peer can still be told something about it."""
+    """Return the task with this id. Raises `InvalidError` if its peer cannot be told more."""
     task = session.get(id)
-    if session.info().imported or not isinstance(task, DelegationStep) or not _is_ours(task):
+    if session.info().imported or not isinstance(task, DelegationStep) or not _was_sent_here(task):
         raise InvalidError(f"{task.handle} was not sent from here, so there is no peer to contact.")
     if task.state in FINAL_STATES:
         raise InvalidError(f"{task.handle} has ended already: it is {task.state}.")
@@ -74,13 +73,13 @@ def open_task(session: Session, id: str) -> DelegationStep:
 
 
 def asked_of(session: Session, url: str) -> list[DelegationStep]:
-    """Every request to this peer, newest first."""
+    """Return every request to this peer, newest first."""
     tasks = cast(list[DelegationStep], session.steps("delegation"))
     return [task for task in reversed(tasks) if (task.peer or "").rstrip("/") == url]
 
 
 def same_request(earlier: Iterable[DelegationStep], text: str) -> DelegationStep | None:
-    """The first of these that asked the same, preferring one that was answered."""
+    """Return the first of these that asked the same, preferring one that was answered."""
     words = text.casefold().split()
     same = [task for task in earlier if task.request.casefold().split() == words]
     return min(same, key=lambda task: task.state != "completed", default=None)

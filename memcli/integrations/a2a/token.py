@@ -31,7 +31,7 @@ _ADDRESSES = {"localhost": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def is_loopback(host: str) -> bool:
-    """Whether a name or address can mean only this machine. No name is looked up."""
+    """Return whether a name or address can mean only this machine. No name is looked up."""
     try:
         return host.lower() == "localhost" or ip_address(host).is_loopback
     except ValueError:
@@ -97,7 +97,7 @@ class LocalTransport(httpx.AsyncHTTPTransport):
         return await super().handle_async_request(request)
 
     async def _proven_token(self, url: httpx.URL, request: httpx.Request) -> str | None:
-        """The saved token, if the other end has it too. It is void once that listener is gone."""
+        """Return the saved token, if the other end proves that it has that token too."""
         challenge = secrets.token_hex(16)
         asking = httpx.Request(
             "GET",
@@ -157,7 +157,10 @@ def _is_same(given: str, secret: str) -> bool:
 
 
 def _is_foreign(headers: Headers) -> bool:
-    """A page's own name arrives as Origin, or as Host once that name points at 127.0.0.1."""
+    """Return whether a web page may have sent the request.
+
+    A page's own name arrives as Origin, or as Host once that name points at 127.0.0.1.
+    """
     host = headers.get("host", "")
     try:
         name = urlsplit(f"//{host}").hostname or ""

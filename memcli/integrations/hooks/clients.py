@@ -16,12 +16,16 @@ from memcli.system import agents
 from memcli.system.locations import atomic_write, cache_folder, data_folder
 from memcli.values import as_utc, wall_clock
 
+_USER = os.getuid() if hasattr(os, "getuid") else 0
+
 
 @dataclass(frozen=True)
 class Client:
+    """A coding agent that can run memcli's hook."""
+
     name: str
     format: str
-    """That of its transcripts."""
+    """The format of its transcripts."""
     agent: agents.Agent
 
     @property
@@ -33,14 +37,14 @@ class Client:
         return self.agent.home
 
     def hooks_file(self, project: Path | None) -> Path:
-        """The user's own, or that of a project."""
+        """Return the file that lists hooks: a project's, or else the user's own."""
         if self is CODEX:
             return (project / self.agent.folder if project else self.home) / "hooks.json"
         # The local file is not shared with a team, for whom this machine's paths would be wrong.
         return project / ".claude/settings.local.json" if project else self.home / "settings.json"
 
     def servers_file(self, project: Path | None) -> Path:
-        """The file that lists MCP servers."""
+        """Return the file that lists MCP servers: a project's, or else the user's own."""
         if self is CODEX:
             return (project / self.agent.folder if project else self.home) / "config.toml"
         if project:
@@ -54,22 +58,21 @@ CLIENTS = {client.name: client for client in (CLAUDE_CODE, CODEX)}
 
 
 def client_of(format: str | None) -> Client | None:
-    """The client that writes transcripts in this format."""
+    """Return the client that writes transcripts in this format."""
     return next((client for client in CLIENTS.values() if client.format == format), None)
 
 
-_USER = os.getuid() if hasattr(os, "getuid") else 0
-
-
 class HookRun(NamedTuple):
+    """How one run of the hook ended."""
+
     time: datetime
     failed: bool
     detail: str
-    """Never a transcript's text, which `forget` could not reach here."""
+    """What happened. It never quotes a transcript, which `forget` could not reach here."""
 
 
 def record(client: str | None, detail: str, *, failed: bool) -> None:
-    """In the first folder that takes it."""
+    """Save how a run of the hook ended, in the first folder that can be written."""
     text = json.dumps({"time": wall_clock().isoformat(), "detail": detail})
     for path in _places(client, failed):
         with suppress(OSError):
@@ -80,7 +83,10 @@ def record(client: str | None, detail: str, *, failed: bool) -> None:
 
 
 def latest(client: str | None, *, failed: bool) -> HookRun | None:
-    """With no client: of the runs that ended before it was known."""
+    """Return the last run that failed, or the last that did not.
+
+    A `client` of None stands for the runs that ended before their client was known.
+    """
     found = []
     for path in _places(client, failed):
         with suppress(OSError, ValueError, TypeError, KeyError):

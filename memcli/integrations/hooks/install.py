@@ -26,9 +26,167 @@ T = TypeVar("T")
 Settings = dict[str, Any]
 SettingsEdit = Callable[[Settings], None]
 
+C = TypeVar("C", dict[str, Any], list[Any])
+
+TIMEOUT_SECONDS = 30
+_SERVER = "memcli"
+# Codex gives a server only the variables that its entry names.
+_CODEX_VARIABLES = [
+    "CODEX_HOME",
+    "MEMCLI_OFFLINE",
+    "MEMCLI_REDACT",
+    "PYTHONPATH",
+    "TIKTOKEN_CACHE_DIR",
+    "XDG_CACHE_HOME",
+]
+
+
+@dataclass(frozen=True)
+class Hook:
+    """memcli's hook, as an entry in a client's settings."""
+
+    client: Client
+    title: ClassVar = "hook"
+
+    def file(self, project: Path | None) -> Path:
+        return self.client.hooks_file(project)
+
+    def command(self, found: Settings) -> list[str] | None:
+        return next((_command_words(hook) for _, hook in self._own_hooks(found)), None)
+
+    def add(self, found: Settings, options: list[str]) -> None:
+        command = shlex.join(_memcli_command("hook", "run", self.client.name, *options))
+        # In place, because Codex remembers by position which hooks its user has approved.
+        if own := self._own_hooks(found):
+            for _, hook in own:
+                hook["command"] = command
+            return
+        hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
+        groups = found.setdefault("hooks", {}).setdefault("SessionStart", [])
+        groups.append({"matcher": "compact", "hooks": [hook]})
+
+    def remove(self, found: Settings) -> None:
+        for group, hook in self._own_hooks(found):
+            group["hooks"].remove(hook)
+            if not group["hooks"]:
+                found["hooks"]["SessionStart"].remove(group)
+                _drop_if_empty(found["hooks"], "SessionStart")
+                _drop_if_empty(found, "hooks")
+
+    def _own_hooks(self, found: Settings) -> list[tuple[Settings, Settings]]:
+        """Return each of memcli's hooks, with the group that it is in."""
+        groups = _section(_section(found, "hooks", {}), "SessionStart", [])
+        return [
+            (group, hook)
+            for group in groups
+            if isinstance(group, dict)
+            for hook in _section(group, "hooks", [])
+            if isinstance(hook, dict) and _is_memcli_command(_command_words(hook), "hook", "run")
+        ]
+
+
+@dataclass(frozen=True)
+class Server:
+    """memcli's MCP server, as an entry in a client's settings."""
+
+    client: Client
+    title: ClassVar = "MCP server"
+
+    def file(self, project: Path | None) -> Path:
+        return self.client.servers_file(project)
+
+    def command(self, found: Settings) -> list[str] | None:
+        entry = _section(_section(found, self._key, {}), _SERVER, {})
+        words = [str(word) for word in (entry.get("command"), *_section(entry, "args", []))]
+        return words if _is_memcli_command(words, "mcp", "--client") else None
+
+    def is_taken(self, found: Settings) -> bool:
+        """Return whether the user has a server of their own named memcli."""
+        return _SERVER in _section(found, self._key, {}) and not self.command(found)
+
+    def add(self, found: Settings, options: list[str]) -> None:
+        program, *arguments = _memcli_command("mcp", "--client", self.client.name, *options)
+        entry = {"command": program, "args": arguments}
+        if self.command(found):
+            found[self._key][_SERVER].update(entry)
+            return
+        entry |= {"env_vars": _CODEX_VARIABLES} if self.client is CODEX else {"type": "stdio"}
+        if self._key in found:
+            found[self._key][_SERVER] = entry
+        else:
+            found[self._key] = {_SERVER: entry}
+
+    def remove(self, found: Settings) -> None:
+        if self.command(found):
+            del found[self._key][_SERVER]
+            _drop_if_empty(found, self._key)
+
+    @property
+    def _key(self) -> str:
+        return "mcp_servers" if self.client is CODEX else "mcpServers"
+
+
+class Installed(NamedTuple):
+    """A settings file that has the hook or the server, and the command in it."""
+
+    path: Path
+    command: list[str]
+
+    @property
+    def database(self) -> str | None:
+        return dict(pairwise(self.command)).get("--db")
+
+
+def installed(entry: Hook | Server, folder: Path) -> Iterator[Installed]:
+    """Yield each place that has the entry for a client working in this folder, nearest first."""
+    above = (each for each in folder.parents if not Path.home().is_relative_to(each))
+    for path in dict.fromkeys(map(entry.file, (folder, *above, None))):
+        if command := query(path, entry.command):
+            yield Installed(path, command)
+
+
+def lookup_tool(format: str | None, database: Path | None, folder: Path) -> str | None:
+    """Return the client's name for `get_tool_result`, if its MCP server uses this database."""
+    if (client := client_of(format)) and database:
+        with suppress(InvalidError, OSError):
+            server = next(installed(Server(client), folder), None)
+            if server and server.database and database.samefile(server.database):
+                return f"mcp__{_SERVER}__get_tool_result"
+    return None
+
+
+def _memcli_command(*arguments: str) -> list[str]:
+    """Return a command that runs memcli on any PATH. With -P, no project file shadows a module."""
+    return [sys.executable, "-P", "-m", "memcli", *arguments]
+
+
+def _is_memcli_command(words: list[str], *arguments: str) -> bool:
+    """Return whether memcli wrote this command, for any Python. One made by hand is the user's."""
+    own = _memcli_command(*arguments)
+    return words[1 : len(own)] == own[1:]
+
+
+def _command_words(hook: Settings) -> list[str]:
+    try:
+        return shlex.split(str(hook.get("command")))
+    except ValueError:
+        return []
+
+
+def _section(found: Settings, key: str, empty: C) -> C:
+    value = found.get(key, empty)
+    if not isinstance(value, type(empty)):
+        raise InvalidError(f"{key!r} should be {'a list' if empty == [] else 'an object'}")
+    return value
+
+
+def _drop_if_empty(found: Settings, key: str) -> None:
+    if key in found and not found[key]:
+        del found[key]
+
 
 class FileChange(NamedTuple):
-    """A file's text before and after. None is no file."""
+    """A file's text before and after a change. None means that there is no file."""
 
     path: Path
     before: str | None
@@ -36,27 +194,31 @@ class FileChange(NamedTuple):
 
 
 def query(path: Path, question: Callable[[Settings], T]) -> T:
-    return _asked(path, question, _parse(path, _text_of(path)))
+    """Return the answer to a question about a settings file."""
+    return _call_on(path, question, _parse(path, _read_text(path)))
 
 
 def plan(path: Path, edit: SettingsEdit) -> FileChange:
-    before = _text_of(path)
+    """Return the change that an edit would make to a settings file, without making it."""
+    before = _read_text(path)
     return FileChange(path, before, _edited(path, before, edit))
 
 
 def plan_undo(path: Path, remove: SettingsEdit) -> FileChange:
-    """Back to the file as it was; or, if others have changed it since, only `remove`."""
-    before, backup = _text_of(path), Backup(path)
-    original = _text_of(backup.path) if backup.undoes(before) else before
+    """Return the change that restores a file; or, if others have changed it, only does `remove`."""
+    before, backup = _read_text(path), Backup(path)
+    original = _read_text(backup.path) if backup.undoes(before) else before
     return FileChange(path, before, _edited(path, original, remove))
 
 
 def apply(change: FileChange) -> None:
+    """Back a file up, and change it."""
     Backup(change.path).take(change)
     _write(change)
 
 
 def apply_undo(change: FileChange) -> None:
+    """Change a file back, and remove its backup."""
     _write(change)
     Backup(change.path).close(change.after)
 
@@ -66,14 +228,14 @@ class Backup:
 
     def __init__(self, original: Path) -> None:
         self._original = original.resolve()
-        folder = data_folder() / "backups" / _digest(str(self._original))[:12]
+        folder = data_folder() / "backups" / _hash(str(self._original))[:12]
         self.path, self._receipt = folder / self._original.name, folder / "memcli-receipt"
 
     def undoes(self, text: str | None) -> bool:
-        """Whether this is the text that memcli wrote, and what came before it is still known."""
+        """Return whether memcli wrote this text, and the backup has what came before it."""
         receipt = self._read_receipt()
-        is_ours = text is not None and receipt.get("written") == _digest(text)
-        return is_ours and receipt.get("existed") == self.path.exists()
+        is_unchanged = text is not None and receipt.get("written") == _hash(text)
+        return is_unchanged and receipt.get("existed") == self.path.exists()
 
     def take(self, change: FileChange) -> None:
         receipt = self._read_receipt()
@@ -86,13 +248,13 @@ class Backup:
             receipt["existed"] = change.before is not None
         made = [str(folder) for folder in self._original.parents if not folder.exists()]
         receipt["folders"] = made or receipt.get("folders", [])
-        receipt["written"] = _digest(change.after or "")
+        receipt["written"] = _hash(change.after or "")
         self._receipt.write_text(json.dumps(receipt), encoding="utf-8")
 
     def close(self, restored: str | None) -> None:
         """Remove the folders that memcli made, if empty, and a copy that has served its purpose."""
         folders = [*map(Path, self._read_receipt().get("folders", [])), self.path.parent]
-        if _text_of(self.path) == restored:
+        if _read_text(self.path) == restored:
             self.path.unlink(missing_ok=True)
         self._receipt.unlink(missing_ok=True)
         for folder in folders:
@@ -107,9 +269,9 @@ class Backup:
 
 
 def _write(change: FileChange) -> None:
-    """All or nothing, through a symbolic link, and with the file's own mode and owner."""
+    """Write a file atomically, through any symbolic link, and keep its mode and owner."""
     target = change.path.resolve()
-    if _text_of(target) != change.before:
+    if _read_text(target) != change.before:
         raise InvalidError(f"{change.path} has just been changed by another program. Try again.")
     if change.after is None:
         target.unlink()
@@ -124,7 +286,7 @@ def _write(change: FileChange) -> None:
             shutil.copymode(target, draft)
 
 
-def _text_of(path: Path) -> str | None:
+def _read_text(path: Path) -> str | None:
     if not path.exists():
         return None
     if not path.is_file():
@@ -141,7 +303,7 @@ def _parse(path: Path, text: str | None) -> Settings:
     try:
         if path.suffix == ".toml":
             return tomllib.loads(text)
-        settings = json.loads(text, object_pairs_hook=_without_twins)
+        settings = json.loads(text, object_pairs_hook=_refuse_duplicates)
     except (ValueError, RecursionError) as error:
         raise _refusal(path, str(error)) from None
     if not isinstance(settings, dict):
@@ -149,8 +311,8 @@ def _parse(path: Path, text: str | None) -> Settings:
     return settings
 
 
-def _without_twins(pairs: list[tuple[str, Any]]) -> Settings:
-    """Writing the file again would drop the first of two values for a key."""
+def _refuse_duplicates(pairs: list[tuple[str, Any]]) -> Settings:
+    """Return a JSON object, but refuse a key that occurs twice, as rewriting would drop a value."""
     found: Settings = {}
     for key, value in pairs:
         if key in found:
@@ -159,7 +321,7 @@ def _without_twins(pairs: list[tuple[str, Any]]) -> Settings:
     return found
 
 
-def _asked(path: Path, function: Callable[[Settings], T], settings: Settings) -> T:
+def _call_on(path: Path, function: Callable[[Settings], T], settings: Settings) -> T:
     try:
         return function(settings)
     except InvalidError as error:
@@ -167,9 +329,9 @@ def _asked(path: Path, function: Callable[[Settings], T], settings: Settings) ->
 
 
 def _edited(path: Path, text: str | None, edit: SettingsEdit) -> str | None:
-    """The very same text, if the edit changes nothing."""
+    """Return a file's text after an edit: the very same text, if the edit changes nothing."""
     wanted = _parse(path, text)
-    _asked(path, edit, wanted)
+    _call_on(path, edit, wanted)
     if wanted == _parse(path, text):
         return text
     if text is not None and not os.access(path, os.W_OK):
@@ -181,13 +343,15 @@ def _edited(path: Path, text: str | None, edit: SettingsEdit) -> str | None:
 
 def _as_json(settings: Settings, like: str) -> str:
     indent = found[1] if (found := re.search(r'\n([ \t]+)"', like)) else 2
-    text = json.dumps(settings, indent=indent, ensure_ascii=False) + "\n" * like.endswith("\n")
+    text = json.dumps(settings, indent=indent, ensure_ascii=False)
+    if like.endswith("\n"):
+        text += "\n"
     text = text.encode(errors="backslashreplace").decode()  # Half a surrogate pair stays escaped.
     return text.replace("\n", "\r\n") if "\r\n" in like else text
 
 
 def _as_toml(path: Path, text: str, edit: SettingsEdit, wanted: Settings) -> str:
-    """With its comments and layout. A second parser checks that it says what is wanted."""
+    """Edit TOML, keeping its comments and layout. A second parser checks the result."""
     import tomlkit
 
     addition: Settings = {}
@@ -204,7 +368,7 @@ def _as_toml(path: Path, text: str, edit: SettingsEdit, wanted: Settings) -> str
 
 
 def _keeping_comments(before: str, after: str) -> Iterator[str]:
-    """To tomlkit, a comment above a table is the end of the one before it, and goes with that."""
+    """Yield the edited lines, and the comments that tomlkit deleted with the table above them."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
         if kind == "delete":
@@ -220,158 +384,5 @@ def _refusal(path: Path, cause: str) -> InvalidError:
     return InvalidError(f"{path}: {cause}. It was left as it is. Correct it, and try again.")
 
 
-def _digest(text: str) -> str:
+def _hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
-
-
-C = TypeVar("C", dict[str, Any], list[Any])
-
-TIMEOUT_SECONDS = 30
-_SERVER = "memcli"
-# Codex gives a server only the variables that its entry names.
-_PASSED_ON = [
-    "CODEX_HOME",
-    "MEMCLI_OFFLINE",
-    "MEMCLI_REDACT",
-    "PYTHONPATH",
-    "TIKTOKEN_CACHE_DIR",
-    "XDG_CACHE_HOME",
-]
-
-
-class Installed(NamedTuple):
-    path: Path
-    command: list[str]
-
-    @property
-    def database(self) -> str | None:
-        return dict(pairwise(self.command)).get("--db")
-
-
-@dataclass(frozen=True)
-class Hook:
-    client: Client
-    title: ClassVar = "hook"
-
-    def file(self, project: Path | None) -> Path:
-        return self.client.hooks_file(project)
-
-    def command(self, found: Settings) -> list[str] | None:
-        return next((_words(hook) for _, hook in self._ours(found)), None)
-
-    def add(self, found: Settings, options: list[str]) -> None:
-        command = shlex.join(_memcli("hook", "run", self.client.name, *options))
-        # In place, because Codex remembers by position which hooks its user has approved.
-        if ours := self._ours(found):
-            for _, hook in ours:
-                hook["command"] = command
-            return
-        hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
-        groups = found.setdefault("hooks", {}).setdefault("SessionStart", [])
-        groups.append({"matcher": "compact", "hooks": [hook]})
-
-    def remove(self, found: Settings) -> None:
-        for group, hook in self._ours(found):
-            group["hooks"].remove(hook)
-            if not group["hooks"]:
-                found["hooks"]["SessionStart"].remove(group)
-                _drop_if_empty(found["hooks"], "SessionStart")
-                _drop_if_empty(found, "hooks")
-
-    def _ours(self, found: Settings) -> list[tuple[Settings, Settings]]:
-        """Each of our hooks, with the group that it is in."""
-        groups = _part(_part(found, "hooks", {}), "SessionStart", [])
-        return [
-            (group, hook)
-            for group in groups
-            if isinstance(group, dict)
-            for hook in _part(group, "hooks", [])
-            if isinstance(hook, dict) and _runs(_words(hook), "hook", "run")
-        ]
-
-
-@dataclass(frozen=True)
-class Server:
-    client: Client
-    title: ClassVar = "MCP server"
-
-    def file(self, project: Path | None) -> Path:
-        return self.client.servers_file(project)
-
-    def command(self, found: Settings) -> list[str] | None:
-        entry = _part(_part(found, self._key, {}), _SERVER, {})
-        words = [str(word) for word in (entry.get("command"), *_part(entry, "args", []))]
-        return words if _runs(words, "mcp", "--client") else None
-
-    def is_taken(self, found: Settings) -> bool:
-        """Whether the user has a server of their own under our name."""
-        return _SERVER in _part(found, self._key, {}) and not self.command(found)
-
-    def add(self, found: Settings, options: list[str]) -> None:
-        program, *arguments = _memcli("mcp", "--client", self.client.name, *options)
-        entry = {"command": program, "args": arguments}
-        if self.command(found):
-            found[self._key][_SERVER].update(entry)
-            return
-        entry |= {"env_vars": _PASSED_ON} if self.client is CODEX else {"type": "stdio"}
-        if self._key in found:
-            found[self._key][_SERVER] = entry
-        else:
-            found[self._key] = {_SERVER: entry}
-
-    def remove(self, found: Settings) -> None:
-        if self.command(found):
-            del found[self._key][_SERVER]
-            _drop_if_empty(found, self._key)
-
-    @property
-    def _key(self) -> str:
-        return "mcp_servers" if self.client is CODEX else "mcpServers"
-
-
-def installed(entry: Hook | Server, folder: Path) -> Iterator[Installed]:
-    """Where it is set up for a client that works in this folder, the nearest place first."""
-    above = (each for each in folder.parents if not Path.home().is_relative_to(each))
-    for path in dict.fromkeys(map(entry.file, (folder, *above, None))):
-        if command := query(path, entry.command):
-            yield Installed(path, command)
-
-
-def lookup_tool(format: str | None, database: Path | None, folder: Path) -> str | None:
-    """What a transcript's client calls the tool that reads an id, if this database serves it."""
-    if (client := client_of(format)) and database:
-        with suppress(InvalidError, OSError):
-            server = next(installed(Server(client), folder), None)
-            if server and server.database and database.samefile(server.database):
-                return f"mcp__{_SERVER}__get_tool_result"
-    return None
-
-
-def _memcli(*arguments: str) -> list[str]:
-    """Whatever the client's PATH. With -P, no file in its project stands in for a module."""
-    return [sys.executable, "-P", "-m", "memcli", *arguments]
-
-
-def _runs(words: list[str], *arguments: str) -> bool:
-    """Whether `_memcli` made this command, for whichever Python. One made by hand is the user's."""
-    ours = _memcli(*arguments)
-    return words[1 : len(ours)] == ours[1:]
-
-
-def _words(hook: Settings) -> list[str]:
-    try:
-        return shlex.split(str(hook.get("command")))
-    except ValueError:
-        return []
-
-
-def _part(found: Settings, key: str, empty: C) -> C:
-    value = found.get(key, empty)
-    if not isinstance(value, type(empty)):
-        raise InvalidError(f"{key!r} should be {'a list' if empty == [] else 'an object'}")
-    return value
-
-
-def _drop_if_empty(found: Settings, key: str) -> None:
-    if key in found and not found[key]:
-        del found[key]

@@ -23,11 +23,51 @@ _WAIT_SECONDS = 5.0
 _TAIL_BYTES = 4_000_000
 
 
+class Answer(NamedTuple):
+    """The hook's answer to an event. `output` is what it prints for the client."""
+
+    client: Client | None
+    brief: str = ""
+
+    @property
+    def output(self) -> str:
+        said = {"hookEventName": "SessionStart", "additionalContext": self.brief}
+        return json.dumps({"hookSpecificOutput": said}) + "\n" if self.brief else ""
+
+
+def answer(given: bytes, database: str, *, redact: bool = False) -> Answer:
+    """Bring the session's import up to date and, after a compaction, write its brief."""
+    event = _parse_event(given)
+    transcript = _transcript_of_event(event)
+    with closing(Catalog(database)) as catalog:
+        session = transcript.catch_up(catalog, redact=redact)
+        client = client_of(session.format)
+        if (event.get("hook_event_name"), event.get("source")) != ("SessionStart", "compact"):
+            return Answer(client)
+        brief = catalog.open(session.name).brief(
+            compacting=client is CLAUDE_CODE,  # It writes the compaction down after its hooks.
+            lookup_tool=lookup_tool(session.format, catalog.file, Path(str(event.get("cwd", "")))),
+        )
+    return Answer(client, brief.text)
+
+
+def _parse_event(given: bytes) -> dict[str, Any]:
+    try:
+        event = json.loads(given)
+    except (ValueError, RecursionError):
+        event = None
+    if not isinstance(event, dict):
+        raise HookError("The input is not a JSON object." if given else "There was no input.")
+    return event
+
+
 class TranscriptFile(NamedTuple):
+    """An agent's transcript, and the ids by which to find its own session there."""
+
     path: Path
     session_id: str | None
     agent_id: str | None = None
-    """That of a sub-agent."""
+    """Set for a sub-agent."""
 
     def catch_up(self, catalog: Catalog, *, redact: bool = False) -> SessionInfo:
         """Import what is new, and return the agent's own session."""
@@ -43,24 +83,24 @@ class TranscriptFile(NamedTuple):
         return own[0]
 
 
-def of_event(event: Mapping[str, Any]) -> TranscriptFile:
-    """From a hook's input. For a sub-agent, Claude Code gives the path of its parent."""
+def _transcript_of_event(event: Mapping[str, Any]) -> TranscriptFile:
+    """Find the transcript of a hook's event. For a sub-agent, Claude Code names its parent's."""
     given, agent = event.get("transcript_path"), event.get("agent_id")
     if not given or not isinstance(given, str):
         raise HookError("The input has no transcript_path.")
     path = expanded(given)
     if not agent:
-        return TranscriptFile(path, _id(event.get("session_id")))
-    if not _id(agent):
+        return TranscriptFile(path, _safe_id(event.get("session_id")))
+    if not _safe_id(agent):
         raise HookError("The input's agent_id is not an id.")
     own = path.with_suffix("").glob(f"subagents/**/agent-{agent}.jsonl")
     return TranscriptFile(next(own, path), None, agent)
 
 
-def of_call(client: Client, meta: Mapping[str, Any], since: float) -> TranscriptFile:
-    """From the `_meta` of an MCP tool call, for a server that has been running `since` then."""
+def transcript_of_call(client: Client, meta: Mapping[str, Any], since: float) -> TranscriptFile:
+    """Find the transcript of an MCP call by its `_meta`, among those changed `since` a time."""
     key = "threadId" if client is CODEX else "claudecode/toolUseId"
-    if not (id := _id(meta.get(key))):
+    if not (id := _safe_id(meta.get(key))):
         raise HookError(
             f"memcli cannot tell which session is yours: the call has no {key}."
             " Start the server as `memcli mcp -s NAME` to name one."
@@ -85,7 +125,7 @@ def _rollouts(thread: str) -> list[TranscriptFile]:
 
 
 def _waiting_for(call: str, since: float) -> list[TranscriptFile]:
-    """Those that end with this call, unanswered.
+    """Return Claude Code's transcripts that have this call, and no answer to it yet.
 
     CLAUDE_CODE_SESSION_ID would not do: it is wrong after `claude -c`, and for a sub-agent.
     """
@@ -94,13 +134,13 @@ def _waiting_for(call: str, since: float) -> list[TranscriptFile]:
         for path in CLAUDE_CODE.home.glob(pattern):
             with suppress(OSError):
                 if path.stat().st_mtime >= since and (line := _open_call(path, call)):
-                    agent = _id(line.get("agentId")) if line.get("isSidechain") else None
-                    found.append(TranscriptFile(path, _id(line.get("sessionId")), agent))
+                    agent = _safe_id(line.get("agentId")) if line.get("isSidechain") else None
+                    found.append(TranscriptFile(path, _safe_id(line.get("sessionId")), agent))
     return found
 
 
 def _open_call(path: Path, call: str) -> dict[str, Any] | None:
-    """The line that makes this call, unless a later one answers it."""
+    """Return the line that makes this call, unless a later line answers it."""
     with path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
         lines = [line for line in file if call.encode() in line]
@@ -115,42 +155,6 @@ def _open_call(path: Path, call: str) -> dict[str, Any] | None:
     return None
 
 
-def _id(value: object) -> str | None:
-    """An id that is safe in a file pattern."""
+def _safe_id(value: object) -> str | None:
+    """Return the value if it is an id that is safe in a file pattern."""
     return value if isinstance(value, str) and _ID.fullmatch(value) else None
-
-
-class Answer(NamedTuple):
-    client: Client | None
-    brief: str = ""
-
-    @property
-    def output(self) -> str:
-        said = {"hookEventName": "SessionStart", "additionalContext": self.brief}
-        return json.dumps({"hookSpecificOutput": said}) + "\n" if self.brief else ""
-
-
-def answer(given: bytes, database: str, *, redact: bool = False) -> Answer:
-    """Bring the session's import up to date and, after a compaction, write its brief."""
-    event = _event(given)
-    transcript = of_event(event)
-    with closing(Catalog(database)) as catalog:
-        session = transcript.catch_up(catalog, redact=redact)
-        client = client_of(session.format)
-        if (event.get("hook_event_name"), event.get("source")) != ("SessionStart", "compact"):
-            return Answer(client)
-        brief = catalog.open(session.name).brief(
-            compacting=client is CLAUDE_CODE,  # It writes the compaction down after its hooks.
-            lookup_tool=lookup_tool(session.format, catalog.file, Path(str(event.get("cwd", "")))),
-        )
-    return Answer(client, brief.text)
-
-
-def _event(given: bytes) -> dict[str, Any]:
-    try:
-        event = json.loads(given)
-    except (ValueError, RecursionError):
-        event = None
-    if not isinstance(event, dict):
-        raise HookError("The input is not a JSON object." if given else "There was no input.")
-    return event

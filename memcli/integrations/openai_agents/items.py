@@ -31,42 +31,11 @@ from memcli.text.masking import redact_json
 
 Item = dict[str, Any]
 Placed = tuple[list[int], Item]
-"""An item after its position in the conversation, by which the items of all steps sort."""
+"""A position in the conversation, by which the items of all steps sort, and the item there."""
 
 KEY = "openai_agents"
+"""The key in `extra` for a step's items, each with its position."""
 HANDOFF = "Take over the conversation."
-
-
-def is_ours(step: Step) -> bool:
-    return KEY in step.extras
-
-
-def placed_in(step: Step) -> list[Placed]:
-    return [(position, item) for position, item in step.extras.get(KEY, ())]
-
-
-def items_of(steps: Iterable[Step]) -> list[Item]:
-    """The items that these steps hold, in the order in which they were added."""
-    placed = [each for step in steps for each in placed_in(step)]
-    return [item for _, item in sorted(placed, key=lambda each: each[0])]
-
-
-def item_indexes(turn: MessageGroup) -> list[list[int]]:
-    """The indexes of each step's items. Reasoning and remarks go with the call that follows."""
-    owners = {id(each): at for at, each in enumerate(turn.results)}
-    found: list[list[int]] = [[] for _ in range(len(turn.calls) or 1)]
-    called = 0
-    for message in turn.messages:
-        found[owners.get(id(message.body), min(called, len(found) - 1))].append(message.index or 0)
-        called += len(message.calls)
-    return found
-
-
-def delegated(call: ActionStep, peer: str) -> DelegationStep:
-    """An agent as a tool takes one `input`, and a handoff nothing, unless they were given types."""
-    request = call.tool_args["input"] if call.tool_args.keys() == {"input"} else call.text
-    return as_delegation(call, request if call.tool_args else HANDOFF, peer)
-
 
 Peers = Mapping[str, str]
 """The agent behind each tool that is one."""
@@ -76,8 +45,8 @@ _INSTRUCTIONS = {"openai_agents_instructions": True}
 """The `extra` of an agent's instructions, which are no item."""
 
 
-class Items:
-    """What the SDK added, whatever a model is sent.
+class ItemStore:
+    """Stores the SDK's items in steps and returns them exactly, whatever a model is sent.
 
     Each change is one commit. One that has to wait for the database shows in `get` meanwhile.
     """
@@ -103,13 +72,13 @@ class Items:
             return self._backlog.read(self._read, self._steps)
 
     def get(self, *, for_run: bool) -> list[Item]:
+        """Return the items, oldest first. `for_run` says that a new run starts from them."""
         with self._backlog.lock:
             steps, last = self.steps(), self.last_number
             if for_run:
                 held = {step.step_number for step in steps}
                 self.may_resend = lambda number: number > last or number in held
-            placed = sorted((each for step in steps for each in placed_in(step)), key=itemgetter(0))
-            items = list(map(self._as_given, placed))
+            items = list(map(self._as_given, _in_order(steps)))
             for change in [] if self._backlog.is_empty else self._unstored:
                 items = change(items)
             return items
@@ -119,15 +88,15 @@ class Items:
         self._write(partial(self._add, given, peers), lambda old: [*old, *deepcopy(given)])
 
     def start(self, items: Sequence[Item], peers: Peers) -> None:
-        """Record tasks and calls that hold no items until the SDK adds those."""
+        """Record tasks and calls early. Their steps get their items when the SDK adds those."""
         self._write(partial(self._start, items, peers))
 
-    def instruct(self, text: str | None) -> None:
-        """Record the instructions. Those they replace are hidden, or would be in every context."""
-        self._backlog.write(partial(self._instruct, text))
+    def set_instructions(self, text: str | None) -> None:
+        """Record the instructions, and hide the old ones so that no context has both."""
+        self._backlog.write(partial(self._set_instructions, text))
 
     def hand_over(self, peer: str, since: int) -> None:
-        """Record a handoff that came after a step, if its filter has kept it from the items."""
+        """Record a handoff after step `since`, if its filter has kept it from the items."""
         self._write(partial(self._hand_over, peer, since))
 
     def pop(self) -> Item | None:
@@ -142,7 +111,7 @@ class Items:
 
     def _read(self) -> list[Step]:
         with self._cursor.caught_up() as state:
-            self._steps = list(filter(is_ours, state.conversation()))
+            self._steps = list(filter(holds_items, state.conversation()))
         self.last_number = self._session.info().steps
         return self._steps
 
@@ -177,12 +146,12 @@ class Items:
                 self._unmasked[revision, at] = item
 
     def _start(self, items: Sequence[Item], peers: Peers, steps: list[Step]) -> None:
-        for turn in _turns(items, peers):
-            if turn.calls or turn.role == "user":
-                self._add_turn(turn, [[] for _ in turn.steps], steps)
-                self._started.update(map(self.identity, turn.steps))
+        for group in _groups(items, peers):
+            if group.calls or group.role == "user":
+                self._add_group(group, [[] for _ in group.steps], steps)
+                self._started.update(map(self.identity, group.steps))
 
-    def _instruct(self, text: str | None) -> None:
+    def _set_instructions(self, text: str | None) -> None:
         text = text and self._session.as_stored(SystemPromptStep(text)).text
         with self._session.atomic():
             standing = self._session.state("system").conversation()
@@ -199,10 +168,10 @@ class Items:
             self._session.update(Update(made[0].step_number, "completed"))
 
     def _pop(self, steps: list[Step]) -> None:
-        if not (holders := list(filter(placed_in, steps))):
+        if not (holders := list(filter(_placed_in, steps))):
             return
-        step = max(holders, key=lambda each: placed_in(each)[-1][0])
-        *rest, (_, item) = placed_in(step)
+        step = max(holders, key=lambda each: _placed_in(each)[-1][0])
+        *rest, (_, item) = _placed_in(step)
         if not any(Message(each).calls for _, each in rest):
             self._session.mark("hide", [step])
             self._record(rest, [each for each in steps if each is not step], {})
@@ -222,19 +191,19 @@ class Items:
         return deepcopy(self._unmasked.get(tuple(position), item))
 
     def _record(self, placed: Sequence[Placed], steps: list[Step], peers: Peers) -> None:
-        for turn in _turns([item for _, item in placed], peers):
-            held = [[placed[index] for index in indexes] for indexes in item_indexes(turn)]
-            if turn.role == "result" and self._answer(held[0][0], steps):
+        for group in _groups([item for _, item in placed], peers):
+            held = [[placed[index] for index in indexes] for indexes in item_indexes(group)]
+            if group.role == "result" and self._answer(held[0][0], steps):
                 continue
-            if turn.role == "user":
-                self._give_up(steps)
-            self._add_turn(turn, held, steps)
-            if turn.messages[-1].body.get("role") == "assistant" and None not in turn.results:
+            if group.role == "user":
+                self._abandon_started(steps)
+            self._add_group(group, held, steps)
+            if group.messages[-1].body.get("role") == "assistant" and None not in group.results:
                 self._complete_tasks(steps)
 
-    def _add_turn(self, turn: MessageGroup, held: list[list[Placed]], steps: list[Step]) -> None:
-        batch = f"b{self._session.info().steps + 1}" if len(turn.calls) > 1 else None
-        for step, own in zip(turn.steps, held, strict=True):
+    def _add_group(self, group: MessageGroup, held: list[list[Placed]], steps: list[Step]) -> None:
+        batch = f"b{self._session.info().steps + 1}" if len(group.calls) > 1 else None
+        for step, own in zip(group.steps, held, strict=True):
             if own and isinstance(step, Exchange) and self._finish(step, own, steps):
                 continue
             last = next((each for each in reversed(steps) if each.kind != "system"), None)
@@ -260,7 +229,7 @@ class Items:
         item = output[1]
         for at, step in reversed(list(enumerate(steps)) if is_output(item) else ()):
             if isinstance(step, Outgoing) and step.call_id == item["call_id"]:
-                own = placed_in(step)
+                own = _placed_in(step)
                 if not any(is_call(e) for _, e in own) or any(is_output(e) for _, e in own):
                     return False
                 result = output_of(item["type"], item)
@@ -270,11 +239,11 @@ class Items:
                 return True
         return False
 
-    def _give_up(self, steps: list[Step]) -> None:
-        """A new task means that the run which started these calls has ended without their items."""
+    def _abandon_started(self, steps: list[Step]) -> None:
+        """Mark started calls as unknown. After a new task, their items will never come."""
         self._started.clear()
         for at, step in enumerate(steps):
-            if isinstance(step, Outgoing) and step.state == "working" and not placed_in(step):
+            if isinstance(step, Outgoing) and step.state == "working" and not _placed_in(step):
                 steps[at] = self._session.update(Update(step.step_number, "unknown"))
 
     def _complete_tasks(self, steps: list[Step]) -> None:
@@ -284,17 +253,55 @@ class Items:
         steps[:] = [done.get(step.step_number, step) for step in steps]
 
 
+def holds_items(step: Step) -> bool:
+    """Return whether a step was made from the SDK's items."""
+    return KEY in step.extras
+
+
+def items_of(steps: Iterable[Step]) -> list[Item]:
+    """Return the items that these steps hold, in the order in which they were added."""
+    return [item for _, item in _in_order(steps)]
+
+
+def item_indexes(group: MessageGroup) -> list[list[int]]:
+    """Return the indexes of each step's items. Reasoning and remarks go with the next call."""
+    owners = {id(each): at for at, each in enumerate(group.results)}
+    found: list[list[int]] = [[] for _ in range(len(group.calls) or 1)]
+    called = 0
+    for message in group.messages:
+        found[owners.get(id(message.body), min(called, len(found) - 1))].append(message.index or 0)
+        called += len(message.calls)
+    return found
+
+
+def to_delegation(call: ActionStep, peer: str) -> DelegationStep:
+    """Return a handoff, or the call of an agent as a tool, as a request to that agent.
+
+    Unless they were given types, such a tool takes one `input`, and a handoff takes nothing.
+    """
+    request = call.tool_args["input"] if call.tool_args.keys() == {"input"} else call.text
+    return as_delegation(call, request if call.tool_args else HANDOFF, peer)
+
+
+def _placed_in(step: Step) -> list[Placed]:
+    return [(position, item) for position, item in step.extras.get(KEY, ())]
+
+
+def _in_order(steps: Iterable[Step]) -> list[Placed]:
+    return sorted((each for step in steps for each in _placed_in(step)), key=itemgetter(0))
+
+
 def _is_started(step: Step) -> bool:
     is_empty = not step.extras.get(KEY)
     return is_empty and isinstance(step, Exchange) and step.state != "unknown"
 
 
-def _turns(items: Sequence[Item], peers: Peers) -> list[MessageGroup]:
-    """Items are not checked as requests are, since a session takes any."""
+def _groups(items: Sequence[Item], peers: Peers) -> list[MessageGroup]:
+    """Group items into steps, without the checks of a request, since a session takes any item."""
 
     def adapt(step: Step, _: MessageGroup) -> Step:
         if isinstance(step, ActionStep) and step.tool_name in peers:
-            return delegated(step, peers[step.tool_name])
+            return to_delegation(step, peers[step.tool_name])
         return step
 
     messages = (Message(dict(item), at) for at, item in enumerate(items))

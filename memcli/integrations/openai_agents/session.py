@@ -32,10 +32,10 @@ from memcli.integrations.adapter import MemoryOrPath, Setup, set_up
 from memcli.integrations.openai_agents import upgrade
 from memcli.integrations.openai_agents.items import (
     Item,
-    Items,
-    delegated,
-    is_ours,
+    ItemStore,
+    holds_items,
     items_of,
+    to_delegation,
 )
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import session_of
@@ -44,145 +44,10 @@ from memcli.messages.tool_calls import is_call, is_output
 from memcli.session.fit import Conversation
 from memcli.steps import ActionStep, DelegationStep, Step
 
-
-class InputFitter:
-    """An input may be any part of the session, or none, so fitting one records no steps."""
-
-    def __init__(self, setup: Setup, items: Items) -> None:
-        self._setup, self._items = setup, items
-        session = session_of(setup.memory)
-        self._conversation = Conversation(session, is_ours, lambda n: items.may_resend(n))
-        # These only grow, so that a step is still known in an input after it has been erased.
-        self._stored: dict[int, str] = {}
-        self._peers: set[tuple[str, str]] = set()
-        self._orphans: list[Item] = []
-        self._has_old_steps = False
-
-    def fit(self, given: list[Item], instructions: str | None, agent: Agent[Any]) -> list[Item]:
-        self._learn(agent)
-        given = [item for item in given if item not in self._orphans]
-        stored = set(self._stored.values())
-        sent = self._conversation.fit(
-            given,
-            self._setup.budget,
-            self._setup.policy,
-            system=instructions,
-            tools=_schemas(agent),
-            adapt=lambda step, turn: self._as_stored(step, turn, stored),
-            dialect="responses",
-            record=False,
-        )
-        return [body or given[source or 0] for source, body in sent]
-
-    def record_usage(
-        self, usage: RequestUsage, reply: list[Item], agent: Agent[Any] | None
-    ) -> None:
-        model = getattr(agent.model, "model", agent.model) if agent else None
-        counted = {"output": reply, "usage": plain(vars(usage)), "id": uuid.uuid4().hex}
-        counted["model"] = model if isinstance(model, str) else ""
-        self._conversation.record_reply(read_reply(counted)._replace(messages=[]))
-
-    def _learn(self, agent: Agent[Any]) -> None:
-        self._peers.update(peers_of(agent).items())
-        for step in self._items.steps():
-            if step.step_number not in self._stored and (items := items_of([step])):
-                self._stored[step.step_number] = self._items.identity(step)
-                self._has_old_steps |= upgrade.is_old(step)
-                if isinstance(step, DelegationStep) and step.peer:
-                    self._peers.update((e["name"], step.peer) for e in items if "name" in e)
-                elif step.kind == "message":  # Providers refuse an output that has no call.
-                    self._orphans += filter(is_output, items)
-
-    def _as_stored(self, step: Step, turn: MessageGroup, stored: set[str]) -> Step:
-        """The step in the form that the log has, whichever agent or version recorded it."""
-        forms = [step]
-        if isinstance(step, ActionStep):
-            forms[:0] = (delegated(step, p) for n, p in self._peers if n == step.tool_name)
-        if self._has_old_steps:
-            forms.append(upgrade.old_form(step, turn))
-        if len(forms) == 1:
-            return step
-        return next((form for form in forms if self._items.identity(form) in stored), forms[0])
-
-
-def peers_of(agent: Agent[Any] | None) -> dict[str, str]:
-    """The agent behind each handoff, and behind each tool that is an agent."""
-    peers = {name: peer for name, peer, _ in _handoffs(agent.handoffs if agent else ())}
-    for tool in agent.tools if agent else ():
-        origin = get_function_tool_origin(tool) if isinstance(tool, FunctionTool) else None
-        if origin and origin.type == ToolOriginType.AGENT_AS_TOOL:
-            peers[tool.name] = origin.agent_name or tool.name
-    return peers
-
-
-def _handoffs(given: Sequence[Agent[Any] | Handoff[Any, Any]]) -> Iterator[tuple[str, str, Any]]:
-    """The name of each one's tool, that of its agent, and what the model is told of it."""
-    for each in given:
-        if isinstance(each, Handoff):
-            yield each.tool_name, each.agent_name, [each.tool_description, each.input_json_schema]
-        else:
-            yield Handoff.default_tool_name(each), each.name, Handoff.default_tool_description(each)
-
-
-def _schemas(agent: Agent[Any]) -> list[Item]:
-    """About what the model is told of its tools. The provider's counts make up for the rest."""
-    functions = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
-    told = [(each.name, [each.description, each.params_json_schema]) for each in functions]
-    told += ((name, about) for name, _, about in _handoffs(agent.handoffs))
-    return [
-        {"type": "function", "name": name, "description": about, "parameters": {}, "strict": True}
-        for name, about in told
-    ]
-
-
 Wrapper = RunContextWrapper[Any]
 
 _caller: ContextVar[tuple[SdkRun, object] | None] = ContextVar("memcli_caller", default=None)
 """The run that was last seen here, and the task in which it has called the model since."""
-
-
-@dataclass(eq=False)
-class SdkRun:
-    session: object
-    """The address of the session that it was given."""
-    wrapper: Wrapper | None = None
-    agent: Agent[Any] | None = None
-    fetched: int | None = None
-    """How many items it started from, until it adds some."""
-    steps: int = 0
-    """How many steps the log had at its last model call."""
-    _entries: int | None = None
-
-    def expect_model_call(self) -> None:
-        _caller.set((self, None))
-
-    def takes_model_call(self, agent: Agent[Any]) -> bool:
-        """An agent that runs as a tool inherits the filter, but is in a task of its own."""
-        task, caller = asyncio.current_task(), _caller.get()
-        if caller and caller[0].session != self.session and caller[0].wrapper:
-            return False
-        if is_own := caller in ((self, None), (self, task)) or agent is self.agent:
-            _caller.set((self, task))
-        return is_own
-
-    def begin_turn(self) -> None:
-        self._entries = len(self.wrapper.usage.request_usage_entries) if self.wrapper else None
-
-    def take_usage(self) -> RequestUsage | None:
-        """The turn's first usage, once. Any after it is of agents that ran as its tools."""
-        start, self._entries = self._entries, None
-        if start is None or self.wrapper is None:
-            return None
-        entries = self.wrapper.usage.request_usage_entries[start:]
-        return next((each for each in entries if each.input_tokens), None)
-
-
-def session_of_run(context: Wrapper) -> object:
-    """The address of the memcli session that a tool's run was given, if it was given one."""
-    run = caller[0] if (caller := _caller.get()) else None
-    # Every context of one run has the same usage, also in an agent that runs as a tool.
-    return run.session if run and run.wrapper and run.wrapper.usage is context.usage else None
-
 
 _logger = logging.getLogger("memcli")
 
@@ -203,8 +68,8 @@ class MemorySession:
         setup = set_up(memory, budget, policy)
         self.memory, self._budget = setup.memory, setup.budget
         self._session = session_of(self.memory)
-        self._items = Items(self._session)
-        self._requests = InputFitter(setup, self._items)
+        self._items = ItemStore(self._session)
+        self._fitter = InputFitter(setup, self._items)
         self._run = SdkRun(self._session.address)
         self.session_id = self.memory.session
         self.session_settings: SessionSettings | None = None
@@ -216,7 +81,7 @@ class MemorySession:
     async def get_items(
         self, limit: int | None = None, *, wrapper: Wrapper | None = None
     ) -> list[TResponseInputItem]:
-        """The items exactly as they were added, oldest first: all, or the last `limit`."""
+        """Return the items exactly as they were added, oldest first: all, or the last `limit`."""
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         # A run that is resumed has usage already, and brings its own history.
@@ -266,11 +131,14 @@ class MemorySession:
         await asyncio.to_thread(self._begin_turn, given, text, call.agent)
         if self._budget is None:
             return call.model_data
-        items = await asyncio.to_thread(self._requests.fit, given, text, call.agent)
+        items = await asyncio.to_thread(self._fitter.fit, given, text, call.agent)
         return ModelInputData(cast(list[TResponseInputItem], items), text)
 
     def _reach(self) -> set[int] | None:
-        """In an unnamed session, what `clear_session` or `pop_item` removed may be another's."""
+        """Return the numbers of the steps that the memory tools may use, or None for all.
+
+        In an unnamed session, what `clear_session` or `pop_item` removed may be another user's.
+        """
         if self._session.is_named:
             return None
         if not self._session.backlog.is_empty:  # Such a removal may be yet to be stored.
@@ -279,7 +147,7 @@ class MemorySession:
 
     def _tool(self, tools: MemoryTools, schema: dict[str, Any]) -> Tool:
         async def invoke(context: Wrapper, arguments: str) -> str:
-            if session_of_run(context) != self._session.address:
+            if _session_of_run(context) != self._session.address:
                 _logger.warning("%s was called in a run that has another session.", schema["name"])
                 return "Error: This tool belongs to another session than this run's."
             return await asyncio.to_thread(tools.call, schema["name"], arguments)
@@ -294,38 +162,40 @@ class MemorySession:
         )
 
     def _add(self, items: list[Item]) -> None:
-        self._count(items)
-        self._items.add(items, peers_of(self._run.agent))
+        self._record_usage(items)
+        self._items.add(items, _peers_of(self._run.agent))
         self._run.fetched = None
         self._run.begin_turn()
 
     def _begin_turn(self, given: list[Item], instructions: str | None, agent: Agent[Any]) -> None:
         run = self._run
         if run.agent and run.agent is not agent and run.wrapper:
-            self._count([])  # A handoff's filter may have kept the whole turn from the session.
+            self._record_usage(
+                []
+            )  # A handoff's filter may have kept the whole turn from the session.
             self._items.hand_over(agent.name, run.steps)
         if self._budget and run.fetched == len(given) - 1 and given[-1].get("role") == "user":
             # A streamed run adds its task only after this call, but an excerpt must name its step.
             self._items.start(given[-1:], {})
-        self._items.instruct(instructions)
+        self._items.set_instructions(instructions)
         self._items.steps()
         run.agent, run.fetched, run.steps = agent, None, self._items.last_number
         run.begin_turn()
 
-    def _count(self, reply: list[Item]) -> None:
+    def _record_usage(self, reply: list[Item]) -> None:
         if usage := self._run.take_usage():
-            self._requests.record_usage(usage, reply, self._run.agent)
+            self._fitter.record_usage(usage, reply, self._run.agent)
 
     def _start_calls(self, wrapper: Wrapper, agent: Agent[Any], reply: list[Item]) -> None:
         if wrapper is self._run.wrapper:
             self._run.agent = agent
-            self._count(reply)
+            self._record_usage(reply)
             if any(map(is_call, reply)):
-                self._items.start(reply, peers_of(agent))
+                self._items.start(reply, _peers_of(agent))
 
 
 class _Hooks(RunHooks[Any]):
-    """A session hears of a turn only after its tools have run."""
+    """Reports each reply at once, since a session hears of a turn only after its tools have run."""
 
     def __init__(self, on_reply: Callable[[Wrapper, Agent[Any], list[Item]], None]) -> None:
         self._on_reply = on_reply
@@ -335,3 +205,145 @@ class _Hooks(RunHooks[Any]):
     ) -> None:
         reply = cast(list[Item], response.to_input_items())
         await asyncio.to_thread(self._on_reply, context, agent, reply)
+
+
+@dataclass(eq=False)
+class SdkRun:
+    """What is known of one `Runner.run`, which the SDK never names to a session."""
+
+    session: object
+    """The address of the session that it was given."""
+    wrapper: Wrapper | None = None
+    agent: Agent[Any] | None = None
+    fetched: int | None = None
+    """How many items it started from, until it adds some."""
+    steps: int = 0
+    """How many steps the log had at its last model call."""
+    _entries: int | None = None
+
+    def expect_model_call(self) -> None:
+        _caller.set((self, None))
+
+    def takes_model_call(self, agent: Agent[Any]) -> bool:
+        """Return whether a model call is this run's own.
+
+        An agent that runs as a tool inherits the input filter, but is in another asyncio task.
+        """
+        task, caller = asyncio.current_task(), _caller.get()
+        if caller and caller[0].session != self.session and caller[0].wrapper:
+            return False
+        if is_own := caller in ((self, None), (self, task)) or agent is self.agent:
+            _caller.set((self, task))
+        return is_own
+
+    def begin_turn(self) -> None:
+        self._entries = len(self.wrapper.usage.request_usage_entries) if self.wrapper else None
+
+    def take_usage(self) -> RequestUsage | None:
+        """Return the turn's first usage, once. Any later one is of an agent that ran as a tool."""
+        start, self._entries = self._entries, None
+        if start is None or self.wrapper is None:
+            return None
+        entries = self.wrapper.usage.request_usage_entries[start:]
+        return next((each for each in entries if each.input_tokens), None)
+
+
+def _session_of_run(context: Wrapper) -> object:
+    """Return the address of the memcli session that a tool's run was given, if any."""
+    run = caller[0] if (caller := _caller.get()) else None
+    # Every context of one run has the same usage, also in an agent that runs as a tool.
+    return run.session if run and run.wrapper and run.wrapper.usage is context.usage else None
+
+
+class InputFitter:
+    """Fits a model's input to the budget.
+
+    It records no steps, since an input may be any part of the session, or none of it.
+    """
+
+    def __init__(self, setup: Setup, items: ItemStore) -> None:
+        self._setup, self._items = setup, items
+        session = session_of(setup.memory)
+        self._conversation = Conversation(session, holds_items, lambda n: items.may_resend(n))
+        # These only grow, so that a step is still known in an input after it has been erased.
+        self._stored: dict[int, str] = {}
+        self._peers: set[tuple[str, str]] = set()
+        self._orphans: list[Item] = []
+        self._has_old_steps = False
+
+    def fit(self, given: list[Item], instructions: str | None, agent: Agent[Any]) -> list[Item]:
+        self._update(agent)
+        given = [item for item in given if item not in self._orphans]
+        stored = set(self._stored.values())
+        sent = self._conversation.fit(
+            given,
+            self._setup.budget,
+            self._setup.policy,
+            system=instructions,
+            tools=_schemas(agent),
+            adapt=lambda step, group: self._as_stored(step, group, stored),
+            dialect="responses",
+            record=False,
+        )
+        return [body or given[source or 0] for source, body in sent]
+
+    def record_usage(
+        self, usage: RequestUsage, reply: list[Item], agent: Agent[Any] | None
+    ) -> None:
+        model = getattr(agent.model, "model", agent.model) if agent else None
+        counted = {"output": reply, "usage": plain(vars(usage)), "id": uuid.uuid4().hex}
+        counted["model"] = model if isinstance(model, str) else ""
+        self._conversation.record_reply(read_reply(counted)._replace(messages=[]))
+
+    def _update(self, agent: Agent[Any]) -> None:
+        """Take note of the agent's peers, and of the steps that were stored since last time."""
+        self._peers.update(_peers_of(agent).items())
+        for step in self._items.steps():
+            if step.step_number not in self._stored and (items := items_of([step])):
+                self._stored[step.step_number] = self._items.identity(step)
+                self._has_old_steps |= upgrade.is_old(step)
+                if isinstance(step, DelegationStep) and step.peer:
+                    self._peers.update((e["name"], step.peer) for e in items if "name" in e)
+                elif step.kind == "message":  # Providers refuse an output that has no call.
+                    self._orphans += filter(is_output, items)
+
+    def _as_stored(self, step: Step, group: MessageGroup, stored: set[str]) -> Step:
+        """Return the step in the form that the log has, whichever agent or version stored it."""
+        forms = [step]
+        if isinstance(step, ActionStep):
+            forms[:0] = (to_delegation(step, p) for n, p in self._peers if n == step.tool_name)
+        if self._has_old_steps:
+            forms.append(upgrade.old_form(step, group))
+        if len(forms) == 1:
+            return step
+        return next((form for form in forms if self._items.identity(form) in stored), forms[0])
+
+
+def _peers_of(agent: Agent[Any] | None) -> dict[str, str]:
+    """Return the agent behind each handoff and each tool that is an agent, by the tool's name."""
+    peers = {name: peer for name, peer, _ in _handoffs(agent.handoffs if agent else ())}
+    for tool in agent.tools if agent else ():
+        origin = get_function_tool_origin(tool) if isinstance(tool, FunctionTool) else None
+        if origin and origin.type == ToolOriginType.AGENT_AS_TOOL:
+            peers[tool.name] = origin.agent_name or tool.name
+    return peers
+
+
+def _handoffs(given: Sequence[Agent[Any] | Handoff[Any, Any]]) -> Iterator[tuple[str, str, Any]]:
+    """Yield each handoff's tool name, its agent's name, and what the model is told of it."""
+    for each in given:
+        if isinstance(each, Handoff):
+            yield each.tool_name, each.agent_name, [each.tool_description, each.input_json_schema]
+        else:
+            yield Handoff.default_tool_name(each), each.name, Handoff.default_tool_description(each)
+
+
+def _schemas(agent: Agent[Any]) -> list[Item]:
+    """Return roughly what the model is told of its tools. The provider's counts correct it."""
+    functions = (tool for tool in agent.tools if isinstance(tool, FunctionTool))
+    told = [(each.name, [each.description, each.params_json_schema]) for each in functions]
+    told += ((name, about) for name, _, about in _handoffs(agent.handoffs))
+    return [
+        {"type": "function", "name": name, "description": about, "parameters": {}, "strict": True}
+        for name, about in told
+    ]

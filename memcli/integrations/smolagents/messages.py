@@ -14,9 +14,9 @@ import smolagents  # type: ignore[import-untyped]
 from PIL import Image
 from smolagents import ChatMessage, MessageRole, ToolCall
 
-from memcli.messages import read as wire
 from memcli.messages.content import as_blocks
 from memcli.messages.fields import Json, listed
+from memcli.messages.read import MessageGroup
 from memcli.messages.write import result
 from memcli.steps import (
     ActionStep,
@@ -29,54 +29,23 @@ from memcli.steps import (
 )
 from memcli.values import as_arguments, as_text, to_json
 
-_KEY = "smolagents_images"
+_IMAGES = "smolagents_images"
 _PNG = "data:image/png;base64,"
-
-
-def image_extra(images: Iterable[Any]) -> dict[str, Any] | None:
-    stored = [image if isinstance(image, str) else _encoded_once(image) for image in images]
-    return {_KEY: stored} if stored else None
-
-
-def images_in(steps: Iterable[Step]) -> list[str]:
-    return [image for step in steps for image in step.extras.get(_KEY, ())]
-
-
-def decoded(text: str) -> Image.Image | str:
-    if not text.startswith(_PNG):
-        return text
-    return Image.open(io.BytesIO(base64.b64decode(text.removeprefix(_PNG)))).copy()
-
-
-def _encoded_once(image: Any) -> str:
-    """Every request reads every image, and PNG is slow. The checksum notices one drawn on."""
-    checksum = zlib.crc32(image.tobytes())
-    if getattr(image, "memcli_png", (None,))[0] != checksum:
-        image.memcli_png = checksum, _encoded(image)
-    return str(image.memcli_png[1])
-
-
-def _encoded(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    try:
-        image.save(buffer, format="PNG")
-    except OSError:  # PNG has no place for some modes, such as CMYK.
-        image.convert("RGB").save(buffer, format="PNG")
-    return _PNG + base64.b64encode(buffer.getvalue()).decode()
-
 
 PLAN = {"smolagents": "plan"}
 """The `extra` of a note that holds a plan."""
-CODE = "python_interpreter"
+_CODE = "python_interpreter"
 _LAST_OUTPUT = "Last output from code snippet:\n"
 
 StepBatch = list[Step]
 """One step, or the calls of one reply."""
 
+_PROCEED = "Now proceed and carry out this plan."
+
 
 @dataclass(frozen=True)
 class ToolOutcome:
-    """What came of one tool call. smolagents has the results of a step only joined."""
+    """The result or error of one tool call. smolagents keeps only a step's joined results."""
 
     name: str
     arguments: Any
@@ -84,35 +53,37 @@ class ToolOutcome:
     error: str | None = None
 
 
-def turns_of(steps: Sequence[Any], agent: Any) -> list[StepBatch]:
-    turns: list[StepBatch] = []
+def batches_of(steps: Sequence[Any], agent: Any) -> list[StepBatch]:
+    """Return memcli's steps for those of smolagents."""
+    batches: list[StepBatch] = []
     given: Sequence[Any] = ()
     latest = [step for step in steps if isinstance(step, smolagents.TaskStep)][-1:]
     for step in steps:
         if isinstance(step, smolagents.TaskStep):
             given = step.task_images or ()
             state: Any = "working" if step is latest[0] else "completed"
-            turns.append([TaskStep(step.task, state=state, extra=image_extra(given))])
+            batches.append([TaskStep(step.task, state=state, extra=_image_extra(given))])
         elif isinstance(step, smolagents.PlanningStep):
-            turns.append([ScratchpadStep(step.plan, extra=PLAN)])
+            batches.append([ScratchpadStep(step.plan, extra=PLAN)])
         elif isinstance(step, smolagents.ActionStep):
-            turns += _action(step, agent, given)
+            batches += _action(step, agent, given)
         else:
-            turns += map(_said, step.to_messages())
-    return turns
+            batches += map(_custom_step, step.to_messages())
+    return batches
 
 
 def calls_of(step: Any, agent: Any) -> list[Outgoing]:
-    """The calls of a step, in the order asked for, as they are before they run."""
-    said, asked = as_text(step.model_output or "").strip(), asked_in(step)
+    """Return the calls of a step in the order asked for, as they are before they run."""
+    said, asked = as_text(step.model_output or "").strip(), tool_calls_in(step)
     if step.code_action:
         code = asked[0].arguments if step.tool_calls else step.code_action
-        thought = without_code(said, agent) or None
-        return [ActionStep(CODE, {"code": code}, thought=thought, raw_llm_response=said)]
+        thought = _without_code(said, agent) or None
+        return [ActionStep(_CODE, {"code": code}, thought=thought, raw_llm_response=said)]
     return [_call(each, said or None, agent) for each in asked]
 
 
-def asked_in(step: Any) -> list[Any]:
+def tool_calls_in(step: Any) -> list[Any]:
+    """Return smolagents' own calls of a step, in the order asked for."""
     # `step.tool_calls` is sorted by id, and stays empty if any call fails.
     made = getattr(step.model_output_message, "tool_calls", None) or []
     if step.tool_calls is None:
@@ -121,7 +92,13 @@ def asked_in(step: Any) -> list[Any]:
     return sorted(step.tool_calls, key=lambda call: places.get(call.id, len(places)))
 
 
-def without_code(said: str, agent: Any) -> str:
+def request_text(arguments: Any) -> str:
+    """Return what a managed agent is asked: the task, or all the arguments if there are others."""
+    is_plain = isinstance(arguments, dict) and [k for k, v in arguments.items() if v] == ["task"]
+    return as_text(arguments["task"] if is_plain else arguments)
+
+
+def _without_code(said: str, agent: Any) -> str:
     opening, closing = map(re.escape, getattr(agent, "code_block_tags", ("<code>", "</code>")))
     return re.sub(f"{opening}.*?{closing}", "", said, flags=re.DOTALL).strip()
 
@@ -130,70 +107,72 @@ def _call(call: Any, thought: str | None, agent: Any) -> Outgoing:
     given, fields = call.arguments or {}, {"thought": thought, "call_id": call.id}
     if call.name not in agent.managed_agents:
         return ActionStep(call.name, given, **fields)
-    return DelegationStep(request_in(given), call.name, state="working", **fields)
-
-
-def request_in(arguments: Any) -> str:
-    """What a managed agent is asked: the task, or all the arguments if there are others."""
-    is_plain = isinstance(arguments, dict) and [k for k, v in arguments.items() if v] == ["task"]
-    return as_text(arguments["task"] if is_plain else arguments)
+    return DelegationStep(request_text(given), call.name, state="working", **fields)
 
 
 def _action(step: Any, agent: Any, task_images: Sequence[Any]) -> list[StepBatch]:
-    """The calls, any error that is none of theirs, and the final answer."""
+    """Return the steps of an action: its calls, any other error, and the final answer."""
     error = str(step.error) if step.error else None
-    calls = _ended(calls_of(step, agent), step, error)
+    calls = _with_outcomes(calls_of(step, agent), step, error)
     texts: list[tuple[Any, str | None]] = []
     if not calls:
         texts += (as_text(step.model_output or "").strip(), None), (step.observations, "smolagents")
     if error and all(call.error != error for call in calls):
         texts.append((f"Error: {error}", "smolagents"))
-    texts.append((_answer(step), None))
-    turns: list[StepBatch] = [[*calls]] if calls else []
-    turns += ([MessageStep(text, speaker)] for text, speaker in texts if text)
+    texts.append((_final_answer(step), None))
+    batches: list[StepBatch] = [[*calls]] if calls else []
+    batches += ([MessageStep(text, speaker)] for text, speaker in texts if text)
     # smolagents puts the task's images on every step again.
     own = {id(image) for image in task_images}
     images = [image for image in step.observations_images or () if id(image) not in own]
-    if turns and images:
-        turns[0][-1] = replace(turns[0][-1], extra=image_extra(images))
-    return turns
+    if batches and images:
+        batches[0][-1] = replace(batches[0][-1], extra=_image_extra(images))
+    return batches
 
 
-def _ended(calls: list[Outgoing], step: Any, error: str | None) -> list[Outgoing]:
+def _with_outcomes(calls: list[Outgoing], step: Any, error: str | None) -> list[Outgoing]:
     if not calls:
         return []
     if step.code_action:
         results, errors = [step.observations], [error]
     else:
         left = list(getattr(step, "memcli_outcomes", ()))
-        outcomes = [_take(left, call) for call in asked_in(step)]
+        outcomes = [_take_outcome(left, call) for call in tool_calls_in(step)]
         results, errors = [each.result for each in outcomes], [each.error for each in outcomes]
         if step.tool_calls is not None:
-            results = _shared_out(step.observations or "", results, errors)
+            results = _split_observations(step.observations or "", results, errors)
         if error not in errors:
             errors = [each and error for each in errors]
-    return [_end(*each, step.is_final_answer) for each in zip(calls, results, errors, strict=True)]
+    return [
+        _with_outcome(*each, step.is_final_answer)
+        for each in zip(calls, results, errors, strict=True)
+    ]
 
 
-def _end(call: Outgoing, result: str | None, error: str | None, is_final: bool) -> Outgoing:
+def _with_outcome(
+    call: Outgoing, result: str | None, error: str | None, is_final: bool
+) -> Outgoing:
     state: Any = "canceled" if result is None and not error else None
     if isinstance(call, ActionStep):
         return replace(call, observation=result, error=error, state=state, is_final=is_final)
     return replace(call, response=result, error=error, state=state)
 
 
-def _take(outcomes: list[ToolOutcome], call: Any) -> ToolOutcome:
-    """Calls end in any order and run without their ids, so they are matched by what they ask."""
+def _take_outcome(outcomes: list[ToolOutcome], call: Any) -> ToolOutcome:
+    """Take out a call's outcome. Calls run without their ids, so names and arguments must match."""
     for index, outcome in enumerate(outcomes):
         if (outcome.name, outcome.arguments) == (call.name, call.arguments or {}):
             return outcomes.pop(index)
     return ToolOutcome(call.name, call.arguments)
 
 
-def _shared_out(
+def _split_observations(
     observations: str, results: list[str | None], errors: list[str | None]
 ) -> list[str | None]:
-    """Each result that the observations still hold. The rest goes to the first that they do not."""
+    """Return each call's result as the observations have it, which a callback may have edited.
+
+    Text that is no call's result goes to the first call whose result is no longer there.
+    """
     rest, kept, lost = f"\n{observations}\n", list(results), []
     for at in sorted(range(len(results)), key=lambda at: -len(results[at] or "")):
         if (result := results[at]) and f"\n{result}\n" in rest:
@@ -207,8 +186,8 @@ def _shared_out(
     return kept
 
 
-def _answer(step: Any) -> str | None:
-    """It is read from the observations, so that an edit of those holds for it too."""
+def _final_answer(step: Any) -> str | None:
+    """Return the final answer. It is read from the observations, so that edits of those count."""
     whole = str(step.action_output)
     if isinstance(step.error, smolagents.AgentMaxStepsError):
         return whole
@@ -219,41 +198,39 @@ def _answer(step: Any) -> str | None:
     return (whole if is_cut else shown) or "(no answer)"
 
 
-def _said(message: Any) -> StepBatch:
-    """A message of a kind of step that the user defined."""
+def _custom_step(message: Any) -> StepBatch:
+    """Return the step for a message of a kind of step that the user defined."""
     content = message.content or ""
     blocks = [{"text": content}] if isinstance(content, str) else content
     text = "\n".join(block["text"] for block in blocks if "text" in block)
-    images = image_extra(block["image"] for block in blocks if "image" in block)
+    images = _image_extra(block["image"] for block in blocks if "image" in block)
     return [MessageStep(text, None if message.role == "assistant" else "smolagents", extra=images)]
 
 
-PROCEED = "Now proceed and carry out this plan."
-
-
 class StepMessages:
-    """Dicts that know the steps they were made from.
+    """Steps as dicts for `fit`, which remember the steps that they were made from.
 
-    A dict's `wording` is what smolagents' form adds to it, there so that it is counted.
+    A dict's `wording` has the words that smolagents adds to it, so that they are counted.
     """
 
-    def __init__(self, turns: Sequence[StepBatch], agent: Any) -> None:
+    def __init__(self, batches: Sequence[StepBatch], agent: Any) -> None:
         self.bodies: list[Json] = []
-        self._turns: dict[int | None, StepBatch] = {}
-        for turn in turns:
-            self._turns[len(self.bodies)] = turn
-            self.bodies += _bodies(turn, agent)
+        self._batches: dict[int | None, StepBatch] = {}
+        for batch in batches:
+            self._batches[len(self.bodies)] = batch
+            self.bodies += _bodies(batch, agent)
 
-    def adapt(self, step: Step, turn: wire.MessageGroup) -> Step:
+    def adapt(self, step: Step, group: MessageGroup) -> Step:
+        """Return the original of a step that `fit` has read from a dict."""
         at = (step.call_id or "").partition(":")[0] if isinstance(step, Outgoing) else 0
-        return self._turns[turn.messages[0].index][int(at)]
+        return self._batches[group.messages[0].index][int(at)]
 
 
-def _bodies(turn: StepBatch, agent: Any) -> Iterator[Json]:
-    first = turn[0]
+def _bodies(batch: StepBatch, agent: Any) -> Iterator[Json]:
+    first = batch[0]
     # Not with a result, which would count as another one once a callback drops its screenshot.
-    images = [{"type": "image", "url": url} for url in images_in(turn)]
-    calls = [step for step in turn if isinstance(step, Outgoing)]
+    images = [{"type": "image", "url": url} for url in _images_in(batch)]
+    calls = [step for step in batch if isinstance(step, Outgoing)]
     text = _thought(calls[0], agent) if calls else first.text
     body: Json = {"role": "assistant", "content": [{"type": "text", "text": text}, *images]}
     if calls:
@@ -261,7 +238,7 @@ def _bodies(turn: StepBatch, agent: Any) -> Iterator[Json]:
     elif first.kind == "task":
         body["role"] = "user"
     elif first.kind == "note":
-        body["wording"] = [PROCEED, "(and its message)"]
+        body["wording"] = [_PROCEED, "(and its message)"]
     elif speaker := getattr(first, "speaker", None):
         body["name"] = speaker  # As the user's, it would be kept whole in place of the task.
     yield body
@@ -273,8 +250,8 @@ def _bodies(turn: StepBatch, agent: Any) -> Iterator[Json]:
 
 
 def _thought(call: Outgoing, agent: Any) -> str:
-    if isinstance(call, ActionStep) and call.tool_name == CODE and not call.thought:
-        return without_code(call.raw_llm_response or "", agent)
+    if isinstance(call, ActionStep) and call.tool_name == _CODE and not call.thought:
+        return _without_code(call.raw_llm_response or "", agent)
     return call.thought or ""
 
 
@@ -283,32 +260,33 @@ def _call_dict(at: int, call: Outgoing) -> Json:
     if not isinstance(call, ActionStep) and "task" not in given:
         given = {"task": call.request}
     function = {"name": call.peer or "agent", "arguments": to_json(given)}
-    wording = _written([ToolCall("", "", call.call_id or "")])
+    wording = _as_written([ToolCall("", "", call.call_id or "")])
     # Models repeat ids, and code has none.
     return {"id": f"{at}:{call.call_id or ''}", "function": function, "wording": wording}
 
 
-def _written(calls: list[Any]) -> str:
+def _as_written(calls: list[Any]) -> str:
     return f"Calling tools:\n{[call.dict() for call in calls]}"
 
 
 def to_messages(bodies: Sequence[Json], agent: Any) -> Iterator[Any]:
+    """Yield the messages that smolagents' models take, for the dicts that `fit` chose."""
     images: list[Json] = []
     for body in bodies:
         blocks = as_blocks(listed(body.get("content")))
         text = "\n".join(block["text"] for block in blocks if "text" in block)
         if body["role"] == "tool":
-            yield _text("user", body.get("wording", "Observation: ") + text)
+            yield _text_message("user", body.get("wording", "Observation: ") + text)
             continue
-        yield from _shown(images)  # Those of a reply come after its results.
-        images = [{"type": "image", "image": decoded(b["url"])} for b in blocks if "url" in b]
+        yield from _image_messages(images)  # Those of a reply come after its results.
+        images = [{"type": "image", "image": _decoded(b["url"])} for b in blocks if "url" in b]
         if calls := body.get("tool_calls"):
             text = f"{text}\n{_calls_text(calls, agent)}".lstrip()
         if text.strip():
-            yield _text("user" if "name" in body else body["role"], text)
+            yield _text_message("user" if "name" in body else body["role"], text)
         if is_plan(body):
-            yield _text("user", PROCEED)
-    yield from _shown(images)
+            yield _text_message("user", _PROCEED)
+    yield from _image_messages(images)
 
 
 def is_plan(body: Json) -> bool:
@@ -322,20 +300,52 @@ def _calls_text(calls: list[Json], agent: Any) -> str:
         for f in [call["function"]]
     ]
     if not hasattr(agent, "code_block_tags"):
-        return _written(asked)
+        return _as_written(asked)
     opening, closing = agent.code_block_tags
     return "\n".join([opening, *map(_code, asked), closing])
 
 
 def _code(call: Any) -> str:
-    if call.name == CODE:
+    if call.name == _CODE:
         return "\n".join(map(str, call.arguments.values()))
     return f"print({call.name}({', '.join(f'{k}={v!r}' for k, v in call.arguments.items())}))"
 
 
-def _shown(images: list[Json]) -> list[Any]:
+def _image_messages(images: list[Json]) -> list[Any]:
     return [ChatMessage(MessageRole.USER, images)] if images else []
 
 
-def _text(role: str, text: str) -> Any:
+def _text_message(role: str, text: str) -> Any:
     return ChatMessage(MessageRole(role), [{"type": "text", "text": text}])
+
+
+def _image_extra(images: Iterable[Any]) -> dict[str, Any] | None:
+    stored = [image if isinstance(image, str) else _encoded_once(image) for image in images]
+    return {_IMAGES: stored} if stored else None
+
+
+def _images_in(steps: Iterable[Step]) -> list[str]:
+    return [image for step in steps for image in step.extras.get(_IMAGES, ())]
+
+
+def _decoded(text: str) -> Image.Image | str:
+    if not text.startswith(_PNG):
+        return text
+    return Image.open(io.BytesIO(base64.b64decode(text.removeprefix(_PNG)))).copy()
+
+
+def _encoded_once(image: Any) -> str:
+    """Return an image as a PNG data URL, cached until its pixels change, since PNG is slow."""
+    checksum = zlib.crc32(image.tobytes())
+    if getattr(image, "memcli_png", (None,))[0] != checksum:
+        image.memcli_png = checksum, _encoded(image)
+    return str(image.memcli_png[1])
+
+
+def _encoded(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    try:
+        image.save(buffer, format="PNG")
+    except OSError:  # PNG has no place for some modes, such as CMYK.
+        image.convert("RGB").save(buffer, format="PNG")
+    return _PNG + base64.b64encode(buffer.getvalue()).decode()
