@@ -92,7 +92,7 @@ class Imported:
     skipped: list[Skipped] = field(default_factory=list)
     unknown: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
-    """What was amiss, and cost no step."""
+    """Problems that lost no step."""
     new_steps: int = 0
     superseded: list[tuple[str, str]] = field(default_factory=list)
     """For each run that was rewritten: the session that has the old one, and that with the new."""
@@ -101,13 +101,13 @@ class Imported:
     revisions: list[str] = field(default_factory=list)
     """What changed in stored sessions, other than by growing."""
     replaced_text: bool = False
-    """Whether stored text gave way, which the database's files hold until they are scrubbed."""
+    """Whether stored text was replaced. The database's files hold it until they are scrubbed."""
     refused: bool = False
     """Whether the file could not be read at all."""
     is_empty: bool = False
     """Whether that is only because it holds no step."""
     runs: dict[str, Run] = field(default_factory=dict)
-    """What was read, by session. Nothing for a file that had not changed, and see `Run.start`."""
+    """The runs that were read, by session: none of an unchanged file, and only from `Run.start`."""
 
 
 def import_all(
@@ -233,23 +233,17 @@ def _store(
     before = files.sessions_of(db, source)
     result = Imported(skipped=trace.skipped, unknown=trace.unknown, notices=trace.notices)
     is_whole = _store_runs(db, source, trace, other_forms, result, shown, restore=options.restore)
-    # Where the file itself has changed, that explains a session that no longer matches it.
-    unchanged = [s for s in before if source.hash == trace.hash or s.format != trace.format]
-    keys = {run.key for run in trace.runs}
-    misread = upgrade.replace_misread(db, unchanged, result.runs, keys, dict(result.superseded))
-    for old, (new, notice) in misread.items():
-        result.misread[old] = notice
-        if (old, new) not in result.superseded:
-            result.superseded.append((old, new))
+    _note_misread(db, source, trace, before, result)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, hash=trace.hash, skipped=skipped_lines)
     if path == source.path and not options.growing:
         done.stamp = stamp
-    left = json.dumps([_VERSIONS, vars(trace.bookmark)]) if trace.bookmark and is_whole else None
-    files.finish(db, done, left)
+    end = trace.bookmark if is_whole else None
+    bookmark = json.dumps([_VERSIONS, vars(end)]) if end else None
+    files.finish(db, done, bookmark)
     result.sessions = [s for s in files.sessions_of(db, source) if s.name in result.runs]
-    had = [each.steps for each in before if each.name in result.runs]
-    result.new_steps = max(sum(session.steps for session in result.sessions) - sum(had), 0)
+    old_counts = [each.steps for each in before if each.name in result.runs]
+    result.new_steps = max(sum(session.steps for session in result.sessions) - sum(old_counts), 0)
     return result
 
 
@@ -331,6 +325,19 @@ def _note_outcome(result: Imported, run: Run, stored: imports.StoreResult, shown
             f"{shown}: left out {plural(stored.left_out, 'step')} that you erased from a copy"
             " of this trace. --restore imports it whole."
         )
+
+
+def _note_misread(
+    db: Database, source: ImportedFile, trace: Trace, before: list[SessionInfo], result: Imported
+) -> None:
+    # Where the file itself has changed, that explains a session that no longer matches it.
+    unchanged = [s for s in before if source.hash == trace.hash or s.format != trace.format]
+    keys = {run.key for run in trace.runs}
+    misread = upgrade.replace_misread(db, unchanged, result.runs, keys, dict(result.superseded))
+    for old, (new, notice) in misread.items():
+        result.misread[old] = notice
+        if (old, new) not in result.superseded:
+            result.superseded.append((old, new))
 
 
 def _unplaced_runs(db: Database, source: ImportedFile, trace: Trace) -> set[str]:

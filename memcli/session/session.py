@@ -48,15 +48,13 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Step)
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
+P = ParamSpec("P")
 
 _KEPT_BUILDERS = 4
 _NEWEST_STEPS = 50
 _BRIEF_STEPS = 400
 """A brief reads no older calls, unless they are pinned or brought instructions."""
-
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def _in_snapshot(
@@ -140,7 +138,7 @@ class Session:
         return cast(list[MessageStep], self.state("message").conversation())
 
     def shown_states(self, steps: Sequence[Step]) -> list[str]:
-        """The state to show for each step: as stored, or `answered` for a prompt with a reply."""
+        """Return the state to show for each step. A prompt with a reply is `answered`."""
         # The last reply is nearly always among the newest steps, so the others are seldom read.
         reads = (self.steps("message", "call", last=count) for count in (_NEWEST_STEPS, None))
         return shown_states(steps, (step for read in reads for step in reversed(read)))

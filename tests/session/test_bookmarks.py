@@ -146,9 +146,9 @@ def test_notes_and_marks_stay_and_what_was_erased_stays_out(tmp_path, agent):
     session = file.catalog.open("run")
     with session.log.read() as reader:
         assert reader.get("TR-2").step_number in reader.state().pinned
-        assert [step.text for step in reader.steps(["note"])] == ["Mine."]
+        assert [step.text for step in reader.steps("note")] == ["Mine."]
         (whole,) = Growing(tmp_path).holds(writer.text()).runs.values()
-        assert len(reader.entries()[0]) == len(whole.entries) + 2
+        assert len(reader.entries()) == len(whole.entries) + 2
     with Memory(tmp_path / "m.db", "run") as memory:
         memory.forget("TR-3")
     writer.calls()

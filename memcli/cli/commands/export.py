@@ -45,11 +45,11 @@ def show(
     """Print the conversation to read, with each result folded to a line."""
     from memcli.cli.views.transcript import print_dialogue
 
-    items = _dialogue(env, redact, first, last)
+    entries = _dialogue(env, redact, first, last)
     title = _title(env, redact) if redact else shown_title(env.session)
     with paged() as out:
         out.print(Text(one_line(_heading(env, title, redact), out.width), "bold"))
-        print_dialogue(out, items, full=full)
+        print_dialogue(out, entries, full=full)
 
 
 @command(
@@ -179,6 +179,7 @@ def _title(env: Env, redact: bool) -> str | None:
 
 
 def _dialogue(env: Env, redact: bool, first: int, last: int | None) -> Iterable[TranscriptEntry]:
+    """Read the session's steps in this range, masked if asked, as entries of a transcript."""
     from memcli.analysis.transcript import dialogue
 
     if last is not None and last < first:

@@ -50,6 +50,8 @@ _LISTED, _NAMED = 10, 3
 
 
 class Check(NamedTuple):
+    """One line of `doctor`'s report."""
+
     check: str
     status: Literal["ok", "note", "fail"]
     detail: str
