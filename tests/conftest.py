@@ -50,7 +50,7 @@ SLOW_FILES = (
     "store/test_kills.py",
     "store/test_mixed_load.py",
     "store/test_processes.py",
-    "store/test_twins.py",
+    "store/test_changed_files.py",
     "system/test_cores.py",
     "traces/test_claims.py",
     "traces/test_fuzz.py",
