@@ -14,7 +14,7 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
-from memcli.errors import MemcliError, StoreError
+from memcli.errors import StoreError
 from memcli.store.database import Database
 from memcli.store.log import Log
 
@@ -93,7 +93,7 @@ class Backlog:
                 self._run(self._writes[0])
             except StoreError:
                 raise
-            except MemcliError as error:
+            except Exception as error:  # Its caller has gone on, and so must the other writes.
                 _logger.warning("memcli could not store a step that had waited: %s", error)
             self._writes.popleft()
 
@@ -104,6 +104,8 @@ class Backlog:
             return
         if not self._writes:
             self._session_id = self.read(lambda: self._log.info().id, 0)
+        if len(self._writes) == MOST_WRITES - 1:
+            _logger.warning("Too many steps wait for the database. memcli drops the oldest.")
         self._writes.append(partial(copy_context().run, write))
         with _lock:
             _waiting.add(self)
@@ -115,6 +117,8 @@ class Backlog:
         if self.lock.acquire(blocking=wait):
             try:
                 self.read(self._drain, None)
+                if wait and self._writes:
+                    _logger.warning("memcli could not store %d last writes.", len(self._writes))
                 if self.is_empty or self._log.db.closed:
                     with _lock:
                         _waiting.discard(self)
@@ -129,7 +133,10 @@ def backlog_of(log: Log) -> Backlog:
 
 
 def catch_up(db: Database | None = None, *, wait: bool = False) -> None:
-    """Store what waits for one database, or for all. Without `wait`, skip sessions in use."""
+    """Store what waits for one database, or for all.
+
+    `wait` is for the last try, which waits for sessions that are in use, and says what is lost.
+    """
     with _lock:
         backlogs = [each for each in _waiting if db in (None, each._log.db)]
     for backlog in backlogs:
@@ -158,4 +165,4 @@ def _retry() -> None:
                 return
 
 
-atexit.register(catch_up)
+atexit.register(catch_up, wait=True)

@@ -266,7 +266,7 @@ class Conversation:
                 complete(session, recorded.open)
         if scope and numbers:
             scope.numbers.update(numbers)
-            scope.newest = numbers[-1]
+            scope.newest, scope.ending = numbers[-1], after
 
     def _note_request(self, turns: Sequence[MessageGroup], hash: str, size: int | None) -> None:
         last = next((turn for turn in reversed(turns) if turn.role != "system"), None)

@@ -52,7 +52,7 @@ class Scopes:
     """The conversations that one object has fitted in a session.
 
     A thread or task is in the one that it last fitted. One that fitted none, such as a worker
-    that runs a tool, is in the latest, unless several are under way.
+    that runs a tool, is in the one that is under way, unless there are several.
     """
 
     def __init__(self) -> None:
@@ -68,7 +68,8 @@ class Scopes:
 
     def current(self) -> ConversationScope | None:
         """The caller's conversation, or None if there is none, or it could be any of several."""
-        return self._own() or (self._latest if len(self._under_way) < 2 else None)
+        under_way = list(self._under_way) or [self._latest]
+        return self._own() or (under_way[0] if len(under_way) == 1 else None)
 
     def begin(self, scope: ConversationScope, identities: Collection[str]) -> None:
         """Enter the conversation of a request whose steps have these identities."""
@@ -79,7 +80,8 @@ class Scopes:
                 if each and each.session_id == scope.session_id:
                     scope.inherit(each)
             for each in list(self._under_way):
-                if each is before or each.ending in identities:
+                goes_on = each.ending != scope.ending and each.ending in identities
+                if each is before or (before is None and goes_on):
                     self._under_way.remove(each)
             self._under_way.append(scope)
             self._latest = scope

@@ -85,6 +85,22 @@ def test_waiting_steps_do_not_bring_back_a_session_that_was_erased(memory, db, c
 
 
 @pytest.mark.slow
+def test_a_waiting_write_that_fails_holds_up_no_other(memory, caplog):
+    with locked(memory):
+        memory.record_reply(said("Hi"))
+        session_of(memory).backlog.write(lambda: 1 / 0)
+    memory.record_reply(said("Bye"))
+    assert texts(memory) == ["Hello", "Hi", "Bye"]
+    assert "division by zero" in caplog.text
+
+
+def test_closing_a_memory_that_is_still_locked_says_what_is_lost(memory, caplog):
+    with locked(memory):
+        memory.record_reply(said("Hi"))
+        memory.close()
+    assert "could not store 1 last" in caplog.text
+
+
 def test_an_idle_program_stores_what_it_missed(memory):
     with locked(memory):
         memory.record_reply(said("Hi"))

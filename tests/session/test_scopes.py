@@ -77,6 +77,22 @@ def test_threads_that_share_a_memory_each_reach_their_own(memory):
     assert MemoryTools(memory).search_memory("heron stork") == "Nothing in memory matches."
 
 
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_a_worker_thread_does_not_reach_a_conversation_that_came_between(memory, is_answered):
+    def converse():
+        memory.fit([user("Hi")])
+        memory.fit([user("Hi"), said("Yes?"), user("Find the heron")])
+        if is_answered:
+            memory.record_reply(said("Done"))
+
+    memory.fit([user("Hi")])
+    memory.record_reply(asking("openai", [Call("search_memory", {"query": "heron"}, "id_1")])[0])
+    for work in converse, lambda: MemoryTools(memory).search_memory("heron"):
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(work).result()
+    assert "Find the heron" not in answer
+
+
 def test_a_worker_thread_reaches_the_one_conversation_under_way(memory):
     about_herons(memory)
     with ThreadPoolExecutor(1) as pool:
