@@ -46,6 +46,7 @@ def exported(cli, trace):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.slow
 def test_they_agree_on_every_request_of_the_sample(cli, db, policy):
     requests = requests_of(exported(cli, SAMPLES / "refactor.jsonl"))
     assert shortened_alike(db, requests, 16_000, policy) > 100
