@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from xml.etree import ElementTree as xml
 
-from memcli.analysis.forgetting import NeedFinder
+from memcli.analysis.needs import NeedFinder
 from memcli.analysis.repeats import Repeat, file_name, names_written
 from memcli.calls.effects import ParsedCall
 from memcli.context.builder import CountsTokens
