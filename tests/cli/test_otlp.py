@@ -157,7 +157,7 @@ def test_odd_times_and_broken_text_still_give_valid_spans(cli, time):
 
 def test_without_the_extra_it_says_what_to_install(cli, busy, monkeypatch, tmp_path):
     monkeypatch.delitem(sys.modules, "memcli.traces.otlp", raising=False)
-    monkeypatch.setitem(sys.modules, "opentelemetry.proto_json.common.v1.common", None)
+    monkeypatch.setitem(sys.modules, "opentelemetry.proto_json", None)
     outcome = cli("export", "--format", "otlp", "-o", tmp_path / "spans.json")
     assert (outcome.status, "`otel` extra" in outcome.err) == (1, True)
     assert not (tmp_path / "spans.json").exists()
