@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from memcli.context.context import Context
     from memcli.context.policies import PolicySpec
     from memcli.session.fit import Conversation
-    from memcli.session.session import LogFollower
+    from memcli.store.log import LogFollower
 
 S = TypeVar("S", bound=Step)
 Ids = str | int | Iterable[str | int]

@@ -43,7 +43,7 @@ from memcli.session.recording import (
 from memcli.session.scopes import ConversationScope
 from memcli.session.session import Session
 from memcli.steps import Outgoing, Step
-from memcli.store import erase
+from memcli.store import erase, settings
 from memcli.system.garbage import collector_paused
 from memcli.text.units import plural
 from memcli.values import to_json
@@ -78,7 +78,7 @@ class Conversation:
         self._prompt: tuple[Any, list[MessageGroup]] = None, []
         self._fitter = Fitter(self._count)
         self._last_request = LastRequest(
-            None, _LOST if self._backlog.read(partial(session.setting, "cut"), None) else ""
+            None, _LOST if self._backlog.read(partial(session.setting, settings.CUT), None) else ""
         )
         self._estimate: int | None = None
         self._last_reply: object = None
@@ -141,7 +141,7 @@ class Conversation:
                 raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
             if self._fitter.saved != saved:
                 stored = to_json(self._fitter.saved)
-                self._backlog.write(partial(self._session.set_setting, "cut", stored))
+                self._backlog.write(partial(self._session.set_setting, settings.CUT, stored))
             self._note_request(turns, prompt.hash, prompt.size + beside)
             return prompt.sent()
 
@@ -303,7 +303,7 @@ class Conversation:
 
     def _stored_cut(self) -> SavedCut | None:
         """Return the last cut. One of version 0.2 has other fields, and is made again."""
-        stored = json.loads(self._session.setting("cut") or "[]")
+        stored = json.loads(self._session.setting(settings.CUT) or "[]")
         return SavedCut(Cut.from_json(stored[0]), stored[1]) if len(stored) == 2 else None
 
 

@@ -68,7 +68,7 @@ class Scopes:
 
     def current(self) -> ConversationScope | None:
         """The caller's conversation, or None if there is none, or it could be any of several."""
-        under_way = list(self._under_way) or [self._latest]
+        under_way: list[ConversationScope | None] = [*self._under_way] or [self._latest]
         return self._own() or (under_way[0] if len(under_way) == 1 else None)
 
     def begin(self, scope: ConversationScope, identities: Collection[str]) -> None:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 from memcli.analysis.transcript import shown_states
-from memcli.context.builder import Builder, Checkpoint
-from memcli.context.compaction import RULES, Cut, Policy
-from memcli.context.context import Context
 from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.matching import FIT, identity
@@ -28,8 +24,9 @@ from memcli.steps import (
     Task,
     TaskStep,
 )
-from memcli.store import checkpoints, erase, sessions
-from memcli.store.log import Log, PastLog, TokenCounts
+from memcli.store import erase, sessions
+from memcli.store.log import Log, PastLog, TokenCounts, V
+from memcli.store.log import LogFollower as LogFollower
 from memcli.store.masking import is_masked, keep_masked
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
@@ -42,7 +39,10 @@ from memcli.values import as_state, as_text, check_extra
 
 if TYPE_CHECKING:
     from memcli.analysis.brief import Brief
+    from memcli.context.compaction import Policy
+    from memcli.context.context import Context
     from memcli.session.backlog import Backlog
+    from memcli.session.contexts import Contexts
     from memcli.system.embeddings import Embedder
 
 
@@ -318,52 +318,9 @@ class Session:
 
     def _builder(self, policy: Policy, budget: int | None) -> Contexts:
 
+        from memcli.session.contexts import Contexts  # Most commands need none of it.
+
         return Contexts(self.log, policy, budget, self.counter)
-
-
-class LogView(Protocol):
-    """Something that is worked out from a log, one entry at a time."""
-
-    def feed(self, entry: Entry) -> object: ...
-
-
-V = TypeVar("V", bound=LogView)
-
-
-class LogFollower(Generic[V]):
-    """Keeps a view up to date by feeding it each entry once.
-
-    When stored steps have been rewritten, it makes a new view.
-    """
-
-    def __init__(self, log: Log, new_view: Callable[[], V]) -> None:
-        self._log, self._new_view = log, new_view
-        self._lock = threading.RLock()
-        self._view: V
-        self._version: tuple[int, int] | None = None
-        self._step = self._event = 0
-
-    @property
-    def session_id(self) -> int:
-        """The id of the session that the view is of; 0 if that is not stored yet."""
-        return self._version[0] if self._version else 0
-
-    @contextmanager
-    def caught_up(self) -> Iterator[V]:
-        """Feed the view what is new, and yield it for this thread alone."""
-        with self._lock:
-            # Unset meanwhile, so that an interruption leaves no half-fed view in use.
-            known, self._version = self._version, None
-            with self._log.read() as log:
-                version = log.session.id, log.session.epoch
-                if version != known:
-                    self._view, self._step, self._event = self._new_view(), 0, 0
-                entries, self._event = log.entries_after(self._step, self._event)
-            self._step = log.session.steps
-            for entry in entries:
-                self._view.feed(entry)
-            yield self._view
-            self._version = version
 
 
 def _add(log: Writer, step: S, whole: bool) -> S:
@@ -402,35 +359,3 @@ def _check_step(step: object) -> None:
     if type(step) is not base and (own := vars(step).keys() - base.__dataclass_fields__):
         names = ", ".join(sorted(own))
         raise InvalidError(f"A {base.__name__} has no place for {names}. Put that in `extra`.")
-
-
-_ENTRIES_BETWEEN = 50
-
-
-class Contexts:
-    def __init__(self, log: Log, policy: Policy, budget: int | None, counter: TokenCounter) -> None:
-        self._log, self._policy, self._budget, self._counter = log, policy, budget, counter
-        self._key = f"{RULES} {policy.name} {budget} {counter.encoding} {counter.exact}"
-        self._cursor = LogFollower(log, self._new_builder)
-        self._stored: Checkpoint | None = None
-        self._version = 0, 0
-
-    def context(self) -> Context:
-        with collector_paused(), self._cursor.caught_up() as builder:
-            context, latest = builder.context(), builder.checkpoint
-            stored = (
-                self._stored if self._stored and latest and self._stored[0] == latest[0] else None
-            )
-            if latest and latest.entries >= (stored.entries if stored else 0) + _ENTRIES_BETWEEN:
-                checkpoints.save(self._log, self._version, self._key, latest)
-                self._stored = latest
-            return context
-
-    def _new_builder(self) -> Builder:
-        with self._log.read() as log:
-            self._version = log.session.id, log.session.epoch
-            numbers = checkpoints.load(log, self._key) if self._policy.bursts else None
-        self._stored = (
-            Checkpoint(numbers[0], numbers[1], Cut.from_json(numbers[2])) if numbers else None
-        )
-        return Builder(self._policy, self._budget, self._counter, self._stored)

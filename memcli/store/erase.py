@@ -188,7 +188,7 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
         sql.execute(f"DELETE FROM {table} WHERE {column} {among}", listed)
     for table in ("steps", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key {among}", listed)
-    settings.delete(sql, settings.session_key(session.id, "checkpoints"))
+    settings.delete(sql, settings.session_key(session.id, settings.CHECKPOINTS))
 
 
 def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:

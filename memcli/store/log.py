@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple, NoReturn
+from typing import Generic, NamedTuple, NoReturn, Protocol, TypeVar
 
 from memcli.errors import InvalidError, StoreError
+from memcli.log.events import Entry
 from memcli.log.window import RollingSet
 from memcli.steps import Step
 from memcli.store import sessions, upkeep
@@ -127,3 +129,48 @@ class PastLog(Log):
 
     def write(self) -> NoReturn:
         raise InvalidError(f"Session {self.name!r} cannot be changed as it was at step {self.at}.")
+
+
+class LogView(Protocol):
+    """Something that is worked out from a log, one entry at a time."""
+
+    def feed(self, entry: Entry) -> object: ...
+
+
+V = TypeVar("V", bound=LogView)
+
+
+class LogFollower(Generic[V]):
+    """Keeps a view up to date by feeding it each entry once.
+
+    When stored steps have been rewritten, it makes a new view.
+    """
+
+    def __init__(self, log: Log, new_view: Callable[[], V]) -> None:
+        self._log, self._new_view = log, new_view
+        self._lock = threading.RLock()
+        self._view: V
+        self._version: tuple[int, int] | None = None
+        self._step = self._event = 0
+
+    @property
+    def session_id(self) -> int:
+        """The id of the session that the view is of; 0 if that is not stored yet."""
+        return self._version[0] if self._version else 0
+
+    @contextmanager
+    def caught_up(self) -> Iterator[V]:
+        """Feed the view what is new, and yield it for this thread alone."""
+        with self._lock:
+            # Unset meanwhile, so that an interruption leaves no half-fed view in use.
+            known, self._version = self._version, None
+            with self._log.read() as log:
+                version = log.session.id, log.session.epoch
+                if version != known:
+                    self._view, self._step, self._event = self._new_view(), 0, 0
+                entries, self._event = log.entries_after(self._step, self._event)
+            self._step = log.session.steps
+            for entry in entries:
+                self._view.feed(entry)
+            yield self._view
+            self._version = version

@@ -38,7 +38,7 @@ ERASE = "erase "
 MASKED_FILE = "masked "
 """With an imported file's id: how far the masking of its sessions has come."""
 
-MASKED, REPLACED = "masked", "replaced"
+MASKED, REPLACED, CUT, CHECKPOINTS = "masked", "replaced", "cut", "checkpoints"
 
 
 def bookmark_key(file_id: int | None) -> str:
