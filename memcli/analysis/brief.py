@@ -163,7 +163,7 @@ def _candidates(history: StepHistory, summary: AgentSummary) -> Iterator[Candida
     """Yield the digest's narrative, less what the summary says, scored for a brief."""
     for base, item in score.narrative_scores(history):
         if isinstance(item, StepExtract):
-            if _is_worth_listing(item, summary):
+            if _is_always_listed(item, summary):
                 yield base, item
         elif item.extract.step.kind in ("task", "note") and item.section == "asked":
             # A paraphrase may have lost a "not", and a rule does not age.
@@ -182,8 +182,8 @@ def _brief_factor(snippet: Snippet) -> float:
     return 0.5 if snippet.is_code else 1
 
 
-def _is_worth_listing(extract: StepExtract, summary: AgentSummary) -> bool:
-    """Whether a call is worth listing even if none of its text is kept."""
+def _is_always_listed(extract: StepExtract, summary: AgentSummary) -> bool:
+    """Whether a call is listed even if none of its text is kept."""
     is_unnamed = any(
         path.rpartition("/")[2] not in summary.text for path in extract.effects.written
     )

@@ -36,7 +36,7 @@ class CallEntry(NamedTuple):
 
 
 class Undone(NamedTuple):
-    """A run of steps that were undone."""
+    """Consecutive steps that were undone."""
 
     first: int
     last: int
@@ -47,17 +47,18 @@ class Undone(NamedTuple):
 
 
 TranscriptEntry = Speech | CallEntry | Undone
+"""One thing to show. Unlike an entry of the log, it is never stored, and a step may give two."""
 
 
-def dialogue(log: LogState, steps: Iterable[Step]) -> Iterator[TranscriptEntry]:
+def dialogue(state: LogState, steps: Iterable[Step]) -> Iterator[TranscriptEntry]:
     """These steps in the conversation's order. Those that were undone are only mentioned."""
-    ordered, undone = sorted(steps, key=lambda step: log.place(step.step_number)), log.undone()
-    for is_undone, run in groupby(ordered, key=lambda step: step.step_number in undone):
+    ordered, undone = sorted(steps, key=lambda step: state.place(step.step_number)), state.undone()
+    for is_undone, group in groupby(ordered, key=lambda step: step.step_number in undone):
         if is_undone:
-            numbers = [step.step_number for step in run]
+            numbers = [step.step_number for step in group]
             yield Undone(min(numbers), max(numbers))
         else:
-            yield from (item for step in run for item in _entries_of(step))
+            yield from (item for step in group for item in _entries_of(step))
 
 
 def _entries_of(step: Step) -> Iterator[TranscriptEntry]:

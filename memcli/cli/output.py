@@ -154,7 +154,7 @@ def _fits(text: str, screen: Console) -> bool:
 
 
 def _page(text: str) -> None:
-    """Show a text in the user's pager. Their own options for `less` override ours."""
+    """Show a text in the user's pager. Their own options for `less` override memcli's."""
     import pydoc
 
     users_options = os.environ.get("LESS", "")

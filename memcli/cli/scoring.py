@@ -12,7 +12,7 @@ from memcli.context.compaction import Policy
 from memcli.context.policies import FACTORIES, resolve
 from memcli.system.cores import cores, spread
 
-WORTH_SPREADING = 5_000
+MIN_PARALLEL_CONTEXTS = 5_000
 """Fewer contexts than this are built in about the time that other processes take to start."""
 
 ScoringJob = tuple[int, int, int]
@@ -31,7 +31,7 @@ def score_all(
     names = {at: p.name if p else AS_IT_RAN for at, p in enumerate(policies) if _is_built_in(p)}
     here = [(job, policies[job[0]]) for job in jobs if job[0] not in names]
     anywhere = [job for job in jobs if job[0] in names]
-    workers = cores() if sum(map(sizes.__getitem__, anywhere)) >= WORTH_SPREADING else 1
+    workers = cores() if sum(map(sizes.__getitem__, anywhere)) >= MIN_PARALLEL_CONTEXTS else 1
     scores: dict[ScoringJob, Score] = {}
     with (
         spread(partial(_score, comparison, names), anywhere, workers) as results,

@@ -87,8 +87,9 @@ class Cut(NamedTuple):
     size: int
     """The tokens that it shortens them to, which leaves room for more."""
     system: int
-    """What the system prompt took of both, so that a new prompt changes nothing else."""
+    """The system prompt's part of `budget` and `size`, so a new prompt changes nothing else."""
     tasks: KeptTasks
+    """The tasks that it must keep."""
     summaries: int
     """How many results a model had summarised. Later summaries wait for the next cut."""
     compressed: int
@@ -106,7 +107,7 @@ class Plan(NamedTuple):
     """What one request shows of each turn."""
 
     head: list[Part]
-    """What the policy made of the turns that it covers."""
+    """What the policy made of the turns up to the cut, or of all turns if it has no bursts."""
     tail: list[Part]
     """The turns after those, one part for each."""
     cut: Cut | None = None
@@ -120,7 +121,7 @@ class Compactor:
     """A policy at work on one conversation, whose steps the caller feeds to `transcript`.
 
     A policy with bursts is asked after every turn whether to cut, so its cuts do not depend on
-    when a plan was asked for. Only the last cut is written out: the others cost next to nothing.
+    when a plan was asked for. Only the last cut's parts are built, so the others are cheap.
     """
 
     def __init__(self, policy: Policy, sizer: Sizer, *, any_style: bool = False) -> None:
@@ -128,7 +129,7 @@ class Compactor:
         self.policy, self._any_style = policy, any_style
         self._rule = policy.new_rule() if policy.new_rule else None
         self._written: tuple[Cut | None, list[Turn], list[Part]] = None, [], []
-        """The last cut that was written out, with its turns and its parts."""
+        """The last cut whose parts were built, with its turns and those parts."""
         self.restart(sizer)
 
     def restart(self, sizer: Sizer) -> None:
@@ -196,7 +197,7 @@ class Compactor:
         assert self.policy.bursts
         try:
             budget, tasks = self._with_required(length, tokens)
-        except BudgetError:  # It is raised again if this cut is ever written.
+        except BudgetError:  # It is raised again if this cut's parts are ever built.
             budget, tasks = self._budget(length, tokens), KeptTasks()
             size = tokens
         else:
@@ -226,7 +227,7 @@ class Compactor:
         raise failure
 
     def _attempts(self, length: int) -> Iterator[tuple[int, KeptTasks]]:
-        """Yield how many turns to cover and which tasks to keep. Each gives up more."""
+        """Yield how many turns to cover and which tasks to keep. Each asks for less room."""
         turns = self.transcript.turns
         unanswered = takewhile(lambda index: _awaits_reply(turns[index]), reversed(range(length)))
         answered = length - len(list(unanswered))
@@ -282,6 +283,7 @@ class Compactor:
         return part.tokens + self.sizer.media(part.steps)
 
     def _outdates(self, index: int) -> bool:
+        """Return whether this turn forces a new cut: see `Bursts.outdates`."""
         assert self.policy.bursts
         turns, known = self.transcript.turns, self._outdating.get(index)
         if known is None or known[0] is not turns[index]:
@@ -300,6 +302,7 @@ class Compactor:
         return fingerprint(str(marks)) if any(marks) else ""
 
     def _system(self, length: int) -> int:
+        """Return the tokens of the system prompts among the first `length` turns."""
         turns = (self.transcript.turns[i] for i in self.transcript.systems.values() if i < length)
         return sum(self.sizer.whole(turn).cost for turn in turns)
 

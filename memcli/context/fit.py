@@ -1,4 +1,8 @@
-"""Shortening a caller's messages to the room that a request has, as a policy plans it."""
+"""Shortening a caller's messages to the room that a request has, as a policy plans it.
+
+Start at `Fitter.fit`, which takes a `FitRequest` and returns a `Prompt`. `TokenCalibration` works
+out the room from what the provider counted in earlier requests.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +33,11 @@ from memcli.text import Count
 from memcli.values import fingerprint
 
 _TRIES = 8
+"""How many plans are tried, each with less room, before the budget is called too small."""
 _REMINDERS_SHARE = 1 / 8
+"""The share of the budget for reminders: system messages among the turns that a cut covers."""
 _MARGIN = 0.02
+"""The share of the budget that is left free, in case the calibration is off."""
 _LEAST_SPREAD = 50
 """Two requests that differ by less say nothing about what a token more costs."""
 _MOST_UNTESTED_RATIO = 2.0
@@ -51,10 +58,10 @@ class NumberedGroup:
         count: Count,
         quoted_in: Step | None = None,
     ) -> None:
-        """Without a turn it is a note. A step that is None has been erased or hidden."""
+        """`turn` is None for a note. A step in `stored` is None if it was erased or hidden."""
         self.turn, self._stored, self._count = turn, stored, count
         self.quoted_in = quoted_in
-        """For a model's note, the call that has its text. While that is sent whole, it is not."""
+        """For a model's note, the call that wrote it. The note is sent only if that call is cut."""
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
         self.request_hash = hashes_of(stored[0]).get("born") if stored[0] else ""
@@ -119,7 +126,7 @@ class FitRequest:
     """The log as it was before this request."""
     policy: Policy
     budget: int | None
-    """The caller's budget. Unlike the room, it changes only on purpose."""
+    """The caller's budget. The room also varies with the tools and the calibration."""
     room: int | None
     """The tokens that are left for the messages."""
     apart_hash: str
@@ -212,7 +219,7 @@ class Fitter:
         # Any new mark was made before this request's steps were stored.
         old = (at for at in reversed(range(len(fed))) if fed[at].numbers[0] in request.marks.steps)
         marked_at, tokens = next(old, -1) + 1, _tokens_to_plan(request, system)
-        # A plan goes by steps, and messages can take more. Then it is given less.
+        # A plan counts steps, whose messages can be larger. If so, plan again with less room.
         for attempt in range(_TRIES):
             try:
                 given = None if tokens is None else max(tokens, 1)
@@ -235,6 +242,7 @@ class Fitter:
         return saved.cut if saved and saved.key == _key(request, fed[: saved.cut.turns]) else None
 
     def _may_stay_whole(self, request: FitRequest, turns: list[NumberedGroup]) -> bool:
+        """Return whether to try the messages unshortened before asking for a plan."""
         compressed = request.marks.compressed
         if compressed and any(number in compressed for each in turns for number in each.numbers):
             return False
@@ -284,6 +292,7 @@ class Fitter:
         *,
         thinking: bool = False,
     ) -> Prompt:
+        """Return the planned `parts`, then the `tail` unshortened, with the system messages."""
         places = {group: at for at, group in enumerate(request.groups)}
         made_of = parts, request.groups[: len(places) - len(tail)], request.dialect, thinking
         if made_of != self._written[0]:
@@ -312,7 +321,7 @@ class Fitter:
             MessageSpan(places[each], each.messages)
             for each in _system_messages(request, len(tail))
         )
-        return Prompt(sorted(spans, key=lambda run: run.place), request.apart_hash, self._count)
+        return Prompt(sorted(spans, key=lambda span: span.place), request.apart_hash, self._count)
 
 
 def _planned_spans(
@@ -420,7 +429,7 @@ def _sent(messages: list[Message]) -> Iterator[Sent]:
 
 
 class TokenCalibration:
-    """How the latest model's provider counts tokens: as a ratio of our count, plus a constant."""
+    """How the latest model's provider counts tokens: a ratio of the estimate, plus a constant."""
 
     def __init__(self) -> None:
         self._model: str | None = None
@@ -438,16 +447,16 @@ class TokenCalibration:
         self._latest.append(pair)
 
     def within(self, budget: int, exact: bool) -> int:
-        """Return how many of our tokens keep to a budget by the provider's count and by ours."""
+        """Return the largest estimate that keeps to a budget, by the provider's count too."""
         most = budget if exact else int(budget * ESTIMATED_FILL)
         limits = (self._limit(budget, *pair) for pair in self._latest if pair[1] > pair[0])
         return max(min([most, *limits]), budget // _MOST_RATIO)
 
-    def _limit(self, budget: int, ours: int, theirs: int) -> int:
-        target, (least, least_theirs) = budget * (1 - _MARGIN), self._smallest
-        if ours - least >= _LEAST_SPREAD:
-            ratio = (theirs - least_theirs) / (ours - least)
+    def _limit(self, budget: int, estimate: int, counted: int) -> int:
+        target, (least_estimate, least_counted) = budget * (1 - _MARGIN), self._smallest
+        if estimate - least_estimate >= _LEAST_SPREAD:
+            ratio = (counted - least_counted) / (estimate - least_estimate)
         else:
-            ratio = min(theirs / ours, _MOST_UNTESTED_RATIO)
-        limit = ours + (target - theirs) / max(ratio, 1)
-        return int(limit if theirs <= target else min(limit, target * ours / theirs))
+            ratio = min(counted / estimate, _MOST_UNTESTED_RATIO)
+        limit = estimate + (target - counted) / max(ratio, 1)
+        return int(limit if counted <= target else min(limit, target * estimate / counted))

@@ -1,4 +1,4 @@
-"""A run: one session's worth of a trace, as it passes between files and the store."""
+"""A run: one session's entries from a trace, as it passes between files and the store."""
 
 from __future__ import annotations
 

@@ -150,7 +150,7 @@ class MessageGroup:
         self.calls = [call for message in messages for call in message.calls]
         self.results = _paired(self.calls, [each for m in messages for each in m.results])
         """The result of each call, or None."""
-        steps = self._call_steps() if self.calls else [self._spoken_step()]
+        steps = self._call_steps() if self.calls else [self._text_step()]
         self.steps = [adapt(step, self) for step in steps] if adapt else steps
         self.identities = [identity(step) for step in self.steps]
         self.result_hashes = [each and hash_of(_output(each)) for each in self.results] or [None]
@@ -163,8 +163,10 @@ class MessageGroup:
             outputs = (each and hash_of(redact_json(_output(each))) for each in self.results)
             self.result_hashes = list(outputs) or [None]
         self.is_signed = any(message.thinking for message in messages)
+        """Whether it has thinking blocks, which Claude signs."""
 
-    def _spoken_step(self) -> Step:
+    def _text_step(self) -> Step:
+        """The one step of a turn that has no calls."""
         body = self.messages[0].body
         if self.role == "reply":
             text, extra = self._reply_content()
@@ -215,9 +217,9 @@ class MessageReader:
     def turns(
         self, given: Sequence[Any], style: str | None, adapt: Adapt | None
     ) -> list[MessageGroup]:
-        """The list's groups.
+        """The messages, grouped into turns.
 
-        With a style, a result that answers no call is refused. Without one, it is a group of its
+        With a style, a result that answers no call is refused. Without one, it is a turn of its
         own.
         """
         if not isinstance(given, list | tuple):

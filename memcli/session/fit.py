@@ -55,12 +55,12 @@ _LOST = "lost"
 class Conversation:
     """A caller's list of messages, which memcli records and shortens. Threads may share it.
 
-    All that it must know after a restart is in the database. What that cannot take waits in the
-    session's backlog, and requests go on meanwhile.
+    All that it must know after a restart is in the database. If the database is locked or full,
+    writes wait in the session's backlog, and requests go on meanwhile.
 
-    `owns` accepts the steps that an adapter has made from the same messages in another way.
-    `may_resend` refuses the numbers of erased steps that the caller has lost too: a message like
-    one of those is new.
+    `owns` says whether a step that an adapter stored itself stands for one of these messages.
+    `may_resend` says whether the caller may still have the message of an erased step, given the
+    step's number. If not, an equal message is recorded as new.
     """
 
     def __init__(
@@ -111,26 +111,29 @@ class Conversation:
     ) -> list[Sent]:
         """Record the messages, and return what to send.
 
-        Without a `style`, messages may be in any, and need not pair up. A call that memcli makes
-        up is then in the style that `dialect` names, or else in theirs.
+        `style` is the provider's message format. Without it, any format is accepted, and so is a
+        result with no call. The call that carries a digest is then written in the style that
+        `dialect` names, or else in that of the newest call.
         """
         with self._backlog.lock, collector_paused():
-            apart, turns = self._system(system), self._reader.turns(messages, style, adapt)
+            system_turns, turns = self._system(system), self._reader.turns(messages, style, adapt)
             schemas = to_json(plain(tools)) if tools else ""
-            groups = self._record([*apart, *turns], messages, write=record)
+            groups = self._record([*system_turns, *turns], messages, write=record)
             if self._backlog.is_empty:  # Another process may have made a cut.
                 self._fitter.saved = self._backlog.read(self._stored_cut, self._fitter.saved)
-            system_messages = [each.messages[0] for each in apart]
-            beside = self._count(schemas) + sum(each.size(self._count) for each in system_messages)
+            system_messages = [each.messages[0] for each in system_turns]
+            overhead = self._count(schemas) + sum(
+                each.size(self._count) for each in system_messages
+            )
             exact, saved = self._session.counter.exact, self._fitter.saved
             limit = budget and self._recorded.calibration.within(budget - reserve, exact)
             request = FitRequest(
-                groups=groups[len(apart) :],
-                system=groups[: len(apart)],
+                groups=groups[len(system_turns) :],
+                system=groups[: len(system_turns)],
                 marks=self._recorded.state,
                 policy=policy,
                 budget=budget,
-                room=None if limit is None else limit - beside,
+                room=None if limit is None else limit - overhead,
                 apart_hash=_schemas_hash(schemas)
                 + "".join(m.hash.decode() for m in system_messages),
                 style=style or dialect,
@@ -138,11 +141,13 @@ class Conversation:
             try:
                 prompt = self._fitter.fit(request)
             except BudgetError as error:
-                raise _too_small(budget or 0, reserve, limit or 0, error.needed + beside) from None
+                raise _too_small(
+                    budget or 0, reserve, limit or 0, error.needed + overhead
+                ) from None
             if self._fitter.saved != saved:
                 stored = to_json(self._fitter.saved)
                 self._backlog.write(partial(self._session.set_setting, settings.CUT, stored))
-            self._note_request(turns, prompt.hash, prompt.size + beside)
+            self._note_request(turns, prompt.hash, prompt.size + overhead)
             return prompt.sent()
 
     def record_reply(self, reply: ModelReply, adapt: Adapt | None = None) -> None:
@@ -167,7 +172,7 @@ class Conversation:
             self._session.scopes.end(scope)
 
     def steps(self) -> list[Step]:
-        """Return the steps that were made from the caller's messages, and still stand."""
+        """Return the steps that were made from the caller's messages and are not undone."""
         with self._backlog.lock:
             recorded = self._backlog.read(self._caught_up, self._recorded)
             return list(filter(recorded.has, recorded.state.conversation()))
@@ -195,15 +200,18 @@ class Conversation:
 
         def write() -> None:
             with self._writing() as recorded:
-                said = filter(recorded.has, recorded.state.conversation())
-                self._session.mark("undo", [step for step in said if step.kind != "system"])
+                steps = filter(recorded.has, recorded.state.conversation())
+                self._session.mark("undo", [step for step in steps if step.kind != "system"])
 
         self._backlog.write(write)
 
     def _record(
         self, turns: list[MessageGroup], messages: Sequence[Any], *, write: bool = True
     ) -> list[NumberedGroup]:
-        """Store a request's messages, enter their scope, and return them with their notes."""
+        """Store a request's messages, and return them numbered, with the session's notes placed.
+
+        It also begins their `ConversationScope`, which limits the steps that tools may reach.
+        """
         last = messages[-1] if messages else None
         is_retry, self._unanswered = last is self._unanswered, last
         compare = partial(
@@ -219,9 +227,9 @@ class Conversation:
             recording = compare(self._recorded)
         groups = recording.finish(self._count)
         numbers = {n for each in groups for n in each.numbers if n < UNRECORDED}
-        spoken = [each for each in groups if each.role != "system"]
-        newest = max(numbers.intersection(spoken[-1].numbers if spoken else ()), default=-1)
-        identities = [said for turn in turns for said in turn.identities]
+        non_system = [each for each in groups if each.role != "system"]
+        newest = max(numbers.intersection(non_system[-1].numbers if non_system else ()), default=-1)
+        identities = [step_identity for turn in turns for step_identity in turn.identities]
         scope = ConversationScope(self._session_id, numbers, newest, "".join(identities[-1:]))
         self._session.scopes.begin(scope, identities)
         if self._recorded.notes:
@@ -256,11 +264,11 @@ class Conversation:
             after = last_request.after or recorded.latest
             for turn in turns:
                 batch = None
-                for at, said in enumerate(turn.identities):
+                for at, step_identity in enumerate(turn.identities):
                     [step] = session.add(
                         recordable(session, turn, at, after, last_request.hash, batch)
                     )
-                    after, batch = said, getattr(step, "batch", None)
+                    after, batch = step_identity, getattr(step, "batch", None)
                     numbers.append(step.step_number)
             if _is_answer(turns):
                 complete(session, recorded.open)
@@ -269,13 +277,14 @@ class Conversation:
             scope.newest, scope.ending = numbers[-1], after
 
     def _note_request(self, turns: Sequence[MessageGroup], hash: str, size: int | None) -> None:
+        """Remember what was sent, for `record_reply` to store with the answer."""
         last = next((turn for turn in reversed(turns) if turn.role != "system"), None)
         self._last_request = LastRequest(last.identities[-1] if last else "", hash)
         self._estimate, self._last_reply = size, None
 
     @contextmanager
     def _writing(self) -> Iterator[RecordedMessages]:
-        """Open a commit, with the log as it was before, so that no rollback can outdate that."""
+        """Begin a transaction, and read the log before writing, so a rollback leaves that true."""
         with self._session.atomic():
             yield self._caught_up()
 
@@ -286,7 +295,7 @@ class Conversation:
         return recorded
 
     def _system(self, given: Any) -> list[MessageGroup]:
-        """Return a system prompt that is sent apart, as a message."""
+        """Return the `system` argument as a turn, or no turn if it is empty."""
         if (content := plain(given) or None) != self._prompt[0]:
             if not isinstance(content, str | list | None):
                 raise InvalidError(f"`system` must be text or blocks, not {type(given).__name__}.")
@@ -318,6 +327,7 @@ def _schemas_hash(schemas: str) -> str:
 
 
 def _too_small(budget: int, reserve: int, limit: int, needed: int) -> BudgetError:
+    """Return the error for a budget that is too small, with the budget that would do."""
     ratio = (budget - reserve) / limit if limit > 0 else 1
     needed = max(math.ceil((needed + 1) * ratio) + reserve, budget + 1)
     return BudgetError(

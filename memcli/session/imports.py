@@ -1,9 +1,12 @@
 """Importing trace files as sessions.
 
-`import_all` takes the files one by one. For each, `_import` skips a file that is unchanged, and
-else has `read_trace` turn its lines into runs of steps, with the reader of its format in
+`import_all` passes the files one by one to `import_file`. Its `_import` skips a file that is
+unchanged. Otherwise `read_trace` turns the lines into runs, with the reader of their format in
 `traces/readers/`. `_store` finds out which file this is, and `_store_runs` names each run and hands
 it to `store/imports.py`, which writes the rows.
+
+A `source` is the stored record of an imported file. A `stamp` is a file's size and times, with the
+options that it was read with: while it stays the same, the file counts as unchanged.
 
 The last three functions serve `replay`, `add` and `export`.
 """
@@ -54,7 +57,7 @@ STDIN = "standard input"
 _BOOKMARK_SIZE = 2_000_000
 """A smaller file is soon read again, so it gets a bookmark only while it is known to grow."""
 _VERSIONS = [1, sessions.READERS]
-"""A bookmark holds for these alone. Raise the first when a reader's state changes."""
+"""The versions that a bookmark must match. Raise the first when a reader's state changes."""
 
 
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
@@ -134,7 +137,7 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
             return Imported(skipped=[Skipped(shown, None, json.loads(reason))], refused=True)
         with collector_paused():
             result = import_file(catalog, file, options, reread=False)
-            result.runs = {}  # A folder's worth would not fit in memory.
+            result.runs = {}  # The runs of a whole folder would not fit in memory.
     except TraceError as error:
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         is_empty = isinstance(error, EmptyError)

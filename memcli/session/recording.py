@@ -1,4 +1,10 @@
-"""Making a log follow a caller's messages: each is recorded once, and what went is undone."""
+"""Recording a caller's messages: each is stored once, and those that it dropped are undone.
+
+`RecordedMessages` is what the log has so far. A `Recording` compares one request with that.
+
+A recorded step keeps up to three hashes, which `hashes_of` returns: `after` is the identity of the
+step before it, `answer` is of its result, and `born` is of the request that its thinking answered.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +31,7 @@ UNRECORDED = 2 * 10**9
 
 
 class LastRequest(NamedTuple):
-    """The last request: the identity of the step that it ended on, and its fingerprint."""
+    """The last request: the identity of the step that it ended on, and its `Prompt.hash`."""
 
     after: str | None
     hash: str
@@ -87,6 +93,7 @@ class RecordedMessages:
                 self._known[number] = known._replace(status="hidden")
 
     def has(self, step: Step) -> bool:
+        """Return whether a step stands for one of the caller's messages."""
         return FIT in step.extras or bool(self._owns and self._owns(step))
 
     def candidates(self) -> list[StoredMessage]:
@@ -105,13 +112,15 @@ class RecordedMessages:
         number = step.step_number
         if number in self.state.removed:
             return
-        said = self._known[number].identity if number in self._known else self._identity(step)
+        identity = self._known[number].identity if number in self._known else self._identity(step)
         is_open = isinstance(step, TaskStep) and step.state == "submitted"
         after = hashes_of(step).get("after", "")
-        self._known[number] = StoredMessage(said, after, number, "open" if is_open else "settled")
+        self._known[number] = StoredMessage(
+            identity, after, number, "open" if is_open else "settled"
+        )
         (self.open.add if is_open else self.open.discard)(number)
         if is_new and step.kind != "system":
-            self.latest, self._newest = said, number
+            self.latest, self._newest = identity, number
             for note in self.notes[len(self.after_note) :]:
                 self.after_note[note.step_number] = number
             if (text := noted_by(step)) is not None:
@@ -218,21 +227,22 @@ class Recording:
         return groups
 
     def _answer(self, stored: Step, slot: _Slot) -> None:
+        """Store the result that a message brings for a call that is already stored."""
         answer = slot.turn.result_hashes[slot.at]
         if not answer or "answer" in hashes_of(stored):
             return
         before, now = cast(Outgoing, stored), cast(Outgoing, slot.turn.steps[slot.at])
         extra = now.extras.items()
-        news = {key: each for key, each in extra if before.extras.get(key) != each}
-        news[FIT] = hashes_of(before) | {"answer": answer}
-        update = Update(before.step_number, now.state, now.response, now.error, extra=news)
+        changed = {key: each for key, each in extra if before.extras.get(key) != each}
+        changed[FIT] = hashes_of(before) | {"answer": answer}
+        update = Update(before.step_number, now.state, now.response, now.error, extra=changed)
         if before.state not in ("working", "submitted") and not now.error:
             # The tool's own record stands. It may know of a failure that the message does not say.
             is_same = before.response == self._session.as_stored(now).response
-            told = None if before.error or is_same else now.response
-            if told is not None and "returned" in before.extras:
-                news["returned"] = "other"  # `record_tool` cannot make its value of this text.
-            update = Update(before.step_number, before.state, told, extra=news)
+            response = None if before.error or is_same else now.response
+            if response is not None and "returned" in before.extras:
+                changed["returned"] = "other"  # `record_tool` cannot make its value of this text.
+            update = Update(before.step_number, before.state, response, extra=changed)
         _update(self._session, update)
 
     def _recordable(self, position: int) -> Step:
@@ -272,22 +282,24 @@ def complete(session: Session, tasks: Iterable[int]) -> None:
         _update(session, Update(number, "completed"))
 
 
-def _update(session: Session, news: Update) -> None:
+def _update(session: Session, update: Update) -> None:
     try:
-        session.step(news.target)
+        session.step(update.target)
     except NotFoundError:  # A history limit has erased it, to make room for what was just written.
         return
-    session.update(news)
+    session.update(update)
 
 
 def _slots(turns: Sequence[MessageGroup], after: str) -> Iterator[_Slot]:
     replies = (at for at in reversed(range(len(turns))) if turns[at].role == "reply")
     last_reply = next(replies, -1)
     for index, turn in enumerate(turns):
-        for at, said in enumerate(turn.identities):
-            yield _Slot(turn, at, Incoming(said, after, index > last_reply, turn.role == "system"))
+        for at, identity in enumerate(turn.identities):
+            yield _Slot(
+                turn, at, Incoming(identity, after, index > last_reply, turn.role == "system")
+            )
             if turn.role != "system":  # It may change at every turn, without a mark on the others.
-                after = said
+                after = identity
 
 
 def _stand_in(slot: _Slot, before: Sequence[NumberedGroup]) -> Step | None:

@@ -250,17 +250,21 @@ class StepAlignment:
         """Return a run with the steps of both sides: `run` itself, if that has them all."""
         steps = [self._step(row) for row in self.rows]
         rows = list(enumerate(self.rows, 1))
-        ours = {self.old[old].step_number: at for at, (old, _) in rows if old and old in self.old}
-        theirs = {new: at for at, (_, new) in rows if new}
-        old_facts = _facts(self.entries, ours, [s.step_number for s in steps_in(self.entries)])
-        new_facts = _facts(run.entries, theirs, list(self.new))
+        old_places = {
+            self.old[old].step_number: at for at, (old, _) in rows if old and old in self.old
+        }
+        new_places = {new: at for at, (_, new) in rows if new}
+        old_facts = _facts(
+            self.entries, old_places, [s.step_number for s in steps_in(self.entries)]
+        )
+        new_facts = _facts(run.entries, new_places, list(self.new))
         is_whole = all(row.read == at for at, row in rows) and all(
             encode(self.latest[at]) == encode(self.new[place])
             and self.old[at].timestamp == self.new[place].timestamp
             for at, place in self.pairs.items()
         )
         is_whole &= len(self.rows) == len(self.new)
-        kept = {ours[self.old[at].step_number] for at in self.kept}
+        kept = {old_places[self.old[at].step_number] for at in self.kept}
         lost = list(_lost_facts(old_facts, new_facts, kept))
         if is_whole and not lost and (self.added or len(new_facts) >= len(old_facts)):
             return run
@@ -334,10 +338,12 @@ def _matching(
 ) -> dict[int, int]:
     if not (stored and read):
         return {}
-    ours, theirs = [key(old[at]) for at in stored], [key(new[at]) for at in read]
-    differing = (at for at, both in enumerate(zip(ours, theirs, strict=False)) if len({*both}) > 1)
-    same = next(differing, min(len(ours), len(theirs)))
-    blocks = SequenceMatcher(None, ours[same:], theirs[same:], False).get_matching_blocks()
+    old_keys, new_keys = [key(old[at]) for at in stored], [key(new[at]) for at in read]
+    differing = (
+        at for at, both in enumerate(zip(old_keys, new_keys, strict=False)) if len({*both}) > 1
+    )
+    same = next(differing, min(len(old_keys), len(new_keys)))
+    blocks = SequenceMatcher(None, old_keys[same:], new_keys[same:], False).get_matching_blocks()
     return dict(zip(stored[:same], read, strict=False)) | {
         stored[same + one + step]: read[same + other + step]
         for one, other, size in blocks
@@ -355,8 +361,10 @@ def _resembles(one: Sequence[str], other: Sequence[str]) -> bool:
     if one == other:
         return True
     both = [pair for pair in zip(one, other, strict=True) if all(pair)]
-    ours, theirs = ({w for pair in both for w in _WORD.findall(pair[side])} for side in (0, 1))
-    return 2 * len(ours & theirs) >= max(len(ours), len(theirs), 1)
+    words, other_words = (
+        {w for pair in both for w in _WORD.findall(pair[side])} for side in (0, 1)
+    )
+    return 2 * len(words & other_words) >= max(len(words), len(other_words), 1)
 
 
 def _is_opening(step: Step | None, others: Sequence[Step]) -> bool:
@@ -415,9 +423,9 @@ def _lost_facts(
     facts = {fact for _, fact in read}
     # Some keys count the requests before them, and so change when one of those goes.
     known = {each for fact in facts if isinstance(fact, Request) for each in _request_ids(fact)}
-    ours = {each for _, fact in stored for each in _request_ids(fact)}
+    stored_ids = {each for _, fact in stored for each in _request_ids(fact)}
     # Where a file gives a count twice, the second stands in for the first.
-    repeats = {_counts(fact) for fact in facts if ours.isdisjoint(_request_ids(fact))}
+    repeats = {_counts(fact) for fact in facts if stored_ids.isdisjoint(_request_ids(fact))}
     found = [at for at, fact in stored if known & _request_ids(fact)] or [0]
     for at, fact in stored:
         if isinstance(fact, Mark):

@@ -2,6 +2,10 @@
 
 `store_run` decides which session takes the run, and `_append` writes its steps and events as rows.
 A file that was edited is first merged with what is stored, by `edited_files`.
+
+A step's *position* is its place in the file, and its *number* is its place in the session. *Facts*
+are the requests and marks that a later import may correct (`is_fact`). `session.consumed` counts
+the run's other entries that have been taken in.
 """
 
 from __future__ import annotations
@@ -76,15 +80,17 @@ def store_run(
         log = Log(db, known.name)
         run, other_form, known = merge.run or run, None if merge.run else other_form, log.info()
         amendments = amendments_for(log, run)
-    kept, places = known if amendments else None, _resume_points(run)
+    continued, points = known if amendments else None, _resume_points(run)
     with db.reading as sql:
-        elsewhere = erased_copies.erasures_of(sql, run, kept.id if kept else None, other_form)
+        elsewhere = erased_copies.erasures_of(
+            sql, run, continued.id if continued else None, other_form
+        )
     with db.writing as sql:
-        has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(kept))
+        has_gaps = _check_erasures(sql, run, wanted, goes_on=bool(continued))
         if restore:
             erased_copies.allow_again(sql, elsewhere)
-        left_out = set() if restore else _to_leave_out(run, kept, elsewhere)
-        if known and not kept:
+        left_out = set() if restore else _to_leave_out(run, continued, elsewhere)
+        if known and not continued:
             files.detach(db, known)
         session = _session_of(sql, wanted) or _create(db, sql, run, wanted)
         log = Log(db, session.name)
@@ -98,21 +104,21 @@ def store_run(
             if left_out:
                 files.note_erasure(sql, session, whole=False)
             _match_facts(writer, run)
-            _append(writer, run, places, left_out)
+            _append(writer, run, points, left_out)
         now = writer.session
         if now.behind or (not is_last and (now.size, now.epoch) != (session.size, session.epoch)):
             files.mark_partial(sql, now)
-    while writer.session.behind and writer.session.consumed in places:
+    while writer.session.behind and writer.session.consumed in points:
         time.sleep(_REST_SECONDS)
         with log.write() as writer:
             if writer.session.id != session.id:
                 raise ErasedError("it was erased while it was being imported")
-            _append(writer, run, places, left_out)
-    return StoreResult(session.name, None if kept else known, len(left_out), merge or Merge())
+            _append(writer, run, points, left_out)
+    return StoreResult(session.name, None if continued else known, len(left_out), merge or Merge())
 
 
 def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merge | None:
-    """Merge an edited or shortened run into its session. None if it only grew, or is another."""
+    """Merge an edited or shortened run into its session. None if it only grew or is unrelated."""
     log, steps = Log(db, known.name), steps_in(run.entries)
     has_id = bool(run.trace_id) and bindable(run.trace_id) == known.trace_id
     if run.start.steps or known.outdated or not can_merge(run, known.format):
@@ -153,13 +159,13 @@ def _check_erasures(
 
 
 def _to_leave_out(
-    run: Run, kept: SessionInfo | None, elsewhere: erased_copies.Erasures
+    run: Run, continued: SessionInfo | None, elsewhere: erased_copies.Erasures
 ) -> set[int]:
     """Return the positions of new steps that were erased elsewhere. Raise if that is all."""
     if not elsewhere.origins:
         return set()
-    if kept:
-        stored = len(steps_in(run.entries[: entries_taken(run, kept.consumed)]))
+    if continued:
+        stored = len(steps_in(run.entries[: entries_taken(run, continued.consumed)]))
         return {position for position in elsewhere.origins if position > stored}
     if elsewhere.whole or len(elsewhere.origins) == len(steps_in(run.entries)):
         raise ErasedError("it is a copy of what was erased; --restore imports it again")
@@ -245,23 +251,23 @@ def _resume_points(run: Run) -> dict[int, tuple[int, int]]:
 
     It is worked out once, since a batch has no time to search.
     """
-    places: list[tuple[int, int]] = []
+    points: list[tuple[int, int]] = []
     position = run.start.steps
     for index, entry in enumerate(run.entries):
         if not is_fact(entry):
-            places.append((index, position))
+            points.append((index, position))
             position += isinstance(entry, Step)
-    return dict(enumerate([*places, (len(run.entries), position)], run.start.steps))
+    return dict(enumerate([*points, (len(run.entries), position)], run.start.steps))
 
 
 def _append(
-    writer: Writer, run: Run, places: dict[int, tuple[int, int]], left_out: Collection[int]
+    writer: Writer, run: Run, points: dict[int, tuple[int, int]], left_out: Collection[int]
 ) -> None:
     """Store one batch of the run's remaining entries. The session is `behind` if more remain."""
     session, deadline = writer.session, time.monotonic() + _BATCH_SECONDS
-    if session.consumed not in places:
+    if session.consumed not in points:
         return
-    start, position = places[session.consumed]
+    start, position = points[session.consumed]
     session.behind = False
     if start == len(run.entries):
         return

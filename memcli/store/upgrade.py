@@ -134,11 +134,11 @@ def _renumber(writer: Writer, run: Run) -> bool:
 def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Positions:
     """Match the steps that are equal, and then, between those, any that keep their place."""
     positions = sorted(old)
-    ours = [(_identity(old[at]), old[at].timestamp) for at in positions]
-    tsuccessors = [(_identity(step), step.timestamp) for step in new]
+    old_keys = [(_identity(old[at]), old[at].timestamp) for at in positions]
+    new_keys = [(_identity(step), step.timestamp) for step in new]
     moved: Positions = {}
     for tag, start, end, first, last in SequenceMatcher(
-        None, ours, tsuccessors, False
+        None, old_keys, new_keys, False
     ).get_opcodes():
         for at, place in zip(positions[start:end], range(first, last), strict=False):
             one, other = old[at], new[place]
@@ -258,22 +258,25 @@ def _counterparts(
     db: Database, stays: SessionInfo, goes: SessionInfo
 ) -> list[tuple[SessionInfo, SessionInfo]]:
     """Return the pairs of sessions to join along with these two, or none if they may not be."""
-    ours, theirs = files.source_with_id(db, stays.source), files.source_with_id(db, goes.source)
-    if not (ours and theirs) or stays.outdated or goes.outdated:
+    kept_file, other_file = (
+        files.source_with_id(db, stays.source),
+        files.source_with_id(db, goes.source),
+    )
+    if not (kept_file and other_file) or stays.outdated or goes.outdated:
         return []
-    if ours == theirs:
+    if kept_file == other_file:
         # Of a rewritten file. One that was set aside with gaps was left by --restore, on purpose.
         aside = [each for each in (stays, goes) if each.run is None]
         has_gaps = any(len(_numbers(db, each)) < each.consumed for each in aside)
         return [(stays, goes)] if aside and not has_gaps else []
-    if bool(masking.progress(db, ours)) != bool(masking.progress(db, theirs)):
+    if bool(masking.progress(db, kept_file)) != bool(masking.progress(db, other_file)):
         return []
-    if not (_is_named_after_file(ours) and _is_named_after_file(theirs)):
+    if not (_is_named_after_file(kept_file) and _is_named_after_file(other_file)):
         return []
     if goes.run is None:
         return [(stays, goes)]
-    by_run = {each.run: each for each in files.sessions_of(db, ours)}
-    going = files.sessions_of(db, theirs)
+    by_run = {each.run: each for each in files.sessions_of(db, kept_file)}
+    going = files.sessions_of(db, other_file)
     if stays.run != goes.run or any(each.run not in by_run for each in going):
         return []
     return [(by_run[each.run], each) for each in going]

@@ -296,13 +296,13 @@ def _read(records: Iterable[Record], reading: Reading) -> list[Run]:
 
 def _detect(records: Sequence[Record]) -> bool:
     lines = [{k.lower(): v for k, v in r.value.items()} for r in records if type(r.value) is dict]
-    ours = [line for line in lines if _word(line, "type") in _TYPES]
+    native = [line for line in lines if _word(line, "type") in _TYPES]
     return (
-        bool(ours)
+        bool(native)
         and not any(_FOREIGN_KEYS & line.keys() for line in lines)
-        and not any("cwd" in line for line in ours if _word(line, "type") == "session")
-        and not any(isinstance(line.get("message"), dict) for line in ours)
-        and (2 * len(ours) >= sum("type" in line for line in lines))
+        and not any("cwd" in line for line in native if _word(line, "type") == "session")
+        and not any(isinstance(line.get("message"), dict) for line in native)
+        and (2 * len(native) >= sum("type" in line for line in lines))
     )
 
 

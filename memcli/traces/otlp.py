@@ -208,7 +208,7 @@ def _about_chat(chat: _Chat, model: str | None) -> Json:
     return {
         "gen_ai.provider.name": next(makers, "unknown"),
         "gen_ai.request.model": model,
-        **{name: getattr(chat.request, ours, None) for ours, name in _USAGE.items()},
+        **{key: getattr(chat.request, name, None) for name, key in _USAGE.items()},
         "gen_ai.input.messages": [_input_message(step) for step in chat.inputs] or None,
         "gen_ai.output.messages": reply if parts else None,
     }

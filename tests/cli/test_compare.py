@@ -168,7 +168,7 @@ def test_other_processes_give_the_same_scores_and_a_users_policy_stays_in_this_o
     command += (*(f"--policy={each}" for each in policies), "--json")
     alone = cli(*command).json
     sys.modules["my_watcher"].seen.clear()
-    monkeypatch.setattr(scoring, "WORTH_SPREADING", 0)
+    monkeypatch.setattr(scoring, "MIN_PARALLEL_CONTEXTS", 0)
     monkeypatch.setattr(scoring, "cores", lambda: 2)
     monkeypatch.setattr(threading, "active_count", lambda: 2)  # So that everything is pickled.
     before = os.times().children_user

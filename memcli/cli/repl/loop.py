@@ -66,7 +66,7 @@ def _run_line(line: str, shell: Shell) -> bool:
         say()
     except MemcliError as error:
         complain(str(error))
-    except Exception as error:  # A bug of ours must not cost the user their session.
+    except Exception as error:  # A bug in memcli must not cost the user their session.
         complain(f"memcli failed unexpectedly: {error!r}. Please report this.")
     return True
 

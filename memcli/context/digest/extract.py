@@ -36,7 +36,7 @@ _HUNK = re.compile(r"@@ -\S+ \+(\d{1,7})")
 _VALUE_START = re.compile(r"(?:arn:[\w:/.-]*|https?://[^\s\"'<>]*|(?:[\w.@~-]*/)+)$")
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z\s])|(?<=[\u3002\uff01\uff1f])")
 _WORDY = re.compile(r"\w")
-_LONGEST_PASSAGE = 8
+_LONGEST_LINE_GROUP = 8
 _LONGEST_LINE = 400
 
 Section = Literal["thought", "asked", "written", "shown", "answer"]
@@ -263,7 +263,7 @@ def _add_code(
 ) -> None:
     """Add the lines that a call wrote. Its first changes and its definitions score highest."""
     offset, lines = 0, [Line(None, line, follows=bool(at)) for at, line in enumerate(new)]
-    for run in _with_words(_passages(lines, _CHANGED_LINES)):
+    for run in _with_words(_line_groups(lines, _CHANGED_LINES)):
         worded = [line.text for line in run if _has_words(line.text)]
         changed = "\n".join(line for line in worded if line.strip() not in old)
         distance = offset / 4 if _DECLARATION_OR_COMMENT.search(changed) else offset
@@ -292,7 +292,7 @@ def _add_result(extract: StepExtract, call: ActionStep, shown: str) -> None:
         if is_short:
             return
     offset = _TOP_LINES if files.partial else 0
-    for run in _passages(_read_lines(shown, files.first_line, bool(files.read))):
+    for run in _line_groups(_read_lines(shown, files.first_line, bool(files.read))):
         offset += len(run)
         if not any(_line_key(line.text) for line in run):
             continue
@@ -448,7 +448,7 @@ def _unnumbered(text: str) -> str:
     return "\n".join(line.text for line in _read_lines(text, None, True))
 
 
-def _passages(lines: list[Line], longest: int = _LONGEST_PASSAGE) -> Iterator[list[Line]]:
+def _line_groups(lines: list[Line], longest: int = _LONGEST_LINE_GROUP) -> Iterator[list[Line]]:
     """Yield short runs of neighbouring lines, broken at a blank line where there is one."""
     run: list[Line] = []
     for line in lines:

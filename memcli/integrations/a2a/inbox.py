@@ -126,7 +126,7 @@ class ReceivedTasks(TaskStore):
             return cast(TaskStep | None, news and self._session.update(news))
 
     def fail_abandoned(self) -> None:
-        """End what a killed listener left running. It is gone, as its address is now ours."""
+        """End what a killed listener left running. It is gone, as this one has its address."""
         for row in self._rows():
             if row.state == "working" and row.listener == self._url:
                 self.finish(row.task_id, "failed", None, "The agent was killed before it finished.")

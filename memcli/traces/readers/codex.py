@@ -473,7 +473,7 @@ class _TokenCounts:
     def _add_request(self, time: datetime | None, usage: Any, model: Any, after: int) -> None:
         builder, session = self._builder, self._builder.run.trace_id
         usage = usage if isinstance(usage, dict) else {"input_tokens": usage}
-        counts = {ours: usage.get(theirs) for ours, theirs in _COUNT_NAMES.items()}
+        counts = {name: usage.get(key) for name, key in _COUNT_NAMES.items()}
         self._added += 1
         builder.time = time
         second, size = int(time.timestamp()) if time else 0, as_count(counts["input_tokens"])

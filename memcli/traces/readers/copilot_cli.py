@@ -61,7 +61,7 @@ class _Totals:
 
 
 def _counts(metrics: Json) -> Counter[str]:
-    given = {ours: dig(metrics, "usage", theirs) for ours, theirs in _COUNTS.items()}
+    given = {name: dig(metrics, "usage", key) for name, key in _COUNTS.items()}
     given["calls"] = dig(metrics, "requests", "count")
     return Counter({name: n for name, each in given.items() if (n := as_count(each)) is not None})
 

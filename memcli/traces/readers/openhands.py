@@ -232,7 +232,7 @@ def _add_request(builder: ConversationBuilder, usage: Any, cost: Any, **about: A
 
 
 def _counts(usage: Json) -> Json:
-    return {ours: usage.get(theirs) for ours, theirs in _COUNTS.items()}
+    return {name: usage.get(key) for name, key in _COUNTS.items()}
 
 
 def _metrics(document: Json) -> list[Json]:

@@ -137,9 +137,9 @@ class _Reader:
         kind = word(record["type"])
         if kind in ("user", "assistant", "system", "attachment"):
             if self._copies.is_new(record):
-                conversation = self._run_of(record)
-                conversation.locate(record)
-                conversation.read(kind, record)
+                agent = self._reader_of(record)
+                agent.locate(record)
+                agent.read(kind, record)
         elif kind == "progress":
             self._main.link(record)
             self._read_progress(record)
@@ -179,7 +179,7 @@ class _Reader:
     def _any_usage(self) -> bool:
         return self._has_usage or any(r.usage for each in self._runs for r in each.replies.all)
 
-    def _run_of(self, record: Json) -> _AgentReader:
+    def _reader_of(self, record: Json) -> _AgentReader:
         session = ident(record.get("sessionId") or record.get("session_id"))
         if flag(record.get("isSidechain")) or record.get("parent_tool_use_id"):
             return self._agent(self._agent_id(record), session)
@@ -257,6 +257,7 @@ class _AgentReader:
         self._copies.restore(state["copies"])
 
     def read(self, kind: str, record: Json) -> None:
+        """Report a line to the builder, and note its place in the tree of lines, for rewinds."""
         if self.run.start.is_all:
             raise NeedsWholeFile
         builder, tree, uuid = self.builder, self._tree, record.get("uuid")
@@ -266,23 +267,23 @@ class _AgentReader:
         builder.at(record.get("timestamp"))
         before = builder.last
         if kind == "assistant":
-            turn = tree.turn_above(record)
-            turn.is_idle &= record["message"].get("model") == "<synthetic>"
+            branch = tree.branch_above(record)
+            branch.is_idle &= record["message"].get("model") == "<synthetic>"
             before = self._read_assistant(record)
         elif kind == "user":
-            turn = self._read_user(record)
+            branch = self._read_user(record)
         elif kind == "system" and word(record.get("subtype")) == "compact_boundary":
-            turn = self._read_boundary(first(record, "compactMetadata", "compact_metadata"))
+            branch = self._read_boundary(first(record, "compactMetadata", "compact_metadata"))
         else:
-            turn = tree.turn_above(record, may_be_root=kind == "attachment")
+            branch = tree.branch_above(record, may_be_root=kind == "attachment")
             self._read_attachment(record)
-        tree.add(uuid, turn, before, builder.last)
+        tree.add(uuid, branch, before, builder.last)
         if record.get("forkedFrom") or record.get("requestSessionId"):
             self._note_fork(record)
 
     def link(self, record: Json) -> None:
         """Note a line that makes no step, but may be another's parent."""
-        self._tree.add(record.get("uuid"), self._tree.turn_above(record), 0, 0)
+        self._tree.add(record.get("uuid"), self._tree.branch_above(record), 0, 0)
 
     def locate(self, record: Json) -> None:
         """Note the project, which is the agent's first folder, and its latest branch."""
@@ -332,22 +333,24 @@ class _AgentReader:
 
     def _read_user(self, record: Json) -> PromptBranch:
         results, rest = split_results(record["message"]["content"])
-        turn, self.replies.is_answered = self._tree.live[-1], True
+        branch, self.replies.is_answered = self._tree.live[-1], True
         if results:
             self._read_results(results, record.get("toolUseResult"))
         if flag(record.get("isCompactSummary")):
             self.builder.summarize(text_of(rest))
-            return turn
+            return branch
         if not results:
-            turn = self._tree.turn_above(record, may_be_root=True)
+            branch = self._tree.branch_above(record, may_be_root=True)
             # Only a user rewinds, and no user talks to a sub-agent.
             if not (flag(record.get("isMeta")) or self.run.parent_key):
-                self.builder.mark("undo", self._tree.go_back(turn))
-                turn = self._tree.start()
-                turn.is_idle = all(author != "user" for author, _ in split_by_author(text_of(rest)))
+                self.builder.mark("undo", self._tree.go_back(branch))
+                branch = self._tree.start()
+                branch.is_idle = all(
+                    author != "user" for author, _ in split_by_author(text_of(rest))
+                )
         if rest:
             self._read_prompt(rest, record)
-        return turn
+        return branch
 
     def _read_results(self, blocks: list[Json], details: Any) -> None:
         builder = self.builder

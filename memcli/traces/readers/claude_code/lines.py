@@ -1,7 +1,7 @@
 """How Claude Code's lines relate: copies, the tree of parents, and replies of many lines.
 
-Parallel results, hooks, progress and retries all branch the tree, but only within a turn. So it is
-followed from turn to turn: a prompt that goes on from an earlier one undoes those between.
+Parallel results, hooks, progress and retries all fork the tree, but only between two prompts. So it
+is followed from prompt to prompt: one that goes on from an earlier prompt undoes those between.
 """
 
 from __future__ import annotations
@@ -106,18 +106,18 @@ class PromptBranch:
     """Whether it is a mere local command, such as `/exit`, whose lines are often left behind."""
     is_live: bool = True
     keeps_from: int | None = None
-    """For a compaction, the first turn that it kept lines of. A rewind to those leaves it."""
+    """For a compaction, the first branch that it kept lines of. A rewind to those leaves it."""
 
 
 class Tree:
-    """The turns of one agent, as its lines' parents link them. It shows what a rewind undid."""
+    """The branches of one agent, as its lines' parents link them. It shows what a rewind undid."""
 
     def __init__(self, earlier: EarlierIds) -> None:
         self._earlier = earlier
         self.live = [PromptBranch(0)]
         self._turns = 0
         self._lines: dict[str | None, tuple[PromptBranch, int, int]] = {}
-        """By uuid: the turn, and the numbers of the step before the line and of its last."""
+        """By uuid: the branch, and the numbers of the step before the line and of its last."""
         self._is_linked = False
 
     def ids(self) -> Iterable[str | None]:
@@ -125,22 +125,28 @@ class Tree:
 
     def state(self) -> Json:
         recent = list(self._lines.items())[-_RECENT_LINES:]
-        turns = {*self.live, *(turn for _, (turn, _, _) in recent)}
+        branches = {*self.live, *(branch for _, (branch, _, _) in recent)}
         return {
-            "turns": [[t.number, t.steps[:], t.is_idle, t.is_live, t.keeps_from] for t in turns],
-            "lines": [[uuid, turn.number, before, last] for uuid, (turn, before, last) in recent],
+            "turns": [[t.number, t.steps[:], t.is_idle, t.is_live, t.keeps_from] for t in branches],
+            "lines": [
+                [uuid, branch.number, before, last] for uuid, (branch, before, last) in recent
+            ],
             "count": self._turns,
             "is_linked": self._is_linked,
         }
 
     def restore(self, state: Json) -> None:
-        turns = {n: PromptBranch(n, steps[:], *rest) for n, steps, *rest in sorted(state["turns"])}
-        self.live = [turn for turn in turns.values() if turn.is_live]
-        self._lines = {uuid: (turns[n], before, last) for uuid, n, before, last in state["lines"]}
+        branches = {
+            n: PromptBranch(n, steps[:], *rest) for n, steps, *rest in sorted(state["turns"])
+        }
+        self.live = [branch for branch in branches.values() if branch.is_live]
+        self._lines = {
+            uuid: (branches[n], before, last) for uuid, n, before, last in state["lines"]
+        }
         self._turns, self._is_linked = state["count"], state["is_linked"]
 
-    def turn_above(self, record: Json, *, may_be_root: bool = False) -> PromptBranch:
-        """The turn of a line's parent. Where the file does not tell, the latest."""
+    def branch_above(self, record: Json, *, may_be_root: bool = False) -> PromptBranch:
+        """The branch of a line's parent. Where the file does not tell, the latest."""
         parent = record.get("parentUuid", "")
         if parent is None and may_be_root and self._is_linked:
             return self.live[0]
@@ -150,12 +156,12 @@ class Tree:
         self._is_linked = True
         return known[0]
 
-    def add(self, uuid: Any, turn: PromptBranch, before: int, last: int) -> None:
-        """Record a line of a turn, which made the steps after `before` up to `last`."""
+    def add(self, uuid: Any, branch: PromptBranch, before: int, last: int) -> None:
+        """Record a line of a branch, which made the steps after `before` up to `last`."""
         if own := ident(uuid):
-            self._lines[own] = turn, before, last
+            self._lines[own] = branch, before, last
         if last > before:
-            turn.steps += range(before + 1, last + 1)
+            branch.steps += range(before + 1, last + 1)
 
     def alias(self, uuid: Any, original: Any) -> None:
         """Let a copy's uuid stand for its original."""
@@ -163,21 +169,21 @@ class Tree:
             self._lines.setdefault(own, known)
 
     def start(self) -> PromptBranch:
-        """Start a new turn."""
+        """Start a new branch."""
         self._turns += 1
         self.live.append(PromptBranch(self._turns))
         return self.live[-1]
 
-    def go_back(self, turn: PromptBranch) -> list[int]:
-        """Go on from this turn. Returns the steps that are undone by that."""
+    def go_back(self, branch: PromptBranch) -> list[int]:
+        """Go on from this branch. Returns the steps that are undone by that."""
         later: list[PromptBranch] = []
-        while self.live[-1] is not turn:
+        while self.live[-1] is not branch:
             later.append(self.live.pop())
         if len(later) == 1 and (first := later[0].keeps_from) is not None:
             # `/compact` is echoed after its summary, yet under the line before it.
-            later[0].keeps_from = min(first, turn.number)
+            later[0].keeps_from = min(first, branch.number)
         for each in reversed(later):
-            each.is_live = each.keeps_from is not None and each.keeps_from <= turn.number
+            each.is_live = each.keeps_from is not None and each.keeps_from <= branch.number
             if each.is_live:
                 self.live.append(each)
         gone = [each for each in later if not each.is_live]
@@ -186,15 +192,15 @@ class Tree:
         return [number for each in gone for number in each.steps]
 
     def compact(self, metadata: Any) -> list[int]:
-        """Start a compaction's turn. Returns the steps that it kept."""
+        """Start a compaction's branch. Returns the steps that it kept."""
         kept = self._known(listed(dig(metadata, "preservedMessages", "uuids")))
         if not kept:
             ends = (dig(metadata, "preservedSegment", end) for end in ("headUuid", "tailUuid"))
             if len(found := self._known(list(ends))) == 2:
                 kept = [(found[0][0], found[0][1], found[1][2])]
-        turn = self.start()
-        turn.is_idle = False
-        turn.keeps_from = min((each.number for each, _, _ in kept), default=turn.number)
+        branch = self.start()
+        branch.is_idle = False
+        branch.keeps_from = min((each.number for each, _, _ in kept), default=branch.number)
         return [number for _, before, last in kept for number in range(before + 1, last + 1)]
 
     def _known(self, uuids: list[Any]) -> list[tuple[PromptBranch, int, int]]:
