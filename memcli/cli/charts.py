@@ -46,6 +46,11 @@ Swatch = tuple[str, str]
 """A character and its style."""
 
 
+def meter(filled: int, width: int) -> str:
+    """Return a bar of `width` cells, of which the first `filled` are solid."""
+    return "█" * filled + "░" * (width - filled)
+
+
 class ChartColumn(NamedTuple):
     """One column of a chart of token counts."""
 

@@ -19,6 +19,7 @@ from memcli.analysis.debate import (
     statements_for,
 )
 from memcli.cli.app import command
+from memcli.cli.charts import meter
 from memcli.cli.env import Env
 from memcli.cli.options import Id, JsonOption, PolicyOption, When, given_policy, given_time, parsed
 from memcli.cli.output import notice, paged, print_json, say, write
@@ -286,7 +287,7 @@ def _print_rounds(out: Console, rows: list[dict[str, Any]]) -> None:
     def bar(score: float) -> Cell:
         filled = round(score * _NOVELTY_BAR)
         style = "red" if score < REPEAT_BELOW else "green"
-        return f"{'█' * filled}{'░' * (_NOVELTY_BAR - filled)} {score:.0%}", style
+        return f"{meter(filled, _NOVELTY_BAR)} {score:.0%}", style
 
     def cells(row: dict[str, Any]) -> list[Cell]:
         is_repeat = row["novelty"] < REPEAT_BELOW and row["nearest"]

@@ -21,6 +21,7 @@ from memcli.analysis.compare import (
     recommended,
 )
 from memcli.analysis.forgetting import RETENTION_KINDS
+from memcli.cli.charts import meter
 from memcli.cli.output import one_line, safe, write
 from memcli.cli.views.table import Cell, Column, fit_width, print_table
 from memcli.text.units import format_tokens, plural
@@ -138,7 +139,7 @@ def _rows(group: Sequence[Score], worst: float, prices: Prices) -> Iterator[list
         yield [
             *lead,
             f"{len(score.misses)}/{score.judged} ({score.forced_share:.0%})",
-            ("█" * filled + "░" * (_BAR - filled), style),
+            (meter(filled, _BAR), style),
             format_tokens(score.tokens_sent),
             f"{score.cached_share:.0%}",
             f"{score.cost(prices) / base:.2f}x" if base else "",
