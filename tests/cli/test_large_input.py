@@ -97,7 +97,7 @@ def test_a_larger_step_that_was_stored_before_stays_whole_and_its_ends_are_searc
         memory.add(ActionStep("read", observation=log))
     for module in (sizes, shorten, tokens):
         monkeypatch.setattr(module, "STEP_SIZE", MB)
-    monkeypatch.setattr(shorten, "_END", 1000)
+    monkeypatch.setattr(shorten, "_KEPT_AT_EACH_END", 1000)
     with Memory(db) as memory:
         assert [len(memory.search(word)) for word in ("first", "middle", "last")] == [1, 0, 1]
     for command in (["compress", "TR-1"], ["context", "--budget", "500"], ["report", "-o", "-"]):

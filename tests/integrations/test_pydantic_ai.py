@@ -75,9 +75,9 @@ def last(provider):
 def test_a_long_run_fits_by_the_providers_count_and_keeps_its_history(api, run, db, memory):
     script = [reads(n, n + 100) for n in range(20)]
     with Provider(replies(*script, "Done."), ratio=1.6, thinking=True) as provider:
-        result = run(make(provider, db, api, 6000), "Read the ledger")
+        result = run(make(provider, db, api, 7000), "Read the ledger")
     counted = [round(1.6 * each) for each in provider.counts]
-    assert provider.refusals == [] and 4500 < max(counted) <= 6000
+    assert provider.refusals == [] and 5500 < max(counted) <= 7000
     reasoning = {"chat": "", "responses": "encrypted_content", "anthropic": "signature"}[api]
     assert reasoning in json.dumps(provider.requests[-2].get("input") or provider.requests[15:])
 
