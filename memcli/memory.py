@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from memcli.analysis.search import Hit
     from memcli.calls.effects import Declaration
     from memcli.context.context import Context
+    from memcli.context.fit import FitResult
     from memcli.context.policies import PolicySpec
     from memcli.session.fit import Conversation
     from memcli.store.log import LogFollower
@@ -179,7 +180,6 @@ class Memory:
         from memcli.context.compaction import check_budget
         from memcli.context.policies import resolve
         from memcli.messages.read import check_style
-        from memcli.messages.rewrite import with_cache_marks
 
         check_budget(budget, reserve)
         check_style(style)
@@ -191,9 +191,14 @@ class Memory:
             system=system,
             tools=tools,
             reserve=reserve,
+            cache=cache and style == "anthropic",
         )
-        fitted = [messages[source or 0] if body is None else body for source, body in sent]
-        return with_cache_marks(fitted, system, tools) if cache and style == "anthropic" else fitted
+        return [messages[source or 0] if body is None else body for source, body in sent]
+
+    @property
+    def last_fit(self) -> FitResult | None:
+        """What `fit` did to the last request of this object, or None before the first."""
+        return self._conversation.last_fit if "_conversation" in vars(self) else None
 
     def record_reply(self, reply: Any) -> None:
         """Record what a provider answered to the last `fit`: content, model and token counts."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from memcli.analysis.brief import AgentSummary, write_brief
-from memcli.analysis.context_size import ContextHistory, ContextSizes
+from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
 from memcli.analysis.essentials import EssentialKind, attempt_key, essentials
 from memcli.analysis.repeats import Repeat
 from memcli.calls.describe import outcome_of
@@ -51,6 +51,11 @@ class Compaction:
     def encrypted(self) -> bool:
         return bool(self.step.extras.get("encrypted"))
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether `fit` made it. Its summary is then the digest."""
+        return self.step.extra == BY_FIT
+
     def awaited(self, step: DelegationStep) -> bool:
         """Whether a delegation had no answer at this compaction, though it may have one now."""
         noted = self.step.extras.get("open")
@@ -84,8 +89,8 @@ def find_compactions(
 
 def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
     """The share of each loss that a brief, written just after the compaction, would have held."""
-    if not compaction.lost:
-        return []
+    if not compaction.lost or compaction.is_cut:  # No brief follows a cut.
+        return [0.0] * len(compaction.lost)
     brief = write_brief(up_to(entries, compaction.step.step_number))
     whole = AgentSummary(brief.text)
 

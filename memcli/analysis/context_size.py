@@ -22,12 +22,12 @@ from typing import Literal, NamedTuple, TypeVar
 from memcli.analysis.usage import prompt_size, tool_of
 from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript, Turn, same_batch
-from memcli.log.events import Entry, Request
+from memcli.log.events import Entry, Mark, Request
 from memcli.log.fold import Change, Removal
 from memcli.messages import write
 from memcli.messages.fields import objects
 from memcli.messages.read import MESSAGE_TOKENS
-from memcli.steps import MessageStep, Outgoing, Step
+from memcli.steps import CompactionStep, MessageStep, Outgoing, Step
 from memcli.values import to_json
 
 K = TypeVar("K")
@@ -43,6 +43,11 @@ CONVERSATION: Category = ("conversation", "")
 UNSEEN: Category = ("unseen", "")
 """What the transcript doesn't hold: a system prompt, tool schemas, hidden reasoning, images."""
 
+BY_FIT = {"by": "fit"}
+"""The `extra` of a compaction that stands for a cut of `fit`. It is no step of the log."""
+
+_DIGEST = -1
+"""The key of `fit`'s digest among the turns of a context."""
 _SMALLEST_GROWTH = 100
 """When a prompt grows by fewer tokens, the overhead of its messages outweighs their text."""
 _LIKELY_RATIOS = 0.5, 2.5
@@ -92,6 +97,8 @@ class ContextHistory:
         self._moves: defaultdict[int, dict[int, Absence | None]] = defaultdict(dict)
         """For each step, the positions at which it left, and those at which it entered, as None."""
         self._system_prompts: defaultdict[str, list[int]] = defaultdict(list)
+        self._cut_away: set[int] = set()
+        """The steps that a digest of `fit` stands in for."""
         for entry in entries:
             self._feed(entry)
         self.ends = dict(zip(self.starts, [*self.starts.values(), len(entries)][1:], strict=True))
@@ -151,16 +158,33 @@ class ContextHistory:
         for number in change.returned:
             self._moves[number][position] = None
         self._note_compaction(change)
+        digest = self._note_cut(entry, change, newest)
         moved = (*change.left, *change.returned)
         touched = (*moved, step.step_number) if step else moved
-        self._effects.append(_EntryEffect(newest, dict(map(self._turn_of, touched)), bool(moved)))
+        turns = dict(map(self._turn_of, touched)) | digest
+        self._effects.append(_EntryEffect(newest, turns, bool(moved or digest)))
+
+    def _note_cut(self, entry: Entry, change: Change, newest: int) -> dict[int, Turn]:
+        """Note a cut of `fit` as a compaction, and return its digest as a turn, if that changed."""
+        if isinstance(entry, Mark) and entry.name == "cut":
+            steps, in_context = self.state.steps, sorted(self.state.in_context)
+            digest = CompactionStep(
+                entry.text or "", step_number=newest, timestamp=entry.timestamp, extra=BY_FIT
+            )
+            kept = [steps[number] for number in in_context if steps[number].kind != "system"]
+            self.compactions.append(CompactedSteps(digest, [steps[n] for n in change.left], kept))
+            self._cut_away.update(change.left)
+            return {_DIGEST: (digest,) if digest.text else ()}
+        had_digest = bool(self._cut_away)
+        self._cut_away.difference_update(change.returned, change.removed)
+        return {_DIGEST: ()} if had_digest and not self._cut_away else {}
 
     def _note_compaction(self, change: Change) -> None:
         steps, in_context = self.state.steps, self.state.in_context
         if change.step and change.step.kind == "compaction":
             dropped = [steps[number] for number in sorted(change.left)]
             self.compactions.append(CompactedSteps(change.step, dropped, []))
-        elif self.compactions and change.returned and not change.removed:
+        elif self.compactions and change.returned and not (change.removed or self._cut_away):
             _, dropped, kept = self.compactions[-1]
             kept += (steps[number] for number in change.returned)
             dropped[:] = [step for step in dropped if step.step_number not in in_context]

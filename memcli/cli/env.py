@@ -214,14 +214,6 @@ class Env(ExitStack):
             notice(self.catalog.outdated_notice(session, self.typed))
         return session.outdated
 
-    def warn_if_fitted(self, command: str) -> None:
-        """Say so if `fit` shortened the requests, in a view that shows the whole conversation."""
-        if self.present.setting("cut"):
-            notice(
-                "`fit` or an adapter shortened this session's requests, which this does not show."
-                f" To simulate that, run {self.typed(f'{command} --budget N')} with your budget."
-            )
-
     def warn_if_partial(self, shown: Iterable[SessionInfo]) -> None:
         """Say once which of these sessions an import has yet to finish."""
         partial = [each for each in shown if each.partial and each.name not in self._warned]

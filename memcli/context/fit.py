@@ -150,6 +150,8 @@ class MessageSpan(NamedTuple):
     place: int
     messages: list[Message]
     request_hash: str | None = ""
+    numbers: tuple[int, ...] = ()
+    """The steps whose text they may hold."""
 
 
 class Sent(NamedTuple):
@@ -159,6 +161,59 @@ class Sent(NamedTuple):
     body: Json | None
 
 
+class SentMessage(NamedTuple):
+    """A message to send, as `Sent`, with what the record of requests needs to know of it."""
+
+    source: int | None
+    body: Json | None
+    numbers: tuple[int, ...]
+    key: Message | None
+    """An object that stays the same for as long as the message does, if there is one."""
+
+
+class FitResult:
+    """What `fit` did to one request: its `tokens`, whether it `compacted`, and each step's fate."""
+
+    def __init__(self, tokens: int, compacted: bool, prompt: Prompt, request: FitRequest) -> None:
+        self.tokens, self.compacted = tokens, compacted
+        self._prompt, self._groups = prompt, [*request.system, *request.groups]
+        self.numbers = {number for group in self._groups for number in group.numbers}
+        self._shortened = {
+            step.step_number
+            for part in prompt.parts
+            for step in part.steps
+            if part.text or step.step_number in part.shortened
+        }
+        held = {step.step_number for part in prompt.parts for step in part.steps}
+        held.update(*(group.numbers for group in (*request.system, *prompt.unplanned)))
+        self.whole_numbers = (held & self.numbers) - self._shortened
+
+    @property
+    def whole(self) -> list[str]:
+        """The ids of the steps that were sent as they are."""
+        return self._ids(self.whole_numbers)
+
+    @property
+    def shortened(self) -> list[str]:
+        """The ids of those that were sent as an excerpt, or in a digest."""
+        return self._ids(self._shortened)
+
+    @property
+    def dropped(self) -> list[str]:
+        """The ids of those of which nothing was sent."""
+        return self._ids(self.numbers - self.whole_numbers - self._shortened)
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{len(getattr(self, name))} {name}" for name in ("whole", "shortened", "dropped")
+        )
+        return f"<FitResult: {self.tokens:,} tokens, {', '.join(counts)}>"
+
+    def _ids(self, numbers: set[int]) -> list[str]:
+        steps = (step for group in self._groups for step in group.steps)
+        return [step.handle for step in steps if step.step_number in numbers]
+
+
 class Prompt:
     """The messages of one request, with only such thinking as the provider still takes.
 
@@ -166,11 +221,21 @@ class Prompt:
     that is what comes before it now, or if that is unknown and nothing before it has changed.
     """
 
-    def __init__(self, spans: Iterable[MessageSpan], apart_hash: str, count: Count) -> None:
+    def __init__(
+        self,
+        spans: Iterable[MessageSpan],
+        apart_hash: str,
+        count: Count,
+        parts: list[Part],
+        unplanned: list[NumberedGroup],
+    ) -> None:
+        """`parts` are what the policy made, and `unplanned` the messages that are sent beside."""
+        self.parts, self.unplanned = parts, unplanned
         self.messages: list[Message] = []
+        self._numbers: dict[Message, tuple[int, ...]] = {}
         so_far, last = hashlib.sha256(apart_hash.encode()), -1
         untouched = True
-        for _, messages, request_hash in spans:
+        for _, messages, request_hash, numbers in spans:
             if not (
                 untouched
                 if request_hash is None
@@ -179,17 +244,22 @@ class Prompt:
                 messages = without_thinking(messages)
             for each in messages:
                 so_far.update(each.hash)
+                self._numbers[each] = numbers
                 if untouched := untouched and each.intact and each.index in (last, last + 1):
                     last = each.index or 0
             self.messages += messages
         self.hash = so_far.hexdigest()[:16]
         self.size = sum(each.size(count) for each in self.messages)
 
-    def sent(self) -> list[Sent]:
+    def sent(self) -> list[SentMessage]:
         messages = self.messages
         if all(each.intact for each in messages):  # A late result goes back to where it stood.
             messages = sorted(messages, key=lambda each: each.index or 0)
-        return [one for _, run in groupby(messages, lambda m: m.index) for one in _sent(list(run))]
+        return [
+            one
+            for _, run in groupby(messages, lambda m: m.index)
+            for one in _sent(list(run), self._numbers)
+        ]
 
 
 class Fitter:
@@ -302,7 +372,7 @@ class Fitter:
             members = list(run)
             if is_sent:
                 spans += (
-                    MessageSpan(places[e], e.messages, e.request_hash)
+                    MessageSpan(places[e], e.messages, e.request_hash, e.numbers)
                     for e in members
                     if e.messages
                 )
@@ -317,11 +387,10 @@ class Fitter:
             and _opens(start, spans[0])
         ):
             spans.insert(0, MessageSpan(places[start], made_up(OPENING)))
-        spans += (
-            MessageSpan(places[each], each.messages)
-            for each in _system_messages(request, len(tail))
-        )
-        return Prompt(sorted(spans, key=lambda span: span.place), request.apart_hash, self._count)
+        system = _system_messages(request, len(tail))
+        spans += (MessageSpan(places[each], each.messages, "", each.numbers) for each in system)
+        spans.sort(key=lambda span: span.place)
+        return Prompt(spans, request.apart_hash, self._count, parts, [*system, *tail])
 
 
 def _planned_spans(
@@ -331,11 +400,13 @@ def _planned_spans(
     by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
     place = next((at for each, at in places.items() if each.role != "system"), 0)
     whole = {step.step_number for part in parts if part.form == "whole" for step in part.steps}
+    in_digests = tuple(step.step_number for part in parts if part.text for step in part.steps)
     for piece in pieces(parts):
         if isinstance(piece, str):
             yield MessageSpan(place, made_up(piece))
         elif piece.form == "compressed":
-            yield MessageSpan(place, digest_call(piece, dialect))
+            *call, result = digest_call(piece, dialect)
+            yield from (MessageSpan(place, call), MessageSpan(place, [result], "", in_digests))
         elif group := by_number.get(piece.steps[0].step_number):
             place = places[group]
             messages = group.messages if piece.form == "whole" else group.shown_as(piece.steps)
@@ -343,9 +414,13 @@ def _planned_spans(
                 is_sent = group.quoted_in.step_number in whole
                 messages = [] if is_sent else made_up(piece.steps, dialect)
             if messages:
-                yield MessageSpan(place, messages, group.request_hash if thinking else "")
+                yield MessageSpan(
+                    place, messages, group.request_hash if thinking else "", group.numbers
+                )
         else:
-            yield MessageSpan(place, made_up(piece.steps, dialect))
+            yield MessageSpan(
+                place, made_up(piece.steps, dialect), "", (piece.steps[0].step_number,)
+            )
 
 
 def _opens(start: NumberedGroup, first: MessageSpan) -> bool:
@@ -415,17 +490,21 @@ def marker(groups: Sequence[NumberedGroup]) -> list[Message]:
     return made_up(gap_marker(sum(len(each.turn.steps) for each in groups if each.turn)))
 
 
-def _sent(messages: list[Message]) -> Iterator[Sent]:
+def _sent(
+    messages: list[Message], numbers: dict[Message, tuple[int, ...]]
+) -> Iterator[SentMessage]:
+    """Yield what to send for made-up messages, or for the halves of one of the caller's."""
     first = messages[0]
+    quoted = numbers[first] if len(messages) == 1 else numbers[first] + numbers[messages[-1]]
     if first.index is None:
-        yield from (Sent(None, plain(each.body)) for each in messages)
+        yield from (SentMessage(None, plain(each.body), numbers[each], each) for each in messages)
     elif all(each.intact for each in messages) and len(messages) == 1 + first.halved:
-        yield Sent(first.index, None)
+        yield SentMessage(first.index, None, quoted, None if first.halved else first)
     elif len(messages) == 1:
-        yield Sent(first.index, plain(first.body))
+        yield SentMessage(first.index, plain(first.body), quoted, None if first.intact else first)
     else:
         content = [block for each in messages for block in each.body["content"]]
-        yield Sent(first.index, plain(first.body | {"content": content}))
+        yield SentMessage(first.index, plain(first.body | {"content": content}), quoted, None)
 
 
 class TokenCalibration:

@@ -15,12 +15,12 @@ E = TypeVar("E", bound=Exchange)
 
 Choice = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
 """The marks by which the user says how steps are to stand in contexts."""
-Fact = Literal["undo", "keep", "inherit", "move"]
+Fact = Literal["undo", "keep", "inherit", "move", "cut"]
 """The marks that say what happened to steps.
 
 They left the conversation (`undo`), stayed through the compaction just before (`keep`), were copied
-from the session that this one forked from (`inherit`), or belong before the last one named
-(`move`).
+from the session that this one forked from (`inherit`), belong before the last one named
+(`move`), or were no longer sent whole by `fit` (`cut`). After a cut, `keep` means sent whole again.
 """
 MarkName = Literal[Choice, Fact]
 FACTS: tuple[Fact, ...] = get_args(Fact)

@@ -110,6 +110,10 @@ class LogState:
                 return self._remove(targets, mark.name)
             case "keep":
                 return Change(returned=self._return(targets))
+            case "cut":
+                left = tuple(number for number in targets if number in self.in_context)
+                self.in_context.difference_update(left)
+                return Change(left=left)
             case "inherit":
                 self.inherited.update(targets)
                 return Change()

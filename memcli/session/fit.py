@@ -6,16 +6,27 @@ A request is read (`messages/read.py`), recorded (`recording.py`), and shortened
 from __future__ import annotations
 
 import json
+import logging
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any
 
 from memcli.context.compaction import Cut, Policy
-from memcli.context.fit import FitRequest, Fitter, NumberedGroup, SavedCut, Sent
+from memcli.context.fit import (
+    FitRequest,
+    FitResult,
+    Fitter,
+    NumberedGroup,
+    Prompt,
+    SavedCut,
+    Sent,
+    SentMessage,
+)
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
 from memcli.log.matching import StoredMessage, hashes_of, identity
@@ -28,6 +39,7 @@ from memcli.messages.read import (
     hash_of,
     plain,
 )
+from memcli.messages.rewrite import with_cache_marks
 from memcli.messages.usage import request_of
 from memcli.session.notes import NotePlacer
 from memcli.session.recording import (
@@ -41,6 +53,7 @@ from memcli.session.recording import (
     recordable,
 )
 from memcli.session.scopes import ConversationScope
+from memcli.session.sent import RequestRecorder
 from memcli.session.session import Session
 from memcli.steps import Outgoing, Step
 from memcli.store import erase, settings
@@ -48,6 +61,7 @@ from memcli.system.garbage import collector_paused
 from memcli.text.units import plural
 from memcli.values import to_json
 
+_logger = logging.getLogger("memcli")
 _LOST = "lost"
 """The hash of a request that memcli may have shortened, but no longer knows."""
 
@@ -76,7 +90,11 @@ class Conversation:
         self._masks = self._backlog.read(lambda: session.masks, False)
         self._reader = MessageReader(masked=self._masks)
         self._prompt: tuple[Any, list[MessageGroup]] = None, []
-        self._fitter = Fitter(self._count)
+        self._fitter, self._requests = (
+            Fitter(self._count),
+            RequestRecorder(session.log, self._masks),
+        )
+        self.last_fit: FitResult | None = None
         self._last_request = LastRequest(
             None, _LOST if self._backlog.read(partial(session.setting, settings.CUT), None) else ""
         )
@@ -108,6 +126,7 @@ class Conversation:
         adapt: Adapt | None = None,
         dialect: str | None = None,
         record: bool = True,
+        cache: bool = False,
     ) -> list[Sent]:
         """Record the messages, and return what to send.
 
@@ -144,11 +163,18 @@ class Conversation:
                 raise _too_small(
                     budget or 0, reserve, limit or 0, error.needed + overhead
                 ) from None
-            if self._fitter.saved != saved:
-                stored = to_json(self._fitter.saved)
-                self._backlog.write(partial(self._session.set_setting, settings.CUT, stored))
+            is_new_cut = self._fitter.saved != saved
+            compacted = is_new_cut if policy.bursts else _shortens(prompt)
+            self.last_fit = FitResult(prompt.size + overhead, compacted, prompt, request)
+            sent = (
+                _with_cache_marks(prompt.sent(), messages, system, tools)
+                if cache
+                else prompt.sent()
+            )
+            self._store_request(request, prompt, sent, messages, self.last_fit, is_new_cut)
             self._note_request(turns, prompt.hash, prompt.size + overhead)
-            return prompt.sent()
+            _warn_if_cut(request, self.last_fit)
+            return [Sent(each.source, each.body) for each in sent]
 
     def record_reply(self, reply: ModelReply, adapt: Adapt | None = None) -> None:
         """Record what the model answered to the last request, and what the provider counted."""
@@ -250,6 +276,30 @@ class Conversation:
         self._session_id = session_id
         return recording
 
+    def _store_request(
+        self,
+        request: FitRequest,
+        prompt: Prompt,
+        sent: list[SentMessage],
+        given: Sequence[Any],
+        result: FitResult,
+        is_new_cut: bool,
+    ) -> None:
+        """Store what a request held, and in the same commit the cut, if it is new."""
+        about = {"style": request.style, "policy": request.policy.name, "budget": request.budget}
+        system = [number for each in request.system for number in each.numbers]
+        facts = {"system": system, "compacted": result.compacted, "tokens": result.tokens}
+        lines = self._requests.lines(prompt, sent, given, about | facts)
+        cut = to_json(self._fitter.saved) if is_new_cut else None
+
+        def write() -> None:
+            with self._writing() as recorded:
+                if cut:
+                    self._session.set_setting(settings.CUT, cut)
+                self._requests.store(lines, result, recorded.state.in_context)
+
+        self._backlog.write(write)
+
     def _store_reply(
         self,
         request: Request | None,
@@ -314,6 +364,30 @@ class Conversation:
         """Return the last cut. One of version 0.2 has other fields, and is made again."""
         stored = json.loads(self._session.setting(settings.CUT) or "[]")
         return SavedCut(Cut.from_json(stored[0]), stored[1]) if len(stored) == 2 else None
+
+
+def _shortens(prompt: Prompt) -> bool:
+    return any(part.form != "whole" for part in prompt.parts)
+
+
+def _with_cache_marks(
+    sent: list[SentMessage], given: Sequence[Any], *sent_apart: Any
+) -> list[SentMessage]:
+    before = [given[each.source or 0] if each.body is None else each.body for each in sent]
+    marked = zip(sent, before, with_cache_marks(before, *sent_apart), strict=True)
+    return [each if new is old else each._replace(body=new, key=None) for each, old, new in marked]
+
+
+def _warn_if_cut(request: FitRequest, result: FitResult) -> None:
+    """Tell the caller if a message of the user's that awaits its reply could not be sent whole."""
+    for group in takewhile(lambda each: each.role != "reply", reversed(request.groups)):
+        if group.role == "user" and not result.whole_numbers.issuperset(group.numbers):
+            _logger.warning(
+                "The user's message %s has %s tokens, and was shortened to fit the budget of %s.",
+                group.steps[0].handle,
+                f"{group.least_size:,}",
+                f"{request.budget or 0:,}",
+            )
 
 
 def _is_answer(turns: Sequence[MessageGroup]) -> bool:

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from memcli.context.context import Context
     from memcli.session.backlog import Backlog
     from memcli.session.contexts import Contexts
+    from memcli.session.sent import SentRequest
     from memcli.system.embeddings import Embedder
 
 
@@ -115,7 +116,6 @@ class Session:
         with self.log.read() as log:
             return log.now
 
-    entries = _in_snapshot(Reader.entries)
     entries_after = _in_snapshot(Reader.entries_after)
     state = _in_snapshot(Reader.state)
     marks = _in_snapshot(Reader.marks)
@@ -150,7 +150,35 @@ class Session:
         """Return a follower, which keeps a view of the log up to date."""
         return LogFollower(self.log, new_view)
 
+    def entries(self) -> list[Entry]:
+        """Return the log. The mark of each of `fit`'s cuts has the digest as its text."""
+        with self.log.read() as log:
+            entries = log.entries()
+            if not log.session.imported and log.event_ids("cut"):
+                from memcli.session.sent import with_digests
+
+                return with_digests(log, entries)
+        return entries
+
+    def sent_request(self, number: int | None = None) -> SentRequest | None:
+        """Return the request of `fit` with this number, or without one the latest, if any."""
+        from memcli.session.sent import find_request
+
+        with self.log.read() as log:
+            return find_request(log, number)
+
+    def sent_context(self, request: SentRequest, *, and_later: bool = False) -> Context:
+        """Return a request as a context. With `and_later`, the steps since then follow it."""
+        from memcli.session.sent import context_of
+
+        with self.log.read() as log:
+            return context_of(request, log.entries(), self.counter, and_later=and_later)
+
     def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
+        if policy.name == "recorded" and budget is None:
+            seen = self if at is None else self.as_of(at)
+            if request := seen.sent_request():
+                return seen.sent_context(request, and_later=True)
         at = self.at if at is None else at
         if at is None:
             return self._builders(policy, budget).context()

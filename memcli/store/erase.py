@@ -10,8 +10,8 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-from collections.abc import Collection, Iterable
-from contextlib import closing
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from types import EllipsisType
@@ -154,12 +154,32 @@ def _erase_batch(log: Writer) -> None:
     spans = _pending(log.sql, log.session.id)
     numbers, rest = _next_batch(log.sql, log.session.id, spans)
     if numbers:
-        _delete_steps(log, numbers, spans[0].remember_ids)
+        with _without_copies(log, numbers):
+            _delete_steps(log, numbers, spans[0].remember_ids)
     if not rest:
         _delete_orphaned_marks(log)
     _set_pending(log.sql, log.session.id, rest)
     log.session.size = max(log.session.size, 0)
     log.session.epoch += 1
+
+
+@contextmanager
+def _without_copies(log: Writer, numbers: list[int]) -> Iterator[None]:
+    """Erase steps within this, and also the requests' messages and digests that quote them."""
+    sql, session = log.sql, log.session
+    # An export carries a digest in its cut's mark, so an imported copy has it there.
+    quoting = (
+        "session = ? AND kind = 'cut' AND after >= ? AND json_extract(json, '$.text') NOT NULL"
+    )
+    strip = f"UPDATE events SET json = json_remove(json, '$.text') WHERE {quoting}"
+    sql.execute(strip, (session.id, min(numbers)))
+    if not sql.execute("SELECT 1 FROM sent WHERE key BETWEEN ? AND ?", session.keys).fetchone():
+        yield
+        return
+    from memcli.store import sent  # It loads zstd.
+
+    with sent.erasing(sql, session.id, numbers):
+        yield
 
 
 def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
@@ -194,6 +214,10 @@ def _delete_steps(log: Writer, numbers: list[int], remember_ids: bool) -> None:
 def _delete_remains(sql: sqlite3.Connection, session: int) -> bool:
     """Delete a batch of the rows of a session that is gone. False if it has none."""
     if pages.delete_some(sql, "events", f"session = {session}"):
+        return True
+    if pages.delete_some(
+        sql, "sent", f"key BETWEEN {session * NUMBERS} AND {(session + 1) * NUMBERS - 1}"
+    ):
         return True
     numbers, _ = _next_batch(sql, session, _pending(sql, session))
     if not numbers:
@@ -321,6 +345,10 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> bool:
     # Requests hold no text, but they would fill a limited history in the end.
     old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
     log.drop_events(id for (id,) in log.sql.execute(old, (log.session.id, max(expired))).fetchall())
+    if log.sql.execute("SELECT 1 FROM sent WHERE key BETWEEN ? AND ?", log.session.keys).fetchone():
+        from memcli.store import sent
+
+        sent.forget_before(log.sql, log.session.id, max(expired))
     settings.put(log.sql, settings.WIPE, os.urandom(8).hex())
     return True
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
-VERSION = 4
+VERSION = 5
 TABLES = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE sources (
@@ -63,6 +63,10 @@ CREATE TABLE erased_steps (
 CREATE INDEX erased_by_request ON erased_steps (request);
 CREATE INDEX erased_by_opening ON erased_steps (opening) WHERE opening NOT NULL;
 CREATE TABLE erased_traces (session INTEGER PRIMARY KEY, hash TEXT);
+CREATE TABLE sent (
+    key INTEGER PRIMARY KEY, kept INTEGER, since_step INTEGER, since_event INTEGER, step INTEGER,
+    event INTEGER, body BLOB
+);
 """
 
 
@@ -182,4 +186,13 @@ def _facts(db: Database) -> None:
     db.execute("UPDATE sources SET stamp = NULL")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts]
+def _sent(db: Database) -> None:
+    # The requests of `fit`, by session and number. `store/sent.py` explains the columns.
+    db.execute("""
+        CREATE TABLE sent (
+            key INTEGER PRIMARY KEY, kept INTEGER, since_step INTEGER, since_event INTEGER,
+            step INTEGER, event INTEGER, body BLOB
+        )""")
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts, _sent]

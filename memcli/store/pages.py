@@ -15,7 +15,7 @@ from typing import NamedTuple
 from memcli.store.database import Database
 
 _BATCH_ROWS, _BATCH_BYTES, _BATCH_SECONDS = 4000, 1_500_000, 0.01
-_TEXT_TABLES = ("bodies", "events", "steps", "sessions", "sources", "settings")
+_TEXT_TABLES = ("bodies", "events", "steps", "sessions", "sources", "settings", "sent")
 _INDEX_TABLES = ("search_rows", "search_vectors", "search_data")
 _FILLERS = 1500
 

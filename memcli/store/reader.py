@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import starmap
 from typing import Any, NamedTuple, cast
@@ -266,6 +266,20 @@ class Reader:
         placed += [(row[1], row[0], decode_event(*row[2:])) for row in events]
         placed.sort(key=lambda item: item[:2])
         return [entry for *_, entry in placed], max((r[0] for r in events), default=after_event)
+
+    def event_ids(self, kind: str) -> list[int]:
+        """Return the ids of the marks with this name, in the order of `entries`."""
+        found = "SELECT id FROM events WHERE session = ? AND kind = ? AND after <= ?"
+        rows = self.sql.execute(
+            f"{found} ORDER BY after, id", (self.session.id, kind, self.horizon)
+        )
+        return [id for (id,) in rows]
+
+    def existing(self, numbers: Collection[int]) -> list[int]:
+        """Return those of these numbers that a stored step has, in order."""
+        found = "SELECT value FROM json_each(?) WHERE ? + value IN (SELECT key FROM steps)"
+        given = json.dumps(sorted(numbers)), self._key(0)
+        return [number for (number,) in self.sql.execute(found, given)] if numbers else []
 
     def tool_names(self, last: int) -> dict[int, str]:
         """Return the tool of each call up to a step, far quicker than reading the calls."""

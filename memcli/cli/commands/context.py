@@ -50,6 +50,7 @@ Named = tuple[str, list[Entry]]
         "context --policy keep_last_n_steps:10 --budget none",
         "context --at 40 --why TR-7",
         "context --messages anthropic",
+        "context --request 12 --overview",
     ],
     supports_at=True,
 )
@@ -57,6 +58,10 @@ def context(
     env: Env,
     budget: BudgetOption = None,
     policy: PolicyOption = None,
+    request: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Show what the Nth request of `fit` or an adapter held."),
+    ] = None,
     why: Annotated[
         str | None,
         typer.Option(
@@ -74,14 +79,23 @@ def context(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the context that a model would get within a budget of tokens."""
+    """Show the context that a model would get within a budget, or what `fit` has sent."""
     from memcli.analysis.usage import reported_size
     from memcli.cli.views import context as views
 
     if why is not None and messages:
         raise typer.BadParameter("Ask for --why or --messages, not both.", param_hint="--why")
-    session, tokens = env.session, given_budget(budget, policy)
-    shown = session.context(given_policy(policy), tokens)
+    if request is not None and (budget or policy):
+        raise typer.BadParameter("A request had its own budget and policy.", param_hint="--request")
+    session = env.session
+    sent = None if budget or policy else session.sent_request(request)
+    if sent and request is not None and messages:
+        print_json(sent.messages(messages))
+        return
+    if sent:
+        shown = session.sent_context(sent, and_later=request is None)
+    else:
+        shown = session.context(given_policy(policy), given_budget(budget, policy))
     imported = session.info().imported
     reported = reported_size(session.entries() if imported else [])
     if why is not None:
@@ -96,8 +110,8 @@ def context(
         notice(missing)
     elif imported and not env.warn_if_outdated():
         notice(views.beside_reported(shown, reported, env.typed("usage")))
-    elif budget is None or shown.policy == "recorded":
-        env.warn_if_fitted("context")
+    elif sent and request is None:
+        notice(f"This is request {sent.number:,} as it was sent, and any steps since.")
     if shown.estimated:
         notice("The fit is an estimate: no token vocabulary is at hand.")
 

@@ -117,7 +117,6 @@ def compactions(
     analysis = SessionAnalysis(env.existing().entries(), env.counter)
     found = [(each, restored(analysis.entries, each)) for each in analysis.compactions]
     env.warn_if_outdated()
-    env.warn_if_fitted("context")
     if as_json:
         print_json([view.compaction_json(*each) for each in found])
     elif not found:
@@ -172,8 +171,6 @@ def repeats(
         found += ((name, each) for each in find_repeats(entries, counter, declared, simulated))
     if not everywhere:
         env.warn_if_outdated()
-        if budget is None:
-            env.warn_if_fitted("repeats")
     if as_json:
         print_json([view.repeat_json(*each) for each in found])
     else:
