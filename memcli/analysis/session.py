@@ -51,7 +51,7 @@ class SessionAnalysis:
 
     @cached_property
     def compactions(self) -> list[Compaction]:
-        """What each of the agent's own compactions kept and lost."""
+        """What each compaction kept and lost."""
         if not self.history.compactions:
             return []  # Without counting a token.
         return find_compactions(self.history, self.sizes, self.repeats)

@@ -117,6 +117,10 @@ class Plan(NamedTuple):
         return [*self.head, *self.tail]
 
 
+StoredParts = Callable[[dict[int, Step], Sizer], list[Part] | None]
+"""Reads a cut's parts back, given the steps by number. It gives None if they were not kept."""
+
+
 class Compactor:
     """A policy at work on one conversation, whose steps the caller feeds to `transcript`.
 
@@ -166,6 +170,11 @@ class Compactor:
             budget.keep_recent(NEWEST_SHARE)
         self._rule(budget)
         return Plan(self._merged(budget.finished()), [])
+
+    def adopt(self, cut: Cut, stored: StoredParts) -> None:
+        """Take the parts that another process built for a cut, to save running the rule again."""
+        if self._written[0] != cut and (parts := stored(self.transcript.state.steps, self.sizer)):
+            self._written = cut, self._covered(cut), parts
 
     def advance(self, tokens: int, cut: Cut | None, end: int, marked_at: int) -> Cut | None:
         """Return the cut that is in force after the first `end` turns."""
@@ -245,7 +254,7 @@ class Compactor:
     def _head(self, cut: Cut) -> list[Part]:
         """Return the parts of the turns that a cut covers. This runs the policy's rule."""
         assert self._rule and self.policy.bursts
-        turns = [turn for turn in self.transcript.turns[: cut.turns] if turn[0].kind != "system"]
+        turns = self._covered(cut)
         if self._written[:2] != (cut, turns):
             budget = self._budget(cut.turns, cut.budget)
             budget.used += cut.system - self._system(cut.turns)
@@ -257,6 +266,9 @@ class Compactor:
             self._rule(budget)
             self._written = cut, turns, self._merged(budget.finished())
         return self._written[2]
+
+    def _covered(self, cut: Cut) -> list[Turn]:
+        return [turn for turn in self.transcript.turns[: cut.turns] if turn[0].kind != "system"]
 
     def _whole(self, start: int, why: str) -> list[Part]:
         """Return a part for each turn from `start` on, shortened only as the user has asked."""

@@ -16,7 +16,7 @@ from itertools import accumulate, chain, groupby, takewhile
 from typing import NamedTuple
 
 from memcli.context.budget import ESTIMATED_FILL
-from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy
+from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy, StoredParts
 from memcli.context.parts import Part, Sizer, gap_marker, pieces
 from memcli.context.turns import Turn
 from memcli.errors import BudgetError
@@ -231,6 +231,8 @@ class Prompt:
     ) -> None:
         """`parts` are what the policy made, and `unplanned` the messages that are sent beside."""
         self.parts, self.unplanned = parts, unplanned
+        self.cut: Cut | None = None
+        """The cut whose parts those are, unless they are more than that."""
         self.messages: list[Message] = []
         self._numbers: dict[Message, tuple[int, ...]] = {}
         so_far, last = hashlib.sha256(apart_hash.encode()), -1
@@ -273,8 +275,11 @@ class Fitter:
         self._written: tuple[object, list[MessageSpan]] = None, []
         """The last plan as messages, with what they were made of."""
 
-    def fit(self, request: FitRequest) -> Prompt:
-        """Return the messages as they are if they fit, and otherwise as the policy plans them."""
+    def fit(self, request: FitRequest, stored: StoredParts) -> Prompt:
+        """Return the messages as they are if they fit, and otherwise as the policy plans them.
+
+        `stored` gives the parts of the saved cut.
+        """
         turns = [each for each in request.groups if each.role != "system"]
         if self._may_stay_whole(request, turns):
             whole = self._prompt(request, [], turns)
@@ -286,6 +291,8 @@ class Fitter:
         system = list({each.steps[0].text: each for each in leading if each.numbers}.values())
         fed = [*system, *(each for each in turns if each.numbers)]
         compactor, cut = self._feed(request, fed), self._cut_for(request, fed)
+        if cut:
+            compactor.adopt(cut, stored)
         # Any new mark was made before this request's steps were stored.
         old = (at for at in reversed(range(len(fed))) if fed[at].numbers[0] in request.marks.steps)
         marked_at, tokens = next(old, -1) + 1, _tokens_to_plan(request, system)
@@ -316,7 +323,8 @@ class Fitter:
         compressed = request.marks.compressed
         if compressed and any(number in compressed for each in turns for number in each.numbers):
             return False
-        may_fit = request.room is None or sum(e.least_size for e in request.groups) <= request.room
+        sizes, room = accumulate(e.least_size for e in reversed(request.groups)), request.room
+        may_fit = room is None or all(size <= room for size in sizes)
         return not turns or (request.policy.only_when_full and may_fit)
 
     def _feed(self, request: FitRequest, groups: list[NumberedGroup]) -> Compactor:
@@ -345,14 +353,16 @@ class Fitter:
         thinking: bool,
     ) -> Prompt:
         """Return a plan as a prompt. A cut drops the thinking of all the turns that it covers."""
-        if request.policy.bursts and all(part.form == "whole" for part in plan.tail):
+        if is_head := request.policy.bursts and all(part.form == "whole" for part in plan.tail):
             parts, covered, thinking = plan.head, plan.cut.turns if plan.cut else 0, False
         else:
             parts, covered = plan.parts, len(fed)
         last = fed[covered - 1] if covered else None
         tail = list(takewhile(lambda each: each is not last, reversed(turns)))[::-1]
         parts = [part for part in parts if part.text or part.steps[0].kind != "system"]
-        return self._prompt(request, parts, tail, thinking=thinking)
+        prompt = self._prompt(request, parts, tail, thinking=thinking)
+        prompt.cut = plan.cut if is_head else None
+        return prompt
 
     def _prompt(
         self,

@@ -27,6 +27,7 @@ from memcli.context.fit import (
     Sent,
     SentMessage,
 )
+from memcli.context.parts import Part, Sizer
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
 from memcli.log.matching import StoredMessage, hashes_of, identity
@@ -59,7 +60,7 @@ from memcli.steps import Outgoing, Step
 from memcli.store import erase, settings
 from memcli.system.garbage import collector_paused
 from memcli.text.units import plural
-from memcli.values import to_json
+from memcli.values import fingerprint, to_json
 
 _logger = logging.getLogger("memcli")
 _LOST = "lost"
@@ -158,7 +159,7 @@ class Conversation:
                 style=style or dialect,
             )
             try:
-                prompt = self._fitter.fit(request)
+                prompt = self._fitter.fit(request, self._stored_parts)
             except BudgetError as error:
                 raise _too_small(
                     budget or 0, reserve, limit or 0, error.needed + overhead
@@ -289,7 +290,8 @@ class Conversation:
         about = {"style": request.style, "policy": request.policy.name, "budget": request.budget}
         system = [number for each in request.system for number in each.numbers]
         facts = {"system": system, "compacted": result.compacted, "tokens": result.tokens}
-        lines = self._requests.lines(prompt, sent, given, about | facts)
+        of_cut = {"cut": _hash(self._fitter.saved)} if prompt.cut else {}
+        lines = self._requests.lines(prompt, sent, given, about | facts | of_cut)
         cut = to_json(self._fitter.saved) if is_new_cut else None
 
         def write() -> None:
@@ -360,10 +362,18 @@ class Conversation:
         with self._session.log.read() as log:
             return erase.erased_messages(log)
 
+    def _stored_parts(self, steps: dict[int, Step], sizer: Sizer) -> list[Part] | None:
+        read = partial(self._requests.parts_of, _hash(self._fitter.saved), steps, sizer)
+        return self._backlog.read(read, None)
+
     def _stored_cut(self) -> SavedCut | None:
         """Return the last cut. One of version 0.2 has other fields, and is made again."""
         stored = json.loads(self._session.setting(settings.CUT) or "[]")
         return SavedCut(Cut.from_json(stored[0]), stored[1]) if len(stored) == 2 else None
+
+
+def _hash(cut: SavedCut | None) -> str:
+    return fingerprint(to_json(cut))
 
 
 def _shortens(prompt: Prompt) -> bool:

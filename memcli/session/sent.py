@@ -84,6 +84,18 @@ class RequestRecorder:
             )
         self._last = (*known, self._log.db.rollbacks), request
 
+    def parts_of(self, cut: str, steps: dict[int, Step], sizer: Sizer) -> list[Part] | None:
+        """Return the parts of the cut with this hash, if the last request has them unchanged."""
+        with self._log.read() as log:
+            known = log.session.id, log.session.epoch
+            last = self._previous(known, sent.last_number(log.sql, log.session.id))
+        if last is None or self._masks or _request_of(last).cut != cut:
+            return None
+        self._last = (*known, self._log.db.rollbacks), last
+        lines = last.lines[: last.lines.index(_MESSAGES)]
+        is_whole = all(line.text and steps.keys() >= set(line.steps) for line in lines)
+        return list(_parts(last.lines, steps, sizer)) if is_whole else None
+
     def _previous(self, known: tuple[int, int], number: int) -> StoredRequest | None:
         log = self._log
         state, last = self._last or (None, None)
@@ -141,6 +153,8 @@ class SentRequest:
     system: list[int]
     """The step of the system prompt, if that was sent apart."""
     lines: Sequence[Line]
+    cut: str | None = None
+    """A hash of the saved cut, if its parts are that cut's."""
 
     def messages(self, style: str) -> list[Json]:
         """Return its messages, which exist only in the style in which they were sent."""
@@ -148,7 +162,7 @@ class SentRequest:
             raise InvalidError(
                 f"Request {self.number} was sent in the style {self.style}, not {style}."
             )
-        digests, messages = _digests(list(_part_lines(self.lines))), []
+        digests, messages = _digests(self.lines[: self.lines.index(_MESSAGES)]), []
         for line in _message_lines(self.lines):
             pieces = line.text.split(_DIGEST)
             pieces[1::2] = [digests[int(at)] for at in pieces[1::2]]
@@ -220,7 +234,7 @@ def with_digests(log: Reader, entries: list[Entry]) -> list[Entry]:
     texts = {each.event: _stand_ins(each.lines) for each in requests if each.event in wanted}
     cuts = iter(ids)
     return [
-        replace(entry, text=texts.get(next(cuts)) or entry.text)
+        replace(entry, text=texts.get(next(cuts)) or None)
         if isinstance(entry, Mark) and entry.name == "cut"
         else entry
         for entry in entries
@@ -257,7 +271,7 @@ def _parts(lines: Sequence[Line], stored: dict[int, Step], sizer: Sizer) -> Iter
 def _digests(part_lines: Sequence[Line]) -> list[str]:
     """Return the text of each digest that these parts make, as it stands inside a JSON string."""
     texts = []
-    for about in (json.loads(line.text) for line in part_lines):
+    for about in (json.loads(line.text or "{}") for line in part_lines):
         if "summaries" in about:
             texts.append(_text_of(_summaries(about), marked=about["marked"]))
         else:

@@ -175,9 +175,10 @@ class Session:
             return context_of(request, log.entries(), self.counter, and_later=and_later)
 
     def context(self, policy: Policy, budget: int | None, at: int | None = None) -> Context:
-        if policy.name == "recorded" and budget is None:
+        if policy.name == "recorded":
             seen = self if at is None else self.as_of(at)
-            if request := seen.sent_request():
+            request = seen.sent_request()
+            if request and budget in (None, request.budget):
                 return seen.sent_context(request, and_later=True)
         at = self.at if at is None else at
         if at is None:

@@ -167,12 +167,6 @@ def _erase_batch(log: Writer) -> None:
 def _without_copies(log: Writer, numbers: list[int]) -> Iterator[None]:
     """Erase steps within this, and also the requests' messages and digests that quote them."""
     sql, session = log.sql, log.session
-    # An export carries a digest in its cut's mark, so an imported copy has it there.
-    quoting = (
-        "session = ? AND kind = 'cut' AND after >= ? AND json_extract(json, '$.text') NOT NULL"
-    )
-    strip = f"UPDATE events SET json = json_remove(json, '$.text') WHERE {quoting}"
-    sql.execute(strip, (session.id, min(numbers)))
     if not sql.execute("SELECT 1 FROM sent WHERE key BETWEEN ? AND ?", session.keys).fetchone():
         yield
         return

@@ -184,7 +184,9 @@ def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:
 
 
 def compactions(db: Database) -> dict[int, int]:
-    """Return the number of compactions in each session, by its id."""
+    """Return the number of compactions and cuts of `fit` in each session, by its id."""
     with db.reading as sql:
-        counts = "SELECT session, count(*) FROM steps WHERE kind = 'compaction' GROUP BY session"
+        counts = """SELECT session, count(*) FROM (
+            SELECT session FROM steps WHERE kind = 'compaction'
+            UNION ALL SELECT session FROM events WHERE kind = 'cut') GROUP BY session"""
         return dict(sql.execute(counts))

@@ -104,20 +104,6 @@ def test_a_mistyped_database_is_named_and_not_created(cli, db, tmp_path):
     assert cli("--db", typo, "show").err == ""
 
 
-def test_views_of_a_fitted_session_say_that_the_model_saw_less(cli, db):
-    messages = [{"role": "user", "content": "Why is the build red?"}]
-    for job in range(8):
-        messages.append({"role": "assistant", "content": f"Job {job} passed.\n" * 100})
-        messages.append({"role": "user", "content": "Go on."})
-    views = (["repeats"], ["compactions"], ["context"], ["context", "--policy", "recorded"])
-    with Memory(db) as memory:
-        memory.fit(messages, budget=100_000)
-        assert not any("shortened" in cli(*view).err for view in views)
-        memory.fit(messages, budget=2_000)
-    assert all("shortened" in cli(*view).err for view in views)
-    assert cli("repeats", "--budget", 2000).err == cli("context", "--budget", 2000).err == ""
-
-
 def test_the_repl_takes_a_command_pasted_from_the_manual(cli):
     cli("replay", "sample:checkout")
     assert cli(stdin="memcli log").out == cli("log").out != ""

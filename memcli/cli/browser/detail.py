@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from rich.style import Style
@@ -46,7 +47,12 @@ def lines(step: Step, selection: Selection) -> Iterator[Text]:
     notes = list(_notes(step, selection))
     yield from notes
     compaction = selection.found.compactions.get(step.step_number)
-    shown = _compaction_sections(compaction) if compaction else _step_sections(step)
+    shown = chain(
+        _compaction_sections(compaction)
+        if compaction and not compaction.is_cut
+        else _step_sections(step),
+        _compaction_sections(compaction) if compaction and compaction.is_cut else (),
+    )
     for position, (name, body) in enumerate(shown):
         if position or notes:
             yield Text()
@@ -120,7 +126,8 @@ def _compaction_sections(compaction: Compaction) -> Iterator[tuple[str, Iterable
     dropped = (
         f"It dropped {plural(len(compaction.dropped), 'step')}, and kept {len(compaction.kept):,}."
     )
-    yield "", [_styled(describe_sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
+    heading = "The next request was compacted" if compaction.is_cut else ""
+    yield heading, [_styled(describe_sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
     lost = [_list_item(each.step, each.kind, lost_text(each)) for each in compaction.lost]
     name = "Lost, and not in the summary" if compaction.step.text else "Dropped"
     if lost or compaction.step.text:

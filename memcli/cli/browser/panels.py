@@ -90,7 +90,7 @@ def _step_ranges(found: Findings, count: int) -> list[_StepRange]:
         steps = found.steps[span]
         prompts = filter(None, (found.prompts.get(step.step_number) for step in steps))
         tokens = max((prompt.tokens for prompt in prompts), default=0)
-        compaction = next((step for step in steps if step.kind == "compaction"), None)
+        compaction = next(filter(found.is_compaction, steps), None)
         number = (compaction or steps[0]).step_number
         is_first = not ranges or ranges[-1].step != number
         ranges.append(_StepRange(number, tokens, bool(compaction) and is_first))

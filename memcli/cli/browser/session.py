@@ -89,7 +89,8 @@ class SessionScreen(Screen[None]):
         self.navigator = Navigator(state.first_steps(self.session))
         self._counter = CachedCounter(self.session.counter)
         self.simulator = Simulator(settings, self._counter)
-        self.simulating = settings.simulate or not self.navigator.found.info.imported
+        is_recorded = self.navigator.found.info.imported or self.session.sent_request()
+        self.simulating = settings.simulate or not is_recorded
         self.following, self.search_text = settings.follow, ""
         self._waiting: list[tuple[Callable[[], object], bool]] = []
         if settings.step:

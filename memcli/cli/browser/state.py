@@ -77,6 +77,10 @@ class Findings:
     repeated_by: dict[int, list[Repeat]] = field(default_factory=dict)
     compactions: dict[int, Compaction] = field(default_factory=dict)
 
+    def is_compaction(self, step: Step) -> bool:
+        """Whether a step is a compaction, or the last before a cut of `fit`."""
+        return step.kind == "compaction" or step.step_number in self.compactions
+
     def index(self, number: int) -> int:
         """Where a step is among `steps`; for one that was erased, where the next is."""
         found = bisect_left(self.steps, number, key=lambda step: step.step_number)

@@ -89,7 +89,7 @@ class Navigator:
     def landmark(self, name: str) -> StepTest:
         """The test for a kind of step that has a key to jump to it."""
         landmarks: dict[str, StepTest] = {
-            "compaction": lambda step: step.kind == "compaction",
+            "compaction": self.found.is_compaction,
             "error": lambda step: step.failed,
             "repeat": lambda step: step.step_number in self.found.repeats,
             "user message": lambda step: step.kind == "task",

@@ -109,7 +109,7 @@ def compactions(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what each of the agent's own compactions kept and lost, and what was read again."""
+    """Show what each compaction kept and lost, and what was read again."""
     from memcli.analysis.compactions import restored
     from memcli.analysis.session import SessionAnalysis
     from memcli.cli.views import compactions as view

@@ -1,4 +1,4 @@
-"""How the agent's own compactions are shown."""
+"""How compactions are shown: an agent's own, and the cuts of `fit`."""
 
 from __future__ import annotations
 
@@ -70,6 +70,8 @@ def describe_sizes(compaction: Compaction) -> str:
 
 
 def why_no_summary(compaction: Compaction) -> str:
+    if compaction.is_cut:
+        return "The policy wrote none, or it was erased, or this session is a copy."
     why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
     return f"{why}, so memcli cannot tell what it covers."
 
@@ -99,6 +101,12 @@ def _print_losses(
     out: Console, compaction: Compaction, restored: Sequence[float], full: bool
 ) -> None:
     title = "Lost, and not in the summary" if compaction.step.text else "Dropped"
+    if compaction.is_cut:  # No brief follows a cut.
+        plain: list[list[Cell]] = [
+            [(each.step.handle, "cyan"), each.kind, lost_text(each)] for each in compaction.lost
+        ]
+        _print_list(out, title, [Column("What")], plain, full)
+        return
     rows = list(map(_loss_row, compaction.lost, restored))
     _print_list(out, title, [Column("What"), Column("In brief", right=True)], rows, full)
     if rows:

@@ -10,6 +10,7 @@ from memcli import ActionStep, Memory, MessageStep, TaskStep
 from memcli.cli.browser import state
 from tests.cli.browser.driving import browsing, piloted
 from tests.programs import call_line, jsonl, terminal, write_trace
+from tests.session.styles import history
 
 
 @pytest.fixture
@@ -264,3 +265,18 @@ async def test_a_title_is_masked_in_the_list_and_above_its_session(db):
         assert "Use DB_PASS=[REDACTED]" in user.sees()
         await user.press("enter")
         assert "Use DB_PASS=[REDACTED]" in user.sees("#top")
+
+
+@piloted
+async def test_a_session_that_fit_ran_opens_with_what_was_sent(db):
+    with Memory(db, "live") as memory:
+        for calls in range(1, 9):
+            memory.fit(history("openai", calls), 3000)
+            if memory.last_fit.compacted:
+                break
+    async with browsing("live", (140, 60)) as user:
+        await user.press("c", "v")
+        assert user.step == calls + 1
+        assert f"log_{calls - 1}" in user.sees("Pager")
+        await user.press("end")
+        assert "The next request was compacted" in user.sees("Pager")
