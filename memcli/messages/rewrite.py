@@ -51,7 +51,8 @@ def weights(turn: MessageGroup, count: Count) -> list[int]:
     """The tokens of each step's images and other blocks that cannot be cut like text."""
 
     def weight(body: Json | None) -> int:
-        return size_of(body, count) - size_of(_lightened(body), count) if body else 0
+        light = body and _lightened(body)
+        return 0 if light == body else size_of(body, count) - size_of(light, count)
 
     found = [weight(result) for result in turn.results] or [0]
     found[0] += sum(weight(m.body) for m in turn.messages if m.role != "result" or not turn.calls)
