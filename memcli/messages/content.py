@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -19,8 +20,7 @@ _KNOWN_TYPES = TEXT_TYPES.union(_MEDIA_TYPES)
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The image types that both OpenAI and Anthropic read."""
 _PDF = "application/pdf"
-MEDIA_TOKENS = 1600
-"""What an image or a file is taken to cost: about the most that providers charge for an image."""
+_LONGEST_NAME = 80
 
 WEIGHT = "memcli_weight"
 """The key in a step's `extra` for the tokens of its message's images and other non-text blocks."""
@@ -94,6 +94,16 @@ def _has_media(block: Json) -> bool:
     return any(key in block for key in (*keys, "file_id", "file_data", "file_url", "file_uri"))
 
 
+def media_in(body: Json) -> Iterator[Json]:
+    """The images and files among a message's blocks, and among those of its results."""
+    for key in ("content", "output"):
+        for block in body[key] if isinstance(body.get(key), list) else ():
+            if is_media(block):
+                yield block
+            elif isinstance(block, dict) and block.get("type") == "tool_result":
+                yield from media_in(block)
+
+
 def media_of(step: Step) -> list[Json]:
     """The images and files that came with a task, a result or another speaker's message."""
     if not step.extra or not (isinstance(step, Exchange) or getattr(step, "speaker", None)):
@@ -105,11 +115,11 @@ def media_of(step: Step) -> list[Json]:
 def without_media(step: Step, *, marked: bool = False) -> Step:
     """A copy of a step without its images and files.
 
-    If `marked`, each leaves an empty block, which is sent as a placeholder.
+    If `marked`, each leaves a block with only its name, which is sent as a placeholder.
     """
     if not (blocks := media_of(step)):
         return step.unchecked_copy(extra=None) if WEIGHT in step.extras else step
-    empty = [{"type": block["type"]} for block in blocks if marked]
+    empty = [{"type": block["type"], "filename": media_name(block)} for block in blocks if marked]
     return step.unchecked_copy(extra=step.extras | {"images": empty, "files": []})
 
 
@@ -135,7 +145,35 @@ def with_media(
 
 def placeholder(block: Json) -> str:
     """The text that is sent in place of an image or a file."""
-    return "[image not shown]" if media_kind(block) == "images" else "[file not shown]"
+    kind, name = "image" if media_kind(block) == "images" else "file", media_name(block)
+    return f"[{kind} not shown: {name}]" if name else f"[{kind} not shown]"
+
+
+def media_name(block: Json) -> str:
+    """A block's file name, title or id, or the end of its address, as one short line. Or ""."""
+    fields = media_fields(block)
+    names = (fields.get(key) for key in ("filename", "title", "name", "file_id"))
+    name = next((each for each in names if each and isinstance(each, str)), "")
+    url = first(fields, "url", "file_url", "file_uri")
+    if not name and isinstance(url, str) and not url.startswith("data:"):
+        # The host and the query are left out, since they may hold a password or a key.
+        name = re.split("[?#]", url)[0].split("//", 1)[-1].partition("/")[2].rpartition("/")[2]
+    return " ".join(re.sub(r"[\[\]]", " ", name).split())[:_LONGEST_NAME]
+
+
+def media_fields(block: Json) -> Json:
+    """A block's fields, together with those that its provider's shape nests."""
+    inner = first(block, "source", "image_url", "file", "input_audio")
+    return block | (inner if isinstance(inner, dict) else {"url": inner} if inner else {})
+
+
+def inline_data(block: Json) -> str:
+    """The data that a block holds, in base64 or as a `data:` URL. Otherwise ""."""
+    fields = media_fields(block)
+    if isinstance(data := first(fields, "data", "base64", "file_data"), str):
+        return "" if data.startswith(("https://", "http://")) else data
+    url = first(fields, "url", "file_url") or _first_url(fields.get("image_urls"))
+    return url if isinstance(url, str) and url.startswith("data:") else ""
 
 
 def for_chat(block: Json) -> Json | None:
@@ -195,8 +233,7 @@ class _Source(NamedTuple):
 
 def _source(block: Json) -> _Source | None:
     """Where a block's data is, in any provider's shape. None unless all providers read its type."""
-    inner = first(block, "source", "image_url", "file")
-    fields = block | (inner if isinstance(inner, dict) else {"url": inner} if inner else {})
+    fields = media_fields(block)
     url = first(fields, "url", "file_url", "file_data") or _first_url(fields.get("image_urls"))
     if data := first(fields, "data", "base64"):
         url = f"data:{first(fields, 'media_type', 'mime_type', 'mimeType')};base64,{data}"

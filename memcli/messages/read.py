@@ -7,7 +7,7 @@ refuses what is malformed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,8 +16,9 @@ from typing import Any, Literal, NamedTuple
 
 from memcli.errors import InvalidError
 from memcli.log.matching import identity
-from memcli.messages.content import MEDIA_TOKENS, TEXT_TYPES, as_blocks, is_media, split_content
+from memcli.messages.content import TEXT_TYPES, as_blocks, is_media, media_in, split_content
 from memcli.messages.fields import Json, dig, first, ident, listed, word
+from memcli.messages.media import media_tokens
 from memcli.messages.tool_calls import (
     OpenCall,
     Result,
@@ -54,6 +55,8 @@ _UNCOUNTED_FIELDS = frozenset(
         *("signature", "encrypted_content", "extra_content", "provider_data"),
         *("cache_control", "annotations", "logprobs", "encrypted_index"),
         *("parsed", "parsed_arguments", "audio"),
+        *("provider_specific_fields", "thought_signature", "thought_signatures"),
+        *("encrypted_stdout", "redacted_content", "fingerprint"),
     }
 )
 """The fields whose text no model reads."""
@@ -119,6 +122,16 @@ class Message:
         """The thinking blocks that Claude signs. LiteLLM has them in a list of their own."""
         own = blocks(self.body, "thinking", "redacted_thinking")
         return [*own, *(self.body.get("thinking_blocks") or ())]
+
+    @cached_property
+    def media(self) -> list[Json]:
+        """Its images and files."""
+        return list(media_in(self.body))
+
+    @cached_property
+    def tool_references(self) -> list[str]:
+        """The names of the deferred tools that it has Claude load."""
+        return list(_tool_references(self.body))
 
     @cached_property
     def hash(self) -> bytes:
@@ -338,23 +351,35 @@ def is_text_block(block: Json) -> bool:
 
 
 def size_of(value: Any, count: Count) -> int:
-    """The tokens of all the text in a message or a part of one, and a guess for each image."""
+    """The tokens of all the text in a message or a part of one, and of its images and files."""
     if isinstance(value, list):
         return sum(size_of(each, count) for each in value)
     if not isinstance(value, dict):
         return count(value) if isinstance(value, str) else 0
-    if value.get("type") == "redacted_thinking":
+    if (kind := value.get("type")) in ("redacted_thinking", "reasoning.encrypted"):
         return 0
-    if value.get("type") == "image_generation_call":
-        return MEDIA_TOKENS
-    source = value.get("source")
-    if is_media(value) and not (isinstance(source, dict) and source.get("type") == "text"):
-        return MEDIA_TOKENS
+    if kind == "image_generation_call":
+        return media_tokens({"type": "input_image", "data": value.get("result")})
+    if kind and is_media(value) and not _is_plain_document(value):
+        return media_tokens(value)
     return sum(
         count(as_text(each)) if key in ("input", "arguments") else size_of(each, count)
         for key, each in value.items()
         if key not in _UNCOUNTED_FIELDS
     )
+
+
+def _is_plain_document(block: Json) -> bool:
+    """Whether it holds text or other blocks, as Anthropic's documents may, and not a file."""
+    return dig(block, "source", "type") in ("text", "content")
+
+
+def _tool_references(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and value.get("type") == "tool_reference":
+        yield str(first(value, "tool_name", "name"))
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _tool_references(each)
 
 
 def hash_of(value: Any) -> str:

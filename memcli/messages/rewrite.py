@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memcli.messages.content import as_blocks, is_media
+from memcli.messages.content import as_blocks, is_media, placeholder
 from memcli.messages.fields import Json, first, listed
 from memcli.messages.read import Message, MessageGroup, is_text_block, plain, size_of
 from memcli.steps import ActionStep, Outgoing, Step
@@ -173,8 +173,27 @@ def _light_block(block: Any, body: Json) -> Any:
         return block
     if body.get("role") == "assistant":
         return None
+    return _stand_in(block, body)
+
+
+def _stand_in(block: Json, body: Json) -> Json:
+    """The text block that is sent in place of another block of this message."""
     is_item = block["type"] in ("input_image", "input_file") or "call_id" in body
-    return {"type": "input_text" if is_item else "text", "text": f"[{block['type']} omitted]"}
+    text = placeholder(block) if is_media(block) else f"[{block['type']} omitted]"
+    return {"type": "input_text" if is_item else "text", "text": text}
+
+
+def with_placeholders(body: Json) -> Json:
+    """The message with a placeholder for each of its images and files, and no other change."""
+
+    def shown(block: Any) -> Any:
+        if is_media(block):
+            return _stand_in(block, body)
+        is_result = isinstance(block, dict) and block.get("type") == "tool_result"
+        return with_placeholders(block) if is_result else block
+
+    keys = (key for key in ("content", "output") if isinstance(body.get(key), list))
+    return body | {key: list(map(shown, body[key])) for key in keys}
 
 
 def _is_empty(body: Json) -> bool:
