@@ -11,23 +11,21 @@ from typing import Any, Literal, NamedTuple
 from memcli.calls.describe import describe, summarize
 from memcli.context.turns import Turn
 from memcli.messages import write
-from memcli.messages.content import MEDIA_TOKENS, WEIGHT, is_media, media_of, without_media
-from memcli.messages.fields import dig
-from memcli.messages.read import MESSAGE_TOKENS
+from memcli.messages.content import WEIGHT, is_media, media_of, placeholder, without_media
+from memcli.messages.read import MESSAGE_TOKENS, size_of
 from memcli.messages.write import DIGEST_TOOL
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text import Count
 from memcli.text.quoting import lookalikes
 from memcli.text.shorten import excerpt
 from memcli.text.units import plural
-from memcli.values import as_text, to_json
+from memcli.values import to_json
 
 Form = Literal["whole", "excerpt", "compressed", "gap"]
 COMPRESSED = "[COMPRESSED]"
 _PLAIN_LABELS = 5
 """What the plain style adds to a call: `Observation:`, and the breaks between its texts."""
-_PLACEHOLDER = 7
-"""What stands in for an image or a file, on a line of its own."""
+_LINE_BREAK = 2
 _QUOTE = 2
 _SHORTEST_CUT = 12
 _REMARK = 40
@@ -157,16 +155,12 @@ class Sizer:
     def media(self, steps: Sequence[Step]) -> int:
         """Return what the steps' images and files cost."""
         weights: int = sum(step.extra.get(WEIGHT, 0) for step in steps if step.extra)
-        return weights + sum(
-            MEDIA_TOKENS + self._document(block) if is_media(block) else _PLACEHOLDER
-            for step in steps
-            for block in media_of(step)
-        )
+        return weights + sum(self._block(block) for step in steps for block in media_of(step))
 
-    def _document(self, block: dict[str, Any]) -> int:
-        """Return the tokens of a document that is plain text, as Anthropic's may be."""
-        is_text = dig(block, "source", "type") in ("text", "content")
-        return self.count(as_text(block["source"])) if is_text else 0
+    def _block(self, block: dict[str, Any]) -> int:
+        """Return the tokens of an image or a file, or of its placeholder if that has more."""
+        size = size_of(block, self.count) if is_media(block) else 0
+        return max(size, self.count(placeholder(block)) + _LINE_BREAK)
 
     def _lighter(self, part: Part, limit: int, spare: frozenset[int]) -> Iterator[Part]:
         """Yield the part with less and less media, and at last without their placeholders."""
