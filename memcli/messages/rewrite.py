@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from memcli.messages.content import as_blocks, is_media, placeholder
@@ -183,14 +183,14 @@ def _stand_in(block: Json, body: Json) -> Json:
     return {"type": "input_text" if is_item else "text", "text": text}
 
 
-def with_placeholders(body: Json) -> Json:
-    """The message with a placeholder for each of its images and files, and no other change."""
+def with_placeholders(body: Json, gone: Collection[int]) -> Json:
+    """The message with a placeholder for each image or file whose `id()` is in `gone`."""
 
     def shown(block: Any) -> Any:
-        if is_media(block):
+        if id(block) in gone:
             return _stand_in(block, body)
         is_result = isinstance(block, dict) and block.get("type") == "tool_result"
-        return with_placeholders(block) if is_result else block
+        return with_placeholders(block, gone) if is_result else block
 
     keys = (key for key in ("content", "output") if isinstance(body.get(key), list))
     return body | {key: list(map(shown, body[key])) for key in keys}
