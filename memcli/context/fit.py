@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from memcli.context.budget import ESTIMATED_FILL
 from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy, StoredParts
+from memcli.context.dropped_media import Attachment, DroppedMedia, among, to_drop
 from memcli.context.parts import Part, Sizer, gap_marker, pieces
 from memcli.context.turns import Turn
 from memcli.errors import BudgetError
@@ -26,7 +27,7 @@ from memcli.log.matching import hashes_of
 from memcli.messages.content import WEIGHT
 from memcli.messages.fields import Json
 from memcli.messages.read import MESSAGE_TOKENS, Message, MessageGroup, plain
-from memcli.messages.rewrite import rewritten, weights, without_thinking
+from memcli.messages.rewrite import rewritten, weights, with_placeholders, without_thinking
 from memcli.messages.write import OPENING, STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
 from memcli.steps import Outgoing, Step, is_models_note
 from memcli.text import Count
@@ -74,6 +75,10 @@ class NumberedGroup:
         if self.turn and len(self.numbers) == len(self._stored):
             return list(self.turn.messages)
         return self.shown_as(self.steps) if self.numbers else []
+
+    @cached_property
+    def media(self) -> list[Json]:
+        return [block for each in self.messages for block in each.media]
 
     @cached_property
     def least_size(self) -> int:
@@ -143,6 +148,24 @@ class FitRequest:
         own = "responses" if "call_id" in call else "anthropic" if "input" in call else "openai"
         return self.style or own
 
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        """The images and files that may be dropped, oldest first."""
+        if self.budget is None or self.policy.new_rule is None:
+            return []
+        wanted = {*self.marks.pinned, *self.marks.expanded}
+        return [
+            Attachment(
+                f"{group.numbers[0]} {at} {group.messages[0].hash[:8].decode()}",
+                block,
+                tuple(step.step_number for step in group.steps if step.extra) or group.numbers,
+                group is self.groups[-1] or not wanted.isdisjoint(group.numbers),
+            )
+            for group in self.groups
+            if group.media
+            for at, block in enumerate(group.media)
+        ]
+
 
 class MessageSpan(NamedTuple):
     """Messages that stay together, with the request that their thinking was written for."""
@@ -183,7 +206,7 @@ class FitResult:
             for part in prompt.parts
             for step in part.steps
             if part.text or step.step_number in part.shortened
-        }
+        } | prompt.lacking_media
         held = {step.step_number for part in prompt.parts for step in part.steps}
         held.update(*(group.numbers for group in (*request.system, *prompt.unplanned)))
         self.whole_numbers = (held & self.numbers) - self._shortened
@@ -233,6 +256,8 @@ class Prompt:
         self.parts, self.unplanned = parts, unplanned
         self.cut: Cut | None = None
         """The cut whose parts those are, unless they are more than that."""
+        self.lacking_media: set[int] = set()
+        """The steps that lost an image or a file after they were planned."""
         self.messages: list[Message] = []
         self._numbers: dict[Message, tuple[int, ...]] = {}
         so_far, last = hashlib.sha256(apart_hash.encode()), -1
@@ -269,6 +294,7 @@ class Fitter:
 
     def __init__(self, count: Count) -> None:
         self.saved: SavedCut | None = None
+        self.dropped = DroppedMedia()
         self._count = count
         self._compactor: Compactor | None = None
         self._fed: list[Turn] = []
@@ -312,6 +338,25 @@ class Fitter:
                 planned = tokens if request.policy.bursts else compactor.sizer.cost(plan.parts)
                 tokens = min(tokens, planned) - (prompt.size - (request.room or 0)) * (attempt + 1)
         raise BudgetError("", prompt.size)
+
+    def note_dropped(self, request: FitRequest, sent: Prompt) -> bool:
+        """Remember which images and files a request lacked, and return whether that is news."""
+        before = self.dropped
+        if request.attachments and request.policy.identity is None:  # A user's function decides.
+            replies = (e.numbers for e in reversed(request.groups) if e.role == "reply")
+            reply = next(chain.from_iterable(replies), 0)
+            self.dropped = before.updated(
+                _key(request, []), request.attachments, sent.messages, reply
+            )
+        return self.dropped != before
+
+    def _media_to_drop(self, request: FitRequest, spans: list[MessageSpan]) -> list[Attachment]:
+        if not request.attachments:
+            return []
+        planned = among(request.attachments, (each for span in spans for each in span.messages))
+        numbers = {number for each in request.groups for number in each.numbers}
+        dropped = self.dropped.holding(_key(request, []), numbers)
+        return to_drop(planned, dropped, request.dialect, request.budget or 0)
 
     def _cut_for(self, request: FitRequest, fed: list[NumberedGroup]) -> Cut | None:
         """Return the saved cut, unless the messages that it covers have changed."""
@@ -400,7 +445,20 @@ class Fitter:
         system = _system_messages(request, len(tail))
         spans += (MessageSpan(places[each], each.messages, "", each.numbers) for each in system)
         spans.sort(key=lambda span: span.place)
-        return Prompt(spans, request.apart_hash, self._count, parts, [*system, *tail])
+        if gone := self._media_to_drop(request, spans):
+            ids = {id(each.block) for each in gone}
+            spans = [_without_media(span, ids) for span in spans]
+        prompt = Prompt(spans, request.apart_hash, self._count, parts, [*system, *tail])
+        prompt.lacking_media.update(*(each.numbers for each in gone))
+        return prompt
+
+
+def _without_media(span: MessageSpan, gone: set[int]) -> MessageSpan:
+    return span._replace(
+        messages=[
+            m.changed(with_placeholders(m.body, gone)) if m.media else m for m in span.messages
+        ]
+    )
 
 
 def _planned_spans(

@@ -11,12 +11,13 @@ import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
 
 from memcli.context.compaction import Cut, Policy
+from memcli.context.dropped_media import DroppedMedia
 from memcli.context.fit import (
     FitRequest,
     FitResult,
@@ -31,6 +32,7 @@ from memcli.context.parts import Part, Sizer
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
 from memcli.log.matching import StoredMessage, hashes_of, identity
+from memcli.messages.deferred import loaded_tools
 from memcli.messages.read import (
     Adapt,
     Message,
@@ -95,6 +97,8 @@ class Conversation:
             Fitter(self._count),
             RequestRecorder(session.log, self._masks),
         )
+        dropped = self._backlog.read(partial(session.setting, settings.DROPPED_MEDIA), None)
+        self._fitter.dropped = DroppedMedia(**json.loads(dropped or "{}"))
         self.last_fit: FitResult | None = None
         self._last_request = LastRequest(
             None, _LOST if self._backlog.read(partial(session.setting, settings.CUT), None) else ""
@@ -142,9 +146,9 @@ class Conversation:
             if self._backlog.is_empty:  # Another process may have made a cut.
                 self._fitter.saved = self._backlog.read(self._stored_cut, self._fitter.saved)
             system_messages = [each.messages[0] for each in system_turns]
-            overhead = self._count(schemas) + sum(
-                each.size(self._count) for each in system_messages
-            )
+            defers = "defer_loading" in schemas
+            loaded = to_json(loaded_tools(plain(tools), turns)) if defers else schemas
+            overhead = self._count(loaded) + sum(each.size(self._count) for each in system_messages)
             exact, saved = self._session.counter.exact, self._fitter.saved
             limit = budget and self._recorded.calibration.within(budget - reserve, exact)
             request = FitRequest(
@@ -293,11 +297,15 @@ class Conversation:
         of_cut = {"cut": _hash(self._fitter.saved)} if prompt.cut else {}
         lines = self._requests.lines(prompt, sent, given, about | facts | of_cut)
         cut = to_json(self._fitter.saved) if is_new_cut else None
+        has_dropped = self._fitter.note_dropped(request, prompt)
+        dropped = to_json(asdict(self._fitter.dropped)) if has_dropped else None
 
         def write() -> None:
             with self._writing() as recorded:
                 if cut:
                     self._session.set_setting(settings.CUT, cut)
+                if dropped:
+                    self._session.set_setting(settings.DROPPED_MEDIA, dropped)
                 self._requests.store(lines, result, recorded.state.in_context)
 
         self._backlog.write(write)

@@ -9,6 +9,7 @@ constants and functions below. A session's own are `ID NAME`, and go when the se
 | `replaced` | A hash of each step that an edit of its file replaced |
 | `note NUMBER` | The newest step of the conversation in which that note was added |
 | `cut` | Where `fit` last shortened the conversation |
+| `dropped media` | Which images and files `fit` has left out for good |
 | `checkpoints` | Where policies last compacted. It is a cache |
 | `langchain thread`, `pydantic-ai conversation` | Which of an adapter's threads it holds |
 """
@@ -39,6 +40,7 @@ MASKED_FILE = "masked "
 """With an imported file's id: how far the masking of its sessions has come."""
 
 MASKED, REPLACED, CUT, CHECKPOINTS = "masked", "replaced", "cut", "checkpoints"
+DROPPED_MEDIA = "dropped media"
 
 
 def bookmark_key(file_id: int | None) -> str:
