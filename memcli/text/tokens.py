@@ -62,19 +62,59 @@ _SCRAMBLED = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _TOKENS_PER_SCRAMBLED_CHARACTER = 0.72
-_EMOJI = re.compile(r"[\U00010000-\U0010ffff]")
-_MORE_TOKENS_PER_EMOJI = 1.2
+# The vocabulary has few whole words of the languages with these spellings, which English lacks.
+# The pattern starts with one set of letters, since `re` can then skip all others quickly.
+_FOREIGN = re.compile(
+    r"""
+    [aiujkyz](?![cefglmpsvx_])
+    (?: \b(?<=[a-z]{3}[aiu]) | (?<=[jkyz])[au] | (?<=[jz])i | (?<=k)[ohrtjk] | (?<=y)[nwdr]
+      | (?<=[aeiou][jkz])\w | (?<=[dlnr][jz]) | (?<=a)[ah] | (?<=i)[iyw] | (?<=u)[uw] | (?<=w[yu]) )
+    """,
+    re.VERBOSE,
+)
+_MORE_TOKENS_PER_FOREIGN = 1.1
+_STRETCH = 1600
+# What a character costs beyond its share of a piece. The less the vocabulary knows of a script,
+# the nearer that comes to a token for each byte.
+_MORE_TOKENS = {
+    r"\u0370-\u03ff": 0.12,  # Greek
+    r"\u0a00-\u0a7f\u0d80-\u0dff\u1000-\u104f": 0.2,  # Gurmukhi, Sinhala, Burmese
+    r"\u0b00-\u0b7f": 0.7,  # Odia
+    r"\u0460-\u052f\u0591-\u05c7": 0.8,  # Rare Cyrillic letters, Hebrew's points
+    r"\u0180-\u019f\u01b1-\u0217\u021c-\u036f": 1.0,  # Rare Latin letters, and loose accents
+    r"\u0f00-\u0fff": 1.1,  # Tibetan
+    r"\u1200-\u139f\u1f00-\u1fff": 1.2,  # Ethiopic, ancient Greek
+    r"\u2200-\u24ff\u2900-\u2bff\U0001f000-\U0001faff": 1.2,  # Symbols, emoji
+    r"\u0700-\u07ff\u0e80-\u0eff": 1.6,  # Syriac, Thaana, N'Ko, Lao
+    r"\u0800-\u08ff\u1050-\u109f": 2.5,  # From here on, scripts that it has next to nothing of
+    r"\u1100-\u11ff\u13a0-\u177f\u1800-\u1dff\u2800-\u28ff\u2c00-\u2fff\u3100-\u4dff": 2.0,
+    r"\ua000-\uabff\ud7a4-\ufdff\ufe70-\ufefe": 2.0,
+    r"\U00010000-\U0001efff\U0001fb00-\U0010ffff": 3.0,
+}
 
 
 def estimate(text: str) -> int:
     """Estimate how many o200k_base tokens a text has, without the vocabulary."""
     plain = _SCRAMBLED.sub("", text)
-    emoji = 0 if plain.isascii() else _EMOJI.subn("", plain)[1]
+    rare = 0 if plain.isascii() else sum(more * s.subn("", plain)[1] for s, more in _scripts())
     return round(
         _PIECE.subn("", plain)[1] * _TOKENS_PER_PIECE
         + (len(text) - len(plain)) * _TOKENS_PER_SCRAMBLED_CHARACTER
-        + emoji * _MORE_TOKENS_PER_EMOJI
+        + _foreign_spellings(plain) * _MORE_TOKENS_PER_FOREIGN
+        + rare
     )
+
+
+def _foreign_spellings(text: str) -> float:
+    """How often `_FOREIGN` matches. To save time, only the start of each stretch is searched."""
+    sample = " ".join([text[at : at + _STRETCH // 8] for at in range(0, len(text), _STRETCH)])
+    return len(_FOREIGN.findall(sample)) * len(text) / max(len(sample), 1)
+
+
+@cache
+def _scripts() -> list[tuple[re.Pattern[str], float]]:
+    """`_MORE_TOKENS` as patterns, which are too slow to compile at every start."""
+    return [(re.compile(f"[{letters}]"), more) for letters, more in _MORE_TOKENS.items()]
 
 
 class TokenCounter:

@@ -6,12 +6,14 @@ import json
 import os
 import random
 import threading
+import unicodedata
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from memcli import MemcliError, Step
+from memcli.context.budget import ESTIMATED_FILL
 from memcli.text import tokens
 from memcli.text.tokens import TokenCounter, estimate
 from memcli.traces import FORMAT_NAMES, read_trace
@@ -58,6 +60,52 @@ def test_awkward_text_is_counted(text):
 @pytest.mark.parametrize("content", SAMPLES)
 def test_an_estimate_errs_high_rather_than_low(content):
     assert 0.95 <= estimate(SAMPLES[content]) / exact(SAMPLES[content]) <= 1.7
+
+
+LANGUAGES = {
+    "Amharic": "ትዕዛዜ እስካሁን አልደረሰም። እባክዎ ገንዘቤን ይመልሱልኝ ወይም አዲስ ይላኩልኝ።",
+    "Lao": "ສິນຄ້າຂອງຂ້ອຍຍັງບໍ່ມາຮອດ ກະລຸນາສົ່ງເງິນຄືນໃຫ້ຂ້ອຍ",
+    "Odia": "ମୋ ଅର୍ଡର ଏପର୍ଯ୍ୟନ୍ତ ଆସିନାହିଁ। ଦୟାକରି ମୋ ଟଙ୍କା ଫେରାଇ ଦିଅନ୍ତୁ।",
+    "Tibetan": "ངའི་ཅ་ལག་ད་དུང་འབྱོར་མ་སོང་། དངུལ་ཕྱིར་སློག་གནང་རོགས།",
+    "Punjabi": "ਮੇਰਾ ਆਰਡਰ ਅਜੇ ਤੱਕ ਨਹੀਂ ਆਇਆ। ਕਿਰਪਾ ਕਰਕੇ ਮੇਰੇ ਪੈਸੇ ਵਾਪਸ ਕਰੋ।",
+    "Burmese": "ကျွန်တော်မှာထားတဲ့ ပစ္စည်း မရောက်သေးပါဘူး။ ငွေပြန်အမ်းပေးပါ။",
+    "Greek": "Δεν έχει φτάσει ακόμη το δέμα μου. Παρακαλώ επιστρέψτε τα χρήματά μου.",
+    "Swahili": "Mzigo wangu haujafika bado. Tafadhali nirudishie pesa zangu au unitumie mwingine.",
+    "Finnish": "Tilaukseni ei ole vieläkään saapunut. Palauttakaa rahani tai lähettäkää uusi.",
+    "Basque": "Nire eskaera ez da oraindik iritsi. Mesedez, itzuli dirua edo bidali beste bat.",
+    "Zulu": "Impahla yami ayikafiki. Ngicela ningibuyisele imali yami noma nithumele enye.",
+}
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_an_estimate_keeps_a_budget_in_any_language(language):
+    assert ESTIMATED_FILL <= estimate(LANGUAGES[language]) / exact(LANGUAGES[language]) <= 1.7
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "SYRIAC",
+        "THAANA",
+        "NKO",
+        "CHEROKEE",
+        "CANADIAN",
+        "MONGOLIAN",
+        "TIFINAGH",
+        "COPTIC",
+        "JAVANESE",
+        "VAI",
+        "YI",
+        "ADLAM",
+    ],
+)
+def test_an_estimate_keeps_a_budget_in_a_script_that_the_vocabulary_lacks(script):
+    letters = [
+        c for c in map(chr, range(0x1F000)) if unicodedata.name(c, "").startswith(f"{script} ")
+    ]
+    words = random.Random(1)
+    text = " ".join("".join(words.choices(letters, k=5)) for _ in range(200))
+    assert ESTIMATED_FILL <= estimate(text) / exact(text) <= 1.7
 
 
 @needs_shared
