@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from memcli.messages.fields import Json, dig, first, listed, word
@@ -24,6 +24,9 @@ _LONGEST_NAME = 80
 
 WEIGHT = "memcli_weight"
 """The key in a step's `extra` for the tokens of its message's images and other non-text blocks."""
+
+PLACEHOLDERS = "memcli_placeholders"
+"""The key beside `WEIGHT` for the placeholders of those images and files that have a name."""
 
 BRIEF_START = "This is memcli's brief of what came before the last compaction."
 """The first sentence of a brief. It shows that a hook wrote the text, and not the user."""
@@ -147,6 +150,11 @@ def placeholder(block: Json) -> str:
     """The text that is sent in place of an image or a file."""
     kind, name = "image" if media_kind(block) == "images" else "file", media_name(block)
     return f"[{kind} not shown: {name}]" if name else f"[{kind} not shown]"
+
+
+def named_placeholders(blocks: Iterable[Json]) -> list[str]:
+    """The placeholders of those blocks that have a name."""
+    return [placeholder(block) for block in blocks if media_name(block)]
 
 
 def media_name(block: Json) -> str:
