@@ -24,7 +24,7 @@ from memcli.errors import BudgetError
 from memcli.log.events import Request
 from memcli.log.fold import LogState
 from memcli.log.matching import hashes_of
-from memcli.messages.content import WEIGHT
+from memcli.messages.content import PLACEHOLDERS, WEIGHT, media_of, named_placeholders
 from memcli.messages.fields import Json
 from memcli.messages.read import MESSAGE_TOKENS, Message, MessageGroup, plain
 from memcli.messages.rewrite import rewritten, weights, with_placeholders, without_thinking
@@ -97,9 +97,8 @@ class NumberedGroup:
                 own = {name: stored.__dict__[name] for name in ("step_number", "id", "timestamp")}
                 if isinstance(step, Outgoing):
                     own["batch"] = f"b{self.numbers[0]}"
-                steps.append(
-                    step.unchecked_copy(**own, extra={WEIGHT: weight} if weight > 0 else None)
-                )
+                extra = {WEIGHT: weight, PLACEHOLDERS: named_placeholders(media_of(step))}
+                steps.append(step.unchecked_copy(**own, extra=extra if weight > 0 else None))
         return tuple(steps)
 
     def shown_as(self, steps: Turn) -> list[Message]:

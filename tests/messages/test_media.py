@@ -168,6 +168,18 @@ def test_a_pdf_that_does_not_fit_leaves_its_name(style):
     assert [block["text"] for block in sent["content"]] == ["[file not shown: lease.pdf]"]
 
 
+def test_a_digest_names_the_files_of_the_steps_that_it_stands_for():
+    call = {"type": "tool_use", "id": "t", "name": "get", "input": {}}
+    rules = document(pdf(2)) | {"title": "rules.pdf"}
+    messages = [user("Help me."), *exchange(0)[:1], user("Here it is.", document(pdf(3)))]
+    messages.append({"role": "assistant", "content": [call]})
+    messages.append(user({"type": "tool_result", "tool_use_id": "t", "content": [rules]}))
+    messages += [each for turn in range(1, 40) for each in exchange(turn, 30)]
+    sent = str(Memory(":memory:").fit(messages, budget=9000, style="anthropic"))
+    assert "base64" not in sent
+    assert "[file not shown: lease.pdf]" in sent and "[file not shown: rules.pdf]" in sent
+
+
 def test_a_context_names_the_file_that_it_leaves_out():
     memory = Memory(":memory:")
     memory.add(TaskStep("Read this.", extra={"files": [document(pdf(100))]}))

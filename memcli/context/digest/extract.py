@@ -15,6 +15,7 @@ from memcli.calls.describe import gist, headline, outcome_of
 from memcli.calls.effects import FileEffects, ParsedCall, unusable_result
 from memcli.calls.results import DEFINITION, DIFF_FILE, LINE_NUMBER, still_running, unwrap
 from memcli.context.digest.weights import TUNING
+from memcli.messages.content import PLACEHOLDERS, media_of, named_placeholders
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.colours import uncoloured
 from memcli.text.quoting import indented
@@ -202,6 +203,9 @@ def extract_step(step: Step) -> StepExtract:
         _add_prose(extract, "asked", step.text, weight * (TUNING.filler_factor if is_filler else 1))
         if isinstance(step, TaskStep):
             _add_prose(extract, "answer", step.result, TUNING.message_weight)
+    if files := step.extras.get(PLACEHOLDERS) or named_placeholders(media_of(step)):
+        section: Section = "answer" if isinstance(step, Outgoing) else "asked"
+        _add_prose(extract, section, "\n".join(files), TUNING.instruction_weight)
     return extract
 
 
