@@ -74,6 +74,7 @@ _FOREIGN = re.compile(
 )
 _MORE_TOKENS_PER_FOREIGN = 1.1
 _STRETCH = 1600
+_ASCII = re.compile(r"[\x00-\x7f]+")
 # What a character costs beyond its share of a piece. The less the vocabulary knows of a script,
 # the nearer that comes to a token for each byte.
 _MORE_TOKENS = {
@@ -88,7 +89,7 @@ _MORE_TOKENS = {
     r"\u0700-\u07ff\u0e80-\u0eff": 1.6,  # Syriac, Thaana, N'Ko, Lao
     r"\u0800-\u08ff\u1050-\u109f": 2.5,  # From here on, scripts that it has next to nothing of
     r"\u1100-\u11ff\u13a0-\u177f\u1800-\u1dff\u2800-\u28ff\u2c00-\u2fff\u3100-\u4dff": 2.0,
-    r"\ua000-\uabff\ud7a4-\ufdff\ufe70-\ufefe": 2.0,
+    r"\ua000-\uabff\uf900-\ufdff\ufe70-\ufefe": 2.0,
     r"\U00010000-\U0001efff\U0001fb00-\U0010ffff": 3.0,
 }
 
@@ -96,7 +97,8 @@ _MORE_TOKENS = {
 def estimate(text: str) -> int:
     """Estimate how many o200k_base tokens a text has, without the vocabulary."""
     plain = _SCRAMBLED.sub("", text)
-    rare = 0 if plain.isascii() else sum(more * s.subn("", plain)[1] for s, more in _scripts())
+    other = "" if plain.isascii() else _ASCII.sub("", plain)
+    rare = sum(more * script.subn("", other)[1] for script, more in _scripts()) if other else 0
     return round(
         _PIECE.subn("", plain)[1] * _TOKENS_PER_PIECE
         + (len(text) - len(plain)) * _TOKENS_PER_SCRAMBLED_CHARACTER

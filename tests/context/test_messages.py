@@ -164,7 +164,9 @@ def test_images_and_files_of_every_shape_become_the_styles_own(style):
     task, _, result = memory.context().to_messages(style)
     assert task["content"] == blocks
     if style == "openai":
-        assert result["content"].split("\n") == ["[image not shown]"] * 5 + ["[file not shown]"] * 3
+        named = "[file not shown: document.pdf]"
+        files = [named, "[file not shown]", named]
+        assert result["content"].split("\n") == ["[image not shown]"] * 5 + files
     else:
         assert (result.get("output") or result["content"][0]["content"]) == blocks
     with Provider() as model:
