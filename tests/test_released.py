@@ -62,6 +62,20 @@ def test_requests_and_what_the_agent_had_open_whole_from_schema_4_and_format_2(c
     assert "was erased" in cli("task", "TR-1", "-s", "gaps").err
 
 
+def test_what_fit_sent_opens_whole_from_schema_5_and_its_cuts_from_format_3(cli, db, tmp_path):
+    shutil.copy(RELEASED / "schema-5.sqlite", db)
+    for number, sent in enumerate(json.loads((RELEASED / "schema-5.json").read_text()), 1):
+        shown = cli("context", "-s", "fitted", "--request", number, "--messages", "openai")
+        assert shown.json == sent
+    released = lines_of((RELEASED / "format-3.jsonl").read_text())
+    assert cli("import", RELEASED / "format-3.jsonl", "--db", tmp_path / "new.db").status == 0
+    for path in (db, tmp_path / "new.db"):
+        exported = lines_of(cli("export", "-s", "fitted", "--db", path).out)
+        for now, then in zip(exported, released, strict=True):
+            assert now | then | {"version": 0} == now | {"version": 0}
+        assert len(cli("compactions", "-s", "fitted", "--db", path, "--json").json) > 1
+
+
 def parameters(name, function):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):

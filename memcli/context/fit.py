@@ -330,7 +330,7 @@ class Fitter:
                 raise BudgetError("", error.needed + (request.room or 0) - (tokens or 0)) from None
             prompt = self._prompt_of(request, plan, fed, turns, thinking=not attempt)
             if tokens is None or _fits(prompt, request):
-                if plan.cut:
+                if plan.cut and plan.cut is not cut:
                     self.saved = SavedCut(plan.cut, _key(request, fed[: plan.cut.turns]))
                 return prompt
             if attempt or not request.policy.bursts:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -54,7 +54,11 @@ class RequestRecorder:
     ) -> list[Line]:
         """Return a request as lines. `given` is the caller's list, which may change later."""
         if prompt.parts != self._parts[0]:
-            self._parts = prompt.parts, list(map(self._part_line, prompt.parts))
+            # Most entries of a digest are as they were in the one before.
+            pairs = zip(*self._parts, strict=True)
+            known = {_key(part): line for part, line in pairs if part.summaries}
+            made = (known.get(_key(part)) or self._part_line(part) for part in prompt.parts)
+            self._parts = prompt.parts, list(made)
         lines = [self._message_line(each, given) for each in messages]
         return [*self._parts[1], _MESSAGES, *lines, Line((), to_json(about))]
 
@@ -113,7 +117,8 @@ class RequestRecorder:
             body = plain(given[message.source or 0]) if message.body is None else message.body
             text = self._json(body)
             has_digest = message.source is None and message.numbers
-            for at, digest in enumerate(_digests(self._parts[1]) if has_digest else ()):
+            texts = (part.text for part in self._parts[0])
+            for at, digest in enumerate(_digests(texts) if has_digest and not self._masks else ()):
                 text = text.replace(digest, f"{_DIGEST}{at}{_DIGEST}")
             if message.key:
                 self._messages[message.key] = text
@@ -162,7 +167,10 @@ class SentRequest:
             raise InvalidError(
                 f"Request {self.number} was sent in the style {self.style}, not {style}."
             )
-        digests, messages = _digests(self.lines[: self.lines.index(_MESSAGES)]), []
+        parts = (
+            json.loads(line.text or "{}") for line in self.lines[: self.lines.index(_MESSAGES)]
+        )
+        digests, messages = _digests(map(_part_text, parts)), []
         for line in _message_lines(self.lines):
             pieces = line.text.split(_DIGEST)
             pieces[1::2] = [digests[int(at)] for at in pieces[1::2]]
@@ -255,8 +263,7 @@ def _parts(lines: Sequence[Line], stored: dict[int, Step], sizer: Sizer) -> Iter
             continue
         steps = [stored.get(number) or Step(step_number=number) for number in line.steps]
         if "summaries" in about:
-            summaries = _summaries(about)
-            text = _text_of(summaries, marked=about["marked"])
+            text, summaries = _part_text(about), _summaries(about)
             yield Part(form, tuple(steps), tokens, tokens, text, why, summaries=summaries)
             continue
         shortened = set()
@@ -268,14 +275,18 @@ def _parts(lines: Sequence[Line], stored: dict[int, Step], sizer: Sizer) -> Iter
         yield Part(form, tuple(steps), tokens, tokens, why=why, shortened=frozenset(shortened))
 
 
-def _digests(part_lines: Sequence[Line]) -> list[str]:
-    """Return the text of each digest that these parts make, as it stands inside a JSON string."""
-    texts = []
-    for about in (json.loads(line.text or "{}") for line in part_lines):
-        if "summaries" in about:
-            texts.append(_text_of(_summaries(about), marked=about["marked"]))
-        else:
-            texts.append(gap_marker(about["omitted"]) if "omitted" in about else "")
+def _key(part: Part) -> tuple[object, ...]:
+    return part.text, part.why, *(step.step_number for step in part.steps)
+
+
+def _part_text(about: Json) -> str:
+    if "summaries" in about:
+        return _text_of(_summaries(about), marked=about["marked"])
+    return gap_marker(about["omitted"]) if "omitted" in about else ""
+
+
+def _digests(texts: Iterable[str]) -> list[str]:
+    """Return each digest that parts with these texts make, as it stands inside a JSON string."""
     runs = ("".join(f"{t}\n" for t in run) for is_text, run in groupby(texts, bool) if is_text)
     return [to_json(run)[1:-1] for run in runs]
 
@@ -285,7 +296,7 @@ def _stand_ins(lines: Sequence[Line]) -> str:
     texts = []
     for about in (json.loads(line.text) for line in _part_lines(lines)):
         if "summaries" in about:
-            texts.append(_text_of(_summaries(about), marked=about["marked"]))
+            texts.append(_part_text(about))
         for kind, fields in filter(None, about.get("shown", ())):
             texts += filter(None, STEP_TYPES[kind](**fields).parts)
     return "\n".join(texts)

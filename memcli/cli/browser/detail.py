@@ -47,12 +47,9 @@ def lines(step: Step, selection: Selection) -> Iterator[Text]:
     notes = list(_notes(step, selection))
     yield from notes
     compaction = selection.found.compactions.get(step.step_number)
-    shown = chain(
-        _compaction_sections(compaction)
-        if compaction and not compaction.is_cut
-        else _step_sections(step),
-        _compaction_sections(compaction) if compaction and compaction.is_cut else (),
-    )
+    shown = _step_sections(step)
+    if compaction:
+        shown = chain(shown if compaction.is_cut else (), _compaction_sections(compaction))
     for position, (name, body) in enumerate(shown):
         if position or notes:
             yield Text()
@@ -63,6 +60,8 @@ def lines(step: Step, selection: Selection) -> Iterator[Text]:
 
 def _notes(step: Step, selection: Selection) -> Iterator[Text]:
     number, found = step.step_number, selection.found
+    if (cut := found.compactions.get(number)) and cut.is_cut:
+        yield _styled("▲ The next request was compacted. Details follow the step.", "magenta")
     if repeat := found.repeats.get(number):
         cause = repeat.cause, "bold yellow" if repeat.cause in WASTEFUL else "bold"
         why = f": {CAUSES[repeat.cause]}. {plural(repeat.tokens, 'token')}."
@@ -126,7 +125,7 @@ def _compaction_sections(compaction: Compaction) -> Iterator[tuple[str, Iterable
     dropped = (
         f"It dropped {plural(len(compaction.dropped), 'step')}, and kept {len(compaction.kept):,}."
     )
-    heading = "The next request was compacted" if compaction.is_cut else ""
+    heading = "Compaction" if compaction.is_cut else ""
     yield heading, [_styled(describe_sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
     lost = [_list_item(each.step, each.kind, lost_text(each)) for each in compaction.lost]
     name = "Lost, and not in the summary" if compaction.step.text else "Dropped"

@@ -277,7 +277,5 @@ async def test_a_session_that_fit_ran_opens_with_what_was_sent(db):
     async with browsing("live", (140, 60)) as user:
         await user.press("c")
         assert user.step == calls + 1
-        await user.press("v")
         assert f"log_{calls - 1}" in user.sees("Pager")
-        await user.press("end")
         assert "The next request was compacted" in user.sees("Pager")
