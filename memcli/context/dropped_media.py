@@ -67,7 +67,7 @@ def among(given: Sequence[Attachment], messages: Iterable[Message]) -> list[Atta
 
 
 def to_drop(
-    planned: Sequence[Attachment], dropped: Collection[str], dialect: str, budget: int
+    planned: Sequence[Attachment], dropped: Collection[str], provider: str, budget: int
 ) -> list[Attachment]:
     """Return those to leave out: what was dropped before, and the oldest of any that are too many.
 
@@ -75,7 +75,7 @@ def to_drop(
     """
     gone = [each for each in planned if each.key in dropped and not each.is_wanted]
     kept = [each for each in planned if each.key not in dropped or each.is_wanted]
-    most_bytes, most_images = _LIMITS.get(dialect, _OPENAI_LIMITS)
+    most_bytes, most_images = _LIMITS.get(provider, _OPENAI_LIMITS)
     most_bytes -= min(budget * _BYTES_PER_TOKEN, most_bytes // 4)
     for measure, most in ((_bytes, most_bytes), (_images, most_images)):
         if (total := sum(map(measure, kept))) <= most:

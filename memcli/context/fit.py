@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from typing import NamedTuple
 from memcli.context.budget import ESTIMATED_FILL
 from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy, StoredParts
 from memcli.context.dropped_media import Attachment, DroppedMedia, among, to_drop
+from memcli.context.mend import Mender, Source
 from memcli.context.parts import Part, Sizer, gap_marker, pieces
 from memcli.context.turns import Turn
 from memcli.errors import BudgetError
@@ -28,7 +30,16 @@ from memcli.messages.content import PLACEHOLDERS, WEIGHT, media_of, named_placeh
 from memcli.messages.fields import Json
 from memcli.messages.read import MESSAGE_TOKENS, Message, MessageGroup, plain
 from memcli.messages.rewrite import rewritten, weights, with_placeholders, without_thinking
-from memcli.messages.write import OPENING, STYLES, UNSIGNED, calls_in, sendable, to_openai, to_plain
+from memcli.messages.write import (
+    DIGEST_HEADING,
+    OPENING,
+    STYLES,
+    UNSIGNED,
+    calls_in,
+    made_up_id,
+    sendable,
+    to_plain,
+)
 from memcli.steps import Outgoing, Step, is_models_note
 from memcli.text import Count
 from memcli.values import fingerprint
@@ -37,6 +48,9 @@ _TRIES = 8
 """How many plans are tried, each with less room, before the budget is called too small."""
 _REMINDERS_SHARE = 1 / 8
 """The share of the budget for reminders: system messages among the turns that a cut covers."""
+_LASTING_SHARE = 1 / 3
+"""The share of the budget for the lasting items of dropped turns, but compactions and settings."""
+_MISTRAL_ID = re.compile("[A-Za-z0-9]{9}")
 _MARGIN = 0.02
 """The share of the budget that is left free, in case the calibration is off."""
 _LEAST_SPREAD = 50
@@ -66,6 +80,7 @@ class NumberedGroup:
         self.role = turn.role if turn else "note"
         self.numbers = tuple(step.step_number for step in stored if step)
         self.request_hash = hashes_of(stored[0]).get("born") if stored[0] else ""
+        self.notable = turn.notable if turn else ()
         self.key = f"{self.numbers}{turn and turn.content_key}"
 
     @cached_property
@@ -104,7 +119,7 @@ class NumberedGroup:
     def shown_as(self, steps: Turn) -> list[Message]:
         """Return the messages, rewritten to say what these shortened steps do."""
         if self.turn is None:
-            return made_up(steps, "openai")
+            return made_up(steps)
         by_number = {step.step_number: step for step in steps}
         heavy = {step.step_number for step in self.steps if step.extra}
         shown = [stored and by_number.get(stored.step_number) for stored in self._stored]
@@ -117,6 +132,23 @@ class SavedCut(NamedTuple):
 
     cut: Cut
     key: str
+
+
+class Dialect(NamedTuple):
+    """What a provider asks of the messages that memcli makes up, as the caller's own show it."""
+
+    style: str = "openai"
+    has_tools: bool = True
+    """Bedrock refuses a call in a request without tools."""
+    is_signed: bool = False
+    """Gemini refuses a call without a signature."""
+    reasons_in: str | None = None
+    """DeepSeek and Kimi refuse a call without this field."""
+    answers_results: bool = False
+    """Mistral refuses a user's message straight after a result."""
+
+
+_CHAT = Dialect()
 
 
 @dataclass(frozen=True)
@@ -136,16 +168,22 @@ class FitRequest:
     apart_hash: str
     """A hash of the tools and the system prompt."""
     style: str | None
+    has_tools: bool = False
 
     @cached_property
-    def dialect(self) -> str:
-        """The style of the call that carries a digest: that of the newest call, or the caller's."""
-        turns = (each.turn for each in reversed(self.groups))
-        call = next((turn.calls[0] for turn in turns if turn and turn.calls), {})
-        if "extra_content" in call:
-            return "gemini"
+    def dialect(self) -> Dialect:
+        """How to write a digest: in the caller's style, or else in that of the newest call."""
+        turns = [each.turn for each in reversed(self.groups) if each.turn]
+        call = next((turn.calls[0] for turn in turns if turn.calls), {})
         own = "responses" if "call_id" in call else "anthropic" if "input" in call else "openai"
-        return self.style or own
+        is_chat = (style := self.style or own) == "openai"
+        return Dialect(
+            style,
+            self.has_tools or bool(call) or any(turn.role == "result" for turn in turns),
+            "extra_content" in call,
+            next((turn.reasons_in for turn in turns if turn.reasons_in), None) if is_chat else None,
+            "function" in call and bool(_MISTRAL_ID.fullmatch(call["id"])),
+        )
 
     @cached_property
     def attachments(self) -> list[Attachment]:
@@ -250,6 +288,7 @@ class Prompt:
         count: Count,
         parts: list[Part],
         unplanned: list[NumberedGroup],
+        restored: int = 0,
     ) -> None:
         """`parts` are what the policy made, and `unplanned` the messages that are sent beside."""
         self.parts, self.unplanned = parts, unplanned
@@ -257,6 +296,8 @@ class Prompt:
         """The cut whose parts those are, unless they are more than that."""
         self.lacking_media: set[int] = set()
         """The steps that lost an image or a file after they were planned."""
+        self.restored = restored
+        """The tokens of the provider's items that are sent although the policy left them out."""
         self.messages: list[Message] = []
         self._numbers: dict[Message, tuple[int, ...]] = {}
         so_far, last = hashlib.sha256(apart_hash.encode()), -1
@@ -322,13 +363,17 @@ class Fitter:
         old = (at for at in reversed(range(len(fed))) if fed[at].numbers[0] in request.marks.steps)
         marked_at, tokens = next(old, -1) + 1, _tokens_to_plan(request, system)
         # A plan counts steps, whose messages can be larger. If so, plan again with less room.
-        for attempt in range(_TRIES):
+        attempt = reserved = 0
+        while attempt < _TRIES:
             try:
                 given = None if tokens is None else max(tokens, 1)
                 plan = compactor.plan(given, cut, marked_at, force=attempt > 0)
             except BudgetError as error:
                 raise BudgetError("", error.needed + (request.room or 0) - (tokens or 0)) from None
             prompt = self._prompt_of(request, plan, fed, turns, thinking=not attempt)
+            if tokens is not None and prompt.restored > reserved:
+                tokens, reserved = tokens + reserved - prompt.restored, prompt.restored
+                continue
             if tokens is None or _fits(prompt, request):
                 if plan.cut and plan.cut is not cut:
                     self.saved = SavedCut(plan.cut, _key(request, fed[: plan.cut.turns]))
@@ -336,6 +381,7 @@ class Fitter:
             if attempt or not request.policy.bursts:
                 planned = tokens if request.policy.bursts else compactor.sizer.cost(plan.parts)
                 tokens = min(tokens, planned) - (prompt.size - (request.room or 0)) * (attempt + 1)
+            attempt += 1
         raise BudgetError("", prompt.size)
 
     def note_dropped(self, request: FitRequest, sent: Prompt) -> bool:
@@ -355,7 +401,8 @@ class Fitter:
         planned = among(request.attachments, (each for span in spans for each in span.messages))
         numbers = {number for each in request.groups for number in each.numbers}
         dropped = self.dropped.holding(_key(request, []), numbers)
-        return to_drop(planned, dropped, request.dialect, request.budget or 0)
+        provider = "gemini" if request.dialect.is_signed else request.dialect.style
+        return to_drop(planned, dropped, provider, request.budget or 0)
 
     def _cut_for(self, request: FitRequest, fed: list[NumberedGroup]) -> Cut | None:
         """Return the saved cut, unless the messages that it covers have changed."""
@@ -432,6 +479,11 @@ class Fitter:
                 )
             else:
                 spans.append(MessageSpan(places[members[0]], marker(members)))
+        restored = 0
+        if notable := [each for each in request.groups if each.notable and each.role != "system"]:
+            spans, restored = self._mended(request, spans, {e: places[e] for e in notable}, tail)
+        if request.dialect.answers_results:
+            spans = list(_with_results_answered(spans))
         start = next((each for each in request.groups if each.role != "system"), None)
         if (
             parts
@@ -447,9 +499,45 @@ class Fitter:
         if gone := self._media_to_drop(request, spans):
             ids = {id(each.block) for each in gone}
             spans = [_without_media(span, ids) for span in spans]
-        prompt = Prompt(spans, request.apart_hash, self._count, parts, [*system, *tail])
+        prompt = Prompt(spans, request.apart_hash, self._count, parts, [*system, *tail], restored)
         prompt.lacking_media.update(*(each.numbers for each in gone))
         return prompt
+
+    def _mended(
+        self,
+        request: FitRequest,
+        spans: list[MessageSpan],
+        places: dict[NumberedGroup, int],
+        tail: list[NumberedGroup],
+    ) -> tuple[list[MessageSpan], int]:
+        """Return the spans with these groups' items mended, and the tokens that were put back."""
+        unplanned = set(tail)
+        own = {span.place: span for span in spans if span.messages[0].index is not None}
+        sources = {
+            group: Source(group.turn, group not in unplanned, len(group.numbers))
+            for group in places
+            if group.turn
+        }
+        sent = (each for at in places.values() if at in own for each in own[at].messages)
+        room = (request.room or math.inf) * _LASTING_SHARE
+        mender = Mender(list(sources.values()), sent, room, self._count)
+        mended, added, compaction = {}, [], -1
+        for group, source in sources.items():
+            span = own.get(at := places[group]) or MessageSpan(at, [], "", group.numbers)
+            span = span._replace(messages=mender.mended(source.turn, span.messages))
+            if at in own:
+                mended[id(own[at])] = span
+            else:
+                added.append(span)
+                compaction = at if source.turn is mender.compaction else compaction
+        # A provider ignores all before its compaction, so the digest of that gap goes after it.
+        gap = max((at for at in own if at < compaction), default=-1)
+        for span in spans:
+            is_in_gap = gap <= span.place < compaction and span.messages[0].index is None
+            added.append(
+                span._replace(place=compaction) if is_in_gap else mended.get(id(span), span)
+            )
+        return sorted((s for s in added if s.messages), key=lambda s: s.place), mender.tokens
 
 
 def _without_media(span: MessageSpan, gone: set[int]) -> MessageSpan:
@@ -460,8 +548,20 @@ def _without_media(span: MessageSpan, gone: set[int]) -> MessageSpan:
     )
 
 
+def _with_results_answered(spans: list[MessageSpan]) -> Iterator[MessageSpan]:
+    """Yield the spans, with a reply wherever shortening put a user's message after a result."""
+    last = None
+    for span in spans:
+        first = span.messages[0]
+        is_new = last and (last.index is None or first.index != last.index + 1)
+        if last and is_new and (last.role, first.role) == ("result", "user"):
+            yield MessageSpan(span.place, [Message({"role": "assistant", "content": "…"})])
+        yield span
+        last = span.messages[-1]
+
+
 def _planned_spans(
-    parts: list[Part], places: dict[NumberedGroup, int], dialect: str, thinking: bool
+    parts: list[Part], places: dict[NumberedGroup, int], dialect: Dialect, thinking: bool
 ) -> Iterator[MessageSpan]:
     """Yield a plan as messages. Those that memcli makes up stand with the turn before them."""
     by_number = {each.numbers[0]: each for each in places if each.numbers} if parts else {}
@@ -472,8 +572,9 @@ def _planned_spans(
         if isinstance(piece, str):
             yield MessageSpan(place, made_up(piece))
         elif piece.form == "compressed":
-            *call, result = digest_call(piece, dialect)
-            yield from (MessageSpan(place, call), MessageSpan(place, [result], "", in_digests))
+            *call, digest = digest_messages(piece, dialect)
+            yield from (MessageSpan(place, [each]) for each in call)
+            yield MessageSpan(place, [digest], "", in_digests)
         elif group := by_number.get(piece.steps[0].step_number):
             place = places[group]
             messages = group.messages if piece.form == "whole" else group.shown_as(piece.steps)
@@ -499,17 +600,19 @@ def _system_messages(request: FitRequest, tail: int) -> list[NumberedGroup]:
     """Return the system messages to send, if a cut covers all but the last `tail` turns.
 
     Reminders among those would fill the budget in the end, so only the newest of them stay.
+    One that changes the tools is no reminder, nor is the newest that configures the output.
     """
     given = [each for each in request.groups if each.role == "system"]
     if len(given) < 2:
         return given
     turns = [at for at, each in enumerate(request.groups) if each.role != "system"]
     among = request.groups[turns[0] : turns[-tail - 1]] if len(turns) > tail else ()
-    reminders = [each for each in reversed(among) if each.role == "system"]
+    reminders = [each for each in reversed(among) if each.role == "system" and not each.notable]
+    configuring = [e for e in reminders if e.turn and "output_config" in e.turn.messages[0].body]
     sizes = accumulate(each.least_size for each in reminders)
     room = (request.budget or math.inf) * _REMINDERS_SHARE
     gone = {each for each, size in zip(reminders, sizes, strict=True) if size > room}
-    gone.difference_update(reminders[:1])
+    gone.difference_update(reminders[:1], configuring[:1])
     return [each for each in given if each not in gone]
 
 
@@ -530,9 +633,11 @@ def _key(request: FitRequest, head: list[NumberedGroup]) -> str:
     return fingerprint(f"{RULES} {request.policy.name} {request.budget} {keys}")
 
 
-def made_up(shown: Turn | str, dialect: str = "openai") -> list[Message]:
+def made_up(shown: Turn | str, dialect: Dialect = _CHAT) -> list[Message]:
     """Return the messages for a note or a marker. A text alone has the same form in every style."""
     if not isinstance(shown, str) and is_models_note(shown[0]):
+        if not dialect.has_tools:
+            return [Message({"role": "assistant", "content": sendable(f"Note: {shown[0].text}")})]
         return list(map(Message, _call_and_result(calls_in(shown)[0], dialect)))
     bodies = to_plain([shown], {})
     return [
@@ -540,16 +645,21 @@ def made_up(shown: Turn | str, dialect: str = "openai") -> list[Message]:
     ]
 
 
-def digest_call(piece: Part, dialect: str) -> list[Message]:
-    """Return the call that memcli makes up to carry a digest, and its result."""
+def digest_messages(piece: Part, dialect: Dialect) -> list[Message]:
+    """Return a digest as a call and its result, or without tools, as the assistant's own words."""
+    if not dialect.has_tools:
+        text = f"{DIGEST_HEADING}\n{calls_in(piece.steps)[0].result}"
+        return [Message({"role": "assistant", "content": sendable(text)})]
     asked, answer = _call_and_result(piece.steps[0], dialect)
     return [Message(asked), Message(answer, _size=MESSAGE_TOKENS + piece.tokens)]
 
 
-def _call_and_result(call: Step, dialect: str) -> list[Json]:
-    if dialect == "gemini":
+def _call_and_result(call: Step, dialect: Dialect) -> list[Json]:
+    if dialect.is_signed:
         call = call.unchecked_copy(extra={"extra_content": UNSIGNED})
-    return list(map(sendable, STYLES.get(dialect, to_openai)([(call,)], {})))[-2:]
+    ids = {call.step_number: made_up_id(call.step_number)}
+    *_, asked, answer = map(sendable, STYLES[dialect.style]([(call,)], ids))
+    return [asked | ({dialect.reasons_in: "…"} if dialect.reasons_in else {}), answer]
 
 
 def marker(groups: Sequence[NumberedGroup]) -> list[Message]:

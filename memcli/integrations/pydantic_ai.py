@@ -237,8 +237,13 @@ class RunMessages:
 
     def _pieces_to_send(self, sent: Sequence[Sent]) -> Iterator[tuple[int | None, Any]]:
         records, names = self._records[::-1], dict[str, str]()
-        for source, body in sent:
+        for place, (source, body) in enumerate(sent):
             if source is None:
+                # What stands before a compaction is not read, so a digest must come after it.
+                sources = (each.source for each in sent[place:] if each.source is not None)
+                end = next(sources, len(self.bodies))
+                while any(r[0] <= end and isinstance(r[2], ai.CompactionPart) for r in records):
+                    yield records.pop()[1:]
                 yield None, _new_piece(body or {}, names)
                 continue
             while records and records[-1][0] <= source:
@@ -310,8 +315,16 @@ def _reply_block(part: Any, response: ai.ModelResponse) -> Json:
         if part.id in ("redacted_thinking", "redacted_content"):
             return {"type": "redacted_thinking", "data": part.signature}
         return {"type": "thinking", "thinking": part.content, "signature": part.signature}
-    said = getattr(part, "content", None) or getattr(part, "args", None)
-    return {"type": f"other-{part.part_kind}", "content": as_text(said or "")}
+    said = {"content": as_text(getattr(part, "content", None) or getattr(part, "args", None) or "")}
+    if isinstance(part, ai.ThinkingPart):
+        return {"type": "reasoning"} | said
+    if isinstance(part, ai.NativeToolCallPart):
+        return {"type": "server_tool_use", "id": part.tool_call_id} | said
+    if isinstance(part, ai.NativeToolReturnPart):
+        return {"type": f"{part.tool_name}_tool_result", "tool_use_id": part.tool_call_id} | said
+    if isinstance(part, ai.CompactionPart):
+        return {"type": "compaction", "encrypted_content": part.encrypted_content} | said
+    return {"type": f"other-{part.part_kind}"} | said
 
 
 def _is_from_claude(response: ai.ModelResponse) -> bool:

@@ -16,6 +16,7 @@ from memcli.integrations.a2a.tasks import unfinished
 from memcli.log.matching import hashes_of
 from memcli.memory import Memory, session_of
 from memcli.messages.a2a import follow_ups
+from memcli.messages.write import DIGEST_TOOL
 from memcli.session import search
 from memcli.session.rolling import of_kind
 from memcli.session.session import Session
@@ -88,6 +89,7 @@ class MemoryTools:
 
     def __init__(self, memory: Memory, budget: int | None = None) -> None:
         self._memory, self._session = memory, session_of(memory)
+        self._names = (*NAMES, DIGEST_TOOL) if budget else NAMES
         self._page_tokens = max(min(_PAGE_TOKENS, (budget or 10**9) // _PAGES_IN_A_BUDGET), 20)
 
     @_answering
@@ -182,9 +184,14 @@ class MemoryTools:
             self._session, steps, heading, int(skip or 0), self._page_tokens, self._shown
         )
 
+    def digest_of_earlier_steps(self) -> str:
+        """Called for you when the context is full. Never call it."""
+        # A model may imitate the digest's call, and a call of an unknown tool ends some runs.
+        return "There is no newer digest. Use search_memory or get_tool_result for earlier steps."
+
     def functions(self) -> list[Callable[..., str]]:
         """Return the tools as functions, for a framework that reads their signatures."""
-        return [getattr(self, name) for name in NAMES]
+        return [getattr(self, name) for name in self._names]
 
     def schemas(
         self, style: Literal["openai", "anthropic", "responses"] = "openai"
@@ -203,6 +210,8 @@ class MemoryTools:
     @_answering
     def call(self, name: str, arguments: Mapping[str, Any] | str) -> str:
         """Run the tool that a model asked for. Its arguments may still be JSON text."""
+        if name == DIGEST_TOOL:
+            return self.digest_of_earlier_steps()
         if name not in NAMES:
             raise InvalidError(f"{name!r} is not a memory tool. They are: {', '.join(NAMES)}.")
         function, given = getattr(self, name), as_arguments(arguments)

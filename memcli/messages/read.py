@@ -19,6 +19,7 @@ from memcli.log.matching import identity
 from memcli.messages.content import TEXT_TYPES, as_blocks, is_media, media_in, split_content
 from memcli.messages.fields import Json, dig, first, ident, listed, word
 from memcli.messages.media import media_tokens
+from memcli.messages.ties import is_item, is_reference, notable
 from memcli.messages.tool_calls import (
     OpenCall,
     Result,
@@ -41,6 +42,9 @@ Role = Literal["system", "user", "reply", "result"]
 
 MESSAGE_TOKENS = 4
 """The tokens that a message costs beside its content."""
+
+REASONING_TEXTS = ("reasoning_content", "reasoning")
+"""The fields in which a chat message has its reasoning as text."""
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -177,6 +181,11 @@ class MessageGroup:
             self.result_hashes = list(outputs) or [None]
         self.is_signed = any(message.thinking for message in messages)
         """Whether it has thinking blocks, which Claude signs."""
+        self.notable = tuple(item for each in messages for item in notable(each.body, each.index))
+        """The items that outlast it, or that may be tied to those of another turn."""
+        opening = messages[0].body
+        self.reasons_in = next((k for k in REASONING_TEXTS if type(opening.get(k)) is str), None)
+        """The field that has its reasoning as text, if one does."""
 
     def _text_step(self) -> Step:
         """The one step of a turn that has no calls."""
@@ -276,7 +285,7 @@ def group_messages(
             groups[-1].append(message)
             waiting.update(dict.fromkeys(map(_call_id, message.calls), groups[-1]))
         elif orphans := [id for id in map(_result_id, message.results) if id not in waiting]:
-            if strictly:
+            if strictly and not any(m.body.get("call_id") == orphans[0] for m in chain(*groups)):
                 raise InvalidError(
                     f"messages[{message.index}] answers {orphans[0]!r}, which no message"
                     " before it calls."
@@ -474,8 +483,8 @@ def read_reply(given: Any) -> ModelReply:
 
 def _has_server_call(message: Json) -> bool:
     """Whether it holds a call that the provider ran itself. Such an item has no `call_id`."""
-    is_item = word(message.get("type")).endswith("_call") and "call_id" not in message
-    return is_item or bool(blocks(message, "server_tool_use", "mcp_tool_use"))
+    is_own = word(message.get("type")).endswith("_call") and "call_id" not in message
+    return is_own or bool(blocks(message, "server_tool_use", "mcp_tool_use"))
 
 
 def check_style(style: object) -> None:
@@ -500,6 +509,8 @@ def _fault(body: Any, style: str | None) -> str | None:
     if style and own and own != style:
         return f'is not of the style "{style}". For messages like it, pass style="{own}"'
     role = body.get("role")
+    if is_reference(body):
+        return None
     if role is None:
         return _missing_field(body) if own == "responses" else 'has no "role"'
     if role not in (roles := _STYLE_ROLES[style or "openai"]):
@@ -511,8 +522,8 @@ def _fault(body: Any, style: str | None) -> str | None:
 
 def _style_of(body: Json) -> str | None:
     """The one style that has messages like this, if there is just one."""
-    if "role" not in body:
-        return "responses" if isinstance(body.get("type"), str) else None
+    if is_item(body):
+        return "responses" if isinstance(body.get("type"), str) or is_reference(body) else None
     if body.get("tool_calls") or body["role"] in ("tool", "function"):
         return "openai"
     if blocks(body, "tool_use", "tool_result"):
@@ -523,7 +534,8 @@ def _style_of(body: Json) -> str | None:
 def _content_fault(body: Json) -> str | None:
     content = body.get("content")
     if content is None:
-        return None if body["role"] in ("assistant", "function") else 'has no "content"'
+        needs_none = body["role"] in ("assistant", "function") or "output_config" in body
+        return None if needs_none or is_item(body) else 'has no "content"'
     if not isinstance(content, str | list):
         return f'must have text or a list as its "content", not {type(content).__name__}'
     for at, block in enumerate(content if isinstance(content, list) else ()):

@@ -7,7 +7,14 @@ from typing import Any
 
 from memcli.messages.content import as_blocks, is_media, placeholder
 from memcli.messages.fields import Json, first, listed
-from memcli.messages.read import Message, MessageGroup, is_text_block, plain, size_of
+from memcli.messages.read import (
+    REASONING_TEXTS,
+    Message,
+    MessageGroup,
+    is_text_block,
+    plain,
+    size_of,
+)
 from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text import Count
 from memcli.values import as_arguments, as_text, to_json
@@ -16,7 +23,6 @@ _Changes = dict[int, Json | None]
 """The replacement of each call or result, by its `id()`. None removes it."""
 
 _KEPT_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
-_REASONING_TEXTS = ("reasoning_content", "reasoning")
 
 _MAX_CACHE_MARKS = 4
 
@@ -43,7 +49,7 @@ def rewritten(
             body = _lightened(body) if lighten else body
         bodies.append(None if body is None or _is_empty(body) else body)
     if None in bodies:
-        bodies = [body and _without_id(body) for body in bodies]
+        bodies = [body and without_id(body) for body in bodies]
     return [m.changed(body) for m, body in zip(turn.messages, bodies, strict=True) if body]
 
 
@@ -88,7 +94,7 @@ def _call_changes(
         yield id(call), new_call
         if result:
             answer = new_call if result is call else result
-            if after.result != before.result:
+            if after.result != before.result and "tools" not in answer:  # Those are no text.
                 key = "content" if "content" in answer else "output"
                 answer = answer | {key: _with_text(answer.get(key), after.result)}
             yield id(result), _lightened(answer) if light[at] else answer
@@ -161,7 +167,7 @@ def _lightened(body: Json) -> Json | None:
     if "role" not in body and not body.keys() & {"call_id", "tool_use_id", "arguments"}:
         return None  # Reasoning, or what the provider did on its own side.
     # Some providers refuse a call whose reasoning is missing, but none checks what it says.
-    new = body | {key: "…" for key in _REASONING_TEXTS if isinstance(body.get(key), str)}
+    new = body | {key: "…" for key in REASONING_TEXTS if isinstance(body.get(key), str)}
     for key in ("content", "output"):
         if isinstance(body.get(key), list):
             new[key] = [kept for block in body[key] if (kept := _light_block(block, body))]
@@ -201,7 +207,7 @@ def _is_empty(body: Json) -> bool:
     return body.get("role") in ("user", "assistant") and not any(map(body.get, said))
 
 
-def _without_id(item: Json) -> Json | None:
+def without_id(item: Json) -> Json | None:
     """The item without its id. The Responses API refuses the ids of a reply that is not whole."""
     if item.get("type") == "reasoning":
         return None
@@ -224,8 +230,14 @@ def with_cache_marks(messages: list[Any], *sent_apart: Any) -> list[Any]:
         last = content[-1] if content else {"type": "thinking"}
         if last.get("type") not in ("thinking", "redacted_thinking") and not _marks(last):
             last["cache_control"] = {"type": "ephemeral"}
-            marked[at] = {"role": bodies[at]["role"], "content": content}
+            marked[at] = _with_content(bodies[at], content)
     return marked
+
+
+def _with_content(message: Json, content: list[Json]) -> Json:
+    """The message with other content. A response that was appended whole loses its metadata."""
+    own = {"role": "assistant"} if message["role"] == "assistant" else message
+    return own | {"content": content}
 
 
 def _marks(value: Any) -> list[Json]:

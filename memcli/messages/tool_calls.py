@@ -140,7 +140,8 @@ def is_call(item: Json) -> bool:
 
 def is_output(item: Json) -> bool:
     """Whether a Responses item, of a known type or not, is the output of a call."""
-    return bool(item.get("call_id")) and word(item.get("type")).endswith("_output")
+    kind = word(item.get("type"))  # The provider runs a program itself, so that is no call.
+    return bool(item.get("call_id")) and kind.endswith("_output") and kind != "program_output"
 
 
 def message_result(message: Json) -> Result:

@@ -18,6 +18,8 @@ StepsOrText = Sequence[Step] | str
 
 DIGEST_TOOL = "digest_of_earlier_steps"
 """The name of the call that memcli makes up, to send a digest as its result."""
+DIGEST_HEADING = "Digest of earlier messages:"
+"""The first line of a digest in a chat without tools, where it is sent as the assistant's."""
 OPENING = "(The conversation so far follows.)"
 """The user's message that is put first where a provider needs one there."""
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -153,7 +155,13 @@ def _items(turns: Iterable[StepsOrText]) -> Iterator[_TextMessage | list[Outgoin
 
 
 def _call_id(call: Outgoing, ids: Mapping[int, str]) -> str:
-    return ids.get(call.step_number) or f"memcli_{call.step_number}".replace("-", "digest_")
+    number = call.step_number
+    return ids.get(number) or (made_up_id(number) if number < 0 else f"memcli_{number}")
+
+
+def made_up_id(number: int) -> str:
+    """The id of a call that memcli makes up. Mistral takes only nine letters and digits."""
+    return f"{'d' if number < 0 else 'n'}{abs(number) % 16**8:08x}"
 
 
 def _function(call: Outgoing) -> Json:

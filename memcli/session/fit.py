@@ -161,6 +161,7 @@ class Conversation:
                 apart_hash=_schemas_hash(schemas)
                 + "".join(m.hash.decode() for m in system_messages),
                 style=style or dialect,
+                has_tools=bool(tools),
             )
             try:
                 prompt = self._fitter.fit(request, self._stored_parts)

@@ -32,7 +32,7 @@ from memcli.integrations.langchain import MemoryMiddleware
 from memcli.integrations.openai_agents import MemorySession
 from memcli.integrations.pydantic_ai import MemoryCapability
 from memcli.integrations.smolagents import attach
-from memcli.integrations.tools import NAMES, MemoryTools
+from memcli.integrations.tools import MemoryTools
 from tests.providers import Call, Provider
 
 PROMPT = "You audit ledgers."
@@ -185,7 +185,7 @@ class Fit(App):
         while (reply := self._ask(user, messages, schemas)).tool_calls:
             for call in reply.tool_calls:
                 name, given = call.function.name, json.loads(call.function.arguments)
-                result = tools.call(name, given) if name in NAMES else own[name](**given)
+                result = own[name](**given) if name in own else tools.call(name, given)
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
         return reply.content
 

@@ -163,6 +163,13 @@ def test_the_digests_call_is_sent_and_kept_nowhere(kind, api, start):
 
 
 @every_app
+def test_a_model_that_imitates_the_digests_call_goes_on(app):
+    turn = app.say("ann", "Audit them", *MANY, *[Call(DIGEST_TOOL)] * 4)
+    assert isinstance(app, Smolagents) or "There is no newer digest" in turn.result
+    assert len(turn.requests) == len(MANY) + 5
+
+
+@every_app
 def test_a_budget_that_is_too_small_says_what_is_needed(kind, start):
     with pytest.raises(BudgetError, match="It needs"):
         start(kind, budget=100).say("ann", "Audit them")

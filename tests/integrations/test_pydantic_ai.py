@@ -8,11 +8,15 @@ import pytest
 from pydantic_ai import Agent, BinaryContent, DeferredToolRequests, ModelRetry, RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
+    CompactionPart,
     ModelRequest,
+    ModelResponse,
     TextPart,
     ToolCallPart,
     ToolReturnPart,
+    UserPromptPart,
 )
+from pydantic_ai.models.function import FunctionModel
 
 from memcli import ActionStep, Memory, TaskStep
 from memcli.context.fit import Sent
@@ -233,3 +237,21 @@ def test_a_call_that_memcli_makes_up_is_sent_with_its_result():
     assert [(p.tool_name, p.content, p.tool_call_id) for p in result.parts] == [
         ("recall", "A digest", "m")
     ]
+
+
+@pytest.mark.parametrize("kind", [ModelResponse, ModelRequest])
+def test_a_compaction_is_sent_and_the_digest_comes_after_it(db, kind):
+    summary, sent = CompactionPart("The kiln is cracked."), []
+    history = [ModelRequest([UserPromptPart("Fire the pots")]), kind([summary])]
+    for at in range(12):
+        history.append(ModelResponse([ToolCallPart("read", {"number": at}, f"c{at}")]))
+        history.append(ModelRequest([ToolReturnPart("read", page(at), f"c{at}")]))
+
+    def answer(messages, info):
+        sent.extend(part for message in messages for part in message.parts)
+        return ModelResponse([TextPart("Done.")])
+
+    agent = Agent(FunctionModel(answer), capabilities=[MemoryCapability(db, budget=3000)])
+    agent.run_sync("Go on", message_history=history)
+    names = [getattr(part, "tool_name", None) for part in sent]
+    assert sent.index(summary) < names.index("digest_of_earlier_steps")

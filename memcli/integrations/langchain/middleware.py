@@ -82,7 +82,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any]):
             raise InvalidError("resume=True needs a budget, since the conversation keeps growing.")
         setup = set_up(memory, budget, policy)
         self.memory, self._runs, self._resume = setup.memory, GraphRuns(setup, resume), resume
-        offered = MemoryTools(self.memory).schemas() if setup.offers_tools(tools) else []
+        offered = MemoryTools(self.memory, budget).schemas() if setup.offers_tools(tools) else []
         self.tools = [self._tool(**schema["function"]) for schema in offered]
 
     def wrap_model_call(

@@ -26,7 +26,7 @@ from memcli.integrations.smolagents.messages import (
     to_messages,
     tool_calls_in,
 )
-from memcli.integrations.tools import MemoryTools, ScopedTools
+from memcli.integrations.tools import NAMES, MemoryTools, ScopedTools
 from memcli.memory import Memory
 from memcli.messages.read import MESSAGE_TOKENS, ModelReply
 from memcli.session.fit import Conversation
@@ -314,7 +314,8 @@ def _add_tools(agent: Any, tools: MemoryTools) -> None:
     if getattr(agent, "executor_type", "local") != "local":
         raise InvalidError("Code that runs remotely cannot reach the memory. Pass tools=False.")
     for function, schema in zip(tools.functions(), tools.schemas(), strict=True):
-        if function.__name__ not in agent.managed_agents:
+        # smolagents itself answers a call of an unknown tool, so it needs none for the digest.
+        if function.__name__ in NAMES and function.__name__ not in agent.managed_agents:
             agent.tools.setdefault(function.__name__, _MemoryTool(function, schema["function"]))
 
 
