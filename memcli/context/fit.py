@@ -1,46 +1,32 @@
 """Shortening a caller's messages to the room that a request has, as a policy plans it.
 
-Start at `Fitter.fit`, which takes a `FitRequest` and returns a `Prompt`. `TokenCalibration` works
-out the room from what the provider counted in earlier requests.
+Start at `Fitter.fit`, which takes a `FitRequest` and returns a `Prompt`.
 """
 
 from __future__ import annotations
 
-import hashlib
 import math
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, groupby, takewhile
 from typing import NamedTuple
 
-from memcli.context.budget import ESTIMATED_FILL
 from memcli.context.compaction import RULES, Compactor, Cut, Plan, Policy, StoredParts
 from memcli.context.dropped_media import Attachment, DroppedMedia, among, to_drop
+from memcli.context.made_up import Dialect, digest_messages, made_up
 from memcli.context.mend import Mender, Source
 from memcli.context.parts import Part, Sizer, gap_marker, pieces
+from memcli.context.prompt import MessageSpan, NumberedGroup, Prompt
 from memcli.context.turns import Turn
 from memcli.errors import BudgetError
-from memcli.log.events import Request
 from memcli.log.fold import LogState
-from memcli.log.matching import hashes_of
-from memcli.messages.content import PLACEHOLDERS, WEIGHT, media_of, named_placeholders
-from memcli.messages.fields import Json
-from memcli.messages.read import MESSAGE_TOKENS, Message, MessageGroup, plain
-from memcli.messages.rewrite import rewritten, weights, with_placeholders, without_thinking
+from memcli.messages.read import Message
+from memcli.messages.rewrite import with_placeholders
 from memcli.messages.write import (
-    DIGEST_HEADING,
     OPENING,
-    STYLES,
-    UNSIGNED,
-    calls_in,
-    made_up_id,
-    sendable,
-    to_plain,
 )
-from memcli.steps import Outgoing, Step, is_models_note
 from memcli.text import Count
 from memcli.values import fingerprint
 
@@ -51,80 +37,6 @@ _REMINDERS_SHARE = 1 / 8
 _LASTING_SHARE = 1 / 3
 """The share of the budget for the lasting items of dropped turns, but compactions and settings."""
 _MISTRAL_ID = re.compile("[A-Za-z0-9]{9}")
-_MARGIN = 0.02
-"""The share of the budget that is left free, in case the calibration is off."""
-_LEAST_SPREAD = 50
-"""Two requests that differ by less say nothing about what a token more costs."""
-_MOST_UNTESTED_RATIO = 2.0
-"""In one small request, what the provider adds to all of them would pass for a high ratio."""
-_MOST_RATIO = 4
-
-
-class NumberedGroup:
-    """Some of the caller's messages, with the step numbers under which they are stored.
-
-    Their text comes from the messages alone, so nothing that the caller removed can come back.
-    """
-
-    def __init__(
-        self,
-        turn: MessageGroup | None,
-        stored: Sequence[Step | None],
-        count: Count,
-        quoted_in: Step | None = None,
-    ) -> None:
-        """`turn` is None for a note. A step in `stored` is None if it was erased or hidden."""
-        self.turn, self._stored, self._count = turn, stored, count
-        self.quoted_in = quoted_in
-        """For a model's note, the call that wrote it. The note is sent only if that call is cut."""
-        self.role = turn.role if turn else "note"
-        self.numbers = tuple(step.step_number for step in stored if step)
-        self.request_hash = hashes_of(stored[0]).get("born") if stored[0] else ""
-        self.notable = turn.notable if turn else ()
-        self.key = f"{self.numbers}{turn and turn.content_key}"
-
-    @cached_property
-    def messages(self) -> list[Message]:
-        if self.quoted_in:
-            return []
-        if self.turn and len(self.numbers) == len(self._stored):
-            return list(self.turn.messages)
-        return self.shown_as(self.steps) if self.numbers else []
-
-    @cached_property
-    def media(self) -> list[Json]:
-        return [block for each in self.messages for block in each.media]
-
-    @cached_property
-    def least_size(self) -> int:
-        """Its tokens without thinking."""
-        return sum(each.size(self._count) for each in without_thinking(self.messages))
-
-    @cached_property
-    def steps(self) -> Turn:
-        """The messages as the turn that a policy works on."""
-        if self.turn is None:
-            return tuple(filter(None, self._stored))
-        steps = []
-        heavy = weights(self.turn, self._count)
-        for step, stored, weight in zip(self.turn.steps, self._stored, heavy, strict=True):
-            if stored:
-                own = {name: stored.__dict__[name] for name in ("step_number", "id", "timestamp")}
-                if isinstance(step, Outgoing):
-                    own["batch"] = f"b{self.numbers[0]}"
-                extra = {WEIGHT: weight, PLACEHOLDERS: named_placeholders(media_of(step))}
-                steps.append(step.unchecked_copy(**own, extra=extra if weight > 0 else None))
-        return tuple(steps)
-
-    def shown_as(self, steps: Turn) -> list[Message]:
-        """Return the messages, rewritten to say what these shortened steps do."""
-        if self.turn is None:
-            return made_up(steps)
-        by_number = {step.step_number: step for step in steps}
-        heavy = {step.step_number for step in self.steps if step.extra}
-        shown = [stored and by_number.get(stored.step_number) for stored in self._stored]
-        light = [bool(step and step.step_number in heavy and not step.extra) for step in shown]
-        return rewritten(self.turn, shown, light)
 
 
 class SavedCut(NamedTuple):
@@ -132,23 +44,6 @@ class SavedCut(NamedTuple):
 
     cut: Cut
     key: str
-
-
-class Dialect(NamedTuple):
-    """What a provider asks of the messages that memcli makes up, as the caller's own show it."""
-
-    style: str = "openai"
-    has_tools: bool = True
-    """Bedrock refuses a call in a request without tools."""
-    is_signed: bool = False
-    """Gemini refuses a call without a signature."""
-    reasons_in: str | None = None
-    """DeepSeek and Kimi refuse a call without this field."""
-    answers_results: bool = False
-    """Mistral refuses a user's message straight after a result."""
-
-
-_CHAT = Dialect()
 
 
 @dataclass(frozen=True)
@@ -204,33 +99,6 @@ class FitRequest:
         ]
 
 
-class MessageSpan(NamedTuple):
-    """Messages that stay together, with the request that their thinking was written for."""
-
-    place: int
-    messages: list[Message]
-    request_hash: str | None = ""
-    numbers: tuple[int, ...] = ()
-    """The steps whose text they may hold."""
-
-
-class Sent(NamedTuple):
-    """A message to send: the caller's from `source`, unless there is a `body` in its place."""
-
-    source: int | None
-    body: Json | None
-
-
-class SentMessage(NamedTuple):
-    """A message to send, as `Sent`, with what the record of requests needs to know of it."""
-
-    source: int | None
-    body: Json | None
-    numbers: tuple[int, ...]
-    key: Message | None
-    """An object that stays the same for as long as the message does, if there is one."""
-
-
 class FitResult:
     """What `fit` did to one request: its `tokens`, whether it `compacted`, and each step's fate."""
 
@@ -272,61 +140,6 @@ class FitResult:
     def _ids(self, numbers: set[int]) -> list[str]:
         steps = (step for group in self._groups for step in group.steps)
         return [step.handle for step in steps if step.step_number in numbers]
-
-
-class Prompt:
-    """The messages of one request, with only such thinking as the provider still takes.
-
-    Claude binds each thinking block to all that was sent before it. So a block is kept only if
-    that is what comes before it now, or if that is unknown and nothing before it has changed.
-    """
-
-    def __init__(
-        self,
-        spans: Iterable[MessageSpan],
-        apart_hash: str,
-        count: Count,
-        parts: list[Part],
-        unplanned: list[NumberedGroup],
-        restored: int = 0,
-    ) -> None:
-        """`parts` are what the policy made, and `unplanned` the messages that are sent beside."""
-        self.parts, self.unplanned = parts, unplanned
-        self.cut: Cut | None = None
-        """The cut whose parts those are, unless they are more than that."""
-        self.lacking_media: set[int] = set()
-        """The steps that lost an image or a file after they were planned."""
-        self.restored = restored
-        """The tokens of the provider's items that are sent although the policy left them out."""
-        self.messages: list[Message] = []
-        self._numbers: dict[Message, tuple[int, ...]] = {}
-        so_far, last = hashlib.sha256(apart_hash.encode()), -1
-        untouched = True
-        for _, messages, request_hash, numbers in spans:
-            if not (
-                untouched
-                if request_hash is None
-                else request_hash and request_hash == so_far.hexdigest()[:16]
-            ):
-                messages = without_thinking(messages)
-            for each in messages:
-                so_far.update(each.hash)
-                self._numbers[each] = numbers
-                if untouched := untouched and each.intact and each.index in (last, last + 1):
-                    last = each.index or 0
-            self.messages += messages
-        self.hash = so_far.hexdigest()[:16]
-        self.size = sum(each.size(count) for each in self.messages)
-
-    def sent(self) -> list[SentMessage]:
-        messages = self.messages
-        if all(each.intact for each in messages):  # A late result goes back to where it stood.
-            messages = sorted(messages, key=lambda each: each.index or 0)
-        return [
-            one
-            for _, run in groupby(messages, lambda m: m.index)
-            for one in _sent(list(run), self._numbers)
-        ]
 
 
 class Fitter:
@@ -633,86 +446,6 @@ def _key(request: FitRequest, head: list[NumberedGroup]) -> str:
     return fingerprint(f"{RULES} {request.policy.name} {request.budget} {keys}")
 
 
-def made_up(shown: Turn | str, dialect: Dialect = _CHAT) -> list[Message]:
-    """Return the messages for a note or a marker. A text alone has the same form in every style."""
-    if not isinstance(shown, str) and is_models_note(shown[0]):
-        if not dialect.has_tools:
-            return [Message({"role": "assistant", "content": sendable(f"Note: {shown[0].text}")})]
-        return list(map(Message, _call_and_result(calls_in(shown)[0], dialect)))
-    bodies = to_plain([shown], {})
-    return [
-        Message({"role": each["role"], "content": sendable(each["content"])}) for each in bodies
-    ]
-
-
-def digest_messages(piece: Part, dialect: Dialect) -> list[Message]:
-    """Return a digest as a call and its result, or without tools, as the assistant's own words."""
-    if not dialect.has_tools:
-        text = f"{DIGEST_HEADING}\n{calls_in(piece.steps)[0].result}"
-        return [Message({"role": "assistant", "content": sendable(text)})]
-    asked, answer = _call_and_result(piece.steps[0], dialect)
-    return [Message(asked), Message(answer, _size=MESSAGE_TOKENS + piece.tokens)]
-
-
-def _call_and_result(call: Step, dialect: Dialect) -> list[Json]:
-    if dialect.is_signed:
-        call = call.unchecked_copy(extra={"extra_content": UNSIGNED})
-    ids = {call.step_number: made_up_id(call.step_number)}
-    *_, asked, answer = map(sendable, STYLES[dialect.style]([(call,)], ids))
-    return [asked | ({dialect.reasons_in: "…"} if dialect.reasons_in else {}), answer]
-
-
 def marker(groups: Sequence[NumberedGroup]) -> list[Message]:
     """Return the marker that stands for messages which were erased or hidden."""
     return made_up(gap_marker(sum(len(each.turn.steps) for each in groups if each.turn)))
-
-
-def _sent(
-    messages: list[Message], numbers: dict[Message, tuple[int, ...]]
-) -> Iterator[SentMessage]:
-    """Yield what to send for made-up messages, or for the halves of one of the caller's."""
-    first = messages[0]
-    quoted = numbers[first] if len(messages) == 1 else numbers[first] + numbers[messages[-1]]
-    if first.index is None:
-        yield from (SentMessage(None, plain(each.body), numbers[each], each) for each in messages)
-    elif all(each.intact for each in messages) and len(messages) == 1 + first.halved:
-        yield SentMessage(first.index, None, quoted, None if first.halved else first)
-    elif len(messages) == 1:
-        yield SentMessage(first.index, plain(first.body), quoted, None if first.intact else first)
-    else:
-        content = [block for each in messages for block in each.body["content"]]
-        yield SentMessage(first.index, plain(first.body | {"content": content}), quoted, None)
-
-
-class TokenCalibration:
-    """How the latest model's provider counts tokens: a ratio of the estimate, plus a constant."""
-
-    def __init__(self) -> None:
-        self._model: str | None = None
-        self._smallest = (0, 0)
-        self._latest: deque[tuple[int, int]] = deque(maxlen=3)
-
-    def learn(self, request: Request) -> None:
-        if not request.estimate or not request.input_tokens:
-            return
-        pair = request.estimate, request.input_tokens
-        if request.model != self._model or not self._latest:
-            self._model, self._smallest = request.model, pair
-            self._latest.clear()
-        self._smallest = min(self._smallest, pair)
-        self._latest.append(pair)
-
-    def within(self, budget: int, exact: bool) -> int:
-        """Return the largest estimate that keeps to a budget, by the provider's count too."""
-        most = budget if exact else int(budget * ESTIMATED_FILL)
-        limits = (self._limit(budget, *pair) for pair in self._latest if pair[1] > pair[0])
-        return max(min([most, *limits]), budget // _MOST_RATIO)
-
-    def _limit(self, budget: int, estimate: int, counted: int) -> int:
-        target, (least_estimate, least_counted) = budget * (1 - _MARGIN), self._smallest
-        if estimate - least_estimate >= _LEAST_SPREAD:
-            ratio = (counted - least_counted) / (estimate - least_estimate)
-        else:
-            ratio = min(counted / estimate, _MOST_UNTESTED_RATIO)
-        limit = estimate + (target - counted) / max(ratio, 1)
-        return int(limit if counted <= target else min(limit, target * estimate / counted))

@@ -16,8 +16,8 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from memcli.context.compaction import Policy, check_budget
-from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec, resolve
+from memcli.context.prompt import Sent
 from memcli.errors import NotFoundError
 from memcli.memory import Memory, beside, session_of
 from memcli.messages.fields import Json

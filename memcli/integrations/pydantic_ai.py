@@ -34,8 +34,8 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 
-from memcli.context.fit import Sent
 from memcli.context.policies import PolicySpec
+from memcli.context.prompt import Sent
 from memcli.integrations.adapter import (
     LOADED_SESSIONS,
     MemoryOrPath,

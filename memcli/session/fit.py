@@ -18,17 +18,9 @@ from typing import Any
 
 from memcli.context.compaction import Cut, Policy
 from memcli.context.dropped_media import DroppedMedia
-from memcli.context.fit import (
-    FitRequest,
-    FitResult,
-    Fitter,
-    NumberedGroup,
-    Prompt,
-    SavedCut,
-    Sent,
-    SentMessage,
-)
+from memcli.context.fit import FitRequest, FitResult, Fitter, SavedCut
 from memcli.context.parts import Part, Sizer
+from memcli.context.prompt import NumberedGroup, Prompt, Sent, SentMessage
 from memcli.errors import BudgetError, InvalidError
 from memcli.log.events import Request
 from memcli.log.matching import StoredMessage, hashes_of, identity

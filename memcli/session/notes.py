@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from memcli.context.fit import NumberedGroup
+from memcli.context.prompt import NumberedGroup
 from memcli.session.recording import RecordedMessages, noted_by
 from memcli.session.session import Session
 from memcli.steps import BY_MODEL, WRITTEN_IN, Step, is_models_note

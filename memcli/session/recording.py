@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple, cast
 
-from memcli.context.fit import NumberedGroup, TokenCalibration
+from memcli.context.calibration import TokenCalibration
+from memcli.context.prompt import NumberedGroup
 from memcli.errors import NotFoundError
 from memcli.log.events import Entry, Update
 from memcli.log.fold import LogState

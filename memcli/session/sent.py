@@ -10,8 +10,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from memcli.context.context import Context
-from memcli.context.fit import FitResult, Prompt, SentMessage
+from memcli.context.fit import FitResult
 from memcli.context.parts import Part, Sizer, StepSummary, gap_marker
+from memcli.context.prompt import Prompt, SentMessage
 from memcli.context.turns import Transcript
 from memcli.errors import InvalidError, NotFoundError, StoreError
 from memcli.log.events import Entry, Mark, MarkName

@@ -19,7 +19,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models.function import FunctionModel
 
 from memcli import ActionStep, Memory, TaskStep
-from memcli.context.fit import Sent
+from memcli.context.prompt import Sent
 from memcli.integrations.pydantic_ai import MemoryCapability, RunMessages
 from memcli.log.events import Request
 from memcli.memory import session_of
