@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal
 
 from memcli.calls import shell, tools
@@ -17,7 +18,7 @@ from memcli.calls.scripts import inner_calls
 from memcli.calls.tools import Arguments, snake_case
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.colours import uncoloured
-from memcli.text.shorten import clip, error_lines
+from memcli.text.shorten import GAP, clip, error_lines
 from memcli.text.units import plural
 from memcli.values import to_json
 
@@ -316,7 +317,9 @@ def _of_log(whole: str, text: str, lines: list[str], size: str, failed: bool) ->
         chosen = [lines[0], lines[-1]] if failed else lines[:1]
     chosen = list(dict.fromkeys(line.strip(" =\r") for line in chosen))
     width = 140 if errors or failed else 90
-    words = "; ".join(clip(short_paths(line[:2_000]), width // len(chosen) + 10) for line in chosen)
+    neighbours = pairwise(line.strip(" =\r") for line in lines)
+    between = "; " if tuple(chosen) in neighbours else f" {GAP} "
+    words = between.join(clip(short_paths(n[:2_000]), width // len(chosen) + 10) for n in chosen)
     is_long = len(lines) > 3
     return Outcome(f"{size}; {words}" if is_long else words, _values(text), has_line_count=is_long)
 

@@ -15,7 +15,9 @@ FileAction = Literal["delete", "append", "change", "read"]
 _DELETES = "delete|remove"
 _APPENDS = "append|insert"
 _EDITS = "create|update|write|overwrite|edit|replace|modify|patch|truncate|save|move|rename"
-_ACTS = "set|add|send|post|cancel|book|run|exec|execute|apply|and|or"
+_ACTS = "set|add|send|post|cancel|book|run|exec|execute|apply"
+CHANGES = f"{_DELETES}|{_APPENDS}|{_EDITS}|{_ACTS}"
+"""The verbs that make a tool count as a change, for use in a larger pattern."""
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|file$)|\W")
 
 Arguments = Mapping[str, Any]
@@ -63,7 +65,7 @@ _KINDS: dict[ToolKind, str] = {
     r"|(?:.*_)?edit(?:or|_tool)",
     "inert": r"think|todo_?write|write_todos|update_plan|task_(?:create|update)|calculate"
     r"|report_intent",
-    "change": _among(f"{_DELETES}|{_APPENDS}|{_EDITS}|{_ACTS}"),
+    "change": _among(f"{CHANGES}|and|or"),
     "poll": _among("status|poll|wait|progress|output|logs|sleep"),
     "lookup": r"(?:.*_)?(?:get|list|search|find|lookup|describe|read|view)_.*"
     r"|web(?:_.*|fetch|search)",

@@ -9,6 +9,9 @@ from memcli.log.sizes import MB, STEP_SIZE
 from memcli.text import Count
 from memcli.text.colours import uncoloured
 
+GAP = "…"
+"""The mark for text that was left out."""
+
 # No colon, slash, dot or dash: they stand inside ARNs, paths and versions. Nor the comma of 1,204.
 _BREAK = re.compile(r"[\s;|\uff0c\u3002\u3001\uff1b]|(?<!\d),|,(?!\d)")
 _ERROR = re.compile(

@@ -70,7 +70,7 @@ def test_a_value_is_never_cut(padding):
             + "KeyError: 'id'\n"
             + "it runs\n" * 9000
             + "== 1 failed, 8 passed ==",
-            "18,002 lines; KeyError: 'id'; 1 failed, 8 passed",
+            "18,002 lines; KeyError: 'id' … 1 failed, 8 passed",
         ),
     ],
     ids=lambda value: value[:20],

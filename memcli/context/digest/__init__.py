@@ -6,12 +6,14 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
 from operator import itemgetter
+from typing import Literal
 
+from memcli.calls.actions import Confidence, acts
 from memcli.calls.describe import purpose_of
 from memcli.calls.effects import ParsedCall, same_file
 from memcli.context.budget import Budget
 from memcli.context.digest import score
-from memcli.context.digest.extract import StepExtract, extract_step
+from memcli.context.digest.extract import RULE, StepExtract, extract_step
 from memcli.context.digest.score import StepHistory
 from memcli.context.digest.select import Candidate, Digest
 from memcli.context.digest.weights import TUNING
@@ -22,6 +24,16 @@ RECENT_TURNS = 250
 _OLDER_TURNS = 60
 _OPENING_TURNS = 4
 
+_Lasting = Literal["rule", "words", "other"] | Confidence
+_LEAST_TOKENS: dict[_Lasting, int] = {
+    "rule": 10,
+    "words": 10,
+    "likely": 10,
+    "possibly": 10,
+    "other": 100,
+}
+"""The fewest tokens of the budget that one turn of each kind takes, or has a claim to."""
+
 
 class DigestRule:
     """Fills a budget with a digest. It keeps each step's extract for the next digest."""
@@ -31,7 +43,8 @@ class DigestRule:
         self._horizon: Horizon | None = None
 
     def __call__(self, budget: Budget) -> None:
-        extracts = self._read(budget.transcript, budget.length)
+        _keep_conversation(budget)
+        extracts = self._read(budget)
         history = StepHistory(list(self._extracts.values()))
         whole = (index for index, part in budget.parts.items() if part.form == "whole")
         digest = Digest(
@@ -47,7 +60,10 @@ class DigestRule:
             *score.name_scores(history, budget.sizer.count),
         ]
         narrative = sorted(score.narrative_scores(history), key=itemgetter(0), reverse=True)
-        digest.choose(narrative, digest.room - int((budget.tokens or 0) * TUNING.narrative_share))
+        room, share = digest.room, int((budget.tokens or 0) * TUNING.narrative_share)
+        digest.choose(score.essentials(history), int(room * (1 - TUNING.essentials_share)))
+        digest.choose(score.middles(history), int(room * (1 - TUNING.long_messages_share)))
+        digest.choose(narrative, min(room - share, digest.room * 2 // 3))
         candidates: list[Candidate] = [*narrative, *needed]
         candidates.sort(key=itemgetter(0), reverse=True)
         good = bisect_left(candidates, True, key=lambda each: each[0] < TUNING.min_score)
@@ -65,11 +81,12 @@ class DigestRule:
         while excess := budget.sum_up(digest.parts()):
             digest.give_back(excess)
 
-    def _read(self, transcript: Transcript, length: int) -> dict[int, list[StepExtract]]:
+    def _read(self, budget: Budget) -> dict[int, list[StepExtract]]:
         """Return the extracts of the turns within the horizon, by their index."""
+        transcript = budget.transcript
         if self._horizon is None or self._horizon.transcript is not transcript:
             self._horizon = Horizon(transcript)
-        indexes = self._horizon.turns(length)
+        indexes = self._horizon.turns(budget.length, budget.limit)
         turns = {at: list(map(self._extract, transcript.turns[at])) for at in indexes}
         self._extracts = {each.step.step_number: each for turn in turns.values() for each in turn}
         return turns
@@ -79,29 +96,44 @@ class DigestRule:
         return known if known and known.step is step else extract_step(step)
 
 
+def _keep_conversation(budget: Budget) -> None:
+    """Keep the newest messages whole, as the last results are: the user may refer to any word."""
+    room = int(budget.room * TUNING.conversation_share)
+    for index in budget.free_turns():
+        part = budget.marked(index)
+        room -= part.cost
+        if part.steps[0].id or room < 0 or not budget.take(index, part, "it is a recent message"):
+            return
+
+
 class Horizon:
     """The turns that a digest is made from, so that it costs the same however long a session is.
 
-    They are all the recent turns, and of those before, some tasks, notes and delegations.
+    They are all the recent turns, and of those before, what lasts: as much of each kind as the
+    budget could hold.
     """
 
     def __init__(self, transcript: Transcript, older: int = _OLDER_TURNS) -> None:
+        """`older` is the fewest older turns to take of each kind."""
         self.transcript, self._older = transcript, older
-        self._lasting: list[int] = []
+        self._lasting: dict[_Lasting, list[int]] = {kind: [] for kind in _LEAST_TOKENS}
         self._sifted = 0
 
-    def turns(self, length: int) -> list[int]:
-        """Return the indexes of those among the first `length` turns."""
+    def turns(self, length: int, tokens: int = 0) -> list[int]:
+        """Return the indexes of those among the first `length` turns, for a budget of `tokens`."""
         turns, start = self.transcript.turns, max(length - RECENT_TURNS, 0)
         for index in range(self._sifted, start):
             is_last_reply = turns[index + 1][0].kind == "task" and turns[index][0].id is None
-            if is_last_reply or any(map(_lasts, turns[index])):
-                self._lasting.append(index)
+            kind = next(filter(None, map(_lasts_as, turns[index])), None)
+            if kind or is_last_reply:
+                self._lasting[kind or "other"].append(index)
         self._sifted = max(self._sifted, start)
-        lasting = self._lasting[: bisect_left(self._lasting, start)]
-        # The opening says what all the rest is for.
-        opening, later = lasting[:_OPENING_TURNS], lasting[_OPENING_TURNS:][-self._older :]
-        return [*opening, *later, *range(start, length)]
+        older: set[int] = set()
+        for kind, indexes in self._lasting.items():
+            end, most = bisect_left(indexes, start), max(tokens // _LEAST_TOKENS[kind], self._older)
+            # The opening says what all the rest is for.
+            older.update(indexes[: min(_OPENING_TURNS, end)], indexes[max(end - most, 0) : end])
+        return [*sorted(older), *range(start, length)]
 
 
 def overwrites_a_read(turns: Sequence[Turn], index: int) -> bool:
@@ -131,5 +163,10 @@ def _may_name(call: ActionStep, paths: list[str]) -> bool:
     return any(path.rpartition("/")[2] in given for path in paths)
 
 
-def _lasts(step: Step) -> bool:
-    return step.kind in ("task", "note", "delegation") or purpose_of(step) == "instruction"
+def _lasts_as(step: Step) -> _Lasting | None:
+    if step.kind in ("task", "note"):
+        return "rule" if RULE.search(step.text) else "words"
+    if purpose_of(step) == "instruction":
+        return "rule"
+    is_reply = step.kind == "message" and not step.who
+    return "other" if is_reply or step.kind == "delegation" else acts(step)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from sys import intern
 from typing import Literal, NamedTuple
 
 from memcli.calls import describe, tools
+from memcli.calls.actions import Action, action_of
 from memcli.calls.describe import gist, headline, outcome_of
 from memcli.calls.effects import FileEffects, ParsedCall, unusable_result
 from memcli.calls.results import DEFINITION, DIFF_FILE, LINE_NUMBER, still_running, unwrap
@@ -19,7 +20,7 @@ from memcli.messages.content import PLACEHOLDERS, media_of, named_placeholders
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep
 from memcli.text.colours import uncoloured
 from memcli.text.quoting import indented
-from memcli.text.shorten import clip, error_lines
+from memcli.text.shorten import GAP, clip, error_lines
 from memcli.text.words import leaves
 
 _LONGEST_READ = 200_000
@@ -48,6 +49,10 @@ _FILLER = re.compile(
     r"(?:let me|let's|i (?:now )?have (?:a|all|enough|everything)\b|"
     r"i.ll|i will|i.m (?:going to|\w+ing)|i need to|$)"
 )
+RULE = re.compile(
+    r"(?i)\b(?:never|always|don.t|do not|must|avoid|make sure|remember|from now on|instead)\b"
+)
+"""The words that mark what a user says as a rule, which holds however old it is."""
 _DECLARATION_OR_COMMENT = re.compile(
     rf"(?m)^\s*(?:{DEFINITION}|(?:export |pub |public )?(?:const|var)\b|(?://|#) \w)"
 )
@@ -57,6 +62,7 @@ _AROUND_A_REPORT = re.compile(r"(?m)^(?:\[Tool: .*|agentId: .*|<usage>[^<]*</usa
 """A sub-agent's report may open with a log of its calls, and end with the harness's notes."""
 _TOP_LINES = 40
 _SHORT_RESULT = 500
+_SHORT_MESSAGE = 500
 _CHANGED_LINES = 4
 
 
@@ -84,7 +90,6 @@ class Snippet:
     quote_factor: float = 1.0
     """How much likelier than other lines it is to be quoted."""
     is_code: bool = False
-    starts_line: bool = True
     path: str | None = None
     keys: frozenset[str] = frozenset()
     """Its distinctive lines, by which the same text is recognised in another step."""
@@ -117,9 +122,15 @@ class StepExtract:
     argument_names: list[str] = field(default_factory=list)
     result_names: list[str] = field(default_factory=list)
     purpose: describe.Purpose | None = None
+    action: Action | None = None
     has_failed: bool = False
     value_cache: dict[str, tuple[str, int, list[str]]] = field(default_factory=dict)
     """For each name that a digest has kept: its whole value, that value's tokens, and its names."""
+    _has_skipped: bool = False
+
+    @cached_property
+    def states_a_rule(self) -> bool:
+        return RULE.search(_bounded(self.step.text)) is not None
 
     @cached_property
     def whole_text(self) -> str:
@@ -174,11 +185,17 @@ class StepExtract:
         is_done = isinstance(step, Outgoing) and step.state == "completed"
         return is_done and not self.has_failed and not still_running(step.parts[-1])
 
+    def skip(self, lines: list[Line]) -> None:
+        """Leave lines out, so that a gap is marked between the snippets around them."""
+        self._has_skipped |= not lines[0].follows or any(line.text.strip() for line in lines)
+
     def add(
         self, section: Section, lines: list[Line], narrative_score: float, quotable: bool = False
     ) -> Snippet:
         order = self.snippets[-1].order + 1 if self.snippets else 0
-        order += not (lines[0].follows and self.snippets and self.snippets[-1].section == section)
+        follows = lines[0].follows and not self._has_skipped
+        order += not (follows and self.snippets and self.snippets[-1].section == section)
+        self._has_skipped = False
         keys = frozenset(filter(None, (_line_key(line.text) for line in lines)))
         snippet = Snippet(self, section, order, lines, narrative_score, keys=keys)
         if quotable:
@@ -201,6 +218,10 @@ def extract_step(step: Step) -> StepExtract:
             weight = TUNING.instruction_weight
         is_filler = describe.is_notice(step) and not extract.purpose
         _add_prose(extract, "asked", step.text, weight * (TUNING.filler_factor if is_filler else 1))
+        if step.kind in ("task", "note") and len(step.text) <= _SHORT_MESSAGE:
+            # Its sentences depend on each other, so only the same whole message repeats one.
+            for each in extract.snippets:
+                each.keys = frozenset([f"{each.order} {step.text}"] if each.keys else ())
         if isinstance(step, TaskStep):
             _add_prose(extract, "answer", step.result, TUNING.message_weight)
     if files := step.extras.get(PLACEHOLDERS) or named_placeholders(media_of(step)):
@@ -232,7 +253,9 @@ def _add_call(extract: StepExtract, call: Outgoing) -> None:
         )
         _add_prose(extract, "answer", _unnumbered(_AROUND_A_REPORT.sub("", shown)), weight)
     else:
-        _add_changes(extract, parsed)
+        extract.action = action_of(call)
+        if not (extract.action and extract.action.has_all_arguments):
+            _add_changes(extract, parsed)
         _add_result(extract, call, shown)
 
 
@@ -243,8 +266,9 @@ def _add_changes(extract: StepExtract, call: ParsedCall) -> None:
     for edit in files.edits:
         old, new = ({line.strip() for line in lines} for lines in (edit.old, edit.new))
         _add_code(extract, "written", edit.path, edit.new, old)
-        if not new - old and (removed := [line for line in edit.old if line.strip() not in new]):
-            _add_code(extract, "asked", edit.path, removed[:_CHANGED_LINES], set())
+        if not new - old:
+            removed = [at for at, line in enumerate(edit.old) if line.strip() not in new]
+            _add_code(extract, "asked", edit.path, _with_gaps(edit.old, removed), set())
     if not files.edits and (files.overwritten or call.certain.access == "write"):
         path = next(iter(files.overwritten), None)
         for _, args in call.calls:
@@ -262,13 +286,24 @@ def _add_changes(extract: StepExtract, call: ParsedCall) -> None:
                 _add_code(extract, "asked", None, given.split("\n"), set())
 
 
+def _with_gaps(lines: list[str], chosen: list[int]) -> list[str]:
+    """Return the first few of the chosen lines, with a mark between those that were apart."""
+    shown: list[str] = []
+    for at in chosen[:_CHANGED_LINES]:
+        shown += [GAP, lines[at]] if shown and at - 1 not in chosen else [lines[at]]
+    return shown
+
+
 def _add_code(
     extract: StepExtract, section: Section, path: str | None, new: list[str], old: set[str]
 ) -> None:
     """Add the lines that a call wrote. Its first changes and its definitions score highest."""
     offset, lines = 0, [Line(None, line, follows=bool(at)) for at, line in enumerate(new)]
-    for run in _with_words(_line_groups(lines, _CHANGED_LINES)):
+    for run in _line_groups(lines, _CHANGED_LINES):
         worded = [line.text for line in run if _has_words(line.text)]
+        if not worded or _is_too_long(run[0]):
+            extract.skip(run)
+            continue
         changed = "\n".join(line for line in worded if line.strip() not in old)
         distance = offset / 4 if _DECLARATION_OR_COMMENT.search(changed) else offset
         share = len(changed) / sum(len(line) + 1 for line in worded)
@@ -290,15 +325,18 @@ def _add_result(extract: StepExtract, call: ActionStep, shown: str) -> None:
             else 1
         )
         is_short = len(shown) <= _SHORT_RESULT
-        _add_prose(
-            extract, "answer", _result_gist(call, shown, extract.has_failed), weight, 0.25, is_short
-        )
+        said = _result_gist(call, shown, extract.has_failed)
+        if not extract.action:
+            _add_prose(extract, "answer", said, weight, 0.25, is_short)
+        elif is_short and said.strip() not in extract.action.line:
+            _add_prose(extract, "answer", said, 0, quotable=True)  # Its line has the outcome.
         if is_short:
             return
     offset = _TOP_LINES if files.partial else 0
     for run in _line_groups(_read_lines(shown, files.first_line, bool(files.read))):
         offset += len(run)
-        if not any(_line_key(line.text) for line in run):
+        if _is_too_long(run[0]) or not any(_line_key(line.text) for line in run):
+            extract.skip(run)
             continue
         snippet = extract.add("shown", run, 0, quotable=True)
         if files.read and (run[0].number or offset) < _TOP_LINES:
@@ -312,7 +350,12 @@ def _result_gist(call: ActionStep, shown: str, has_failed: bool) -> str:
     if len(shown) <= _SHORT_RESULT:
         return "" if outcome_of(call.result, failed=has_failed).is_confirmation else shown
     if errors := error_lines(shown) if has_failed else []:
-        return "\n".join(clip(shown[start:end], 300) for start, end in errors[:6])
+        lines, after = [], errors[0][0]
+        for start, end in errors[:6]:
+            lines += [GAP] if shown[after:start].strip() else []
+            lines.append(clip(shown[start:end], 300))
+            after = end
+        return "\n".join(lines)
     if has_failed:
         return shown[-_SHORT_RESULT:].partition("\n")[2] or clip(shown, _SHORT_RESULT)
     outcome = outcome_of(call.result)
@@ -330,16 +373,20 @@ def _add_prose(
 ) -> None:
     """Add a text's sentences. Those at its start score highest, and next those at its end."""
     offset, span = 0, TUNING.half_offset * reach
-    once = {pair[0].strip(): pair for pair in _sentences(words)}
-    for at, (sentence, starts_line) in enumerate(once.values()):
+    said: set[str] = set()
+    for line, starts_line in _sentences(words):
+        sentence = line.text
+        # In an instruction, a line may well stand twice, as under two headings.
+        may_repeat = starts_line and weight >= TUNING.instruction_weight
+        if sentence == GAP or (sentence.strip() in said and not may_repeat):
+            extract.skip([line])
+            continue
+        said.add(sentence.strip())
         distance = min(offset, 2 * max(len(words) - offset - len(sentence), 0) + span / 2)
         narrative_score = weight / (1 + distance / span)
         if weight <= TUNING.instruction_weight / 2 and _FILLER.match(sentence):
             narrative_score *= TUNING.filler_factor
-        snippet = extract.add(
-            section, [Line(None, sentence, follows=bool(at))], narrative_score, quotable
-        )
-        snippet.starts_line = starts_line
+        extract.add(section, [line], narrative_score, quotable)
         offset += len(sentence) + 1
 
 
@@ -390,13 +437,15 @@ def _line_key(line: str) -> str | None:
     return stripped if len(stripped) >= 20 else None
 
 
-def _sentences(text: str) -> Iterator[tuple[str, bool]]:
+def _sentences(text: str) -> Iterator[tuple[Line, bool]]:
     """Yield each sentence, with whether it starts a line. Rules and fences are left out."""
-    for line in _bounded(text).splitlines():
-        if _has_words(line) and not line.lstrip().startswith("```"):
+    follows = False
+    for number, line in enumerate(_bounded(text).splitlines()):
+        if line == GAP or (_has_words(line) and not line.lstrip().startswith("```")):
             parts = filter(None, _SENTENCE_END.split(line.rstrip()))
             for at, piece in enumerate(piece for part in parts for piece in _wrapped(part)):
-                yield piece, not at
+                yield Line(number, piece, follows=follows), not at
+                follows = True
 
 
 def _wrapped(sentence: str) -> list[str]:
@@ -407,9 +456,8 @@ def _has_words(line: str) -> bool:
     return _WORDY.search(line) is not None
 
 
-def _with_words(runs: Iterable[list[Line]]) -> Iterator[list[Line]]:
-    """Leave out the runs that are only brackets."""
-    return (run for run in runs if any(_has_words(line.text) for line in run))
+def _is_too_long(line: Line) -> bool:
+    return len(line.text) > _LONGEST_LINE * 4
 
 
 def _read_lines(text: str, first: int | None, is_source: bool) -> list[Line]:
@@ -453,15 +501,20 @@ def _unnumbered(text: str) -> str:
 
 
 def _line_groups(lines: list[Line], longest: int = _LONGEST_LINE_GROUP) -> Iterator[list[Line]]:
-    """Yield short runs of neighbouring lines, broken at a blank line where there is one."""
+    """Yield short runs of neighbouring lines, broken at a blank line where there is one.
+
+    A line that is too long to keep is a run of its own.
+    """
     run: list[Line] = []
     for line in lines:
-        too_long = len(line.text) > _LONGEST_LINE * 4
+        too_long = _is_too_long(line)
         at_break = len(run) >= longest // 2 and not run[-1].text.strip()
         if run and (too_long or at_break or not line.follows or len(run) >= longest):
             yield run
             run = []
-        if not too_long:
+        if too_long:
+            yield [line]
+        else:
             run.append(line)
     if run:
         yield run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,10 +11,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import nlargest
 from operator import attrgetter
+from typing import get_args
 
+from memcli.calls.actions import Confidence
 from memcli.calls.describe import replaces_the_plan
 from memcli.calls.effects import Edit, same_file
-from memcli.context.digest.extract import Snippet, StepExtract
+from memcli.context.digest.extract import RULE, Snippet, StepExtract
 from memcli.context.digest.weights import TUNING
 from memcli.steps import ActionStep
 from memcli.text import Count
@@ -27,6 +30,8 @@ _NEWEST_CALLS = 4
 
 _SHORT_TASK = 200
 _MOST_QUESTIONS = 4
+_MIDDLE = 0.4
+"""A sentence that scores less than this share of a message's first lies in a long one's middle."""
 
 
 @dataclass(eq=False)
@@ -50,7 +55,7 @@ class StepHistory:
     """The steps that a digest draws on, with their ages and the files that they touched."""
 
     def __init__(self, steps: Sequence[StepExtract]) -> None:
-        """`steps` are oldest first. An age is how many calls came after."""
+        """`steps` are oldest first. An age is how many calls and tasks came after."""
         self.steps = steps
         self.positions = {extract: at for at, extract in enumerate(steps)}
         self.ages: list[int] = []
@@ -60,7 +65,7 @@ class StepHistory:
         for at, extract in reversed(list(enumerate(steps))):
             self.ages.append(age)
             self._note_files(extract, at, age)
-            age += bool(extract.step.id)
+            age += bool(extract.step.id) or extract.step.kind == "task"
         self.ages.reverse()
 
     def since(self, age: int) -> Iterator[tuple[int, StepExtract, int]]:
@@ -109,10 +114,42 @@ class StepHistory:
         return file
 
 
+def essentials(history: StepHistory) -> Iterator[tuple[float, Snippet | StepExtract]]:
+    """Yield what comes before all that is scored, however old: the user's words, then the actions.
+
+    Where the room runs out, the oldest go first, and a message that states a rule goes last.
+    """
+    for extract in sorted(_from_the_user(history), key=lambda each: not each.states_a_rule):
+        yield from ((math.inf, each) for each in extract.narrative if _is_at_an_end(each))
+    actions = [(each.action.confidence, each) for each in reversed(history.steps) if each.action]
+    for wanted in get_args(Confidence):
+        yield from ((math.inf, each) for confidence, each in actions if confidence == wanted)
+
+
+def middles(history: StepHistory) -> list[tuple[float, Snippet]]:
+    """Return the rest of the user's long messages, which is often pasted. Rules come first."""
+    asked = (s for each in _from_the_user(history) for s in each.narrative if s.section == "asked")
+    rest = [(math.inf, each) for each in asked if not _is_at_an_end(each)]
+    return sorted(rest, key=lambda each: not RULE.search(each[1].lines[0].text))
+
+
+def _from_the_user(history: StepHistory) -> Iterator[StepExtract]:
+    """Yield the user's messages, newest first. One that was sent many times comes once."""
+    said: set[str] = set()
+    for each in reversed(history.steps):
+        if each.step.kind in ("task", "note") and each.step.text not in said:
+            said.add(each.step.text)
+            yield each
+
+
+def _is_at_an_end(snippet: Snippet) -> bool:
+    return snippet.narrative_score >= TUNING.instruction_weight * _MIDDLE
+
+
 def narrative_scores(history: StepHistory) -> Iterator[tuple[float, Snippet | StepExtract]]:
     """Score the snippets that say what happened, and the calls to list.
 
-    Of calls, delegations and each file's last change score highest.
+    Of calls, delegations, actions and each file's last change score highest.
     """
     planners: set[str] = set()
     changed: set[str] = set()
@@ -136,7 +173,8 @@ def narrative_scores(history: StepHistory) -> Iterator[tuple[float, Snippet | St
             )
         if step.id:
             paths = set(extract.effects.written)
-            if step.kind == "delegation" or (not extract.has_failed and paths - changed):
+            is_last_change = not extract.has_failed and paths - changed
+            if step.kind == "delegation" or extract.action or is_last_change:
                 yield TUNING.instruction_weight * decay / 3, extract
                 changed |= paths
             else:

@@ -23,9 +23,8 @@ from memcli.context.parts import Part, Sizer, StepSummary
 from memcli.log.fold import LogState
 from memcli.steps import Outgoing, Step
 from memcli.text.quoting import indented
-from memcli.text.shorten import clip
+from memcli.text.shorten import GAP, clip
 
-GAP = "…"
 EDITED = f"{GAP} (edited)"
 
 _SHORTEST_FRAGMENT = 3
@@ -77,6 +76,8 @@ class Digest:
         """Keep each candidate that fits, in order, until only `leaving` of the room is left."""
         misses = 0
         for _, item in candidates:
+            if misses > _MOST_MISSES or self.room <= leaving:
+                return
             if type(item) is str:
                 fits = item in self._names or self._keep_name(item)
             elif type(item) is Snippet:
@@ -85,8 +86,6 @@ class Digest:
                 assert isinstance(item, StepExtract)
                 fits = item not in self._covered or self._entry(item, 0) is not None
             misses += not fits
-            if misses > _MOST_MISSES or self.room <= leaving:
-                return
 
     def tokens_of(self, steps: Iterable[StepExtract]) -> int:
         """Return the size of these steps' entries."""
@@ -236,6 +235,8 @@ class Digest:
         step, state = extract.step, self._state
         if not isinstance(step, Outgoing):
             return f"{_speaker(step)}:"
+        if extract.action and not state.is_compressed(step.step_number):
+            return extract.action.line
         if step.step_number in state.summaries or state.is_compressed(step.step_number):
             return self._sizer.summary(step, state.summaries)
         if step.kind == "delegation":
@@ -283,7 +284,12 @@ class DigestEntry:
         if self.heading is not None:
             values = f" ({' '.join(sorted(set(self.values.values())))})" if self.values else ""
             head.insert(0, self.heading + values + (" (stale?)" if self.is_stale else ""))
-        lines = [line for name, run in sections.items() for line in self._section(name, run)]
+        lines: list[str] = []
+        for name, run in sections.items():
+            section = list(self._section(name, run))
+            if lines and section and lines[-1][0] == section[0][0] == "\t":
+                lines.append(GAP)
+            lines += section
         return StepSummary((self.extract.step.handle,), head[0], (*head[1:], *lines))
 
     def _section(self, name: Section, snippets: list[Snippet]) -> Iterator[str]:
@@ -296,16 +302,18 @@ class DigestEntry:
 
     def _prose(self, snippets: list[Snippet]) -> list[str]:
         lines: list[str] = []
+        number = None
         for snippet in snippets:
             words = snippet.lines[0].text
             if snippet.lines[0].follows and self._neighbour(snippet, -1) not in self.snippets:
                 words = words if lines and lines[-1].endswith(GAP) else f"{GAP} {words.lstrip()}"
             if (after := self._neighbour(snippet, 1)) and after not in self.snippets:
                 words = f"{words} {GAP}"
-            if lines and not snippet.starts_line:
+            if snippet.lines[0].number == number:
                 lines[-1] += f" {words}"
             else:
                 lines.append(words)
+            number = snippet.lines[0].number
         return lines
 
     def _code(self, snippets: list[Snippet]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Every tuned number that decides what a digest keeps. docs/policies.md says how they were set.
 
-A score is a value per token, so that all kinds of text compare. Ages are counted in calls.
+A score is a value per token, so that all kinds of text compare.
+Ages are counted in calls and tasks.
 """
 
 from dataclasses import dataclass
@@ -12,8 +13,14 @@ class Tuning:
 
     fill: float = 0.8
     """The share of its free room that a compaction fills. The rest is for the steps to come."""
+    conversation_share: float = 0.1
+    """The share of the free room that keeps the newest messages whole, back to the last call."""
+    essentials_share: float = 0.9
+    """The most of a digest that the user's words and the actions take before all else."""
+    long_messages_share: float = 0.5
+    """How much of a digest may be full for the middles of long messages still to come first."""
     narrative_share: float = 0.24
-    """The share of the budget that goes to the narrative before anything else."""
+    """The share of the budget that goes to the narrative before names and lines."""
     min_score: float = 0.05
     """Candidates below this score get only the room that the newest steps leave."""
 
