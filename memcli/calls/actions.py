@@ -23,19 +23,30 @@ from memcli.steps import ActionStep, Step
 from memcli.text.shorten import GAP, clip
 
 Confidence = Literal["likely", "possibly"]
-"""An action is `likely` if a verb says so, and `possibly` one if nothing says what its tool does."""
+"""An action is `likely` if a verb says so, and `possibly` one if its tool has no known verb."""
 
 _CHANGES = re.compile(
-    rf"{tools.CHANGES}|accept|approve|archive|assign|block|buy|cancel|charge|checkout|close|confirm"
+    rf"{tools.CHANGES}|accept|approve|archive|assign|block|buy|charge|checkout|close|confirm"
     r"|deploy|disable|enable|escalate|forward|grant|invite|issue|mark|merge|notify|pay|place|publish"
-    r"|purchase|put|refund|register|reject|reply|reschedule|reserve|reset|restart|revoke|schedule"
+    r"|purchase|put|redeem|refund|register|reject|reply|reschedule|reserve|reset|restart|revoke|schedule"
     r"|sell|ship|submit|subscribe|transfer|unsubscribe|upload|upsert|withdraw"
 )
 _READS = re.compile(
     r"browse|calculate|check|count|describe|fetch|find|get|glob|grep|inspect|list|load|look|lookup"
     r"|query|read|retrieve|search|select|show|view"
 )
+_ACTING_COMMAND = re.compile(
+    r"""(?:^|[;&|]\ )\ *(
+        curl\b[^|;]*?\ (?:(?:-X\ ?|--request\ )(?:POST|PUT|PATCH|DELETE)|-d|--data|--json)\b
+      | git\ push\b
+      | (?!git\ |grep\ |rg\ |echo\ |man\ |which\ )[a-z][\w-]*(?:\ [a-z][\w-]*){0,2}
+        \ (?:apply|create|delete|deploy|destroy|merge|publish|push|restart|send)(?![\w./])
+    )""",
+    re.VERBOSE | re.MULTILINE,
+)
 _SAYS_WHAT_IT_DOES = ("method", "action", "operation", "sql", "query", "statement")
+_TERMINALS = ("stdin", "bash", "shell", "terminal")
+_LOOKUP_NOUNS = ("status", "search", "lookup", "details", "info", "history", "policy")
 _RUNS = ("run", "exec", "execute")
 _OUTCOME_KEY = re.compile(
     r"(?:.*_)?(?:status|state|outcome|result|decision|success|succeeded|ok|errors?|approved|paid)"
@@ -79,10 +90,14 @@ class _Field(NamedTuple):
 
 
 def acts(step: Step) -> Confidence | None:
-    """Return how sure it is that a step is an action. None if it reads, runs code or edits files."""
-    if not isinstance(step, ActionStep) or (verb := _verb_of_tool(step.tool_name)) is None:
+    """Return how sure it is that a step is an action. None for a read, a script or a file edit."""
+    if not isinstance(step, ActionStep):
         return None
     args = step.tool_args
+    if tools.kind_of(step.tool_name) == "shell":
+        return "likely" if _acting_command(step) else None
+    if (verb := _verb_of_tool(step.tool_name)) is None:
+        return None
     if not verb or verb in _RUNS:
         if tools.text(args, tools.COMMAND + tools.CODE):
             return None
@@ -103,24 +118,39 @@ def action_of(step: Step) -> Action | None:
     """Return a step as an action, if it is one."""
     if not isinstance(step, ActionStep) or not (confidence := acts(step)):
         return None
-    given = list(_fields(step.tool_args))
+    given = [each for each in _fields(step.tool_args) if not tools.SETTING.fullmatch(each.key)]
     # Ids and amounts tell one call from another, so they come before prose.
-    asked = _within(sorted(given, key=lambda each: len(each.value) > 40), _ARGUMENTS_WIDTH)
+    asked = _acting_command(step) or _within(
+        sorted(given, key=lambda each: len(each.value) > 40), _ARGUMENTS_WIDTH
+    )
     state = "" if step.state == "completed" else step.state
     ended = ", ".join(filter(None, (state, _outcome(body(step.result), given))))
     call = f"{clip(step.tool_name, 60)} {asked}".rstrip()
     return Action(f"{call}: {ended}" if ended else call, confidence, GAP not in asked)
 
 
+def _acting_command(call: ActionStep) -> str:
+    """Return a shell command that acts on a service, with a mark for what is left out of it."""
+    is_shell = tools.kind_of(call.tool_name) == "shell"
+    command = tools.text(call.tool_args, tools.COMMAND)[:2_000] if is_shell else ""
+    # What follows `<<` is a text, which may quote any command.
+    if not (found := _ACTING_COMMAND.search(command.partition("<<")[0])):
+        return ""
+    shown = clip(command[found.start(1) :], _ARGUMENTS_WIDTH)
+    return f"{GAP} {shown}" if command[: found.start(1)].strip() else shown
+
+
 @lru_cache(maxsize=1_000)
 def _verb_of_tool(name: str) -> str | None:
     """Return the verb in a tool's name, or "" without one. None if the tool is no action's."""
     kind, verb = tools.kind_of(name), _first_verb(name)
-    if kind in ("shell", "viewer", "finder", "editor", "inert") or purpose_of_tool(name):
+    if kind in ("viewer", "finder", "editor", "inert") or purpose_of_tool(name):
+        return None
+    last = tools.snake_case(name).rpartition("_")[2]
+    if last in _TERMINALS:
         return None
     # In `refund_status` and `issue_search`, the first word is a noun.
-    last = tools.snake_case(name).rpartition("_")[2]
-    if kind != "change" and verb != "mark" and last in ("status", "search", "lookup", "details"):
+    if kind != "change" and verb != "mark" and last in _LOOKUP_NOUNS:
         return None
     return None if kind == "poll" and not verb else verb
 

@@ -328,8 +328,9 @@ def _add_result(extract: StepExtract, call: ActionStep, shown: str) -> None:
         said = _result_gist(call, shown, extract.has_failed)
         if not extract.action:
             _add_prose(extract, "answer", said, weight, 0.25, is_short)
-        elif is_short and said.strip() not in extract.action.line:
-            _add_prose(extract, "answer", said, 0, quotable=True)  # Its line has the outcome.
+        elif clip("; ".join(said.splitlines()), _SHORT_RESULT) not in extract.action.line:
+            # Its line has the outcome, so only the cause of a failure says more of what happened.
+            _add_prose(extract, "answer", said, weight * extract.has_failed, 0.25, is_short)
         if is_short:
             return
     offset = _TOP_LINES if files.partial else 0
