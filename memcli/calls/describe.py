@@ -317,8 +317,8 @@ def _of_log(whole: str, text: str, lines: list[str], size: str, failed: bool) ->
         chosen = [lines[0], lines[-1]] if failed else lines[:1]
     chosen = list(dict.fromkeys(line.strip(" =\r") for line in chosen))
     width = 140 if errors or failed else 90
-    neighbours = pairwise(line.strip(" =\r") for line in lines)
-    between = "; " if tuple(chosen) in neighbours else f" {GAP} "
+    neighbours = map(list, pairwise(line.strip(" =\r") for line in lines))
+    between = "; " if chosen in neighbours else f" {GAP} "
     words = between.join(clip(short_paths(n[:2_000]), width // len(chosen) + 10) for n in chosen)
     is_long = len(lines) > 3
     return Outcome(f"{size}; {words}" if is_long else words, _values(text), has_line_count=is_long)
