@@ -55,17 +55,22 @@ class StepHistory:
     """The steps that a digest draws on, with their ages and the files that they touched."""
 
     def __init__(self, steps: Sequence[StepExtract]) -> None:
-        """`steps` are oldest first. An age is how many calls and tasks came after."""
+        """`steps` are oldest first. An age is how many calls came after.
+
+        A task that led to no call counts as one, so that a chat ages too.
+        """
         self.steps = steps
         self.positions = {extract: at for at, extract in enumerate(steps)}
         self.ages: list[int] = []
         self._files: dict[str, list[FileHistory]] = {}
         self._by_path: dict[str | None, FileHistory | None] = {}
-        age = 0
+        age, has_called = 0, False
         for at, extract in reversed(list(enumerate(steps))):
             self.ages.append(age)
             self._note_files(extract, at, age)
-            age += bool(extract.step.id) or extract.step.kind == "task"
+            is_task = extract.step.kind == "task"
+            age += bool(extract.step.id) or (is_task and not has_called)
+            has_called = not is_task and (has_called or bool(extract.step.id))
         self.ages.reverse()
 
     def since(self, age: int) -> Iterator[tuple[int, StepExtract, int]]:

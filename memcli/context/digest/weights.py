@@ -1,7 +1,6 @@
 """Every tuned number that decides what a digest keeps. docs/policies.md says how they were set.
 
-A score is a value per token, so that all kinds of text compare.
-Ages are counted in calls and tasks.
+A score is a value per token, so that all kinds of text compare. Ages are counted in calls.
 """
 
 from dataclasses import dataclass
