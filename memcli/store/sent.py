@@ -27,6 +27,8 @@ ANY_STEP = 0
 """Stands among a line's step numbers if it may quote any step."""
 _BETWEEN_FRESH_STARTS = 100
 """After so many requests, a compaction is stored by itself, so that few rows must be read."""
+_SMALL = 20_000
+"""Bytes. In a longer dictionary, such as the last digest, only a slow search finds the matches."""
 _COLUMNS = "key, kept, since_step, since_event, step, event, body"
 
 
@@ -99,11 +101,13 @@ def append(
 @contextmanager
 def erasing(sql: sqlite3.Connection, session: int, steps: Collection[int]) -> Iterator[None]:
     """Erase these steps within this. The lines that quote them go too, and the others stay."""
+    # A request from before these steps neither quotes them, nor has them in its dictionary.
+    keys = _last_fresh_start(sql, session, min(steps) - 1), _keys(session)[1]
     try:
-        requests = list(every(sql, session))
+        requests = list(_decoded(sql, session, *keys))
     except StoreError:  # What cannot be read may quote anything.
         requests = []
-    sql.execute("DELETE FROM sent WHERE key BETWEEN ? AND ?", _keys(session))
+    sql.execute("DELETE FROM sent WHERE key BETWEEN ? AND ?", keys)
     yield
     first = sql.execute("SELECT min(key) FROM steps WHERE key BETWEEN ? AND ?", _keys(session))
     oldest, gone, previous = first.fetchone()[0], {ANY_STEP, *steps}, None
@@ -116,9 +120,14 @@ def erasing(sql: sqlite3.Connection, session: int, steps: Collection[int]) -> It
 
 def forget_before(sql: sqlite3.Connection, session: int, step: int) -> None:
     """Delete the requests that were made before a step, as far as no later one builds on them."""
+    keys = session * NUMBERS, _last_fresh_start(sql, session, step)
+    sql.execute("DELETE FROM sent WHERE key >= ? AND key < ?", keys)
+
+
+def _last_fresh_start(sql: sqlite3.Connection, session: int, step: int) -> int:
+    """Return the key of the last request up to a step that is stored by itself, or a lower one."""
     fresh = "SELECT max(key) FROM sent WHERE key BETWEEN ? AND ? AND kept IS NULL AND step <= ?"
-    if start := sql.execute(fresh, (*_keys(session), step)).fetchone()[0]:
-        sql.execute("DELETE FROM sent WHERE key >= ? AND key < ?", (session * NUMBERS, start))
+    return sql.execute(fresh, (*_keys(session), step)).fetchone()[0] or session * NUMBERS
 
 
 def _insert(
@@ -134,7 +143,7 @@ def _insert(
     window = min(max((len(known) + len(text)).bit_length(), 10), 27)
     setting = zstd.CompressionParameter
     options: dict[int, int] = {
-        setting.compression_level: 12,
+        setting.compression_level: 3 if len(known) < _SMALL else 12,
         setting.window_log: window,
         setting.enable_long_distance_matching: window > 20,
         setting.checksum_flag: 1,

@@ -148,6 +148,16 @@ def test_forget_erases_the_digests_that_quote_the_step(cli, db):
     assert "log_14" in cli("context", "--request", 15, "--messages", "openai").out
 
 
+def test_erasing_a_late_step_leaves_every_other_message_of_a_long_record(db, monkeypatch):
+    monkeypatch.setattr(record, "_BETWEEN_FRESH_STARTS", 4)
+    sent = fit_each_call(db, 20)
+    with Memory(db) as memory:
+        memory.forget("TR-16")
+        assert [recorded(memory, n) for n in range(1, 16)] == sent[:15]
+        assert recorded(memory, 20)[-1] == sent[-1][-1]
+    assert "log_15" not in record_text(db)
+
+
 def test_an_export_carries_the_cuts(cli, db, tmp_path):
     fit_each_call(db, 20)
     (path := tmp_path / "run.jsonl").write_text(cli("export").out)
