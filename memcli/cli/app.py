@@ -26,7 +26,7 @@ GROUPS = {
     "Find and read sessions": "import sessions use browse show search log replay report export",
     "See what it cost and forgot": "usage compactions repeats links statements brief hook",
     "See what it asked of others": "memory task memoryTask history add limits",
-    "Keep within a budget": "compare context diff compress expand pin note mcp",
+    "Keep within a budget": "fit compare context diff compress expand pin note mcp",
     "Move through time": "goto next prev",
     "Talk to A2A agents": "send connect remote card disconnect cancel cancelTask listen stop",
     "Housekeeping": "doctor forget repl",
