@@ -28,7 +28,7 @@ SLOW_FILES = (
     "integrations/test_promises.py",
     "integrations/test_pydantic_ai.py",
     "integrations/test_smolagents.py",
-    "integrations/test_summarizer.py",
+    "integrations/test_summarizer*",
     "messages/test_a2a.py",
     "messages/test_langchain_messages.py",
     "session/test_fit_sdks.py",
