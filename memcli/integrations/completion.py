@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import threading
+import time
 from concurrent.futures import Future
 from typing import Any
 
@@ -18,6 +19,8 @@ _NEW_LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
 _RETRIES = 3
 _THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*")
 """Some servers put the opening tag in the prompt, and a thought that is cut off has no end."""
+_OVERFLOW = re.compile(r"(?i)context[ _](?:size|length|window)")
+"""How servers refuse a prompt that is too long. llama.cpp says size, and OpenAI length."""
 _UNFINISHED = {
     "length": "the model reached its output limit before it had finished.",
     "content_filter": "the provider's content filter stopped the answer.",
@@ -26,6 +29,10 @@ _UNFINISHED = {
 
 class ServiceError(MemcliError):
     """The service is at fault, so asking it more at once would not help."""
+
+
+class PromptTooLongError(MemcliError):
+    """The prompt does not fit the model's context window."""
 
 
 class ChatModel:
@@ -37,11 +44,14 @@ class ChatModel:
         is_openai = not base_url or "api.openai.com" in str(base_url)
         self._limit_name = _NEW_LIMIT if is_openai else _OLD_LIMIT
 
-    def answer(self, instruction: str, text: str) -> str:
-        """Return the answer without its thinking, or raise `MemcliError` with the reason."""
+    def answer(self, instruction: str, text: str, started: float) -> str:
+        """Return the answer without its thinking, or raise `MemcliError` with the reason.
+
+        The timeout counts from `started`, by `time.monotonic`, so that several tries can share it.
+        """
         messages = [{"role": "system", "content": instruction}, {"role": "user", "content": text}]
         try:
-            choice = self._in_time(messages).choices[0]
+            choice = self._in_time(messages, started + self._timeout - time.monotonic()).choices[0]
             why, refusal = choice.finish_reason, choice.message.refusal
             words = _THINKING.sub("", choice.message.content or "").strip()
         except TimeoutError:
@@ -56,7 +66,7 @@ class ChatModel:
             raise MemcliError("the model refused." if refusal else "the model's answer was empty.")
         return words
 
-    def _in_time(self, messages: list[Any]) -> Any:
+    def _in_time(self, messages: list[Any], seconds: float) -> Any:
         """Ask within the deadline, in a new thread, since the caller's may have an event loop.
 
         The client's own timeout is for each read, so a reply that trickles in would never meet it.
@@ -65,12 +75,12 @@ class ChatModel:
 
         def run() -> None:
             try:
-                reply.set_result(asyncio.run(asyncio.wait_for(self._ask(messages), self._timeout)))
+                reply.set_result(asyncio.run(asyncio.wait_for(self._ask(messages), seconds)))
             except Exception as error:
                 reply.set_exception(error)
 
         threading.Thread(target=run, daemon=True).start()
-        return reply.result(self._timeout)
+        return reply.result(seconds)
 
     async def _ask(self, messages: list[Any]) -> Any:
         """Send the request. The client itself retries a 429 or a server's error."""
@@ -80,9 +90,14 @@ class ChatModel:
 
             async def create() -> Any:
                 limit: Any = {self._limit_name: _OUTPUT_TOKENS}
-                return await client.chat.completions.create(
-                    model=self._name, messages=messages, **limit
-                )
+                try:
+                    return await client.chat.completions.create(
+                        model=self._name, messages=messages, **limit
+                    )
+                except BadRequestError as error:
+                    if _OVERFLOW.search(str(error)):
+                        raise PromptTooLongError(str(error)) from None
+                    raise
 
             try:
                 return await create()

@@ -3,7 +3,7 @@ import json
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -81,6 +81,8 @@ FAILURES = {
     "output limit": completion("The role was", "length"),
     "too little to do": completion("Bananas are yellow, mostly."),
     "too long": completion(RESULT * 2),
+    "summary was too long": completion("the job is waiting " * 16),
+    "a number that the call lacks": completion("The role was created for 691 export jobs."),
     "no answer came within 0.2 s": "silence",
 }
 
@@ -100,9 +102,61 @@ def test_on_a_failure_the_built_in_summary_stands(model, reason, answer):
         assert memory.context() == before
 
 
-def summarized(url, **options):
+def summarized(url, step=None, **options):
     with Memory(":memory:") as memory:
-        return Summarizer(memory, "m", base_url=url, **options).summarize(memory.add(call()).id)
+        step = memory.add(step or call())
+        return Summarizer(memory, "m", base_url=url, **options).summarize(step.id)
+
+
+UPLOAD = "uploading chunk 07 of 1204, at 20.0 MB/s, sizes 310,512\n" * 20
+
+
+@pytest.mark.parametrize(
+    ("ending", "summary", "reason"),
+    [
+        ("", "Uploading chunk 7 of 1,204 at 20 MB/s, of size 512.", None),
+        ("", "Uploading chunk 12 of 1204.", "a number"),
+        ("error: no space left", "Uploading a chunk failed.", None),
+        ("error: no space left", "Uploading a chunk didn't work: no space left.", None),
+        ("error: no space left", "Uploading each chunk was a success.", "left out an error"),
+        ("error: no space left", "Uploading each chunk gave no errors.", "left out an error"),
+    ],
+)
+def test_a_summary_must_agree_with_the_results_numbers_and_errors(model, ending, summary, reason):
+    model.answer = completion(summary)
+    with pytest.raises(SummaryError, match=reason) if reason else nullcontext():
+        assert summarized(model.url, ActionStep("run", observation=UPLOAD + ending)) == summary
+
+
+def test_the_prompt_ends_on_the_task_and_does_not_call_a_result_completed(model):
+    summarized(model.url)
+    prompt = json.loads(model.requests[0])["messages"][-1]["content"]
+    assert prompt.endswith("in one sentence.")
+    assert "completed" not in prompt
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "request (9122 tokens) exceeds the available context size (4096 tokens)",
+        "max_tokens is too large for this model's maximum context length",
+    ],
+)
+def test_a_result_is_halved_until_it_fits_and_the_next_starts_there(model, refusal):
+    model.first = [(400, json.dumps({"error": {"message": refusal}}))] * 2
+    with Memory(":memory:") as memory:
+        summarizer = Summarizer(memory, "m", base_url=model.url)
+        for _ in range(2):
+            step = memory.add(ActionStep("run", observation=RESULT * 40))
+            assert summarizer.summarize(step.id) == SUMMARY
+        whole, half, quarter, next_one = map(len, model.requests)
+        assert whole > 1.5 * half > 2.25 * quarter
+        assert next_one == quarter
+        assert all("max_tokens" in json.loads(each) for each in model.requests)
+
+        model.answer = 400, json.dumps({"error": {"message": refusal}})
+        with pytest.raises(SummaryError, match="context"):
+            summarizer.summarize(memory.add(ActionStep("run", observation=RESULT * 40)).id)
 
 
 @pytest.mark.parametrize("thought", ["<think>\nThe role, hm.\n</think>\n\n", "The role.</think>"])
