@@ -128,6 +128,27 @@ def test_a_summary_must_agree_with_the_results_numbers_and_errors(model, ending,
         assert summarized(model.url, ActionStep("run", observation=UPLOAD + ending)) == summary
 
 
+@pytest.mark.parametrize(
+    ("cut_off", "limits"),
+    [
+        ("The jobs:" + "\n- All jobs are waiting" * 30, [200, 200]),
+        (None, [200, 2000, 2000]),
+        ("<think>The role, hm", [200, 2000, 2000]),
+        ("A thought whose opening tag was in the prompt", [200, 2000, 200]),
+    ],
+    ids=["loop", "hidden", "tagged", "untagged"],
+)
+def test_a_model_that_thinks_gets_more_room_and_one_that_loops_does_not(model, cut_off, limits):
+    model.first = [completion(cut_off, "length")]
+    with Memory(":memory:") as memory:
+        summarizer = Summarizer(memory, "m", base_url=model.url)
+        loops = len(limits) == 2
+        with pytest.raises(SummaryError, match="output limit") if loops else nullcontext():
+            assert summarizer.summarize(memory.add(call()).id) == SUMMARY
+        assert summarizer.summarize(memory.add(call()).id) == SUMMARY
+    assert [json.loads(each)["max_tokens"] for each in model.requests] == limits
+
+
 def test_the_prompt_ends_on_the_task_and_does_not_call_a_result_completed(model):
     summarized(model.url)
     prompt = json.loads(model.requests[0])["messages"][-1]["content"]
