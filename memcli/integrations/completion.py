@@ -119,6 +119,6 @@ class ChatModel:
 
 
 def _loops(text: str) -> bool:
-    """Return whether a text says the same few words again and again."""
+    """Return whether a text says a few words again and again, or ends on what it said before."""
     words = re.findall(r"[^\W\d]+", text)
-    return len(words) > 3 * len(set(words))
+    return len(words) > 3 * len(set(words)) or (len(text) > 80 and text[-40:] in text[:-40])

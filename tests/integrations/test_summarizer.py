@@ -132,11 +132,12 @@ def test_a_summary_must_agree_with_the_results_numbers_and_errors(model, ending,
     ("cut_off", "limits"),
     [
         ("The jobs:" + "\n- All jobs are waiting" * 30, [200, 200]),
+        (f"{SUMMARY} It has not run yet. {SUMMARY}", [200, 200]),
         (None, [200, 2000, 2000]),
         ("<think>The role, hm", [200, 2000, 2000]),
         ("A thought whose opening tag was in the prompt", [200, 2000, 200]),
     ],
-    ids=["loop", "hidden", "tagged", "untagged"],
+    ids=["loop", "long loop", "hidden", "tagged", "untagged"],
 )
 def test_a_model_that_thinks_gets_more_room_and_one_that_loops_does_not(model, cut_off, limits):
     model.first = [completion(cut_off, "length")]
