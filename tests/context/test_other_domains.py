@@ -71,3 +71,13 @@ def test_lines_that_were_apart_have_a_mark_between_them(seed):
         joined.update(p for p in pairwise(kept) if all(re.fullmatch("\t[^…x]+", n) for n in p))
     assert joined
     assert joined <= neighbours
+
+
+def test_an_edited_file_is_named_though_later_actions_fill_the_digest():
+    memory = Memory(":memory:")
+    memory.add(TaskStep("Correct the price list, then refund the orders."))
+    memory.add(ActionStep("write_file", {"path": "prices.csv", "content": "a,1"}, observation="OK"))
+    for n in range(200):
+        memory.add(ActionStep("refund_order", {"id": n}, observation='{"status": "paid"}'))
+    sent = str(memory.context(1500).to_messages("openai"))
+    assert "prices.csv" in sent and sent.count("paid") < 200

@@ -63,7 +63,7 @@ class DigestRule:
         room, share = digest.room, int((budget.tokens or 0) * TUNING.narrative_share)
         digest.choose(score.essentials(history), int(room * (1 - TUNING.essentials_share)))
         digest.choose(score.middles(history), int(room * (1 - TUNING.long_messages_share)))
-        digest.choose(narrative, min(room - share, digest.room * 2 // 3))
+        digest.choose(narrative, min(room - share, digest.room * 4 // 5))
         candidates: list[Candidate] = [*narrative, *needed]
         candidates.sort(key=itemgetter(0), reverse=True)
         good = bisect_left(candidates, True, key=lambda each: each[0] < TUNING.min_score)

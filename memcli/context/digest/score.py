@@ -120,12 +120,13 @@ class StepHistory:
 
 
 def essentials(history: StepHistory) -> Iterator[tuple[float, Snippet | StepExtract]]:
-    """Yield what comes before all that is scored, however old: the user's words, then the actions.
+    """Yield what comes before all that is scored, however old: the user's words, edits and actions.
 
     Where the room runs out, the oldest go first, and a message that states a rule goes last.
     """
     for extract in sorted(_from_the_user(history), key=lambda each: not each.states_a_rule):
         yield from ((math.inf, each) for each in extract.narrative if _is_at_an_end(each))
+    yield from ((math.inf, each) for each in _last_changes(history))
     actions = [(each.action.confidence, each) for each in reversed(history.steps) if each.action]
     for wanted in get_args(Confidence):
         yield from ((math.inf, each) for confidence, each in actions if confidence == wanted)
@@ -136,6 +137,15 @@ def middles(history: StepHistory) -> list[tuple[float, Snippet]]:
     asked = (s for each in _from_the_user(history) for s in each.narrative if s.section == "asked")
     rest = [(math.inf, each) for each in asked if not _is_at_an_end(each)]
     return sorted(rest, key=lambda each: not RULE.search(each[1].lines[0].text))
+
+
+def _last_changes(history: StepHistory) -> Iterator[StepExtract]:
+    """Yield the call that last changed each file, newest first."""
+    changed: set[str] = set()
+    for each in reversed(history.steps):
+        if each.step.id and not each.has_failed and not changed.issuperset(each.effects.written):
+            changed.update(each.effects.written)
+            yield each
 
 
 def _from_the_user(history: StepHistory) -> Iterator[StepExtract]:
@@ -157,7 +167,7 @@ def narrative_scores(history: StepHistory) -> Iterator[tuple[float, Snippet | St
     Of calls, delegations, actions and each file's last change score highest.
     """
     planners: set[str] = set()
-    changed: set[str] = set()
+    last_changes = set(_last_changes(history))
     following: StepExtract | None = None
     for extract, age in zip(reversed(history.steps), reversed(history.ages), strict=True):
         step, snippets = extract.step, extract.narrative
@@ -177,11 +187,8 @@ def narrative_scores(history: StepHistory) -> Iterator[tuple[float, Snippet | St
                 for each in _request_and_answer(extract)
             )
         if step.id:
-            paths = set(extract.effects.written)
-            is_last_change = not extract.has_failed and paths - changed
-            if step.kind == "delegation" or extract.action or is_last_change:
+            if step.kind == "delegation" or extract.action or extract in last_changes:
                 yield TUNING.instruction_weight * decay / 3, extract
-                changed |= paths
             else:
                 yield TUNING.edit_weight * (decay if extract.has_failed else _recency(age)), extract
         following = extract
