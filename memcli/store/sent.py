@@ -27,8 +27,6 @@ ANY_STEP = 0
 """Stands among a line's step numbers if it may quote any step."""
 _BETWEEN_FRESH_STARTS = 100
 """After so many requests, a compaction is stored by itself, so that few rows must be read."""
-_SMALL = 20_000
-"""Bytes. In a longer dictionary, such as the last digest, only a slow search finds the matches."""
 _COLUMNS = "key, kept, since_step, since_event, step, event, body"
 
 
@@ -143,7 +141,10 @@ def _insert(
     window = min(max((len(known) + len(text)).bit_length(), 10), 27)
     setting = zstd.CompressionParameter
     options: dict[int, int] = {
-        setting.compression_level: 3 if len(known) < _SMALL else 12,
+        # A digest's lines look alike, so the search for its last version must go deep.
+        setting.compression_level: 8,
+        setting.search_log: 6,
+        setting.min_match: 6,
         setting.window_log: window,
         setting.enable_long_distance_matching: window > 20,
         setting.checksum_flag: 1,
