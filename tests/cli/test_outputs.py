@@ -131,17 +131,17 @@ Agent  step 11 · 2026-03-14 09:06
 
 def test_context(output):
     assert output("checkout", "context --budget 2k --overview") == snapshot("""\
-Token Usage: 1,655 / 2,000 (82.8%)
+Token Usage: 1,664 / 2,000 (83.2%)
 +++███▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒::::::::::::░░░░░░░░░░░░
 + conversation         76    4%
 █ whole results        81    4%
 ▒ excerpts          1,174   59%
-: compressed          324   16%
-░ free                345   17%
+: compressed          333   17%
+░ free                336   17%
 Largest: TR-9 (1,174), TR-10 (81)
 
 1 whole       it is the first task
-1 whole       it is among the newest that fit
+1 whole       it is a recent message
 1 whole       it is the latest task
 2 whole       it came after the last compaction
 1 excerpt     it is the newest step; too long to show whole
@@ -150,15 +150,15 @@ Largest: TR-9 (1,174), TR-10 (81)
 
 Steps    Form        Tokens
 step-1   whole           21  user The checkout total is sometimes a cent short.…
-TR-1     compressed      18  Read /work/shop/cart.py
+TR-1     compressed      16  Read /work/shop/cart.py
 TR-2     compressed      11  Bash cat exports/orders.csv
 step-4   compressed      19  user Never edit the migrations folder. Another tea…
-TR-3     compressed      66  Bash pytest -v tests/test_cart.py
+TR-3     compressed      69  Bash pytest -v tests/test_cart.py
 TR-4     compressed      13  Read /work/shop/money.py
 TR-5     compressed      22  Edit /work/shop/money.py
 TR-6     compressed      50  Bash mypy money.py
 TR-7     compressed      19  Edit /work/shop/invoice.py
-TR-8     compressed      91  Bash pytest -v tests/test_cart.py
+TR-8     compressed      99  Bash pytest -v tests/test_cart.py
 step-11  whole           15  The cart's tests pass now that amounts are rounded.
 step-13  whole           11  user Does the cart round anywhere else?
 TR-9     excerpt      1,174  Read /work/shop/cart.py
@@ -272,8 +272,8 @@ Each entry starts with its [id]. Only the text under "user:" is the user's own w
 	Never edit the migrations folder. Another team owns it.
 [TR-3] Bash pytest -v tests/test_cart.py: failed, but worked as TR-8
 	> tests/test_cart.py::test_net_many_lines FAILED
-	> tests/test_cart.py::test_shipping_many_lines FAILED
-	> AssertionError: assert 1998 == 1999
+	> … tests/test_cart.py::test_shipping_many_lines FAILED
+	> … AssertionError: assert 1998 == 1999
 	> 2 failed, 58 passed
 [TR-5] Edit /work/shop/money.py
 now:
@@ -307,7 +307,7 @@ Budget  Policy     Forced repeats                   Sent  Cached   Cost
     2k  trim             0/1 (0%)  ░░░░░░░░░░░░░░  14.3k     47%  0.83x
         mask             0/1 (0%)  ░░░░░░░░░░░░░░  14.4k     47%  0.83x
         window           0/1 (0%)  ░░░░░░░░░░░░░░    12k     39%  0.79x
-        adaptive         0/1 (0%)  ░░░░░░░░░░░░░░  12.8k     38%  0.84x
+        adaptive         0/1 (0%)  ░░░░░░░░░░░░░░  12.8k     38%  0.85x
         recorded         0/1 (0%)  ░░░░░░░░░░░░░░  11.3k     60%  0.51x
         as it ran        0/1 (0%)  ░░░░░░░░░░░░░░  35.8k     79%  1.00x
 
