@@ -30,6 +30,11 @@ from memcli.values import to_json
 
 ERASED = {"erased": True}
 """What stands in the record for a message of a step that was erased, or never stored."""
+WITHHELD = {"withheld": True}
+"""What stands for a shortened message in a session that masks secrets.
+
+Shortening parts a secret from the name or the header by which masking knows it.
+"""
 _MESSAGES = Line((), "messages")
 """The line after a request's parts, and before its messages."""
 _DIGEST = "\x01"
@@ -60,7 +65,18 @@ class RequestRecorder:
             known = {_key(part): line for part, line in pairs if part.summaries}
             made = (known.get(_key(part)) or self._part_line(part) for part in prompt.parts)
             self._parts = prompt.parts, list(made)
-        lines = [self._message_line(each, given) for each in messages]
+        withheld = {
+            step.step_number
+            for part in (prompt.parts if self._masks else ())
+            for step in part.steps
+            if _has_own_text(part)
+        }
+        lines = [
+            self._message_line(each, given)
+            if withheld.isdisjoint(each.numbers)
+            else Line(_quoted(each.numbers), to_json(WITHHELD))
+            for each in messages
+        ]
         return [*self._parts[1], _MESSAGES, *lines, Line((), to_json(about))]
 
     def store(self, lines: list[Line], result: FitResult, in_context: set[int]) -> None:
@@ -119,7 +135,7 @@ class RequestRecorder:
             text = self._json(body)
             has_digest = message.source is None and message.numbers
             texts = (part.text for part in self._parts[0])
-            for at, digest in enumerate(_digests(texts) if has_digest and not self._masks else ()):
+            for at, digest in enumerate(_digests(texts) if has_digest else ()):
                 text = text.replace(digest, f"{_DIGEST}{at}{_DIGEST}")
             if message.key:
                 self._messages[message.key] = text
@@ -129,10 +145,12 @@ class RequestRecorder:
         about: Json = {"form": part.form, "tokens": part.tokens, "why": part.why}
         if part.form == "gap":
             about["omitted"] = part.omitted
+        elif self._masks and _has_own_text(part):
+            about["withheld"] = sorted(part.shortened)
         elif part.text:
             about["summaries"] = part.summaries
             about["marked"] = part.text != _text_of(part.summaries, marked=False)
-        elif part.form == "excerpt" or part.steps[0].step_number in _ADDED_BY_A_POLICY:
+        elif _has_own_text(part):
             shown = part.shortened or {part.steps[0].step_number}
             about["shown"] = [
                 [step.kind, json.loads(encode(step))] if step.step_number in shown else None
@@ -263,17 +281,27 @@ def _parts(lines: Sequence[Line], stored: dict[int, Step], sizer: Sizer) -> Iter
             yield sizer.gap(about["omitted"])
             continue
         steps = [stored.get(number) or Step(step_number=number) for number in line.steps]
-        if "summaries" in about:
-            text, summaries = _part_text(about), _summaries(about)
+        if form == "compressed":
+            summaries = _summaries(about) if "summaries" in about else _withheld(steps)
+            text = _text_of(summaries, marked=about.get("marked", False))
             yield Part(form, tuple(steps), tokens, tokens, text, why, summaries=summaries)
             continue
-        shortened = set()
+        shortened = set(about.get("withheld", ()))
         for at, shown in enumerate(about.get("shown", ())):
             if shown:
                 own = {name: getattr(steps[at], name) for name in ("step_number", "id")}
                 steps[at] = STEP_TYPES[shown[0]](**own, **shown[1])
                 shortened.add(steps[at].step_number)
         yield Part(form, tuple(steps), tokens, tokens, why=why, shortened=frozenset(shortened))
+
+
+def _has_own_text(part: Part) -> bool:
+    """Return whether a part shows text that is not a stored step's as it stands."""
+    return part.form != "whole" or part.steps[0].step_number in _ADDED_BY_A_POLICY
+
+
+def _withheld(steps: Sequence[Step]) -> tuple[StepSummary, ...]:
+    return (StepSummary(tuple(step.handle for step in steps), "(withheld from the record)"),)
 
 
 def _key(part: Part) -> tuple[object, ...]:

@@ -3,8 +3,10 @@
 import json
 import logging
 import sqlite3
+from base64 import b64encode
 from contextlib import closing
 from copy import deepcopy
+from hashlib import sha384
 
 import pytest
 
@@ -15,8 +17,20 @@ from memcli.errors import NotFoundError
 from memcli.memory import session_of
 from memcli.store import sent as record
 from memcli.text.tokens import TokenCounter
-from tests.providers import Provider
-from tests.session.styles import STYLES, TOOLS, history, log, read, reading, run, said, user
+from tests.providers import Call, Provider
+from tests.session.styles import (
+    STYLES,
+    TOOLS,
+    answering,
+    asking,
+    history,
+    log,
+    read,
+    reading,
+    run,
+    said,
+    user,
+)
 from tests.session.test_fit_properties import WORD, Caller
 
 
@@ -186,6 +200,31 @@ def test_a_session_that_masks_secrets_keeps_none_in_the_record(db):
             messages += read("openai", f"log_{number}")
             memory.fit(messages, 3000)
     assert "[REDACTED]" in record_text(db) and key[13:25] not in record_text(db)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("policy", ["adaptive", "window", "mask", "trim"])
+def test_a_masked_record_keeps_no_secret_that_shortening_parted_from_its_name(
+    cli, db, style, policy
+):
+    lines = [b64encode(sha384(bytes([n])).digest()).decode() for n in range(120)]
+    key = "\n".join(["-----BEGIN RSA PRIVATE KEY-----", *lines, "-----END RSA PRIVATE KEY-----"])
+    login = Call("login", {"user": "app", "password": "Kw3_gate_41y"}, "id_login")
+    messages = [
+        *(user("Go."), *asking(style, [login]), *answering(style, {login.id: "OK"})),
+        *read(style, "config", f"host: db_1\npassword: Zq8_vault_77x\n{log('config', 10)}"),
+    ]
+    with Memory(db, redact=True) as memory:
+        for number in range(10):
+            memory.fit(messages, 3000, style=style, policy=policy)
+            messages += read(style, f"log_{number}", None if number else key)
+        last = recorded(memory, 10, style)
+    stored = record_text(db)
+    assert [each for each in ("Kw3_gate_41y", "Zq8_vault_77x", *lines) if each in stored] == []
+    assert last[-1] == read(style, "log_8")[-1]
+    assert "is whole" not in cli("context", "--request", 2, "--why", "TR-3").out
+    for view in (["context"], ["context", "--request", 2, "--overview"], ["compactions"]):
+        assert cli(*view).status == 0
 
 
 def test_last_fit_says_what_became_of_each_step(db):

@@ -71,7 +71,7 @@ def describe_sizes(compaction: Compaction) -> str:
 
 def why_no_summary(compaction: Compaction) -> str:
     if compaction.is_cut:
-        return "The policy wrote none, or it was erased, or this session is a copy."
+        return "The policy wrote none, or it was erased, or this session is masked or a copy."
     why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
     return f"{why}, so memcli cannot tell what it covers."
 
