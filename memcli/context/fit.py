@@ -24,9 +24,7 @@ from memcli.errors import BudgetError
 from memcli.log.fold import LogState
 from memcli.messages.read import Message
 from memcli.messages.rewrite import with_placeholders
-from memcli.messages.write import (
-    OPENING,
-)
+from memcli.messages.write import OPENING
 from memcli.text import Count
 from memcli.values import fingerprint
 

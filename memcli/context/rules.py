@@ -14,6 +14,8 @@ from memcli.messages.content import without_media
 from memcli.steps import Outgoing, Step
 from memcli.text.units import plural
 
+ADDED_BY_A_POLICY = range(10**9, 2 * 10**9)
+"""The numbers of the steps that a user's function adds to a context."""
 _UNMASKED = 10
 
 
@@ -172,7 +174,7 @@ def apply_function(
         else:
             chosen.setdefault(index, {})[step.step_number] = step
             after = index + 1
-    for number, (before, step) in enumerate(added, start=10**9):
+    for number, (before, step) in enumerate(added, start=ADDED_BY_A_POLICY.start):
         part = budget.sizer.whole((step.unchecked_copy(step_number=number),))
         budget.interject(before, budget.sizer.within(part, budget.room // 2), f"{name} added it")
     for index in sorted(chosen, reverse=True):

@@ -13,6 +13,7 @@ from memcli.context.context import Context
 from memcli.context.fit import FitResult
 from memcli.context.parts import Part, Sizer, StepSummary, gap_marker
 from memcli.context.prompt import Prompt, SentMessage
+from memcli.context.rules import ADDED_BY_A_POLICY
 from memcli.context.turns import Transcript
 from memcli.errors import InvalidError, NotFoundError, StoreError
 from memcli.log.events import Entry, Mark, MarkName
@@ -39,7 +40,6 @@ _MESSAGES = Line((), "messages")
 """The line after a request's parts, and before its messages."""
 _DIGEST = "\x01"
 """Stands around the index of a digest in a message, since the parts have its text already."""
-_ADDED_BY_A_POLICY = range(10**9, 2 * 10**9)
 
 
 class RequestRecorder:
@@ -107,13 +107,15 @@ class RequestRecorder:
 
     def parts_of(self, cut: str, steps: dict[int, Step], sizer: Sizer) -> list[Part] | None:
         """Return the parts of the cut with this hash, if the last request has them unchanged."""
+        if self._masks:
+            return None
         with self._log.read() as log:
             known = log.session.id, log.session.epoch
             last = self._previous(known, sent.last_number(log.sql, log.session.id))
-        if last is None or self._masks or _request_of(last).cut != cut:
+        if last is None or _request_of(last).cut != cut:
             return None
         self._last = (*known, self._log.db.rollbacks), last
-        lines = last.lines[: last.lines.index(_MESSAGES)]
+        lines = _part_lines(last.lines)
         is_whole = all(line.text and steps.keys() >= set(line.steps) for line in lines)
         return list(_parts(last.lines, steps, sizer)) if is_whole else None
 
@@ -186,9 +188,7 @@ class SentRequest:
             raise InvalidError(
                 f"Request {self.number} was sent in the style {self.style}, not {style}."
             )
-        parts = (
-            json.loads(line.text or "{}") for line in self.lines[: self.lines.index(_MESSAGES)]
-        )
+        parts = (json.loads(line.text or "{}") for line in _part_lines(self.lines))
         digests, messages = _digests(map(_part_text, parts)), []
         for line in _message_lines(self.lines):
             pieces = line.text.split(_DIGEST)
@@ -274,7 +274,7 @@ def _request_of(stored: StoredRequest) -> SentRequest:
 
 
 def _parts(lines: Sequence[Line], stored: dict[int, Step], sizer: Sizer) -> Iterator[Part]:
-    for line in _part_lines(lines):
+    for line in (each for each in _part_lines(lines) if each.text):
         about = json.loads(line.text)
         form, tokens, why = about["form"], about["tokens"], about["why"]
         if form == "gap":
@@ -297,7 +297,7 @@ def _parts(lines: Sequence[Line], stored: dict[int, Step], sizer: Sizer) -> Iter
 
 def _has_own_text(part: Part) -> bool:
     """Return whether a part shows text that is not a stored step's as it stands."""
-    return part.form != "whole" or part.steps[0].step_number in _ADDED_BY_A_POLICY
+    return part.form != "whole" or part.steps[0].step_number in ADDED_BY_A_POLICY
 
 
 def _withheld(steps: Sequence[Step]) -> tuple[StepSummary, ...]:
@@ -323,7 +323,7 @@ def _digests(texts: Iterable[str]) -> list[str]:
 def _stand_ins(lines: Sequence[Line]) -> str:
     """Return the text of a request's digest and excerpts."""
     texts = []
-    for about in (json.loads(line.text) for line in _part_lines(lines)):
+    for about in (json.loads(line.text) for line in _part_lines(lines) if line.text):
         if "summaries" in about:
             texts.append(_part_text(about))
         for kind, fields in filter(None, about.get("shown", ())):
@@ -339,8 +339,8 @@ def _text_of(summaries: Sequence[StepSummary], *, marked: bool) -> str:
     return "\n".join(summary.text(marked=marked) for summary in summaries)
 
 
-def _part_lines(lines: Sequence[Line]) -> Iterator[Line]:
-    return (line for line in lines[: lines.index(_MESSAGES)] if line.text)
+def _part_lines(lines: Sequence[Line]) -> Sequence[Line]:
+    return lines[: lines.index(_MESSAGES)]
 
 
 def _message_lines(lines: Sequence[Line]) -> Sequence[Line]:
@@ -349,4 +349,4 @@ def _message_lines(lines: Sequence[Line]) -> Sequence[Line]:
 
 def _quoted(numbers: Sequence[int]) -> tuple[int, ...]:
     """Return the steps whose text a line may hold. A step that a policy added may quote any."""
-    return tuple(sent.ANY_STEP if each in _ADDED_BY_A_POLICY else each for each in numbers)
+    return tuple(sent.ANY_STEP if each in ADDED_BY_A_POLICY else each for each in numbers)

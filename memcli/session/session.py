@@ -119,6 +119,7 @@ class Session:
     entries_after = _in_snapshot(Reader.entries_after)
     state = _in_snapshot(Reader.state)
     marks = _in_snapshot(Reader.marks)
+    has_sent = _in_snapshot(Reader.has_sent)
     steps = _in_snapshot(Reader.steps)
     step = _in_snapshot(Reader.step)
     numbers = _in_snapshot(Reader.numbers)

@@ -166,13 +166,12 @@ def _erase_batch(log: Writer) -> None:
 @contextmanager
 def _without_copies(log: Writer, numbers: list[int]) -> Iterator[None]:
     """Erase steps within this, and also the requests' messages and digests that quote them."""
-    sql, session = log.sql, log.session
-    if not sql.execute("SELECT 1 FROM sent WHERE key BETWEEN ? AND ?", session.keys).fetchone():
+    if not log.has_sent():
         yield
         return
     from memcli.store import sent  # It loads zstd.
 
-    with sent.erasing(sql, session.id, numbers):
+    with sent.erasing(log.sql, log.session.id, numbers):
         yield
 
 
@@ -339,7 +338,7 @@ def enforce_history_limits(log: Writer, *, exactly: bool = False) -> bool:
     # Requests hold no text, but they would fill a limited history in the end.
     old = "SELECT id FROM events WHERE session = ? AND kind = 'request' AND after < ?"
     log.drop_events(id for (id,) in log.sql.execute(old, (log.session.id, max(expired))).fetchall())
-    if log.sql.execute("SELECT 1 FROM sent WHERE key BETWEEN ? AND ?", log.session.keys).fetchone():
+    if log.has_sent():
         from memcli.store import sent
 
         sent.forget_before(log.sql, log.session.id, max(expired))

@@ -275,6 +275,11 @@ class Reader:
         )
         return [id for (id,) in rows]
 
+    def has_sent(self) -> bool:
+        """Return whether any request of `fit` is recorded, without reading one."""
+        found = self.sql.execute("SELECT 1 FROM sent WHERE key BETWEEN ? AND ?", self.session.keys)
+        return found.fetchone() is not None
+
     def existing(self, numbers: Collection[int]) -> list[int]:
         """Return those of these numbers that a stored step has, in order."""
         found = "SELECT value FROM json_each(?) WHERE ? + value IN (SELECT key FROM steps)"

@@ -89,7 +89,7 @@ class SessionScreen(Screen[None]):
         self.navigator = Navigator(state.first_steps(self.session))
         self._counter = CachedCounter(self.session.counter)
         self.simulator = Simulator(settings, self._counter)
-        is_recorded = self.navigator.found.info.imported or self.session.sent_request()
+        is_recorded = self.navigator.found.info.imported or self.session.has_sent()
         self.simulating = settings.simulate or not is_recorded
         self.following, self.search_text = settings.follow, ""
         self._waiting: list[tuple[Callable[[], object], bool]] = []
