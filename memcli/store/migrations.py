@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
-VERSION = 5
+VERSION = 6
 TABLES = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE sources (
@@ -27,7 +27,7 @@ CREATE TABLE sessions (
     consumed INTEGER, parent TEXT, trace_id TEXT, parent_trace_id TEXT,
     erased_calls INTEGER NOT NULL DEFAULT 0, history_age REAL, history_size INTEGER,
     project TEXT, branch TEXT, model TEXT, task_id TEXT, partial INTEGER NOT NULL DEFAULT 0,
-    readers INTEGER NOT NULL DEFAULT 0, behind INTEGER NOT NULL DEFAULT 0
+    readers INTEGER NOT NULL DEFAULT 0, behind INTEGER NOT NULL DEFAULT 0, folder TEXT
 );
 CREATE INDEX idx_sessions_source_run ON sessions (source, run);
 CREATE INDEX idx_sessions_trace_id ON sessions (trace_id);
@@ -195,4 +195,10 @@ def _sent(db: Database) -> None:
         )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts, _sent]
+def _projects(db: Database) -> None:
+    # `project` was the folder that a session ran in, and is now its repository.
+    db.table("sessions").add_column("folder", str)
+    db.execute("UPDATE sessions SET folder = project")
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts, _sent, _projects]

@@ -65,6 +65,8 @@ class SessionInfo:
     """The version of the readers that it was imported with."""
     behind: bool = False
     """Whether steps of its own are yet to be stored, and not only the file's other runs."""
+    folder: str | None = None
+    """Where it ran."""
 
     @property
     def outgoing(self) -> int:
@@ -105,6 +107,7 @@ _WRITTEN = (
     *("title", "max_size", "max_age", "steps", "calls", "size", "newest", "revision", "epoch"),
     *("consumed", "erased_calls", "history_age", "history_size"),
     *("project", "branch", "model", "task_id", "partial", "readers", "behind", "format"),
+    "folder",
 )
 _UPDATE = f"UPDATE sessions SET {' = ?, '.join(_WRITTEN)} = ? WHERE id = ?"
 _written = attrgetter(*_WRITTEN)
