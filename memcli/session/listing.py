@@ -90,6 +90,14 @@ def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]
             waiting += ((child, depth + 1) for child in children[session.name])
 
 
+def top_sessions(sessions: Iterable[SessionInfo]) -> dict[str, SessionInfo]:
+    """Return, by each session's name, the session that the user started: itself or an ancestor."""
+    tops: dict[str, SessionInfo] = {}
+    for each, depth in nested(sessions):
+        tops[each.name] = tops[each.parent] if depth and each.parent else each
+    return tops
+
+
 def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, SessionFigures]:
     """Return each session's figures, by name. It prices every request, so it is slow."""
     from memcli.session.usage import Usage
