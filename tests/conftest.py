@@ -155,7 +155,6 @@ class Outcome:
 def cli(capsys, monkeypatch):
     """Run a command in this process."""
 
-    import memcli.cli.commands  # noqa: F401
     from memcli.cli.app import run
 
     def invoke(*arguments, stdin=""):

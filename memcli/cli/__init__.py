@@ -20,12 +20,11 @@ def main() -> None:
         signal.signal(signal.SIGINT, usual)
         hook.main(sys.argv[1:])
 
-    from memcli.cli import commands as commands  # Importing a command registers it.
-    from memcli.cli.app import registry, run
+    from memcli.cli.app import load, run
     from memcli.cli.output import prepare_streams
 
     prepare_streams()
-    registry()
+    load(sys.argv[1:])
     try:
         signal.signal(signal.SIGINT, usual)
         status = run(sys.argv[1:])

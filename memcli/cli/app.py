@@ -5,20 +5,24 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Annotated, Any, TypeVar, cast
+from importlib import import_module
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from memcli import __version__
+from memcli.cli.commands import MODULE_OF
 from memcli.cli.env import Env, Shell
-from memcli.cli.options import At, Db, Encoding, SessionName
+from memcli.cli.options import At, Db, Encoding, NoRefresh, SessionName
 from memcli.cli.output import complain
 from memcli.errors import MemcliError
+from memcli.system.locations import is_set
 
 F = TypeVar("F", bound=Callable[..., None])
+C = TypeVar("C", TyperCommand, TyperGroup)
 
 _INTERRUPTED = 130
 _HELP = ["-h", "--help"]
@@ -47,43 +51,96 @@ app = typer.Typer(
 )
 
 
+class _Declared(NamedTuple):
+    """A command, as `@command` was told of it."""
+
+    function: Callable[..., None]
+    examples: Sequence[str]
+    hidden: bool
+    reads: bool
+    supports_at: bool
+
+
+_declared: dict[str, _Declared] = {}
+
+
 def command(
-    name: str, examples: Sequence[str], *, hidden: bool = False, supports_at: bool = False
+    name: str,
+    examples: Sequence[str],
+    *,
+    hidden: bool = False,
+    reads: bool = False,
+    supports_at: bool = False,
 ) -> Callable[[F], F]:
     """Register a function whose first parameter is an `Env`, and give it the common options.
 
-    A command that `supports_at` only reads. It gets `--at`, and sees its session as of that step or
-    of the cursor.
+    A command that only `reads` takes the start of a name in `--session`. One that `supports_at`
+    only reads too. It gets `--at`, and sees its session as of that step or of the cursor.
     """
 
     def register(function: F) -> F:
-        def invoke(
-            ctx: typer.Context,
-            at: At = None,
-            db: Db = None,
-            session: SessionName = None,
-            encoding: Encoding = None,
-            **own: Any,
-        ) -> None:
-            with Env(ctx.obj, db, session, encoding, supports_at=supports_at, at=at) as env:
-                _guarded(function, env, **own)
-
-        context, at, *common, _ = inspect.signature(invoke, eval_str=True).parameters.values()
-        _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
-        parameters += [at] if supports_at else []
-        merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (context, *parameters, *common)]
-        invoke.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
-        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in merged}
-        app.command(
-            name,
-            help=inspect.getdoc(function),
-            epilog=_examples(examples),
-            rich_help_panel=_GROUP_OF[name],
-            hidden=hidden,
-        )(invoke)
+        _declared[name] = _Declared(function, examples, hidden, reads or supports_at, supports_at)
         return function
 
     return register
+
+
+@cache
+def _build(name: str) -> TyperCommand:
+    """Import a command's module, and make the command of its function."""
+    import_module(MODULE_OF[name])
+    function, examples, hidden, reads, supports_at = _declared[name]
+
+    def invoke(
+        ctx: typer.Context,
+        at: At = None,
+        db: Db = None,
+        session: SessionName = None,
+        encoding: Encoding = None,
+        no_refresh: NoRefresh = False,
+        **own: Any,
+    ) -> None:
+        env = Env(ctx.obj, db, session, encoding, reads=reads, supports_at=supports_at, at=at)
+        env.refreshes &= not no_refresh
+        with env:
+            _guarded(function, env, **own)
+
+    context, at, *common, _ = inspect.signature(invoke, eval_str=True).parameters.values()
+    _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
+    parameters += [at] if supports_at else []
+    merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (context, *parameters, *common)]
+    invoke.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in merged}
+    alone = typer.Typer(add_completion=False)
+    alone.command(
+        name,
+        help=inspect.getdoc(function),
+        epilog=_examples(examples),
+        rich_help_panel=_GROUP_OF[name],
+        hidden=hidden,
+    )(invoke)
+    return _with_plain_flags(cast(TyperCommand, typer.main.get_command(alone)))
+
+
+class _Commands(Mapping[str, TyperCommand]):
+    """The commands by name, in the order of help. Each is loaded when it is first asked for."""
+
+    def __getitem__(self, name: str) -> TyperCommand:
+        return _build(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_GROUP_OF)
+
+    def __len__(self) -> int:
+        return len(_GROUP_OF)
+
+
+def _with_plain_flags(command: C) -> C:
+    """Keep help from saying <bool>, as if a flag took a value."""
+    for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = " "
+    return command
 
 
 def _guarded(function: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -117,6 +174,7 @@ def _root(
     db: Db = None,
     session: SessionName = None,
     encoding: Encoding = None,
+    no_refresh: NoRefresh = False,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
@@ -132,21 +190,23 @@ def _root(
         shell.db, shell.flagged = db, bool(session)
         shell.session = session or os.environ.get("MEMCLI_SESSION")
         shell.encoding = encoding or os.environ.get("MEMCLI_ENCODING")
+        shell.refreshes = not (no_refresh or is_set("MEMCLI_NO_REFRESH"))
     if ctx.invoked_subcommand is None:
         raise typer.Exit(run(["repl"], shell, configured=True))
 
 
 @cache
 def registry() -> TyperGroup:
-    """Return every command, in the order that help lists them."""
+    """Return the `memcli` command, with all the others under it."""
     group = cast(TyperGroup, typer.main.get_command(app))
-    group.commands = {name: group.commands[name] for name in _GROUP_OF if name in group.commands}
-    for each in (group, *group.commands.values()):
-        context = typer.Context(each, help_option_names=_HELP)
-        for parameter in each.get_params(context):
-            if getattr(parameter, "is_flag", False):
-                parameter.metavar = " "  # Or help would say <bool>, as if a flag took a value.
-    return group
+    group.commands = _Commands()  # type: ignore[assignment]
+    return _with_plain_flags(group)
+
+
+def load(arguments: Sequence[str]) -> None:
+    """Load the command that a line seems to name, ahead of running it."""
+    commands = registry().commands
+    commands.get(next((word for word in arguments if word in _GROUP_OF), ""))
 
 
 def run(arguments: Sequence[str], shell: Shell | None = None, *, configured: bool = False) -> int:

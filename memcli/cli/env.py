@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import typer
 
-from memcli.cli.output import notice
-from memcli.errors import InvalidError, NotFoundError
+from memcli.cli.output import notice, with_progress
+from memcli.errors import InvalidError, NotFoundError, StoreError
 from memcli.integrations.a2a.credentials import Keyring
+from memcli.session import watch
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
-from memcli.session.session import Session
-from memcli.system.locations import default_database, expanded
+from memcli.session.listing import Filter
+from memcli.system.agents import traces_here
+from memcli.system.locations import always_masks, default_database, expanded, working_folder
 from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
+from memcli.text.units import plural
+
+if TYPE_CHECKING:
+    from memcli.session.session import Session
 
 
 @dataclass
@@ -48,6 +55,9 @@ class Shell:
     flagged: bool = False
     """Whether `session` is from `--session`, and not from the environment."""
     encoding: str | None = None
+    refreshes: bool = True
+    """Whether commands first read what is new in the watched folders."""
+    offered_import: bool = False
     current: str | None = None
     """The session that a REPL is in. Another process's `use` does not move it."""
     cursor: Cursor | None = None
@@ -73,17 +83,22 @@ class Env(ExitStack):
         session: str | None = None,
         encoding: str | None = None,
         *,
+        reads: bool = False,
         supports_at: bool = False,
         at: int | None = None,
     ) -> None:
         """A command that `supports_at` sees its session as of step `at`, or of the cursor."""
         super().__init__()
         self.shell, self._supports_at, self._asked_at = shell, supports_at, at
+        self._reads, self.refreshes = reads, shell.refreshes
         self.path = db or shell.db or default_database()
         self.named_session = session or shell.session
         self.flagged_session = bool(session) or shell.flagged
         self.encoding = encoding or shell.encoding or DEFAULT_ENCODING
+        self.is_latest = False
+        """Whether the session is the current one only by being the latest of this project."""
         self._warned: set[str] = set()
+        self._is_fresh = False
 
     @cached_property
     def counter(self) -> TokenCounter:
@@ -97,10 +112,69 @@ class Env(ExitStack):
             notice(f"There is no file {self.path!r}, so the database is empty.")
         return catalog
 
+    def refresh(self, session: str | None = None) -> None:
+        """Read what is new in the watched folders: for one session, or for all of them."""
+        if self._is_fresh or not self.refreshes:
+            return
+        known = self.catalog.find(session) if session else None
+        if session == DEFAULT_SESSION or (known and not known.imported):
+            return
+        self._is_fresh = not known
+        if self._reads and not session:
+            self._offer_import()
+        try:
+            results = watch.refresh(self.catalog, session if known else None, with_progress)
+        except StoreError as error:
+            notice(f"{error} So this lacks what is new in your agents' folders.")
+        else:
+            for old, new in (pair for each in results for pair in each.superseded):
+                notice(f"The file behind {old!r} now reads differently. It goes on in {new!r}.")
+
+    def _offer_import(self) -> None:
+        """If there is nothing to show, name the agents on this computer, and ask to import."""
+        catalog, shell = self.catalog, self.shell
+        if shell.offered_import or watch.watched(catalog).folders or catalog.every():
+            return
+        shell.offered_import = True
+        found = [f"{agent.title} ({plural(len(files), 'file')})" for agent, files in traces_here()]
+        if not found:
+            return
+        news = f"Nothing is imported yet. This computer has sessions of {', '.join(found)}."
+        if not all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+            notice(f"{news} {self.typed('import')} reads them.")
+        elif typer.confirm(f"{news}\nImport them, and keep up with them?", True, err=True):
+            watch.watch(catalog, masked=always_masks())
+
+    def every(self) -> list[SessionInfo]:
+        """Return all sessions, up to date, the most recently active first."""
+        self.refresh()
+        return self.catalog.every()
+
+    @cached_property
+    def current(self) -> str:
+        """The session's name: the one named, the one chosen, or the latest of this project."""
+        name = self.named_session or self.shell.current or self.catalog.chosen()
+        self.refresh(name)
+        if not name:
+            return self._latest()
+        if self._reads and self.flagged_session:
+            with suppress(NotFoundError):  # Each command says that in its own way.
+                return self.by_prefix(name)
+        return name
+
+    def _latest(self) -> str:
+        """Return this project's latest session, unless a program wrote to `default` since."""
+        unnamed, is_here = self.catalog.unnamed(), Filter(folder=working_folder())
+        for each in self.catalog.every():
+            if each.steps and not each.parent and (each.name == unnamed or is_here(each)):
+                self.is_latest = each.name != unnamed
+                return each.name
+        return unnamed
+
     @cached_property
     def present(self) -> Session:
         """The whole session as it is now, wherever the cursor is."""
-        return self.catalog.open(self.named_session or self.shell.current or self.catalog.current())
+        return self.catalog.open(self.current)
 
     @cached_property
     def session(self) -> Session:
@@ -124,8 +198,8 @@ class Env(ExitStack):
         if others := [each.name for each in self.catalog.every() if each.steps and not each.parent]:
             use = self.typed(f"use {shlex.quote(others[0])}")
             notice(
-                f"The current session, {DEFAULT_SESSION!r}, is empty. Choose another, as with"
-                f" {use}. {self.typed('sessions')} lists them."
+                f"The current session, {DEFAULT_SESSION!r}, is empty, and none is from this folder."
+                f" Choose one, as with {use}. {self.typed('sessions')} lists them."
             )
 
     @property
@@ -170,11 +244,15 @@ class Env(ExitStack):
         return session
 
     def by_prefix(self, typed: str) -> str:
-        """Return the name of the one session that starts so, not counting its sub-agents."""
+        """Return the one session whose name or own id starts so, not counting its sub-agents."""
         if typed == DEFAULT_SESSION or self.catalog.find(typed):
             return typed
         start = re.compile("[^/]*/".join(map(re.escape, typed.split("/"))))  # Or each part does.
-        names = {each.name: each for each in self.catalog.every() if start.match(each.name)}
+        names = {
+            each.name: each
+            for each in self.every()
+            if start.match(each.name) or start.match(each.trace_id or "")
+        }
         found = [name for name, each in names.items() if each.parent not in names]
         if len(found) > 1:
             some = first_few(found, 5)
@@ -183,20 +261,34 @@ class Env(ExitStack):
             raise NotFoundError(self.missing_session(typed) or typed)
         return found[0]
 
-    def use(self, name: str) -> None:
-        """Make a session current, at its end, for this command and those after it."""
-        self.catalog.make_current(name)
-        self.session = self.present = self.catalog.open(name)
+    def use(self, name: str | None) -> None:
+        """Choose a session, at its end, for this command and those after it.
+
+        With None, go back to the latest of the project.
+        """
+        self.refresh(name)
+        self.catalog.choose(name)
+        self._switch_to(name or self._latest())
         self.warn_if_partial([self.present.info()])
+
+    def _switch_to(self, name: str) -> None:
+        self.current = name
+        self.session = self.present = self.catalog.open(name)
         self.named_session = self.shell.session = self.shell.cursor = None
         if self.shell.in_repl:
             self.shell.current = name
 
     def leave_imported_session(self) -> None:
         """Switch to `default` if the current session was imported, and so takes no tasks."""
-        if not self.named_session and self.present.info().imported:
-            notice(f"{self.present.name!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
-            self.use(DEFAULT_SESSION)
+        if self.named_session:
+            return
+        chosen = self.catalog.chosen()
+        name = self.shell.current or chosen
+        if not name:
+            self._switch_to(self.catalog.unnamed())
+        elif self.catalog.open(name).info().imported:
+            notice(f"{name!r} was imported, so this goes to {DEFAULT_SESSION!r}.")
+            (self.use if chosen else self._switch_to)(DEFAULT_SESSION)
 
     def missing_session(self, name: str | None = None) -> str | None:
         """Return what to tell the user if the session does not exist. `default` always does."""

@@ -18,7 +18,7 @@ _ASK_SECONDS = 2.0
 
 def refresh(env: Env, wanted: Callable[[DelegationStep], bool] = bool) -> None:
     """Ask peers for news of the unfinished tasks that a command is about to show."""
-    if tasks := list(filter(wanted, unfinished(env.session))):
+    if env.refreshes and (tasks := list(filter(wanted, unfinished(env.session)))):
         notice(f"Refreshing {plural(len(tasks), 'unfinished task')}…")
         for problem in _ask_peers(env, tasks):
             notice(problem)
@@ -34,9 +34,10 @@ def watch(env: Env, *, ask_peers: bool, redraw: bool) -> Iterator[list[Outgoing]
     """Yield the rolling memory now, and whenever it changes. With `redraw`, also as it ages."""
     shown: list[Outgoing] | None = None
     problems: list[str] = []
-    due = 0.0
+    due, ask_peers = 0.0, ask_peers and env.refreshes
     while True:
         if is_due := monotonic() >= due:
+            env.refresh(env.present.name)
             tasks = list(filter(is_held, unfinished(env.session))) if ask_peers else []
             reported, problems = problems, _ask_peers(env, tasks) if tasks else []
             due = monotonic() + _ASK_SECONDS

@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from memcli.calls.describe import headline
 from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
 from memcli.errors import InvalidError, MemcliError
-from memcli.session.listing import with_shown_titles
 from memcli.text.units import parse_count, parse_duration, plural
 from memcli.values import as_utc
 
@@ -38,6 +36,8 @@ _COMMON = "Common options"
 
 def ids(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
     """Complete a step's id, the newest first."""
+    from memcli.calls.describe import headline
+
     steps = []
     with suppress(MemcliError), _env(ctx) as env:
         steps = env.present.steps("task", "delegation", "call", last=_NEWEST_TASKS)
@@ -52,6 +52,8 @@ def ids(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
 
 def session_names(ctx: typer.Context, incomplete: str) -> list[Suggestion]:
     """Complete a session's name."""
+    from memcli.session.listing import with_shown_titles
+
     sessions = []
     with suppress(MemcliError), _env(ctx) as env:
         typed = incomplete.lower()
@@ -68,7 +70,9 @@ def _env(ctx: typer.Context) -> Env:
     """Return the database and session that the line so far names."""
     given = {k: v for c in (ctx.find_root(), ctx) for k, v in c.params.items() if v}
     shell = ctx.obj if isinstance(ctx.obj, Shell) else Shell(session=os.getenv("MEMCLI_SESSION"))
-    return Env(shell, given.get("db"), given.get("session"))
+    env = Env(shell, given.get("db"), given.get("session"))
+    env.refreshes = False  # A key press must not wait for an import.
+    return env
 
 
 Db = Annotated[
@@ -86,7 +90,8 @@ SessionName = Annotated[
         "--session",
         "-s",
         metavar="NAME",
-        help="The session. Default: MEMCLI_SESSION, or the current one.",
+        help="The session. A command that only reads takes the start of its name or id."
+        " Default: MEMCLI_SESSION, or the current one.",
         autocompletion=session_names,
         rich_help_panel=_COMMON,
     ),
@@ -97,6 +102,15 @@ Encoding = Annotated[
         "--encoding",
         metavar="NAME",
         help="The tiktoken encoding. Default: MEMCLI_ENCODING, or o200k_base.",
+        rich_help_panel=_COMMON,
+    ),
+]
+NoRefresh = Annotated[
+    bool,
+    typer.Option(
+        "--no-refresh",
+        help="Read the database as it is, without news from files or A2A agents."
+        " Default: MEMCLI_NO_REFRESH.",
         rich_help_panel=_COMMON,
     ),
 ]

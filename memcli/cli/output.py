@@ -9,9 +9,9 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -20,6 +20,7 @@ from rich.text import Text
 from memcli.text.colours import uncoloured
 from memcli.text.shorten import shorten
 
+T = TypeVar("T")
 _UNSAFE = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
@@ -125,6 +126,16 @@ def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
     task = bar.add_task(doing, total=total)
     with bar if sys.stderr.isatty() else nullcontext():
         yield lambda amount: bar.advance(task, amount)
+
+
+def with_progress(files: Sequence[T]) -> Iterable[T]:
+    """Iterate over files to import, with a progress bar if there are several and a terminal."""
+    out = console(stderr=True)
+    if len(files) < 2 or not out.is_terminal:
+        return files
+    from rich.progress import track
+
+    return track(files, "Importing", console=out, transient=True)
 
 
 @contextmanager

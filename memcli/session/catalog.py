@@ -1,4 +1,7 @@
-"""An open database, as the sessions that it holds."""
+"""An open database, as the sessions that it holds.
+
+What a list of sessions does not need is imported where it is used, as every command loads this.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,22 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from memcli.errors import StoreError
 from memcli.log.events import Request
-from memcli.session.session import Session
 from memcli.steps import DelegationStep
-from memcli.store import files, sessions, upkeep
+from memcli.store import files, sessions
 from memcli.store.database import Database
-from memcli.store.log import Log
 from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
 from memcli.text.tokens import TokenCounter
 from memcli.values import wall_clock
+
+if TYPE_CHECKING:
+    from memcli.session.session import Session
+    from memcli.store.upkeep import Health
 
 __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
 
@@ -27,7 +34,11 @@ class Catalog:
 
     def __init__(self, path: str | os.PathLike[str], counter: TokenCounter | None = None) -> None:
         self.db, self._counter = Database(path), counter or TokenCounter()
-        upkeep.sweep(self.db, wall_clock)
+        with suppress(StoreError):  # The first command to read will say what is wrong.
+            if sessions.need_sweeping(self.db):
+                from memcli.store.upkeep import sweep
+
+                sweep(self.db, wall_clock)
 
     @property
     def file(self) -> Path | None:
@@ -39,6 +50,9 @@ class Catalog:
 
     def open(self, name: str, *, redact: bool = False) -> Session:
         """Return the session of this name, which the first write creates."""
+        from memcli.session.session import Session
+        from memcli.store.log import Log
+
         return Session(Log(self.db, name), self._counter, redact=redact)
 
     def find(self, name: str) -> SessionInfo | None:
@@ -77,11 +91,16 @@ class Catalog:
         found = sessions.requests(self.db, (each.id for each in ordered))
         return {each.name: found[each.id] for each in ordered}
 
-    def current(self) -> str:
-        return sessions.current(self.db)
+    def chosen(self) -> str | None:
+        """Return the session that the user chose, if any."""
+        return sessions.chosen(self.db)
 
-    def make_current(self, name: str) -> None:
-        sessions.make_current(self.db, name)
+    def choose(self, name: str | None) -> None:
+        sessions.choose(self.db, name)
+
+    def unnamed(self) -> str:
+        """Return where programs that name no session write: `default`, or its latest thread."""
+        return sessions.unnamed(self.db)
 
     def outdated_notice(self, session: SessionInfo, typed: Callable[[str], str]) -> str:
         """Return how to bring an outdated session up to date. `typed` formats a command."""
@@ -92,17 +111,25 @@ class Catalog:
 
     def is_erasing(self) -> bool:
         """Return whether an erase is unfinished, so that the files may still hold its text."""
+        from memcli.store import upkeep
+
         return upkeep.is_erasing(self.db)
 
-    def health(self) -> upkeep.Health:
+    def health(self) -> Health:
+        from memcli.store import upkeep
+
         return upkeep.health(self.db)
 
     def repair(self) -> None:
         """Finish any erase, rebuild the search index, and shrink the file."""
+        from memcli.store import upkeep
+
         if not upkeep.repair(self.db):
             raise StoreError("Another program is reading the database. Close it, and try again.")
 
     def back_up(self, target: Path) -> None:
+        from memcli.store import upkeep
+
         upkeep.back_up(self.db, target)
 
 

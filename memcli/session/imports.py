@@ -141,10 +141,10 @@ def import_or_skip(catalog: Catalog, file: Path | BinaryIO, options: Options) ->
     except TraceError as error:
         reason = f"line {error.line}: {error.reason}" if error.line else error.reason
         is_empty = isinstance(error, EmptyError)
-        if path and db.exists and not isinstance(error, EmptyError | NoMemoryError):
+        if path and db.exists and not isinstance(error, NoMemoryError):
             masks = masking.should_mask(db, path, None, asked=options.redact)
             kept = masking.unquoted(reason) if masks else reason
-            files.save_refusal(db, path, stamp, json.dumps(kept))
+            files.save_refusal(db, path, stamp, None if is_empty else json.dumps(kept))
         return Imported(skipped=[Skipped(shown, None, reason)], refused=True, is_empty=is_empty)
     return result
 
@@ -361,8 +361,8 @@ def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str |
         raise TraceError(f"{error.strerror}. Check the path.", str(file)) from None
     if not file.is_file():
         return None, None
-    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return str(file.resolve()), repr((*state, options.format, options.direction, options.strict))
+    stamp = files.stamp_of(status, options.format, options.direction, options.strict)
+    return str(file.resolve()), stamp
 
 
 def _first_named(candidates: list[ImportedFile], name: str | None) -> ImportedFile | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 from dataclasses import dataclass, replace
 from itertools import count
@@ -23,6 +24,21 @@ class ImportedFile:
     stamp: str | None = None
     hash: str | None = None
     skipped: str | None = None
+
+
+def stamp_of(
+    status: os.stat_result, format: str | None = None, direction: str = "out", strict: bool = False
+) -> str:
+    """Return a file's size and times, with the options that it is read with, as one text."""
+    return repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns, format, direction, strict))
+
+
+def stamps(db: Database) -> set[tuple[str, str | None]]:
+    """Return the path and stamp of each file that was stored, refused, or found to be a copy."""
+    with db.reading as sql:
+        copies = settings.starting_with(sql, settings.COPY).items()
+        read = set(sql.execute("SELECT path, stamp FROM sources"))
+    return read | {(key.removeprefix(settings.COPY), json.loads(note)[1]) for key, note in copies}
 
 
 def sources(
@@ -111,10 +127,11 @@ def refusal(db: Database, path: str, stamp: str | None) -> str | None:
     with db.reading as sql:
         refused = "SELECT skipped FROM sources WHERE path = ? AND name IS NULL AND stamp = ?"
         row = sql.execute(refused, (bindable(path), stamp)).fetchone()
-    return str(row[0]) if row else None
+    return row[0] if row else None
 
 
-def save_refusal(db: Database, path: str, stamp: str | None, reason: str) -> None:
+def save_refusal(db: Database, path: str, stamp: str | None, reason: str | None) -> None:
+    """Record that a file gave no session. One that is only empty so far has no `reason`."""
     with db.writing as sql:
         sql.execute("DELETE FROM sources WHERE path = ? AND name IS NULL", (bindable(path),))
         refused = "INSERT INTO sources (path, stamp, skipped) VALUES (?, ?, ?)"

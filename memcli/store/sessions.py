@@ -152,28 +152,40 @@ def named(db: Database, name: str) -> SessionInfo | None:
         return find(sql, name)
 
 
+def need_sweeping(db: Database) -> bool:
+    """Return whether any session has a history limit, or one has left work to `upkeep.sweep`."""
+    found = """SELECT 1 FROM sessions WHERE history_age OR history_size
+        UNION ALL SELECT 1 FROM settings WHERE name IN (?, ?)"""
+    with db.reading as sql:
+        return bool(sql.execute(found, (settings.SWEEP, settings.WIPE_POSITION)).fetchone())
+
+
 def set_parent(db: Database, name: str, parent: str) -> None:
     """Make a live session that of a sub-agent."""
     with db.writing as sql:
         sql.execute("UPDATE sessions SET parent = ? WHERE name = ?", (parent, name))
 
 
-def current(db: Database) -> str:
-    """Return the session that the user chose; else `default`, or its latest thread if empty."""
+def chosen(db: Database) -> str | None:
+    """Return the session that the user chose, if any."""
+    with db.reading as sql:
+        return settings.get(sql, settings.CURRENT_SESSION)
+
+
+def choose(db: Database, name: str | None) -> None:
+    if chosen(db) != name:
+        with db.writing as sql:
+            settings.put(sql, settings.CURRENT_SESSION, name)
+
+
+def unnamed(db: Database) -> str:
+    """Return where programs that name no session write: `default`, or its latest thread."""
     latest = """SELECT name FROM sessions
         WHERE steps AND parent IS NULL AND (name = ?1 OR name GLOB ?1 || '/*')
         ORDER BY name = ?1 DESC, newest DESC, id DESC LIMIT 1"""
     with db.reading as sql:
-        if chosen := settings.get(sql, settings.CURRENT_SESSION):
-            return chosen
         row = sql.execute(latest, (DEFAULT_SESSION,)).fetchone()
     return str(row[0]) if row else DEFAULT_SESSION
-
-
-def make_current(db: Database, name: str) -> None:
-    if current(db) != name:
-        with db.writing as sql:
-            settings.put(sql, settings.CURRENT_SESSION, name)
 
 
 def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:

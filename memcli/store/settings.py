@@ -22,6 +22,8 @@ from memcli.store.codec import bindable
 
 CURRENT_SESSION = "session"
 """The name of the session that the user chose."""
+WATCHED = "watched"
+"""The agents' folders that commands keep reading, as JSON: see `session/watch.py`."""
 DUPLICATES_JOINED = "twins joined"
 """Set once `upgrade.join_duplicates` has looked through this database."""
 SWEEP = "sweep"
@@ -36,6 +38,8 @@ SCRUB = "scrub "
 SCRUB_INDEX, SCRUB_PAGES, SCRUB_LOG = f"{SCRUB}index", f"{SCRUB}pages", f"{SCRUB}log"
 ERASE = "erase "
 """With a session's id: the ranges of its steps that are yet to be erased, as JSON."""
+COPY = "copy "
+"""With a file's path: which imported file it is a copy of, and as of what stamp."""
 MASKED_FILE = "masked "
 """With an imported file's id: how far the masking of its sessions has come."""
 
@@ -49,8 +53,7 @@ def bookmark_key(file_id: int | None) -> str:
 
 
 def copy_key(path: str) -> str:
-    """Return the key that says which imported file this one is a copy of, and as of what stamp."""
-    return f"copy {bindable(path)}"
+    return f"{COPY}{bindable(path)}"
 
 
 def session_key(session_id: int, name: str) -> str:

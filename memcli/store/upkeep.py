@@ -168,11 +168,11 @@ def sweep(db: Database, clock: Callable[[], datetime]) -> None:
     if not db.exists:
         return
     with suppress(StoreError):
+        if not sessions.need_sweeping(db):
+            db.next_sweep = time.time() + _LOOK_SECONDS
+            return
         with db.reading as sql:
             swept, is_wiping = _load(sql, settings.SWEEP), bool(_load(sql, settings.WIPE_POSITION))
-            if not (swept or is_wiping) and not _shortest_age(sql)[0]:
-                db.next_sweep = time.time() + _LOOK_SECONDS
-                return
         moment = clock()
         now = moment.timestamp()
         is_due = not (swept and swept[0] <= now < sum(swept))

@@ -32,6 +32,11 @@ class Agent:
     def home(self) -> Path:
         return (self.moved_to or Path.home() / self.folder).absolute()
 
+    def traces_in(self, home: Path) -> list[Path]:
+        """Return its traces in a folder of its own, in order of name."""
+        found = {path for pattern in self.patterns for path in home.glob(pattern)}
+        return sorted(filter(Path.is_file, found))
+
 
 CLAUDE_CODE = Agent(
     "Claude Code",
@@ -80,6 +85,5 @@ AGENTS = (
 def traces_here() -> Iterator[tuple[Agent, list[Path]]]:
     """Yield each agent that has traces on this computer, with their files in order of name."""
     for agent in AGENTS:
-        found = {path for pattern in agent.patterns for path in agent.home.glob(pattern)}
-        if files := sorted(filter(Path.is_file, found)):
+        if files := agent.traces_in(agent.home):
             yield agent, files

@@ -24,17 +24,25 @@ def default_database() -> str:
     return os.environ.get("MEMCLI_DB") or str(data_folder() / "memory.db")
 
 
+def working_folder() -> str:
+    """The folder that the user is in. A shell stays in one that was deleted, such as a worktree."""
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        return os.environ.get("PWD") or os.devnull
+
+
 def is_offline() -> bool:
     """Whether the user has forbidden downloads into the cache."""
-    return _is_set("MEMCLI_OFFLINE")
+    return is_set("MEMCLI_OFFLINE")
 
 
 def always_masks() -> bool:
     """Whether the user wants secrets masked before anything is stored."""
-    return _is_set("MEMCLI_REDACT")
+    return is_set("MEMCLI_REDACT")
 
 
-def _is_set(variable: str) -> bool:
+def is_set(variable: str) -> bool:
     return os.environ.get(variable, "") not in ("", "0")
 
 

@@ -3,7 +3,6 @@ import re
 import pytest
 
 from memcli import ActionStep, Memory, ScratchpadStep, TaskStep
-from memcli.cli import commands  # noqa: F401
 from memcli.cli.app import run
 
 LISTING = "\n".join(f"bucket-{n} was made on a Monday" for n in range(80))

@@ -342,5 +342,7 @@ def mcp(
     if client:
         build_client_server(CLIENTS[client], env.path, env.encoding, redact=redact).run("stdio")
     else:
-        with memory_of(env.catalog.open(env.session.name, redact=redact)) as memory:
+        # Never the project's latest: an agent gets only a session that someone picked for it.
+        name = env.named_session or env.catalog.chosen() or env.catalog.unnamed()
+        with memory_of(env.catalog.open(name, redact=redact)) as memory:
             build_server(memory).run("stdio")

@@ -61,6 +61,7 @@ def show(
         "export --format otlp -o spans.json",
         "export --no-redact -o backup.jsonl",
     ],
+    reads=True,
 )
 def export(
     env: Env,
@@ -111,7 +112,7 @@ def export(
             notice("It holds JSON. For Markdown, add --format markdown.")
 
 
-@command("report", ["report", "report -s refactor --budget 8k -o refactor.html"])
+@command("report", ["report", "report -s refactor --budget 8k -o refactor.html"], reads=True)
 def report(
     env: Env,
     output: Annotated[

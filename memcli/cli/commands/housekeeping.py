@@ -22,7 +22,7 @@ from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.install import Hook, Server, installed
-from memcli.session import erase
+from memcli.session import erase, watch
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
 from memcli.system import extras
@@ -110,6 +110,7 @@ def _database(env: Env) -> Iterator[Check]:
     if partial := [each for each in env.catalog.every() if each.partial]:
         status: Literal["note", "fail"] = "fail" if any(each.run for each in partial) else "note"
         yield Check("imports", status, env.describe_partial(partial))
+    yield from _history(env)
     if problems:
         yield Check("index", "fail", f"{' '.join(problems)} Run {env.typed('doctor --repair')}.")
     else:
@@ -117,6 +118,24 @@ def _database(env: Env) -> Iterator[Check]:
     if is_erasing:
         unfinished = "An erase is not finished, so the database's files may still hold its text."
         yield Check("erasing", "fail", f"{unfinished} Run {env.typed('doctor --repair')}.")
+
+
+def _history(env: Env) -> Iterator[Check]:
+    """Name the watched folders, and the sessions that memcli alone still has."""
+    folders = [home for _, home in watch.watched(env.catalog).folders if Path(home).is_dir()]
+    if not folders:
+        return
+    yield Check("watching", "ok", ", ".join(folders))
+    paths = env.catalog.files()
+    imported = [each for each in env.catalog.every() if each.source in paths and not each.parent]
+    gone = sum(not Path(paths[each.source]).exists() for each in imported)
+    kept = f"memcli keeps {plural(gone, 'session')} whose file is gone. " if gone else ""
+    yield Check(
+        "history",
+        "note" if gone else "ok",
+        f"{kept}Claude Code deletes transcripts after 30 days, but their sessions stay here. To"
+        f" erase old ones, run {env.typed('forget --older-than 30d --all')}.",
+    )
 
 
 def _set_up(env: Env) -> Iterator[Check]:
@@ -213,7 +232,7 @@ def forget(
     catalog = env.catalog
     resuming = not dry_run and catalog.is_erasing()
     if every:
-        sessions = [catalog.open(each.name) for each in catalog.every()]
+        sessions = [catalog.open(each.name) for each in env.every()]
     elif whole:
         sessions = [catalog.open(each.name) for each in erase.with_sub_agents(env.session)]
         if not (sessions or resuming):  # An interrupted erase may have taken it already.
@@ -233,7 +252,7 @@ def forget(
 
     freed, scrubbed = erase.Erased()
     if plan and not dry_run:
-        _confirm(what, yes)
+        _confirm(env, what, yes)
         freed, scrubbed = erase.erase_session(env.session) if whole else erase.erase_steps(plan)
         if whole and env.shell.current in {each.name for each in plan}:
             env.shell.current = DEFAULT_SESSION
@@ -290,7 +309,7 @@ def limits(
 
     if not dry_run:
         if plan:
-            _confirm(what, yes)
+            _confirm(env, what, yes)
         if rolling:
             session.change_limits(rolling)
         if given:
@@ -346,7 +365,9 @@ def _describe_sessions(plan: Plan, name: str) -> str:
     return f"{own} and its {plural(len(sizes), 'sub-agent session')} ({steps}: {names})"
 
 
-def _confirm(what: str, yes: bool) -> None:
+def _confirm(env: Env, what: str, yes: bool) -> None:
+    if yes and env.is_latest:  # Another session may have become the latest since the user looked.
+        raise InvalidError(f"This would erase {what}. With --yes, name it with --session.")
     if yes:
         return
     if not sys.stdin.isatty():

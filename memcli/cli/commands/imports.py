@@ -23,8 +23,9 @@ from memcli.cli.options import (
     given_limits,
     given_policy,
 )
-from memcli.cli.output import notice, print_json
+from memcli.cli.output import notice, print_json, with_progress
 from memcli.errors import NotFoundError, TraceError
+from memcli.system.locations import always_masks
 
 if TYPE_CHECKING:
     from memcli.session.imports import Imported, Options
@@ -64,10 +65,13 @@ def import_paths(
     redact: StoreMasked = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Import traces: with no path, those of your coding agents. It adds only what is new."""
+    """Import traces: with no path, those of your coding agents. It adds only what is new.
+
+    After one import with no path, every command keeps up with those agents by itself.
+    """
     from memcli.cli.files import trace_source
     from memcli.cli.views import imports as import_views
-    from memcli.session import imports
+    from memcli.session import imports, watch
     from memcli.traces import check_format
 
     walked = imports.Imported()
@@ -83,10 +87,12 @@ def import_paths(
         if env.flagged_session:
             raise typer.BadParameter("It can name the session of one file.", param_hint="--session")
         name = None
+    if not paths:
+        redact = watch.watch(env.catalog, masked=redact or always_masks()).masked
     options = imports.Options(
         name, format and check_format(format), strict, direction, restore=restore, redact=redact
     )
-    results = [walked, *imports.import_all(env.catalog, import_views.with_progress(files), options)]
+    results = [walked, *imports.import_all(env.catalog, with_progress(files), options)]
     if not paths:  # Agents leave files for sessions in which nothing was said.
         results = [each for each in results if not each.is_empty]
     refused = [each for each in results[1:] if each.refused]

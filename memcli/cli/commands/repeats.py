@@ -53,7 +53,7 @@ def repeats(
     chosen, declared = given_policy(policy), _declared(read_only or [], volatile or [])
     if everywhere:
         env.stay_in_present("--all")
-    names = [each.name for each in env.catalog.every()] if everywhere else [env.session.name]
+    names = [each.name for each in env.every()] if everywhere else [env.session.name]
     counter = env.counter
     found: list[tuple[str, Repeat]] = []
     for name in names:

@@ -63,6 +63,7 @@ def search(
 
     if all_sessions:
         env.stay_in_present("--all")
+        env.refresh()
     answered = state is not None and state.strip().lower() == "answered"
     stored = "submitted" if answered else state
     find = partial(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,8 +27,11 @@ from memcli.cli.views.sessions import print_sessions
 from memcli.errors import InvalidError, NotFoundError
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import Filter, with_shown_titles
+from memcli.system.locations import working_folder
 from memcli.text.units import parse_count
 from memcli.values import as_moment, iso, wall_clock
+
+_LIVE_FOR = timedelta(minutes=15)
 
 
 def _part_of(what: str) -> Any:
@@ -37,6 +41,7 @@ def _part_of(what: str) -> Any:
 @command(
     "sessions",
     ["sessions --here", "sessions checkout --since 7d", "sessions --agent codex --branch main"],
+    reads=True,
 )
 def list_sessions(
     env: Env,
@@ -59,12 +64,12 @@ def list_sessions(
     """List the sessions, the most recently active first. A star marks the current one."""
     start = as_moment(given_time("--since", since), wall_clock())
     wanted = Filter(text, project, branch, agent, str(Path.cwd()) if here else "", start)
-    found = with_shown_titles(env.catalog, list(filter(wanted, env.catalog.every()))[:limit])
+    found = with_shown_titles(env.catalog, list(filter(wanted, env.every()))[:limit])
     if as_json:
         print_json(_sessions_json(env, found))
     elif found:
         with paged() as out:
-            print_sessions(out, found, env.present.name)
+            print_sessions(out, found, env.current)
     elif wanted != Filter():
         say("No session matches.")
     else:
@@ -73,7 +78,7 @@ def list_sessions(
 
 def _sessions_json(env: Env, found: list[SessionInfo]) -> list[dict[str, Any]]:
     files = env.catalog.files()
-    return [_session_json(each, env.present.name, files.get(each.source)) for each in found]
+    return [_session_json(each, env.current, files.get(each.source)) for each in found]
 
 
 def _session_json(session: SessionInfo, current: str, path: str | None) -> dict[str, Any]:
@@ -95,33 +100,39 @@ def _session_json(session: SessionInfo, current: str, path: str | None) -> dict[
     }
 
 
-@command("use", ["use devops", "use experiment --create"])
+@command("use", ["use devops", "use --latest", "use experiment --create"])
 def use(
     env: Env,
     name: Annotated[
-        str,
+        str | None,
         typer.Argument(metavar="NAME", help="A session.", autocompletion=options.session_names),
-    ],
+    ] = None,
+    latest: Annotated[
+        bool,
+        typer.Option("--latest", help="Go back to the latest of whichever project you are in."),
+    ] = False,
     create: Annotated[bool, typer.Option("--create", help="Start it if it is new.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Choose the current session, by its name or the start of it."""
-    if create and env.missing_session(name):
+    """Choose the current session, by the start of its name or id. It stays so until --latest."""
+    if (name is None) != latest or (latest and create):
+        raise typer.BadParameter("Give either a session's name or --latest.")
+    if name is not None and create and env.missing_session(name):
         env.catalog.open(name).create()
     try:
-        name = env.by_prefix(name)
+        env.use(None if name is None else env.by_prefix(name))
     except NotFoundError as error:
         raise NotFoundError(f"{error} Add --create to start it.") from None
-    env.use(name)
     if as_json:
         print_json(_sessions_json(env, with_shown_titles(env.catalog, [env.session.info()]))[0])
     else:
-        say(f"Now in session {name!r}.")
+        say(f"Now in session {env.current!r}.")
 
 
 @command(
     "browse",
-    ["browse", "browse --list", "browse 4f2a --follow", "browse --policy trim --budget 8k"],
+    ["browse", "browse --list", "browse --follow", "browse 4f2a --policy trim --budget 8k"],
+    reads=True,
 )
 def browse(
     env: Env,
@@ -135,7 +146,7 @@ def browse(
     ] = None,
     listed: Annotated[bool, typer.Option("--list", help="Start at the list of sessions.")] = False,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Start at the end, and keep up as it grows.")
+        bool, typer.Option("--follow", "-f", help="Find the live session, and keep up with it.")
     ] = False,
     policy: PolicyOption = None,
     budget: Annotated[
@@ -145,7 +156,9 @@ def browse(
 ) -> None:
     """Look through sessions full-screen: each step, and the memory at that step."""
     chosen, tokens = given_policy(policy), parsed("--budget", parse_count, budget or DEFAULT_BUDGET)
-    session = env.existing(env.by_prefix(name) if name else env.present.name)
+    if follow and not (name or env.named_session):
+        name = _live_session(env)
+    session = env.existing(env.by_prefix(name) if name else env.current)
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         others = ", ".join(map(env.typed, ("sessions", "show", "context --at N", "compactions")))
         raise InvalidError(f"The browser needs a terminal. Use {others} or {env.typed('report')}.")
@@ -160,3 +173,13 @@ def browse(
     browser.run()
     if browser.return_code:
         raise typer.Exit(browser.return_code)
+
+
+def _live_session(env: Env) -> str | None:
+    """Return a session that is being written: the current one, one of this project, or any."""
+    active = [*filter(Filter(since=wall_clock() - _LIVE_FOR), env.every())]
+    parents = {each.parent for each in active}  # One is silent while its sub-agent works.
+    live = [s for s in env.every() if not s.parent and (s in active or s.name in parents)]
+    is_here = Filter(folder=working_folder())
+    live.sort(key=lambda each: (each.name != env.current, not is_here(each)))
+    return live[0].name if live else None

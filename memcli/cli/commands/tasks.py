@@ -27,10 +27,6 @@ KindOption = Annotated[
     Literal["agent", "tool"] | None,
     typer.Option(case_sensitive=False, help="Only tasks for agents, or only tool calls."),
 ]
-NoRefresh = Annotated[
-    bool,
-    typer.Option("--no-refresh", help="Do not ask A2A agents whether unfinished tasks have ended."),
-]
 
 
 @command(
@@ -48,7 +44,6 @@ def memory(
     ] = None,
     kind: KindOption = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow it live, until Ctrl-C.")] = False,
-    no_refresh: NoRefresh = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show the rolling memory: the agent's latest outgoing requests."""
@@ -61,17 +56,17 @@ def memory(
     elif watch:
         env.stay_in_present("--watch")
         with suppress(KeyboardInterrupt):
-            _watch(env, kind, not no_refresh, as_json)
+            _watch(env, kind, as_json)
     else:
-        if not no_refresh and kind != "tool":
+        if kind != "tool":
             live.refresh(env, live.is_held)
         _show_rolling(env, kind, as_json)
 
 
-def _watch(env: Env, kind: str | None, ask_peers: bool, as_json: bool) -> None:
+def _watch(env: Env, kind: str | None, as_json: bool) -> None:
     """Show each change: redrawn in a terminal, and in a pipe as a table or a line of JSON."""
     redraw = sys.stdout.isatty() and not as_json
-    for held in live.watch(env, ask_peers=ask_peers and kind != "tool", redraw=redraw):
+    for held in live.watch(env, ask_peers=kind != "tool", redraw=redraw):
         if as_json:
             print(to_strict_json([views.task_json(task) for task in of_kind(held, kind)]))
             continue
@@ -117,13 +112,11 @@ def task(
     lines: Annotated[
         str | None, typer.Option(metavar="A-B", help="Only these lines of the result: 10-40, 10-.")
     ] = None,
-    no_refresh: NoRefresh = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show one request or tool call in full, with its result."""
     wanted = None if lines is None else _line_range(lines)
-    if not no_refresh:
-        live.refresh_one(env, id)
+    live.refresh_one(env, id)
     step = env.session.get(id)
     if wanted is None:
         _show_step(env, step, as_json)
@@ -145,12 +138,9 @@ def _line_range(text: str) -> tuple[int, int]:
 
 
 @command("memoryTask", ["memoryTask TR-7"], hidden=True, supports_at=True)
-def memory_task(
-    env: Env, id: Id, no_refresh: NoRefresh = False, as_json: JsonOption = False
-) -> None:
+def memory_task(env: Env, id: Id, as_json: JsonOption = False) -> None:
     """Show one task of the rolling memory in full."""
-    if not no_refresh:
-        live.refresh_one(env, id)
+    live.refresh_one(env, id)
     step = RollingMemory(env.session).get(id)
     if step is None:
         found = env.session.get(id)
@@ -184,11 +174,9 @@ def _show_step(env: Env, step: Step, as_json: bool) -> None:
 
 
 @command("history", ["history", "history --kind agent", "history --json"], supports_at=True)
-def history(
-    env: Env, kind: KindOption = None, no_refresh: NoRefresh = False, as_json: JsonOption = False
-) -> None:
+def history(env: Env, kind: KindOption = None, as_json: JsonOption = False) -> None:
     """List every request, incoming and outgoing, also those that left the rolling memory."""
-    if not no_refresh and kind != "tool":
+    if kind != "tool":
         live.refresh(env)
     kinds = {None: ("task", "delegation", "call"), "agent": ("task", "delegation")}
     tasks = [s for s in env.session.steps(*kinds.get(kind, ("call",))) if isinstance(s, Task)]

@@ -44,7 +44,7 @@ def usage(
     )
     if everywhere:
         env.stay_in_present("--all")
-        found = Usage(catalog, every := catalog.every(), as_moment(when, wall_clock()))
+        found = Usage(catalog, every := env.every(), as_moment(when, wall_clock()))
         view.print_rows(found, columns, as_json)
         env.warn_if_partial(every)
         for each in found.left_out_notices():

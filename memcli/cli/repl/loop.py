@@ -30,9 +30,8 @@ _NARROWEST = 24
 
 def run_repl(env: Env) -> None:
     """Run commands from the terminal or a pipe, until `:quit` or the end of input."""
-    shell = Shell(
-        env.path, encoding=env.encoding, current=env.present.name, cursor=env.shell.cursor
-    )
+    shell = Shell(env.path, encoding=env.encoding, refreshes=env.refreshes)
+    shell.current, shell.cursor = env.present.name, env.shell.cursor
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     lines: Iterable[str]
     if interactive:

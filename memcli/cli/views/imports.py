@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from memcli.cli.env import Env
-from memcli.cli.output import console, notice, say
+from memcli.cli.output import notice, say
 from memcli.errors import TraceError
 from memcli.session.imports import Imported
 from memcli.session.session import Session
 from memcli.text.units import plural
 
-T = TypeVar("T")
 _MOST_LISTED = 20
 
 
@@ -34,16 +33,6 @@ def discover_traces() -> Iterator[Path]:
         folder = os.path.commonpath([file.parent for file in files])
         notice(f"{agent.title}: {plural(len(files), 'file')} in {folder}")
     return (file for _, files in found for file in files)
-
-
-def with_progress(files: Sequence[T]) -> Iterable[T]:
-    """Iterate over the files, with a progress bar if there are several and a terminal."""
-    out = console(stderr=True)
-    if len(files) < 2 or not out.is_terminal:
-        return files
-    from rich.progress import track
-
-    return track(files, "Importing", console=out, transient=True)
 
 
 def print_summary(env: Env, results: Sequence[Imported]) -> None:

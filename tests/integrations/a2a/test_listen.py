@@ -11,7 +11,6 @@ from a2a.client import A2AClientError
 from a2a.types import CancelTaskRequest, GetTaskRequest
 from a2a.utils.errors import TaskNotFoundError
 
-import memcli.cli.commands  # noqa: F401
 from memcli import DelegationStep, Memory, TaskStep
 from memcli.cli.app import run
 from memcli.integrations.a2a.server import MAX_REQUEST_BYTES
