@@ -56,7 +56,7 @@ def test_help_has_a_place_for_every_command_and_for_no_other(cli):
 def test_an_empty_current_session_points_to_those_that_were_imported(cli):
     assert cli("usage").err == ""
     cli("import", "sample:checkout")
-    assert "is empty. Choose another, as with `memcli use checkout`." in cli("usage").err
+    assert "Choose one, as with `memcli use checkout`." in cli("usage").err
     for everywhere in (["usage"], ["repeats"], ["search", "cent"], ["compare", "checkout"]):
         assert cli(*everywhere, *["--all"] * (everywhere[0] != "compare")).err == ""
 

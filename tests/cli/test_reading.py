@@ -64,13 +64,15 @@ def test_a_sub_agent_is_listed_under_its_parent_with_figures_of_its_own(cli, db)
     assert found["two-agents"] == (None, None, 0)
 
 
-def test_use_takes_a_unique_prefix_and_the_session_option_does_not(cli, tmp_path):
+def test_use_and_commands_that_only_read_take_a_unique_prefix(cli, tmp_path):
     cli("import", "sample:checkout")
     load(cli, tmp_path, "cheese")
     assert cli("use", "chec", "--json").json["name"] == "checkout"
     assert cli("use", "chec/e", "--json").json["name"] == "checkout/explore"
     assert "2 sessions start with 'che'" in cli("use", "che").err
-    assert "There is no session 'chec'" in cli("show", "-s", "chec").err
+    assert cli("show", "-s", "chec").out == cli("show", "-s", "checkout").out
+    assert "2 sessions start with 'che'" in cli("export", "-s", "che").err
+    assert "There is no session 'chec'" in cli("forget", "-s", "chec", "--yes").err
     assert cli("use", "chec", "--create", "--json").json["name"] == "chec"
 
 
