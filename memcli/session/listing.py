@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
-from pathlib import PureWindowsPath
+from functools import cached_property
+from itertools import pairwise, takewhile
+from operator import eq
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.session import Session
 from memcli.store import sessions as store
+from memcli.system.projects import is_shared, project_of, repository_of
 from memcli.text.masking import Masker, masked_title, redact
 
 _DAY = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
+_SHORT_ID = 8
+_SHORT_NAME = 24
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Filter:
     branch: str = ""
     agent: str = ""
     folder: str = ""
-    """A whole path. The project is this folder, one inside it, or one that it lies in."""
+    """A whole path: only the sessions of the project that this folder is in."""
     since: datetime | None = None
 
     def __call__(self, session: SessionInfo) -> bool:
@@ -38,9 +44,20 @@ class Filter:
             and self.project.casefold() in (session.project or "").casefold()
             and self.branch.casefold() in (session.branch or "").casefold()
             and _letters(self.agent) in _letters(agent_of(session))
-            and (not self.folder or _are_nested(self.folder, session.project))
+            and (not self.folder or self._is_here(session))
             and (not self.since or (time is not None and time >= self.since))
         )
+
+    @cached_property
+    def _projects_here(self) -> set[str]:
+        """The folder's project. Outside a repository, any folder above it may be that."""
+        if repository := repository_of(self.folder):
+            return {repository}
+        above = map(str, Path(self.folder).parents)
+        return {project_of(self.folder), *takewhile(lambda each: not is_shared(each), above)}
+
+    def _is_here(self, session: SessionInfo) -> bool:
+        return session.project in self._projects_here or session.folder == self.folder
 
 
 class SessionFigures(NamedTuple):
@@ -58,6 +75,38 @@ def agent_of(session: SessionInfo) -> str:
 
 def project_name(session: SessionInfo) -> str:
     return PureWindowsPath(session.project or "").name  # It knows both kinds of slash.
+
+
+def short_ids(every: Iterable[SessionInfo]) -> dict[str, str]:
+    """Return a short id for each session, by name. Give it all sessions of the database.
+
+    It is a short name whole, or else the shortest start of the session's own id, or of its
+    name, that no other session's id or name has. A sub-agent's is `PARENT/ITS-NAME`.
+    """
+    own_ids = {each.name: each.trace_id for each in every}
+    tops = {name: id for name, id in own_ids.items() if _head(name, own_ids) == name}
+    keys = sorted({(key, name) for name, id in tops.items() for key in (name, id) if key})
+    shared: defaultdict[str, int] = defaultdict(int)
+    for ordered in (keys, keys[::-1]):
+        rival = ""  # The nearest key that is another session's.
+        for (before, owner), (key, name) in pairwise(ordered):
+            rival = rival if owner == name else before
+            shared[key] = max(shared[key], len(list(takewhile(bool, map(eq, rival, key)))))
+
+    def short(name: str) -> str:
+        for key in (tops[name], name) if len(name) > _SHORT_NAME else ():
+            if key and shared[key] < len(key):
+                return key[: max(shared[key] + 1, _SHORT_ID)]
+        return name
+
+    heads = {name: _head(name, own_ids) for name in own_ids}
+    return {name: short(head) + name[len(head) :] for name, head in heads.items()}
+
+
+def _head(name: str, names: Container[str]) -> str:
+    """Return the session that a name such as `PARENT/agent-1` starts with, or else the name."""
+    head = name.partition("/")[0]
+    return head if head in names else name
 
 
 def shown_title(session: Session, mask: Masker = redact) -> str | None:
@@ -122,8 +171,3 @@ def _has_word(session: SessionInfo, word: str) -> bool:
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
-
-
-def _are_nested(folder: str, project: str | None) -> bool:
-    one, other = PureWindowsPath(folder), PureWindowsPath(project or "")
-    return bool(project) and (one.is_relative_to(other) or other.is_relative_to(one))
