@@ -88,6 +88,14 @@ def as_moment(given: datetime | timedelta | None, now: datetime) -> datetime | N
         return datetime(1 if given > timedelta() else 9999, 1, 1, tzinfo=UTC)
 
 
+def local(moment: datetime) -> datetime:
+    """Convert a time to this computer's zone, for people. One without a zone is in it already."""
+    try:
+        return moment.astimezone()
+    except (OverflowError, OSError, ValueError):  # It is at the very start or end of the calendar.
+        return moment
+
+
 def wall_clock() -> datetime:
     return datetime.now(UTC)
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import time
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from importlib.util import find_spec
@@ -80,6 +81,18 @@ def vocabulary_folder():
 os.environ["MEMCLI_OFFLINE"] = "1"
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 os.environ["LANGSMITH_TRACING"] = "false"
+os.environ["TZ"] = "UTC"
+time.tzset()
+
+
+@pytest.fixture
+def los_angeles():
+    """Make that the local time zone. The rule is spelled out, so no zone files are needed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "PST8PDT,M3.2.0,M11.1.0")
+        time.tzset()
+        yield
+    time.tzset()
 
 
 def pytest_configure():

@@ -42,7 +42,9 @@ class Run:
     task_id: str | None = None
     """For a sub-agent: the `task_id` of its parent's delegation, if that is not its `trace_id`."""
     project: str | None = None
-    """The folder that the agent worked in."""
+    """The folder that the agent worked in. The store works out the repository from it."""
+    remote: str | None = None
+    """The address of its repository's remote."""
     branch: str | None = None
     model: str | None = None
     """For a run whose requests do not name one."""

@@ -550,5 +550,6 @@ def stored_run(stored: Session) -> Run:
     run = Run("", entries, session.title, name=session.name, limits=session.limits)
     run.parent_name, run.partial = session.parent, bool(session.partial)
     vars(run).update({name: getattr(session, name) for name in ABOUT_A_RUN})
+    run.project = session.folder
     run.pruned = None if pruned == Playback(session.limits, entries).pruned else pruned
     return run

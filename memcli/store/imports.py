@@ -20,7 +20,7 @@ from memcli.errors import ErasedError
 from memcli.log.events import Event, Mark, Request, is_fact, renumbered, steps_in
 from memcli.log.runs import NeedsWholeFile, Run
 from memcli.steps import Step
-from memcli.store import erased_copies, files, sessions, upgrade
+from memcli.store import erased_copies, files, projects, sessions, upgrade
 from memcli.store.codec import bindable, encode, to_micros
 from memcli.store.database import Database
 from memcli.store.edited_files import StepAlignment, amendments_for, can_merge, entries_taken
@@ -219,11 +219,10 @@ def _update_description(writer: Writer, run: Run, *, titled: bool) -> None:
             if before:
                 _title_from_stored(writer)
     # What a file said before its bookmark is known only here: the first folder, the last branch.
-    project, branch = (session.project, session.branch) if run.start.steps else (None, None)
-    session.project, session.branch = (
-        project or bindable(run.project),
-        bindable(run.branch) or branch,
-    )
+    folder, branch = (session.folder, session.branch) if run.start.steps else (None, None)
+    if folder := folder or bindable(run.project):
+        projects.place(writer.sql, session, folder, run.remote)
+    session.branch = bindable(run.branch) or branch
     if not (session.model and writer.has_requests()):
         session.model = bindable(run.model) or session.model
     session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))

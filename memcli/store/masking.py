@@ -168,7 +168,8 @@ def _masked_rows(log: Reader, table: _Table) -> list[tuple[str, int, str]]:
 
 def _masked_description(log: Reader) -> dict[str, str | None]:
     """Return the session's own fields that masking changes, masked."""
-    old = {name: getattr(log.session, name) for name in ("project", "branch", "model", "task_id")}
+    names = "project", "folder", "branch", "model", "task_id"
+    old = {name: getattr(log.session, name) for name in names}
     new = redact_json(old)
     if title := log.session.title:
         task = "".join(step.text for step in log.steps("task", first=1))

@@ -27,10 +27,13 @@ CREATE TABLE sessions (
     consumed INTEGER, parent TEXT, trace_id TEXT, parent_trace_id TEXT,
     erased_calls INTEGER NOT NULL DEFAULT 0, history_age REAL, history_size INTEGER,
     project TEXT, branch TEXT, model TEXT, task_id TEXT, partial INTEGER NOT NULL DEFAULT 0,
-    readers INTEGER NOT NULL DEFAULT 0, behind INTEGER NOT NULL DEFAULT 0, folder TEXT
+    readers INTEGER NOT NULL DEFAULT 0, behind INTEGER NOT NULL DEFAULT 0, folder TEXT,
+    remote TEXT
 );
 CREATE INDEX idx_sessions_source_run ON sessions (source, run);
 CREATE INDEX idx_sessions_trace_id ON sessions (trace_id);
+CREATE INDEX idx_sessions_folder ON sessions (folder);
+CREATE INDEX idx_sessions_remote ON sessions (remote);
 CREATE TABLE steps (
     key INTEGER PRIMARY KEY, session INTEGER, kind TEXT, ref INTEGER, task_id TEXT, state TEXT,
     time INTEGER, pruned TEXT, position INTEGER
@@ -197,8 +200,14 @@ def _sent(db: Database) -> None:
 
 def _projects(db: Database) -> None:
     # `project` was the folder that a session ran in, and is now its repository.
-    db.table("sessions").add_column("folder", str)
+    from memcli.system.projects import project_of
+
+    for column in ("folder", "remote"):
+        db.table("sessions").add_column(column, str).create_index([column])
     db.execute("UPDATE sessions SET folder = project")
+    folders = db.execute("SELECT DISTINCT folder FROM sessions WHERE folder NOT NULL").fetchall()
+    for (folder,) in folders:
+        db.execute("UPDATE sessions SET project = ? WHERE folder = ?", (project_of(folder), folder))
 
 
 MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts, _sent, _projects]

@@ -54,6 +54,7 @@ class SessionInfo:
     history_age: float | None = None
     history_size: int | None = None
     project: str | None = None
+    """The path of the repository that it ran in, or its folder if none is known."""
     branch: str | None = None
     model: str | None = None
     """That of its latest request."""
@@ -67,6 +68,8 @@ class SessionInfo:
     """Whether steps of its own are yet to be stored, and not only the file's other runs."""
     folder: str | None = None
     """Where it ran."""
+    remote: str | None = None
+    """A hash of its repository's remote, which tells the project of a folder that is gone."""
 
     @property
     def outgoing(self) -> int:
@@ -107,7 +110,7 @@ _WRITTEN = (
     *("title", "max_size", "max_age", "steps", "calls", "size", "newest", "revision", "epoch"),
     *("consumed", "erased_calls", "history_age", "history_size"),
     *("project", "branch", "model", "task_id", "partial", "readers", "behind", "format"),
-    "folder",
+    *("folder", "remote"),
 )
 _UPDATE = f"UPDATE sessions SET {' = ?, '.join(_WRITTEN)} = ? WHERE id = ?"
 _written = attrgetter(*_WRITTEN)

@@ -17,7 +17,7 @@ def brief(env: Env, as_json: JsonOption = False) -> None:
 
     session = env.existing()
     info = session.info()
-    tool = lookup_tool(info.format, env.catalog.file, Path(info.project or ""))
+    tool = lookup_tool(info.format, env.catalog.file, Path(info.folder or ""))
     text = session.brief(lookup_tool=tool).text
     if as_json:
         print_json({"text": text, "bytes": len(text.encode())})

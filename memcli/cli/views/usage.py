@@ -80,7 +80,7 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
 def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
     """Print a session's totals for each model, and for its sub-agents."""
     name, estimated = session.name, bool(usage.estimated)
-    about = " · ".join(one_line(each) for each in (session.project, session.branch) if each)
+    about = " · ".join(one_line(each) for each in (session.folder, session.branch) if each)
     out.print(Text.assemble((one_line(name), "bold"), (f"  {about}" if about else "", "dim")))
     shares = usage.shares(name)
     table: list[list[Cell]] = [

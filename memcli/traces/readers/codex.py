@@ -141,6 +141,7 @@ class _Rollout:
         )
         about.task_id = ident(dig(spawn, "agent_path") or header.get("agent_path"))
         about.project, about.branch = ident(header.get("cwd")), ident(dig(header, "git", "branch"))
+        about.remote = ident(dig(header, "git", "repository_url"))
         self.lineage = {about.trace_id}
         instructions = first(header, "base_instructions", "instructions")
         if isinstance(instructions, dict):
