@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import Result
+from benchmarks.harness import HOME_VARIABLE, Result, Skipped
 
 
 def available() -> list[str]:
@@ -17,7 +18,9 @@ def available() -> list[str]:
     return [each.name for each in modules if each.name != "harness" and each.name[0] != "_"]
 
 
-def row(result: Result) -> str:
+def row(result: Result | Skipped) -> str:
+    if isinstance(result, Skipped):
+        return f"| {result.name} | | | skipped | {result.reason} |"
     verdict = "pass" if result.passed else "MISS"
     cells = result.name, f"{result.ratio:.2f}", f"{result.target:.2f}", verdict, result.detail
     return f"| {' | '.join(cells)} |"
@@ -27,7 +30,13 @@ def main() -> int:
     known = available()
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")
-    names = parser.parse_args().names or known
+    parser.add_argument("--home", help="a home folder with agents' sessions (default: invented)")
+    given = parser.parse_args()
+    names = given.names or known
+    if given.home:
+        if not Path(given.home).is_dir():
+            parser.error(f"{given.home!r} is not a folder.")
+        os.environ[HOME_VARIABLE] = given.home
     if unknown := [name for name in names if name not in known]:
         parser.error(f"{unknown[0]!r} is not a benchmark. Use any of: {', '.join(known)}.")
 
@@ -37,7 +46,7 @@ def main() -> int:
         with TemporaryDirectory(prefix="memcli-bench-") as folder:
             for result in import_module(f"benchmarks.{name}").run(Path(folder)):
                 print(row(result), flush=True)
-                missed |= not result.passed
+                missed |= isinstance(result, Result) and not result.passed
     return int(missed)
 
 

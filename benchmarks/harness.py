@@ -7,13 +7,15 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryFile
 
 from memcli import ActionStep, Memory
+
+HOME_VARIABLE = "MEMCLI_BENCHMARK_HOME"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,14 @@ class Result:
     @property
     def passed(self) -> bool:
         return self.ratio <= self.target
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A measurement that cannot be made on this computer."""
+
+    name: str
+    reason: str
 
 
 def cpu_seconds() -> float:
@@ -73,11 +83,17 @@ def from_times(
     return Result(name, ratio, target, detail)
 
 
-def launch(folder: Path, expected: bytes, *arguments: object, given: bytes = b"") -> None:
+def launch(
+    folder: Path,
+    expected: bytes,
+    *arguments: object,
+    given: bytes = b"",
+    variables: Mapping[str, str] = {},
+) -> None:
     # Both sides get compiled bytecode, as an installed program has.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     env |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "COLUMNS": "80"}
-    env["XDG_DATA_HOME"] = str(folder)
+    env |= {**variables, "XDG_DATA_HOME": str(folder)}
     command = [sys.executable, *map(str, arguments)]
     shown = subprocess.run(command, env=env, input=given, check=True, stdout=subprocess.PIPE).stdout
     if expected not in shown:

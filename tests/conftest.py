@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
+from memcli.system.agents import AGENTS
 from tests.paths import TRACES
 
 SLOW_FILES = (
@@ -142,7 +143,9 @@ def db(tmp_path, monkeypatch):
     """The path of this test's database. Nothing reaches the user's own folders."""
     for name in ("MEMCLI_SESSION", "MEMCLI_ENCODING", "FORCE_COLOR", "NO_COLOR", "PAGER", "LINES"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.delenv("MEMCLI_REDACT", raising=False)
+    for name in ("MEMCLI_REDACT", "MEMCLI_NO_REFRESH", *(n for a in AGENTS for n in a.settings)):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))

@@ -1,6 +1,8 @@
 """memcli's optional dependencies, and what to say when one is missing."""
 
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 from memcli.errors import InvalidError
 
@@ -15,6 +17,8 @@ EXTRAS = {
     "smolagents": "smolagents",
 }
 """Each extra of `pyproject.toml`, with a module that it installs."""
+_TOOL_INSTALLERS = {"uv-receipt.toml": "uv tool", "pipx_metadata.json": "pipx"}
+"""The file that each leaves in the environments that it makes."""
 
 
 class MissingExtraError(InvalidError, ModuleNotFoundError):
@@ -36,4 +40,8 @@ def is_installed(extra: str) -> bool:
 
 
 def how_to_install(extra: str) -> str:
+    for receipt, installer in _TOOL_INSTALLERS.items():
+        if Path(sys.prefix, receipt).exists():  # It starts afresh, so name those that are there.
+            wanted = ",".join(each for each in EXTRAS if each == extra or is_installed(each))
+            return f"In a clone: {installer} install --force '.[{wanted}]'"
     return f"In a clone: pip install '.[{extra}]'"

@@ -83,9 +83,11 @@ class Agent:
             return self._script(f"mcp__memcli__{tool}", arguments)
         return {"tool": f"mcp__memcli__{tool}", "input": arguments}
 
-    def run(self, *prompts, **script):
+    def run(self, *prompts, unconfined=False, **script):
         """The requests of one session. Each prompt after the first resumes it."""
         commands = [self._command(prompt, resume=n > 0) for n, prompt in enumerate(prompts)]
+        if unconfined and self.name == "codex":  # Its commands may then write outside the project.
+            commands = [[*c[:2], "--sandbox", "danger-full-access", *c[2:]] for c in commands]
         driver = [sys.executable, str(Path(__file__).with_name("scripted_client.py"))]
         if shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"]).returncode == 0:
             driver = ["unshare", "-rn", *driver, "--new-namespace"]
@@ -151,7 +153,7 @@ def test_the_request_after_each_compaction_holds_the_rule(agent, cli, tmp_path, 
 
     assert "It gave a brief" in cli("doctor", "--db", database).out
     (session,) = cli("sessions", "--json", "--db", database).json
-    assert not session["current"]
+    assert session["current"]  # It is the latest of this project.
     exported = cli("export", "-s", session["name"], "--db", database).out.splitlines()
     briefs = [json.loads(line) for line in exported if BRIEF_START in line]
     assert {(each["type"], each["speaker"]) for each in briefs} == {("message", "harness")}
@@ -171,6 +173,18 @@ def test_the_tools_answer_from_the_agents_own_session_after_a_resume(agent, cli)
         assert "pelican-4471" in answer
         assert "walrus" not in answer
         assert "(working)" not in answer  # The call that is being answered.
+
+
+def test_commands_show_a_session_while_it_is_being_written(agent, cli, db):
+    agent.run("Count the pears", main=[{"text": "Nine."}])
+    assert cli("import").status == 0
+    memcli = f"{sys.executable} -m memcli --db {db}"
+    steps = [agent.shell("cat a.txt"), agent.shell("sleep 2")]
+    steps += [agent.shell(f"{memcli} sessions"), agent.shell(f"{memcli} search 'gate code'")]
+    *_, listed, searched = agent.run("Weigh the quinces", main=steps, unconfined=True)
+    assert "Count the pears" in json.dumps(listed["items"])
+    assert json.dumps(listed["items"]).count("Weigh the quinces") > 1
+    assert json.dumps(searched["items"]).count("pelican-4471") > 1
 
 
 @pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
