@@ -203,8 +203,8 @@ def test_a_program_that_names_no_session_is_current_while_it_is_the_latest(cli, 
 
 def test_nothing_is_erased_unasked_from_a_session_that_is_only_the_latest(cli, shop):
     cli("import")
-    for command in (["forget", "step-1"], ["limits", "--history-age", "1s"]):
-        assert "name it with --session" in cli(*command, "--yes").err
+    for what in (["step-1"], ["--older-than", "1s"]):
+        assert "name it with --session" in cli("forget", *what, "--yes").err
     assert "pears" in cli("show").out
     assert cli("forget", "--older-than", "1s", "--all", "--yes").status == 0
     assert "pears" not in cli("show").out

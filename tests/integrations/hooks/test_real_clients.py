@@ -83,11 +83,9 @@ class Agent:
             return self._script(f"mcp__memcli__{tool}", arguments)
         return {"tool": f"mcp__memcli__{tool}", "input": arguments}
 
-    def run(self, *prompts, unconfined=False, **script):
+    def run(self, *prompts, **script):
         """The requests of one session. Each prompt after the first resumes it."""
         commands = [self._command(prompt, resume=n > 0) for n, prompt in enumerate(prompts)]
-        if unconfined and self.name == "codex":  # Its commands may then write outside the project.
-            commands = [[*c[:2], "--sandbox", "danger-full-access", *c[2:]] for c in commands]
         driver = [sys.executable, str(Path(__file__).with_name("scripted_client.py"))]
         if shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"]).returncode == 0:
             driver = ["unshare", "-rn", *driver, "--new-namespace"]
@@ -175,13 +173,14 @@ def test_the_tools_answer_from_the_agents_own_session_after_a_resume(agent, cli)
         assert "(working)" not in answer  # The call that is being answered.
 
 
-def test_commands_show_a_session_while_it_is_being_written(agent, cli, db):
+def test_commands_show_a_session_while_it_is_being_written(agent, cli, tmp_path):
+    db = tmp_path / "tmp" / "memory.db"  # Where Codex lets its commands write.
     agent.run("Count the pears", main=[{"text": "Nine."}])
-    assert cli("import").status == 0
+    assert cli("import", "--db", db).status == 0
     memcli = f"{sys.executable} -m memcli --db {db}"
     steps = [agent.shell("cat a.txt"), agent.shell("sleep 2")]
-    steps += [agent.shell(f"{memcli} sessions"), agent.shell(f"{memcli} search 'gate code'")]
-    *_, listed, searched = agent.run("Weigh the quinces", main=steps, unconfined=True)
+    steps += [agent.shell(f"{memcli} sessions --json"), agent.shell(f"{memcli} search 'gate code'")]
+    *_, listed, searched = agent.run("Weigh the quinces", main=steps)
     assert "Count the pears" in json.dumps(listed["items"])
     assert json.dumps(listed["items"]).count("Weigh the quinces") > 1
     assert json.dumps(searched["items"]).count("pelican-4471") > 1
