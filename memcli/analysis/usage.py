@@ -1,36 +1,42 @@
-"""Requests, added up as the provider counted them, and their cost at list prices."""
+"""Requests, added up as the provider counted them."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import defaultdict, deque
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime
-from decimal import Decimal
-from functools import cache
+from datetime import datetime
+from itertools import accumulate
+from math import fsum
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
+from memcli.analysis.prices import cost_of
 from memcli.log.events import Entry, Request
 from memcli.steps import Outgoing, Step
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
-
-_PRICED = (
-    *("input_tokens", "cached_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
-    "output_tokens",
-)
-_SLOT_SECONDS = 1800
-"""Prices change on a date, or at a time of day, and so never within half an hour."""
 
 K = TypeVar("K")
 
 NO_TOOL = "(no tool)"
 """The group of the requests whose reply called no tool."""
-_tariffs: dict[int, _Tariff] = {}
+
+
+class Charge(NamedTuple):
+    """A request with its cost, in plain values that are quick to store and to add up."""
+
+    place: int
+    """How many of its session's requests came before it."""
+    time: float | None
+    """In seconds since 1970."""
+    key: str | None
+    model: str | None
+    requests: int
+    input_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    prompt_size: int | None
+    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -48,26 +54,37 @@ class Totals:
     unpriced_requests: int
 
 
-def totals(requests: Sequence[Request], now: datetime) -> Totals:
-    """Add up requests. One without a time is priced as of `now`."""
-    names = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
-    whole, cached, written, output = (_sum_of(requests, name) for name in names)
-    dollars, unpriced = _cost_of(requests, now)
+def charges(requests: Iterable[Request], now: datetime) -> list[Charge]:
+    """Price a session's requests. One without a time is priced as of `now`."""
+    return [
+        Charge(
+            place,
+            each.timestamp.timestamp() if each.timestamp else None,
+            each.key,
+            each.model,
+            each.calls or 1,
+            each.input_tokens or 0,
+            each.cached_tokens or 0,
+            each.cache_write_tokens or 0,
+            each.output_tokens or 0,
+            prompt_size(each),
+            cost_of(each, now),
+        )
+        for place, each in enumerate(requests)
+    ]
+
+
+def totals(charges: Sequence[Charge]) -> Totals:
+    """Add up charges."""
+    names = ("requests", "input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
+    requests, whole, cached, written, output = (_sum_of(charges, name) for name in names)
+    costs = [each.cost for each in charges if each.cost is not None]
     return Totals(
-        sum(request.calls or 1 for request in requests),
-        *(whole, cached, written, output),
-        max(filter(None, map(prompt_size, requests)), default=None),
-        None if dollars is None else round(dollars, 6),
-        unpriced,
+        *(requests, whole, cached, written, output),
+        max(filter(None, (each.prompt_size for each in charges)), default=None),
+        round(fsum(costs), 6) if costs else None,
+        len(charges) - len(costs),
     )
-
-
-def totals_by_key(pairs: Iterable[tuple[K, Request]], now: datetime) -> dict[K, Totals]:
-    """Add up the requests under each key."""
-    groups: defaultdict[K, list[Request]] = defaultdict(list)
-    for key, request in pairs:
-        groups[key].append(request)
-    return {key: totals(requests, now) for key, requests in groups.items()}
 
 
 def combined(rows: Collection[Totals]) -> Totals:
@@ -82,21 +99,21 @@ def _sum_of(many: Iterable[object], name: str) -> int:
     return sum(filter(None, map(attrgetter(name), many)))
 
 
-def counted_once(sessions: Mapping[K, Sequence[Request]]) -> dict[K, list[Request]]:
+def counted_once(sessions: Mapping[K, Sequence[Charge]]) -> dict[K, list[Charge]]:
     """Keep each request only in the first session that has it, as its fullest copy."""
-    counted: dict[K, list[Request]] = {}
-    places: dict[str, tuple[list[Request], int]] = {}
-    for session, requests in sessions.items():
+    counted: dict[K, list[Charge]] = {}
+    places: dict[str, tuple[list[Charge], int]] = {}
+    for session, charges in sessions.items():
         own = counted[session] = []
-        for request in requests:
-            if request.key not in places:
-                if request.key:
-                    places[request.key] = own, len(own)
-                own.append(request)
+        for charge in charges:
+            if charge.key not in places:
+                if charge.key:
+                    places[charge.key] = own, len(own)
+                own.append(charge)
                 continue
-            holder, at = places[request.key]
-            if (request.output_tokens or 0) > (holder[at].output_tokens or 0):
-                holder[at] = request
+            holder, at = places[charge.key]
+            if charge.output_tokens > holder[at].output_tokens:
+                holder[at] = charge._replace(place=holder[at].place)
     return counted
 
 
@@ -121,98 +138,38 @@ def tool_of(call: Outgoing) -> str:
     return (call.peer or "(unnamed)") if call.kind == "call" else f"agent {call.peer or ''}".strip()
 
 
-def tools_called(entries: Iterable[Entry]) -> dict[Request, deque[str]]:
-    """The tool that each request's reply called first, in order for those that are equal."""
-    called: defaultdict[Request, deque[str]] = defaultdict(deque)
-    waiting: deque[str] | None = None
+def tools_called(entries: Iterable[Entry]) -> list[str]:
+    """The tool that each request's reply called first."""
+    called, is_waiting = list[str](), False
     for entry in entries:
         if isinstance(entry, Request):
-            (waiting := called[entry]).append(NO_TOOL)
-        elif waiting and isinstance(entry, Outgoing):
-            waiting[-1], waiting = tool_of(entry), None
+            called.append(NO_TOOL)
+            is_waiting = True
+        elif is_waiting and isinstance(entry, Outgoing):
+            called[-1], is_waiting = tool_of(entry), False
         elif isinstance(entry, Step) and entry.kind == "task":
-            waiting = None
+            is_waiting = False
     return called
 
 
-class _Cost(NamedTuple):
-    dollars: float | None
-    """The cost of the requests that have a price. None if none has."""
-    unpriced: int
-    """How many have no price: their model is unknown, or their counts make no sense."""
+class ToolUse(NamedTuple):
+    """What a session's requests had to do with its tools. A request is known by its place."""
 
+    called: list[str]
+    results: list[tuple[str, int, int, int]]
+    """A result's tool and tokens, and the start and end of a range of requests that carried it."""
+    exact: bool
+    """Whether the tokens were counted with a vocabulary."""
 
-def _cost_of(requests: Iterable[Request], now: datetime) -> _Cost:
-    """Add up the costs that the trace gave, and list prices for the other requests."""
-    costs: list[float] = []
-    alike: defaultdict[tuple[_Tariff, int], list[Request]] = defaultdict(list)
-    unpriced = 0
-    for request in requests:
-        slot = int((request.timestamp or now).timestamp() // _SLOT_SECONDS)
-        if request.cost is not None:
-            costs.append(request.cost)
-        elif request.model and _adds_up(request) and (tariff := _tariff(request.model, slot)):
-            size = (request.input_tokens or 0) / (request.calls or 1)
-            alike[tariff, bisect_left(tariff.tiers, size)].append(request)
-        else:
-            unpriced += 1
-    costs += (tariff.total(group) for (tariff, _), group in alike.items())
-    return _Cost(sum(costs) if costs else None, unpriced)
+    def called_by(self, charge: Charge) -> str:
+        # Another program may have cut the session short since its charges were read.
+        return self.called[charge.place] if charge.place < len(self.called) else NO_TOOL
 
-
-def _adds_up(request: Request) -> bool:
-    written = request.cache_write_tokens or 0
-    return (
-        request.input_tokens is not None
-        and request.input_tokens >= (request.cached_tokens or 0) + written
-        and written >= (request.cache_write_1h_tokens or 0)
-    )
-
-
-class _Tariff:
-    """A model's prices over some period."""
-
-    def __init__(self, price: ModelPrice) -> None:
-        self._price = price
-        tiers = (tier for each in vars(price).values() for tier in getattr(each, "tiers", ()))
-        self.tiers = sorted({tier.start for tier in tiers})
-        """The prompt sizes past which all of a request costs more."""
-
-    def total(self, requests: Sequence[Request]) -> float:
-        """The cost of requests in one tier. Pricing their mean is exact, and far quicker."""
-        from genai_prices import Usage
-
-        count = sum(request.calls or 1 for request in requests)
-        whole, read, written, for_an_hour, output = (
-            round(Decimal(_sum_of(requests, name)) / count, 9) for name in _PRICED
-        )
-        mean = Usage(
-            input_tokens=max(whole, read + written),  # Rounding may leave it a hair short.
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            cache_write_1h_tokens=for_an_hour,
-            output_tokens=output,
-        )
-        return float(self._price.calc_price(mean)["total_price"]) * count
-
-
-@cache
-def _tariff(model: str, slot: int) -> _Tariff | None:
-    if (known := _model(model)) is None:
-        return None
-    price = known.get_prices(datetime.fromtimestamp(slot * _SLOT_SECONDS, UTC))
-    if id(price) not in _tariffs:
-        _tariffs[id(price)] = _Tariff(price)
-    return _tariffs[id(price)]
-
-
-@cache
-def _model(name: str) -> ModelInfo | None:
-    """Look a model up. Gateways write `anthropic/claude-…`, and Bedrock `us.anthropic.claude-…`."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    bare = name.rpartition("/")[2]
-    for provider in (None, "aws"):
-        with suppress(LookupError):
-            return get_snapshot().find_provider_model(bare, None, provider, None)[1]
-    return None
+    def carried_by(self, charges: Iterable[Charge]) -> Counter[str]:
+        """Estimate how many input tokens of these requests were each tool's results."""
+        counted = {each.place for each in charges if each.prompt_size}
+        before = [0, *accumulate(place in counted for place in range(len(self.called)))]
+        carried = Counter[str]()
+        for tool, tokens, start, end in self.results:
+            carried[tool] += tokens * (before[end] - before[start])
+        return carried

@@ -2,50 +2,75 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
-from typing import Literal
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import TYPE_CHECKING, Literal
 
-from memcli.analysis.context_size import ContextSizes
-from memcli.analysis.session import SessionAnalysis
 from memcli.analysis.usage import (
-    NO_TOOL,
+    Charge,
+    ToolUse,
     Totals,
+    charges,
     combined,
     counted_once,
     tool_of,
     tools_called,
-    totals_by_key,
+    totals,
 )
 from memcli.log.events import Entry, Request
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.session import Session
+from memcli.store import sessions as store
+from memcli.store.derived import Derived, Track
 from memcli.system.garbage import collector_paused
+from memcli.text.tokens import TokenCounter
 from memcli.text.units import plural
 from memcli.values import wall_clock
 
-By = Literal["day", "project", "model", "session", "tool"]
+if TYPE_CHECKING:
+    from memcli.analysis.context_size import ContextSizes
+    from memcli.session.session import Session
+
+By = Literal["day", "week", "month", "project", "model", "session", "tool"]
 Key = tuple[str | None, ...]
+
+_PERIODS = "day", "week", "month"
+_QUARTER_HOUR = 900
+"""In every time zone, a day begins on a quarter of an hour in UTC."""
 
 
 class Usage:
-    """The requests of some sessions, with those that were copied between them counted once."""
+    """The requests of some sessions, with those that were copied between them counted once.
+
+    With `only`, just the sessions of those names count. A copy of another's request still does not.
+    """
 
     @collector_paused()
     def __init__(
-        self, catalog: Catalog, sessions: Iterable[SessionInfo], since: datetime | None = None
+        self,
+        catalog: Catalog,
+        sessions: Iterable[SessionInfo],
+        since: datetime | None = None,
+        only: Collection[str] | None = None,
+        track: Track = iter,
     ) -> None:
-        self._catalog, self._now, self._since = catalog, wall_clock(), since
+        self._catalog, self._since, self._track = catalog, since, track
         self.too_early = 0
         """How many requests `since` left out, those without a time included."""
         self.estimated: str | None = None
         """The session whose counts are memcli's own."""
         self._logs: dict[str, Sequence[Entry]] = {}
-        self._sessions = {each.name: each for each in sessions}
-        found = catalog.requests(self._sessions.values())
-        self.without_counts = [name for name, requests in found.items() if not requests]
-        self._requests = {name: self._recent(each) for name, each in counted_once(found).items()}
+        """The logs that stand in for stored ones."""
+        self._tool_use: dict[str, ToolUse] = {}
+        # The likeliest original of a copy comes first: a parent, or the session that ended first.
+        ordered = sorted(sessions, key=lambda each: (bool(each.parent), each.newest or 0, each.id))
+        self.sessions = {each.name: each for each in ordered if only is None or each.name in only}
+        found = _charges(catalog).of(catalog.db, ordered, track)
+        self.without_counts = [name for name in self.sessions if not found[name]]
+        counted = counted_once(found)
+        self._charges = {name: self._recent(counted[name]) for name in self.sessions}
 
     @classmethod
     def with_sub_agents(
@@ -56,83 +81,143 @@ class Usage:
     def stop_at(self, past: Session) -> None:
         """Count a session only as far as it had come, and its sub-agents up to that time."""
         entries = self._logs[past.name] = past.entries()
-        made, now = {each for each in entries if isinstance(each, Request)}, past.now()
-        own = [each for each in self._requests.pop(past.name, []) if each in made]
+        made, now = sum(isinstance(each, Request) for each in entries), past.now()
+        own = [each for each in self._charges.pop(past.name, []) if each.place < made]
         theirs = {
-            name: [each for each in requests if each.timestamp and now and each.timestamp <= now]
-            for name, requests in self._requests.items()
+            name: [each for each in found if each.time and now and each.time <= now.timestamp()]
+            for name, found in self._charges.items()
         }
-        self._requests = {past.name: own} | {name: each for name, each in theirs.items() if each}
+        self._charges = {past.name: own} | {name: each for name, each in theirs.items() if each}
 
     def estimate(self, name: str, sizes: ContextSizes) -> None:
         """Let memcli's own counts stand in for those that a session lacks."""
-        self._requests[name] = self._recent([prompt.request for prompt in sizes.prompts])
+        requests = (prompt.request for prompt in sizes.prompts)
+        self._charges[name] = self._recent(charges(requests, wall_clock()))
         self._logs[name] = sizes.entries_with_estimates()
         self.estimated = name
 
     @collector_paused()
     def rows(self, *by: By, names: Iterable[str] | None = None) -> dict[Key, Totals]:
-        """Return the totals of each group: days in order, and else the most input first."""
-        pairs: list[tuple[Key, Request]] = []
-        for name in self._requests if names is None else names:
-            requests = self._requests[name]
-            keys = zip(*(map(self._key(name, each), requests) for each in by), strict=True)
-            pairs += zip(keys, requests, strict=True)
-        rows = totals_by_key(pairs, self._now)
-        if "day" in by:
+        """Return the totals of each group: periods in order, and else the dearest first."""
+        chosen = self._with_requests(names)
+        if "tool" in by:
+            self._load_tool_use(chosen)
+        groups: defaultdict[Key, list[Charge]] = defaultdict(list)
+        for name in chosen:
+            own = self._charges[name]
+            keys = zip(*(map(self._key(name, each), own) for each in by), strict=True)
+            for key, charge in zip(keys, own, strict=True):
+                groups[key].append(charge)
+        rows = {key: totals(group) for key, group in groups.items()}
+        if by[0] in _PERIODS:
             return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
-        return dict(sorted(rows.items(), key=lambda row: -row[1].input_tokens))
+        return dict(sorted(rows.items(), key=lambda row: dearest_first(row[1])))
 
     def shares(self, name: str) -> list[tuple[str, Totals]]:
         """Return the totals of a session's own requests by model, and then of its sub-agents."""
         own = self.rows("model", names=[name])
         shares = [(model or "unknown", each) for (model,), each in own.items()]
-        others = self._requests.keys() - {name}
+        others = [each for each in self._charges if each != name]
         if (theirs := combined(self.rows("session", names=others).values())).requests:
             shares.append((plural(len(others), "sub-agent"), theirs))
         return shares
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
         """Estimate how many of the counted input tokens were each tool's results."""
+        self._load_tool_use(chosen := self._with_requests(names))
         carried = Counter[str]()
-        for name in self._requests if names is None else names:
-            if requests := self._requests[name]:
-                session, counted = self._catalog.open(name), set(requests)
-                sizes = SessionAnalysis(self._entries(name), session.counter).sizes
-                for each in sizes.carried(counted):
-                    carried[tool_of(each.call)] += each.tokens
-        return carried
+        for name in chosen:
+            carried.update(self._tool_use[name].carried_by(self._charges[name]))
+        return +carried
 
     def left_out_notices(self) -> list[str]:
         """Return what to tell the user of the sessions that have no token counts."""
-        from memcli.store.upgrade import left_out_notice
-
-        outdated = {name for name, each in self._sessions.items() if each.outdated}
+        outdated = {name for name, each in self.sessions.items() if each.outdated}
         notices = []
         if lacking := len(set(self.without_counts) - outdated):
             notices.append(f"Left out: {plural(lacking, 'session')} without token counts.")
         if outdated:
+            from memcli.store.upgrade import left_out_notice
+
             notices.append(left_out_notice(len(outdated)))
         return notices
 
-    def _entries(self, name: str) -> Sequence[Entry]:
-        return self._logs[name] if name in self._logs else self._catalog.open(name).entries()
+    def _with_requests(self, names: Iterable[str] | None) -> list[str]:
+        return [name for name in (self._charges if names is None else names) if self._charges[name]]
 
-    def _recent(self, requests: list[Request]) -> list[Request]:
-        since = self._since
-        kept = [r for r in requests if r.timestamp and r.timestamp >= since] if since else requests
-        self.too_early += len(requests) - len(kept)
+    def _load_tool_use(self, names: Iterable[str]) -> None:
+        catalog, lacking = self._catalog, [name for name in names if name not in self._tool_use]
+        stored = [self.sessions[name] for name in lacking if name not in self._logs]
+        self._tool_use |= _tool_use(catalog).of(catalog.db, stored, self._track)
+        for name in self._logs.keys() & lacking:
+            self._tool_use[name] = _find_tool_use(self._logs[name], catalog.counter)
+
+    def _recent(self, found: list[Charge]) -> list[Charge]:
+        if self._since is None:
+            return found
+        start = self._since.timestamp()
+        kept = [each for each in found if each.time is not None and each.time >= start]
+        self.too_early += len(found) - len(kept)
         return kept
 
-    def _key(self, name: str, by: By) -> Callable[[Request], str | None]:
-        session = self._sessions[name]
+    def _key(self, name: str, by: By) -> Callable[[Charge], str | None]:
+        session = self.sessions[name]
         match by:
-            case "day":
-                return lambda each: each.timestamp.date().isoformat() if each.timestamp else None
+            case "day" | "week" | "month":
+                period = cache(lambda quarter: _local_period(quarter * _QUARTER_HOUR, by))
+                return lambda each: None if each.time is None else period(each.time // _QUARTER_HOUR)
             case "model":
                 return lambda each: each.model or session.model
             case "tool":
-                called = tools_called(self._entries(name))
-                return lambda each: called[each].popleft() if called.get(each) else NO_TOOL
+                return self._tool_use[name].called_by
             case "project" | "session":
                 return lambda _: session.project if by == "project" else name
+
+
+def dearest_first(row: Totals) -> tuple[float, int]:
+    """The key to sort totals by. Those without a cost come last, the most input first."""
+    return -(row.cost or 0), -row.input_tokens
+
+
+def _local_period(seconds: float, by: By) -> str | None:
+    """Name the user's own day, week or month at a time. A week is named by its Monday."""
+    try:
+        day = datetime.fromtimestamp(seconds, UTC).astimezone().date()
+    except (OverflowError, OSError, ValueError):  # It is at the very edge of the calendar.
+        return None
+    if by == "week":
+        day -= timedelta(days=day.weekday())
+    return day.isoformat()[:7] if by == "month" else day.isoformat()
+
+
+def _charges(catalog: Catalog) -> Derived[list[Charge]]:
+    return Derived(
+        "charges",
+        lambda session: charges(store.requests(catalog.db, session.id), wall_clock()),
+        lambda rows: list(map(Charge._make, rows)),
+        # A request without a time has today's price.
+        lasts=lambda found: all(each.time is not None for each in found),
+    )
+
+
+def _tool_use(catalog: Catalog) -> Derived[ToolUse]:
+    counter = catalog.counter
+    return Derived(
+        f"tool use in {counter.encoding}",
+        lambda session: _find_tool_use(catalog.open(session.name).entries(), counter),
+        ToolUse._make,
+        lasts=lambda found: found.exact or not counter.exact,
+    )
+
+
+def _find_tool_use(entries: Sequence[Entry], counter: TokenCounter) -> ToolUse:
+    from memcli.analysis.session import SessionAnalysis
+
+    analysis = SessionAnalysis(entries, counter)
+    requests = [position for position, each in enumerate(entries) if isinstance(each, Request)]
+    results = [
+        (tool_of(call), size, bisect_left(requests, stay.start), bisect_left(requests, stay.stop))
+        for call, size, _ in analysis.sizes.carried()
+        for stay in analysis.history.stays(call.step_number)
+    ]
+    return ToolUse(tools_called(entries), results, counter.exact)

@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple, TypeVar
 from memcli.errors import ErasedError, InvalidError, StoreError
 from memcli.log.matching import Expired, StoredMessage, hashes_of, identity
 from memcli.log.window import Limits
-from memcli.store import erased_copies, files, pages, search, sessions, settings
+from memcli.store import derived, erased_copies, files, pages, search, sessions, settings
 from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.reader import Reader
 from memcli.store.sessions import SessionInfo
@@ -65,6 +65,7 @@ def begin_erasing_session(sql: sqlite3.Connection, session: SessionInfo) -> None
     _set_pending(sql, session.id, [_Span(0, NUMBERS - 1, remember_ids=False)])
     files.note_erasure(sql, session, whole=True)
     sql.execute("DELETE FROM sessions WHERE id = ?", (session.id,))
+    derived.delete(sql, session.id)
     settings.delete(sql, settings.CURRENT_SESSION, if_value=session.name)
     settings.delete_of_session(sql, session.id)
 
@@ -115,6 +116,7 @@ def delete_contents(log: Writer) -> None:
     for table in ("steps", "bodies", "token_counts"):
         sql.execute(f"DELETE FROM {table} WHERE key BETWEEN ? AND ?", session.keys)
     sql.execute("DELETE FROM events WHERE session = ?", (session.id,))
+    derived.delete(sql, session.id)
     log.rolling_set.clear()
     session.steps = session.calls = session.erased_calls = session.size = 0
     session.epoch += 1
@@ -158,6 +160,7 @@ def _erase_batch(log: Writer) -> None:
             _delete_steps(log, numbers, spans[0].remember_ids)
     if not rest:
         _delete_orphaned_marks(log)
+    derived.delete(log.sql, log.session.id)
     _set_pending(log.sql, log.session.id, rest)
     log.session.size = max(log.session.size, 0)
     log.session.epoch += 1

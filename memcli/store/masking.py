@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, cast
 
 from memcli.log.events import steps_in
 from memcli.log.runs import Run
-from memcli.store import erase, files, search, sessions, settings, upkeep
+from memcli.store import derived, erase, files, search, sessions, settings, upkeep
 from memcli.store.codec import bindable, to_body
 from memcli.store.database import Database
 from memcli.store.files import ImportedFile
@@ -143,6 +143,7 @@ def _mask_session(log: Log) -> bool:
             "UPDATE steps SET task_id = ?1 WHERE key = ?2 AND task_id != ?1", masked_ids
         )
         vars(session).update(about)
+        derived.delete(sql, session.id)
         session.epoch += 1
     return True
 

@@ -70,6 +70,10 @@ CREATE TABLE sent (
     key INTEGER PRIMARY KEY, kept INTEGER, since_step INTEGER, since_event INTEGER, step INTEGER,
     event INTEGER, body BLOB
 );
+CREATE TABLE derived (
+    session INTEGER, name TEXT, revision INTEGER, code INTEGER, json TEXT,
+    PRIMARY KEY (session, name)
+);
 """
 
 
@@ -208,6 +212,12 @@ def _projects(db: Database) -> None:
     folders = db.execute("SELECT DISTINCT folder FROM sessions WHERE folder NOT NULL").fetchall()
     for (folder,) in folders:
         db.execute("UPDATE sessions SET project = ? WHERE folder = ?", (project_of(folder), folder))
+    # A cache of what is worked out from sessions. `store/derived.py` says when a row is current.
+    db.execute("""
+        CREATE TABLE derived (
+            session INTEGER, name TEXT, revision INTEGER, code INTEGER, json TEXT,
+            PRIMARY KEY (session, name)
+        )""")
 
 
 MIGRATIONS: list[Callable[[Database], None]] = [_log, _search, _erasing, _facts, _sent, _projects]

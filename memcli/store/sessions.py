@@ -191,14 +191,15 @@ def unnamed(db: Database) -> str:
     return str(row[0]) if row else DEFAULT_SESSION
 
 
-def requests(db: Database, ids: Iterable[int]) -> dict[int, list[Request]]:
-    """Return each session's requests, in order, without reading its steps."""
+def requests(db: Database, session: int) -> list[Request]:
+    """Return a session's requests in the order of its log, without reading its steps."""
     # Parsing them as one text takes a third of the time of parsing each.
     together = """
         SELECT '[' || group_concat('[' || ifnull(time, 'null') || ',' || json || ']') || ']'
-        FROM (SELECT time, json FROM events WHERE session = ? AND kind = 'request' ORDER BY id)"""
+        FROM (SELECT time, json FROM events WHERE session = ? AND kind = 'request'
+            ORDER BY after, id)"""
     with db.reading as sql:
-        return {id: decode_requests(sql.execute(together, (id,)).fetchone()[0]) for id in ids}
+        return decode_requests(sql.execute(together, (session,)).fetchone()[0])
 
 
 def compactions(db: Database) -> dict[int, int]:
