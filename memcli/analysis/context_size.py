@@ -12,10 +12,10 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from statistics import median
 from typing import Literal, NamedTuple, TypeVar
 
@@ -345,14 +345,13 @@ class ContextSizes:
         sizes[UNSEEN] = prompt.tokens - sizes.total()
         return +sizes
 
-    def carried(self, only: Container[Request] | None = None) -> list[CarriedResult]:
-        """Every result that was in a request, or in one of `only`, the costliest in all first."""
-        before = [0, *accumulate(only is None or each.request in only for each in self.prompts)]
+    def carried(self) -> list[CarriedResult]:
+        """Every result that was in a request, the costliest in all first."""
         scale = self.scale(peak) if (peak := self.peak) else Scale()
 
         def requests_in(stay: range) -> int:
             first, last = (bisect_left(self._positions, end) for end in (stay.start, stay.stop))
-            return before[last] - before[first]
+            return last - first
 
         results = (
             CarriedResult(call, round(scale(self._sizer.count(call.result))), requests)

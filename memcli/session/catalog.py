@@ -8,13 +8,12 @@ from __future__ import annotations
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memcli.errors import StoreError
-from memcli.log.events import Request
 from memcli.steps import DelegationStep
 from memcli.store import files, sessions
 from memcli.store.database import Database
@@ -44,6 +43,10 @@ class Catalog:
     def file(self) -> Path | None:
         """The database's file, once the first write has made it."""
         return self.db.path if self.db.exists else None
+
+    @property
+    def counter(self) -> TokenCounter:
+        return self._counter
 
     def close(self) -> None:
         self.db.close()
@@ -81,15 +84,6 @@ class Catalog:
     def files(self) -> dict[int | None, str]:
         """Return the path of each file that was imported, by a session's `source`."""
         return files.paths(self.db)
-
-    def requests(self, chosen: Iterable[SessionInfo]) -> dict[str, list[Request]]:
-        """Return each session's requests, starting with the likeliest original of copied ones.
-
-        That is a parent before its sub-agents, and else the session that ended first.
-        """
-        ordered = sorted(chosen, key=lambda each: (bool(each.parent), each.newest or 0, each.id))
-        found = sessions.requests(self.db, (each.id for each in ordered))
-        return {each.name: found[each.id] for each in ordered}
 
     def chosen(self) -> str | None:
         """Return the session that the user chose, if any."""

@@ -165,7 +165,9 @@ class Usage:
         match by:
             case "day" | "week" | "month":
                 period = cache(lambda quarter: _local_period(quarter * _QUARTER_HOUR, by))
-                return lambda each: None if each.time is None else period(each.time // _QUARTER_HOUR)
+                return lambda each: (
+                    None if each.time is None else period(each.time // _QUARTER_HOUR)
+                )
             case "model":
                 return lambda each: each.model or session.model
             case "tool":

@@ -51,7 +51,7 @@ class Derived(Generic[V]):
         unsaved, saved_at = list[tuple[int, int, str]](), time.monotonic()
         for session in track([each for each in sessions if each.id not in values]):
             value = values[session.id] = self.work_out(session)
-            if self.lasts(value):
+            if session.id and self.lasts(value):
                 text = json.dumps(value, separators=(",", ":"))
                 unsaved.append((session.id, session.revision, text))
             if time.monotonic() > saved_at + _SAVE_SECONDS:

@@ -19,7 +19,7 @@ from memcli.errors import StoreError
 from memcli.log.events import Mark, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
 from memcli.steps import Outgoing, Step
-from memcli.store import derived, erase, erased_copies, files, masking, sessions, settings
+from memcli.store import erase, erased_copies, files, masking, sessions, settings
 from memcli.store.database import Database
 from memcli.store.edited_files import StepAlignment, amendments_for, entries_taken, write_again
 from memcli.store.files import ImportedFile
@@ -334,7 +334,6 @@ def _join(db: Database, stays: SessionInfo, goes: SessionInfo) -> tuple[str, str
         erase.delete_contents(log)
         erase.ask_to_scrub(sql, "index", "pages", "log")
         sql.execute("DELETE FROM sessions WHERE id = ?", (goes.id,))
-        derived.delete(sql, goes.id)
         settings.delete_of_session(sql, goes.id)
         sql.execute("UPDATE sessions SET name = ? WHERE id = ?", (name, stays.id))
         sql.execute("UPDATE sessions SET parent = ? WHERE parent = ?", (name, other))

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.context_size import UNSEEN, ContextSizes, PromptSize, Scale
-from memcli.analysis.usage import Totals, combined
 from memcli.calls.describe import headline
 from memcli.cli.charts import (
     AXIS_WIDTH,
@@ -21,7 +20,7 @@ from memcli.cli.charts import (
     column_spans,
     swatches,
 )
-from memcli.cli.output import one_line, paged, print_json, remark
+from memcli.cli.output import remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.text.units import format_tokens, plural
 
