@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from itertools import repeat
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from memcli.analysis.usage import (
     Charge,
@@ -37,8 +38,17 @@ By = Literal["day", "week", "month", "project", "model", "session", "tool"]
 Key = tuple[str | None, ...]
 
 _PERIODS = "day", "week", "month"
-_QUARTER_HOUR = 900
-"""In every time zone, a day begins on a quarter of an hour in UTC."""
+_QUARTER = 900
+"""The seconds in a quarter of an hour. In every time zone, a day begins with one of UTC's."""
+
+
+class Family(NamedTuple):
+    """A session, with the totals of its own requests and its sub-agents' together."""
+
+    session: SessionInfo
+    totals: Totals
+    members: list[tuple[SessionInfo, int, Totals]]
+    """Each of them that has requests: how deep it is nested, and its own totals."""
 
 
 class Usage:
@@ -103,15 +113,16 @@ class Usage:
         if "tool" in by:
             self._load_tool_use(chosen)
         groups: defaultdict[Key, list[Charge]] = defaultdict(list)
+        getters = [self._key(each) for each in by]
         for name in chosen:
-            own = self._charges[name]
-            keys = zip(*(map(self._key(name, each), own) for each in by), strict=True)
+            own, session = self._charges[name], repeat(self.sessions[name])
+            keys = zip(*(map(get, session, own) for get in getters), strict=True)
             for key, charge in zip(keys, own, strict=True):
                 groups[key].append(charge)
         rows = {key: totals(group) for key, group in groups.items()}
         if by[0] in _PERIODS:
             return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
-        return dict(sorted(rows.items(), key=lambda row: dearest_first(row[1])))
+        return dict(sorted(rows.items(), key=lambda row: _dearest_first(row[1])))
 
     def shares(self, name: str) -> list[tuple[str, Totals]]:
         """Return the totals of a session's own requests by model, and then of its sub-agents."""
@@ -121,6 +132,24 @@ class Usage:
         if (theirs := combined(self.rows("session", names=others).values())).requests:
             shares.append((plural(len(others), "sub-agent"), theirs))
         return shares
+
+    def families(self) -> list[Family]:
+        """Return each session that has requests together with its sub-agents, the dearest first."""
+        from memcli.session.listing import nested
+
+        own, groups = self.rows("session"), list[list[tuple[SessionInfo, int]]]()
+        for session, depth in nested(self.sessions.values()):
+            if depth == 0:
+                groups.append([])
+            groups[-1].append((session, depth))
+        found = []
+        for group in groups:
+            members = [
+                (each, depth, own[each.name,]) for each, depth in group if (each.name,) in own
+            ]
+            if members:
+                found.append(Family(group[0][0], combined([row for *_, row in members]), members))
+        return sorted(found, key=lambda each: _dearest_first(each.totals))
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
         """Estimate how many of the counted input tokens were each tool's results."""
@@ -160,23 +189,22 @@ class Usage:
         self.too_early += len(found) - len(kept)
         return kept
 
-    def _key(self, name: str, by: By) -> Callable[[Charge], str | None]:
-        session = self.sessions[name]
+    def _key(self, by: By) -> Callable[[SessionInfo, Charge], str | None]:
         match by:
             case "day" | "week" | "month":
-                period = cache(lambda quarter: _local_period(quarter * _QUARTER_HOUR, by))
-                return lambda each: (
-                    None if each.time is None else period(each.time // _QUARTER_HOUR)
-                )
+                period = cache(lambda quarter: _local_period(quarter * _QUARTER, by))
+                return lambda _, each: None if each.time is None else period(each.time // _QUARTER)
             case "model":
-                return lambda each: each.model or session.model
+                return lambda session, each: each.model or session.model
             case "tool":
-                return self._tool_use[name].called_by
-            case "project" | "session":
-                return lambda _: session.project if by == "project" else name
+                return lambda session, each: self._tool_use[session.name].called_by(each)
+            case "project":
+                return lambda session, _: session.project
+            case "session":
+                return lambda session, _: session.name
 
 
-def dearest_first(row: Totals) -> tuple[float, int]:
+def _dearest_first(row: Totals) -> tuple[float, int]:
     """The key to sort totals by. Those without a cost come last, the most input first."""
     return -(row.cost or 0), -row.input_tokens
 

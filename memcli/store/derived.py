@@ -7,7 +7,6 @@ the session's text, so whatever erases or masks a session calls `delete`.
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
 import time
 import zlib
@@ -16,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from memcli import __version__
@@ -93,12 +93,10 @@ def code_version() -> int:
     importing the prices would take longer than a cached report does.
     """
     files = [
-        os.path.join(folder, name)
+        file.stat()
         for spec in filter(None, map(find_spec, ("memcli", "genai_prices")))
         for package in spec.submodule_search_locations or ()
-        for folder, _, names in os.walk(package)
-        for name in names
-        if name.endswith(".py")
+        for file in Path(package).rglob("*.py")
     ]
-    stamps = sorted((each.st_size, each.st_mtime_ns) for each in map(os.stat, files))
+    stamps = sorted((each.st_size, each.st_mtime_ns) for each in files)
     return zlib.crc32(repr((__version__, stamps)).encode())

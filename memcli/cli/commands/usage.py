@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,45 +14,78 @@ from memcli.cli.options import JsonOption, When, given_time
 from memcli.cli.output import notice, paged, print_json
 from memcli.values import as_moment, wall_clock
 
+if TYPE_CHECKING:
+    from memcli.session.usage import By
+
 ByOption = Annotated[
-    Literal["day", "project", "model", "session", "tool"] | None,
-    typer.Option(case_sensitive=False, help="Add up by this. Days are in UTC."),
+    Literal["day", "week", "month", "project", "model", "session", "tool"] | None,
+    typer.Option(case_sensitive=False, help="Add up by this. Days are in your time zone."),
 ]
 
 
 @command(
     "usage",
-    ["usage", "usage --at 120", "usage --all --by day --since 7d", "usage --by tool --json"],
+    ["usage", "usage --at 120", "usage --all --by day --since 7d", "usage --here --by week"],
     supports_at=True,
 )
 def usage(
     env: Env,
     everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
+    here: Annotated[bool, typer.Option("--here", help="Every session of this project.")] = False,
+    agent: Annotated[
+        str,
+        typer.Option(
+            metavar="TEXT",
+            show_default=False,
+            help="Every session of this agent: claude-code, codex, live…",
+        ),
+    ] = "",
     by: ByOption = None,
     since: When = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show requests, tokens and cost as the provider counted them, and what filled the context."""
-    from memcli.analysis.session import SessionAnalysis
+    when = given_time("--since", since)
+    if everywhere or here or agent:
+        env.stay_in_present("--all" if everywhere else "--here" if here else "--agent")
+        _many_sessions(env, here, agent, by, as_moment(when, wall_clock()), as_json)
+    else:
+        _one_session(env, by, when, as_json)
+
+
+def _many_sessions(
+    env: Env, here: bool, agent: str, by: By | None, since: datetime | None, as_json: bool
+) -> None:
     from memcli.cli.views import usage as view
-    from memcli.cli.views.usage import print_context_sizes, prompt_json
-    from memcli.session.usage import By as Grouping
     from memcli.session.usage import Usage
 
-    when, catalog = given_time("--since", since), env.catalog
-    # Two columns of names would leave neither readable.
-    columns: tuple[Grouping, ...] = (
-        ("session", "model") if as_json and not by else (by or "session",)
-    )
-    if everywhere:
-        env.stay_in_present("--all")
-        found = Usage(catalog, every := env.every(), as_moment(when, wall_clock()))
-        view.print_rows(found, columns, as_json)
-        env.warn_if_partial(every)
-        for each in found.left_out_notices():
-            notice(each)
-        return
+    every, only = env.every(), None
+    if here or agent:
+        from memcli.session.listing import Filter
 
+        wanted = Filter(agent=agent, folder=str(Path.cwd()) if here else "")
+        only = {each.name for each in every if wanted(each)}
+    found = Usage(env.catalog, every, since, only, view.with_progress)
+    if as_json or by not in (None, "session"):
+        view.print_rows(found, _columns(by), as_json)
+    else:
+        view.print_sessions(found, env.catalog, apart=by == "session")
+    env.warn_if_partial(found.sessions.values())
+    for each in found.left_out_notices():
+        notice(each)
+
+
+def _columns(by: By | None) -> tuple[By, ...]:
+    return (by,) if by else ("session", "model")
+
+
+def _one_session(env: Env, by: By | None, when: datetime | timedelta | None, as_json: bool) -> None:
+    from memcli.analysis.session import SessionAnalysis
+    from memcli.cli.views import usage as view
+    from memcli.cli.views.context_sizes import print_context_sizes, prompt_json
+    from memcli.session.usage import Usage
+
+    catalog = env.catalog
     session, at = env.existing(), env.at
     name, start = session.name, as_moment(when, session.now() or wall_clock())
     found = Usage.with_sub_agents(catalog, session.info(), start)
@@ -65,8 +100,8 @@ def usage(
         notice(f"{lacks}These are estimates from the transcript.")
     env.warn_if_outdated()
     if not (sizes and detailed):
-        own = None if by == "session" else name
-        view.print_rows(found, columns, as_json, own)
+        own = None if by in (None, "session") else name
+        view.print_rows(found, _columns(by), as_json, own)
     elif as_json:
         print_json(prompt_json(sizes, at or 0))
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import compress
 
 from rich.console import Console
 from rich.text import Text
@@ -12,14 +13,16 @@ from rich.text import Text
 from memcli.analysis.usage import Totals, combined
 from memcli.cli.output import one_line, paged, print_json, progress, remark
 from memcli.cli.views.table import Cell, Column, print_table
-from memcli.session.catalog import SessionInfo
+from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.usage import By, Usage
 from memcli.text.units import format_tokens, plural
 
 _TOTALS_COLUMNS = [
     Column(name, right=True) for name in ("Requests", "Input", "Cached", "Output", "Peak", "Cost")
 ]
-_FEW_STEPS = 1000
+_ONLY_IF_WIDE, _WIDE = ("Cached", "Peak"), 100
+"""Columns that make way for titles, on a screen that is not this wide."""
+_WIDEST_ID, _FEW_STEPS = 28, 1000
 
 
 def with_progress(sessions: Sequence[SessionInfo]) -> Iterator[SessionInfo]:
@@ -43,10 +46,14 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
     def is_estimate(key: Sequence[str | None]) -> bool:
         return usage.estimated is not None and usage.estimated == (only or key[0])
 
+    def parent(key: Sequence[str | None]) -> dict[str, str | None]:
+        return {"parent": usage.sessions[key[0] or ""].parent} if by[0] == "session" else {}
+
     if as_json:
         print_json(
             [
                 {"session": only, "model": None, **dict(zip(by, key, strict=True))}
+                | parent(key)
                 | asdict(totals)
                 | {"estimated": is_estimate(key)}
                 | ({} if carried is None else {"result_tokens": carried[key[0] or ""]})
@@ -54,7 +61,8 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
             ]
         )
         return
-    columns = [Column(each.capitalize(), fills=True, names=True) for each in by] + _TOTALS_COLUMNS
+    headings = ("Week from" if each == "week" else each.capitalize() for each in by)
+    columns = [Column(each, fills=True, names=True) for each in headings] + _TOTALS_COLUMNS
     table = [
         [*(k or "-" for k in key), *_cells(each, is_estimate(key))] for key, each in rows.items()
     ]
@@ -74,6 +82,30 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
                 "A request counts under the tool that its reply called first. Results is"
                 " an estimate of all the input that was the tool's results.",
             )
+
+
+def print_sessions(usage: Usage, catalog: Catalog, apart: bool) -> None:
+    """Print a row for each session. Its sub-agents count in it, or stand `apart` below it."""
+    from memcli.session.listing import short_ids, with_shown_titles
+
+    rows: list[tuple[SessionInfo, int, Totals]] = []
+    for family in (families := usage.families()):
+        rows += family.members if apart else [(family.session, 0, family.totals)]
+    ids, titled = short_ids(catalog.every()), with_shown_titles(catalog, (row[0] for row in rows))
+    table: list[list[Cell]] = [
+        ["↳ " * depth + (each.title or "-"), (ids[each.name], "cyan"), *_cells(totals, False)]
+        for each, (_, depth, totals) in zip(titled, rows, strict=True)
+    ]
+    total = combined([totals for *_, totals in rows])
+    if len(rows) > 1:
+        table.append([("Total", "bold"), "", *_cells(total, False)])
+    columns = [Column("Title", fills=True), Column("ID", _WIDEST_ID, names=True), *_TOTALS_COLUMNS]
+    with paged() as out:
+        shown = [out.width >= _WIDE or each.heading not in _ONLY_IF_WIDE for each in columns]
+        table = [list(compress(row, shown)) for row in table]
+        _print_totals(out, list(compress(columns, shown)), table, total, usage)
+        if not apart and any(depth for each in families for _, depth, _ in each.members):
+            remark(out, "A session includes its sub-agents. To see them apart, add --by session.")
 
 
 def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
