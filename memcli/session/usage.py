@@ -48,7 +48,7 @@ class Family(NamedTuple):
     session: SessionInfo
     totals: Totals
     members: list[tuple[SessionInfo, int, Totals]]
-    """Each of them that has requests: how deep it is nested, and its own totals."""
+    """Itself and its sub-agents that have requests: how deep each is, and its own totals."""
 
 
 class Usage:
@@ -144,11 +144,10 @@ class Usage:
             groups[-1].append((session, depth))
         found = []
         for group in groups:
-            members = [
-                (each, depth, own[each.name,]) for each, depth in group if (each.name,) in own
-            ]
-            if members:
-                found.append(Family(group[0][0], combined([row for *_, row in members]), members))
+            rows = [(each, depth, own.get((each.name,), totals([]))) for each, depth in group]
+            members = [(each, depth, row) for each, depth, row in rows if row.requests or not depth]
+            if (together := combined([row for *_, row in members])).requests:
+                found.append(Family(group[0][0], together, members))
         return sorted(found, key=lambda each: _dearest_first(each.totals))
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:

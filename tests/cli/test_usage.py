@@ -132,7 +132,8 @@ def test_a_session_shows_its_sub_agents_beside_its_own_and_a_delegation_names_it
     asked = {"type": "task", "direction": "out", "id": "a1", "content": "Look"}
     load(cli, "lead", request(1000), asked)
     load(cli, "helper", request(300), call(), parent="lead", task_id="a1")
-    assert added_up(cli("usage", "-s", "lead", "--json").json)["input_tokens"] == 1000
+    rows = cli("usage", "-s", "lead", "--json").json
+    assert {row["session"]: row["input_tokens"] for row in rows} == {"lead": 1000, "helper": 300}
     shown = [line.split() for line in cli("usage", "-s", "lead").out.splitlines()]
     assert [row[:4] for row in shown[3:5]] == [
         ["1", "sub-agent", "1", "300"],
