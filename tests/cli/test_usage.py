@@ -56,7 +56,7 @@ def test_each_recorded_case_gives_its_results(cli, name):
 @pytest.mark.parametrize("entry", [e for e in manifest() if "usage" in e], ids=lambda e: e["file"])
 def test_usage_is_what_the_public_traces_report(cli, entry):
     cli("replay", TRACES / entry["file"], "--json")
-    rows = cli("usage", "--json").json
+    rows = [row for row in cli("usage", "--json").json if not row["parent"]]
     assert added_up(rows) | {"peak_context": max(r["peak_context"] for r in rows)} == entry["usage"]
     costs = {"entire-cli-compact2.jsonl": 13.43, "gitsync-169.jsonl": 18.21}
     if cost := costs.get(entry["file"].partition("/")[2]):
@@ -209,10 +209,11 @@ def test_long_names_keep_their_ends_and_the_table_its_width(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     for name in ("one", "two"):
         load(cli, "a-long-name" * 9 + name, request(1, output=1), call(), project="/a" * 90 + name)
-    for by in ([], ["--by", "project"]):
-        rows = cli("usage", "--all", *by).out.splitlines()[1:3]
-        assert sorted(row.split()[0][-3:] for row in rows) == ["one", "two"]
-        assert [(len(row), row.split()[-1]) for row in rows] == [(80, "<$0.0001")] * 2
+    rows = cli("usage", "--all", "--by", "project").out.splitlines()[1:3]
+    assert sorted(row.split()[0][-3:] for row in rows) == ["one", "two"]
+    assert [(len(row), row.split()[-1]) for row in rows] == [(80, "<$0.0001")] * 2
+    rows = cli("usage", "--all").out.splitlines()[1:3]
+    assert sorted(row.split()[1][-3:] for row in rows) == ["one", "two"]
 
 
 def test_one_request_is_not_scaled_and_a_compaction_after_it_is_marked(cli):

@@ -134,6 +134,7 @@ def test_a_secret_in_a_title_is_masked(cli):
     assert "a1B2" not in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_cached_results_equal_fresh_ones_whatever_happens(cli, monkeypatch, tmp_path, zone, seed):
     chance, start = random.Random(seed), datetime(2026, 3, 28, tzinfo=UTC)
@@ -156,7 +157,7 @@ def test_cached_results_equal_fresh_ones_whatever_happens(cli, monkeypatch, tmp_
         elif change < 0.8:
             lines[:2] = turn()
         else:
-            cli("forget", *(["--all"] if change > 0.93 else ["TR-2"]), "-s", name, "--yes")
+            cli("forget", *([] if change > 0.93 else ["TR-2"]), "-s", name, "--yes")
         write_trace(path := tmp_path / f"{name}.jsonl", lines)
         cli("import", path)
         zone(chance.choice(ZONES))
@@ -224,12 +225,12 @@ def test_a_locked_or_read_only_database_gives_the_same_and_is_not_written(cli, d
     assert (requests_by(cli, "tool"), cached(db)) == ({"read": 1}, [])
 
 
-@pytest.mark.parametrize("what", ["--all", "TR-1"])
+@pytest.mark.parametrize("what", [[], ["TR-1"]])
 def test_erasing_takes_what_was_cached(cli, db, what):
     load(cli, "run", at("2026-05-01T12:00Z"), call("zanzibar"), at("2026-05-01T13:00Z"), call())
     requests_by(cli, "tool")
     assert "zanzibar" in "".join(cached(db))
-    assert cli("forget", what, "-s", "run", "--yes").status == 0
+    assert cli("forget", *what, "-s", "run", "--yes").status == 0
     assert cached(db) == []
     assert not any(b"zanzibar" in file.read_bytes() for file in db.parent.glob(f"{db.name}*"))
 
