@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import repeat
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 from memcli.analysis.usage import (
     Charge,
@@ -40,15 +40,6 @@ Key = tuple[str | None, ...]
 _PERIODS = "day", "week", "month"
 _QUARTER = 900
 """The seconds in a quarter of an hour. In every time zone, a day begins with one of UTC's."""
-
-
-class Family(NamedTuple):
-    """A session, with the totals of its own requests and its sub-agents' together."""
-
-    session: SessionInfo
-    totals: Totals
-    members: list[tuple[SessionInfo, int, Totals]]
-    """Itself and its sub-agents that have requests: how deep each is, and its own totals."""
 
 
 class Usage:
@@ -122,7 +113,7 @@ class Usage:
         rows = {key: totals(group) for key, group in groups.items()}
         if by[0] in _PERIODS:
             return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
-        return dict(sorted(rows.items(), key=lambda row: _dearest_first(row[1])))
+        return dict(sorted(rows.items(), key=lambda row: dearest_first(row[1])))
 
     def shares(self, name: str) -> list[tuple[str, Totals]]:
         """Return the totals of a session's own requests by model, and then of its sub-agents."""
@@ -132,23 +123,6 @@ class Usage:
         if (theirs := combined(self.rows("session", names=others).values())).requests:
             shares.append((plural(len(others), "sub-agent"), theirs))
         return shares
-
-    def families(self) -> list[Family]:
-        """Return each session that has requests together with its sub-agents, the dearest first."""
-        from memcli.session.listing import nested
-
-        own, groups = self.rows("session"), list[list[tuple[SessionInfo, int]]]()
-        for session, depth in nested(self.sessions.values()):
-            if depth == 0:
-                groups.append([])
-            groups[-1].append((session, depth))
-        found = []
-        for group in groups:
-            rows = [(each, depth, own.get((each.name,), totals([]))) for each, depth in group]
-            members = [(each, depth, row) for each, depth, row in rows if row.requests or not depth]
-            if (together := combined([row for *_, row in members])).requests:
-                found.append(Family(group[0][0], together, members))
-        return sorted(found, key=lambda each: _dearest_first(each.totals))
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
         """Estimate how many of the counted input tokens were each tool's results."""
@@ -203,7 +177,7 @@ class Usage:
                 return lambda session, _: session.name
 
 
-def _dearest_first(row: Totals) -> tuple[float, int]:
+def dearest_first(row: Totals) -> tuple[float, int]:
     """The key to sort totals by. Those without a cost come last, the most input first."""
     return -(row.cost or 0), -row.input_tokens
 

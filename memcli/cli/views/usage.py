@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import compress
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -14,7 +15,8 @@ from memcli.analysis.usage import Totals, combined
 from memcli.cli.output import one_line, paged, print_json, progress, remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.usage import By, Usage
+from memcli.session.listing import nested, short_ids, with_shown_titles
+from memcli.session.usage import By, Usage, dearest_first
 from memcli.text.units import format_tokens, plural
 
 _TOTALS_COLUMNS = [
@@ -23,6 +25,12 @@ _TOTALS_COLUMNS = [
 _ONLY_IF_WIDE, _WIDE = ("Cached", "Peak"), 100
 """Columns that make way for titles, on a screen that is not this wide."""
 _WIDEST_ID, _FEW_STEPS = 28, 1000
+
+
+class _SessionRow(NamedTuple):
+    session: SessionInfo
+    depth: int
+    totals: Totals
 
 
 def with_progress(sessions: Sequence[SessionInfo]) -> Iterator[SessionInfo]:
@@ -86,17 +94,18 @@ def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None =
 
 def print_sessions(usage: Usage, catalog: Catalog, apart: bool) -> None:
     """Print a row for each session. Its sub-agents count in it, or stand `apart` below it."""
-    from memcli.session.listing import short_ids, with_shown_titles
-
-    rows: list[tuple[SessionInfo, int, Totals]] = []
-    for family in (families := usage.families()):
-        rows += family.members if apart else [(family.session, 0, family.totals)]
-    ids, titled = short_ids(catalog.every()), with_shown_titles(catalog, (row[0] for row in rows))
+    groups = _with_sub_agents(usage)
+    if apart:
+        rows = [row for group in groups for row in group]
+    else:
+        rows = [group[0]._replace(totals=_together(group)) for group in groups]
+    ids = short_ids(catalog.every())
+    titled = with_shown_titles(catalog, (row.session for row in rows))
     table: list[list[Cell]] = [
         ["↳ " * depth + (each.title or "-"), (ids[each.name], "cyan"), *_cells(totals, False)]
         for each, (_, depth, totals) in zip(titled, rows, strict=True)
     ]
-    total = combined([totals for *_, totals in rows])
+    total = _together(rows)
     if len(rows) > 1:
         table.append([("Total", "bold"), "", *_cells(total, False)])
     columns = [Column("Title", fills=True), Column("ID", _WIDEST_ID, names=True), *_TOTALS_COLUMNS]
@@ -104,8 +113,25 @@ def print_sessions(usage: Usage, catalog: Catalog, apart: bool) -> None:
         shown = [out.width >= _WIDE or each.heading not in _ONLY_IF_WIDE for each in columns]
         table = [list(compress(row, shown)) for row in table]
         _print_totals(out, list(compress(columns, shown)), table, total, usage)
-        if not apart and any(depth for each in families for _, depth, _ in each.members):
+        if not apart and any(group[1:] for group in groups):
             remark(out, "A session includes its sub-agents. To see them apart, add --by session.")
+
+
+def _with_sub_agents(usage: Usage) -> list[list[_SessionRow]]:
+    """Return each session's row followed by those of its sub-agents, the dearest in all first."""
+    own, groups = usage.rows("session"), list[list[_SessionRow]]()
+    for session, depth in nested(usage.sessions.values()):
+        row = _SessionRow(session, depth, own.get((session.name,)) or combined([]))
+        if depth == 0:
+            groups.append([row])
+        elif row.totals.requests:
+            groups[-1].append(row)
+    counted = (group for group in groups if _together(group).requests)
+    return sorted(counted, key=lambda group: dearest_first(_together(group)))
+
+
+def _together(rows: Sequence[_SessionRow]) -> Totals:
+    return combined([row.totals for row in rows])
 
 
 def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
