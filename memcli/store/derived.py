@@ -18,7 +18,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from memcli import __version__
 from memcli.errors import StoreError
 from memcli.store.database import Database
 from memcli.store.sessions import SessionInfo
@@ -99,4 +98,4 @@ def code_version() -> int:
         for file in Path(package).rglob("*.py")
     ]
     stamps = sorted((each.st_size, each.st_mtime_ns) for each in files)
-    return zlib.crc32(repr((__version__, stamps)).encode())
+    return zlib.crc32(repr(stamps).encode())

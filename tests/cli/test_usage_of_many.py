@@ -245,3 +245,13 @@ def test_what_was_worked_out_during_an_erase_is_not_stored(cli, db):
     with closing(Catalog(db)) as catalog:
         derived.Derived("tools", erased_meanwhile, str).of(catalog.db, catalog.every())
     assert cached(db) == []
+
+
+def test_masking_a_session_takes_what_was_cached(cli, db, tmp_path):
+    secret = "ghp_" + "a1B2" * 9
+    write_trace(path := tmp_path / "run.jsonl", [at("2026-05-01T12:00Z"), call(secret)])
+    cli("import", path)
+    requests_by(cli, "tool")
+    assert secret in "".join(cached(db))
+    assert cli("import", path, "--redact").status == 0
+    assert cached(db) == []
