@@ -16,7 +16,7 @@ from memcli.cli.env import Env, Shell
 from memcli.cli.output import one_line
 from memcli.errors import InvalidError, MemcliError
 from memcli.text.units import parse_count, parse_duration, plural
-from memcli.values import as_utc
+from memcli.values import as_utc, local
 
 if TYPE_CHECKING:
     from memcli.context.compaction import Policy
@@ -171,7 +171,7 @@ def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
 def given_time(option: str, text: str | None) -> datetime | timedelta | None:
     try:
         with suppress(ValueError):
-            return None if text is None else as_utc(datetime.fromisoformat(text.strip()))
+            return None if text is None else as_utc(local(datetime.fromisoformat(text.strip())))
         return parse_duration(text or "")
     except InvalidError:
         advice = f"{text!r} is not a time. Try 2026-03-01T09:30 or 2h."

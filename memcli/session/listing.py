@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,14 +12,19 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.session import Session
 from memcli.store import sessions as store
-from memcli.system.projects import is_shared, project_of, repository_of
+from memcli.system.projects import exists, is_shared, project_of, repository_of
 from memcli.text.masking import Masker, masked_title, redact
+from memcli.values import local
 
+if TYPE_CHECKING:
+    from memcli.session.session import Session
+
+_RESUME = {"claude_code": "claude --resume", "codex": "codex resume"}
+_PLAIN_ID = re.compile(r"\w[\w-]*", re.ASCII)
 _DAY = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 _SHORT_ID = 8
 _SHORT_NAME = 24
@@ -29,7 +35,7 @@ class Filter:
     """Conditions on sessions, all of which must hold. Case does not count."""
 
     text: str = ""
-    """Words of the name, title, agent, project or branch; or the day or month of its last step."""
+    """Words of the id, title, agent, project, folder or branch; or its last local day or month."""
     project: str = ""
     branch: str = ""
     agent: str = ""
@@ -41,7 +47,7 @@ class Filter:
         time = session.newest_time
         return (
             all(_has_word(session, word) for word in self.text.casefold().split())
-            and self.project.casefold() in (session.project or "").casefold()
+            and any(self.project.casefold() in each.casefold() for each in _places(session))
             and self.branch.casefold() in (session.branch or "").casefold()
             and _letters(self.agent) in _letters(agent_of(session))
             and (not self.folder or self._is_here(session))
@@ -94,9 +100,10 @@ def short_ids(every: Iterable[SessionInfo]) -> dict[str, str]:
             shared[key] = max(shared[key], len(list(takewhile(bool, map(eq, rival, key)))))
 
     def short(name: str) -> str:
-        for key in (tops[name], name) if len(name) > _SHORT_NAME else ():
+        starts = [(tops[name], _SHORT_ID), (name, _SHORT_NAME)] if len(name) > _SHORT_NAME else []
+        for key, least in starts:
             if key and shared[key] < len(key):
-                return key[: max(shared[key] + 1, _SHORT_ID)]
+                return key[: max(shared[key] + 1, least)]
         return name
 
     heads = {name: _head(name, own_ids) for name in own_ids}
@@ -119,8 +126,25 @@ def shown_title(session: Session, mask: Masker = redact) -> str | None:
 
 def with_shown_titles(catalog: Catalog, sessions: Iterable[SessionInfo]) -> list[SessionInfo]:
     """Return these sessions with their titles masked, for a list."""
-    with catalog.db.reading:
-        return [replace(each, title=shown_title(catalog.open(each.name))) for each in sessions]
+    with catalog.db.reading as sql:
+        return [
+            replace(each, title=masked_title(each.title, store.first_task(sql, each)))
+            if each.title
+            else each
+            for each in sessions
+        ]
+
+
+def resume_command(session: SessionInfo, file: str | None) -> str | None:
+    """Return the shell command that reopens a session in its client, if its file is still there."""
+    client, id = _RESUME.get(session.format or ""), session.trace_id or ""
+    is_sub_agent = session.parent or session.parent_trace_id
+    if not (client and _PLAIN_ID.fullmatch(id) and file and exists(file)) or is_sub_agent:
+        return None
+    for folder in (session.folder, session.project):
+        if folder and folder.isprintable() and exists(folder):
+            return f"cd {shlex.quote(folder)} && {client} {id}"
+    return f"{client} {id}"
 
 
 def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]:
@@ -163,10 +187,17 @@ def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, Sess
 
 
 def _has_word(session: SessionInfo, word: str) -> bool:
-    if _DAY.fullmatch(word) and str(session.newest_time).startswith(word):
+    time = session.newest_time
+    if time and _DAY.fullmatch(word) and str(local(time)).startswith(word):
         return True
-    texts = session.name, session.title, agent_of(session), session.project, session.branch
+    if len(word) >= _SHORT_ID and (session.trace_id or "").casefold().startswith(word):
+        return True
+    texts = session.name, session.title, agent_of(session), *_places(session), session.branch
     return any(word in text.casefold() for text in texts if text)
+
+
+def _places(session: SessionInfo) -> tuple[str, str]:
+    return session.project or "", session.folder or ""
 
 
 def _letters(name: str) -> str:

@@ -12,7 +12,7 @@ from memcli.errors import InvalidError
 from memcli.log.events import Request
 from memcli.log.window import Limits
 from memcli.store import settings
-from memcli.store.codec import NUMBERS, bindable, decode_requests, from_micros
+from memcli.store.codec import NUMBERS, bindable, decode_requests, decode_step, from_micros
 from memcli.store.database import Database
 
 DEFAULT_SESSION = "default"
@@ -160,6 +160,13 @@ def need_sweeping(db: Database) -> bool:
         UNION ALL SELECT 1 FROM settings WHERE name IN (?, ?)"""
     with db.reading as sql:
         return bool(sql.execute(found, (settings.SWEEP, settings.WIPE_POSITION)).fetchone())
+
+
+def first_task(sql: sqlite3.Connection, session: SessionInfo) -> str:
+    """Return the text of a session's first task, or nothing if it has none."""
+    first = """SELECT key, kind, ref, time, json FROM steps JOIN bodies USING (key)
+        WHERE key BETWEEN ? AND ? AND kind = 'task' ORDER BY key LIMIT 1"""
+    return "".join(decode_step(*row).text for row in sql.execute(first, session.keys))
 
 
 def set_parent(db: Database, name: str, parent: str) -> None:

@@ -1,6 +1,6 @@
 """Projects: which repository a folder belongs to. In doubt, a folder is a project of its own."""
 
-# ruff: noqa: PTH111, PTH112, PTH113, PTH117, PTH120  Unlike `Path`'s, these never raise.
+# ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH117, PTH120  These never raise.
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def repository_of(folder: str) -> str | None:
 
     It reads git's own files, which is quicker than starting git, and needs no git.
     """
-    if not _exists(folder):
+    if not exists(folder):
         return None
     start = Path(os.path.realpath(folder))
     for top in (start, *start.parents):
@@ -47,6 +47,11 @@ def workspaces_of(folder: str) -> str | None:
     """Return the folder in which a tool keeps this workspace, with the repository's others."""
     found = _WORKSPACE.match(folder)
     return found[1] if found else None
+
+
+def exists(path: str) -> bool:
+    """Return whether a path from a trace, which may be another computer's, is a whole one here."""
+    return os.path.isabs(path) and os.path.exists(path)
 
 
 def is_shared(folder: str) -> bool:
@@ -81,12 +86,8 @@ def _by_worktree_path(folder: str) -> str | None:
     if not found or is_shared(base := folder[: found.end(1)]):
         return None
     # A plain folder's `.worktrees` may serve all the repositories in it.
-    is_plain = _exists(base) and folder.startswith(".worktrees", len(base) + 1)
+    is_plain = exists(base) and folder.startswith(".worktrees", len(base) + 1)
     return repository_of(base) or (None if is_plain else base)
-
-
-def _exists(folder: str) -> bool:
-    return os.path.isabs(folder) and os.path.isdir(folder)
 
 
 def _named_in(file: Path) -> Path | None:

@@ -23,7 +23,7 @@ from memcli.cli.views.compactions import describe_sizes, lost_text, why_no_summa
 from memcli.cli.views.repeats import CAUSES
 from memcli.steps import ActionStep, Step, Task
 from memcli.text.units import plural
-from memcli.values import to_json
+from memcli.values import local, to_json
 
 _MOST_LINKS = 12
 _EDITED = (*tools.OLD_TEXT, *tools.NEW_TEXT)
@@ -38,7 +38,7 @@ def title(step: Step) -> Text:
 def subtitle(step: Step) -> Text:
     """The panel's subtitle: the step's time, and a call's state unless it completed."""
     state = step.state if isinstance(step, Task) and step.id and step.state != "completed" else ""
-    time = f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else ""
+    time = f"{local(step.timestamp):%Y-%m-%d %H:%M:%S %Z}" if step.timestamp else ""
     return Text(" · ".join(filter(None, (state, time))), "red" if step.failed else "")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,10 +22,10 @@ from memcli.cli.options import (
     parsed,
 )
 from memcli.cli.output import paged, print_json, say
-from memcli.cli.views.sessions import print_sessions
+from memcli.cli.views.sessions import print_resume, print_sessions
 from memcli.errors import InvalidError, NotFoundError
 from memcli.session.catalog import SessionInfo
-from memcli.session.listing import Filter, with_shown_titles
+from memcli.session.listing import Filter, resume_command, short_ids, with_shown_titles
 from memcli.system.locations import working_folder
 from memcli.text.units import parse_count
 from memcli.values import as_moment, iso, wall_clock
@@ -50,10 +49,10 @@ def list_sessions(
         typer.Argument(
             metavar="TEXT",
             show_default=False,
-            help="Words of the name, title, agent, project or branch, or a date.",
+            help="Words of the id, title, agent, project or branch, or a date.",
         ),
     ] = "",
-    here: Annotated[bool, typer.Option("--here", help="Only those of this folder.")] = False,
+    here: Annotated[bool, typer.Option("--here", help="Only those of this project.")] = False,
     project: Annotated[str, _part_of("project's path.")] = "",
     branch: Annotated[str, _part_of("branch.")] = "",
     agent: Annotated[str, _part_of("agent: claude-code, codex, live…")] = "",
@@ -63,17 +62,28 @@ def list_sessions(
 ) -> None:
     """List the sessions, the most recently active first. A star marks the current one."""
     start = as_moment(given_time("--since", since), wall_clock())
-    wanted = Filter(text, project, branch, agent, str(Path.cwd()) if here else "", start)
+    wanted = Filter(text, project, branch, agent, working_folder() if here else "", start)
     found = with_shown_titles(env.catalog, list(filter(wanted, env.every()))[:limit])
     if as_json:
         print_json(_sessions_json(env, found))
     elif found:
-        with paged() as out:
-            print_sessions(out, found, env.current)
+        _print_list(env, found)
     elif wanted != Filter():
         say("No session matches.")
     else:
         say(f"No sessions yet. Try {env.typed('replay sample:two-agents')}.")
+
+
+def _print_list(env: Env, found: list[SessionInfo]) -> None:
+    """Print the table, and how to resume the current session or else the latest."""
+    ids, files = short_ids(env.catalog.every()), env.catalog.files()
+    commands = {s.name: line for s in found if (line := resume_command(s, files.get(s.source)))}
+    with paged() as out:
+        print_sessions(out, found, env.current, ids)
+        if commands:
+            name = env.current if env.current in commands else next(iter(commands))
+            hint = env.typed("sessions SESSION") if len(commands) > 1 else None
+            print_resume(out, ids.get(name, name), commands[name], hint)
 
 
 def _sessions_json(env: Env, found: list[SessionInfo]) -> list[dict[str, Any]]:
@@ -93,10 +103,12 @@ def _session_json(session: SessionInfo, current: str, path: str | None) -> dict[
         "calls": session.outgoing,
         "size": session.size,
         "project": session.project,
+        "folder": session.folder,
         "branch": session.branch,
         "model": session.model,
         "path": path,
         "partial": bool(session.partial),
+        "resume": resume_command(session, path),
     }
 
 

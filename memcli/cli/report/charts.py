@@ -16,6 +16,7 @@ from memcli.cli.output import one_line
 from memcli.cli.report.data import thinned
 from memcli.steps import Outgoing, Step
 from memcli.text.units import format_tokens, plural
+from memcli.values import local
 
 # Text shrinks with its SVG, so each chart is drawn at three widths and the page shows one.
 _WIDTHS = {"wide": 1040, "medium": 680, "narrow": 330}
@@ -87,7 +88,7 @@ def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], tim
 
     def when(number: int) -> str:
         nearest = min(times, key=lambda known: abs(known - number))
-        return times[nearest].strftime(clock)
+        return local(times[nearest]).strftime(clock)
 
     def draw(width: int) -> Any:
         height = _LANE_HEIGHT * len(lanes) + 40

@@ -35,7 +35,7 @@ from memcli.steps import ActionStep, Outgoing, Step
 from memcli.text.masking import anonymous, masked_title, redact, redact_json
 from memcli.text.shorten import clip, within_limit
 from memcli.text.units import format_age, format_tokens, plural
-from memcli.values import FINAL_STATES, to_json
+from memcli.values import FINAL_STATES, local, to_json
 
 Field = tuple[str, str]
 """A label and a text."""
@@ -191,7 +191,7 @@ def _step_rows(figures: ReportFigures, texts: ShownText) -> list[StepRow]:
             "failed": step.failed,
             "cause": repeats[number].cause if number in repeats else "",
             "round": f"round {rounds[number]}" if number in rounds else "",
-            "time": f"{step.timestamp:%Y-%m-%d %H:%M:%S} UTC" if step.timestamp else "",
+            "time": f"{local(step.timestamp):%Y-%m-%d %H:%M:%S %Z}" if step.timestamp else "",
             "tokens": figures.tokens(step),
             "links": links.get(number, {}),
             "preview": texts.preview(step),
@@ -232,7 +232,7 @@ def _filters(rows: Iterable[StepRow]) -> dict[str, Counter[str]]:
 
 
 def _overview(figures: ReportFigures) -> dict[str, Any]:
-    times = sorted(step.timestamp for step in figures.steps if step.timestamp)
+    times = sorted(local(step.timestamp) for step in figures.steps if step.timestamp)
     return {
         "times": times,
         "peak": figures.analysis.sizes.largest_count,

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise, takewhile
-from operator import eq
+from collections.abc import Callable, Mapping, Sequence
 
 from rich.console import Console
 
+from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import SessionInfo
 from memcli.session.listing import agent_of, nested, project_name
-from memcli.text.shorten import with_ellipses
 from memcli.text.units import format_size
+from memcli.values import local
 
 Detail = tuple[int, Column, Callable[[SessionInfo], str]]
 """The width of screen from which a column is shown, the column, and what it holds."""
@@ -27,7 +26,9 @@ _DETAILS: list[Detail] = [
 _ROOM_FOR_TIMES = 120
 
 
-def print_sessions(out: Console, sessions: Sequence[SessionInfo], current: str) -> None:
+def print_sessions(
+    out: Console, sessions: Sequence[SessionInfo], current: str, ids: Mapping[str, str]
+) -> None:
     """Print a row for each session. On a narrow screen, details give way to the title."""
     details = [
         (column, value)
@@ -35,40 +36,27 @@ def print_sessions(out: Console, sessions: Sequence[SessionInfo], current: str) 
         if out.width >= width and any(map(value, sessions))
     ]
     time_format = "%Y-%m-%d %H:%M" if out.width >= _ROOM_FOR_TIMES else "%Y-%m-%d"
-    names = _short_names(sessions, out.width // 4 if out.is_terminal else 200)
-    columns = [
-        Column(""),
-        Column("Session"),
-        Column("Last step"),
-        *(column for column, _ in details),
-    ]
+    columns = [Column(""), Column("Title", fills=True), Column("Session"), Column("Last step")]
 
     def row(each: SessionInfo, depth: int) -> list[Cell]:
-        indent = "  " * (depth - 1) + "└ " if depth else ""
+        indent = "· " * (depth - 1) + "└ " if depth else ""
+        id, time = ids.get(each.name, each.name), each.newest_time
+        if depth and id != each.name and "/" in id:  # Its parent's row has the start.
+            id = f"…/{id.partition('/')[2]}"
         return [
             "*" if each.name == current else "",
-            (indent + names[each.name], "cyan"),
-            (f"{each.newest_time:{time_format}}" if each.newest_time else "-", "dim"),
+            indent + ("(partial) " if each.partial else "") + (each.title or "-"),
+            (id, "cyan"),
+            (f"{local(time):{time_format}}" if time else "-", "dim"),
             *(value(each) for _, value in details),
-            ("(partial) " if each.partial else "") + (each.title or ""),
         ]
 
-    print_table(out, [*columns, Column("Title", fills=True)], (row(*s) for s in nested(sessions)))
+    columns += (column for column, _ in details)
+    print_table(out, columns, (row(*each) for each in nested(sessions)))
 
 
-def _short_names(sessions: Sequence[SessionInfo], width: int) -> dict[str, str]:
-    """Cut long names to a start that still tells them apart, and so is enough for `use`."""
-    split = {each.name: each.name.partition("/") for each in sessions}
-    heads = sorted({head for head, _, _ in split.values()})
-    keep = dict.fromkeys(heads, width - 1)
-    for one, other in pairwise(heads):
-        shared = len(list(takewhile(bool, map(eq, one, other))))
-        keep[one], keep[other] = max(keep[one], shared + 1), max(keep[other], shared + 1)
-
-    def start(head: str, slash: str, rest: str) -> str:
-        if slash and head in split and len(head + rest) >= width:
-            return f"…/{rest}"
-        is_short = len(head) <= keep[head] + 1
-        return (head if is_short else with_ellipses(head, 0, keep[head])) + slash + rest
-
-    return {name: start(*parts) for name, parts in split.items()}
+def print_resume(out: Console, id: str, command: str, for_another: str | None) -> None:
+    """Print the command that resumes a session, on one line so that it can be copied."""
+    other = f" (for another, {for_another})" if for_another else ""
+    remark(out, f"\nTo resume {one_line(id)}{other}:")
+    write(out, f"  {command}")

@@ -19,7 +19,7 @@ from memcli.log.window import Limits
 from memcli.steps import ActionStep, Outgoing, Step, Task, TaskStep
 from memcli.text.shorten import with_ellipses
 from memcli.text.units import format_age, format_duration, plural
-from memcli.values import iso
+from memcli.values import iso, local
 
 _STATE_STYLES = {
     "completed": "green",
@@ -85,7 +85,7 @@ def print_log(out: Console, steps: Sequence[Step], marks: LogState) -> None:
     rows = (
         [
             (str(step.step_number), "dim"),
-            (f"{step.timestamp:%H:%M:%S}" if step.timestamp else "-", "dim"),
+            (f"{local(step.timestamp):%H:%M:%S}" if step.timestamp else "-", "dim"),
             ("failed", "red") if step.failed else step.kind,
             (step.handle, "cyan"),
             step.who or "",
@@ -178,7 +178,7 @@ def _direction_cell(task: Task, standing: str | None) -> Cell:
 
 def _explain_ages(out: Console, now: datetime | None) -> None:
     if now and not _is_now(now):
-        remark(out, f"Ages are as of {now:%Y-%m-%d %H:%M} UTC, on the trace's own clock.")
+        remark(out, f"Ages are as of {local(now):%Y-%m-%d %H:%M %Z}, on the trace's own clock.")
 
 
 def _time_and_age(time: datetime | None, now: datetime | None) -> str | None:
@@ -186,7 +186,7 @@ def _time_and_age(time: datetime | None, now: datetime | None) -> str | None:
         return None
     clock = "" if now is None or _is_now(now) else ", on the trace's own clock"
     ago = f" ({format_age(now - time)} ago{clock})" if now else ""
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC{ago}"
+    return f"{local(time):%Y-%m-%d %H:%M:%S %Z}{ago}"
 
 
 def _is_now(time: datetime) -> bool:

@@ -19,6 +19,7 @@ from memcli.cli.sections import Section, sections
 from memcli.cli.views.table import fit_width, print_line
 from memcli.steps import Step
 from memcli.text.units import plural
+from memcli.values import local
 
 _STYLES = {"asked": "bold blue", "said": "bold green", "aside": "bold dim"}
 _LONGEST_WRAPPED = 5_000
@@ -50,7 +51,7 @@ def print_dialogue(out: Console, entries: Iterable[TranscriptEntry], *, full: bo
 
 
 def _print_heading(out: Console, speaker: str, style: str, step: Step) -> None:
-    time = f" · {step.timestamp:%Y-%m-%d %H:%M}" if step.timestamp else ""
+    time = f" · {local(step.timestamp):%Y-%m-%d %H:%M}" if step.timestamp else ""
     name = one_line(speaker, 40)
     out.print(Text.assemble("\n", (name, style), (f"  step {step.step_number}{time}", "dim")))
 

@@ -31,8 +31,8 @@ MASK = "[REDACTED]"
 
 _SHORTEST = 6
 _LONGEST_NAME = 100
-_TASK_START = 20_000
-"""How much of a task is read to find the end of a secret that begins in its title."""
+_TASK_START = re.compile(r"(?:\s*+\S){0,240}+\S{0,20000}")
+"""What is read of a task to find a secret that begins in its title: twice that, in whole words."""
 _LONG_TITLE = 80
 """A title is cut at 120 characters, and then loses its spare white space."""
 _REST_OF_A_SECRET = f"{'1' * 64}.{'1' * 40}.{'1' * 8}@"
@@ -105,8 +105,9 @@ def masked_title(title: str, task: str, mask: Masker = redact) -> str:
     def start(text: str) -> str:
         return " ".join(text[:2000].replace("\0", " ").split())
 
+    task = found[0] if (found := _TASK_START.match(task)) else task
     if start(task).startswith(title):
-        if not (whole := start(mask(task[:_TASK_START]))).startswith(title):
+        if not (whole := start(mask(task))).startswith(title):
             last = whole.rfind(MASK, 0, len(title) + len(MASK) - 1)  # No mask is cut in two.
             title = whole[: max(len(title), last + len(MASK))].rstrip()
     elif len(title) >= _LONG_TITLE:

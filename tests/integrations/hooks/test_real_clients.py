@@ -83,9 +83,10 @@ class Agent:
             return self._script(f"mcp__memcli__{tool}", arguments)
         return {"tool": f"mcp__memcli__{tool}", "input": arguments}
 
-    def run(self, *prompts, **script):
+    def run(self, *prompts, resume=(), **script):
         """The requests of one session. Each prompt after the first resumes it."""
-        commands = [self._command(prompt, resume=n > 0) for n, prompt in enumerate(prompts)]
+        latest = ["-c"] if self.name == "claude-code" else ["resume", "--last"]
+        commands = [self._command(text, latest if n else resume) for n, text in enumerate(prompts)]
         driver = [sys.executable, str(Path(__file__).with_name("scripted_client.py"))]
         if shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"]).returncode == 0:
             driver = ["unshare", "-rn", *driver, "--new-namespace"]
@@ -100,11 +101,11 @@ class Agent:
     def _command(self, prompt, resume):
         if self.name == "claude-code":
             allowed = ["--allowedTools", "Bash", "Agent", "mcp__memcli"]
-            return [self.program, "-p", prompt, *["-c"] * resume, *allowed]
+            return [self.program, "-p", prompt, *resume, *allowed]
         # Codex's switch for automation that has vetted its hooks. Here there is only ours.
         options = ["--dangerously-bypass-hook-trust", "-c", 'approval_policy="never"']
         options += ["-c", 'model_providers.scripted.base_url="{url}/v1"']
-        return [self.program, "exec", *options, *["resume", "--last"] * resume, prompt]
+        return [self.program, "exec", *options, *resume, prompt]
 
 
 @pytest.fixture(params=FULL)
@@ -199,3 +200,16 @@ def test_a_sub_agent_gets_its_own_brief_and_its_own_results(agent, cli):
     assert RULE not in "".join(items)
     last = [request for request in requests if request["kind"] == "agent"][-1]
     assert "[TR-1]\\nThe gate code is pelican-4471" in json.dumps(last["items"])
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_the_listed_command_resumes_the_session(agent, cli, tmp_path, is_gone):
+    agent.run(RULE)
+    cli("import")
+    if is_gone:
+        agent.project = agent.project.rename(tmp_path / "elsewhere")
+    *cd, client = cli("sessions", "--json").json[0]["resume"].split(" && ")
+    assert cd == ([] if is_gone else [f"cd '{agent.project}'"])
+    _, *resume = client.split()
+    (request,) = agent.run("Go on.", resume=resume)
+    assert RULE in json.dumps(request["items"])
