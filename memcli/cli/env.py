@@ -247,6 +247,10 @@ class Env(ExitStack):
         """Return the one session whose name or own id starts so, not counting its sub-agents."""
         if typed == DEFAULT_SESSION or self.catalog.find(typed):
             return typed
+        parent, slash, own = typed.rpartition("/")
+        with suppress(NotFoundError, InvalidError):  # A sub-agent's short id.
+            if slash and self.catalog.find(whole := f"{self.by_prefix(parent)}/{own}"):
+                return whole
         start = re.compile("[^/]*/".join(map(re.escape, typed.split("/"))))  # Or each part does.
         names = {
             each.name: each
