@@ -102,7 +102,7 @@ def short_ids(every: Iterable[SessionInfo]) -> dict[str, str]:
     def short(name: str) -> str:
         starts = [(tops[name], _SHORT_ID), (name, _SHORT_NAME)] if len(name) > _SHORT_NAME else []
         for key, least in starts:
-            if key and shared[key] < len(key):
+            if key and shared[key] < min(len(key), _SHORT_NAME):
                 return key[: max(shared[key] + 1, least)]
         return name
 

@@ -52,6 +52,7 @@ def test_every_short_id_opens_its_session(cli, tmp_path):
 
 def test_the_list_leads_with_the_title_and_ends_with_how_to_resume(cli, tmp_path):
     transcript(cli, tmp_path / f"{ID}.jsonl", sub_agents=1)
+    cli("use", ID)
     assert cli("sessions").out.splitlines() == [
         "   Title           Session    Last step   Project  Calls",
         "*  Prune row 0.    019f36b8   2026-06-11  gone         0",
@@ -98,6 +99,7 @@ def test_the_list_loads_nothing_that_reads_a_session(cli, tmp_path):
 @pytest.mark.usefixtures("los_angeles")
 def test_people_read_local_times_and_json_has_utc(cli, tmp_path):
     transcript(cli, tmp_path / "a.jsonl")
+    cli("use", "a")
     assert "2026-06-10" in cli("sessions").out
     assert "2026-06-10 19:30" in cli("show").out
     assert "19:30:00" in cli("log").out

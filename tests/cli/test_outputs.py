@@ -351,6 +351,6 @@ The debate has run dry since round 3.
 
 def test_sessions(output):
     assert output("devops", "sessions") == snapshot("""\
-   Session  Last step   Calls  Title
-*  devops   2026-04-02      9
+   Title  Session  Last step   Calls
+*  -      devops   2026-04-02      9
 """)

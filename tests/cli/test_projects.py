@@ -120,6 +120,14 @@ def test_a_project_outlasts_its_worktree(cli, ran, tmp_path):
     assert {each["folder"] for each in cli("sessions", "--json").json} == {str(tree)}
 
 
+def test_a_folder_that_was_used_again_for_another_remote_joins_nothing(cli, ran, tmp_path):
+    main = repository(tmp_path / "shop", tree := tmp_path / "fix", remote=SHOP)
+    ran("a", tree)
+    git(main, "worktree", "remove", tree)
+    ran("b", tree, "https://example.com/other/thing")
+    assert projects(cli) == {"a": str(main), "b": str(tree)}
+
+
 @pytest.mark.parametrize("order", list(itertools.permutations("abcd"))[::5], ids="".join)
 def test_a_remote_joins_deleted_worktrees_in_any_order(cli, ran, tmp_path, order):
     main = repository(tmp_path / "shop", remote=SHOP)

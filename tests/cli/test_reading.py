@@ -55,7 +55,8 @@ def test_a_sub_agent_is_listed_under_its_parent_with_figures_of_its_own(cli, db)
     cli("import", "sample:two-agents")
     rows = cli("sessions").out.splitlines()
     at = next(at for at, row in enumerate(rows) if " checkout " in row)
-    assert "└ checkout/explore" in rows[at + 1]
+    assert "└ " in rows[at + 1]
+    assert " checkout/explore " in rows[at + 1]
     catalog = Catalog(db)
     found = figures(catalog, catalog.every())
     assert found["checkout"][1:] == (17_951, 1)
