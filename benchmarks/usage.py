@@ -1,4 +1,4 @@
-"""`memcli usage --all` over many sessions, against `memcli sessions`. Its cache is filled."""
+"""`memcli usage --all` over many sessions, against `memcli sessions`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,6 @@ def run(folder: Path) -> Iterator[Result]:
         import_file(catalog, BytesIO(trace(number)), Options(f"run-{number}"), reread=False)
     catalog.close()
     memcli = partial(launch, folder, b"run-299", "-m", "memcli", "--db", path)
-    launch(folder, b"Total", "-m", "memcli", "--db", path, "usage", "--all", "--by", "day")
     yield compare(
         "`usage --all` on 300 sessions / `sessions`",
         partial(memcli, "usage", "--all"),

@@ -14,7 +14,7 @@ from memcli.store import derived
 from memcli.text import tokens
 from tests.cli.test_usage import call, load, request
 from tests.paths import CASES
-from tests.programs import write_trace
+from tests.programs import memcli_process, write_trace
 
 ZONES = ("UTC", "America/Los_Angeles", "Asia/Kathmandu", "Australia/Lord_Howe")
 
@@ -255,3 +255,13 @@ def test_masking_a_session_takes_what_was_cached(cli, db, tmp_path):
     assert secret in "".join(cached(db))
     assert cli("import", path, "--redact").status == 0
     assert cached(db) == []
+
+
+def test_a_cached_report_loads_neither_prices_nor_sessions(cli):
+    load(cli, "run", at("2026-05-01T12:00Z"), call())
+    requests_by(cli, "tool")
+    for by in ("day", "tool"):
+        done = memcli_process("usage", "--all", "--by", by, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        loaded = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+        assert "memcli.session.usage" in loaded
+        assert not loaded & {"genai_prices", "memcli.session.session", "memcli.traces"}
