@@ -20,17 +20,21 @@ def main() -> None:
         signal.signal(signal.SIGINT, usual)
         hook.main(sys.argv[1:])
 
+    gc.disable()  # What is loaded now stays until the end.
     from memcli.cli.app import load, run
     from memcli.cli.output import prepare_streams
 
     prepare_streams()
     load(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
     try:
         signal.signal(signal.SIGINT, usual)
         status = run(sys.argv[1:])
         signal.signal(signal.SIGINT, at_once)
     except KeyboardInterrupt:
         _leave()
+    gc.freeze()  # Or Python would look through every object once more, only to exit.
     sys.exit(status)
 
 

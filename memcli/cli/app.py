@@ -14,7 +14,6 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from memcli import __version__
-from memcli.cli.commands import MODULE_OF
 from memcli.cli.env import Env, Shell
 from memcli.cli.options import At, Db, Encoding, NoRefresh, SessionName
 from memcli.cli.output import complain
@@ -36,6 +35,26 @@ GROUPS = {
     "Housekeeping": "doctor forget repl",
 }
 """How help lists the commands: by what people come to do."""
+_MODULES = {
+    "a2a": "send remote cancel cancelTask connect disconnect card listen stop",
+    "brief": "brief",
+    "compactions": "compactions",
+    "context": "context compress expand pin note compare mcp",
+    "export": "show export report",
+    "fit": "fit",
+    "hook": "hook",
+    "housekeeping": "doctor forget limits",
+    "imports": "import replay",
+    "repeats": "repeats links",
+    "search": "search",
+    "sessions": "sessions use browse",
+    "statements": "statements",
+    "tasks": "memory task memoryTask history log add",
+    "travel": "goto next prev diff repl",
+    "usage": "usage",
+}
+"""Where in `cli/commands/` each command is, so that running one loads no other."""
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 _GROUP_OF = {name: group for group, names in GROUPS.items() for name in names.split()}
 
 
@@ -88,7 +107,7 @@ def command(
 @cache
 def _build(name: str) -> TyperCommand:
     """Import a command's module, and make the command of its function."""
-    import_module(MODULE_OF[name])
+    import_module(f"memcli.cli.commands.{_MODULE_OF[name]}")
     function, examples, hidden, reads, supports_at = _declared[name]
 
     def invoke(

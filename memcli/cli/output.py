@@ -65,7 +65,8 @@ def safe(text: str) -> str:
 
 def one_line(text: str, limit: int = 400) -> str:
     """The start of a text, made safe and put on one line."""
-    return shorten(" ".join(safe(text.lstrip()[: limit * 4 + 400]).split()), limit)
+    start = text.lstrip()[: limit * 4 + 400]
+    return shorten(" ".join((start if start.isprintable() else safe(start)).split()), limit)
 
 
 def say(text: str | Text = "", style: str = "") -> None:
