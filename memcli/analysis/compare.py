@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from memcli.analysis.context_size import AsRun
 from memcli.analysis.forgetting import CallNeeds, ModelCall, Retention, Timeline, lacking
 from memcli.analysis.session import CachedCounter, SessionAnalysis
+from memcli.context.budget import ESTIMATED_FILL
 from memcli.context.builder import CountsTokens, Replay
 from memcli.context.compaction import Policy
 from memcli.context.parts import Part, Sizer
@@ -144,10 +145,13 @@ class Comparison:
                 return budget
 
     def _trim_forgets(self, timeline: Timeline, budget: int) -> bool:
+        """Builds contexts only for the calls in doubt: at a large budget, each takes long."""
         replay = Replay(timeline.entries, trim(), budget, self._count)
+        tokens = budget * (1 if self._count.exact else ESTIMATED_FILL)
         try:
             for model_call in timeline.beyond(budget):
-                if calls := [call for call in model_call.calls if call.needs or call.same_as]:
+                needy = (call for call in model_call.calls if call.needs or call.same_as)
+                if calls := [call for call in needy if call.enough > tokens]:
                     parts = replay.context(model_call.position).parts
                     if any(_lacked(c, parts, timeline) or _is_reread(c, parts) for c in calls):
                         return True

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from memcli.analysis.essentials import essentials
@@ -12,7 +13,7 @@ from memcli.analysis.needs import NeedFinder, full_text
 from memcli.analysis.session import SessionAnalysis
 from memcli.context.parts import Part
 from memcli.context.turns import Transcript
-from memcli.log.events import Entry
+from memcli.log.events import Entry, Mark
 from memcli.log.fold import LogState
 from memcli.steps import DelegationStep, Outgoing, Step
 
@@ -26,6 +27,10 @@ _END_LENGTH = 500_000
 
 _SHORTEST_REREAD = 200
 """A repeated result with fewer characters than this is an acknowledgement, not a look-up."""
+_MARKERS = 200
+"""More tokens than a context of `trim` spends on its opening and on marking its gaps."""
+_RECENT_TURNS = 3
+"""How many turns every policy keeps first, for their results."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class CallNeeds:
     needs: list[str]
     same_as: frozenset[int]
     """The numbers of the earlier calls that asked the same and got the same answer."""
+    enough: float
+    """With this many tokens, `trim` is sure to hold its needs and the last of those calls."""
 
 
 @dataclass
@@ -62,6 +69,7 @@ class Timeline:
         self._transcript = Transcript()
         self._sizes: dict[int, int] = {}
         self._history = 0
+        self._reach = _Reach()
         self._start_learning([])
         for position, entry in enumerate(self.entries):
             self._take(position, entry)
@@ -87,6 +95,8 @@ class Timeline:
     def _take(self, position: int, entry: Entry) -> None:
         change, index = self._transcript.feed(entry)
         state, step = self._transcript.state, change.step
+        if isinstance(entry, Mark) and entry.name in ("pin", "compress", "expand", "move"):
+            self._reach.kept_first = math.inf  # `trim` no longer keeps simply the newest turns.
         if change.removed:  # No policy can show those steps, so no call can need them.
             self._start_learning(state.conversation())
             for each in self._transcript.turns_of(change.removed):
@@ -99,11 +109,18 @@ class Timeline:
                 if len(self._transcript.turns[index]) == 1:
                     self._open_model_call(position)
                 same_as = frozenset(self._alike.get(_signature(step), ()))
-                self.model_calls[-1].calls.append(
-                    CallNeeds(step, self._finder.needs(step), same_as)
-                )
+                needs = self._finder.needs(step)
+                enough = self._enough(needs, max(same_as, default=None))
+                self.model_calls[-1].calls.append(CallNeeds(step, needs, same_as, enough))
         self._unlearned.append(step)
         self._resize(index)
+
+    def _enough(self, needs: list[str], same_as: int | None) -> float:
+        turns, turn_of = self._transcript.turns, self._transcript.turn_of
+        sources = {need: turn_of[self._finder.source(need)] for need in needs}
+        if any(need not in self.turn_texts(turns[at]) for need, at in sources.items()):
+            return math.inf  # The result that held it has been replaced.
+        return self._reach.back_to([*sources.values(), *([turn_of[same_as]] if same_as else [])])
 
     def _resize(self, index: int) -> None:
         removed = self._transcript.state.removed
@@ -111,6 +128,8 @@ class Timeline:
         size = self.sizer.whole(turn).tokens if turn else 0
         self._history += size - self._sizes.get(index, 0)
         self._sizes[index] = size
+        if turn:
+            self._reach.take(index, self.sizer.whole(turn))
 
     def _open_model_call(self, position: int) -> None:
         # Learning waits until now, because a call cannot have used a result of its own batch.
@@ -120,6 +139,31 @@ class Timeline:
                 self._alike[_signature(step)].append(step.step_number)
         self._unlearned.clear()
         self.model_calls.append(ModelCall(position, self._history))
+
+
+class _Reach:
+    """An upper bound on the tokens that `trim` needs to hold a turn whole, and all after it."""
+
+    def __init__(self) -> None:
+        self.kept_first: float = _MARKERS
+        """The most that it can spend on system prompts and tasks, which come before the rest."""
+        self._total = self._largest = 0
+        self._total_before: dict[int, int] = {}
+        self._costs: Counter[int] = Counter()
+
+    def take(self, index: int, turn: Part) -> None:
+        """Take in a turn that is new or has changed."""
+        growth = max(turn.cost - self._costs[index], 0)
+        self._total_before.setdefault(index, self._total)
+        self._costs[index] += growth
+        self._total += growth
+        self._largest = max(self._largest, turn.cost)
+        if turn.steps[0].kind in ("system", "task"):
+            self.kept_first += growth
+
+    def back_to(self, indexes: Iterable[int]) -> float:
+        start = min((self._total_before[index] for index in indexes), default=self._total)
+        return self._total - start + self.kept_first + _RECENT_TURNS * self._largest
 
 
 def _signature(call: Outgoing) -> tuple[str | None, str, str]:

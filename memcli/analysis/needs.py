@@ -27,14 +27,15 @@ class NeedFinder:
     def __init__(self, count: Count) -> None:
         self._count = count
         self._first_in_result: dict[str, bool] = {}
-        self._results: list[str] = []
+        self._last_call_with: dict[str, int] = {}
+        self._results: list[tuple[int, str]] = []
 
     def learn(self, step: Step) -> None:
         """Take in a step, or take it in again once it has its result."""
-        self._meet(_own_words(step), in_result=False)
+        self._meet(step, _own_words(step), in_result=False)
         if isinstance(step, Outgoing) and step.result:
-            self._meet(step.result, in_result=True)
-            self._results.append(step.result)
+            self._meet(step, step.result, in_result=True)
+            self._results.append((step.step_number, step.result))
 
     def needs(self, call: Outgoing) -> list[str]:
         """What the call could only have had from the results learned so far, sorted."""
@@ -47,14 +48,23 @@ class NeedFinder:
         lines = {
             line
             for line in set(quoted)
-            if len(line) >= _SHORTEST_QUOTE
-            and any(line in seen for seen in reversed(self._results))
+            if len(line) >= _SHORTEST_QUOTE and self._last_result_with(line) is not None
         }
         return sorted(names | lines)
 
-    def _meet(self, text: str, *, in_result: bool) -> None:
-        for word in _code_words(text):
+    def source(self, need: str) -> int:
+        """The step number of the call that last held a need."""
+        return self._last_call_with.get(need) or self._last_result_with(need) or 0
+
+    def _last_result_with(self, text: str) -> int | None:
+        return next((number for number, seen in reversed(self._results) if text in seen), None)
+
+    def _meet(self, step: Step, text: str, *, in_result: bool) -> None:
+        words = _code_words(text)
+        for word in words:
             self._first_in_result.setdefault(word, in_result)
+        if isinstance(step, Outgoing):
+            self._last_call_with.update(dict.fromkeys(words, step.step_number))
 
 
 def full_text(step: Step) -> str:

@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import math
+import random
 from itertools import takewhile
 
 import pytest
@@ -16,7 +18,7 @@ from memcli.context.policies import resolve
 from memcli.log.events import Mark, Update, numbered
 from memcli.text.tokens import TokenCounter
 from memcli.traces import read_trace
-from tests.context.histories import size
+from tests.context.histories import size, text
 from tests.paths import CASES, SAMPLES, SHARED, needs_shared
 
 NAME, LINE = "bucket-7f3a91c2", "retries = settings.get('retries', 3)"
@@ -205,3 +207,36 @@ def test_it_agrees_with_the_reference_measure(tmp_path):
         assert ours.judged == theirs["judged"] > 50
         assert ours.forced_share == pytest.approx(theirs["forced"] / theirs["judged"], abs=0.01)
         assert ours.cached_share == pytest.approx(theirs["cached"] / theirs["sent"], abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_trim_holds_what_a_call_needs_at_the_budget_that_is_said_to_be_enough(seed):
+    draw, steps = random.Random(seed), [SystemPromptStep(text(seed, 20)), TaskStep("Tidy up")]
+    for n in range(60):
+        if draw.random() < 0.15:
+            steps.append(TaskStep(text(n, draw.choice((1, 30)))))
+        result = f"bucket-{n % 40}-7f3a91c2\n{text(n % 40, draw.choice((1, 3, 20, 20, 80)))}"
+        asked = {"name": f"bucket-{draw.randrange(40)}-7f3a91c2"} if n % 2 else {}
+        steps.append(ActionStep("look", asked, observation=result, batch=draw.choice((None, "b"))))
+    events = [(30, Mark("compress", (9, 10)))] if seed % 4 == 0 else []
+    [timeline] = compared(*steps, events=events).timelines
+    calls = [(m, c) for m in timeline.model_calls for c in m.calls if c.needs or c.same_as]
+    assert len(calls) > 5 and math.isinf(calls[-1][1].enough) == bool(events)
+    for model_call, call in (each for each in calls if math.isfinite(each[1].enough)):
+        replay = Replay(
+            timeline.entries, resolve("trim"), int(call.enough), timeline.analysis.counter
+        )
+        parts = replay.context(model_call.position).parts
+        whole = {s.step_number for part in parts for s in part.steps if not part.shortened}
+        assert not lacking(call.needs, parts, timeline.texts, TurnTexts())
+        assert not call.same_as or call.same_as & whole
+
+
+def test_the_search_for_an_ample_budget_builds_few_contexts(monkeypatch):
+    reads = [shows(f"bucket-{n}-7f3a91c2 " + "nothing to see " * 40) for n in range(200)]
+    asked = [ActionStep("delete", {"name": f"bucket-{n}-7f3a91c2"}) for n in range(200)]
+    comparison, built, context = compared(*reads, *filler(400), *asked), [], Replay.context
+    monkeypatch.setattr(Replay, "context", lambda *given: built.append(1) or context(*given))
+    ample = comparison.ample_budget(8_000)
+    assert len(built) < 50
+    assert not comparison.score(resolve("trim"), ample).misses
