@@ -88,34 +88,64 @@ def write_brief(
     If the log ends on a compaction, the brief leaves out what that kept and what its summary says.
     Otherwise, and when `compacting`, it is for a compaction that is about to drop everything.
     """
-    transcript = _transcript_of(entries)
-    kept_steps = [] if compacting else _kept_by_compaction(transcript)
-    summary = AgentSummary("\n".join(s.text for s in kept_steps if s.kind == "compaction"))
-    history = StepHistory([extract_step(step) for step in _steps_to_read(transcript)])
-    kept_turns = set(transcript.turns_of(step.step_number for step in kept_steps))
-    kept = {n for n in history.steps if transcript.turn_of[n.step.step_number] in kept_turns}
-    footer = [_LOOKUP.format(lookup_tool)] if lookup_tool else []
-    room = LIMIT - _bytes("\n".join([_HEADER, *footer, ""]))
-    dropped = (extract for extract in history.steps if extract not in kept)
-    digest = Digest(history, transcript.state, room, Sizer(_bytes), covered=dropped, shown=kept)
-    pinned = [
-        extract for extract in history.steps if extract.step.step_number in transcript.state.pinned
-    ]
-    digest.choose(_pinned_candidates(pinned), int(digest.room * (1 - _PINS_SHARE)))
-    digest.choose(sorted(_candidates(history, summary), key=itemgetter(0), reverse=True))
-    while parts := digest.parts():
-        text = _sanitized("\n".join([_HEADER, *map(_with_quote_marks, parts), *footer]))
-        if (excess := _bytes(text) + 1 - LIMIT) <= 0:
-            return Brief(text, frozenset(part.steps[0].step_number for part in parts))
-        digest.give_back(excess)
-    return Brief("", frozenset())
-
-
-def _transcript_of(entries: Iterable[Entry]) -> Transcript:
-    transcript = Transcript()
+    writer = BriefWriter()
     for entry in entries:
-        transcript.feed(entry)
-    return transcript
+        writer.feed(entry)
+    return writer.write(compacting=compacting, lookup_tool=lookup_tool)
+
+
+class BriefWriter:
+    """Writes briefs at several points of one log, and takes each step apart only once."""
+
+    def __init__(self) -> None:
+        self._transcript = Transcript()
+        self._known: dict[tuple[int, bool], tuple[Step, StepExtract | None]] = {}
+
+    def feed(self, entry: Entry) -> None:
+        self._transcript.feed(entry)
+
+    def write(self, *, compacting: bool = False, lookup_tool: str | None = None) -> Brief:
+        """Write the brief for the entries so far, as `write_brief` does."""
+        transcript = self._transcript
+        kept_steps = [] if compacting else _kept_by_compaction(transcript)
+        summary = AgentSummary("\n".join(s.text for s in kept_steps if s.kind == "compaction"))
+        history = StepHistory(list(self._extracts()))
+        kept_turns = set(transcript.turns_of(step.step_number for step in kept_steps))
+        kept = {n for n in history.steps if transcript.turn_of[n.step.step_number] in kept_turns}
+        footer = [_LOOKUP.format(lookup_tool)] if lookup_tool else []
+        room = LIMIT - _bytes("\n".join([_HEADER, *footer, ""]))
+        dropped = (extract for extract in history.steps if extract not in kept)
+        digest = Digest(history, transcript.state, room, Sizer(_bytes), covered=dropped, shown=kept)
+        pinned = [
+            extract
+            for extract in history.steps
+            if extract.step.step_number in transcript.state.pinned
+        ]
+        digest.choose(_pinned_candidates(pinned), int(digest.room * (1 - _PINS_SHARE)))
+        digest.choose(sorted(_candidates(history, summary), key=itemgetter(0), reverse=True))
+        while parts := digest.parts():
+            text = _sanitized("\n".join([_HEADER, *map(_with_quote_marks, parts), *footer]))
+            if (excess := _bytes(text) + 1 - LIMIT) <= 0:
+                return Brief(text, frozenset(part.steps[0].step_number for part in parts))
+            digest.give_back(excess)
+        return Brief("", frozenset())
+
+    def _extracts(self) -> Iterator[StepExtract]:
+        """Yield the steps that a brief draws on."""
+        transcript, state = self._transcript, self._transcript.state
+        indexes = {
+            *Horizon(transcript, _OLDER_TURNS).turns(len(transcript.turns)),
+            *transcript.turns_of(state.pinned),
+        }
+        steps = (step for index in indexes for step in transcript.turns[index])
+        for step in sorted(steps, key=lambda step: state.place(step.step_number)):
+            if step.step_number in state.removed:
+                continue
+            key = step.step_number, (is_pinned := step.step_number in state.pinned)
+            if key not in self._known or self._known[key][0] is not step:
+                self._known[key] = step, _extract(step, is_pinned)
+            if extract := self._known[key][1]:
+                yield extract
 
 
 def _kept_by_compaction(transcript: Transcript) -> list[Step]:
@@ -129,26 +159,20 @@ def _kept_by_compaction(transcript: Transcript) -> list[Step]:
     return []
 
 
-def _steps_to_read(transcript: Transcript) -> Iterator[Step]:
-    """Yield the steps that a brief draws on, without the results of ordinary calls that worked.
+def _extract(step: Step, is_pinned: bool) -> StepExtract | None:
+    """Take a step apart for a brief, without the result of an ordinary call that worked.
 
-    They are masked here, since a secret that has been cut is no longer recognised.
+    It is masked here, since a secret that has been cut is no longer recognised.
     """
-    state, turns = transcript.state, transcript.turns
-    indexes = {
-        *Horizon(transcript, _OLDER_TURNS).turns(len(turns)),
-        *transcript.turns_of(state.pinned),
-    }
-    steps = (step for index in indexes for step in turns[index])
-    for step in sorted(steps, key=lambda step: state.place(step.step_number)):
-        is_plain = not (purpose_of(step) or step.step_number in state.pinned)
-        if step.step_number in state.removed or (is_plain and is_notice(step)):
-            continue
-        is_ordinary = is_plain and acts(step) != "likely"
-        if isinstance(step, ActionStep) and is_ordinary and not unusable_result(step):
-            step = step.with_result("")
-        if not any(BRIEF_START in part for part in step.parts):
-            yield masked(step, lambda text: redact(uncoloured(text)))
+    is_plain = not (purpose_of(step) or is_pinned)
+    if is_plain and is_notice(step):
+        return None
+    is_ordinary = is_plain and acts(step) != "likely"
+    if isinstance(step, ActionStep) and is_ordinary and not unusable_result(step):
+        step = step.with_result("")
+    if any(BRIEF_START in part for part in step.parts):
+        return None
+    return extract_step(masked(step, lambda text: redact(uncoloured(text))))
 
 
 def _pinned_candidates(pinned: list[StepExtract]) -> Iterator[Candidate]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from memcli.analysis.brief import AgentSummary, write_brief
+from memcli.analysis.brief import AgentSummary, Brief, BriefWriter
 from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
 from memcli.analysis.essentials import EssentialKind, attempt_key, essentials
 from memcli.analysis.repeats import Repeat
 from memcli.calls.describe import outcome_of
-from memcli.log.events import Entry, up_to
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.values import FINAL_STATES
@@ -87,11 +87,19 @@ def find_compactions(
     return found
 
 
-def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
-    """The share of each loss that a brief, written just after the compaction, would have held."""
-    if not compaction.lost or compaction.is_cut:  # No brief follows a cut.
-        return [0.0] * len(compaction.lost)
-    brief = write_brief(up_to(entries, compaction.step.step_number))
+def restored(history: ContextHistory, compactions: Sequence[Compaction]) -> Iterator[list[float]]:
+    """For each compaction, the share of each loss that a brief written just after it would hold."""
+    writer, fed = BriefWriter(), 0
+    for each in compactions:
+        if not each.lost or each.is_cut:  # No brief follows a cut.
+            yield [0.0] * len(each.lost)
+            continue
+        for entry in history.entries[fed : (fed := history.ends[each.step.step_number])]:
+            writer.feed(entry)
+        yield _shares_in(writer.write(), each.lost)
+
+
+def _shares_in(brief: Brief, losses: Sequence[Loss]) -> list[float]:
     whole = AgentSummary(brief.text)
 
     def share(loss: Loss) -> float:
@@ -101,17 +109,17 @@ def restored(entries: Sequence[Entry], compaction: Compaction) -> list[float]:
         is_listed = loss.kind != "file" and loss.step.step_number in brief.steps
         return float(is_listed or (loss.kind == "file" and not _lacking(whole, loss)))
 
-    return list(map(share, compaction.lost))
+    return list(map(share, losses))
 
 
 def _measure(compaction: Compaction, sizes: ContextSizes, start: float, end: float) -> None:
     """Set its sizes from the prompts on either side. A size that the agent noted comes first."""
     number = compaction.step.step_number
-    before = [prompt.tokens for prompt in sizes.prompts if start <= prompt.step < number]
-    after = [prompt.tokens for prompt in sizes.prompts if number <= prompt.step < end]
+    first, middle, last = (bisect_left(sizes.totals, (step,)) for step in (start, number, end))
+    before, after = sizes.totals[first:middle], sizes.totals[middle:last]
     noted = as_count(compaction.step.extras.get("tokens_before"))
-    compaction.tokens_before = noted or (before[-1] if before else None)
-    compaction.tokens_after = after[0] if after else None
+    compaction.tokens_before = noted or (before[-1][1] if before else None)
+    compaction.tokens_after = after[0][1] if after else None
     compaction.estimated = sizes.estimated
 
 

@@ -285,11 +285,25 @@ class ContextSizes:
             if isinstance(entry, Request) and prompt_size(entry)
         }
         self.estimated = not reported
-        requests = reported or self._requests_before_replies()
-        self._positions = list(requests)
-        self.prompts = list(self._prompts(requests))
+        self._requests = reported or self._requests_before_replies()
+        self._positions = list(self._requests)
+
+    @cached_property
+    def prompts(self) -> list[PromptSize]:
+        return list(self._prompts(self._requests))
+
+    @cached_property
+    def totals(self) -> list[tuple[int, int]]:
+        """Each prompt's `step` and `tokens`. It counts nothing if the trace reports them."""
+        if self.estimated:
+            return [(prompt.step, prompt.tokens) for prompt in self.prompts]
+        newest = self._history.newest
+        return [(newest(at), each.input_tokens or 0) for at, each in self._requests.items()]
+
+    @cached_property
+    def _scales(self) -> dict[str | None, Scale]:
         models = {prompt.model for prompt in self.prompts}
-        self._scales = {model: fit_scale(self.growths(model)) for model in models}
+        return {model: fit_scale(self.growths(model)) for model in models}
 
     @property
     def peak(self) -> PromptSize | None:

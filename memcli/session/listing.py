@@ -171,6 +171,12 @@ def top_sessions(sessions: Iterable[SessionInfo]) -> dict[str, SessionInfo]:
     return tops
 
 
+def compacted(catalog: Catalog, sessions: Iterable[SessionInfo]) -> list[SessionInfo]:
+    """Return those of these sessions that have a compaction, or a cut of `fit`."""
+    counts = store.compactions(catalog.db)
+    return [each for each in sessions if each.id in counts]
+
+
 def figures(catalog: Catalog, sessions: Iterable[SessionInfo]) -> dict[str, SessionFigures]:
     """Return each session's figures, by name. It prices every request, so it is slow."""
     from memcli.session.usage import Usage

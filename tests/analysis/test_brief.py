@@ -15,7 +15,7 @@ from memcli import (
     ScratchpadStep,
     TaskStep,
 )
-from memcli.analysis.brief import LIMIT, write_brief
+from memcli.analysis.brief import LIMIT, BriefWriter, write_brief
 from memcli.log.events import Mark, numbered
 from memcli.traces.builder import RunBuilder
 from tests.paths import SHARED, TRACES, needs_shared
@@ -176,3 +176,19 @@ def test_of_a_long_sessions_old_calls_it_reads_only_pins_and_the_users_answers(c
         memory.pin("TR-2")
     text = cli("brief").out
     assert ("blue one" in text, "line -1" in text, "old.py" in text) == (True, True, False)
+
+
+def test_one_writer_gives_the_same_briefs_along_a_log_as_a_new_one_each_time():
+    with Memory(":memory:") as memory:
+        memory.add_all([TaskStep(RULE), ActionStep("read", observation="The port is 8443")])
+        asked = memory.add(DelegationStep("Audit the logs", peer="auditor"))
+        memory.update(asked.id, response="Two payments were charged twice")
+        memory.pin("TR-1")
+        memory.add(CompactionStep("Nothing much."))
+        entries = memory._session.entries()
+    writer, briefs = BriefWriter(), []
+    for entry in entries:
+        writer.feed(entry)
+        briefs.append(writer.write())
+    assert briefs == [write_brief(entries[: end + 1]) for end in range(len(entries))]
+    assert "8443" in briefs[-1].text and "charged twice" in briefs[-1].text

@@ -1,4 +1,5 @@
 import json
+import re
 
 from tests.cli.test_usage import call, load
 from tests.paths import CASES
@@ -85,3 +86,21 @@ def test_a_delegation_that_is_answered_only_after_the_compaction_was_open(cli):
         cli("import", "-", "-s", f"at-{at}", stdin=jsonl([*records[:at], compacted, *records[at:]]))
         [found] = cli("compactions", "-s", f"at-{at}", "--json").json
         assert [each["id"] for each in found["lost"] if each["kind"] == "delegation"] == lost
+
+
+def test_all_lists_each_sessions_compactions_as_it_does_itself(cli):
+    assert cli("compactions", "--all").out == "No session has a compaction.\n"
+    cli("import", "sample:checkout", "sample:two-agents")
+    load(cli, "run", task("Use DB_PASS=swordfish"), compaction("One."), compaction("Two."))
+    found = cli("compactions", "--all", "--json").json
+    assert sorted(each["session"] for each in found) == ["checkout", "run", "run"]
+    assert "swordfish" not in str([each["title"] for each in found])
+    for name in ("checkout", "run"):
+        own = [each for each in found if each["session"] == name]
+        alone = cli("compactions", "-s", name, "--json").json
+        assert [{key: each[key] for key in alone[0]} for each in own] == alone
+    out = cli("compactions", "--all").out
+    assert re.search(r"The checkout.* checkout +2026-06-09 +18k +9\S+ +3 +1\n", out)
+    assert "3 compactions in 2 sessions.\nRead again after them: 1 result, for 1,329 tokens." in out
+    assert max(map(len, out.split("\n"))) <= 80
+    assert {cli("compactions", "--all", wrong).status for wrong in ("--full", "--at=3")} == {2}

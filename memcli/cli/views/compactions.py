@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -12,9 +12,13 @@ from memcli.analysis.compactions import Compaction, Loss
 from memcli.calls.describe import headline
 from memcli.cli.output import one_line, remark, write
 from memcli.cli.views.table import Cell, Column, fit_width, print_table
-from memcli.text.units import plural
+from memcli.session.catalog import SessionInfo
+from memcli.session.listing import project_name
+from memcli.text.units import format_tokens, plural
+from memcli.values import iso, local
 
 _SUMMARY_LINES, _ROWS = 6, 8
+_ROOM_FOR_PROJECTS = 100
 
 
 def compaction_json(compaction: Compaction, restored: Sequence[float]) -> dict[str, Any]:
@@ -56,6 +60,52 @@ def print_compactions(
         out,
         "Something counts as in the summary when one line there has most of its words, so a free"
         " paraphrase is listed as lost." + ("" if full else " --full shows everything."),
+    )
+
+
+def session_json(session: SessionInfo, compaction: Compaction) -> dict[str, Any]:
+    """What `--all` adds to a compaction's JSON."""
+    return {"session": session.name, "title": session.title, "time": iso(compaction.step.timestamp)}
+
+
+def print_overview(
+    out: Console, found: Sequence[tuple[SessionInfo, Compaction]], ids: Mapping[str, str]
+) -> None:
+    """Print a row for each compaction of many sessions, and their totals."""
+    is_wide = out.width >= _ROOM_FOR_PROJECTS
+
+    def row(session: SessionInfo, each: Compaction) -> list[Cell]:
+        about, time = "~" if each.estimated else "", each.step.timestamp
+        sizes = each.tokens_before, each.tokens_after
+        return [
+            session.title or "",
+            (ids[session.name], "cyan"),
+            *([project_name(session)] if is_wide else []),
+            (f"{local(time):%Y-%m-%d}" if time else "-", "dim"),
+            *("?" if size is None else about + format_tokens(size) for size in sizes),
+            f"{len(each.lost):,}",
+            f"{len(each.rereads):,}",
+        ]
+
+    columns = [
+        Column("Title", fills=True),
+        Column("Session"),
+        *([Column("Project", 16)] if is_wide else []),
+        Column("Date"),
+        *(Column(name, right=True) for name in ("Before", "After", "Lost", "Reread")),
+    ]
+    print_table(out, columns, (row(*each) for each in found))
+    rereads = [repeat.tokens for _, each in found for repeat in each.rereads]
+    out.print(
+        f"\n{plural(len(found), 'compaction')} in"
+        f" {plural(len({session.name for session, _ in found}), 'session')}."
+        f"\nRead again after them: {plural(len(rereads), 'result')},"
+        f" for {plural(sum(rereads), 'token')}."
+    )
+    remark(
+        out,
+        "Before and After are the context's tokens. Lost counts the instructions, requests, edited"
+        " files and errors that were dropped, and that no readable summary mentions.",
     )
 
 
