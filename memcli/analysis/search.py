@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -243,6 +244,28 @@ class Hit:
     """The start and end of each match in `snippet`."""
     exact: bool = False
     """Whether the step holds the query as it was typed, in any letter case."""
+
+
+@dataclass(frozen=True)
+class Quota:
+    """The most steps that one session may have among the hits, while others want the room."""
+
+    most: int
+    session_of: Callable[[int], object]
+    """Gives the session that a step's key counts for."""
+
+    def count(self, keys: Iterable[int]) -> int:
+        """How many of these steps are within it."""
+        return sum(min(n, self.most) for n in Counter(map(self.session_of, keys)).values())
+
+    def choose(self, keys: Sequence[int], limit: int) -> list[int]:
+        """Choose `limit` of these steps, which come best first, and keep their order."""
+        seen, is_over = Counter[object](), {}
+        for key in keys:
+            seen[session := self.session_of(key)] += 1
+            is_over[key] = seen[session] > self.most
+        chosen = set(sorted(keys, key=is_over.__getitem__)[:limit])
+        return [key for key in keys if key in chosen]
 
 
 def render(hits: Iterable[Hit], budget: int, count: Count) -> str:

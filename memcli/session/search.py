@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -12,6 +12,7 @@ from memcli.analysis.search import (
     Highlighter,
     Hit,
     Query,
+    Quota,
     Scores,
     around,
     best_first,
@@ -24,8 +25,11 @@ from memcli.analysis.search import (
     with_neighbours,
 )
 from memcli.errors import InvalidError, StoreError
+from memcli.session.listing import top_sessions
 from memcli.session.session import Session
 from memcli.steps import Step
+from memcli.store import sessions
+from memcli.store.codec import NUMBERS
 from memcli.store.database import Database
 from memcli.store.search import EVERY_KEY, Index, SearchScope, catch_up, scratch_copy, steps_at
 from memcli.store.sessions import SessionInfo
@@ -41,8 +45,21 @@ Nearest = Callable[[Index, int], dict[int, float]]
 _CANDIDATES = 200
 """How many steps each way of matching puts forward, unless more hits than that are wanted."""
 _IN_ORDER, _EXACT = 1, 2
+_NO_LIMIT = 2**31
 _SHORTEST_LINE = 20  # In tokens, of a recalled hit.
 _ESTIMATE_MARGIN = 0.75
+
+
+@dataclass(frozen=True)
+class _FairIndex(Index):
+    """An index that adds each session's best steps to the best of all, which one may have."""
+
+    quota: Quota
+
+    def ranked(self, phrases: Iterable[str], limit: int, prefix: bool = False) -> dict[int, float]:
+        scores = super().ranked(phrases, _NO_LIMIT, prefix)
+        keys = list(scores)
+        return {key: scores[key] for key in keys[:limit] + self.quota.choose(keys, limit)}
 
 
 def search(
@@ -55,11 +72,13 @@ def search(
     since: TimeOrAge = None,
     until: TimeOrAge = None,
     all_sessions: bool = False,
+    per_session: int | None = None,
     semantic: bool | None = None,
 ) -> list[Hit]:
     """Search a session, or all of its database. The best hits come first.
 
     A `timedelta` means that long ago: for one imported session, by that session's own clock.
+    A session with its sub-agents gets more than `per_session` hits only if the others leave room.
     """
     with session.log.read() as log:
         now = (None if all_sessions else log.now) or log.wall_clock
@@ -71,7 +90,7 @@ def search(
         as_moment(until, now),
         None if all_sessions else session.at,
     )
-    return _search(session, text, limit, scope, semantic)
+    return _search(session, text, limit, scope, semantic, per_session)
 
 
 def search_among(session: Session, numbers: Collection[int], text: str, limit: int) -> list[Hit]:
@@ -104,7 +123,12 @@ def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
 
 
 def _search(
-    session: Session, text: str, limit: int, scope: SearchScope, semantic: bool | None
+    session: Session,
+    text: str,
+    limit: int,
+    scope: SearchScope,
+    semantic: bool | None,
+    per_session: int | None = None,
 ) -> list[Hit]:
     db, model = session.log.db, session.embedding_model
     _check_count("limit", limit)
@@ -116,9 +140,12 @@ def _search(
 
     def find(db: Database, nearest: Nearest | None) -> list[Hit]:
         with db.reading as sql:
-            index = Index(sql, scope)
+            index, quota = Index(sql, scope), Quota(_NO_LIMIT, lambda _: None)
+            if per_session and per_session < limit:
+                quota = _quota(sessions.every(db), per_session)
+                index = _FairIndex(sql, scope, quota)
             query = parse(text, index.occurs)
-            return _find(index, query, min(limit, 2**31), nearest) if query.terms else []
+            return _find(index, query, min(limit, _NO_LIMIT), nearest, quota) if query.terms else []
 
     try:
         nearest = _catch_up(db, scope, text, model, embed)
@@ -126,6 +153,12 @@ def _search(
         with closing(scratch_copy(db, scope.keys)) as copy:
             return find(copy, _catch_up(copy, scope, text, model, embed))
     return find(db, nearest)
+
+
+def _quota(every: list[SessionInfo], most: int) -> Quota:
+    tops = top_sessions(every)
+    names = {each.id: tops[each.name].name for each in every}
+    return Quota(most, lambda key: names.get(key // NUMBERS))
 
 
 def _catch_up(
@@ -141,12 +174,14 @@ def _catch_up(
     return partial(search_vectors.nearest, model_name(model), embed([text])[0])
 
 
-def _find(index: Index, query: Query, limit: int, nearest: Nearest | None) -> list[Hit]:
+def _find(
+    index: Index, query: Query, limit: int, nearest: Nearest | None, quota: Quota
+) -> list[Hit]:
     most = max(limit, _CANDIDATES)
     in_order = index.ranked([query.phrase], most)
     # Steps with the words in order outrank all others, so with enough of them we are done.
-    if len(in_order) >= limit or (in_order and query.is_one_word and not nearest):
-        return _hits(index, query, in_order, set(in_order), limit)
+    if quota.count(in_order) >= limit or (in_order and query.is_one_word and not nearest):
+        return _hits(index, query, in_order, set(in_order), limit, quota)
     scores = _by_words(index, query, most)
     if nearest:
         scores = with_meaning(scores, nearest(index, most), most)
@@ -154,7 +189,7 @@ def _find(index: Index, query: Query, limit: int, nearest: Nearest | None) -> li
     if not in_order and not query.is_one_word:
         scores = with_neighbours(scores, speakers)
     scores = dict.fromkeys(in_order, 0.0) | favouring_named(scores, speakers, query)
-    return _hits(index, query, scores, set(in_order), limit)
+    return _hits(index, query, scores, set(in_order), limit, quota)
 
 
 def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
@@ -167,24 +202,26 @@ def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
     return scores or index.ranked(query.beginnings, most, prefix=True)
 
 
-def _hits(index: Index, query: Query, scores: Scores, in_order: set[int], limit: int) -> list[Hit]:
+def _hits(
+    index: Index, query: Query, scores: Scores, in_order: set[int], limit: int, quota: Quota
+) -> list[Hit]:
     """Return the exact matches, then the steps with the words in order, then the rest."""
     scores = {key: s + _IN_ORDER if key in in_order else s for key, s in scaled(scores).items()}
-    found: list[tuple[float, Step, str, str, bool]] = []
-    exact = 0
+    found: dict[int, tuple[Step, str, str]] = {}
+    exact: set[int] = set()
     for key, session, step in _steps(index, query, best_first(scores)):
-        if exact >= limit or (len(found) >= limit and key not in in_order):
+        enough = exact if key in in_order else found
+        if len(enough) >= limit and quota.count(enough) >= limit:
             break
-        score, text = scores[key], words.content(step)
-        is_exact = key in in_order and query.is_in(f"{words.party(step)} {text}".lower())
-        if is_exact:
-            score, exact = score + _EXACT - _IN_ORDER, exact + 1
-        found.append((score, step, text, session.name, is_exact))
-    found.sort(key=lambda each: -each[0])
+        found[key] = step, (text := words.content(step)), session.name
+        if key in in_order and query.is_in(f"{words.party(step)} {text}".lower()):
+            scores[key] += _EXACT - _IN_ORDER
+            exact.add(key)
     highlighter, hits = Highlighter(query), []
-    for score, step, text, name, is_exact in found[:limit]:
+    for key in quota.choose(sorted(found, key=lambda key: -scores[key]), limit):
+        step, text, name = found[key]
         snippet, highlights = highlighter.snippet(text)
-        hits.append(Hit(step, score, snippet, name, highlights, is_exact))
+        hits.append(Hit(step, scores[key], snippet, name, highlights, key in exact))
     return hits
 
 

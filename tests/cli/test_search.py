@@ -1,5 +1,9 @@
+from datetime import UTC, datetime
+
 import pytest
 
+from memcli import ActionStep, Memory, TaskStep
+from tests.invented import claude_transcript
 from tests.paths import CASES
 
 FINDS = {"FAILED": "TR-2", "afterwards": "TR-5", "失败": "TR-6"} | dict.fromkeys(
@@ -50,3 +54,31 @@ def test_loose_hits_are_set_apart_from_exact_ones(cli):
     hits = cli("search", "night ferry", "-s", "trip", "--json").json
     assert [hit["exact"] for hit in hits] == [True, False]
     assert cli("search", "ferry book", "-s", "trip").out.startswith("No exact match.")
+
+
+def test_one_session_cannot_fill_the_page_even_with_its_sub_agents(cli, db, tmp_path):
+    for agent in (None, "a1", "a2"):
+        said = ["ferry ferry"] * 250
+        claude_transcript(tmp_path, "loud", "Talk", *said, agent=agent)
+    claude_transcript(tmp_path, "quiet", "Plan the trip", "There is one night ferry to take")
+    cli("import")
+    hits = cli("search", "ferry", "--all", "--json").json
+    assert (len(hits), hits[-1]["session"]) == (20, "quiet")
+    assert [hit["score"] for hit in hits] == sorted((hit["score"] for hit in hits), reverse=True)
+    loud, quiet, advice = cli("search", "ferry", "--all").out.split("\n\n")
+    assert loud.startswith("Talk  loud · ") and loud.count("ferry ferry") == 3
+    assert quiet.startswith("Plan the trip  quiet · ") and "-s SESSION" in advice
+
+
+def test_sessions_have_a_masked_title_and_local_times(cli, db, los_angeles):
+    name, time = "trip", datetime(2026, 3, 2, 1, 30, tzinfo=UTC)
+    with Memory(db, name, max_size=1) as memory:
+        memory.add(TaskStep("Use DB_PASS=swordfish", timestamp=time))
+        for result in ("the ferry is late", "rain"):
+            memory.add(ActionStep("look", observation=result, timestamp=time))
+    assert cli("search", "ferry", "--all").out.split("\n") == [
+        "Use DB_PASS=[REDACTED]  trip · 2026-03-01",
+        "  TR-1  look · completed · 2026-03-01 17:30",
+        "    the ferry is late",
+        "",
+    ]

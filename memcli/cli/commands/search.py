@@ -18,7 +18,7 @@ from memcli.cli.options import (
     parsed,
 )
 from memcli.cli.output import notice, paged, print_json
-from memcli.cli.views.search import hit_json, print_hits
+from memcli.cli.views.search import PER_SESSION, hit_json, print_by_session, print_hits
 from memcli.values import as_state
 
 
@@ -36,7 +36,9 @@ def search(
     text: Annotated[
         str, typer.Argument(metavar="TEXT", help="Words, a path, a pasted error or a question.")
     ],
-    all_sessions: Annotated[bool, typer.Option("--all", help="Search every session.")] = False,
+    all_sessions: Annotated[
+        bool, typer.Option("--all", help="Every session, each with its best hits.")
+    ] = False,
     tool: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this tool, peer or speaker.")
     ] = None,
@@ -75,6 +77,7 @@ def search(
         since=given_time("--since", since),
         until=given_time("--until", until),
         all_sessions=all_sessions,
+        per_session=PER_SESSION if all_sessions else None,
         semantic=semantic,
     )
     hits = _answered(env, find, limit) if answered else find(limit)
@@ -84,7 +87,10 @@ def search(
         print_json([hit_json(hit) for hit in hits])
     elif hits:
         with paged() as out:
-            print_hits(out, _with_states(env, hits), all_sessions)
+            if all_sessions:
+                print_by_session(out, _with_states(env, hits), env.catalog, env.typed)
+            else:
+                print_hits(out, _with_states(env, hits))
     elif all_sessions:
         notice("Nothing matches in any session.")
     elif not missing:
