@@ -64,16 +64,19 @@ class Browser(App[None]):
 
     def on_mount(self) -> None:
         if self._first_session is None:
-            self.push_screen(SessionsScreen(self._catalog))
+            self.push_screen(SessionsScreen(self._catalog, self._settings.refreshes))
         else:
             self.push_screen(SessionScreen(self._catalog, self._first_session, self._settings))
 
-    def _open(self, name: str) -> None:
-        settings = replace(self._settings, follow=False, step=None)
+    def _open(self, name: str, step: int | None = None, search_text: str = "") -> None:
+        settings = replace(self._settings, follow=False, step=step, search_text=search_text)
         self.push_screen(SessionScreen(self._catalog, name, settings))
 
     def on_sessions_screen_chosen(self, message: SessionsScreen.Chosen) -> None:
-        self._open(message.name)
+        if hit := message.hit:
+            self._open(message.name, hit.step.step_number, message.text if hit.exact else "")
+        else:
+            self._open(message.name)
 
     def on_session_screen_entered(self, message: SessionScreen.Entered) -> None:
         self._open(message.name)
@@ -83,7 +86,8 @@ class Browser(App[None]):
         if self.screen_stack[2:]:
             self.pop_screen()
         else:
-            self.switch_screen(SessionsScreen(self._catalog, self._first_session))
+            refreshes = self._settings.refreshes
+            self.switch_screen(SessionsScreen(self._catalog, refreshes, self._first_session))
 
     def action_help(self) -> None:
         self.push_screen(Help())

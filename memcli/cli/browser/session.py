@@ -20,6 +20,7 @@ from memcli.cli.browser.panels import Chart, ContextPanel, RollingPanel
 from memcli.cli.browser.state import Selection, Simulated, ViewSettings
 from memcli.cli.browser.steps import Navigator, StepList, StepTest, contains, marks_of
 from memcli.cli.browser.widgets import (
+    IDLE_SECONDS,
     Hint,
     InputLine,
     KeyHints,
@@ -33,8 +34,8 @@ from memcli.cli.output import one_line
 from memcli.context.builder import CountsTokens, Seeker
 from memcli.errors import MemcliError
 from memcli.log.events import Entry, MarkName
-from memcli.session import listing
-from memcli.session.catalog import Catalog
+from memcli.session import listing, watch
+from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.follow import FileFollower
 from memcli.steps import DelegationStep, Step
 
@@ -91,7 +92,8 @@ class SessionScreen(Screen[None]):
         self.simulator = Simulator(settings, self._counter)
         is_recorded = self.navigator.found.info.imported or self.session.has_sent()
         self.simulating = settings.simulate or not is_recorded
-        self.following, self.search_text = settings.follow, ""
+        self.following, self.search_text = settings.follow, settings.search_text
+        self._refreshes = settings.refreshes
         self._waiting: list[tuple[Callable[[], object], bool]] = []
         if settings.step:
             self._waiting.append((partial(self.navigator.go, settings.step), False))
@@ -161,23 +163,34 @@ class SessionScreen(Screen[None]):
                 self._update(await in_background(partial(state.analysed, found)))
 
     def follow(self, wanted: bool) -> None:
-        """Start or stop following the session as it grows."""
+        """Start or stop following the session. New steps appear either way, but then sooner."""
         self.following = wanted
         self.workers.cancel_group(self, "follow")
         if wanted:
             self.navigator.move(len(self.navigator.found.steps))
-            self.run_worker(self._follow(), group="follow")
+        self.run_worker(self._keep_up(), group="follow")
         self.show()
 
-    async def _follow(self) -> None:
+    async def _keep_up(self) -> None:
         follower = FileFollower(self.say)
         while True:
-            with follower.attempt():
-                catch_up = partial(follower.catch_up, self.catalog, self.session.name)
-                if (info := await in_background(catch_up)) != self.navigator.found.info:
-                    self.session = self.catalog.open(info.name)
-                    await self.load()
-            await asyncio.sleep(follower.pause)
+            if self.is_current:
+                with follower.attempt():
+                    info = await in_background(partial(self._catch_up, follower))
+                    if info != self.navigator.found.info:
+                        self.session = self.catalog.open(info.name)
+                        await self.load()
+            await asyncio.sleep(max(follower.pause, 0 if self.following else IDLE_SECONDS))
+
+    def _catch_up(self, follower: FileFollower) -> SessionInfo:
+        """Read what is new in the watched folders. Following reads the session's file anywhere."""
+        name = self.session.name
+        if self._refreshes and self.navigator.found.info.imported:
+            for imported in watch.refresh(self.catalog, name):
+                name = dict(imported.superseded).get(name, name)
+            if self.following:
+                return follower.catch_up(self.catalog, name)
+        return self.catalog.open(name).info()
 
     def _update(self, found: state.Findings) -> None:
         keeps_up = self.following and self.navigator.at_end

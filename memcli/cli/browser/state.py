@@ -44,6 +44,9 @@ class ViewSettings:
     """Whether a trace, too, starts with the policy's context in place of the recorded one."""
     follow: bool = False
     step: int | None = None
+    refreshes: bool = True
+    """Whether to read what the agents' files gain, and not only the database."""
+    search_text: str = ""
 
 
 class RollingAtStep(NamedTuple):

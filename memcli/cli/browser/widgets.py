@@ -29,6 +29,9 @@ from memcli.errors import MemcliError
 Hint = tuple[str, str]
 """A key, and what it does."""
 
+IDLE_SECONDS = 1.0
+"""How often a screen looks for what is new, unless it is following a session."""
+
 _ALWAYS_SHOWN = (("?", "help"), ("q", "quit"))
 _KEY_NAMES = {"esc": "escape", "?": "question_mark", "/": "slash"}
 _ROWS_AT_A_TIME, _PAUSE_SECONDS = 300, 0.01

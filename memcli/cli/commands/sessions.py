@@ -180,7 +180,7 @@ def browse(
 
     is_wanted = name or env.named_session or follow or session.info().steps
     step = None if name or follow else env.cursor
-    settings = ViewSettings(chosen, tokens, bool(policy or budget), follow, step)
+    settings = ViewSettings(chosen, tokens, bool(policy or budget), follow, step, env.refreshes)
     browser = Browser(env.catalog, session.name if is_wanted and not listed else None, settings)
     browser.run()
     if browser.return_code:

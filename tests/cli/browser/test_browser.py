@@ -2,13 +2,15 @@
 
 import re
 import threading
+from datetime import datetime
 
 import pexpect
 import pytest
 
 from memcli import ActionStep, Memory, MessageStep, TaskStep
-from memcli.cli.browser import state
+from memcli.cli.browser import sessions, state
 from tests.cli.browser.driving import browsing, piloted
+from tests.invented import claude_transcript
 from tests.programs import call_line, jsonl, terminal, write_trace
 from tests.session.styles import history
 
@@ -48,7 +50,7 @@ async def test_four_keys_lead_from_the_list_to_a_loss_its_reread_and_the_origina
 async def test_the_list_nests_filters_and_gives_figures(checkout, cli):
     cli("import", "sample:refactor")
     async with browsing(None) as user:
-        assert re.search(r"checkout The checkout.* shop .* \$\d\S+ 18k 1 └ explore", user.sees())
+        assert re.search(r"The checkout.* checkout shop .* \$\d\S+ 18k 1 └ .* explore", user.sees())
         assert "refactor" in user.sees()
         await user.press("/", *"2026-06 k/shop")
         assert "2 of 3 sessions" in user.sees() and "refactor" not in user.sees()
@@ -279,3 +281,69 @@ async def test_a_session_that_fit_ran_opens_with_what_was_sent(db):
         assert user.step == calls + 1
         assert f"log_{calls - 1}" in user.sees("Pager")
         assert "The next request was compacted" in user.sees("Pager")
+
+
+@piloted
+async def test_the_list_searches_what_was_said_and_opens_at_the_hit(checkout, cli):
+    cli("import", "sample:refactor")
+    async with browsing(None, (80, 24)) as user:
+        await user.press("/", *"another team owns")
+        assert re.search(
+            "checkout 2026-06-09 .* Another team owns it.* refactor .* ~ ", user.sees()
+        )
+        await user.press("enter")
+        assert (user.step, "checkout" in user.sees("#top")) == (4, True)
+
+
+@piloted
+async def test_the_list_takes_keys_while_the_index_is_built(checkout, monkeypatch):
+    search, may_end = sessions.search, threading.Event()
+    monkeypatch.setattr(sessions, "search", lambda *a, **k: may_end.wait(30) and search(*a, **k))
+    async with browsing(None) as user:
+        await user.pilot.press("/", *"zebra")
+        await user.pilot.pause(0.4)
+        await user.pilot.press("ctrl+u", *"team owns")
+        await user.until(lambda: "team owns" in user.sees() and "Searching" in user.sees("#top"))
+        may_end.set()
+        await user.until(lambda: "Another team owns it" in user.sees())
+
+
+@piloted
+async def test_the_list_gives_a_short_id_local_time_and_the_command_that_resumes(
+    cli, tmp_path, los_angeles
+):
+    id = "4f2a9c1e-0000-4000-8000-000000000000"
+    claude_transcript(tmp_path, id, "Plan the trip")
+    [session] = cli("import") and cli("sessions", "--json").json
+    time = f"{datetime.fromisoformat(session['time']).astimezone():%Y-%m-%d %H:%M}"
+    async with browsing(None, (80, 24)) as user:
+        assert f"Plan the trip 4f2a9c1e {time[:10]}" in user.sees("DataTable")
+        assert time in user.sees("#about") and f"claude --resume {id}" in user.sees("#about")
+        await user.press("y")
+        assert user.app.clipboard == session["resume"]
+
+
+@piloted
+async def test_new_sessions_and_turns_appear_with_no_import(cli, tmp_path):
+    claude_transcript(tmp_path, "trip", "Plan the trip")
+    cli("import")
+    async with browsing(None) as user:
+        claude_transcript(tmp_path, "tax", "File the return")
+        await user.until(lambda: "File the return" in user.sees())
+        await user.press("enter")
+        assert "Plan the trip" in user.sees("#top")
+        claude_transcript(tmp_path, "trip", "Plan the trip", "Take the ferry")
+        await user.until(lambda: "Take the ferry" in user.sees("StepList"))
+        assert user.step == 1
+
+
+@piloted
+async def test_without_refreshing_only_the_database_is_read(cli, db, tmp_path):
+    claude_transcript(tmp_path, "trip", "Plan the trip")
+    cli("import")
+    claude_transcript(tmp_path, "trip", "Plan the trip", "Take the ferry")
+    async with browsing("trip", follow=True, refreshes=False) as user:
+        await user.press("escape")
+        live(db, TaskStep("Written by a program"))
+        await user.until(lambda: "Written by a program" in user.sees())
+    assert "ferry" not in cli("--no-refresh", "show", "-s", "trip").out
