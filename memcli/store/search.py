@@ -8,10 +8,15 @@ from __future__ import annotations
 
 import json
 import sqlite3
+import sys
 import zlib
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from memcli.steps import Step
@@ -20,6 +25,7 @@ from memcli.store.codec import NUMBERS, to_micros
 from memcli.store.database import Database
 from memcli.store.reader import PastReader, Reader
 from memcli.store.sessions import SessionInfo
+from memcli.system import progress
 from memcli.text import words
 from memcli.values import wall_clock
 
@@ -27,9 +33,12 @@ KeyRange = tuple[int, int]
 EVERY_KEY: KeyRange = (0, 2**63 - 1)
 
 # A batch holds the write lock for some tens of milliseconds.
-_BATCH_STEPS, _BATCH_CHARACTERS = 1000, 300_000
+_BATCH_STEPS, _BATCH_CHARACTERS = 1000, 1_000_000
 _MERGED_PAGES = 100
+_MERGING = {"automerge": 0, "usermerge": 12, "crisismerge": 48}
+"""Merging twelve segments at a time, and not four, writes each word half as often."""
 _LONGEST_LEVELS_RECORD = 3000  # In bytes. An empty level takes two, and the limit is 2,000 levels.
+_ZSTD_START = b"\x28\xb5\x2f\xfd"
 _TABLES = ("search", "search_rows", "search_stale", "search_vectors")
 _INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
 
@@ -131,10 +140,11 @@ def steps_at(
 def catch_up(db: Database, keys: KeyRange) -> None:
     """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
     with db.reading as sql:
-        behind = _behind(sql, keys)
-    for session in behind:
-        while _index_batch(db, session.id):
-            pass
+        behind = deque(session.id for session in _behind(sql, keys))
+        total = sum(len(_pending(sql, session, -1)) for session in behind)
+    with progress.task("Indexing", total) as advance:
+        while behind:
+            advance(_index_batch(db, behind))
 
 
 def _behind(sql: sqlite3.Connection, keys: KeyRange) -> list[SessionInfo]:
@@ -150,25 +160,22 @@ def _behind(sql: sqlite3.Connection, keys: KeyRange) -> list[SessionInfo]:
     )
 
 
-def _index_batch(db: Database, session: int) -> bool:
-    """Index a batch of steps, and return whether there may be more.
+def _index_batch(db: Database, behind: deque[int]) -> int:
+    """Index a batch of steps, and return how many. Sessions that are done leave `behind`.
 
     Their text is prepared without the write lock, which lets other writers in.
     """
-    epoch = "SELECT epoch, schema_version FROM sessions, pragma_schema_version WHERE id = ?"
     with db.reading as sql:
-        if not (read_at := sql.execute(epoch, (session,)).fetchone()):
-            return False
         last_event = sql.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
-        keys = _pending(sql, session)
-        steps, full = _first_of(steps_at(sql, keys))
-    done = keys[: keys.index(steps[-1][0]) + 1] if full else keys
-    rows = [_row(key, step) for key, step in steps]
+        keys, steps, finished = _next_batch(sql, behind)
+        read_at = _epochs(sql, keys)
+    compressor = _zstd().ZstdCompressor(1)
+    rows = [_row(*each, compressor) for each in steps]
     with db.writing as sql:
-        if sql.execute(epoch, (session,)).fetchone() != read_at:
-            return True  # Steps were rewritten or erased meanwhile, or the index discarded.
+        if _epochs(sql, keys) != read_at:
+            return 0  # Steps were rewritten or erased meanwhile, or the index discarded.
         merging = merge_some(sql)
-        remove(sql, done)
+        remove(sql, keys)
         _insert(sql, rows)
         sql.execute(
             "INSERT OR IGNORE INTO search_stale"
@@ -177,44 +184,71 @@ def _index_batch(db: Database, session: int) -> bool:
         )
     if merging:
         db.in_batches(merge_some)
-    return full or len(keys) >= _BATCH_STEPS
+    for _ in range(finished):
+        behind.popleft()
+    return len(keys)
 
 
-def _pending(sql: sqlite3.Connection, session: int) -> list[int]:
+def _next_batch(
+    sql: sqlite3.Connection, behind: Iterable[int]
+) -> tuple[list[int], list[tuple[int, str, list[str]]], int]:
+    """Return a batch's keys, each step's key, party and texts, and how many sessions it ends."""
+    keys: list[int] = []
+    steps, size, finished = [], 0, 0
+    for session in behind:
+        exists = sessions.select(sql, "id = ?", session)
+        pending = _pending(sql, session, _BATCH_STEPS - len(keys)) if exists else []
+        for key, _, step in steps_at(sql, pending):
+            steps.append((key, words.party(step), texts := words.texts(step)))
+            if (size := size + sum(map(len, texts))) >= _BATCH_CHARACTERS:
+                return keys + pending[: pending.index(key) + 1], steps, finished
+        keys += pending
+        if len(keys) >= _BATCH_STEPS:
+            break
+        finished += 1
+    return keys, steps, finished
+
+
+def _pending(sql: sqlite3.Connection, session: int, limit: int) -> list[int]:
     found = sql.execute(
         f"""SELECT key FROM search_stale WHERE key BETWEEN :low AND :high
             UNION SELECT key FROM steps
             WHERE key > {_INDEXED_TO.format(":low", ":high")} AND key <= :high
-            ORDER BY key LIMIT {_BATCH_STEPS}""",
-        {"low": session * NUMBERS, "high": (session + 1) * NUMBERS - 1},
+            ORDER BY key LIMIT :limit""",
+        {"low": session * NUMBERS, "high": (session + 1) * NUMBERS - 1, "limit": limit},
     )
     return [key for (key,) in found]
 
 
-def _first_of(
-    steps: Iterable[tuple[int, SessionInfo, Step]],
-) -> tuple[list[tuple[int, Step]], bool]:
-    """Return as many steps as make a batch, and whether their size ended it."""
-    batch, size = [], 0
-    for key, _, step in steps:
-        batch.append((key, step))
-        if (size := size + sum(map(len, step.parts))) >= _BATCH_CHARACTERS:
-            return batch, True
-    return batch, False
+def _epochs(sql: sqlite3.Connection, keys: Iterable[int]) -> list[object]:
+    """Return values that change when these steps are rewritten, or the index is discarded."""
+    epoch = "SELECT epoch, schema_version FROM sessions, pragma_schema_version WHERE id = ?"
+    return [sql.execute(epoch, (id,)).fetchone() for id in sorted({k // NUMBERS for k in keys})]
 
 
 class _Row(NamedTuple):
     key: int
     party: str
-    columns: tuple[str, str, str]
+    columns: tuple[bytes, bytes, bytes]
     packed: bytes
 
 
-def _row(key: int, step: Step) -> _Row:
-    party = words.party(step)
-    name, (text, wholes) = words.split(party), words.split(words.content(step))
-    columns = name.text, text, f"{name.wholes} {wholes}"
-    return _Row(key, party, columns, zlib.compress("\n".join(columns).encode(), 1))
+def _row(key: int, party: str, texts: list[str], compressor: Any) -> _Row:
+    name, (text, wholes) = words.split(party), words.split_stored(texts)
+    columns = name.text.encode(), text, f"{name.wholes} ".encode() + wholes
+    packed = compressor.compress(b"\n".join(columns), compressor.FLUSH_FRAME)
+    return _Row(key, party, columns, packed)
+
+
+def _unpacked(packed: bytes) -> list[bytes]:
+    """Return the columns of a row as they were indexed. Up to schema 5, zlib packed them."""
+    codec = _zstd() if packed.startswith(_ZSTD_START) else zlib
+    return bytes(codec.decompress(packed)).split(b"\n")
+
+
+@cache
+def _zstd() -> ModuleType:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
 def _insert(sql: sqlite3.Connection, rows: Sequence[_Row]) -> None:
@@ -240,7 +274,7 @@ def remove(sql: sqlite3.Connection, keys: Iterable[int]) -> bool:
             sql.execute(
                 "INSERT INTO search (search, rowid, party, text, wholes)"
                 " VALUES ('delete', ?, ?, ?, ?)",
-                (key, *zlib.decompress(row[0]).decode().split("\n")),
+                (key, *_unpacked(row[0])),
             )
             for table in _TABLES[1:]:
                 sql.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
@@ -273,8 +307,8 @@ def _merge(sql: sqlite3.Connection, page_count: int) -> bool:
 
 def _stop_automatic_merges(sql: sqlite3.Connection) -> None:
     """Turn off FTS5's own merges, which would hold the lock long. `merge_some` does them."""
-    if not sql.execute("SELECT 1 FROM search_config WHERE k = 'automerge'").fetchone():
-        sql.execute("INSERT INTO search (search, rank) VALUES ('automerge', 0)")
+    if not sql.execute("SELECT 1 FROM search_config WHERE k = 'usermerge'").fetchone():
+        sql.executemany("INSERT INTO search (search, rank) VALUES (?, ?)", _MERGING.items())
 
 
 def rebuild(db: Database) -> None:
