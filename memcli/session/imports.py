@@ -17,7 +17,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -45,18 +45,29 @@ from memcli.store import (
 from memcli.store.database import Database
 from memcli.store.files import ImportedFile
 from memcli.store.sessions import SessionInfo
+from memcli.system import progress
 from memcli.system.garbage import collector_paused
 from memcli.text.masking import redact_json
 from memcli.text.units import plural
 from memcli.traces import check_format, read_records, read_trace
-from memcli.traces.format import Bookmark, EmptyError, NoMemoryError, Reading, Skipped, Trace
+from memcli.traces.format import (
+    Bookmark,
+    EmptyError,
+    NoMemoryError,
+    Pieces,
+    Reading,
+    Skipped,
+    Trace,
+)
 from memcli.traces.native import ABOUT_A_RUN, parse_line
 
 _EXTENSIONS = re.compile(r"(?i)(\.(gz|zstd?|xz|bz2|jsonl?|ndjson|eval|traj|txt|log))+$")
 STDIN = "standard input"
 _BOOKMARK_SIZE = 2_000_000
 """A smaller file is soon read again, so it gets a bookmark only while it is known to grow."""
-_VERSIONS = [1, sessions.READERS]
+_PIECE_SIZE = 16_000_000
+"""How much of a larger file is read and stored at a time, which bounds the memory that it takes."""
+_VERSIONS = [2, sessions.READERS]
 """The versions that a bookmark must match. Raise the first when a reader's state changes."""
 
 
@@ -109,6 +120,8 @@ class Imported:
     """Whether the file could not be read at all."""
     is_empty: bool = False
     """Whether that is only because it holds no step."""
+    source: ImportedFile | None = None
+    """The file's record, if anything was read from it."""
     runs: dict[str, Run] = field(default_factory=dict)
     """The runs that were read, by session: none of an unchanged file, and only from `Run.start`."""
 
@@ -118,7 +131,11 @@ def import_all(
 ) -> list[Imported]:
     """Import each file. Text that edits replaced is scrubbed once, at the end."""
     notices = _join_duplicates(catalog)
-    results = [import_or_skip(catalog, file, replace(options, scrub=False)) for file in files]
+    sized, results = [(file, _size(file)) for file in files], []
+    with progress.task("Importing", sum(size for _, size in sized)):
+        for file, size in sized:
+            with progress.part(size):
+                results.append(import_or_skip(catalog, file, replace(options, scrub=False)))
     # An import that was interrupted may have left its own scrubbing undone.
     if upkeep.is_erasing(catalog.db):
         notices += scrub(catalog)
@@ -184,7 +201,7 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
             masking.mask_source(db, copied)
         return Imported(files.sessions_of(db, copied))
 
-    since = _bookmark(db, source, options) if source else None
+    since, size = _bookmark(db, source, options) if source else None, _size(file)
     read = partial(
         read_trace,
         file,
@@ -193,13 +210,54 @@ def _import(db: Database, file: Path | BinaryIO, options: Options, *, reread: bo
         strict=options.strict,
         direction=options.direction,
         growing=options.growing,
-        bookmark=bool(path and (options.growing or since or _is_large(path))),
+        bookmark=bool(path and (options.growing or since or size >= _BOOKMARK_SIZE)),
     )
-    store = partial(_store, db, source, path=path, stamp=stamp, shown=shown, options=options)
-    if since:
+    store = partial(_store, db, path=path, stamp=stamp, shown=shown, options=options)
+    # A file is refused whole under `strict`, and the start of a stored one would look cut short.
+    if size > _PIECE_SIZE and not (reread or options.strict or options.restore):
         with suppress(NeedsWholeFile):
-            return store(read(since=since, skipped=skipped))
-    return store(read())
+            if since or not source:
+                return _in_pieces(read, store, size, source, since, skipped)
+        source = _first_named(files.sources(db, path=path), options.session)
+    elif since:
+        with suppress(NeedsWholeFile):
+            return store(source, read(since=since, skipped=skipped))
+    return store(source, read())
+
+
+def _in_pieces(
+    read: Callable[..., Trace],
+    store: Callable[..., Imported],
+    size: int,
+    source: ImportedFile | None,
+    since: Bookmark | None,
+    skipped: list[Skipped],
+) -> Imported:
+    """Import a large file as if it were growing. What is stored stays if that is interrupted.
+
+    Raises `NeedsWholeFile` if its format has no bookmarks, or a line refers far back.
+    """
+    bookmarks, pieces, result = [since], Pieces(since.size if since else 0), Imported()
+    while pieces.end is not None:
+        end = pieces.end + _PIECE_SIZE
+        pieces.end = end if end < size else None
+        piece = partial(read, growing=True) if pieces.end else read
+        earlier, result.runs = result, {}
+        for start in reversed(bookmarks[-2:]):  # The answer to a call may come much later.
+            with suppress(NeedsWholeFile, EmptyError):
+                trace = piece(since=start, skipped=skipped if start else (), pieces=pieces)
+                result = store(source, trace, is_all=not pieces.end)
+                break
+        if result is earlier:
+            raise NeedsWholeFile
+        source, skipped = result.source, trace.skipped
+        bookmarks = [bookmarks[-1], trace.bookmark or start]
+        del trace
+        result.new_steps += earlier.new_steps
+        result.replaced_text |= earlier.replaced_text
+        result.revisions[:0], result.superseded[:0] = earlier.revisions, earlier.superseded
+        progress.advance(_PIECE_SIZE if pieces.end else 0)
+    return result
 
 
 def _store(
@@ -211,11 +269,14 @@ def _store(
     stamp: str | None,
     shown: str,
     options: Options,
+    is_all: bool = True,
 ) -> Imported:
     """Store a trace under the imported file that it belongs to, which may have moved."""
     if upkeep.is_erasing(db):  # Copies of a step are known only once its own erasing is done.
         db.in_batches(erase.erase_next_batch)
     known = None if source else _known_file(db, path, stamp, trace, options)
+    if not is_all and (known or not trace.bookmark):  # A piece would pass for an older copy.
+        raise NeedsWholeFile
     moved = known.source if known else None
     masks = masking.should_mask(db, path, trace.hash, asked=options.redact, moved=moved)
     trace, other_forms = _in_both_forms(db, trace, masks=masks)
@@ -239,11 +300,12 @@ def _store(
     _note_misread(db, source, trace, before, result)
     skipped_lines = json.dumps([item[1:] for item in trace.skipped])
     done = replace(source, hash=trace.hash, skipped=skipped_lines)
-    if path == source.path and not options.growing:
+    if path == source.path and is_all and not options.growing:
         done.stamp = stamp
     end = trace.bookmark if is_whole else None
     bookmark = json.dumps([_VERSIONS, vars(end)]) if end else None
-    files.finish(db, done, bookmark)
+    files.finish(db, done, bookmark, is_all=is_all)
+    result.source = done
     result.sessions = [s for s in files.sessions_of(db, source) if s.name in result.runs]
     old_counts = [each.steps for each in before if each.name in result.runs]
     result.new_steps = max(sum(session.steps for session in result.sessions) - sum(old_counts), 0)
@@ -377,10 +439,10 @@ def _bookmark(db: Database, source: ImportedFile, options: Options) -> Bookmark 
     return found if check_format(options.format or found.format) == found.format else None
 
 
-def _is_large(path: str) -> bool:
+def _size(file: Path | BinaryIO) -> int:
     with suppress(OSError):  # Reading it will say what is wrong.
-        return Path(path).stat().st_size >= _BOOKMARK_SIZE
-    return False
+        return file.stat().st_size if isinstance(file, Path) else 0
+    return 0
 
 
 def _known_file(

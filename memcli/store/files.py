@@ -104,15 +104,16 @@ def mark_partial(sql: sqlite3.Connection, session: SessionInfo) -> None:
     )
 
 
-def finish(db: Database, source: ImportedFile, bookmark: str | None) -> None:
-    """Record that all of a file is stored. A longer version may be on its way in meanwhile."""
+def finish(db: Database, source: ImportedFile, bookmark: str | None, *, is_all: bool) -> None:
+    """Record that a file is stored, or a piece of it. A longer one may be on its way in."""
     with db.writing as sql:
         save_source(db, source)
         kept = bookmark if bookmark and not erased_runs(db, source) else None
         settings.put(sql, settings.bookmark_key(source.id), kept)
         sql.execute(
-            "UPDATE sessions SET partial = 0 WHERE source = ? AND partial AND NOT behind",
-            (source.id,),
+            "UPDATE sessions SET partial = NOT ?1"
+            " WHERE source = ?2 AND partial = ?1 AND NOT behind AND (?1 OR run NOT NULL)",
+            (is_all, source.id),
         )
 
 

@@ -176,9 +176,7 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
     """Return the session that has the run, upgraded if older readers imported it."""
     with db.reading as sql:
         known = _session_of(sql, wanted)
-    if run.start.steps and (
-        not known or known.outdated or known.behind or known.consumed < run.start.steps
-    ):
+    if run.start.steps and (not known or known.outdated or known.consumed < run.start.steps):
         raise NeedsWholeFile
     return upgrade.read_again(db, known, run) if known and known.outdated else known
 

@@ -142,9 +142,9 @@ def catch_up(db: Database, keys: KeyRange) -> None:
     with db.reading as sql:
         behind = deque(session.id for session in _behind(sql, keys))
         total = sum(len(_pending(sql, session, -1)) for session in behind)
-    with progress.task("Indexing", total) as advance:
+    with progress.task("Indexing", total):
         while behind:
-            advance(_index_batch(db, behind))
+            progress.advance(_index_batch(db, behind))
 
 
 def _behind(sql: sqlite3.Connection, keys: KeyRange) -> list[SessionInfo]:

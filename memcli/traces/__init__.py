@@ -21,6 +21,7 @@ from memcli.traces.format import (
     EmptyError,
     Format,
     NoMemoryError,
+    Pieces,
     Reading,
     Record,
     Skipped,
@@ -98,6 +99,7 @@ def read_trace(
     bookmark: bool = False,
     since: Bookmark | None = None,
     skipped: Iterable[Skipped] = (),
+    pieces: Pieces | None = None,
 ) -> Trace:
     """Read a file or a stream, which messages call `name`.
 
@@ -115,6 +117,7 @@ def read_trace(
 
     path = name or (str(source) if isinstance(source, Path) else "standard input")
     reading = Reading(path, direction, growing=growing, since=since, wants_bookmark=bookmark)
+    reading.pieces = pieces
     if since:
         format = since.format
         restore_problems(reading, since, skipped)

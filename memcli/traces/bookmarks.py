@@ -20,7 +20,7 @@ from zlib import crc32
 
 from memcli.log.runs import NeedsWholeFile
 from memcli.messages.fields import Json
-from memcli.traces.format import Bookmark, Reading, Record, Skipped, feed
+from memcli.traces.format import Bookmark, Pieces, Reading, Record, Skipped, feed
 
 _LOOK_AHEAD = 300
 """How many records at the end of a file are searched for the last reply."""
@@ -51,13 +51,15 @@ def restore_problems(reading: Reading, since: Bookmark, skipped: Iterable[Skippe
     reading.bad_counts += ((line, name) for line, name in since.bad_counts)
 
 
-def seek_to(bookmark: Bookmark, file: BinaryIO) -> hashlib._Hash:
+def seek_to(bookmark: Bookmark, file: BinaryIO, pieces: Pieces | None) -> hashlib._Hash:
     """Move to a bookmark's line, and return the running hash of the bytes before it.
 
     Raises `NeedsWholeFile` unless the file still begins with all that it held before.
     """
-    before = hashlib.sha256()
-    for line in islice(file, bookmark.line - 1):
+    start = pieces if pieces and pieces.line <= bookmark.line else Pieces()
+    before: hashlib._Hash = start.hash.copy()
+    file.seek(start.offset)
+    for line in islice(file, bookmark.line - start.line):
         before.update(line)
         if line.find(b"\r", 0, -2) >= 0:  # As text, this would be several lines.
             raise NeedsWholeFile
@@ -65,6 +67,7 @@ def seek_to(bookmark: Bookmark, file: BinaryIO) -> hashlib._Hash:
     known.update(file.read(max(bookmark.size - offset, 0)))
     if known.hexdigest() != bookmark.digest:
         raise NeedsWholeFile
+    start.line, start.offset, start.hash = bookmark.line, offset, before.copy()
     file.seek(offset)
     return before
 
@@ -137,7 +140,7 @@ class EarlierIds:
 
     def __init__(self, packed: str = "") -> None:
         data = base64.b64decode(packed)
-        self.sums = set(struct.unpack(f"<{len(data) // 4}I", data))
+        self.sums = set(struct.unpack(f"<{len(data) // 8}Q", data))
 
     def refuse(self, *ids: object) -> None:
         """Raise `NeedsWholeFile` if one of these ids came before the bookmark."""
@@ -147,8 +150,10 @@ class EarlierIds:
     def packed_with(self, ids: Iterable[object]) -> str:
         """The checksums, with those of more ids, as text for the next bookmark."""
         sums = self.sums.union(_checksums(ids))
-        return base64.b64encode(struct.pack(f"<{len(sums)}I", *sums)).decode()
+        return base64.b64encode(struct.pack(f"<{len(sums)}Q", *sums)).decode()
 
 
 def _checksums(ids: Iterable[object]) -> list[int]:
-    return [crc32(str(id).encode(errors="replace")) for id in ids if id is not None]
+    # With 32 bits, two ids of a very long session would be equal more often than not.
+    texts = (str(id).encode(errors="replace") for id in ids if id is not None)
+    return [crc32(text) << 32 | crc32(text[::-1]) for text in texts]

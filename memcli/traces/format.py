@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,6 +79,18 @@ class Bookmark:
     """The hash of the first `size` bytes, which were all of the file when it was last read."""
 
 
+@dataclass
+class Pieces:
+    """How far the reading of a large file has come. Each piece begins at the last bookmark."""
+
+    end: int | None = None
+    """The byte before which this piece stops, as if the rest were not written yet."""
+    line: int = 1
+    offset: int = 0
+    hash: Any = field(default_factory=hashlib.sha256)
+    """Of the bytes before that line and offset, which need not be read again to find a bookmark."""
+
+
 @dataclass(frozen=True)
 class Trace:
     """The result of reading a file. It has at least one run, and each run at least one step."""
@@ -138,6 +151,8 @@ class Reading(Unparsed):
     """The lines whose JSON is not simply one object a line."""
     since: Bookmark | None = None
     """The bookmark at which the reading begins, if not at the top."""
+    pieces: Pieces | None = None
+    """Set if the file is read a piece at a time."""
     wants_bookmark: bool = False
     bookmark: Bookmark | None = None
     """The bookmark at which the next reading may begin."""

@@ -79,7 +79,7 @@ class Source:
                 else nullcontext(origin) as file
             ):
                 if since := self._reading.since:
-                    self._hash = seek_to(since, file)
+                    self._hash = seek_to(since, file, self._reading.pieces)
                     self._packed = self._unpacked = file.tell()
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
                 with self._opened(packed) as unpacked:
@@ -118,6 +118,8 @@ class Source:
             yield log
 
     def _read(self, file: BinaryIO, size: int) -> bytes:
+        if (pieces := self._reading.pieces) and pieces.end is not None:
+            size = min(size, max(pieces.end - self._packed, 0))
         chunk: bytes = getattr(file, "read1", file.read)(size)
         self._packed += len(chunk)
         return chunk
