@@ -1,17 +1,20 @@
-"""The hook on a long session and on a short one, each imported before and grown a little since."""
+"""The hook on a long session and on a short one that have grown a little, and on a huge new one."""
 
 from __future__ import annotations
 
 import json
 import random
+import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from benchmarks.harness import Result, compare, launch
-from benchmarks.importing import claude_code, claude_session, codex
+from benchmarks.importing import claude_code, claude_session, codex, live_import, write_session
+from memcli.cli.hook import DEADLINE_SECONDS
 from tests.invented import TIME, ClaudeLines
 
+HUGE_BYTES = 182_000_000
 GROWTH = 50
 ROUNDS = 7
 CALLS_IN_A_TURN = 25
@@ -107,3 +110,19 @@ def run(folder: Path) -> Iterator[Result]:
         long, short = hooks(agent, folder, 5000), hooks(agent, folder, 500)
         name = f"{agent.title}'s hook at 5,000 calls / at 500"
         yield compare(name, long, short, target=1.5, rounds=ROUNDS)
+    yield from first_meeting(folder)
+
+
+def first_meeting(folder: Path) -> Iterator[Result]:
+    """The hook, and then an import, each on a huge transcript that its database has never seen."""
+    path, name = folder / "huge.jsonl", "session-00000000"
+    write_session(path, 0, HUGE_BYTES)
+    event = {"hook_event_name": "SessionStart", "source": "compact", "session_id": name}
+    given = json.dumps(event | {"transcript_path": str(path)}).encode()
+    command = "-m", "memcli", "hook", "run", "--db", folder / "huge-hook.db"
+    start = time.monotonic()
+    launch(folder, b"additionalContext", *command, given=given)
+    taken = time.monotonic() - start
+    title = f"The hook's first brief on {HUGE_BYTES // 10**6} MB / the client's timeout"
+    yield Result(title, taken / (2 * DEADLINE_SECONDS), 0.6, f"{taken:.1f} s")
+    yield from live_import(path, folder / "huge.db", "Import one huge file")

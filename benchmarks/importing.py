@@ -104,14 +104,14 @@ def parse(folder: Path) -> float:
     return cpu_seconds() - start
 
 
-def live_import(traces: Path, database: Path) -> Iterator[Result]:
+def live_import(traces: Path, database: Path, name: str = "Import") -> Iterator[Result]:
     program = f"{PEAK}; from memcli.cli import main; main()"
     command = [sys.executable, "-c", program, "import", str(traces), "--db", str(database)]
     longest, shown = beside_a_writer(command, database)
     peak = int(shown.partition("VmHWM:")[2].split()[0]) / 1000
-    yield Result("Import: peak memory / 150 MB", peak / 150, 1, f"{peak:.0f} MB")
+    yield Result(f"{name}: peak memory / 150 MB", peak / 150, 1, f"{peak:.0f} MB")
     yield Result(
-        "Import: a writer's longest wait / 250 ms", longest / 0.25, 1, f"{longest * 1000:.0f} ms"
+        f"{name}: a writer's longest wait / 250 ms", longest / 0.25, 1, f"{longest * 1000:.0f} ms"
     )
 
 

@@ -16,9 +16,10 @@ from typer.core import TyperCommand, TyperGroup
 from memcli import __version__
 from memcli.cli.env import Env, Shell
 from memcli.cli.options import At, Db, Encoding, NoRefresh, SessionName
-from memcli.cli.output import complain
+from memcli.cli.output import complain, progress
 from memcli.errors import MemcliError
 from memcli.system.locations import is_set
+from memcli.system.progress import shown_by
 
 F = TypeVar("F", bound=Callable[..., None])
 C = TypeVar("C", TyperCommand, TyperGroup)
@@ -165,7 +166,8 @@ def _with_plain_flags(command: C) -> C:
 def _guarded(function: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     """Run a command, and turn each expected failure into a message and an exit status."""
     try:
-        function(*args, **kwargs)
+        with shown_by(progress):
+            function(*args, **kwargs)
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import typer
 
-from memcli.cli.output import notice, with_progress
+from memcli.cli.output import notice
 from memcli.errors import InvalidError, NotFoundError, StoreError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.session import watch
@@ -123,7 +123,7 @@ class Env(ExitStack):
         if self._reads and not session:
             self._offer_import()
         try:
-            results = watch.refresh(self.catalog, session if known else None, with_progress)
+            results = watch.refresh(self.catalog, session if known else None)
         except StoreError as error:
             notice(f"{error} So this lacks what is new in your agents' folders.")
         else:

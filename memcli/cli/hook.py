@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ from memcli.integrations.hooks import HookError
 
 DEADLINE_SECONDS = 15.0
 """Half the timeout that `hook install` sets."""
+_FIRST_WAIT = 2 / 3
+"""The share of that time after which a brief is also written from the transcript's end alone."""
 _MAX_INPUT_BYTES = 32_000_000
 _OPTIONS_WITH_VALUES = ("--db", "--session", "-s", "--encoding")
 
@@ -48,14 +51,22 @@ class _Worker(threading.Thread):
         self._doing = "starting"
         self._result: tuple[str, str, bool] | None = None
         """What to print, what to record, and whether that is a failure."""
+        self._request: tuple[bytes, str] | None = None
+        """The client's event and the database, once they are known."""
+        self._stand_in: tuple[str, str, bool] | None = None
+        """A result from the end of the transcript, for when the work is overdue."""
 
     def finish(self) -> None:
         from memcli.integrations.hooks import clients
 
         self.start()
-        self.join(DEADLINE_SECONDS)
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        self.join(DEADLINE_SECONDS * _FIRST_WAIT)
+        if self.is_alive():
+            threading.Thread(target=self._write_stand_in, daemon=True).start()
+            self.join(deadline - time.monotonic())
         overdue = f"It stopped after {DEADLINE_SECONDS:g} seconds, while {self._doing}."
-        output, detail, failed = self._result or ("", overdue, True)
+        output, detail, failed = self._result or self._stand_in or ("", overdue, True)
         try:
             if output:
                 print(output, end="", flush=True)
@@ -68,6 +79,15 @@ class _Worker(threading.Thread):
             self._result = *self._work(), False
         except BaseException as error:
             self._result = "", _cause(error), True
+
+    def _write_stand_in(self) -> None:
+        with suppress(Exception):  # What is recorded then is that the work was overdue.
+            from memcli.integrations.hooks.run import answer_from_end
+
+            if self._request and (found := answer_from_end(*self._request)) and found.brief:
+                self._client = self._client or (found.client.name if found.client else None)
+                detail = "It gave a brief of the transcript's end, and will import the rest later."
+                self._stand_in = found.output, detail, False
 
     def _work(self) -> tuple[str, str]:
         from memcli.integrations.hooks.clients import CLIENTS
@@ -83,9 +103,9 @@ class _Worker(threading.Thread):
             usage = "memcli hook run [CLIENT] [--db FILE] [--redact]"
             raise HookError(f"{wrong[0]!r} is wrong in: {usage}")
         self._doing = "waiting for the end of its input"
-        given = _input()
+        self._request = _input(), options.get("--db") or default_database()
         self._doing = "importing the transcript and writing the brief"
-        found = answer(given, options.get("--db") or default_database(), redact=redact)
+        found = answer(*self._request, redact=redact)
         self._client = self._client or (found.client.name if found.client else None)
         size = len(found.brief.encode(errors="replace"))
         return found.output, f"It gave a brief of {size:,} bytes." if size else "It gave no brief."

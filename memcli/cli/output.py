@@ -9,7 +9,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -125,18 +125,9 @@ def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
         redirect_stdout=False,
     )
     task = bar.add_task(doing, total=total)
-    with bar if sys.stderr.isatty() else nullcontext():
+    # The browser, which fills the screen, puts a stream of its own in the place of the real one.
+    with bar if sys.stderr.isatty() and sys.stderr is sys.__stderr__ else nullcontext():
         yield lambda amount: bar.advance(task, amount)
-
-
-def with_progress(files: Sequence[T]) -> Iterable[T]:
-    """Iterate over files to import, with a progress bar if there are several and a terminal."""
-    out = console(stderr=True)
-    if len(files) < 2 or not out.is_terminal:
-        return files
-    from rich.progress import track
-
-    return track(files, "Importing", console=out, transient=True)
 
 
 @contextmanager

@@ -40,6 +40,13 @@ class Catalog:
                 sweep(self.db, wall_clock)
 
     @property
+    def has_erased_steps(self) -> bool:
+        """Whether any step of an imported file was ever erased."""
+        from memcli.store.erased_copies import any_erased
+
+        return any_erased(self.db)
+
+    @property
     def file(self) -> Path | None:
         """The database's file, once the first write has made it."""
         return self.db.path if self.db.exists else None

@@ -67,6 +67,8 @@ _BOOKMARK_SIZE = 2_000_000
 """A smaller file is soon read again, so it gets a bookmark only while it is known to grow."""
 _PIECE_SIZE = 16_000_000
 """How much of a larger file is read and stored at a time, which bounds the memory that it takes."""
+_BOOKMARKS_KEPT = 3
+"""A piece that needs an earlier line, as a late answer does, is read from an earlier bookmark."""
 _VERSIONS = [2, sessions.READERS]
 """The versions that a bookmark must match. Raise the first when a reader's state changes."""
 
@@ -235,23 +237,26 @@ def _in_pieces(
 ) -> Imported:
     """Import a large file as if it were growing. What is stored stays if that is interrupted.
 
-    Raises `NeedsWholeFile` if its format has no bookmarks, or a line refers far back.
+    Raises `NeedsWholeFile` if its format has no bookmarks, a line refers far back, or a piece
+    cannot be read by itself.
     """
     bookmarks, pieces, result = [since], Pieces(since.size if since else 0), Imported()
     while pieces.end is not None:
         end = pieces.end + _PIECE_SIZE
         pieces.end = end if end < size else None
-        piece = partial(read, growing=True) if pieces.end else read
+        piece = partial(read, growing=True, bookmark=True) if pieces.end else read
         earlier, result.runs = result, {}
-        for start in reversed(bookmarks[-2:]):  # The answer to a call may come much later.
-            with suppress(NeedsWholeFile, EmptyError):
+        for start in reversed(bookmarks):
+            with suppress(NeedsWholeFile, TraceError):
                 trace = piece(since=start, skipped=skipped if start else (), pieces=pieces)
                 result = store(source, trace, is_all=not pieces.end)
                 break
         if result is earlier:
+            if pieces.end and pieces.lacks_bookmark and bookmarks == [None]:
+                continue  # Some places allow none, so a longer piece may do.
             raise NeedsWholeFile
         source, skipped = result.source, trace.skipped
-        bookmarks = [bookmarks[-1], trace.bookmark or start]
+        bookmarks = [*bookmarks, trace.bookmark][-_BOOKMARKS_KEPT:]
         del trace
         result.new_steps += earlier.new_steps
         result.replaced_text |= earlier.replaced_text

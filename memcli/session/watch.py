@@ -7,7 +7,6 @@ quick, and loads the readers only if one differs.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -51,7 +50,6 @@ def watch(catalog: Catalog, *, masked: bool) -> Watched:
 def refresh(
     catalog: Catalog,
     session: str | None = None,
-    progress: Callable[[Sequence[Path]], Iterable[Path]] = iter,
 ) -> list[Imported]:
     """Import what is new in the watched folders.
 
@@ -70,7 +68,7 @@ def refresh(
         return []
     from memcli.session.imports import Options, import_all
 
-    return import_all(catalog, progress(changed), Options(redact=masked))
+    return import_all(catalog, changed, Options(redact=masked))
 
 
 def _changed(catalog: Catalog, folders: list[list[str]]) -> list[Path]:

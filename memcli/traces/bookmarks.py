@@ -98,6 +98,8 @@ def feed_with_bookmarks(
             if begins_reply(islice(records, 1)) and state:
                 reading.bookmark = Bookmark(end[at].line, state, unknown)
     begins_reply(records)
+    if reading.pieces:
+        reading.pieces.lacks_bookmark = not reading.bookmark
 
 
 def _all_but(end: deque[Record], records: Iterator[Record]) -> Iterator[Record]:

@@ -85,6 +85,8 @@ class Pieces:
 
     end: int | None = None
     """The byte before which this piece stops, as if the rest were not written yet."""
+    lacks_bookmark: bool = False
+    """Whether the last piece ended without one, although its format has them."""
     line: int = 1
     offset: int = 0
     hash: Any = field(default_factory=hashlib.sha256)

@@ -16,6 +16,7 @@ from typing import IO, Any, BinaryIO
 
 from xopen import xopen
 
+from memcli.log.runs import NeedsWholeFile
 from memcli.traces import limits
 from memcli.traces.bookmarks import seek_to
 from memcli.traces.format import UNDECODABLE, Reading
@@ -84,6 +85,8 @@ class Source:
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
                 with self._opened(packed) as unpacked:
                     self.is_plain = unpacked is packed
+                    if self._reading.pieces and not self.is_plain:
+                        raise NeedsWholeFile
                     small = self._reading.growing and not self.is_plain
                     unpack = partial(self._unpack, unpacked, small)
                     yield from self._decoded(_Stream(unpack, _READ_SIZE))

@@ -193,3 +193,29 @@ def test_only_plain_lines_are_read_on(tmp_path, rewrite, is_read_on):
     data = rewrite(writer.text())
     assert file.outcome(data) == Growing(tmp_path).outcome(data)
     assert file.was_read_on == is_read_on
+
+
+class InPieces(Growing):
+    def holds(self, data, *, growing=True):
+        self.path.write_bytes(data)
+        return import_file(self.catalog, self.path, Options(growing=growing), reread=False)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_file_imported_in_pieces_ends_as_one_read_whole(tmp_path, monkeypatch, agent):
+    read_in_pieces = 0
+    for seed in range(20):
+        data, file = invented(agent, seed), InPieces(tmp_path)
+        monkeypatch.setattr(imports, "_PIECE_SIZE", len(data) // (2 + seed % 5))
+        whole = Growing(tmp_path).outcome(data, growing=False)
+        assert file.outcome(data, growing=False) == whole, seed
+        assert not any(session.partial for session in file.holds(data, growing=False).sessions)
+        read_in_pieces += file.was_read_on
+    assert read_in_pieces
+
+
+def test_a_large_file_without_bookmarks_is_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(imports, "_PIECE_SIZE", 300)
+    for data in (gzip.compress(invented(Codex, 1)), SAMPLES["openai_chat"].read_bytes()):
+        whole = Growing(tmp_path).outcome(data, growing=False)
+        assert InPieces(tmp_path).outcome(data, growing=False) == whole

@@ -42,10 +42,10 @@ def test_a_writer_gets_in_while_a_batch_is_prepared_and_is_not_missed(memory, db
     memory.add(DelegationStep("Weather?", task_id="w"))
     prepare = search._row
 
-    def interrupted(key, step):
+    def interrupted(*given):
         with Memory(db) as other:
             other.update("w", response="snow")
-        return prepare(key, step)
+        return prepare(*given)
 
     with monkeypatch.context() as patch:
         patch.setattr(search, "_row", interrupted)

@@ -23,7 +23,7 @@ from memcli.cli.options import (
     given_limits,
     given_policy,
 )
-from memcli.cli.output import notice, print_json, with_progress
+from memcli.cli.output import notice, print_json
 from memcli.errors import NotFoundError, TraceError
 from memcli.system.locations import always_masks
 
@@ -92,7 +92,7 @@ def import_paths(
     options = imports.Options(
         name, format and check_format(format), strict, direction, restore=restore, redact=redact
     )
-    results = [walked, *imports.import_all(env.catalog, with_progress(files), options)]
+    results = [walked, *imports.import_all(env.catalog, files, options)]
     if not paths:  # Agents leave files for sessions in which nothing was said.
         results = [each for each in results if not each.is_empty]
     refused = [each for each in results[1:] if each.refused]

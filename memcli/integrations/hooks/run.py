@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client
 from memcli.integrations.hooks.install import lookup_tool
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.imports import Options, import_file
+from memcli.system.garbage import collector_paused
 from memcli.system.locations import expanded
 
 _ID = re.compile(r"[\w.:@-]{1,200}")
@@ -42,13 +44,45 @@ def answer(given: bytes, database: str, *, redact: bool = False) -> Answer:
     with closing(Catalog(database)) as catalog:
         session = transcript.catch_up(catalog, redact=redact)
         client = client_of(session.format)
-        if (event.get("hook_event_name"), event.get("source")) != ("SessionStart", "compact"):
+        if not _follows_compaction(event):
             return Answer(client)
         brief = catalog.open(session.name).brief(
             compacting=client is CLAUDE_CODE,  # It writes the compaction down after its hooks.
             lookup_tool=lookup_tool(session.format, catalog.file, Path(str(event.get("cwd", "")))),
         )
     return Answer(client, brief.text)
+
+
+def answer_from_end(given: bytes, database: str) -> Answer | None:
+    """Write a brief from the end of a long transcript alone, in a time that its size cannot change.
+
+    It stores nothing. There is none if steps were erased, since the file may still have them.
+    """
+    from memcli.analysis.brief import write_brief
+
+    event = _parse_event(given)
+    transcript = _transcript_of_event(event)
+    if not _follows_compaction(event) or transcript.path.stat().st_size <= _TAIL_BYTES:
+        return None
+    with closing(Catalog(database)) as catalog:
+        if catalog.has_erased_steps:
+            return None
+    with transcript.path.open("rb") as file:
+        first = file.readline(_TAIL_BYTES)  # Codex names the session only there.
+        file.seek(max(transcript.path.stat().st_size - _TAIL_BYTES, len(first)) - 1)
+        file.readline()
+        lines = io.BytesIO(first + file.read())
+    with closing(Catalog(":memory:")) as scratch:
+        found = import_file(scratch, lines, Options(growing=True), reread=False).sessions
+        session = transcript.own_among(found)
+        with scratch.open(session.name).log.read() as log:
+            entries = log.entries()
+    client = client_of(session.format)
+    return Answer(client, write_brief(entries, compacting=client is CLAUDE_CODE, is_end=True).text)
+
+
+def _follows_compaction(event: Mapping[str, Any]) -> bool:
+    return (event.get("hook_event_name"), event.get("source")) == ("SessionStart", "compact")
 
 
 def _parse_event(given: bytes) -> dict[str, Any]:
@@ -74,7 +108,11 @@ class TranscriptFile(NamedTuple):
         if not self.path.is_file():
             raise HookError(f"There is no transcript at {self.path}.")
         options = Options(growing=True, redact=redact)
-        found = import_file(catalog, self.path, options, reread=False).sessions
+        with collector_paused():
+            return self.own_among(import_file(catalog, self.path, options, reread=False).sessions)
+
+    def own_among(self, found: list[SessionInfo]) -> SessionInfo:
+        """Return the agent's own session, of those that its file holds."""
         own = [each for each in found if each.trace_id == (self.agent_id or self.session_id)]
         if not own and not self.agent_id:  # A resumed session may have a new id, not yet written.
             own = [each for each in found if not (each.run or "").startswith("agent-")]
