@@ -243,17 +243,21 @@ def _in_pieces(
     bookmarks, pieces, result = [since], Pieces(since.size if since else 0), Imported()
     while pieces.end is not None:
         end = pieces.end + _PIECE_SIZE
-        pieces.end = end if end < size else None
+        # With no new bookmark, each piece would only read the same lines again.
+        lines = [each and each.line for each in bookmarks]
+        is_stuck = lines.count(lines[-1]) == _BOOKMARKS_KEPT
+        pieces.end = end if end < size and not is_stuck else None
         piece = partial(read, growing=True, bookmark=True) if pieces.end else read
         earlier, result.runs = result, {}
-        for start in reversed(bookmarks):
+        for start in reversed(dict(zip(lines, bookmarks, strict=True)).values()):
             with suppress(NeedsWholeFile, TraceError):
                 trace = piece(since=start, skipped=skipped if start else (), pieces=pieces)
                 result = store(source, trace, is_all=not pieces.end)
                 break
         if result is earlier:
-            if pieces.end and pieces.lacks_bookmark and bookmarks == [None]:
-                continue  # Some places allow none, so a longer piece may do.
+            if pieces.end and pieces.lacks_bookmark and not any(bookmarks):
+                bookmarks.append(None)  # Some places allow none, so a longer piece may do.
+                continue
             raise NeedsWholeFile
         source, skipped = result.source, trace.skipped
         bookmarks = [*bookmarks, trace.bookmark][-_BOOKMARKS_KEPT:]

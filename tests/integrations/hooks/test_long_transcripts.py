@@ -12,7 +12,7 @@ from memcli.integrations.hooks import run
 from memcli.session import imports
 from memcli.session.catalog import Catalog
 from memcli.store import imports as stored
-from tests.invented import TIME, claude_transcript, write_trace
+from tests.invented import TIME, ClaudeLines, write_trace
 
 EARLY, LATE = "Never touch the folder ledger-archive.", "Always run the linter first."
 HURRIED = """from memcli.cli import hook, main
@@ -20,6 +20,15 @@ from memcli.integrations.hooks import run
 import memcli.analysis.brief
 hook.DEADLINE_SECONDS, hook._FIRST_WAIT, run._TAIL_BYTES = 5, 0.1, 8000
 main()"""
+
+
+def claude_talk(folder, session, *texts):
+    lines = ClaudeLines(session)
+    said = (
+        lines.assistant(text, {"id": f"msg_{at}"}) if at % 2 else lines.user(text)
+        for at, text in enumerate(texts)
+    )
+    return write_trace(folder / f"{session}.jsonl", said)
 
 
 def codex_talk(folder, thread, *texts):
@@ -36,7 +45,7 @@ def codex_talk(folder, thread, *texts):
     return write_trace(folder / "rollout.jsonl", lines)
 
 
-@pytest.fixture(params=[claude_transcript, codex_talk])
+@pytest.fixture(params=[claude_talk, codex_talk])
 def event(request, tmp_path):
     between = [text for n in range(60) for text in (f"Look at part {n}.", f"Part {n} is fine.")]
     path = request.param(tmp_path, "s1", "Hello.", "Hi.", EARLY, "Noted.", *between, LATE)
