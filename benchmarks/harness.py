@@ -79,8 +79,12 @@ def from_times(
 ) -> Result:
     """For a benchmark that takes its own times, in seconds, one on each side in each round."""
     ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
-    detail = f"{median(ours) * 1000:.3g} ms against {median(theirs) * 1000:.3g} ms"
+    detail = f"{_shown(median(ours))} against {_shown(median(theirs))}"
     return Result(name, ratio, target, detail)
+
+
+def _shown(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def launch(

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.store import sessions as store
+from memcli.store.derived import Derived
 from memcli.system.projects import exists, is_shared, project_of, repository_of
 from memcli.text.masking import Masker, masked_title, redact
 from memcli.values import local
@@ -126,13 +127,14 @@ def shown_title(session: Session, mask: Masker = redact) -> str | None:
 
 def with_shown_titles(catalog: Catalog, sessions: Iterable[SessionInfo]) -> list[SessionInfo]:
     """Return these sessions with their titles masked, for a list."""
-    with catalog.db.reading as sql:
-        return [
-            replace(each, title=masked_title(each.title, store.first_task(sql, each)))
-            if each.title
-            else each
-            for each in sessions
-        ]
+
+    def work_out(session: SessionInfo) -> str | None:
+        with catalog.db.reading as sql:
+            return session.title and masked_title(session.title, store.first_task(sql, session))
+
+    listed = list(sessions)
+    titles = Derived("title", work_out, lambda title: title).of(catalog.db, listed)
+    return [replace(each, title=titles[each.name]) for each in listed]
 
 
 def resume_command(session: SessionInfo, file: str | None) -> str | None:
