@@ -1,5 +1,6 @@
 import os
 import sqlite3
+import zlib
 from contextlib import closing
 from dataclasses import replace
 
@@ -101,3 +102,14 @@ def test_a_damaged_index_is_noticed_and_rebuilt(memory, damage):
     assert search.problems(memory._log.db)
     search.rebuild(memory._log.db)
     assert (found(memory, "one"), search.problems(memory._log.db)) == ([1], [])
+
+
+def test_words_that_an_earlier_version_packed_with_zlib_can_be_removed(memory):
+    memory.add(DelegationStep("Weather?", task_id="w", response="rain", state="working"))
+    assert found(memory, "rain") == [1]
+    with memory._log.db.writing as sql:
+        (packed,) = sql.execute("SELECT words FROM search_rows").fetchone()
+        old = zlib.compress(b"\n".join(search._unpacked(packed)))
+        sql.execute("UPDATE search_rows SET words = ?", (old,))
+    memory.update("w", response="snow")
+    assert [found(memory, word) for word in ("rain", "snow")] == [[], [1]]
