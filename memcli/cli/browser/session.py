@@ -93,7 +93,7 @@ class SessionScreen(Screen[None]):
         is_recorded = self.navigator.found.info.imported or self.session.has_sent()
         self.simulating = settings.simulate or not is_recorded
         self.following, self.search_text = settings.follow, settings.search_text
-        self._refreshes = settings.refreshes
+        self._refreshes, self._ids = settings.refreshes, listing.short_ids(catalog.every())
         self._waiting: list[tuple[Callable[[], object], bool]] = []
         if settings.step:
             self._waiting.append((partial(self.navigator.go, settings.step), False))
@@ -203,8 +203,8 @@ class SessionScreen(Screen[None]):
 
     def _heading(self) -> Text:
         info = self.navigator.found.info
-        about = filter(None, (listing.project_name(info), info.branch, self.navigator.found.title))
-        return heading(one_line(info.name), one_line(" · ".join(about)))
+        about = filter(None, (self.navigator.found.title, listing.project_name(info), info.branch))
+        return heading(one_line(self._ids.get(info.name, info.name)), one_line(" · ".join(about)))
 
     def _modes(self) -> Text:
         held, policy = self.navigator.held_at, one_line(self.simulator.policy.name, 24)
