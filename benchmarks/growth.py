@@ -65,5 +65,5 @@ def run(folder: Path) -> Iterator[Result]:
             partial(memcli, folder / f"{LARGE}.db"),
             partial(memcli, folder / f"{SMALL}.db"),
             target=12,
-            rounds=3,
+            rounds=1 if command == "compare" else 3,  # It takes minutes.
         )
