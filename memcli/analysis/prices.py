@@ -20,17 +20,55 @@ _SLOT_SECONDS = 1800
 _tariffs: dict[int, _Tariff] = {}
 
 
+class Rates(NamedTuple):
+    """What a token of each kind costs, in dollars."""
+
+    input: float
+    """One that is neither read from the cache nor written to it."""
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
+    output: float
+    call: float
+    """What a call costs on top of its tokens. Few models have such a fee."""
+
+    def cost(self, request: Request) -> float:
+        """What the counts of a request cost at these rates."""
+        read, written = request.cached_tokens or 0, request.cache_write_tokens or 0
+        for_an_hour = request.cache_write_1h_tokens or 0
+        dollars = (
+            self.input * ((request.input_tokens or 0) - read - written)
+            + self.cache_read * read
+            + self.cache_write * (written - for_an_hour)
+            + self.cache_write_1h * for_an_hour
+            + self.output * (request.output_tokens or 0)
+            + self.call * (request.calls or 1)
+        )
+        return round(dollars, 12)
+
+
 def cost_of(request: Request, now: datetime) -> float | None:
     """The cost that the trace gave, or else the list price. One without a time is priced `now`.
 
-    None if its model is unknown, or its counts make no sense.
+    None if its price is unknown, or its counts make no sense.
     """
     if request.cost is not None:
         return request.cost
+    rates = rates_of(request, now) if _adds_up(request) else None
+    return rates and rates.cost(request)
+
+
+def rates_of(request: Request, now: datetime, prompt_size: float | None = None) -> Rates | None:
+    """The list prices for a request's model, time, tier and region, or None if they are unknown.
+
+    Long prompts can cost more, so they are those for `prompt_size`: by default the request's own.
+    """
     slot = int((request.timestamp or now).timestamp() // _SLOT_SECONDS)
-    if request.model and _adds_up(request) and (tariff := _tariff(request.model, slot)):
-        return tariff.cost(request)
-    return None
+    if not request.model or not (tariff := _tariff(request.model, slot)):
+        return None
+    if prompt_size is None:
+        prompt_size = (request.input_tokens or 0) / (request.calls or 1)
+    return tariff.rates(prompt_size)
 
 
 def _adds_up(request: Request) -> bool:
@@ -40,20 +78,6 @@ def _adds_up(request: Request) -> bool:
         and request.input_tokens >= (request.cached_tokens or 0) + written
         and written >= (request.cache_write_1h_tokens or 0)
     )
-
-
-class _Rates(NamedTuple):
-    """What a call and each of its counts add to a cost, in dollars.
-
-    Cached tokens are among the input tokens too, so their rate is a discount.
-    """
-
-    call: float
-    input: float
-    cached: float
-    written: float
-    written_for_an_hour: float
-    output: float
 
 
 class _Tariff:
@@ -66,20 +90,10 @@ class _Tariff:
         """The prompt sizes past which all of a request costs more."""
         self._rates = [self._rates_at(start + 1) for start in (0, *self._tiers)]
 
-    def cost(self, request: Request) -> float:
-        calls, whole = request.calls or 1, request.input_tokens or 0
-        rates = self._rates[bisect_left(self._tiers, whole / calls)]
-        dollars = (
-            rates.call * calls
-            + rates.input * whole
-            + rates.cached * (request.cached_tokens or 0)
-            + rates.written * (request.cache_write_tokens or 0)
-            + rates.written_for_an_hour * (request.cache_write_1h_tokens or 0)
-            + rates.output * (request.output_tokens or 0)
-        )
-        return round(dollars, 12)
+    def rates(self, prompt_size: float) -> Rates:
+        return self._rates[bisect_left(self._tiers, prompt_size)]
 
-    def _rates_at(self, size: int) -> _Rates:
+    def _rates_at(self, size: int) -> Rates:
         """The rates in the tier of this prompt size. The package is too slow to ask each time."""
         from genai_prices import Usage
 
@@ -87,17 +101,17 @@ class _Tariff:
             usage = Usage(input_tokens=input_tokens, **counts)
             return self._price.calc_price(usage)["total_price"]
 
-        plain, written = price(), price(cache_write_tokens=1)
-        per_token = price(size + 1) - plain
-        return _Rates(
-            call=float(plain - per_token * size),
-            input=float(per_token),
-            cached=float(price(cache_read_tokens=1) - plain),
-            written=float(written - plain),
-            written_for_an_hour=float(
-                price(cache_write_tokens=1, cache_write_1h_tokens=1) - written
+        plain = price()
+        uncached = price(size + 1) - plain
+        return Rates(
+            input=float(uncached),
+            cache_read=float(price(size + 1, cache_read_tokens=1) - plain),
+            cache_write=float(price(size + 1, cache_write_tokens=1) - plain),
+            cache_write_1h=float(
+                price(size + 1, cache_write_tokens=1, cache_write_1h_tokens=1) - plain
             ),
             output=float(price(output_tokens=1) - plain),
+            call=float(plain - uncached * size),
         )
 
 

@@ -119,7 +119,7 @@ def counted_once(sessions: Mapping[K, Sequence[Charge]]) -> dict[K, list[Charge]
 
 def prompt_size(request: Request) -> int | None:
     """The size of the context that a request had, if its counts are those of one call."""
-    return None if request.calls else request.input_tokens
+    return None if request.calls or request.side else request.input_tokens
 
 
 def reported_size(entries: Iterable[Entry]) -> tuple[int, int] | None:

@@ -100,9 +100,22 @@ class Request:
     """How many model calls these counts add up, if more than one: then no prompt was this large."""
     estimate: int | None = None
     """memcli's own count of the prompt, if `fit` prepared it."""
+    tier: str | None = None
+    """The service tier or speed, such as `fast`, `priority` or `flex`, unless it is standard."""
+    region: str | None = None
+    """Where the model had to run, such as `us`, unless that was anywhere."""
+    side: str | None = None
+    """What a side request was for: one that is paid for, but whose prompt is not the context.
+
+    That is an `advisor`, the provider's own `compaction`, or an earlier `round` of the same reply.
+    """
+    miss_reason: str | None = None
+    """Why the cache was missed, in the provider's word, such as `tools_changed`."""
 
 
 COUNTS = tuple(each.name for each in fields(Request) if each.name.endswith("_tokens"))
+LABELS = ("tier", "region", "side", "miss_reason")
+"""The fields of a request that hold one word."""
 
 Event = Update | Mark | Request
 Entry = Step | Event

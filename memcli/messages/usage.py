@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from memcli.log.events import COUNTS, Request
+from memcli.log.events import COUNTS, LABELS, Request
 from memcli.messages.fields import Json, dig, first, ident
 
 _MAX_TOKENS = 10**12
+_LABEL = re.compile(r"[\w-]{1,40}", re.ASCII)
 
 
 def counts_in(usage: Json) -> Json:
@@ -131,6 +133,9 @@ def request_of(
         fields["calls"] = calls
     if "estimate" in counts:
         fields["estimate"] = as_count(counts["estimate"])
+    for name in LABELS:
+        if type(word := counts.get(name)) is str and _LABEL.fullmatch(word):
+            fields[name] = word
     return request, bad
 
 

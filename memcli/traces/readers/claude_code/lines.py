@@ -227,6 +227,7 @@ class _ReplyLines:
     line: int = 0
     output: int = -1
     prompt_size: int | None = None
+    miss_reason: Any = None
 
     def ids(self) -> tuple[str, str | None]:
         """The ids that it shares with its later lines, and with any reply of the same `key`."""
@@ -270,6 +271,8 @@ class Replies:
         if id:
             builder.resume(reply)
         self._count(reply, usage)
+        if diagnostics := message.get("diagnostics"):
+            reply.miss_reason = dig(diagnostics, "cache_miss_reason", "type")
         return reply
 
     def add_requests(
@@ -284,9 +287,8 @@ class Replies:
                 and (reply.id, reply.prompt_size) not in repeated
             ):
                 builder.time, builder.reading.line = reply.time, reply.line
-                builder.request(
-                    counts_in(reply.usage), reply.model, key=reply.key(), after=reply.after
-                )
+                counts = counts_in(reply.usage) | {"miss_reason": reply.miss_reason}
+                builder.request(counts, reply.model, key=reply.key(), after=reply.after)
 
     def _goes_on(self, id: str | None, request_id: str | None, usage: Json | None) -> bool:
         if not self.all or (reply := self.all[-1]).id != id:
