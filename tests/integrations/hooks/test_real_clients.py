@@ -213,3 +213,28 @@ def test_the_listed_command_resumes_the_session(agent, cli, tmp_path, is_gone):
     _, *resume = client.split()
     (request,) = agent.run("Go on.", resume=resume)
     assert RULE in json.dumps(request["items"])
+
+
+def configure(agent, tmp_path, name, value):
+    if agent.name == "codex":
+        config = tmp_path / "codex" / "config.toml"
+        config.write_text(f"{name} = {json.dumps(value)}\n{config.read_text()}")
+    else:
+        (tmp_path / "claude").mkdir()
+        (tmp_path / "claude" / "settings.json").write_text(json.dumps({name: value}))
+
+
+def test_the_setting_that_savings_names_makes_the_client_compact_there(agent, tmp_path):
+    claude, codex = ("autoCompactWindow", 183_000), ("model_auto_compact_token_limit", 150_000)
+    configure(agent, tmp_path, *(codex if agent.name == "codex" else claude))
+    steps = [agent.shell("ls") | {"tokens": size} for size in (1000, 1000, 149_000, 151_000)]
+    kinds = [request["kind"] for request in agent.run("List the files", main=steps)]
+    assert kinds == [*["main"] * 4, "compact", "main"]
+
+
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+@pytest.mark.parametrize("lifetime", ["5m", "1h"])
+def test_the_setting_that_savings_names_sets_the_caches_lifetime(agent, tmp_path, lifetime):
+    configure(agent, tmp_path, "promptCacheTtl", lifetime)
+    sent = json.dumps(agent.run("Hello", main=[{"text": "Hello."}]))
+    assert ('"ttl": "1h"' in sent) == (lifetime == "1h")
