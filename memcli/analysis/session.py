@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from memcli.analysis.cache_misses import CacheMiss, find_cache_misses
 from memcli.analysis.compactions import Compaction, find_compactions
 from memcli.analysis.context_size import ContextHistory, ContextSizes
 from memcli.analysis.repeats import Repeat, find_repeats
@@ -13,6 +14,7 @@ from memcli.context.builder import CountsTokens
 from memcli.context.parts import Sizer
 from memcli.log.events import Entry
 from memcli.steps import Step
+from memcli.values import wall_clock
 
 if TYPE_CHECKING:
     from memcli.analysis.links import Link
@@ -43,6 +45,11 @@ class SessionAnalysis:
     def sizes(self) -> ContextSizes:
         """How large the agent's own context was."""
         return ContextSizes(self.history, self.sizer)
+
+    @cached_property
+    def cache_misses(self) -> list[CacheMiss]:
+        """The requests that paid again for a prompt that had been cached."""
+        return find_cache_misses(self.entries, wall_clock())
 
     @cached_property
     def repeats(self) -> list[Repeat]:
