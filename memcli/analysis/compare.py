@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from memcli.analysis.bill import Billed
 from memcli.analysis.context_size import AsRun
 from memcli.analysis.forgetting import CallNeeds, ModelCall, Retention, Timeline, lacking
 from memcli.analysis.session import CachedCounter, SessionAnalysis
@@ -66,6 +67,8 @@ class Score:
     tokens_sent: int = 0
     tokens_cached: int = 0
     """Those in the leading messages that a context shares with the one before."""
+    output: float = 0
+    """The price of the replies, in uncached tokens. It is the same under every policy."""
     retention: Retention = field(default_factory=Retention)
     """What each session's last context held."""
     error: BudgetError | None = None
@@ -82,7 +85,13 @@ class Score:
     def cost(self, prices: Prices) -> float:
         """The cost in uncached tokens, with a prompt cache or without, whichever is cheaper."""
         written = self.tokens_sent - self.tokens_cached
-        return min(self.tokens_cached * prices.read + written * prices.write, self.tokens_sent)
+        with_cache = self.tokens_cached * prices.read + written * prices.write
+        return min(with_cache, self.tokens_sent) + self.output
+
+    def add(self, request: Billed) -> None:
+        self.tokens_sent += request.sent
+        self.tokens_cached += request.cached
+        self.output += request.output
 
 
 class Comparison:
@@ -167,8 +176,7 @@ def combined_score(scores: Sequence[Score]) -> Score:
     for score in () if error else scores:
         total.misses += score.misses
         total.rereads += score.rereads
-        total.tokens_sent += score.tokens_sent
-        total.tokens_cached += score.tokens_cached
+        total.add(Billed(score.tokens_sent, score.tokens_cached, score.output))
         total.retention.kept += score.retention.kept
         total.retention.of += score.retention.of
     return total
@@ -186,17 +194,29 @@ def recommended(scores: Sequence[Score], prices: Prices) -> Score | None:
 
 
 def _tallied(score: Score, timeline: Timeline, replay: Replay | AsRun) -> Score:
-    cache, model_calls = PromptCache(timeline.sizer), timeline.beyond(score.budget)
-    for model_call in model_calls:
-        context = replay.context(model_call.position)
-        score.tokens_sent += context.tokens
-        score.tokens_cached += cache.send(context.parts, context.tokens)
-        for call in model_call.calls:
+    """Judge the calls past the budget, and add up their contexts or else the whole bill."""
+    cache, bill = PromptCache(timeline.sizer), timeline.bill
+    model_calls = {each.position: each for each in timeline.beyond(score.budget)}
+    first, last = min(model_calls, default=math.inf), max(model_calls, default=None)
+    for position in sorted(model_calls.keys() | bill.requests.keys()):
+        request = bill.requests.get(position)
+        if request and position < first:  # All of the history still fits.
+            score.add(request)
+            continue
+        context = replay.context(position)
+        if not bill.requests:
+            score.add(Billed(context.tokens, cache.send(context.parts, context.tokens)))
+        elif request and isinstance(replay, AsRun):
+            score.add(request)
+        elif request:
+            cached = cache.send(context.parts, context.tokens)
+            score.add(bill.with_context(request, context.tokens, cached))
+        for call in model_calls[position].calls if position in model_calls else ():
             score.rereads += _is_reread(call, context.parts)
             if lacked := _lacked(call, context.parts, timeline):
                 score.misses.append(Miss(timeline.name, call.step, lacked))
-        if model_call is model_calls[-1]:
-            score.retention = timeline.checklist(model_call.position).kept_in(context.parts)
+        if position == last:
+            score.retention = timeline.checklist(position).kept_in(context.parts)
     return score
 
 

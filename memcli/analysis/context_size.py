@@ -286,7 +286,7 @@ class ContextSizes:
         }
         self.estimated = not reported
         self._requests = reported or self._requests_before_replies()
-        self._positions = list(self._requests)
+        self.positions = list(self._requests)
 
     @cached_property
     def prompts(self) -> list[PromptSize]:
@@ -324,7 +324,7 @@ class ContextSizes:
 
     def entries_with_estimates(self) -> list[Entry]:
         """The log with the estimated requests in place of its own."""
-        requests = dict(zip(self._positions, self.prompts, strict=True))
+        requests = dict(zip(self.positions, self.prompts, strict=True))
         entries: list[Entry] = []
         for position, entry in enumerate(self._history.entries):
             if position in requests:
@@ -364,7 +364,7 @@ class ContextSizes:
         scale = self.scale(peak) if (peak := self.peak) else Scale()
 
         def requests_in(stay: range) -> int:
-            first, last = (bisect_left(self._positions, end) for end in (stay.start, stay.stop))
+            first, last = (bisect_left(self.positions, end) for end in (stay.start, stay.stop))
             return last - first
 
         results = (

@@ -7,7 +7,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from memcli.analysis.bill import Bill
 from memcli.analysis.essentials import essentials
 from memcli.analysis.needs import NeedFinder, full_text
 from memcli.analysis.session import SessionAnalysis
@@ -77,6 +79,10 @@ class Timeline:
     @property
     def has_compactions(self) -> bool:
         return bool(self._transcript.compactions)
+
+    @cached_property
+    def bill(self) -> Bill:
+        return Bill(self.analysis, [model_call.position for model_call in self.model_calls])
 
     def beyond(self, budget: int) -> list[ModelCall]:
         """The model calls at which the history exceeds a budget."""

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, cycle, groupby
 from math import ceil
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 
 from memcli.text.units import format_tokens
+
+if TYPE_CHECKING:
+    from memcli.analysis.cache_misses import CacheMiss
 
 CATEGORY_LABELS = {
     "unseen": "not in the transcript",
@@ -25,6 +28,9 @@ AXIS_WIDTH = 7
 
 FREE = "░", "bright_black"
 """How the unused part of a budget is drawn."""
+
+CACHE_MISS = "$", "red"
+"""The mark on a chart's axis for a request that missed the cache."""
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _ROWS_PER_LABEL = 4
@@ -64,6 +70,12 @@ def category_label(category: tuple[str, str]) -> str:
     """The name to show for a category of content: its tool's name, or else its kind's label."""
     kind, tool = category
     return tool or CATEGORY_LABELS[kind]
+
+
+def describe_miss(miss: CacheMiss) -> str:
+    """A cache miss in a few words: its cost and its cause."""
+    cost = "" if miss.cost is None else f", ${miss.cost:,.2f}"
+    return f"{format_tokens(miss.tokens)} tokens{cost}, {miss.why}"
 
 
 def column_spans(items: int, columns: int) -> list[slice]:

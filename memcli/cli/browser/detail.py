@@ -17,6 +17,7 @@ from memcli.calls.effects import ParsedCall
 from memcli.cli.browser.highlight import code, diff, language_of, output, prose
 from memcli.cli.browser.state import Selection, recorded_standing
 from memcli.cli.browser.steps import marks_text
+from memcli.cli.charts import describe_miss
 from memcli.cli.output import one_line
 from memcli.cli.sections import sections
 from memcli.cli.views.compactions import describe_sizes, lost_text, why_no_summary
@@ -62,6 +63,8 @@ def _notes(step: Step, selection: Selection) -> Iterator[Text]:
     number, found = step.step_number, selection.found
     if (cut := found.compactions.get(number)) and cut.is_cut:
         yield _styled("▲ The next request was compacted. Details follow the step.", "magenta")
+    if miss := found.cache_misses.get(number):
+        yield _styled(f"$ The next request missed the cache: {describe_miss(miss)}.", "red")
     if repeat := found.repeats.get(number):
         cause = repeat.cause, "bold yellow" if repeat.cause in WASTEFUL else "bold"
         why = f": {CAUSES[repeat.cause]}. {plural(repeat.tokens, 'token')}."

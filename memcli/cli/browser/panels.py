@@ -16,6 +16,7 @@ from memcli.cli.browser.steps import label
 from memcli.cli.browser.widgets import spread
 from memcli.cli.charts import (
     AXIS_WIDTH,
+    CACHE_MISS,
     FREE,
     ChartColumn,
     Swatch,
@@ -64,7 +65,7 @@ class Chart(Widget):
             ChartColumn(
                 each.tokens,
                 "blue" if x < here else "bright_black",
-                ("▲", "magenta") if each.compacted else ("─", "bright_black"),
+                each.mark,
             )
             for x, each in enumerate(self._ranges)
         ]
@@ -78,10 +79,17 @@ class _StepRange(NamedTuple):
     """The steps that one column of the chart stands for."""
 
     step: int
-    """Where a click leads: their compaction if they have one, or else the first."""
+    """Where a click leads: their compaction or cache miss if they have one, or else the first."""
     tokens: int
     """The size of their largest context, so that no peak is lost."""
     compacted: bool
+    missed_cache: bool
+
+    @property
+    def mark(self) -> Swatch:
+        if self.compacted:
+            return "▲", "magenta"
+        return CACHE_MISS if self.missed_cache else ("─", "bright_black")
 
 
 def _step_ranges(found: Findings, count: int) -> list[_StepRange]:
@@ -91,9 +99,12 @@ def _step_ranges(found: Findings, count: int) -> list[_StepRange]:
         prompts = filter(None, (found.prompts.get(step.step_number) for step in steps))
         tokens = max((prompt.tokens for prompt in prompts), default=0)
         compaction = next(filter(found.is_compaction, steps), None)
-        number = (compaction or steps[0]).step_number
+        miss = next((step for step in steps if step.step_number in found.cache_misses), None)
+        number = (compaction or miss or steps[0]).step_number
         is_first = not ranges or ranges[-1].step != number
-        ranges.append(_StepRange(number, tokens, bool(compaction) and is_first))
+        ranges.append(
+            _StepRange(number, tokens, bool(compaction) and is_first, bool(miss) and is_first)
+        )
     return ranges
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, cast
 
+from memcli.analysis.cache_misses import CacheMiss
 from memcli.analysis.compactions import Compaction
 from memcli.analysis.context_size import ContextSizes, PromptSize
 from memcli.analysis.diff import form_of
@@ -79,6 +80,7 @@ class Findings:
     repeats: dict[int, Repeat] = field(default_factory=dict)
     repeated_by: dict[int, list[Repeat]] = field(default_factory=dict)
     compactions: dict[int, Compaction] = field(default_factory=dict)
+    cache_misses: dict[int, CacheMiss] = field(default_factory=dict)
 
     def is_compaction(self, step: Step) -> bool:
         """Whether a step is a compaction, or the last before a cut of `fit`."""
@@ -116,6 +118,7 @@ def analysed(found: Findings) -> Findings:
         repeats={repeat.step.step_number: repeat for repeat in analysis.repeats},
         repeated_by=repeated_by,
         compactions={each.step.step_number: each for each in analysis.compactions},
+        cache_misses={miss.step: miss for miss in analysis.cache_misses},
     )
 
 

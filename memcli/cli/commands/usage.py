@@ -93,7 +93,8 @@ def _one_session(env: Env, by: By | None, when: datetime | timedelta | None, as_
     if at is not None:
         found.stop_at(session)
     estimated, detailed = name in found.without_counts, not by and (at is not None or not as_json)
-    sizes = SessionAnalysis(session.entries(), env.counter).sizes if estimated or detailed else None
+    analysis = SessionAnalysis(session.entries() if estimated or detailed else [], env.counter)
+    sizes = analysis.sizes if estimated or detailed else None
     if sizes and sizes.prompts and estimated:
         found.estimate(name, sizes)
         lacks = "" if session.info().outdated else f"Session {name!r} has no token counts. "
@@ -107,4 +108,4 @@ def _one_session(env: Env, by: By | None, when: datetime | timedelta | None, as_
     else:
         with paged() as out:
             view.print_session(out, found, session.info())
-            print_context_sizes(out, sizes, at, env.counter.exact)
+            print_context_sizes(out, analysis, at)

@@ -11,7 +11,9 @@ import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 from pygal.style import Style  # type: ignore[import-untyped]
 
+from memcli.analysis.cache_misses import CacheMiss
 from memcli.analysis.context_size import Point
+from memcli.cli.charts import describe_miss
 from memcli.cli.output import one_line
 from memcli.cli.report.data import thinned
 from memcli.steps import Outgoing, Step
@@ -31,6 +33,7 @@ def growth(
     budget: int,
     compactions: Sequence[int],
     height: int,
+    misses: Sequence[CacheMiss] = (),
 ) -> Markup:
     """Chart the context's tokens against the step number, stacked by kind."""
     points = thinned(points)
@@ -49,6 +52,14 @@ def growth(
             chart.add(kinds[depth - 1], [(first, 0), *layer], fill=True)
         if budget <= top:
             chart.add("budget", [(first, budget), (last, budget)])
+        if misses:
+            chart.add(
+                "miss",
+                [_miss_dot(miss, top) for miss in misses],
+                stroke=False,
+                show_dots=True,
+                dots_size=4,
+            )
         if compactions:
             rules = [(number, y) for number in compactions for y in (0, top, None)]
             chart.add("compaction", rules, allow_interruptions=True)
@@ -56,6 +67,12 @@ def growth(
         return chart
 
     return _at_each_width(draw)
+
+
+def _miss_dot(miss: CacheMiss, top: float) -> dict[str, Any]:
+    label = f"Cache miss after step {miss.step:,}: {describe_miss(miss)}"
+    link = {"href": f"#step-{miss.step}", "target": "_self"}
+    return {"value": (miss.step, top * 0.98), "label": label, "xlink": link}
 
 
 def shows_budget(points: Sequence[Point], budget: int) -> bool:

@@ -43,8 +43,8 @@ _KEPT = dict(
 _PROXY = (
     "This is a proxy: no model was run. A forced repeat is a call that used a name or line from an"
     " earlier result which its context lacked. Only calls made after the history outgrew the budget"
-    " count. Cost is relative to the session as it ran, with cache reads at {:g} and writes at {:g}"
-    " times the price."
+    " are judged. Cost is relative to the session as it ran, with cache reads at {:g} and writes at"
+    " {:g} times the price."
 )
 
 
@@ -202,7 +202,7 @@ def _budget_without_repeats(
     clean = [score for score in scores if not (score.misses or score.rereads)]
     if len(clean) == len(scores):
         return
-    if clean and clean[0].tokens_sent:
+    if clean and comparison.longest_history > clean[0].budget:
         budget = clean[0].budget
         policy = (best([s for s in clean if s.budget == budget], prices) or clean[0]).policy
     else:

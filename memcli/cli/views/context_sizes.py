@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import inf
 from typing import Any
@@ -10,14 +10,18 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from memcli.analysis.cache_misses import CacheMiss
 from memcli.analysis.context_size import UNSEEN, ContextSizes, PromptSize, Scale
+from memcli.analysis.session import SessionAnalysis
 from memcli.calls.describe import headline
 from memcli.cli.charts import (
     AXIS_WIDTH,
+    CACHE_MISS,
     ChartColumn,
     category_label,
     column_chart,
     column_spans,
+    describe_miss,
     swatches,
 )
 from memcli.cli.output import remark
@@ -25,16 +29,18 @@ from memcli.cli.views.table import Cell, Column, print_table
 from memcli.text.units import format_tokens, plural
 
 _CHART_HEIGHT, _WIDEST_CHART, _WIDEST_COLUMN, _BAR = 8, 100, 4, 24
-_PARTS_SHOWN, _RESULTS_SHOWN = 10, 5
+_PARTS_SHOWN, _RESULTS_SHOWN, _MISSES_SHOWN = 10, 5, 3
 
 
-def print_context_sizes(out: Console, sizes: ContextSizes, at: int | None, exact: bool) -> None:
+def print_context_sizes(out: Console, analysis: SessionAnalysis, at: int | None) -> None:
     """Chart the size of the context, and break it down after step `at` or at its peak."""
+    sizes, misses, exact = analysis.sizes, analysis.cache_misses, analysis.counter.exact
     if (prompt := sizes.peak if at is None else sizes.at(at)) is None:
         return
     source = "estimated from the transcript" if sizes.estimated else "as reported"
     out.print(Text.assemble(("\nContext over time", "bold"), (f", {source}", "dim")))
-    out.print(*_chart(sizes, prompt, min(out.width, _WIDEST_CHART)), sep="\n", soft_wrap=True)
+    width = min(out.width, _WIDEST_CHART)
+    out.print(*_chart(sizes, prompt, misses, width), *_dearest(misses), sep="\n", soft_wrap=True)
     size = f"{'~' if sizes.estimated else ''}{plural(prompt.tokens, 'token')}"
     when = f"{'At its peak, a' if at is None else 'A'}fter step {prompt.step:,}"
     out.print(Text(f"\n{when}: {size}", "bold"))
@@ -49,7 +55,9 @@ def print_context_sizes(out: Console, sizes: ContextSizes, at: int | None, exact
     _print_costliest(out, sizes)
 
 
-def _chart(sizes: ContextSizes, chosen: PromptSize, width: int) -> Iterator[Text]:
+def _chart(
+    sizes: ContextSizes, chosen: PromptSize, misses: Sequence[CacheMiss], width: int
+) -> Iterator[Text]:
     """The lines of the chart. A column shows the largest of its requests, so no peak is lost."""
     prompts = sizes.prompts
     room = max(width - AXIS_WIDTH - 1, 10)
@@ -61,8 +69,9 @@ def _chart(sizes: ContextSizes, chosen: PromptSize, width: int) -> Iterator[Text
         tokens = max(prompt.tokens for prompt in group)
         style = "yellow" if any(prompt is chosen for prompt in group) else "blue"
         compacted = any(start <= number < end for number in sizes.compactions)
-        marks = ("▲" if compacted else "─").ljust(cells, "─")
-        columns += [ChartColumn(tokens, style, (mark, "dim")) for mark in marks]
+        missed = any(start <= miss.step < end for miss in misses)
+        marks = [("▲", "dim")] * compacted + [CACHE_MISS] * missed + [("─", "dim")] * cells
+        columns += [ChartColumn(tokens, style, mark) for mark in marks[:cells]]
     yield from column_chart(columns, _CHART_HEIGHT)
     first, last = prompts[0].step, prompts[-1].step
     steps = f"step {last:,}" if first == last else f"steps {first:,} to {last:,}"
@@ -71,6 +80,16 @@ def _chart(sizes: ContextSizes, chosen: PromptSize, width: int) -> Iterator[Text
         listed = [*compactions[:6], "…"] if compactions[6:] else compactions
         caption += f"   ▲ compacted at {', '.join(listed)}"
     yield Text(" " * AXIS_WIDTH + caption, "dim")
+
+
+def _dearest(misses: Sequence[CacheMiss]) -> Iterator[Text]:
+    """The lines under the chart that explain its dearest cache misses."""
+    ranked = sorted(misses, key=lambda miss: (-(miss.cost or 0), -miss.tokens))
+    lines = [f"cache miss after step {m.step:,}: {describe_miss(m)}" for m in ranked]
+    if others := len(lines[_MISSES_SHOWN:]):
+        lines[_MISSES_SHOWN:] = [f"and {others:,} more. `memcli savings` adds them up"]
+    for line in lines:
+        yield Text.assemble(" " * AXIS_WIDTH, CACHE_MISS, (f" {line}", "dim"))
 
 
 def _print_breakdown(out: Console, sizes: ContextSizes, prompt: PromptSize) -> None:
