@@ -303,13 +303,13 @@ def test_compare(output):
     assert output("checkout", "compare --budget 2k") == snapshot("""\
 1 session, 10 calls, up to 8,262 tokens of history
 
-Budget  Policy     Forced repeats                   Sent  Cached   Cost
-    2k  trim             0/1 (0%)  ░░░░░░░░░░░░░░  14.3k     47%  0.83x
-        mask             0/1 (0%)  ░░░░░░░░░░░░░░  14.4k     47%  0.83x
-        window           0/1 (0%)  ░░░░░░░░░░░░░░    12k     39%  0.79x
-        adaptive         0/1 (0%)  ░░░░░░░░░░░░░░  12.8k     38%  0.85x
-        recorded         0/1 (0%)  ░░░░░░░░░░░░░░  11.3k     60%  0.51x
-        as it ran        0/1 (0%)  ░░░░░░░░░░░░░░  35.8k     79%  1.00x
+Budget  Policy     Forced repeats                  Sent  Cached   Cost
+    2k  trim             0/1 (0%)  ░░░░░░░░░░░░░░  133k     83%  0.99x
+        mask             0/1 (0%)  ░░░░░░░░░░░░░░  133k     83%  1.00x
+        window           0/1 (0%)  ░░░░░░░░░░░░░░  129k     84%  0.92x
+        adaptive         0/1 (0%)  ░░░░░░░░░░░░░░  131k     84%  0.95x
+        recorded         0/1 (0%)  ░░░░░░░░░░░░░░  128k     85%  0.88x
+        as it ran        0/1 (0%)  ░░░░░░░░░░░░░░  167k     88%  1.00x
 
 Still in the context at the last call, whole or in part:
 Budget  Policy     User's messages  Edited files
@@ -329,8 +329,8 @@ to the budget at 2k.
 
 This is a proxy: no model was run. A forced repeat is a call that used a name or
 line from an earlier result which its context lacked. Only calls made after the
-history outgrew the budget count. Cost is relative to the session as it ran,
-with cache reads at 0.1 and writes at 1.25 times the price.
+history outgrew the budget are judged. Cost is relative to the session as it
+ran, with cache reads at 0.1 and writes at 1.25 times the price.
 """)
 
 
