@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from memcli.analysis.cache_misses import CacheMiss, find_cache_misses
 from memcli.analysis.compactions import Compaction, find_compactions
 from memcli.analysis.context_size import ContextHistory, ContextSizes
+from memcli.analysis.fixed_prompt import FixedPart, find_fixed_prompt
+from memcli.analysis.large_results import LargeResults, find_large_results
 from memcli.analysis.repeats import Repeat, find_repeats
 from memcli.context.builder import CountsTokens
 from memcli.context.parts import Sizer
@@ -50,6 +52,16 @@ class SessionAnalysis:
     def cache_misses(self) -> list[CacheMiss]:
         """The requests that paid again for a prompt that had been cached."""
         return find_cache_misses(self.entries, wall_clock())
+
+    @cached_property
+    def fixed_prompt(self) -> list[FixedPart]:
+        """What every request carried. `find_fixed_prompt` can count only some requests."""
+        return find_fixed_prompt(self.history, self.sizes)
+
+    @cached_property
+    def large_results(self) -> list[LargeResults]:
+        """What was carried for long. `find_large_results` can count only some requests."""
+        return find_large_results(self.history, self.sizes)
 
     @cached_property
     def repeats(self) -> list[Repeat]:
