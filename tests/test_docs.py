@@ -48,9 +48,13 @@ def test_python_snippets_print_what_the_page_shows(name, tmp_path, monkeypatch, 
     assert capsys.readouterr().out == "".join(shown) != ""
 
 
-@pytest.mark.parametrize("name", ["repeats.md", "search.md", "statements.md", "usage.md"])
-def test_commands_print_what_the_page_shows(name, cli, monkeypatch):
+@pytest.mark.parametrize(
+    "name", ["repeats.md", "savings.md", "search.md", "statements.md", "usage.md"]
+)
+def test_commands_print_what_the_page_shows(name, cli, monkeypatch, tmp_path):
     """A page may show only the start of what a command prints."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / ".claude"))
     monkeypatch.setenv("COLUMNS", "88")
     cli("replay", "sample:checkout")
     page = (ROOT / "docs" / name).read_text()

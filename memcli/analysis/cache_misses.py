@@ -22,9 +22,9 @@ _AUTOMATIC_LIFETIME = 600
 """OpenAI, which caches without being asked, keeps an idle prompt for 5 to 10 minutes as a rule."""
 SMALLEST_MISS = 10_000
 """Fewer tokens than this go uncached in the ordinary course, as the end of a prompt is edited."""
-_SAME_PROMPT = 0.95
+SAME_PROMPT = 0.95
 """A prompt that has shrunk below this share of the one before is taken to be a new one."""
-_REASONS = {
+REASONS = {
     "tools_changed": "the tools changed",
     "system_changed": "the system prompt changed",
     "messages_changed": "earlier messages changed",
@@ -71,7 +71,7 @@ class CacheMiss(NamedTuple):
             return f"a pause of {format_age(timedelta(seconds=self.pause))}"
         if self.cause == "model":
             return "a change of model"
-        return _REASONS.get(self.reason or "", "cause unknown")
+        return REASONS.get(self.reason or "", "cause unknown")
 
 
 def find_cache_misses(entries: Sequence[Entry], now: datetime) -> list[CacheMiss]:
@@ -130,7 +130,7 @@ def missed_tokens(before: ThreadRequest, after: ThreadRequest) -> int:
     request = after.request
     if request.cached_tokens is None and request.cache_write_tokens is None:
         return 0
-    if after.compacted or after.tokens < _SAME_PROMPT * before.tokens:
+    if after.compacted or after.tokens < SAME_PROMPT * before.tokens:
         return 0
     missed = min(before.tokens, after.tokens) - (request.cached_tokens or 0)
     return missed if missed > SMALLEST_MISS else 0

@@ -28,7 +28,7 @@ _INTERRUPTED = 130
 _HELP = ["-h", "--help"]
 GROUPS = {
     "Find and read sessions": "import sessions use browse show search log replay report export",
-    "See what it cost and forgot": "usage compactions repeats links statements brief hook",
+    "See what it cost and forgot": "usage savings compactions repeats links statements brief hook",
     "See what it asked of others": "memory task memoryTask history add limits",
     "Keep within a budget": "fit compare context diff compress expand pin note mcp",
     "Move through time": "goto next prev",
@@ -47,6 +47,7 @@ _MODULES = {
     "housekeeping": "doctor forget limits",
     "imports": "import replay",
     "repeats": "repeats links",
+    "savings": "savings",
     "search": "search",
     "sessions": "sessions use browse",
     "statements": "statements",

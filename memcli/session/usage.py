@@ -115,6 +115,10 @@ class Usage:
             return dict(sorted(rows.items(), key=lambda row: row[0][0] or ""))
         return dict(sorted(rows.items(), key=lambda row: dearest_first(row[1])))
 
+    def counted(self) -> dict[str, list[Charge]]:
+        """Return the requests that count, for each session that has any."""
+        return {name: self._charges[name] for name in self._with_requests(None)}
+
     def shares(self, name: str) -> list[tuple[str, Totals]]:
         """Return the totals of a session's own requests by model, and then of its sub-agents."""
         own = self.rows("model", names=[name])

@@ -163,10 +163,10 @@ def _print_totals(
     if table:
         print_table(out, columns, table)
     cost = "Estimates are not priced." if usage.estimated and not total.cost else about_cost(total)
-    remark(out, cost if table else _why_empty(usage))
+    remark(out, cost if table else why_empty(usage))
 
 
-def _why_empty(usage: Usage) -> str:
+def why_empty(usage: Usage) -> str:
     if not usage.too_early:
         return "There are no requests to count."
     left_out = plural(usage.too_early, "earlier or undated request")

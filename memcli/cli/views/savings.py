@@ -1,0 +1,193 @@
+"""Printing `savings`: what to change, what the cost went on, and the replays."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from memcli.analysis.advice import Advice, Configured, advise
+from memcli.analysis.cache_misses import HOUR, CacheMiss
+from memcli.analysis.cost_replay import Settings
+from memcli.analysis.fixed_prompt import FixedPart
+from memcli.analysis.savings import LIFETIMES, THRESHOLDS, Cause, Savings, summed
+from memcli.cli.output import one_line, remark
+from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
+from memcli.cli.views.usage import about_cost, format_cost, why_empty
+from memcli.session.usage import Usage
+from memcli.text.units import format_tokens, plural
+
+_MOST_ADVICE, _MOST_ROWS = 3, 5
+_CAUSES = {
+    "cache_miss_pause": "Cache misses after a pause",
+    "cache_miss_model": "Cache misses on a change of model",
+    "cache_miss_other": "Other cache misses",
+    "fixed_prompt": "The fixed prompt",
+    "large_results": "Large results, carried for long",
+    "repeats": "Repeated calls",
+}
+_PARTS = {
+    "system": "System prompt",
+    "tools": "Built-in tools",
+    "instructions": "Instructions",
+    "skills": "List of skills",
+    "agents": "List of agents",
+    "mcp": "MCP server",
+    "unseen": "Not in the transcript",
+}
+_SETTINGS = [
+    *(("compact_at", each, Settings(compact_at=each)) for each in THRESHOLDS),
+    *(("cache_lifetime", each, Settings(cache_lifetime=each)) for each in LIFETIMES),
+]
+
+
+def savings_json(savings: Savings) -> dict[str, Any]:
+    def replayed(settings: Settings) -> dict[str, Any]:
+        cost, compactions = savings.replayed(settings)
+        is_known = savings.totals.cost is not None
+        return {"cost": round(cost, 6) if is_known else None, "compactions": compactions}
+
+    return {
+        "cost": savings.totals.cost,
+        "causes": [each._asdict() for each in savings.causes],
+        "replayed_cost": replayed(Settings())["cost"],
+        "settings": [
+            {"setting": name, "value": value} | replayed(each) for name, value, each in _SETTINGS
+        ],
+    }
+
+
+def print_savings(
+    out: Console, savings: Savings, usage: Usage, clients: Mapping[str, Configured]
+) -> None:
+    if not savings.sessions:
+        remark(out, why_empty(usage))
+        return
+    out.print(Text(_heading(savings), "bold"))
+    if savings.cost:
+        _print_advice(out, savings, advise(savings, clients)[:_MOST_ADVICE], clients)
+    if rows := list(_cause_rows(savings)):
+        out.print()
+        figures = (Column(each, right=True) for each in ("Count", "Tokens", "Cost", "Share"))
+        print_table(out, [Column("Where it went", fills=True, names=True), *figures], rows)
+        remark(out, "Causes overlap, so do not add them up.")
+    _print_replays(out, savings, clients)
+    remark(out, about_cost(savings.totals))
+
+
+def _heading(savings: Savings) -> str:
+    sub_agents = sum(each.is_sub_agent for each in savings.sessions)
+    counts = (len(savings.sessions) - sub_agents, "session"), (sub_agents, "sub-agent")
+    which = " and ".join(plural(*each) for each in counts if each[0])
+    if len(savings.sessions) - sub_agents == 1:
+        which = which.replace("1 session", one_line(savings.sessions[0].spending.session), 1)
+    cost = f", {format_cost(savings.totals)}" if savings.cost else ""
+    return f"{which}: {plural(savings.totals.requests, 'request')}{cost}"
+
+
+def _print_advice(
+    out: Console, savings: Savings, advice: Sequence[Advice], clients: Mapping[str, Configured]
+) -> None:
+    if not advice:
+        out.print("\nNo setting or habit that memcli knows of would save much here.")
+    for number, each in enumerate(advice, 1):
+        where = f" in {_title(each.agent, clients)}" if len(savings.by_agent) > 1 else ""
+        worth = f"{_dollars(each.saving)} ({_share(each.saving, savings.cost)})"
+        basis = {
+            "at most": f"at most {worth}",
+            "if halved": f"{worth} if halved",
+            "measured": worth,
+        }
+        saves = basis.get(each.basis, f"{worth}, {each.basis}")
+        out.print()
+        out.print(Text(f"{number}. {one_line(each.change)}{where}: saves {saves}", "bold"))
+        print_wrapped(out, [(Text(" "), one_line(text)) for text in (each.how, each.why)])
+    if advice[1:]:
+        remark(out, "\nEach saving is for that change alone. Together they save less than the sum.")
+
+
+def _cause_rows(savings: Savings) -> Iterator[list[Cell]]:
+    def row(label: str, each: Cause, style: str) -> list[Cell]:
+        figures = [f"{each.count:,}" if each.count else "", format_tokens(each.tokens)]
+        figures += _dollars(each.cost), _share(each.cost, savings.cost)
+        return [(text, style) for text in (label, *figures)]
+
+    for cause in savings.causes:
+        if cause.tokens:
+            yield row(_CAUSES[cause.cause], cause, "")
+            yield from (row(f"↳ {each.cause}", each, "dim") for each in _details(savings, cause))
+
+
+def _details(savings: Savings, cause: Cause) -> list[Cause]:
+    """The largest parts of a cause, each under its label."""
+    if cause.cause == "fixed_prompt":
+        parts = enumerate(savings.fixed_prompt)
+        named = ("instructions", "skills", "mcp")
+        shown = [each for at, each in parts if at < _MOST_ROWS or each.kind in named]
+        return [summed(_part_label(each), 0, [each]) for each in shown[: 3 * _MOST_ROWS]]
+    if cause.cause == "large_results":
+        return [summed(e.name, e.results, [e]) for e in savings.large_results[:_MOST_ROWS]]
+    groups = defaultdict[str, list[CacheMiss]](list)
+    is_one = sum(not each.is_sub_agent for each in savings.sessions) == 1
+    for session in savings.sessions:
+        for miss in session.spending.misses:
+            if cause.cause != f"cache_miss_{miss.cause}":
+                continue
+            if is_one:
+                where = "In a sub-agent" if session.is_sub_agent else f"After step {miss.step}"
+                groups[f"{where}: {miss.why}"].append(miss)
+            elif miss.cause == "pause":
+                groups["Over an hour" if miss.pause > HOUR else "Up to an hour"].append(miss)
+            elif miss.cause == "other":
+                groups[miss.why.capitalize()].append(miss)
+    rows = (summed(label, len(each), each) for label, each in groups.items())
+    return sorted(rows, key=lambda each: (-(each.cost or 0), -each.tokens))[:_MOST_ROWS]
+
+
+def _part_label(part: FixedPart) -> str:
+    label = part.name if part.kind == "instructions" else f"{_PARTS[part.kind]} {part.name}"
+    return (label.strip() or _PARTS[part.kind]) + (", never called" if part.called is False else "")
+
+
+def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configured]) -> None:
+    unchanged = savings.replayed(Settings()).cost
+    rows: list[list[Cell]] = []
+    for name, value, settings in _SETTINGS:
+        if savings.changed_by(settings, Settings()):
+            cost, compactions = savings.replayed(settings)
+            label = f"Compact at {format_tokens(value)}"
+            if name == "cache_lifetime":
+                label = f"Keep Claude's cache for {'an hour' if value == HOUR else '5 minutes'}"
+            change = f"{(cost - unchanged) / unchanged:+.0%}"
+            rows.append([label, _dollars(cost), change, f"{compactions:+,}" if compactions else ""])
+    if not rows:
+        return
+    out.print()
+    figures = (Column(each, right=True) for each in ("Cost", "Change", "Compactions"))
+    rows.insert(0, ["Nothing changed", _dollars(unchanged), "", ""])
+    print_table(out, [Column("Simulated", fills=True), *figures], rows)
+    remark(out, "The replay assumes the same work. It cannot see the quality of that work.")
+    if savings.changed_by(Settings(min(THRESHOLDS)), Settings()):
+        sources = [
+            f"{count} of your own in {_title(agent, clients)}"
+            for agent, count in sorted(savings.measured.items())
+        ]
+        sources += ["typical ones"] * (len(sources) < len(savings.by_agent))
+        remark(out, f"Its compactions are modelled on {' and '.join(sources)}.")
+
+
+def _title(agent: str, clients: Mapping[str, Configured]) -> str:
+    return clients[agent].title if agent in clients else agent
+
+
+def _dollars(cost: float | None) -> str:
+    return "-" if cost is None else "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
+
+
+def _share(cost: float | None, total: float) -> str:
+    if cost is None or not total:
+        return "-"
+    return f"{cost / total:.0%}" if cost / total >= 0.01 else "<1%"
