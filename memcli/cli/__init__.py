@@ -16,11 +16,16 @@ def main() -> None:
     gc.set_threshold(100_000, 20, 100)
     from memcli.cli import hook
 
-    if hook.is_asked_for(sys.argv[1:]):
+    if hook.is_asked_for(sys.argv[1:], "hook", "run"):
         signal.signal(signal.SIGINT, usual)
         hook.main(sys.argv[1:])
 
     gc.disable()  # What is loaded now stays until the end.
+    if hook.is_asked_for(sys.argv[1:], "statusline"):
+        from memcli.cli import statusline
+
+        statusline.main()
+
     from memcli.cli.app import load, run
     from memcli.cli.output import prepare_streams
 

@@ -28,7 +28,8 @@ _INTERRUPTED = 130
 _HELP = ["-h", "--help"]
 GROUPS = {
     "Find and read sessions": "import sessions use browse show search log replay report export",
-    "See what it cost and forgot": "usage savings compactions repeats links statements brief hook",
+    "See what it cost and forgot": "usage savings compactions repeats links statements brief hook"
+    " statusline",
     "See what it asked of others": "memory task memoryTask history add limits",
     "Keep within a budget": "fit compare context diff compress expand pin note mcp",
     "Move through time": "goto next prev",
@@ -43,7 +44,7 @@ _MODULES = {
     "context": "context compress expand pin note compare mcp",
     "export": "show export report",
     "fit": "fit",
-    "hook": "hook",
+    "hook": "hook statusline",
     "housekeeping": "doctor forget limits",
     "imports": "import replay",
     "repeats": "repeats links",

@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,10 +25,10 @@ _MAX_INPUT_BYTES = 32_000_000
 _OPTIONS_WITH_VALUES = ("--db", "--session", "-s", "--encoding")
 
 
-def is_asked_for(arguments: Sequence[str]) -> bool:
-    """Return whether the command line is `hook run`, and does not ask for help."""
+def is_asked_for(arguments: Sequence[str], *command: str) -> bool:
+    """Return whether the command line is this command, and does not ask for help."""
     words, options = _split(arguments)
-    return words[:2] == ["hook", "run"] and not options.keys() & {"-h", "--help"}
+    return tuple(words[: len(command)]) == command and not options.keys() & {"-h", "--help"}
 
 
 def main(arguments: Sequence[str]) -> NoReturn:
@@ -139,5 +138,7 @@ def _cause(error: BaseException) -> str:
         return f"{error.path or 'The transcript'} could not be read. `memcli import` says why."
     if isinstance(error, OSError):
         return f"{error.filename or 'Input or output'}: {error.strerror}."
+    import traceback
+
     *_, place = traceback.extract_tb(error.__traceback__)
     return f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}."

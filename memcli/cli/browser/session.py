@@ -15,7 +15,8 @@ from textual.message import Message
 from textual.screen import Screen
 
 from memcli.analysis.session import CachedCounter
-from memcli.cli.browser import detail, state
+from memcli.analysis.status import Status
+from memcli.cli.browser import detail, state, status
 from memcli.cli.browser.panels import Chart, ContextPanel, RollingPanel
 from memcli.cli.browser.state import Selection, Simulated, ViewSettings
 from memcli.cli.browser.steps import Navigator, StepList, StepTest, contains, marks_of
@@ -38,6 +39,7 @@ from memcli.session import listing, watch
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.follow import FileFollower
 from memcli.steps import DelegationStep, Step
+from memcli.values import wall_clock
 
 _LANDMARKS = {"c": "compaction", "e": "error", "r": "repeat", "u": "user message"}
 # For each of the words: the mark that sets it, and the mark that takes it away.
@@ -103,9 +105,16 @@ class SessionScreen(Screen[None]):
         self.steps, self.pager, self._keys = StepList(selection), Pager(), KeyHints()
         self._top, self._chart, self.input_line = StatusBar("top"), Chart(selection), InputLine()
         self._panels = ContextPanel(selection), RollingPanel(selection)
+        self._status, self._status_bar = Status(), StatusBar("status")
+        self._status_from: Sequence[Entry] = ()
 
     def compose(self) -> ComposeResult:
-        yield from (self._top, self._chart, Horizontal(self.steps, self.pager, id="body"))
+        yield from (
+            self._top,
+            self._status_bar,
+            self._chart,
+            Horizontal(self.steps, self.pager, id="body"),
+        )
         yield from (Horizontal(*self._panels, id="memory"), self._keys, self.input_line)
 
     def on_mount(self) -> None:
@@ -128,6 +137,7 @@ class SessionScreen(Screen[None]):
         for panel in (self._chart, *self._panels):
             panel.show(selection)
         self._top.show(self._heading(), self._modes())
+        self._show_status()
         self._keys.show(self._hints())
         before, self._pager_shows = self._pager_shows, (navigator.number, self.search_text)
         lines = partial(detail.lines, step, selection) if step else lambda: [Text("No steps yet.")]
@@ -137,6 +147,10 @@ class SessionScreen(Screen[None]):
             self.pager.border_subtitle = detail.subtitle(step)
         if self.simulating and self.simulator.request(selection.at):
             self.run_worker(self.simulator.catch_up(self.show))
+
+    def _show_status(self) -> None:
+        self._status_bar.display = self.following and self._status != Status()
+        self._status_bar.show(status.status_line(self._status, wall_clock()), Text())
 
     def say(self, message: str) -> None:
         self.app.clear_notifications()
@@ -180,7 +194,15 @@ class SessionScreen(Screen[None]):
                     if info != self.navigator.found.info:
                         self.session = self.catalog.open(info.name)
                         await self.load()
+                    await self._update_status()
             await asyncio.sleep(max(follower.pause, 0 if self.following else IDLE_SECONDS))
+
+    async def _update_status(self) -> None:
+        found = self.navigator.found
+        if self.following and found.entries and found.entries is not self._status_from:
+            self._status = await in_background(partial(status.status_of, self.catalog, found))
+            self._status_from = found.entries
+        self._show_status()  # Even so: the cache goes cold while nothing happens.
 
     def _catch_up(self, follower: FileFollower) -> SessionInfo:
         """Read what is new in the watched folders. Following reads the session's file anywhere."""

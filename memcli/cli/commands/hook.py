@@ -1,4 +1,4 @@
-"""The command that sets the hook up in Claude Code or Codex, and takes it out again."""
+"""The commands that set the hook up in Claude Code or Codex, and that those clients run."""
 
 from __future__ import annotations
 
@@ -18,8 +18,15 @@ from memcli.cli.options import StoreMasked
 from memcli.cli.output import notice, safe, say
 from memcli.errors import InvalidError
 from memcli.integrations.hooks import install
-from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.install import Backup, FileChange, Hook, Server
+from memcli.integrations.hooks.clients import CLAUDE_CODE, CLIENTS, CODEX, Client
+from memcli.integrations.hooks.install import (
+    Backup,
+    FileChange,
+    Hook,
+    Server,
+    SettingsEntry,
+    StatusLine,
+)
 from memcli.system import extras
 from memcli.system.locations import always_masks, expanded
 from memcli.text.masking import redact
@@ -49,6 +56,9 @@ def hook(
     no_mcp: Annotated[
         bool, typer.Option("--no-mcp", help="Leave the MCP server as it is.")
     ] = False,
+    no_statusline: Annotated[
+        bool, typer.Option("--no-statusline", help="Leave Claude Code's status line as it is.")
+    ] = False,
     masks: StoreMasked = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
@@ -58,8 +68,9 @@ def hook(
         raise typer.BadParameter("A client starts this itself, as `memcli hook run`.")
     if action == "uninstall":
         clients = [CLIENTS[client]] if client else CLIENTS.values()
-        kinds = (Hook,) if no_mcp else (Server, Hook)  # The last to come is the first to go.
-        _uninstall([kind(each) for each in clients for kind in kinds], folder, yes)
+        # The last to come is the first to go.
+        entries = [e for each in clients for e in reversed(_entries(each, no_mcp, no_statusline))]
+        _uninstall(entries, folder, yes)
     elif client is None:
         raise typer.BadParameter("Name a client: claude-code or codex.")
     elif env.path == ":memory:":
@@ -69,7 +80,27 @@ def hook(
         options = ["--db", str(database)]
         if masks or always_masks():
             options.append("--redact")
-        _install(CLIENTS[client], folder, options, with_server=not no_mcp, yes=yes)
+        _install(_entries(CLIENTS[client], no_mcp, no_statusline), folder, options, yes)
+
+
+@command("statusline", ["statusline < status.json"])
+def statusline(env: Env) -> None:
+    """Print Claude Code's status line: the context, the cost and the cache.
+
+    It reads the client's JSON on standard input, and warns before a compaction
+    and when a call keeps failing. `memcli hook install claude-code` sets it up.
+    """
+    # From a command line, `cli.main` has taken it.
+    raise typer.BadParameter("Claude Code starts this itself, as `memcli statusline`.")
+
+
+def _entries(client: Client, no_mcp: bool, no_statusline: bool) -> list[SettingsEntry]:
+    entries: list[SettingsEntry] = [Hook(client)]
+    if not no_mcp:
+        entries.append(Server(client))
+    if client is CLAUDE_CODE and not no_statusline:
+        entries.append(StatusLine())
+    return entries
 
 
 @contextmanager
@@ -83,11 +114,9 @@ def _failing_on_closed_output() -> Iterator[None]:
 
 @_failing_on_closed_output()
 def _install(
-    client: Client, project: Path | None, options: list[str], *, with_server: bool, yes: bool
+    wanted: list[SettingsEntry], project: Path | None, options: list[str], yes: bool
 ) -> None:
-    entries: list[Hook | Server] = [Hook(client)]
-    if with_server and _can_register(Server(client), project):
-        entries.append(Server(client))
+    client, entries = wanted[0].client, [each for each in wanted if _can_add(each, project)]
     plans = [
         partial(install.plan, each.file(project), partial(each.add, options=options))
         for each in entries
@@ -116,8 +145,18 @@ def _install(
         notice("These files hold paths of this machine. Keep them out of version control.")
 
 
+def _can_add(entry: SettingsEntry, project: Path | None) -> bool:
+    """Return whether an entry can be added, and tell the user if it cannot."""
+    if isinstance(entry, StatusLine) and (path := entry.taken_in(project)):
+        notice(
+            f"{path} has a status line of your own, which is left as it is. To show memcli's too,"
+            " have yours pass its input to `memcli statusline`."
+        )
+        return False
+    return not isinstance(entry, Server) or _can_register(entry, project)
+
+
 def _can_register(server: Server, project: Path | None) -> bool:
-    """Return whether the MCP server can be added, and tell the user if it cannot."""
     path = server.file(project)
     if not extras.is_installed("mcp"):
         notice(
@@ -134,15 +173,17 @@ def _can_register(server: Server, project: Path | None) -> bool:
     return True
 
 
-def _question(entry: Hook | Server) -> str:
+def _question(entry: SettingsEntry) -> str:
     if isinstance(entry, Hook):
         return "Add this hook?"
+    if isinstance(entry, StatusLine):
+        return "Add this status line too, which shows the context, the cost and the cache?"
     return "Add this MCP server too, so that the agent can search its own session?"
 
 
 @_failing_on_closed_output()
-def _uninstall(entries: list[Hook | Server], project: Path | None, yes: bool) -> None:
-    plans: dict[Hook | Server, Callable[[], FileChange]] = {
+def _uninstall(entries: list[SettingsEntry], project: Path | None, yes: bool) -> None:
+    plans: dict[SettingsEntry, Callable[[], FileChange]] = {
         each: partial(install.plan_undo, each.file(project), each.remove) for each in entries
     }
     found = [entry for entry, plan in plans.items() if _differs(plan())]

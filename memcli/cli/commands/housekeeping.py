@@ -21,7 +21,7 @@ from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.install import Hook, Server, installed
+from memcli.integrations.hooks.install import Hook, Server, StatusLine, installed
 from memcli.session import erase, watch
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
@@ -166,13 +166,14 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
     hooks, servers = (list(installed(kind(client), Path.cwd())) for kind in (Hook, Server))
     if not hooks:
         yield Check(client.name, "note", f"No hook. Optional: {install}")
-    for title, found in ((Hook.title, hooks), (Server.title, servers)):
+    lines = list(installed(StatusLine(), Path.cwd())) if client is StatusLine.client else []
+    for title, found in ((Hook.title, hooks), (Server.title, servers), (StatusLine.title, lines)):
         for each in found:
             where = f"The {title} is in {each.path}"
             if not Path(each.command[0]).exists():
                 gone = f"{where}, but {each.command[0]} is gone. Run {install} again."
                 yield Check(client.name, "fail", gone)
-            elif each.database != str(expanded(env.path).absolute()):
+            elif found is not lines and each.database != str(expanded(env.path).absolute()):
                 yield Check(client.name, "note", f"{where}, for the database {each.database}.")
             else:
                 yield Check(client.name, "ok", f"{where}.")

@@ -1,4 +1,4 @@
-"""Installing the hook and the MCP server in a client's settings, so that it can be undone."""
+"""Installing the hook, status line and MCP server in a client's settings, and undoing that."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from memcli.errors import InvalidError
-from memcli.integrations.hooks.clients import CODEX, Client, client_of
+from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
 from memcli.system.locations import atomic_write, create_private, data_folder
 
 T = TypeVar("T")
@@ -126,8 +126,47 @@ class Server:
         return "mcp_servers" if self.client is CODEX else "mcpServers"
 
 
+@dataclass(frozen=True)
+class StatusLine:
+    """memcli's status line, as an entry in Claude Code's settings."""
+
+    client: ClassVar = CLAUDE_CODE
+    title: ClassVar = "status line"
+
+    def file(self, project: Path | None) -> Path:
+        return self.client.hooks_file(project)
+
+    def command(self, found: Settings) -> list[str] | None:
+        entry = found.get("statusLine")
+        words = _command_words(entry) if isinstance(entry, dict) else []
+        return words if _is_memcli_command(words, "statusline") else None
+
+    def taken_in(self, project: Path | None) -> Path | None:
+        """Return a file with a status line of the user's own, which memcli's would override."""
+        nearer = [self.file(project), project / ".claude/settings.json"] if project else []
+        return next((f for f in (*nearer, self.file(None)) if query(f, self._is_taken)), None)
+
+    def add(self, found: Settings, options: list[str]) -> None:
+        """Add it, without the options: it opens no database."""
+        command = shlex.join(_memcli_command("statusline"))
+        if self.command(found):
+            found["statusLine"]["command"] = command
+        else:
+            found.setdefault("statusLine", {"type": "command", "command": command})
+
+    def remove(self, found: Settings) -> None:
+        if self.command(found):
+            del found["statusLine"]
+
+    def _is_taken(self, found: Settings) -> bool:
+        return "statusLine" in found and not self.command(found)
+
+
+SettingsEntry = Hook | Server | StatusLine
+
+
 class Installed(NamedTuple):
-    """A settings file that has the hook or the server, and the command in it."""
+    """A settings file that has one of memcli's entries, and the command in it."""
 
     path: Path
     command: list[str]
@@ -137,7 +176,7 @@ class Installed(NamedTuple):
         return dict(pairwise(self.command)).get("--db")
 
 
-def installed(entry: Hook | Server, folder: Path) -> Iterator[Installed]:
+def installed(entry: SettingsEntry, folder: Path) -> Iterator[Installed]:
     """Yield each place that has the entry for a client working in this folder, nearest first."""
     above = (each for each in folder.parents if not Path.home().is_relative_to(each))
     for path in dict.fromkeys(map(entry.file, (folder, *above, None))):
@@ -205,10 +244,22 @@ def plan(path: Path, edit: SettingsEdit) -> FileChange:
 
 
 def plan_undo(path: Path, remove: SettingsEdit) -> FileChange:
-    """Return the change that restores a file; or, if others have changed it, only does `remove`."""
+    """Return the change that restores a file; or, if that would change more, only does `remove`."""
     before, backup = _read_text(path), Backup(path)
     original = _read_text(backup.path) if backup.undoes(before) else before
-    return FileChange(path, before, _edited(path, original, remove))
+    restored = _edited(path, original, remove)
+    if _entries_left(path, restored) == _entries_left(path, before, remove):
+        return FileChange(path, before, restored)
+    return FileChange(path, before, _edited(path, before, remove))
+
+
+def _entries_left(path: Path, text: str | None, *edits: SettingsEdit) -> list[list[str]]:
+    """Return the commands of the hook and the status line, which share a file, after any edits."""
+    settings = _parse(path, text)
+    for edit in edits:
+        _call_on(path, edit, settings)
+    entries = Hook(CLAUDE_CODE), StatusLine()
+    return [command for each in entries if (command := _call_on(path, each.command, settings))]
 
 
 def apply(change: FileChange) -> None:
@@ -218,9 +269,13 @@ def apply(change: FileChange) -> None:
 
 
 def apply_undo(change: FileChange) -> None:
-    """Change a file back, and remove its backup."""
+    """Change a file back. Its backup goes with the last of memcli's entries."""
+    backup = Backup(change.path)
     _write(change)
-    Backup(change.path).close(change.after)
+    if not _entries_left(change.path, change.after):
+        backup.close(change.after)
+    elif backup.undoes(change.before):
+        backup.take(change)
 
 
 class Backup:

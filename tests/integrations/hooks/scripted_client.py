@@ -34,7 +34,7 @@ def kind_of(headers, body):
 
 
 def anthropic_events(n, body, step):
-    usage = {"input_tokens": step.get("tokens", 1000), "output_tokens": 20}
+    usage = {"input_tokens": step.get("tokens", 1000), "output_tokens": 20} | step.get("usage", {})
     if "tool" in step:
         block = {"type": "tool_use", "id": f"toolu_{n}", "name": step["tool"], "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(step["input"])}

@@ -52,9 +52,10 @@ def test_twice_is_once_and_uninstall_gives_back_every_byte(cli, home, monkeypatc
     once = state(home)
     changed = [path for path in once if once[path] != before.get(path)]
     assert {path.is_relative_to(home / "shop") for path in changed} == {bool(scope)}
-    assert [status for status, _ in checks(cli, client)] == ["ok", "ok", "note"]
+    entries = 3 if client == "claude-code" else 2
+    assert [status for status, _ in checks(cli, client)] == [*["ok"] * entries, "note"]
 
-    assert cli("hook", "install", client, *scope).out.count("already") == 2
+    assert cli("hook", "install", client, *scope).out.count("already") == entries
     assert state(home) == once
     assert cli("hook", "install", client, "--yes", "--db", "other.db", *scope).status == 0
     assert str(home / "shop/other.db") in checks(cli, client)[0][1]
@@ -67,6 +68,7 @@ def test_twice_is_once_and_uninstall_gives_back_every_byte(cli, home, monkeypatc
 def test_it_keeps_the_other_settings_and_a_private_backup(cli, home):
     out = cli("hook", "install", "claude-code", "--yes").out
     now = json.loads((home / "claude/settings.json").read_text())
+    assert now.pop("statusLine")["command"].endswith("memcli statusline")
     assert now["hooks"]["SessionStart"].pop()["matcher"] == "compact"
     assert now == json.loads(CLAUDE_SETTINGS)
     (backup,) = home.glob("data/memcli/backups/*/settings.json")
@@ -181,6 +183,8 @@ def test_it_asks_for_each_and_keeps_what_is_written_meanwhile(home):
     screen.sendline("y")
     screen.expect_exact("Add this MCP server")
     screen.sendline("n")
+    screen.expect_exact("Add this status line")
+    screen.sendline("n")
     screen.expect(pexpect.EOF)
     assert json.loads((home / "claude/settings.json").read_text()).keys() == {"model", "hooks"}
     assert "memcli" not in (home / "claude/.claude.json").read_text()
@@ -195,3 +199,42 @@ def test_doctor_fails_a_hook_whose_python_is_gone(cli, monkeypatch):
     assert "/old venv/bin/python is gone" in detail
     cli("hook", "install", "codex", "--yes")
     assert cli("doctor").status == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "scope"),
+    [
+        ("claude/settings.json", []),
+        ("claude/settings.json", ["--project"]),
+        ("shop/.claude/settings.json", ["--project"]),
+        ("shop/.claude/settings.local.json", ["--project"]),
+    ],
+)
+def test_a_status_line_of_the_users_own_is_never_overridden(cli, home, monkeypatch, file, scope):
+    own = {"type": "command", "command": "memcli statusline | tr a-z A-Z"}
+    path = write(home / file, json.dumps({"statusLine": own}))
+    (home / "shop").mkdir(exist_ok=True)
+    monkeypatch.chdir(home / "shop")
+    before = state(home)
+    outcome = cli("hook", "install", "claude-code", "--yes", *scope)
+    assert f"{path} has a status line of your own" in outcome.err
+    assert "-m memcli statusline" not in str(state(home))
+    assert json.loads(path.read_text())["statusLine"] == own
+    cli("hook", "uninstall", "--yes", *scope)
+    assert state(home) == before
+
+
+def test_the_hook_and_the_status_line_come_and_go_apart_in_their_one_file(cli, home):
+    def has():
+        text = (home / "claude/settings.json").read_text()
+        return "-m memcli hook run" in text, "-m memcli statusline" in text
+
+    before = state(home)
+    cli("hook", "install", "claude-code", "--yes", "--no-statusline")
+    assert has() == (True, False)
+    cli("hook", "install", "claude-code", "--yes")
+    assert any("The status line is in" in detail for _, detail in checks(cli, "claude-code"))
+    cli("hook", "uninstall", "--yes", "--no-statusline")
+    assert has() == (False, True)
+    cli("hook", "uninstall", "--yes")
+    assert state(home) == before

@@ -87,6 +87,10 @@ class Agent:
         """The requests of one session. Each prompt after the first resumes it."""
         latest = ["-c"] if self.name == "claude-code" else ["resume", "--last"]
         commands = [self._command(text, latest if n else resume) for n, text in enumerate(prompts)]
+        return self.drive(commands, **script)
+
+    def drive(self, commands, **script):
+        """The requests that these commands make."""
         driver = [sys.executable, str(Path(__file__).with_name("scripted_client.py"))]
         if shutil.which("unshare") and subprocess.run(["unshare", "-rn", "true"]).returncode == 0:
             driver = ["unshare", "-rn", *driver, "--new-namespace"]
@@ -238,3 +242,30 @@ def test_the_setting_that_savings_names_sets_the_caches_lifetime(agent, tmp_path
     configure(agent, tmp_path, "promptCacheTtl", lifetime)
     sent = json.dumps(agent.run("Hello", main=[{"text": "Hello."}]))
     assert ('"ttl": "1h"' in sent) == (lifetime == "1h")
+
+
+TYPE_AND_WATCH = """
+screen() { tmux -S tmux.sock "$@"; }
+see() { for _ in $(seq 200); do screen capture-pane -p > screen.txt
+  grep -q "$1" screen.txt && return; sleep 0.2; done; }
+screen -u -f /dev/null new-session -d -x 160 -y 40 "$0" --allowedTools Bash
+see "so far"; screen send-keys Build; see Build; sleep 1; screen send-keys Enter
+see "failed 3 times.*78%"
+screen kill-server
+"""
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+@pytest.mark.parametrize("agent", ["claude-code"], indirect=True)
+def test_the_status_line_shows_on_the_clients_screen(agent, cli, tmp_path):
+    configure(agent, tmp_path, "autoCompactWindow", 200_000)
+    seen = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"]}}
+    seen["projects"] = {str(agent.project): {"hasTrustDialogAccepted": True}}
+    (tmp_path / "claude" / ".claude.json").write_text(json.dumps(seen))
+    assert cli("hook", "install", agent.name, "--yes", "--no-mcp").status == 0
+    usage = {"usage": {"cache_creation_input_tokens": 5000, "cache_read_input_tokens": 150_000}}
+    steps = [agent.shell("ls nowhere")] * 3 + [{"text": "It is not there."} | usage]
+    agent.drive([["bash", "-c", TYPE_AND_WATCH, agent.program]], main=steps)
+    screen = (agent.project / "screen.txt").read_text()
+    assert "compacts in 11k · failed 3 times: Bash ls nowhere · context 78% of 200k · $" in screen
+    assert "so far · cache warm until " in screen

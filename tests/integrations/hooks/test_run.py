@@ -208,4 +208,4 @@ def test_a_client_that_has_stopped_reading(cli, transcript):
     ],
 )
 def test_only_the_hook_goes_round_the_usual_parser(line, expected):
-    assert is_asked_for(line.split()) is expected
+    assert is_asked_for(line.split(), "hook", "run") is expected
