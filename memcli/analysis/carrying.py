@@ -27,6 +27,8 @@ class Payment(NamedTuple):
             return None
         start, dollars = max(min(start, self.tokens - size), 0), 0.0
         for tokens, rate in self.bands:
+            if start + size <= 0:
+                break
             dollars += rate * max(min(start + size, tokens) - max(start, 0), 0)
             start -= tokens
         return dollars

@@ -24,6 +24,7 @@ from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript, Turn, same_batch
 from memcli.log.events import Entry, Mark, Request
 from memcli.log.fold import Change, Removal
+from memcli.log.prompt_parts import PART_KINDS, PromptParts, parse_parts
 from memcli.messages import write
 from memcli.messages.fields import objects
 from memcli.messages.read import MESSAGE_TOKENS
@@ -37,11 +38,11 @@ Sizes = Counter[str]
 Point = tuple[int, Sizes]
 """A step's number, and the size of the context after it."""
 Category = tuple[str, str]
-"""A row in a prompt's breakdown: its kind, and for the kind `tool` the tool's name."""
+"""A row in a prompt's breakdown: its kind, and the name of a tool, a file or an MCP server."""
 
 CONVERSATION: Category = ("conversation", "")
 UNSEEN: Category = ("unseen", "")
-"""What the transcript doesn't hold: a system prompt, tool schemas, hidden reasoning, images."""
+"""What the transcript doesn't hold: hidden reasoning, images, and any of the fixed prompt."""
 
 BY_FIT = {"by": "fit"}
 """The `extra` of a compaction that stands for a cut of `fit`. It is no step of the log."""
@@ -93,6 +94,12 @@ class ContextHistory:
         self.compactions: list[CompactedSteps] = []
         self.starts: dict[int, int] = {}
         """The position just before each step."""
+        self.openings: dict[int, PromptParts] = {0: PromptParts()}
+        """By position, the system prompt and tools from there on, where no step holds them."""
+        self.attached: defaultdict[int, PromptParts] = defaultdict(PromptParts)
+        """By step, the parts of the fixed prompt that are sent beside it."""
+        self.labels: dict[int, PromptParts] = {}
+        """By step, the parts of the fixed prompt that it consists of."""
         self._effects: list[_EntryEffect] = []
         self._moves: defaultdict[int, dict[int, Absence | None]] = defaultdict(dict)
         """For each step, the positions at which it left, and those at which it entered, as None."""
@@ -158,11 +165,21 @@ class ContextHistory:
         for number in change.returned:
             self._moves[number][position] = None
         self._note_compaction(change)
+        if isinstance(entry, Mark) and entry.targets and entry.text:
+            self._note_parts(entry.name, entry.targets[0], entry.text, position)
         digest = self._note_cut(entry, change, newest)
         moved = (*change.left, *change.returned)
         touched = (*moved, step.step_number) if step else moved
         turns = dict(map(self._turn_of, touched)) | digest
         self._effects.append(_EntryEffect(newest, turns, bool(moved or digest)))
+
+    def _note_parts(self, mark: str, number: int, text: str, position: int) -> None:
+        if mark == "prompt":
+            self.openings[position] = parse_parts(text)
+        elif mark == "attach":
+            self.attached[number] += parse_parts(text)
+        elif mark == "label":
+            self.labels[number] = parse_parts(text)
 
     def _note_cut(self, entry: Entry, change: Change, newest: int) -> dict[int, Turn]:
         """Note a cut of `fit` as a compaction, and return its digest as a turn, if that changed."""
@@ -242,11 +259,13 @@ class PromptSize:
     """The number of the last step before it."""
     request: Request
     counted: Counter[Category]
-    """The tokens that the transcript holds of it, by memcli's count."""
+    """The tokens of its steps, by memcli's count."""
     steps: Counter[Category]
     """How many steps it holds."""
     grew: bool
     """Whether it is the prompt before it with steps added, and none taken away."""
+    beside: PromptParts
+    """The parts of the fixed prompt that the transcript has, but not as steps."""
 
     @property
     def tokens(self) -> int:
@@ -351,13 +370,35 @@ class ContextSizes:
         return self._scales.get(prompt.model, Scale())
 
     def breakdown(self, prompt: PromptSize) -> Counter[Category]:
-        """A prompt's tokens by category, shrunk to fit if the agent dropped text silently."""
-        scale = self.scale(prompt)
-        scaled = {each: scale(size, prompt.steps[each]) for each, size in prompt.counted.items()}
-        share = min(prompt.tokens / (sum(scaled.values()) or 1), 1)
-        sizes = Counter({category: int(size * share) for category, size in scaled.items()})
+        """A prompt's tokens by category, shrunk to fit if the agent dropped text silently.
+
+        The fixed prompt is given by kind. `fixed` has it by name.
+        """
+        sizes = Counter[Category]()
+        for (kind, _), size in self.fixed(prompt).items():
+            sizes[kind, ""] += size
+        sizes += _within(self._scaled(prompt, fixed=False), prompt.tokens - sizes.total())
         sizes[UNSEEN] = prompt.tokens - sizes.total()
         return +sizes
+
+    def fixed(self, prompt: PromptSize) -> Counter[Category]:
+        """The tokens of the parts of the fixed prompt that the transcript has."""
+        return _within(self._scaled(prompt, fixed=True), prompt.tokens, self._fixed_share)
+
+    @cached_property
+    def _fixed_share(self) -> float:
+        """How far the first prompt must shrink to fit. The scale was fitted to other text."""
+        first = self.prompts[0]
+        scaled = self._scaled(first, fixed=True) | self._scaled(first, fixed=False)
+        return min(first.tokens / (sum(scaled.values()) or 1), 1)
+
+    def _scaled(self, prompt: PromptSize, *, fixed: bool) -> dict[Category, float]:
+        scale, counts = self.scale(prompt), prompt.counted + prompt.beside
+        return {
+            each: scale(size, prompt.steps[each])
+            for each, size in counts.items()
+            if (each[0] in PART_KINDS) == fixed
+        }
 
     def carried(self) -> list[CarriedResult]:
         """Every result that was in a request, the costliest in all first."""
@@ -404,20 +445,41 @@ class ContextSizes:
         history, previous = self._history, None
         tokens = history.totals(requests, self._tokens_by_category)
         steps = history.totals(requests, lambda turn: Counter(map(_category_of, turn)))
-        for (position, request), counted, held in zip(requests.items(), tokens, steps, strict=True):
+        attached, openings = history.totals(requests, self._attached), list(history.openings)
+        for (position, request), counted, held, beside in zip(
+            requests.items(), tokens, steps, attached, strict=True
+        ):
+            beside += history.openings[openings[bisect_right(openings, position) - 1]]
             if self.estimated:
                 request = replace(request, input_tokens=counted.total())
+                beside.clear()
             grew = previous is not None and history.only_grew(previous, position)
-            yield PromptSize(history.newest(position), request, counted, held, grew)
+            yield PromptSize(history.newest(position), request, counted, held, grew, beside)
             previous = position
 
+    def _attached(self, turn: Turn) -> PromptParts:
+        attached = self._history.attached
+        found = (attached[step.step_number] for step in turn if step.step_number in attached)
+        return sum(found, PromptParts())
+
     def _tokens_by_category(self, turn: Turn) -> Counter[Category]:
+        if parts := +self._history.labels.get(turn[0].step_number, PromptParts()):
+            tokens = self._sizer.tokens(turn)
+            sizes = Counter({part: size * tokens // parts.total() for part, size in parts.items()})
+            sizes[max(parts, key=parts.__getitem__)] += tokens - sizes.total()
+            return sizes
         sizes = Counter[Category]()
         for step, kind, tokens in _pieces(turn, self._sizer):
             sizes[CONVERSATION if kind == "thought" else _category_of(step)] += tokens
         if not self.estimated:  # A reported total includes reasoning, which memcli's sizes do not.
             sizes[CONVERSATION] += sum(self._sizer.count(t) for s in turn for t in _reasoning(s))
         return sizes
+
+
+def _within(sizes: dict[Category, float], room: int, most: float = 1) -> Counter[Category]:
+    """Sizes in whole tokens, shrunk alike to fit the room, and to the share `most` or less."""
+    share = min(room / (sum(sizes.values()) or 1), most)
+    return Counter({category: int(size * share) for category, size in sizes.items()})
 
 
 def kind_of_content(step: Step) -> str:

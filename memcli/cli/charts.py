@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 CATEGORY_LABELS = {
     "unseen": "not in the transcript",
     "system": "system prompt",
+    "tools": "built-in tools",
+    "mcp": "MCP servers",
+    "agents": "list of agents",
+    "skills": "list of skills",
+    "instructions": "instruction files",
     "summary": "summary",
     "conversation": "conversation",
     "tool": "calls and results",
@@ -38,6 +43,11 @@ _ROWS_PER_LABEL = 4
 _SWATCHES = {
     "not in the transcript": ("%", "bright_black"),
     "system prompt": ("=", "magenta"),
+    "built-in tools": ("$", "bright_magenta"),
+    "MCP servers": ("m", "bright_blue"),
+    "list of agents": ("a", "magenta"),
+    "list of skills": ("s", "bright_magenta"),
+    "instruction files": ("i", "bright_blue"),
     "summary": ("*", "bright_red"),
     "conversation": ("+", "blue"),
     "whole results": ("█", "green"),

@@ -15,7 +15,13 @@ E = TypeVar("E", bound=Exchange)
 
 Choice = Literal["pin", "unpin", "compress", "expand", "release", "summary", "hide", "reset"]
 """The marks by which the user says how steps are to stand in contexts."""
-Fact = Literal["undo", "keep", "inherit", "move", "cut"]
+PartsFact = Literal["prompt", "attach", "label"]
+"""The marks whose text lists parts of the fixed prompt, as `prompt_parts` has them.
+
+From the step that it names on, requests open with those parts (`prompt`). Or they are sent beside
+that step (`attach`), or are what that step consists of (`label`).
+"""
+Fact = Literal["undo", "keep", "inherit", "move", "cut", PartsFact]
 """The marks that say what happened to steps.
 
 They left the conversation (`undo`), stayed through the compaction just before (`keep`), were copied
@@ -70,7 +76,7 @@ class Mark:
     name: MarkName
     targets: tuple[int, ...] = ()
     text: str | None = None
-    """A summary's words."""
+    """A summary's words, or the parts of a prompt."""
     timestamp: datetime | None = None
 
 

@@ -117,6 +117,8 @@ class LogState:
             case "inherit":
                 self.inherited.update(targets)
                 return Change()
+            case "prompt" | "attach" | "label":
+                return Change()
             case "move":
                 for number in targets[:-1]:
                     self._places[number] = (*self.place(targets[-1])[:-1], number, math.inf)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from memcli.messages.fields import listed
-from memcli.messages.read import MessageGroup
+
+if TYPE_CHECKING:
+    from memcli.messages.read import MessageGroup
 
 
 def loaded_tools(tools: Any, turns: Iterable[MessageGroup]) -> list[Any]:

@@ -21,7 +21,7 @@ from memcli.analysis.usage import (
     tools_called,
     totals,
 )
-from memcli.log.events import Entry, Request
+from memcli.log.events import Entry, Request, steps_in
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.store import sessions as store
 from memcli.store.derived import Derived, Track
@@ -32,6 +32,8 @@ from memcli.values import wall_clock
 
 if TYPE_CHECKING:
     from memcli.analysis.context_size import ContextSizes
+    from memcli.analysis.fixed_prompt import FixedPart
+    from memcli.analysis.session import SessionAnalysis
     from memcli.session.session import Session
 
 By = Literal["day", "week", "month", "project", "model", "session", "tool"]
@@ -127,6 +129,21 @@ class Usage:
         if (theirs := combined(self.rows("session", names=others).values())).requests:
             shares.append((plural(len(others), "sub-agent"), theirs))
         return shares
+
+    def fixed_prompt(self, name: str, analysis: SessionAnalysis) -> list[FixedPart]:
+        """Return a session's fixed prompt. A server that its sub-agents called counts as called."""
+        from memcli.analysis.fixed_prompt import combined_parts, find_fixed_prompt, servers_called
+
+        places = {each.place for each in self._charges[name]}
+        parts = combined_parts(find_fixed_prompt(analysis.history, analysis.sizes, places))
+        if not any(part.called is False for part in parts):
+            return parts
+        logs = (self._catalog.open(each).entries() for each in self._charges if each != name)
+        called = servers_called(step for log in logs for step in steps_in(log))
+        return [
+            part._replace(called=True) if part.kind == "mcp" and part.name in called else part
+            for part in parts
+        ]
 
     def carried_by_tool(self, names: Iterable[str] | None = None) -> Counter[str]:
         """Estimate how many of the counted input tokens were each tool's results."""

@@ -90,3 +90,8 @@ def format_tokens(tokens: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_dollars(cost: float | None) -> str:
+    """Write a cost to the cent, or `-` if it is unknown."""
+    return "-" if cost is None else "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"

@@ -13,7 +13,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from memcli.log.events import Entry, Fact, Mark, Request
+from memcli.log.events import Entry, Fact, Mark, PartsFact, Request
+from memcli.log.prompt_parts import PromptParts, parts_text
 from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.messages.content import split_content, unknown_blocks
 from memcli.messages.fields import Json, ident
@@ -23,6 +24,7 @@ from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, Ta
 from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.format import Stray, Unparsed
 from memcli.traces.injected import split_by_author
+from memcli.traces.prompt_parts import parts_of_instructions, with_the_rest
 from memcli.traces.times import parse_time
 from memcli.values import FINAL_STATES, as_text, fingerprint
 
@@ -129,6 +131,8 @@ class RunBuilder:
                 return
             self._system_prompts.add(text)
             self.add(SystemPromptStep(text, timestamp=self.time))
+            if parts := parts_of_instructions(text):
+                self.note_parts("label", with_the_rest(parts, text))
 
     def user(self, content: Any, *, peer: str = "user", injected: bool = False) -> None:
         """Add a user's turn as a task. What a harness put into it becomes steps of its own."""
@@ -168,6 +172,12 @@ class RunBuilder:
         if targets := tuple(sorted(set(numbers))):
             mark = Mark(fact, targets, timestamp=self.time)
             self._events.append((self.last if after is None else after, mark))
+
+    def note_parts(self, fact: PartsFact, parts: PromptParts) -> None:
+        """Record parts of the fixed prompt at the latest step, or the first. A response goes on."""
+        if parts:
+            step = max(self.last, 1)
+            self._events.append((step, Mark(fact, (step,), parts_text(parts), self.time)))
 
     def request(
         self,
@@ -288,7 +298,11 @@ class RunBuilder:
             )
             for number, draft in enumerate(self._drafts[start:], start + 1)
         ]
-        placed += ((after + 0.5, event) for after, event in self._events)
+        placed += (
+            (after + 0.5, event)
+            for after, event in self._events
+            if after <= self.last or type(event) is Request
+        )
         self.run.entries = [entry for _, entry in sorted(placed, key=itemgetter(0))]
         return self.run
 

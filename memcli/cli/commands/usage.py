@@ -108,4 +108,4 @@ def _one_session(env: Env, by: By | None, when: datetime | timedelta | None, as_
     else:
         with paged() as out:
             view.print_session(out, found, session.info())
-            print_context_sizes(out, analysis, at)
+            print_context_sizes(out, analysis, at, found.fixed_prompt(name, analysis))

@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.cache_misses import CacheMiss
+from memcli.analysis.carrying import known_sum
 from memcli.analysis.context_size import UNSEEN, ContextSizes, PromptSize, Scale
+from memcli.analysis.fixed_prompt import FixedPart
 from memcli.analysis.session import SessionAnalysis
 from memcli.calls.describe import headline
 from memcli.cli.charts import (
@@ -24,15 +26,17 @@ from memcli.cli.charts import (
     describe_miss,
     swatches,
 )
-from memcli.cli.output import remark
+from memcli.cli.output import one_line, remark
 from memcli.cli.views.table import Cell, Column, print_table
-from memcli.text.units import format_tokens, plural
+from memcli.text.units import format_dollars, format_tokens, plural
 
 _CHART_HEIGHT, _WIDEST_CHART, _WIDEST_COLUMN, _BAR = 8, 100, 4, 24
 _PARTS_SHOWN, _RESULTS_SHOWN, _MISSES_SHOWN = 10, 5, 3
 
 
-def print_context_sizes(out: Console, analysis: SessionAnalysis, at: int | None) -> None:
+def print_context_sizes(
+    out: Console, analysis: SessionAnalysis, at: int | None, fixed: Sequence[FixedPart]
+) -> None:
     """Chart the size of the context, and break it down after step `at` or at its peak."""
     sizes, misses, exact = analysis.sizes, analysis.cache_misses, analysis.counter.exact
     if (prompt := sizes.peak if at is None else sizes.at(at)) is None:
@@ -50,8 +54,9 @@ def print_context_sizes(out: Console, analysis: SessionAnalysis, at: int | None)
         remark(
             out,
             f"The total is reported. The parts are {counted_by}{_scaling(sizes.scale(prompt))}."
-            " Not in the transcript: any system prompt, tool schemas, hidden reasoning and images.",
+            f" Not in the transcript: {_unseen(sizes, prompt)}.",
         )
+    _print_fixed_prompt(out, fixed)
     _print_costliest(out, sizes)
 
 
@@ -118,6 +123,43 @@ def _print_breakdown(out: Console, sizes: ContextSizes, prompt: PromptSize) -> N
         Column("Share", right=True),
     ]
     print_table(out, [*columns, Column("", fills=True)], rows)
+
+
+def _unseen(sizes: ContextSizes, prompt: PromptSize) -> str:
+    """What the provider may have counted that this transcript does not show."""
+    kinds = {kind for kind, _ in sizes.fixed(prompt)}
+    if "tools" in kinds:
+        return "hidden reasoning and images"
+    lacking = "tool schemas" if "system" in kinds else "system prompt, tool schemas"
+    return f"any {lacking}, hidden reasoning and images"
+
+
+def _print_fixed_prompt(out: Console, parts: Sequence[FixedPart]) -> None:
+    if all(part.kind == "unseen" for part in parts):
+        return
+    rows: list[list[Cell]] = [
+        [
+            fixed_part_label(part),
+            *(f"~{part.size:,}", f"~{format_tokens(part.tokens)}", format_dollars(part.cost)),
+        ]
+        for part in parts[:_PARTS_SHOWN]
+    ]
+    if rest := parts[_PARTS_SHOWN:]:
+        tokens, cost = sum(part.tokens for part in rest), known_sum(part.cost for part in rest)
+        rows.append(
+            [plural(len(rest), "other"), "", f"~{format_tokens(tokens)}", format_dollars(cost)]
+        )
+    out.print(Text("\nThe fixed prompt: what every request carried", "bold"))
+    figures = (Column(name, right=True) for name in ("Size", "In all", "Cost"))
+    print_table(out, [Column("Part", fills=True, names=True), *figures], rows)
+    if idle := [one_line(part.name) for part in parts if part.called is False]:
+        remark(out, f"MCP servers that were never called: {', '.join(idle)}.")
+
+
+def fixed_part_label(part: FixedPart) -> str:
+    if part.kind == "mcp":
+        return f"MCP server {part.name}"
+    return category_label((part.kind, part.name))
 
 
 def _scaling(scale: Scale) -> str:

@@ -22,6 +22,7 @@ from memcli.steps import SystemPromptStep, TaskStep
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, objects_in
+from memcli.traces.prompt_parts import parts_of_request
 from memcli.traces.providers import read_item
 from memcli.traces.times import parse_time
 from memcli.values import as_text, fingerprint
@@ -208,6 +209,7 @@ class _Rollout:
             return  # The `compacted` record that follows has the summary.
         if is_reply:
             read_item(builder, item)
+            _note_server(builder, kind, item)
             if kind != "reasoning":
                 self._history.note(kind, item, builder.last - 1)
         else:
@@ -217,6 +219,8 @@ class _Rollout:
         builder, before = self.builder, self.builder.last
         if _is_from_hook(item):
             builder.notice(text_of(item["content"]))
+        elif kind == "additional_tools":
+            builder.note_parts("prompt", parts_of_request("", item.get("tools")))
         else:
             read_item(builder, item)
         self._history.note(kind, item, before)
@@ -234,6 +238,13 @@ def _time(record: Json) -> datetime | None:
 
 def _is_reply(kind: str, item: Json) -> bool:
     return kind.endswith(("reasoning", "_call")) or word(item.get("role")) == "assistant"
+
+
+def _note_server(builder: RunBuilder, kind: str, item: Json) -> None:
+    """Keep the namespace of a call to an MCP server, since the tool's name does not tell it."""
+    namespace = as_text(item.get("namespace")) if kind in CALL_ITEMS else ""
+    if namespace.startswith("mcp__") and isinstance(call := builder.drafts[-1], OpenCall):
+        call.extra = (call.extra or {}) | {"namespace": namespace}
 
 
 def _is_from_hook(item: Json) -> bool:

@@ -18,6 +18,7 @@ from memcli.traces.bookmarks import EarlierIds, feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, objects_in
 from memcli.traces.injected import rejection, split_by_author
+from memcli.traces.prompt_parts import parts_of_attachment, parts_of_request, with_the_rest
 from memcli.traces.providers import read_blocks, split_results
 from memcli.traces.readers.claude_code.lines import Copies, PromptBranch, Replies, Tree
 from memcli.values import as_text
@@ -32,7 +33,6 @@ _BOOKKEEPING = frozenset(
         "api-request",
         "api-request-blob",
         "api-request-route",
-        "api-request-shape",
         "atis-latch",
         "attribution-snapshot",
         "content-replacement",
@@ -52,6 +52,9 @@ _BOOKKEEPING = frozenset(
         "worktree-state",
     }
 )
+
+_ENVIRONMENT = frozenset({"environment", "model", "session_context"})
+"""The types of the attachments that carry on the system prompt."""
 
 _AGENT_ID = re.compile(r"^agentId: (\w+)", re.MULTILINE)
 
@@ -143,6 +146,9 @@ class _Reader:
         elif kind == "progress":
             self._main.link(record)
             self._read_progress(record)
+        elif kind == "api-request-shape":
+            agent = self._runs[-1] if self._main.builder.is_empty else self._main
+            agent.read_shape(record.get("shape"))
         elif kind in _TITLES:
             title = as_text(record[_TITLES[kind]])
             if self._reading.since and not title:
@@ -281,6 +287,11 @@ class _AgentReader:
         if record.get("forkedFrom") or record.get("requestSessionId"):
             self._note_fork(record)
 
+    def read_shape(self, shape: Any) -> None:
+        """Note the system prompt and the tools of the requests to come."""
+        parts = parts_of_request(text_of(dig(shape, "system")), dig(shape, "tools"))
+        self.builder.note_parts("prompt", parts)
+
     def link(self, record: Json) -> None:
         """Note a line that makes no step, but may be another's parent."""
         self._tree.add(record.get("uuid"), self._tree.branch_above(record), 0, 0)
@@ -325,11 +336,19 @@ class _AgentReader:
         return self._tree.live[-1]
 
     def _read_attachment(self, record: Json) -> None:
-        if word(dig(record, "attachment", "type")) == "queued_command":
+        builder, attachment = self.builder, record.get("attachment")
+        kind = word(dig(attachment, "type"))
+        if kind == "queued_command":
             self._read_prompt(record["attachment"].get("prompt"), record["attachment"])
-        elif rendered := record.get("rendered"):
-            parts = (dig(part, "content") or part for part in listed(rendered))
-            self.builder.notice("\n".join(map(text_of, parts)))
+            return
+        blocks = (dig(block, "content") or block for block in listed(record.get("rendered")))
+        text, parts = "\n".join(map(text_of, blocks)), parts_of_attachment(attachment)
+        if not text.strip():  # Older versions record what was attached, but not how it was worded.
+            builder.note_parts("attach", parts)
+            return
+        builder.notice(text)
+        if parts or kind in _ENVIRONMENT:
+            builder.note_parts("label", with_the_rest(parts, text))
 
     def _read_user(self, record: Json) -> PromptBranch:
         results, rest = split_results(record["message"]["content"])
