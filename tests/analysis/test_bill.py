@@ -59,7 +59,7 @@ def test_usage_and_the_report_mark_a_cache_miss(cli, session):
     lost = [each for each in session.entries() if isinstance(each, Request)][COLD - 1].input_tokens
     assert f"${lost * (3.75 - 0.3) / 1e6:.2f}, cause unknown" in shown
     page = cli("report", "-o", "-").out
-    assert page.count(f"<title>Cache miss after step {step}: ") == 3  # One for each width.
+    assert page.count(f">Cache miss after step {step}: ") == 3  # One for each width.
 
 
 @piloted
