@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -11,11 +10,12 @@ from datetime import datetime, timedelta
 from rich.text import Text
 
 from memcli.analysis import usage
-from memcli.analysis.cache_misses import cache_lifetime, main_thread, uses_cache
+from memcli.analysis.cache_misses import HOUR, cache_lifetime, main_thread, uses_cache
 from memcli.analysis.prices import rates_of
 from memcli.analysis.status import SEPARATOR, Cache, CallOutcome, Status, failing_call
 from memcli.calls.scripts import inner_calls
 from memcli.cli.browser.state import Findings
+from memcli.integrations.client_settings import configured_clients
 from memcli.integrations.hooks import status as claude
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX
 from memcli.log.events import Request
@@ -64,7 +64,7 @@ def _cache(requests: list[Request], tokens: int, now: datetime) -> Cache | None:
     is_written = any(each.cache_write_tokens for each in requests)
     rate = None
     if rates := rates_of(replace(last, timestamp=now), now):
-        written = rates.cache_write_1h if lifetime >= 3600 else rates.cache_write
+        written = rates.cache_write_1h if lifetime == HOUR else rates.cache_write
         rate = written if is_written else rates.input
     expires = min(last.timestamp, now) + timedelta(seconds=lifetime)
     return Cache(expires, rate and rate * tokens, is_estimate=not is_written)
@@ -76,7 +76,8 @@ def _limits(
     """Return the window, and the size at which the client compacts, as far as they are known."""
     if info.format == CODEX.format:
         stated = filter(None, map(_CODEX_WINDOW.search, claude.last_lines(transcript)))
-        return next((int(each[1]) for each in stated), None), _codex_limit()
+        limit = configured_clients()[CODEX.format].settings.compact_at
+        return next((int(each[1]) for each in stated), None), limit
     window = _listed_window(request.model or "") if info.format == CLAUDE_CODE.format else None
     if not window or window < (request.input_tokens or 0):
         return None, None
@@ -91,12 +92,4 @@ def _listed_window(model: str) -> int | None:
 
     with suppress(LookupError):
         return get_snapshot().find_provider_model(model, None, "anthropic", None)[1].context_window
-    return None
-
-
-def _codex_limit() -> int | None:
-    with suppress(OSError, ValueError):
-        settings = tomllib.loads((CODEX.home / "config.toml").read_text(encoding="utf-8"))
-        if isinstance(limit := settings.get("model_auto_compact_token_limit"), int):
-            return limit
     return None

@@ -128,7 +128,7 @@ def _calls_in(lines: list[bytes]) -> Iterator[CallOutcome]:
 
 
 def _cache_in(lines: list[bytes]) -> Json:
-    """Work out `prompt_cache`, for when the client does not give it."""
+    """Work out `prompt_cache`, which the client leaves out for a session just resumed."""
     latest = None
     for line in _own_lines(lines, b'"usage"'):
         usage = _object(_object(line, "message"), "usage")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from memcli.analysis.advice import CLAUDE_CODE_RESERVE
 from memcli.analysis.prices import cost_of
 from memcli.analysis.status import Cache, Failing, Status
 from memcli.integrations.hooks.status import status_of
@@ -97,7 +98,7 @@ def test_the_window_is_the_users_own_wherever_it_was_set(tmp_path, monkeypatch):
     def limits(share):
         return status_of(given(1_000_000, share, cwd=str(tmp_path)), NOW)[1:3]
 
-    assert limits(16) == (1_000_000, 967_000)
+    assert limits(16) == (1_000_000, 1_000_000 - CLAUDE_CODE_RESERVE)
     assert limits(52) == (300_000, 267_000)  # Only the client's own share tells.
     (tmp_path / ".claude").mkdir()
     (tmp_path / ".claude/settings.json").write_text('{"autoCompactWindow": 183000}')
