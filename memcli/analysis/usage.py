@@ -11,7 +11,7 @@ from math import fsum
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from memcli.analysis.prices import cost_of
+from memcli.analysis.prices import cost_of, cost_of_output
 from memcli.log.events import Entry, Request
 from memcli.steps import Outgoing, Step
 
@@ -37,6 +37,8 @@ class Charge(NamedTuple):
     output_tokens: int
     prompt_size: int | None
     cost: float | None
+    missing_output_tokens: int
+    missing_cost: float
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Totals:
     """The largest prompt. None where the trace has only sums of several."""
     cost: float | None
     unpriced_requests: int
+    missing_output_tokens: int = 0
+    """An estimate of the output that placeholders leave out. The sums are then lower bounds."""
+    missing_cost: float = 0
+    """What that output would cost."""
 
 
 def charges(requests: Iterable[Request], now: datetime) -> list[Charge]:
@@ -69,9 +75,15 @@ def charges(requests: Iterable[Request], now: datetime) -> list[Charge]:
             each.output_tokens or 0,
             prompt_size(each),
             cost_of(each, now),
+            missing := _missing_output(each),
+            missing and cost_of_output(missing, each, now),
         )
         for place, each in enumerate(requests)
     ]
+
+
+def _missing_output(request: Request) -> int:
+    return max((request.output_estimate or 0) - (request.output_tokens or 0), 0)
 
 
 def totals(charges: Sequence[Charge]) -> Totals:
@@ -84,6 +96,8 @@ def totals(charges: Sequence[Charge]) -> Totals:
         max(filter(None, (each.prompt_size for each in charges)), default=None),
         round(fsum(costs), 6) if costs else None,
         len(charges) - len(costs),
+        _sum_of(charges, "missing_output_tokens"),
+        round(_sum_of(charges, "missing_cost"), 6),
     )
 
 

@@ -47,6 +47,7 @@ from memcli.integrations.tools import MemoryTools
 from memcli.messages.content import as_blocks, text_of
 from memcli.messages.fields import Json
 from memcli.messages.read import MessageGroup, ModelReply
+from memcli.messages.usage import pydantic_ai_counts
 from memcli.steps import MessageStep, Step, TaskStep
 from memcli.values import as_text
 
@@ -165,14 +166,7 @@ class RunRecorder(Recorder):
 
     def reply(self, response: ai.ModelResponse) -> None:
         usage = response.usage
-        counts = {
-            "input_tokens": usage.input_tokens,
-            "cached_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-            "cache_write_1h_tokens": usage.cache_write_1h_tokens,
-            "output_tokens": usage.output_tokens,
-            "reasoning_tokens": usage.output_reasoning_tokens,
-        }
+        counts = pydantic_ai_counts(vars(usage), vars(response))
         reply = ModelReply(
             RunMessages([response]).bodies,
             response.model_name,

@@ -106,6 +106,10 @@ class Request:
     """How many model calls these counts add up, if more than one: then no prompt was this large."""
     estimate: int | None = None
     """memcli's own count of the prompt, if `fit` prepared it."""
+    output_estimate: int | None = None
+    """An estimate from the length of the reply, where `output_tokens` is plainly a placeholder."""
+    host: str | None = None
+    """Who ran the model, such as `groq` or `ollama`, where the trace says so apart from `model`."""
     tier: str | None = None
     """The service tier or speed, such as `fast`, `priority` or `flex`, unless it is standard."""
     region: str | None = None
@@ -120,7 +124,7 @@ class Request:
 
 
 COUNTS = tuple(each.name for each in fields(Request) if each.name.endswith("_tokens"))
-LABELS = ("tier", "region", "side", "miss_reason")
+LABELS = ("host", "tier", "region", "side", "miss_reason")
 """The fields of a request that hold one word."""
 
 Event = Update | Mark | Request

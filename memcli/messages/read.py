@@ -31,7 +31,7 @@ from memcli.messages.tool_calls import (
     message_result,
     output_of,
 )
-from memcli.messages.usage import counts_in
+from memcli.messages.usage import billing_in, counts_in
 from memcli.messages.write import sendable
 from memcli.steps import MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.text import Count
@@ -478,7 +478,7 @@ def read_reply(given: Any) -> ModelReply:
     usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
     is_one_prompt = not any(_has_server_call(each) for each in messages if isinstance(each, dict))
     model, id = ident(body.get("model")), ident(body.get("id"))
-    return ModelReply(messages, model, counts_in(usage), id, is_one_prompt)
+    return ModelReply(messages, model, billing_in(body) | counts_in(usage), id, is_one_prompt)
 
 
 def _has_server_call(message: Json) -> bool:

@@ -4,22 +4,34 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from memcli.log.events import COUNTS, LABELS, Request
-from memcli.messages.fields import Json, dig, first, ident
+from memcli.messages.fields import Json, dig, first, ident, objects, word
 
 _MAX_TOKENS = 10**12
-_LABEL = re.compile(r"[\w-]{1,40}", re.ASCII)
+_LABEL = re.compile(r"[\w.-]{1,40}", re.ASCII)
+_STANDARD_TIERS = "", "standard", "default", "auto", "on_demand", "unspecified"
+_ANY_REGION = "", "global", "not_available"
+_MAKERS = "anthropic", "openai", "google"
+_SIDES = {"advisor_message": "advisor", "compaction": "compaction"}
 
 
 def counts_in(usage: Json) -> Json:
     """The counts in a `usage` of Anthropic, Chat or Responses, under the names of `Request`.
 
-    Like the other functions that rename counts, it leaves checking them to `request_of`.
+    Those of any side requests are a list under `sides`. Like the other functions that rename
+    counts, it leaves checking them to `request_of`.
     """
+    counts = _token_counts(usage) | billing_in(usage)
+    iterations = objects(usage.get("iterations"))
+    return counts | _split(iterations) if iterations else counts
+
+
+def _token_counts(usage: Json) -> Json:
     read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
     prompt = usage.get("input_tokens")
     details = first(usage, "prompt_tokens_details", "input_tokens_details")
@@ -27,15 +39,66 @@ def counts_in(usage: Json) -> Json:
         prompt = usage["prompt_tokens"]
     elif details is None:  # Only Anthropic leaves what is cached out of the input.
         prompt = added(prompt, read, written)
-    output = first(usage, "completion_tokens_details", "output_tokens_details")
+    kept_long = dig(usage, "cache_creation", "ephemeral_1h_input_tokens") or dig(
+        details, "cache_write_tokens_details", "ttl_12h_tokens"
+    )
+    output = first(usage, "output_tokens", "completion_tokens")
+    about_output = first(usage, "completion_tokens_details", "output_tokens_details")
+    thought = dig(about_output, "reasoning_tokens") or dig(about_output, "thinking_tokens")
     return {
         "input_tokens": prompt,
         "cached_tokens": dig(details, "cached_tokens") or read,
         "cache_write_tokens": dig(details, "cache_write_tokens") or written,
-        "cache_write_1h_tokens": dig(usage, "cache_creation", "ephemeral_1h_input_tokens") or None,
-        "output_tokens": first(usage, "output_tokens", "completion_tokens"),
-        "reasoning_tokens": dig(output, "reasoning_tokens") or dig(output, "thinking_tokens"),
+        "cache_write_1h_tokens": kept_long or None,
+        "output_tokens": with_reasoning(prompt, output, usage.get("total_tokens"), thought),
+        "reasoning_tokens": thought,
     }
+
+
+def _split(iterations: list[Json]) -> Json:
+    """Anthropic's `iterations` as `sides`, and as the counts of the last round if it had several.
+
+    The totals beside them add up the rounds, and leave out an advisor and a compaction.
+    """
+    if any(each.get("type") == "fallback_message" for each in iterations):
+        # A model that declined before it wrote anything is not paid for.
+        iterations = [each for each in iterations[:-1] if each.get("output_tokens")] + iterations[
+            -1:
+        ]
+    rounds = [each for each in iterations if word(each.get("type")) not in _SIDES]
+    last = rounds[-1] if rounds else None
+    sides = [
+        _token_counts(each)
+        | {"side": _SIDES.get(word(each.get("type")), "round"), "model": each.get("model")}
+        for each in iterations
+        if each is not last
+    ]
+    own = _token_counts(rounds[-1]) if len(rounds) > 1 else {}
+    return own | {"sides": sides} if sides else {}
+
+
+def billing_in(about: Any) -> Json:
+    """The tier, region and cost that a response, its `usage` or its settings give, if any."""
+    if not isinstance(about, dict):
+        return {}
+    found: Json = {}
+    for key in ("service_tier", "speed"):
+        if (tier := word(about.get(key))) not in _STANDARD_TIERS:
+            found["tier"] = tier
+    if (region := word(about.get("inference_geo"))) not in _ANY_REGION:
+        found["region"] = region
+    if (cost := about.get("cost")) is not None:
+        found["cost"] = cost
+        if about.get("is_byok"):  # With the user's own key, OpenRouter's `cost` is only its fee.
+            upstream = _as_cost(dig(about, "cost_details", "upstream_inference_cost"))
+            found["cost"] = upstream and upstream + (_as_cost(cost) or 0)
+    return found
+
+
+def hosted_by(provider: Any) -> Json:
+    """A provider as a request's `host`. A maker's name often stands for any server with its API."""
+    host = word(provider)
+    return {"host": host} if host and host not in _MAKERS else {}
 
 
 def gemini_counts(usage: Json) -> Json:
@@ -49,18 +112,56 @@ def gemini_counts(usage: Json) -> Json:
     }
 
 
-def langchain_counts(usage: Json) -> Json:
-    """The counts in LangChain's `usage_metadata`."""
-    read, output = usage.get("input_token_details"), usage.get("output_token_details")
+def langchain_counts(usage: Json, about: Any) -> Json:
+    """The counts in LangChain's `usage_metadata`, with what `response_metadata` adds to them."""
+    raw = dig(about, "token_usage") or dig(about, "usage")
+    billing = hosted_by(dig(about, "model_provider")) | billing_in(about) | billing_in(raw)
+    if isinstance(raw, dict) and (not usage or raw.get("iterations")):
+        return counts_in(raw) | billing
+    read, about_output = usage.get("input_token_details"), usage.get("output_token_details")
     short, long = (dig(read, f"ephemeral_{span}_input_tokens") for span in ("5m", "1h"))
-    return {
-        "input_tokens": usage.get("input_tokens"),
+    prompt, output, total = (usage.get(f"{name}_tokens") for name in ("input", "output", "total"))
+    thought = _in_any_tier(about_output, "reasoning")
+    return billing | {
+        "input_tokens": prompt,
         "cached_tokens": _in_any_tier(read, "cache_read"),
         "cache_write_tokens": _in_any_tier(read, "cache_creation") or added(0, short, long) or None,
         "cache_write_1h_tokens": long or None,
-        "output_tokens": usage.get("output_tokens"),
-        "reasoning_tokens": _in_any_tier(output, "reasoning"),
+        "output_tokens": with_reasoning(prompt, output, total, thought),
+        "reasoning_tokens": thought,
     }
+
+
+def pydantic_ai_counts(usage: Json, response: Json) -> Json:
+    """The counts of Pydantic AI. Versions before 0.7 have other names, and most under `details`."""
+    details = usage.get("details") or {}
+    read = first(details, "cached_tokens", "cache_read_input_tokens", "cached_content_tokens")
+    written = details.get("cache_creation_input_tokens")
+    thought = first(details, "reasoning_tokens", "thoughts_tokens")
+    counts = {
+        "input_tokens": first(usage, "input_tokens", "request_tokens"),
+        "cached_tokens": usage.get("cache_read_tokens", read),
+        "cache_write_tokens": usage.get("cache_write_tokens", written),
+        "cache_write_1h_tokens": usage.get("cache_write_1h_tokens") or None,
+        "output_tokens": first(usage, "output_tokens", "response_tokens"),
+        "reasoning_tokens": usage.get("output_reasoning_tokens") or thought,
+    }
+    if "message_iterations" in details:
+        # Its totals and its cost include a compaction. It keeps no advisor's model or cost.
+        advisor = {"side": "advisor", "model": "advisor", "cost": None}
+        sides = [
+            _anthropic_details(details, "compaction_") | {"side": "compaction"},
+            _anthropic_details(details, "advisor_") | advisor,
+        ]
+        counts = _anthropic_details(details, "")
+        counts |= {"calls": details["message_iterations"], "sides": sides}
+    billing = billing_in(response.get("provider_details"))
+    return counts | billing | hosted_by(response.get("provider_name"))
+
+
+def _anthropic_details(details: Json, prefix: str) -> Json:
+    own = {key.removeprefix(prefix): n for key, n in details.items() if key.startswith(prefix)}
+    return _token_counts(own | {"cache_creation": own})
 
 
 def _in_any_tier(details: Any, name: str) -> Any:
@@ -75,9 +176,23 @@ def input_counts(uncached: Any, read: Any, written: Any) -> Json:
     return {"input_tokens": whole, "cached_tokens": read, "cache_write_tokens": written}
 
 
+def output_estimate(output: int, characters: int) -> int | None:
+    """The likely tokens in a reply of this length, if its `output` count is far too small for it.
+
+    Real replies have about 3 characters to a token, and hardly ever more than 4.
+    """
+    return characters // 3 if characters > 6 * output + 20 else None
+
+
 def with_cached(prompt: Any, output: Any, total: Any, *cached: Any) -> Any:
     """The whole input count. The total shows whether `prompt` already has the cached tokens."""
     return prompt if added(prompt, output) == as_count(total) else added(prompt, *cached)
+
+
+def with_reasoning(prompt: Any, output: Any, total: Any, reasoning: Any) -> Any:
+    """The whole output count. The total shows if `output` lacks the reasoning, as at xAI."""
+    is_apart = reasoning and total and added(prompt, output, reasoning) == as_count(total)
+    return added(output, reasoning) if is_apart else output
 
 
 def added(main: Any, *others: Any) -> Any:
@@ -126,17 +241,30 @@ def request_of(
     for name in ("input_tokens", "output_tokens"):
         if name not in fields:
             bad.append(name)
-    if cost is not None:
-        fields["cost"] = _as_cost(cost)
+    if (cost := cost or counts.get("cost")) is not None:
+        fields["cost"] = 0 if cost == 0 and counts.get("side") else _as_cost(cost)
     fields["key"], fields["timestamp"] = key, timestamp
     if "calls" in counts and (calls := as_count(counts["calls"]) or 0) > 1:
         fields["calls"] = calls
-    if "estimate" in counts:
-        fields["estimate"] = as_count(counts["estimate"])
+    for name in ("estimate", "output_estimate"):
+        if name in counts:
+            fields[name] = as_count(counts[name])
     for name in LABELS:
-        if type(word := counts.get(name)) is str and _LABEL.fullmatch(word):
-            fields[name] = word
+        if type(label := counts.get(name)) is str and _LABEL.fullmatch(label):
+            fields[name] = label
     return request, bad
+
+
+def side_counts(counts: Json, cost: Any, model: Any) -> Iterator[Json]:
+    """The counts of a reply's side requests, each with its `model`. They go before its own."""
+    shared = {name: counts.get(name) for name in ("host", "tier", "region")}
+    # A cost that the trace gives is that of the whole reply.
+    shared["cost"] = 0 if _as_cost(cost or counts.get("cost")) else None
+    for side in counts.get("sides", ()):
+        own = shared | side | {"model": ident(side.get("model") or model)}
+        if own["side"] == "advisor" and own["tier"] == "fast":  # Speed is set for the main model.
+            own["tier"] = None
+        yield own
 
 
 def _as_cost(value: Any) -> float | None:

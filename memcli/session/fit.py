@@ -11,7 +11,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
@@ -35,7 +35,7 @@ from memcli.messages.read import (
     plain,
 )
 from memcli.messages.rewrite import with_cache_marks
-from memcli.messages.usage import request_of
+from memcli.messages.usage import request_of, side_counts
 from memcli.session.notes import NotePlacer
 from memcli.session.recording import (
     UNRECORDED,
@@ -180,16 +180,14 @@ class Conversation:
             turns = MessageReader(masked=self._masks).turns(reply.messages, None, adapt)
         except InvalidError as error:
             raise InvalidError(f"In the reply, {error}") from None
-        request = request_of(reply.counts or {}, model=reply.model, key=uuid.uuid4().hex)[0]
         reply_key = reply.id, reply.counts, [turn.identities for turn in turns]
         with self._backlog.lock:
             if reply_key == self._last_reply:
                 return
-            if request:
-                request = replace(request, estimate=self._estimate if reply.is_one_prompt else None)
+            requests = _requests_of(reply, self._estimate if reply.is_one_prompt else None)
             scope = self._session.scopes.current()
             self._backlog.write(
-                partial(self._store_reply, request, turns, self._last_request, scope)
+                partial(self._store_reply, requests, turns, self._last_request, scope)
             )
             self._last_reply, self._estimate, self._unanswered = reply_key, None, None
         if scope and _is_answer(turns):
@@ -305,14 +303,14 @@ class Conversation:
 
     def _store_reply(
         self,
-        request: Request | None,
+        requests: Sequence[Request],
         turns: Sequence[MessageGroup],
         last_request: LastRequest,
         scope: ConversationScope | None,
     ) -> None:
         session, numbers = self._session, []
         with self._writing() as recorded:
-            if request:
+            for request in requests:
                 session.add_request(request)
             after = last_request.after or recorded.latest
             for turn in turns:
@@ -399,6 +397,17 @@ def _warn_if_cut(request: FitRequest, result: FitResult) -> None:
                 f"{group.least_size:,}",
                 f"{request.budget or 0:,}",
             )
+
+
+def _requests_of(reply: ModelReply, estimate: int | None) -> list[Request]:
+    """Return the requests that a reply counts: any side requests, and then its own."""
+    counts = reply.counts or {}
+    own = counts | {"model": reply.model, "estimate": estimate}
+    requests = (
+        request_of(each, model=each["model"], key=uuid.uuid4().hex)[0]
+        for each in (*side_counts(counts, None, reply.model), own)
+    )
+    return list(filter(None, requests))
 
 
 def _is_answer(turns: Sequence[MessageGroup]) -> bool:

@@ -29,8 +29,9 @@ class ImportedFile:
 def stamp_of(
     status: os.stat_result, format: str | None = None, direction: str = "out", strict: bool = False
 ) -> str:
-    """Return a file's size and times, with the options that it is read with, as one text."""
-    return repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns, format, direction, strict))
+    """Return a file's size and times, with the readers and options that read it, as one text."""
+    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return repr((*state, format, direction, strict, sessions.READERS))
 
 
 def stamps(db: Database) -> set[tuple[str, str | None]]:

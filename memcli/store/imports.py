@@ -121,7 +121,7 @@ def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merg
     """Merge an edited or shortened run into its session. None if it only grew or is unrelated."""
     log, steps = Log(db, known.name), steps_in(run.entries)
     has_id = bool(run.trace_id) and bindable(run.trace_id) == known.trace_id
-    if run.start.steps or known.outdated or not can_merge(run, known.format):
+    if run.start.steps or known.is_stale or not can_merge(run, known.format):
         return None
     if not (has_id or any(map(erased_copies.is_unique, steps))):
         return None
@@ -176,9 +176,9 @@ def _up_to_date(db: Database, run: Run, wanted: SessionInfo) -> SessionInfo | No
     """Return the session that has the run, upgraded if older readers imported it."""
     with db.reading as sql:
         known = _session_of(sql, wanted)
-    if run.start.steps and (not known or known.outdated or known.consumed < run.start.steps):
+    if run.start.steps and (not known or known.is_stale or known.consumed < run.start.steps):
         raise NeedsWholeFile
-    return upgrade.read_again(db, known, run) if known and known.outdated else known
+    return upgrade.read_again(db, known, run) if known and known.is_stale else known
 
 
 def _session_of(sql: sqlite3.Connection, wanted: SessionInfo) -> SessionInfo | None:

@@ -18,8 +18,8 @@ from memcli.store.database import Database
 DEFAULT_SESSION = "default"
 # As a float, `timedelta.max` rounds up to more seconds than a timedelta can hold.
 _LONGEST_AGE = timedelta(days=timedelta.max.days).total_seconds()
-READERS = 1
-"""Raise it when readers come to make other steps of the same file."""
+READERS = 2
+"""Raise it when readers come to make other steps or requests of the same file."""
 
 
 @dataclass
@@ -81,6 +81,11 @@ class SessionInfo:
 
     @property
     def outdated(self) -> bool:
+        """Whether it was imported by the first readers, which kept no requests and no marks."""
+        return self.is_stale and not self.readers
+
+    @property
+    def is_stale(self) -> bool:
         """Whether today's readers would read its file differently: see `upgrade.read_again`."""
         return self.run is not None and self.readers < READERS and self.format != "memcli"
 

@@ -21,10 +21,17 @@ from memcli.log.runs import Run
 from memcli.steps import Outgoing, Step
 from memcli.store import erase, erased_copies, files, masking, sessions, settings
 from memcli.store.database import Database
-from memcli.store.edited_files import StepAlignment, amendments_for, entries_taken, write_again
+from memcli.store.edited_files import (
+    StepAlignment,
+    amendments_for,
+    can_merge,
+    entries_taken,
+    write_again,
+)
 from memcli.store.files import ImportedFile
 from memcli.store.log import Log
 from memcli.store.moved_files import are_one_session, have_same_name
+from memcli.store.reader import Reader
 from memcli.store.sessions import READERS, SessionInfo
 from memcli.store.writer import Writer
 from memcli.text.units import plural
@@ -88,7 +95,7 @@ def replace_misread(
     session and a notice for each misread one, which is left as it is from now on.
     """
     found = {}
-    for old in (each for each in before if each.readers < READERS):
+    for old in (each for each in before if not each.readers):
         new = replaced.get(old.name)
         if old.run not in keys and after:
             files.detach(db, old)
@@ -107,13 +114,22 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
     log = Log(db, known.name)
     with log.read() as reader:
         has_gaps = len(reader.numbers_by_position()) < known.consumed
+        is_edited = not known.outdated and _is_edited(reader, run)
     reads_alike = not has_gaps and amendments_for(log, run) is not None
     with log.write() as writer:
         session = writer.session
-        if session.readers < READERS and (reads_alike or _renumber(writer, run)):
+        if session.readers < READERS and (reads_alike or is_edited or _renumber(writer, run)):
             session.readers = READERS
             session.partial = session.behind = True  # Its requests and marks are still to come.
     return session
+
+
+def _is_edited(reader: Reader, run: Run) -> bool:
+    """Return whether the file itself has lost steps or text, so that it must be merged as usual."""
+    if not can_merge(run, reader.session.format):
+        return False
+    aligned = StepAlignment(reader, steps_in(run.entries))
+    return bool(aligned.kept or aligned.edited)
 
 
 def _renumber(writer: Writer, run: Run) -> bool:

@@ -19,7 +19,7 @@ from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.messages.content import split_content, unknown_blocks
 from memcli.messages.fields import Json, ident
 from memcli.messages.tool_calls import OpenCall, Result, state_of
-from memcli.messages.usage import as_count, request_of
+from memcli.messages.usage import as_count, request_of, side_counts
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
 from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.format import Stray, Unparsed
@@ -192,6 +192,9 @@ class RunBuilder:
 
         `counts` has the names of `Request`. Of two with one `key`, that with more output is kept.
         """
+        if "sides" in counts:
+            for at, side in enumerate(side_counts(counts, cost, model)):
+                self.request(side, side["model"], key=key and f"{key}:{at}", after=after)
         request, bad = request_of(counts, cost, model=ident(model), key=key, timestamp=self.time)
         if bad:
             self.reading.bad_counts += ((self.reading.line, name) for name in bad)

@@ -32,7 +32,7 @@ from memcli.traces.format import Format, Reading, Record, RefusalError, Unparsed
 from memcli.traces.times import parse_time
 from memcli.values import as_state, as_text, iso
 
-VERSION = 3
+VERSION = 4
 
 _DIRECTIONS = {"in": "task", "incoming": "task", "out": "delegation", "outgoing": "delegation"}
 _TYPES = {*STEP_TYPES.keys() - {"delegation"}, "session", "update", "mark", "request"}

@@ -21,7 +21,7 @@ from opentelemetry.proto_json.trace.v1.trace import (
     TracesData,
 )
 
-from memcli.log.events import Entry, Request
+from memcli.log.events import LABELS, Entry, Request
 from memcli.log.runs import Run
 from memcli.messages.fields import Json
 from memcli.steps import ActionStep, MessageStep, Outgoing, Step, TaskStep
@@ -36,6 +36,8 @@ _USAGE = {
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
     "cost": "gen_ai.usage.cost",  # Not in the conventions, but what back ends look for.
     "calls": "memcli.usage.calls",
+    "output_estimate": "memcli.usage.output_estimate",
+    **{name: f"memcli.usage.{name}" for name in LABELS},
 }
 _PROVIDERS = {"claude": "anthropic", r"gpt|codex|\bo\d": "openai", "gemini": "gcp.gen_ai"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

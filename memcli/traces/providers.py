@@ -25,13 +25,14 @@ from memcli.messages.tool_calls import (
     output_of,
     result_of,
 )
-from memcli.messages.usage import as_count, counts_in
+from memcli.messages.usage import as_count, billing_in, counts_in
 from memcli.steps import CompactionStep, MessageStep
 from memcli.traces.builder import RunBuilder
 from memcli.values import as_text
 
 _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "function", "mcp_tool_use"})
 _RESULT_BLOCKS = frozenset({"tool_result", "mcp_tool_result"})
+_SERVER_BLOCKS = frozenset({"server_tool_use", "fallback"})
 _RESULT_KEYS = frozenset({"type", "tool_use_id", "is_error", "cache_control", "name"})
 
 # Tool schemas are no steps, and what the provider does on its own side is no call of the agent's.
@@ -124,7 +125,9 @@ def _read_other_block(builder: RunBuilder, kind: str, block: Json) -> None:
     elif not kind:
         builder.say(as_text(block))
         builder.reading.unknown[block_kind(block)] += 1
-    elif kind != "server_tool_use" and not kind.endswith("_tool_result"):  # the provider's own
+    elif kind == "advisor_tool_result":
+        builder.say(as_text(dig(block, "content", "text")), reasoning=True)
+    elif kind not in _SERVER_BLOCKS and not kind.endswith("_tool_result"):  # the provider's own
         builder.reading.unknown[block_kind(block)] += 1
 
 
@@ -341,25 +344,30 @@ def add_request(
     ids: tuple[Any, ...] = (),
     cost: Any = None,
     calls: Any = None,
+    billing: Json | None = None,
     after: int | None = None,
 ) -> None:
     """Record a request, if there is a `usage`.
 
     `counts_of` gives its counts under the names of `Request`. `ids` are whatever ids and times
-    every copy of the request has, so that it is counted once.
+    every copy of the request has, so that it is counted once. `billing` has what the trace says
+    elsewhere of its host, tier, region or cost.
     """
     builder.run.model = builder.run.model or ident(model)
     if usage is None:
         return
     counts = counts_of(usage) if isinstance(usage, dict) else _UNREADABLE
     key = _request_key(ids, counts)
-    builder.request(counts | {"calls": calls}, model, key=key, cost=cost, after=after)
+    counts = {"calls": calls} | (billing or {}) | counts
+    builder.request(counts, model, key=key, cost=cost, after=after)
 
 
 def add_response_request(builder: RunBuilder, response: Any, **about: Any) -> None:
     """Record the request of a response in the shape of Anthropic, Chat or Responses."""
     usage, ids = dig(response, "usage"), (dig(response, "id"),)
-    add_request(builder, usage, dig(response, "model"), ids=ids, **about)
+    add_request(
+        builder, usage, dig(response, "model"), ids=ids, billing=billing_in(response), **about
+    )
 
 
 def _request_key(ids: tuple[Any, ...], counts: Json) -> str | None:

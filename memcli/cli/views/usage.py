@@ -108,7 +108,11 @@ def print_sessions(usage: Usage, catalog: Catalog, apart: bool) -> None:
     total = _together(rows)
     if len(rows) > 1:
         table.append([("Total", "bold"), "", *_cells(total, False)])
-    columns = [Column("Title", fills=True), Column("ID", _WIDEST_ID, names=True), *_TOTALS_COLUMNS]
+    columns = [
+        Column("Title", fills=True),
+        Column("Session", _WIDEST_ID, names=True),
+        *_TOTALS_COLUMNS,
+    ]
     with paged() as out:
         shown = [out.width >= _WIDE or each.heading not in _ONLY_IF_WIDE for each in columns]
         table = [list(compress(row, shown)) for row in table]
@@ -176,6 +180,8 @@ def why_empty(usage: Usage) -> str:
 def _cells(totals: Totals, estimated: bool) -> list[Cell]:
     counts = totals.input_tokens, totals.cached_tokens, totals.output_tokens, totals.peak_context
     shown = [f"{totals.requests:,}", *(format_tokens(size) if size else "-" for size in counts)]
+    if totals.missing_output_tokens:
+        shown[3] = f"{format_tokens(totals.output_tokens)}+"
     return [
         *("~" + cell if estimated and cell != "-" else cell for cell in shown),
         format_cost(totals),
@@ -183,19 +189,31 @@ def _cells(totals: Totals, estimated: bool) -> list[Cell]:
 
 
 def format_cost(totals: Totals) -> str:
-    """A cost in dollars. A `+` means that some requests have no known price."""
+    """A cost in dollars. A `+` marks a lower bound, and `about_cost` says why."""
     if totals.cost is None:
         return "-"
-    dollars = f"${totals.cost:,.2f}" if totals.cost >= 0.01 else f"${totals.cost:.4f}"
-    if totals.cost and not round(totals.cost, 4):
-        dollars = "<$0.0001"
-    return f"{dollars}+" if totals.unpriced_requests else dollars
+    is_partial = totals.unpriced_requests or totals.missing_cost
+    return _dollars(totals.cost) + ("+" if is_partial else "")
+
+
+def _dollars(cost: float) -> str:
+    if cost and not round(cost, 4):
+        return "<$0.0001"
+    return f"${cost:,.2f}" if cost >= 0.01 else f"${cost:.4f}"
 
 
 def about_cost(totals: Totals) -> str:
-    """A sentence that says where a cost comes from, and what it leaves out."""
+    """Sentences that say where a cost comes from, and what it leaves out."""
     unpriced = f"{plural(totals.unpriced_requests, 'request')} without a known price"
     if totals.cost is None:
-        return f"No cost: {unpriced}."
-    left_out = f" A + leaves out {unpriced}." if totals.unpriced_requests else ""
-    return f"Costs are list prices, unless the trace gives its own.{left_out}"
+        said = f"No cost: {unpriced}."
+    else:
+        said = "Costs are list prices, unless the trace gives its own."
+        said += f" A + leaves out {unpriced}." if totals.unpriced_requests else ""
+    if totals.missing_output_tokens:
+        worth = f" ({_dollars(totals.missing_cost)})" if totals.missing_cost else ""
+        said += (
+            " Some output counts are only placeholders: by the length of the replies, a + leaves"
+            f" out about {format_tokens(totals.missing_output_tokens)} output tokens{worth}."
+        )
+    return said

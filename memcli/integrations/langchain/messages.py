@@ -116,7 +116,7 @@ def reply_of(messages: Sequence[BaseMessage]) -> ModelReply:
     """Return what a model said, with the token counts that LangChain took from the provider."""
     said = messages[0]
     about = said.response_metadata
-    counts = langchain_counts(getattr(said, "usage_metadata", None) or {})
+    counts = langchain_counts(getattr(said, "usage_metadata", None) or {}, about)
     is_one_prompt = all(block["type"] != "server_tool_call" for block in said.content_blocks)
     model = about.get("model_name") or about.get("model")
     return ModelReply(list(map(to_dict, messages)), model, counts, said.id, is_one_prompt)

@@ -9,7 +9,7 @@ from typing import Any
 from memcli.log.runs import Run
 from memcli.messages.content import as_blocks
 from memcli.messages.fields import Fields, Json, dig, first, ident, listed, loose, objects, word
-from memcli.messages.usage import with_cached
+from memcli.messages.usage import added, with_cached
 from memcli.traces.format import Format, Reading, Record, objects_in
 from memcli.traces.layout import ConversationBuilder, Layout, list_under
 from memcli.traces.providers import add_request, read_message
@@ -99,10 +99,13 @@ def _counts(usage: Json) -> Json:
     asked, made = usage.get("input_tokens"), usage.get("output_tokens")
     read = usage.get("cache_read_input_tokens")
     written = usage.get("cache_write_input_tokens")
+    details = objects(usage.get("cache_details"))
+    for_an_hour = (each.get("input_tokens") for each in details if each.get("ttl") == "1h")
     return {
         "input_tokens": with_cached(asked, made, usage.get("total_tokens"), read, written),
         "cached_tokens": read,
         "cache_write_tokens": written,
+        "cache_write_1h_tokens": added(0, *for_an_hour) or None,
         "output_tokens": made,
     }
 

@@ -17,7 +17,7 @@ from memcli.log.runs import NeedsWholeFile, Run
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, ident, listed, objects, word
 from memcli.messages.tool_calls import CALL_ITEMS, OpenCall
-from memcli.messages.usage import as_count
+from memcli.messages.usage import as_count, billing_in, hosted_by
 from memcli.steps import SystemPromptStep, TaskStep
 from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
@@ -149,6 +149,7 @@ class _Rollout:
             instructions = instructions.get("text")
         builder.system(as_text(instructions))
         self._inherited = _InheritedRecords.after(builder, header)
+        self._requests.host = hosted_by(header.get("model_provider")).get("host")
         self._requests.awaits_own_reply = bool(header.get("forked_from_id"))
 
     def read(self, kind: str, record: Json) -> None:
@@ -189,6 +190,8 @@ class _Rollout:
         if kind == "token_count":
             if isinstance(info := event.get("info"), dict):
                 self._requests.read_event(info, _time(record), copied=self._inherited is not None)
+        elif kind == "thread_settings_applied":
+            self._requests.tier = billing_in(event.get("thread_settings")).get("tier")
         elif kind == "thread_rolled_back":
             self.builder.time = _time(record)
             self._history.roll_back(as_count(event["num_turns"]) or 0)
@@ -408,6 +411,8 @@ class _TokenCounts:
         self.is_replying = False
         self.awaits_own_reply = False
         """Whether this is a fork with no reply yet, whose counts only repeat its parent's."""
+        self.host: str | None = None
+        self.tier: str | None = None
         self._uncounted: int | None = None
         """The step before the latest reply, until an event counts that reply."""
         self._unrecorded: int | None = None
@@ -417,7 +422,7 @@ class _TokenCounts:
         self._total: Any = None
         self._last: Any = None
         self._added = 0
-        self._records: list[tuple[int, datetime | None, Any, Any, int]] = []
+        self._records: list[tuple[int, datetime | None, Any, Any, str | None, int]] = []
         self._recorded = 0
         """How many `token_usage_record` lines came before the bookmark."""
         self.replies = 0
@@ -429,10 +434,12 @@ class _TokenCounts:
         if not (_is_counts(self._total) and _is_counts(self._last)):
             return None
         recorded = 0 if self._added else self._recorded + len(records)
-        return [self._counts_come_first, self._total, self._last, self._added, recorded]
+        counted = [self._counts_come_first, self._total, self._last, self._added, recorded]
+        return [self.host, self.tier, counted]
 
     def restore(self, state: list[Any]) -> None:
-        self._counts_come_first, self._total, self._last, self._added, self._recorded = state
+        self.host, self.tier, counted = state
+        self._counts_come_first, self._total, self._last, self._added, self._recorded = counted
 
     def start_turn(self) -> None:
         self.is_replying = False
@@ -462,7 +469,7 @@ class _TokenCounts:
             self._counts_come_first = after is None
         if after is None or self._counts_come_first:
             after = self._builder.last
-        self._add_request(time, usage, self._builder.run.model, after)
+        self._add_request(time, usage, self._builder.run.model, self.tier, after)
 
     def read_record(self, payload: Json, time: datetime | None) -> None:
         builder, usage = self._builder, payload.get("usage")
@@ -470,7 +477,7 @@ class _TokenCounts:
         self._unrecorded, self.is_replying = None, False
         if not self._added and _is_request(usage):
             model = payload.get("model") or builder.run.model
-            self._records.append((builder.reading.line, time, usage, model, after))
+            self._records.append((builder.reading.line, time, usage, model, self.tier, after))
 
     def finish(self) -> None:
         reading = self._builder.reading
@@ -478,11 +485,13 @@ class _TokenCounts:
         if self._added:
             return
         self._added = self._recorded
-        for reading.line, time, usage, model, after in self._records:
-            self._add_request(time, usage, model, after)
+        for reading.line, time, usage, model, tier, after in self._records:
+            self._add_request(time, usage, model, tier, after)
         reading.line = line
 
-    def _add_request(self, time: datetime | None, usage: Any, model: Any, after: int) -> None:
+    def _add_request(
+        self, time: datetime | None, usage: Any, model: Any, tier: str | None, after: int
+    ) -> None:
         builder, session = self._builder, self._builder.run.trace_id
         usage = usage if isinstance(usage, dict) else {"input_tokens": usage}
         counts = {name: usage.get(key) for name, key in _COUNT_NAMES.items()}
@@ -490,7 +499,7 @@ class _TokenCounts:
         builder.time = time
         second, size = int(time.timestamp()) if time else 0, as_count(counts["input_tokens"])
         key = session and f"{session[-12:]}:{self._added}:{second:x}:{size}"
-        builder.request(counts, model, key=key, after=after)
+        builder.request(counts | {"host": self.host, "tier": tier}, model, key=key, after=after)
 
 
 def _is_request(usage: Any) -> bool:

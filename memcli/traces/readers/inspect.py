@@ -11,7 +11,7 @@ from memcli.log.runs import Run
 from memcli.messages.content import as_blocks, media_kind, text_of
 from memcli.messages.fields import Fields, Json, dig, first, flag, ident, listed, objects, word
 from memcli.messages.tool_calls import result_of
-from memcli.messages.usage import with_cached
+from memcli.messages.usage import added, hosted_by, with_cached, with_reasoning
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed, feed_items, objects_in
 from memcli.traces.providers import add_request, read_blocks, read_message
@@ -184,19 +184,22 @@ def _blocks(content: Any) -> Any:
 
 def _add_request(builder: RunBuilder, usage: Any, model: Any, **about: Any) -> None:
     """Add a request. Inspect writes a model's name after its provider's."""
-    name = as_text(model).split("/", 1)[-1]
+    *provider, name = as_text(model).split("/", 1)
+    about["billing"] = hosted_by("".join(provider))
     add_request(builder, usage, name, counts_of=_counts, cost=dig(usage, "total_cost"), **about)
 
 
 def _counts(usage: Json) -> Json:
     asked, made = usage.get("input_tokens"), usage.get("output_tokens")
     read, written = usage.get("input_tokens_cache_read"), usage.get("input_tokens_cache_write")
+    total, thought = usage.get("total_tokens"), usage.get("reasoning_tokens")
+    made = with_reasoning(added(asked, read, written), made, total, thought)
     return {
-        "input_tokens": with_cached(asked, made, usage.get("total_tokens"), read, written),
+        "input_tokens": with_cached(asked, made, total, read, written),
         "cached_tokens": read,
         "cache_write_tokens": written,
         "output_tokens": made,
-        "reasoning_tokens": usage.get("reasoning_tokens"),
+        "reasoning_tokens": thought,
     }
 
 

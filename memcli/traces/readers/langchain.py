@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from memcli.messages.content import text_of
 from memcli.messages.fields import Fields, Json, dig, ident, listed, word
-from memcli.messages.usage import counts_in, langchain_counts
+from memcli.messages.usage import langchain_counts
 from memcli.traces.builder import RunBuilder
 from memcli.traces.layout import ConversationBuilder, Layout, list_under
 from memcli.traces.providers import add_request, read_message
@@ -48,9 +49,9 @@ def _read(builder: ConversationBuilder, message: Json) -> None:
 def _read_usage(builder: RunBuilder, fields: Json, after: int) -> None:
     about = fields.get("response_metadata")
     model = dig(about, "model_name") or dig(about, "model")
-    raw = dig(about, "token_usage") or dig(about, "usage")
-    own = fields.get("usage_metadata")
-    usage, counts_of = (own, langchain_counts) if own else (raw, counts_in)
+    has_raw = dig(about, "token_usage") or dig(about, "usage")
+    usage = fields.get("usage_metadata") or ({} if has_raw else None)
+    counts_of = partial(langchain_counts, about=about)
     ids = (dig(about, "id") or fields.get("id"),)
     add_request(builder, usage, model, counts_of=counts_of, ids=ids, after=after)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from memcli.messages.fields import Json, dig, flag, ident, listed, objects, word
 from memcli.messages.tool_calls import Result, chat_call, result_of, state_of
-from memcli.messages.usage import added, as_count, input_counts
+from memcli.messages.usage import added, as_count, hosted_by, input_counts
 from memcli.traces.injected import rejection
 from memcli.traces.layout import ConversationBuilder, Layout, list_under
 from memcli.traces.providers import add_request
@@ -146,7 +146,8 @@ def _is_copied(builder: ConversationBuilder, info: Json) -> bool:
 def _add_request(builder: ConversationBuilder, info: Json, counted: Json, after: int) -> None:
     tokens = None if _is_copied(builder, info) else counted.get("tokens")
     model, cost, ids = info.get("modelID"), counted.get("cost"), (counted.get("id"),)
-    add_request(builder, tokens, model, counts_of=_counts, ids=ids, cost=cost, after=after)
+    about: Json = {"cost": cost, "billing": hosted_by(info.get("providerID")), "after": after}
+    add_request(builder, tokens, model, counts_of=_counts, ids=ids, **about)
 
 
 def _counts(tokens: Json) -> Json:

@@ -12,7 +12,7 @@ from memcli.log.runs import Run
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, flag, ident, listed, word
 from memcli.messages.tool_calls import OpenCall, Result, chat_call, result_of
-from memcli.messages.usage import input_counts
+from memcli.messages.usage import hosted_by, input_counts
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed, objects_in
 from memcli.traces.providers import add_request, read_blocks
@@ -174,6 +174,7 @@ class _Session:
                 counts_of=_counts,
                 ids=(builder.time,),
                 cost=cost,
+                billing=hosted_by(counted.get("provider")),
                 after=after,
             )
 

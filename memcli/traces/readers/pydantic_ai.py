@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, listed, objects, word
 from memcli.messages.tool_calls import Result, chat_call, result_of
+from memcli.messages.usage import pydantic_ai_counts
 from memcli.traces.builder import RunBuilder
 from memcli.traces.layout import Layout, list_under
 from memcli.traces.providers import add_request
@@ -115,23 +117,8 @@ def _read_usage(builder: RunBuilder, response: Json, after: int) -> None:
     usage, model = response.get("usage"), response.get("model_name")
     ids = (first(response, "provider_response_id", "vendor_id"), builder.time)
     cost = dig(usage, "cost")
-    add_request(builder, usage, model, counts_of=_counts, ids=ids, cost=cost, after=after)
-
-
-def _counts(usage: Json) -> Json:
-    """The token counts. Versions before 0.7 have other names, and most under `details`."""
-    details = usage.get("details") or {}
-    read = first(details, "cached_tokens", "cache_read_input_tokens", "cached_content_tokens")
-    written = details.get("cache_creation_input_tokens")
-    thought = first(details, "reasoning_tokens", "thoughts_tokens")
-    return {
-        "input_tokens": first(usage, "input_tokens", "request_tokens"),
-        "cached_tokens": usage.get("cache_read_tokens", read),
-        "cache_write_tokens": usage.get("cache_write_tokens", written),
-        "cache_write_1h_tokens": usage.get("cache_write_1h_tokens") or None,
-        "output_tokens": first(usage, "output_tokens", "response_tokens"),
-        "reasoning_tokens": usage.get("output_reasoning_tokens") or thought,
-    }
+    counts_of = partial(pydantic_ai_counts, response=response)
+    add_request(builder, usage, model, counts_of=counts_of, ids=ids, cost=cost, after=after)
 
 
 def _is_own(message: Json) -> bool:

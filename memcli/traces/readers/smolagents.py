@@ -7,6 +7,7 @@ from typing import Any
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, flag, listed, loose, objects
 from memcli.messages.tool_calls import Result
+from memcli.messages.usage import billing_in
 from memcli.steps import ScratchpadStep
 from memcli.traces.builder import RunBuilder, answer_jointly
 from memcli.traces.layout import Layout
@@ -48,7 +49,11 @@ def _read_usage(builder: RunBuilder, step: Json) -> None:
     """Add a step's request. The provider's own response, if saved, also has what was cached."""
     raw = dig(step, "model_output_message", "raw")
     usage = dig(raw, "usage") if dig(raw, "usage", "prompt_tokens") else step.get("token_usage")
-    add_request(builder, usage, dig(raw, "model"), ids=(builder.time,), after=builder.last)
+    about: Json = {
+        "billing": billing_in(raw) | billing_in(dig(raw, "usage")),
+        "after": builder.last,
+    }
+    add_request(builder, usage, dig(raw, "model"), ids=(builder.time,), **about)
 
 
 def _read_action(builder: RunBuilder, step: Json) -> None:

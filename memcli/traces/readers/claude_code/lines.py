@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from memcli.messages.fields import Json, dig, ident, listed
-from memcli.messages.usage import added, as_count, counts_in
+from memcli.messages.fields import Json, dig, first, ident, listed
+from memcli.messages.usage import added, as_count, counts_in, output_estimate
 from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.builder import RunBuilder
 
@@ -228,6 +228,16 @@ class _ReplyLines:
     output: int = -1
     prompt_size: int | None = None
     miss_reason: Any = None
+    characters: int = 0
+    """How much the model wrote in it."""
+    has_stopped: bool = False
+    """Whether a line has a `stop_reason`. Until then, its output count is a placeholder."""
+
+    def counts(self) -> Json:
+        counts = counts_in(self.usage or {}) | {"miss_reason": self.miss_reason}
+        if not self.has_stopped and self.output >= 0:
+            counts["output_estimate"] = output_estimate(self.output, self.characters)
+        return counts
 
     def ids(self) -> tuple[str, str | None]:
         """The ids that it shares with its later lines, and with any reply of the same `key`."""
@@ -271,6 +281,8 @@ class Replies:
         if id:
             builder.resume(reply)
         self._count(reply, usage)
+        reply.characters += sum(map(_length, listed(message.get("content"))))
+        reply.has_stopped |= bool(message.get("stop_reason"))
         if diagnostics := message.get("diagnostics"):
             reply.miss_reason = dig(diagnostics, "cache_miss_reason", "type")
         return reply
@@ -287,8 +299,7 @@ class Replies:
                 and (reply.id, reply.prompt_size) not in repeated
             ):
                 builder.time, builder.reading.line = reply.time, reply.line
-                counts = counts_in(reply.usage) | {"miss_reason": reply.miss_reason}
-                builder.request(counts, reply.model, key=reply.key(), after=reply.after)
+                builder.request(reply.counts(), reply.model, key=reply.key(), after=reply.after)
 
     def _goes_on(self, id: str | None, request_id: str | None, usage: Json | None) -> bool:
         if not self.all or (reply := self.all[-1]).id != id:
@@ -313,6 +324,15 @@ class Replies:
         if usage and (output > reply.output or (output == reply.output and not reply.prompt_size)):
             reply.usage, reply.line, reply.output = usage, line, output
             reply.prompt_size = _prompt_size(usage)
+
+
+def _length(block: Any) -> int:
+    """The characters that the model wrote in a block: its words, or a call's arguments."""
+    if not isinstance(block, dict):
+        return 0
+    given = block.get("input")
+    texts = given.values() if isinstance(given, dict) else (first(block, "text", "thinking"),)
+    return sum(len(str(each)) for each in texts if each)
 
 
 def _prompt_size(usage: Json | None) -> int | None:

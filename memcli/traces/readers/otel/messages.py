@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from memcli.log.events import LABELS
 from memcli.log.runs import Run
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, embedded, first, flag, ident, listed, objects, word
 from memcli.messages.tool_calls import OpenCall, Result, result_of, state_of
-from memcli.messages.usage import added, as_count
+from memcli.messages.usage import added, as_count, billing_in
 from memcli.steps import (
     CompactionStep,
     MessageStep,
@@ -34,6 +35,7 @@ _PROMPT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d+)\.(?:message
 _REPLY = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\.(\d+)\.(?:message\.)?(.*)")
 _CALL_FIELD = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)")
 
+_TIER = "openai.response.service_tier", "gen_ai.openai.response.service_tier"
 _COUNTS = {
     "input_tokens": (
         *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
@@ -276,6 +278,11 @@ def add_usage(builder: RunBuilder, span: Span, outer: list[Span], calls: int, af
     model = next(filter(None, (first(each.attributes, *_MODEL) for each in (span, *outer))), None)
     calls = span.attributes.get("memcli.usage.calls", calls)
     about: Json = {"cost": _cost(span.attributes), "calls": calls, "after": after}
+    about["billing"] = billing_in({"service_tier": first(span.attributes, *_TIER)}) | {
+        name: label
+        for name in (*LABELS, "output_estimate")
+        if (label := span.attributes.get(f"memcli.usage.{name}"))
+    }
     ids = (span.trace_id, span.span_id, span.start) if span.span_id else ()
     add_request(builder, span.attributes, model, counts_of=_counts, ids=ids, **about)
 
