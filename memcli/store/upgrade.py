@@ -114,11 +114,10 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
     log = Log(db, known.name)
     with log.read() as reader:
         has_gaps = len(reader.numbers_by_position()) < known.consumed
-        is_edited = not known.outdated and _is_edited(reader, run)
     reads_alike = not has_gaps and amendments_for(log, run) is not None
     with log.write() as writer:
         session = writer.session
-        if session.readers < READERS and (reads_alike or is_edited or _renumber(writer, run)):
+        if session.is_stale and (reads_alike or _is_edited(writer, run) or _renumber(writer, run)):
             session.readers = READERS
             session.partial = session.behind = True  # Its requests and marks are still to come.
     return session
@@ -126,7 +125,7 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
 
 def _is_edited(reader: Reader, run: Run) -> bool:
     """Return whether the file itself has lost steps or text, so that it must be merged as usual."""
-    if not can_merge(run, reader.session.format):
+    if reader.session.outdated or not can_merge(run, reader.session.format):
         return False
     aligned = StepAlignment(reader, steps_in(run.entries))
     return bool(aligned.kept or aligned.edited)

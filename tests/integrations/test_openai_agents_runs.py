@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 from agents import (
     Agent,
+    ModelSettings,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     RunConfig,
@@ -281,3 +282,15 @@ def test_a_session_of_the_released_version_carries_on(db):
     assert (ledger(1) in outputs, ledger(11) in outputs) == (True, False)
     assert items_in(session)[: len(items)] == items
     assert session.memory.action_count == 13
+
+
+@both_ways
+@hooks_or_not
+def test_usage_is_recorded_under_the_runs_model_and_tier(hooked, streamed):
+    session = MemorySession(":memory:")
+    with Provider(replies("Done.")) as provider:
+        client = AsyncOpenAI(base_url=provider.url, api_key="none", max_retries=0)
+        config = {"model": OpenAIResponsesModel("mini", client)}
+        config["model_settings"] = ModelSettings(extra_args={"service_tier": "flex"})
+        run(agent_on(provider), session, streamed=streamed, hooked=hooked, **config)
+    assert [(each.model, each.tier) for each in usage_in(session)] == [("mini", "flex")]

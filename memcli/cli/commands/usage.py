@@ -107,5 +107,5 @@ def _one_session(env: Env, by: By | None, when: datetime | timedelta | None, as_
         print_json(prompt_json(sizes, at or 0))
     else:
         with paged() as out:
-            view.print_session(out, found, session.info())
+            view.print_session(out, found, env.catalog, session.info())
             print_context_sizes(out, analysis, at, found.fixed_prompt(name, analysis))

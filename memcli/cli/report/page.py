@@ -28,7 +28,7 @@ from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, EmbedderLoader, ReportFigures, total
 from memcli.cli.sections import sections
 from memcli.cli.views.compare import describe_saving
-from memcli.cli.views.usage import about_cost, format_cost
+from memcli.cli.views.usage import about_cost, format_cost, format_output
 from memcli.context.builder import CountsTokens
 from memcli.log.events import Entry
 from memcli.steps import ActionStep, Outgoing, Step
@@ -158,6 +158,7 @@ def _environment(texts: ShownText) -> Environment:
         plural=plural,
         age=format_age,
         cost=format_cost,
+        output=format_output,
         about_cost=about_cost,
         short=format_tokens,
         commas="{:,}".format,

@@ -15,7 +15,7 @@ from memcli.analysis.usage import Totals, combined
 from memcli.cli.output import one_line, paged, print_json, progress, remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import Catalog, SessionInfo
-from memcli.session.listing import nested, short_ids, with_shown_titles
+from memcli.session.listing import nested, project_name, short_ids, with_shown_titles
 from memcli.session.usage import By, Usage, dearest_first
 from memcli.text.units import format_tokens, plural
 
@@ -138,11 +138,10 @@ def _together(rows: Sequence[_SessionRow]) -> Totals:
     return combined([row.totals for row in rows])
 
 
-def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
+def print_session(out: Console, usage: Usage, catalog: Catalog, session: SessionInfo) -> None:
     """Print a session's totals for each model, and for its sub-agents."""
     name, estimated = session.name, bool(usage.estimated)
-    about = " · ".join(one_line(each) for each in (session.folder, session.branch) if each)
-    out.print(Text.assemble((one_line(name), "bold"), (f"  {about}" if about else "", "dim")))
+    out.print(_heading(catalog, session), no_wrap=True, overflow="ellipsis")
     shares = usage.shares(name)
     table: list[list[Cell]] = [
         # Only the session's own row, the first, can be an estimate.
@@ -155,6 +154,16 @@ def print_session(out: Console, usage: Usage, session: SessionInfo) -> None:
     _print_totals(
         out, [Column("Model", fills=True, names=True), *_TOTALS_COLUMNS], table, total, usage
     )
+
+
+def _heading(catalog: Catalog, session: SessionInfo) -> Text:
+    """A session's short id and title, and where it ran."""
+    [titled] = with_shown_titles(catalog, [session])
+    id = short_ids(catalog.every()).get(session.name, session.name)
+    about = filter(None, (titled.title, project_name(session), session.branch))
+    heading = Text.assemble((one_line(id), "bold"), "  ", (one_line(" · ".join(about)), "dim"))
+    heading.rstrip()
+    return heading
 
 
 def _print_totals(
@@ -178,14 +187,23 @@ def why_empty(usage: Usage) -> str:
 
 
 def _cells(totals: Totals, estimated: bool) -> list[Cell]:
-    counts = totals.input_tokens, totals.cached_tokens, totals.output_tokens, totals.peak_context
-    shown = [f"{totals.requests:,}", *(format_tokens(size) if size else "-" for size in counts)]
-    if totals.missing_output_tokens:
-        shown[3] = f"{format_tokens(totals.output_tokens)}+"
+    shown = [f"{totals.requests:,}", _tokens(totals.input_tokens), _tokens(totals.cached_tokens)]
+    shown += [format_output(totals), _tokens(totals.peak_context)]
     return [
         *("~" + cell if estimated and cell != "-" else cell for cell in shown),
         format_cost(totals),
     ]
+
+
+def _tokens(count: int | None) -> str:
+    return format_tokens(count) if count else "-"
+
+
+def format_output(totals: Totals) -> str:
+    """The output tokens. A `+` means that some of the counts are placeholders."""
+    if totals.missing_output_tokens:
+        return f"{format_tokens(totals.output_tokens)}+"
+    return _tokens(totals.output_tokens)
 
 
 def format_cost(totals: Totals) -> str:

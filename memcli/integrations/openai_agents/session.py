@@ -7,7 +7,7 @@ import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from agents import (
@@ -15,6 +15,7 @@ from agents import (
     FunctionTool,
     Handoff,
     ModelResponse,
+    RunConfig,
     RunContextWrapper,
     RunHooks,
     SessionSettings,
@@ -37,6 +38,7 @@ from memcli.integrations.openai_agents.items import (
     items_of,
     to_delegation,
 )
+from memcli.integrations.openai_agents.models import calling_config, model_of
 from memcli.integrations.tools import MemoryTools, ScopedTools
 from memcli.memory import session_of
 from memcli.messages.read import MessageGroup, plain, read_reply
@@ -184,7 +186,7 @@ class MemorySession:
 
     def _record_usage(self, reply: list[Item]) -> None:
         if usage := self._run.take_usage():
-            self._fitter.record_usage(usage, reply, self._run.agent)
+            self._fitter.record_usage(usage, reply, model_of(self._run.agent, self._run.config))
 
     def _start_calls(self, wrapper: Wrapper, agent: Agent[Any], reply: list[Item]) -> None:
         if wrapper is self._run.wrapper:
@@ -219,6 +221,7 @@ class SdkRun:
     """How many items it started from, until it adds some."""
     steps: int = 0
     """How many steps the log had at its last model call."""
+    config: RunConfig | None = field(default_factory=calling_config)
     _entries: int | None = None
 
     def expect_model_call(self) -> None:
@@ -287,13 +290,9 @@ class InputFitter:
         )
         return [body or given[source or 0] for source, body in sent]
 
-    def record_usage(
-        self, usage: RequestUsage, reply: list[Item], agent: Agent[Any] | None
-    ) -> None:
-        model = getattr(agent.model, "model", agent.model) if agent else None
+    def record_usage(self, usage: RequestUsage, reply: list[Item], model: dict[str, Any]) -> None:
         counted = {"output": reply, "usage": plain(vars(usage)), "id": uuid.uuid4().hex}
-        counted["model"] = model if isinstance(model, str) else ""
-        self._conversation.record_reply(read_reply(counted)._replace(messages=[]))
+        self._conversation.record_reply(read_reply(counted | model)._replace(messages=[]))
 
     def _update(self, agent: Agent[Any]) -> None:
         """Take note of the agent's peers, and of the steps that were stored since last time."""
