@@ -126,7 +126,8 @@ def _read_other_block(builder: RunBuilder, kind: str, block: Json) -> None:
         builder.say(as_text(block))
         builder.reading.unknown[block_kind(block)] += 1
     elif kind == "advisor_tool_result":
-        builder.say(as_text(dig(block, "content", "text")), reasoning=True)
+        if advice := dig(block, "content", "text"):  # It may be encrypted.
+            builder.say(f"[Advisor] {as_text(advice)}")
     elif kind not in _SERVER_BLOCKS and not kind.endswith("_tool_result"):  # the provider's own
         builder.reading.unknown[block_kind(block)] += 1
 

@@ -64,7 +64,7 @@ def test_a_trace_has_the_right_cost(cli, name):
     assert figures(cli, name) == RIGHT[name]
 
 
-@pytest.mark.parametrize("format", ["jsonl", "otlp"])
+@pytest.mark.parametrize("format", ["memcli", "otlp"])
 @pytest.mark.parametrize("name", [name for name in RIGHT if name.endswith(".jsonl")])
 def test_an_export_has_the_same_cost(cli, tmp_path, name, format):
     cli("import", PRICES / name, "-s", "default")
@@ -188,7 +188,7 @@ def test_a_placeholder_makes_output_and_cost_lower_bounds(cli):
     [row] = cli("usage", "--json").json
     assert (row["output_tokens"], row["cost"]) == (2, 0.50005)
     assert (row["missing_output_tokens"], row["missing_cost"]) == (39_998, 0.99995)
-    for command in (["usage"], ["usage", "--all"], ["export", "--format", "html"]):
+    for command in (["usage"], ["usage", "--all"], ["report", "-o", "-"]):
         shown = " ".join(cli(*command).out.split())
         assert all(each in shown for each in ("2+", "$0.50+", "about 40k output tokens ($1.00)"))
 

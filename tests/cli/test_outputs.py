@@ -170,7 +170,7 @@ This is a simulation of the policy adaptive on an imported trace. The provider c
 
 def test_usage(output):
     assert output("checkout", "usage") == snapshot("""\
-checkout  /work/shop · fix/totals
+checkout  The checkout total is a cent short · shop · fix/totals
 Model              Requests  Input  Cached  Output   Peak     Cost
 claude-sonnet-4-5        12   167k    147k     385    18k    $0.12
 1 sub-agent               3  15.8k   10.5k     110  5.32k  $0.0082
