@@ -23,8 +23,10 @@ RIGHT = {
     "bedrock-1h-cache.json": {"cost": 0.61503},
     "claude-advisor.jsonl": {"cost": 0.802006, "peak_context": 121_001},
     "claude-advisor-uncached.jsonl": {
-        **{"cost": 0.5075, "peak_context": 41_000},
-        **{"input_tokens": 123_000, "output_tokens": 2300},
+        "cost": 0.5075,
+        "peak_context": 41_000,
+        "input_tokens": 123_000,
+        "output_tokens": 2300,
     },
     "claude-control-1h.jsonl": {"cost": 0.74256},
     "claude-fallback.jsonl": {"cost": 1.55, "peak_context": 100_000},
