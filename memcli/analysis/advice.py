@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from memcli.analysis.cache_misses import FIVE_MINUTES, HOUR
 from memcli.analysis.cost_replay import LARGE_CONTEXT, Settings
+from memcli.analysis.large_results import LargeResults
 from memcli.analysis.savings import THRESHOLDS, Savings
+from memcli.analysis.spending import Spending
 from memcli.text.units import format_tokens, plural
 
 _SMALL_SHARE, _SMALL_COST = 0.02, 0.05
@@ -16,6 +20,8 @@ _WORTH_COMPACTING = 0.05
 """The share of an agent's cost that earlier compactions must save, since each one loses detail."""
 _MOST = 0.6
 """The share of the largest saving that a milder threshold must get."""
+_PATTERN = 3
+"""How many sessions or results it takes to show a pattern."""
 CLAUDE_CODE_RESERVE = 33_000
 """Claude Code compacts this many tokens short of its `autoCompactWindow`."""
 CACHE_TTL = {FIVE_MINUTES: "5m", HOUR: "1h"}
@@ -112,6 +118,8 @@ class _Adviser:
             return
         current = self._now.cache_lifetime or used[-1]
         other = FIVE_MINUTES if current == HOUR else HOUR
+        if other == FIVE_MINUTES and len(used) < _PATTERN:  # Anyone has a session without a pause.
+            return
         saving = self._saving(self._now._replace(cache_lifetime=other))
         saving -= max(self._saving(self._now._replace(cache_lifetime=current)), 0)
         change, why = {
@@ -137,20 +145,19 @@ class _Adviser:
         )
 
     def _models(self) -> Iterator[Advice]:
-        # After a long pause, the cache would have been cold for the same model too.
         costs = [
-            miss.cost or 0
-            for each in self._savings.sessions
-            for miss in each.spending.misses
-            if miss.cause == "model" and miss.pause <= (each.spending.thread.lifetime or 0)
+            cost for each in self._savings.sessions for cost in _avoidable_changes(each.spending)
         ]
-        how = "Choose it with /model when a session starts, or just after /compact."
-        why = f"Each model has its own cache: {plural(len(costs), 'change')} filled another."
-        yield Advice(self._agent, "Stay with one model", sum(costs), "at most", how, why)
+        change = "Change model only while the context is small"
+        how = "Use /model when a session starts, or just after /compact."
+        why = f"Each model has its own cache, so {plural(len(costs), 'change')} paid to fill one."
+        yield Advice(self._agent, change, sum(costs), "at most", how, why)
 
     def _fixed_prompt(self) -> Iterator[Advice]:
         parts = self._savings.fixed_prompt
-        if unused := [each for each in parts if each.kind == "mcp" and not each.called]:
+        latest = {each.project: each for each in self._savings.sessions if not each.is_sub_agent}
+        still_on = {part.name for each in latest.values() for part in each.spending.fixed_prompt}
+        if unused := [each for each in parts if each.called is False and each.name in still_on]:
             names, cost = ", ".join(each.name for each in unused), sum(p.cost or 0 for p in unused)
             how = f"Turn off {names}"
             if self._client and self._agent == _CODEX:
@@ -172,23 +179,42 @@ class _Adviser:
                 yield Advice(self._agent, "Shorten the list of skills", half, "if halved", how, why)
 
     def _large_results(self) -> Iterator[Advice]:
-        for each in self._savings.large_results:
-            if each.kind == "file":
-                change, rule = (
-                    f"Read less of {each.name}",
-                    "search it, and read only the lines needed",
-                )
-            elif each.kind == "command":
-                change, rule = f"Get less output from {each.name}", "narrow or filter its output"
-            else:
-                continue
-            how = f"Say in {self._instructions} to {rule}."
-            why = f"{plural(each.results, 'result')} of up to {format_tokens(each.size)} tokens"
-            why += " stayed in the context."
-            yield Advice(self._agent, change, (each.cost or 0) / 2, "if halved", how, why)
+        results = self._savings.large_results
+        if files := [each for each in results if each.kind == "file"]:
+            rule = "Search a large file first, and read only the lines that you need."
+            dearest = f" The dearest file was {PureWindowsPath(files[0].name).name}."
+            yield from self._rule("Read large files in parts", rule, files, dearest)
+        for each in results:
+            if each.kind == "command":
+                rule = f"Keep the output of {each.name} short: narrow or filter it."
+                yield from self._rule(f"Get less output from {each.name}", rule, [each])
+
+    def _rule(
+        self, change: str, rule: str, results: Sequence[LargeResults], more: str = ""
+    ) -> Iterator[Advice]:
+        """A line for the agent's instructions, against some large results."""
+        if (count := sum(each.results for each in results)) >= _PATTERN:
+            largest = format_tokens(max(each.size for each in results))
+            why = f"{count:,} results of up to {largest} tokens stayed in the context.{more}"
+            half = sum(each.cost or 0 for each in results) / 2
+            how = f'Add to {self._instructions}: "{rule}"'
+            yield Advice(self._agent, change, half, "if halved", how, why)
 
     def _repeats(self) -> Iterator[Advice]:
         costs = [each.cost or 0 for each in self._savings.repeats if not each.forgotten]
-        how = f"Say in {self._instructions} not to fetch again what has not changed."
+        how = f'Add to {self._instructions}: "Do not fetch again what has not changed."'
         why = f"{plural(len(costs), 'call')} fetched what was in the context already."
         yield Advice(self._agent, "Stop repeated calls", sum(costs), "at most", how, why)
+
+
+def _avoidable_changes(spending: Spending) -> Iterator[float]:
+    """What the changes of model cost, but for those that were as good as free.
+
+    After a long pause the cache was cold anyway, and a cheaper model may make up for its miss.
+    """
+    thread = spending.thread
+    costs = {each.place: each.cost for each in spending.misses if each.cause == "model"}
+    for before, after in pairwise(thread.requests if costs else ()):
+        is_cheaper = thread.rates[after.rates].input < thread.rates[before.rates].input
+        if after.place in costs and after.pause <= (thread.lifetime or 0) and not is_cheaper:
+            yield costs[after.place] or 0

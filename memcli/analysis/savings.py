@@ -34,6 +34,7 @@ class CostedSession:
     """A session with the requests of it that count, and what their cost went on."""
 
     agent: str
+    project: str | None
     is_sub_agent: bool
     charges: Sequence[Charge]
     spending: Spending

@@ -45,7 +45,11 @@ def find_savings(catalog: Catalog, usage: Usage, track: Track = iter) -> Savings
     typical = {agent: size for agent in seen if (size := CompactionSize.typical(seen[agent]))}
     costed = [
         CostedSession(
-            *(agent_of(each), bool(each.parent), charges[each.name], spent[each.name]),
+            agent_of(each),
+            each.project,
+            bool(each.parent),
+            charges[each.name],
+            spent[each.name],
             typical.get(agent_of(each), CompactionSize()),
         )
         for each in sessions

@@ -76,7 +76,7 @@ def test_the_json_has_every_cause_and_setting_and_the_cost_of_usage(cli):
     assert found["replayed_cost"] == pytest.approx(found["cost"], rel=0.01)
     assert causes(found) == {
         "cache_miss_pause": 3,
-        "cache_miss_model": 2,
+        "cache_miss_model": 1,
         "fixed_prompt": 25,
         "large_results": 4,
     }
@@ -134,8 +134,16 @@ def test_an_hours_cache_is_advised_until_the_user_has_it(cli):
 
 
 def test_a_short_cache_is_advised_to_one_who_never_pauses(cli):
-    claude(cli, "busy", range(50_000, 70_000, 1_000), hour=True)
+    for name in "abc":
+        assert "promptCacheTtl" not in advice(cli)
+        claude(cli, name, range(50_000, 70_000, 1_000), hour=True)
     assert '"promptCacheTtl": "5m"' in advice(cli)
+
+
+def test_a_setting_that_rests_on_some_sessions_says_to_check_it_on_all(cli):
+    claude(cli, "slow", range(50_000, 70_000, 1_000), minutes=20)
+    assert "check it with --all" in cli("savings").out
+    assert "check it with --all" not in advice(cli)
 
 
 def test_codex_gets_its_own_setting_and_no_cache_lifetime(cli, tmp_path):

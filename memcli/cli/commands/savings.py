@@ -54,12 +54,13 @@ def savings(
         session = env.existing()
         start = as_moment(when, session.now() or wall_clock())
         usage = Usage.with_sub_agents(env.catalog, session.info(), start)
+    of_all = bool(everywhere or agent) and not (here or project)
     found = find_savings(env.catalog, usage, with_progress)
     if as_json:
         print_json(view.savings_json(found))
     else:
         with paged() as out:
-            view.print_savings(out, found, usage, configured_clients())
+            view.print_savings(out, found, usage, configured_clients(), of_all)
     env.warn_if_partial(usage.sessions.values())
     for each in usage.left_out_notices():
         notice(each)

@@ -61,14 +61,18 @@ def savings_json(savings: Savings) -> dict[str, Any]:
 
 
 def print_savings(
-    out: Console, savings: Savings, usage: Usage, clients: Mapping[str, Configured]
+    out: Console, savings: Savings, usage: Usage, clients: Mapping[str, Configured], of_all: bool
 ) -> None:
+    """Print the advice, the causes and the replays. `of_all` says that no project was left out."""
     if not savings.sessions:
         remark(out, why_empty(usage))
         return
     out.print(Text(_heading(savings), "bold"))
     if savings.cost:
-        _print_advice(out, savings, advise(savings, clients)[:_MOST_ADVICE], clients)
+        advice = advise(savings, clients)[:_MOST_ADVICE]
+        _print_advice(out, savings, advice, clients)
+        if caveats := " ".join(_caveats(advice, clients, of_all)):
+            remark(out, f"\n{caveats}")
     if rows := list(_cause_rows(savings)):
         out.print()
         figures = (Column(each, right=True) for each in ("Count", "Tokens", "Cost", "Share"))
@@ -105,8 +109,19 @@ def _print_advice(
         out.print()
         out.print(Text(f"{number}. {one_line(each.change)}{where}: saves {saves}", "bold"))
         print_wrapped(out, [(Text(" "), one_line(text)) for text in (each.how, each.why)])
+
+
+def _caveats(
+    advice: Sequence[Advice], clients: Mapping[str, Configured], of_all: bool
+) -> Iterator[str]:
     if advice[1:]:
-        remark(out, "\nEach saving is for that change alone. Together they save less than the sum.")
+        yield "The savings overlap."
+    if any(each.basis == "simulated" for each in advice):
+        yield "A simulation cannot see the quality of the work."
+    if not of_all and any(
+        client.file in each.how for each in advice for client in clients.values()
+    ):
+        yield "A setting applies to all your sessions, so check it with --all."
 
 
 def _cause_rows(savings: Savings) -> Iterator[list[Cell]]:
@@ -161,7 +176,7 @@ def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configu
             label = f"Compact at {format_tokens(value)}"
             if name == "cache_lifetime":
                 label = f"Keep Claude's cache for {'an hour' if value == HOUR else '5 minutes'}"
-            change = f"{(cost - unchanged) / unchanged:+.0%}"
+            change = f"{(cost - unchanged) / unchanged:+z.0%}"
             rows.append([label, _dollars(cost), change, f"{compactions:+,}" if compactions else ""])
     if not rows:
         return
@@ -169,7 +184,7 @@ def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configu
     figures = (Column(each, right=True) for each in ("Cost", "Change", "Compactions"))
     rows.insert(0, ["Nothing changed", _dollars(unchanged), "", ""])
     print_table(out, [Column("Simulated", fills=True), *figures], rows)
-    remark(out, "The replay assumes the same work. It cannot see the quality of that work.")
+    remark(out, "The replay assumes the same work, and cannot see its quality.")
     if savings.changed_by(Settings(min(THRESHOLDS)), Settings()):
         sources = [
             f"{count} of your own in {_title(agent, clients)}"
