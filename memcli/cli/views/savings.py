@@ -171,7 +171,7 @@ def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configu
     unchanged = savings.replayed(Settings()).cost
     rows: list[list[Cell]] = []
     for name, value, settings in _SETTINGS:
-        if savings.changed_by(settings, Settings()):
+        if unchanged and savings.changed_by(settings, Settings()):
             cost, compactions = savings.replayed(settings)
             label = f"Compact at {format_tokens(value)}"
             if name == "cache_lifetime":
