@@ -6,7 +6,8 @@ from the cache, then come those that it wrote to it, and the rest have the plain
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from memcli.analysis.prices import rates_of
@@ -53,6 +54,26 @@ def payments(entries: Iterable[Entry], places: Container[int] | None = None) -> 
             )
         paid[position] = Payment(request.input_tokens, bands)
     return paid
+
+
+class Carriers:
+    """A log's requests, as the carriers of its steps. `places` chooses some."""
+
+    def __init__(self, entries: Sequence[Entry], places: Container[int] | None = None) -> None:
+        self._every = payments(entries)
+        self._paid = self._every if places is None else payments(entries, places)
+        self._positions = list(self._every)
+
+    def costs(self, stays: Iterable[range], size: int) -> list[float | None]:
+        """What each request paid for a step of this size, that was in the context for `stays`."""
+        positions, paid = self._positions, self._paid
+        costs: list[float | None] = []
+        for stay in stays:
+            held = positions[bisect_left(positions, stay.start) : bisect_left(positions, stay.stop)]
+            # It stays where it came in: at the end of the first prompt that held it.
+            start = self._every[held[0]].tokens - size if held else 0
+            costs += (paid[at].cost(start, size) for at in held if at in paid)
+        return costs
 
 
 def known_sum(costs: Iterable[float | None]) -> float | None:

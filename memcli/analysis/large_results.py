@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import posixpath
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from itertools import dropwhile
 from typing import Literal, NamedTuple
 
-from memcli.analysis.carrying import known_sum, payments
+from memcli.analysis.carrying import Carriers, known_sum
 from memcli.analysis.context_size import ContextHistory, ContextSizes
 from memcli.analysis.usage import tool_of
 from memcli.calls import shell, tools
@@ -48,20 +47,11 @@ def find_large_results(
     history: ContextHistory, sizes: ContextSizes, places: Container[int] | None = None
 ) -> list[LargeResults]:
     """A session's large results, the dearest first. `places` counts only some of its requests."""
-    every = payments(history.entries)
-    paid, positions = every if places is None else payments(history.entries, places), list(every)
-    found = []
+    carriers, found = Carriers(history.entries, places), []
     for call, size, requests in sizes.carried():
         if size < LARGE or requests < LONG:
             continue
-        costs: list[float | None] = []
-        for stay in history.stays(call.step_number):
-            held = positions[bisect_left(positions, stay.start) : bisect_left(positions, stay.stop)]
-            # It stays where it came in: at the end of the first prompt that held it.
-            costs += (
-                paid[at].cost(every[held[0]].tokens - size, size) for at in held if at in paid
-            )
-        if costs:
+        if costs := carriers.costs(history.stays(call.step_number), size):
             (kind, name), tokens = _source(call), size * len(costs)
             found.append(LargeResults(kind, name, 1, size, tokens, known_sum(costs), call.handle))
     return combined_results(found)

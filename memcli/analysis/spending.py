@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Collection, Container, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memcli.analysis.cache_misses import CacheMiss, main_thread
-from memcli.analysis.carrying import known_sum, payments
+from memcli.analysis.carrying import Carriers, known_sum
 from memcli.analysis.cost_replay import CompactionSize, Thread
 from memcli.analysis.fixed_prompt import FixedPart, find_fixed_prompt
 from memcli.analysis.large_results import LargeResults, find_large_results
@@ -65,17 +64,9 @@ class Spending(NamedTuple):
 def _waste(analysis: SessionAnalysis, places: Container[int]) -> Iterator[Waste]:
     from memcli.analysis.repeats import WASTEFUL
 
-    every, paid = payments(analysis.entries), payments(analysis.entries, places)
-    positions = list(every)
+    carriers = Carriers(analysis.entries, places)
     for repeat in (each for each in analysis.repeats if each.cause in WASTEFUL):
-        costs: list[float | None] = []
-        for stay in analysis.history.stays(repeat.step.step_number):
-            held = positions[bisect_left(positions, stay.start) : bisect_left(positions, stay.stop)]
-            size = repeat.tokens
-            costs += (
-                paid[at].cost(every[held[0]].tokens - size, size) for at in held if at in paid
-            )
-        if costs:
+        if costs := carriers.costs(analysis.history.stays(repeat.step.step_number), repeat.tokens):
             yield Waste(repeat.cause == "forgotten", repeat.tokens * len(costs), known_sum(costs))
 
 

@@ -17,9 +17,23 @@ def settings_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "300")
 
 
-def claude(cli, name, sizes, minutes=1, hour=False, start=START, ids=None, model="claude-opus-4-5"):
+def claude(
+    cli,
+    name,
+    sizes,
+    minutes=1,
+    hour=False,
+    start=START,
+    ids=None,
+    model="claude-opus-4-5",
+    attachment=None,
+):
     """Import a session of Claude Code whose requests come at a steady pace."""
     lines, before = [], 0
+    if attachment:
+        lines.append(
+            {"type": "attachment", "uuid": "a", "sessionId": name, "attachment": attachment}
+        )
     for at, size in enumerate(sizes):
         cached = before if minutes <= (60 if hour else 5) else 0
         usage = {"input_tokens": 0, "output_tokens": 50, "cache_read_input_tokens": cached}
@@ -187,3 +201,23 @@ def test_a_session_without_token_counts_says_so(cli):
     outcome = cli("savings")
     assert (outcome.status, outcome.out) == (0, "There are no requests to count.\n")
     assert "without token counts" in outcome.err
+
+
+def test_a_server_that_is_never_called_is_named_while_it_is_still_on(cli):
+    names = [f"mcp__tracker__find_issue_{n}" for n in range(900)]
+    servers = {"type": "deferred_tools_delta", "addedLines": names}
+    claude(cli, "old", range(50_000, 70_000, 1_000), attachment=servers)
+    assert "Turn off tracker, in /mcp." in advice(cli)
+    claude(cli, "new", range(50_000, 52_000, 1_000), start=START + timedelta(days=1))
+    assert "tracker" not in advice(cli)
+    assert "MCP server tracker, never called" in cli("savings", "--all").out
+
+
+def test_the_sample_gets_three_things_to_change(cli):
+    cli("replay", "sample:refunds")
+    shown = cli("savings").out.splitlines()
+    assert [line.split(":")[0] for line in shown if line[1:2] == "."] == [
+        "1. Change model only while the context is small",
+        "2. Get less output from pytest",
+        "3. Keep the cache for an hour",
+    ]

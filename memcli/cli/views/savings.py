@@ -14,11 +14,12 @@ from memcli.analysis.cache_misses import HOUR, CacheMiss
 from memcli.analysis.cost_replay import Settings
 from memcli.analysis.fixed_prompt import FixedPart
 from memcli.analysis.savings import LIFETIMES, THRESHOLDS, Cause, Savings, summed
+from memcli.cli.charts import CATEGORY_LABELS
 from memcli.cli.output import one_line, remark
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
 from memcli.cli.views.usage import about_cost, format_cost, why_empty
 from memcli.session.usage import Usage
-from memcli.text.units import format_tokens, plural
+from memcli.text.units import format_dollars, format_tokens, plural
 
 _MOST_ADVICE, _MOST_ROWS = 3, 5
 _CAUSES = {
@@ -28,15 +29,6 @@ _CAUSES = {
     "fixed_prompt": "The fixed prompt",
     "large_results": "Large results, carried for long",
     "repeats": "Repeated calls",
-}
-_PARTS = {
-    "system": "System prompt",
-    "tools": "Built-in tools",
-    "instructions": "Instructions",
-    "skills": "List of skills",
-    "agents": "List of agents",
-    "mcp": "MCP server",
-    "unseen": "Not in the transcript",
 }
 _SETTINGS = [
     *(("compact_at", each, Settings(compact_at=each)) for each in THRESHOLDS),
@@ -71,8 +63,8 @@ def print_savings(
     if savings.cost:
         advice = advise(savings, clients)[:_MOST_ADVICE]
         _print_advice(out, savings, advice, clients)
-        if caveats := " ".join(_caveats(advice, clients, of_all)):
-            remark(out, f"\n{caveats}")
+        if caveats := list(_caveats(advice, clients, of_all)):
+            remark(out, "\n".join(["", *caveats]))
     if rows := list(_cause_rows(savings)):
         out.print()
         figures = (Column(each, right=True) for each in ("Count", "Tokens", "Cost", "Share"))
@@ -99,7 +91,7 @@ def _print_advice(
         out.print("\nNo setting or habit that memcli knows of would save much here.")
     for number, each in enumerate(advice, 1):
         where = f" in {_title(each.agent, clients)}" if len(savings.by_agent) > 1 else ""
-        worth = f"{_dollars(each.saving)} ({_share(each.saving, savings.cost)})"
+        worth = f"{format_dollars(each.saving)} ({_share(each.saving, savings.cost)})"
         basis = {
             "at most": f"at most {worth}",
             "if halved": f"{worth} if halved",
@@ -115,7 +107,7 @@ def _caveats(
     advice: Sequence[Advice], clients: Mapping[str, Configured], of_all: bool
 ) -> Iterator[str]:
     if advice[1:]:
-        yield "The savings overlap."
+        yield "Each saving is for that change alone, so do not add them up."
     if any(each.basis == "simulated" for each in advice):
         yield "A simulation cannot see the quality of the work."
     if not of_all and any(
@@ -127,7 +119,7 @@ def _caveats(
 def _cause_rows(savings: Savings) -> Iterator[list[Cell]]:
     def row(label: str, each: Cause, style: str) -> list[Cell]:
         figures = [f"{each.count:,}" if each.count else "", format_tokens(each.tokens)]
-        figures += _dollars(each.cost), _share(each.cost, savings.cost)
+        figures += format_dollars(each.cost), _share(each.cost, savings.cost)
         return [(text, style) for text in (label, *figures)]
 
     for cause in savings.causes:
@@ -152,19 +144,20 @@ def _details(savings: Savings, cause: Cause) -> list[Cause]:
             if cause.cause != f"cache_miss_{miss.cause}":
                 continue
             if is_one:
-                where = "In a sub-agent" if session.is_sub_agent else f"After step {miss.step}"
+                where = "in a sub-agent" if session.is_sub_agent else f"after step {miss.step}"
                 groups[f"{where}: {miss.why}"].append(miss)
             elif miss.cause == "pause":
-                groups["Over an hour" if miss.pause > HOUR else "Up to an hour"].append(miss)
+                groups["over an hour" if miss.pause > HOUR else "up to an hour"].append(miss)
             elif miss.cause == "other":
-                groups[miss.why.capitalize()].append(miss)
+                groups[miss.why].append(miss)
     rows = (summed(label, len(each), each) for label, each in groups.items())
     return sorted(rows, key=lambda each: (-(each.cost or 0), -each.tokens))[:_MOST_ROWS]
 
 
 def _part_label(part: FixedPart) -> str:
-    label = part.name if part.kind == "instructions" else f"{_PARTS[part.kind]} {part.name}"
-    return (label.strip() or _PARTS[part.kind]) + (", never called" if part.called is False else "")
+    if part.kind == "mcp":
+        return f"MCP server {part.name}{'' if part.called else ', never called'}"
+    return part.name or CATEGORY_LABELS[part.kind]
 
 
 def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configured]) -> None:
@@ -177,12 +170,14 @@ def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configu
             if name == "cache_lifetime":
                 label = f"Keep Claude's cache for {'an hour' if value == HOUR else '5 minutes'}"
             change = f"{(cost - unchanged) / unchanged:+z.0%}"
-            rows.append([label, _dollars(cost), change, f"{compactions:+,}" if compactions else ""])
+            rows.append(
+                [label, format_dollars(cost), change, f"{compactions:+,}" if compactions else ""]
+            )
     if not rows:
         return
     out.print()
     figures = (Column(each, right=True) for each in ("Cost", "Change", "Compactions"))
-    rows.insert(0, ["Nothing changed", _dollars(unchanged), "", ""])
+    rows.insert(0, ["Nothing changed", format_dollars(unchanged), "", ""])
     print_table(out, [Column("Simulated", fills=True), *figures], rows)
     remark(out, "The replay assumes the same work, and cannot see its quality.")
     if savings.changed_by(Settings(min(THRESHOLDS)), Settings()):
@@ -196,10 +191,6 @@ def _print_replays(out: Console, savings: Savings, clients: Mapping[str, Configu
 
 def _title(agent: str, clients: Mapping[str, Configured]) -> str:
     return clients[agent].title if agent in clients else agent
-
-
-def _dollars(cost: float | None) -> str:
-    return "-" if cost is None else "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
 
 def _share(cost: float | None, total: float) -> str:
