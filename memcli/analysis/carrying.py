@@ -11,6 +11,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from memcli.analysis.prices import rates_of
+from memcli.analysis.usage import prompt_size
 from memcli.log.events import Entry, Request
 from memcli.values import wall_clock
 
@@ -40,10 +41,10 @@ def payments(entries: Iterable[Entry], places: Container[int] | None = None) -> 
     requests = ((at, each) for at, each in enumerate(entries) if isinstance(each, Request))
     now, paid = wall_clock(), dict[int, Payment]()
     for place, (position, request) in enumerate(requests):
-        if not request.input_tokens or request.calls or not (places is None or place in places):
+        if not (tokens := prompt_size(request)) or not (places is None or place in places):
             continue
         read, written = request.cached_tokens or 0, request.cache_write_tokens or 0
-        hourly, plain = request.cache_write_1h_tokens or 0, request.input_tokens - read - written
+        hourly, plain = request.cache_write_1h_tokens or 0, tokens - read - written
         bands: tuple[tuple[int, float], ...] = ()
         if plain >= 0 and written >= hourly and (rates := rates_of(request, now)):
             bands = (
@@ -52,7 +53,7 @@ def payments(entries: Iterable[Entry], places: Container[int] | None = None) -> 
                 (written - hourly, rates.cache_write),
                 (plain, rates.input),
             )
-        paid[position] = Payment(request.input_tokens, bands)
+        paid[position] = Payment(tokens, bands)
     return paid
 
 

@@ -48,6 +48,11 @@ def test_a_cache_miss_pays_for_it_again():
     assert row.cost == pytest.approx(row.size * (2 * WRITE + 4 * READ))
 
 
+def test_a_side_request_does_not_carry_it():
+    advisor = Request(MODEL, 9000, side="advisor")
+    assert analysis_of(end=[advisor]).large_results == analysis_of().large_results
+
+
 def test_small_or_brief_results_are_left_out():
     assert analysis_of(words=1500).large_results == analysis_of(later=4).large_results == []
 

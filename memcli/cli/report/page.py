@@ -278,7 +278,9 @@ def _reported(sizes: ContextSizes, texts: ShownText) -> dict[str, Any]:
         largest.append((_others(len(rest)), "unseen", sum(size for _, size in rest)))
     return {
         "reported": points,
-        "reported_kinds": {kind: label.capitalize() for kind, label in CATEGORY_LABELS.items()},
+        "reported_kinds": {
+            kind: name[0].upper() + name[1:] for kind, name in CATEGORY_LABELS.items()
+        },
         "peak_prompt": peak,
         "peak_parts": largest,
         "carried": [each for each in sizes.carried()[:_TOP] if each.tokens],
