@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import PureWindowsPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from memcli.analysis.cache_misses import FIVE_MINUTES, HOUR
 from memcli.analysis.cost_replay import LARGE_CONTEXT, Settings
@@ -22,6 +22,9 @@ _MOST = 0.6
 """The share of the largest saving that a milder threshold must get."""
 _PATTERN = 3
 """How many sessions or results it takes to show a pattern."""
+_MOST_NAMES = 5
+_LARGE_FILE = 8_000
+"""A read of fewer tokens may well have been of a part already."""
 CLAUDE_CODE_RESERVE = 33_000
 """Claude Code compacts this many tokens short of its `autoCompactWindow`."""
 CACHE_TTL = {FIVE_MINUTES: "5m", HOUR: "1h"}
@@ -46,20 +49,21 @@ class Advice(NamedTuple):
     agent: str
     change: str
     saving: float
-    basis: str
-    """How the saving is known: `simulated`, `measured`, `if halved` or `at most`."""
+    basis: Literal["simulated", "measured", "if halved", "at most"]
+    """How the saving is known."""
     how: str
     """The exact setting or habit."""
     why: str
 
 
 def advise(savings: Savings, clients: Mapping[str, Configured]) -> list[Advice]:
-    """What is worth changing, the largest saving first. The savings overlap."""
+    """What is worth changing, the largest saving first, but those that are a guess last."""
     found: list[Advice] = []
     for agent, own in savings.by_agent.items():
         found += _Adviser(agent, own, clients.get(agent)).advice()
     least = max(savings.cost * _SMALL_SHARE, _SMALL_COST)
-    return sorted((each for each in found if each.saving >= least), key=lambda each: -each.saving)
+    worthwhile = (each for each in found if each.saving >= least)
+    return sorted(worthwhile, key=lambda each: (each.basis == "if halved", -each.saving))
 
 
 class _Adviser:
@@ -158,8 +162,9 @@ class _Adviser:
         latest = {each.project: each for each in self._savings.sessions if not each.is_sub_agent}
         still_on = {part.name for each in latest.values() for part in each.spending.fixed_prompt}
         if unused := [each for each in parts if each.called is False and each.name in still_on]:
-            names, cost = ", ".join(each.name for each in unused), sum(p.cost or 0 for p in unused)
-            how = f"Turn off {names}"
+            cost = sum(each.cost or 0 for each in unused)
+            how = f"Turn off {', '.join(each.name for each in unused[:_MOST_NAMES])}"
+            how += f" and {len(unused) - _MOST_NAMES} more" if unused[_MOST_NAMES:] else ""
             if self._client and self._agent == _CODEX:
                 how += f", with enabled = false under [mcp_servers.NAME] in {self._client.file}"
             elif self._client:
@@ -180,7 +185,7 @@ class _Adviser:
 
     def _large_results(self) -> Iterator[Advice]:
         results = self._savings.large_results
-        if files := [each for each in results if each.kind == "file"]:
+        if files := [each for each in results if each.kind == "file" and each.size >= _LARGE_FILE]:
             rule = "Search a large file first, and read only the lines that you need."
             dearest = f" The dearest file was {PureWindowsPath(files[0].name).name}."
             yield from self._rule("Read large files in parts", rule, files, dearest)

@@ -218,6 +218,6 @@ def test_the_sample_gets_three_things_to_change(cli):
     shown = cli("savings").out.splitlines()
     assert [line.split(":")[0] for line in shown if line[1:2] == "."] == [
         "1. Change model only while the context is small",
-        "2. Get less output from pytest",
-        "3. Keep the cache for an hour",
+        "2. Keep the cache for an hour",
+        "3. Get less output from pytest",
     ]

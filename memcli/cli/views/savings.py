@@ -65,7 +65,7 @@ def print_savings(
         _print_advice(out, savings, advice, clients)
         if caveats := list(_caveats(advice, clients, of_all)):
             remark(out, "\n".join(["", *caveats]))
-    if rows := list(_cause_rows(savings)):
+    if rows := list(_cause_rows(savings, of_all)):
         out.print()
         figures = (Column(each, right=True) for each in ("Count", "Tokens", "Cost", "Share"))
         print_table(out, [Column("Where it went", fills=True, names=True), *figures], rows)
@@ -116,7 +116,7 @@ def _caveats(
         yield "A setting applies to all your sessions, so check it with --all."
 
 
-def _cause_rows(savings: Savings) -> Iterator[list[Cell]]:
+def _cause_rows(savings: Savings, of_all: bool) -> Iterator[list[Cell]]:
     def row(label: str, each: Cause, style: str) -> list[Cell]:
         figures = [f"{each.count:,}" if each.count else "", format_tokens(each.tokens)]
         figures += format_dollars(each.cost), _share(each.cost, savings.cost)
@@ -125,16 +125,17 @@ def _cause_rows(savings: Savings) -> Iterator[list[Cell]]:
     for cause in savings.causes:
         if cause.tokens:
             yield row(_CAUSES[cause.cause], cause, "")
-            yield from (row(f"↳ {each.cause}", each, "dim") for each in _details(savings, cause))
+            details = _details(savings, cause, of_all)
+            yield from (row(f"↳ {each.cause}", each, "dim") for each in details)
 
 
-def _details(savings: Savings, cause: Cause) -> list[Cause]:
+def _details(savings: Savings, cause: Cause, of_all: bool) -> list[Cause]:
     """The largest parts of a cause, each under its label."""
     if cause.cause == "fixed_prompt":
-        parts = enumerate(savings.fixed_prompt)
-        named = ("instructions", "skills", "mcp")
-        shown = [each for at, each in parts if at < _MOST_ROWS or each.kind in named]
-        return [summed(_part_label(each), 0, [each]) for each in shown[: 3 * _MOST_ROWS]]
+        parts = savings.fixed_prompt
+        most = 2 * _MOST_ROWS if of_all else len(parts)
+        rest = [summed(plural(len(parts[most:]), "smaller part"), 0, parts[most:])]
+        return [summed(_part_label(e), 0, [e]) for e in parts[:most]] + rest * (len(parts) > most)
     if cause.cause == "large_results":
         return [summed(e.name, e.results, [e]) for e in savings.large_results[:_MOST_ROWS]]
     groups = defaultdict[str, list[CacheMiss]](list)
