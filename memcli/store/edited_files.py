@@ -268,7 +268,7 @@ class StepAlignment:
         lost = list(_lost_facts(old_facts, new_facts, kept))
         if is_whole and not lost and (self.added or len(new_facts) >= len(old_facts)):
             return run
-        if self.added:
+        if self.added or self.session.behind:  # Either way, the stored facts are not the latest.
             facts = [*lost, *new_facts]
         else:
             facts, session = old_facts, self.session

@@ -210,10 +210,12 @@ def test_a_cache_miss_keeps_its_reason(cli):
     assert request["miss_reason"] == "tools_changed"
 
 
-@pytest.mark.parametrize("kept_lines", [None, 8])
-def test_a_session_from_earlier_readers_gets_its_prices(cli, db, tmp_path, kept_lines):
+@pytest.mark.parametrize(("kept_lines", "cost"), [(None, 1.06), (7, 0.795)])
+def test_a_session_from_earlier_readers_gets_its_prices(cli, db, tmp_path, kept_lines, cost):
+    """Of its two priority requests, one that the file has lost stays as it was stored."""
     name, file = "codex-priority.jsonl", tmp_path / "rollout.jsonl"
     lines = (PRICES / name).read_text().splitlines(keepends=True)
+    lines.insert(1, lines.pop(6))
     file.write_text("".join(lines))
     cli("import", file, "-s", "default")
     cli("note", "Ask about the barrels")
@@ -226,4 +228,4 @@ def test_a_session_from_earlier_readers_gets_its_prices(cli, db, tmp_path, kept_
         file.write_text("".join(lines[:kept_lines]))
     cli("import", file, "-s", "default")
     assert (len(cli("sessions", "--json").json), cli("log", "--json").json) == (1, before)
-    assert figures(cli, name) == ({"cost": 0.53} if kept_lines else RIGHT[name])
+    assert figures(cli, name) == {"cost": cost}
