@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
-from memcli.text.units import format_tokens
+from memcli.text.units import format_dollars, format_tokens
 from memcli.values import local
 
 SEPARATOR = " · "
@@ -79,24 +79,20 @@ class Status(NamedTuple):
         elif self.tokens:
             found.append(f"context {format_tokens(self.tokens)}")
         if self.cost is not None:
-            found.append(f"{_dollars(self.cost)} so far")
+            found.append(f"{format_dollars(self.cost)} so far")
         if self.cache:
             found.append(_about_cache(self.cache, now))
         return found
 
 
 def _about_cache(cache: Cache, now: datetime) -> str:
-    price = "" if cache.cold_cost is None else f"next message {_dollars(cache.cold_cost)}"
+    price = "" if cache.cold_cost is None else f"next message {format_dollars(cache.cold_cost)}"
     if now >= cache.expires:
         state = "cache likely cold" if cache.is_estimate else "cache cold"
         return f"{state}, {price}" if price else state
     # A time of day stays true until the line is drawn again, as a countdown would not.
     state = f"cache warm until {'about ' if cache.is_estimate else ''}{local(cache.expires):%H:%M}"
     return f"{state}, then {price}" if price else state
-
-
-def _dollars(amount: float) -> str:
-    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
 
 
 def failing_call(newest_first: Iterable[CallOutcome]) -> Failing | None:

@@ -17,7 +17,7 @@ from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.listing import nested, project_name, short_ids, with_shown_titles
 from memcli.session.usage import By, Usage, dearest_first
-from memcli.text.units import format_tokens, plural
+from memcli.text.units import format_dollars, format_tokens, plural
 
 _TOTALS_COLUMNS = [
     Column(name, right=True) for name in ("Requests", "Input", "Cached", "Output", "Peak", "Cost")
@@ -215,9 +215,10 @@ def format_cost(totals: Totals) -> str:
 
 
 def _dollars(cost: float) -> str:
+    """A cost, with more digits where a short run costs less than a cent."""
     if cost and not round(cost, 4):
         return "<$0.0001"
-    return f"${cost:,.2f}" if cost >= 0.01 else f"${cost:.4f}"
+    return format_dollars(cost) if cost >= 0.01 else f"${cost:.4f}"
 
 
 def about_cost(totals: Totals) -> str:
