@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
-from memcli.analysis.debate import telling_words
+from memcli.analysis.summary import AgentSummary
 from memcli.calls.actions import acts
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.effects import unusable_result
@@ -28,10 +28,6 @@ from memcli.messages.content import BRIEF_START
 from memcli.steps import ActionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
-
-_SHARED_WORDS = 0.6
-"""The share of a sentence's words that one line of a summary must have, to have said it."""
-_FEWEST_WORDS = 2
 
 LIMIT = 10_000
 """The most UTF-8 bytes in a brief. Of more, Claude Code and Codex show their model only a part."""
@@ -60,28 +56,6 @@ class Brief(NamedTuple):
     """Empty if there is nothing to give back."""
     steps: frozenset[int]
     """The numbers of the steps that it has an entry for."""
-
-
-class AgentSummary:
-    """The summary that an agent wrote when it compacted, and tests of what it still says.
-
-    It compares words, so a summary that says a thing in quite other words is taken to lack it.
-    """
-
-    def __init__(self, text: str) -> None:
-        self.text, self._flat = text, _flat(text)
-        self._lines = [telling_words(line) for line in text.split("\n") if line.strip()]
-
-    def says(self, sentence: str) -> bool:
-        """Whether one line has most of the sentence's words. A bare "yes" counts as said."""
-        words = telling_words(sentence)
-        return len(words) < _FEWEST_WORDS or any(
-            len(words & line) >= _SHARED_WORDS * len(words) for line in self._lines
-        )
-
-    def quotes(self, sentence: str) -> bool:
-        """Whether it has the sentence word for word, apart from case and spacing."""
-        return _flat(sentence).rstrip(".!") in self._flat
 
 
 def write_brief(
@@ -246,7 +220,3 @@ def _sanitized(text: str) -> str:
 
 def _bytes(text: str) -> int:
     return len(text.encode(errors="replace"))
-
-
-def _flat(text: str) -> str:
-    return " ".join(text.casefold().split())

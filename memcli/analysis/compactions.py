@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from memcli.analysis.brief import AgentSummary, Brief, BriefWriter
+from memcli.analysis.brief import Brief, BriefWriter
 from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
 from memcli.analysis.essentials import EssentialKind, attempt_key, essentials
 from memcli.analysis.repeats import Repeat
+from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import outcome_of
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
