@@ -23,9 +23,9 @@ from memcli.context.digest.select import Candidate, Digest
 from memcli.context.digest.weights import TUNING
 from memcli.context.parts import Part, Sizer
 from memcli.context.turns import Transcript
-from memcli.log.events import Entry
+from memcli.log.events import Entry, Mark
 from memcli.messages.content import BRIEF_START
-from memcli.steps import ActionStep, Outgoing, Step, is_models_note
+from memcli.steps import ActionStep, CompactionStep, Outgoing, Step, is_models_note
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
 
@@ -62,6 +62,8 @@ def write_brief(
     entries: Iterable[Entry],
     *,
     compacting: bool = False,
+    summary: str | None = None,
+    kept: Iterable[int] = (),
     lookup_tool: str | None = None,
     is_end: bool = False,
 ) -> Brief:
@@ -69,11 +71,18 @@ def write_brief(
 
     If the log ends on a compaction, the brief leaves out what that kept and what its summary says.
     Otherwise, and when `compacting`, it is for a compaction that is about to drop everything.
-    With `is_end`, it says that the log is only the end of its session.
+    A `summary` is that of a compaction which the log does not hold yet, and `kept` has the numbers
+    of the steps which that keeps. With `is_end`, it says that the log is only the end of its
+    session.
     """
     writer = BriefWriter()
     for entry in entries:
         writer.feed(entry)
+    if summary is not None:
+        last = max(writer._transcript.state.steps, default=0)
+        writer.feed(CompactionStep(summary, step_number=last + 1))
+        writer.feed(Mark("keep", tuple(kept)))
+        compacting = False
     return writer.write(compacting=compacting, lookup_tool=lookup_tool, is_end=is_end)
 
 

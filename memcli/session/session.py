@@ -190,8 +190,15 @@ class Session:
         return Replay(up_to(self.entries(), at), policy, budget, self.counter).context()
 
     @collector_paused()
-    def brief(self, *, compacting: bool = False, lookup_tool: str | None = None) -> Brief:
-        """Return what to remind the agent of after a compaction."""
+    def brief(
+        self,
+        *,
+        compacting: bool = False,
+        summary: str | None = None,
+        kept: Iterable[int] = (),
+        lookup_tool: str | None = None,
+    ) -> Brief:
+        """Return what to remind the agent of after a compaction, as `write_brief` does."""
         from memcli.analysis.brief import write_brief
         from memcli.calls.describe import purpose_of_tool
 
@@ -199,7 +206,9 @@ class Session:
             old = log.tool_names(max(log.session.steps - _BRIEF_STEPS, 0))
             plain = {n for n, tool in old.items() if purpose_of_tool(tool) != "instruction"}
             entries = log.entries(kinds=STEP_TYPES, without=plain - log.marks().pinned)
-        return write_brief(entries, compacting=compacting, lookup_tool=lookup_tool)
+        return write_brief(
+            entries, compacting=compacting, summary=summary, kept=kept, lookup_tool=lookup_tool
+        )
 
     def check_step(self, number: int) -> None:
         last = self.info().steps
