@@ -28,8 +28,8 @@ _INTERRUPTED = 130
 _HELP = ["-h", "--help"]
 GROUPS = {
     "Find and read sessions": "import sessions use browse show search log replay report export",
-    "See what it cost and forgot": "usage savings compactions repeats links statements brief hook"
-    " statusline",
+    "See what it cost and forgot": "usage savings compactions why repeats links statements brief"
+    " hook statusline",
     "See what it asked of others": "memory task memoryTask history add limits",
     "Keep within a budget": "fit compare context diff compress expand pin note mcp",
     "Move through time": "goto next prev",
@@ -55,6 +55,7 @@ _MODULES = {
     "tasks": "memory task memoryTask history log add",
     "travel": "goto next prev diff repl",
     "usage": "usage",
+    "why": "why",
 }
 """Where in `cli/commands/` each command is, so that running one loads no other."""
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}

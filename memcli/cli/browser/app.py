@@ -28,6 +28,7 @@ KEYS = {
     ":": "Go to a step number or an id",
     "b": "Back to where you were before a jump",
     "/ n N": "Search; the next match; the one before",
+    "w": "Why did it forget this? Finds a text, and tells what became of it",
     "enter esc": "Into a sub-agent, and back. From the top, esc lists sessions",
     "v tab J K": "See the step full-screen; focus it (← → move on); scroll it",
     "m + -": "Recorded context or a policy's; double or halve its budget",

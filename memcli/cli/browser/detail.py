@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -43,9 +43,9 @@ def subtitle(step: Step) -> Text:
     return Text(" · ".join(filter(None, (state, time))), "red" if step.failed else "")
 
 
-def lines(step: Step, selection: Selection) -> Iterator[Text]:
+def lines(step: Step, selection: Selection, above: Sequence[Text] = ()) -> Iterator[Text]:
     """Yield the panel's lines. They are highlighted only as they are asked for."""
-    notes = list(_notes(step, selection))
+    notes = [line.copy() for line in above] or list(_notes(step, selection))
     yield from notes
     compaction = selection.found.compactions.get(step.step_number)
     shown = _step_sections(step)

@@ -32,12 +32,14 @@ from memcli.cli.browser.widgets import (
     in_background,
 )
 from memcli.cli.output import one_line
+from memcli.cli.views.why import why_lines
 from memcli.context.builder import CountsTokens, Seeker
 from memcli.errors import MemcliError
 from memcli.log.events import Entry, MarkName
 from memcli.session import listing, watch
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.follow import FileFollower
+from memcli.session.why import explain
 from memcli.steps import DelegationStep, Step
 from memcli.values import wall_clock
 
@@ -62,6 +64,7 @@ class SessionScreen(Screen[None]):
         Binding("b", "back"),
         Binding("colon", "ask_step", priority=True),
         Binding("slash", "search", priority=True),
+        Binding("w", "why"),
         Binding("n", "match(1)"),
         Binding("N", "match(-1)"),
         Binding("enter", "enter"),
@@ -100,6 +103,8 @@ class SessionScreen(Screen[None]):
         if settings.step:
             self._waiting.append((partial(self.navigator.go, settings.step), False))
         self._pager_shows: tuple[int, str] | None = None
+        self._explained: dict[int, list[Text]] = {}
+        """The last answer to "why", by the number of the step that it stands above."""
         self._loading = asyncio.Lock()
         selection = self._selection()
         self.steps, self.pager, self._keys = StepList(selection), Pager(), KeyHints()
@@ -140,7 +145,12 @@ class SessionScreen(Screen[None]):
         self._show_status()
         self._keys.show(self._hints())
         before, self._pager_shows = self._pager_shows, (navigator.number, self.search_text)
-        lines = partial(detail.lines, step, selection) if step else lambda: [Text("No steps yet.")]
+        above = self._explained.get(navigator.number, [])
+        lines = (
+            partial(detail.lines, step, selection, above)
+            if step
+            else lambda: [Text("No steps yet.")]
+        )
         self.pager.show(lines, self.search_text, from_top=before != self._pager_shows)
         if step:
             self.pager.border_title = detail.title(step)
@@ -249,6 +259,7 @@ class SessionScreen(Screen[None]):
             ("esc", "back"): self.navigator.found.info.parent or self.has_class("zoomed"),
         }
         usual = [("c", "compaction"), ("r", "repeat"), ("e", "error"), ("/", "search")]
+        usual += [("w", "why")]
         usual += [("m", "recorded" if self.simulating else "policy"), ("u", "user"), ("v", "view")]
         usual += [("p", "pin"), ("h", "hold"), ("f", "follow")]
         return [*(hint for hint, applies in here.items() if applies), *usual]
@@ -316,6 +327,24 @@ class SessionScreen(Screen[None]):
             self.show()
 
         self.input_line.ask("Search for any text in a step", search)
+
+    def action_why(self) -> None:
+        def ask(typed: str) -> None:
+            if typed.strip():
+                self._when_loaded(lambda: self.run_worker(self._why(typed)), needs_repeats=True)
+
+        self.input_line.ask("What did the agent forget?", ask)
+
+    async def _why(self, text: str) -> None:
+        analysis = self.navigator.found.analysis
+        with errors_as_notices(self):
+            if found := await in_background(partial(explain, self.session, text, analysis)):
+                number = found.fate.origin.step.step_number
+                self._explained = {number: list(why_lines(found, "p pins it."))}
+                self._pager_shows = None
+                self.action_go(number)
+            else:
+                self.say(f"No step has {text!r}, or most of its words.")
 
     def action_match(self, direction: int) -> None:
         if search_text := self.search_text:
