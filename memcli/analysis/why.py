@@ -21,7 +21,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _QUOTE_MARK = re.compile(r"(?m)^\s*> ")
 _EXACT = 2
 _FEWEST_SHARED = 0.5
-"""A sentence must have more than this share of the words asked for, to be what is meant."""
+"""A sentence is close if it has this share of the words asked for, and two of them."""
 
 Kept = Literal["quoted", "reworded", "no", "unknown"]
 """Whether a summary has a sentence: word for word, most of its words, or it cannot be read."""
@@ -113,7 +113,8 @@ def _closest(whole: str, text: str) -> Iterator[tuple[float, str]]:
         yield _EXACT, next((each for each in sentences if flat in each.casefold()), text)
     elif sentences and (wanted := telling_words(text)):
         shares = ((len(wanted & telling_words(each)) / len(wanted), each) for each in sentences)
-        if (best := max(shares, key=itemgetter(0)))[0] > _FEWEST_SHARED:
+        enough = max(_FEWEST_SHARED, min(2 / len(wanted), 1))
+        if (best := max(shares, key=itemgetter(0)))[0] >= enough:
             yield best
 
 

@@ -14,7 +14,7 @@ PORT = "The staging server listens on port 48213."
 
 
 def task(text):
-    return {"type": "task", "text": text}
+    return {"type": "task", "content": text}
 
 
 def read(output=f"Notes\n{PORT}\nEnd"):
@@ -22,11 +22,11 @@ def read(output=f"Notes\n{PORT}\nEnd"):
 
 
 def compaction(summary=""):
-    return {"type": "compaction", "text": summary}
+    return {"type": "compaction", "content": summary}
 
 
 def brief(text):
-    return {"type": "message", "speaker": "harness", "text": f"{BRIEF_START}\nuser: {text}"}
+    return {"type": "message", "speaker": "harness", "content": f"{BRIEF_START}\nuser: {text}"}
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_it_answers_as_of_a_step_and_in_the_repl(why, cli):
     ("text", "later"),
     [
         (PORT, []),
-        (RULE, [{"type": "mark", "mark": "undo", "steps": [2]}]),
+        (RULE, [{"type": "mark", "mark": "undo", "id": "step-2"}]),
         ("it's $(rm x)", [read("padding\n" * 300 + "it's $(rm x)")]),
     ],
 )
