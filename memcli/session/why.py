@@ -17,7 +17,7 @@ class Explanation(NamedTuple):
 
     fate: Fate
     brief_would_have: bool | None
-    """Whether a brief at the last compaction would have it. None if one was given, or none due."""
+    """Whether a brief at the last compaction would have it. None if one was given or needless."""
 
 
 def explain(
@@ -29,7 +29,7 @@ def explain(
     if not (fate := find_fate(analysis, text, hits)):
         return None
     for last in fate.passings[-1:]:
-        if last.brief is None and not last.compaction.is_cut:
+        if fate.status != "kept" and last.brief is None and not last.compaction.is_cut:
             brief = session.as_of(last.compaction.step.step_number).brief()
             return Explanation(fate, has(brief.text, fate.text))
     return Explanation(fate, None)

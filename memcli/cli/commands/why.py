@@ -51,7 +51,7 @@ def _how_to_keep(env: Env, fate: Fate) -> str:
     is_gone = absence and absence.why != "compaction"  # No pin brings such a step back.
     keep = f"pin {step.handle}"
     if is_gone or sum(map(len, step.parts)) > _LONGEST_PINNED:
-        keep = f"note --pin {shlex.quote(one_line(fate.origin.sentence, 200))}"
+        keep = f"note --pin {shlex.quote(one_line(fate.origin.sentence, _LONGEST_PINNED))}"
     if not env.shell.in_repl:
         keep += f" -s {shlex.quote(env.current)}"
     hook = ", in the hook's brief" if env.session.info().imported else ""
