@@ -19,6 +19,7 @@ from memcli.text import words
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _QUOTE_MARK = re.compile(r"(?m)^\s*> ")
+_STOP_STEMS = frozenset(map(words.stem, words.STOP_WORDS))
 _EXACT = 2
 _FEWEST_SHARED = 0.5
 """A sentence is close if it has this share of the words asked for, and two of them."""
@@ -111,7 +112,7 @@ def _closest(whole: str, text: str) -> Iterator[tuple[float, str]]:
     flat = words.readable(text).casefold()
     if flat in " ".join(sentences).casefold():
         yield _EXACT, next((each for each in sentences if flat in each.casefold()), text)
-    elif sentences and (wanted := telling_words(text)):
+    elif sentences and (wanted := telling_words(text) - _STOP_STEMS):
         shares = ((len(wanted & telling_words(each)) / len(wanted), each) for each in sentences)
         enough = max(_FEWEST_SHARED, min(2 / len(wanted), 1))
         if (best := max(shares, key=itemgetter(0)))[0] >= enough:
