@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from memcli.steps import Outgoing, Step
+
 LINE_NUMBER = re.compile(r"^ *(\d{1,9})[\t→]", re.M)
 """The number that a file viewer puts before a line."""
 DIFF_FILE = re.compile(r"^\+\+\+ (?:b/)?([^\t\r\n]+)", re.M)
@@ -54,6 +56,23 @@ _NOTES = re.compile(
 _UNCHANGED = re.compile(r"(?i)(?:wasted call\W+)?file unchanged since (?:your )?last read")
 _IN_BACKGROUND = re.compile(r"(?i)running in (?:the )?background")
 _CUT_SHORT = re.compile(r"(?i)truncated|clipped|omitted|elided|too (?:long|large)")
+_REJECTED = re.compile(
+    r"\s*(?:<tool_use_error>|Error: )?(?:The user (?:doesn.t|does not) want to (?:proceed|take)"
+    r"|(?:The )?user rejected|Permission for this tool use was denied\. The tool use was rejected"
+    r"|The agent proposed a plan that was rejected"
+    # Codex. What "user approval settings" reject, no user was asked about.
+    r"|(?:(?:exec command|patch) rejected by user|user cancelled MCP tool call)\s*\Z"
+    r'|\w+ failed(?: for `(?s:.*)`)?: (?:CreateProcess \{ message: ")?'
+    r'Rejected\(\\?"(?:exec command )?rejected by user\\?"\))',
+    re.IGNORECASE,
+)
+_FEEDBACK = re.compile(
+    r"\buser(?: said|'s feedback| provided the following [\w ]+):", re.IGNORECASE
+)
+_AFTER_FEEDBACK = re.compile(
+    r"\n\nNote: The user's next message|</tool_use_error>|<system-reminder>"
+)
+_NOT_TYPED = "The user wants to clarify these questions"
 
 
 class Output(NamedTuple):
@@ -153,3 +172,25 @@ def still_running(result: str) -> bool:
 def cut_short(result: str) -> bool:
     """Whether it may say that some of the output was left out."""
     return bool(_CUT_SHORT.search(result))
+
+
+def rejection(error: str) -> str | None:
+    """The user's words in the error of a rejected call, perhaps "". None for any other error."""
+    if not _REJECTED.match(error) or "stopped while running, not refused" in error:
+        return None
+    # A rejected plan is quoted, and may hold any words.
+    if not (said := _FEEDBACK.search(error.partition("Rejected plan:")[0])):
+        return ""
+    words = _AFTER_FEEDBACK.split(error[said.end() :], maxsplit=1)[0].strip()
+    return "" if words.startswith(_NOT_TYPED) else words
+
+
+def veto_of(step: Step) -> str | None:
+    """Return the reason with which the user refused a call: "" for none, None if they did not.
+
+    A refusal by a permission rule, a hook or a classifier is no veto. A reason is also a task of
+    the user's, after the call.
+    """
+    if isinstance(step, Outgoing) and step.state == "rejected":
+        return rejection(step.result)
+    return None

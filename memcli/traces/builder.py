@@ -54,6 +54,8 @@ class RunBuilder:
         self.pairing = Pairing()
         self.time: datetime | None = None
         self.has_responded = False
+        self.asker = "user"
+        """Who speaks in the user's turns: the peer of the tasks to come."""
         self._drafts: list[Step | OpenCall] = []
         self._response = 0
         self._response_key: object = None
@@ -134,8 +136,8 @@ class RunBuilder:
             if parts := parts_of_instructions(text):
                 self.note_parts("label", with_the_rest(parts, text))
 
-    def user(self, content: Any, *, peer: str = "user", injected: bool = False) -> None:
-        """Add a user's turn as a task. What a harness put into it becomes steps of its own."""
+    def user(self, content: Any, *, peer: str | None = None, injected: bool = False) -> None:
+        """Add a user's turn as a task. What others put into it becomes steps of their own."""
         texts, media = split_content(content)
         if type(content) is not str:
             self.reading.unknown.update(unknown_blocks(content))
@@ -144,12 +146,19 @@ class RunBuilder:
         for author, text in (part for whole in texts for part in split_by_author(whole)):
             if author == "system":
                 self.system(text)
-            else:
+            elif author in ("user", "harness"):
                 (own if author == "user" and not injected else notices).append(text)
+            else:
+                self.add(MessageStep(text, author, timestamp=self.time))
         if notices:
             self.notice("\n".join(notices), media if injected else None)
         if own or (media and not injected):
-            self.add(TaskStep("\n".join(own), peer, timestamp=self.time, extra=media))
+            self.add(TaskStep("\n".join(own), peer or self.asker, timestamp=self.time, extra=media))
+
+    def reassign_task(self) -> None:
+        """Give the latest step, a task, to whoever is the `asker` by now."""
+        if isinstance(task := self._drafts[-1], TaskStep):
+            self._drafts[-1] = replace(task, peer=self.asker)
 
     def notice(self, text: str, extra: Json | None = None) -> None:
         """Add a message from the harness to the agent."""

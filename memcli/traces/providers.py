@@ -11,6 +11,7 @@ from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 
+from memcli.calls.results import rejection
 from memcli.messages.content import TEXT_TYPES, as_blocks, block_kind, split_content, text_of
 from memcli.messages.fields import Json, dig, embedded, first, flag, ident, listed, tagged, word
 from memcli.messages.tool_calls import (
@@ -237,6 +238,8 @@ def _read_call_item(builder: RunBuilder, kind: str, item: Json) -> None:
 
 def _read_output_item(builder: RunBuilder, kind: str, item: Json) -> None:
     result = output_of(kind, item)
+    if rejection(result.error or result.output or "") == "":
+        result.state = "rejected"
     if (call := builder.result(item.get("call_id"), result)) is None:
         return
     if call.request is not None:

@@ -115,6 +115,8 @@ class _Rollout:
         self._requests = _TokenCounts(builder)
         self._history = _RolloutHistory(builder)
         self._inherited: _InheritedRecords | None = None
+        self._asker = "user"
+        """Who gives the session its own tasks. Those that it inherited stay the user's."""
 
     @property
     def replies(self) -> int:
@@ -124,11 +126,13 @@ class _Rollout:
         saved, requests = self.builder.state(), self._requests.state()
         if self._inherited or not (saved and requests):
             return None
-        about = {"lineage": list(self.lineage), "model": self.builder.run.model}
+        about: Json = {"lineage": list(self.lineage), "model": self.builder.run.model}
+        about["asker"] = self._asker
         return about | {"run": saved, "requests": requests, "history": self._history.state()}
 
     def restore(self, state: Json) -> None:
         self.lineage, self.builder.run.model = set(state["lineage"]), state["model"]
+        self.builder.asker = self._asker = state["asker"]
         self.builder.restore(state["run"])
         self._requests.restore(state["requests"])
         self._history.restore(state["history"])
@@ -149,6 +153,8 @@ class _Rollout:
             instructions = instructions.get("text")
         builder.system(as_text(instructions))
         self._inherited = _InheritedRecords.after(builder, header)
+        self._asker = _asker_in(header)
+        builder.asker = "user" if self._inherited else self._asker
         self._requests.host = hosted_by(header.get("model_provider")).get("host")
         self._requests.awaits_own_reply = bool(header.get("forked_from_id"))
 
@@ -180,6 +186,7 @@ class _Rollout:
 
     def _end_inherited(self) -> None:
         if self._inherited:
+            self.builder.asker = self._asker
             self._inherited.end()
             self._requests.awaits_own_reply = True
         self._inherited = None
@@ -248,6 +255,13 @@ def _note_server(builder: RunBuilder, kind: str, item: Json) -> None:
     namespace = as_text(item.get("namespace")) if kind in CALL_ITEMS else ""
     if namespace.startswith("mcp__") and isinstance(call := builder.drafts[-1], OpenCall):
         call.extra = (call.extra or {}) | {"namespace": namespace}
+
+
+def _asker_in(header: Json) -> str:
+    """Who prompts a session: the user, the agent that spawned it, or Codex, as for a review."""
+    if not (kind := dig(header, "source", "subagent") or dig(header, "source", "internal")):
+        return "user"
+    return "parent" if dig(kind, "thread_spawn") else "harness"
 
 
 def _is_from_hook(item: Json) -> bool:
@@ -395,6 +409,8 @@ class _InheritedRecords:
         is_own = (
             not self._own_from and isinstance(last, TaskStep) and last.timestamp != self._forked
         )
+        if is_own:
+            builder.reassign_task()
         if (copied := builder.last - 1 if is_own else builder.last) > self._before:
             builder.mark("inherit", range(1, copied + 1))
 

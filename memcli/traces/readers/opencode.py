@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from itertools import chain, dropwhile
 from typing import Any
 
+from memcli.calls.results import rejection
 from memcli.messages.fields import Json, dig, flag, ident, listed, objects, word
 from memcli.messages.tool_calls import Result, chat_call, result_of, state_of
 from memcli.messages.usage import added, as_count, hosted_by, input_counts
-from memcli.traces.injected import rejection
 from memcli.traces.layout import ConversationBuilder, Layout, list_under
 from memcli.traces.providers import add_request
 from memcli.values import as_text

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from memcli.calls.results import rejection
 from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, flag, ident, listed, tagged, word
@@ -17,7 +18,7 @@ from memcli.messages.tool_calls import Result, block_result
 from memcli.traces.bookmarks import EarlierIds, feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, objects_in
-from memcli.traces.injected import rejection, split_by_author
+from memcli.traces.injected import COMMAND_STARTS, split_by_author
 from memcli.traces.prompt_parts import parts_of_attachment, parts_of_request, with_the_rest
 from memcli.traces.providers import read_blocks, split_results
 from memcli.traces.readers.claude_code.lines import Copies, PromptBranch, Replies, Tree
@@ -244,6 +245,8 @@ class _AgentReader:
         self._tree = Tree(earlier)
         self._copies = Copies(earlier)
         self._correction: tuple[int, str] | None = None
+        self._is_scheduled = False
+        """Whether a scheduled task has fired, so that the next prompt is that task's."""
 
     def ids(self) -> set[Any]:
         """Every id by which a later line could refer to one so far, or be a copy of it."""
@@ -275,13 +278,14 @@ class _AgentReader:
         if kind == "assistant":
             branch = tree.branch_above(record)
             branch.is_idle &= record["message"].get("model") == "<synthetic>"
-            before = self._read_assistant(record)
+            before, self._is_scheduled = self._read_assistant(record), False
         elif kind == "user":
             branch = self._read_user(record)
         elif kind == "system" and word(record.get("subtype")) == "compact_boundary":
             branch = self._read_boundary(first(record, "compactMetadata", "compact_metadata"))
         else:
             branch = tree.branch_above(record, may_be_root=kind == "attachment")
+            self._is_scheduled |= record.get("subtype") == "scheduled_task_fire"
             self._read_attachment(record)
         tree.add(uuid, branch, before, builder.last)
         if record.get("forkedFrom") or record.get("requestSessionId"):
@@ -354,7 +358,7 @@ class _AgentReader:
         results, rest = split_results(record["message"]["content"])
         branch, self.replies.is_answered = self._tree.live[-1], True
         if results:
-            self._read_results(results, record.get("toolUseResult"))
+            self._read_results(results, record)
         if flag(record.get("isCompactSummary")):
             self.builder.summarize(text_of(rest))
             return branch
@@ -364,20 +368,22 @@ class _AgentReader:
             if not (flag(record.get("isMeta")) or self.run.parent_key):
                 self.builder.mark("undo", self._tree.go_back(branch))
                 branch = self._tree.start()
-                branch.is_idle = all(
-                    author != "user" for author, _ in split_by_author(text_of(rest))
+                text = text_of(rest)
+                branch.is_idle = text.startswith(COMMAND_STARTS) or all(
+                    author != "user" for author, _ in split_by_author(text)
                 )
         if rest:
             self._read_prompt(rest, record)
         return branch
 
-    def _read_results(self, blocks: list[Json], details: Any) -> None:
-        builder = self.builder
+    def _read_results(self, blocks: list[Json], record: Json) -> None:
+        builder, details = self.builder, record.get("toolUseResult")
+        may_be_veto = word(record.get("toolDenialKind")) in ("", "user-rejected")
         for block in blocks:
             result = block_result(block)
             if len(blocks) == 1 and isinstance(details, dict):
                 _read_details(builder, details, result)
-            words = rejection(result.error) if result.error else None
+            words = rejection(result.error) if result.error and may_be_veto else None
             if words is not None:
                 result.state = "rejected"
             call = builder.result(block.get("tool_use_id"), result)
@@ -395,9 +401,19 @@ class _AgentReader:
             news = tagged(head, "task-id"), tagged(head, "status"), tagged(text, "result")
             if builder.pairing.settle(*news):
                 return
-        origin = word(dig(record, "origin", "kind"))
-        injected = flag(record.get("isMeta")) or origin == "task-notification"
+        injected, self._is_scheduled = self._is_injected(record), False
         builder.user(content, peer="parent" if self.run.parent_key else "user", injected=injected)
+
+    def _is_injected(self, record: Json) -> bool:
+        """Whether a prompt's line says that a program wrote it, and not the user or the parent."""
+        if flag(record.get("isMeta")):
+            return True
+        if origin := word(dig(record, "origin", "kind")):
+            return origin != "human" and not (origin == "coordinator" and self.run.parent_key)
+        source = word(record.get("promptSource") or record.get("commandMode"))
+        return source in ("system", "task-notification") or (
+            self._is_scheduled and source not in ("typed", "queued", "prompt")
+        )
 
 
 def _read_details(builder: RunBuilder, details: Json, result: Result) -> None:
