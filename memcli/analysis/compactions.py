@@ -2,35 +2,51 @@
 
 from __future__ import annotations
 
-import posixpath
+import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import get_args
+from typing import Literal, get_args
 
 from memcli.analysis.brief import Brief, BriefWriter
 from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
-from memcli.analysis.essentials import EssentialKind, attempt_key, essentials
+from memcli.analysis.essentials import essentials
+from memcli.analysis.failures import attempt_keys, base_name, open_failures
+from memcli.analysis.instructions import requests, sentences
 from memcli.analysis.repeats import Repeat
+from memcli.analysis.rereads import Reread, find_rereads
 from memcli.analysis.summary import AgentSummary
-from memcli.calls.describe import outcome_of
+from memcli.calls.describe import describe, gist, outcome_of, purpose_of, summarize
+from memcli.calls.results import veto_of
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
+from memcli.text import Count
+from memcli.text.words import leaves
 from memcli.values import FINAL_STATES
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+LossKind = Literal["instruction", "refusal", "delegation", "file", "error", "finding"]
+"""The kinds, in the order in which they are listed."""
+
+_SHORTEST_REPORT = 400
+"""A shorter answer only says that the work is done."""
+_MOST_JUDGED = 40
+_REVIEW = re.compile(r"(?i)\b(?:review|audit|findings)")
+_TAG = re.compile(r"<(\w[\w-]*)>[^<\n]*</\1>|</?[\w-]+>|^\[Tool: .*", re.M)
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Something that mattered, and that a compaction dropped without its summary having it."""
+    """Something that a compaction dropped without its summary having it."""
 
     step: Step
-    kind: EssentialKind
+    kind: LossKind
     text: str
+    """What it is. For a finding, the request that it answers, or else the report itself."""
     missing: tuple[str, ...] = ()
-    """The sentences of an instruction that the summary lacks."""
+    """The sentences of an instruction that may still bind, and that the summary lacks."""
+    is_finished: bool = False
 
 
 @dataclass
@@ -41,7 +57,10 @@ class Compaction:
     dropped: list[Step]
     kept: list[Step]
     lost: list[Loss] = field(default_factory=list)
-    rereads: list[Repeat] = field(default_factory=list)
+    """What may still matter."""
+    finished: list[Loss] = field(default_factory=list)
+    """What the agent was done with, or had moved on from."""
+    rereads: list[Reread] = field(default_factory=list)
     tokens_before: int | None = None
     tokens_after: int | None = None
     """None if no request followed."""
@@ -64,27 +83,29 @@ class Compaction:
 
 
 def find_compactions(
-    history: ContextHistory, sizes: ContextSizes, repeats: Sequence[Repeat]
+    history: ContextHistory, sizes: ContextSizes, repeats: Sequence[Repeat], count: Count
 ) -> list[Compaction]:
-    """Each compaction of a session, with its sizes, its losses and the repeats that it caused."""
+    """Each compaction of a session, with its sizes, its losses and what was read again."""
     found, summarised = [Compaction(*each) for each in history.compactions], list[Loss]()
     ends = [0, *(each.step.step_number for each in found), float("inf")]
     for each, start, end in zip(found, ends, ends[2:], strict=False):
         _measure(each, sizes, start, end)
         # What lived on only in the last summary is lost now, unless this one has it too.
-        at_risk = [*_still_open(summarised, each), *_at_risk(each)]
+        steps = sorted([*each.dropped, *each.kept], key=lambda step: step.step_number)
+        gone = {step.step_number for step in each.dropped}
+        at_risk = [*_carried(summarised, each, steps), *_at_risk(each, steps, gone)]
         summary = AgentSummary(
             "\n".join([each.step.text, *(s.text for s in each.kept if not s.id)])
         )
         judged = [(loss, _lacking(summary, loss)) for loss in at_risk]
-        summarised = [loss for loss, lacked in judged if not lacked]
-        lost = {(loss.kind, loss.text): loss for _, loss in judged if loss}
-        each.lost = sorted(lost.values(), key=lambda loss: get_args(EssentialKind).index(loss.kind))
+        summarised = [loss for loss, lacked in judged if not (lacked or loss.is_finished)]
+        lacking = {(loss.kind, loss.text): loss for _, loss in judged if loss}
+        for loss in sorted(lacking.values(), key=lambda loss: get_args(LossKind).index(loss.kind)):
+            (each.finished if loss.is_finished else each.lost).append(loss)
     dropped_by = {step.step_number: each for each in found for step in each.dropped}
-    for repeat in repeats:
-        cause = dropped_by.get(repeat.of.step_number) if repeat.cause == "forgotten" else None
-        if cause and cause.step.step_number < repeat.step.step_number:
-            cause.rereads.append(repeat)
+    dropped_at = {number: each.step.step_number for number, each in dropped_by.items()}
+    for reread in find_rereads(history.state.steps.values(), dropped_at, repeats, count):
+        dropped_by[reread.of.step_number].rereads.append(reread)
     return found
 
 
@@ -107,8 +128,10 @@ def _shares_in(brief: Brief, losses: Sequence[Loss]) -> list[float]:
         if loss.missing:
             held = filter(whole.quotes, loss.missing)
             return sum(map(len, held)) / sum(map(len, loss.missing))
+        if loss.kind == "finding":
+            return _share_said(whole, loss.step)
         is_listed = loss.kind != "file" and loss.step.step_number in brief.steps
-        return float(is_listed or (loss.kind == "file" and not _lacking(whole, loss)))
+        return float(is_listed or not _lacking(whole, loss))
 
     return list(map(share, losses))
 
@@ -124,27 +147,85 @@ def _measure(compaction: Compaction, sizes: ContextSizes, start: float, end: flo
     compaction.estimated = sizes.estimated
 
 
-def _at_risk(compaction: Compaction) -> Iterator[Loss]:
-    """What mattered in the steps that it dropped, except requests that had been answered."""
-    steps = sorted([*compaction.dropped, *compaction.kept], key=lambda step: step.step_number)
-    gone = {step.step_number for step in compaction.dropped}
+def _at_risk(compaction: Compaction, steps: Sequence[Step], gone: set[int]) -> Iterator[Loss]:
+    """All that is worth looking for in a summary, of the steps that are `gone`."""
+    found = [*_instructions(steps), *_work(compaction, steps), *_stopped(steps)]
+    found += _findings(compaction, steps)
+    return (loss for loss in found if loss.step.step_number in gone)
+
+
+def _instructions(steps: Sequence[Step]) -> Iterator[Loss]:
+    for request in requests(steps):
+        standing = tuple(request.standing())
+        yield Loss(request.step, "instruction", request.step.text, standing, not standing)
+
+
+def _work(compaction: Compaction, steps: Sequence[Step]) -> Iterator[Loss]:
+    """The requests that await an answer, and the edited files. A commit finishes an edit."""
+    committed = _last_commit(steps)
     for kind, text, (*_, step) in essentials(steps):
-        answered = isinstance(step, DelegationStep) and not compaction.awaited(step)
-        if step.step_number in gone and not answered:
+        if kind == "file":
+            yield Loss(step, kind, text, is_finished=step.step_number < committed)
+        elif isinstance(step, DelegationStep) and compaction.awaited(step):
             yield Loss(step, kind, text)
 
 
-def _still_open(earlier: Sequence[Loss], compaction: Compaction) -> Iterator[Loss]:
-    """The earlier losses, less the requests answered and the errors fixed since then."""
-    since = (s for s in (*compaction.dropped, *compaction.kept) if isinstance(s, ActionStep))
-    succeeded = {attempt_key(step) for step in since if step.state == "completed"}
+def _stopped(steps: Sequence[Step]) -> Iterator[Loss]:
+    """The calls that failed, and those that the user refused. A refusal ends if it is later run."""
+    still_open = {step.step_number for step in open_failures(steps)}
+    ran: set[tuple[str, ...]] = set()
+    for step in reversed([step for step in steps if isinstance(step, ActionStep)]):
+        if veto_of(step) is not None:
+            yield Loss(step, "refusal", describe(step), is_finished=attempt_keys(step) <= ran)
+        elif step.state == "failed":
+            is_finished = step.step_number not in still_open
+            yield Loss(step, "error", summarize(step), is_finished=is_finished)
+        elif step.state == "completed":
+            ran |= attempt_keys(step)
+
+
+def _findings(compaction: Compaction, steps: Sequence[Step]) -> Iterator[Loss]:
+    """The reports of other agents, each once. A commit finishes research, but not a review."""
+    committed, seen = _last_commit(steps), set[str]()
+    for step in steps:
+        is_answer = isinstance(step, DelegationStep) and not compaction.awaited(step)
+        if not (is_answer or purpose_of(step) == "report"):
+            continue
+        if len(report := _report(step)) >= _SHORTEST_REPORT and report not in seen:
+            seen.add(report)
+            is_used = step.step_number < committed and not _REVIEW.search(step.text + report[:500])
+            yield Loss(step, "finding", step.text if is_answer else report, is_finished=is_used)
+
+
+def _report(step: Step) -> str:
+    """What an agent reported, without the client's wrapping and its log of that agent's calls."""
+    text = _TAG.sub("", step.parts[-1]).strip()
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return max(map(str, leaves(json.loads(text))), key=len).strip()
+    return "" if text.startswith("Async agent launched") else text
+
+
+def _last_commit(steps: Iterable[Step]) -> int:
+    calls = (s for s in steps if isinstance(s, ActionStep) and s.state == "completed")
+    commits = (s for s in calls if "commit" in s.text and ("git", "commit") in attempt_keys(s))
+    return max((step.step_number for step in commits), default=0)
+
+
+def _carried(
+    earlier: Sequence[Loss], compaction: Compaction, steps: Sequence[Step]
+) -> Iterator[Loss]:
+    """What the last summary held, less what has been answered, committed or settled since."""
+    committed = _last_commit(steps)
     for loss in earlier:
         step = loss.step
-        answered = isinstance(step, DelegationStep) and not compaction.awaited(step)
-        fixed = (
-            loss.kind == "error" and isinstance(step, ActionStep) and attempt_key(step) in succeeded
-        )
-        if not (answered or fixed):
+        if loss.kind == "delegation" and isinstance(step, DelegationStep):
+            is_over = not compaction.awaited(step)
+        elif loss.kind == "error":
+            is_over = step not in open_failures([step, *steps])
+        else:
+            is_over = loss.kind == "file" and step.step_number < committed
+        if not is_over:
             yield loss
 
 
@@ -152,15 +233,26 @@ def _lacking(summary: AgentSummary, loss: Loss) -> Loss | None:
     """The loss with what the summary lacks of it, or None if the summary has it all."""
     step = loss.step
     if loss.kind == "instruction":
-        missing = tuple(s for s in _SENTENCE_END.split(loss.text) if not summary.says(s))
-        return replace(loss, missing=missing) if missing else None
-    if isinstance(step, DelegationStep):
-        named = step.task_id and step.task_id in summary.text
-        has = named or summary.says(_SENTENCE_END.split(step.request.strip())[0])
+        if missing := tuple(each for each in loss.missing if not summary.says(each)):
+            return replace(loss, missing=missing)
+        has = bool(loss.missing) or all(map(summary.says, sentences(loss.text)))
+    elif loss.kind == "finding":
+        has = _share_said(summary, step) >= 0.5
+    elif isinstance(step, DelegationStep):
+        named = bool(step.task_id and step.task_id in summary.text)
+        has = named or all(map(summary.says, sentences(step.request)[:1]))
+    elif loss.kind == "refusal":
+        has = any(summary.says(f"{word} {gist(step)}") for word in ("not", "rejected"))
     elif isinstance(step, ActionStep) and loss.kind == "error":
         cause = outcome_of(step.result, failed=True).words
         has = bool(cause) and summary.says(cause)
     else:
-        name = re.escape(posixpath.basename(loss.text))
+        name = re.escape(base_name(loss.text))
         has = bool(re.search(rf"(?<![\w.-]){name}(?![\w-])", summary.text))
     return None if has else loss
+
+
+def _share_said(summary: AgentSummary, step: Step) -> float:
+    """How much of a report a summary says, judged by its longest sentences."""
+    judged = sorted(sentences(_report(step)), key=len)[-_MOST_JUDGED:]
+    return sum(len(each) for each in judged if summary.says(each)) / sum(map(len, judged))

@@ -259,7 +259,7 @@ class _Item:
 
 
 def _items(steps: Sequence[Step]) -> Iterator[_Item]:
-    for kind, text, sources in essentials(steps, errors=False):
+    for kind, text, sources in essentials(steps):
         numbers = [step.step_number for step in sources]
         if kind == "instruction":
             yield _Item("user_messages", numbers, _quotations(text))

@@ -16,6 +16,7 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Literal, cast
 
+from memcli.calls.describe import purpose_of
 from memcli.calls.effects import CallInfo, Declarations, ParsedCall, unusable_result
 from memcli.calls.results import (
     body,
@@ -37,6 +38,7 @@ from memcli.values import FINAL_STATES
 _VIEWS_PER_FILE = 32
 _COPIES = 8
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w*$")
+_ENDED = re.compile(r'<status>(?:completed|failed|killed)</status>|\{\s*"completed":')
 
 Cause = Literal["retry", "polling", "changed", "recheck", "forgotten", "redundant"]
 WASTEFUL: tuple[Cause, ...] = ("forgotten", "redundant")
@@ -126,7 +128,7 @@ def _unavoidable_cause(call: Outgoing, asked: CallInfo, earlier: IndexedCall) ->
     before = earlier.step
     if unusable_result(before):
         return "retry"
-    if asked.polls:
+    if asked.polls and not _is_finished_report(before):
         return "polling"
     if before.state != "completed":
         if same_batch(call, before):
@@ -136,6 +138,11 @@ def _unavoidable_cause(call: Outgoing, asked: CallInfo, earlier: IndexedCall) ->
         return "changed"
     age = call.timestamp - before.timestamp if call.timestamp and before.timestamp else None
     return "polling" if asked.ttl is not None and (age is None or age >= asked.ttl) else None
+
+
+def _is_finished_report(call: Outgoing) -> bool:
+    """Whether it fetched what a task left when it ended, which waiting cannot change."""
+    return purpose_of(call) == "report" and bool(_ENDED.search(call.result, 0, 500))
 
 
 def same_result(call: Outgoing, asked: CallInfo, earlier: IndexedCall) -> bool:

@@ -73,7 +73,7 @@ class SessionAnalysis:
         """What each compaction kept and lost."""
         if not self.history.compactions:
             return []  # Without counting a token.
-        return find_compactions(self.history, self.sizes, self.repeats)
+        return find_compactions(self.history, self.sizes, self.repeats, self.counter)
 
     @cached_property
     def links(self) -> list[Link]:

@@ -81,5 +81,5 @@ def _compaction_sizes(analysis: SessionAnalysis, fixed_prompt: int) -> Iterator[
             if is_readable
             else CompactionSize().summary,
             max(each.tokens_after - fixed_prompt, 0),
-            round(scale(sum(repeat.tokens for repeat in each.rereads))),
+            round(scale(sum(again.tokens for again in each.rereads if again.is_repeat))),
         )

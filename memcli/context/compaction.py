@@ -15,7 +15,7 @@ from memcli.log.events import numbered
 from memcli.steps import MessageStep, Outgoing, Step
 from memcli.values import fingerprint
 
-RULES = 3
+RULES = 4
 """The version of this module's rules. Raise it with any change to sizes, or to when it cuts."""
 NEWEST_SHARE = 1 / 3
 """The most of a budget that one turn takes, under a policy that cuts at every request."""

@@ -58,7 +58,7 @@ def test_it_holds_what_an_agent_needs_and_none_of_what_it_only_looked_at():
         *("[TR-2] you asked weather", "\t> Is it raining in Oslo?", "answer:", "\t> Yes, 12 mm."),
         *("[TR-3] TodoWrite", "\t> pending: Round each amount"),
         *("[TR-4] Edit /app/money.py", "now:", "\t> x = round(total)"),
-        *("[TR-5] Bash make: failed, not fixed since", "\t> make: *** No rule to make target"),
+        *("[TR-5] Bash make: failed", "\t> make: *** No rule to make target"),
         "To get the original of any entry, call mcp__memcli__get_tool_result with its id.",
     ]
 

@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from tests.cli.test_usage import call, load
 from tests.paths import CASES
 from tests.programs import jsonl
@@ -104,3 +106,118 @@ def test_all_lists_each_sessions_compactions_as_it_does_itself(cli):
     assert "3 compactions in 2 sessions.\nRead again after them: 1 result, for 1,329 tokens." in out
     assert max(map(len, out.split("\n"))) <= 80
     assert {cli("compactions", "--all", wrong).status for wrong in ("--full", "--at=3")} == {2}
+
+
+def said(text):
+    return {"type": "message", "content": text}
+
+
+def edit(path):
+    return call("Edit") | {"args": {"file_path": path, "old_string": "x", "new_string": "y"}}
+
+
+def only(cli, *lines):
+    load(cli, "run", *lines)
+    [found] = cli("compactions", "-s", "run", "--json").json
+    return found
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "British spelling in comments and docs.",
+        "The billing folder belongs to another team.",
+        "Ask me before adding a dependency.",
+        "Hands off the generated protobuf files.",
+        "Never rename the parser module.",
+    ],
+)
+def test_a_rule_is_listed_and_the_finished_request_beside_it_is_not(cli, rule):
+    work = shell("mv parser.py reader.py"), said("I renamed the parser module to reader.")
+    asked = task(f"Rename the parser module to reader. {rule}")
+    found = only(cli, asked, *work, task("Is the linter happy?"), said("Yes."), compaction("Hi."))
+    assert [each["missing"] for each in found["lost"]] == [[rule]]
+    assert [each["text"] for each in found["finished"]] == ["Is the linter happy?"]
+    assert "finished or left behind: 1 message." in cli("compactions", "-s", "run").out
+
+
+def test_a_ban_that_the_summary_turned_into_an_order_is_lost(cli):
+    lines = task("Never edit the migrations folder."), compaction("Edit the migrations folder.")
+    assert losses(cli, *lines) == [[("instruction", "step-1")]]
+
+
+@pytest.mark.parametrize(
+    ("since", "is_open"),
+    [
+        ([], True),
+        ([edit("other.go")], True),
+        ([edit("cart.go")], False),
+        ([shell("cd src && go build -v ./cart")], False),
+        ([task("Now the docs"), edit("README.md")], False),
+        ([shell(f"ls {n}") for n in range(20)], False),
+    ],
+)
+def test_a_failure_is_open_only_if_nothing_since_may_have_settled_it(cli, since, is_open):
+    failure = shell("git pull && go build ./...", error="cart.go:3: undefined: total")
+    found = only(cli, failure, *since, compaction("Hi."))
+    assert "TR-1" in [each["id"] for each in found["lost" if is_open else "finished"]]
+
+
+def test_a_long_report_is_a_finding_and_a_committed_file_is_finished(cli):
+    report = "\n".join(f"Problem {n}: the cache of shop{n} is stale." for n in range(20))
+    review = {"type": "task", "direction": "out", "content": "Review", "output": report}
+    found = only(cli, review, edit("a.py"), shell("git commit -am x"), compaction("Reviewed."))
+    assert [each["kind"] for each in found["lost"]] == ["finding"]
+    assert [each["text"] for each in found["finished"]] == ["a.py"]
+
+
+def test_lines_that_the_agent_had_count_as_read_again_once_whatever_the_call(cli):
+    def lines(start, end):
+        return "\n".join(f"total_{n} = price_{n} * quantity_{n}" for n in range(start, end))
+
+    first, wider = shell("head a.py", output=lines(0, 10)), shell("cat a.py", output=lines(0, 90))
+    found = only(
+        cli, first, compaction("Hi."), wider, shell("sed -n 1,5p a.py", output=lines(0, 5))
+    )
+    [reread] = found["rereads"]
+    assert (reread["id"], reread["of"]) == ("TR-2", "TR-1")
+    assert 50 < reread["tokens"] < 150
+
+
+def recorded(cli, name):
+    cli("replay", CASES / name)
+    [found] = cli("compactions", "--json").json
+    return found
+
+
+def test_fetching_a_finished_report_again_is_a_forgotten_repeat(cli):
+    [reread] = recorded(cli, "brief/refetch.jsonl")["rereads"]
+    [repeat] = cli("repeats", "--json").json
+    assert (repeat["cause"], repeat["tokens"]) == ("forgotten", reread["tokens"])
+
+
+def test_a_veto_is_a_refusal_and_a_build_that_later_passed_is_not_lost(cli):
+    lost = recorded(cli, "brief/veto.jsonl")["lost"]
+    assert [(each["kind"], each["id"]) for each in lost] == [("refusal", "TR-1"), ("file", "TR-3")]
+
+
+def test_the_arguments_of_a_slash_command_can_be_lost(cli):
+    [loss] = recorded(cli, "brief/slash-goal.jsonl")["lost"]
+    assert "Never touch vendor/." in loss["missing"]
+
+
+def test_a_windows_file_that_the_summary_names_is_not_lost(cli):
+    lost = recorded(cli, "outside/claude-windows.jsonl")["lost"]
+    assert [each["kind"] for each in lost] == ["error"]
+
+
+def test_the_report_lists_losses_masked_and_explains_an_encrypted_summary(cli, tmp_path):
+    rule = task("Never push to main. Always use DB_PASS=swordfish99 there.")
+    load(
+        cli, "run", rule, shell("make DB_PASS=swordfish99", error="no"), compaction(encrypted=True)
+    )
+    cli("report", "-s", "run", "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    section = page.partition('id="compactions"')[2].partition("</section>")[0]
+    assert "Never push to main." in section and "swordfish" not in page
+    assert page.count("It is encrypted") == 2

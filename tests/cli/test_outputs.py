@@ -131,13 +131,13 @@ Agent  step 11 · 2026-03-14 09:06
 
 def test_context(output):
     assert output("checkout", "context --budget 2k --overview") == snapshot("""\
-Token Usage: 1,664 / 2,000 (83.2%)
+Token Usage: 1,663 / 2,000 (83.2%)
 +++███▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒::::::::::::░░░░░░░░░░░░
 + conversation         76    4%
 █ whole results        81    4%
 ▒ excerpts          1,174   59%
-: compressed          333   17%
-░ free                336   17%
+: compressed          332   17%
+░ free                337   17%
 Largest: TR-9 (1,174), TR-10 (81)
 
 1 whole       it is the first task
@@ -153,10 +153,10 @@ step-1   whole           21  user The checkout total is sometimes a cent short.�
 TR-1     compressed      16  Read /work/shop/cart.py
 TR-2     compressed      11  Bash cat exports/orders.csv
 step-4   compressed      19  user Never edit the migrations folder. Another tea…
-TR-3     compressed      69  Bash pytest -v tests/test_cart.py
+TR-3     compressed      72  Bash pytest -v tests/test_cart.py
 TR-4     compressed      13  Read /work/shop/money.py
 TR-5     compressed      22  Edit /work/shop/money.py
-TR-6     compressed      50  Bash mypy money.py
+TR-6     compressed      46  Bash mypy money.py
 TR-7     compressed      19  Edit /work/shop/invoice.py
 TR-8     compressed      99  Bash pytest -v tests/test_cart.py
 step-11  whole           15  The cart's tests pass now that amounts are rounded.
@@ -223,11 +223,12 @@ Summary
 Kept: nothing
 
 Lost, and not in the summary
-ID      What         In brief
-step-4  instruction       yes  Never edit the migrations folder. Another team o…
-TR-7    file              yes  /work/shop/invoice.py
-TR-6    error             yes  Bash mypy money.py: failed, money.py:61: error: …
+ID      What         Hook restores
+step-4  instruction            yes  Never edit the migrations folder. Another t…
+TR-7    file                   yes  /work/shop/invoice.py
+TR-6    error                  yes  Bash mypy money.py: failed, money.py:61: er…
 memcli's brief would have restored 3 of 3.
+Also dropped, but finished or left behind: 1 failed call.
 
 Read again, for 1,329 tokens
 ID    Of    Tokens
@@ -270,7 +271,7 @@ Each entry starts with its [id]. Only the text under "user:" is the user's own w
 	The checkout total is sometimes a cent short. Find out why, and fix it.
 [step-4] user:
 	Never edit the migrations folder. Another team owns it.
-[TR-3] Bash pytest -v tests/test_cart.py: failed, but worked as TR-8
+[TR-3] Bash pytest -v tests/test_cart.py: failed, last run as TR-8, which worked
 	> tests/test_cart.py::test_net_many_lines FAILED
 	> … tests/test_cart.py::test_shipping_many_lines FAILED
 	> … AssertionError: assert 1998 == 1999
@@ -278,7 +279,7 @@ Each entry starts with its [id]. Only the text under "user:" is the user's own w
 [TR-5] Edit /work/shop/money.py
 now:
 	> return round(amount * 100)
-[TR-6] Bash mypy money.py: failed, not fixed since
+[TR-6] Bash mypy money.py: failed
 	> money.py:61: error: Returning Any from function declared to return "int"
 	> Found 1 error in 1 file
 	> exit code 1

@@ -84,8 +84,11 @@ def test_an_edit_says_what_it_changed_and_a_failure_why_and_whether_it_was_fixed
         ActionStep("edit", edit, observation="done"),
         ActionStep("bash", {"command": "pytest"}, observation="3 passed"),
     )
-    assert "[TR-1] bash pytest: failed, but worked as TR-4\n\tAssertionError: 19 is not 21" in text
-    assert "[TR-2] bash make docs: failed, not fixed since\n\tsphinx: command not found" in text
+    assert (
+        "[TR-1] bash pytest: failed, last run as TR-4, which worked\n\tAssertionError: 19 is"
+        in text
+    )
+    assert "[TR-2] bash make docs: failed\n\tsphinx: command not found" in text
     assert "[TR-3] edit tax.py\nnow:\n\tRATE = load_rate(country)" in text
 
 

@@ -20,7 +20,13 @@ from memcli.cli.browser.steps import marks_text
 from memcli.cli.charts import describe_miss
 from memcli.cli.output import one_line
 from memcli.cli.sections import sections
-from memcli.cli.views.compactions import describe_sizes, lost_text, why_no_summary
+from memcli.cli.views.compactions import (
+    describe_finished,
+    describe_sizes,
+    lost_text,
+    lost_title,
+    why_no_summary,
+)
 from memcli.cli.views.repeats import CAUSES
 from memcli.steps import ActionStep, Step, Task
 from memcli.text.units import plural
@@ -131,9 +137,11 @@ def _compaction_sections(compaction: Compaction) -> Iterator[tuple[str, Iterable
     heading = "Compaction" if compaction.is_cut else ""
     yield heading, [_styled(describe_sizes(compaction), "bold magenta"), _styled(dropped, "dim")]
     lost = [_list_item(each.step, each.kind, lost_text(each)) for each in compaction.lost]
-    name = "Lost, and not in the summary" if compaction.step.text else "Dropped"
+    name = lost_title(compaction) + ("" if lost else ": nothing")
+    if finished := describe_finished(compaction):
+        lost.append(_styled(finished, "dim"))
     if lost or compaction.step.text:
-        yield name + ("" if lost else ": nothing"), lost
+        yield name, lost
     again = [_list_item(r.step, f"of {r.of.handle}", headline(r.step)) for r in compaction.rereads]
     cost = plural(sum(each.tokens for each in compaction.rereads), "token")
     yield f"Read again, for {cost}" if again else "Read again: nothing", again

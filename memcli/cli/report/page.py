@@ -15,6 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from memcli import __version__
+from memcli.analysis.compactions import Loss, restored
 from memcli.analysis.compare import ENOUGH_JUDGED, Prices, recommended
 from memcli.analysis.context_size import ContextSizes, Sizes
 from memcli.analysis.debate import by_round, dry_since
@@ -27,6 +28,7 @@ from memcli.cli.output import one_line, safe
 from memcli.cli.report import charts
 from memcli.cli.report.data import KINDS, EmbedderLoader, ReportFigures, total
 from memcli.cli.sections import sections
+from memcli.cli.views import compactions as compaction_view
 from memcli.cli.views.compare import describe_saving
 from memcli.cli.views.usage import about_cost, format_cost, format_output
 from memcli.context.builder import CountsTokens
@@ -87,6 +89,7 @@ def render(
         **_debate(figures),
         **_reported(figures.analysis.sizes, texts),
         **_calls(figures, texts),
+        **_compactions(figures),
         **_repeats(figures),
         **_policies(figures),
     )
@@ -112,6 +115,13 @@ class ShownText:
             arguments = self._cleaned(self._masked(step.tool_args))
             return one_line(gist(ActionStep(step.tool_name, arguments)), limit)
         return self.line(step.text, limit)
+
+    def loss(self, loss: Loss, limit: int = 240) -> str:
+        """What was lost, on one line. Its text may be cut already, so this draws on its step."""
+        if loss.kind in ("error", "refusal"):
+            return f"{self.line(_who(loss.step))} {self.preview(loss.step, limit)}"
+        whole = self.whole(loss.text)
+        return one_line(" ".join(each for each in loss.missing if each in whole) or whole, limit)
 
     def fields(self, step: Step) -> Iterator[Field]:
         """Every text of a step that is not empty. Each argument of a call is one."""
@@ -154,6 +164,7 @@ def _environment(texts: ShownText) -> Environment:
     environment.filters.update(
         line=texts.line,
         preview=texts.preview,
+        loss=texts.loss,
         who=_who,
         plural=plural,
         age=format_age,
@@ -180,6 +191,11 @@ def _step_rows(figures: ReportFigures, texts: ShownText) -> list[StepRow]:
     repeats = {repeat.step.step_number: repeat for repeat in figures.repeats}
     rounds = {each.step.step_number: each.round for each in figures.debate}
     links = _links(figures)
+    unreadable = {
+        each.step.step_number: [("Summary", compaction_view.why_no_summary(each))]
+        for each in figures.analysis.compactions
+        if each.step.kind == "compaction" and not each.step.text
+    }
 
     def row(step: Step, state: str) -> StepRow:
         number = step.step_number
@@ -196,7 +212,7 @@ def _step_rows(figures: ReportFigures, texts: ShownText) -> list[StepRow]:
             "tokens": figures.tokens(step),
             "links": links.get(number, {}),
             "preview": texts.preview(step),
-            "fields": list(texts.fields(step)),
+            "fields": unreadable.get(number) or list(texts.fields(step)),
         }
 
     return list(map(row, figures.steps, shown_states(figures.steps, reversed(figures.steps))))
@@ -325,6 +341,12 @@ def _with_the_rest(bars: list[Bar]) -> list[Bar]:
 
 def _others(count: int) -> str:
     return f"({plural(count, 'other')})"
+
+
+def _compactions(figures: ReportFigures) -> dict[str, Any]:
+    found = figures.analysis.compactions
+    shares = restored(figures.analysis.history, found)
+    return {"compacted": list(zip(found, shares, strict=True)), "compaction_view": compaction_view}
 
 
 def _repeats(figures: ReportFigures) -> dict[str, Any]:

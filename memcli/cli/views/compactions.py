@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,13 @@ from memcli.values import iso, local
 
 _SUMMARY_LINES, _ROWS = 6, 8
 _ROOM_FOR_PROJECTS = 100
+_FINISHED = {
+    "instruction": "message",
+    "refusal": "refusal",
+    "file": "committed file",
+    "error": "failed call",
+    "finding": "report",
+}
 
 
 def compaction_json(compaction: Compaction, restored: Sequence[float]) -> dict[str, Any]:
@@ -31,15 +39,20 @@ def compaction_json(compaction: Compaction, restored: Sequence[float]) -> dict[s
         "encrypted": compaction.encrypted,
         "kept": [step.handle for step in compaction.kept],
         "lost": [
-            {"step": each.step.step_number, "id": each.step.handle}
-            | {"kind": each.kind, "text": each.text, "restored": round(share, 2)}
+            _loss_json(each) | {"missing": each.missing, "restored": round(share, 2)}
             for each, share in zip(compaction.lost, restored, strict=True)
         ],
+        "finished": list(map(_loss_json, compaction.finished)),
         "rereads": [
             {"id": each.step.handle, "of": each.of.handle, "tokens": each.tokens}
             for each in compaction.rereads
         ],
     }
+
+
+def _loss_json(loss: Loss) -> dict[str, Any]:
+    step = loss.step
+    return {"step": step.step_number, "id": step.handle, "kind": loss.kind, "text": loss.text}
 
 
 def print_compactions(
@@ -54,6 +67,7 @@ def print_compactions(
         kept: list[list[Cell]] = [[(s.handle, "cyan"), s.kind, headline(s)] for s in each.kept]
         _print_list(out, "Kept", [Column("Type")], kept, full)
         _print_losses(out, each, restored, full)
+        _print_finished(out, each, full)
         _print_rereads(out, each, full)
         out.print()
     remark(
@@ -104,8 +118,8 @@ def print_overview(
     )
     remark(
         out,
-        "Before and After are the context's tokens. Lost counts the instructions, requests, edited"
-        " files and errors that were dropped, and that no readable summary mentions.",
+        "Before and After are the context's tokens. Lost counts what was dropped and may still"
+        " matter, and that no readable summary mentions.",
     )
 
 
@@ -124,6 +138,17 @@ def why_no_summary(compaction: Compaction) -> str:
         return "The policy wrote none, or it was erased, or this session is masked or a copy."
     why = "It is encrypted" if compaction.encrypted else "It is not in the trace"
     return f"{why}, so memcli cannot tell what it covers."
+
+
+def lost_title(compaction: Compaction) -> str:
+    return "Lost, and not in the summary" if compaction.step.text else "Dropped, and may matter"
+
+
+def describe_finished(compaction: Compaction) -> str:
+    """A count of what it dropped that was finished. Empty if there is none."""
+    counts = Counter(_FINISHED[each.kind] for each in compaction.finished)
+    listed = ", ".join(plural(count, name) for name, count in counts.items())
+    return listed and f"Also dropped, but finished or left behind: {listed}."
 
 
 def lost_text(loss: Loss) -> str:
@@ -150,7 +175,7 @@ def _print_summary(out: Console, compaction: Compaction, full: bool) -> None:
 def _print_losses(
     out: Console, compaction: Compaction, restored: Sequence[float], full: bool
 ) -> None:
-    title = "Lost, and not in the summary" if compaction.step.text else "Dropped"
+    title = lost_title(compaction)
     if compaction.is_cut:  # No brief follows a cut.
         plain: list[list[Cell]] = [
             [(each.step.handle, "cyan"), each.kind, lost_text(each)] for each in compaction.lost
@@ -158,16 +183,30 @@ def _print_losses(
         _print_list(out, title, [Column("What")], plain, full)
         return
     rows = list(map(_loss_row, compaction.lost, restored))
-    _print_list(out, title, [Column("What"), Column("In brief", right=True)], rows, full)
+    _print_list(out, title, [Column("What"), Column("Hook restores", right=True)], rows, full)
     if rows:
         whole, some = restored.count(1), sum(0 < share < 1 for share in restored)
         partly = f", and part of {some:,} more" if some else ""
         remark(out, f"memcli's brief would have restored {whole:,} of {len(rows):,}{partly}.")
 
 
+def describe_share(restored: float) -> str:
+    """How much of a loss the hook would give back."""
+    return "no" if restored < 0.005 else "yes" if restored == 1 else f"{restored:.0%}"
+
+
 def _loss_row(loss: Loss, restored: float) -> list[Cell]:
-    share = "no" if not restored else "yes" if restored == 1 else f"{restored:.0%}"
-    return [(loss.step.handle, "cyan"), loss.kind, share, lost_text(loss)]
+    return [(loss.step.handle, "cyan"), loss.kind, describe_share(restored), lost_text(loss)]
+
+
+def _print_finished(out: Console, compaction: Compaction, full: bool) -> None:
+    if full and compaction.finished:
+        rows: list[list[Cell]] = [
+            [(each.step.handle, "cyan"), each.kind, each.text] for each in compaction.finished
+        ]
+        _print_list(out, "Finished or left behind", [Column("What")], rows, full)
+    elif counts := describe_finished(compaction):
+        remark(out, counts)
 
 
 def _print_rereads(out: Console, compaction: Compaction, full: bool) -> None:

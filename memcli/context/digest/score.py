@@ -86,10 +86,11 @@ class StepHistory:
             )
         return self._by_path[path]
 
-    def fixed_by(self, failure: StepExtract) -> str | None:
-        """Return the id of the first later call that tried the same and did not fail."""
-        later = self.steps[self.positions[failure] + 1 :]
-        return next((n.step.id for n in later if n.has_worked and n.target == failure.target), None)
+    def last_try(self, failure: StepExtract) -> StepExtract | None:
+        """Return the last later call that tried the same, and that worked or failed."""
+        later = reversed(self.steps[self.positions[failure] + 1 :])
+        ended = (each for each in later if each.has_worked or each.step.failed)
+        return next((each for each in ended if each.target == failure.target), None)
 
     def _note_files(self, extract: StepExtract, at: int, age: int) -> None:
         """Record what a step did to files. Steps must come newest first."""

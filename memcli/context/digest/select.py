@@ -248,9 +248,11 @@ class Digest:
         else:
             heading = self._sizer.described(step, HEADING_WIDTH)
         if extract.has_failed:
-            fixed = self._history.fixed_by(extract)
             ended = "failed" if step.state == "completed" else step.state
-            return f"{heading}: {ended}, {f'but worked as {fixed}' if fixed else 'not fixed since'}"
+            if last := self._history.last_try(extract):
+                how = "worked" if last.has_worked else "failed"
+                return f"{heading}: {ended}, last run as {last.step.id}, which {how}"
+            return f"{heading}: {ended}"
         return heading if step.state == "completed" else f"{heading}: {step.state}"
 
 
