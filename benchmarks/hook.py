@@ -58,10 +58,15 @@ class Agent:
             file.writelines(json.dumps(line) + "\n" for line in lines)
 
     def run_hook(self) -> None:
-        event = {"hook_event_name": "SessionStart", "source": "compact", "session_id": self.name}
-        given = json.dumps(event | {"transcript_path": str(self._path)}).encode()
+        if not self.writes_before_hook:
+            said = f"<summary>{SUMMARY}</summary>"
+            self._send(b"", hook_event_name="SubagentStop", last_assistant_message=said)
+        self._send(b"Never rename the package", hook_event_name="SessionStart", source="compact")
+
+    def _send(self, expected: bytes, **event: str) -> None:
+        event |= {"session_id": self.name, "transcript_path": str(self._path)}
         command = "-m", "memcli", "hook", "run", self.client, "--db", self._database
-        launch(self._path.parent, b"Never rename the package", *command, given=given)
+        launch(self._path.parent, expected, *command, given=json.dumps(event).encode())
 
 
 class ClaudeCode(Agent):

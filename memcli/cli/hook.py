@@ -10,17 +10,22 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from memcli.errors import StoreError, TraceError
 from memcli.integrations.hooks import HookError
+
+if TYPE_CHECKING:
+    from memcli.integrations.hooks.events import Event
 
 DEADLINE_SECONDS = 15.0
 """Half the timeout that `hook install` sets."""
 _FIRST_WAIT = 2 / 3
 """The share of that time after which a brief is also written from the transcript's end alone."""
+_SAVING_SECONDS = 3.0
+"""How long the agent may be kept waiting for a summary to be saved."""
 _MAX_INPUT_BYTES = 32_000_000
 _OPTIONS_WITH_VALUES = ("--db", "--session", "-s", "--encoding")
 
@@ -49,9 +54,10 @@ class _Worker(threading.Thread):
         self._client: str | None = None
         self._doing = "starting"
         self._result: tuple[str, str, bool] | None = None
-        """What to print, what to record, and whether that is a failure."""
-        self._request: tuple[bytes, str] | None = None
-        """The client's event and the database, once they are known."""
+        """What to print, what to record if anything, and whether that is a failure."""
+        self._request: tuple[Event, str] | None = None
+        """The client's event and the database, once it is this run's turn to answer."""
+        self._is_saving = False
         self._stand_in: tuple[str, str, bool] | None = None
         """A result from the end of the transcript, for when the work is overdue."""
 
@@ -59,19 +65,22 @@ class _Worker(threading.Thread):
         from memcli.integrations.hooks import clients
 
         self.start()
-        deadline = time.monotonic() + DEADLINE_SECONDS
-        self.join(DEADLINE_SECONDS * _FIRST_WAIT)
+        started = time.monotonic()
+        self.join(min(_SAVING_SECONDS, DEADLINE_SECONDS * _FIRST_WAIT))
+        limit = _SAVING_SECONDS if self._is_saving else DEADLINE_SECONDS
+        self.join(started + limit * _FIRST_WAIT - time.monotonic())
         if self.is_alive():
             threading.Thread(target=self._write_stand_in, daemon=True).start()
-            self.join(deadline - time.monotonic())
-        overdue = f"It stopped after {DEADLINE_SECONDS:g} seconds, while {self._doing}."
+            self.join(started + limit - time.monotonic())
+        overdue = f"It stopped after {limit:g} seconds, while {self._doing}."
         output, detail, failed = self._result or self._stand_in or ("", overdue, True)
         try:
             if output:
                 print(output, end="", flush=True)
         except OSError as error:
             detail, failed = f"The client did not take the brief: {error.strerror}.", True
-        clients.record(self._client, detail, failed=failed)
+        if detail:
+            clients.record(self._client, detail, failed=failed)
 
     def run(self) -> None:
         try:
@@ -90,7 +99,7 @@ class _Worker(threading.Thread):
 
     def _work(self) -> tuple[str, str]:
         from memcli.integrations.hooks.clients import CLIENTS
-        from memcli.integrations.hooks.run import answer
+        from memcli.integrations.hooks.events import Event
         from memcli.system.locations import default_database
 
         (_, _, *words), options = _split(self._arguments)
@@ -102,12 +111,36 @@ class _Worker(threading.Thread):
             usage = "memcli hook run [CLIENT] [--db FILE] [--redact]"
             raise HookError(f"{wrong[0]!r} is wrong in: {usage}")
         self._doing = "waiting for the end of its input"
-        self._request = _input(), options.get("--db") or default_database()
-        self._doing = "importing the transcript and writing the brief"
-        found = answer(*self._request, redact=redact)
+        event, database = Event(_input()), options.get("--db") or default_database()
+        if event.name != "SubagentStop":
+            return self._answer(event, database, redact)
+        if summary := event.summary:
+            self._save(summary, event, database)
+        return "", ""
+
+    def _save(self, summary: str, event: Event, database: str) -> None:
+        self._doing, self._is_saving = "saving the summary", True
+        from memcli.session import summaries
+        from memcli.session.catalog import Catalog
+
+        if event.session_id:
+            with closing(Catalog(database)) as catalog:
+                summaries.save(catalog, event.session_id, event.agent_id or "", summary)
+
+    def _answer(self, event: Event, database: str, redact: bool) -> tuple[str, str]:
+        from memcli.integrations.hooks.events import in_turn
+
+        self._doing = "waiting for another run of the hook"
+        with in_turn(event) as is_first:
+            self._request = (event, database) if is_first else None
+            self._doing = "importing the transcript and writing the brief"
+            from memcli.integrations.hooks.run import answer
+
+            found = answer(event, database, redact=redact, is_first=is_first)
         self._client = self._client or (found.client.name if found.client else None)
         size = len(found.brief.encode(errors="replace"))
-        return found.output, f"It gave a brief of {size:,} bytes." if size else "It gave no brief."
+        gave = f"It gave a brief of {size:,} bytes." if size else "It gave no brief."
+        return found.output, f"{gave} {found.remark}".strip() if is_first else ""
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -21,8 +21,8 @@ from memcli import __version__
 from memcli.analysis.search import Hit
 from memcli.calls.scripts import inner_calls
 from memcli.errors import MemcliError
-from memcli.integrations.hooks import run
 from memcli.integrations.hooks.clients import Client
+from memcli.integrations.hooks.transcripts import transcript_of_call
 from memcli.integrations.tools import NAMES, MemoryTools
 from memcli.memory import Memory
 from memcli.session import search
@@ -116,7 +116,7 @@ def build_client_server(
 
     @contextmanager
     def callers_tools() -> Iterator[_ServedTools]:
-        transcript = run.transcript_of_call(client, _meta.get(), started)
+        transcript = transcript_of_call(client, _meta.get(), started)
         with closing(Catalog(database)) as catalog:
             session = transcript.catch_up(catalog, redact=redact)
         with Memory(database, session.name, encoding=encoding) as memory:

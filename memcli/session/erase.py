@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memcli.errors import ErasedError
 from memcli.session.catalog import Catalog, SessionInfo, sub_agents
 from memcli.session.session import Session
-from memcli.store import erase, upkeep
+from memcli.store import erase, settings, upkeep
 from memcli.store.database import Database
 from memcli.store.erase import HistoryLimits
 from memcli.store.reader import Reader
@@ -69,6 +69,7 @@ def erase_steps(plan: Mapping[Session, Collection[int]]) -> Erased:
     db = next(iter(plan)).log.db
     before = upkeep.size_on_disk(db)
     with db.writing as sql:
+        settings.delete_summaries(sql)
         for session, numbers in plan.items():
             if numbers:
                 with session.log.write() as log:
@@ -90,6 +91,7 @@ def erase_session(session: Session) -> Erased:
     _ = session.masks  # It is cached, and so outlasts the setting that it is read from.
     session.log.remember_limits()
     with db.writing as sql:
+        settings.delete_summaries(sql)
         for each in with_sub_agents(session):
             erase.begin_erasing_session(sql, each)
             erase.ask_to_scrub(sql, "index", "pages")

@@ -42,6 +42,8 @@ COPY = "copy "
 """With a file's path: which imported file it is a copy of, and as of what stamp."""
 MASKED_FILE = "masked "
 """With an imported file's id: how far the masking of its sessions has come."""
+SUMMARY = "summary "
+"""With a client's ids: a summary that waits for the hook. See `session/summaries.py`."""
 
 MASKED, REPLACED, CUT, CHECKPOINTS = "masked", "replaced", "cut", "checkpoints"
 DROPPED_MEDIA = "dropped media"
@@ -83,6 +85,10 @@ def put(sql: sqlite3.Connection, key: str, value: str | None) -> None:
 def delete(sql: sqlite3.Connection, key: str, *, if_value: str | None = None) -> None:
     """Delete a setting, or with `if_value`, only if it still has that value."""
     sql.execute("DELETE FROM settings WHERE name = ? AND value = ifnull(?, value)", (key, if_value))
+
+
+def delete_summaries(sql: sqlite3.Connection) -> None:
+    sql.execute("DELETE FROM settings WHERE name GLOB ?", (f"{SUMMARY}*",))
 
 
 def delete_of_session(sql: sqlite3.Connection, session_id: int) -> None:

@@ -21,7 +21,7 @@ from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.install import Hook, Server, StatusLine, installed
+from memcli.integrations.hooks.install import Hook, Server, StatusLine, installed, query
 from memcli.session import erase, watch
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
@@ -173,6 +173,12 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
             if not Path(each.command[0]).exists():
                 gone = f"{where}, but {each.command[0]} is gone. Run {install} again."
                 yield Check(client.name, "fail", gone)
+            elif found is hooks and query(each.path, Hook(client).missing):
+                scope = "" if each.path == client.hooks_file(None) else " --project"
+                options = " --redact" if "--redact" in each.command else ""
+                again = f"hook install {client.name}{scope}{options}"
+                advice = f"Run {env.typed(again)} again, for a brief that fits the summary."
+                yield Check(client.name, "note", f"{where}, from an older memcli. {advice}")
             elif found is not lines and each.database != str(expanded(env.path).absolute()):
                 yield Check(client.name, "note", f"{where}, for the database {each.database}.")
             else:

@@ -20,6 +20,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from memcli.errors import InvalidError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
+from memcli.integrations.hooks.events import TRIGGERS, Trigger
 from memcli.system.locations import atomic_write, create_private, data_folder
 
 T = TypeVar("T")
@@ -52,37 +53,51 @@ class Hook:
         return self.client.hooks_file(project)
 
     def command(self, found: Settings) -> list[str] | None:
-        return next((_command_words(hook) for _, hook in self._own_hooks(found)), None)
+        return next((_command_words(hook) for *_, hook in self._own_hooks(found)), None)
+
+    def missing(self, found: Settings) -> list[Trigger]:
+        """Return the events that it should run on, and does not."""
+        own = [(event, group.get("matcher")) for event, group, _ in self._own_hooks(found)]
+        return [
+            trigger
+            for trigger in TRIGGERS
+            if self.client in trigger.clients
+            and not any(event == trigger.event and _covers(each, trigger) for event, each in own)
+        ]
 
     def add(self, found: Settings, options: list[str]) -> None:
         command = shlex.join(_memcli_command("hook", "run", self.client.name, *options))
         # In place, because Codex remembers by position which hooks its user has approved.
-        if own := self._own_hooks(found):
-            for _, hook in own:
-                hook["command"] = command
-            return
-        hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
-        groups = found.setdefault("hooks", {}).setdefault("SessionStart", [])
-        groups.append({"matcher": "compact", "hooks": [hook]})
+        for *_, hook in self._own_hooks(found):
+            hook["command"] = command
+        for trigger in self.missing(found):
+            hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
+            groups = found.setdefault("hooks", {}).setdefault(trigger.event, [])
+            groups.append({"matcher": trigger.matcher, "hooks": [hook]})
 
     def remove(self, found: Settings) -> None:
-        for group, hook in self._own_hooks(found):
+        for event, group, hook in self._own_hooks(found):
             group["hooks"].remove(hook)
             if not group["hooks"]:
-                found["hooks"]["SessionStart"].remove(group)
-                _drop_if_empty(found["hooks"], "SessionStart")
+                found["hooks"][event].remove(group)
+                _drop_if_empty(found["hooks"], event)
                 _drop_if_empty(found, "hooks")
 
-    def _own_hooks(self, found: Settings) -> list[tuple[Settings, Settings]]:
-        """Return each of memcli's hooks, with the group that it is in."""
-        groups = _section(_section(found, "hooks", {}), "SessionStart", [])
+    def _own_hooks(self, found: Settings) -> list[tuple[str, Settings, Settings]]:
+        """Return each of memcli's hooks, after its event and the group that it is in."""
         return [
-            (group, hook)
-            for group in groups
+            (event, group, hook)
+            for event in dict.fromkeys(trigger.event for trigger in TRIGGERS)
+            for group in _section(_section(found, "hooks", {}), event, [])
             if isinstance(group, dict)
             for hook in _section(group, "hooks", [])
             if isinstance(hook, dict) and _is_memcli_command(_command_words(hook), "hook", "run")
         ]
+
+
+def _covers(matcher: object, trigger: Trigger) -> bool:
+    """Return whether a matcher, which the user may have widened, still has the trigger's."""
+    return matcher in (None, "", "*") or trigger.matcher in str(matcher).split("|")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,6 @@
 import json
+import shlex
+import sys
 import tomllib
 
 import pexpect
@@ -70,12 +72,31 @@ def test_it_keeps_the_other_settings_and_a_private_backup(cli, home):
     now = json.loads((home / "claude/settings.json").read_text())
     assert now.pop("statusLine")["command"].endswith("memcli statusline")
     assert now["hooks"]["SessionStart"].pop()["matcher"] == "compact"
+    assert [group["matcher"] for group in now["hooks"].pop("SubagentStop")] == ["^$"]
     assert now == json.loads(CLAUDE_SETTINGS)
     (backup,) = home.glob("data/memcli/backups/*/settings.json")
     assert (backup.read_bytes(), backup.stat().st_mode & 0o777) == (CLAUDE_SETTINGS.encode(), 0o600)
     assert str(backup) in out
     cli("hook", "install", "codex", "--yes")
     assert (home / "codex/config.toml").read_text().startswith(CODEX_CONFIG)
+
+
+def test_the_hook_of_an_older_memcli_is_upgraded_in_place(cli, tmp_path, db):
+    command = shlex.join([sys.executable, "-P", "-m", "memcli", "hook", "run", "claude-code"])
+    old = {"type": "command", "command": f"{command} --db {shlex.quote(str(db))}", "timeout": 30}
+    theirs = {"hooks": [THEIRS]}
+    hooks = {"SessionStart": [{"matcher": "compact", "hooks": [old]}, theirs]}
+    hooks["SubagentStop"] = [theirs]
+    path = write(tmp_path / "claude/settings.json", json.dumps({"hooks": hooks}))
+    status, detail = checks(cli, "claude-code")[0]
+    assert (status, "hook install claude-code" in detail) == ("note", True)
+
+    cli("hook", "install", "claude-code", "--yes")
+    hooks["SubagentStop"].append({"matcher": "^$", "hooks": [old]})
+    assert json.loads(path.read_text())["hooks"] == hooks
+    assert checks(cli, "claude-code")[0][0] == "ok"
+    cli("hook", "uninstall", "--yes")
+    assert json.loads(path.read_text()) == {"hooks": {event: [theirs] for event in hooks}}
 
 
 @pytest.mark.parametrize("reinstall", [False, True])

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from memcli.integrations.hooks import run
+from memcli.integrations.hooks.events import Event
 from memcli.session import imports
 from memcli.session.catalog import Catalog
 from memcli.store import imports as stored
@@ -18,7 +19,7 @@ EARLY, LATE = "Never touch the folder ledger-archive.", "Always run the linter f
 HURRIED = """from memcli.cli import hook, main
 from memcli.integrations.hooks import run
 import memcli.analysis.brief
-hook.DEADLINE_SECONDS, hook._FIRST_WAIT, run._TAIL_BYTES = 5, 0.1, 8000
+hook.DEADLINE_SECONDS, hook._FIRST_WAIT, run.TAIL_BYTES = 5, 0.1, 8000
 main()"""
 
 
@@ -66,11 +67,11 @@ def test_when_time_runs_out_the_brief_is_of_the_end_and_says_so(cli, db, event):
 
 
 def test_no_brief_of_the_end_can_bring_back_what_was_erased(cli, db, event, monkeypatch):
-    monkeypatch.setattr(run, "_TAIL_BYTES", 8000)
-    run.answer(event, str(db))
-    assert LATE in run.answer_from_end(event, str(db)).brief
+    monkeypatch.setattr(run, "TAIL_BYTES", 8000)
+    run.answer(Event(event), str(db))
+    assert LATE in run.answer_from_end(Event(event), str(db)).brief
     cli("forget", "-s", cli("sessions", "--json").json[0]["name"], "--yes")
-    assert run.answer_from_end(event, str(db)) is None
+    assert run.answer_from_end(Event(event), str(db)) is None
 
 
 def test_a_run_that_was_cut_off_is_gone_on_with_and_not_begun_again(db, event, monkeypatch):
@@ -87,11 +88,11 @@ def test_a_run_that_was_cut_off_is_gone_on_with_and_not_begun_again(db, event, m
 
     monkeypatch.setattr(stored, "_append", cut_off)
     with pytest.raises(KeyboardInterrupt):
-        run.answer(event, str(db))
+        run.answer(Event(event), str(db))
     with closing(Catalog(db)) as catalog:
         assert [bool(each.partial) for each in catalog.every()] == [True]
-    brief = run.answer(event, str(db)).brief
+    brief = run.answer(Event(event), str(db)).brief
     assert min(starts[89:]) > 0
     monkeypatch.undo()
-    assert brief == run.answer(event, ":memory:").brief
+    assert brief == run.answer(Event(event), ":memory:").brief
     assert EARLY in brief

@@ -12,7 +12,7 @@ LOOKUP = "mcp__memcli__get_tool_result"
 
 @pytest.fixture
 def ask(db, monkeypatch):
-    monkeypatch.setattr("memcli.integrations.hooks.run._WAIT_SECONDS", 0)
+    monkeypatch.setattr("memcli.integrations.hooks.transcripts._WAIT_SECONDS", 0)
 
     async def call(client, meta, tool, arguments):
         async with Client(build_client_server(CLIENTS[client], str(db), "o200k_base")) as server:

@@ -9,11 +9,14 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from memcli.log.events import steps_in
 from memcli.messages.content import BRIEF_START
+from memcli.session.catalog import Catalog
 from tests.paths import ROOT
 
 RULE = "Never touch the folder ledger-archive"
@@ -160,6 +163,71 @@ def test_the_request_after_each_compaction_holds_the_rule(agent, cli, tmp_path, 
     exported = cli("export", "-s", session["name"], "--db", database).out.splitlines()
     briefs = [json.loads(line) for line in exported if BRIEF_START in line]
     assert {(each["type"], each["speaker"]) for each in briefs} == {("message", "harness")}
+
+
+SAID = "Prices are kept in whole cents everywhere"
+REPLY = "<analysis>{}</analysis><summary>The user said: {}.</summary>"
+"""Claude Code drops the analysis. Codex takes a reply as it is."""
+
+
+def briefs_in(items):
+    """The text of each brief in a request's items, as far as its last line, on the lookup."""
+    texts = []
+    for item in items:
+        json.loads(item, object_hook=lambda each: texts.extend(each.values()))
+    return [
+        BRIEF_START + part[: part.index("\n", part.index(LOOKUP))]
+        for text in texts
+        if isinstance(text, str)
+        for part in f"{text}\n".split(BRIEF_START)[1:]
+    ]
+
+
+def shown_afterwards(cli):
+    """What `brief --at` shows for each compaction of each session."""
+    cli("import")
+    with closing(Catalog(os.environ["MEMCLI_DB"])) as catalog:
+        names = [each.name for each in catalog.every()]
+        places = [
+            (name, step.step_number)
+            for name in names
+            for step in steps_in(catalog.open(name).entries())
+            if step.kind == "compaction"
+        ]
+    return [cli("brief", "-s", name, "--at", at, "--json").json["text"] for name, at in places]
+
+
+@pytest.mark.parametrize("when", ["mid-turn", "next prompt", "manual", "sub-agent", "two hooks"])
+def test_the_request_holds_once_what_brief_shows_afterwards(agent, cli, tmp_path, when):
+    if agent.name == "codex" and when in ("manual", "sub-agent"):
+        pytest.skip("`codex exec` has no /compact, and Codex runs no such hook for a sub-agent")
+    assert cli("hook", "install", agent.name, "--yes").status == 0
+    if when == "two hooks":
+        other = "--project", "--no-mcp", "--redact"  # Claude Code runs equal commands only once.
+        assert cli("hook", "install", agent.name, "--yes", *other).status == 0
+    notes = RULE if agent.name == "claude-code" else ""
+    script = {"compact": [{"text": REPLY.format(notes, SAID)}]}
+    work = [agent.shell("cat a.txt"), agent.shell("git checkout -b pears"), agent.shell("ls gone")]
+    last = agent.shell("git checkout -b plums; ls lost", compacts=True)
+    prompts = [f"{RULE}. {SAID}."]
+    if agent.name == "codex":  # It keeps the user's latest words, up to a size.
+        prompts += ["Some notes on the weather follow. " + "It may rain on the plain. " * 4500]
+    script["main"] = [*[{"text": "Understood."}] * (len(prompts) - 1), *work]
+    if when == "sub-agent":
+        task = {"description": "Count", "prompt": prompts[0], "run_in_background": False}
+        script["main"] = [{"tool": "Agent", "input": task | {"subagent_type": "general-purpose"}}]
+        script["agent"], prompts = [*work, last], ["Have the herons counted."]
+    elif when in ("mid-turn", "two hooks"):
+        script["main"].append(last)
+    else:
+        tokens = 1000 if when == "manual" else FULL[agent.name]
+        script["main"].append({"text": "The pears are ready to be weighed.", "tokens": tokens})
+        prompts += [*["/compact"] * (when == "manual"), "Weigh them on the small scales."]
+    (items,) = after_compactions(agent.run(*prompts, **script))
+    (brief,) = briefs_in(items)
+    assert RULE in brief
+    assert SAID not in brief
+    assert [brief] == shown_afterwards(cli)
 
 
 def test_the_tools_answer_from_the_agents_own_session_after_a_resume(agent, cli):
