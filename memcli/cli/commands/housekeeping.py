@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
@@ -21,12 +22,12 @@ from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
-from memcli.integrations.hooks.install import Hook, Server, StatusLine, installed, query
+from memcli.integrations.hooks.install import Hook, Installed, Server, StatusLine, installed, query
 from memcli.session import erase, watch
 from memcli.session.catalog import DEFAULT_SESSION
 from memcli.session.session import Session
 from memcli.system import extras
-from memcli.system.locations import expanded
+from memcli.system.locations import default_database, expanded
 from memcli.text.units import (
     format_age,
     format_duration,
@@ -174,11 +175,9 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
                 gone = f"{where}, but {each.command[0]} is gone. Run {install} again."
                 yield Check(client.name, "fail", gone)
             elif found is hooks and query(each.path, Hook(client).missing):
-                scope = "" if each.path == client.hooks_file(None) else " --project"
-                options = " --redact" if "--redact" in each.command else ""
-                again = f"hook install {client.name}{scope}{options}"
-                advice = f"Run {env.typed(again)} again, for a brief that fits the summary."
-                yield Check(client.name, "note", f"{where}, from an older memcli. {advice}")
+                again = env.typed(_install_again(client, each))
+                older = f"{where}, from an older memcli. Run {again} again to upgrade it."
+                yield Check(client.name, "note", older)
             elif found is not lines and each.database != str(expanded(env.path).absolute()):
                 yield Check(client.name, "note", f"{where}, for the database {each.database}.")
             else:
@@ -188,6 +187,18 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
         yield Check(
             client.name, "note", f"It has not run yet. It runs after a compaction{approval}."
         )
+
+
+def _install_again(client: Client, hook: Installed) -> str:
+    """Return the command that installs a hook where it is, and with the options that it has."""
+    words = ["hook", "install", client.name]
+    if hook.path != client.hooks_file(None):
+        words.append("--project")
+    if hook.database and hook.database != default_database():
+        words += ["--db", hook.database]
+    if "--redact" in hook.command:
+        words.append("--redact")
+    return shlex.join(words)
 
 
 def _last_runs(client: str | None) -> Iterator[Check]:

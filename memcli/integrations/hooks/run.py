@@ -106,7 +106,7 @@ def _has_gone_on(steps: Sequence[Step]) -> bool:
 def _has_brief(steps: Sequence[Step]) -> bool:
     """Whether a hook has given a brief since the log's last compaction."""
     since = takewhile(lambda step: step.kind != "compaction", reversed(steps))
-    return any(is_notice(step) and BRIEF_START in step.text for step in since)
+    return any(BRIEF_START in s.text for s in since if is_notice(s) or s.kind == "system")
 
 
 def _from_last_reply(steps: Sequence[Step]) -> list[int]:
