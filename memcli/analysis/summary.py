@@ -17,6 +17,12 @@ NEGATION = re.compile(
 )
 _ENDS_IN_NOT = re.compile(r"(?:\bnot|\bnever|n['\u2019]t) $")
 _CLAUSE_END = re.compile(r"[.,;:!?](?:\s|$)| (?:and|but|so|because|[-\u2013\u2014]) ")
+_CLIENTS_LINES = re.compile(
+    r"(?m)^(?:This session is being continued from|If you need specific details from before"
+    r"|(?:Please c|C)ontinue the conversation from where|The messages after this summary are"
+    r"|</?system-reminder>$|<tools-used-before-summary>|Summary:$).*\n?"
+)
+"""What Claude Code puts round a summary. It says nothing of the session, and no hook sees it."""
 
 
 class AgentSummary:
@@ -27,6 +33,7 @@ class AgentSummary:
     """
 
     def __init__(self, text: str) -> None:
+        text = _CLIENTS_LINES.sub("", text)
         self.text, self._flat = text, _flat(text)
         self._lines = [_claim(line) for line in text.split("\n") if line.strip()]
 

@@ -24,3 +24,9 @@ def test_a_summary_that_lost_or_gained_a_not_does_not_say_it(sentence, summary, 
 def test_the_words_of_a_ban_are_no_quotation_of_an_order():
     assert AgentSummary(BAN).quotes("never  edit the migrations folder")
     assert not AgentSummary(BAN).quotes("Edit the migrations folder.")
+
+
+def test_what_the_client_puts_round_a_summary_is_no_part_of_it():
+    advice = "If you need specific details from before compaction (like exact code snippets), read"
+    summary = AgentSummary(f"Summary:\nThe build failed.\n{advice} /home/me/s1.jsonl")
+    assert summary.text == "The build failed.\n"
