@@ -194,7 +194,8 @@ def _findings(compaction: Compaction, steps: Sequence[Step]) -> Iterator[Loss]:
         if len(report := _report(step)) >= _SHORTEST_REPORT and report not in seen:
             seen.add(report)
             is_used = step.step_number < committed and not _REVIEW.search(step.text + report[:500])
-            yield Loss(step, "finding", step.text if is_answer else report, is_finished=is_used)
+            text = f"Answer to: {step.text}" if is_answer else report
+            yield Loss(step, "finding", text, is_finished=is_used)
 
 
 def _report(step: Step) -> str:

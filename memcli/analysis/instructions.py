@@ -22,14 +22,17 @@ _RULE = re.compile(
     r"(?i)(?:^\W*|[,;:] |\b(?:but|so|please) )(?:avoid|only|prefer|keep(?! going)|leave|stick"
     r"|remember|whenever|make sure)\b"
     r"|(?:^\W*|[,;:] |\b(?:and|but|so|please|just|also|we|you) )(?:never|always|don.?t|do not)\b"
-    r"|\b(?:from now on|going forward|in future|every time|(?:must|should) (?:not|never|always))\b"
+    r"|\b(?:from (?:now|here) on|going forward|in future|every time|(?:must|should) (?:not|never|always))\b"
 )
 _WISH = re.compile(
     r"(?i)\b(?:should|must|needs? to|ha(?:s|ve) to|I(?:.d| would)? (?:like|want|prefer)"
     r"|(?<!how )(?:can|could) we)\b"
 )
+_GO_AHEAD = re.compile(r"(?i)(?:ok\w*\W+)?(?:continue|carry on|go on|keep going|try again)\b")
+_POLITE = re.compile(r"(?i)(?:can|could|would) you\b")
 _REPORT = re.compile(
     r"(?i)\b(?:was|were|did|didn.t|had|got|happened|failed|failing|seems?)\b|\bI (?:\w+ )?\w+ed\b"
+    r"|^(?:and )?then\b.*\wed\b"
 )
 _PASTED = re.compile(r"^\W*(?:\w+ )?(?:error|fatal|warning)\b.{0,20}:|\.\w+:\d+|[{};]$|^\s*[$>] ")
 _REFERS_BACK = re.compile(
@@ -38,7 +41,7 @@ _REFERS_BACK = re.compile(
 )
 _DETAIL = re.compile(r"`|:\W*$|^[|#]|^[-*] .*[^.]$")
 _FULL_STOP = re.compile(r"[^.][.!]$")
-_FEWEST_WORDS = 3
+_ECHOED_SHARE = 0.6
 _SHORTEST_QUOTE = 25
 _QUOTED_REPLIES = 5
 _ENOUGH_ECHOES = 6
@@ -68,7 +71,9 @@ class Request:
             return False
         if _RULE.search(sentence) or (_WISH.search(sentence) and self._was_only_discussed):
             return True
-        if sentence.endswith("?") or _REPORT.search(sentence):
+        if _GO_AHEAD.match(sentence) or (sentence.endswith("?") and not _POLITE.match(sentence)):
+            return False
+        if _REPORT.search(sentence.rpartition(" so ")[2]):  # What follows "so" is its point.
             return False
         if self._is_done_plan and _DETAIL.search(sentence):
             return False
@@ -113,11 +118,11 @@ class Request:
         """Whether the work took up a sentence's words. To agree to a rule is not to finish it."""
         if "?" not in self.step.text and not any(step.id for step in self.work):
             return False
-        words = telling_words(sentence) - _STOP_STEMS
-        if len(words) < _FEWEST_WORDS and not sentence.endswith((".", "!")):
+        if sentence.endswith(":") or sentence.startswith("#") or sentence.istitle():
             return True  # A heading or a label.
+        words = telling_words(sentence) - _STOP_STEMS
         echoed = len(words & self._echoes)
-        return echoed >= _ENOUGH_ECHOES or echoed * 2 >= len(words)
+        return echoed >= _ENOUGH_ECHOES or echoed >= _ECHOED_SHARE * len(words)
 
 
 def requests(steps: Iterable[Step]) -> list[Request]:
