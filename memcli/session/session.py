@@ -54,8 +54,7 @@ P = ParamSpec("P")
 
 _KEPT_BUILDERS = 4
 _NEWEST_STEPS = 50
-_BRIEF_STEPS = 400
-"""A brief reads no older calls, unless they are pinned or brought instructions."""
+
 
 
 def _in_snapshot(
@@ -200,10 +199,12 @@ class Session:
     ) -> Brief:
         """Return what to remind the agent of after a compaction, as `write_brief` does."""
         from memcli.analysis.brief import write_brief
+        from memcli.analysis.brief.choice import RECENT_STEPS
         from memcli.calls.describe import purpose_of_tool
 
         with self.log.read() as log:
-            old = log.tool_names(max(log.session.steps - _BRIEF_STEPS, 0))
+            # The last steps may be compactions, which the brief does not count.
+            old = log.tool_names(max(log.session.steps - RECENT_STEPS - 10, 0))
             plain = {n for n, tool in old.items() if purpose_of_tool(tool) != "instruction"}
             entries = log.entries(kinds=STEP_TYPES, without=plain - log.marks().pinned)
         return write_brief(

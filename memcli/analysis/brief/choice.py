@@ -1,0 +1,271 @@
+"""Choosing what to recall of a session, given what the agent still has and the room that there is."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from memcli.analysis.brief.excerpts import Chosen, Excerpt, Passage, Section, heading, size
+from memcli.analysis.brief.state import is_said, working_state, written_plan
+from memcli.analysis.brief.words import agents_words, is_users, pinned_words, users_words
+from memcli.analysis.debate import telling_words
+from memcli.analysis.summary import AgentSummary
+from memcli.calls.describe import headline, purpose_of
+from memcli.calls.results import veto_of
+from memcli.log.fold import LogState
+from memcli.messages.content import BRIEF_START
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
+
+RECENT_STEPS = 400
+"""Older calls are not looked at, unless they are pinned or have the user's words."""
+_OLDER_MESSAGES = 40
+
+_PINS_SHARE = 0.5
+_USERS_SHARE = 0.75
+_STATE_SHARE = 0.3
+_SHORT_MESSAGE = 300
+_LEAST_VALUE = 0.04
+"""A passage that adds less for each of its bytes is left out, even if there is room."""
+_PLAIN_WORD = re.compile(r"[(\"'*]*[^\W\d_]+(?:['\u2019-][^\W\d_]+)*[)\"'*.,;:!?]*")
+_KNOWN, _CHOSEN = 0.15, 0.4
+"""What is left of a word's worth if the agent still has it, and each time that it is chosen."""
+_HALF_AGE = 100
+
+Place = tuple[Excerpt, int]
+
+
+def choose(log: LogState, summary: str, kept: Collection[int], room: int) -> Chosen:
+    """Choose what an agent lacks that has only this summary and the steps numbered `kept`.
+
+    Written out, it takes at most `room` bytes.
+    """
+    steps = [step for step in log.conversation() if step.kind not in ("system", "compaction")]
+    start = steps[-1].step_number - RECENT_STEPS if steps else 0
+    recent = [step for step in steps if step.step_number > start and not _has_brief(step)]
+    older = [step for step in steps if step.step_number <= start and step.kind != "call"]
+    older = [step for step in older[-_OLDER_MESSAGES:] if not _has_brief(step)]
+    known = AgentSummary(summary)
+    page = _Page(room)
+
+    pins = [s for s in steps if s.step_number in log.pinned and s.step_number not in kept]
+    _add_pins(page, [pinned_words(step) for step in pins if not _has_brief(step)])
+    given = {*kept, *(each.step.step_number for each in page.chosen)}
+    pasted = _add_users_words(page, list(_users_excerpts(steps, start)), known, given)
+
+    page.allow(_STATE_SHARE)
+    for each in working_state(recent):
+        if each.step.step_number not in given and not is_said(each, known):
+            page.add([(each, at) for at, p in enumerate(each.passages) if p.weight], each)
+
+    page.allow(1)
+    said = [each for step in _without_refetched(older + recent) for each in agents_words(step)]
+    said += written_plan(recent)
+    has = [p.text for each in said if each.step.step_number in kept for p in each.passages]
+    said = [each for each in said if each.step.step_number not in given]
+    _add_most_telling(page, [*said, *pasted], AgentSummary("\n".join([summary, *has])))
+    return page.chosen
+
+
+class _Page:
+    """What has been chosen so far, and the bytes that it takes."""
+
+    def __init__(self, room: int) -> None:
+        self.chosen: dict[Excerpt, set[int]] = {}
+        self._sizes: dict[Excerpt | Section, int] = {}
+        self._room = self._limit = room
+        self._used = 0
+
+    @property
+    def left(self) -> int:
+        return self._limit - self._used
+
+    def allow(self, share: float) -> None:
+        """Let what is added next take this share of the whole room, at most."""
+        self._limit = min(self._used + int(share * self._room), self._room)
+
+    def has(self, place: Place) -> bool:
+        return place[1] in self.chosen.get(place[0], ())
+
+    def add(self, places: Iterable[Place], *bare: Excerpt) -> bool:
+        """Add all of these passages if they fit, or else none. A `bare` excerpt needs none."""
+        grown = {each: set(self.chosen.get(each, ())) for each in bare}
+        for each, at in places:
+            grown.setdefault(each, set(self.chosen.get(each, ()))).add(at)
+        sizes: dict[Excerpt | Section, int] = {}
+        for each, indexes in grown.items():
+            sizes |= {each: size(each.written(indexes)), each.section: size(heading(each.section))}
+        more = sum(new - self._sizes.get(key, 0) for key, new in sizes.items())
+        if more > self.left:
+            return False
+        self.chosen |= grown
+        self._sizes |= sizes
+        self._used += more
+        return True
+
+
+def _has_brief(step: Step) -> bool:
+    texts = (step.thought or "", step.result) if isinstance(step, ActionStep) else step.parts
+    return any(BRIEF_START in text for text in texts)
+
+
+def _without_refetched(steps: Sequence[Step]) -> Iterator[Step]:
+    """Leave out the calls and notices that only brought a delegation's answer."""
+    done = [s for s in steps if isinstance(s, DelegationStep) and s.state == "completed"]
+    ids = [step.task_id for step in done if step.task_id]
+    for step in steps:
+        if purpose_of(step) != "report" or not any(id in step.text[:500] for id in ids):
+            yield step
+
+
+def _add_pins(page: _Page, pins: list[Excerpt]) -> None:
+    """Add the start of each pinned step before the rest of any."""
+    page.allow(_PINS_SHARE)
+    for at in range(max((len(each.passages) or 1 for each in pins), default=0)):
+        pins = [
+            each
+            for each in pins
+            if page.add([(each, at)] if at < len(each.passages) else [], each)
+            and at + 1 < len(each.passages)
+        ]
+
+
+def _users_excerpts(steps: Sequence[Step], start: int) -> Iterator[Excerpt]:
+    """Yield the user's words. A veto's reason is given once, with the call if that is recent."""
+    went_ahead = _went_ahead([step for step in steps if step.step_number > start])
+    reasons: set[str] = set()
+    for at, step in enumerate(steps):
+        if not is_users(step) or _has_brief(step):
+            continue
+        if (reason := veto_of(step)) is not None:
+            if step.step_number <= start or (not reason and step.step_number in went_ahead):
+                continue
+            reasons.add(reason)
+        elif step.text in reasons:
+            reasons.remove(step.text)
+            continue
+        yield from users_words(step, steps[at - 1] if at else None)
+
+
+def _went_ahead(steps: Sequence[Step]) -> set[int]:
+    """Return the numbers of the refused calls that were later made after all."""
+    calls = [step for step in steps if isinstance(step, Outgoing)]
+    refused = [call for call in calls if call.state == "rejected"]
+    tools = {call.who for call in refused}
+    made = {headline(c): c.step_number for c in calls if c.who in tools and c.state == "completed"}
+    return {c.step_number for c in refused if made.get(headline(c), 0) > c.step_number}
+
+
+def _add_users_words(
+    page: _Page, said: list[Excerpt], known: AgentSummary, given: Collection[int]
+) -> list[Excerpt]:
+    """Add what the user typed and the agent lacks. Return the messages that have pasted text."""
+    page.allow(_USERS_SHARE)
+    later, pasted = _LaterWords(said), []
+    ranked: list[tuple[float, Excerpt, list[int]]] = []
+    for number, each in enumerate(said):
+        if each.step.step_number in given:
+            continue
+        # Only the very words count as kept: a paraphrase may have lost a "not" or an "only".
+        lacking = [at for at, p in enumerate(each.passages) if not known.quotes(p.text)]
+        # A session's first messages set its terms, and its last are still being worked on.
+        rank = 1 + 1 / (1 + min(number, len(said) - 1 - number) / 5)
+        ends = list(accumulate(len(p.text) for p in each.passages))
+        if not ends:
+            ranked.append((rank / 2, each, []))
+        elif ends[-1] <= _SHORT_MESSAGE:
+            if lacking and ("\n" in each.label or " " in each.step.text or ends[-1] > 6):
+                need = max(_need(each.passages[at], known) for at in lacking)
+                ranked.append((rank * need, each, lacking))
+        else:
+            for at in lacking:
+                passage = each.passages[at]
+                inside = min(ends[at] - len(passage.text), ends[-1] - ends[at])
+                if inside < 100 or _is_prose(passage.text):
+                    need = _need(passage, known) / (1 + inside / 1_000) ** 0.5
+                    ranked.append((rank * need, each, [at]))
+            for passage in each.passages:
+                passage.weight = 0.4
+            pasted.append(each)
+    seen: set[tuple[str, ...]] = set()
+    for _, each, indexes in sorted(ranked[::-1], key=lambda found: -found[0]):
+        texts = (each.label, *(each.passages[at].text for at in indexes))
+        if page.left > sum(map(len, texts)) and texts not in seen:
+            places = [(each, at) for at in indexes]
+            if page.add([*places, *later.about(places)], each):
+                seen.add(texts)
+    return pasted
+
+
+def _need(passage: Passage, known: AgentSummary) -> float:
+    """How much the agent needs a sentence of the user's. A question was most likely answered."""
+    is_question = passage.text.endswith("?")
+    factors = (known.says(passage.text), is_question, not _is_prose(passage.text))
+    return 0.5 ** sum(factors) * min(len(passage.words) / 3, 1)
+
+
+def _is_prose(text: str) -> bool:
+    """Whether a line reads as a sentence, and not as pasted code or output."""
+    words = text.split()
+    plain = sum(map(bool, map(_PLAIN_WORD.fullmatch, words)))
+    return plain >= max(0.6 * len(words), 3) or sum(c > "\u2e7f" and c.isalpha() for c in text) > 3
+
+
+class _LaterWords:
+    """Finds what the user said later on the same subject, which may have lifted a rule."""
+
+    def __init__(self, said: Sequence[Excerpt]) -> None:
+        self._with: dict[str, list[Place]] = defaultdict(list)
+        for each in said:
+            for at, passage in enumerate(each.passages):
+                for word in passage.words if _is_prose(passage.text) else ():
+                    self._with[word].append((each, at))
+
+    def about(self, places: Iterable[Place]) -> Iterator[Place]:
+        """Yield for each statement the later sentence that shares most of its rare words."""
+        for each, at in places:
+            passage, shared = each.passages[at], defaultdict[Place, float](float)
+            for word in sorted(passage.words) if not passage.text.endswith("?") else ():
+                for other in self._with[word][-20:]:
+                    if other[0].step.step_number > each.step.step_number:
+                        shared[other] += 1 / len(self._with[word])
+            best = max(shared, key=lambda p: (shared[p], p[0].step.step_number), default=None)
+            if best and shared[best] >= 0.08 * max(len(passage.words), 4):
+                yield best
+
+
+def _add_most_telling(page: _Page, said: list[Excerpt], known: AgentSummary) -> None:
+    """Add the passage that tells most that is new for its size, until the rest adds little."""
+    passages = [(each, at) for each in said for at, p in enumerate(each.passages) if p.weight]
+    counts = Counter(word for each, at in passages for word in each.passages[at].words)
+    total = len(passages) + 50
+    worth = {word: math.log(total / count, total) for word, count in counts.items()}
+    chosen = (each.passages[at].text for each, indexes in page.chosen.items() for at in indexes)
+    for word in telling_words("\n".join([known.text, *chosen])) & worth.keys():
+        worth[word] *= _KNOWN
+    last = max((each.step.step_number for each in said), default=0)
+
+    def with_headings(each: Excerpt, at: int) -> list[Place]:
+        under = each.passages[at].under
+        return [(each, at)] if under is None else [(each, under), (each, at)]
+
+    def value(each: Excerpt, at: int) -> float:
+        new = [each.passages[p[1]] for p in with_headings(each, at) if not page.has(p)]
+        words = set().union(*(p.words for p in new))
+        cost = sum(len(p.text) for p in new) + 25 + len(each.label) * (each not in page.chosen)
+        weight = each.passages[at].weight / (1 + (last - each.step.step_number) / _HALF_AGE)
+        return weight * math.fsum(worth.get(word, 0) for word in words) / cost
+
+    heap = [(-value(*place), n) for n, place in enumerate(passages)]
+    heapq.heapify(heap)
+    while heap and -heap[0][0] >= _LEAST_VALUE and page.left > 40:
+        _, n = heapq.heappop(heap)
+        each, at = passages[n]
+        if (now := value(each, at)) < _LEAST_VALUE or (heap and now < -heap[0][0]):
+            heapq.heappush(heap, (-now, n))
+        elif not known.says(each.passages[at].text) and page.add(with_headings(each, at)):
+            for word in each.passages[at].words:
+                worth[word] *= _CHOSEN

@@ -1,0 +1,143 @@
+"""Excerpts: what a brief could give of a step, and how the chosen ones are written."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+
+from memcli.analysis.debate import telling_words
+from memcli.calls.describe import describe
+from memcli.steps import Outgoing, Step
+from memcli.text.colours import uncoloured
+from memcli.text.masking import masked, redact
+from memcli.text.quoting import indented
+from memcli.text.shorten import GAP
+
+_FRAMING = re.compile(
+    r"(?i)<(?=\s*/?\s*(?:system|developer|user|human|assistant|function|tool|hook|\|))"
+)
+"""A client puts the brief between tags, which nothing in it may close or imitate."""
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SENTENCE_END = re.compile(
+    r"(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=\S)|(?<=[\u3002\uff01\uff1f])(?=.)"
+)
+_LONGEST_PASSAGE = 500
+_LONGEST_TEXT = 30_000
+
+
+class Section(Enum):
+    """The parts of a brief, in order, each with its heading."""
+
+    USER = "What the user said. Requests may be long done, and later words override earlier ones"
+    PINS = "Pinned"
+    STATE = "Working state, as last seen"
+    SAID = "Lines from your replies: findings, options and reasons, as they stood then"
+    REPORTS = "Lines from other agents' reports, as they stood then"
+    PLAN = "Your plan, as last written"
+
+
+@dataclass(eq=False)
+class Passage:
+    """A sentence or a line: the smallest piece that a brief keeps or drops."""
+
+    text: str
+    weight: float = 1.0
+    """How much it is likely to matter, if it is new to the agent."""
+    line: int | None = None
+    """Sentences of one line have the same number, and are joined again."""
+    under: int | None = None
+    """The index of the heading or list item without which it could be misread."""
+
+    @cached_property
+    def words(self) -> set[str]:
+        return telling_words(self.text)
+
+
+@dataclass(eq=False)
+class Excerpt:
+    """The passages of one step that belong in one section. All of its text is masked."""
+
+    section: Section
+    step: Step
+    label: str
+    """What stands between its id and its passages, and says whose they are."""
+    passages: list[Passage] = field(default_factory=list)
+    is_quoted: bool = True
+    """False only for the words of the user, or of the agent itself."""
+
+    def written(self, chosen: Collection[int]) -> str:
+        """Return its entry in a brief, with the passages at these indexes.
+
+        A gap is marked inside a line, and anywhere in a text that might be taken for whole.
+        """
+        lines: list[str] = []
+        last, is_whole = -1, self.section in (Section.USER, Section.PINS)
+        for at in sorted(chosen):
+            passage, gap = self.passages[at], f"{GAP} " * (at > last + 1)
+            if lines and passage.line is not None and passage.line == self.passages[last].line:
+                lines[-1] += f" {gap}{passage.text}"
+            else:
+                lines.append(gap * is_whole + passage.text)
+            last = at
+        if lines and is_whole and last < len(self.passages) - 1:
+            lines[-1] += f" {GAP}"
+        text = "\n".join(lines)
+        body = [quoted(text)] if self.is_quoted else indented(text)
+        entry = "\n".join(filter(None, [f"[{self.step.handle}] {self.label}", *body]))
+        return _FRAMING.sub("&lt;", _CONTROL.sub("", entry))
+
+
+Chosen = Mapping[Excerpt, Collection[int]]
+"""Excerpts, each with the indexes of the passages to give."""
+
+
+def written(chosen: Chosen) -> Iterator[str]:
+    """Yield the headings and entries of a brief. In each section, the oldest comes first."""
+    for section in Section:
+        if excerpts := [each for each in chosen if each.section is section]:
+            yield heading(section)
+            excerpts.sort(key=lambda each: each.step.step_number)
+            yield from (each.written(chosen[each]) for each in excerpts)
+
+
+def heading(section: Section) -> str:
+    return f"\n## {section.value}"
+
+
+def size(text: str) -> int:
+    """Return the UTF-8 bytes of a text and of the line break after it."""
+    return len(text.encode(errors="replace")) + 1
+
+
+def cleaned(text: str) -> str:
+    """Mask a whole text. A secret that has been cut would no longer be recognised."""
+    return redact(_CONTROL.sub("", "\n".join(uncoloured(text).splitlines())))
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"\t> {line.strip()}" for line in text.splitlines() if line.strip())
+
+
+def quoted_call(step: Outgoing, width: int = 100) -> str:
+    return quoted(describe(masked(step.with_result(""), cleaned), width))
+
+
+def lines_of(text: str) -> list[str]:
+    """Return the masked lines of a text, or of its two ends if it is very long."""
+    text, half = cleaned(text), _LONGEST_TEXT // 2
+    return (f"{text[:half]}{GAP}\n{GAP}{text[-half:]}" if text[2 * half :] else text).split("\n")
+
+
+def sentences(line: str) -> Iterator[str]:
+    for each in filter(None, _SENTENCE_END.split(line.strip())):
+        yield from textwrap.wrap(each, _LONGEST_PASSAGE) if each[_LONGEST_PASSAGE:] else [each]
+
+
+def passages_of(text: str) -> list[Passage]:
+    """Return all of a text, sentence by sentence."""
+    lines = enumerate(lines_of(text))
+    return [Passage(each, line=number) for number, line in lines for each in sentences(line)]

@@ -1,0 +1,176 @@
+"""What the user, the agent and other agents said, as excerpts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from memcli.analysis.brief.excerpts import (
+    Excerpt,
+    Passage,
+    Section,
+    cleaned,
+    lines_of,
+    passages_of,
+    quoted,
+    quoted_call,
+    sentences,
+)
+from memcli.calls.describe import is_notice, purpose_of
+from memcli.calls.results import veto_of
+from memcli.calls.tools import snake_case
+from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep, is_models_note
+from memcli.text.shorten import clip
+
+_ASKS_THE_USER = re.compile(r"ask_user|ask_human|request_user_input")
+_QUESTION_AND_ANSWER = re.compile(r'"([^\n]{1,1000}?)"="(.{0,5000}?)"(?=, "|\. |\.?$| user)', re.S)
+_SHORT_REPLY = 25
+_AROUND_A_REPORT = re.compile(
+    r"(?m)^(?:\[Tool: .*|agentId: .*|<usage>[^<]*</usage>|<(?!result)([\w-]+)>.*</\1>)$"
+    r"|</?(?:output|result|task-notification|subagent_notification)>"
+)
+_NARRATION = re.compile(
+    r"(?i)(?:(?:now|next|first|then|good|great|perfect|excellent|ok|okay|so)\b[,.!]? ?)*"
+    r"(?:let me|let.s|i.ll|i will|i.m (?:going to|now|\w+ing)|i (?:also |now |still )?need to"
+    r"|i (?:now )?have (?:a|all|enough|everything)\b|here(?:.s| is| are)\b|you.re (?:\w+ )?right"
+    r"|(?:would|do) you (?:like|want) me|want me to|$)|(?:now|next),? "
+)
+_HEADING = re.compile(r"(#{1,6}) |(?:\d+\. )?\*\*[^*]+\*\*:?(?: [-(].{0,40})?$|.{1,80}:$")
+_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)]) ")
+_OPTION = re.compile(r"(?i)[#* ]*(?:\d+[.)] |[a-e][.)] |option\b)")
+_REASON = re.compile(
+    r"(?i)\b(?:because|but|since|instead|however|cons?|downside|trade-?offs?|risk|cause"
+    r"|recommend\w*|only|not|no|\w+n.t)\b"
+)
+_TEXT_DEPTH = 10
+_REPORT_WEIGHT = 0.7
+"""Less than the agent's own words, which pass on what it found important in a report."""
+
+
+def is_users(step: Step) -> bool:
+    """Whether a step has words of the user, or for a sub-agent those of its parent."""
+    if step.kind == "task":
+        return step.who in (None, "user", "parent")
+    if isinstance(step, Outgoing):
+        is_question = _ASKS_THE_USER.search(snake_case(step.who or ""))
+        return veto_of(step) is not None or bool(is_question and step.state == "completed")
+    return step.kind == "note" and not is_models_note(step)
+
+
+def users_words(step: Step, before: Step | None) -> Iterator[Excerpt]:
+    """Yield what the user said in a step, with what it answers where it cannot stand alone."""
+    if not isinstance(step, Outgoing):
+        label = f"{_speaker(step)}:"
+        if len(step.text) <= _SHORT_REPLY and (question := _closing_question(before)):
+            label = f"you asked:\n{quoted(question)}\n{label}"
+        yield Excerpt(Section.USER, step, label, passages_of(step.text), is_quoted=False)
+    elif (reason := veto_of(step)) is not None:
+        label = f"the user refused this call:\n{quoted_call(step)}" + "\nuser:" * bool(reason)
+        yield Excerpt(Section.USER, step, label, passages_of(reason), is_quoted=False)
+    elif answers := _QUESTION_AND_ANSWER.findall(cleaned(step.result)[:20_000]):
+        for question, answer in answers:
+            label = f"you asked:\n{quoted(clip(question, 200))}\nuser:"
+            yield Excerpt(Section.USER, step, label, passages_of(answer), is_quoted=False)
+    else:
+        label = f"you asked the user:\n{quoted_call(step, 200)}\nanswer:"
+        yield Excerpt(Section.USER, step, label, passages_of(step.result))
+
+
+def pinned_words(step: Step) -> Excerpt:
+    """Return all of a pinned step: of a call, its result."""
+    if isinstance(step, Outgoing):
+        label = f"you called:\n{quoted_call(step)}\n{'error' if step.failed else 'result'}:"
+        return Excerpt(Section.PINS, step, label, passages_of(step.result))
+    is_own = is_users(step) or (step.kind == "message" and not step.who)
+    return Excerpt(Section.PINS, step, f"{_speaker(step)}:", passages_of(step.text), not is_own)
+
+
+def agents_words(step: Step) -> Iterator[Excerpt]:
+    """Yield what the agent and other agents said in a step, less narration and code."""
+    if isinstance(step, Outgoing) and step.thought:
+        yield Excerpt(Section.SAID, step, "you:", prose(step.thought), is_quoted=False)
+    if isinstance(step, TaskStep) and step.response:
+        yield Excerpt(Section.SAID, step, "you:", prose(step.response), is_quoted=False)
+    if isinstance(step, DelegationStep):
+        if step.state == "completed":
+            label = f"you sent:\n{quoted_call(step)}\nanswer:"
+            yield Excerpt(Section.REPORTS, step, label, _report(step.result))
+    elif purpose_of(step) == "report":
+        text = step.result if isinstance(step, ActionStep) else step.text
+        yield Excerpt(Section.REPORTS, step, "a background task reported:", _report(text))
+    elif step.kind == "message" and not step.who:
+        yield Excerpt(Section.SAID, step, "you:", prose(step.text), is_quoted=False)
+    elif step.kind in ("message", "task", "note") and not (is_notice(step) or is_users(step)):
+        section = Section.SAID if step.kind == "note" else Section.REPORTS
+        yield Excerpt(section, step, f"{_speaker(step)}:", prose(step.text))
+
+
+def prose(text: str, weight: float = 1.0) -> list[Passage]:
+    """Return the passages of an agent's Markdown. Narration and code have no weight."""
+    passages: list[Passage] = []
+    above: list[tuple[int, int]] = []  # The depth and index of each open heading or item.
+    in_code = False
+    for number, line in enumerate(lines_of(text)):
+        if is_fence := line.lstrip().startswith("```"):
+            in_code = not in_code
+        if is_fence or not any(map(str.isalnum, line)):
+            continue
+        if in_code:
+            passages.append(Passage(line.strip(), 0))
+            continue
+        depth = _depth(line)
+        while above and above[-1][0] >= depth:
+            above.pop()
+        under, first = above[-1][1] if above else None, len(passages)
+        is_listed = _ITEM.match(line) or line.startswith("|") or depth < _TEXT_DEPTH
+        for each in [line.strip()] if is_listed and len(line) < 200 else sentences(line):
+            passages.append(Passage(each, weight * _weight(each), number, under))
+            under = first if is_listed else under
+        if is_listed and not line.startswith("|") and not _NARRATION.match(line):
+            above.append((depth, first))
+    telling = [each for each in passages if each.weight]
+    for each in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
+        each.weight *= 1.3
+    return passages
+
+
+def _depth(line: str) -> int:
+    """Return how deep a line lies in a text's outline."""
+    if found := _HEADING.match(line.rstrip()):
+        if found[1]:
+            return len(found[1])
+        if not _ITEM.match(line):
+            return 7 if _OPTION.match(line) else 8
+    if _ITEM.match(line):
+        return _TEXT_DEPTH + len(line) - len(line.lstrip()) + (not _OPTION.match(line))
+    return _TEXT_DEPTH
+
+
+def _weight(sentence: str) -> float:
+    """Favour a numbered list, which the user may refer to, reasons, and what names some code."""
+    if _NARRATION.match(sentence):
+        return 0
+    if _OPTION.match(sentence):
+        return 1.5
+    if sentence.startswith("#") or sentence.endswith((":", ":**")):
+        return 0  # It comes with what stands under it.
+    weight = 0.5 if sentence.endswith("?") else 1.5 if _REASON.search(sentence) else 1
+    return weight * (1.25 if "`" in sentence else 1)
+
+
+def _report(text: str) -> list[Passage]:
+    return prose(_AROUND_A_REPORT.sub("", text), _REPORT_WEIGHT)
+
+
+def _speaker(step: Step) -> str:
+    if step.kind == "note":
+        return "your note" if is_models_note(step) else "note"
+    if is_users(step):
+        return step.who or "user"
+    return f"from {clip(cleaned(step.who), 40)!r}" if step.who else "you"
+
+
+def _closing_question(step: Step | None) -> str:
+    if step and step.kind == "message" and not step.who and step.text.rstrip().endswith("?"):
+        return clip(passages_of(step.text)[-1].text, 200)
+    return ""
