@@ -56,7 +56,6 @@ _KEPT_BUILDERS = 4
 _NEWEST_STEPS = 50
 
 
-
 def _in_snapshot(
     method: Callable[Concatenate[Reader, P], T],
 ) -> Callable[Concatenate[Session, P], T]:

@@ -28,8 +28,10 @@ _PINS_SHARE = 0.5
 _USERS_SHARE = 0.75
 _STATE_SHARE = 0.3
 _SHORT_MESSAGE = 300
-_LEAST_VALUE = 0.04
+_LEAST_VALUE = 0.005
 """A passage that adds less for each of its bytes is left out, even if there is room."""
+_LAST_VALUE = 0.06
+"""Beside a summary, the bar rises as the room fills, up to this."""
 _PLAIN_WORD = re.compile(r"[(\"'*]*[^\W\d_]+(?:['\u2019-][^\W\d_]+)*[)\"'*.,;:!?]*")
 _KNOWN, _CHOSEN = 0.15, 0.4
 """What is left of a word's worth if the agent still has it, and each time that it is chosen."""
@@ -66,7 +68,9 @@ def choose(log: LogState, summary: str, kept: Collection[int], room: int) -> Cho
     said += written_plan(recent)
     has = [p.text for each in said if each.step.step_number in kept for p in each.passages]
     said = [each for each in said if each.step.step_number not in given]
-    _add_most_telling(page, [*said, *pasted], AgentSummary("\n".join([summary, *has])))
+    _add_most_telling(
+        page, [*said, *pasted], AgentSummary("\n".join([summary, *has])), bool(summary)
+    )
     return page.chosen
 
 
@@ -82,6 +86,10 @@ class _Page:
     @property
     def left(self) -> int:
         return self._limit - self._used
+
+    @property
+    def fullness(self) -> float:
+        return self._used / self._room
 
     def allow(self, share: float) -> None:
         """Let what is added next take this share of the whole room, at most."""
@@ -237,7 +245,9 @@ class _LaterWords:
                 yield best
 
 
-def _add_most_telling(page: _Page, said: list[Excerpt], known: AgentSummary) -> None:
+def _add_most_telling(
+    page: _Page, said: list[Excerpt], known: AgentSummary, is_sparing: bool
+) -> None:
     """Add the passage that tells most that is new for its size, until the rest adds little."""
     passages = [(each, at) for each in said for at, p in enumerate(each.passages) if p.weight]
     counts = Counter(word for each, at in passages for word in each.passages[at].words)
@@ -248,12 +258,11 @@ def _add_most_telling(page: _Page, said: list[Excerpt], known: AgentSummary) -> 
         worth[word] *= _KNOWN
     last = max((each.step.step_number for each in said), default=0)
 
-    def with_headings(each: Excerpt, at: int) -> list[Place]:
-        under = each.passages[at].under
-        return [(each, at)] if under is None else [(each, under), (each, at)]
+    def with_context(each: Excerpt, at: int) -> list[Place]:
+        return [(each, index) for index in sorted({at, *each.passages[at].needs})]
 
     def value(each: Excerpt, at: int) -> float:
-        new = [each.passages[p[1]] for p in with_headings(each, at) if not page.has(p)]
+        new = [each.passages[p[1]] for p in with_context(each, at) if not page.has(p)]
         words = set().union(*(p.words for p in new))
         cost = sum(len(p.text) for p in new) + 25 + len(each.label) * (each not in page.chosen)
         weight = each.passages[at].weight / (1 + (last - each.step.step_number) / _HALF_AGE)
@@ -261,11 +270,13 @@ def _add_most_telling(page: _Page, said: list[Excerpt], known: AgentSummary) -> 
 
     heap = [(-value(*place), n) for n, place in enumerate(passages)]
     heapq.heapify(heap)
-    while heap and -heap[0][0] >= _LEAST_VALUE and page.left > 40:
-        _, n = heapq.heappop(heap)
+    while heap and page.left > 40:
+        if -heap[0][0] < max(_LEAST_VALUE, _LAST_VALUE * page.fullness**3 * is_sparing):
+            return
+        best, n = heapq.heappop(heap)
         each, at = passages[n]
-        if (now := value(each, at)) < _LEAST_VALUE or (heap and now < -heap[0][0]):
+        if (now := value(each, at)) < -best:
             heapq.heappush(heap, (-now, n))
-        elif not known.says(each.passages[at].text) and page.add(with_headings(each, at)):
+        elif not known.says(each.passages[at].text) and page.add(with_context(each, at)):
             for word in each.passages[at].words:
                 worth[word] *= _CHOSEN

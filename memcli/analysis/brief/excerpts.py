@@ -35,7 +35,7 @@ class Section(Enum):
     USER = "What the user said. Requests may be long done, and later words override earlier ones"
     PINS = "Pinned"
     STATE = "Working state, as last seen"
-    SAID = "Lines from your replies: findings, options and reasons, as they stood then"
+    SAID = "Lines from your replies: findings, options and reasons. Later work may have overturned them"
     REPORTS = "Lines from other agents' reports, as they stood then"
     PLAN = "Your plan, as last written"
 
@@ -49,8 +49,8 @@ class Passage:
     """How much it is likely to matter, if it is new to the agent."""
     line: int | None = None
     """Sentences of one line have the same number, and are joined again."""
-    under: int | None = None
-    """The index of the heading or list item without which it could be misread."""
+    needs: tuple[int, ...] = ()
+    """The indexes of those without which it could be misread: headings, and other options."""
 
     @cached_property
     def words(self) -> set[str]:

@@ -91,7 +91,9 @@ def working_state(steps: Sequence[Step]) -> Iterator[Excerpt]:
 
 
 def _command(call: ActionStep) -> str:
-    return "\n".join(filter(None, (tools.text(a, tools.COMMAND) for _, a in inner_calls(call).calls)))
+    return "\n".join(
+        filter(None, (tools.text(a, tools.COMMAND) for _, a in inner_calls(call).calls))
+    )
 
 
 def _git_facts(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
@@ -127,16 +129,18 @@ def _run(call: ActionStep, *, is_stale: bool) -> Excerpt:
     command = cleaned(_command(call)).strip()
     shown = quoted(command[:400] + GAP * bool(command[400:])) or quoted_call(call)
     output = cleaned(body(call.result)).strip()
-    errors = [output[start:end] for start, end in error_lines(output)[:3]]
+    errors = [output[start:end] for start, end in error_lines(output) if end - start > 12]
     lines = [line for line in output.split("\n") if any(map(str.isalnum, line))]
-    wanted = {*errors, *lines[-2:]}
+    wanted = {*errors[:3], *lines[-2:]}
     passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
     if call.state not in FINAL_STATES or still_running(call.result):
         end = "it had not finished"
     else:
         end = "it failed" if unusable_result(call) or unwrap(call.result).exit_code else "it ended"
     label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{end}"
-    return Excerpt(Section.STATE, call, label + (" with:" if lines else " with no output"), passages)
+    return Excerpt(
+        Section.STATE, call, label + (" with:" if lines else " with no output"), passages
+    )
 
 
 def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:

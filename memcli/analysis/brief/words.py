@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from memcli.analysis.brief.excerpts import (
@@ -20,7 +21,7 @@ from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.results import veto_of
 from memcli.calls.tools import snake_case
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep, is_models_note
-from memcli.text.shorten import clip
+from memcli.text.shorten import GAP, clip
 
 _ASKS_THE_USER = re.compile(r"ask_user|ask_human|request_user_input")
 _QUESTION_AND_ANSWER = re.compile(r'"([^\n]{1,1000}?)"="(.{0,5000}?)"(?=, "|\. |\.?$| user)', re.S)
@@ -42,7 +43,9 @@ _REASON = re.compile(
     r"(?i)\b(?:because|but|since|instead|however|cons?|downside|trade-?offs?|risk|cause"
     r"|recommend\w*|only|not|no|\w+n.t)\b"
 )
-_TEXT_DEPTH = 10
+_BOLD_DEPTH, _LEAD_DEPTH, _TEXT_DEPTH = 7, 8, 10
+_SHORT_LIST = 400
+_FEWEST_WORDS = 6
 _REPORT_WEIGHT = 0.7
 """Less than the agent's own words, which pass on what it found important in a report."""
 
@@ -106,32 +109,47 @@ def agents_words(step: Step) -> Iterator[Excerpt]:
 
 
 def prose(text: str, weight: float = 1.0) -> list[Passage]:
-    """Return the passages of an agent's Markdown. Narration and code have no weight."""
+    """Return the passages of an agent's Markdown. Narration has no weight, and code is left out."""
     passages: list[Passage] = []
     above: list[tuple[int, int]] = []  # The depth and index of each open heading or item.
-    in_code = False
-    for number, line in enumerate(lines_of(text)):
-        if is_fence := line.lstrip().startswith("```"):
-            in_code = not in_code
-        if is_fence or not any(map(str.isalnum, line)):
-            continue
-        if in_code:
-            passages.append(Passage(line.strip(), 0))
-            continue
-        depth = _depth(line)
-        while above and above[-1][0] >= depth:
+    options: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for number, line, follows_break in _worded_lines(text):
+        depth, first = _depth(line), len(passages)
+        # A line that ends in a colon leads into one paragraph or list.
+        is_over = follows_break and depth == _TEXT_DEPTH and above and above[-1][1] < first - 1
+        while above and above[-1][0] >= (_LEAD_DEPTH if is_over else depth):
             above.pop()
-        under, first = above[-1][1] if above else None, len(passages)
-        is_listed = _ITEM.match(line) or line.startswith("|") or depth < _TEXT_DEPTH
+        outer = sum(each < _BOLD_DEPTH for each, _ in above)  # Of # headings, only the nearest.
+        needs = tuple(at for _, at in above[max(outer - 1, 0) :])
+        is_listed = depth != _TEXT_DEPTH or line.startswith("|")
+        if _OPTION.match(line):
+            options[depth, *needs].append(first)
         for each in [line.strip()] if is_listed and len(line) < 200 else sentences(line):
-            passages.append(Passage(each, weight * _weight(each), number, under))
-            under = first if is_listed else under
-        if is_listed and not line.startswith("|") and not _NARRATION.match(line):
+            passages.append(Passage(each, weight * _weight(each), number, needs))
+            needs = (*passages[first].needs, first) if is_listed else needs
+        if depth != _TEXT_DEPTH and not _NARRATION.match(line):
             above.append((depth, first))
+    for indexes in options.values():
+        if sum(len(passages[at].text) for at in indexes) <= _SHORT_LIST:
+            for at in indexes:
+                passages[at].needs += tuple(indexes)
     telling = [each for each in passages if each.weight]
-    for each in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
-        each.weight *= 1.3
+    for passage in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
+        passage.weight *= 1.3
     return passages
+
+
+def _worded_lines(text: str) -> Iterator[tuple[int, str, bool]]:
+    """Yield each line, its number and whether it opens a paragraph. A gap stands for code."""
+    last, in_code = -1, False
+    for number, line in enumerate(lines_of(text)):
+        if line.lstrip().startswith("```"):
+            in_code = not in_code
+            if in_code:
+                yield number, GAP, False
+        elif not in_code and any(map(str.isalnum, line)):
+            yield number, line, number > last + 1
+            last = number
 
 
 def _depth(line: str) -> int:
@@ -140,20 +158,22 @@ def _depth(line: str) -> int:
         if found[1]:
             return len(found[1])
         if not _ITEM.match(line):
-            return 7 if _OPTION.match(line) else 8
+            return _BOLD_DEPTH if _OPTION.match(line) else _LEAD_DEPTH
     if _ITEM.match(line):
-        return _TEXT_DEPTH + len(line) - len(line.lstrip()) + (not _OPTION.match(line))
+        return _TEXT_DEPTH + 1 + len(line) - len(line.lstrip()) + (not _OPTION.match(line))
     return _TEXT_DEPTH
 
 
 def _weight(sentence: str) -> float:
     """Favour a numbered list, which the user may refer to, reasons, and what names some code."""
-    if _NARRATION.match(sentence):
+    if sentence == GAP or _NARRATION.match(sentence):
         return 0
     if _OPTION.match(sentence):
         return 1.5
     if sentence.startswith("#") or sentence.endswith((":", ":**")):
         return 0  # It comes with what stands under it.
+    if len(sentence) < 40 and len(sentence.split()) < _FEWEST_WORDS and sentence[0].isalpha():
+        return 0.1  # "Good point."
     weight = 0.5 if sentence.endswith("?") else 1.5 if _REASON.search(sentence) else 1
     return weight * (1.25 if "`" in sentence else 1)
 
