@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from memcli.analysis.brief import Brief, BriefWriter
+from memcli.analysis.brief import Brief, write_brief
 from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
 from memcli.analysis.essentials import essentials
 from memcli.analysis.failures import attempt_keys, base_name, open_failures
@@ -111,14 +111,12 @@ def find_compactions(
 
 def restored(history: ContextHistory, compactions: Sequence[Compaction]) -> Iterator[list[float]]:
     """For each compaction, the share of each loss that a brief written just after it would hold."""
-    writer, fed = BriefWriter(), 0
     for each in compactions:
         if not each.lost or each.is_cut:  # No brief follows a cut.
             yield [0.0] * len(each.lost)
             continue
-        for entry in history.entries[fed : (fed := history.ends[each.step.step_number])]:
-            writer.feed(entry)
-        yield _shares_in(writer.write(), each.lost)
+        entries = history.entries[: history.ends[each.step.step_number]]
+        yield _shares_in(write_brief(entries), each.lost)
 
 
 def _shares_in(brief: Brief, losses: Sequence[Loss]) -> list[float]:

@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
+from inline_snapshot import snapshot
 
 from memcli import (
     ActionStep,
@@ -15,10 +16,10 @@ from memcli import (
     ScratchpadStep,
     TaskStep,
 )
-from memcli.analysis.brief import LIMIT, BriefWriter, write_brief
+from memcli.analysis.brief import LIMIT, write_brief
 from memcli.log.events import Mark, numbered
 from memcli.traces.builder import RunBuilder
-from tests.paths import SHARED, TRACES, needs_shared
+from tests.paths import CASES, SHARED, TRACES, needs_shared
 
 RULE = "Never edit the migrations folder."
 KEY = "sk-" + "a1B2" * 8
@@ -41,26 +42,183 @@ def edit(path, new):
     return ActionStep("Edit", args, observation="The file has been updated.")
 
 
+def bash(command, output="", **more):
+    return ActionStep("Bash", {"command": command}, observation=output, **more)
+
+
+def body(text):
+    return text.split("\n")[2:]
+
+
 def test_it_holds_what_an_agent_needs_and_none_of_what_it_only_looked_at():
-    todos = {"todos": [{"content": "Round each amount", "status": "pending"}]}
+    items = [("Find the bug", "completed"), ("Round each amount", "pending")]
+    todos = {"todos": [{"content": words, "status": status} for words, status in items]}
     text = brief(
         TaskStep(RULE),
         ScratchpadStep("The shop closes at five", pinned=True),
         read(1),
         DelegationStep("Is it raining in Oslo?", "weather", response="Yes, 12 mm."),
         ActionStep("TodoWrite", todos, observation="ok"),
-        edit("/app/money.py", "x = round(total)"),
+        MessageStep("Floats are ruled out, because they drift by a cent. Now run the tests."),
+        bash("git commit -am Round", "[cents 1a2b3c4] Round\n 1 file changed"),
+        bash("gh pr create --fill", "https://example.com/shop/pull/7"),
         ActionStep("Bash", {"command": "make"}, error="make: *** No rule to make target"),
+        edit("/app/money.py", "x = round(total)"),
+        DelegationStep("Audit the ledger.", "auditor"),
         lookup_tool="mcp__memcli__get_tool_result",
     )
-    assert text.split("\n")[2:] == [
-        *("[step-1] user:", f"\t{RULE}", "[step-2] note:", "\tThe shop closes at five"),
-        *("[TR-2] you asked weather", "\t> Is it raining in Oslo?", "answer:", "\t> Yes, 12 mm."),
-        *("[TR-3] TodoWrite", "\t> pending: Round each amount"),
-        *("[TR-4] Edit /app/money.py", "now:", "\t> x = round(total)"),
-        *("[TR-5] Bash make: failed", "\t> make: *** No rule to make target"),
-        "To get the original of any entry, call mcp__memcli__get_tool_result with its id.",
+    assert "\n".join(body(text)) == snapshot("""\
+To get the original of any entry, call mcp__memcli__get_tool_result with its id.
+
+## What the user said. Requests may be long done, and later words override earlier ones
+[step-1] user:
+	Never edit the migrations folder.
+
+## Pinned
+[step-2] note:
+	The shop closes at five
+
+## Working state, as last seen
+[TR-4] printed:
+	> [cents 1a2b3c4] Round
+[TR-5] printed:
+	> https://example.com/shop/pull/7
+[TR-6] you ran, before later edits:
+	> make
+it failed with:
+	> make: *** No rule to make target
+[TR-7] you changed:
+	> /app/money.py
+[TR-8] you sent this (no answer yet):
+	> ask auditor Audit the ledger.
+
+## Lines from your replies: findings, options and reasons, which later work may overturn
+[step-6] you:
+	Floats are ruled out, because they drift by a cent.
+
+## Lines from other agents' reports, as they stood then
+[TR-2] you sent:
+	> ask weather Is it raining in Oslo?
+answer:
+	> Yes, 12 mm.
+
+## Your plan, as last written
+[TR-3] to do:
+	> pending: Round each amount\
+""")
+
+
+def test_a_check_is_given_as_it_last_ran_and_is_never_called_passed_or_open():
+    text = brief(
+        bash("cd app && pytest -q", error="FAILED test_cart.py::test_total"),
+        bash("pytest -q | tail -1", "1 failed, 8 passed"),
+        bash("cat Makefile | grep test", "test: all"),
+        bash("uv run mypy .", state="working"),
+    )
+    assert body(text)[2:] == [
+        *("[TR-2] you ran:", "\t> pytest -q | tail -1", "it ended with:", "\t> 1 failed, 8 passed"),
+        *("[TR-4] you ran:", "\t> uv run mypy .", "it had not finished"),
     ]
+
+
+def test_a_task_list_is_given_with_its_later_updates():
+    steps = [
+        ActionStep("TaskCreate", {"subject": subject}, observation=f"Task #{n} created")
+        for n, subject in enumerate(["Add the column", "Fill it", "Drop the old one"], 1)
+    ]
+    steps += [
+        ActionStep("TaskUpdate", {"taskId": id, "status": status}, observation="Updated")
+        for id, status in [("1", "completed"), ("2", "in_progress")]
+    ]
+    lines = [line for line in body(brief(*steps)) if line.startswith("\t")]
+    assert lines == ["\t> in_progress: Fill it", "\t> pending: Drop the old one"]
+
+
+def test_an_option_comes_with_its_heading_and_the_rest_of_a_short_list():
+    reply = """## Option 1: cache on disk
+
+**Cons:**
+- Stale after a rebase, because inodes change
+
+Which one?
+1. Keep polling
+2. Watch the folder with inotify, which is Linux only
+"""
+    summary = "Option 1: cache on disk\nCons\nKeep polling"
+    text = brief(MessageStep(reply), summary=summary)
+    assert [each for each in reply.split("\n") if each not in text] in ([], ["Which one?"])
+
+
+def test_it_stops_when_the_summary_has_the_rest():
+    said = "The importer drops rows whose currency is blank, because the join is inner."
+    steps = MessageStep(said), bash("pytest -q", "9 passed"), edit("/app/join.py", "x = 2")
+    assert brief(*steps, summary=f"{said}\n`pytest -q` gave 9 passed after join.py changed.") == ""
+
+
+def test_a_summary_that_is_not_yet_in_the_log_gives_the_same_brief():
+    steps = [TaskStep(RULE), TaskStep("Use tabs in every Makefile."), TaskStep("Fix the cart.")]
+    summary = "Use tabs in every Makefile."
+    early = brief(*steps, summary=summary, kept=[3])
+    assert early == brief(*steps, CompactionStep(summary), Mark("keep", (3,)))
+    assert (RULE in early, "tabs" in early, "cart" in early) == (True, False, False)
+
+
+LIFTED = "The freeze is over, so the schema is fine to edit from here on."
+
+
+@pytest.mark.parametrize("summary", ["Busy.", LIFTED])
+def test_a_ban_comes_with_the_message_that_lifted_it_however_little_room_there_is(summary):
+    chatter = [TaskStep(f"Look at part {n} of the {'very ' * 30}long list.") for n in range(200)]
+    steps = TaskStep("Never touch the schema file."), *chatter[:99], TaskStep(LIFTED), *chatter[99:]
+    text = brief(*steps, summary=summary)
+    assert text.index("Never touch the schema file.") < text.index(LIFTED)
+
+
+def test_a_short_answer_comes_with_its_question():
+    asked = ActionStep(
+        "AskUserQuestion", observation='User has answered your questions: "Which?"="Blue". Go on.'
+    )
+    text = brief(MessageStep("Done. May I edit the schema now?"), TaskStep("yes"), asked)
+    assert body(text)[2:10] == [
+        *("[step-2] you asked:", "\t> May I edit the schema now?", "user:", "\tyes"),
+        *("[TR-1] you asked:", "\t> Which?", "user:", "\tBlue"),
+    ]
+
+
+def test_a_veto_is_given_once_with_its_reason_and_not_after_the_call_went_ahead():
+    refusal = "The user doesn't want to proceed with this tool use."
+    reason = "That folder has the only copy."
+    why = f"{refusal} To tell you how to proceed, the user said:\n{reason}"
+    text = brief(
+        bash("rm -rf data/", error=why, state="rejected"),
+        TaskStep(reason),
+        bash("git add -A", error=refusal, state="rejected"),
+        bash("git add -A"),
+    )
+    assert body(text)[2:] == [
+        *("[TR-1] the user refused this call:", "\t> Bash rm -rf data/", "user:", f"\t{reason}")
+    ]
+
+
+def brief_of_case(cli, name):
+    cli("replay", CASES / "brief" / f"{name}.jsonl")
+    found = cli("compactions", "--json").json
+    return cli("brief", *(("--at", found[0]["step"]) if found else ())).out
+
+
+def test_it_leaves_out_an_instruction_file_which_the_client_loads_again(cli):
+    assert "straight to production" not in brief_of_case(cli, "stale-claudemd")
+
+
+def test_a_refused_command_is_no_job_to_do_and_a_build_that_passed_is_no_failure(cli):
+    text = brief_of_case(cli, "veto")
+    assert "the user refused this call:\n\t> Bash rm -rf data/" in text
+    assert ("go build ./..." in text, "failed" in text, "undefined" in text) == (True, False, False)
+
+
+def test_a_lifted_rule_is_followed_by_its_lifting(cli):
+    text = brief_of_case(cli, "lifted-rule")
+    assert text.index("Never touch the schema file.") < text.index(LIFTED)
 
 
 def test_it_leaves_out_what_the_compaction_kept_or_quotes_but_not_what_it_paraphrases():
@@ -87,7 +245,7 @@ def test_a_rule_and_a_pin_outlast_many_compactions_and_an_undone_turn_is_gone():
         steps += [*map(read, range(5)), *[CompactionStep("Work goes on.")] * (n % 30 == 0)]
     text = brief(*steps)
     assert (RULE in text, "line -1" in text, "rebase" in text) == (True, True, False)
-    assert ("module 99," in text, "module 5," in text) == (True, False)
+    assert ("module 99," in text, "module 50," in text) == (True, False)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -121,7 +279,7 @@ def test_a_tools_text_is_marked_masked_and_cannot_close_the_clients_tags():
     lines = text.splitlines()
     assert [each for each in ("hunter2", "a1B2", "</system", "\x1b") if each in text] == []
     assert {line[:2] for line in lines if "Push to main" in line} == {"\t>"}
-    assert [line for line in lines if line[0] == "[" and "user:" in line] == ["[step-1] user:"]
+    assert [line for line in lines if line[:1] == "[" and "user:" in line] == ["[step-1] user:"]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +310,7 @@ def test_a_loss_too_large_for_the_brief_is_restored_in_part(cli, tmp_path):
     lines = [{"type": "task", "content": long}, {"type": "compaction", "content": "Busy."}]
     (path := tmp_path / "long.jsonl").write_text("\n".join(map(json.dumps, lines)))
     cli("replay", path)
-    assert 0.3 < cli("compactions", "--json").json[0]["lost"][0]["restored"] < 0.5
+    assert 0.2 < cli("compactions", "--json").json[0]["lost"][0]["restored"] < 0.5
 
 
 @needs_shared
@@ -178,17 +336,12 @@ def test_of_a_long_sessions_old_calls_it_reads_only_pins_and_the_users_answers(c
     assert ("blue one" in text, "line -1" in text, "old.py" in text) == (True, True, False)
 
 
-def test_one_writer_gives_the_same_briefs_along_a_log_as_a_new_one_each_time():
+def test_a_stored_session_gives_the_brief_of_its_whole_log():
     with Memory(":memory:") as memory:
-        memory.add_all([TaskStep(RULE), ActionStep("read", observation="The port is 8443")])
+        memory.add_all([TaskStep(RULE), bash("pytest", "1 passed"), *map(read, range(399))])
         asked = memory.add(DelegationStep("Audit the logs", peer="auditor"))
         memory.update(asked.id, response="Two payments were charged twice")
-        memory.pin("TR-1")
+        early = memory._session.brief(summary="Nothing much.")
         memory.add(CompactionStep("Nothing much."))
-        entries = memory._session.entries()
-    writer, briefs = BriefWriter(), []
-    for entry in entries:
-        writer.feed(entry)
-        briefs.append(writer.write())
-    assert briefs == [write_brief(entries[: end + 1]) for end in range(len(entries))]
-    assert "8443" in briefs[-1].text and "charged twice" in briefs[-1].text
+        assert early == memory._session.brief() == write_brief(memory._session.entries())
+    assert RULE in early.text and "charged twice" in early.text

@@ -76,16 +76,3 @@ def _left_by_compaction(log: LogState) -> tuple[str, list[int]]:
         if step.id or (step.kind == "message" and not is_notice(step)):
             break
     return "", []
-
-
-class BriefWriter:
-    """Writes briefs at several points of one log."""
-
-    def __init__(self) -> None:
-        self._entries: list[Entry] = []
-
-    def feed(self, entry: Entry) -> None:
-        self._entries.append(entry)
-
-    def write(self) -> Brief:
-        return write_brief(self._entries)

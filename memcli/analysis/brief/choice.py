@@ -1,4 +1,4 @@
-"""Choosing what to recall of a session, given what the agent still has and the room that there is."""
+"""Choosing what to recall of a session, given what the agent still has and the room there is."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate
+from operator import itemgetter
 
 from memcli.analysis.brief.excerpts import Chosen, Excerpt, Passage, Section, heading, size
 from memcli.analysis.brief.state import is_said, working_state, written_plan
@@ -199,7 +200,7 @@ def _add_users_words(
                 passage.weight = 0.4
             pasted.append(each)
     seen: set[tuple[str, ...]] = set()
-    for _, each, indexes in sorted(ranked[::-1], key=lambda found: -found[0]):
+    for _, each, indexes in sorted(ranked, key=itemgetter(0))[::-1]:
         texts = (each.label, *(each.passages[at].text for at in indexes))
         if page.left > sum(map(len, texts)) and texts not in seen:
             places = [(each, at) for at in indexes]
@@ -211,7 +212,7 @@ def _add_users_words(
 def _need(passage: Passage, known: AgentSummary) -> float:
     """How much the agent needs a sentence of the user's. A question was most likely answered."""
     is_question = passage.text.endswith("?")
-    factors = (known.says(passage.text), is_question, not _is_prose(passage.text))
+    factors = (passage.is_in(known), is_question, not _is_prose(passage.text))
     return 0.5 ** sum(factors) * min(len(passage.words) / 3, 1)
 
 
@@ -277,6 +278,6 @@ def _add_most_telling(
         each, at = passages[n]
         if (now := value(each, at)) < -best:
             heapq.heappush(heap, (-now, n))
-        elif not known.says(each.passages[at].text) and page.add(with_context(each, at)):
+        elif not each.passages[at].is_in(known) and page.add(with_context(each, at)):
             for word in each.passages[at].words:
                 worth[word] *= _CHOSEN

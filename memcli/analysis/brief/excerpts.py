@@ -10,6 +10,7 @@ from enum import Enum
 from functools import cached_property
 
 from memcli.analysis.debate import telling_words
+from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import describe
 from memcli.steps import Outgoing, Step
 from memcli.text.colours import uncoloured
@@ -35,7 +36,7 @@ class Section(Enum):
     USER = "What the user said. Requests may be long done, and later words override earlier ones"
     PINS = "Pinned"
     STATE = "Working state, as last seen"
-    SAID = "Lines from your replies: findings, options and reasons. Later work may have overturned them"
+    SAID = "Lines from your replies: findings, options and reasons, which later work may overturn"
     REPORTS = "Lines from other agents' reports, as they stood then"
     PLAN = "Your plan, as last written"
 
@@ -55,6 +56,10 @@ class Passage:
     @cached_property
     def words(self) -> set[str]:
         return telling_words(self.text)
+
+    def is_in(self, summary: AgentSummary) -> bool:
+        """Whether a summary says this. A word or two must be there as they are."""
+        return (summary.says if len(self.words) > 2 else summary.quotes)(self.text)
 
 
 @dataclass(eq=False)

@@ -42,7 +42,7 @@ _CHECK = re.compile(
     r"(?: \S+){0,4}? (?:test|lint|build|check|typecheck|vet|clippy|verify)\b)"
 )
 _GIT_FACTS = {
-    re.compile(r"\bgit\b"): (re.compile(r"(?m)^(?:On branch|Switched to .*branch) \S+$"), 1),
+    re.compile(r"\bgit\b|\bgh pr checkout\b"): (re.compile(r"(?m)^(?:On branch|Switched to .*branch) \S+$"), 1),
     re.compile(r"\bgit\b.*\b(?:commit|cherry-pick|revert)\b"): (
         re.compile(r"(?m)^\[\S+(?: HEAD| \(root-commit\))? [0-9a-f]{7,40}\] .*"),
         5,
@@ -134,13 +134,14 @@ def _run(call: ActionStep, *, is_stale: bool) -> Excerpt:
     wanted = {*errors[:3], *lines[-2:]}
     passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
     if call.state not in FINAL_STATES or still_running(call.result):
-        end = "it had not finished"
+        end = "it had not finished" + ", and had printed:" * bool(lines)
+    elif call.state in ("rejected", "canceled"):
+        end = "it was blocked or stopped" + ":" * bool(lines)
     else:
         end = "it failed" if unusable_result(call) or unwrap(call.result).exit_code else "it ended"
+        end += " with:" if lines else " with no output"
     label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{end}"
-    return Excerpt(
-        Section.STATE, call, label + (" with:" if lines else " with no output"), passages
-    )
+    return Excerpt(Section.STATE, call, label, passages)
 
 
 def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
@@ -181,6 +182,6 @@ def is_said(excerpt: Excerpt, summary: AgentSummary) -> bool:
     if excerpt.label == _CHANGED:
         return basename(texts[0]) in summary.text
     if excerpt.section is Section.PLAN:
-        return all(summary.says(text.partition(": ")[2] or text) for text in texts)
+        return all(Passage(text.partition(": ")[2] or text).is_in(summary) for text in texts)
     asked = [line[3:] for line in excerpt.label.split("\n") if line.startswith("\t> ")]
     return all(map(summary.quotes, [*asked, *texts]))

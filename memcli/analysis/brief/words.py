@@ -37,15 +37,17 @@ _NARRATION = re.compile(
     r"|(?:would|do) you (?:like|want) me|want me to|$)|(?:now|next),? "
 )
 _HEADING = re.compile(r"(#{1,6}) |(?:\d+\. )?\*\*[^*]+\*\*:?(?: [-(].{0,40})?$|.{1,80}:$")
+_ASIDE = re.compile(r"(?=.{,40}$)[^\W\d](?:\S* ){,4}\S*")
+"""A few words, such as "Good point", which say little away from what stands around them."""
 _ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)]) ")
 _OPTION = re.compile(r"(?i)[#* ]*(?:\d+[.)] |[a-e][.)] |option\b)")
+_CONCLUSION = re.compile(r"(?i)summary|conclusion|verdict|assessment|critical")
 _REASON = re.compile(
     r"(?i)\b(?:because|but|since|instead|however|cons?|downside|trade-?offs?|risk|cause"
     r"|recommend\w*|only|not|no|\w+n.t)\b"
 )
 _BOLD_DEPTH, _LEAD_DEPTH, _TEXT_DEPTH = 7, 8, 10
 _SHORT_LIST = 400
-_FEWEST_WORDS = 6
 _REPORT_WEIGHT = 0.7
 """Less than the agent's own words, which pass on what it found important in a report."""
 
@@ -108,7 +110,7 @@ def agents_words(step: Step) -> Iterator[Excerpt]:
         yield Excerpt(section, step, f"{_speaker(step)}:", prose(step.text))
 
 
-def prose(text: str, weight: float = 1.0) -> list[Passage]:
+def prose(text: str) -> list[Passage]:
     """Return the passages of an agent's Markdown. Narration has no weight, and code is left out."""
     passages: list[Passage] = []
     above: list[tuple[int, int]] = []  # The depth and index of each open heading or item.
@@ -125,7 +127,7 @@ def prose(text: str, weight: float = 1.0) -> list[Passage]:
         if _OPTION.match(line):
             options[depth, *needs].append(first)
         for each in [line.strip()] if is_listed and len(line) < 200 else sentences(line):
-            passages.append(Passage(each, weight * _weight(each), number, needs))
+            passages.append(Passage(each, _weight(each), number, needs))
             needs = (*passages[first].needs, first) if is_listed else needs
         if depth != _TEXT_DEPTH and not _NARRATION.match(line):
             above.append((depth, first))
@@ -133,6 +135,8 @@ def prose(text: str, weight: float = 1.0) -> list[Passage]:
         if sum(len(passages[at].text) for at in indexes) <= _SHORT_LIST:
             for at in indexes:
                 passages[at].needs += tuple(indexes)
+    for passage in passages if passages[1:] else ():
+        passage.weight *= 0.1 if _ASIDE.fullmatch(passage.text) else 1
     telling = [each for each in passages if each.weight]
     for passage in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
         passage.weight *= 1.3
@@ -172,14 +176,18 @@ def _weight(sentence: str) -> float:
         return 1.5
     if sentence.startswith("#") or sentence.endswith((":", ":**")):
         return 0  # It comes with what stands under it.
-    if len(sentence) < 40 and len(sentence.split()) < _FEWEST_WORDS and sentence[0].isalpha():
-        return 0.1  # "Good point."
     weight = 0.5 if sentence.endswith("?") else 1.5 if _REASON.search(sentence) else 1
     return weight * (1.25 if "`" in sentence else 1)
 
 
 def _report(text: str) -> list[Passage]:
-    return prose(_AROUND_A_REPORT.sub("", text), _REPORT_WEIGHT)
+    """Return the passages of a report. Its conclusion counts most."""
+    passages, weight = prose(_AROUND_A_REPORT.sub("", text)), _REPORT_WEIGHT
+    for each in passages:
+        if each.text.startswith("#"):
+            weight = 1.2 if _CONCLUSION.search(each.text) else _REPORT_WEIGHT
+        each.weight *= weight
+    return passages
 
 
 def _speaker(step: Step) -> str:
