@@ -68,7 +68,6 @@ def test_it_holds_what_an_agent_needs_and_none_of_what_it_only_looked_at():
         lookup_tool="mcp__memcli__get_tool_result",
     )
     assert "\n".join(body(text)) == snapshot("""\
-To get the original of any entry, call mcp__memcli__get_tool_result with its id.
 
 ## What the user said. Requests may be long done, and later words override earlier ones
 [step-1] user:
@@ -104,7 +103,9 @@ answer:
 
 ## Your plan, as last written
 [TR-3] to do:
-	> pending: Round each amount\
+	> pending: Round each amount
+
+To get the original of any entry, call mcp__memcli__get_tool_result with its id.\
 """)
 
 

@@ -60,9 +60,9 @@ def write_brief(
     if summary is None:
         summary, kept = ("", ()) if compacting else _left_by_compaction(log)
     header = [_HEADER, *[_ONLY_THE_END] * is_end]
-    header += [_LOOKUP.format(lookup_tool)] if lookup_tool else []
-    chosen = choose(log, summary, set(kept), LIMIT - sum(map(size, header)))
-    text = "\n".join([*header, *written(chosen)]) if chosen else ""
+    footer = ["", _LOOKUP.format(lookup_tool)] if lookup_tool else []
+    chosen = choose(log, summary, set(kept), LIMIT - sum(map(size, header + footer)))
+    text = "\n".join([*header, *written(chosen), *footer]) if chosen else ""
     return Brief(text, frozenset(each.step.step_number for each in chosen))
 
 

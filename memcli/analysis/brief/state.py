@@ -42,7 +42,10 @@ _CHECK = re.compile(
     r"(?: \S+){0,4}? (?:test|lint|build|check|typecheck|vet|clippy|verify)\b)"
 )
 _GIT_FACTS = {
-    re.compile(r"\bgit\b|\bgh pr checkout\b"): (re.compile(r"(?m)^(?:On branch|Switched to .*branch) \S+$"), 1),
+    re.compile(r"\bgit\b|\bgh pr checkout\b"): (
+        re.compile(r"(?m)^(?:On branch|Switched to .*branch) \S+$"),
+        1,
+    ),
     re.compile(r"\bgit\b.*\b(?:commit|cherry-pick|revert)\b"): (
         re.compile(r"(?m)^\[\S+(?: HEAD| \(root-commit\))? [0-9a-f]{7,40}\] .*"),
         5,
