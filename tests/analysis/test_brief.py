@@ -84,11 +84,11 @@ def test_it_holds_what_an_agent_needs_and_none_of_what_it_only_looked_at():
 	> https://example.com/shop/pull/7
 [TR-6] you ran, before later edits:
 	> make
-it failed with:
+It failed. From its output:
 	> make: *** No rule to make target
 [TR-7] you changed:
 	> /app/money.py
-[TR-8] you sent this (no answer yet):
+[TR-8] you sent this (no answer is recorded):
 	> ask auditor Audit the ledger.
 
 ## Lines from your replies: findings, options and reasons, which later work may overturn
@@ -117,9 +117,19 @@ def test_a_check_is_given_as_it_last_ran_and_is_never_called_passed_or_open():
         bash("uv run mypy .", state="working"),
     )
     assert body(text)[2:] == [
-        *("[TR-2] you ran:", "\t> pytest -q | tail -1", "it ended with:", "\t> 1 failed, 8 passed"),
-        *("[TR-4] you ran:", "\t> uv run mypy .", "it had not finished"),
+        *("[TR-2] you ran:", "\t> pytest -q | tail -1", "It ended. From its output:", "\t> 1 failed, 8 passed"),
+        *("[TR-4] you ran:", "\t> uv run mypy .", "It had not returned."),
     ]
+
+
+def test_a_command_that_went_on_running_ends_as_its_last_poll_did():
+    head = "Chunk ID: 1\nWall time: 1.0 seconds\nProcess {}\nOutput:\n{}"
+    started = head.format("running with session ID 7", "starting")
+    ended = head.format("exited with code 1", "3 pass\n1 fail\n9 expect() calls\nRan 4 tests")
+    run = ActionStep("exec_command", {"cmd": "bun test"}, observation=started)
+    poll = ActionStep("write_stdin", {"session_id": 7}, observation=ended)
+    assert "It went on in the background." in brief(run)
+    assert brief(run, poll, read(1)).endswith("It failed. From its output:\n\t> 3 pass\n\t> 1 fail")
 
 
 def test_a_task_list_is_given_with_its_later_updates():

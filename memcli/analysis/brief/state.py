@@ -61,6 +61,9 @@ _MOST_CHECKS = 3
 _MOST_ACTIONS = 8
 _MOST_FILES = 25
 _CHANGED = "you changed:"
+_NO_NEWS = re.compile(r"git push| --help\b")
+_WORDED = re.compile(r"(?!</?[\w-]+>$)\W*\w")
+_COUNT = re.compile(r"\b\d+ (?:pass|fail)(?:ed|ing)?\b")
 _TASK_NUMBER = re.compile(r"#(\d+)")
 
 
@@ -77,17 +80,18 @@ def working_state(steps: Sequence[Step]) -> Iterator[Excerpt]:
     if calls and calls[0] not in checks and unusable_result(calls[0]):
         checks.insert(0, calls[0])
     yield from (facts := list(_git_facts(calls)))
-    yield from (_run(call, is_stale=call.step_number < last_edit) for call in checks)
+    for call in checks:
+        yield _run(call, _last_poll(call, calls), is_stale=call.step_number < last_edit)
     for step in steps:
         if isinstance(step, DelegationStep) and step.state != "completed" and veto_of(step) is None:
-            end = f"it ended as {step.state}" if step.state in FINAL_STATES else "no answer yet"
+            end = f"it ended as {step.state}" if step.state in FINAL_STATES else "no answer is recorded"
             yield Excerpt(Section.STATE, step, f"you sent this ({end}):\n{quoted_call(step, 200)}")
     yield from _plan(calls[::-1])
     told = {step.step_number for step in (*checks, *(each.step for each in facts))}
-    actions = (c for c in calls if acts(c) == "likely" and "git push" not in _command(c))
+    actions = (c for c in calls if acts(c) == "likely" and not _NO_NEWS.search(_command(c)))
     for call in islice(actions, _MOST_ACTIONS):
         if call.step_number not in told and (action := action_of(masked(call, cleaned))):
-            yield Excerpt(Section.STATE, call, "you did:", [Passage(action.line)])
+            yield Excerpt(Section.STATE, call, "you called:", [Passage(action.line)])
     edits = {path: call for call in calls[::-1] for path in written.get(call.step_number, ())}
     for path, call in sorted(edits.items(), key=lambda each: -each[1].step_number)[:_MOST_FILES]:
         yield Excerpt(Section.STATE, call, _CHANGED, [Passage(short_paths(cleaned(path)))])
@@ -127,24 +131,38 @@ def _last_checks(calls: Sequence[ActionStep]) -> Iterator[ActionStep]:
         run_later |= checks
 
 
-def _run(call: ActionStep, *, is_stale: bool) -> Excerpt:
-    """Return a command with how it ended: its first errors, and its last lines."""
+def _last_poll(call: ActionStep, calls: Sequence[ActionStep]) -> ActionStep:
+    """Return the latest call that asked after the process which a call left running, or itself."""
+    process = (unwrap(call.result).running or "").rpartition(" ")[2]
+    for each in calls if process else ():
+        ids = (str(args.get("session_id")) for _, args in inner_calls(each).calls)
+        if each.step_number > call.step_number and process in ids and each.result:
+            return each
+    return call
+
+
+def _run(call: ActionStep, last: ActionStep, *, is_stale: bool) -> Excerpt:
+    """Return a command with how `last` saw it end: its first errors, its counts, its last lines."""
     command = cleaned(_command(call)).strip()
     shown = quoted(command[:400] + GAP * bool(command[400:])) or quoted_call(call)
-    output = cleaned(body(call.result)).strip()
+    output = cleaned(body(last.result)).strip()
     errors = [output[start:end] for start, end in error_lines(output) if end - start > 12]
-    lines = [line for line in output.split("\n") if any(map(str.isalnum, line))]
-    wanted = {*errors[:3], *lines[-2:]}
+    lines = [line for line in output.split("\n") if _WORDED.match(line)]
+    counts = [line for line in lines if _COUNT.search(line)]
+    wanted = {*errors[:3], *(counts[-2:] or lines[-2:])}
     passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
-    if call.state not in FINAL_STATES or still_running(call.result):
-        end = "it had not finished" + ", and had printed:" * bool(lines)
-    elif call.state in ("rejected", "canceled"):
-        end = "it was blocked or stopped" + ":" * bool(lines)
-    else:
-        end = "it failed" if unusable_result(call) or unwrap(call.result).exit_code else "it ended"
-        end += " with:" if lines else " with no output"
-    label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{end}"
-    return Excerpt(Section.STATE, call, label, passages)
+    label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{_ending(last)}."
+    return Excerpt(Section.STATE, call, label + " From its output:" * bool(lines), passages)
+
+
+def _ending(call: ActionStep) -> str:
+    if call.state not in FINAL_STATES:
+        return "It had not returned"
+    if still_running(call.result):
+        return "It went on in the background"
+    if call.state in ("rejected", "canceled"):
+        return "It was blocked or stopped"
+    return "It failed" if unusable_result(call) or unwrap(call.result).exit_code else "It ended"
 
 
 def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:

@@ -170,7 +170,7 @@ def _depth(line: str) -> int:
 
 def _weight(sentence: str) -> float:
     """Favour a numbered list, which the user may refer to, reasons, and what names some code."""
-    if sentence == GAP or _NARRATION.match(sentence):
+    if sentence == GAP or _NARRATION.match(sentence) or ", let me " in sentence:
         return 0
     if _OPTION.match(sentence):
         return 1.5
