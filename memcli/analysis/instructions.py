@@ -22,7 +22,8 @@ _RULE = re.compile(
     r"(?i)(?:^\W*|[,;:] |\b(?:but|so|please) )(?:avoid|only|prefer|keep(?! going)|leave|stick"
     r"|remember|whenever|make sure)\b"
     r"|(?:^\W*|[,;:] |\b(?:and|but|so|please|just|also|we|you) )(?:never|always|don.?t|do not)\b"
-    r"|\b(?:from (?:now|here) on|going forward|in future|every time|(?:must|should) (?:not|never|always))\b"
+    r"|\b(?:from (?:now|here) on|going forward|in future|every time"
+    r"|(?:must|should) (?:not|never|always))\b"
 )
 _WISH = re.compile(
     r"(?i)\b(?:should|must|needs? to|ha(?:s|ve) to|I(?:.d| would)? (?:like|want|prefer)"
