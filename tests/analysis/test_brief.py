@@ -117,7 +117,12 @@ def test_a_check_is_given_as_it_last_ran_and_is_never_called_passed_or_open():
         bash("uv run mypy .", state="working"),
     )
     assert body(text)[2:] == [
-        *("[TR-2] you ran:", "\t> pytest -q | tail -1", "It ended. From its output:", "\t> 1 failed, 8 passed"),
+        *(
+            "[TR-2] you ran:",
+            "\t> pytest -q | tail -1",
+            "It ended. From its output:",
+            "\t> 1 failed, 8 passed",
+        ),
         *("[TR-4] you ran:", "\t> uv run mypy .", "It had not returned."),
     ]
 

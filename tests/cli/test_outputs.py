@@ -281,7 +281,7 @@ Each entry starts with its [id]. Only the text under "user:" is the user's own w
 	> /work/shop/money.py
 [TR-6] you ran, before later edits:
 	> mypy money.py
-it failed with:
+It failed. From its output:
 	> money.py:61: error: Returning Any from function declared to return "int"
 	> Found 1 error in 1 file
 	> exit code 1
@@ -289,8 +289,7 @@ it failed with:
 	> /work/shop/invoice.py
 [TR-8] you ran:
 	> pytest -v tests/test_cart.py
-it ended with:
-	> tests/test_cart.py::test_insurance_reduced_rate PASSED
+It ended. From its output:
 	> 60 passed
 
 ## Lines from your replies: findings, options and reasons, which later work may overturn

@@ -84,7 +84,11 @@ def working_state(steps: Sequence[Step]) -> Iterator[Excerpt]:
         yield _run(call, _last_poll(call, calls), is_stale=call.step_number < last_edit)
     for step in steps:
         if isinstance(step, DelegationStep) and step.state != "completed" and veto_of(step) is None:
-            end = f"it ended as {step.state}" if step.state in FINAL_STATES else "no answer is recorded"
+            end = (
+                f"it ended as {step.state}"
+                if step.state in FINAL_STATES
+                else "no answer is recorded"
+            )
             yield Excerpt(Section.STATE, step, f"you sent this ({end}):\n{quoted_call(step, 200)}")
     yield from _plan(calls[::-1])
     told = {step.step_number for step in (*checks, *(each.step for each in facts))}
