@@ -123,7 +123,8 @@ def first_meeting(folder: Path) -> Iterator[Result]:
     path, name = folder / "huge.jsonl", "session-00000000"
     write_session(path, 0, HUGE_BYTES)
     with path.open("a") as file:  # Reads alone leave nothing for a brief to give back.
-        file.write(json.dumps(claude_session(name).user("Never rename the package.")) + "\n")
+        said = claude_session(name).user("Never rename the package.") | {"uuid": "last"}
+        file.write(json.dumps(said) + "\n")
     event = {"hook_event_name": "SessionStart", "source": "compact", "session_id": name}
     given = json.dumps(event | {"transcript_path": str(path)}).encode()
     command = "-m", "memcli", "hook", "run", "--db", folder / "huge-hook.db"
