@@ -137,6 +137,11 @@ def test_a_command_that_went_on_running_ends_as_its_last_poll_did():
     assert brief(run, poll, read(1)).endswith("It failed. From its output:\n\t> 3 pass\n\t> 1 fail")
 
 
+def test_a_failure_is_not_given_with_the_counts_of_a_part_that_worked():
+    text = brief(bash("bun run verify", error="22 pass\n0 fail\nlinting\nunused import"))
+    assert text.endswith("It failed. From its output:\n\t> linting\n\t> unused import")
+
+
 def test_a_task_list_is_given_with_its_later_updates():
     steps = [
         ActionStep("TaskCreate", {"subject": subject}, observation=f"Task #{n} created")

@@ -64,6 +64,7 @@ _CHANGED = "you changed:"
 _NO_NEWS = re.compile(r"git push| --help\b")
 _WORDED = re.compile(r"(?!</?[\w-]+>$)\W*\w")
 _COUNT = re.compile(r"\b\d+ (?:pass|fail)(?:ed|ing)?\b")
+_FAILURES = re.compile(r"\b[1-9]\d* fail")
 _TASK_NUMBER = re.compile(r"#(\d+)")
 
 
@@ -153,6 +154,8 @@ def _run(call: ActionStep, last: ActionStep, *, is_stale: bool) -> Excerpt:
     errors = [output[start:end] for start, end in error_lines(output) if end - start > 12]
     lines = [line for line in output.split("\n") if _WORDED.match(line)]
     counts = [line for line in lines if _COUNT.search(line)]
+    if _ending(last) == "It failed" and not _FAILURES.search("\n".join(counts[-2:])):
+        counts = []  # They are of a part that worked.
     wanted = {*errors[:3], *(counts[-2:] or lines[-2:])}
     passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
     label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{_ending(last)}."
