@@ -52,8 +52,7 @@ def answer(event: Event, database: str, *, redact: bool = False, is_first: bool 
         client, session = client_of(info.format), catalog.open(info.name)
         if not event.follows_compaction:
             return Answer(client)
-        with session.log.read() as log:
-            recent = log.steps(last=_RECENT_STEPS)
+        recent = session.steps(last=_RECENT_STEPS)
         compacting = client is CLAUDE_CODE and (summary is not None or _has_gone_on(recent))
         if not is_first or (not compacting and _has_brief(recent)):
             return Answer(client, remark="The agent had one already.")
@@ -89,8 +88,7 @@ def answer_from_end(event: Event, database: str) -> Answer | None:
     with closing(Catalog(":memory:")) as scratch:
         found = import_file(scratch, lines, Options(growing=True), reread=False).sessions
         session = transcript.own_among(found)
-        with scratch.open(session.name).log.read() as log:
-            entries = log.entries()
+        entries = scratch.open(session.name).entries()
     client = client_of(session.format)
     return Answer(client, write_brief(entries, compacting=client is CLAUDE_CODE, is_end=True).text)
 
