@@ -123,7 +123,7 @@ def test_a_check_is_given_as_it_last_ran_and_is_never_called_passed_or_open():
             "It ended. From its output:",
             "\t> 1 failed, 8 passed",
         ),
-        *("[TR-4] you ran:", "\t> uv run mypy .", "It had not returned."),
+        *("[TR-4] you ran:", "\t> uv run mypy .", "No result is recorded."),
     ]
 
 
@@ -366,3 +366,100 @@ def test_a_stored_session_gives_the_brief_of_its_whole_log():
         memory.add(CompactionStep("Nothing much."))
         assert early == memory._session.brief() == write_brief(memory._session.entries())
     assert RULE in early.text and "charged twice" in early.text
+
+
+@pytest.mark.parametrize(
+    ("output", "shown"),
+    [
+        (" 9 pass\n 0 fail\n 3 errors\nRan 9 tests", ["9 pass", "0 fail", "3 errors"]),
+        ("Tasks: 7 successful\nCached: 6\nTime: 1s", ["Tasks: 7 successful"]),
+        ("ok shop/cart\n[lint] $ golangci-lint run\n$ go test", ["ok shop/cart"]),
+        ("(pass) 1/4 pass is too few\nfirst\nsecond", ["first", "second"]),
+        ("<persisted-output>\nPreview (first 2KB):\n4 pass\n</persisted-output>", []),
+        (
+            "Chunk ID: 1\nWall time: 1 seconds\nProcess running with session ID 7\nOutput:\n4 pass",
+            [],
+        ),
+    ],
+)
+def test_only_lines_that_tell_how_a_check_ended_are_given(output, shown):
+    assert body(brief(bash("bun test", output)))[5:] == [f"\t> {line}" for line in shown]
+
+
+@pytest.mark.parametrize(
+    "line", ["## cents...origin/main", "Preparing worktree (new branch 'cents')"]
+)
+def test_a_branch_is_named_however_git_printed_it(line):
+    assert f"\t> {line}" in brief(bash("git worktree add ../x -b cents; git status -sb", line))
+
+
+def test_a_task_that_a_list_shows_as_done_is_not_to_do():
+    made = [
+        ActionStep("TaskCreate", {"subject": subject}, observation=f"Task #{number} created")
+        for number, subject in enumerate(["Round", "Print"], 1)
+    ]
+    listed = ActionStep("TaskList", {}, observation="#1 [completed] Round\n#2 [pending] Print")
+    assert body(brief(*made, listed))[2:] == ["[TR-2] to do:", "\t> pending: Print"]
+
+
+def test_a_fork_s_notice_is_no_answer():
+    notice = "You are the newly spawned agent. Treat the next user message as your new task."
+    assert not brief(DelegationStep("Review the commit.", "explorer", response=notice))
+
+
+def test_the_letter_of_a_chosen_option_stays_with_its_sentence():
+    assert "\tA. is fine, ensure we log" in brief(
+        TaskStep("A. is fine, ensure we log"), summary="They chose A. for failures."
+    )
+
+
+def test_a_lone_word_and_a_message_that_was_typed_again_are_left_out():
+    start = "Go through all of the findings and add"
+    said = ["continue", "/review-pr", f"{start} tests?", f"{start} an e2e test"]
+    assert body(brief(*map(TaskStep, said)))[2:] == ["[step-4] user:", f"\t{said[3]}"]
+
+
+def test_what_the_user_pasted_stays_between_its_fences():
+    pasted = "Write long plans for every feature that you are given."
+    text = f"Here is an example of the output:\n```\n{'x = 1; ' * 60}\n{pasted}\n```"
+    before, _, after = brief(TaskStep(text), summary="It has ``` in it.").partition(pasted)
+    assert "```" in before
+    assert "```" in after
+
+
+def test_a_veto_says_if_a_similar_call_ran_later():
+    veto = (
+        "The user doesn't want to proceed with this tool use. The tool use was rejected."
+        " To tell you how to proceed, the user said:\ntest it first"
+    )
+    refused = bash("gh pr ready 7", veto, state="rejected")
+    assert "refused this call:" in brief(refused)
+    assert "refused this call (a similar one ran later):" in brief(refused, bash("gh pr ready 7"))
+
+
+def test_a_reply_that_the_user_called_wrong_and_news_of_progress_are_left_out():
+    claim = MessageStep("The main branch has no checkpoints, because merges drop trailers.")
+    assert "merges" in brief(claim, TaskStep("that is good to know"))
+    assert "merges" not in brief(claim, TaskStep("that is wrong, I can see them"))
+    assert not brief(MessageStep("The production build of the dashboard is still running."))
+
+
+def test_a_list_stands_under_its_own_lead():
+    reply = (
+        "Validation run:\n- lint\n\nThe primary checkout is clean, but for one folder.\n\n"
+        "Would you like me to:\n1. Add a thorough test of the ledger"
+    )
+    text = brief(MessageStep(reply), summary="Validation run: lint")
+    assert "Validation run:\n\tThe primary" not in text
+    assert "The primary" in text
+    assert "Would you like me to:\n\t1. Add" in text
+
+
+def test_what_the_agent_was_about_to_do_is_left_out():
+    assert not brief(MessageStep("Now I need to:\n1. Add styles for each lane of the list view"))
+
+
+def test_a_command_that_asked_two_checkouts_gives_both_branches():
+    output = "## cents...origin/main\n## docs...origin/main"
+    text = brief(bash("git status -sb; git -C ../docs status -sb", output))
+    assert body(text)[3:] == [f"\t> {line}" for line in output.split("\n")]

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import itemgetter
 
 from memcli.analysis.brief.excerpts import Chosen, Excerpt, Passage, Section, heading, size
@@ -15,7 +15,7 @@ from memcli.analysis.brief.state import is_said, working_state, written_plan
 from memcli.analysis.brief.words import agents_words, is_users, pinned_words, users_words
 from memcli.analysis.debate import telling_words
 from memcli.analysis.summary import AgentSummary
-from memcli.calls.describe import headline, purpose_of
+from memcli.calls.describe import headline, is_notice, purpose_of
 from memcli.calls.results import veto_of
 from memcli.log.fold import LogState
 from memcli.messages.content import BRIEF_START
@@ -34,6 +34,9 @@ _LEAST_VALUE = 0.005
 _LAST_VALUE = 0.06
 """Beside a summary, the bar rises as the room fills, up to this."""
 _PLAIN_WORD = re.compile(r"[(\"'*]*[^\W\d_]+(?:['\u2019-][^\W\d_]+)*[)\"'*.,;:!?]*")
+_ONE_WORD = re.compile(r"\s*(?:\S{,6}|/?[A-Za-z:-]+[.!]?)\s*")
+"""Such as "continue" or a slash command: away from its place it reads as a new job."""
+_DISPUTE = re.compile(r"(?i)(?:no\W+)?(?:that|this)(?:.s| is) (?:wrong|incorrect|not true)\b")
 _KNOWN, _CHOSEN = 0.15, 0.4
 """What is left of a word's worth if the agent still has it, and each time that it is chosen."""
 _HALF_AGE = 100
@@ -65,7 +68,8 @@ def choose(log: LogState, summary: str, kept: Collection[int], room: int) -> Cho
             page.add([(each, at) for at, p in enumerate(each.passages) if p.weight], each)
 
     page.allow(1)
-    said = [each for step in _without_refetched(older + recent) for each in agents_words(step)]
+    standing = _without_refetched(_without_disputed(older + recent))
+    said = [each for step in standing for each in agents_words(step)]
     said += written_plan(recent)
     has = [p.text for each in said if each.step.step_number in kept for p in each.passages]
     said = [each for each in said if each.step.step_number not in given]
@@ -156,7 +160,29 @@ def _users_excerpts(steps: Sequence[Step], start: int) -> Iterator[Excerpt]:
         elif step.text in reasons:
             reasons.remove(step.text)
             continue
-        yield from users_words(step, steps[at - 1] if at else None)
+        elif _is_retyped(step, steps[at + 1 : at + 3]):
+            continue
+        yield from users_words(step, steps[at - 1] if at else None, step.step_number in went_ahead)
+
+
+def _is_retyped(step: Step, later: Sequence[Step]) -> bool:
+    """Whether the user stopped a message and sent it again, with more or with another last word."""
+    start = step.text.strip().rpartition(" ")[0]
+    after = next((each for each in later if not is_notice(each)), None)
+    if after is None:
+        return False
+    is_next = step.kind == after.kind == "task" and is_users(after)
+    return is_next and len(start) > 30 and after.text.startswith(start)
+
+
+def _without_disputed(steps: Sequence[Step]) -> list[Step]:
+    """Leave out the replies that the user at once called wrong."""
+    disputed = {
+        step.step_number
+        for step, after in pairwise(steps)
+        if step.kind == "message" and is_users(after) and _DISPUTE.match(after.text)
+    }
+    return [step for step in steps if step.step_number not in disputed]
 
 
 def _went_ahead(steps: Sequence[Step]) -> set[int]:
@@ -186,7 +212,7 @@ def _add_users_words(
         if not ends:
             ranked.append((rank / 2, each, []))
         elif ends[-1] <= _SHORT_MESSAGE:
-            if lacking and ("\n" in each.label or " " in each.step.text or ends[-1] > 6):
+            if lacking and ("\n" in each.label or not _ONE_WORD.fullmatch(each.step.text)):
                 need = max(_need(each.passages[at], known) for at in lacking)
                 ranked.append((rank * need, each, lacking))
         else:
@@ -204,9 +230,14 @@ def _add_users_words(
         texts = (each.label, *(each.passages[at].text for at in indexes))
         if page.left > sum(map(len, texts)) and texts not in seen:
             places = [(each, at) for at in indexes]
-            if page.add([*places, *later.about(places)], each):
+            places += list(later.about(places))
+            if page.add([near for place in places for near in _with_context(*place)], each):
                 seen.add(texts)
     return pasted
+
+
+def _with_context(each: Excerpt, at: int) -> list[Place]:
+    return [(each, index) for index in sorted({at, *each.passages[at].needs})]
 
 
 def _need(passage: Passage, known: AgentSummary) -> float:
@@ -259,11 +290,8 @@ def _add_most_telling(
         worth[word] *= _KNOWN
     last = max((each.step.step_number for each in said), default=0)
 
-    def with_context(each: Excerpt, at: int) -> list[Place]:
-        return [(each, index) for index in sorted({at, *each.passages[at].needs})]
-
     def value(each: Excerpt, at: int) -> float:
-        new = [each.passages[p[1]] for p in with_context(each, at) if not page.has(p)]
+        new = [each.passages[p[1]] for p in _with_context(each, at) if not page.has(p)]
         words = set().union(*(p.words for p in new))
         cost = sum(len(p.text) for p in new) + 25 + len(each.label) * (each not in page.chosen)
         weight = each.passages[at].weight / (1 + (last - each.step.step_number) / _HALF_AGE)
@@ -278,6 +306,6 @@ def _add_most_telling(
         each, at = passages[n]
         if (now := value(each, at)) < -best:
             heapq.heappush(heap, (-now, n))
-        elif not each.passages[at].is_in(known) and page.add(with_context(each, at)):
+        elif not each.passages[at].is_in(known) and page.add(_with_context(each, at)):
             for word in each.passages[at].words:
                 worth[word] *= _CHOSEN

@@ -24,7 +24,8 @@ _FRAMING = re.compile(
 """A client puts the brief between tags, which nothing in it may close or imitate."""
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SENTENCE_END = re.compile(
-    r"(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=\S)|(?<=[\u3002\uff01\uff1f])(?=.)"
+    r"(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<!^\w\.)\s+(?=\S)"
+    r"|(?<=[\u3002\uff01\uff1f])(?=.)"
 )
 _LONGEST_PASSAGE = 500
 _LONGEST_TEXT = 30_000
@@ -143,6 +144,11 @@ def sentences(line: str) -> Iterator[str]:
 
 
 def passages_of(text: str) -> list[Passage]:
-    """Return all of a text, sentence by sentence."""
+    """Return all of a text, sentence by sentence. What is between code fences needs them."""
     lines = enumerate(lines_of(text))
-    return [Passage(each, line=number) for number, line in lines for each in sentences(line)]
+    passages = [Passage(each, line=number) for number, line in lines for each in sentences(line)]
+    fences = [at for at, each in enumerate(passages) if each.text.count("```") == 1]
+    for start, end in zip(fences[::2], fences[1::2], strict=False):
+        for each in passages[start : end + 1]:
+            each.needs = (start, end)
+    return passages

@@ -43,7 +43,10 @@ _CHECK = re.compile(
 )
 _GIT_FACTS = {
     re.compile(r"\bgit\b|\bgh pr checkout\b"): (
-        re.compile(r"(?m)^(?:On branch|Switched to .*branch) \S+$"),
+        re.compile(
+            r"(?m)^(?:(?:On branch|Switched to .*branch|Preparing worktree \(new branch) \S+"
+            r"|## \S+\.\.\.\w\S*(?: \[.*)?)$"
+        ),
         1,
     ),
     re.compile(r"\bgit\b.*\b(?:commit|cherry-pick|revert)\b"): (
@@ -62,9 +65,11 @@ _MOST_ACTIONS = 8
 _MOST_FILES = 25
 _CHANGED = "you changed:"
 _NO_NEWS = re.compile(r"git push| --help\b")
-_WORDED = re.compile(r"(?!</?[\w-]+>$)\W*\w")
-_COUNT = re.compile(r"\b\d+ (?:pass|fail)(?:ed|ing)?\b")
+_WORDED = re.compile(r"(?!</?[\w-]+>$|(?:\S+ )?\$ )\W*\w")
+"""A line of output that is neither a tag nor a task runner's echo of a command."""
+_COUNT = re.compile(r"(?<![\w/])\d+ (?:(?:pass|fail)(?:ed|ing)?\b|successful\b|errors?$)")
 _FAILURES = re.compile(r"\b[1-9]\d* fail")
+_LISTED_TASK = re.compile(r"(?m)^#(\d+) \[(\w+)\]")
 _TASK_NUMBER = re.compile(r"#(\d+)")
 
 
@@ -115,7 +120,8 @@ def _git_facts(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
         command, lines = _command(call)[:5_000], []
         for kind, (telling, most) in _GIT_FACTS.items():
             if given[kind] < most and kind.search(command):
-                found = telling.findall(cleaned(body(call.result)))[-most:]
+                # One command may ask two checkouts, and the last need not be the main one.
+                found = telling.findall(cleaned(body(call.result)))[-max(most, 2) :]
                 lines += [line for line in found if line not in seen]
                 given[kind] += len(set(found) - seen)
                 seen.update(found)
@@ -156,7 +162,9 @@ def _run(call: ActionStep, last: ActionStep, *, is_stale: bool) -> Excerpt:
     counts = [line for line in lines if _COUNT.search(line)]
     if _ending(last) == "It failed" and not _FAILURES.search("\n".join(counts[-2:])):
         counts = []  # They are of a part that worked.
-    wanted = {*errors[:3], *(counts[-2:] or lines[-2:])}
+    wanted = {*errors[:3], *(counts[-3:] or lines[-2:])}
+    if still_running(last.result) or last.result.startswith("<persisted-output>"):
+        lines = []  # The start of an output does not tell how it ended.
     passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
     label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{_ending(last)}."
     return Excerpt(Section.STATE, call, label + " From its output:" * bool(lines), passages)
@@ -164,7 +172,7 @@ def _run(call: ActionStep, last: ActionStep, *, is_stale: bool) -> Excerpt:
 
 def _ending(call: ActionStep) -> str:
     if call.state not in FINAL_STATES:
-        return "It had not returned"
+        return "No result is recorded"
     if still_running(call.result):
         return "It went on in the background"
     if call.state in ("rejected", "canceled"):
@@ -187,6 +195,9 @@ def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
             tasks[number[1]] = call, "pending"
         elif name == "task_update" and (id := str(args.get("taskId"))) in tasks:
             tasks[id] = tasks[id][0], str(args.get("status") or tasks[id][1])
+        elif name == "task_list":  # It also shows what other agents have done.
+            listed = dict(_LISTED_TASK.findall(call.result))
+            tasks = {id: (made, listed.get(id, was)) for id, (made, was) in tasks.items()}
     for call, status in tasks.values():
         if status not in ("completed", "deleted"):
             subject = clip(cleaned(f"{status}: {call.tool_args.get('subject', '')}"), 200)

@@ -25,6 +25,8 @@ from memcli.text.shorten import GAP, clip
 
 _ASKS_THE_USER = re.compile(r"ask_user|ask_human|request_user_input")
 _QUESTION_AND_ANSWER = re.compile(r'"([^\n]{1,1000}?)"="(.{0,5000}?)"(?=, "|\. |\.?$| user)', re.S)
+_FORK_NOTICE = "You are the newly spawned agent."
+"""What a Codex sub-agent finds as the result of the call that started it."""
 _SHORT_REPLY = 25
 _AROUND_A_REPORT = re.compile(
     r"(?m)^(?:\[Tool: .*|agentId: .*|<usage>[^<]*</usage>|<(?!result)([\w-]+)>.*</\1>)$"
@@ -36,6 +38,9 @@ _NARRATION = re.compile(
     r"|i (?:now )?have (?:a|all|enough|everything)\b|here(?:.s| is| are)\b|you.re (?:\w+ )?right"
     r"|(?:would|do) you (?:like|want) me|want me to|$)|(?:now|next),? "
 )
+_PROGRESS = re.compile(r"(?:,| -) let me |\b(?:is|are) still running\b")
+_INTENT = re.compile(r"\bI(?: (?:now |also |still )?need to| will|.ll):$")
+"""It leads into what the agent did next, which would read as work to do."""
 _HEADING = re.compile(r"(#{1,6}) |(?:\d+\. )?\*\*[^*]+\*\*:?(?: [-(].{0,40})?$|.{1,80}:$")
 _ASIDE = re.compile(r"(?=.{,40}$)[^\W\d](?:\S* ){,4}\S*")
 """A few words, such as "Good point", which say little away from what stands around them."""
@@ -62,7 +67,7 @@ def is_users(step: Step) -> bool:
     return step.kind == "note" and not is_models_note(step)
 
 
-def users_words(step: Step, before: Step | None) -> Iterator[Excerpt]:
+def users_words(step: Step, before: Step | None, went_ahead: bool) -> Iterator[Excerpt]:
     """Yield what the user said in a step, with what it answers where it cannot stand alone."""
     if not isinstance(step, Outgoing):
         label = f"{_speaker(step)}:"
@@ -70,7 +75,8 @@ def users_words(step: Step, before: Step | None) -> Iterator[Excerpt]:
             label = f"you asked:\n{quoted(question)}\n{label}"
         yield Excerpt(Section.USER, step, label, passages_of(step.text), is_quoted=False)
     elif (reason := veto_of(step)) is not None:
-        label = f"the user refused this call:\n{quoted_call(step)}" + "\nuser:" * bool(reason)
+        label = f"the user refused this call{' (a similar one ran later)' * went_ahead}:"
+        label += f"\n{quoted_call(step)}" + "\nuser:" * bool(reason)
         yield Excerpt(Section.USER, step, label, passages_of(reason), is_quoted=False)
     elif answers := _QUESTION_AND_ANSWER.findall(cleaned(step.result)[:20_000]):
         for question, answer in answers:
@@ -97,7 +103,7 @@ def agents_words(step: Step) -> Iterator[Excerpt]:
     if isinstance(step, TaskStep) and step.response:
         yield Excerpt(Section.SAID, step, "you:", prose(step.response), is_quoted=False)
     if isinstance(step, DelegationStep):
-        if step.state == "completed":
+        if step.state == "completed" and not step.result.startswith(_FORK_NOTICE):
             label = f"you sent:\n{quoted_call(step)}\nanswer:"
             yield Excerpt(Section.REPORTS, step, label, _report(step.result))
     elif purpose_of(step) == "report":
@@ -118,7 +124,8 @@ def prose(text: str) -> list[Passage]:
     for number, line, follows_break in _worded_lines(text):
         depth, first = _depth(line), len(passages)
         # A line that ends in a colon leads into one paragraph or list.
-        is_over = follows_break and depth == _TEXT_DEPTH and above and above[-1][1] < first - 1
+        is_led = above[-1:] == [(_LEAD_DEPTH, first - 1)]
+        is_over = follows_break and depth == _TEXT_DEPTH and not is_led
         while above and above[-1][0] >= (_LEAD_DEPTH if is_over else depth):
             above.pop()
         outer = sum(each < _BOLD_DEPTH for each, _ in above)  # Of # headings, only the nearest.
@@ -131,12 +138,15 @@ def prose(text: str) -> list[Passage]:
             needs = (*passages[first].needs, first) if is_listed else needs
         if depth != _TEXT_DEPTH and not _NARRATION.match(line):
             above.append((depth, first))
+        elif line.rstrip().endswith((":", ":**")):
+            above.append((_LEAD_DEPTH, len(passages) - 1))
     for indexes in options.values():
         if sum(len(passages[at].text) for at in indexes) <= _SHORT_LIST:
             for at in indexes:
                 passages[at].needs += tuple(indexes)
     for passage in passages if passages[1:] else ():
         passage.weight *= 0.1 if _ASIDE.fullmatch(passage.text) else 1
+        passage.weight *= not any(_INTENT.search(passages[at].text) for at in passage.needs)
     telling = [each for each in passages if each.weight]
     for passage in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
         passage.weight *= 1.3
@@ -170,7 +180,7 @@ def _depth(line: str) -> int:
 
 def _weight(sentence: str) -> float:
     """Favour a numbered list, which the user may refer to, reasons, and what names some code."""
-    if sentence == GAP or _NARRATION.match(sentence) or ", let me " in sentence:
+    if sentence == GAP or _NARRATION.match(sentence) or _PROGRESS.search(sentence):
         return 0
     if _OPTION.match(sentence):
         return 1.5
