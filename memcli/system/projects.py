@@ -43,6 +43,12 @@ def repository_of(folder: str) -> str | None:
     return None
 
 
+def worktree_of(path: str) -> str | None:
+    """Return the top folder of the worktree on this computer that a path lies in."""
+    above = Path(path).parents if os.path.isabs(path) else ()
+    return next((str(top) for top in above if os.path.exists(top / ".git")), None)
+
+
 def workspaces_of(folder: str) -> str | None:
     """Return the folder in which a tool keeps this workspace, with the repository's others."""
     found = _WORKSPACE.match(folder)

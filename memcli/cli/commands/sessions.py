@@ -39,7 +39,7 @@ def _part_of(what: str) -> Any:
 
 @command(
     "sessions",
-    ["sessions --here", "sessions checkout --since 7d", "sessions --agent codex --branch main"],
+    ["sessions --here", "sessions checkout --since 7d", "sessions --file src/cart.py"],
     reads=True,
 )
 def list_sessions(
@@ -56,6 +56,10 @@ def list_sessions(
     project: Annotated[str, _part_of("project's path.")] = "",
     branch: Annotated[str, _part_of("branch.")] = "",
     agent: Annotated[str, _part_of("agent: claude-code, codex, live…")] = "",
+    file: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Those that changed this file, each with the request."),
+    ] = None,
     since: When = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="List at most N.")] = None,
     as_json: JsonOption = False,
@@ -63,7 +67,11 @@ def list_sessions(
     """List the sessions, the most recently active first. A star marks the current one."""
     start = as_moment(given_time("--since", since), wall_clock())
     wanted = Filter(text, project, branch, agent, working_folder() if here else "", start)
-    found = with_shown_titles(env.catalog, list(filter(wanted, env.every()))[:limit])
+    matching = list(filter(wanted, env.every()))
+    if file is not None:
+        _list_changes(env, matching, file, limit, as_json)
+        return
+    found = with_shown_titles(env.catalog, matching[:limit])
     if as_json:
         print_json(_sessions_json(env, found))
     elif found:
@@ -72,6 +80,30 @@ def list_sessions(
         say("No session matches.")
     else:
         say(f"No sessions yet. Try {env.typed('replay sample:two-agents')}.")
+
+
+def _list_changes(
+    env: Env, sessions: list[SessionInfo], file: str, limit: int | None, as_json: bool
+) -> None:
+    from memcli.cli.views.changes import change_json, print_changes
+    from memcli.cli.views.usage import with_progress
+    from memcli.session.changes import changes_to
+
+    if not file.strip():
+        raise typer.BadParameter("It is empty.", param_hint="--file")
+    changes = changes_to(env.catalog, sessions, file, with_progress)
+    found = with_shown_titles(env.catalog, [s for s in sessions if s.name in changes][:limit])
+    if as_json:
+        rows = _sessions_json(env, found)
+        for row in rows:
+            session = env.catalog.open(row["name"])
+            row["changes"] = [change_json(session, each) for each in changes[session.name]]
+        print_json(rows)
+    elif found:
+        with paged() as out:
+            print_changes(out, env.catalog, found, changes)
+    else:
+        say(f"No session edited or wrote {file}, as far as their calls show.")
 
 
 def _print_list(env: Env, found: list[SessionInfo]) -> None:

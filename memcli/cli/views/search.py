@@ -60,7 +60,7 @@ def print_by_session(
         first = group[0][0]
         if not _announce_loose(out, first, best) and first is not found[0][0]:
             out.print()
-        out.print(_title(session, ids[session.name], out.width), soft_wrap=True)
+        out.print(session_heading(session, ids[session.name], out.width), soft_wrap=True)
         for hit, state in group[:PER_SESSION]:
             place = hit.session != session.name and f"in {ids[hit.session]}"
             loose = first.exact and not hit.exact and "loose match"
@@ -89,7 +89,8 @@ def _announce_loose(out: Console, hit: Hit, found: Found) -> bool:
     return is_first
 
 
-def _title(session: SessionInfo, id: str, width: int) -> Text:
+def session_heading(session: SessionInfo, id: str, width: int) -> Text:
+    """A session's title, id, day and project, on one line."""
     day = session.newest_time and f"{local(session.newest_time):%Y-%m-%d}"
     details = _details(day, listing.project_name(session))
     about = Text.assemble((one_line(id), "cyan"), (details and f" · {details}", "dim"))
