@@ -11,7 +11,7 @@ from typing import NamedTuple
 from memcli.calls.effects import ParsedCall
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.steps import ActionStep, Step
-from memcli.store.derived import Derived, Track
+from memcli.store.derived import Derived
 from memcli.system.projects import exists, is_spare, project_of, worktree_of
 from memcli.values import iso
 
@@ -31,7 +31,7 @@ class FileChange(NamedTuple):
 
 
 def changes_to(
-    catalog: Catalog, sessions: Sequence[SessionInfo], typed: str, track: Track = iter
+    catalog: Catalog, sessions: Sequence[SessionInfo], typed: str
 ) -> dict[str, list[FileChange]]:
     """Return the changes to a file, by the names of the sessions that made any.
 
@@ -42,7 +42,7 @@ def changes_to(
         "file changes",
         lambda session: list(_changes_in(catalog.open(session.name).steps("task", "call"))),
         lambda rows: list(map(FileChange._make, rows)),
-    ).of(catalog.db, sessions, track)
+    ).of(catalog.db, sessions)
     is_meant = _test_for(os.path.expanduser(typed))  # noqa: PTH111  It never raises.
     found = {s.name: [c for c in known[s.name] if is_meant(c.path, s)] for s in sessions}
     return {name: changes for name, changes in found.items() if changes}

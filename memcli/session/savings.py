@@ -10,7 +10,7 @@ from memcli.analysis.spending import Spending
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.listing import agent_of, compacted
 from memcli.session.usage import Usage
-from memcli.store.derived import Derived, Track
+from memcli.store.derived import Derived
 from memcli.system.garbage import collector_paused
 from memcli.values import wall_clock
 
@@ -19,7 +19,7 @@ _COMPACTED_SESSIONS = 10
 
 
 @collector_paused()
-def find_savings(catalog: Catalog, usage: Usage, track: Track = iter) -> Savings:
+def find_savings(catalog: Catalog, usage: Usage) -> Savings:
     """Work out what the requests that count in `usage` were spent on."""
     charges = usage.counted()
     sessions = [usage.sessions[name] for name in charges]
@@ -35,7 +35,7 @@ def find_savings(catalog: Catalog, usage: Usage, track: Track = iter) -> Savings
     }
     others = [each for found in examples.values() for each in found if each.name not in charges]
     places = {name: [each.place for each in found] for name, found in charges.items()}
-    spent = _spending(catalog, places).of(catalog.db, [*sessions, *others], track)
+    spent = _spending(catalog, places).of(catalog.db, [*sessions, *others])
 
     # A set, since a fork has copies of its parent's compactions.
     seen = {

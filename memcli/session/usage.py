@@ -24,7 +24,7 @@ from memcli.analysis.usage import (
 from memcli.log.events import Entry, Request, steps_in
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.store import sessions as store
-from memcli.store.derived import Derived, Track
+from memcli.store.derived import Derived
 from memcli.system.garbage import collector_paused
 from memcli.text.tokens import TokenCounter
 from memcli.text.units import plural
@@ -57,9 +57,8 @@ class Usage:
         sessions: Iterable[SessionInfo],
         since: datetime | None = None,
         only: Collection[str] | None = None,
-        track: Track = iter,
     ) -> None:
-        self._catalog, self._since, self._track = catalog, since, track
+        self._catalog, self._since = catalog, since
         self.too_early = 0
         """How many requests `since` left out, those without a time included."""
         self.estimated: str | None = None
@@ -70,7 +69,7 @@ class Usage:
         # The likeliest original of a copy comes first: a parent, or the session that ended first.
         ordered = sorted(sessions, key=lambda each: (bool(each.parent), each.newest or 0, each.id))
         self.sessions = {each.name: each for each in ordered if only is None or each.name in only}
-        found = _charges(catalog).of(catalog.db, ordered, track)
+        found = _charges(catalog).of(catalog.db, ordered)
         self.without_counts = [name for name in self.sessions if not found[name]]
         counted = counted_once(found)
         self._charges = {name: self._recent(counted[name]) for name in self.sessions}
@@ -171,7 +170,7 @@ class Usage:
     def _load_tool_use(self, names: Iterable[str]) -> None:
         catalog, lacking = self._catalog, [name for name in names if name not in self._tool_use]
         stored = [self.sessions[name] for name in lacking if name not in self._logs]
-        self._tool_use |= _tool_use(catalog).of(catalog.db, stored, self._track)
+        self._tool_use |= _tool_use(catalog).of(catalog.db, stored)
         for name in self._logs.keys() & lacking:
             self._tool_use[name] = _find_tool_use(self._logs[name], catalog.counter)
 

@@ -21,10 +21,9 @@ from typing import Any, Generic, TypeVar
 from memcli.errors import StoreError
 from memcli.store.database import Database
 from memcli.store.sessions import SessionInfo
+from memcli.system import progress
 
 V = TypeVar("V")
-Track = Callable[[Sequence[SessionInfo]], Iterable[SessionInfo]]
-"""Iterates over the sessions that have no cached value, and may show progress as it does."""
 
 _SAVE_SECONDS = 1.0
 """How often long work is saved, so that little is lost if it is interrupted."""
@@ -42,14 +41,19 @@ class Derived(Generic[V]):
     lasts: Callable[[V], bool] = lambda _: True
     """Whether a value may be used again."""
 
-    def of(
-        self, db: Database, sessions: Sequence[SessionInfo], track: Track = iter
-    ) -> dict[str, V]:
+    def of(self, db: Database, sessions: Sequence[SessionInfo]) -> dict[str, V]:
         """Return the value of each of these sessions, by name and in their order."""
         values = self._cached(db, sessions)
-        unsaved, saved_at = list[tuple[int, int, str]](), time.monotonic()
-        for session in track([each for each in sessions if each.id not in values]):
+        lacking = [each for each in sessions if each.id not in values]
+        with progress.task("Reading sessions", sum(each.steps for each in lacking)):
+            values |= self._work_out(db, lacking)
+        return {each.name: values[each.id] for each in sessions}
+
+    def _work_out(self, db: Database, sessions: Iterable[SessionInfo]) -> dict[int, V]:
+        values, unsaved, saved_at = {}, list[tuple[int, int, str]](), time.monotonic()
+        for session in sessions:
             value = values[session.id] = self.work_out(session)
+            progress.advance(session.steps)
             if session.id and self.lasts(value):
                 text = json.dumps(value, separators=(",", ":"))
                 unsaved.append((session.id, session.revision, text))
@@ -57,7 +61,7 @@ class Derived(Generic[V]):
                 self._save(db, unsaved)
                 unsaved, saved_at = [], time.monotonic()
         self._save(db, unsaved)
-        return {each.name: values[each.id] for each in sessions}
+        return values
 
     def _cached(self, db: Database, sessions: Iterable[SessionInfo]) -> dict[int, V]:
         current = """SELECT id, json FROM sessions JOIN derived

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import JsonOption, When, given_time
 from memcli.cli.output import notice, paged, print_json
+from memcli.system.locations import working_folder
 from memcli.values import as_moment, wall_clock
 
 
@@ -38,7 +38,6 @@ def savings(
 ) -> None:
     """Show what to change so that sessions cost less, and what the cost went on."""
     from memcli.cli.views import savings as view
-    from memcli.cli.views.usage import with_progress
     from memcli.integrations.client_settings import configured_clients
     from memcli.session.listing import Filter
     from memcli.session.savings import find_savings
@@ -47,15 +46,15 @@ def savings(
     when = given_time("--since", since)
     if everywhere or here or project or agent:
         every = env.every()
-        wanted = Filter(project=project, agent=agent, folder=str(Path.cwd()) if here else "")
+        wanted = Filter(project=project, agent=agent, folder=working_folder() if here else "")
         only = {each.name for each in every if wanted(each)}
-        usage = Usage(env.catalog, every, as_moment(when, wall_clock()), only, with_progress)
+        usage = Usage(env.catalog, every, as_moment(when, wall_clock()), only)
     else:
         session = env.existing()
         start = as_moment(when, session.now() or wall_clock())
         usage = Usage.with_sub_agents(env.catalog, session.info(), start)
     of_all = bool(everywhere or agent) and not (here or project)
-    found = find_savings(env.catalog, usage, with_progress)
+    found = find_savings(env.catalog, usage)
     if as_json:
         print_json(view.savings_json(found))
     else:

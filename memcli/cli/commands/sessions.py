@@ -86,12 +86,11 @@ def _list_changes(
     env: Env, sessions: list[SessionInfo], file: str, limit: int | None, as_json: bool
 ) -> None:
     from memcli.cli.views.changes import change_json, print_changes
-    from memcli.cli.views.usage import with_progress
     from memcli.session.changes import changes_to
 
     if not file.strip():
         raise typer.BadParameter("It is empty.", param_hint="--file")
-    changes = changes_to(env.catalog, sessions, file, with_progress)
+    changes = changes_to(env.catalog, sessions, file)
     found = with_shown_titles(env.catalog, [s for s in sessions if s.name in changes][:limit])
     if as_json:
         rows = _sessions_json(env, found)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -12,6 +11,7 @@ from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import JsonOption, When, given_time
 from memcli.cli.output import notice, paged, print_json
+from memcli.system.locations import working_folder
 from memcli.values import as_moment, wall_clock
 
 if TYPE_CHECKING:
@@ -63,9 +63,9 @@ def _many_sessions(
     if here or agent:
         from memcli.session.listing import Filter
 
-        wanted = Filter(agent=agent, folder=str(Path.cwd()) if here else "")
+        wanted = Filter(agent=agent, folder=working_folder() if here else "")
         only = {each.name for each in every if wanted(each)}
-    found = Usage(env.catalog, every, since, only, view.with_progress)
+    found = Usage(env.catalog, every, since, only)
     if as_json or by not in (None, "session"):
         view.print_rows(found, _columns(by), as_json)
     else:

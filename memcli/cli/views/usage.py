@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import compress
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from memcli.analysis.usage import Totals, combined
-from memcli.cli.output import one_line, paged, print_json, progress, remark
+from memcli.cli.output import one_line, paged, print_json, remark
 from memcli.cli.views.table import Cell, Column, print_table
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.session.listing import nested, project_name, short_ids, with_shown_titles
@@ -24,25 +23,13 @@ _TOTALS_COLUMNS = [
 ]
 _ONLY_IF_WIDE, _WIDE = ("Cached", "Peak"), 100
 """Columns that make way for titles, on a screen that is not this wide."""
-_WIDEST_ID, _FEW_STEPS = 28, 1000
+_WIDEST_ID = 28
 
 
 class _SessionRow(NamedTuple):
     session: SessionInfo
     depth: int
     totals: Totals
-
-
-def with_progress(sessions: Sequence[SessionInfo]) -> Iterator[SessionInfo]:
-    """Iterate over sessions, with a progress bar on a terminal if they are long."""
-    steps = sum(each.steps for each in sessions)
-    if steps <= _FEW_STEPS or not sys.stderr.isatty():
-        yield from sessions
-        return
-    with progress(f"Adding up {plural(len(sessions), 'session')}", steps) as advance:
-        for each in sessions:
-            yield each
-            advance(each.steps)
 
 
 def print_rows(usage: Usage, by: Sequence[By], as_json: bool, only: str | None = None) -> None:
