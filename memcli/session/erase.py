@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from memcli.errors import ErasedError
+from memcli.session import project_notes
 from memcli.session.catalog import Catalog, SessionInfo, sub_agents
 from memcli.session.session import Session
 from memcli.store import erase, settings, upkeep
@@ -95,6 +96,16 @@ def erase_session(session: Session) -> Erased:
         for each in with_sub_agents(session):
             erase.begin_erasing_session(sql, each)
             erase.ask_to_scrub(sql, "index", "pages")
+    return _finish(db, before)
+
+
+def erase_project_notes(catalog: Catalog, project: str, numbers: Collection[int]) -> Erased:
+    db = catalog.db
+    before = upkeep.size_on_disk(db)
+    with db.writing as sql:
+        notes = project_notes.of_project(db, project)
+        project_notes.store(db, project, [each for each in notes if each.number not in numbers])
+        erase.ask_to_scrub(sql, "pages")
     return _finish(db, before)
 
 

@@ -14,6 +14,7 @@ from memcli.analysis.transcript import shown_states
 from memcli.errors import InvalidError, TooLargeError
 from memcli.log.events import Entry, Mark, MarkName, Request, Update, up_to
 from memcli.log.matching import FIT, identity
+from memcli.session import project_notes
 from memcli.session.oversize import with_result_cut
 from memcli.session.scopes import Scopes
 from memcli.steps import (
@@ -207,8 +208,17 @@ class Session:
             plain = {n for n, tool in old.items() if purpose_of_tool(tool) != "instruction"}
             entries = log.entries(kinds=STEP_TYPES, without=plain - log.marks().pinned)
         return write_brief(
-            entries, compacting=compacting, summary=summary, kept=kept, lookup_tool=lookup_tool
+            entries,
+            compacting=compacting,
+            summary=summary,
+            kept=kept,
+            lookup_tool=lookup_tool,
+            project_notes=self.project_notes(),
         )
+
+    def project_notes(self) -> str:
+        """Return the notes pinned for its project, as a masked section of a brief, or ""."""
+        return project_notes.written(project_notes.of_session(self.log.db, self.info()))
 
     def check_step(self, number: int) -> None:
         last = self.info().steps

@@ -58,6 +58,11 @@ def copy_key(path: str) -> str:
     return f"{COPY}{bindable(path)}"
 
 
+def project_notes_key(project: str) -> str:
+    """Return the key of a project's pinned notes. See `session/project_notes.py`."""
+    return f"project notes {bindable(project)}"
+
+
 def session_key(session_id: int, name: str) -> str:
     """Return the key of one of a session's own settings."""
     return f"{session_id} {name}"

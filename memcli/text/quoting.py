@@ -11,6 +11,19 @@ _OWN_LINE = re.compile(
     re.MULTILINE | re.IGNORECASE | re.VERBOSE,
 )
 _SIGNS = ("[tr-", "step", "tool results", "note", "so far:", "usage:", "observation:")
+_FRAMING = re.compile(
+    r"(?i)<(?=\s*/?\s*(?:system|developer|user|human|assistant|function|tool|hook|\|))"
+)
+"""A client puts a hook's text between tags, which nothing in it may close or imitate."""
+CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+PROJECT_NOTES = "## Rules that the user pinned for every session of this project\nuser:"
+"""The heading of a project's notes, in a brief and at a session's start."""
+
+
+def harmless(text: str) -> str:
+    """Return a text without control characters, or tags that a client frames messages with."""
+    return _FRAMING.sub("&lt;", CONTROL.sub("", text))
 
 
 def defused(text: str) -> str:

@@ -47,6 +47,7 @@ def write_brief(
     kept: Iterable[int] = (),
     lookup_tool: str | None = None,
     is_end: bool = False,
+    project_notes: str = "",
 ) -> Brief:
     """Write the brief for a log.
 
@@ -54,15 +55,15 @@ def write_brief(
     Otherwise, and when `compacting`, it is for a compaction that is about to drop everything.
     A `summary` is that of a compaction which the log does not hold yet, and `kept` has the numbers
     of the steps which that keeps. With `is_end`, it says that the log is only the end of its
-    session.
+    session. `project_notes` is a section that comes first, and whole.
     """
     log = LogState(entries)
     if summary is None:
         summary, kept = ("", ()) if compacting else _left_by_compaction(log)
-    header = [_HEADER, *[_ONLY_THE_END] * is_end]
+    header = [_HEADER, *[_ONLY_THE_END] * is_end, *["", project_notes] * bool(project_notes)]
     footer = ["", _LOOKUP.format(lookup_tool)] if lookup_tool else []
     chosen = choose(log, summary, set(kept), LIMIT - sum(map(size, header + footer)))
-    text = "\n".join([*header, *written(chosen), *footer]) if chosen else ""
+    text = "\n".join([*header, *written(chosen), *footer]) if chosen or project_notes else ""
     return Brief(text, frozenset(each.step.step_number for each in chosen))
 
 

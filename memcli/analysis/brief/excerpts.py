@@ -15,14 +15,9 @@ from memcli.calls.describe import describe
 from memcli.steps import Outgoing, Step
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
-from memcli.text.quoting import indented
+from memcli.text.quoting import CONTROL, harmless, indented
 from memcli.text.shorten import GAP
 
-_FRAMING = re.compile(
-    r"(?i)<(?=\s*/?\s*(?:system|developer|user|human|assistant|function|tool|hook|\|))"
-)
-"""A client puts the brief between tags, which nothing in it may close or imitate."""
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SENTENCE_END = re.compile(
     r"(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<!^\w\.)\s+(?=\S)"
     r"|(?<=[\u3002\uff01\uff1f])(?=.)"
@@ -94,7 +89,7 @@ class Excerpt:
         text = "\n".join(lines)
         body = [quoted(text)] if self.is_quoted else indented(text)
         entry = "\n".join(filter(None, [f"[{self.step.handle}] {self.label}", *body]))
-        return _FRAMING.sub("&lt;", _CONTROL.sub("", entry))
+        return harmless(entry)
 
 
 Chosen = Mapping[Excerpt, Collection[int]]
@@ -121,7 +116,7 @@ def size(text: str) -> int:
 
 def cleaned(text: str) -> str:
     """Mask a whole text. A secret that has been cut would no longer be recognised."""
-    return redact(_CONTROL.sub("", "\n".join(uncoloured(text).splitlines())))
+    return redact(CONTROL.sub("", "\n".join(uncoloured(text).splitlines())))
 
 
 def quoted(text: str) -> str:

@@ -25,7 +25,7 @@ from memcli.cli.output import busy, notice, paged, print_json, say
 from memcli.errors import InvalidError, NotFoundError
 from memcli.log.events import Entry, numbered
 from memcli.session.catalog import DEFAULT_SESSION
-from memcli.steps import ScratchpadStep, Step
+from memcli.steps import Step
 from memcli.system.extras import require
 from memcli.text.units import parse_count, plural
 
@@ -182,27 +182,6 @@ def pin(
     size = sum(env.session.count_tokens(pinned)[0])
     if size > (parse_count(DEFAULT_BUDGET) or 0):
         notice(f"That is {size:,} tokens, so no smaller budget will fit until you pin --undo.")
-
-
-@command("note", ['note "The backend is S3"', 'note --pin "Budget is 900 EUR"'])
-def note(
-    env: Env,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="A fact or a plan.")],
-    pinned: Annotated[bool, typer.Option("--pin", help="Keep it in every context.")] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Record a note, such as a plan or a fixed fact."""
-    if not text.strip():
-        raise typer.BadParameter("The note is empty.", param_hint="TEXT")
-    (step,) = env.session.add(ScratchpadStep(text, pinned), whole=True)
-    if as_json:
-        print_json({"id": step.handle, "step": step.step_number, "pinned": pinned})
-    elif pinned:
-        say(
-            f"Pinned the note as {step.handle}. {env.typed(f'pin --undo {step.handle}')} unpins it."
-        )
-    else:
-        say(f"Recorded the note as {step.handle}.")
 
 
 def _report(steps: Sequence[Step], sentence: str, as_json: bool) -> None:

@@ -270,7 +270,7 @@ def forget(
 
     freed, scrubbed = erase.Erased()
     if plan and not dry_run:
-        _confirm(env, what, yes)
+        confirm_erase(env, what, yes)
         freed, scrubbed = erase.erase_session(env.session) if whole else erase.erase_steps(plan)
         if whole and env.shell.current in {each.name for each in plan}:
             env.shell.current = DEFAULT_SESSION
@@ -284,7 +284,7 @@ def forget(
         say(f"Would erase {what}.")
     else:
         say(f"Erased {what}, and freed {format_size(freed)}.")
-    _check_scrubbed(env, scrubbed)
+    check_scrubbed(env, scrubbed)
 
 
 @command(
@@ -327,7 +327,7 @@ def limits(
 
     if not dry_run:
         if plan:
-            _confirm(env, what, yes)
+            confirm_erase(env, what, yes)
         if rolling:
             session.change_limits(rolling)
         if given:
@@ -349,14 +349,14 @@ def limits(
             say(f"Its history is erased past {' or '.join(kept)}.")
         if plan:
             say(f"Erased {what}.")
-    _check_scrubbed(env, scrubbed)
+    check_scrubbed(env, scrubbed)
 
 
 def _as_json(plan: Plan) -> list[dict[str, object]]:
     return [{"session": each.name, "ids": list(steps.values())} for each, steps in plan.items()]
 
 
-def _check_scrubbed(env: Env, scrubbed: bool) -> None:
+def check_scrubbed(env: Env, scrubbed: bool) -> None:
     if not scrubbed:
         raise StoreError(
             "It is gone from memcli, but another program is reading the database, so its files"
@@ -383,7 +383,7 @@ def _describe_sessions(plan: Plan, name: str) -> str:
     return f"{own} and its {plural(len(sizes), 'sub-agent session')} ({steps}: {names})"
 
 
-def _confirm(env: Env, what: str, yes: bool) -> None:
+def confirm_erase(env: Env, what: str, yes: bool) -> None:
     if yes and env.is_latest:  # Another session may have become the latest since the user looked.
         raise InvalidError(f"This would erase {what}. With --yes, name it with --session.")
     if yes:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memcli.system import agents
-from memcli.system.locations import atomic_write, cache_folder, data_folder
+from memcli.system.locations import atomic_write, cache_folder, data_folder, is_set
 from memcli.values import as_utc, wall_clock
 
 _USER = os.getuid() if hasattr(os, "getuid") else 0
@@ -27,6 +27,8 @@ class Client:
     format: str
     """The format of its transcripts."""
     agent: agents.Agent
+    shell_variable: str
+    """A variable that it sets for the commands that its agent runs."""
 
     @property
     def title(self) -> str:
@@ -52,14 +54,19 @@ class Client:
         return (self.home if self.agent.moved_to else Path.home()) / ".claude.json"
 
 
-CLAUDE_CODE = Client("claude-code", "claude_code", agents.CLAUDE_CODE)
-CODEX = Client("codex", "codex", agents.CODEX)
+CLAUDE_CODE = Client("claude-code", "claude_code", agents.CLAUDE_CODE, "CLAUDECODE")
+CODEX = Client("codex", "codex", agents.CODEX, "CODEX_THREAD_ID")
 CLIENTS = {client.name: client for client in (CLAUDE_CODE, CODEX)}
 
 
 def client_of(format: str | None) -> Client | None:
     """Return the client that writes transcripts in this format."""
     return next((client for client in CLIENTS.values() if client.format == format), None)
+
+
+def calling_client() -> Client | None:
+    """Return the client whose agent started this process, if its environment shows one."""
+    return next((client for client in CLIENTS.values() if is_set(client.shell_variable)), None)
 
 
 class HookRun(NamedTuple):

@@ -16,7 +16,7 @@ from memcli.integrations.hooks.events import Event
 from memcli.integrations.hooks.install import lookup_tool
 from memcli.integrations.hooks.transcripts import TAIL_BYTES, keeps_last_reply, transcript_of_event
 from memcli.messages.content import BRIEF_START
-from memcli.session import summaries
+from memcli.session import project_notes, summaries
 from memcli.session.catalog import Catalog
 from memcli.session.imports import Options, import_file
 from memcli.steps import Outgoing, Step
@@ -90,7 +90,10 @@ def answer_from_end(event: Event, database: str) -> Answer | None:
         session = transcript.own_among(found)
         entries = scratch.open(session.name).entries()
     client = client_of(session.format)
-    return Answer(client, write_brief(entries, compacting=client is CLAUDE_CODE, is_end=True).text)
+    with closing(Catalog(database)) as catalog:
+        notes = project_notes.written(project_notes.of_session(catalog.db, session))
+    brief = write_brief(entries, compacting=client is CLAUDE_CODE, is_end=True, project_notes=notes)
+    return Answer(client, brief.text)
 
 
 def _has_gone_on(steps: Sequence[Step]) -> bool:
