@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
-from memcli.steps import ActionStep, DelegationStep, MessageStep, Step, TaskStep
-from memcli.text import Count, words
+from memcli.analysis import passages
+from memcli.analysis.passages import Candidate, Passage, lower
+from memcli.steps import ActionStep, DelegationStep, Step, TaskStep
+from memcli.text import words
 from memcli.text.shorten import with_ellipses
 from memcli.text.words import STOP_WORDS, UNSPACED, readable, split, stem
 
@@ -35,11 +37,12 @@ _LEAD = 60
 _PLACES_PER_TERM = 20
 
 _LONGEST_NAME, _SHORTEST_SNIPPET = 80, 40
-_RECALLED_AS = {
-    "system": "stimulus: I was instructed",
-    "message": "fact: I said",
-    "note": "fact: I noted",
-    "compaction": "fact: I summarized",
+_PARTIES = {"": "the user", "user": "the user", "harness": "the agent's program"}
+_SAID_BY_KIND = {
+    "system": "the agent's instructions said",
+    "message": "the agent said",
+    "note": "a note said",
+    "compaction": "a summary of earlier steps said",
 }
 
 
@@ -167,17 +170,22 @@ def best_first(scores: Scores) -> list[int]:
 
 
 class Highlighter:
-    """Cuts snippets from texts, and finds a query's matches in them."""
+    """Cuts passages and snippets from texts, and finds a query's matches in them."""
 
     def __init__(self, query: Query) -> None:
         self._query = query
         self._terms = [re.compile(_pattern(term)) for term in query.terms]
 
-    def snippet(self, text: str) -> tuple[str, Spans]:
-        """The best stretch of a one-line text, and where in it the matches are."""
+    def snippet(self, text: str, within: Passage | None = None) -> tuple[str, Spans]:
+        """The best stretch of a one-line text or of its passage, and where the matches are."""
         if len(text) > _SNIPPET_WIDTH:
-            text = _window(text, self._best_place(_lower(text)))
-        return text, self._spans(_lower(text))
+            start, end = (within.start, within.end) if within else (0, len(text))
+            text = _window(text, start + self._best_place(lower(text[start:end])))
+        return text, self._spans(lower(text))
+
+    def passages(self, candidates: Mapping[int, Candidate]) -> dict[int, list[Passage]]:
+        """The passages of each candidate that match, best first. Each has at least one."""
+        return passages.ranked(candidates, self._terms, self._query.literal)
 
     def _best_place(self, text: str) -> int:
         if (exact := text.find(self._query.literal)) >= 0:
@@ -215,11 +223,6 @@ def _pattern(term: str) -> str:
     return f"{start}[a-z]{{0,6}}" if len(term) > 3 else f"{start}(?<![a-z]{start})s?(?![a-z])"
 
 
-def _lower(text: str) -> str:
-    """The text in lower case and of the same length. Only `İ` would become two characters."""
-    return text.replace("İ", "i").lower()
-
-
 def _window(text: str, place: int) -> str:
     start = max(min(place - _LEAD, len(text) - _SNIPPET_WIDTH), 0)
     if start:
@@ -244,6 +247,8 @@ class Hit:
     """The start and end of each match in `snippet`."""
     exact: bool = False
     """Whether the step holds the query as it was typed, in any letter case."""
+    passages: tuple[Passage, ...] = field(default=(), repr=False)
+    """The parts of the step that match, best first. For memcli's own use."""
 
 
 @dataclass(frozen=True)
@@ -268,41 +273,65 @@ class Quota:
         return [key for key in keys if key in chosen]
 
 
-def render(hits: Iterable[Hit], budget: int, count: Count) -> str:
-    """Write a line for each hit, best first, within `budget` tokens. The last may be shortened."""
-    text = ""
-    for hit in hits:
-        start = f"{text}\n{_heading(hit.step)}: ".lstrip()
-        for snippet in _ever_shorter(hit):
-            if count(start + snippet) <= budget:
-                text = start + snippet
+def render(hits: Sequence[Hit], fits: Callable[[str], bool]) -> str:
+    """Write the best passages of these hits, as many as fit. The last may be shortened.
+
+    The passages of one step share a line.
+    """
+    chosen: dict[tuple[int, bool], list[Passage]] = {}
+    lines: dict[tuple[int, bool], str] = {}
+    for index, whole in _best_passages(hits):
+        hit, key = hits[index], (index, whole.is_thought)
+        start = _heading(hit.step, is_thought=whole.is_thought)
+        for passage in _ever_shorter(whole):
+            together = [*chosen.get(key, ()), passage]
+            line = f"{start}: {passages.joined(together)}"
+            if fits("\n".join((lines | {key: line}).values())):
+                chosen[key], lines[key] = together, line
                 break
         else:
             break
-    return text
+    return "\n".join(lines.values())
 
 
-def _ever_shorter(hit: Hit) -> Iterable[str]:
-    yield hit.snippet
-    match, width = hit.highlights[0][0] if hit.highlights else 0, len(hit.snippet)
+def _best_passages(hits: Sequence[Hit]) -> list[tuple[int, Passage]]:
+    """Every passage with the index of its hit, best first.
+
+    Only a hit's first has the rank of an exact match. An earlier search matches its own query
+    exactly, and tells nothing new, so it comes last.
+    """
+
+    def rank(each: tuple[int, Passage]) -> float:
+        hit, passage = hits[each[0]], each[1]
+        if passages.asks_memcli(hit.step):
+            return 0
+        return hit.score if passage is hit.passages[0] else min(passage.score, hit.score)
+
+    every = [(index, passage) for index, hit in enumerate(hits) for passage in hit.passages]
+    return sorted(every, key=rank, reverse=True)
+
+
+def _ever_shorter(passage: Passage) -> Iterator[Passage]:
+    yield passage
+    width = len(passage.text)
     while (width := width * 2 // 3) >= _SHORTEST_SNIPPET:
-        start = max(match - width // 4, 0)
-        yield with_ellipses(hit.snippet, start, start + width)
+        yield passage.around_match(width)
 
 
-def _heading(step: Step) -> str:
+def _heading(step: Step, *, is_thought: bool = False) -> str:
     date = f"{step.timestamp:%Y-%m-%d %H:%M} UTC" if step.timestamp else "undated"
-    return f"- [{date}, {step.handle}] {_what_happened(step)}"
+    return f"- [{date}, {step.handle}] {'the agent said' if is_thought else _who_said(step)}"
 
 
-def _what_happened(step: Step) -> str:
+def _who_said(step: Step) -> str:
     party = words.party(step)[:_LONGEST_NAME]
     if isinstance(step, ActionStep | DelegationStep):
         verb = "called" if isinstance(step, ActionStep) else "asked"
         state = "" if step.state == "completed" else f" ({step.state})"
-        return f"fact: I {verb} {party or 'an agent'}{state}"
-    if isinstance(step, TaskStep):
-        return f"stimulus: {party or 'the user'} asked me"
-    if isinstance(step, MessageStep) and party:
-        return f"stimulus: {party} said"
-    return _RECALLED_AS[step.kind]
+        return f"the agent {verb} {party or 'another agent'}{state}"
+    if passages.is_brief(step):
+        return "memcli's brief said"
+    if isinstance(step, TaskStep) or party:
+        said = "asked, and the agent answered" if getattr(step, "result", "") else "said"
+        return f"{_PARTIES.get(party, party)} {said}"
+    return _SAID_BY_KIND[step.kind]

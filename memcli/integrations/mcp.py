@@ -23,7 +23,7 @@ from memcli.calls.scripts import inner_calls
 from memcli.errors import MemcliError
 from memcli.integrations.hooks.clients import Client
 from memcli.integrations.hooks.transcripts import transcript_of_call
-from memcli.integrations.tools import NAMES, MemoryTools
+from memcli.integrations.tools import NAMES, SEARCH_BYTES, MemoryTools
 from memcli.memory import Memory
 from memcli.session import search
 from memcli.session.catalog import Catalog
@@ -182,7 +182,7 @@ class _ServedTools(MemoryTools):
             hits = (hit for hit in self._hits(query, 2 * limit) if not _is_a_search(hit.step))
             return list(islice(hits, limit))
 
-        return search.recall(find, budget, self._session.counter)
+        return search.recall(find, budget, self._session.counter, most_bytes=SEARCH_BYTES)
 
     def _hits(self, query: str, limit: int) -> Iterable[Hit]:
         return self._memory.search(query, limit)

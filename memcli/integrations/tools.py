@@ -51,6 +51,9 @@ NAMES = (
     "rolling_memory",
 )
 
+SEARCH_BYTES = 6000
+"""The longest answer of `search_memory`."""
+
 _PAGE_TOKENS = 2000
 _PAGES_IN_A_BUDGET = 6
 _NOTE_OVERHEAD = 20
@@ -127,7 +130,7 @@ class MemoryTools:
         Args:
             query: Words, a name, a path or an error message.
         """
-        found = self._recall(str(query), min(self._page_tokens, 800))
+        found = self._recall(str(query), self._page_tokens)
         return found or "Nothing in memory matches."
 
     @_answering
@@ -223,9 +226,10 @@ class MemoryTools:
 
     def _recall(self, query: str, budget: int) -> str:
         if (reach := self._reach()) is None:
-            return self._memory.recall(query, budget)
-        find = partial(search.search_among, self._session, reach, query)
-        return search.recall(find, budget, self._session.counter)
+            find = partial(self._memory.search, query)
+        else:
+            find = partial(search.search_among, self._session, reach, query)
+        return search.recall(find, budget, self._session.counter, most_bytes=SEARCH_BYTES)
 
     def _reach(self) -> set[int] | None:
         """Return the numbers of the steps that the tools may use, or None for all of them."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from memcli.analysis.passages import Candidate
 from memcli.analysis.search import (
     Highlighter,
     Hit,
@@ -44,6 +45,8 @@ Nearest = Callable[[Index, int], dict[int, float]]
 
 _CANDIDATES = 200
 """How many steps each way of matching puts forward, unless more hits than that are wanted."""
+_READ = 40
+"""How many of those are read, to rank their passages, unless more hits than that are wanted."""
 _IN_ORDER, _EXACT = 1, 2
 _NO_LIMIT = 2**31
 _SHORTEST_LINE = 20  # In tokens, of a recalled hit.
@@ -100,15 +103,22 @@ def search_among(session: Session, numbers: Collection[int], text: str, limit: i
     return _search(session, text, limit, scope, None)
 
 
-def recall(find: Callable[[int], list[Hit]], budget: int, counter: TokenCounter) -> str:
-    """Return the best hits that `find` gives as lines for a prompt, within a budget."""
+def recall(
+    find: Callable[[int], list[Hit]],
+    budget: int,
+    counter: TokenCounter,
+    *,
+    most_bytes: int = _NO_LIMIT,
+) -> str:
+    """Return the best passages that `find` gives as lines for a prompt, within a budget."""
     _check_count("budget", budget)
     hits = find(budget // _SHORTEST_LINE + 1)
-    return render(hits, budget if counter.exact else int(budget * _ESTIMATE_MARGIN), counter)
+    tokens = budget if counter.exact else int(budget * _ESTIMATE_MARGIN)
+    return render(hits, lambda text: len(text.encode()) <= most_bytes and counter(text) <= tokens)
 
 
 def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
-    """Yield the hits of a search for `text` with their steps masked, and their snippets cut anew.
+    """Yield the hits of a search for `text` with their steps masked, and their passages cut anew.
 
     A step that matched only inside a secret is left out, or searching would confirm a guess.
     """
@@ -117,9 +127,12 @@ def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
         if (step := masked_whole(hit.step)) == hit.step:
             yield hit
             continue
-        snippet, highlights = highlighter.snippet(words.content(step))
+        content = words.content(step)
+        (found,) = highlighter.passages({0: Candidate(step, content, 1)}).values()
+        snippet, highlights = highlighter.snippet(content, found[0])
         if highlights or not hit.highlights or highlighter.snippet(words.party(step))[1]:
-            yield replace(hit, step=step, snippet=snippet, highlights=highlights)
+            passages = tuple(p._replace(score=p.score * hit.passages[0].score) for p in found)
+            yield replace(hit, step=step, snippet=snippet, highlights=highlights, passages=passages)
 
 
 def _search(
@@ -189,7 +202,7 @@ def _find(
     if not in_order and not query.is_one_word:
         scores = with_neighbours(scores, speakers)
     scores = dict.fromkeys(in_order, 0.0) | favouring_named(scores, speakers, query)
-    return _hits(index, query, scores, set(in_order), limit, quota)
+    return _hits(index, query, scores, set(in_order), limit, quota, scores if nearest else speakers)
 
 
 def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
@@ -203,25 +216,38 @@ def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
 
 
 def _hits(
-    index: Index, query: Query, scores: Scores, in_order: set[int], limit: int, quota: Quota
+    index: Index,
+    query: Query,
+    scores: Scores,
+    in_order: set[int],
+    limit: int,
+    quota: Quota,
+    settled: Container[int] = (),
 ) -> list[Hit]:
-    """Return the exact matches, then the steps with the words in order, then the rest."""
-    scores = {key: s + _IN_ORDER if key in in_order else s for key, s in scaled(scores).items()}
-    found: dict[int, tuple[Step, str, str]] = {}
-    exact: set[int] = set()
-    for key, session, step in _steps(index, query, best_first(scores)):
+    """Return the exact matches, then the steps with the words in order, then the rest.
+
+    Each of these goes by its best passage. The scores of the `settled` rest on more than words.
+    """
+    scores, tiers = scaled(scores), dict.fromkeys(in_order, _IN_ORDER)
+    found: dict[int, Candidate] = {}
+    names, exact = dict[int, str](), set[int]()
+    keys = best_first({key: score + tiers.get(key, 0) for key, score in scores.items()})
+    for key, session, step in _steps(index, query, keys):
         enough = exact if key in in_order else found
-        if len(enough) >= limit and quota.count(enough) >= limit:
+        if len(found) >= _READ and len(enough) >= limit and quota.count(enough) >= limit:
             break
-        found[key] = step, (text := words.content(step)), session.name
+        found[key] = Candidate(step, text := words.content(step), scores[key], key in settled)
+        names[key] = session.name
         if key in in_order and query.is_in(f"{words.party(step)} {text}".lower()):
-            scores[key] += _EXACT - _IN_ORDER
+            tiers[key] = _EXACT
             exact.add(key)
     highlighter, hits = Highlighter(query), []
+    passages = highlighter.passages(found)
+    scores = {key: tiers.get(key, 0) + passages[key][0].score for key in found}
     for key in quota.choose(sorted(found, key=lambda key: -scores[key]), limit):
-        step, text, name = found[key]
-        snippet, highlights = highlighter.snippet(text)
-        hits.append(Hit(step, scores[key], snippet, name, highlights, key in exact))
+        (step, text, *_), best = found[key], tuple(passages[key])
+        snippet, marks = highlighter.snippet(text, best[0])
+        hits.append(Hit(step, scores[key], snippet, names[key], marks, key in exact, best))
     return hits
 
 

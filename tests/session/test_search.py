@@ -101,8 +101,8 @@ def test_recall_tells_what_i_did_from_what_i_was_told(memory):
     memory.add(TaskStep("Get the forecast"))
     memory.add(ActionStep("weather", {"kind": "forecast"}, error="No\nreply"))
     assert sorted(memory.recall("forecast").split("\n")) == [
-        "- [2026-03-01 12:00 UTC, TR-1] fact: I called weather (failed): kind: forecast · No reply",
-        "- [2026-03-01 12:00 UTC, step-1] stimulus: the user asked me: Get the forecast",
+        "- [2026-03-01 12:00 UTC, TR-1] the agent called weather (failed): kind: forecast · No reply",
+        "- [2026-03-01 12:00 UTC, step-1] the user said: Get the forecast",
     ]
 
 
