@@ -115,6 +115,16 @@ NoRefresh = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Everywhere = Annotated[bool, typer.Option("--all", help="Every session.")]
+Here = Annotated[bool, typer.Option("--here", help="Every session of this project.")]
+OfAgent = Annotated[
+    str,
+    typer.Option(
+        metavar="TEXT",
+        show_default=False,
+        help="Every session of this agent: claude-code, codex, live…",
+    ),
+]
 StoreMasked = Annotated[
     bool,
     typer.Option("--redact", help="Mask secrets before storing them. Default: MEMCLI_REDACT."),

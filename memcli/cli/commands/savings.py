@@ -8,7 +8,7 @@ import typer
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import JsonOption, When, given_time
+from memcli.cli.options import Everywhere, Here, JsonOption, OfAgent, When, given_time
 from memcli.cli.output import notice, paged, print_json
 from memcli.system.locations import working_folder
 from memcli.values import as_moment, wall_clock
@@ -17,22 +17,15 @@ from memcli.values import as_moment, wall_clock
 @command("savings", ["savings", "savings --here", "savings --all --since 30d"], reads=True)
 def savings(
     env: Env,
-    everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
-    here: Annotated[bool, typer.Option("--here", help="Every session of this project.")] = False,
+    everywhere: Everywhere = False,
+    here: Here = False,
     project: Annotated[
         str,
         typer.Option(
             metavar="TEXT", show_default=False, help="Every session whose project's path has this."
         ),
     ] = "",
-    agent: Annotated[
-        str,
-        typer.Option(
-            metavar="TEXT",
-            show_default=False,
-            help="Every session of this agent: claude-code, codex, live…",
-        ),
-    ] = "",
+    agent: OfAgent = "",
     since: When = None,
     as_json: JsonOption = False,
 ) -> None:

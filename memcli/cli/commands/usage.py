@@ -9,7 +9,7 @@ import typer
 
 from memcli.cli.app import command
 from memcli.cli.env import Env
-from memcli.cli.options import JsonOption, When, given_time
+from memcli.cli.options import Everywhere, Here, JsonOption, OfAgent, When, given_time
 from memcli.cli.output import notice, paged, print_json
 from memcli.system.locations import working_folder
 from memcli.values import as_moment, wall_clock
@@ -30,16 +30,9 @@ ByOption = Annotated[
 )
 def usage(
     env: Env,
-    everywhere: Annotated[bool, typer.Option("--all", help="Every session.")] = False,
-    here: Annotated[bool, typer.Option("--here", help="Every session of this project.")] = False,
-    agent: Annotated[
-        str,
-        typer.Option(
-            metavar="TEXT",
-            show_default=False,
-            help="Every session of this agent: claude-code, codex, live…",
-        ),
-    ] = "",
+    everywhere: Everywhere = False,
+    here: Here = False,
+    agent: OfAgent = "",
     by: ByOption = None,
     since: When = None,
     as_json: JsonOption = False,
