@@ -27,7 +27,8 @@ C = TypeVar("C", TyperCommand, TyperGroup)
 _INTERRUPTED = 130
 _HELP = ["-h", "--help"]
 GROUPS = {
-    "Find and read sessions": "import sessions use browse show search log replay report export",
+    "Find and read sessions": "import sessions use browse show search log replay report export"
+    " handoff",
     "See what it cost and forgot": "usage savings compactions why repeats links statements brief"
     " hook statusline",
     "See what it asked of others": "memory task memoryTask history add limits",
@@ -39,7 +40,7 @@ GROUPS = {
 """How help lists the commands: by what people come to do."""
 _MODULES = {
     "a2a": "send remote cancel cancelTask connect disconnect card listen stop",
-    "brief": "brief",
+    "brief": "brief handoff",
     "compactions": "compactions",
     "context": "context compress expand pin compare mcp",
     "export": "show export report",

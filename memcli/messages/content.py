@@ -30,6 +30,9 @@ PLACEHOLDERS = "memcli_placeholders"
 
 BRIEF_START = "This is memcli's brief of what came before the last compaction."
 """The first sentence of a brief. It shows that a hook wrote the text, and not the user."""
+HANDOFF_START = "This is memcli's handoff from an earlier session."
+HANDOFF_END = "This is the end of memcli's handoff."
+"""The last line of a handoff. The user may type more after it."""
 
 _MEDIA_KINDS = ("images", "files")
 

@@ -137,16 +137,27 @@ def with_shown_titles(catalog: Catalog, sessions: Iterable[SessionInfo]) -> list
     return [replace(each, title=titles[each.name]) for each in listed]
 
 
-def resume_command(session: SessionInfo, file: str | None) -> str | None:
-    """Return the shell command that reopens a session in its client, if its file is still there."""
+def resume_arguments(session: SessionInfo, file: str | None) -> list[str] | None:
+    """Return the program and arguments that reopen a session, if its file is still there."""
     client, id = _RESUME.get(session.format or ""), session.trace_id or ""
     is_sub_agent = session.parent or session.parent_trace_id
     if not (client and _PLAIN_ID.fullmatch(id) and file and exists(file)) or is_sub_agent:
         return None
-    for folder in (session.folder, session.project):
-        if folder and folder.isprintable() and exists(folder):
-            return f"cd {shlex.quote(folder)} && {client} {id}"
-    return f"{client} {id}"
+    return [*client.split(), id]
+
+
+def resume_command(session: SessionInfo, file: str | None) -> str | None:
+    """Return `resume_arguments` as a shell command, which first goes to the session's folder."""
+    if not (arguments := resume_arguments(session, file)):
+        return None
+    command, folder = shlex.join(arguments), folder_to_work_in(session)
+    return f"cd {shlex.quote(folder)} && {command}" if folder else command
+
+
+def folder_to_work_in(session: SessionInfo) -> str | None:
+    """Return the session's folder, or its project if that is gone. None if both are."""
+    places = filter(None, (session.folder, session.project))
+    return next((each for each in places if each.isprintable() and exists(each)), None)
 
 
 def nested(sessions: Iterable[SessionInfo]) -> Iterator[tuple[SessionInfo, int]]:

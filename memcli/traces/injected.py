@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from memcli.messages.content import BRIEF_START
+from memcli.messages.content import BRIEF_START, HANDOFF_END, HANDOFF_START
 from memcli.messages.fields import tagged
 
 Part = tuple[str, str]
@@ -68,6 +68,9 @@ _EDITOR_CONTEXT = re.compile(
 """What Codex's editors put before a request. A selection may hold the last heading too."""
 _HOOK_PREFIX = len(BRIEF_START) + 60
 """How far into a text a brief may begin. A client may name the hook before it."""
+_HANDOFF = re.compile(
+    rf"(?ms)^{re.escape(HANDOFF_START)}.*?(?:^{re.escape(HANDOFF_END)}|\Z)",
+)
 COMMAND_STARTS = ("<command-name>", "<command-message>")
 _FOR_THE_CLIENT = re.compile(
     r"/(?:add-dir|agents|autocompact|branch|btw|clear|color|compact|config|context|copy|effort"
@@ -107,8 +110,12 @@ def _untagged(text: str) -> Iterator[Part]:
         yield from _command(bare)
     elif bare.startswith(_INSTRUCTION_STARTS):
         yield "system", text
+    elif HANDOFF_START in text and (handoff := _HANDOFF.search(text)):
+        yield "harness", handoff[0]
+        yield from _untagged(_HANDOFF.sub("", text).strip())
     elif (
         bare.startswith(_NOTICE_STARTS)
+        or bare == HANDOFF_END  # The prompt that sets Codex going on a handoff.
         or BRIEF_START in bare[:_HOOK_PREFIX]
         or bare.split(maxsplit=1)[0] == "/compact"
     ):

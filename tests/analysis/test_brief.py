@@ -120,7 +120,7 @@ def test_a_check_is_given_as_it_last_ran_and_is_never_called_passed_or_open():
         *(
             "[TR-2] you ran:",
             "\t> pytest -q | tail -1",
-            "It ended. From its output:",
+            "It returned no error code, but a pipe can hide one. From its output:",
             "\t> 1 failed, 8 passed",
         ),
         *("[TR-4] you ran:", "\t> uv run mypy .", "No result is recorded."),

@@ -289,7 +289,7 @@ It failed. From its output:
 	> /work/shop/invoice.py
 [TR-8] you ran:
 	> pytest -v tests/test_cart.py
-It ended. From its output:
+It returned no error code. From its output:
 	> 60 passed
 
 ## Lines from your replies: findings, options and reasons, which later work may overturn

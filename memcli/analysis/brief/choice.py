@@ -7,18 +7,25 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import itemgetter
 
 from memcli.analysis.brief.excerpts import Chosen, Excerpt, Passage, Section, heading, size
-from memcli.analysis.brief.state import is_said, working_state, written_plan
-from memcli.analysis.brief.words import agents_words, is_users, pinned_words, users_words
+from memcli.analysis.brief.state import is_said, left_open, working_state, written_plan
+from memcli.analysis.brief.words import (
+    agents_words,
+    handed_over_words,
+    is_users,
+    pinned_words,
+    summary_words,
+    users_words,
+)
 from memcli.analysis.debate import telling_words
 from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import headline, is_notice, purpose_of
 from memcli.calls.results import veto_of
 from memcli.log.fold import LogState
-from memcli.messages.content import BRIEF_START
+from memcli.messages.content import BRIEF_START, HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 
 RECENT_STEPS = 400
@@ -28,6 +35,7 @@ _OLDER_MESSAGES = 40
 _PINS_SHARE = 0.5
 _USERS_SHARE = 0.75
 _STATE_SHARE = 0.3
+_GOAL_SHARE = _LAST_REPLY_SHARE = 0.07
 _SHORT_MESSAGE = 300
 _LEAST_VALUE = 0.005
 """A passage that adds less for each of its bytes is left out, even if there is room."""
@@ -44,10 +52,13 @@ _HALF_AGE = 100
 Place = tuple[Excerpt, int]
 
 
-def choose(log: LogState, summary: str, kept: Collection[int], room: int) -> Chosen:
+def choose(
+    log: LogState, summary: str, kept: Collection[int], room: int, *, stands_alone: bool = False
+) -> Chosen:
     """Choose what an agent lacks that has only this summary and the steps numbered `kept`.
 
-    Written out, it takes at most `room` bytes.
+    Written out, it takes at most `room` bytes. What `stands_alone` is for an agent that saw none
+    of the session: it also has the goal, the last reply and lines of the latest summary.
     """
     steps = [step for step in log.conversation() if step.kind not in ("system", "compaction")]
     start = steps[-1].step_number - RECENT_STEPS if steps else 0
@@ -60,19 +71,27 @@ def choose(log: LogState, summary: str, kept: Collection[int], room: int) -> Cho
     pins = [s for s in steps if s.step_number in log.pinned and s.step_number not in kept]
     _add_pins(page, [pinned_words(step) for step in pins if not _has_brief(step)])
     given = {*kept, *(each.step.step_number for each in page.chosen)}
-    pasted = _add_users_words(page, list(_users_excerpts(steps, start)), known, given)
+    users = list(_users_excerpts(steps, start))
+    if stands_alone:
+        _add_goal(page, [each for each in users if each.step.step_number not in given])
+    pasted = _add_users_words(page, users, known, given)
 
     page.allow(_STATE_SHARE)
-    for each in working_state(recent):
+    for each in chain(working_state(recent), left_open(recent) if stands_alone else ()):
         if each.step.step_number not in given and not is_said(each, known):
             page.add([(each, at) for at, p in enumerate(each.passages) if p.weight], each)
 
-    page.allow(1)
     standing = _without_refetched(_without_disputed(older + recent))
     said = [each for step in standing for each in agents_words(step)]
     said += written_plan(recent)
     has = [p.text for each in said if each.step.step_number in kept for p in each.passages]
     said = [each for each in said if each.step.step_number not in given]
+    if stands_alone:
+        _add_last_reply(page, said)
+        summaries = [s for s in log.conversation() if s.kind == "compaction" and s.text]
+        # It is a second-hand account, unless it tells of steps that are too old to be looked at.
+        said += (summary_words(each, 1 if start > 0 else 0.25) for each in summaries[-1:])
+    page.allow(1)
     _add_most_telling(
         page, [*said, *pasted], AgentSummary("\n".join([summary, *has])), bool(summary)
     )
@@ -122,7 +141,7 @@ class _Page:
 
 def _has_brief(step: Step) -> bool:
     texts = (step.thought or "", step.result) if isinstance(step, ActionStep) else step.parts
-    return any(BRIEF_START in text for text in texts)
+    return any(BRIEF_START in text or HANDOFF_START in text for text in texts)
 
 
 def _without_refetched(steps: Sequence[Step]) -> Iterator[Step]:
@@ -146,11 +165,36 @@ def _add_pins(page: _Page, pins: list[Excerpt]) -> None:
         ]
 
 
+def _add_goal(page: _Page, users: Sequence[Excerpt]) -> None:
+    """Add the start of the first message that says more than a word."""
+    page.allow(_GOAL_SHARE)
+    for each in users:
+        text = " ".join(passage.text for passage in each.passages)
+        if "\n" not in each.label and not _ONE_WORD.fullmatch(text):
+            each.section = Section.GOAL
+            for at in range(len(each.passages)):
+                if not page.add(_with_context(each, at)):
+                    break
+            return
+
+
+def _add_last_reply(page: _Page, said: Sequence[Excerpt]) -> None:
+    """Add the two ends of the agent's last reply, with what it meant to do next."""
+    page.allow(_LAST_REPLY_SHARE)
+    replies = [each for each in said if each.section is Section.SAID and not each.is_quoted]
+    for each in [e for e in replies if any(len(p.words) > 2 for p in e.passages)][-1:]:
+        each.section, count = Section.LAST, len(each.passages)
+        for at in sorted(range(count), key=lambda at: min(at + 0.5, count - 1 - at)):
+            if len(each.passages[at].words) > 2 and not page.add(_with_context(each, at)):
+                break
+
+
 def _users_excerpts(steps: Sequence[Step], start: int) -> Iterator[Excerpt]:
     """Yield the user's words. A veto's reason is given once, with the call if that is recent."""
     went_ahead = _went_ahead([step for step in steps if step.step_number > start])
     reasons: set[str] = set()
     for at, step in enumerate(steps):
+        yield from handed_over_words(step)
         if not is_users(step) or _has_brief(step):
             continue
         if (reason := veto_of(step)) is not None:

@@ -29,12 +29,15 @@ _LONGEST_TEXT = 30_000
 class Section(Enum):
     """The parts of a brief, in order, each with its heading."""
 
+    GOAL = "The goal, as the user first put it"
     USER = "What the user said. Requests may be long done, and later words override earlier ones"
     PINS = "Pinned"
     STATE = "Working state, as last seen"
+    SUMMARY = "Lines from your summary at the last compaction, which later work may overturn"
     SAID = "Lines from your replies: findings, options and reasons, which later work may overturn"
     REPORTS = "Lines from other agents' reports, as they stood then"
     PLAN = "Your plan, as last written"
+    LAST = "Where you left off"
 
 
 @dataclass(eq=False)
@@ -76,7 +79,7 @@ class Excerpt:
         A gap is marked inside a line, and anywhere in a text that might be taken for whole.
         """
         lines: list[str] = []
-        last, is_whole = -1, self.section in (Section.USER, Section.PINS)
+        last, is_whole = -1, self.section in (Section.GOAL, Section.USER, Section.PINS)
         for at in sorted(chosen):
             passage, gap = self.passages[at], f"{GAP} " * (at > last + 1)
             if lines and passage.line is not None and passage.line == self.passages[last].line:

@@ -31,6 +31,7 @@ from memcli.calls.scripts import inner_calls
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.text.masking import masked
 from memcli.text.shorten import GAP, clip, error_lines
+from memcli.text.units import plural
 from memcli.values import FINAL_STATES
 
 _CHECK = re.compile(
@@ -60,10 +61,15 @@ _GIT_FACTS = {
     ),
 }
 """For a kind of command, the line that tells what it did, and how many of the latest to give."""
+_GIT_STATUS, _GIT_COMMIT = re.compile(r"\bgit status\b"), re.compile(r"\bgit\b.*\bcommit\b")
+_UNCOMMITTED = re.compile(
+    r"(?m)^(?:\s+(?:both \w+|modified|new file|deleted|renamed): +| ?[MADRU?]{1,2} +)\S.*"
+)
 _MOST_CHECKS = 3
 _MOST_ACTIONS = 8
 _MOST_FILES = 25
 _CHANGED = "you changed:"
+_NO_ERROR = "It returned no error code"
 _NO_NEWS = re.compile(r"git push| --help\b")
 _WORDED = re.compile(r"(?!</?[\w-]+>$|(?:\S+ )?\$ )\W*\w")
 """A line of output that is neither a tag nor a task runner's echo of a command."""
@@ -105,6 +111,22 @@ def working_state(steps: Sequence[Step]) -> Iterator[Excerpt]:
     edits = {path: call for call in calls[::-1] for path in written.get(call.step_number, ())}
     for path, call in sorted(edits.items(), key=lambda each: -each[1].step_number)[:_MOST_FILES]:
         yield Excerpt(Section.STATE, call, _CHANGED, [Passage(short_paths(cleaned(path)))])
+
+
+def left_open(steps: Sequence[Step]) -> Iterator[Excerpt]:
+    """Yield the call that the work stopped at, and the files that `git status` last listed."""
+    calls = [s for s in reversed(steps) if isinstance(s, ActionStep) and veto_of(s) is None]
+    if calls and calls[0] is steps[-1]:
+        yield Excerpt(Section.LAST, calls[0], f"your last call:\n{quoted_call(calls[0], 160)}")
+    for call in islice((c for c in calls if _GIT_STATUS.search(_command(c))), 1):
+        if files := _UNCOMMITTED.findall(cleaned(body(call.result))):
+            passages = [
+                Passage(clip(" ".join(line.split()), 160)) for line in files[:_MOST_ACTIONS]
+            ]
+            label = f"git status listed {plural(len(files), 'file')}"
+            later = (_command(c) for c in calls if c.step_number >= call.step_number)
+            if not any(map(_GIT_COMMIT.search, later)):
+                yield Excerpt(Section.STATE, call, f"{label}:", passages)
 
 
 def _command(call: ActionStep) -> str:
@@ -160,13 +182,15 @@ def _run(call: ActionStep, last: ActionStep, *, is_stale: bool) -> Excerpt:
     errors = [output[start:end] for start, end in error_lines(output) if end - start > 12]
     lines = [line for line in output.split("\n") if _WORDED.match(line)]
     counts = [line for line in lines if _COUNT.search(line)]
-    if _ending(last) == "It failed" and not _FAILURES.search("\n".join(counts[-2:])):
+    if (ending := _ending(last)) == "It failed" and not _FAILURES.search("\n".join(counts[-2:])):
         counts = []  # They are of a part that worked.
     wanted = {*errors[:3], *(counts[-3:] or lines[-2:])}
     if still_running(last.result) or last.result.startswith("<persisted-output>"):
         lines = []  # The start of an output does not tell how it ended.
     passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
-    label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{_ending(last)}."
+    if ending == _NO_ERROR and "|" in command.replace("||", ""):
+        ending += ", but a pipe can hide one"
+    label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{ending}."
     return Excerpt(Section.STATE, call, label + " From its output:" * bool(lines), passages)
 
 
@@ -177,7 +201,9 @@ def _ending(call: ActionStep) -> str:
         return "It went on in the background"
     if call.state in ("rejected", "canceled"):
         return "It was blocked or stopped"
-    return "It failed" if unusable_result(call) or unwrap(call.result).exit_code else "It ended"
+    if unusable_result(call) or unwrap(call.result).exit_code:
+        return "It failed"
+    return _NO_ERROR
 
 
 def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:

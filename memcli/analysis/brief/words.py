@@ -17,9 +17,11 @@ from memcli.analysis.brief.excerpts import (
     quoted_call,
     sentences,
 )
+from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.results import veto_of
 from memcli.calls.tools import snake_case
+from memcli.messages.content import HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep, is_models_note
 from memcli.text.shorten import GAP, clip
 
@@ -28,6 +30,16 @@ _QUESTION_AND_ANSWER = re.compile(r'"([^\n]{1,1000}?)"="(.{0,5000}?)"(?=, "|\. |
 _FORK_NOTICE = "You are the newly spawned agent."
 """What a Codex sub-agent finds as the result of the call that started it."""
 _SHORT_REPLY = 25
+_SUMMARY_HEADING = re.compile(r"#+ .*|(?:\d+\. )?(?:\*\*)?[A-Z][^:.]{,40}(?::|:?\*\*:?)")
+_OPEN = re.compile(r"(?i)pending|next steps?|remain|\bopen\b|\bto.?do\b")
+_EARLIER = "In an earlier session, "
+_USERS_SECTION = re.compile(
+    rf"(?m)^## (?:{Section.GOAL.value}|{Section.USER.value})\n((?:.+\n)+)",
+)
+_ENTRY = re.compile(
+    rf"(?m)^\[[\w-]+\] (?:{_EARLIER})?(.*(?:\n(?:\s+> |[^\s\[]).*)*)((?:\n\s.*)*)",
+)
+"""An entry of a handoff: its label with the lines that it quotes, and the user's own lines."""
 _AROUND_A_REPORT = re.compile(
     r"(?m)^(?:\[Tool: .*|agentId: .*|<usage>[^<]*</usage>|<(?!result)([\w-]+)>.*</\1>)$"
     r"|</?(?:output|result|task-notification|subagent_notification)>"
@@ -37,6 +49,10 @@ _NARRATION = re.compile(
     r"(?:let me|let.s|i.ll|i will|i.m (?:going to|now|\w+ing)|i (?:also |now |still )?need to"
     r"|i (?:now )?have (?:a|all|enough|everything)\b|here(?:.s| is| are)\b|you.re (?:\w+ )?right"
     r"|(?:would|do) you (?:like|want) me|want me to|$)|(?:now|next),? "
+)
+_FILLER = re.compile(
+    r"(?i)(?:(?:all )?done|noted|started|ok(?:ay)?|understood|got it|sure|thanks|thank you"
+    r"|will do|on it|acknowledged|finished|ready|waiting|it ended|no response requested)[.!]*"
 )
 _PROGRESS = re.compile(r"(?:,| -) let me |\b(?:is|are) still running\b")
 _INTENT = re.compile(r"\bI(?: (?:now |also |still )?need to| will|.ll):$")
@@ -85,6 +101,26 @@ def users_words(step: Step, before: Step | None, went_ahead: bool) -> Iterator[E
     else:
         label = f"you asked the user:\n{quoted_call(step, 200)}\nanswer:"
         yield Excerpt(Section.USER, step, label, passages_of(step.result))
+
+
+def handed_over_words(step: Step) -> Iterator[Excerpt]:
+    """Yield the user's words and vetoes from the handoff that a session was given."""
+    if is_notice(step) and step.text.startswith(HANDOFF_START):
+        for label, words in _ENTRY.findall("".join(_USERS_SECTION.findall(cleaned(step.text)))):
+            yield Excerpt(Section.USER, step, _EARLIER + label, passages_of(words), is_quoted=False)
+
+
+def summary_words(step: Step, weight: float) -> Excerpt:
+    """Return a compaction's summary. What it leaves open counts fully, and the rest by `weight`.
+
+    It is quoted, since it may repeat a tool's words as its own.
+    """
+    passages, is_open = prose(AgentSummary(step.text).text), False
+    for each in passages:
+        if _SUMMARY_HEADING.fullmatch(each.text):
+            is_open, each.weight = bool(_OPEN.search(each.text)), 0
+        each.weight *= 1 if is_open else weight
+    return Excerpt(Section.SUMMARY, step, "summary:", passages)
 
 
 def pinned_words(step: Step) -> Excerpt:
@@ -180,7 +216,9 @@ def _depth(line: str) -> int:
 
 def _weight(sentence: str) -> float:
     """Favour a numbered list, which the user may refer to, reasons, and what names some code."""
-    if sentence == GAP or _NARRATION.match(sentence) or _PROGRESS.search(sentence):
+    if sentence == GAP or _FILLER.fullmatch(sentence):
+        return 0
+    if _NARRATION.match(sentence) or _PROGRESS.search(sentence):
         return 0
     if _OPTION.match(sentence):
         return 1.5

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
@@ -19,7 +19,9 @@ from memcli.cli.browser.session import SessionScreen
 from memcli.cli.browser.sessions import SessionsScreen
 from memcli.cli.browser.state import ViewSettings
 from memcli.cli.browser.steps import SIGNS
-from memcli.session.catalog import Catalog
+from memcli.integrations.hooks.clients import CLIENTS
+from memcli.session import listing
+from memcli.session.catalog import Catalog, SessionInfo
 
 KEYS = {
     "↑ ↓ j k": "Move by a step. PgUp PgDn: a page. g G: first, last",
@@ -35,6 +37,7 @@ KEYS = {
     "h": "Hold the memory at this step, while you look at others",
     "p z x": "Pin, compress or expand the step for a policy. Again: undo",
     "f": "Follow the session as it grows",
+    "H S": "Leave for a client: hand the work to a new session; resume this one",
     "q": "Quit",
 }
 # Black, red, green, yellow, blue, magenta, cyan and white, to go with the theme; then the bright.
@@ -44,7 +47,15 @@ _RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, f"{_COLOURS} {_BRIGHT}".spli
 PALETTE = TerminalTheme((26, 27, 38), (169, 177, 214), _RGB[:8], _RGB[8:])
 
 
-class Browser(App[None]):
+class Departure(NamedTuple):
+    """The session that the user left the browser to work on."""
+
+    session: str
+    to: str | None
+    """The client to hand it over to. None resumes it."""
+
+
+class Browser(App[Departure]):
     """The full-screen browser. It opens on a `session`, or else on the list of them."""
 
     TITLE = "memcli"
@@ -53,6 +64,8 @@ class Browser(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("question_mark,f1", "help", show=False),
+        Binding("H", "hand_off", show=False),
+        Binding("S", "resume", show=False),
         Binding("q", "quit", show=False),
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
@@ -90,8 +103,47 @@ class Browser(App[None]):
             refreshes = self._settings.refreshes
             self.switch_screen(SessionsScreen(self._catalog, refreshes, self._first_session))
 
+    @property
+    def _shown(self) -> SessionInfo | None:
+        """The session that is open, or selected in the list."""
+        if isinstance(self.screen, SessionScreen):
+            return self.screen.navigator.found.info
+        return self.screen.selected if isinstance(self.screen, SessionsScreen) else None
+
+    def action_hand_off(self) -> None:
+        if session := self._shown:
+            name = session.name
+            self.push_screen(
+                ClientChoice(), lambda to: self.exit(Departure(name, to)) if to else None
+            )
+
+    def action_resume(self) -> None:
+        """Resume the session, or for a sub-agent the one that the user started."""
+        if session := self._shown:
+            top = listing.top_sessions(self._catalog.every()).get(session.name, session)
+            if listing.resume_arguments(top, self._catalog.files().get(top.source)):
+                self.exit(Departure(top.name, None))
+            else:
+                self.notify("No client can resume this session. H hands it over.", timeout=3)
+
     def action_help(self) -> None:
         self.push_screen(Help())
+
+
+class ClientChoice(ModalScreen[str]):
+    """The box that asks which client is to take over."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q", "dismiss"),
+        *(Binding(str(key), f"dismiss({name!r})") for key, name in enumerate(CLIENTS, 1)),
+    ]
+
+    def compose(self) -> ComposeResult:
+        clients = enumerate(CLIENTS.values(), 1)
+        keys = (Text.assemble((f"{key}  ", "bold yellow"), each.title) for key, each in clients)
+        with VerticalScroll() as box:
+            box.border_title, box.border_subtitle = "Hand over to a new session of", "esc closes"
+            yield Static(Text("\n").join(keys))
 
 
 class Help(ModalScreen[None]):

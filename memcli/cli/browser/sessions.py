@@ -26,7 +26,7 @@ from memcli.cli.browser.widgets import (
 )
 from memcli.cli.output import one_line
 from memcli.session import listing, watch
-from memcli.session.catalog import DEFAULT_SESSION, Catalog
+from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.follow import FileFollower
 from memcli.session.search import search
 from memcli.text.units import plural
@@ -71,7 +71,8 @@ class SessionsScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield from (StatusBar("top"), self._filter, self._table, self._about)
-        yield KeyHints([("enter", "open"), ("/", "find"), ("esc", "clear"), ("y", "copy command")])
+        hints = [("enter", "open"), ("/", "find"), ("esc", "clear"), ("y", "copy command")]
+        yield KeyHints([*hints, ("S", "resume"), ("H", "hand off")])
 
     def on_mount(self) -> None:
         self.run_worker(self._keep_up(), group="follow")
@@ -160,6 +161,10 @@ class SessionsScreen(Screen[None]):
             self.notify("Sent to the terminal's clipboard.", timeout=2)
         else:
             self.notify("No client can resume this session.", timeout=2)
+
+    @property
+    def selected(self) -> SessionInfo | None:
+        return self._row.session if self._row else None
 
     @property
     def _row(self) -> Row | None:

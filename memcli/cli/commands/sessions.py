@@ -213,9 +213,17 @@ def browse(
     step = None if name or follow else env.cursor
     settings = ViewSettings(chosen, tokens, bool(policy or budget), follow, step, env.refreshes)
     browser = Browser(env.catalog, session.name if is_wanted and not listed else None, settings)
-    browser.run()
+    departure = browser.run()
     if browser.return_code:
         raise typer.Exit(browser.return_code)
+    if departure:
+        from memcli.cli import launch
+
+        left = env.catalog.open(departure.session)
+        if departure.to:
+            launch.hand_off(env, left, departure.to)
+        else:
+            launch.resume(env, left)
 
 
 def _live_session(env: Env) -> str | None:
