@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from memcli.analysis import passages
 from memcli.analysis.passages import Candidate, Passage, lower
@@ -14,6 +15,7 @@ from memcli.steps import ActionStep, DelegationStep, Step, TaskStep
 from memcli.text import words
 from memcli.text.shorten import with_ellipses
 from memcli.text.words import STOP_WORDS, UNSPACED, readable, split, stem
+from memcli.values import to_json
 
 _WORD = re.compile(r"[^\W_]+")
 _POSSESSIVE = re.compile(r"['\u2019]s\b")
@@ -273,19 +275,34 @@ class Quota:
         return [key for key in keys if key in chosen]
 
 
-def render(hits: Sequence[Hit], fits: Callable[[str], bool]) -> str:
+class Origin(NamedTuple):
+    """Another session than the reader's, as a hit names it."""
+
+    id: str
+    about: str
+    """Its branch and title."""
+
+
+Origins = Callable[[str], Origin | None]
+"""Gives the origin for a session's name, or None for the reader's own session."""
+
+
+def render(hits: Sequence[Hit], fits: Callable[[str], bool], origins: Origins | None = None) -> str:
     """Write the best passages of these hits, as many as fit. The last may be shortened.
 
-    The passages of one step share a line.
+    The passages of one step share a line. Those from another session are a JSON string, so that
+    they read as data.
     """
     chosen: dict[tuple[int, bool], list[Passage]] = {}
     lines: dict[tuple[int, bool], str] = {}
     for index, whole in _best_passages(hits):
         hit, key = hits[index], (index, whole.is_thought)
-        start = _heading(hit.step, is_thought=whole.is_thought)
+        origin = origins(hit.session) if origins else None
+        start = heading(hit.step, origin, is_thought=whole.is_thought)
         for passage in _ever_shorter(whole):
             together = [*chosen.get(key, ()), passage]
-            line = f"{start}: {passages.joined(together)}"
+            said = passages.joined(together)
+            line = f"{start}: {to_json(said) if origin else said}"
             if fits("\n".join((lines | {key: line}).values())):
                 chosen[key], lines[key] = together, line
                 break
@@ -318,9 +335,11 @@ def _ever_shorter(passage: Passage) -> Iterator[Passage]:
         yield passage.around_match(width)
 
 
-def _heading(step: Step, *, is_thought: bool = False) -> str:
+def heading(step: Step, origin: Origin | None = None, *, is_thought: bool = False) -> str:
+    """Return when a step happened, its id, and who said or did it."""
     date = f"{step.timestamp:%Y-%m-%d %H:%M} UTC" if step.timestamp else "undated"
-    return f"- [{date}, {step.handle}] {'the agent said' if is_thought else _who_said(step)}"
+    id = f"{origin.id}:{step.handle}, {origin.about}" if origin else step.handle
+    return f"- [{date}, {id}] {'the agent said' if is_thought else _who_said(step)}"
 
 
 def _who_said(step: Step) -> str:

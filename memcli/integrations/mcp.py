@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from itertools import islice
 from types import MethodType
 from typing import Any, TypeVar
@@ -19,15 +19,15 @@ from mcp.types import ToolAnnotations
 
 from memcli import __version__
 from memcli.analysis.search import Hit
-from memcli.calls.scripts import inner_calls
-from memcli.errors import MemcliError
+from memcli.errors import MemcliError, StoreError
 from memcli.integrations.hooks.clients import Client
 from memcli.integrations.hooks.transcripts import transcript_of_call
+from memcli.integrations.project_memory import ProjectMemory, is_lookup
 from memcli.integrations.tools import NAMES, SEARCH_BYTES, MemoryTools
 from memcli.memory import Memory
-from memcli.session import search
+from memcli.session import search, watch
 from memcli.session.catalog import Catalog
-from memcli.steps import ActionStep, Step
+from memcli.steps import Step
 from memcli.text import masking
 
 _OpenTools = Callable[[], AbstractContextManager["_ServedTools"]]
@@ -46,7 +46,8 @@ _INSTRUCTIONS = (
 _OWN_INSTRUCTIONS = (
     "The whole record of your own session, with what compactions have removed from your context."
     " search_memory finds earlier messages and results. get_tool_result returns one by an id such"
-    " as TR-7."
+    ' as TR-7. With scope="project", search_memory also searches the other sessions of this'
+    " project, in any client."
 )
 # The tools' docstrings would promise too much: a client builds its own context, and makes calls
 # that memcli does not see.
@@ -57,7 +58,7 @@ _DESCRIPTIONS = {
         For a request to another agent: the request, any follow-ups, and the answer.
 
         Args:
-            tool_id: An id such as TR-7, from a shortened result or a list.
+            tool_id: An id such as TR-7 or SESSION:TR-7, from a shortened result or a list.
             page: Which page of a long result, from 1.""",
     "compress_tool_results": """
         Shorten results in the contexts that memcli builds from this session.
@@ -66,10 +67,12 @@ _DESCRIPTIONS = {
         Args:
             tool_ids: Ids such as TR-7, or ranges such as TR-2..TR-5.""",
     "search_memory": """
-        Search the notes, messages and calls that are recorded in this session.
+        Search the notes, messages and calls that are recorded in this session,
+        or in all the sessions of this project.
 
         Args:
-            query: Words, a name, a path or an error message.""",
+            query: Words, a name, a path or an error message.
+            scope: "session", or "project" to search this project's other sessions too.""",
     "check_call": """
         Before calling a tool, learn whether this session has a record of that call,
         and if that result still holds.
@@ -95,9 +98,9 @@ _DESCRIPTIONS = {
 }
 
 
-def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
+def build_server(memory: Memory, budget: int | None = None, *, refresh: bool = True) -> MCPServer:
     """Build a server of one session. Anyone may be calling, so its answers are masked."""
-    tools = _MaskedTools(memory, budget)
+    tools = _MaskedTools(memory, budget, watch.refresh if refresh else None)
     server = _new_server(lambda: nullcontext(tools), _INSTRUCTIONS)
 
     def rolling_memory() -> str:
@@ -109,7 +112,7 @@ def build_server(memory: Memory, budget: int | None = None) -> MCPServer:
 
 
 def build_client_server(
-    client: Client, database: str, encoding: str, *, redact: bool = False
+    client: Client, database: str, encoding: str, *, redact: bool = False, refresh: bool = True
 ) -> MCPServer:
     """Build a server that answers each call from its caller's own session, freshly imported."""
     started = time.time() - _CLOCK_SLACK_SECONDS
@@ -122,7 +125,10 @@ def build_client_server(
         with Memory(database, session.name, encoding=encoding) as memory:
             # With another id, it is only the one session that the file holds.
             is_own = session.trace_id == (transcript.agent_id or transcript.session_id)
-            yield _ServedTools(memory) if is_own else _MaskedTools(memory)
+            read = partial(watch.refresh_project, session=session, masked=redact)
+            yield (_ServedTools if is_own else _MaskedTools)(
+                memory, None, read if refresh else None
+            )
 
     return _new_server(callers_tools, _OWN_INSTRUCTIONS)
 
@@ -175,17 +181,27 @@ class _ServedTools(MemoryTools):
     _no_such_call = "This session has no record of that call. You may still have made it."
     _lists_pinned_notes = True
 
+    def __init__(
+        self, memory: Memory, budget: int | None, refresh: Callable[[Catalog], object] | None
+    ) -> None:
+        """`refresh` imports what is new, before other sessions are read."""
+        super().__init__(memory, budget)
+        self._refresh = refresh
+
+    def _project(self) -> ProjectMemory:
+        if self._refresh and self._session.info().project:
+            with suppress(StoreError):  # What is stored can still be searched.
+                self._refresh(Catalog(self._session.log.db))
+        return super()._project()
+
     def _recall(self, query: str, budget: int) -> str:
         """Search without the client's own searches, which would be their own best hits."""
 
         def find(limit: int) -> list[Hit]:
-            hits = (hit for hit in self._hits(query, 2 * limit) if not _is_a_search(hit.step))
-            return list(islice(hits, limit))
+            hits = self._shown_hits(self._memory.search(query, 2 * limit), query)
+            return list(islice((hit for hit in hits if not is_lookup(hit.step)), limit))
 
         return search.recall(find, budget, self._session.counter, most_bytes=SEARCH_BYTES)
-
-    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
-        return self._memory.search(query, limit)
 
     def outgoing(self, answer: str) -> str:
         """Return an answer as the client gets it."""
@@ -198,15 +214,9 @@ class _MaskedTools(_ServedTools):
     def _shown(self, step: S) -> S:
         return masking.masked_whole(step)
 
-    def _hits(self, query: str, limit: int) -> Iterable[Hit]:
-        return search.masked_hits(self._memory.search(query, limit), query)
+    def _shown_hits(self, hits: Iterable[Hit], query: str) -> Iterable[Hit]:
+        return search.masked_hits(hits, query)
 
     def outgoing(self, answer: str) -> str:
         """Mask the finished answer too, in case joining its parts has formed a secret."""
         return super().outgoing(masking.redact(answer))
-
-
-def _is_a_search(step: Step) -> bool:
-    return isinstance(step, ActionStep) and all(
-        name.endswith("search_memory") for name, _ in inner_calls(step).calls
-    )

@@ -7,12 +7,15 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
+from itertools import islice
 from typing import Any, Literal, ParamSpec, TypeVar, cast
 
+from memcli.analysis.search import Hit, heading
 from memcli.calls.describe import summarize
 from memcli.errors import InvalidError, MemcliError, NotFoundError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.integrations.a2a.tasks import unfinished
+from memcli.integrations.project_memory import CAUTION, PROJECT_ID, ProjectMemory
 from memcli.log.matching import hashes_of
 from memcli.memory import Memory, session_of
 from memcli.messages.a2a import follow_ups
@@ -102,15 +105,18 @@ class MemoryTools:
         For a request to another agent: the request, any follow-ups, and the answer.
 
         Args:
-            tool_id: An id such as TR-7, from a shortened result or a list.
+            tool_id: An id such as TR-7 or SESSION:TR-7, from a shortened result or a list.
             page: Which page of a long result, from 1.
         """
-        [step] = self._steps([str(tool_id).strip("[] ")], ranges=False)
+        id = str(tool_id).strip("[] ")
+        if elsewhere := PROJECT_ID.fullmatch(id):
+            return self._from_project(elsewhere[1], elsewhere[2], page)
+        [step] = self._steps([id], ranges=False)
         if not isinstance(step, DelegationStep):
             return self._result(step, page)
         news = _ask_peers(self._session, [step]).get(step.step_number)
         said = _dialogue(self._shown(news or step), is_current=news is not None)
-        return self._page(step, said, page, continued="> ")
+        return self._page(step.handle, said, page, continued="> ")
 
     @_answering
     def compress_tool_results(self, tool_ids: list[str]) -> str:
@@ -124,14 +130,25 @@ class MemoryTools:
         return f"Compressed {', '.join(step.handle for step in steps)}."
 
     @_answering
-    def search_memory(self, query: str) -> str:
+    def search_memory(self, query: str, scope: str = "session") -> str:
         """Search everything that you did and were told, also what has left your context.
 
         Args:
             query: Words, a name, a path or an error message.
+            scope: "session", or "project" to search this project's other sessions too.
         """
-        found = self._recall(str(query), self._page_tokens)
-        return found or "Nothing in memory matches."
+        query, scope = str(query), str(scope or "session").strip().lower()
+        if scope not in ("session", "project"):
+            raise InvalidError(f'scope must be "session" or "project", not {scope!r:.40}.')
+        budget = self._page_tokens
+        if scope == "project" and (project := self._project()).has_others:
+            return self._recall_in(project, query, budget) or "Nothing in this project matches."
+        if found := self._recall(query, budget):
+            return found
+        project = self._project() if scope == "session" else project
+        if project.has_others and self._recall_in(project, query, budget):
+            return 'Nothing in this session matches, but scope="project" has hits in others.'
+        return "Nothing in memory matches."
 
     @_answering
     def check_call(self, tool: str, args: dict[str, Any]) -> str:
@@ -231,6 +248,27 @@ class MemoryTools:
             find = partial(search.search_among, self._session, reach, query)
         return search.recall(find, budget, self._session.counter, most_bytes=SEARCH_BYTES)
 
+    def _project(self) -> ProjectMemory:
+        return ProjectMemory(self._session)
+
+    def _recall_in(self, project: ProjectMemory, query: str, budget: int) -> str:
+        def find(limit: int) -> list[Hit]:
+            return list(islice(self._shown_hits(project.hits(query, 2 * limit), query), limit))
+
+        counter = self._session.counter
+        tokens, size = max(budget - counter(CAUTION), 0), SEARCH_BYTES - len(CAUTION) - 1
+        found = search.recall(find, tokens, counter, most_bytes=size, origins=project.origin)
+        return found and f"{CAUTION}\n{found}"
+
+    def _from_project(self, session: str, id: str, page: int) -> str:
+        """Return a page of another session's step, with every line quoted."""
+        step, origin = self._project().get(session, id)
+        text = (step.result if isinstance(step, Exchange) else "") or step.text
+        if isinstance(step, DelegationStep):
+            text = _dialogue(step, is_current=False)
+        place, _, said = self._page(f"{origin.id}:{step.handle}", text, page).partition("\n")
+        return f"{place} {CAUTION}\n{heading(step, origin)}:\n{_block_quoted(said)}"
+
     def _reach(self) -> set[int] | None:
         """Return the numbers of the steps that the tools may use, or None for all of them."""
         return reach_of(self._session)
@@ -242,6 +280,8 @@ class MemoryTools:
     def _steps(self, ids: Iterable[str], *, ranges: bool = True) -> list[Step]:
         """Return the steps that a model names. No error reveals another conversation's."""
         ids, is_limited = list(ids), self._reach() is not None
+        for id in filter(PROJECT_ID.fullmatch, ids):
+            raise InvalidError(f"{id!r:.200} is in another session, which can only be read.")
         try:
             steps = self._session.get_all(ids) if ranges else list(map(self._session.get, ids))
         except NotFoundError:
@@ -269,22 +309,26 @@ class MemoryTools:
         """Return a step as an answer may show it, before any of its text is cut."""
         return step
 
+    def _shown_hits(self, hits: Iterable[Hit], query: str) -> Iterable[Hit]:
+        """Return the hits of a search as an answer may show them."""
+        return hits
+
     def _result(self, step: Step, page: int) -> str:
         step = self._shown(step)
         text = (step.result if isinstance(step, Exchange) else "") or step.text
         if step.id and isinstance(step, Exchange) and not step.result:
             return f"[{step.handle}] is {step.state}, and has no output."
-        return self._page(step, text, page)
+        return self._page(step.handle, text, page)
 
-    def _page(self, step: Step, text: str, page: int, continued: str = "") -> str:
+    def _page(self, id: str, text: str, page: int, continued: str = "") -> str:
         """Return one page of a text. `continued` starts a page that begins within a line."""
         pages = _pages(text, self._page_tokens, self._session.counter)
         if not str(page).isdecimal() or not 1 <= int(page) <= len(pages):
-            raise InvalidError(f"{step.handle} has pages 1 to {len(pages)}.")
+            raise InvalidError(f"{id} has pages 1 to {len(pages)}.")
         place = f" page {page} of {len(pages)}" if len(pages) > 1 else ""
         at = int(page) - 1
         start = continued if at and not pages[at - 1].endswith("\n") else ""
-        return f"[{step.handle}]{place}\n{start}{pages[at]}"
+        return f"[{id}]{place}\n{start}{pages[at]}"
 
 
 class ScopedTools(MemoryTools):
@@ -434,8 +478,12 @@ def _dialogue(task: DelegationStep, is_current: bool) -> str:
     lines = [f"To {_quoted(task.peer or 'an agent', _WIDTH)}: {_state(task, is_current)}"]
     for label, text in said:
         if text:
-            lines += [f"{label}:", "".join(f"> {line}" for line in text.splitlines(keepends=True))]
+            lines += [f"{label}:", _block_quoted(text)]
     return "\n".join(lines)
+
+
+def _block_quoted(text: str) -> str:
+    return "".join(f"> {line}" for line in text.splitlines(keepends=True))
 
 
 def _state(task: DelegationStep, is_current: bool) -> str:

@@ -31,8 +31,14 @@ __all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
 class Catalog:
     """An open database: it lists and opens sessions, and looks after the file."""
 
-    def __init__(self, path: str | os.PathLike[str], counter: TokenCounter | None = None) -> None:
-        self.db, self._counter = Database(path), counter or TokenCounter()
+    def __init__(
+        self, path: str | os.PathLike[str] | Database, counter: TokenCounter | None = None
+    ) -> None:
+        self._counter = counter or TokenCounter()
+        if isinstance(path, Database):  # Whoever opened it looks after it.
+            self.db = path
+            return
+        self.db = Database(path)
         with suppress(StoreError):  # The first command to read will say what is wrong.
             if sessions.need_sweeping(self.db):
                 from memcli.store.upkeep import sweep

@@ -12,6 +12,7 @@ from memcli.analysis.passages import Candidate
 from memcli.analysis.search import (
     Highlighter,
     Hit,
+    Origins,
     Query,
     Quota,
     Scores,
@@ -75,14 +76,16 @@ def search(
     since: TimeOrAge = None,
     until: TimeOrAge = None,
     all_sessions: bool = False,
+    within: Collection[SessionInfo] | None = None,
     per_session: int | None = None,
     semantic: bool | None = None,
 ) -> list[Hit]:
-    """Search a session, or all of its database. The best hits come first.
+    """Search a session, all of its database, or the sessions `within`. The best hits come first.
 
     A `timedelta` means that long ago: for one imported session, by that session's own clock.
     A session with its sub-agents gets more than `per_session` hits only if the others leave room.
     """
+    all_sessions = all_sessions or within is not None
     with session.log.read() as log:
         now = (None if all_sessions else log.now) or log.wall_clock
     scope = SearchScope(
@@ -92,6 +95,7 @@ def search(
         as_moment(since, now),
         as_moment(until, now),
         None if all_sessions else session.at,
+        sessions=None if within is None else {each.id for each in within},
     )
     return _search(session, text, limit, scope, semantic, per_session)
 
@@ -109,12 +113,15 @@ def recall(
     counter: TokenCounter,
     *,
     most_bytes: int = _NO_LIMIT,
+    origins: Origins | None = None,
 ) -> str:
     """Return the best passages that `find` gives as lines for a prompt, within a budget."""
     _check_count("budget", budget)
     hits = find(budget // _SHORTEST_LINE + 1)
     tokens = budget if counter.exact else int(budget * _ESTIMATE_MARGIN)
-    return render(hits, lambda text: len(text.encode()) <= most_bytes and counter(text) <= tokens)
+    return render(
+        hits, lambda text: len(text.encode()) <= most_bytes and counter(text) <= tokens, origins
+    )
 
 
 def masked_hits(hits: Iterable[Hit], text: str) -> Iterator[Hit]:
@@ -178,7 +185,7 @@ def _catch_up(
     db: Database, scope: SearchScope, text: str, model: str, embed: Embedder | None
 ) -> Nearest | None:
     """Index what is new. With a model, embed it too, and return the search by meaning."""
-    catch_up(db, scope.keys)
+    catch_up(db, scope.keys, scope.sessions)
     if embed is None:
         return None
     from memcli.store import search_vectors  # It imports NumPy.

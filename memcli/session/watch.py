@@ -7,17 +7,25 @@ quick, and loads the readers only if one differs.
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from memcli.session.catalog import Catalog
+from memcli.session.catalog import Catalog, SessionInfo
+from memcli.session.project import project_sessions
 from memcli.store import files, settings
 from memcli.store.codec import bindable
-from memcli.system.agents import AGENTS
+from memcli.system.agents import AGENTS, CLAUDE_CODE, CODEX
+from memcli.system.projects import project_of
 
 if TYPE_CHECKING:
     from memcli.session.imports import Imported
+
+_FOLDER = re.compile(rb'"cwd": ?("(?:[^"\\]|\\.)*")')
+_FIRST_LINES = 50
 
 
 class Watched(NamedTuple):
@@ -69,6 +77,38 @@ def refresh(
     from memcli.session.imports import Options, import_all
 
     return import_all(catalog, changed, Options(redact=masked))
+
+
+def refresh_project(catalog: Catalog, session: SessionInfo, *, masked: bool = False) -> None:
+    """Import what is new in the watched folders, and in the transcripts of a session's project.
+
+    Those of Claude Code and Codex are found in folders that are not watched too, from which no
+    other project's are imported.
+    """
+    refresh(catalog)
+    folders, always_masked = watched(catalog)
+    own = project_sessions(catalog, session)
+    homes = ([agent.folder, str(agent.home)] for agent in (CLAUDE_CODE, CODEX))
+    unwatched = [each for each in homes if own and each not in folders]
+    paths = catalog.files()
+    # A transcript keeps its name when it moves, and may then be another project's.
+    names = {Path(paths[each.source]).name for each in own if each.source in paths}
+    places = {each.project for each in own if not each.parent}
+    is_here = cache(lambda folder: bool(folder) and project_of(folder) in places)
+    changed = _changed(catalog, unwatched)
+    if changed := [path for path in changed if path.name in names or is_here(_folder_in(path))]:
+        from memcli.session.imports import Options, import_all
+
+        import_all(catalog, changed, Options(redact=masked or always_masked))
+
+
+def _folder_in(transcript: Path) -> str:
+    """Return the first folder that a transcript names, without reading it all."""
+    with suppress(OSError, ValueError), transcript.open("rb") as file:
+        for line in islice(file, _FIRST_LINES):
+            if found := _FOLDER.search(line):
+                return str(json.loads(found[1]))
+    return ""
 
 
 def _changed(catalog: Catalog, folders: list[list[str]]) -> list[Path]:

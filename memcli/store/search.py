@@ -56,6 +56,8 @@ class SearchScope:
     """The step that its one session is seen as of. The index knows steps only as they are now."""
     among: Collection[int] | None = None
     """The only keys in scope, if there is such a list."""
+    sessions: Collection[int] | None = None
+    """The ids of the only sessions in scope, if there is such a list."""
 
     def where(self, key: str) -> tuple[str, list[Any]]:
         """Return a SQL condition on the column `key`, with its values."""
@@ -76,6 +78,9 @@ class SearchScope:
             # The `+` keeps SQLite from running the search once for each key.
             filters += f" AND +{key} IN (SELECT value FROM json_each(?))"
             values.append(json.dumps(list(self.among)))
+        if self.sessions is not None:
+            filters += f" AND {key} / {NUMBERS} IN (SELECT value FROM json_each(?))"
+            values.append(json.dumps(list(self.sessions)))
         return f"{key} BETWEEN ? AND ?{filters}", values
 
 
@@ -137,10 +142,13 @@ def steps_at(
             yield key, readers[id].session, step
 
 
-def catch_up(db: Database, keys: KeyRange) -> None:
-    """Index what is new or changed, in short commits. With nothing to do it writes nothing."""
+def catch_up(db: Database, keys: KeyRange, only: Collection[int] | None = None) -> None:
+    """Index what is new or changed, in short commits. With nothing to do it writes nothing.
+
+    `only` has the ids of the sessions to index, if not all within `keys`.
+    """
     with db.reading as sql:
-        behind = deque(session.id for session in _behind(sql, keys))
+        behind = deque(each.id for each in _behind(sql, keys) if only is None or each.id in only)
         total = sum(len(_pending(sql, session, -1)) for session in behind)
     with progress.task("Indexing", total):
         while behind:

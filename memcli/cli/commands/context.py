@@ -319,9 +319,11 @@ def mcp(
     from memcli.memory import memory_of
 
     if client:
-        build_client_server(CLIENTS[client], env.path, env.encoding, redact=redact).run("stdio")
+        build_client_server(
+            CLIENTS[client], env.path, env.encoding, redact=redact, refresh=env.refreshes
+        ).run("stdio")
     else:
         # Never the project's latest: an agent gets only a session that someone picked for it.
         name = env.named_session or env.catalog.chosen() or env.catalog.unnamed()
         with memory_of(env.catalog.open(name, redact=redact)) as memory:
-            build_server(memory).run("stdio")
+            build_server(memory, refresh=env.refreshes).run("stdio")

@@ -19,6 +19,7 @@ from memcli.cli.options import (
 )
 from memcli.cli.output import notice, paged, print_json
 from memcli.cli.views.search import PER_SESSION, hit_json, print_by_session, print_hits
+from memcli.system.locations import working_folder
 from memcli.values import as_state
 
 
@@ -27,6 +28,7 @@ from memcli.values import as_state
     [
         'search "ImportError: cannot import"',
         "search timeout --tool run --state failed --since 2h",
+        'search "rate limit" --here',
         'search "why did the deploy fail?" --all --semantic',
     ],
     supports_at=True,
@@ -38,6 +40,9 @@ def search(
     ],
     all_sessions: Annotated[
         bool, typer.Option("--all", help="Every session, each with its best hits.")
+    ] = False,
+    here: Annotated[
+        bool, typer.Option("--here", help="Every session of this project, likewise.")
     ] = False,
     tool: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this tool, peer or speaker.")
@@ -61,11 +66,15 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Search everything that was said and done. Exact matches come first."""
+    from memcli.session.project import project_sessions
     from memcli.session.search import search as search_session
 
-    if all_sessions:
-        env.stay_in_present("--all")
+    if here and all_sessions:
+        raise typer.BadParameter("It does not go with --all.", param_hint="--here")
+    if many := here or all_sessions:
+        env.stay_in_present("--here" if here else "--all")
         env.refresh()
+    within = project_sessions(env.catalog, working_folder()) if here else None
     answered = state is not None and state.strip().lower() == "answered"
     stored = "submitted" if answered else state
     find = partial(
@@ -77,22 +86,26 @@ def search(
         since=given_time("--since", since),
         until=given_time("--until", until),
         all_sessions=all_sessions,
-        per_session=PER_SESSION if all_sessions else None,
+        within=within,
+        per_session=PER_SESSION if many else None,
         semantic=semantic,
     )
     hits = _answered(env, find, limit) if answered else find(limit)
-    env.warn_if_partial(env.catalog.every() if all_sessions else [])
-    missing = None if all_sessions else env.missing_session()
+    env.warn_if_partial(env.catalog.every() if all_sessions else within or [])
+    missing = None if many else env.missing_session()
     if as_json:
         print_json([hit_json(hit) for hit in hits])
     elif hits:
         with paged() as out:
-            if all_sessions:
+            if many:
                 print_by_session(out, _with_states(env, hits), env.catalog, env.typed)
             else:
                 print_hits(out, _with_states(env, hits))
     elif all_sessions:
         notice("Nothing matches in any session.")
+    elif here:
+        none = "Nothing matches in this project." if within else "No session is of this project."
+        notice(f"{none} --all tries every session.")
     elif not missing:
         notice(f"Nothing matches in session {env.session.name!r}. --all tries each.")
     if missing:
