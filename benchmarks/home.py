@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 from benchmarks._home import Home, find_ccusage
 from benchmarks.harness import Result, Skipped, compare
+from memcli.session.catalog import Catalog
 
 
 def parse(home: Home) -> None:
@@ -25,6 +27,14 @@ def first_day(home: Home) -> None:
         file.unlink()
     home.memcli(b"new steps", "import")
     home.memcli(b"err", "search", "--all", "err")
+
+
+def start(home: Home) -> bytes:
+    """The event of a new session in the project that has the most."""
+    with closing(Catalog(home.database)) as catalog:
+        projects = Counter(each.project for each in catalog.every() if each.project)
+    event = {"hook_event_name": "SessionStart", "source": "startup", "session_id": "new"}
+    return json.dumps(event | {"cwd": projects.most_common(1)[0][0]}).encode()
 
 
 def run(folder: Path) -> Iterator[Result | Skipped]:
@@ -52,6 +62,13 @@ def run(folder: Path) -> Iterator[Result | Skipped]:
             yield compare(name, ours, theirs, target=target, rounds=9)
         else:
             yield Skipped(name, "ccusage is not on the PATH: npm install -g ccusage@20.0.24")
+    yield compare(
+        "the hook at a session's start / `sessions`",
+        partial(home.memcli, b"latest sessions", "hook", "run", "claude-code", given=start(home)),
+        partial(home.memcli, b"Title", "sessions"),
+        target=1,
+        rounds=9,
+    )
     yield compare(
         "`usage --all --by tool` again / `--by day`",
         partial(home.memcli, b"Results", "usage", "--all", "--by", "tool"),

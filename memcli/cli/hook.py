@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 DEADLINE_SECONDS = 15.0
 """Half the timeout that `hook install` sets."""
 _FIRST_WAIT = 2 / 3
-"""The share of that time after which a brief is also written from the transcript's end alone."""
-_SAVING_SECONDS = 3.0
-"""How long the agent may be kept waiting for a summary to be saved."""
+"""The share of that time after which an answer is also written without waiting for the import."""
+_SHORT_SECONDS = 3.0
+"""How long the agent may be kept waiting for a summary to be saved, or for a session to start."""
 _MAX_INPUT_BYTES = 32_000_000
 _OPTIONS_WITH_VALUES = ("--db", "--session", "-s", "--encoding")
 
@@ -57,17 +57,17 @@ class _Worker(threading.Thread):
         """What to print, what to record if anything, and whether that is a failure."""
         self._request: tuple[Event, str] | None = None
         """The client's event and the database, once it is this run's turn to answer."""
-        self._is_saving = False
+        self._is_hurried = False
         self._stand_in: tuple[str, str, bool] | None = None
-        """A result from the end of the transcript, for when the work is overdue."""
+        """A result that waits for no import, for when the work is overdue."""
 
     def finish(self) -> None:
         from memcli.integrations.hooks import clients
 
         self.start()
         started = time.monotonic()
-        self.join(min(_SAVING_SECONDS, DEADLINE_SECONDS * _FIRST_WAIT))
-        limit = _SAVING_SECONDS if self._is_saving else DEADLINE_SECONDS
+        self.join(min(_SHORT_SECONDS, DEADLINE_SECONDS) * _FIRST_WAIT)
+        limit = _SHORT_SECONDS if self._is_hurried else DEADLINE_SECONDS
         self.join(started + limit * _FIRST_WAIT - time.monotonic())
         if self.is_alive():
             threading.Thread(target=self._write_stand_in, daemon=True).start()
@@ -90,6 +90,9 @@ class _Worker(threading.Thread):
 
     def _write_stand_in(self) -> None:
         with suppress(Exception):  # What is recorded then is that the work was overdue.
+            if self._request and self._request[0].is_start:
+                self._stand_in = *self._open(*self._request, redact=False, refreshes=False), False
+                return
             from memcli.integrations.hooks.run import answer_from_end
 
             if self._request and (found := answer_from_end(*self._request)) and found.brief:
@@ -99,7 +102,7 @@ class _Worker(threading.Thread):
 
     def _work(self) -> tuple[str, str]:
         from memcli.integrations.hooks.clients import CLIENTS
-        from memcli.integrations.hooks.events import Event
+        from memcli.integrations.hooks.events import NO_START, Event
         from memcli.system.locations import default_database
 
         (_, _, *words), options = _split(self._arguments)
@@ -107,11 +110,15 @@ class _Worker(threading.Thread):
             self._client = words.pop(0)
         if redact := options.get("--redact") == "":
             del options["--redact"]
+        is_silent_at_start = options.pop(NO_START, None) is not None
         if wrong := words + [name for name in options if name != "--db" or not options[name]]:
-            usage = "memcli hook run [CLIENT] [--db FILE] [--redact]"
+            usage = "memcli hook run [CLIENT] [--db FILE] [--redact] [--no-start]"
             raise HookError(f"{wrong[0]!r} is wrong in: {usage}")
         self._doing = "waiting for the end of its input"
         event, database = Event(_input()), options.get("--db") or default_database()
+        if event.is_start:
+            is_wanted = not (is_silent_at_start or event.agent_id)
+            return self._start(event, database, redact) if is_wanted else ("", "")
         if event.name != "SubagentStop":
             return self._answer(event, database, redact)
         if summary := event.summary:
@@ -119,13 +126,33 @@ class _Worker(threading.Thread):
         return "", ""
 
     def _save(self, summary: str, event: Event, database: str) -> None:
-        self._doing, self._is_saving = "saving the summary", True
+        self._doing, self._is_hurried = "saving the summary", True
         from memcli.session import summaries
         from memcli.session.catalog import Catalog
 
         if event.session_id:
             with closing(Catalog(database)) as catalog:
                 summaries.save(catalog, event.session_id, event.agent_id or "", summary)
+
+    def _start(self, event: Event, database: str, redact: bool) -> tuple[str, str]:
+        from memcli.integrations.hooks.events import in_turn
+
+        self._doing, self._is_hurried = "reading the project's latest sessions", True
+        with in_turn(event) as is_first:
+            self._request = (event, database) if is_first else None
+            return self._open(event, database, redact=redact) if is_first else ("", "")
+
+    def _open(
+        self, event: Event, database: str, *, redact: bool, refreshes: bool = True
+    ) -> tuple[str, str]:
+        from memcli.integrations.hooks.clients import CLIENTS
+        from memcli.integrations.hooks.start import answer
+
+        client = CLIENTS.get(self._client or "")
+        found = answer(event, database, client, redact=redact, refreshes=refreshes)
+        gave = f"It gave a new session {len(found.brief.encode()):,} bytes."
+        late = "" if refreshes else "It had no time to read all that was new."
+        return found.output, f"{gave} {found.remark or late}".strip()
 
     def _answer(self, event: Event, database: str, redact: bool) -> tuple[str, str]:
         from memcli.integrations.hooks.events import in_turn

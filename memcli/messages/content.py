@@ -33,6 +33,8 @@ BRIEF_START = "This is memcli's brief of what came before the last compaction."
 HANDOFF_START = "This is memcli's handoff from an earlier session."
 HANDOFF_END = "This is the end of memcli's handoff."
 """The last line of a handoff. The user may type more after it."""
+OPENING_START = "This is memcli's note on this project. It asks for nothing new."
+"""The first line of what the hook gives a new session."""
 
 _MEDIA_KINDS = ("images", "files")
 

@@ -111,6 +111,20 @@ def _folder_in(transcript: Path) -> str:
     return ""
 
 
+def newest_first(catalog: Catalog) -> list[tuple[float, Path]]:
+    """Return Claude Code's and Codex's unread transcripts, watched or not, each after its time."""
+    found = []
+    for path in _changed(catalog, [[each.folder, str(each.home)] for each in (CLAUDE_CODE, CODEX)]):
+        with suppress(OSError):
+            found.append((path.stat().st_mtime, path))
+    return sorted(found, reverse=True)
+
+
+def project_in(transcript: Path) -> str:
+    """Return the project that a transcript's first folder is in, without importing it."""
+    return project_of(_folder_in(transcript))
+
+
 def _changed(catalog: Catalog, folders: list[list[str]]) -> list[Path]:
     agents = {agent.folder: agent for agent in AGENTS}
     known, changed = files.stamps(catalog.db) if folders else set(), []

@@ -21,6 +21,7 @@ from memcli.messages.fields import Json, ident
 from memcli.messages.tool_calls import OpenCall, Result, state_of
 from memcli.messages.usage import as_count, request_of, side_counts
 from memcli.steps import CompactionStep, MessageStep, Step, SystemPromptStep, TaskStep
+from memcli.text.quoting import without_borrowed
 from memcli.traces.bookmarks import EarlierIds
 from memcli.traces.format import Stray, Unparsed
 from memcli.traces.injected import split_by_author
@@ -163,7 +164,9 @@ class RunBuilder:
     def notice(self, text: str, extra: Json | None = None) -> None:
         """Add a message from the harness to the agent."""
         if text.strip():
-            self.add(MessageStep(text, "harness", timestamp=self.time, extra=extra))
+            self.add(
+                MessageStep(without_borrowed(text), "harness", timestamp=self.time, extra=extra)
+            )
 
     def compaction(
         self, summary: str, *, tokens_before: Any = None, encrypted: bool = False

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from memcli.messages.content import BRIEF_START, HANDOFF_END, HANDOFF_START
+from memcli.messages.content import BRIEF_START, HANDOFF_END, HANDOFF_START, OPENING_START
 from memcli.messages.fields import tagged
 
 Part = tuple[str, str]
@@ -116,7 +116,7 @@ def _untagged(text: str) -> Iterator[Part]:
     elif (
         bare.startswith(_NOTICE_STARTS)
         or bare == HANDOFF_END  # The prompt that sets Codex going on a handoff.
-        or BRIEF_START in bare[:_HOOK_PREFIX]
+        or any(start in bare[:_HOOK_PREFIX] for start in (BRIEF_START, OPENING_START))
         or bare.split(maxsplit=1)[0] == "/compact"
     ):
         yield "harness", text

@@ -59,10 +59,16 @@ def hook(
     no_statusline: Annotated[
         bool, typer.Option("--no-statusline", help="Leave Claude Code's status line as it is.")
     ] = False,
+    no_start: Annotated[
+        bool, typer.Option("--no-start", help="Add nothing at the start of a new session.")
+    ] = False,
     masks: StoreMasked = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Set up the hook that gives Claude Code or Codex a brief after each compaction."""
+    """Set up the hook that gives Claude Code or Codex a brief after each compaction.
+
+    At the start of a new session, it names the project's last three, and gives its pinned notes.
+    """
     folder = Path.cwd() if project else None
     if action == "run":  # From a command line, `cli.main` has taken it.
         raise typer.BadParameter("A client starts this itself, as `memcli hook run`.")
@@ -80,7 +86,7 @@ def hook(
         options = ["--db", str(database)]
         if masks or always_masks():
             options.append("--redact")
-        _install(_entries(CLIENTS[client], no_mcp, no_statusline), folder, options, yes)
+        _install(_entries(CLIENTS[client], no_mcp, no_statusline, no_start), folder, options, yes)
 
 
 @command("statusline", ["statusline < status.json"])
@@ -94,8 +100,10 @@ def statusline(env: Env) -> None:
     raise typer.BadParameter("Claude Code starts this itself, as `memcli statusline`.")
 
 
-def _entries(client: Client, no_mcp: bool, no_statusline: bool) -> list[SettingsEntry]:
-    entries: list[SettingsEntry] = [Hook(client)]
+def _entries(
+    client: Client, no_mcp: bool, no_statusline: bool, no_start: bool = False
+) -> list[SettingsEntry]:
+    entries: list[SettingsEntry] = [Hook(client, at_start=not no_start)]
     if not no_mcp:
         entries.append(Server(client))
     if client is CLAUDE_CODE and not no_statusline:

@@ -22,6 +22,7 @@ from memcli.cli.views.tasks import describe_limits
 from memcli.errors import InvalidError, StoreError
 from memcli.integrations.hooks import clients
 from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
+from memcli.integrations.hooks.events import NO_START
 from memcli.integrations.hooks.install import Hook, Installed, Server, StatusLine, installed, query
 from memcli.session import erase, watch
 from memcli.session.catalog import DEFAULT_SESSION
@@ -184,9 +185,9 @@ def _installation(env: Env, client: Client) -> Iterator[Check]:
                 yield Check(client.name, "ok", f"{where}.")
     if hooks and not any(clients.latest(client.name, failed=failed) for failed in (False, True)):
         approval = ", once you have approved it in Codex" if client is CODEX else ""
-        yield Check(
-            client.name, "note", f"It has not run yet. It runs after a compaction{approval}."
-        )
+        start = "" if NO_START in hooks[0].command else "when a session starts and "
+        when = f"It runs {start}after a compaction{approval}."
+        yield Check(client.name, "note", f"It has not run yet. {when}")
 
 
 def _install_again(client: Client, hook: Installed) -> str:
@@ -196,8 +197,7 @@ def _install_again(client: Client, hook: Installed) -> str:
         words.append("--project")
     if hook.database and hook.database != default_database():
         words += ["--db", hook.database]
-    if "--redact" in hook.command:
-        words.append("--redact")
+    words += [option for option in ("--redact", NO_START) if option in hook.command]
     return shlex.join(words)
 
 

@@ -24,10 +24,14 @@ class Trigger(NamedTuple):
     clients: tuple[Client, ...]
 
 
+START = Trigger("SessionStart", "startup|clear", (CLAUDE_CODE, CODEX))
+NO_START = "--no-start"
+"""The option in a hook's command that says that its user has left `START` out."""
 TRIGGERS = (
     Trigger("SessionStart", "compact", (CLAUDE_CODE, CODEX)),
     # Claude Code has its summary written by a sub-agent of no type, just before SessionStart.
     Trigger("SubagentStop", "^$", (CLAUDE_CODE,)),
+    START,
 )
 
 _ID = re.compile(r"[\w.:@-]{1,200}")
@@ -49,6 +53,7 @@ class Event:
         self.session_id = safe_id(fields.get("session_id"))
         self.folder = Path(str(fields.get("cwd", "")))
         self.follows_compaction = (self.name, fields.get("source")) == ("SessionStart", "compact")
+        self.is_start = self.name == START.event and fields.get("source") in ("startup", "clear")
 
     @property
     def transcript(self) -> Path:
@@ -78,6 +83,21 @@ class Event:
         return rest.replace("</summary>", "", 1).strip() if opened else None
 
 
+class Answer(NamedTuple):
+    """The hook's answer to an event. `output` is what it prints for the client."""
+
+    client: Client | None
+    brief: str = ""
+    """The text for the agent: a brief, or what a new session opens with."""
+    remark: str = ""
+    """What `doctor` should add: why there is no brief, or what it lacked."""
+
+    @property
+    def output(self) -> str:
+        said = {"hookEventName": "SessionStart", "additionalContext": self.brief}
+        return json.dumps({"hookSpecificOutput": said}) + "\n" if self.brief else ""
+
+
 @contextmanager
 def in_turn(event: Event) -> Iterator[bool]:
     """Wait for any other run of the hook on this agent, and yield whether there was none.
@@ -89,7 +109,8 @@ def in_turn(event: Event) -> Iterator[bool]:
         if sys.platform != "win32":
             import fcntl
 
-            agent = json.dumps([str(event.transcript), event.agent_id]).encode()
+            own = event.session_id if event.is_start else str(event.transcript)
+            agent = json.dumps([own, event.agent_id]).encode()
             path = cache_folder() / f"hook-{hashlib.sha256(agent).hexdigest()[:16]}.lock"
             with suppress(OSError):  # A brief too many is better than none.
                 create_private(path)

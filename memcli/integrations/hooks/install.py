@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from memcli.errors import InvalidError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
-from memcli.integrations.hooks.events import TRIGGERS, Trigger
+from memcli.integrations.hooks.events import NO_START, START, TRIGGERS, Trigger
 from memcli.system.locations import atomic_write, create_private, data_folder
 
 T = TypeVar("T")
@@ -47,6 +47,8 @@ class Hook:
     """memcli's hook, as an entry in a client's settings."""
 
     client: Client
+    at_start: bool = True
+    """Whether `add` also has it run at the start of a new session."""
     title: ClassVar = "hook"
 
     def file(self, project: Path | None) -> Path:
@@ -62,26 +64,28 @@ class Hook:
             trigger
             for trigger in TRIGGERS
             if self.client in trigger.clients
+            and not (trigger is START and NO_START in (self.command(found) or ()))
             and not any(event == trigger.event and _covers(each, trigger) for event, each in own)
         ]
 
     def add(self, found: Settings, options: list[str]) -> None:
+        options = options if self.at_start else [*options, NO_START]
         command = shlex.join(_memcli_command("hook", "run", self.client.name, *options))
         # In place, because Codex remembers by position which hooks its user has approved.
-        for *_, hook in self._own_hooks(found):
+        for event, group, hook in self._own_hooks(found):
             hook["command"] = command
+            if not self.at_start and (event, group.get("matcher")) == START[:2]:
+                _remove_hook(found, event, group, hook)
         for trigger in self.missing(found):
+            if trigger is START and not self.at_start:
+                continue
             hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
             groups = found.setdefault("hooks", {}).setdefault(trigger.event, [])
             groups.append({"matcher": trigger.matcher, "hooks": [hook]})
 
     def remove(self, found: Settings) -> None:
         for event, group, hook in self._own_hooks(found):
-            group["hooks"].remove(hook)
-            if not group["hooks"]:
-                found["hooks"][event].remove(group)
-                _drop_if_empty(found["hooks"], event)
-                _drop_if_empty(found, "hooks")
+            _remove_hook(found, event, group, hook)
 
     def _own_hooks(self, found: Settings) -> list[tuple[str, Settings, Settings]]:
         """Return each of memcli's hooks, after its event and the group that it is in."""
@@ -95,9 +99,18 @@ class Hook:
         ]
 
 
+def _remove_hook(found: Settings, event: str, group: Settings, hook: Settings) -> None:
+    group["hooks"].remove(hook)
+    if not group["hooks"]:
+        found["hooks"][event].remove(group)
+        _drop_if_empty(found["hooks"], event)
+        _drop_if_empty(found, "hooks")
+
+
 def _covers(matcher: object, trigger: Trigger) -> bool:
     """Return whether a matcher, which the user may have widened, still has the trigger's."""
-    return matcher in (None, "", "*") or trigger.matcher in str(matcher).split("|")
+    wanted = set(trigger.matcher.split("|"))
+    return matcher in (None, "", "*") or wanted <= set(str(matcher).split("|"))
 
 
 @dataclass(frozen=True)
@@ -199,13 +212,15 @@ def installed(entry: SettingsEntry, folder: Path) -> Iterator[Installed]:
             yield Installed(path, command)
 
 
-def lookup_tool(format: str | None, database: Path | None, folder: Path) -> str | None:
-    """Return the client's name for `get_tool_result`, if its MCP server uses this database."""
+def lookup_tool(
+    format: str | None, database: Path | None, folder: Path, tool: str = "get_tool_result"
+) -> str | None:
+    """Return the client's name for a memory tool, if its MCP server uses this database."""
     if (client := client_of(format)) and database:
         with suppress(InvalidError, OSError):
             server = next(installed(Server(client), folder), None)
             if server and server.database and database.samefile(server.database):
-                return f"mcp__{_SERVER}__get_tool_result"
+                return f"mcp__{_SERVER}__{tool}"
     return None
 
 

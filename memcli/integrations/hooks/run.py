@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import io
-import json
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import takewhile
-from typing import NamedTuple
 
 from memcli.calls.describe import is_notice
 from memcli.context.turns import same_batch
-from memcli.integrations.hooks.clients import CLAUDE_CODE, Client, client_of
-from memcli.integrations.hooks.events import Event
+from memcli.integrations.hooks.clients import CLAUDE_CODE, client_of
+from memcli.integrations.hooks.events import Answer, Event
 from memcli.integrations.hooks.install import lookup_tool
 from memcli.integrations.hooks.transcripts import TAIL_BYTES, keeps_last_reply, transcript_of_event
 from memcli.messages.content import BRIEF_START
@@ -22,20 +20,6 @@ from memcli.session.imports import Options, import_file
 from memcli.steps import Outgoing, Step
 
 _RECENT_STEPS = 200
-
-
-class Answer(NamedTuple):
-    """The hook's answer to an event. `output` is what it prints for the client."""
-
-    client: Client | None
-    brief: str = ""
-    remark: str = ""
-    """What `doctor` should add: why there is no brief, or what it lacked."""
-
-    @property
-    def output(self) -> str:
-        said = {"hookEventName": "SessionStart", "additionalContext": self.brief}
-        return json.dumps({"hookSpecificOutput": said}) + "\n" if self.brief else ""
 
 
 def answer(event: Event, database: str, *, redact: bool = False, is_first: bool = True) -> Answer:

@@ -71,7 +71,8 @@ def test_it_keeps_the_other_settings_and_a_private_backup(cli, home):
     out = cli("hook", "install", "claude-code", "--yes").out
     now = json.loads((home / "claude/settings.json").read_text())
     assert now.pop("statusLine")["command"].endswith("memcli statusline")
-    assert now["hooks"]["SessionStart"].pop()["matcher"] == "compact"
+    added = [now["hooks"]["SessionStart"].pop()["matcher"] for _ in range(2)]
+    assert added == ["startup|clear", "compact"]
     assert [group["matcher"] for group in now["hooks"].pop("SubagentStop")] == ["^$"]
     assert now == json.loads(CLAUDE_SETTINGS)
     (backup,) = home.glob("data/memcli/backups/*/settings.json")
@@ -92,6 +93,7 @@ def test_the_hook_of_an_older_memcli_is_upgraded_in_place(cli, tmp_path, db):
     assert (status, "hook install claude-code" in detail) == ("note", True)
 
     cli("hook", "install", "claude-code", "--yes")
+    hooks["SessionStart"].append({"matcher": "startup|clear", "hooks": [old]})
     hooks["SubagentStop"].append({"matcher": "^$", "hooks": [old]})
     assert json.loads(path.read_text())["hooks"] == hooks
     assert checks(cli, "claude-code")[0][0] == "ok"

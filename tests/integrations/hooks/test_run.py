@@ -95,7 +95,7 @@ def test_the_installed_command_needs_no_path_and_uses_its_own_database(
 ):
     database = tmp_path / "my data" / "it's $HOME.db"
     cli("hook", "install", "claude-code", "--yes", "--db", database)
-    (group,) = json.loads((tmp_path / "claude/settings.json").read_text())["hooks"]["SessionStart"]
+    group, _ = json.loads((tmp_path / "claude/settings.json").read_text())["hooks"]["SessionStart"]
     (tmp_path / "memcli.py").write_text("raise SystemExit('The project stood in for memcli.')")
     said = subprocess.check_output(
         group["hooks"][0]["command"],
