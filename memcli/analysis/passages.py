@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from memcli.analysis.brief.words import is_users
 from memcli.calls.scripts import inner_calls
-from memcli.messages.content import BRIEF_START
+from memcli.messages.content import BRIEF_START, HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.text import words
 from memcli.text.shorten import GAP
@@ -118,8 +118,9 @@ def asks_memcli(step: Step) -> bool:
 
 
 def is_brief(step: Step) -> bool:
-    """Whether a step is a brief that memcli gave the agent."""
-    return step.kind in ("message", "system") and BRIEF_START in step.text
+    """Whether a step is a brief or a handoff that memcli gave the agent."""
+    is_told = step.kind in ("message", "system", "task") and not is_users(step)
+    return is_told and (BRIEF_START in step.text or HANDOFF_START in step.text)
 
 
 def lower(text: str) -> str:

@@ -97,7 +97,7 @@ def test_a_bad_option_is_refused(memory, bad):
         memory.search("x", **bad)
 
 
-def test_recall_tells_what_i_did_from_what_i_was_told(memory):
+def test_recall_tells_who_said_what(memory):
     memory.add(TaskStep("Get the forecast"))
     memory.add(ActionStep("weather", {"kind": "forecast"}, error="No\nreply"))
     assert sorted(memory.recall("forecast").split("\n")) == [
