@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from memcli.analysis.passages import asks_memcli
 from memcli.analysis.search import Hit, Origin
 from memcli.calls.scripts import inner_calls
 from memcli.errors import NotFoundError
+from memcli.messages.content import BRIEF_START, HANDOFF_START, OPENING_START
 from memcli.session import search
 from memcli.session.catalog import Catalog
 from memcli.session.listing import short_ids, shown_title, top_sessions
@@ -43,8 +45,10 @@ class ProjectMemory:
     def hits(self, query: str, limit: int) -> Iterator[Hit]:
         """Yield the best hits in the whole project. Only the session's own are not masked."""
         for hit in search.search(self._session, query, limit, within=self._sessions):
-            if not is_lookup(hit.step):
-                yield from search.masked_hits([hit], query) if self.origin(hit.session) else [hit]
+            if hit.session == self._session.name:
+                yield from [] if is_lookup(hit.step) else [hit]
+            elif not _is_second_hand(hit.step):
+                yield from search.masked_hits([hit], query)
 
     def origin(self, name: str) -> Origin | None:
         """Return how an answer names another session. A sub-agent goes by its parent's title."""
@@ -64,6 +68,8 @@ class ProjectMemory:
             names = [name for name in self._others if self._ids[name].startswith(session)]
         if len(names) == 1 and (origin := self.origin(names[0])):
             for step in self._catalog.open(names[0]).matches(id, prefixes=False):
+                if _is_second_hand(step):
+                    raise NotFoundError(f"{origin.id}:{step.handle} only repeats what memcli said.")
                 return masked_whole(step), origin
         raise NotFoundError(
             f"No other session of this project has the id {f'{session}:{id}'!r:.200}."
@@ -84,6 +90,13 @@ def is_lookup(step: Step) -> bool:
         or (name.endswith("get_tool_result") and PROJECT_ID.search(str(args.get("tool_id"))))
         for name, args in inner_calls(step).calls
     )
+
+
+def _is_second_hand(step: Step) -> bool:
+    """Return whether memcli wrote a step's text, maybe from an erased session or other project."""
+    if isinstance(step, ActionStep):
+        return asks_memcli(step)
+    return any(start in step.text for start in (BRIEF_START, HANDOFF_START, OPENING_START))
 
 
 def _labelled(parts: Iterable[tuple[str, str]]) -> str:

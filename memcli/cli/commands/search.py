@@ -12,6 +12,7 @@ from memcli.analysis.search import Hit
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import (
+    Here,
     JsonOption,
     When,
     given_time,
@@ -41,9 +42,7 @@ def search(
     all_sessions: Annotated[
         bool, typer.Option("--all", help="Every session, each with its best hits.")
     ] = False,
-    here: Annotated[
-        bool, typer.Option("--here", help="Every session of this project, likewise.")
-    ] = False,
+    here: Here = False,
     tool: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this tool, peer or speaker.")
     ] = None,

@@ -33,7 +33,9 @@ TIMEOUT_SECONDS = 30
 _SERVER = "memcli"
 # Codex gives a server only the variables that its entry names.
 _CODEX_VARIABLES = [
+    "CLAUDE_CONFIG_DIR",
     "CODEX_HOME",
+    "MEMCLI_NO_REFRESH",
     "MEMCLI_OFFLINE",
     "MEMCLI_REDACT",
     "PYTHONPATH",
