@@ -254,12 +254,12 @@ Waste (forgotten and redundant): 1,329 tokens.
 
 def test_search(output):
     assert output("checkout", "search coupon --limit 3") == snapshot('''\
-TR-8  Bash · completed · 2026-06-09 09:19
-  …PASSED tests/test_cart.py::test_coupon_empty PASSED tests/test_cart.py::test_coupon_one_line PASSED tests/test_cart.py::test_coupon_many_lines PASSED tests/test_cart.py::test_coupon_foreign PASSED tests/test_cart.py::test_coupon_zero_rate…
+TR-9  Read · completed · 2026-06-09 09:20
+  …for line in lines) 60 61 def coupon_amount(order): 62 """Coupon amount, in cents.""" 63 lines = order.lines_for("coupon") 64 return sum(cents(line.price * line.count) for line in lines) 65 66 def coupon_tax(order): 67 """Coupon tax, in…
+TR-1  Read · completed · 2026-06-09 09:13
+  …for line in lines) 60 61 def coupon_amount(order): 62 """Coupon amount, in cents.""" 63 lines = order.lines_for("coupon") 64 return sum(cents(line.price * line.count) for line in lines) 65 66 def coupon_tax(order): 67 """Coupon tax, in…
 TR-3  Bash · failed · 2026-06-09 09:14
   …PASSED tests/test_cart.py::test_coupon_empty PASSED tests/test_cart.py::test_coupon_one_line PASSED tests/test_cart.py::test_coupon_many_lines PASSED tests/test_cart.py::test_coupon_foreign PASSED tests/test_cart.py::test_coupon_zero_rate…
-TR-9  Read · completed · 2026-06-09 09:20
-  …* line.count) for line in lines) 60 61 def coupon_amount(order): 62 """Coupon amount, in cents.""" 63 lines = order.lines_for("coupon") 64 return sum(cents(line.price * line.count) for line in lines) 65 66 def coupon_tax(order): 67…
 ''')
 
 

@@ -99,9 +99,9 @@ def test_a_bad_option_is_refused(memory, bad):
 
 def test_recall_tells_who_said_what(memory):
     memory.add(TaskStep("Get the forecast"))
-    memory.add(ActionStep("weather", {"kind": "forecast"}, error="No\nreply"))
+    memory.add(ActionStep("ask", {"kind": "forecast"}, error="No\nreply"))
     assert sorted(memory.recall("forecast").split("\n")) == [
-        "- [2026-03-01 12:00 UTC, TR-1] the agent called weather (failed): kind: forecast · No reply",
+        "- [2026-03-01 12:00 UTC, TR-1] the agent called ask (failed): kind: forecast · No reply",
         "- [2026-03-01 12:00 UTC, step-1] the user said: Get the forecast",
     ]
 
