@@ -18,7 +18,7 @@ from memcli.text.words import STOP_WORDS, stem
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _STOP_STEMS = frozenset(map(stem, STOP_WORDS))
-_RULE = re.compile(
+RULE = re.compile(
     r"(?i)(?:^\W*|[,;:] |\b(?:but|so|please) )(?:avoid|only|prefer|keep(?! going)|leave|stick"
     r"|remember|whenever|make sure)\b"
     r"|(?:^\W*|[,;:] |\b(?:and|but|so|please|just|also|we|you) )(?:never|always|don.?t|do not)\b"
@@ -70,7 +70,7 @@ class Request:
             return True
         if _PASTED.search(sentence.lower()) or self._is_quoted(sentence):
             return False
-        if _RULE.search(sentence) or (_WISH.search(sentence) and self._was_only_discussed):
+        if RULE.search(sentence) or (_WISH.search(sentence) and self._was_only_discussed):
             return True
         if _GO_AHEAD.match(sentence) or (sentence.endswith("?") and not _POLITE.match(sentence)):
             return False

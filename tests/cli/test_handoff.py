@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from memcli import ActionStep, CompactionStep, MessageStep, TaskStep
+from memcli import ActionStep, CompactionStep, MessageStep, ScratchpadStep, TaskStep
 from memcli.analysis.brief import LIMIT, write_brief
 from memcli.analysis.brief.handoff import write_handoff
 from memcli.log.events import numbered
@@ -45,6 +45,15 @@ def test_it_holds_the_goal_the_rules_and_what_was_left_open():
     assert "Done." not in text
 
 
+def test_a_long_pasted_plan_leaves_room_for_findings_and_keeps_its_rule():
+    plan = [f"Then move the {'ab' * (n % 9)} table number {n} to the store." for n in range(300)]
+    plan.insert(150, RULE)
+    found = [MessageStep(f"Table{n} is slow because index{n} is missing.") for n in range(50)]
+    text = handoff(TaskStep("\n".join(plan)), *found)
+    assert RULE in text
+    assert text.index("## Lines from your replies") < LIMIT / 2
+
+
 @pytest.mark.parametrize("filler", ["Done.", "Noted.", "Started.", "OK!"])
 def test_a_brief_has_no_empty_narration(filler):
     assert filler not in write_brief(numbered([TaskStep(RULE), MessageStep(filler)])).text
@@ -77,6 +86,19 @@ def test_only_the_users_words_pass_from_one_handoff_to_the_next():
             assert "you asked:\n\t> Shall I store whole cents?\nuser:\n\tyes" in each
             assert "9 passed" not in each
             assert HANDOFF_START not in each[1:]
+
+
+def test_the_users_words_keep_their_order_and_pinned_notes_pass_too():
+    said = [
+        GOAL,
+        RULE,
+        "Use the small scales.",
+        "You may now edit the migrations folder after all.",
+    ]
+    note = ScratchpadStep("The shop closes at five", pinned=True)
+    given = MessageStep(handoff(*map(TaskStep, said), note), "harness")
+    lines = write_brief(numbered([given])).text.split("\n")
+    assert [line[1:] for line in lines if line.startswith("\t")] == [*said, note.text]
 
 
 def test_a_handoff_that_a_tool_printed_gives_no_rules():

@@ -21,6 +21,7 @@ from memcli.analysis.brief.words import (
     users_words,
 )
 from memcli.analysis.debate import telling_words
+from memcli.analysis.instructions import RULE
 from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import headline, is_notice, purpose_of
 from memcli.calls.results import veto_of
@@ -34,6 +35,8 @@ _OLDER_MESSAGES = 40
 
 _PINS_SHARE = 0.5
 _USERS_SHARE = 0.75
+_LONG_SHARE = 0.35
+"""With no summary, a pasted plan or log would leave no room for what was found."""
 _STATE_SHARE = 0.3
 _GOAL_SHARE = _LAST_REPLY_SHARE = 0.07
 _SHORT_MESSAGE = 300
@@ -74,7 +77,7 @@ def choose(
     users = list(_users_excerpts(steps, start))
     if stands_alone:
         _add_goal(page, [each for each in users if each.step.step_number not in given])
-    pasted = _add_users_words(page, users, known, given)
+    pasted = _add_users_words(page, users, known, given, _LONG_SHARE if stands_alone else 1)
 
     page.allow(_STATE_SHARE)
     for each in chain(working_state(recent), left_open(recent) if stands_alone else ()):
@@ -239,9 +242,12 @@ def _went_ahead(steps: Sequence[Step]) -> set[int]:
 
 
 def _add_users_words(
-    page: _Page, said: list[Excerpt], known: AgentSummary, given: Collection[int]
+    page: _Page, said: list[Excerpt], known: AgentSummary, given: Collection[int], long_share: float
 ) -> list[Excerpt]:
-    """Add what the user typed and the agent lacks. Return the messages that have pasted text."""
+    """Add what the user typed and the agent lacks. Return the messages that have pasted text.
+
+    Once `long_share` of the room is full, a long message gives only what is worded as a rule.
+    """
     page.allow(_USERS_SHARE)
     later, pasted = _LaterWords(said), []
     ranked: list[tuple[float, Excerpt, list[int]]] = []
@@ -272,6 +278,8 @@ def _add_users_words(
     seen: set[tuple[str, ...]] = set()
     for _, each, indexes in sorted(ranked, key=itemgetter(0))[::-1]:
         texts = (each.label, *(each.passages[at].text for at in indexes))
+        if page.fullness > long_share and each in pasted and not RULE.search(texts[-1]):
+            continue
         if page.left > sum(map(len, texts)) and texts not in seen:
             places = [(each, at) for at in indexes]
             places += list(later.about(places))
@@ -314,9 +322,9 @@ class _LaterWords:
             passage, shared = each.passages[at], defaultdict[Place, float](float)
             for word in sorted(passage.words) if not passage.text.endswith("?") else ():
                 for other in self._with[word][-20:]:
-                    if other[0].step.step_number > each.step.step_number:
+                    if other[0].order > each.order:
                         shared[other] += 1 / len(self._with[word])
-            best = max(shared, key=lambda p: (shared[p], p[0].step.step_number), default=None)
+            best = max(shared, key=lambda p: (shared[p], p[0].order), default=None)
             if best and shared[best] >= 0.08 * max(len(passage.words), 4):
                 yield best
 

@@ -72,6 +72,12 @@ class Excerpt:
     passages: list[Passage] = field(default_factory=list)
     is_quoted: bool = True
     """False only for the words of the user, or of the agent itself."""
+    part: int = 0
+    """Its place among the excerpts of its step."""
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.step.step_number, self.part
 
     def written(self, chosen: Collection[int]) -> str:
         """Return its entry in a brief, with the passages at these indexes.
@@ -104,7 +110,7 @@ def written(chosen: Chosen) -> Iterator[str]:
     for section in Section:
         if excerpts := [each for each in chosen if each.section is section]:
             yield heading(section)
-            excerpts.sort(key=lambda each: each.step.step_number)
+            excerpts.sort(key=lambda each: each.order)
             yield from (each.written(chosen[each]) for each in excerpts)
 
 

@@ -33,9 +33,7 @@ _SHORT_REPLY = 25
 _SUMMARY_HEADING = re.compile(r"#+ .*|(?:\d+\. )?(?:\*\*)?[A-Z][^:.]{,40}(?::|:?\*\*:?)")
 _OPEN = re.compile(r"(?i)pending|next steps?|remain|\bopen\b|\bto.?do\b")
 _EARLIER = "In an earlier session, "
-_USERS_SECTION = re.compile(
-    rf"(?m)^## (?:{Section.GOAL.value}|{Section.USER.value})\n((?:.+\n)+)",
-)
+_SECTION = re.compile(r"(?m)^## (.+)\n((?:.+\n)+)")
 _ENTRY = re.compile(
     rf"(?m)^\[[\w-]+\] (?:{_EARLIER})?(.*(?:\n(?:\s+> |[^\s\[]).*)*)((?:\n\s.*)*)",
 )
@@ -104,10 +102,18 @@ def users_words(step: Step, before: Step | None, went_ahead: bool) -> Iterator[E
 
 
 def handed_over_words(step: Step) -> Iterator[Excerpt]:
-    """Yield the user's words and vetoes from the handoff that a session was given."""
-    if is_notice(step) and step.text.startswith(HANDOFF_START):
-        for label, words in _ENTRY.findall("".join(_USERS_SECTION.findall(cleaned(step.text)))):
-            yield Excerpt(Section.USER, step, _EARLIER + label, passages_of(words), is_quoted=False)
+    """Yield the user's words, vetoes and pinned notes from the handoff that a session was given."""
+    if not (is_notice(step) and step.text.startswith(HANDOFF_START)):
+        return
+    sections = dict(_SECTION.findall(cleaned(step.text)))
+    goal, said, pins = (
+        _ENTRY.findall(sections.get(each.value, ""))
+        for each in (Section.GOAL, Section.USER, Section.PINS)
+    )
+    notes = [(label, words) for label, words in pins if label in ("user:", "note:")]
+    for part, (label, words) in enumerate([*goal, *said, *notes]):
+        passages = passages_of(words)
+        yield Excerpt(Section.USER, step, _EARLIER + label, passages, is_quoted=False, part=part)
 
 
 def summary_words(step: Step, weight: float) -> Excerpt:
