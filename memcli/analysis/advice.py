@@ -143,9 +143,9 @@ class _Adviser:
         habit = self._now._replace(compact_before_breaks=True)
         how = "Run /compact before you leave for over an hour, if the context is above"
         how += f" {format_tokens(LARGE_CONTEXT)} tokens."
-        how += " If you are back and did not, `memcli handoff --to"
-        how += f" {self._agent.replace('_', '-')}` goes on in a new, small session."
         why = f"After that long, all of it is paid for again. {self._more_compactions(habit)}"
+        why += " If the cache is cold already, go on in a new, small session:"
+        why += f" memcli handoff --to {self._agent.replace('_', '-')}"
         yield Advice(
             self._agent, "Compact before a break", self._saving(habit), "simulated", how, why
         )
