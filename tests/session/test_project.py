@@ -10,6 +10,8 @@ import pytest
 from memcli.session.catalog import Catalog
 from memcli.session.imports import Options, import_all
 from memcli.session.project import project_sessions
+from memcli.session.search import search
+from memcli.store.codec import NUMBERS
 
 
 def repository(path, remote=None):
@@ -94,3 +96,14 @@ def test_repositories_that_took_turns_at_a_path_are_apart(catalog, ran, tmp_path
 def test_a_new_repository_without_a_remote_is_not_the_one_before_it(catalog, ran, tmp_path):
     ran("a", repository(tmp_path / "work", "git@example.com:us/shop.git"))
     assert ids(catalog, ran("b", repository(tmp_path / "work"))) == {"b"}
+
+
+def test_a_search_of_a_project_indexes_no_other(catalog, ran, tmp_path):
+    first = ran("a", tmp_path / "shop", "A heron")
+    ran("b", tmp_path / "blog", "A heron")
+    last = ran("c", tmp_path / "shop", "A heron")
+    hits = search(catalog.open("a"), "heron", 9, within=project_sessions(catalog, first))
+    assert {hit.session for hit in hits} == {"a", "c"}
+    with catalog.db.reading as sql:
+        indexed = {key // NUMBERS for (key,) in sql.execute("SELECT key FROM search_rows")}
+    assert indexed == {first.id, last.id}
