@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import HOME_VARIABLE, launch
-from benchmarks.importing import FOLDER_BYTES, USUAL_FILE, write_session
+from benchmarks.importing import FOLDER_BYTES, USUAL_FILE, claude_session, write_session
 from memcli.system.agents import AGENTS, CLAUDE_CODE, CODEX
 from memcli.system.locations import cache_folder
 
@@ -58,4 +59,7 @@ def _invented(home: Path) -> Path:
         path = codex if seed % 2 else home / f".claude/projects/-srv-shop/session-{seed:08}.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
         write_session(path, seed, USUAL_FILE)
+    for run in ("figs", "limes", "pears"):  # Those above have no prompt, and so no title.
+        prompt = claude_session(run).user(f"Count the {run} in stock")
+        (home / f".claude/projects/-srv-shop/{run}.jsonl").write_text(f"{json.dumps(prompt)}\n")
     return home
