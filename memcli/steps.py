@@ -18,6 +18,8 @@ BY_MODEL = {"written_by": "model"}
 """The `extra` of a note that a model wrote with its `note` tool."""
 WRITTEN_IN = "written_in"
 """The key in such a note's `extra` for the identity of the block of code that called the tool."""
+ANSWERS = "answers"
+"""The key in a task's `extra` for the id of the call whose questions the user answers in it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -140,7 +140,7 @@ def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merg
         aligned.apply(writer)
         _match_facts(writer, merged)
         if writer.session.title is None:  # The old one may have had the text that was replaced.
-            _title_from_stored(writer)
+            writer.retitle()
     return Merge(len(aligned.edited), len(aligned.kept), None if merged is run else merged)
 
 
@@ -215,7 +215,7 @@ def _update_description(writer: Writer, run: Run, *, titled: bool) -> None:
         if not titled and session.title != before:  # The file's may tell of an erased step.
             session.title = None
             if before:
-                _title_from_stored(writer)
+                writer.retitle()
     # What a file said before its bookmark is known only here: the first folder, the last branch.
     folder, branch = (session.folder, session.branch) if run.start.steps else (None, None)
     if folder := folder or bindable(run.project):
@@ -224,11 +224,6 @@ def _update_description(writer: Writer, run: Run, *, titled: bool) -> None:
     if not (session.model and writer.has_requests()):
         session.model = bindable(run.model) or session.model
     session.task_id = bindable(run.task_id or (run.trace_id if _is_child(run) else None))
-
-
-def _title_from_stored(writer: Writer) -> None:
-    for task in writer.steps("task", first=1):
-        writer.set_title(task.text)
 
 
 def _first_own_task(run: Run) -> str | None:

@@ -18,7 +18,7 @@ from itertools import combinations, pairwise
 from memcli.errors import StoreError
 from memcli.log.events import Mark, is_fact, renumbered, steps_in
 from memcli.log.runs import Run
-from memcli.steps import Outgoing, Step
+from memcli.steps import ANSWERS, Outgoing, Step
 from memcli.store import erase, erased_copies, files, masking, sessions, settings
 from memcli.store.database import Database
 from memcli.store.edited_files import (
@@ -41,6 +41,9 @@ Positions = dict[int, int]
 
 
 _IN_A_CALL = re.compile(r"(.+)/calls/TR-\d+\+*")
+_MOST_PARTS = 20
+"""How many steps today's readers may make of what was one."""
+_WORD = re.compile(r"\w+")
 
 
 def outdated_notice(name: str, import_command: str) -> str:
@@ -117,9 +120,12 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
     reads_alike = not has_gaps and amendments_for(log, run) is not None
     with log.write() as writer:
         session = writer.session
+        opening = " ".join(sessions.first_task(writer.sql, session).split())
         if session.is_stale and (reads_alike or _is_edited(writer, run) or _renumber(writer, run)):
             session.readers = READERS
             session.partial = session.behind = True  # Its requests and marks are still to come.
+            if session.title and opening.startswith(session.title):
+                writer.retitle()
     return session
 
 
@@ -128,7 +134,24 @@ def _is_edited(reader: Reader, run: Run) -> bool:
     if reader.session.outdated or not can_merge(run, reader.session.format):
         return False
     aligned = StepAlignment(reader, steps_in(run.entries))
-    return bool(aligned.kept or aligned.edited)
+    changed = [aligned.old[at] for at in (*aligned.kept, *aligned.edited)]
+    now = _words_by_time(aligned.new.values()) if changed else {}
+    return not all(_is_among(step, now) for step in changed)
+
+
+def _words_by_time(steps: Iterable[Step]) -> dict[datetime | None, set[str]]:
+    """Return the words of the tasks and messages of each moment, whoever is said to speak them."""
+    words: dict[datetime | None, set[str]] = {}
+    for step in steps:
+        if step.kind in ("task", "message"):
+            words.setdefault(step.timestamp, set()).update(_WORD.findall(step.text))
+    return words
+
+
+def _is_among(step: Step, words: Mapping[datetime | None, set[str]]) -> bool:
+    """Return whether a task or message has no word but these, which are of its own moment."""
+    own = _words_by_time([step])
+    return any(time in words and each <= words[time] for time, each in own.items())
 
 
 def _renumber(writer: Writer, run: Run) -> bool:
@@ -143,6 +166,11 @@ def _renumber(writer: Writer, run: Run) -> bool:
     successors = _successors({at: step for at, step in old.items() if at not in moved}, new)
     places = {numbers[at]: place for at, place in (successors | moved).items()}
     write_again(writer, new, places, erased)
+    if erased_copies.erased_hashes(writer.sql, writer.session.id):
+        # Copies of the file are read in today's way too.
+        writer.sql.execute("DELETE FROM erased_steps WHERE session = ?", (writer.session.id,))
+        gaps = [(at, new[at - 1]) for at in erased if at <= len(new)]
+        erased_copies.save_hashes(writer.sql, writer.session.id, gaps)
     return True
 
 
@@ -155,12 +183,12 @@ def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Pos
     for tag, start, end, first, last in SequenceMatcher(
         None, old_keys, new_keys, False
     ).get_opcodes():
-        for at, place in zip(positions[start:end], range(first, last), strict=False):
-            one, other = old[at], new[place]
-            reworded = one.timestamp and (one.kind, one.timestamp) == (other.kind, other.timestamp)
-            relabelled = one.text == other.text and not isinstance(other, Outgoing)
-            if tag == "equal" or reworded or relabelled:
-                moved[at] = place + 1
+        free = first
+        for at in positions[start:end]:
+            near = range(free, min(free + _MOST_PARTS, last))
+            place = free if tag == "equal" else _counterpart(old[at], new, near)
+            if place is not None:
+                moved[at] = free = place + 1
         # A remark that ended the file may have turned out to be the opening words of a call.
         if tag == "replace" and positions[end - 1] == end_of_file and end_of_file not in moved:
             remark = old[end_of_file].text.strip()
@@ -168,6 +196,16 @@ def _matched(old: dict[int, Step], new: Sequence[Step], end_of_file: int) -> Pos
                 if isinstance(new[place], Outgoing) and new[place].parts[0].strip() == remark:
                     moved[end_of_file] = place + 1
     return moved
+
+
+def _counterpart(step: Step, new: Sequence[Step], near: range) -> int | None:
+    """Return the index of a step that is now reworded, split by speaker, or of another kind."""
+    words = _words_by_time([step])
+    parts = [at for at in near if _is_among(new[at], words)]
+    timed = [at for at in near if step.timestamp and new[at].timestamp == step.timestamp]
+    same = [at for at in near if new[at].text == step.text and not isinstance(new[at], Outgoing)]
+    alike = [at for at in parts + timed if new[at].kind == step.kind]
+    return next(iter(same + alike + parts), None)
 
 
 def _identity(step: Step) -> object:
@@ -206,7 +244,19 @@ def _erased(
         # A task that came later shows where the file had ended by then, at the latest.
         later = (at for at, s in enumerate(new) if s.kind == "task" and _is_after(s, newest))
         erased.update(range(first + 1, min(last, next(later, len(new))) + 1))
-    # What a user typed when rejecting a call used to be part of that call.
+    # Beside a gap may lie the harness's part of a task that stays.
+    stays = _words_by_time(s for s in old.values() if s.timestamp and s.kind == "task")
+    erased = {at for at in erased if at > len(new) or not _is_among(new[at - 1], stays)}
+    # And a part of an erased task may have gone to the harness's message before it.
+    erased |= {
+        place
+        for at, place in moved.items()
+        if at < session.consumed and at + 1 not in old and old[at].who == "harness"
+        if not _is_among(new[place - 1], _words_by_time([old[at]]))
+    }
+    # What a user typed when answering or rejecting a call used to be part of that call.
+    asked = {getattr(step, "call_id", None) for at, step in enumerate(new, 1) if at in erased}
+    erased |= {at for at, step in enumerate(new, 1) if step.extras.get(ANSWERS, "") in asked}
     return erased | {
         at + 1
         for at, (step, following) in enumerate(pairwise(new), 1)
@@ -225,6 +275,8 @@ def _successors(old: dict[int, Step], new: Sequence[Step]) -> Positions:
     for place, step in enumerate(new, 1):
         for part in filter(None, map(str.strip, step.parts)):
             holders[part].append(place)
+        if step.who == "harness":  # Its last line may have been taken for the user's.
+            holders[step.text.rpartition("\n")[2].strip()].append(place)
     return {
         at: min((abs(place - at), place) for place in places)[1]
         for at, step in old.items()

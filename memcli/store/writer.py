@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -27,6 +28,8 @@ _PRUNED = 7
 S = TypeVar("S", bound=Step)
 
 _TITLE_LENGTH = 120
+_APPROVED_PLAN = re.compile(r"Implement the following plan:\s+#* *(?:Plan: *)?(.+)")
+"""How Claude Code opens a session for a plan that the user approved, and the plan's first line."""
 
 
 class Writer(Reader):
@@ -80,7 +83,7 @@ class Writer(Reader):
             if not isinstance(step, TaskStep):
                 ref = session.calls = session.calls + 1
                 self.rolling_set.enter(session.steps, step.kind, timestamp)
-            elif session.title is None:
+            elif session.title is None and step.peer != "harness":
                 self.set_title(step.task)
         key, time = self._key(session.steps), self._advance_clock(timestamp, step.kind != "note")
         row = [key, session.id, step.kind, ref, task_id, state, time, None, position]
@@ -147,7 +150,16 @@ class Writer(Reader):
         self.session.consumed -= 1
         self.session.epoch += 1
 
+    def retitle(self) -> None:
+        """Name the session after its first task, unless a harness wrote that."""
+        self.session.title = None
+        for task in self.steps("task", first=1):
+            if task.who != "harness":
+                self.set_title(task.text)
+
     def set_title(self, text: str) -> None:
+        if plan := _APPROVED_PLAN.match(text):
+            text = f"Plan: {plan[1]}"
         self.session.title = bindable(" ".join(text[:_TITLE_LENGTH].replace("\0", " ").split()))
 
     def set_setting(self, name: str, value: str) -> None:

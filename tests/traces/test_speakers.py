@@ -1,10 +1,13 @@
 """Who spoke: the user's words are theirs, and no other program's are."""
 
+import shutil
+
 import pytest
 
 from memcli.calls.results import veto_of
 from memcli.log.events import steps_in
-from tests.paths import CASES
+from tests.paths import CASES, ROOT
+from tests.programs import jsonl
 from tests.traces.helpers import calls, steps
 from tests.traces.test_codex import exchange, rollout, said
 
@@ -156,3 +159,79 @@ def refused(why):
 )
 def test_only_the_users_refusal_is_a_veto_in_codex(output, reason):
     assert [veto_of(call) for call in calls(rollout(*exchange(output)))] == [reason]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "fields", "expected"),
+    [
+        ("AskUserQuestion", "", {"answers": {"Which?": "Figs"}}, ['Answer to "Which?": Figs']),
+        ("mcp__conductor__AskUserQuestion", "User responses:\n1. Figs", None, ["1. Figs"]),
+        ("WebFetch", "User responses:\n1. Figs", {"answers": {"Which?": "Figs"}}, []),
+    ],
+)
+def test_answers_to_the_agents_questions_are_the_users(name, text, fields, expected):
+    records = answered(text, name, is_error=False, toolUseResult=fields)
+    assert spoken(records) == [("user", each) for each in expected]
+
+
+def title_of(cli, name):
+    return {each["name"]: each for each in cli("sessions", "--json").json}[name]["title"]
+
+
+@pytest.mark.parametrize(
+    ("records", "title"),
+    [
+        ([prompt("Implement the following plan:\n\n# Plan: Dry figs\n\nWash.")], "Plan: Dry figs"),
+        ([prompt("<system_instruction>Hi.</system_instruction>\nGo.")], "Go."),
+        ([prompt(command("/model", "opus")), prompt(command("/goal", "Ship"))], "/goal Ship"),
+        (rollout(said("Review it."), source={"subagent": "review"}), "Code review"),
+        (rollout(said("Sum up."), source={"subagent": "compact"}), None),
+    ],
+)
+def test_no_title_is_a_programs_text(cli, tmp_path, records, title):
+    (path := tmp_path / "one.jsonl").write_text(jsonl(records))
+    cli("import", path)
+    assert title_of(cli, "one") == title
+
+
+class TestSessionsThatVersion030Stored:
+    @pytest.fixture(autouse=True)
+    def old_database(self, db):
+        shutil.copy(ROOT / "tests" / "released" / "imports" / "speakers.sqlite", db)
+
+    def read_again(self, cli, name):
+        [session] = cli("import", CASES / "speakers" / f"{name}.jsonl", "--json").json["sessions"]
+        assert session["name"] == name
+        return cli("export", "-s", name, "--json").json[1:]
+
+    @pytest.mark.parametrize(
+        "name",
+        ["guardian", "ide-context", "notification-tail", "plugin-list", "slash-goal", "teammate"],
+    )
+    def test_they_become_what_a_first_import_gives_and_keep_their_note(self, cli, name):
+        lines = self.read_again(cli, name)
+        cli("import", CASES / "speakers" / f"{name}.jsonl", "-s", "fresh")
+        fresh = cli("export", "-s", "fresh", "--json").json[1:]
+        assert [e for e in lines if e["type"] != "note" and e.get("mark") != "pin"] == fresh
+        assert sum(line["type"] == "note" for line in lines) == 1
+        assert title_of(cli, name) == title_of(cli, "fresh")
+
+    @pytest.mark.parametrize(
+        ("name", "start"), [("ide-context", "Why is"), ("notification-tail", "<task-notif")]
+    )
+    def test_a_pin_follows_the_words(self, cli, db, name, start):
+        [pin] = [line for line in self.read_again(cli, name) if line.get("mark") == "pin"]
+        texts = {f"step-{s['step']}": s for s in cli("log", "-s", name, "--json").json}
+        assert texts[pin.get("id") or pin["ids"][0]]["content"].startswith(start)
+
+    @pytest.mark.parametrize(
+        ("name", "words"),
+        [("wrapper-preamble", ["Always rename", "press report"]), ("questions", ["igs", "/dry"])],
+    )
+    def test_no_part_of_what_was_erased_comes_back(self, cli, name, words):
+        for _ in range(2):
+            text = str(self.read_again(cli, name)) + str(title_of(cli, name))
+            assert [word for word in words if word in text] == []
+
+    def test_calls_keep_their_ids_past_an_erased_one(self, cli):
+        assert [e["ref"] for e in self.read_again(cli, "questions") if "ref" in e] == ["TR-2"]

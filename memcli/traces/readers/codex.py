@@ -154,6 +154,8 @@ class _Rollout:
         builder.system(as_text(instructions))
         self._inherited = _InheritedRecords.after(builder, header)
         self._asker = _asker_in(header)
+        if self._asker == "harness":
+            about.title = _title_of_job(as_text(dig(header, "source", "subagent")), about.branch)
         builder.asker = "user" if self._inherited else self._asker
         self._requests.host = hosted_by(header.get("model_provider")).get("host")
         self._requests.awaits_own_reply = bool(header.get("forked_from_id"))
@@ -262,6 +264,13 @@ def _asker_in(header: Json) -> str:
     if not (kind := dig(header, "source", "subagent") or dig(header, "source", "internal")):
         return "user"
     return "parent" if dig(kind, "thread_spawn") else "harness"
+
+
+def _title_of_job(kind: str, branch: str | None) -> str | None:
+    """A title for a session that Codex prompts, since the prompt is the same in all of a kind."""
+    if kind == "review":
+        return f"Code review of {branch}" if branch else "Code review"
+    return "Review of requests for approval" if "guardian" in kind else None
 
 
 def _is_from_hook(item: Json) -> bool:

@@ -14,7 +14,8 @@ from memcli.calls.results import rejection
 from memcli.log.runs import NeedsWholeFile, Run, Start
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, first, flag, ident, listed, tagged, word
-from memcli.messages.tool_calls import Result, block_result
+from memcli.messages.tool_calls import OpenCall, Result, block_result
+from memcli.steps import ANSWERS, TaskStep
 from memcli.traces.bookmarks import EarlierIds, feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, objects_in
@@ -393,6 +394,9 @@ class _AgentReader:
             if words and self._correction != (correction := (len(self.replies.all), words)):
                 self._correction = correction
                 builder.user(words)
+            if call and not result.error and (answers := _answers(call, result, details)):
+                extra = {ANSWERS: call.call_id}
+                builder.add(TaskStep(answers, "user", timestamp=builder.time, extra=extra))
 
     def _read_prompt(self, content: Any, record: Json) -> None:
         text, builder = text_of(content), self.builder
@@ -414,6 +418,17 @@ class _AgentReader:
         return source in ("system", "task-notification") or (
             self._is_scheduled and source not in ("typed", "queued", "prompt")
         )
+
+
+def _answers(call: OpenCall, result: Result, details: Any) -> str:
+    """What the user answered, if the call asked them questions."""
+    if not call.name.endswith("AskUserQuestion"):
+        return ""
+    if not isinstance(given := dig(details, "answers"), dict):
+        # Conductor has a tool of its own, whose result numbers the answers.
+        heading, _, answers = (result.output or "").partition("\n")
+        return answers.strip() if heading == "User responses:" else ""
+    return "\n".join(f'Answer to "{asked}": {as_text(said)}' for asked, said in given.items())
 
 
 def _read_details(builder: RunBuilder, details: Json, result: Result) -> None:
