@@ -1,14 +1,16 @@
 """Who spoke: the user's words are theirs, and no other program's are."""
 
+import json
 import shutil
 
 import pytest
 
 from memcli.calls.results import veto_of
 from memcli.log.events import steps_in
+from tests.integrations.hooks.test_run import brief
 from tests.paths import CASES, ROOT
 from tests.programs import jsonl
-from tests.traces.helpers import calls, steps
+from tests.traces.helpers import calls, run_of, steps
 from tests.traces.test_codex import exchange, rollout, said
 
 VETO = "The user doesn't want to proceed with this tool use. The tool use was rejected."
@@ -235,3 +237,23 @@ class TestSessionsThatVersion030Stored:
 
     def test_calls_keep_their_ids_past_an_erased_one(self, cli):
         assert [e["ref"] for e in self.read_again(cli, "questions") if "ref" in e] == ["TR-2"]
+
+
+@pytest.mark.parametrize(
+    ("case", "others"),
+    [
+        ("compact-args", "a handover file"),
+        ("ide-context", "Always wipe"),
+        ("notification-tail", "Read the output"),
+        ("plugin-list", "Always offer"),
+        ("teammate", "Never ask"),
+        ("wakeup", "deploy it"),
+        ("wrapper-preamble", "Always rename"),
+    ],
+)
+def test_the_hook_gives_others_words_only_as_a_quotation(case, others):
+    path = CASES / "speakers" / f"{case}.jsonl"
+    event = {"hook_event_name": "SessionStart", "source": "compact", "transcript_path": str(path)}
+    event["session_id"] = run_of(path.read_bytes()).trace_id
+    lines = brief(json.dumps(event).encode()).splitlines()
+    assert [line for line in lines if others in line and ">" not in line.split(others)[0]] == []
