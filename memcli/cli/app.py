@@ -27,15 +27,14 @@ C = TypeVar("C", TyperCommand, TyperGroup)
 _INTERRUPTED = 130
 _HELP = ["-h", "--help"]
 GROUPS = {
-    "Find and read sessions": "import sessions use browse show search log replay report export"
-    " handoff",
-    "See what it cost and forgot": "usage savings compactions why repeats links statements brief"
-    " hook statusline",
-    "See what it asked of others": "memory task memoryTask history add limits",
-    "Keep within a budget": "fit compare context diff compress expand pin note mcp",
-    "Move through time": "goto next prev",
-    "Talk to A2A agents": "send connect remote card disconnect cancel cancelTask listen stop",
-    "Housekeeping": "doctor forget repl",
+    "Every day": "import sessions usage savings search browse why handoff hook",
+    "Read a session": "use show log replay report export",
+    "What it forgot": "compactions brief repeats links statements",
+    "What it asked": "memory task memoryTask history add limits",
+    "Within a budget": "fit compare context diff compress expand pin note mcp",
+    "Time travel": "goto next prev",
+    "A2A agents": "send connect remote card disconnect cancel cancelTask listen stop",
+    "Housekeeping": "doctor forget statusline repl",
 }
 """How help lists the commands: by what people come to do."""
 _MODULES = {
@@ -72,7 +71,7 @@ app = typer.Typer(
     name="memcli",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": _HELP},
-    epilog=_examples(["import", "usage --all", "browse", "replay sample:two-agents --repl"]),
+    epilog=_examples(["import", "savings --all", "browse --follow", "replay sample:two-agents"]),
 )
 
 
@@ -206,9 +205,9 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """See what an agent asked of others, what it remembers, and what forgetting costs it.
+    """See what your agent's memory cost and lost, and get it back.
 
-    Each run of an agent is a session. Commands work on the current one.
+    Start with `memcli import`. Commands then work on the latest session of your project.
     With no command, memcli opens its REPL.
     """
     shell: Shell = ctx.obj

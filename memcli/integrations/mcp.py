@@ -191,7 +191,7 @@ class _ServedTools(MemoryTools):
     def _project(self) -> ProjectMemory:
         if self._refresh and self._session.info().project:
             with suppress(StoreError):  # What is stored can still be searched.
-                self._refresh(Catalog(self._session.log.db))
+                self._refresh(Catalog.holding(self._session))
         return super()._project()
 
     def _recall(self, query: str, budget: int) -> str:

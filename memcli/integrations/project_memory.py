@@ -32,7 +32,7 @@ class ProjectMemory:
     """The other sessions of a session's project, as they are when this is made."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._catalog = session, Catalog(session.log.db, session.counter)
+        self._session, self._catalog = session, Catalog.holding(session)
         # An unnamed session may be many users', so it has no project.
         self._sessions = project_sessions(self._catalog, session.info()) if session.is_named else []
         self._others = {each.name: each for each in self._sessions if each.name != session.name}

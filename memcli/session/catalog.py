@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memcli.errors import StoreError
+from memcli.session import project_notes
 from memcli.steps import DelegationStep
 from memcli.store import files, sessions
 from memcli.store.database import Database
@@ -44,6 +45,11 @@ class Catalog:
                 from memcli.store.upkeep import sweep
 
                 sweep(self.db, wall_clock)
+
+    @classmethod
+    def holding(cls, session: Session) -> Catalog:
+        """Return the catalog of an open session's database. It is not to be closed."""
+        return cls(session.log.db, session.counter)
 
     @property
     def has_erased_steps(self) -> bool:
@@ -108,6 +114,13 @@ class Catalog:
     def unnamed(self) -> str:
         """Return where programs that name no session write: `default`, or its latest thread."""
         return sessions.unnamed(self.db)
+
+    def notes_of(self, project: str) -> list[project_notes.ProjectNote]:
+        """Return the notes that are pinned for a project."""
+        return project_notes.of_project(self.db, project)
+
+    def pin_note(self, project: str, text: str, *, masked: bool) -> project_notes.ProjectNote:
+        return project_notes.add(self.db, project, text, masked=masked)
 
     def outdated_notice(self, session: SessionInfo, typed: Callable[[str], str]) -> str:
         """Return how to bring an outdated session up to date. `typed` formats a command."""

@@ -50,7 +50,7 @@ def test_a_title_comes_before_details_on_a_narrow_screen(cli, tmp_path, monkeypa
 
 def test_help_has_a_place_for_every_command_and_for_no_other(cli):
     assert list(registry().commands) == " ".join(GROUPS.values()).split()
-    assert "Find and read sessions" in cli("--help").out
+    assert "Every day" in cli("--help").out
 
 
 def test_an_empty_current_session_points_to_those_that_were_imported(cli):

@@ -12,7 +12,7 @@ from memcli.cli.options import JsonOption, StoreMasked
 from memcli.cli.output import notice, print_json, say
 from memcli.errors import InvalidError, NotFoundError
 from memcli.integrations.hooks.clients import calling_client
-from memcli.session import erase, project_notes, watch
+from memcli.session import erase, watch
 from memcli.steps import ScratchpadStep
 from memcli.system.locations import always_masks, working_folder
 from memcli.system.projects import project_of
@@ -86,7 +86,7 @@ def _record(env: Env, text: str, pinned: bool, as_json: bool) -> None:
 def _pin(env: Env, project: str, text: str, masks: bool, as_json: bool) -> None:
     _refuse_agents()
     masked = masks or always_masks() or watch.watched(env.catalog).masked
-    number, _ = project_notes.add(env.catalog.db, project, text, masked=masked)
+    number, _ = env.catalog.pin_note(project, text, masked=masked)
     if as_json:
         print_json({"number": number, "project": project, "pinned": True})
     else:
@@ -95,7 +95,7 @@ def _pin(env: Env, project: str, text: str, masks: bool, as_json: bool) -> None:
 
 
 def _list(env: Env, project: str, as_json: bool) -> None:
-    notes = project_notes.of_project(env.catalog.db, project)
+    notes = env.catalog.notes_of(project)
     if as_json:
         print_json([each._asdict() | {"project": project} for each in notes])
     elif not notes:
@@ -108,7 +108,7 @@ def _erase(env: Env, project: str, numbers: set[int], yes: bool, as_json: bool) 
     from memcli.cli.commands.housekeeping import check_scrubbed, confirm_erase
 
     _refuse_agents()
-    known = {each.number for each in project_notes.of_project(env.catalog.db, project)}
+    known = {each.number for each in env.catalog.notes_of(project)}
     if unknown := numbers - known:
         listing = env.typed("note --project")
         raise NotFoundError(f"{project} has no note {min(unknown)}. {listing} lists its notes.")

@@ -88,7 +88,7 @@ def _print_overview() -> None:
         listed = Text(f"\n{' ' * indent}".join(lines).replace(_NO_BREAK, " "))
         listed.highlight_regex(r":\w+", "cyan")
         say(Text.assemble((group.ljust(indent), "bold"), listed))
-    say("\nStart with :import, then :sessions. :goto STEP shows the session as it was.", "dim")
+    say("\nStart with :import, then :savings --all. :goto STEP shows a session as it was.", "dim")
     say(":help NAME explains a command, and :help all says what each one does.", "dim")
 
 

@@ -45,7 +45,7 @@ def typed_lines(shell: Shell) -> Iterator[str]:
         bottom_toolbar=toolbar.text,
         refresh_interval=_REFRESH_SECONDS,
     )
-    say("Try :memory, :history or :help. Tab completes, and Ctrl-D leaves.", "dim")
+    say("Try :sessions, :savings, :why TEXT, :memory or :help. Ctrl-D leaves.", "dim")
     while True:
         try:
             toolbar.refresh()

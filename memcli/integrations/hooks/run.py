@@ -75,7 +75,7 @@ def answer_from_end(event: Event, database: str) -> Answer | None:
         entries = scratch.open(session.name).entries()
     client = client_of(session.format)
     with closing(Catalog(database)) as catalog:
-        notes = project_notes.written(project_notes.of_session(catalog.db, session))
+        notes = project_notes.written(catalog.notes_of(session.project or ""))
     brief = write_brief(entries, compacting=client is CLAUDE_CODE, is_end=True, project_notes=notes)
     return Answer(client, brief.text)
 

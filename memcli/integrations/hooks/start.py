@@ -36,7 +36,7 @@ def answer(
         if refreshes:
             with suppress(StoreError):  # A database that is busy or read-only can still answer.
                 _catch_up(catalog, event, redact or always_masks())
-        notes = project_notes.of_project(catalog.db, project_of(str(event.folder)))
+        notes = catalog.notes_of(project_of(str(event.folder)))
         parts = [project_notes.written(notes)]
         if latest := _latest(catalog, event):
             parts.append(_listing(latest, _how_to_search(catalog, client, event.folder), catalog))
