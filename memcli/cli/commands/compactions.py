@@ -10,8 +10,9 @@ import typer
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import JsonOption
-from memcli.cli.output import paged, print_json, progress, remark, say
+from memcli.cli.output import paged, print_json, remark, say
 from memcli.session import listing
+from memcli.system import progress
 
 if TYPE_CHECKING:
     from memcli.analysis.compactions import Compaction
@@ -80,10 +81,10 @@ def _every_compaction(env: Env, as_json: bool) -> None:
 def _analysed(
     env: Env, sessions: list[SessionInfo]
 ) -> Iterator[tuple[SessionInfo, SessionAnalysis]]:
-    with progress("Reading compactions", sum(each.steps for each in sessions)) as advance:
+    with progress.task("Reading compactions", sum(each.steps for each in sessions)):
         for each in listing.with_shown_titles(env.catalog, sessions):
             yield each, _analysis(env, env.catalog.open(each.name))
-            advance(each.steps)
+            progress.advance(each.steps)
 
 
 def _analysis(env: Env, session: Session) -> SessionAnalysis:
