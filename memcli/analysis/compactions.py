@@ -14,7 +14,7 @@ from memcli.analysis.brief import Brief, write_brief
 from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
 from memcli.analysis.essentials import essentials
 from memcli.analysis.failures import attempt_keys, base_name, open_failures
-from memcli.analysis.instructions import requests, sentences
+from memcli.analysis.instructions import requests
 from memcli.analysis.repeats import Repeat
 from memcli.analysis.rereads import Reread, find_rereads
 from memcli.analysis.summary import AgentSummary
@@ -23,6 +23,7 @@ from memcli.calls.results import veto_of
 from memcli.messages.usage import as_count
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.text import Count
+from memcli.text.sentences import sentences
 from memcli.text.words import leaves
 from memcli.values import FINAL_STATES
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,9 +11,9 @@ from typing import NamedTuple
 
 from memcli.steps import MessageStep
 from memcli.text import Count
+from memcli.text.sentences import telling_words
 from memcli.text.shorten import excerpt
 from memcli.text.units import plural
-from memcli.text.words import FILLER, stem
 
 _UNNAMED = "agent"
 """Who speaks in a message that has no speaker."""
@@ -31,7 +29,6 @@ Embed = Callable[[Sequence[str]], list[list[float]]]
 REPEAT_BELOW = 0.4
 """A statement with less novelty than this is a repeat."""
 
-_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\d+(?:[.,]\d+)*|[^\W\d_]+")
 # Unrelated sentences on one subject already lie about this close in a model's space.
 _UNRELATED_COSINE = 0.4
 
@@ -196,10 +193,3 @@ def _likeness_in_meaning(one: list[float], other: list[float]) -> float:
 def _novelty(likeness: dict[int, float], said: Sequence[MessageStep]) -> Novelty:
     nearest = max(sorted(likeness), key=likeness.__getitem__)
     return Novelty(round(1 - likeness[nearest], 3), said[nearest])
-
-
-def telling_words(text: str) -> set[str]:
-    """The stems of a text's words, without filler."""
-    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-    telling = [word for word in words if word not in FILLER] or words
-    return {stem(word) for word in telling} or set(text.split())

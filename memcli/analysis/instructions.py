@@ -7,17 +7,14 @@ finished: it asked, reported or pasted something, or the work that followed deal
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from memcli.analysis.debate import telling_words
 from memcli.calls.effects import ParsedCall
 from memcli.steps import ActionStep, Step
-from memcli.text.words import STOP_WORDS, stem
+from memcli.text.sentences import keywords, sentences, telling_words
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
-_STOP_STEMS = frozenset(map(stem, STOP_WORDS))
 RULE = re.compile(
     r"(?i)(?:^\W*|[,;:] |\b(?:but|so|please) )(?:avoid|only|prefer|keep(?! going)|leave|stick"
     r"|remember|whenever|make sure)\b"
@@ -121,7 +118,7 @@ class Request:
             return False
         if sentence.endswith(":") or sentence.startswith("#") or sentence.istitle():
             return True  # A heading or a label.
-        words = telling_words(sentence) - _STOP_STEMS
+        words = keywords(sentence)
         echoed = len(words & self._echoes)
         return echoed >= _ENOUGH_ECHOES or echoed >= _ECHOED_SHARE * len(words)
 
@@ -138,11 +135,6 @@ def requests(steps: Iterable[Step]) -> list[Request]:
         elif found and (step.id or (step.kind == "message" and not step.who)):
             found[-1].work.append(step)
     return found
-
-
-def sentences(text: str) -> Sequence[str]:
-    """A text's sentences, each line's apart."""
-    return [each.strip() for each in _SENTENCE_END.split(text) if each.strip()]
 
 
 def _letters(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from memcli.analysis.debate import telling_words
+from memcli.text.sentences import telling_words
 
 _SHARED_WORDS = 0.6
 """The share of a sentence's words that one line of a summary must have, to have said it."""

@@ -9,17 +9,15 @@ from typing import Literal, NamedTuple
 
 from memcli.analysis.compactions import Compaction
 from memcli.analysis.context_size import Absence
-from memcli.analysis.debate import telling_words
 from memcli.analysis.search import Hit
 from memcli.analysis.session import SessionAnalysis
 from memcli.analysis.summary import AgentSummary
 from memcli.messages.content import BRIEF_START
 from memcli.steps import Outgoing, Step
 from memcli.text import words
+from memcli.text.sentences import keywords, sentences, telling_words
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _QUOTE_MARK = re.compile(r"(?m)^\s*> ")
-_STOP_STEMS = frozenset(map(words.stem, words.STOP_WORDS))
 _EXACT = 2
 _FEWEST_SHARED = 0.5
 """A sentence is close if it has this share of the words asked for, and two of them."""
@@ -108,12 +106,12 @@ def find_fate(analysis: SessionAnalysis, text: str, hits: Sequence[Hit]) -> Fate
 
 def _closest(whole: str, text: str) -> Iterator[tuple[float, str]]:
     """Yield the sentence of `whole` that is most like a text, with how like, if any is close."""
-    sentences = list(filter(None, map(words.readable, _SENTENCE_END.split(whole))))
+    said = list(filter(None, map(words.readable, sentences(whole))))
     flat = words.readable(text).casefold()
-    if flat in " ".join(sentences).casefold():
-        yield _EXACT, next((each for each in sentences if flat in each.casefold()), text)
-    elif sentences and (wanted := telling_words(text) - _STOP_STEMS):
-        shares = ((len(wanted & telling_words(each)) / len(wanted), each) for each in sentences)
+    if flat in " ".join(said).casefold():
+        yield _EXACT, next((each for each in said if flat in each.casefold()), text)
+    elif said and (wanted := keywords(text)):
+        shares = ((len(wanted & telling_words(each)) / len(wanted), each) for each in said)
         enough = max(_FEWEST_SHARED, min(2 / len(wanted), 1))
         if (best := max(shares, key=itemgetter(0)))[0] >= enough:
             yield best

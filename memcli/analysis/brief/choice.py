@@ -20,7 +20,6 @@ from memcli.analysis.brief.words import (
     summary_words,
     users_words,
 )
-from memcli.analysis.debate import telling_words
 from memcli.analysis.instructions import RULE
 from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import headline, is_notice, purpose_of
@@ -28,6 +27,7 @@ from memcli.calls.results import veto_of
 from memcli.log.fold import LogState
 from memcli.messages.content import BRIEF_START, HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
+from memcli.text.sentences import telling_words
 
 RECENT_STEPS = 400
 """Older calls are not looked at, unless they are pinned or have the user's words."""

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
-from memcli.analysis.debate import telling_words
 from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import describe
 from memcli.steps import Outgoing, Step
 from memcli.text.colours import uncoloured
 from memcli.text.masking import masked, redact
 from memcli.text.quoting import CONTROL, harmless, indented
+from memcli.text.sentences import telling_words
 from memcli.text.shorten import GAP
 
 _SENTENCE_END = re.compile(
