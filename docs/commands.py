@@ -1,5 +1,6 @@
 """Writes `commands.md` from the commands themselves: `python docs/commands.py`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -14,9 +15,7 @@ INTRODUCTION = """# Commands
 Results go to standard output, and notices to standard error. The exit status is 0, 1 for an
 expected failure, or 2 for wrong usage. In `--json`, values are whole and times are ISO 8601 in
 UTC; later versions may add fields. `memcli --install-completion` sets up your shell.
-A command that starts with `:` works only in the [REPL](repl.md).
-
-These options work before or after any command:
+A command that starts with `:` works only in the [REPL](repl.md). `memcli NAME --help` has examples.
 """
 
 
@@ -26,34 +25,49 @@ def choices_in(annotation):
     return [choice for inner in get_args(annotation) for choice in choices_in(inner)]
 
 
-def table(parameters):
-    rows = ["| Parameter | Meaning |", "| --- | --- |"]
-    for each in parameters:
-        if each.param_type_name == "argument":
-            name = each.metavar
-        else:
-            choices = "\\|".join(choices_in(each.type_descriptor.annotation))
-            value = "" if each.is_flag else f" {choices or each.metavar or each.name.upper()}"
-            name = ", ".join([*each.opts, *each.secondary_opts]) + value
-        shown = each.default not in (None, False, "") and "efault" not in (each.help or "")
-        default = f" Default: {each.default}." if shown else ""
-        rows.append(f"| `{name}` | {each.help or ''}{default} |")
-    return "\n".join(rows)
+def name_of(parameter):
+    if parameter.param_type_name == "argument":
+        return parameter.metavar
+    choices = "|".join(choices_in(parameter.type_descriptor.annotation))
+    value = choices or parameter.metavar or parameter.name.upper()
+    flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    return flags if parameter.is_flag else f"{flags} {value}"
+
+
+def line(parameter):
+    meaning = parameter.help or ""
+    if parameter.default not in (None, False, "") and "efault" not in meaning:
+        meaning += f" Default: {parameter.default}."
+    return f"- `{name_of(parameter)}`: {meaning}"
 
 
 def page():
-    sections = [INTRODUCTION + "\n" + table(p for p in registry().params if p.name in COMMON)]
-    for name, command in registry().commands.items():
+    """Return the page. An option that several commands share is explained once, at the top."""
+    commands = registry().commands
+    own = {
+        name: [each for each in command.params if each.name not in COMMON]
+        for name, command in commands.items()
+    }
+    uses = Counter(line(each) for parameters in own.values() for each in parameters)
+    shared = [text for text, count in uses.most_common() if count > 2 and text.startswith("- `--")]
+    sections = [
+        INTRODUCTION,
+        "These options work before or after any command:",
+        "\n".join(line(each) for each in registry().params if each.name in COMMON),
+        'These work where a command lists them after "Also":',
+        "\n".join(shared),
+    ]
+    for name, command in commands.items():
         if (heading := f"## {command.rich_help_panel}") not in sections:
             sections.append(heading)
         usage = " ".join([name, *map(usage_of, arguments_of(command))])
         sections += [f"### `{':' if command.hidden else 'memcli '}{usage}`", command.help]
-        if own := [each for each in command.params if each.name not in COMMON]:
-            sections.append(table(own))
-        if not command.hidden:
-            examples = (line.strip() for line in command.epilog.splitlines()[2:])
-            sections.append("\n".join(["```sh", *examples, "```"]))
-    return "\n\n".join(sections) + "\n"
+        lines = [line(each) for each in own[name] if line(each) not in shared]
+        if also := [f"`{each.opts[0]}`" for each in own[name] if line(each) in shared]:
+            lines.append("- Also " + ", ".join(also))
+        if lines:
+            sections.append("\n".join(lines))
+    return "\n\n".join(section.strip() for section in sections) + "\n"
 
 
 if __name__ == "__main__":
