@@ -76,6 +76,18 @@ def test_what_fit_sent_opens_whole_from_schema_5_and_its_cuts_from_format_3(cli,
         assert len(cli("compactions", "-s", "fitted", "--db", path, "--json").json) > 1
 
 
+def test_prices_and_prompts_open_whole_from_schema_6_and_format_4(cli, db, tmp_path):
+    shutil.copy(RELEASED / "schema-6.sqlite", db)
+    released = lines_of((RELEASED / "format-4.jsonl").read_text())
+    assert cli("import", RELEASED / "format-4.jsonl", "--db", tmp_path / "new.db").status == 0
+    for path in (db, tmp_path / "new.db"):
+        names = (line["name"] for line in released if line["type"] == "session")
+        exported = lines_of("".join(cli("export", "-s", n, "--db", path).out for n in names))
+        for now, then in zip(exported, released, strict=True):
+            assert now | then | {"version": 0} == now | {"version": 0}
+    assert "Round half up." in cli("brief", "-s", "refunds").out
+
+
 def parameters(name, function):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):
