@@ -85,7 +85,8 @@ def test_prices_and_prompts_open_whole_from_schema_6_and_format_4(cli, db, tmp_p
         exported = lines_of("".join(cli("export", "-s", n, "--db", path).out for n in names))
         for now, then in zip(exported, released, strict=True):
             assert now | then | {"version": 0} == now | {"version": 0}
-    assert "Round half up." in cli("brief", "-s", "refunds").out
+    cli("replay", "sample:checkout")
+    assert "Round half up." in cli("brief").out
 
 
 def parameters(name, function):
