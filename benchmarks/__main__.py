@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]` prints a Markdown table, and exits 1 if a target is missed."""
+"""`python -m benchmarks [NAME...]` prints a Markdown table, and exits 1 past a limit."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ def available() -> list[str]:
 
 def row(result: Result | Skipped) -> str:
     if isinstance(result, Skipped):
-        return f"| {result.name} | | | skipped | {result.reason} |"
+        return f"| {result.name} | | | | skipped | {result.reason} |"
     verdict = "pass" if result.passed else "MISS"
-    cells = result.name, f"{result.ratio:.2f}", f"{result.target:.2f}", verdict, result.detail
+    figures = (f"{each:.3g}" if each else "" for each in (result.ratio, result.target, result.goal))
+    cells = result.name, *figures, verdict, result.detail
     return f"| {' | '.join(cells)} |"
 
 
@@ -40,7 +41,8 @@ def main() -> int:
     if unknown := [name for name in names if name not in known]:
         parser.error(f"{unknown[0]!r} is not a benchmark. Use any of: {', '.join(known)}.")
 
-    print("| Benchmark | Ratio | At most | Result | Detail |\n| --- | --- | --- | --- | --- |")
+    print("| Benchmark | Ratio | At most | Goal | Result | Detail |")
+    print("| --- " * 6 + "|")
     missed = False
     for name in names:
         with TemporaryDirectory(prefix="memcli-bench-") as folder:

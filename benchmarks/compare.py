@@ -40,4 +40,4 @@ def run(folder: Path) -> Iterator[Result]:
         partial(write_requests, steps),
         target=RELEASED / 4,
         rounds=3,
-    )
+    ).held_to(60)

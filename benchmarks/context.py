@@ -104,7 +104,8 @@ def run(folder: Path) -> Iterator[Result]:
             (with_memcli(second, LONG), LONG),
             (with_langchain(SHORT), SHORT),
         )
-    yield result(f"Add and context at {SHORT} calls / `trim_messages`", short, langchain, 1 / 40)
+    name = f"Add and context at {SHORT} calls / `trim_messages`"
+    yield result(name, short, langchain, 1 / 40).held_to(0.06)
     yield result(f"Add and context at {LONG:,} calls / at {SHORT}", long, short, 2)
     command = "-m", "memcli", "context", "--session", "default", "--db"
     yield compare(

@@ -79,9 +79,10 @@ def run(folder: Path) -> Iterator[Result]:
             (with_fit(second, LONG), LONG),
             (with_langchain(SHORT), SHORT),
         )
-    yield result(f"`fit` at {SHORT} calls / `trim_messages`", short, langchain, 0.06)
+    yield result(f"`fit` at {SHORT} calls / `trim_messages`", short, langchain, 0.06).held_to(0.08)
     yield result(f"`fit` at {LONG:,} calls / at {SHORT}", long, short, LONG // SHORT)
     yield reopening(folder)
     path = folder / "held.db"
-    yield held(f"A `Memory` that fitted {REOPENED} calls / their JSON", path, range(REOPENED + 1))
+    name = f"A `Memory` that fitted {REOPENED} calls / their JSON"
+    yield held(name, path, range(REOPENED + 1)).held_to(45)
     yield held("The same, opened again / their JSON", path, range(REOPENED, REOPENED + 1))

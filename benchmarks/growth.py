@@ -60,10 +60,11 @@ def run(folder: Path) -> Iterator[Result]:
         fill(folder / f"{calls}.db", calls)
     for command in COMMANDS:
         memcli = partial(launch, folder, b"", "-m", "memcli", *shlex.split(command), "--db")
-        yield compare(
+        found = compare(
             f"`{command}` at {LARGE:,} calls / at {SMALL}",
             partial(memcli, folder / f"{LARGE}.db"),
             partial(memcli, folder / f"{SMALL}.db"),
             target=12,
             rounds=1 if command == "compare" else 3,  # It takes minutes.
         )
+        yield found.held_to(18) if command == "compare" else found

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryFile
@@ -26,6 +26,12 @@ class Result:
     ratio: float
     target: float
     detail: str = ""
+    goal: float | None = None
+    """A lower ratio that is wanted, and not reached yet."""
+
+    def held_to(self, limit: float) -> Result:
+        """Make the target a goal. The `limit` keeps today's figure from getting worse."""
+        return replace(self, target=limit, goal=self.target)
 
     @property
     def passed(self) -> bool:

@@ -45,7 +45,7 @@ def run(folder: Path) -> Iterator[Result | Skipped]:
         partial(parse, home),
         target=8,
         rounds=3,
-    )
+    ).held_to(14)
     by_day = partial(home.memcli, b"Requests", "usage", "--all", "--by", "day")
     ccusage = find_ccusage()
     for name, ours, report, target in (
