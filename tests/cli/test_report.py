@@ -323,3 +323,50 @@ def test_the_heading_says_what_was_asked_and_no_tool_is_dropped(report):
     assert "<h1>Fix the cart</h1>" in html
     assert re.search(r"\(3 others\)\s*<small>3 calls", html)
     assert rows(html)[1]["preview"] == "replace_all=false city=Oslo"
+
+
+def asked(peer, **outcome):
+    return {"type": "task", "direction": "out", "peer": peer, "content": "Go", **outcome}
+
+
+def test_the_failed_filter_has_every_request_that_is_counted_as_failed(report, visit):
+    lines = [
+        asked("a", output="ok"),
+        asked("b", error="No"),
+        asked("c", state="rejected", error="No"),
+    ]
+    page = visit(report(lines))
+    expect(page.locator(".tiles")).to_contain_text("2 failed")
+    page.select_option("#filter", label="Failed (2)")
+    expect(page.locator("#list .flag")).to_have_text(["failed", "rejected"])
+
+
+def test_a_long_name_can_be_read_whole(report, visit):
+    names = [f"regional-warehouse-inventory-agent-{side}" for side in ("east", "west")]
+    page = visit(report([asked(name, output="ok") for name in names]))
+    assert page.locator("#outgoing .wide .axis.y title").all_text_contents() == names[::-1]
+    expect(page.locator("#list .who").first).to_have_attribute("title", names[0])
+    page.click("summary")
+    expect(page.locator(".body .note")).to_contain_text(names[0])
+
+
+def test_argument_names_keep_their_case(report, visit):
+    page = visit(report([call("Grep", **{"-n": True, "-A": 2})]), "#TR-1")
+    assert page.locator(".field h4").all_inner_texts() == ["-n", "-A", "Response"]
+
+
+def test_a_link_to_an_unknown_step_says_so(report, visit):
+    page = visit(report(reads(3)), "#TR-99")
+    notice = page.get_by_role("alert")
+    expect(notice).to_have_text("This report has no step or section “TR-99”.")
+    expect(notice).to_be_in_viewport()
+    page.click("nav >> text=Tokens")
+    expect(page.locator("#missing")).to_be_empty()
+
+
+@pytest.mark.parametrize(("name", "is_fork"), [("parent", False), ("child", True)])
+def test_a_forks_chart_says_what_it_covers(cli, report, visit, name, is_fork):
+    cli("replay", CASES / "recorded" / "codex-fork" / f"{name}.jsonl")
+    text = visit(report([])).locator("#context").inner_text()
+    assert "as the provider counted it" in text
+    assert ("the chart covers only its own steps" in text) == is_fork

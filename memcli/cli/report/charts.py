@@ -89,11 +89,23 @@ def _link_rules(root: Any, compactions: Sequence[int]) -> Any:
     )
     for rule, number in zip(series.findall("path"), compactions, strict=True):
         link = series.makeelement("a", {"href": f"#step-{number}"})
-        label = link.makeelement("desc", {"class": "label"})
-        label.text = f"Compaction at step {number:,}"
-        link.extend([label, link.makeelement("path", {"d": rule.get("d"), "class": "reach"})])
+        _add_tooltip(link, f"Compaction at step {number:,}")
+        link.append(link.makeelement("path", {"d": rule.get("d"), "class": "reach"}))
         series.append(link)
     return root
+
+
+def _name_lanes(root: Any, names: Sequence[str]) -> Any:
+    """Show a lane's whole name when its label, which may be cut, is pointed at."""
+    axis = next(each for each in root.iter("g") if each.get("class", "").startswith("axis y"))
+    for label, name in zip(axis.findall("g[text]"), names, strict=True):
+        _add_tooltip(label, name)
+    return root
+
+
+def _add_tooltip(node: Any, text: str) -> None:
+    node.append(label := node.makeelement("desc", {"class": "label"}))
+    label.text = text
 
 
 def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], timed: bool) -> Markup:
@@ -113,8 +125,9 @@ def timeline(lanes: Mapping[str, Sequence[Outgoing]], steps: Sequence[Step], tim
         chart = _chart(width, height, xrange=(first, last), range=rows, stroke=False, dots_size=4)
         ticks = _ticks(first, last, width // 130)
         chart.x_labels = _labels(ticks, when if timed else "{:,}".format)
-        names = [one_line(name, 11 if width < 400 else 22) for name in reversed(list(lanes))]
-        chart.y_labels = _labels(range(1, len(names) + 1), lambda row: names[row - 1])
+        names, room = list(lanes)[::-1], 11 if width < 400 else 22
+        chart.y_labels = _labels(range(1, len(names) + 1), lambda n: one_line(names[n - 1], room))
+        chart.add_xml_filter(lambda root: _name_lanes(root, names))
         stride = math.ceil((last - first) * _DOT_SPACING / width)
         for name, dots in _dots(list(lanes.values()), stride).items():
             chart.add(name, dots)

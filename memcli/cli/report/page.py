@@ -203,7 +203,7 @@ def _step_rows(figures: ReportFigures, texts: ShownText) -> list[StepRow]:
             "number": number,
             "id": step.handle,
             "kind": step.kind,
-            "who": texts.line(_who(step)),
+            "who": texts.whole(_who(step)),
             "state": state,
             "failed": step.failed,
             "cause": repeats[number].cause if number in repeats else "",
@@ -252,6 +252,7 @@ def _overview(figures: ReportFigures) -> dict[str, Any]:
     times = sorted(local(step.timestamp) for step in figures.steps if step.timestamp)
     return {
         "times": times,
+        "inherited": len(figures.analysis.history.state.inherited),
         "peak": figures.analysis.sizes.largest_count,
         "largest": sorted(figures.steps, key=figures.tokens, reverse=True)[:_TOP],
     }

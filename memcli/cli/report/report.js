@@ -88,7 +88,7 @@ function link(id) {
 
 function heading(step) {
   const tokens = `${commas(step.tokens)} token${step.tokens === 1 ? "" : "s"}`;
-  const facts = [`Step ${step.number}`, step.round, tokens, step.state, step.time].filter(Boolean);
+  const facts = [`Step ${step.number}`, step.who, step.round, tokens, step.state, step.time].filter(Boolean);
   const links = Object.entries(step.links).flatMap(([words, ids]) => [
     ` · ${words}`,
     ...ids.slice(0, MOST_LINKS).flatMap((id, at) => [at ? ", " : " ", link(id)]),
@@ -118,7 +118,7 @@ function row(step) {
     "summary",
     `is-${step.failed ? "failed" : settled(step) ? step.kind : "other"}`,
     element("span", "id", step.id),
-    element("span", "who", step.who),
+    Object.assign(element("span", "who", step.who), { title: step.who }),
     previewCell(step),
     element("span", "flags", ...flags.map((flag) => element("span", "flag", flag))),
     element("span", "number", commas(step.tokens)),
@@ -148,6 +148,7 @@ function show(index) {
   const all = `${commas(steps.length)} step${steps.length === 1 ? "" : "s"}`;
   byId("list").replaceChildren(...page.map(row));
   byId("count").textContent = `${commas(found.length)} of ${all}${range}`;
+  byId("missing").textContent = "";
   byId("previous").hidden = start === 0;
   byId("next").hidden = start + PAGE >= found.length;
 }
@@ -185,6 +186,11 @@ function remember(place, how) {
   if (addressOf(place) !== location.hash) history[how](null, "", addressOf(place));
 }
 
+function goToSection(place) {
+  if (!byId(place)) byId("missing").textContent = `This report has no step or section “${place}”.`;
+  (byId(place) ?? byId("steps")).scrollIntoView();
+}
+
 function followAddress() {
   const { place, query } = address();
   const step = linkedStep();
@@ -192,7 +198,7 @@ function followAddress() {
   search(query.get("q") ?? "", query.get("only") ?? "");
   if (step && !found.includes(step)) search("", "");
   show(step ? found.indexOf(step) : ((parseInt(query.get("page")) || 1) - 1) * PAGE);
-  if (!step) return byId(place)?.scrollIntoView();
+  if (!step) return place && goToSection(place);
   const details = byId("list").children[found.indexOf(step) - start];
   unfold(details, step);
   details.scrollIntoView();
