@@ -13,6 +13,7 @@ from memcli.analysis import passages
 from memcli.analysis.passages import Candidate, Passage, lower
 from memcli.steps import ActionStep, DelegationStep, Step, TaskStep
 from memcli.text import words
+from memcli.text.inflection import forms_pattern
 from memcli.text.shorten import with_ellipses
 from memcli.text.words import STOP_WORDS, UNSPACED, readable, split, stem
 from memcli.values import to_json
@@ -222,7 +223,8 @@ def _pattern(term: str) -> str:
     if " " in term or UNSPACED.match(term):
         return r"[\W_]{0,3}".join(map(re.escape, term.split()))
     start = re.escape(stem(term))
-    return f"{start}[a-z]{{0,6}}" if len(term) > 3 else f"{start}(?<![a-z]{start})s?(?![a-z])"
+    english = f"{start}[a-z]{{0,6}}" if len(term) > 3 else f"{start}(?<![a-z]{start})s?(?![a-z])"
+    return "|".join(filter(None, (forms_pattern(term), english)))
 
 
 def _window(text: str, place: int) -> str:

@@ -37,6 +37,7 @@ from memcli.store.search import EVERY_KEY, Index, SearchScope, catch_up, scratch
 from memcli.store.sessions import SessionInfo
 from memcli.system.embeddings import Embedder, load_embedder, model_name
 from memcli.text import words
+from memcli.text.inflection import other_forms
 from memcli.text.masking import masked_whole
 from memcli.text.tokens import TokenCounter
 from memcli.values import as_moment, as_state, as_text
@@ -200,9 +201,12 @@ def _find(
     most = max(limit, _CANDIDATES)
     in_order = index.ranked([query.phrase], most)
     # Steps with the words in order outrank all others, so with enough of them we are done.
-    if quota.count(in_order) >= limit or (in_order and query.is_one_word and not nearest):
+    if quota.count(in_order) >= limit:
         return _hits(index, query, in_order, set(in_order), limit, quota)
-    scores = _by_words(index, query, most)
+    forms = [form for term in query.terms for form in other_forms(term, index.words_starting)]
+    if in_order and query.is_one_word and not (nearest or forms):  # No other step can match.
+        return _hits(index, query, in_order, set(in_order), limit, quota)
+    scores = _by_words(index, query, forms, most)
     if nearest:
         scores = with_meaning(scores, nearest(index, most), most)
     speakers = index.speakers(around(scores))
@@ -212,12 +216,13 @@ def _find(
     return _hits(index, query, scores, set(in_order), limit, quota, scores if nearest else speakers)
 
 
-def _by_words(index: Index, query: Query, most: int) -> dict[int, float]:
-    scores = index.ranked(query.terms, most)
+def _by_words(index: Index, query: Query, forms: list[str], most: int) -> dict[int, float]:
+    terms = dict.fromkeys([*query.terms, *forms])
+    scores = index.ranked(terms, most)
     # BM25 weighs a word over all sessions, so it takes a name that fills this one for rare.
     if scores and index.speakers(scores):
-        topics = [term for term in query.terms if not index.is_speaker(term)]
-        if len(topics) < len(query.terms):
+        topics = [term for term in terms if not index.is_speaker(term)]
+        if len(topics) < len(terms):
             return by_topic(index.ranked(topics, most), scores)
     return scores or index.ranked(query.beginnings, most, prefix=True)
 

@@ -40,6 +40,7 @@ _MERGING = {"automerge": 0, "usermerge": 12, "crisismerge": 48}
 _LONGEST_LEVELS_RECORD = 3000  # In bytes. An empty level takes two, and the limit is 2,000 levels.
 _ZSTD_START = b"\x28\xb5\x2f\xfd"
 _TABLES = ("search", "search_rows", "search_stale", "search_vectors")
+_VOCABULARY = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)"
 _INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
 
 
@@ -103,6 +104,12 @@ class Index:
         where, values = self.scope.where("search.rowid")
         query = f"SELECT 1 FROM search WHERE search MATCH ? AND {where} LIMIT 1"
         return self.sql.execute(query, (_quoted(phrase), *values)).fetchone() is not None
+
+    def words_starting(self, start: str) -> list[str]:
+        """Return the indexed words that begin so, of steps in scope or not."""
+        self.sql.execute(_VOCABULARY)
+        query = "SELECT term FROM temp.terms WHERE term >= ? AND term <= ?"
+        return [term for (term,) in self.sql.execute(query, (start, start + chr(sys.maxunicode)))]
 
     def is_speaker(self, phrase: str) -> bool:
         """Return whether the first step that has this phrase as its party is a message."""
@@ -389,7 +396,7 @@ def problems(db: Database) -> list[str]:
 
 def _is_readable(sql: sqlite3.Connection) -> bool:
     """Return whether every entry can be read. FTS5's own check needs a writable file."""
-    sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
+    sql.execute(_VOCABULARY)
     try:
         entries = sql.execute("SELECT total(cnt) FROM temp.terms").fetchone()[0]
     except sqlite3.DatabaseError:

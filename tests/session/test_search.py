@@ -1,4 +1,5 @@
 import json
+import sys
 from datetime import UTC, datetime, timedelta
 from statistics import mean
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks._recall import recalls
 from memcli import ActionStep, MemcliError, Memory, MessageStep, ScratchpadStep, TaskStep
 from memcli.text.tokens import TokenCounter
-from tests.paths import SHARED, needs_shared
+from tests.paths import CASES, SHARED, needs_shared
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -39,6 +40,16 @@ def found(memory, text, **options):
         ("İİİ deployed twice", "When did we deploy?", "deployed"),
         ("opened app/db.py", "/srv/app/db.py", "app"),
         ("on kubernetes", "kuber", "kubernetes"),
+        ("подготовлю миграцию", "мигра", "миграцию"),
+        ("Готовы к Миграциям", "миграция", "Миграциям"),
+        ("в основе новая схема", "новый", "новая"),
+        ("под ёлкой", "ёлка", "ёлкой"),
+        ("δύο σφάλματα", "σφάλμα", "σφάλματα"),
+        ("eine Änderung", "Änderungen", "Änderung"),
+        ("drei Häuser", "Häusern", "Häuser"),
+        ("las migraciones", "migración", "migraciones"),
+        ("nowa migracja", "migrację", "migracja"),
+        ("il faut vérifier", "vérifié", "vérifier"),
     ],
 )
 def test_a_word_is_found_and_marked_however_it_was_written(memory, text, query, marked):
@@ -54,6 +65,38 @@ def test_exact_matches_come_first_then_words_in_order_then_the_rest(memory):
     assert [hit.step.content for hit in hits] == texts
     assert hits[0].score > hits[1].score > hits[2].score
     assert found(memory, "connection refused", limit=1) == [1]
+
+
+def test_other_forms_follow_the_exact_one_and_a_shared_beginning_is_not_enough(memory):
+    memory.add_all(map(ScratchpadStep, ["возле дома", "домашний адрес", "наш дом"]))
+    assert [(hit.step.step_number, hit.exact) for hit in memory.search("дом")] == [
+        (3, True),
+        (1, False),
+    ]
+
+
+def test_the_passage_of_a_long_step_is_the_one_with_the_other_form(memory):
+    memory.add(ScratchpadStep("Ничего важного. " * 200 + "Релиз в субботу. " + "Конец. " * 200))
+    assert "Релиз в субботу." in memory.recall("суббота", budget=500)
+
+
+def test_other_forms_are_not_found_in_other_sessions(memory, db):
+    with Memory(db, "other") as other:
+        other.add(TaskStep("в субботу"))
+    assert [hit.session for hit in memory.search("суббота", all_sessions=True)] == ["other"]
+    assert memory.search("суббота") == []
+
+
+@pytest.mark.parametrize(("word", "step"), [("суббота", 1), ("миграция", 2)])
+def test_another_form_of_a_word_finds_its_step_in_a_transcript(cli, word, step):
+    cli("replay", CASES / "inflected-search.jsonl")
+    assert [hit["step"] for hit in cli("search", word, "--json").json] == [step]
+
+
+def test_an_english_search_needs_no_stemmer(memory, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Stemmer", None)
+    memory.add(ScratchpadStep("deployed в субботу"))
+    assert found(memory, "when to deploy 部署") == [1]
 
 
 def test_a_question_finds_the_turn_that_answers_it_but_an_exact_match_stands_alone(memory):
