@@ -65,6 +65,20 @@ def test_commands_print_what_the_page_shows(name, cli, monkeypatch, tmp_path):
         assert last.out[: len(shown)] == shown
 
 
+def test_commands_print_what_the_readme_shows(cli, monkeypatch, tmp_path):
+    """A line of `…` stands for any lines."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / ".claude"))
+    monkeypatch.setenv("COLUMNS", "80")
+    samples = ["refunds", "checkout", "checkout", "two-agents"]
+    for sample, example in zip(samples, snippets(ROOT / "README.md", "console"), strict=True):
+        command, _, shown = example.partition("\n")
+        cli("replay", f"sample:{sample}")
+        printed = cli(*shlex.split(command.rpartition("memcli ")[2])).out
+        for lines in re.split(r"(?m)^…\n", shown):
+            assert lines in printed
+
+
 def section(page, heading):
     return (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
@@ -108,6 +122,13 @@ def test_the_sample_of_our_format_reads(cli):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_name_headings_that_exist(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (path or page.name)).read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
 def test_the_page_of_commands_is_current():
