@@ -16,6 +16,8 @@ MB = 1_000_000
 
 def run(folder: Path) -> Iterator[Result]:
     short, huge = folder / "short.jsonl", folder / "huge.jsonl"
+    # Compiling these on a busy machine would take longer than the status line waits.
+    launch(folder, b"", "-c", "import genai_prices.data, memcli.analysis.prices")
     write_session(short, 0, MB // 20)
     write_session(huge, 0, 200 * MB)
     yield _measure("a transcript of 50 KB", short, b"next message $")

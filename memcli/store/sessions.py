@@ -114,7 +114,6 @@ _WRITTEN = (
     *("title", "max_size", "max_age", "steps", "calls", "size", "newest", "revision", "epoch"),
     *("consumed", "erased_calls", "history_age", "history_size"),
     *("project", "branch", "model", "task_id", "partial", "readers", "behind", "format"),
-    *("folder", "remote"),
 )
 _UPDATE = f"UPDATE sessions SET {' = ?, '.join(_WRITTEN)} = ? WHERE id = ?"
 _written = attrgetter(*_WRITTEN)
@@ -146,6 +145,9 @@ def insert(sql: sqlite3.Connection, session: SessionInfo) -> SessionInfo:
 def save(sql: sqlite3.Connection, session: SessionInfo) -> None:
     """Store the columns that a write to its log may change."""
     sql.execute(_UPDATE, (*_written(session), session.id))
+    if session.imported or session.folder:  # Their indexes would slow an agent's every append.
+        place = "UPDATE sessions SET folder = ?, remote = ? WHERE id = ?"
+        sql.execute(place, (session.folder, session.remote, session.id))
 
 
 def every(db: Database) -> list[SessionInfo]:
