@@ -133,6 +133,27 @@ def test_an_erased_session_leaves_no_trace_even_in_one_that_read_it(ask, cli, tm
         assert "8443" not in ask("get_tool_result", tool_id=id)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "is_passed_on"),
+    [
+        ({"cmd": "memcli search --all port"}, False),
+        ({"command": ["bash", "-lc", "memcli search --all port"]}, False),
+        ({"command": "cd .. && memcli --db a.db search --all port | head"}, False),
+        ({"command": "memcli task TR-1 -s blog"}, False),
+        ({"command": "NO_COLOR=1 uvx memcli show -s blog"}, False),
+        ({"command": "/opt/bin/python3 -m memcli sessions"}, False),
+        ({"command": "grep -r port memcli docs"}, True),
+    ],
+)
+def test_what_memcli_printed_is_not_passed_on_since_it_may_be_another_projects(
+    ask, tmp_path, shop, arguments, is_passed_on
+):
+    said = [use("u1", "Bash", **arguments), result("u1", "The blog's port is 2368")]
+    ran_in(shop, claude_transcript(tmp_path, "reader", "Go.", *said))
+    assert ("2368" in ask(query="blog's port", scope="project")) == is_passed_on
+    assert ("2368" in ask("get_tool_result", tool_id="reader:TR-2")) == is_passed_on
+
+
 @pytest.mark.parametrize("is_watched", [False, True])
 def test_a_session_that_moved_goes_with_its_transcript(ask, cli, tmp_path, first, is_watched):
     if is_watched:
