@@ -145,6 +145,8 @@ def db(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("MEMCLI_REDACT", "MEMCLI_NO_REFRESH", *(n for a in AGENTS for n in a.settings)):
         monkeypatch.delenv(name, raising=False)
+    for name in ("CLAUDE_CODE_AUTO_COMPACT_WINDOW", "DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"):
+        monkeypatch.delenv(name, raising=False)
     for name in ("CLAUDECODE", "CODEX_THREAD_ID"):  # An agent may be running the tests.
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))

@@ -12,6 +12,7 @@ from memcli.analysis.cost_replay import LARGE_CONTEXT, Settings
 from memcli.analysis.large_results import LargeResults
 from memcli.analysis.savings import THRESHOLDS, Savings
 from memcli.analysis.spending import Spending
+from memcli.analysis.status import CLAUDE_CODE_RESERVE
 from memcli.text.units import format_tokens, plural
 
 _SMALL_SHARE, _SMALL_COST = 0.02, 0.05
@@ -25,8 +26,6 @@ _PATTERN = 3
 _MOST_NAMES = 5
 _LARGE_FILE = 8_000
 """A read of fewer tokens may well have been of a part already."""
-CLAUDE_CODE_RESERVE = 33_000
-"""Claude Code compacts this many tokens short of its `autoCompactWindow`."""
 CACHE_TTL = {FIVE_MINUTES: "5m", HOUR: "1h"}
 """The values of Claude Code's `promptCacheTtl`."""
 

@@ -15,6 +15,8 @@ from memcli.text.units import format_dollars, format_tokens
 from memcli.values import local
 
 SEPARATOR = " · "
+CLAUDE_CODE_RESERVE = 33_000
+"""Claude Code compacts this many tokens short of its `autoCompactWindow`."""
 RECENT_CALLS = 12
 """A failure before this many calls is no longer news."""
 _FAILURES = 3

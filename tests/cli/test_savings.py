@@ -125,9 +125,13 @@ def test_nothing_is_advised_if_the_saving_is_small(cli):
     assert "No setting or habit" in advice(cli)
 
 
-def test_a_threshold_that_the_user_has_set_is_not_advised(cli, tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    [{"autoCompactWindow": 153_000}, {"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "153000"}}],
+)
+def test_a_threshold_that_the_user_has_set_is_not_advised(cli, tmp_path, settings):
     claude(cli, "long", range(20_000, 900_000, 4_000))
-    (tmp_path / "settings.json").write_text(json.dumps({"autoCompactWindow": 153_000}))
+    (tmp_path / "settings.json").write_text(json.dumps(settings))
     assert "Compact at" not in advice(cli)
 
 

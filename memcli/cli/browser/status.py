@@ -15,9 +15,14 @@ from memcli.analysis.prices import rates_of
 from memcli.analysis.status import SEPARATOR, Cache, CallOutcome, Status, failing_call
 from memcli.calls.scripts import inner_calls
 from memcli.cli.browser.state import Findings
-from memcli.integrations.client_settings import configured_clients
-from memcli.integrations.hooks import status as claude
+from memcli.integrations.client_settings import (
+    claude_settings,
+    compaction_point,
+    compaction_window,
+    configured_clients,
+)
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX
+from memcli.integrations.hooks.status import last_lines
 from memcli.log.events import Request
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.steps import ActionStep
@@ -75,16 +80,16 @@ def _limits(
 ) -> tuple[int | None, int | None]:
     """Return the window, and the size at which the client compacts, as far as they are known."""
     if info.format == CODEX.format:
-        stated = filter(None, map(_CODEX_WINDOW.search, claude.last_lines(transcript)))
+        stated = filter(None, map(_CODEX_WINDOW.search, last_lines(transcript)))
         limit = configured_clients()[CODEX.format].settings.compact_at
         return next((int(each[1]) for each in stated), None), limit
     window = _listed_window(request.model or "") if info.format == CLAUDE_CODE.format else None
     if not window or window < (request.input_tokens or 0):
         return None, None
-    settings = claude.claude_settings(info.folder)
-    own = claude.compaction_window(window, settings)
+    settings = claude_settings(info.folder)
+    own = compaction_window(window, settings)
     window = own if own >= (request.input_tokens or 0) else window  # Or it ran with other settings.
-    return window, claude.compaction_point(window, settings)
+    return window, compaction_point(window, settings)
 
 
 def _listed_window(model: str) -> int | None:

@@ -7,21 +7,16 @@ table of prices, which are slow to load. Tests hold its answers equal to theirs.
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Any
 
 from memcli import __version__
 from memcli.analysis.status import Cache, CallOutcome, Status, failing_call
-from memcli.system.locations import atomic_write, cache_folder, expanded, is_set
+from memcli.integrations.client_settings import claude_settings, compaction_point, compaction_window
+from memcli.integrations.loose_json import Json, number_at, object_at, parse_object, read_object
+from memcli.system.locations import atomic_write, cache_folder, expanded
 
-Json = dict[str, Any]
-
-_RESERVE = 33_000
-"""Claude Code compacts this many tokens before the end of its window."""
 _END_BYTES = 1_000_000
 _REFUSALS = (
     "The user doesn't want to",
@@ -34,14 +29,17 @@ _TIER_STARTS = range(0, 1_000_000, 1000)
 
 def status_of(given: Json, now: datetime) -> Status:
     """Read the JSON that Claude Code gives its status line. Any field may be missing."""
-    context, model = _object(given, "context_window"), str(_object(given, "model").get("id") or "")
+    context, model = (
+        object_at(given, "context_window"),
+        str(object_at(given, "model").get("id") or ""),
+    )
     tokens = _prompt_size(context)
-    settings = claude_settings(_object(given, "workspace").get("project_dir") or given.get("cwd"))
+    settings = claude_settings(object_at(given, "workspace").get("project_dir") or given.get("cwd"))
     window = _window(context, tokens, settings)
     lines = last_lines(given.get("transcript_path"))
 
-    cache, reported = None, _object(given, "prompt_cache") or _cache_in(lines)
-    expires, size = _number(reported, "expires_at"), _number(reported, "recache_tokens_if_cold")
+    cache, reported = None, object_at(given, "prompt_cache") or _cache_in(lines)
+    expires, size = number_at(reported, "expires_at"), number_at(reported, "recache_tokens_if_cold")
     is_for_an_hour, tier = reported.get("ttl") == "1h", "fast" if given.get("fast_mode") else None
     rate = _write_rate(model, tier, is_for_an_hour, size or tokens, now) if model else None
     if tokens and expires and reported.get("caching_observed") is not False:
@@ -50,47 +48,25 @@ def status_of(given: Json, now: datetime) -> Status:
         cache = Cache(end, rate and rate * (size or tokens))
     # The client charges a model that it does not know, such as a local one, as one of Claude's.
     is_priced = not model or "claude" in model or rate is not None
-    cost = _number(_object(given, "cost"), "total_cost_usd") if is_priced else None
+    cost = number_at(object_at(given, "cost"), "total_cost_usd") if is_priced else None
     failing = failing_call(_calls_in(lines))
     return Status(tokens or None, window, compaction_point(window, settings), cost, cache, failing)
 
 
-def claude_settings(project: object) -> Json:
-    """Return the settings that Claude Code has in a folder. A project's override the user's."""
-    files = [expanded(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude") / "settings.json"]
-    if isinstance(project, str):
-        files += [Path(project, ".claude", f"settings{kind}.json") for kind in ("", ".local")]
-    return {name: value for file in files for name, value in _read(file).items()}
-
-
-def compaction_window(size: int, settings: Json) -> int:
-    """Return the user's own compaction window, or the model's `size` if that is smaller."""
-    name = "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
-    variable = str(_object(settings, "env").get(name) or os.environ.get(name, ""))
-    chosen = int(variable) if variable.isdecimal() else _number(settings, "autoCompactWindow")
-    return min(size, int(chosen or size))
-
-
-def compaction_point(window: int | None, settings: Json) -> int | None:
-    """Return the size of prompt at which Claude Code compacts, unless the user has stopped that."""
-    is_off = is_set("DISABLE_AUTO_COMPACT") or is_set("DISABLE_COMPACT")
-    if not window or window <= _RESERVE or is_off or settings.get("autoCompactEnabled") is False:
-        return None
-    return window - _RESERVE
-
-
 def _prompt_size(context: Json) -> int:
-    if usage := _object(context, "current_usage"):
+    if usage := object_at(context, "current_usage"):
         kinds = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-        return int(sum(_number(usage, kind) or 0 for kind in kinds))
-    share, size = (_number(context, key) or 0 for key in ("used_percentage", "context_window_size"))
+        return int(sum(number_at(usage, kind) or 0 for kind in kinds))
+    share, size = (
+        number_at(context, key) or 0 for key in ("used_percentage", "context_window_size")
+    )
     return int(share * size / 100)
 
 
 def _window(context: Json, tokens: int, settings: Json) -> int | None:
-    if not (size := int(_number(context, "context_window_size") or 0)):
+    if not (size := int(number_at(context, "context_window_size") or 0)):
         return None
-    window, share = compaction_window(size, settings), _number(context, "used_percentage")
+    window, share = compaction_window(size, settings), number_at(context, "used_percentage")
     # The client's own share is of the window in force, which a flag or a company may have set.
     if share and share < 100 and all(abs(100 * tokens / w - share) > 1 for w in (size, window)):
         return min(size, int(round(100 * tokens / share, -4))) or window
@@ -109,14 +85,14 @@ def last_lines(path: object) -> list[bytes]:
 
 def _own_lines(lines: list[bytes], sign: bytes) -> Iterator[Json]:
     """Parse the lines that hold `sign`, leaving out those of sub-agents."""
-    parsed = (_parse(line) for line in lines if sign in line)
+    parsed = (parse_object(line) for line in lines if sign in line)
     return (line for line in parsed if not line.get("isSidechain"))
 
 
 def _calls_in(lines: list[bytes]) -> Iterator[CallOutcome]:
     failed: dict[str, bool] = {}
     for line in _own_lines(lines, b'"tool_use'):
-        content = _object(line, "message").get("content")
+        content = object_at(line, "message").get("content")
         for block in reversed(content) if isinstance(content, list) else ():
             kind = block.get("type") if isinstance(block, dict) else None
             if kind == "tool_result":
@@ -124,19 +100,19 @@ def _calls_in(lines: list[bytes]) -> Iterator[CallOutcome]:
                 is_error = block.get("is_error") is True
                 failed[str(block.get("tool_use_id"))] = is_error and not is_refused
             elif kind == "tool_use" and (id := str(block.get("id"))) in failed:
-                yield CallOutcome(str(block.get("name")), _object(block, "input"), failed.pop(id))
+                yield CallOutcome(str(block.get("name")), object_at(block, "input"), failed.pop(id))
 
 
 def _cache_in(lines: list[bytes]) -> Json:
     """Work out `prompt_cache`, which the client leaves out for a session just resumed."""
     latest = None
     for line in _own_lines(lines, b'"usage"'):
-        usage = _object(_object(line, "message"), "usage")
-        written = _number(usage, "cache_creation_input_tokens")
-        if written or _number(usage, "cache_read_input_tokens"):
+        usage = object_at(object_at(line, "message"), "usage")
+        written = number_at(usage, "cache_creation_input_tokens")
+        if written or number_at(usage, "cache_read_input_tokens"):
             latest = latest or line.get("timestamp")
         if written:
-            is_long = _number(_object(usage, "cache_creation"), "ephemeral_1h_input_tokens")
+            is_long = number_at(object_at(usage, "cache_creation"), "ephemeral_1h_input_tokens")
             with suppress(ValueError):
                 end = datetime.fromisoformat(str(latest)) + timedelta(minutes=60 if is_long else 5)
                 return {"expires_at": end.timestamp(), "ttl": "1h" if is_long else "5m"}
@@ -148,7 +124,7 @@ def _write_rate(
 ) -> float | None:
     """Return what a token costs to write to the cache. Prices are looked up once an hour."""
     file, stamp = cache_folder() / "status-prices.json", f"{__version__} {now:%F %H}"
-    known, key = _object(_read(file), stamp), f"{model} {tier} {is_for_an_hour}"
+    known, key = object_at(read_object(file), stamp), f"{model} {tier} {is_for_an_hour}"
     if key not in known:
         known[key] = _rates_by_size(model.removesuffix("[1m]"), tier, is_for_an_hour, now)
         with suppress(OSError):
@@ -173,29 +149,3 @@ def _rates_by_size(
         if not found or rate != found[-1][1]:
             found.append((start, rate))
     return found
-
-
-def _read(file: Path) -> Json:
-    with suppress(OSError, ValueError):
-        if file.is_file():
-            return _parse(file.read_bytes())
-    return {}
-
-
-def _parse(text: bytes) -> Json:
-    try:
-        found = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return found if isinstance(found, dict) else {}
-
-
-def _object(holder: Json, key: str) -> Json:
-    return value if isinstance(value := holder.get(key), dict) else {}
-
-
-def _number(holder: Json, key: str) -> float | None:
-    value = holder.get(key)
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e11:
-        return value
-    return None

@@ -5,9 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from memcli.analysis.advice import CLAUDE_CODE_RESERVE
 from memcli.analysis.prices import cost_of
-from memcli.analysis.status import Cache, Failing, Status
+from memcli.analysis.status import CLAUDE_CODE_RESERVE, Cache, Failing, Status
 from memcli.integrations.hooks.status import status_of
 from memcli.log.events import Request
 from tests.cli.browser.driving import browsing, piloted
@@ -23,12 +22,6 @@ USAGE = {
     "cache_creation": {"ephemeral_1h_input_tokens": 5000},
 }
 REFUSED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
-
-
-@pytest.fixture(autouse=True)
-def plain_client(monkeypatch):
-    for name in ("CLAUDE_CODE_AUTO_COMPACT_WINDOW", "DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"):
-        monkeypatch.delenv(name, raising=False)
 
 
 def given(size=200_000, share=78, expires=NOW, **fields):
