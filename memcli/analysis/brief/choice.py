@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from operator import itemgetter
 
-from memcli.analysis.brief.excerpts import Chosen, Excerpt, Passage, Section, heading, size
+from memcli.analysis.brief.excerpts import Chosen, Excerpt, Piece, Section, heading, size
 from memcli.analysis.brief.state import is_said, left_open, working_state, written_plan
 from memcli.analysis.brief.words import (
     agents_words,
@@ -41,7 +41,7 @@ _STATE_SHARE = 0.3
 _GOAL_SHARE = _LAST_REPLY_SHARE = 0.07
 _SHORT_MESSAGE = 300
 _LEAST_VALUE = 0.005
-"""A passage that adds less for each of its bytes is left out, even if there is room."""
+"""A piece that adds less for each of its bytes is left out, even if there is room."""
 _LAST_VALUE = 0.06
 """Beside a summary, the bar rises as the room fills, up to this."""
 _PLAIN_WORD = re.compile(r"[(\"'*]*[^\W\d_]+(?:['\u2019-][^\W\d_]+)*[)\"'*.,;:!?]*")
@@ -82,12 +82,12 @@ def choose(
     page.allow(_STATE_SHARE)
     for each in chain(working_state(recent), left_open(recent) if stands_alone else ()):
         if each.step.step_number not in given and not is_said(each, known):
-            page.add([(each, at) for at, p in enumerate(each.passages) if p.weight], each)
+            page.add([(each, at) for at, p in enumerate(each.pieces) if p.weight], each)
 
     standing = _without_refetched(_without_disputed(older + recent))
     said = [each for step in standing for each in agents_words(step)]
     said += written_plan(recent)
-    has = [p.text for each in said if each.step.step_number in kept for p in each.passages]
+    has = [p.text for each in said if each.step.step_number in kept for p in each.pieces]
     said = [each for each in said if each.step.step_number not in given]
     if stands_alone:
         _add_last_reply(page, said)
@@ -126,7 +126,7 @@ class _Page:
         return place[1] in self.chosen.get(place[0], ())
 
     def add(self, places: Iterable[Place], *bare: Excerpt) -> bool:
-        """Add all of these passages if they fit, or else none. A `bare` excerpt needs none."""
+        """Add all of these pieces if they fit, or else none. A `bare` excerpt needs none."""
         grown = {each: set(self.chosen.get(each, ())) for each in bare}
         for each, at in places:
             grown.setdefault(each, set(self.chosen.get(each, ()))).add(at)
@@ -159,12 +159,12 @@ def _without_refetched(steps: Sequence[Step]) -> Iterator[Step]:
 def _add_pins(page: _Page, pins: list[Excerpt]) -> None:
     """Add the start of each pinned step before the rest of any."""
     page.allow(_PINS_SHARE)
-    for at in range(max((len(each.passages) or 1 for each in pins), default=0)):
+    for at in range(max((len(each.pieces) or 1 for each in pins), default=0)):
         pins = [
             each
             for each in pins
-            if page.add([(each, at)] if at < len(each.passages) else [], each)
-            and at + 1 < len(each.passages)
+            if page.add([(each, at)] if at < len(each.pieces) else [], each)
+            and at + 1 < len(each.pieces)
         ]
 
 
@@ -172,10 +172,10 @@ def _add_goal(page: _Page, users: Sequence[Excerpt]) -> None:
     """Add the start of the first message that says more than a word."""
     page.allow(_GOAL_SHARE)
     for each in users:
-        text = " ".join(passage.text for passage in each.passages)
+        text = " ".join(piece.text for piece in each.pieces)
         if "\n" not in each.label and not _ONE_WORD.fullmatch(text):
             each.section = Section.GOAL
-            for at in range(len(each.passages)):
+            for at in range(len(each.pieces)):
                 if not page.add(_with_context(each, at)):
                     break
             return
@@ -185,10 +185,10 @@ def _add_last_reply(page: _Page, said: Sequence[Excerpt]) -> None:
     """Add the two ends of the agent's last reply, with what it meant to do next."""
     page.allow(_LAST_REPLY_SHARE)
     replies = [each for each in said if each.section is Section.SAID and not each.is_quoted]
-    for each in [e for e in replies if any(len(p.words) > 2 for p in e.passages)][-1:]:
-        each.section, count = Section.LAST, len(each.passages)
+    for each in [e for e in replies if any(len(p.words) > 2 for p in e.pieces)][-1:]:
+        each.section, count = Section.LAST, len(each.pieces)
         for at in sorted(range(count), key=lambda at: min(at + 0.5, count - 1 - at)):
-            if len(each.passages[at].words) > 2 and not page.add(_with_context(each, at)):
+            if len(each.pieces[at].words) > 2 and not page.add(_with_context(each, at)):
                 break
 
 
@@ -255,29 +255,29 @@ def _add_users_words(
         if each.step.step_number in given:
             continue
         # Only the very words count as kept: a paraphrase may have lost a "not" or an "only".
-        lacking = [at for at, p in enumerate(each.passages) if not known.quotes(p.text)]
+        lacking = [at for at, p in enumerate(each.pieces) if not known.quotes(p.text)]
         # A session's first messages set its terms, and its last are still being worked on.
         rank = 1 + 1 / (1 + min(number, len(said) - 1 - number) / 5)
-        ends = list(accumulate(len(p.text) for p in each.passages))
+        ends = list(accumulate(len(p.text) for p in each.pieces))
         if not ends:
             ranked.append((rank / 2, each, []))
         elif ends[-1] <= _SHORT_MESSAGE:
             if lacking and ("\n" in each.label or not _ONE_WORD.fullmatch(each.step.text)):
-                need = max(_need(each.passages[at], known) for at in lacking)
+                need = max(_need(each.pieces[at], known) for at in lacking)
                 ranked.append((rank * need, each, lacking))
         else:
             for at in lacking:
-                passage = each.passages[at]
-                inside = min(ends[at] - len(passage.text), ends[-1] - ends[at])
-                if inside < 100 or _is_prose(passage.text):
-                    need = _need(passage, known) / (1 + inside / 1_000) ** 0.5
+                piece = each.pieces[at]
+                inside = min(ends[at] - len(piece.text), ends[-1] - ends[at])
+                if inside < 100 or _is_prose(piece.text):
+                    need = _need(piece, known) / (1 + inside / 1_000) ** 0.5
                     ranked.append((rank * need, each, [at]))
-            for passage in each.passages:
-                passage.weight = 0.4
+            for piece in each.pieces:
+                piece.weight = 0.4
             pasted.append(each)
     seen: set[tuple[str, ...]] = set()
     for _, each, indexes in sorted(ranked, key=itemgetter(0))[::-1]:
-        texts = (each.label, *(each.passages[at].text for at in indexes))
+        texts = (each.label, *(each.pieces[at].text for at in indexes))
         if page.fullness > long_share and each in pasted and not RULE.search(texts[-1]):
             continue
         if page.left > sum(map(len, texts)) and texts not in seen:
@@ -289,14 +289,14 @@ def _add_users_words(
 
 
 def _with_context(each: Excerpt, at: int) -> list[Place]:
-    return [(each, index) for index in sorted({at, *each.passages[at].needs})]
+    return [(each, index) for index in sorted({at, *each.pieces[at].needs})]
 
 
-def _need(passage: Passage, known: AgentSummary) -> float:
+def _need(piece: Piece, known: AgentSummary) -> float:
     """How much the agent needs a sentence of the user's. A question was most likely answered."""
-    is_question = passage.text.endswith("?")
-    factors = (passage.is_in(known), is_question, not _is_prose(passage.text))
-    return 0.5 ** sum(factors) * min(len(passage.words) / 3, 1)
+    is_question = piece.text.endswith("?")
+    factors = (piece.is_in(known), is_question, not _is_prose(piece.text))
+    return 0.5 ** sum(factors) * min(len(piece.words) / 3, 1)
 
 
 def _is_prose(text: str) -> bool:
@@ -312,52 +312,52 @@ class _LaterWords:
     def __init__(self, said: Sequence[Excerpt]) -> None:
         self._with: dict[str, list[Place]] = defaultdict(list)
         for each in said:
-            for at, passage in enumerate(each.passages):
-                for word in passage.words if _is_prose(passage.text) else ():
+            for at, piece in enumerate(each.pieces):
+                for word in piece.words if _is_prose(piece.text) else ():
                     self._with[word].append((each, at))
 
     def about(self, places: Iterable[Place]) -> Iterator[Place]:
         """Yield for each statement the later sentence that shares most of its rare words."""
         for each, at in places:
-            passage, shared = each.passages[at], defaultdict[Place, float](float)
-            for word in sorted(passage.words) if not passage.text.endswith("?") else ():
+            piece, shared = each.pieces[at], defaultdict[Place, float](float)
+            for word in sorted(piece.words) if not piece.text.endswith("?") else ():
                 for other in self._with[word][-20:]:
                     if other[0].order > each.order:
                         shared[other] += 1 / len(self._with[word])
             best = max(shared, key=lambda p: (shared[p], p[0].order), default=None)
-            if best and shared[best] >= 0.08 * max(len(passage.words), 4):
+            if best and shared[best] >= 0.08 * max(len(piece.words), 4):
                 yield best
 
 
 def _add_most_telling(
     page: _Page, said: list[Excerpt], known: AgentSummary, is_sparing: bool
 ) -> None:
-    """Add the passage that tells most that is new for its size, until the rest adds little."""
-    passages = [(each, at) for each in said for at, p in enumerate(each.passages) if p.weight]
-    counts = Counter(word for each, at in passages for word in each.passages[at].words)
-    total = len(passages) + 50
+    """Add the piece that tells most that is new for its size, until the rest adds little."""
+    pieces = [(each, at) for each in said for at, p in enumerate(each.pieces) if p.weight]
+    counts = Counter(word for each, at in pieces for word in each.pieces[at].words)
+    total = len(pieces) + 50
     worth = {word: math.log(total / count, total) for word, count in counts.items()}
-    chosen = (each.passages[at].text for each, indexes in page.chosen.items() for at in indexes)
+    chosen = (each.pieces[at].text for each, indexes in page.chosen.items() for at in indexes)
     for word in telling_words("\n".join([known.text, *chosen])) & worth.keys():
         worth[word] *= _KNOWN
     last = max((each.step.step_number for each in said), default=0)
 
     def value(each: Excerpt, at: int) -> float:
-        new = [each.passages[p[1]] for p in _with_context(each, at) if not page.has(p)]
+        new = [each.pieces[p[1]] for p in _with_context(each, at) if not page.has(p)]
         words = set().union(*(p.words for p in new))
         cost = sum(len(p.text) for p in new) + 25 + len(each.label) * (each not in page.chosen)
-        weight = each.passages[at].weight / (1 + (last - each.step.step_number) / _HALF_AGE)
+        weight = each.pieces[at].weight / (1 + (last - each.step.step_number) / _HALF_AGE)
         return weight * math.fsum(worth.get(word, 0) for word in words) / cost
 
-    heap = [(-value(*place), n) for n, place in enumerate(passages)]
+    heap = [(-value(*place), n) for n, place in enumerate(pieces)]
     heapq.heapify(heap)
     while heap and page.left > 40:
         if -heap[0][0] < max(_LEAST_VALUE, _LAST_VALUE * page.fullness**3 * is_sparing):
             return
         best, n = heapq.heappop(heap)
-        each, at = passages[n]
+        each, at = pieces[n]
         if (now := value(each, at)) < -best:
             heapq.heappush(heap, (-now, n))
-        elif not each.passages[at].is_in(known) and page.add(_with_context(each, at)):
-            for word in each.passages[at].words:
+        elif not each.pieces[at].is_in(known) and page.add(_with_context(each, at)):
+            for word in each.pieces[at].words:
                 worth[word] *= _CHOSEN

@@ -22,7 +22,7 @@ _SENTENCE_END = re.compile(
     r"(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!\bvs\.)(?<!^\w\.)\s+(?=\S)"
     r"|(?<=[\u3002\uff01\uff1f])(?=.)"
 )
-_LONGEST_PASSAGE = 500
+_LONGEST_PIECE = 500
 _LONGEST_TEXT = 30_000
 
 
@@ -41,8 +41,8 @@ class Section(Enum):
 
 
 @dataclass(eq=False)
-class Passage:
-    """A sentence or a line: the smallest piece that a brief keeps or drops."""
+class Piece:
+    """A sentence or a line: the least that a brief keeps or drops."""
 
     text: str
     weight: float = 1.0
@@ -63,13 +63,13 @@ class Passage:
 
 @dataclass(eq=False)
 class Excerpt:
-    """The passages of one step that belong in one section. All of its text is masked."""
+    """The pieces of one step that belong in one section. All of its text is masked."""
 
     section: Section
     step: Step
     label: str
-    """What stands between its id and its passages, and says whose they are."""
-    passages: list[Passage] = field(default_factory=list)
+    """What stands between its id and its pieces, and says whose they are."""
+    pieces: list[Piece] = field(default_factory=list)
     is_quoted: bool = True
     """False only for the words of the user, or of the agent itself."""
     part: int = 0
@@ -80,20 +80,20 @@ class Excerpt:
         return self.step.step_number, self.part
 
     def written(self, chosen: Collection[int]) -> str:
-        """Return its entry in a brief, with the passages at these indexes.
+        """Return its entry in a brief, with the pieces at these indexes.
 
         A gap is marked inside a line, and anywhere in a text that might be taken for whole.
         """
         lines: list[str] = []
         last, is_whole = -1, self.section in (Section.GOAL, Section.USER, Section.PINS)
         for at in sorted(chosen):
-            passage, gap = self.passages[at], f"{GAP} " * (at > last + 1)
-            if lines and passage.line is not None and passage.line == self.passages[last].line:
-                lines[-1] += f" {gap}{passage.text}"
+            piece, gap = self.pieces[at], f"{GAP} " * (at > last + 1)
+            if lines and piece.line is not None and piece.line == self.pieces[last].line:
+                lines[-1] += f" {gap}{piece.text}"
             else:
-                lines.append(gap * is_whole + passage.text)
+                lines.append(gap * is_whole + piece.text)
             last = at
-        if lines and is_whole and last < len(self.passages) - 1:
+        if lines and is_whole and last < len(self.pieces) - 1:
             lines[-1] += f" {GAP}"
         text = "\n".join(lines)
         body = [quoted(text)] if self.is_quoted else indented(text)
@@ -102,7 +102,7 @@ class Excerpt:
 
 
 Chosen = Mapping[Excerpt, Collection[int]]
-"""Excerpts, each with the indexes of the passages to give."""
+"""Excerpts, each with the indexes of the pieces to give."""
 
 
 def written(chosen: Chosen) -> Iterator[str]:
@@ -144,15 +144,15 @@ def lines_of(text: str) -> list[str]:
 
 def sentences(line: str) -> Iterator[str]:
     for each in filter(None, _SENTENCE_END.split(line.strip())):
-        yield from textwrap.wrap(each, _LONGEST_PASSAGE) if each[_LONGEST_PASSAGE:] else [each]
+        yield from textwrap.wrap(each, _LONGEST_PIECE) if each[_LONGEST_PIECE:] else [each]
 
 
-def passages_of(text: str) -> list[Passage]:
+def pieces_of(text: str) -> list[Piece]:
     """Return all of a text, sentence by sentence. What is between code fences needs them."""
     lines = enumerate(lines_of(text))
-    passages = [Passage(each, line=number) for number, line in lines for each in sentences(line)]
-    fences = [at for at, each in enumerate(passages) if each.text.count("```") == 1]
+    pieces = [Piece(each, line=number) for number, line in lines for each in sentences(line)]
+    fences = [at for at, each in enumerate(pieces) if each.text.count("```") == 1]
     for start, end in zip(fences[::2], fences[1::2], strict=False):
-        for each in passages[start : end + 1]:
+        for each in pieces[start : end + 1]:
             each.needs = (start, end)
-    return passages
+    return pieces

@@ -14,7 +14,7 @@ from posixpath import basename
 
 from memcli.analysis.brief.excerpts import (
     Excerpt,
-    Passage,
+    Piece,
     Section,
     cleaned,
     quoted,
@@ -107,10 +107,10 @@ def working_state(steps: Sequence[Step]) -> Iterator[Excerpt]:
     actions = (c for c in calls if acts(c) == "likely" and not _NO_NEWS.search(_command(c)))
     for call in islice(actions, _MOST_ACTIONS):
         if call.step_number not in told and (action := action_of(masked(call, cleaned))):
-            yield Excerpt(Section.STATE, call, "you called:", [Passage(action.line)])
+            yield Excerpt(Section.STATE, call, "you called:", [Piece(action.line)])
     edits = {path: call for call in calls[::-1] for path in written.get(call.step_number, ())}
     for path, call in sorted(edits.items(), key=lambda each: -each[1].step_number)[:_MOST_FILES]:
-        yield Excerpt(Section.STATE, call, _CHANGED, [Passage(short_paths(cleaned(path)))])
+        yield Excerpt(Section.STATE, call, _CHANGED, [Piece(short_paths(cleaned(path)))])
 
 
 def left_open(steps: Sequence[Step]) -> Iterator[Excerpt]:
@@ -120,13 +120,11 @@ def left_open(steps: Sequence[Step]) -> Iterator[Excerpt]:
         yield Excerpt(Section.LAST, calls[0], f"your last call:\n{quoted_call(calls[0], 160)}")
     for call in islice((c for c in calls if _GIT_STATUS.search(_command(c))), 1):
         if files := _UNCOMMITTED.findall(cleaned(body(call.result))):
-            passages = [
-                Passage(clip(" ".join(line.split()), 160)) for line in files[:_MOST_ACTIONS]
-            ]
+            pieces = [Piece(clip(" ".join(line.split()), 160)) for line in files[:_MOST_ACTIONS]]
             label = f"git status listed {plural(len(files), 'file')}"
             later = (_command(c) for c in calls if c.step_number >= call.step_number)
             if not any(map(_GIT_COMMIT.search, later)):
-                yield Excerpt(Section.STATE, call, f"{label}:", passages)
+                yield Excerpt(Section.STATE, call, f"{label}:", pieces)
 
 
 def _command(call: ActionStep) -> str:
@@ -149,8 +147,8 @@ def _git_facts(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
                 seen.update(found)
         if lines:
             given[next(iter(_GIT_FACTS))] += lines[0][0] == "["  # A commit names its branch.
-            passages = [Passage(clip(line, 200)) for line in lines]
-            yield Excerpt(Section.STATE, call, "printed:", passages)
+            pieces = [Piece(clip(line, 200)) for line in lines]
+            yield Excerpt(Section.STATE, call, "printed:", pieces)
 
 
 def _last_checks(calls: Sequence[ActionStep]) -> Iterator[ActionStep]:
@@ -187,11 +185,11 @@ def _run(call: ActionStep, last: ActionStep, *, is_stale: bool) -> Excerpt:
     wanted = {*errors[:3], *(counts[-3:] or lines[-2:])}
     if still_running(last.result) or last.result.startswith("<persisted-output>"):
         lines = []  # The start of an output does not tell how it ended.
-    passages = [Passage(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
+    pieces = [Piece(clip(line, 160), line in wanted) for line in dict.fromkeys(lines)]
     if ending == _NO_ERROR and "|" in command.replace("||", ""):
         ending += ", but a pipe can hide one"
     label = f"you ran{', before later edits' * is_stale}:\n{shown}\n{ending}."
-    return Excerpt(Section.STATE, call, label + " From its output:" * bool(lines), passages)
+    return Excerpt(Section.STATE, call, label + " From its output:" * bool(lines), pieces)
 
 
 def _ending(call: ActionStep) -> str:
@@ -212,8 +210,8 @@ def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
     for call in [each for each in plans if replaces_the_plan(each)][-1:]:
         if not _is_document(call):
             lines = (line for line in plan_lines(call) if not line.startswith("completed: "))
-            if passages := [Passage(clip(cleaned(line), 200)) for line in lines]:
-                yield Excerpt(Section.PLAN, call, "to do:", passages)
+            if pieces := [Piece(clip(cleaned(line), 200)) for line in lines]:
+                yield Excerpt(Section.PLAN, call, "to do:", pieces)
     tasks: dict[str, tuple[ActionStep, str]] = {}
     for call in calls:
         name, args = tools.snake_case(call.tool_name), call.tool_args
@@ -227,7 +225,7 @@ def _plan(calls: Sequence[ActionStep]) -> Iterator[Excerpt]:
     for call, status in tasks.values():
         if status not in ("completed", "deleted"):
             subject = clip(cleaned(f"{status}: {call.tool_args.get('subject', '')}"), 200)
-            yield Excerpt(Section.PLAN, call, "to do:", [Passage(subject)])
+            yield Excerpt(Section.PLAN, call, "to do:", [Piece(subject)])
 
 
 def written_plan(steps: Sequence[Step]) -> Iterator[Excerpt]:
@@ -243,10 +241,10 @@ def _is_document(call: ActionStep) -> bool:
 
 def is_said(excerpt: Excerpt, summary: AgentSummary) -> bool:
     """Whether a summary has all of an excerpt of the state."""
-    texts = [each.text for each in excerpt.passages if each.weight]
+    texts = [each.text for each in excerpt.pieces if each.weight]
     if excerpt.label == _CHANGED:
         return basename(texts[0]) in summary.text
     if excerpt.section is Section.PLAN:
-        return all(Passage(text.partition(": ")[2] or text).is_in(summary) for text in texts)
+        return all(Piece(text.partition(": ")[2] or text).is_in(summary) for text in texts)
     asked = [line[3:] for line in excerpt.label.split("\n") if line.startswith("\t> ")]
     return all(map(summary.quotes, [*asked, *texts]))

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from memcli.analysis.brief.excerpts import (
     Excerpt,
-    Passage,
+    Piece,
     Section,
     cleaned,
     lines_of,
-    passages_of,
+    pieces_of,
     quoted,
     quoted_call,
     sentences,
@@ -87,18 +87,18 @@ def users_words(step: Step, before: Step | None, went_ahead: bool) -> Iterator[E
         label = f"{_speaker(step)}:"
         if len(step.text) <= _SHORT_REPLY and (question := _closing_question(before)):
             label = f"you asked:\n{quoted(question)}\n{label}"
-        yield Excerpt(Section.USER, step, label, passages_of(step.text), is_quoted=False)
+        yield Excerpt(Section.USER, step, label, pieces_of(step.text), is_quoted=False)
     elif (reason := veto_of(step)) is not None:
         label = f"the user refused this call{' (a similar one ran later)' * went_ahead}:"
         label += f"\n{quoted_call(step)}" + "\nuser:" * bool(reason)
-        yield Excerpt(Section.USER, step, label, passages_of(reason), is_quoted=False)
+        yield Excerpt(Section.USER, step, label, pieces_of(reason), is_quoted=False)
     elif answers := _QUESTION_AND_ANSWER.findall(cleaned(step.result)[:20_000]):
         for question, answer in answers:
             label = f"you asked:\n{quoted(clip(question, 200))}\nuser:"
-            yield Excerpt(Section.USER, step, label, passages_of(answer), is_quoted=False)
+            yield Excerpt(Section.USER, step, label, pieces_of(answer), is_quoted=False)
     else:
         label = f"you asked the user:\n{quoted_call(step, 200)}\nanswer:"
-        yield Excerpt(Section.USER, step, label, passages_of(step.result))
+        yield Excerpt(Section.USER, step, label, pieces_of(step.result))
 
 
 def handed_over_words(step: Step) -> Iterator[Excerpt]:
@@ -112,8 +112,8 @@ def handed_over_words(step: Step) -> Iterator[Excerpt]:
     )
     notes = [(label, words) for label, words in pins if label in ("user:", "note:")]
     for part, (label, words) in enumerate([*goal, *said, *notes]):
-        passages = passages_of(words)
-        yield Excerpt(Section.USER, step, _EARLIER + label, passages, is_quoted=False, part=part)
+        pieces = pieces_of(words)
+        yield Excerpt(Section.USER, step, _EARLIER + label, pieces, is_quoted=False, part=part)
 
 
 def summary_words(step: Step, weight: float) -> Excerpt:
@@ -121,21 +121,21 @@ def summary_words(step: Step, weight: float) -> Excerpt:
 
     It is quoted, since it may repeat a tool's words as its own.
     """
-    passages, is_open = prose(AgentSummary(step.text).text), False
-    for each in passages:
+    pieces, is_open = prose(AgentSummary(step.text).text), False
+    for each in pieces:
         if _SUMMARY_HEADING.fullmatch(each.text):
             is_open, each.weight = bool(_OPEN.search(each.text)), 0
         each.weight *= 1 if is_open else weight
-    return Excerpt(Section.SUMMARY, step, "summary:", passages)
+    return Excerpt(Section.SUMMARY, step, "summary:", pieces)
 
 
 def pinned_words(step: Step) -> Excerpt:
     """Return all of a pinned step: of a call, its result."""
     if isinstance(step, Outgoing):
         label = f"you called:\n{quoted_call(step)}\n{'error' if step.failed else 'result'}:"
-        return Excerpt(Section.PINS, step, label, passages_of(step.result))
+        return Excerpt(Section.PINS, step, label, pieces_of(step.result))
     is_own = is_users(step) or (step.kind == "message" and not step.who)
-    return Excerpt(Section.PINS, step, f"{_speaker(step)}:", passages_of(step.text), not is_own)
+    return Excerpt(Section.PINS, step, f"{_speaker(step)}:", pieces_of(step.text), not is_own)
 
 
 def agents_words(step: Step) -> Iterator[Excerpt]:
@@ -158,13 +158,13 @@ def agents_words(step: Step) -> Iterator[Excerpt]:
         yield Excerpt(section, step, f"{_speaker(step)}:", prose(step.text))
 
 
-def prose(text: str) -> list[Passage]:
-    """Return the passages of an agent's Markdown. Narration has no weight, and code is left out."""
-    passages: list[Passage] = []
+def prose(text: str) -> list[Piece]:
+    """Return the pieces of an agent's Markdown. Narration has no weight, and code is left out."""
+    pieces: list[Piece] = []
     above: list[tuple[int, int]] = []  # The depth and index of each open heading or item.
     options: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for number, line, follows_break in _worded_lines(text):
-        depth, first = _depth(line), len(passages)
+        depth, first = _depth(line), len(pieces)
         # A line that ends in a colon leads into one paragraph or list.
         is_led = above[-1:] == [(_LEAD_DEPTH, first - 1)]
         is_over = follows_break and depth == _TEXT_DEPTH and not is_led
@@ -176,23 +176,23 @@ def prose(text: str) -> list[Passage]:
         if _OPTION.match(line):
             options[depth, *needs].append(first)
         for each in [line.strip()] if is_listed and len(line) < 200 else sentences(line):
-            passages.append(Passage(each, _weight(each), number, needs))
-            needs = (*passages[first].needs, first) if is_listed else needs
+            pieces.append(Piece(each, _weight(each), number, needs))
+            needs = (*pieces[first].needs, first) if is_listed else needs
         if depth != _TEXT_DEPTH and not _NARRATION.match(line):
             above.append((depth, first))
         elif line.rstrip().endswith((":", ":**")):
-            above.append((_LEAD_DEPTH, len(passages) - 1))
+            above.append((_LEAD_DEPTH, len(pieces) - 1))
     for indexes in options.values():
-        if sum(len(passages[at].text) for at in indexes) <= _SHORT_LIST:
+        if sum(len(pieces[at].text) for at in indexes) <= _SHORT_LIST:
             for at in indexes:
-                passages[at].needs += tuple(indexes)
-    for passage in passages if passages[1:] else ():
-        passage.weight *= 0.1 if _ASIDE.fullmatch(passage.text) else 1
-        passage.weight *= not any(_INTENT.search(passages[at].text) for at in passage.needs)
-    telling = [each for each in passages if each.weight]
-    for passage in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
-        passage.weight *= 1.3
-    return passages
+                pieces[at].needs += tuple(indexes)
+    for piece in pieces if pieces[1:] else ():
+        piece.weight *= 0.1 if _ASIDE.fullmatch(piece.text) else 1
+        piece.weight *= not any(_INTENT.search(pieces[at].text) for at in piece.needs)
+    telling = [each for each in pieces if each.weight]
+    for piece in {*telling[:2], *telling[-2:]}:  # The answer comes first, and the verdict last.
+        piece.weight *= 1.3
+    return pieces
 
 
 def _worded_lines(text: str) -> Iterator[tuple[int, str, bool]]:
@@ -234,14 +234,14 @@ def _weight(sentence: str) -> float:
     return weight * (1.25 if "`" in sentence else 1)
 
 
-def _report(text: str) -> list[Passage]:
-    """Return the passages of a report. Its conclusion counts most."""
-    passages, weight = prose(_AROUND_A_REPORT.sub("", text)), _REPORT_WEIGHT
-    for each in passages:
+def _report(text: str) -> list[Piece]:
+    """Return the pieces of a report. Its conclusion counts most."""
+    pieces, weight = prose(_AROUND_A_REPORT.sub("", text)), _REPORT_WEIGHT
+    for each in pieces:
         if each.text.startswith("#"):
             weight = 1.2 if _CONCLUSION.search(each.text) else _REPORT_WEIGHT
         each.weight *= weight
-    return passages
+    return pieces
 
 
 def _speaker(step: Step) -> str:
@@ -254,5 +254,5 @@ def _speaker(step: Step) -> str:
 
 def _closing_question(step: Step | None) -> str:
     if step and step.kind == "message" and not step.who and step.text.rstrip().endswith("?"):
-        return clip(passages_of(step.text)[-1].text, 200)
+        return clip(pieces_of(step.text)[-1].text, 200)
     return ""
