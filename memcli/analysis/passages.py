@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from memcli.analysis.brief.words import is_users
+from memcli.analysis.authors import is_users
 from memcli.calls.scripts import inner_calls
 from memcli.messages.content import BRIEF_START, HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Step

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
+from memcli.analysis.authors import is_users
 from memcli.analysis.compactions import Compaction
 from memcli.analysis.context_size import Absence
 from memcli.analysis.search import Hit
@@ -144,4 +145,5 @@ def _kept(retelling: str, text: str) -> Kept:
 
 
 def _is_users(mention: Mention) -> bool:
-    return mention.step.kind == "task" and mention.step.who in (None, "user")
+    """The reason for a refusal counts as the task that follows it, and not as the call."""
+    return is_users(mention.step) and not isinstance(mention.step, Outgoing)

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from memcli.analysis.authors import has_brief
 from memcli.analysis.passages import asks_memcli
 from memcli.analysis.search import Hit, Origin
 from memcli.calls import shell, tools
 from memcli.calls.scripts import inner_calls
 from memcli.errors import NotFoundError
-from memcli.messages.content import BRIEF_START, HANDOFF_START, OPENING_START
+from memcli.messages.content import OPENING_START
 from memcli.session import search
 from memcli.session.catalog import Catalog
 from memcli.session.listing import short_ids, shown_title, top_sessions
@@ -100,8 +101,8 @@ def is_lookup(step: Step) -> bool:
 def _is_second_hand(step: Step) -> bool:
     """Return whether memcli wrote a step's text, maybe from an erased session or other project."""
     if isinstance(step, ActionStep):
-        return asks_memcli(step) or _runs_memcli(step)
-    return any(start in step.text for start in (BRIEF_START, HANDOFF_START, OPENING_START))
+        return asks_memcli(step) or _runs_memcli(step) or has_brief(step.result)
+    return has_brief(step.text) or OPENING_START in step.text
 
 
 def _runs_memcli(call: ActionStep) -> bool:

@@ -69,6 +69,12 @@ def test_a_brief_that_was_given_counts_and_none_is_made_up(why, given, status):
     assert found["brief_would_have"] is None
 
 
+def test_a_parents_rule_for_its_sub_agent_is_followed_whole_like_the_users(why):
+    told = task("Never touch the vendor folder.") | {"peer": "parent"}
+    found = why("vendor folder", told, compaction("Next: touch the vendor folder."))
+    assert found["status"] == "lost"
+
+
 def test_without_the_hook_it_says_whether_a_brief_would_have_helped(why):
     found = why(RULE, compaction("Rounding."))
     assert (found["status"], found["brief_would_have"]) == ("lost", True)

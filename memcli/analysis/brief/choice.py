@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from operator import itemgetter
 
+from memcli.analysis.authors import has_brief, is_users
 from memcli.analysis.brief.excerpts import Chosen, Excerpt, Piece, Section, heading, size
 from memcli.analysis.brief.state import is_said, left_open, working_state, written_plan
 from memcli.analysis.brief.words import (
     agents_words,
     handed_over_words,
-    is_users,
     pinned_words,
     summary_words,
     users_words,
@@ -25,7 +25,6 @@ from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import headline, is_notice, purpose_of
 from memcli.calls.results import veto_of
 from memcli.log.fold import LogState
-from memcli.messages.content import BRIEF_START, HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step
 from memcli.text.sentences import telling_words
 
@@ -65,14 +64,14 @@ def choose(
     """
     steps = [step for step in log.conversation() if step.kind not in ("system", "compaction")]
     start = steps[-1].step_number - RECENT_STEPS if steps else 0
-    recent = [step for step in steps if step.step_number > start and not _has_brief(step)]
+    recent = [step for step in steps if step.step_number > start and not _retells(step)]
     older = [step for step in steps if step.step_number <= start and step.kind != "call"]
-    older = [step for step in older[-_OLDER_MESSAGES:] if not _has_brief(step)]
+    older = [step for step in older[-_OLDER_MESSAGES:] if not _retells(step)]
     known = AgentSummary(summary)
     page = _Page(room)
 
     pins = [s for s in steps if s.step_number in log.pinned and s.step_number not in kept]
-    _add_pins(page, [pinned_words(step) for step in pins if not _has_brief(step)])
+    _add_pins(page, [pinned_words(step) for step in pins if not _retells(step)])
     given = {*kept, *(each.step.step_number for each in page.chosen)}
     users = list(_users_excerpts(steps, start))
     if stands_alone:
@@ -142,9 +141,9 @@ class _Page:
         return True
 
 
-def _has_brief(step: Step) -> bool:
+def _retells(step: Step) -> bool:
     texts = (step.thought or "", step.result) if isinstance(step, ActionStep) else step.parts
-    return any(BRIEF_START in text or HANDOFF_START in text for text in texts)
+    return any(map(has_brief, texts))
 
 
 def _without_refetched(steps: Sequence[Step]) -> Iterator[Step]:
@@ -198,7 +197,7 @@ def _users_excerpts(steps: Sequence[Step], start: int) -> Iterator[Excerpt]:
     reasons: set[str] = set()
     for at, step in enumerate(steps):
         yield from handed_over_words(step)
-        if not is_users(step) or _has_brief(step):
+        if not is_users(step) or _retells(step):
             continue
         if (reason := veto_of(step)) is not None:
             if step.step_number <= start or (not reason and step.step_number in went_ahead):

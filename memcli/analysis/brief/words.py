@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from memcli.analysis.authors import is_users
 from memcli.analysis.brief.excerpts import (
     Excerpt,
     Piece,
@@ -20,12 +21,10 @@ from memcli.analysis.brief.excerpts import (
 from memcli.analysis.summary import AgentSummary
 from memcli.calls.describe import is_notice, purpose_of
 from memcli.calls.results import veto_of
-from memcli.calls.tools import snake_case
 from memcli.messages.content import HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Outgoing, Step, TaskStep, is_models_note
 from memcli.text.shorten import GAP, clip
 
-_ASKS_THE_USER = re.compile(r"ask_user|ask_human|request_user_input")
 _QUESTION_AND_ANSWER = re.compile(r'"([^\n]{1,1000}?)"="(.{0,5000}?)"(?=, "|\. |\.?$| user)', re.S)
 _FORK_NOTICE = "You are the newly spawned agent."
 """What a Codex sub-agent finds as the result of the call that started it."""
@@ -69,16 +68,6 @@ _BOLD_DEPTH, _LEAD_DEPTH, _TEXT_DEPTH = 7, 8, 10
 _SHORT_LIST = 400
 _REPORT_WEIGHT = 0.7
 """Less than the agent's own words, which pass on what it found important in a report."""
-
-
-def is_users(step: Step) -> bool:
-    """Whether a step has words of the user, or for a sub-agent those of its parent."""
-    if step.kind == "task":
-        return step.who in (None, "user", "parent")
-    if isinstance(step, Outgoing):
-        is_question = _ASKS_THE_USER.search(snake_case(step.who or ""))
-        return veto_of(step) is not None or bool(is_question and step.state == "completed")
-    return step.kind == "note" and not is_models_note(step)
 
 
 def users_words(step: Step, before: Step | None, went_ahead: bool) -> Iterator[Excerpt]:

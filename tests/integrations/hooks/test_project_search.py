@@ -125,11 +125,13 @@ def test_an_erased_session_leaves_no_trace_even_in_one_that_read_it(ask, cli, tm
     said += [use("u2", "mcp__memcli__get_tool_result", tool_id="1f0c2a9e:step-2")]
     ran_in(shop, claude_transcript(tmp_path, "reader", "Go.", *said, result("u2", FACT)))
     handoff = cli("handoff", FIRST).out
+    saved = [use("u1", "Read", file_path="handoff.md"), result("u1", handoff)]
+    ran_in(shop, claude_transcript(tmp_path, "filer", "Go.", *saved))
     assert "8443" in handoff
     transcript(tmp_path / "claude/projects/-shop/heir.jsonl", "heir", shop, handoff)
     assert cli("forget", "--session", FIRST, "--yes").status == 0
     assert ask() in NOTHING
-    for id in ("1f0c2a9e:step-2", "reader:TR-2", "reader:TR-3", "heir:step-1"):
+    for id in ("1f0c2a9e:step-2", "reader:TR-2", "reader:TR-3", "heir:step-1", "filer:TR-2"):
         assert "8443" not in ask("get_tool_result", tool_id=id)
 
 
