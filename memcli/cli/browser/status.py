@@ -15,7 +15,7 @@ from memcli.analysis.prices import rates_of
 from memcli.analysis.status import SEPARATOR, Cache, CallOutcome, Status, failing_call
 from memcli.calls.scripts import inner_calls
 from memcli.cli.browser.state import Findings
-from memcli.integrations.client_settings import (
+from memcli.integrations.hooks.client_settings import (
     claude_settings,
     compaction_point,
     compaction_window,

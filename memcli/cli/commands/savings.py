@@ -31,7 +31,7 @@ def savings(
 ) -> None:
     """Show what to change so that sessions cost less, and what the cost went on."""
     from memcli.cli.views import savings as view
-    from memcli.integrations.client_settings import configured_clients
+    from memcli.integrations.hooks.client_settings import configured_clients
     from memcli.session.listing import Filter
     from memcli.session.savings import find_savings
     from memcli.session.usage import Usage

@@ -13,8 +13,18 @@ from datetime import UTC, datetime, timedelta
 
 from memcli import __version__
 from memcli.analysis.status import Cache, CallOutcome, Status, failing_call
-from memcli.integrations.client_settings import claude_settings, compaction_point, compaction_window
-from memcli.integrations.loose_json import Json, number_at, object_at, parse_object, read_object
+from memcli.integrations.hooks.client_settings import (
+    claude_settings,
+    compaction_point,
+    compaction_window,
+)
+from memcli.integrations.hooks.loose_json import (
+    Json,
+    number_at,
+    object_at,
+    parse_object,
+    read_object,
+)
 from memcli.system.locations import atomic_write, cache_folder, expanded
 
 _END_BYTES = 1_000_000

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memcli.analysis.status import CLAUDE_CODE_RESERVE
-from memcli.integrations.loose_json import Json, number_at, object_at, read_object
+from memcli.integrations.hooks.loose_json import Json, number_at, object_at, read_object
 from memcli.system.locations import expanded, is_set
 
 if TYPE_CHECKING:
