@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,17 +13,18 @@ from typing import Any, get_args
 
 from memcli.calls import shell, tools
 from memcli.calls.scripts import Script, inner_calls
-from memcli.calls.shell import Access, FileView
+from memcli.calls.shell import Access, FileView, normal_path
 from memcli.calls.tools import Arguments, ToolKind, file_action, kind_of
 from memcli.errors import InvalidError
 from memcli.steps import ActionStep, Outgoing
 from memcli.text.words import leaves
 
 _FILE = re.compile(
-    r"(?<![\w/.@~-])(?:[\w.@~-]*/)*(?:[\w@-][\w.@-]*\.[A-Za-z]\w{0,7}|[A-Z]\w*file)(?![\w/.])"
+    r"(?<![\w/.@~-])(?:[A-Za-z]:(?=/))?(?:[\w.@~-]*/)*"
+    r"(?:[\w@-][\w.@-]*\.[A-Za-z]\w{0,7}|[A-Z]\w*file)(?![\w/.])"
 )
 _RUNS_THE_NEXT_WORD = re.compile(r"sudo|time|env|xargs|git|do|then|else|\{|-.*|\w+=.*")
-_PRINTERS = ("cat", "nl", "head", "tail", "bat", "open")
+_PRINTERS = ("cat", "nl", "head", "tail", "bat", "open", "Get-Content")
 # Programs, with the arguments that make them change the files that they are given.
 _IN_PLACE = {
     r"mv|patch": r".*",
@@ -185,7 +185,7 @@ def _likely_of_tool(tool: str, args: Arguments) -> FileEffects:
         return _likely_of_patch(patch)
     command = tools.text(args, tools.COMMAND + tools.TERMINAL_INPUT)
     if path := tools.path(args):
-        return _likely_of_file_tool(tool, args, posixpath.normpath(path), command)
+        return _likely_of_file_tool(tool, args, normal_path(path), command)
     return _likely_of_shell(command[:20_000])
 
 
@@ -219,7 +219,7 @@ def _likely_of_shell(command: str) -> FileEffects:
             found.read += args
         elif program == "cp" or (program == "tee" and "-a" in args):
             found.maybe_changed += _files(args[-1:])
-        elif program in ("rm", "tee"):
+        elif program in ("rm", "tee", "Remove-Item"):
             found.overwritten += _files(args)
     if changes_any:
         found.maybe_changed = _files(_FILE.findall(command))
@@ -240,15 +240,15 @@ def _changes_in_place(words: list[str]) -> bool:
 
 def _files(words: Iterable[str]) -> list[str]:
     """Return the words that look like a file's path, each once."""
-    paths = (word for word in words if not word.startswith("-") and _FILE.fullmatch(word))
-    return list(dict.fromkeys(map(posixpath.normpath, paths)))
+    paths = (normal_path(word) if "\\" in word else word for word in words if word[:1] != "-")
+    return list(dict.fromkeys(map(normal_path, filter(_FILE.fullmatch, paths))))
 
 
 def _likely_of_patch(patch: str) -> FileEffects:
     found = FileEffects()
     pieces = PATCH_FILE.split(patch)[1:]
     for action, name, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
-        path = posixpath.normpath(name.strip())
+        path = normal_path(name.strip())
         if action == "Update":
             found.edits += _hunks(path, body)
         else:
@@ -326,8 +326,8 @@ def _certain_of_shell(tool: str, text: str, args: dict[str, Any]) -> CallInfo:
         return CallInfo(key, polls=polls, background=background)
     view = command.view
     if view:
-        folder = posixpath.join(str(next(iter(rest.values()), "")), command.folder or "")
-        view = view._replace(path=posixpath.normpath(posixpath.join(folder, view.path)))
+        folder = normal_path(command.folder or "", str(next(iter(rest.values()), "")))
+        view = view._replace(path=normal_path(view.path, folder))
     return CallInfo(
         key,
         command.access,
@@ -347,7 +347,7 @@ def _certain_of_viewer(key: tuple[str, ...], args: dict[str, Any]) -> CallInfo:
     if shell.changes_by_itself(path):
         return CallInfo(key, "poll", polls=True)
     lines = None if args.keys() & tools.OTHER_RANGE else tools.line_range(args)
-    return CallInfo(key, "read", FileView(posixpath.normpath(path), *lines) if lines else None)
+    return CallInfo(key, "read", FileView(normal_path(path), *lines) if lines else None)
 
 
 def _certain_of_swe_agent(tool: str, line: str) -> CallInfo | None:

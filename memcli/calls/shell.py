@@ -26,6 +26,7 @@ _JOINS = {"&&", "||", ";", "|", "\n", "&", "(", ")"}
 _REDIRECTS = {">", "1>", "2>", ">>", "1>>", "2>>"}
 _OPAQUE = {*_REDIRECTS, "<", "&", "(", ")", "'", '"', "\\"}
 _HERE_DOCUMENT = re.compile(r"""(<<-? ?['"]?(\w++).*+)\n(?s:.*?)(?:^\t*\2$|\Z)""", re.M)
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\\w|[\w.-]+\\\w")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 _CHANGE_OF_FOLDER = re.compile(r"\A\s*cd [^\s;&]+ *(?:&&|;)\s*")
@@ -173,6 +174,17 @@ def simple_words(command: str) -> list[str] | None:
     return list(map(_unquoted, tokens)) if simple else None
 
 
+def normal_path(path: str, folder: str = "") -> str:
+    """Return a path, as seen from a folder, in one spelling. One of Windows gets slashes."""
+    path = _with_slashes(path)
+    start = "" if path[1:3] == ":/" else _with_slashes(folder)
+    return posixpath.normpath(posixpath.join(start, path))
+
+
+def _with_slashes(path: str) -> str:
+    return path.replace("\\", "/") if _WINDOWS_PATH.match(path) else path
+
+
 def access_of(words: list[str]) -> Access:
     """Judge one program by its name and arguments."""
     program, *args = words
@@ -221,9 +233,9 @@ def _nested(words: list[str]) -> list[Stage]:
 
 def _view(stages: list[Stage]) -> FileView | None:
     *start, path = stages[0].words
-    if len(stages) > 2 or re.search(r"^-|[*?\[{\\]", path):
+    if len(stages) > 2 or re.search(r"^-|[*?\[{\\]", _with_slashes(path)):
         return None
-    path, whole = posixpath.normpath(path), stages[0].prints_whole_file
+    path, whole = normal_path(path), stages[0].prints_whole_file
     if len(stages) == 1 and whole:
         return FileView(path)
     lines = _LINES.fullmatch(" ".join(stages[1].words if whole else start))

@@ -19,6 +19,7 @@ _ACTS = "set|add|send|post|cancel|book|run|exec|execute|apply"
 CHANGES = f"{_DELETES}|{_APPENDS}|{_EDITS}|{_ACTS}"
 """The verbs that make a tool count as a change, for use in a larger pattern."""
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|file$)|\W")
+_BEFORE_A_SCRIPT = (["-c"], ["-lc"], ["-Command"])
 
 Arguments = Mapping[str, Any]
 
@@ -57,7 +58,8 @@ def _among(words: str) -> str:
 
 # Each pattern is for a whole name, as lower-case words joined by underscores. The first one wins.
 _KINDS: dict[ToolKind, str] = {
-    "shell": r"(?:(?:run|exec|execute|local)_?)?(?:bash|sh|shell|terminal)?_?(?:command|cmd)?",
+    "shell": r"(?:(?:run|exec|execute|local)_?)?"
+    r"(?:bash|sh|shell|terminal|power_?shell|pwsh)?_?(?:command|cmd)?",
     "viewer": r"read|view|cat|(?:read|view|open)_(?:text_)?file(?:_contents?)?|file_read",
     "finder": r"grep|glob|ls|list_(?:dir|directory|files)|search_file_content"
     r"|grep_(?:search|files)|rg|read_many_files|notebook_read",
@@ -105,7 +107,7 @@ def text(args: Arguments, names: tuple[str, ...]) -> str:
     for name in names:
         value = args.get(name)
         if isinstance(value, list) and all(isinstance(word, str) for word in value):
-            value = value[-1] if value[-2:-1] in (["-c"], ["-lc"]) else " ".join(value)
+            value = value[-1] if value[-2:-1] in _BEFORE_A_SCRIPT else " ".join(value)
         if value and isinstance(value, str):
             return value
     return ""
