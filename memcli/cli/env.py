@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -20,6 +19,7 @@ from memcli.integrations.a2a.credentials import Keyring
 from memcli.session import watch
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
 from memcli.session.listing import Filter
+from memcli.system import shells
 from memcli.system.agents import traces_here
 from memcli.system.locations import always_masks, default_database, expanded, working_folder
 from memcli.text.tokens import DEFAULT_ENCODING, TokenCounter
@@ -196,7 +196,7 @@ class Env(ExitStack):
         if self.present.name != DEFAULT_SESSION or self.present.info().steps:
             return
         if others := [each.name for each in self.catalog.every() if each.steps and not each.parent]:
-            use = self.typed(f"use {shlex.quote(others[0])}")
+            use = self.typed(f"use {shells.quote(others[0])}")
             notice(
                 f"The current session, {DEFAULT_SESSION!r}, is empty, and none is from this folder."
                 f" Choose one, as with {use}. {self.typed('sessions')} lists them."
@@ -320,7 +320,7 @@ class Env(ExitStack):
     def describe_partial(self, partial: Sequence[SessionInfo]) -> str:
         names = first_few([repr(each.name) for each in partial], 3)
         files = self.catalog.files()
-        paths = {shlex.quote(files.get(each.source, "-")) for each in partial if each.run}
+        paths = {shells.quote(files.get(each.source, "-")) for each in partial if each.run}
         what = f"Session {names} is" if len(partial) == 1 else f"Sessions {names} are"
         advice = (
             "Import the files again to finish it." if paths else "The file was rewritten since."

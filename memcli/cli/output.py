@@ -9,7 +9,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from memcli.system import shells
 from memcli.text.colours import uncoloured
 from memcli.text.shorten import shorten
 
@@ -44,7 +45,10 @@ class _Console(Console):
 
 
 def prepare_streams() -> None:
-    """Let a terminal that lacks a character show something in its place."""
+    """Let a terminal that lacks a character show something in its place.
+
+    On Windows a pipe or a file gets UTF-8, as the code page there holds only one script.
+    """
 
     def stand_in(error: UnicodeError) -> tuple[str, int]:
         assert isinstance(error, UnicodeEncodeError)
@@ -54,7 +58,8 @@ def prepare_streams() -> None:
     codecs.register_error("memcli", stand_in)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="memcli")
+            is_utf8 = shells.IS_WINDOWS and not os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding="utf-8" if is_utf8 else None, errors="memcli")
 
 
 def safe(text: str) -> str:
@@ -93,6 +98,13 @@ def complain(message: str) -> None:
 def write(out: Console, text: str) -> None:
     """Print a text of any size, unwrapped. Rich would take seconds over a megabyte."""
     out.file.write(safe(text).removesuffix("\n") + "\n")
+
+
+def write_document(pieces: Iterable[str]) -> None:
+    """Print a file's text. A pipe gets it in UTF-8, as a file would, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.writelines(pieces)
 
 
 def print_json(value: Any) -> None:

@@ -6,7 +6,6 @@ What a list of sessions does not need is imported where it is used, as every com
 from __future__ import annotations
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,9 +15,10 @@ from typing import TYPE_CHECKING
 from memcli.errors import StoreError
 from memcli.session import project_notes
 from memcli.steps import DelegationStep
-from memcli.store import files, sessions
+from memcli.store import engine, files, sessions
 from memcli.store.database import Database
 from memcli.store.sessions import DEFAULT_SESSION, SessionInfo
+from memcli.system import shells
 from memcli.text.tokens import TokenCounter
 from memcli.values import wall_clock
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from memcli.session.session import Session
     from memcli.store.upkeep import Health
 
-__all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo"]
+__all__ = ["DEFAULT_SESSION", "Catalog", "SessionInfo", "engine"]
 
 
 class Catalog:
@@ -126,7 +126,7 @@ class Catalog:
         """Return how to bring an outdated session up to date. `typed` formats a command."""
         from memcli.store.upgrade import outdated_notice
 
-        file = shlex.quote(self.files().get(session.source, "FILE"))
+        file = shells.quote(self.files().get(session.source, "FILE"))
         return outdated_notice(session.name, typed(f"import {file}"))
 
     def is_erasing(self) -> bool:

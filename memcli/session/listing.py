@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from memcli.session.catalog import Catalog, SessionInfo
 from memcli.store import sessions as store
 from memcli.store.derived import Derived
+from memcli.system import shells
 from memcli.system.projects import exists, is_shared, project_of, repository_of
 from memcli.text.masking import Masker, masked_title, redact
 from memcli.values import local
@@ -150,8 +150,8 @@ def resume_command(session: SessionInfo, file: str | None) -> str | None:
     """Return `resume_arguments` as a shell command, which first goes to the session's folder."""
     if not (arguments := resume_arguments(session, file)):
         return None
-    command, folder = shlex.join(arguments), folder_to_work_in(session)
-    return f"cd {shlex.quote(folder)} && {command}" if folder else command
+    command, folder = shells.join(arguments), folder_to_work_in(session)
+    return shells.in_folder(folder, command) if folder else command
 
 
 def folder_to_work_in(session: SessionInfo) -> str | None:

@@ -9,9 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from memcli.errors import StoreError
+from memcli.store import engine
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 from memcli.system.locations import create_private, expanded
 
@@ -62,6 +63,7 @@ class Database:
         self._closed = self._frozen = False
         self._depth = 0
         self._active: sqlite3.Connection
+        engine.require()
         try:
             self._connection = self._open(create=False)
         except (sqlite3.Error, OSError) as error:
@@ -103,12 +105,16 @@ class Database:
     def clear_wal(self, seconds: float) -> bool:
         """Empty the write-ahead log. False if a reader still needed it after so many seconds."""
         deadline = time.monotonic() + seconds
+        pages = copied = 0
         while True:
             with self.outside_transaction() as sql:
-                # Only truncating keeps writers out, so it has little to copy, and hardly waits.
-                _, pages, copied = sql.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                # Only truncating keeps writers out, so copy first, and it hardly waits. But one
+                # checkpoint straight after another is just what sets off the WAL-reset bug.
+                if not engine.has_wal_reset_bug():
+                    _, pages, copied = sql.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
                 self._wait_for_locks(sql, 5 * _POLL_SECONDS if copied == pages else 0)
-                if not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                busy, pages, copied = sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                if not busy:
                     return True
             if time.monotonic() > deadline:
                 return False
@@ -198,6 +204,9 @@ class Database:
                 _enable_wal(connection)
             self._has_journal = connection.execute("PRAGMA journal_mode").fetchone() != ("wal",)
             connection.execute("PRAGMA synchronous = FULL")
+            # On macOS only a full sync empties the drive's cache. It is too slow for each commit,
+            # but at checkpoints it keeps a power cut from corrupting the file.
+            connection.execute("PRAGMA checkpoint_fullfsync = ON")
             connection.execute("PRAGMA secure_delete = ON")
             if version < len(MIGRATIONS) and self._frozen:
                 self._frozen = False  # Or it would be copied again for every transaction.
@@ -326,9 +335,15 @@ def _is_frozen(path: Path) -> bool:
     return not writable and not Path(f"{path}-wal").exists()
 
 
+def _uri(path: PurePath) -> str:
+    """Return a file's URI. SQLite refuses a host, so a network share's server goes in the path."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
+
+
 def _connect_to(path: Path, frozen: bool) -> sqlite3.Connection:
     return sqlite3.connect(
-        f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}",
+        f"{_uri(path)}?{'immutable=1' if frozen else 'mode=rw'}",
         uri=True,
         timeout=LOCK_WAIT_SECONDS,
         isolation_level=None,

@@ -105,7 +105,7 @@ def _named_in(file: Path) -> Path | None:
 def _read(file: Path) -> str:
     try:
         return os.fsdecode(file.read_bytes()) if os.path.isfile(file) else ""
-    except OSError:
+    except (OSError, UnicodeError):  # On Windows, not all bytes can be decoded.
         return ""
 
 

@@ -16,7 +16,7 @@ from rich.text import Text
 from memcli.cli.app import command
 from memcli.cli.env import Env
 from memcli.cli.options import DEFAULT_BUDGET, parsed
-from memcli.cli.output import notice, one_line, paged
+from memcli.cli.output import notice, one_line, paged, write_document
 from memcli.errors import InvalidError
 from memcli.session.listing import shown_title
 from memcli.steps import Outgoing, Step
@@ -104,7 +104,7 @@ def export(
         "otlp": lambda: _otlp(env, masks),
     }
     if output is None or output == Path("-"):
-        sys.stdout.writelines(writers[format]())
+        write_document(writers[format]())
     else:
         write_file(env, output, writers[format]())
         notice(f"Wrote {output}.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
@@ -25,9 +24,9 @@ from memcli.integrations.hooks.clients import CLIENTS, CODEX, Client
 from memcli.integrations.hooks.events import NO_START
 from memcli.integrations.hooks.install import Hook, Installed, Server, StatusLine, installed, query
 from memcli.session import erase, watch
-from memcli.session.catalog import DEFAULT_SESSION
+from memcli.session.catalog import DEFAULT_SESSION, engine
 from memcli.session.session import Session
-from memcli.system import extras
+from memcli.system import extras, shells
 from memcli.system.locations import default_database, expanded
 from memcli.text.units import (
     format_age,
@@ -81,7 +80,7 @@ def doctor(
         notice(f"Backed up to {backup}.")
     if repair and env.catalog.file:
         env.catalog.repair()
-    checks: list[Check] = []
+    checks = [_sqlite()]
     try:
         checks.extend(_database(env))
     except StoreError as error:
@@ -93,6 +92,16 @@ def doctor(
         say(Text.assemble((f"{status:6}", _STYLES[status]), (f"{name:12}", "bold"), safe(detail)))
     if any(check.status == "fail" for check in checks):
         raise typer.Exit(1)
+
+
+def _sqlite() -> Check:
+    if fault := engine.fault():
+        return Check("sqlite", "fail", fault)
+    version = f"version {engine.version()}"
+    if engine.has_wal_reset_bug():
+        risk = "A rare bug in it can corrupt a database that several programs write at once."
+        return Check("sqlite", "note", f"{version}. {risk} SQLite 3.51.3 mends it.")
+    return Check("sqlite", "ok", version)
 
 
 def _database(env: Env) -> Iterator[Check]:
@@ -198,7 +207,7 @@ def _install_again(client: Client, hook: Installed) -> str:
     if hook.database and hook.database != default_database():
         words += ["--db", hook.database]
     words += [option for option in ("--redact", NO_START) if option in hook.command]
-    return shlex.join(words)
+    return shells.join(words)
 
 
 def _last_runs(client: str | None) -> Iterator[Check]:

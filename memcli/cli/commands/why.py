@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import Annotated
 
 import typer
@@ -15,6 +14,7 @@ from memcli.cli.output import one_line, paged, print_json
 from memcli.cli.views.why import why_json, why_lines
 from memcli.errors import NotFoundError
 from memcli.session.why import explain
+from memcli.system import shells
 
 _LONGEST_PINNED = 1500
 """A pin takes the whole step. For a longer one, a note of the sentence leaves more room."""
@@ -51,8 +51,8 @@ def _how_to_keep(env: Env, fate: Fate) -> str:
     is_gone = absence and absence.why != "compaction"  # No pin brings such a step back.
     keep = f"pin {step.handle}"
     if is_gone or sum(map(len, step.parts)) > _LONGEST_PINNED:
-        keep = f"note --pin {shlex.quote(one_line(fate.origin.sentence, _LONGEST_PINNED))}"
+        keep = f"note --pin {shells.quote(one_line(fate.origin.sentence, _LONGEST_PINNED))}"
     if not env.shell.in_repl:
-        keep += f" -s {shlex.quote(env.current)}"
+        keep += f" -s {shells.quote(env.current)}"
     hook = ", in the hook's brief" if env.session.info().imported else ""
     return f"To keep it through every compaction{hook}:\n  {env.typed(keep).strip('`')}"

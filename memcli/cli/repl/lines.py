@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from memcli.cli.app import registry
 from memcli.errors import InvalidError
+from memcli.system import shells
 
 OWN_COMMANDS = {"help": "List the commands, or explain one.", "quit": "Leave. So does Ctrl-D."}
 _ALIASES = {"exit": "quit", "q": "quit", "?": "help", "h": "help"}
@@ -17,6 +17,8 @@ _OPTIONS_FIRST = {"remote"}
 """Commands that take no options after their text, as a message may well end in `--json`."""
 
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+_ESCAPE = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+"|(\\[\w.])|\\.""")
+"""Its group is a backslash outside quotes that escapes nothing, as in a Windows path."""
 
 
 def commands() -> dict[str, Any]:
@@ -92,8 +94,12 @@ def _past_options(words: Sequence[re.Match[str]], at: int, options: dict[str, An
     return at
 
 
+def _kept(found: re.Match[str]) -> str:
+    return f"\\{found[0]}" if found[1] else found[0]
+
+
 def _shell_words(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return shells.split(text if shells.IS_WINDOWS else _ESCAPE.sub(_kept, text))
     except ValueError as error:
         raise InvalidError(f"This line cannot be split into words: {str(error).lower()}.") from None

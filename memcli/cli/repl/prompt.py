@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any
@@ -21,6 +20,7 @@ from memcli.cli.options import Suggestion, starting_with
 from memcli.cli.output import one_line, say
 from memcli.cli.repl.lines import OWN_COMMANDS, arguments_of, command_name, commands, options_of
 from memcli.errors import InvalidError, MemcliError
+from memcli.system import shells
 from memcli.system.locations import create_private, data_folder
 from memcli.text.units import plural
 
@@ -84,7 +84,7 @@ class ReplCompleter(Completer):
         line = document.text_before_cursor
         typed = line.split(" ")[-1]
         for word, preview in candidates(line, self._shell):
-            text = shlex.quote(word) if set(word) & set(" '\"\\") else word
+            text = shells.quote(word) if set(word) & set(" '\"\\") else word
             yield Completion(text, -len(typed), display=word, display_meta=preview)
 
 

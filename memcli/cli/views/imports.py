@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from memcli.cli.output import notice, say
 from memcli.errors import TraceError
 from memcli.session.imports import Imported
 from memcli.session.session import Session
+from memcli.system import shells
 from memcli.text.units import plural
 
 _MOST_LISTED = 20
@@ -43,7 +43,7 @@ def print_summary(env: Env, results: Sequence[Imported]) -> None:
     say(f"{found}: {plural(added, 'new step')}.")
     if lines or len(read) < len(results):
         say(f"Skipped {plural(len(results) - len(read), 'file')} and {plural(lines, 'line')}.")
-    next_command = f"use {shlex.quote(names[0])}" if len(names) == 1 else "sessions"
+    next_command = f"use {shells.quote(names[0])}" if len(names) == 1 else "sessions"
     say(f"Try {env.typed(next_command)}.", "dim")
 
 

@@ -21,6 +21,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from memcli.errors import InvalidError
 from memcli.integrations.hooks.clients import CLAUDE_CODE, CODEX, Client, client_of
 from memcli.integrations.hooks.events import NO_START, START, TRIGGERS, Trigger
+from memcli.system import shells
 from memcli.system.locations import atomic_write, create_private, data_folder
 
 T = TypeVar("T")
@@ -72,22 +73,32 @@ class Hook:
 
     def add(self, found: Settings, options: list[str]) -> None:
         options = options if self.at_start else [*options, NO_START]
-        command = shlex.join(_memcli_command("hook", "run", self.client.name, *options))
+        command = self._fields(_memcli_command("hook", "run", self.client.name, *options))
         # In place, because Codex remembers by position which hooks its user has approved.
         for event, group, hook in self._own_hooks(found):
-            hook["command"] = command
+            for stale in {"args", "commandWindows"} - command.keys():
+                hook.pop(stale, None)
+            hook.update(command)
             if not self.at_start and (event, group.get("matcher")) == START[:2]:
                 _remove_hook(found, event, group, hook)
         for trigger in self.missing(found):
             if trigger is START and not self.at_start:
                 continue
-            hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
+            hook = {"type": "command", **command, "timeout": TIMEOUT_SECONDS}
             groups = found.setdefault("hooks", {}).setdefault(trigger.event, [])
             groups.append({"matcher": trigger.matcher, "hooks": [hook]})
 
     def remove(self, found: Settings) -> None:
         for event, group, hook in self._own_hooks(found):
             _remove_hook(found, event, group, hook)
+
+    def _fields(self, words: list[str]) -> Settings:
+        """Return the fields of a hook that make this client run a command on this platform."""
+        if not shells.IS_WINDOWS:
+            return {"command": shlex.join(words)}
+        if self.client is CODEX:  # It requires `command` too.
+            return {"command": shlex.join(words), "commandWindows": shells.join(words)}
+        return {"command": words[0], "args": words[1:]}  # With `args`, no shell is used.
 
     def _own_hooks(self, found: Settings) -> list[tuple[str, Settings, Settings]]:
         """Return each of memcli's hooks, after its event and the group that it is in."""
@@ -178,7 +189,7 @@ class StatusLine:
 
     def add(self, found: Settings, options: list[str]) -> None:
         """Add it, without the options: it opens no database."""
-        command = shlex.join(_memcli_command("statusline"))
+        command = shells.join_for_any_shell(_memcli_command("statusline"))
         if self.command(found):
             found["statusLine"]["command"] = command
         else:
@@ -238,6 +249,8 @@ def _is_memcli_command(words: list[str], *arguments: str) -> bool:
 
 
 def _command_words(hook: Settings) -> list[str]:
+    if isinstance(arguments := hook.get("args"), list):
+        return [str(word) for word in (hook.get("command"), *arguments)]
     try:
         return shlex.split(str(hook.get("command")))
     except ValueError:

@@ -337,3 +337,13 @@ def test_the_status_line_shows_on_the_clients_screen(agent, cli, tmp_path):
     screen = (agent.project / "screen.txt").read_text()
     assert "compacts in 11k · failed 3 times: Bash ls nowhere · context 78% of 200k · $" in screen
     assert "so far · cache warm until " in screen
+
+
+def test_the_clients_take_the_settings_made_for_windows(agent, cli, tmp_path, monkeypatch):
+    """Claude Code runs `args` anywhere. Here Codex only shows that it accepts `commandWindows`."""
+    monkeypatch.setattr("memcli.system.shells.IS_WINDOWS", True)
+    database = tmp_path / "my data" / "it's.db"
+    assert cli("hook", "install", agent.name, "--yes", "--db", database).status == 0
+    requests = with_a_rule(agent, agent.shell("cat a.txt"), agent.shell("ls", compacts=True))
+    (items,) = after_compactions(requests)
+    assert RULE in brief_in(items)

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from memcli.cli.hook import is_asked_for
 from tests.invented import claude_transcript, codex_transcript
+from tests.paths import ROOT
 from tests.programs import MEMCLI, memcli_process
 
 RULE = "Never touch the folder ledger-archive."
@@ -209,3 +211,21 @@ def test_a_client_that_has_stopped_reading(cli, transcript):
 )
 def test_only_the_hook_goes_round_the_usual_parser(line, expected):
     assert is_asked_for(line.split(), "hook", "run") is expected
+
+
+@pytest.mark.parametrize(
+    ("client", "write"), [("claude-code", claude_transcript), ("codex", codex_transcript)]
+)
+def test_the_hook_that_release_0_3_0_installed_still_answers(cli, tmp_path, db, client, write):
+    command = f"{shlex.quote(sys.executable)} -P -m memcli hook run {client}"
+    command += f" --db {shlex.quote(str(db))}"
+    hook = {"type": "command", "command": command, "timeout": 30}
+    settings = tmp_path / ("codex/hooks.json" if client == "codex" else "claude/settings.json")
+    settings.parent.mkdir(exist_ok=True)
+    groups = [{"matcher": "compact", "hooks": [hook]}]
+    settings.write_text(json.dumps({"hooks": {"SessionStart": groups}}))
+    given, env = event(write(tmp_path, "s1", RULE)), os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, shell=True, input=given, env=env, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert RULE in json.loads(done.stdout)["hookSpecificOutput"]["additionalContext"]
+    assert f"The hook is in {settings}" in cli("doctor").out
