@@ -14,7 +14,7 @@ from memcli.analysis.brief import Brief, write_brief
 from memcli.analysis.context_size import BY_FIT, ContextHistory, ContextSizes
 from memcli.analysis.essentials import essentials
 from memcli.analysis.failures import attempt_keys, base_name, open_failures
-from memcli.analysis.instructions import requests
+from memcli.analysis.instructions import user_turns
 from memcli.analysis.repeats import Repeat
 from memcli.analysis.rereads import Reread, find_rereads
 from memcli.analysis.summary import AgentSummary
@@ -154,9 +154,9 @@ def _at_risk(compaction: Compaction, steps: Sequence[Step], gone: set[int]) -> I
 
 
 def _instructions(steps: Sequence[Step]) -> Iterator[Loss]:
-    for request in requests(steps):
-        standing = tuple(request.standing())
-        yield Loss(request.step, "instruction", request.step.text, standing, not standing)
+    for turn in user_turns(steps):
+        standing = tuple(turn.standing())
+        yield Loss(turn.step, "instruction", turn.step.text, standing, not standing)
 
 
 def _work(compaction: Compaction, steps: Sequence[Step]) -> Iterator[Loss]:

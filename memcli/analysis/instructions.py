@@ -46,7 +46,7 @@ _ENOUGH_ECHOES = 6
 
 
 @dataclass
-class Request:
+class UserTurn:
     """A message of the user's, and what the agent did before the next one."""
 
     step: Step
@@ -123,15 +123,15 @@ class Request:
         return echoed >= _ENOUGH_ECHOES or echoed >= _ECHOED_SHARE * len(words)
 
 
-def requests(steps: Iterable[Step]) -> list[Request]:
+def user_turns(steps: Iterable[Step]) -> list[UserTurn]:
     """The user's messages among some steps, each with the work that followed it."""
-    found: list[Request] = []
+    found: list[UserTurn] = []
     for step in steps:
         if step.kind == "task":
             if found:
                 found[-1].is_last = False
             replies = (reply for each in found[-_QUOTED_REPLIES:] for reply in each.work[-1:])
-            found.append(Request(step, "".join(reply.text for reply in replies)))
+            found.append(UserTurn(step, "".join(reply.text for reply in replies)))
         elif found and (step.id or (step.kind == "message" and not step.who)):
             found[-1].work.append(step)
     return found
