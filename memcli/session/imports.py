@@ -427,13 +427,10 @@ def identify(file: Path | BinaryIO, options: Options) -> tuple[str | None, str |
     if not isinstance(file, Path):
         return None, None
     try:
-        status = file.stat()
+        stamp = files.stamp_of(file, options.format, options.direction, options.strict)
     except OSError as error:
         raise TraceError(f"{error.strerror}. Check the path.", str(file)) from None
-    if not file.is_file():
-        return None, None
-    stamp = files.stamp_of(status, options.format, options.direction, options.strict)
-    return str(file.resolve()), stamp
+    return (str(file.resolve()), stamp) if file.is_file() else (None, None)
 
 
 def _first_named(candidates: list[ImportedFile], name: str | None) -> ImportedFile | None:

@@ -131,7 +131,7 @@ def _changed(catalog: Catalog, folders: list[list[str]]) -> list[Path]:
     for usual, home in folders:
         for path in agents[usual].traces_in(Path(home)) if usual in agents else ():
             with suppress(OSError):  # The agent may delete it at any moment.
-                stamp = files.stamp_of(path.stat())
+                stamp = files.stamp_of(path)
                 # Paths are stored without links. Following them takes longer than all the rest.
                 if (str(path), stamp) in known:
                     continue

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 
 from memcli.store import erased_copies, sessions, settings
 from memcli.store.codec import bindable
@@ -27,10 +28,15 @@ class ImportedFile:
 
 
 def stamp_of(
-    status: os.stat_result, format: str | None = None, direction: str = "out", strict: bool = False
+    path: Path, format: str | None = None, direction: str = "out", strict: bool = False
 ) -> str:
     """Return a file's size and times, with the readers and options that read it, as one text."""
-    state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    status = path.stat()
+    state = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    if path.suffix == ".db":  # An open database grows only in its write-ahead log.
+        with suppress(FileNotFoundError):
+            log = Path(f"{path.resolve()}-wal").stat()
+            state += log.st_size, log.st_mtime_ns
     return repr((*state, format, direction, strict, sessions.READERS))
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,17 @@ class Agent:
         return sorted(filter(Path.is_file, found))
 
 
+class _PiSettings(Agent):
+    """pi's own folder, whose settings may name another for sessions."""
+
+    def traces_in(self, home: Path) -> list[Path]:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            folder = expanded(json.loads((home / "settings.json").read_bytes())["sessionDir"])
+            if folder.is_absolute():  # A relative one is another folder in each project.
+                return super().traces_in(folder)
+        return []
+
+
 CLAUDE_CODE = Agent(
     "Claude Code",
     ".claude",
@@ -57,7 +70,10 @@ CODEX = Agent(
 AGENTS = (
     CLAUDE_CODE,
     CODEX,
-    Agent("Gemini CLI", ".gemini", {"GEMINI_CLI_HOME": ".gemini"}, ("tmp/*/chats/**/*.json*",)),
+    *(
+        Agent("Gemini CLI", folder, {"GEMINI_CLI_HOME": folder}, ("tmp/*/chats/**/*.json*",))
+        for folder in (".gemini", ".cache/.gemini")  # The second is for its sandbox on macOS.
+    ),
     Agent("Copilot CLI", ".copilot", {"COPILOT_HOME": ""}, ("session-state/*/events.jsonl",)),
     Agent(
         "pi",
@@ -65,6 +81,7 @@ AGENTS = (
         {"PI_CODING_AGENT_SESSION_DIR": "", "PI_CODING_AGENT_DIR": "sessions"},
         ("**/*.jsonl",),
     ),
+    _PiSettings("pi", ".pi/agent", {"PI_CODING_AGENT_DIR": ""}, ("*.jsonl",)),
     Agent(
         "Cline",
         ".cline/data/sessions",
@@ -77,8 +94,12 @@ AGENTS = (
         {"APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME": ""},
         ("*/User/globalStorage/saoudrizwan.claude-dev/tasks/*/api_conversation_history.json",),
     ),
-    Agent("Cursor", ".cursor", {}, ("projects/*/agent-transcripts/**/*.jsonl",)),
+    Agent(
+        "Cursor", ".cursor", {"CURSOR_DATA_DIR": ""}, ("projects/*/agent-transcripts/**/*.jsonl",)
+    ),
+    # Amp now keeps threads on its server, so only old ones are here.
     Agent("Amp", ".local/share/amp", {"XDG_DATA_HOME": "amp"}, ("threads/T-*.json",)),
+    Agent("opencode", ".local/share/opencode", {"XDG_DATA_HOME": "opencode"}, ("opencode.db",)),
 )
 
 

@@ -27,6 +27,7 @@ else:
     from backports.zstd import zipfile  # It also reads members that are packed with zstd.
 
 _ZIP_START = b"PK\x03\x04"
+_SQLITE_START = b"SQLite format 3\0"
 _HEAD_SIZE = 16
 """How many bytes are checked to see if a file is binary. A later NUL spoils only its line."""
 _READ_SIZE = 1 << 16
@@ -83,6 +84,9 @@ class Source:
                     self._hash = seek_to(since, file, self._reading.pieces)
                     self._packed = self._unpacked = file.tell()
                 packed = io.BufferedReader(_Stream(partial(self._read, file)))
+                if isinstance(origin, Path) and _is_database(origin, packed):
+                    yield from self._exports(origin)
+                    return
                 with self._opened(packed) as unpacked:
                     self.is_plain = unpacked is packed
                     if self._reading.pieces and not self.is_plain:
@@ -97,6 +101,16 @@ class Source:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise refusal(f"cannot be read: {cause}. Check the path and rights.") from None
+
+    def _exports(self, database: Path) -> Iterator[str]:
+        from memcli.traces.opencode_database import exports
+
+        if self._reading.pieces:
+            raise NeedsWholeFile
+        self.is_plain = False
+        for line in exports(database, self._reading):
+            self._hash.update(line.encode())
+            yield line
 
     def _opened(self, packed: io.BufferedReader[Any]) -> AbstractContextManager[Any]:
         if packed.peek().startswith(_ZIP_START):
@@ -173,6 +187,10 @@ class Source:
                 size = f"the line is longer than the limit of {limits.LINE_SIZE // limits.MB} MB"
                 raise self._reading.refusal(f"{size}. Save it with one record a line.", number)
             yield line
+
+
+def _is_database(path: Path, content: io.BufferedReader[Any]) -> bool:
+    return path.suffix == ".db" and content.peek().startswith(_SQLITE_START)
 
 
 class _Stream(io.RawIOBase):

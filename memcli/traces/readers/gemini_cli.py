@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memcli.log.events import Fact
@@ -61,6 +62,10 @@ class _Chat:
         if "type" in record:
             self._history.write(line, record)
             return
+        if word(record.get("kind")) == "subagent":
+            folder = Path(self._reading.path).absolute().parent
+            if folder.parent.name == "chats":  # Only the folder's name tells whose it is.
+                self.builder.run.parent_trace_id = folder.name
         if target := ident(record.get("$rewindTo")):
             self._history.rewind(target)
         self.builder.run.title = ident((changes or record).get("summary")) or self.builder.run.title
