@@ -55,7 +55,8 @@ def _sessions(sql: sqlite3.Connection, reading: Reading) -> Iterator[Json]:
         messages_of = partial(_messages_v1)
     else:
         raise reading.refusal(
-            "this is a database, and not opencode's. Open a memcli database with --db."
+            "this is a binary file, not a trace or opencode's database."
+            " Open a memcli database with --db."
         )
     for line, (id, parent, title, folder, revert, created, fork) in enumerate(rows, 1):
         info = {"id": id, "parentID": parent, "title": title, "directory": folder, "fork": fork}
