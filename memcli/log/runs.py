@@ -49,6 +49,8 @@ class Run:
     model: str | None = None
     """For a run whose requests do not name one."""
     start: Start = field(default_factory=Start)
+    is_key_unique: bool = False
+    """Whether `key` is an id that no other run has, and not only a place in the file."""
 
     # Only memcli's own format has these.
     name: str | None = None

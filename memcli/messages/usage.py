@@ -90,8 +90,8 @@ def billing_in(about: Any) -> Json:
     if (cost := about.get("cost")) is not None:
         found["cost"] = cost
         if about.get("is_byok"):  # With the user's own key, OpenRouter's `cost` is only its fee.
-            upstream = _as_cost(dig(about, "cost_details", "upstream_inference_cost"))
-            found["cost"] = upstream and upstream + (_as_cost(cost) or 0)
+            upstream = as_cost(dig(about, "cost_details", "upstream_inference_cost"))
+            found["cost"] = upstream and upstream + (as_cost(cost) or 0)
     return found
 
 
@@ -242,7 +242,7 @@ def request_of(
         if name not in fields:
             bad.append(name)
     if (cost := cost or counts.get("cost")) is not None:
-        fields["cost"] = 0 if cost == 0 and counts.get("side") else _as_cost(cost)
+        fields["cost"] = 0 if cost == 0 and counts.get("side") else as_cost(cost)
     fields["key"], fields["timestamp"] = key, timestamp
     if "calls" in counts and (calls := as_count(counts["calls"]) or 0) > 1:
         fields["calls"] = calls
@@ -259,7 +259,7 @@ def side_counts(counts: Json, cost: Any, model: Any) -> Iterator[Json]:
     """The counts of a reply's side requests, each with its `model`. They go before its own."""
     shared = {name: counts.get(name) for name in ("host", "tier", "region")}
     # A cost that the trace gives is that of the whole reply.
-    shared["cost"] = 0 if _as_cost(cost or counts.get("cost")) else None
+    shared["cost"] = 0 if as_cost(cost or counts.get("cost")) else None
     for side in counts.get("sides", ()):
         own = shared | side | {"model": ident(side.get("model") or model)}
         if own["side"] == "advisor" and own["tier"] == "fast":  # Speed is set for the main model.
@@ -267,7 +267,7 @@ def side_counts(counts: Json, cost: Any, model: Any) -> Iterator[Json]:
         yield own
 
 
-def _as_cost(value: Any) -> float | None:
+def as_cost(value: Any) -> float | None:
     """Dollars, also where they were saved as text. A producer that knows no price writes 0."""
     if isinstance(value, str):
         with suppress(ValueError):

@@ -76,7 +76,7 @@ _VERSIONS = [2, sessions.READERS]
 _NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _SIDE_FILE = re.compile(
     r"(?:^|/)(?:tool-results/(?:[^/]*\.txt|toolu_[^/]*)|agent-[^/]*\.meta\.json"
-    r"|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json"
+    r"|workflows/[^/]+/journal\.jsonl|[^/]*\.jsonl\.record|custom-title\.json|sessions-index\.json"
     r"|ui_messages\.json|task_metadata\.json|context_history\.json|[^/]*\.compaction\.json"
     r"|session-state/[^/]+/(?!events\.jsonl$).+|projects/[^/]+/memory/[^/]*\.md)$"
 )

@@ -120,7 +120,7 @@ def store_run(
 def _merge(db: Database, known: SessionInfo, run: Run, *, goes_on: bool) -> Merge | None:
     """Merge an edited or shortened run into its session. None if it only grew or is unrelated."""
     log, steps = Log(db, known.name), steps_in(run.entries)
-    has_id = bool(run.trace_id) and bindable(run.trace_id) == known.trace_id
+    has_id = run.is_key_unique or (bool(run.trace_id) and bindable(run.trace_id) == known.trace_id)
     if run.start.steps or known.is_stale or not can_merge(run, known.format):
         return None
     if not (has_id or any(map(erased_copies.is_unique, steps))):

@@ -208,12 +208,19 @@ def _detect(records: Iterator[Record], reading: Reading) -> tuple[Format, Iterat
     head: list[Record] = []
     for size in _HEAD_SIZES:
         head += islice(records, size - len(head))
-        if not head:
+        if not (head or _is_prose(reading)):
             empty = "The file holds no records. Check that it is a trace."
             raise _nothing_readable(reading, empty, EmptyError)
         if found := next(claimants(head), None):
             return found, chain(head, records)
+    if _is_prose(reading):
+        reading.skipped.clear()
     raise _nothing_readable(reading, _UNKNOWN.format(", ".join(sorted(FORMAT_NAMES))))
+
+
+def _is_prose(reading: Reading) -> bool:
+    """Whether most bad lines are not even broken JSON, so that none of them is the cause."""
+    return 2 * len(reading.noise) > len(reading.skipped)
 
 
 def claimants(head: Sequence[Record]) -> Iterator[Format]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,10 @@ from memcli.traces import limits
 UNDECODABLE = "\udcff"
 """Marks the escapes of bytes in a line that could not be decoded. No valid text has it."""
 NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
+
+_UNREAD = "record"
+"""Stands for a count's name in `bad_counts`, where a whole record with counts was not read."""
+_COUNT_NAME = re.compile(r"(?i)(input|prompt|output|completion)_?(tokens|token_?count)")
 
 
 class RefusalError(TraceError):
@@ -133,6 +138,16 @@ class Unparsed:
     def add_stray(self, stray: Stray) -> None:
         self.strays.append(stray)
 
+    def pass_over(self, record: Any, *, unknown: str | None = None) -> None:
+        """Note a record that is not read, with its type if that is `unknown`.
+
+        Known types come here too, since an agent may start to save its token counts in any.
+        """
+        if unknown is not None:
+            self.unknown[unknown] += 1
+        if _holds_counts(record):
+            self.bad_counts.append((self.line, _UNREAD))
+
     def count(self, *, sessions: int = 0, steps: int = 0) -> None:
         """Count new sessions and steps. `Reading` overrides it, to stop at a limit."""
 
@@ -195,14 +210,16 @@ class Reading(Unparsed):
             whole = f"{first.reason.rstrip('.?')}. {many}. Check that this is a trace."
             raise self.refusal(whole, first.line)
 
-    def notices(self) -> list[str]:
+    def notices(self) -> Iterator[str]:
         """The warnings to show for token counts that could not be read."""
-        if not self.bad_counts:
-            return []
-        (line, name), more = self.bad_counts[0], len(self.bad_counts) - 1
-        others = f", as {'is' if more == 1 else 'are'} {plural(more, 'more count')}" if more else ""
-        what = f"a request's {name} is missing, negative or no number{others}"
-        return [f"{self.path}:{line}: {what}. Usage leaves that out; the steps are whole."]
+        if bad := [each for each in self.bad_counts if each[1] != _UNREAD]:
+            (line, name), more = bad[0], len(bad) - 1
+            others = f", as {'is' if more == 1 else 'are'} {plural(more, 'more count')}"
+            what = f"a request's {name} is missing, negative or no number{others if more else ''}"
+            yield f"{self.path}:{line}: {what}. Usage leaves that out; the steps are whole."
+        if unread := [line for line, name in self.bad_counts if name == _UNREAD]:
+            what = f"memcli does not read the token counts in {plural(len(unread), 'record')}"
+            yield f"{self.path}:{unread[0]}: {what}, from this line on. Usage may be too low."
 
     def skip_noise(self, line: int) -> None:
         self.noise.add(line)
@@ -211,6 +228,20 @@ class Reading(Unparsed):
     def refusal(self, reason: str, line: int | None = None) -> TraceError:
         """The error that refuses the whole file."""
         return RefusalError(reason, self.path, line)
+
+
+def _holds_counts(value: Any, name: str = "", depth: int = 4) -> bool:
+    """Whether an object has token counts near its top. What lies deeper may be a tool's data."""
+    if not (depth and isinstance(value, dict)):
+        return False
+    for key, each in dict.items(value):
+        if type(each) is int and each > 0:
+            is_short = key.lower() in ("input", "output") and name.lower() in ("usage", "tokens")
+            if is_short or _COUNT_NAME.fullmatch(key):
+                return True
+        elif isinstance(each, dict) and _holds_counts(each, key, depth - 1):
+            return True
+    return False
 
 
 def objects_in(records: Iterable[Record]) -> Iterator[Json]:

@@ -18,6 +18,7 @@ from memcli.messages.tool_calls import (
     CALL_ITEMS,
     OUTPUT_ITEMS,
     OpenCall,
+    Result,
     block_result,
     chat_call,
     gemini_result,
@@ -128,7 +129,7 @@ def _read_other_block(builder: RunBuilder, kind: str, block: Json) -> None:
         builder.reading.unknown[block_kind(block)] += 1
     elif kind == "advisor_tool_result":
         if advice := dig(block, "content", "text"):  # It may be encrypted.
-            builder.say(f"[Advisor] {as_text(advice)}")
+            builder.add(MessageStep(as_text(advice), "advisor", timestamp=builder.time))
     elif kind not in _SERVER_BLOCKS and not kind.endswith("_tool_result"):  # the provider's own
         builder.reading.unknown[block_kind(block)] += 1
 
@@ -165,8 +166,10 @@ def split_results(content: Any) -> tuple[list[Json], Any]:
 def read_item(builder: RunBuilder, item: Json) -> None:
     """Read an item of the Responses API."""
     kind = word(item.get("type")) or "message"
-    if kind in CALL_ITEMS:
+    if is_call_item(kind, item):
         _read_call_item(builder, kind, item)
+    elif kind == "tool_search_output" and _is_run_by_client(item):
+        builder.result(item.get("call_id"), Result(as_text(item.get("tools"))))
     elif kind in OUTPUT_ITEMS:
         _read_output_item(builder, kind, item)
     elif kind == "message":
@@ -180,8 +183,17 @@ def read_item(builder: RunBuilder, item: Json) -> None:
         builder.compaction("", encrypted=True)
     elif kind == "agent_message":
         _read_agent_message(builder, item)
-    elif kind not in _IGNORED_ITEMS:
-        builder.reading.unknown[kind] += 1
+    else:
+        builder.reading.pass_over(item, unknown=None if kind in _IGNORED_ITEMS else kind)
+
+
+def is_call_item(kind: str, item: Json) -> bool:
+    """Whether an item is a call of the agent's. A search for tools is, if the agent runs it."""
+    return kind in CALL_ITEMS or (kind == "tool_search_call" and _is_run_by_client(item))
+
+
+def _is_run_by_client(item: Json) -> bool:
+    return word(item.get("execution")) == "client"
 
 
 def _read_message_item(builder: RunBuilder, item: Json) -> None:

@@ -130,9 +130,9 @@ def test_the_project_is_where_it_started_and_the_branch_is_the_latest_with_a_nam
 
 
 def test_the_files_beside_a_session_are_passed_over(tmp_path):
-    kept = ["s/subagents/agent-a1.jsonl", "s.jsonl"]
+    kept = ["s/subagents/agent-a1.jsonl", "s/subagents/workflows/wf_1/agent-a2.jsonl", "s.jsonl"]
     beside = ["custom-title.json", "tool-results/b1.txt", "subagents/agent-a1.meta.json"]
-    beside.append("subagents/model-calls/calls.jsonl.record")
+    beside += "subagents/model-calls/calls.jsonl.record", "subagents/workflows/wf_1/journal.jsonl"
     for path in [*(tmp_path / name for name in kept), *(tmp_path / "s" / name for name in beside)]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

@@ -88,3 +88,23 @@ def test_only_what_the_user_asked_is_a_task():
 def test_a_resumed_session_counts_each_request_once(second):
     lines = [START, *[REPLY] * 2, leaves(2, 100), *[REPLY] * 3, second, second]
     assert [(r.calls, r.input_tokens) for r in requests(run_of(lines))] == [(2, 100), (3, 500)]
+
+
+def used(tokens, agent=None, **more):
+    usage = {"model": "m", "inputTokens": tokens, "outputTokens": 1, "cost": 3, **more}
+    return event("session.usage_record", agent, usage=usage)
+
+
+def test_totals_count_only_until_the_first_usage_record():
+    run = run_of([START, REPLY, leaves(1, 10), used(20), REPLY, leaves(2, 30), leaves(2, 30)])
+    assert [(r.input_tokens, r.cost) for r in requests(run)] == [(10, None), (20, None)]
+
+
+def test_a_usage_record_goes_to_its_agent_and_says_if_it_was_no_turn():
+    summary = used(9, interactionType="conversation-compaction")
+    own = [used(5, parentToolCallId="c"), event("assistant.message", "c", content="Found")]
+    runs = read([START, used(7), asks("c", "task", prompt="Look"), *own, summary]).runs
+    assert [[(r.input_tokens, r.side) for r in requests(run)] for run in runs] == [
+        [(7, None), (9, "compaction")],
+        [(5, None)],
+    ]

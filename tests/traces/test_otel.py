@@ -8,7 +8,7 @@ from memcli.log.events import steps_in
 from memcli.traces import read_trace
 from tests.paths import CASES, TRACES, needs_shared
 from tests.traces.facts import requests, story, totals
-from tests.traces.helpers import read
+from tests.traces.helpers import as_lines, read
 
 CASE = CASES / "recorded" / "otel-model-spans-only.json"
 ASK, SAY = {"role": "user", "content": "Go on"}, {"role": "assistant", "content": "Done."}
@@ -106,3 +106,28 @@ def test_a_bad_count_costs_only_itself(bad):
 def test_a_public_trace_adds_up_to_what_its_innermost_spans_state(name, stated):
     count, asked, _, made = totals(read_trace(TRACES / "otel" / name).runs[0])
     assert (count, asked + made) == stated
+
+
+@pytest.mark.parametrize(
+    "costs", [{"cost": "0.75"}, {"input_cost": "0.5", "output_cost": 0.25}], ids=["total", "parts"]
+)
+def test_a_cost_that_was_saved_as_text_is_kept(costs):
+    about = {f"gen_ai.usage.{name}": cost for name, cost in costs.items()}
+    (run,) = read([span(1, asking([ASK], [SAY]) | COUNTS | about)]).runs
+    assert [request.cost for request in requests(run)] == [0.75]
+
+
+def tool(number, name):
+    return span(
+        number, {"openinference.span.kind": "TOOL", "tool.name": name, "output.value": "x"}, 1
+    )
+
+
+def test_a_file_that_grows_by_spans_in_the_order_of_their_ends_stays_one_session(cli, tmp_path):
+    file = tmp_path / "spans.jsonl"
+    ended = [span(2, asking([ASK], [CALL]), 1), tool(4, "pwd"), tool(3, "ls"), span(1, {})]
+    for count in range(1, len(ended) + 1):
+        file.write_text(as_lines(ended[:count]))
+        assert cli("import", file).err == ""
+    (session,) = json.loads(cli("sessions", "--json").out)
+    assert session["calls"] == 2

@@ -2,7 +2,7 @@
 
 from memcli.traces import read_trace
 from tests.paths import CASES
-from tests.traces.facts import marks, requests
+from tests.traces.facts import context, marks, requests
 from tests.traces.helpers import SAMPLES, calls, outline, read, run_of, steps, values_of
 
 HEADER = {"type": "session", "version": 3, "id": "s", "cwd": "/site"}
@@ -93,3 +93,30 @@ def test_a_cost_may_be_saved_as_text():
     usages = ({"input": 1, "output": 1, "cost": {"total": cost}} for cost in ("0.25", "n/a", "0"))
     run = run_of([HEADER, *(said("Hi", "assistant", usage=usage) for usage in usages)])
     assert [request.cost for request in requests(run)] == [0.25, None, None]
+
+
+def edit(target, text=None, **more):
+    return {
+        "type": "context_edit",
+        "targetId": target,
+        "replacement": text and {"content": text},
+    } | more
+
+
+def test_the_prompts_sections_are_in_the_context_and_a_removed_reply_is_not():
+    run = run_of((CASES / "outside" / "pi-context.jsonl").read_bytes(), strict=True)
+    assert context(run) == ["You mind the walrus shop.\n\n/shop", "Why?", "Rounding."]
+
+
+def test_the_latest_edit_on_the_branch_holds_also_through_a_compaction():
+    start = tree((None, "a"), ("a", "b"))
+    assert context(run_of([*start, edit("a", "x"), edit("a", "y")])) == ["b", "y"]
+    assert context(run_of([*start, edit("a", "x"), said("c") | {"parentId": "b"}])) == list("abc")
+    compaction = {"type": "compaction", "summary": "s", "firstKeptEntryId": "a"}
+    assert context(run_of([*start, edit("a", "x"), compaction])) == ["b", "x", "s"]
+
+
+def test_an_edited_result_leaves_the_context_with_its_call():
+    asks = said([{"type": "toolCall", "id": "c", "name": "ls", "arguments": {}}], "assistant")
+    result = said("long", "toolResult", toolCallId="c") | {"id": "r"}
+    assert context(run_of([HEADER, said("a"), asks, result, edit("r", "short")])) == ["a", "short"]

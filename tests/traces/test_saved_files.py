@@ -148,7 +148,8 @@ def test_a_line_separator_inside_text_does_not_end_the_line():
     ("data", "cause"),
     [
         (b"", "holds no records"),
-        (b"just words\n", ":1: not a JSON object"),
+        (b"just words\n", "input: the format is not known"),
+        (b'# aider chat\n\n#### Fix it\n```json\n{"a": 1}\n```\n', "input: the format is not"),
         (b'{"a": 1}', "format is not known"),
         (b'My title\n{"a": oops}\n', ":2: not valid JSON"),
         (b"\x1f\x8bnot really gzip", "damaged"),
@@ -211,7 +212,7 @@ def test_an_invalid_byte_in_a_dashboard_is_reported_and_shown_escaped():
 
 def test_a_refusal_has_its_place_and_reason_as_data():
     with pytest.raises(TraceError) as raised:
-        read("\nwords\n", name="my: trace")
+        read('\n{"a": oops}\n', name="my: trace")
     error = raised.value
     assert (error.path, error.line, str(error)) == ("my: trace", 2, f"my: trace:2: {error.reason}")
     assert str(TraceError("just a message")) == "just a message"

@@ -82,7 +82,7 @@ class _Reader:
         elif "skills" in record:  # the peer's card
             self._peer = ident(record.get("name"))
         elif not self._read_result(record, None):
-            self._reading.unknown[word(record.get("kind")) or "untyped"] += 1
+            self._reading.pass_over(record, unknown=word(record.get("kind")) or "untyped")
 
     def _read_sent(self, params: Json) -> _Task:
         message = params["message"]

@@ -136,7 +136,7 @@ def _joined(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
         entry = loose(record.value)
         if not (asked := objects(dig(body := _logged(entry), "messages"))):
             if dig(entry, "operation"):
-                reading.unknown["invocation without messages"] += 1
+                reading.pass_over(entry, unknown="invocation without messages")
             else:
                 yield record
             continue

@@ -23,7 +23,7 @@ from memcli.traces.bookmarks import feed_with_bookmarks
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, objects_in
 from memcli.traces.prompt_parts import parts_of_request
-from memcli.traces.providers import read_item
+from memcli.traces.providers import is_call_item, read_item
 from memcli.traces.times import parse_time
 from memcli.values import as_text, fingerprint
 
@@ -178,7 +178,9 @@ class _Rollout:
         elif kind == "token_usage_record":
             if not self._inherited:
                 self._requests.read_record(record["payload"], _time(record))
-        elif kind not in _BOOKKEEPING and kind != "session_meta":
+        elif kind in _BOOKKEEPING:
+            builder.reading.pass_over(record)
+        elif kind != "session_meta":
             self._read_item(record, record)
 
     def build(self) -> Run:
@@ -206,6 +208,8 @@ class _Rollout:
             self._history.roll_back(as_count(event["num_turns"]) or 0)
         elif title := event.get("thread_name"):
             self.builder.run.title = as_text(title)
+        else:
+            self.builder.reading.pass_over(record)
 
     def _read_item(self, record: Json, item: Json) -> None:
         builder, requests, kind = self.builder, self._requests, word(item.get("type")) or "message"
@@ -352,9 +356,8 @@ class _RolloutHistory:
             if seen[name] <= len(made):
                 # Words that became a call's thought do not keep that call and its result.
                 steps = (n for n in made[-seen[name]] if n <= len(drafts))
-                kept += (
-                    n for n in steps if isinstance(drafts[n - 1], OpenCall) == (kind in CALL_ITEMS)
-                )
+                is_call = is_call_item(kind, item)
+                kept += (n for n in steps if isinstance(drafts[n - 1], OpenCall) == is_call)
             elif name and kind == "message":
                 new.insert(0, item)
         return kept, new
@@ -371,7 +374,7 @@ def _hashed(name: str) -> str:
 
 def _item_key(kind: str, item: Json) -> str:
     """The key that finds an item again in a later window, or "" if it makes no step of its own."""
-    if kind in CALL_ITEMS:
+    if is_call_item(kind, item):
         return f"call {item.get('call_id')}"
     if kind in ("message", "agent_message") and (text := text_of(item.get("content")).strip()):
         return f"from {item.get('role')} {text}"

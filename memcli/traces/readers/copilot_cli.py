@@ -14,6 +14,7 @@ from memcli.messages.usage import as_count
 from memcli.steps import MessageStep
 from memcli.traces.builder import RunBuilder
 from memcli.traces.format import Format, Reading, Record, feed, objects_in
+from memcli.traces.providers import add_request
 from memcli.values import as_text
 
 _OWN_TYPES = frozenset({"session.start", "assistant.turn_start", "tool.execution_complete"})
@@ -21,6 +22,10 @@ _BOOKKEEPING = re.compile(
     r"abort|(?:session|subagent|permission|hook|skill|external_tool|tool_search|model)\..*"
     r"|assistant\.(?:turn_\w+|intent|reasoning|usage|fusion_\w+)"
 )
+_REPEATS = frozenset({"assistant.usage", "session.compaction_complete", "session.shutdown"})
+"""The types whose token counts are also in the usage records, or in the totals."""
+_SIDES = ("compaction", "sampling", "background")
+"""What a request that is no turn of the conversation can be for."""
 _ASKING_SOURCES = ("user", "agent-", "command-", "schedule-")
 _EXITED = re.compile(r"<(?:exited|shellId: \S+ completed) with exit code (-?\d{1,10})>\s*\Z")
 _COUNTS = {
@@ -33,7 +38,7 @@ _COUNTS = {
 
 
 class _Totals:
-    """Token counts, which are saved only at each exit: a total for each model."""
+    """The token counts of older versions: a total for each model, saved at each exit."""
 
     def __init__(self) -> None:
         self.replies = 0
@@ -78,13 +83,15 @@ class _Session:
         self._typed: dict[str | None, str] = {}
         """The commands that the user ran, by call id."""
         self._totals = _Totals()
+        self._has_usage_records = False
 
     def read_event(self, event: Json) -> None:
         kind, data = word(event["type"]), event.get("data") or {}
         call_id, agent_id = ident(data.get("toolCallId")), ident(event.get("agentId"))
         if kind == "subagent.started":
             self._started_by[agent_id or call_id] = call_id
-        builder = self._run_of(agent_id or ident(data.get("parentToolCallId")))
+        started_by = data.get("parentToolCallId") or dig(data, "usage", "parentToolCallId")
+        builder = self._run_of(agent_id or ident(started_by))
         builder.at(event.get("timestamp"))
         if kind == "user.message":
             builder.user(data["content"], injected=_is_injected(data))
@@ -101,13 +108,18 @@ class _Session:
                 self._read_call(builder, data)
         elif kind == "tool.execution_complete":
             self._read_result(builder, call_id, _result(data))
+            builder.reading.pass_over(data.get("toolUsage"))
         elif kind in ("subagent.completed", "subagent.failed"):
             status = "canceled" if flag(data.get("cancelled")) else kind.removeprefix("subagent.")
             self._endings[call_id] = status, as_text(data.get("error"))
+        elif kind == "session.usage_record":
+            self._read_usage(builder, data["usage"])
         elif _BOOKKEEPING.fullmatch(kind):
             self._read_state(builder, kind, data)
+            if kind not in _REPEATS:
+                builder.reading.pass_over(event)
         elif not flag(event.get("ephemeral")):
-            builder.reading.unknown[kind] += 1
+            builder.reading.pass_over(event, unknown=kind)
 
     def build(self) -> list[Run]:
         for call_id, (status, error) in self._endings.items():
@@ -143,8 +155,22 @@ class _Session:
             builder.compaction(summary, tokens_before=data.get("preCompactionTokens"))
         elif kind == "session.context_cleared":
             builder.compaction("")
-        elif kind == "session.shutdown":
+        elif kind == "session.shutdown" and not self._has_usage_records:
             self._totals.add_requests(builder, data.get("modelMetrics") or {})
+
+    def _read_usage(self, builder: RunBuilder, usage: Json) -> None:
+        """Read a request's counts, which come before its reply. Their `cost` is not in dollars."""
+        purpose = word(usage.get("interactionType")).removeprefix("conversation-")
+        side = purpose if purpose in _SIDES else None
+        add_request(
+            builder,
+            usage,
+            usage.get("model"),
+            counts_of=lambda _: {n: usage.get(key) for n, key in _COUNTS.items()} | {"side": side},
+            ids=(usage.get("apiCallId"),),
+            after=builder.last,
+        )
+        self._has_usage_records = True
 
     def _read_reply(self, builder: RunBuilder, data: Json) -> None:
         if not data.get("chunkIndex"):  # One response may come as several messages.

@@ -69,7 +69,7 @@ def _read_event(builder: RunBuilder, kind: str, event: Json) -> None:
     elif kind == "conversationerrorevent":
         builder.notice(as_text(first(event, "detail", "code")))
     elif kind not in _BOOKKEEPING:
-        builder.reading.unknown[as_text(event["kind"])] += 1
+        builder.reading.pass_over(event, unknown=as_text(event["kind"]))
 
 
 def _read_message(builder: RunBuilder, event: Json) -> None:

@@ -34,6 +34,8 @@ class _Node:
     depth: int
     steps: range = range(0)
     is_message: bool = False
+    answers: range = range(0)
+    """For a tool's result: the step of its call, which holds it."""
 
 
 class _Tree:
@@ -43,6 +45,8 @@ class _Tree:
         self.path = [_Node(None, 0)]
         self.by_id: dict[str | None, _Node] = {}
         self.left: dict[_Node, _Position] = {}
+        self.edits: list[tuple[_Node, _Node, _Position]] = []
+        """Each `context_edit`, with the entry that it removes or replaces, and where it came."""
 
     def grow(self, entry: Json, builder: RunBuilder) -> _Node:
         if "parentId" in entry:  # The first version has no tree.
@@ -76,10 +80,15 @@ class _Tree:
         return [number for node in kept for number in node.steps]
 
     def mark_undone(self, builder: RunBuilder) -> None:
-        """Mark the branches that were left. Call it last, since a session can come back to one."""
+        """Mark what was left or edited out. Call it last: a session can come back to a branch."""
         undone: defaultdict[_Position, list[int]] = defaultdict(list)
         for node, where in self.left.items():
             undone[where] += node.steps
+        replaced: dict[_Node, range] = {}
+        for edit, target, where in self.edits:
+            if edit not in self.left:
+                undone[where] += replaced.get(target, target.answers or target.steps)
+                replaced[target] = edit.steps
         for (after, builder.time), steps in undone.items():
             builder.mark("undo", steps, after=after)
 
@@ -90,6 +99,7 @@ class _Session:
         self._forked_at: datetime | None = None
         self._inherited = 0
         self._cut_off: list[OpenCall] = []
+        self._call_steps: dict[str | None, range] = {}
 
     def read_header(self, header: Json) -> None:
         builder = self._builder
@@ -107,20 +117,28 @@ class _Session:
         node = self._tree.grow(entry, builder)
         if kind in ("message", "message_end"):
             self._read_message(entry["message"])
+            if call_id := ident(entry["message"].get("toolCallId")):
+                node.answers = self._call_steps.get(call_id, range(0))
+        elif kind == "usage":
+            self._add_request(entry, before, side=word(entry.get("kind")) or "other")
+        elif kind == "context_edit":
+            if target := self._tree.by_id.get(ident(entry["targetId"])):
+                self._tree.edits.append((node, target, (before, builder.time)))
+            builder.notice(text_of(dig(entry, "replacement", "content")))
         elif kind == "compaction":
             kept = self._tree.kept_by(entry)
-            self._add_request(entry, before)
+            self._add_request(entry, before, side="compaction")
             builder.compaction(as_text(entry["summary"]), tokens_before=entry.get("tokensBefore"))
             builder.mark("keep", kept)
         elif kind in ("branch_summary", "custom_message"):
-            self._add_request(entry, before)
+            self._add_request(entry, before, side=kind)
             builder.user(first(entry, "summary", "content"), injected=True)
         elif kind == "session_info":
             builder.run.title = ident(entry.get("name"))
-        elif kind not in _BOOKKEEPING and not _PROGRESS.fullmatch(kind):
-            builder.reading.unknown[kind] += 1
+        elif not _PROGRESS.fullmatch(kind):
+            builder.reading.pass_over(entry, unknown=None if kind in _BOOKKEEPING else kind)
         node.steps = range(before + 1, builder.last + 1)
-        node.is_message = kind in ("message", "branch_summary", "custom_message")
+        node.is_message = kind in ("message", "branch_summary", "custom_message", "context_edit")
         if self._is_copied():
             self._inherited = builder.last
 
@@ -139,15 +157,17 @@ class _Session:
             self._read_reply(message)
         elif role == "toolresult":
             builder.result(message.get("toolCallId"), _result(message))
+            self._add_request(message, builder.last, side="tool")
         elif role == "user" and (skill := _SKILL.fullmatch(text_of(content))):
             builder.notice(skill[1])
             builder.user(skill[2])
         elif role in ("user", "custom", "hookmessage"):
             builder.user(content, injected=role != "user")
         elif role == "system":
-            builder.system(text_of(content))
+            sections = map(as_text, (message.get("sections") or {}).values())
+            builder.system("\n\n".join(filter(None, (text_of(content), *sections))))
         elif role != "bashexecution":
-            builder.reading.unknown[f"role {role}"] += 1
+            builder.reading.pass_over(message, unknown=f"role {role}")
         elif not flag(message.get("excludeFromContext")):
             builder.notice(f"$ {message['command']}\n{as_text(message.get('output'))}")
 
@@ -158,12 +178,13 @@ class _Session:
         for block in listed(message.get("content")):
             if word(dig(block, "type")) == "toolcall":
                 calls.append(builder.add_call(chat_call(block)))
+                self._call_steps[calls[-1].call_id] = range(builder.last, builder.last + 1)
             else:
                 read_blocks(builder, block)
         if word(message.get("stopReason")) in ("aborted", "error"):
             self._cut_off += calls
 
-    def _add_request(self, counted: Json, after: int) -> None:
+    def _add_request(self, counted: Json, after: int, side: str | None = None) -> None:
         builder, usage = self._builder, counted.get("usage")
         if not self._is_copied():
             model, cost = counted.get("model"), dig(usage, "cost", "total")
@@ -174,7 +195,7 @@ class _Session:
                 counts_of=_counts,
                 ids=(builder.time,),
                 cost=cost,
-                billing=hosted_by(counted.get("provider")),
+                billing=hosted_by(counted.get("provider")) | {"side": side},
                 after=after,
             )
 

@@ -42,7 +42,7 @@ def _read(builder: RunBuilder, message: Json) -> None:
             _read_response_part(builder, word(part["part_kind"]), part)
         _read_usage(builder, message, before)
     else:
-        builder.reading.unknown[kind or "untyped"] += 1
+        builder.reading.pass_over(message, unknown=kind or "untyped")
 
 
 def _read_request_part(builder: RunBuilder, kind: str, part: Json) -> None:

@@ -42,7 +42,7 @@ def _read(builder: RunBuilder, step: Json) -> None:
     elif "system_prompt" in step:
         builder.system(as_text(step["system_prompt"]))
     elif "output" not in step:  # the final answer, which the last action already has
-        builder.reading.unknown["step"] += 1
+        builder.reading.pass_over(step, unknown="step")
 
 
 def _read_usage(builder: RunBuilder, step: Json) -> None:

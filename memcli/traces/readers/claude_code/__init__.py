@@ -37,8 +37,8 @@ _BOOKKEEPING = frozenset(
         "api-request-route",
         "atis-latch",
         "attribution-snapshot",
+        "bridge-session",
         "content-replacement",
-        "cost-state",
         "file-history-delta",
         "file-history-snapshot",
         "last-prompt",
@@ -47,13 +47,13 @@ _BOOKKEEPING = frozenset(
         "pr-link",
         "queue-operation",
         "rate_limit_event",
-        "result",
-        "stream_event",
         "tag",
         "tools-used",
         "worktree-state",
     }
 )
+_REPEATS = frozenset({"cost-state", "result", "stream_event"})
+"""Record types whose token counts repeat or add up those of the replies."""
 
 _ENVIRONMENT = frozenset({"environment", "model", "session_context"})
 """The types of the attachments that carry on the system prompt."""
@@ -156,8 +156,9 @@ class _Reader:
             if self._reading.since and not title:
                 raise NeedsWholeFile  # The next best may lie before the bookmark.
             self._titles.setdefault(self._main.run.key, {})[kind] = title
-        elif kind not in _BOOKKEEPING:
-            self._reading.unknown[kind or "untyped"] += 1
+        elif kind not in _REPEATS:
+            unknown = None if kind in _BOOKKEEPING else kind or "untyped"
+            self._reading.pass_over(record, unknown=unknown)
 
     def finish(self) -> list[Run]:
         if self._reading.since:
@@ -288,6 +289,8 @@ class _AgentReader:
             branch = tree.branch_above(record, may_be_root=kind == "attachment")
             self._is_scheduled |= record.get("subtype") == "scheduled_task_fire"
             self._read_attachment(record)
+            if kind == "system":
+                builder.reading.pass_over(record)
         tree.add(uuid, branch, before, builder.last)
         if record.get("forkedFrom") or record.get("requestSessionId"):
             self._note_fork(record)

@@ -27,7 +27,7 @@ from memcli.traces.readers.otel.messages import (
     reply_of,
     result_in,
 )
-from memcli.traces.readers.otel.spans import Span, parse_span, spans_in
+from memcli.traces.readers.otel.spans import NO_TRACE_ID, Span, parse_span, spans_in
 
 _USERS = ("user", "human")
 
@@ -85,7 +85,9 @@ class _Trace:
         read_session_attributes(self._builder.run, self._spans[0])
         is_timed = "memcli.untimed" not in self._spans[0].attributes
         # The tool spans for the last reply's calls may be yet to come, with times of their own.
-        last_reply = max(self._replies, default=None) if growing or self._tools else None
+        is_open = growing or self._tools or self._lacks_root()
+        last_reply = max(self._replies, default=None) if is_open else None
+        self._builder.run.is_key_unique = self._spans[0].trace_id != NO_TRACE_ID
         for at, span in enumerate(self._spans):
             self._builder.time = span.start if is_timed else None
             if at in self._tools:
@@ -97,6 +99,10 @@ class _Trace:
         ran = [call_in(self._spans[at]) for at in self._tools]
         self._traced.update(call.key for call in (*ran, *self._dialogue.calls()) if call.id)
         return self._builder.build()
+
+    def _lacks_root(self) -> bool:
+        """Whether the run is under way. A span is written when it ends, so the root comes last."""
+        return all(span.parent_id for span in self._spans)
 
     def _innermost(self, places: Iterable[int]) -> set[int]:
         """Those spans with no other inside. Outer ones repeat a request, or add up several."""

@@ -14,7 +14,7 @@ from memcli.log.runs import Run
 from memcli.messages.content import text_of
 from memcli.messages.fields import Json, dig, embedded, first, flag, ident, listed, objects, word
 from memcli.messages.tool_calls import OpenCall, Result, result_of, state_of
-from memcli.messages.usage import added, as_count, billing_in
+from memcli.messages.usage import added, as_cost, as_count, billing_in
 from memcli.steps import (
     CompactionStep,
     MessageStep,
@@ -297,9 +297,8 @@ def _counts(attributes: Json) -> Json:
 
 
 def _cost(attributes: Json) -> Any:
-    parts = (attributes.get(name) for name in _COST_PARTS)
-    total = first(attributes, "llm.cost.total", "gen_ai.usage.cost")
-    return total or sum(part for part in parts if type(part) is float)
+    total = as_cost(first(attributes, "llm.cost.total", "gen_ai.usage.cost"))
+    return total or sum(as_cost(attributes.get(name)) or 0 for name in _COST_PARTS)
 
 
 def is_call(span: Span) -> bool:

@@ -13,6 +13,7 @@ from memcli.traces.layout import list_under
 from memcli.traces.times import parse_time
 from memcli.values import as_text
 
+NO_TRACE_ID = "1"
 _CONTAINERS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _SCALARS = ("stringValue", "doubleValue", "boolValue", "bytesValue")
 _DATA_NAMES = ("value", "arguments", "args", "result", "response", "parameters", "gen_ai.output")
@@ -66,7 +67,7 @@ def parse_span(span: Json) -> Span:
     if kind := span.get("span_kind"):
         attributes.setdefault("openinference.span.kind", kind)
     return Span(
-        ident(context.get("trace_id")) or "1",
+        ident(context.get("trace_id")) or NO_TRACE_ID,
         ident(context.get("span_id")),
         ident(first(span, "parent_span_id", "parent_id") or dig(span, "parent", "span_id")),
         as_text(span.get("name")),
