@@ -40,7 +40,6 @@ _MERGING = {"automerge": 0, "usermerge": 12, "crisismerge": 48}
 _LONGEST_LEVELS_RECORD = 3000  # In bytes. An empty level takes two, and the limit is 2,000 levels.
 _ZSTD_START = b"\x28\xb5\x2f\xfd"
 _TABLES = ("search", "search_rows", "search_stale", "search_vectors")
-_VOCABULARY = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)"
 _INDEXED_TO = "coalesce((SELECT max(key) FROM search_rows WHERE key BETWEEN {0} AND {1}), {0})"
 
 
@@ -107,7 +106,7 @@ class Index:
 
     def words_starting(self, start: str) -> list[str]:
         """Return the indexed words that begin so, of steps in scope or not."""
-        self.sql.execute(_VOCABULARY)
+        _open_vocabulary(self.sql)
         query = "SELECT term FROM temp.terms WHERE term >= ? AND term <= ?"
         return [term for (term,) in self.sql.execute(query, (start, start + chr(sys.maxunicode)))]
 
@@ -126,6 +125,14 @@ class Index:
             CROSS JOIN search_rows ON search_rows.key = steps.key
             WHERE kind = 'message' AND party != '' AND {where}"""
         return dict(self.sql.execute(query, (json.dumps(list(keys)), *values)))
+
+
+def _open_vocabulary(sql: sqlite3.Connection) -> None:
+    """Make the index's words readable as `temp.terms`. It writes nothing to the database."""
+    (query_only,) = sql.execute("PRAGMA query_only").fetchone()  # It forbids temporary tables too.
+    sql.execute("PRAGMA query_only = OFF")
+    sql.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab(main, search, row)")
+    sql.execute(f"PRAGMA query_only = {query_only}")
 
 
 def _quoted(phrase: str) -> str:
@@ -396,7 +403,7 @@ def problems(db: Database) -> list[str]:
 
 def _is_readable(sql: sqlite3.Connection) -> bool:
     """Return whether every entry can be read. FTS5's own check needs a writable file."""
-    sql.execute(_VOCABULARY)
+    _open_vocabulary(sql)
     try:
         entries = sql.execute("SELECT total(cnt) FROM temp.terms").fetchone()[0]
     except sqlite3.DatabaseError:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from memcli import ActionStep, DelegationStep, Memory, MessageStep
-from memcli.store import search
+from memcli.store import database, search
 
 
 @pytest.fixture
@@ -67,6 +67,18 @@ def test_a_read_only_database_is_searched_though_its_index_is_behind(db, monkeyp
     with Memory(db) as memory:
         assert found(memory, "needle") == [1]
     assert db.read_bytes() == before
+
+
+def test_the_vocabulary_is_read_in_the_copy_of_an_older_read_only_database(db):
+    with Memory(db) as memory:
+        memory.add(MessageStep("в субботу"))
+        assert found(memory, "суббота")
+    with closing(sqlite3.connect(db)) as sql:
+        copy = database._migrated_copy(sql)
+    with closing(copy):
+        index = search.Index(copy, search.SearchScope(search.EVERY_KEY))
+        assert index.words_starting("суббот") == ["субботу"]
+        assert copy.execute("PRAGMA query_only").fetchone() == (1,)
 
 
 def test_unindexing_leaves_no_trace_of_the_words(memory, db):
