@@ -110,7 +110,10 @@ def joined(passages: Iterable[Passage]) -> str:
 
 
 def asks_memcli(step: Step) -> bool:
-    """Whether a step only asks memcli, so that all in its answer stands elsewhere."""
+    """Whether a step only asks memcli, so that all in its answer stands elsewhere.
+
+    Such a copy would crowd out the original, and outlast it if that is erased.
+    """
     return isinstance(step, ActionStep) and all(
         name.endswith(_LOOKUP_TOOLS) or _LOOKUP_COMMAND.match(str(args.get("command", "")))
         for name, args in inner_calls(step).calls

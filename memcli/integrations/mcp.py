@@ -18,11 +18,12 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from memcli import __version__
+from memcli.analysis.passages import asks_memcli
 from memcli.analysis.search import Hit
 from memcli.errors import MemcliError, StoreError
 from memcli.integrations.hooks.clients import Client
 from memcli.integrations.hooks.transcripts import transcript_of_call
-from memcli.integrations.project_memory import ProjectMemory, is_lookup
+from memcli.integrations.project_memory import ProjectMemory
 from memcli.integrations.tools import NAMES, SEARCH_BYTES, MemoryTools
 from memcli.memory import Memory
 from memcli.session import search, watch
@@ -199,7 +200,7 @@ class _ServedTools(MemoryTools):
 
         def find(limit: int) -> list[Hit]:
             hits = self._shown_hits(self._memory.search(query, 2 * limit), query)
-            return list(islice((hit for hit in hits if not is_lookup(hit.step)), limit))
+            return list(islice((hit for hit in hits if not asks_memcli(hit.step)), limit))
 
         return search.recall(find, budget, self._session.counter, most_bytes=SEARCH_BYTES)
 

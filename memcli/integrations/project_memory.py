@@ -52,7 +52,7 @@ class ProjectMemory:
         """Yield the best hits in the whole project. Only the session's own are not masked."""
         for hit in search.search(self._session, query, limit, within=self._sessions):
             if hit.session == self._session.name:
-                yield from [] if is_lookup(hit.step) else [hit]
+                yield from [] if asks_memcli(hit.step) else [hit]
             elif not _is_second_hand(hit.step):
                 yield from search.masked_hits([hit], query)
 
@@ -84,18 +84,6 @@ class ProjectMemory:
     @cached_property
     def _ids(self) -> dict[str, str]:
         return short_ids(self._catalog.every())
-
-
-def is_lookup(step: Step) -> bool:
-    """Return whether a step only searched memory, or read from another session.
-
-    Its result is a copy, which would crowd out the original, and outlast it if that is erased.
-    """
-    return isinstance(step, ActionStep) and all(
-        name.endswith("search_memory")
-        or (name.endswith("get_tool_result") and PROJECT_ID.search(str(args.get("tool_id"))))
-        for name, args in inner_calls(step).calls
-    )
 
 
 def _is_second_hand(step: Step) -> bool:

@@ -177,6 +177,14 @@ def test_the_adapters_tools_reach_the_project_of_an_imported_session_only(ask, c
         assert MemoryTools(memory).search_memory("staging port", "project") in NOTHING
 
 
+def test_the_sessions_own_look_ups_in_memcli_are_no_hits(cli, db, tmp_path, shop, first):
+    said = use("u1", command="memcli search heron --all"), result("u1", "Nine herons")
+    cli("import", first, ran_in(shop, claude_transcript(tmp_path, "reader", "Go.", *said)))
+    with Memory(db, "reader") as memory:
+        assert memory.search("heron")
+        assert MemoryTools(memory).search_memory("heron", "project") in NOTHING
+
+
 def test_search_here_finds_only_this_project(cli, tmp_path, first, shop, monkeypatch):
     blog = repository(tmp_path / "blog")
     transcript(tmp_path / "claude/projects/-blog/b.jsonl", "b", blog, "The staging port is 80")
