@@ -27,7 +27,7 @@ from memcli.calls.results import (
     unwrap,
     whole_lines,
 )
-from memcli.calls.shell import FileView
+from memcli.calls.shell import FileView, is_absolute
 from memcli.context.builder import CountsTokens, Replay
 from memcli.context.turns import same_batch
 from memcli.log.events import Entry
@@ -338,7 +338,7 @@ class CallIndex:
     def _showing(self, wanted: FileView) -> Iterator[IndexedCall]:
         for view, copies in self._views.get(posixpath.basename(wanted.path), {}).items():
             short, long = sorted((view.path, wanted.path), key=len)
-            alike = short == long or (long.startswith("/") and long.endswith(f"/{short}"))
+            alike = short == long or (is_absolute(long) and long.endswith(f"/{short}"))
             if alike and view.covers(wanted):
                 yield from (record for record in copies if record.step.state == "completed")
 
@@ -388,7 +388,7 @@ class CallIndex:
             return f"A new task has begun since {id}, and its sender may have changed things"
         if was.in_open_file and self._last_open > record.position:
             return f"A file has been opened since {id}"
-        anchored = (was.folder or (was.view.path if was.view else "")).startswith("/")
+        anchored = is_absolute(was.folder or (was.view.path if was.view else ""))
         if self._last_cd >= record.position and not anchored:
             return f"The working folder has changed since {id}"
         return None

@@ -177,8 +177,12 @@ def simple_words(command: str) -> list[str] | None:
 def normal_path(path: str, folder: str = "") -> str:
     """Return a path, as seen from a folder, in one spelling. One of Windows gets slashes."""
     path = _with_slashes(path)
-    start = "" if path[1:3] == ":/" else _with_slashes(folder)
+    start = "" if is_absolute(path) else _with_slashes(folder)
     return posixpath.normpath(posixpath.join(start, path))
+
+
+def is_absolute(path: str) -> bool:
+    return _with_slashes(path).startswith("/") or path[1:3] in (":/", ":\\")
 
 
 def _with_slashes(path: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
+from memcli import ActionStep, Memory
 from memcli.cli.output import prepare_streams
 from memcli.cli.repl.lines import commands, split_arguments
 from memcli.errors import InvalidError
@@ -121,3 +122,16 @@ def test_no_checkpoint_follows_another_where_that_is_unsafe(cli, db, monkeypatch
             sql.set_trace_callback(ran.append)
         assert opened.clear_wal(0)
     assert sum("wal_checkpoint" in each for each in ran) == (1 if has_bug else 2)
+
+
+@pytest.mark.parametrize("path", ["/shop/src/cart.py", r"C:\shop\src\cart.py"])
+def test_a_file_read_again_in_the_shell_is_a_repeat(cli, tmp_path, path):
+    steps = [
+        ActionStep("Read", {"file_path": path}, observation="total = 1"),
+        ActionStep("PowerShell", {"command": r"cat src\cart.py"}, observation="total = 1"),
+    ]
+    with Memory(tmp_path / "calls.db") as memory:
+        for step in steps:
+            memory.add(step)
+    found = cli("repeats", "--db", tmp_path / "calls.db")
+    assert all(id in found.out for id in ("TR-1", "TR-2")), found.out
