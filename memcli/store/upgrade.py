@@ -117,7 +117,9 @@ def read_again(db: Database, known: SessionInfo, run: Run) -> SessionInfo:
     log = Log(db, known.name)
     with log.read() as reader:
         has_gaps = len(reader.numbers_by_position()) < known.consumed
-    reads_alike = not has_gaps and amendments_for(log, run) is not None
+    amendments = None if has_gaps else amendments_for(log, run)
+    # A file that only grew can take back its last remark, but none before that.
+    reads_alike = amendments is not None and len(amendments.retracted) <= 1
     with log.write() as writer:
         session = writer.session
         opening = " ".join(sessions.first_task(writer.sql, session).split())
@@ -136,7 +138,10 @@ def _is_edited(reader: Reader, run: Run) -> bool:
     aligned = StepAlignment(reader, steps_in(run.entries))
     changed = [aligned.old[at] for at in (*aligned.kept, *aligned.edited)]
     now = _words_by_time(aligned.new.values()) if changed else {}
-    return not all(_is_among(step, now) for step in changed)
+    # What was said before a call that older readers missed is now that call's thought.
+    found = (aligned.new[at] for at in aligned.added)
+    said = "\n".join(step.thought or "" for step in found if isinstance(step, Outgoing))
+    return not all(_is_among(s, now) or (s.kind == "message" and s.text in said) for s in changed)
 
 
 def _words_by_time(steps: Iterable[Step]) -> dict[datetime | None, set[str]]:

@@ -1,12 +1,14 @@
 """What agents have added to their files is read, and counts that are not get a notice."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from memcli.log.events import steps_in
 from tests.paths import CASES
-from tests.traces.helpers import calls, read, values_of
+from tests.traces.helpers import as_lines, calls, read, values_of
 
 COUNTS = {"usage": {"inputTokens": 9, "outputTokens": 1}}
 
@@ -71,3 +73,27 @@ def test_an_advisor_speaks_for_itself():
         ("advisor", "Look at the zebra rounding."),
         (None, "It rounds down."),
     ]
+
+
+def test_a_remark_before_a_call_that_was_missed_is_not_doubled_on_an_upgrade(cli, db, tmp_path):
+    def said(role, text):
+        return {"type": "message", "role": role, "content": text}
+
+    def save(execution):
+        search = {"type": "tool_search_call", "call_id": "c", "execution": execution}
+        found = search | {"type": "tool_search_output", "tools": []}
+        items = said("user", "Go"), said("assistant", "I will look"), search, found
+        lines = [
+            {"type": "response_item", "payload": item, "timestamp": 1_700_000_000.5 + second}
+            for second, item in enumerate([*items, said("assistant", "Done")])
+        ]
+        file.write_text(as_lines(lines))
+
+    file = tmp_path / "rollout.jsonl"
+    save("server")  # As older readers took every search.
+    cli("import", file, "-s", "default")
+    with closing(sqlite3.connect(db)) as sql, sql:
+        sql.execute("UPDATE sessions SET readers = 1")
+    save("client")
+    assert cli("import", file, "-s", "default").err == ""
+    assert cli("export").out.count("I will look") == 1
