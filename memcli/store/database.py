@@ -9,12 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from memcli.errors import StoreError
 from memcli.store import engine
 from memcli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
-from memcli.system.locations import create_private, expanded
+from memcli.system.locations import create_private, expanded, sqlite_uri
 
 LOCK_WAIT_SECONDS = 10.0
 """A write gives up when the lock has been held for this long, and no one has committed."""
@@ -335,15 +335,9 @@ def _is_frozen(path: Path) -> bool:
     return not writable and not Path(f"{path}-wal").exists()
 
 
-def _uri(path: PurePath) -> str:
-    """Return a file's URI. SQLite refuses a host, so a network share's server goes in the path."""
-    uri = path.as_uri()
-    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
-
-
 def _connect_to(path: Path, frozen: bool) -> sqlite3.Connection:
     return sqlite3.connect(
-        f"{_uri(path)}?{'immutable=1' if frozen else 'mode=rw'}",
+        f"{sqlite_uri(path)}?{'immutable=1' if frozen else 'mode=rw'}",
         uri=True,
         timeout=LOCK_WAIT_SECONDS,
         isolation_level=None,

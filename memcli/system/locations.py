@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 
 def data_folder() -> Path:
@@ -73,3 +73,9 @@ def atomic_write(target: Path) -> Iterator[Path]:
 def expanded(path: str | os.PathLike[str]) -> Path:
     """Expand a leading `~`. As in a shell, `~name` of no user is just a name."""
     return Path(os.path.expanduser(path))  # noqa: PTH111  `Path.expanduser` would raise.
+
+
+def sqlite_uri(path: PurePath) -> str:
+    """Return a file's URI. SQLite refuses a host, so a network share's server goes in the path."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)

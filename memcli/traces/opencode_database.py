@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from memcli.messages.fields import Json
+from memcli.system.locations import sqlite_uri
 from memcli.traces.format import Reading
 
 _SESSIONS = """
@@ -28,7 +29,7 @@ def exports(path: Path, reading: Reading) -> Iterator[str]:
     path = path.resolve()
     # With no write-ahead log, no one has it open, and a plain reader would leave one behind.
     is_closed, modified = not Path(f"{path}-wal").exists(), path.stat().st_mtime_ns
-    uri = f"file:{_quoted(path)}?{'immutable=1' if is_closed else 'mode=ro'}"
+    uri = f"{sqlite_uri(path)}?{'immutable=1' if is_closed else 'mode=ro'}"
     try:
         with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as sql:
             sql.execute("BEGIN")
@@ -37,12 +38,6 @@ def exports(path: Path, reading: Reading) -> Iterator[str]:
         raise reading.refusal(f"the database cannot be read: {error}.") from None
     if is_closed and path.stat().st_mtime_ns != modified:
         raise reading.refusal("the database changed while it was read. Import it again.")
-
-
-def _quoted(path: Path) -> str:
-    """A path for SQLite's URIs, in which a network share must be part of the path."""
-    url = path.as_uri().removeprefix("file:")
-    return url if url.startswith("///") else f"//{url}"
 
 
 def _sessions(sql: sqlite3.Connection, reading: Reading) -> Iterator[Json]:

@@ -17,6 +17,7 @@ from memcli.cli.repl.lines import commands, split_arguments
 from memcli.errors import InvalidError
 from memcli.store import database, engine
 from memcli.system import shells
+from memcli.system.locations import sqlite_uri
 from tests.programs import MEMCLI
 
 PYTHON = r"C:\Users\Ann Lee\memcli\python.exe"
@@ -80,11 +81,11 @@ def test_on_windows_a_pipe_gets_utf8(windows, monkeypatch):
 
 
 def test_sqlite_takes_the_uri_of_a_network_share(tmp_path):
-    assert database._uri(PureWindowsPath(r"C:\a b\m.db")) == "file:///C:/a%20b/m.db"
+    assert sqlite_uri(PureWindowsPath(r"C:\a b\m.db")) == "file:///C:/a%20b/m.db"
     path = tmp_path / "a #1.db"
     share = PureWindowsPath(f"/{path}")  # The first folder stands for the server.
     assert share.drive.startswith("\\\\")
-    with closing(sqlite3.connect(database._uri(share), uri=True)) as sql:
+    with closing(sqlite3.connect(sqlite_uri(share), uri=True)) as sql:
         sql.execute("CREATE TABLE t (a)")
     assert path.exists()
 
