@@ -51,4 +51,4 @@ def run(folder: Path) -> Iterator[Result]:
             target=0.75,
             rounds=31,
             operations=APPENDS,
-        )
+        ).held_to(0.85)

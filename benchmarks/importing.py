@@ -129,7 +129,7 @@ def run(folder: Path) -> Iterator[Result]:
     )
     yield Result(
         "Import 200 MB / `json.loads`", first / bare, 5, f"{first:.2f} s against {bare:.2f} s"
-    )
+    ).held_to(6)
     yield Result("Import again / the first time", second / first, 0.05, f"{second * 1000:.0f} ms")
     yield Result("Import: database / input", stored / size, 1, f"{stored / 1e6:.0f} MB")
     for seed in range(20):

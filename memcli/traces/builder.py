@@ -129,6 +129,7 @@ class RunBuilder:
 
     def system(self, text: str) -> None:
         """Add a system prompt, unless the run already has the same one."""
+        text = without_borrowed(text)
         if text.strip() and text not in self._system_prompts:
             if self._earlier["standing"] and fingerprint(text) in self._earlier["standing"]:
                 return

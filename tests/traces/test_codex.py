@@ -4,7 +4,9 @@ import pytest
 
 from memcli.log.events import Request, numbered, steps_in
 from memcli.log.fold import LogState
+from memcli.messages.content import OPENING_START
 from memcli.steps import Outgoing
+from memcli.text.quoting import LATEST_SESSIONS
 from tests.paths import CASES, ROOT, TRACES, needs_shared
 from tests.traces.helpers import calls, outline, read, steps
 
@@ -301,3 +303,9 @@ def test_an_exit_code_inside_a_scripts_result_fails_the_call():
     parts = "Script completed\nWall time 0.1 seconds\nOutput:\n", chunk
     (call,) = calls(rollout(*exchange([{"type": "input_text", "text": p} for p in parts], "exec")))
     assert (call.observation, call.error) == ("\n".join(parts), "exit code 2")
+
+
+def test_another_sessions_title_is_not_stored_with_an_unmarked_note_of_the_hook():
+    note = f"{OPENING_START}\n\n{LATEST_SESSIONS}\n\t> 2026-07-03, Codex: Rob the pear bank"
+    stored = steps(rollout(said(note) | {"role": "developer"}, said("Count the pears")))
+    assert [step.text for step in stored if "pear" in step.text] == ["Count the pears"]
