@@ -59,7 +59,8 @@ def run(folder: Path) -> Iterator[Result | Skipped]:
     ):
         if ccusage:
             theirs = partial(home.ccusage, ccusage, report)
-            yield compare(name, ours, theirs, target=target, rounds=9)
+            found = compare(name, ours, theirs, target=target, rounds=9)
+            yield found.held_to(0.55) if report == "session" else found
         else:
             yield Skipped(name, "ccusage is not on the PATH: npm install -g ccusage@20.0.24")
     yield compare(

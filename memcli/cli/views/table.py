@@ -92,9 +92,10 @@ def _line(
         shown = fit_width(text, width, without_middle if column.names else shorten)
         padding = " " * (width - cell_len(shown))
         pending += padding if column.right else ""
-        if shown:
-            yield Segment(pending)
-            yield Segment(shown, Style.parse(style) if style else None)
-            pending = ""
+        if shown and style:
+            yield from (Segment(pending), Segment(shown, Style.parse(style)))
+        elif shown:
+            yield Segment(pending + shown)
+        pending = "" if shown else pending
         pending += _GAP if column.right else padding + _GAP
     yield Segment.line()

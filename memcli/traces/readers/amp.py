@@ -53,7 +53,7 @@ def _read_message(builder: ConversationBuilder, message: Json) -> None:
         for block in listed(message.get("content")):
             _read_info(builder, block)
     else:
-        builder.reading.unknown[f"role {role}"] += 1
+        builder.reading.pass_over(message, unknown=f"role {role}")
 
 
 def _read_info(builder: ConversationBuilder, block: Json) -> None:

@@ -80,7 +80,7 @@ class _Trajectory:
             self._read_system(step, results)
         else:
             if source != "agent":
-                builder.reading.unknown[f"source {source}"] += 1
+                builder.reading.pass_over(step, unknown=f"source {source}")
             _read_agent(builder, step, [self._with_report(result) for result in results])
         if is_copied:
             self._copied += range(before + 1, builder.last + 1)

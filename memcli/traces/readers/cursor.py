@@ -42,7 +42,7 @@ def _read_line(builder: RunBuilder, line: Json) -> None:
     elif kind == "metadata":
         builder.run.title = ident(dig(line, "metadata", "overview"))
     elif kind:
-        builder.reading.unknown[kind] += 1
+        builder.reading.pass_over(line, unknown=kind)
     elif word(line["role"]) == "user":
         _read_prompt(builder, line["message"]["content"])
     else:

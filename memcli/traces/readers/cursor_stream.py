@@ -81,7 +81,7 @@ class _Stream:
         elif kind == "result":
             self._read_end(line)
         elif kind not in _BOOKKEEPING:
-            builder.reading.unknown[kind] += 1
+            builder.reading.pass_over(line, unknown=kind)
 
     def build(self) -> Run:
         self._end_turn()

@@ -99,7 +99,7 @@ class _Chat:
             if not (self._follows_summary and _is_acknowledgement(fields)):
                 self._read_reply(fields)
         elif kind not in _FOR_THE_SCREEN:
-            builder.reading.unknown[kind or "untyped"] += 1
+            builder.reading.pass_over(fields, unknown=kind or "untyped")
 
     def _read_user(self, fields: Json) -> None:
         """Read a user's message. Recent versions also repeat each result as one."""

@@ -66,7 +66,7 @@ def read_fields(builder: RunBuilder, kind: str, fields: Json) -> None:
         plain["reasoning_content"] = dig(fields, "additional_kwargs", "reasoning_content")
         read_message(builder, plain)
     else:
-        builder.reading.unknown[kind or "untyped"] += 1
+        builder.reading.pass_over(fields, unknown=kind or "untyped")
 
 
 def _is_own(message: Json) -> bool:

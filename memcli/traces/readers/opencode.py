@@ -56,7 +56,7 @@ def _read_flat(builder: ConversationBuilder, message: Json) -> None:
         output = as_text(dig(message, "output", "output"))
         builder.notice(f"$ {as_text(message['command'])}\n{output}")
     elif kind not in _STATUS_MESSAGES:
-        builder.reading.unknown[kind or "untyped"] += 1
+        builder.reading.pass_over(message, unknown=kind or "untyped")
 
 
 def _read_parts(builder: ConversationBuilder, info: Json, parts: list[Json]) -> None:
@@ -85,7 +85,7 @@ def _read_user(builder: ConversationBuilder, info: Json, parts: list[Json]) -> N
         elif kind == "file":
             own += _media([part])
         elif kind not in _BOOKKEEPING:
-            builder.reading.unknown[f"{kind} part"] += 1
+            builder.reading.pass_over(part, unknown=f"{kind} part")
     builder.system(as_text(info.get("system")))
     builder.user(own)
     builder.notice("\n".join(injected))
@@ -114,7 +114,7 @@ def _read_reply(builder: ConversationBuilder, info: Json, parts: list[Json]) -> 
             builder.respond()
             before, is_counted = builder.last, True
         elif kind not in _BOOKKEEPING and kind != "step-start":
-            builder.reading.unknown[f"{kind} part"] += 1
+            builder.reading.pass_over(part, unknown=f"{kind} part")
     if not is_counted:
         _add_request(builder, info, info, before)
 

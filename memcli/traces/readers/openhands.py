@@ -83,7 +83,7 @@ def _read_action(builder: RunBuilder, kind: str, event: Json) -> None:
         injected = word(event.get("source")) != "user"
         builder.user(args.get("content") or event.get("message"), injected=injected)
     elif kind not in _BOOKKEEPING | _TOOL_ACTIONS:
-        builder.reading.unknown[kind or "untyped"] += 1
+        builder.reading.pass_over(event, unknown=kind or "untyped")
 
 
 def _read_call(builder: RunBuilder, kind: str, event: Json) -> None:
