@@ -18,7 +18,7 @@ from memcli.errors import InvalidError, NotFoundError, StoreError
 from memcli.integrations.a2a.credentials import Keyring
 from memcli.session import watch
 from memcli.session.catalog import DEFAULT_SESSION, Catalog, SessionInfo
-from memcli.session.listing import Filter
+from memcli.session.listing import Filter, short_ids
 from memcli.system import shells
 from memcli.system.agents import traces_here
 from memcli.system.locations import always_masks, default_database, expanded, working_folder
@@ -150,6 +150,10 @@ class Env(ExitStack):
         self.refresh()
         return self.catalog.every()
 
+    def short_id(self, name: str) -> str:
+        """Return what `sessions` lists a session as."""
+        return short_ids(self.catalog.every()).get(name, name)
+
     @cached_property
     def current(self) -> str:
         """The session's name: the one named, the one chosen, or the latest of this project."""
@@ -187,16 +191,16 @@ class Env(ExitStack):
             )
         elif self.cursor is not None and self._asked_at is None:
             notice(f"As of step {self.cursor} of {self.present.info().steps}.")
-        elif self._supports_at and not self.named_session:
-            self._point_to_other_sessions()
+        elif self._supports_at:
+            self.point_to_other_sessions()
         return self.present if self.at is None else self.present.as_of(self.at)
 
-    def _point_to_other_sessions(self) -> None:
+    def point_to_other_sessions(self) -> None:
         """Say so if `default` is empty, while an import or a program has filled others."""
-        if self.present.name != DEFAULT_SESSION or self.present.info().steps:
+        if self.named_session or self.present.name != DEFAULT_SESSION or self.present.info().steps:
             return
         if others := [each.name for each in self.catalog.every() if each.steps and not each.parent]:
-            use = self.typed(f"use {shells.quote(others[0])}")
+            use = self.typed(f"use {shells.quote(self.short_id(others[0]))}")
             notice(
                 f"The current session, {DEFAULT_SESSION!r}, is empty, and none is from this folder."
                 f" Choose one, as with {use}. {self.typed('sessions')} lists them."

@@ -61,6 +61,30 @@ def test_an_empty_current_session_points_to_those_that_were_imported(cli):
         assert cli(*everywhere, *["--all"] * (everywhere[0] != "compare")).err == ""
 
 
+def test_a_session_with_a_long_name_goes_by_its_short_id(cli, tmp_path):
+    trace = tmp_path / "4f2a91c0-5d1e-4b7a-9c33-0e6f8a2d7b14.jsonl"
+    common = {"sessionId": trace.stem, "timestamp": "2026-03-01T09:30:00Z"}
+    reply = {"id": "m", "model": "claude-opus-4-5", "content": [{"type": "text", "text": "Done."}]}
+    reply["usage"] = {"input_tokens": 900, "output_tokens": 20}
+    lines = [
+        common | {"type": role, "uuid": role, "message": {"role": role} | message}
+        for role, message in (("user", {"content": "Mend the export"}), ("assistant", reply))
+    ]
+    trace.write_text("".join(json.dumps(each) + "\n" for each in lines))
+    cli("import", trace)
+    for command in ("usage", "savings"):
+        assert "as with `memcli use 4f2a91c0`." in cli(command).err
+    assert cli("use", "4f2a91c0").out == "Now in session '4f2a91c0'.\n"
+    assert cli("savings").out.startswith("4f2a91c0 (Mend the export): 1 request")
+    assert "session '4f2a91c0' never" in cli("compactions").out
+    assert "session '4f2a91c0'." in cli("why", "zebra").err
+
+
+def test_doctor_keeps_each_name_apart_from_its_detail(cli):
+    rows = [line.split()[:2] for line in cli("doctor").out.splitlines()]
+    assert rows == [[each["status"], each["check"]] for each in cli("doctor", "--json").json]
+
+
 def test_help_shows_no_value_beside_a_flag(cli):
     for command in ([], *([name] for name in registry().commands)):
         out = cli(*command, "-h").out

@@ -50,7 +50,8 @@ def compactions(
         print_json([view.compaction_json(*each) for each in found])
     elif not found:
         never = "never" if env.at is None else "had not yet"
-        say(f"The agent of session {env.session.name!r} {never} compacted its context.")
+        id = env.short_id(env.session.name)
+        say(f"The agent of session {id!r} {never} compacted its context.")
     else:
         with paged() as out:
             view.print_compactions(out, found, full)

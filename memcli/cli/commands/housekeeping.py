@@ -88,8 +88,10 @@ def doctor(
     checks += [*_set_up(env), *_hooks(env)]
     if as_json:
         print_json([check._asdict() for check in checks])
+    width = max(len(each.check) for each in checks) + 2
     for name, status, detail in () if as_json else checks:
-        say(Text.assemble((f"{status:6}", _STYLES[status]), (f"{name:12}", "bold"), safe(detail)))
+        label = Text.assemble((f"{status:6}", _STYLES[status]), (name.ljust(width), "bold"))
+        say(label + safe(detail))
     if any(check.status == "fail" for check in checks):
         raise typer.Exit(1)
 

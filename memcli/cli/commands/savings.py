@@ -44,6 +44,7 @@ def savings(
         usage = Usage(env.catalog, every, as_moment(when, wall_clock()), only)
     else:
         session = env.existing()
+        env.point_to_other_sessions()
         start = as_moment(when, session.now() or wall_clock())
         usage = Usage.with_sub_agents(env.catalog, session.info(), start)
     of_all = bool(everywhere or agent) and not (here or project)
@@ -52,7 +53,7 @@ def savings(
         print_json(view.savings_json(found))
     else:
         with paged() as out:
-            view.print_savings(out, found, usage, configured_clients(), of_all)
+            view.print_savings(out, found, usage, env.catalog, configured_clients(), of_all)
     env.warn_if_partial(usage.sessions.values())
     for each in usage.left_out_notices():
         notice(each)

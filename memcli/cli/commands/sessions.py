@@ -169,7 +169,7 @@ def use(
     if as_json:
         print_json(_sessions_json(env, with_shown_titles(env.catalog, [env.session.info()]))[0])
     else:
-        say(f"Now in session {env.current!r}.")
+        say(f"Now in session {env.short_id(env.current)!r}.")
 
 
 @command(

@@ -33,9 +33,9 @@ def why(
         raise typer.BadParameter("It is empty.", param_hint="TEXT")
     if not (found := explain(env.existing(), text)):
         raise NotFoundError(
-            f"Nothing like that was said in session {env.current!r}. An agent knows nothing of"
-            f" other sessions, nor all that its sub-agents saw: {env.typed('search --all TEXT')}"
-            " looks there."
+            f"Nothing like that was said in session {env.short_id(env.current)!r}. An agent knows"
+            " nothing of other sessions, nor all that its sub-agents saw:"
+            f" {env.typed('search --all TEXT')} looks there."
         )
     if as_json:
         print_json(why_json(found))

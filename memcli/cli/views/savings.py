@@ -18,10 +18,13 @@ from memcli.cli.charts import CATEGORY_LABELS
 from memcli.cli.output import one_line, remark
 from memcli.cli.views.table import Cell, Column, print_table, print_wrapped
 from memcli.cli.views.usage import about_cost, format_cost, why_empty
+from memcli.session.catalog import Catalog, SessionInfo
+from memcli.session.listing import short_ids, with_shown_titles
 from memcli.session.usage import Usage
 from memcli.text.units import format_dollars, format_tokens, plural
 
 _MOST_ADVICE, _MOST_ROWS = 3, 5
+_LONGEST_TITLE = 32
 _CAUSES = {
     "cache_miss_pause": "Cache misses after a pause",
     "cache_miss_model": "Cache misses on a change of model",
@@ -53,13 +56,18 @@ def savings_json(savings: Savings) -> dict[str, Any]:
 
 
 def print_savings(
-    out: Console, savings: Savings, usage: Usage, clients: Mapping[str, Configured], of_all: bool
+    out: Console,
+    savings: Savings,
+    usage: Usage,
+    catalog: Catalog,
+    clients: Mapping[str, Configured],
+    of_all: bool,
 ) -> None:
     """Print the advice, the causes and the replays. `of_all` says that no project was left out."""
     if not savings.sessions:
         remark(out, why_empty(usage))
         return
-    out.print(Text(_heading(savings), "bold"))
+    out.print(Text(_heading(savings, usage, catalog), "bold"))
     if savings.cost:
         advice = advise(savings, clients)[:_MOST_ADVICE]
         _print_advice(out, savings, advice, clients)
@@ -74,14 +82,22 @@ def print_savings(
     remark(out, about_cost(savings.totals))
 
 
-def _heading(savings: Savings) -> str:
+def _heading(savings: Savings, usage: Usage, catalog: Catalog) -> str:
     sub_agents = sum(each.is_sub_agent for each in savings.sessions)
     counts = (len(savings.sessions) - sub_agents, "session"), (sub_agents, "sub-agent")
     which = " and ".join(plural(*each) for each in counts if each[0])
     if len(savings.sessions) - sub_agents == 1:
-        which = which.replace("1 session", one_line(savings.sessions[0].spending.session), 1)
+        [name] = (each.spending.session for each in savings.sessions if not each.is_sub_agent)
+        which = which.replace("1 session", _label(catalog, usage.sessions[name]), 1)
     cost = f", {format_cost(savings.totals)}" if savings.cost else ""
     return f"{which}: {plural(savings.totals.requests, 'request')}{cost}"
+
+
+def _label(catalog: Catalog, session: SessionInfo) -> str:
+    """A session's short name, or else its short id and title."""
+    id = short_ids(catalog.every()).get(session.name, session.name)
+    title = id != session.name and with_shown_titles(catalog, [session])[0].title
+    return one_line(id) + (f" ({one_line(title, _LONGEST_TITLE)})" if title else "")
 
 
 def _print_advice(
