@@ -164,6 +164,10 @@ class Env(ExitStack):
         if self._reads and self.flagged_session:
             with suppress(NotFoundError):  # Each command says that in its own way.
                 return self.by_prefix(name)
+        elif self.flagged_session and not self.catalog.find(name):
+            for whole, short in short_ids(self.catalog.every()).items():
+                if short == name:  # A write would start a new session, which then hides that one.
+                    raise InvalidError(f"To change a session, give its whole name: {whole!r}.")
         return name
 
     def _latest(self) -> str:

@@ -74,6 +74,9 @@ def test_a_session_with_a_long_name_goes_by_its_short_id(cli, tmp_path):
     cli("import", trace)
     for command in ("usage", "savings"):
         assert "as with `memcli use 4f2a91c0`." in cli(command).err
+    for write in (["pin", "step-1"], ["note", "Use tabs"]):
+        assert f"give its whole name: '{trace.stem}'" in cli(*write, "-s", "4f2a91c0").err
+    assert len(cli("sessions", "--json").json) == 1
     assert cli("use", "4f2a91c0").out == "Now in session '4f2a91c0'.\n"
     assert cli("savings").out.startswith("4f2a91c0 (Mend the export): 1 request")
     assert "session '4f2a91c0' never" in cli("compactions").out
