@@ -37,7 +37,7 @@ def test_public_traces_replay_with_their_counts_and_survive_export(cli, tmp_path
 
 @pytest.mark.parametrize(
     "path",
-    [*sorted(SAMPLES.glob("*.json*")), *sorted(CASES.glob("**/*.*"))],
+    [*sorted(SAMPLES.glob("*.json*")), *sorted(CASES.glob("**/[!.]*.*"))],
     ids=lambda path: path.name,
 )
 @pytest.mark.slow

@@ -36,6 +36,8 @@ def test_every_request_counts_once(cli, name, count, peak, cost):
         ("codex", {"type": "new", "payload": COUNTS}),
         ("codex", {"type": "event_msg", "payload": {"type": "new", "info": COUNTS}}),
         ("copilot_cli", {"type": "session.new", "data": COUNTS}),
+        ("cursor_stream", {"type": "new", **COUNTS}),
+        ("openhands", {"id": 99, "source": "agent", "action": "new", **COUNTS}),
         ("pi", {"type": "custom", "data": {"usage": {"input": 9}}}),
     ],
 )
