@@ -22,7 +22,9 @@ def row(result: Result | Skipped) -> str:
     if isinstance(result, Skipped):
         return f"| {result.name} | | | | skipped | {result.reason} |"
     verdict = "pass" if result.passed else "MISS"
-    figures = (f"{each:.3g}" if each else "" for each in (result.ratio, result.target, result.goal))
+    figures = (
+        "" if each is None else f"{each:.3g}" for each in (result.ratio, result.target, result.goal)
+    )
     cells = result.name, *figures, verdict, result.detail
     return f"| {' | '.join(cells)} |"
 
