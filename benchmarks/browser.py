@@ -37,6 +37,12 @@ def fill(catalog: Catalog, steps: int) -> None:
                 session.add(ActionStep("Read", {"file_path": f"{n % 300}.py"}, observation=text))
 
 
+async def settled(browser: Browser) -> None:
+    """Wait for the analysis. The worker that looks for new steps never ends."""
+    while any(not (each.is_finished or each.group == "follow") for each in browser.workers):
+        await asyncio.sleep(0.05)
+
+
 async def first_screen(catalog: Catalog, steps: int) -> float:
     """The CPU time of every thread, until a frame with the first step in it has been drawn."""
     drawn: list[float] = []
@@ -52,7 +58,7 @@ async def first_screen(catalog: Catalog, steps: int) -> float:
     browser = Timed(catalog, str(steps), RECORDED)
     async with browser.run_test(size=SIZE) as pilot:
         await pilot.press("m")
-        await browser.workers.wait_for_complete()  # Or the analysis would run into the next round.
+        await settled(browser)  # Or the analysis would run into the next round.
     return drawn[0] - start
 
 
@@ -60,7 +66,7 @@ async def moves(catalog: Catalog, steps: int) -> list[float]:
     browser, times = Browser(catalog, str(steps), RECORDED), []
     async with browser.run_test(size=SIZE) as pilot:
         await pilot.press("m")  # From the policy to the recorded context.
-        await browser.workers.wait_for_complete()
+        await settled(browser)
         browser.screen.action_go(steps - ROUNDS * MOVES)
         await pilot.pause()
         for _ in range(ROUNDS):
