@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from memcli.analysis.authors import is_users
+from memcli.analysis.authors import has_brief, is_users
 from memcli.calls.scripts import inner_calls
-from memcli.messages.content import BRIEF_START, HANDOFF_START
 from memcli.steps import ActionStep, DelegationStep, Step
 from memcli.text import words
 from memcli.text.shorten import GAP
@@ -123,7 +122,7 @@ def asks_memcli(step: Step) -> bool:
 def is_brief(step: Step) -> bool:
     """Whether a step is a brief or a handoff that memcli gave the agent."""
     is_told = step.kind in ("message", "system", "task") and not is_users(step)
-    return is_told and (BRIEF_START in step.text or HANDOFF_START in step.text)
+    return is_told and has_brief(step.text)
 
 
 def lower(text: str) -> str:

@@ -96,6 +96,14 @@ SessionName = Annotated[
         rich_help_panel=_COMMON,
     ),
 ]
+SessionArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="SESSION",
+        help="A session, or the start of its name. Default: the current one.",
+        autocompletion=session_names,
+    ),
+]
 Encoding = Annotated[
     str | None,
     typer.Option(

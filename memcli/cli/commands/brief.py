@@ -37,14 +37,7 @@ def brief(env: Env, as_json: JsonOption = False) -> None:
 )
 def handoff(
     env: Env,
-    name: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="SESSION",
-            help="A session, or the start of its name. Default: the current one.",
-            autocompletion=options.session_names,
-        ),
-    ] = None,
+    name: options.SessionArgument = None,
     to: Annotated[
         Literal["claude-code", "codex"] | None,
         typer.Option(help="Start this client with it, in the session's folder."),

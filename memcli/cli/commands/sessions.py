@@ -179,14 +179,7 @@ def use(
 )
 def browse(
     env: Env,
-    name: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="SESSION",
-            help="A session, or the start of its name. Default: the current one.",
-            autocompletion=options.session_names,
-        ),
-    ] = None,
+    name: options.SessionArgument = None,
     listed: Annotated[bool, typer.Option("--list", help="Start at the list of sessions.")] = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Find the live session, and keep up with it.")
